@@ -1,0 +1,6 @@
+export default {
+  files: ['test/**/*.test.js', '!test/lab/**'],
+  // The adapter treats worker threads differently, so each file gets a process of its own.
+  workerThreads: false,
+  timeout: '3m',
+};

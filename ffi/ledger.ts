@@ -1,0 +1,107 @@
+/**
+ * What a worker thread holds natively. `worker.terminate()` runs no code in the worker, so the
+ * list is kept in a memfd, where another thread can find it and release what is left.
+ * On the main thread nothing is recorded: its end is the end of the process.
+ */
+import { readdirSync, readFileSync, readlinkSync, writeSync } from 'node:fs';
+import { isMainThread, threadId } from 'node:worker_threads';
+import { discardPages, libc, MFD_CLOEXEC } from './libc.js';
+import { lazyLibrary } from './native.js';
+import { checked } from './system-error.js';
+
+type Release = (handle: number, length: number) => unknown;
+
+function destructor(soname: string, name: string): Release {
+  const library = lazyLibrary(soname, { destroy: `int ${name}(uintptr_t)` });
+  return (handle) => library().destroy(handle);
+}
+
+const verbs = (name: string): Release => destructor('libibverbs.so.1', name);
+const rdmacm = (name: string): Release => destructor('librdmacm.so.1', name);
+
+/** In the order of release: children before parents, and memory after whatever may write it. */
+const RELEASES = {
+  window: verbs('ibv_dealloc_mw'),
+  'queue-pair': verbs('ibv_destroy_qp'),
+  'cm-id': rdmacm('rdma_destroy_id'),
+  'cm-channel': rdmacm('rdma_destroy_event_channel'),
+  'shared-queue': verbs('ibv_destroy_srq'),
+  registration: verbs('ibv_dereg_mr'),
+  'completion-queue': verbs('ibv_destroy_cq'),
+  'completion-channel': verbs('ibv_destroy_comp_channel'),
+  domain: verbs('ibv_dealloc_pd'),
+  context: verbs('ibv_close_device'),
+  descriptor: (descriptor) => libc().close(descriptor),
+  pages: discardPages,
+} satisfies Record<string, Release>;
+
+export type ResourceKind = keyof typeof RELEASES;
+
+const KINDS = Object.keys(RELEASES) as ResourceKind[];
+const ENTRY_WORDS = 3;
+const VACANT = -1;
+
+const nameOf = (thread: number): string => `udapl-ledger-${thread}`;
+const slots = new Map<string, number>();
+const vacantSlots: number[] = [];
+let ledger: number | undefined;
+
+function write(slot: number, kind: number, handle: number, length: number): void {
+  ledger ??= checked('memfd_create', libc().memfd_create(nameOf(threadId), MFD_CLOEXEC));
+  const entry = Float64Array.of(kind, handle, length);
+  writeSync(ledger, entry, 0, entry.byteLength, slot * entry.byteLength);
+}
+
+/** Call after creating a resource. */
+export function own(kind: ResourceKind, handle: number, length = 0): void {
+  if (isMainThread) return;
+  const slot = vacantSlots.pop() ?? slots.size;
+  slots.set(`${kind} ${handle}`, slot);
+  write(slot, KINDS.indexOf(kind), handle, length);
+}
+
+/** Call before destroying it: a leak is better than releasing it twice. */
+export function disown(kind: ResourceKind, handle: number): void {
+  if (isMainThread) return;
+  const slot = slots.get(`${kind} ${handle}`);
+  if (slot === undefined) return;
+  write(slot, VACANT, 0, 0);
+  slots.delete(`${kind} ${handle}`);
+  vacantSlots.push(slot);
+  if (slots.size === 0 && ledger !== undefined) {
+    libc().close(ledger);
+    ledger = undefined;
+    vacantSlots.length = 0;
+  }
+}
+
+/** Closes a descriptor that was given to `own`. */
+export function closeDescriptor(descriptor: number): void {
+  disown('descriptor', descriptor);
+  libc().close(descriptor);
+}
+
+function findLedger(thread: number): string | undefined {
+  return readdirSync('/proc/self/fd').find((descriptor) => {
+    try {
+      return readlinkSync(`/proc/self/fd/${descriptor}`) === `/memfd:${nameOf(thread)} (deleted)`;
+    } catch {
+      return false; // Closed since it was listed.
+    }
+  });
+}
+
+/** Releases all that a thread still held. The caller guarantees that the thread has ended. */
+export function releaseThread(thread: number): void {
+  const descriptor = findLedger(thread);
+  if (descriptor === undefined) return;
+  const words = new Float64Array(
+    Uint8Array.from(readFileSync(`/proc/self/fd/${descriptor}`)).buffer,
+  );
+  KINDS.forEach((kind, index) => {
+    for (let at = 0; at < words.length; at += ENTRY_WORDS) {
+      if (words[at] === index) RELEASES[kind](words[at + 1], words[at + 2]);
+    }
+  });
+  libc().close(Number(descriptor));
+}

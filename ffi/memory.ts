@@ -1,0 +1,88 @@
+/** Native memory: pages that JavaScript can view, and scratch space for C structs. */
+import { markAsUntransferable } from 'node:worker_threads';
+import { disown, own } from './ledger.js';
+import {
+  discardPages,
+  libc,
+  MAP_ANONYMOUS,
+  MAP_PRIVATE,
+  MAP_SHARED,
+  PROT_READ,
+  PROT_WRITE,
+} from './libc.js';
+import { addressOf, bufferAt } from './native.js';
+import { checked } from './system-error.js';
+
+const TWO_TO_32 = 2 ** 32;
+
+export function pageSize(): number {
+  return libc().getpagesize();
+}
+
+/** Page-aligned memory outside the JavaScript heap. */
+export class Pages {
+  readonly address: number;
+  readonly bytes: Uint8Array;
+  private released = false;
+
+  /** Maps new zeroed pages, or part of a file shared with whoever else maps it. */
+  constructor(length: number, file?: { descriptor: number; offset: number }) {
+    const flags = file === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+    const { descriptor = -1, offset = 0 } = file ?? {};
+    const mapped = libc().mmap(0, length, PROT_READ | PROT_WRITE, flags, descriptor, offset);
+    this.address = checked('mmap', mapped);
+    own('pages', this.address, length);
+    const buffer = bufferAt(this.address, length);
+    markAsUntransferable(buffer);
+    this.bytes = new Uint8Array(buffer);
+    this.length = length;
+  }
+
+  /** Kept apart from `bytes`, whose buffer a user may have detached. */
+  private readonly length: number;
+
+  /** Gives the memory back but keeps the addresses, since a view of them may live on anywhere. */
+  release(): void {
+    if (this.forget()) discardPages(this.address, this.length);
+  }
+
+  /** Gives the addresses back too. Only for pages that no user has seen and we never touch again. */
+  unmap(): void {
+    if (this.forget()) libc().munmap(this.address, this.length);
+  }
+
+  private forget(): boolean {
+    if (this.released) return false;
+    this.released = true;
+    disown('pages', this.address);
+    return true;
+  }
+}
+
+/** Zeroed space at a fixed address, for structs that C reads or fills. It is garbage collected. */
+export class Scratch {
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+  readonly address: number;
+
+  constructor(length: number) {
+    const buffer = new ArrayBuffer(length);
+    this.bytes = new Uint8Array(buffer);
+    this.view = new DataView(buffer);
+    this.address = addressOf(this.bytes);
+  }
+}
+
+/** A view of a struct that C owns. The caller guarantees that it outlives the view's use. */
+export function viewAt(address: number, length: number): DataView {
+  return new DataView(bufferAt(address, length));
+}
+
+export function readPointer(view: DataView, offset: number): number {
+  return view.getUint32(offset, true) + view.getUint32(offset + 4, true) * TWO_TO_32;
+}
+
+export function writePointer(view: DataView, offset: number, address: number): void {
+  view.setUint32(offset, address >>> 0, true);
+  view.setUint32(offset + 4, address / TWO_TO_32, true);
+}

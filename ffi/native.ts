@@ -1,0 +1,92 @@
+/**
+ * The only file that knows which FFI library we use. Addresses are plain numbers everywhere:
+ * user space ends at 2^48, and a number crosses into C faster than a Buffer or a BigInt.
+ */
+import { createRequire } from 'node:module';
+import { isMainThread } from 'node:worker_threads';
+import type Koffi from 'koffi';
+
+export type NativeArgument = number | bigint | string | ArrayBufferView | null;
+
+/** Declare a pointer as `uintptr_t` to pass or get a number, and as `void *` to pass a view. */
+export type NativeFunction = (...args: NativeArgument[]) => number;
+
+export interface NativePoll {
+  unref(): void;
+  close(): void;
+}
+
+const RTLD_NOW_NODELETE = 0x2 | 0x1000;
+const require = createRequire(import.meta.url);
+let loaded: typeof Koffi | undefined;
+
+function koffi(): typeof Koffi {
+  if (loaded === undefined) {
+    loaded = require('koffi') as typeof Koffi;
+    if (!isMainThread) keepLoaded(loaded);
+  }
+  return loaded;
+}
+
+/** Node unloads a worker's addons when it ends, while libuv may still call into them. */
+function keepLoaded(ffi: typeof Koffi): void {
+  const dlopen = ffi.load(null).func('uintptr_t dlopen(const char *, int)');
+  for (const path of Object.keys(require.cache)) {
+    if (path.endsWith('koffi.node')) dlopen(path, RTLD_NOW_NODELETE);
+  }
+}
+
+/**
+ * Describes a library's functions by their C prototypes. The result loads the library on its
+ * first call, and throws if it is not installed. A null soname means the process's own libc.
+ */
+export function lazyLibrary<Name extends string>(
+  soname: string | null,
+  prototypes: Record<Name, string>,
+): () => Record<Name, NativeFunction> {
+  let functions: Record<Name, NativeFunction> | undefined;
+  return () => (functions ??= loadLibrary(soname, prototypes));
+}
+
+// koffi unloads a library whose handle is collected, and devices keep pointers into theirs.
+const libraries: unknown[] = [];
+
+function loadLibrary<Name extends string>(
+  soname: string | null,
+  prototypes: Record<Name, string>,
+): Record<Name, NativeFunction> {
+  const library = koffi().load(soname);
+  libraries.push(library);
+  const entries = Object.entries<string>(prototypes).map(([name, c]) => [name, library.func(c)]);
+  return Object.fromEntries(entries) as Record<Name, NativeFunction>;
+}
+
+/** Binds a function pointer. Bind once and keep the result: binding is slow, calling is not. */
+export function functionAt(address: number, result: string, parameters: string[]): NativeFunction {
+  return koffi().decode(BigInt(address), koffi().proto(result, parameters)) as NativeFunction;
+}
+
+/** The errno of the last native call. Read it before making another. */
+export function errno(): number {
+  return koffi().errno();
+}
+
+/** A buffer over native memory. The caller guarantees that the range stays mapped. */
+export function bufferAt(address: number, length: number): ArrayBuffer {
+  return koffi().view(BigInt(address), length);
+}
+
+/** Where a view's first byte is. V8 never moves a buffer once its address has been asked for. */
+export function addressOf(view: ArrayBufferView): number {
+  return Number(koffi().address(view));
+}
+
+/** The zero-terminated string at an address. */
+export function stringAt(address: number): string {
+  return koffi().decode.string(BigInt(address));
+}
+
+/** Use `watchDescriptor`, which keeps the rules that make this safe. */
+export function pollReadable(descriptor: number, onReadable: () => void): NativePoll {
+  return koffi().node.poll(descriptor, { readable: true }, onReadable);
+}

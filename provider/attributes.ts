@@ -1,0 +1,87 @@
+/** How adapters describe themselves. */
+
+export interface SocketAddress {
+  /** A numeric IPv4 or IPv6 address. */
+  readonly address: string;
+  readonly port: number;
+}
+
+/** What carries a connection's bytes. */
+export type Link = 'infiniband' | 'roce' | 'iwarp' | 'tcp' | 'shm';
+
+export interface PortInfo {
+  /** From 1. */
+  readonly number: number;
+  readonly state: 'down' | 'initializing' | 'armed' | 'active';
+  /** The network interface that gives the port its addresses, if there is one. */
+  readonly interface?: string;
+  /** The active MTU in bytes. */
+  readonly mtu?: number;
+  /** IP addresses, the best first: IPv4, then routable IPv6, then link-local. */
+  readonly addresses: readonly string[];
+}
+
+/** An adapter that exists, whether or not it can be opened. */
+export interface AdapterInfo {
+  readonly name: string;
+  readonly provider: string;
+  readonly transport: 'infiniband' | 'roce' | 'iwarp' | 'software';
+  /** The node GUID, as `0x` and 16 hex digits. */
+  readonly guid?: string;
+  readonly ports: readonly PortInfo[];
+  /** Why it cannot be used now and what to do about it; absent if it can. */
+  readonly problem?: string;
+}
+
+/** The limits and behaviour of an open adapter: DAT's `dat_ia_query`. */
+export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider' | 'transport'> {
+  /** The local IP address and the device port that were chosen. */
+  readonly address: string;
+  readonly devicePort: number;
+
+  /** The deepest request or receive queue of an endpoint. */
+  readonly maxQueueDepth: number;
+  /** The deepest shared receive queue; 0 if there are none. */
+  readonly maxSharedQueueDepth: number;
+  readonly maxDispatcherCapacity: number;
+  /** The most segments in a send, receive or write, and in a read. */
+  readonly maxSegments: number;
+  readonly maxReadSegments: number;
+  /** The most reads and atomics that an endpoint can serve, and can issue, at once. */
+  readonly maxReadsIn: number;
+  readonly maxReadsOut: number;
+  /** Sizes in bytes. */
+  readonly maxMessageSize: number;
+  readonly maxRegionSize: number;
+  readonly maxPrivateData: {
+    readonly connect: number;
+    readonly accept: number;
+    readonly reject: number;
+  };
+
+  /** Whether private data arrives with zeros added up to the limit, so that its length is lost. */
+  readonly padsPrivateData: boolean;
+  /**
+   * Whether a completed send or write has been placed in the peer's memory. If not, completion
+   * means only that the buffer can be reused. An endpoint reports what holds for its own peer.
+   */
+  readonly placesOnCompletion: boolean;
+  /** Whether a send waits for the peer to post a receive. If not, it breaks the connection. */
+  readonly sendWaitsForReceive: boolean;
+  /** Whether reads, writes and atomics can stall while the target's thread is busy. */
+  readonly needsTargetProgress: boolean;
+  /** Whether the device reaches memory by itself, without this thread's help. */
+  readonly directMemoryAccess: boolean;
+
+  readonly immediateData: boolean;
+  readonly atomics: boolean;
+  readonly solicitedNotification: boolean;
+  readonly zeroBasedRegions: boolean;
+  /** Whether there are remote regions for a whole zone, and for one endpoint. */
+  readonly windows: boolean;
+  readonly endpointWindows: boolean;
+  /** Whether a window's bounds are checked. If not, its key opens the whole local region. */
+  readonly enforcesWindowBounds: boolean;
+  /** Whether a shared receive queue can grow after it has been made. */
+  readonly growsSharedQueues: boolean;
+}

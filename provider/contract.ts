@@ -1,0 +1,243 @@
+/**
+ * The provider contract: what the DAT layer needs from a device, and nothing that it can do itself.
+ *
+ * The DAT layer checks every argument, state, bound, privilege and queue depth before it calls a
+ * provider, and closes children before their parents. A provider checks only what comes from a
+ * peer. It never blocks, and fails by throwing a `DatError`.
+ *
+ * A provider may call the `…Events` interfaces at any moment, also from inside a call made to it.
+ * They only take note: they run no user code and never call back into the provider.
+ */
+import type { AdapterAttributes, AdapterInfo, Link, SocketAddress } from './attributes.js';
+import type { CompletionStatus, EndReason } from './errors.js';
+import type { Allocation, Memory, Registration, Window, WorkRequest } from './work.js';
+
+export interface Provider {
+  readonly name: string;
+  /** The adapters that exist now, usable or not. Throws, with a remedy, if it cannot look. */
+  list(): AdapterInfo[];
+  open(adapter: string, options: DeviceOptions, events: DeviceEvents): Device;
+}
+
+export interface DeviceOptions {
+  /** The local IP address to use, in place of the adapter's first. */
+  readonly address?: string;
+  /** The device port to use, from 1, in place of the first active one. */
+  readonly devicePort?: number;
+  /** Software device: the links that it may use. */
+  readonly links?: readonly Link[];
+  /** Software device: settings of the TCP link. */
+  readonly iwarp?: IwarpOptions;
+}
+
+export interface IwarpOptions {
+  /**
+   * Whether to offer credits and acknowledgements to peers that also run this package. With
+   * `false` every connection is plain iWARP. Default `true`.
+   */
+  readonly extensions?: boolean;
+  /** Whether to ask for a CRC32c on each frame. A peer that asks always gets it. Default `false`. */
+  readonly crc?: boolean;
+  /** The most payload bytes in a frame. By default a frame to a foreign peer fits a TCP segment. */
+  readonly maxFrameSize?: number;
+}
+
+/** What happened to a device as a whole. After the last two, the DAT layer closes it. */
+export type DeviceChange =
+  'port-down' | 'port-up' | 'address-changed' | 'device-failed' | 'device-removed';
+
+export interface DeviceEvents {
+  /** Asks for `progress()` and then `arm()` to be called soon. Cheap enough for every post. */
+  wake(): void;
+  changed(change: DeviceChange): void;
+}
+
+export interface Device {
+  readonly attributes: AdapterAttributes;
+
+  /** Zeroed, page-aligned memory, from wherever this device reaches it best. */
+  allocate(length: number): Allocation;
+  createDomain(): Domain;
+  createCompletionQueue(options: CompletionQueueOptions): CompletionQueue;
+  /** With no address it listens on the adapter's own; with port 0, on a free port. */
+  listen(options: ListenOptions, onRequest: (request: IncomingConnection) => void): Listener;
+
+  /**
+   * Does the work that is ready and says whether there was any. It is called in a tight loop, so
+   * it must not allocate, and its cost must follow what is active, not what exists. A loop of
+   * these calls must be enough for everything to move, connections too, with no event loop.
+   */
+  progress(): boolean;
+  /**
+   * The thread is about to sleep: from now on any new work must lead to `wake()`. Looks once more
+   * after arming, and returns `true` if it found work, in which case the thread stays awake.
+   */
+  arm(): boolean;
+
+  /** Behaves as if the change had happened. Only devices made of software have this. */
+  inject?(change: DeviceChange): void;
+  /** Releases the device at once. Memory from `allocate` stays valid until it is released. */
+  close(): void;
+}
+
+export interface CompletionQueueOptions {
+  readonly capacity: number;
+  /** If given, it is called after a solicited receive has been reported through this queue. */
+  readonly onSolicited?: () => void;
+  /** The device lost completions. The provider also ends each queue pair that this affects. */
+  readonly onOverflow: () => void;
+}
+
+/** Carries completions to the `QueuePairEvents` of the queue pairs that use it. */
+export interface CompletionQueue {
+  /** Like `Device.progress`, by the shortest way that finds this queue's completions. */
+  poll(): void;
+  /**
+   * Makes room for `capacity` completions, losing none, or throws and changes nothing. The
+   * capacity always covers the depths of the queue pairs that use the queue, before they are made.
+   */
+  resize(capacity: number): void;
+  close(): void;
+}
+
+export interface RegisterOptions {
+  /** `Access` bits. Remote write and remote atomic always come with local write. */
+  readonly access: number;
+  /** Whether a peer addresses the first byte as 0. */
+  readonly zeroBased: boolean;
+}
+
+/** A protection domain. */
+export interface Domain {
+  register(memory: Memory, options: RegisterOptions): Registration;
+  /** A `scoped` window serves only the queue pair that binds it, whose peer may invalidate it. */
+  createWindow(options: { readonly scoped: boolean }): Window;
+  createSharedQueue(options: SharedQueueOptions): SharedQueue;
+  createQueuePair(options: QueuePairOptions, events: QueuePairEvents): QueuePair;
+  close(): void;
+}
+
+export interface SharedQueueOptions {
+  readonly depth: number;
+  readonly maxSegments: number;
+  /** The queue has failed for good. The provider also ends each queue pair that uses it. */
+  readonly onFailure: () => void;
+}
+
+/** Receives for many queue pairs. Each completes on the queue pair that took it. */
+export interface SharedQueue {
+  post(receive: WorkRequest): void;
+  /** Makes room for `depth` receives, never fewer than are posted, or throws and changes nothing. */
+  resize(depth: number): void;
+  close(): void;
+}
+
+export interface QueuePairOptions {
+  readonly requestQueue: CompletionQueue;
+  readonly receiveQueue: CompletionQueue;
+  /** If given, receives come from here and `maxReceives` is 0. */
+  readonly sharedQueue: SharedQueue | undefined;
+  readonly maxRequests: number;
+  readonly maxReceives: number;
+  readonly maxSegments: number;
+  /** How many reads and atomics to serve, and to issue, at once. The peer may lower both. */
+  readonly maxReadsIn: number;
+  readonly maxReadsOut: number;
+}
+
+/** One end of one reliable connection. It connects at most once. */
+export interface QueuePair {
+  /**
+   * Starts connecting; `established` or `ended` follows, and it throws nothing. The address is
+   * numeric, and a loopback address means this host, whichever address the adapter has.
+   */
+  connect(remote: SocketAddress, privateData: Uint8Array): void;
+  /** Takes over a request that came to this device; otherwise like `connect`. */
+  accept(request: IncomingConnection, privateData: Uint8Array): void;
+
+  /**
+   * Adds a request, which need not start before the next `submit()`. It is called only after
+   * `established`, and throws nothing: a queue pair that has failed ignores the request.
+   */
+  postRequest(request: WorkRequest): void;
+  /** Adds a receive in the same way. It may be called before connecting. */
+  postReceive(receive: WorkRequest): void;
+  /** Starts all that was posted since the last call, with as few native calls as it can. */
+  submit(): void;
+
+  /** Starts an orderly close, once every request has completed; `ended` follows. */
+  disconnect(): void;
+  /**
+   * Ends any connection, which the peer sees as a disconnect. Before it returns it reports the
+   * completions that have already happened, and each receive taken from a shared queue but not
+   * filled, as flushed. After that it reports nothing and touches no posted memory.
+   */
+  close(): void;
+}
+
+export interface ConnectionInfo {
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
+  readonly link: Link;
+  /** What the peer accepted with; empty on the accepting side. */
+  readonly privateData: Uint8Array;
+  /** Whether a completed send or write has been placed in the peer's memory. */
+  readonly placesOnCompletion: boolean;
+  /** Whether this peer can take immediate data and atomics. */
+  readonly immediateData: boolean;
+  readonly atomics: boolean;
+  /** How many reads and atomics may be in flight; the provider holds back the rest. */
+  readonly maxReadsOut: number;
+}
+
+export interface ConnectionEnd {
+  readonly reason: EndReason;
+  /** What happened, as a clause for a person: "the peer reset the connection". */
+  readonly detail: string;
+  readonly cause?: unknown;
+  /** What the peer rejected with. */
+  readonly privateData?: Uint8Array;
+}
+
+/** What filled a receive, besides a plain send. */
+export type Arrival = 'send-immediate' | 'send-invalidate' | 'write-immediate';
+
+/**
+ * Completions come in posting order for each queue, at most once each, and name the request by
+ * its `id`. When a connection ends, the provider reports only a request that failed for a reason
+ * of its own: the DAT layer flushes the others after `QueuePair.close()`.
+ */
+export interface QueuePairEvents {
+  requestCompleted(id: number, status: CompletionStatus): void;
+  /** It may come before `established`. `value` is the immediate data or the invalidated key. */
+  receiveCompleted(
+    id: number,
+    status: CompletionStatus,
+    length: number,
+    arrival?: Arrival,
+    value?: number,
+  ): void;
+  established(connection: ConnectionInfo): void;
+  /** The queue pair can do no more, whatever the cause. Only the first call counts. */
+  ended(end: ConnectionEnd): void;
+}
+
+export interface ListenOptions {
+  readonly address: string | undefined;
+  readonly port: number;
+  readonly backlog: number;
+}
+
+export interface Listener {
+  readonly local: SocketAddress;
+  /** Refuses new requests. Those already reported, and connections, live on. */
+  close(): void;
+}
+
+/** A request to connect. It is answered exactly once: by `QueuePair.accept`, or by `reject`. */
+export interface IncomingConnection {
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
+  readonly privateData: Uint8Array;
+  reject(privateData: Uint8Array): void;
+}

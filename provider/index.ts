@@ -1,0 +1,5 @@
+/** `udapl/provider`: what it takes to put another kind of device under the DAT layer. */
+export type * from './attributes.js';
+export type * from './contract.js';
+export * from './work.js';
+export { type CompletionStatus, DatError, type EndReason } from './errors.js';

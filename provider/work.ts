@@ -1,0 +1,108 @@
+/** The part of the provider contract that describes memory, and work on it. */
+
+/** Privileges as bits. Every region can be read locally. */
+export const Access = {
+  localWrite: 1,
+  remoteWrite: 2,
+  remoteRead: 4,
+  remoteAtomic: 8,
+} as const;
+
+/** A range of this process's memory. */
+export interface Memory {
+  readonly address: number;
+  readonly length: number;
+  /**
+   * The same range. Node can detach a user's ArrayBuffer, which empties this view and may free the
+   * range: software that uses `address` must first check that `bytes.length` is not 0.
+   */
+  readonly bytes: Uint8Array;
+}
+
+/** Memory from `Device.allocate`. That very object is given to `register`, maybe more than once. */
+export interface Allocation extends Memory {
+  /** Frees the memory, but leaves its addresses mapped, since a view of it may live on. */
+  release(): void;
+}
+
+/** A memory region. */
+export interface Registration {
+  readonly memory: Memory;
+  /** The address by which local work names the first byte. */
+  readonly localAddress: number;
+  readonly localKey: number;
+  /** The address by which a peer names the first byte. */
+  readonly remoteAddress: number;
+  readonly remoteKey: number;
+  /** Once this returns, no peer can reach the memory through this registration. */
+  close(): void;
+}
+
+/** A memory window. A `'bind'` request binds and unbinds it. */
+export interface Window {
+  /** Revokes the key at once, whatever became of the queue pair that bound it. */
+  close(): void;
+}
+
+/** A range inside a registration. */
+export interface Span {
+  readonly registration: Registration;
+  readonly offset: number;
+  readonly length: number;
+  /** `registration.localAddress + offset`. */
+  readonly address: number;
+}
+
+export type Operation =
+  'send' | 'receive' | 'write' | 'read' | 'fetch-add' | 'compare-swap' | 'bind';
+
+/** The bits of `WorkRequest.flags`. */
+export const WorkFlag = {
+  /** Start only when earlier reads and atomics have completed. */
+  fence: 1,
+  /** Mark the peer's receive as solicited. */
+  solicited: 2,
+  /** A write that also delivers `immediate` through one of the peer's receives. */
+  immediate: 4,
+  /** A send that also invalidates the peer's `remoteKey`. */
+  invalidate: 8,
+} as const;
+
+/**
+ * One operation. The object stays as it is until the operation completes or its queue pair is
+ * closed, so a provider may keep it instead of copying it. Then it is used again.
+ *
+ * Keys, addresses and immediate data are given as signed 32-bit words, which V8 never boxes.
+ * Fields that an operation does not use hold stale values.
+ */
+export interface WorkRequest {
+  /** Names the request within its queue; from 0 up to the greatest depth that the queue has had. */
+  readonly id: number;
+  readonly operation: Operation;
+  readonly flags: number;
+  /** Only the first `spanCount` count. There may be none, but none of them is empty. */
+  readonly spans: readonly Span[];
+  readonly spanCount: number;
+  /** The sum of the spans' lengths. */
+  readonly length: number;
+
+  readonly remoteAddressHigh: number;
+  readonly remoteAddressLow: number;
+  /** For a bind it is an output: the provider stores the new key before `postRequest` returns. */
+  remoteKey: number;
+  readonly immediate: number;
+
+  /**
+   * Atomics act on 8 aligned bytes, as a number in the target's byte order, and put the old value
+   * in the one span. `operand` is added, or swapped in if the old value equals `compare`.
+   */
+  readonly operand: bigint;
+  readonly compare: bigint;
+
+  /**
+   * A bind opens the one span to the peer with the `Access` bits in `access`, at the registration's
+   * remote addresses, and kills the window's old key. With no span it only kills the key.
+   */
+  readonly window: Window | undefined;
+  readonly access: number;
+}
