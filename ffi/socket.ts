@@ -1,0 +1,213 @@
+/** Non-blocking stream sockets. Calls that move bytes return a count, or minus the errno. */
+import { constants, int, pointer, struct, u32, u64 } from './layout.js';
+import { closeDescriptor, own } from './ledger.js';
+import { AF_INET6, SOCK_CLOEXEC } from './libc.js';
+import { Scratch, writePointer } from './memory.js';
+import { errno, lazyLibrary } from './native.js';
+import { decodeSocketAddress, encodeSocketAddress, type IpAddress } from './socket-address.js';
+import { sockaddrStorage } from './socket-address.js';
+import { checked, Errno, SystemError } from './system-error.js';
+
+const calls = lazyLibrary(null, {
+  accept4: 'int accept4(int, uintptr_t, uintptr_t, int)',
+  bind: 'int bind(int, void *, uint32_t)',
+  connect: 'int connect(int, void *, uint32_t)',
+  getpeername: 'int getpeername(int, void *, void *)',
+  getsockname: 'int getsockname(int, void *, void *)',
+  getsockopt: 'int getsockopt(int, int, int, void *, void *)',
+  ioctl: 'int ioctl(int, unsigned long, void *)',
+  listen: 'int listen(int, int)',
+  recv: 'int recv(int, uintptr_t, size_t, int)',
+  recvmsg: 'int recvmsg(int, uintptr_t, int)',
+  send: 'int send(int, uintptr_t, size_t, int)',
+  sendmsg: 'int sendmsg(int, uintptr_t, int)',
+  setsockopt: 'int setsockopt(int, int, int, void *, uint32_t)',
+  shutdown: 'int shutdown(int, int)',
+  socket: 'int socket(int, int, int)',
+});
+
+const C = constants({
+  SOCK_STREAM: 1,
+  SOCK_NONBLOCK: 0o4000,
+  SHUT_WR: 1,
+  MSG_TRUNC: 0x20,
+  MSG_NOSIGNAL: 0x4000,
+  SIOCOUTQNSD: 0x894b,
+  SOL_SOCKET: 1,
+  SO_REUSEADDR: 2,
+  SO_KEEPALIVE: 9,
+  IPPROTO_TCP: 6,
+  TCP_NODELAY: 1,
+  TCP_MAXSEG: 2,
+  TCP_KEEPIDLE: 4,
+  TCP_KEEPINTVL: 5,
+  TCP_KEEPCNT: 6,
+  IPPROTO_IPV6: 41,
+  IPV6_V6ONLY: 26,
+});
+
+const iovec = struct('struct iovec', { iov_base: pointer, iov_len: u64 });
+
+const msghdr = struct('struct msghdr', {
+  msg_name: pointer,
+  msg_namelen: u32,
+  msg_iov: pointer,
+  msg_iovlen: u64,
+  msg_control: pointer,
+  msg_controllen: u64,
+  msg_flags: int,
+});
+
+/** The result of a transfer that could move nothing yet. */
+export const WOULD_BLOCK = -Errno.EAGAIN;
+
+const FLAGS = C.SOCK_NONBLOCK | SOCK_CLOEXEC;
+const { MSG_NOSIGNAL } = C;
+
+const counted = (result: number): number => (result < 0 ? -errno() : result);
+
+/** Opens a socket and prepares it, leaving nothing behind if that throws. */
+export function openStreamSocket(family: number, prepare: (socket: number) => void): number {
+  const socket = checked('socket', calls().socket(family, C.SOCK_STREAM | FLAGS, 0));
+  own('descriptor', socket);
+  try {
+    prepare(socket);
+  } catch (error) {
+    closeDescriptor(socket);
+    throw error;
+  }
+  return socket;
+}
+
+function setOption(socket: number, level: number, name: number, value: number): void {
+  checked('setsockopt', calls().setsockopt(socket, level, name, Int32Array.of(value), int.size));
+}
+
+export function disableNagle(socket: number): void {
+  setOption(socket, C.IPPROTO_TCP, C.TCP_NODELAY, 1);
+}
+
+export function enableKeepAlive(
+  socket: number,
+  timing: { idleSeconds: number; intervalSeconds: number; probes: number },
+): void {
+  setOption(socket, C.SOL_SOCKET, C.SO_KEEPALIVE, 1);
+  setOption(socket, C.IPPROTO_TCP, C.TCP_KEEPIDLE, timing.idleSeconds);
+  setOption(socket, C.IPPROTO_TCP, C.TCP_KEEPINTVL, timing.intervalSeconds);
+  setOption(socket, C.IPPROTO_TCP, C.TCP_KEEPCNT, timing.probes);
+}
+
+export function maxSegmentSize(socket: number): number {
+  const value = new Int32Array(1);
+  const size = Int32Array.of(int.size);
+  checked('getsockopt', calls().getsockopt(socket, C.IPPROTO_TCP, C.TCP_MAXSEG, value, size));
+  return value[0];
+}
+
+/** How much of what a TCP socket has taken is yet to be transmitted. */
+export function unsentBytes(socket: number): number {
+  const value = new Int32Array(1);
+  calls().ioctl(socket, C.SIOCOUTQNSD, value);
+  return value[0];
+}
+
+export function bindSocket(socket: number, local: IpAddress): void {
+  const { bytes } = encodeSocketAddress(local);
+  checked('bind', calls().bind(socket, bytes, bytes.length));
+}
+
+/** Binds and listens. The IPv6 wildcard takes IPv4 too. */
+export function listenOn(socket: number, family: number, local: IpAddress, backlog: number): void {
+  setOption(socket, C.SOL_SOCKET, C.SO_REUSEADDR, 1);
+  if (family === AF_INET6) setOption(socket, C.IPPROTO_IPV6, C.IPV6_V6ONLY, 0);
+  bindSocket(socket, local);
+  checked('listen', calls().listen(socket, backlog));
+}
+
+/** A new socket, or minus the errno. */
+export function acceptSocket(listener: number): number {
+  const socket = counted(calls().accept4(listener, 0, 0, FLAGS));
+  if (socket >= 0) own('descriptor', socket);
+  return socket;
+}
+
+/** Starts connecting. A transfer would block until that has worked, and then reports any error. */
+export function startConnect(socket: number, remote: IpAddress): void {
+  const { bytes } = encodeSocketAddress(remote);
+  const result = counted(calls().connect(socket, bytes, bytes.length));
+  if (result < 0 && result !== -Errno.EINPROGRESS) throw new SystemError('connect', result);
+}
+
+function nameOf(call: 'getsockname' | 'getpeername', socket: number): IpAddress {
+  const name = new Uint8Array(sockaddrStorage.size);
+  checked(call, calls()[call](socket, name, Int32Array.of(name.length)));
+  return decodeSocketAddress(new DataView(name.buffer));
+}
+
+export const localAddressOf = (socket: number): IpAddress => nameOf('getsockname', socket);
+export const remoteAddressOf = (socket: number): IpAddress => nameOf('getpeername', socket);
+
+export function shutdownOutput(socket: number): void {
+  calls().shutdown(socket, C.SHUT_WR);
+}
+
+/** Throws away what a TCP socket has received, without copying it. */
+export function discardInput(socket: number): number {
+  return counted(calls().recv(socket, 0, 1 << 24, C.MSG_TRUNC));
+}
+
+export function sendFrom(socket: number, address: number, length: number): number {
+  return counted(calls().send(socket, address, length, MSG_NOSIGNAL));
+}
+
+export function receiveInto(socket: number, address: number, length: number): number {
+  return counted(calls().recv(socket, address, length, 0));
+}
+
+export type Transfer = (socket: number, length: number) => number;
+
+// An address read from a field is boxed anew for each native call; one in a closure is boxed once.
+
+/** `sendFrom` for one address, allocating nothing. */
+export function senderFrom(address: number): Transfer {
+  const { send } = calls();
+  return (socket, length) => counted(send(socket, address, length, MSG_NOSIGNAL));
+}
+
+/** `receiveInto` for one address, allocating nothing. */
+export function receiverInto(address: number): Transfer {
+  const { recv } = calls();
+  return (socket, length) => counted(recv(socket, address, length, 0));
+}
+
+/** Ranges of memory that one call sends or fills. The caller keeps them valid during the call. */
+export class IoVector {
+  /** Each moves the first `count` ranges. */
+  readonly send: (socket: number, count: number) => number;
+  readonly receive: (socket: number, count: number) => number;
+  private readonly view: DataView;
+
+  constructor(capacity: number) {
+    const { view, address } = new Scratch(msghdr.size + capacity * iovec.size);
+    const { sendmsg, recvmsg } = calls();
+    writePointer(view, msghdr.at.msg_iov, address + msghdr.size);
+    this.view = view;
+    this.send = (socket, count) => {
+      view.setInt32(msghdr.at.msg_iovlen, count, true);
+      return counted(sendmsg(socket, address, MSG_NOSIGNAL));
+    };
+    this.receive = (socket, count) => {
+      view.setInt32(msghdr.at.msg_iovlen, count, true);
+      return counted(recvmsg(socket, address, 0));
+    };
+  }
+
+  /** Takes the address in two parts, since their sum would be boxed if this were not inlined. */
+  set(index: number, base: { readonly address: number }, offset: number, length: number): void {
+    const at = msghdr.size + index * iovec.size;
+    const address = base.address + offset;
+    this.view.setUint32(at + iovec.at.iov_base, address >>> 0, true);
+    this.view.setUint32(at + iovec.at.iov_base + 4, address / 2 ** 32, true);
+    this.view.setInt32(at + iovec.at.iov_len, length, true);
+  }
+}

@@ -1,0 +1,107 @@
+/** The descriptors and deadlines of one device, served with or without an event loop. */
+import { Epoll } from '../../ffi/epoll.js';
+import { closeDescriptor } from '../../ffi/ledger.js';
+import { watchDescriptor, type Watcher } from '../../ffi/watch.js';
+
+export interface Watched {
+  /** `events` are epoll's bits. A call may be spurious. */
+  ready(events: number): void;
+}
+
+export interface Alarm {
+  cancel(): void;
+}
+
+interface PendingAlarm extends Alarm {
+  readonly time: number;
+  ring(): void;
+}
+
+export class DescriptorSet {
+  private readonly epoll = new Epoll();
+  private readonly watcher: Watcher;
+  private readonly targets = new Map<number, Watched>();
+  private readonly alarms = new Set<PendingAlarm>();
+  private nextAlarm = Infinity;
+  private state: 'open' | 'closing' | 'closed' = 'open';
+
+  /** The event loop calls `onReady` when a `poll()` would find something. */
+  constructor(onReady: () => void) {
+    try {
+      this.watcher = watchDescriptor(this.epoll.descriptor, () => {
+        if (this.state === 'open') onReady();
+        else this.poll();
+      });
+    } catch (error) {
+      this.epoll.close();
+      throw error;
+    }
+  }
+
+  /** Watches a descriptor, or changes its events and hands it to another target. */
+  watch(descriptor: number, events: number, target: Watched): void {
+    if (this.targets.has(descriptor)) this.epoll.modify(descriptor, events);
+    else this.epoll.add(descriptor, events);
+    this.targets.set(descriptor, target);
+  }
+
+  /** Stops watching a descriptor, and closes it. */
+  release(descriptor: number): void {
+    if (this.targets.delete(descriptor)) this.epoll.remove(descriptor);
+    closeDescriptor(descriptor);
+    this.closeIfDone();
+  }
+
+  after(milliseconds: number, action: () => void): Alarm {
+    const alarm: PendingAlarm = {
+      time: performance.now() + milliseconds,
+      cancel: () => {
+        clearTimeout(timer);
+        this.alarms.delete(alarm);
+      },
+      ring: () => {
+        alarm.cancel();
+        action();
+      },
+    };
+    const timer = setTimeout(() => alarm.ring(), milliseconds).unref();
+    this.alarms.add(alarm);
+    this.nextAlarm = Math.min(this.nextAlarm, alarm.time);
+    return alarm;
+  }
+
+  /** Serves what is ready, and says whether anything was. */
+  poll(): boolean {
+    const { epoll } = this;
+    const count = epoll.poll();
+    for (let index = 0; index < count; index++) {
+      this.targets.get(epoll.descriptorAt(index))?.ready(epoll.eventsAt(index));
+    }
+    if (this.alarms.size > 0) this.ringAlarms();
+    return count > 0;
+  }
+
+  /** Closes once the last descriptor is released, and until then serves them by itself. */
+  close(): void {
+    this.state = 'closing';
+    this.closeIfDone();
+  }
+
+  private ringAlarms(): void {
+    const now = performance.now();
+    if (now < this.nextAlarm) return;
+    this.nextAlarm = Infinity;
+    for (const alarm of this.alarms) {
+      if (alarm.time <= now) alarm.ring();
+      else this.nextAlarm = Math.min(this.nextAlarm, alarm.time);
+    }
+  }
+
+  private closeIfDone(): void {
+    if (this.state !== 'closing' || this.targets.size > 0) return;
+    this.state = 'closed';
+    for (const alarm of this.alarms) alarm.cancel();
+    this.watcher.close();
+    this.epoll.close();
+  }
+}

@@ -1,0 +1,184 @@
+import { constants as bufferConstants } from 'node:buffer';
+import { Pages } from '../../ffi/memory.js';
+import type { AdapterAttributes } from '../attributes.js';
+import type { CompletionQueue, CompletionQueueOptions, Device, DeviceChange } from '../contract.js';
+import type { DeviceEvents, DeviceOptions, Domain, IncomingConnection } from '../contract.js';
+import type { Listener, ListenOptions } from '../contract.js';
+import { toDatError } from '../errors.js';
+import type { Allocation } from '../work.js';
+import { DescriptorSet } from './descriptor-set.js';
+import { KeyTable } from './keys.js';
+import * as limits from './limits.js';
+import type { LinkDriver, LinkHost, LinkRequest } from './link.js';
+import { SoftListener } from './listener.js';
+import { SoftQueuePair } from './queue-pair.js';
+import { SoftSharedQueue } from './receive-queue.js';
+import { register } from './registration.js';
+import { SoftWindow } from './window.js';
+
+export const IDENTITY = { name: 'soft', provider: 'soft', transport: 'software' } as const;
+
+export type OpenLink = (host: LinkHost) => LinkDriver;
+
+/** Completions go straight to their queue pair's events, so the queue itself holds nothing. */
+export interface SoftCompletionQueue extends CompletionQueue {
+  readonly onSolicited: (() => void) | undefined;
+}
+
+const OUTAGES: Partial<Record<DeviceChange, string>> = {
+  'port-down': "the adapter's port is down",
+  'device-failed': 'the adapter has failed',
+  'device-removed': 'the adapter has been removed',
+};
+
+function nothing(): void {
+  // For what only hardware has to do.
+}
+
+function describe(address: string, { iwarp }: DeviceOptions): AdapterAttributes {
+  const extended = iwarp?.extensions !== false;
+  const privateData = limits.MAX_PRIVATE_DATA;
+  return {
+    ...IDENTITY,
+    address,
+    devicePort: 1,
+    maxQueueDepth: limits.MAX_QUEUE_DEPTH,
+    maxSharedQueueDepth: limits.MAX_QUEUE_DEPTH,
+    maxDispatcherCapacity: 1 << 24,
+    maxSegments: limits.MAX_SEGMENTS,
+    maxReadSegments: limits.MAX_SEGMENTS,
+    maxReadsIn: limits.MAX_READS,
+    maxReadsOut: limits.MAX_READS,
+    maxMessageSize: limits.MAX_MESSAGE_SIZE,
+    maxRegionSize: Math.min(bufferConstants.MAX_LENGTH, 2 ** 40),
+    maxPrivateData: { connect: privateData, accept: privateData, reject: privateData },
+    padsPrivateData: false,
+    placesOnCompletion: extended,
+    sendWaitsForReceive: extended,
+    needsTargetProgress: true,
+    directMemoryAccess: false,
+    immediateData: extended,
+    atomics: extended,
+    solicitedNotification: true,
+    zeroBasedRegions: true,
+    windows: true,
+    endpointWindows: true,
+    enforcesWindowBounds: true,
+    growsSharedQueues: true,
+  };
+}
+
+export class SoftDevice implements Device {
+  readonly attributes: AdapterAttributes;
+  /** In the order in which they are tried. */
+  readonly links: readonly LinkDriver[];
+  readonly keys: KeyTable;
+  /** Those that have begun to connect. */
+  readonly queuePairs = new Set<SoftQueuePair>();
+  readonly listeners = new Set<SoftListener>();
+  /** Those that are yet to be answered. */
+  readonly requests = new Set<LinkRequest>();
+  /** Why no connection can be made now. */
+  outage: string | undefined = undefined;
+  private readonly descriptors: DescriptorSet;
+  private turnsUnpolled = 0;
+  private pollDue = false;
+  private closed = false;
+
+  constructor(
+    address: string,
+    options: DeviceOptions,
+    links: readonly OpenLink[],
+    private readonly events: DeviceEvents,
+  ) {
+    const wake = (): void => events.wake();
+    const descriptors = new DescriptorSet(() => {
+      this.pollDue = true;
+      wake();
+    });
+    this.attributes = describe(address, options);
+    this.descriptors = descriptors;
+    this.links = links.map((open) => open({ options, address, descriptors, wake }));
+    this.keys = new KeyTable(this.links);
+  }
+
+  allocate(length: number): Allocation {
+    try {
+      for (const link of this.links) if (link.allocate) return link.allocate(length);
+      const pages = new Pages(length);
+      return { address: pages.address, length, bytes: pages.bytes, release: () => pages.release() };
+    } catch (error) {
+      throw toDatError(`allocate ${length} bytes`, error);
+    }
+  }
+
+  createDomain(): Domain {
+    const domain: Domain = {
+      register: (memory, options) => register(this.keys, domain, memory, options),
+      createWindow: ({ scoped }) => new SoftWindow(this.keys, domain, scoped),
+      createSharedQueue: () => new SoftSharedQueue(),
+      createQueuePair: (options, events) => new SoftQueuePair(this, domain, options, events),
+      close: nothing,
+    };
+    return domain;
+  }
+
+  createCompletionQueue({ onSolicited }: CompletionQueueOptions): SoftCompletionQueue {
+    return { onSolicited, poll: () => void this.progress(), resize: nothing, close: nothing };
+  }
+
+  listen(options: ListenOptions, onRequest: (request: IncomingConnection) => void): Listener {
+    return new SoftListener(this, options, onRequest);
+  }
+
+  progress(): boolean {
+    if (this.closed) return false;
+    const { links } = this;
+    let worked = false;
+    let patience = 0;
+    for (let index = 0; index < links.length; index++) {
+      const link = links[index];
+      if (link.progress()) worked = true;
+      if (link.patience > 0 && (patience === 0 || link.patience < patience)) {
+        patience = link.patience;
+      }
+    }
+    // Work that a link has just found goes to its user first, unless others have waited too long.
+    const due = ++this.turnsUnpolled >= (worked ? 2 * patience : patience);
+    return ((due || this.pollDue) && this.poll()) || worked;
+  }
+
+  arm(): boolean {
+    if (this.closed) return false;
+    const { links } = this;
+    let worked = false;
+    for (let index = 0; index < links.length; index++) if (links[index].arm()) worked = true;
+    return this.poll() || worked;
+  }
+
+  inject(change: DeviceChange): void {
+    const outage = OUTAGES[change];
+    if (change === 'port-up') this.outage = undefined;
+    this.events.changed(change);
+    if (outage === undefined) return;
+    this.outage = outage;
+    for (const queuePair of this.queuePairs) queuePair.sever(outage);
+  }
+
+  close(): void {
+    if (this.closed) return;
+    this.closed = true;
+    for (const listener of this.listeners) listener.close();
+    for (const request of this.requests) request.drop();
+    this.requests.clear();
+    for (const queuePair of this.queuePairs) queuePair.close();
+    for (const link of this.links) link.close();
+    this.descriptors.close();
+  }
+
+  private poll(): boolean {
+    this.turnsUnpolled = 0;
+    this.pollDue = false;
+    return this.descriptors.poll();
+  }
+}

@@ -1,0 +1,56 @@
+/** The software device: RDMA semantics on any machine, over whichever link reaches the peer. */
+import { isIP } from 'node:net';
+import { closeDescriptor } from '../../ffi/ledger.js';
+import { familyOf } from '../../ffi/socket-address.js';
+import { bindSocket, openStreamSocket } from '../../ffi/socket.js';
+import type { Link } from '../attributes.js';
+import type { DeviceOptions, Provider } from '../contract.js';
+import { DatError, toDatError } from '../errors.js';
+import { IDENTITY, type OpenLink, SoftDevice } from './device.js';
+import { TcpLink } from './iwarp/link.js';
+import { checkIwarpOptions } from './iwarp/options.js';
+
+const LOOPBACK = '127.0.0.1';
+
+/** In the order in which they are tried. */
+const LINKS = new Map<Link, OpenLink>([['tcp', (host) => new TcpLink(host)]]);
+
+function chooseLinks({ links: wanted }: DeviceOptions): OpenLink[] {
+  const chosen = [...LINKS].filter(([name]) => wanted?.includes(name) ?? true);
+  if (chosen.length > 0) return chosen.map(([, open]) => open);
+  throw new DatError(
+    'DAT_INVALID_PARAMETER',
+    `The soft adapter has none of the links ${JSON.stringify(wanted)}: ` +
+      `choose from ${JSON.stringify([...LINKS.keys()])}`,
+  );
+}
+
+function checkAddress(address: string): void {
+  if (isIP(address) === 0) {
+    throw new DatError('DAT_INVALID_ADDRESS', `${JSON.stringify(address)} is not an IP address`);
+  }
+  // Binding fails unless the address is this host's.
+  closeDescriptor(openStreamSocket(familyOf(address), (s) => bindSocket(s, { address, port: 0 })));
+}
+
+export const softProvider: Provider = {
+  name: IDENTITY.provider,
+
+  list: () => [{ ...IDENTITY, ports: [{ number: 1, state: 'active', addresses: [LOOPBACK] }] }],
+
+  open(_adapter, options, events) {
+    const { address = LOOPBACK, devicePort = 1 } = options;
+    if (devicePort !== 1) {
+      const message = `The soft adapter has only port 1, not port ${devicePort}`;
+      throw new DatError('DAT_INVALID_PARAMETER', message);
+    }
+    checkIwarpOptions(options.iwarp);
+    const links = chooseLinks(options);
+    try {
+      if (options.address !== undefined) checkAddress(address);
+      return new SoftDevice(address, options, links, events);
+    } catch (error) {
+      throw toDatError(`open the soft adapter at ${address}`, error);
+    }
+  },
+};

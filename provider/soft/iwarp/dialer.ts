@@ -1,0 +1,135 @@
+import { BlockList, isIPv4 } from 'node:net';
+import { EPOLLIN, EPOLLOUT } from '../../../ffi/epoll.js';
+import type { Scratch } from '../../../ffi/memory.js';
+import { familyOf } from '../../../ffi/socket-address.js';
+import { bindSocket, openStreamSocket, startConnect } from '../../../ffi/socket.js';
+import { SystemError } from '../../../ffi/system-error.js';
+import type { SocketAddress } from '../../attributes.js';
+import type { ConnectionEnd } from '../../contract.js';
+import type { Watched } from '../descriptor-set.js';
+import type { Connection } from '../link.js';
+import type { SoftQueuePair } from '../queue-pair.js';
+import type { TcpLink } from './link.js';
+import { encodeMpa, type MpaFrame, MpaReader, requestFor, sendMpa, termsOf } from './mpa.js';
+
+const loopback = new BlockList();
+loopback.addSubnet('127.0.0.0', 8);
+loopback.addAddress('::1', 'ipv6');
+
+const isLoopback = (address: string): boolean =>
+  loopback.check(address, isIPv4(address) ? 'ipv4' : 'ipv6');
+
+const REFUSALS = new Set(['ECONNREFUSED', 'ECONNRESET', 'EPIPE']);
+
+function failure(cause: unknown): ConnectionEnd {
+  const { message } = cause as Error;
+  if (!(cause instanceof SystemError)) return { reason: 'non-peer-rejected', detail: message };
+  const detail = cause.code === 'ECONNREFUSED' ? 'nobody is listening there' : message;
+  return { reason: REFUSALS.has(cause.code) ? 'non-peer-rejected' : 'unreachable', detail, cause };
+}
+
+/** The initiator's side of start-up. Afterwards it passes every call on to the connection. */
+export class Dialer implements Connection, Watched {
+  private readonly request: MpaFrame;
+  private readonly encoded: Scratch;
+  private socket: number | undefined = undefined;
+  /** There is one once the request has been sent. */
+  private reader: MpaReader | undefined = undefined;
+  private connection: Connection | undefined = undefined;
+
+  constructor(
+    private readonly link: TcpLink,
+    private readonly queuePair: SoftQueuePair,
+    private remote: SocketAddress,
+    privateData: Uint8Array,
+  ) {
+    this.request = requestFor(link.options, queuePair.options, privateData);
+    this.encoded = encodeMpa('request', this.request);
+    this.dial();
+  }
+
+  ready(): void {
+    const { socket } = this;
+    if (socket === undefined) return;
+    try {
+      if (this.reader === undefined) {
+        if (!sendMpa(socket, this.encoded)) return;
+        this.reader = new MpaReader('reply');
+        this.link.host.descriptors.watch(socket, EPOLLIN, this);
+      }
+      const reply = this.reader.read(socket);
+      if (reply !== undefined) this.take(socket, reply);
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  submit(): void {
+    this.connection?.submit();
+  }
+
+  disconnect(): void {
+    if (this.connection !== undefined) this.connection.disconnect();
+    else this.sever({ reason: 'disconnected', detail: 'this side disconnected' });
+  }
+
+  close(): void {
+    this.connection?.close();
+    if (this.socket !== undefined) this.link.host.descriptors.release(this.socket);
+    this.socket = undefined;
+  }
+
+  sever(end: ConnectionEnd): void {
+    this.connection?.sever(end);
+    this.close();
+    this.queuePair.ended(end);
+  }
+
+  private dial(): void {
+    const { link, remote } = this;
+    const { address } = link.host;
+    const family = familyOf(remote.address);
+    try {
+      this.socket = openStreamSocket(family, (socket) => {
+        link.configure(socket);
+        if (family === familyOf(address) && !isLoopback(address) && !isLoopback(remote.address)) {
+          bindSocket(socket, { address, port: 0 });
+        }
+        startConnect(socket, remote);
+      });
+      link.host.descriptors.watch(this.socket, EPOLLOUT, this);
+    } catch (error) {
+      this.fail(error);
+      return;
+    }
+    this.ready();
+  }
+
+  private take(socket: number, reply: MpaFrame): void {
+    const { privateData } = reply;
+    if (reply.rejected) {
+      const detail = 'the peer rejected the connection';
+      this.sever({ reason: 'peer-rejected', detail, privateData });
+      return;
+    }
+    if (reply.markers) throw new Error('the peer needs MPA markers, which are not supported');
+    const terms = termsOf(this.request, reply, true, this.queuePair.options);
+    const connection = this.link.createConnection(this.queuePair, socket, terms, privateData);
+    this.socket = undefined;
+    this.connection = connection;
+    connection.start();
+  }
+
+  private fail(error: unknown): void {
+    const { address } = this.link.host;
+    const { remote } = this;
+    // Loopback means this host, where a listener with no address of its own has the adapter's.
+    if (this.reader === undefined && isLoopback(remote.address) && remote.address !== address) {
+      this.close();
+      this.remote = { address, port: remote.port };
+      this.dial();
+    } else {
+      this.sever(failure(error));
+    }
+  }
+}

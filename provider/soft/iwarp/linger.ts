@@ -1,0 +1,53 @@
+/** Closing a socket with unread input resets it, which would lose what we sent last. */
+import { EPOLLIN, EPOLLOUT } from '../../../ffi/epoll.js';
+import { addressOf } from '../../../ffi/native.js';
+import { discardInput, sendFrom, shutdownOutput } from '../../../ffi/socket.js';
+import { unsentBytes, WOULD_BLOCK } from '../../../ffi/socket.js';
+import type { DescriptorSet } from '../descriptor-set.js';
+
+/** How long a peer gets to take our last bytes and close its own half. */
+export const CLOSE_MILLISECONDS = 10_000;
+
+/** Sockets that are no connection's any more: each sends its last bytes and reads to the end. */
+export class Lingering {
+  /** For each socket, what closes it if it has nothing left to send. */
+  private readonly sockets = new Map<number, () => void>();
+
+  constructor(private readonly descriptors: DescriptorSet) {}
+
+  add(socket: number, last: Uint8Array): void {
+    const { descriptors, sockets } = this;
+    let rest: Uint8Array | undefined = last;
+    const close = (): void => {
+      deadline.cancel();
+      sockets.delete(socket);
+      descriptors.release(socket);
+    };
+    const ready = (): void => {
+      const input = discardInput(socket);
+      const sent = rest?.length ? sendFrom(socket, addressOf(rest), rest.length) : 0;
+      if ((input <= 0 && input !== WOULD_BLOCK) || (sent < 0 && sent !== WOULD_BLOCK)) {
+        close();
+      } else if (sent === rest?.length) {
+        rest = undefined;
+        shutdownOutput(socket);
+        descriptors.watch(socket, EPOLLIN, { ready });
+      } else if (sent > 0) {
+        rest = rest?.subarray(sent);
+      }
+    };
+    const deadline = descriptors.after(CLOSE_MILLISECONDS, close);
+    sockets.set(socket, () => {
+      if (rest !== undefined || unsentBytes(socket) > 0) return;
+      discardInput(socket);
+      close();
+    });
+    descriptors.watch(socket, EPOLLIN | EPOLLOUT, { ready });
+    ready();
+  }
+
+  /** The device is closing: only sockets that would otherwise lose data outlive it. */
+  hurry(): void {
+    for (const closeIfSent of this.sockets.values()) closeIfSent();
+  }
+}

@@ -1,0 +1,192 @@
+/** MPA start-up (RFC 5044 and 6581): the request, the reply, and the terms that they settle. */
+import { Scratch } from '../../../ffi/memory.js';
+import { receiveInto, sendFrom, WOULD_BLOCK } from '../../../ffi/socket.js';
+import { SystemError } from '../../../ffi/system-error.js';
+import type { IwarpOptions, QueuePairOptions } from '../../contract.js';
+
+export type MpaKind = 'request' | 'reply';
+export type ReadySignal = 'write' | 'read' | 'send';
+
+/** The words that revision 2 adds. */
+interface Enhancement {
+  readonly readsIn: number;
+  readonly readsOut: number;
+  /** Those on offer in a request, or the one chosen in a reply; none unless peer-to-peer. */
+  readonly signals: readonly ReadySignal[];
+}
+
+export interface MpaFrame {
+  readonly revision: number;
+  readonly markers: boolean;
+  readonly crc: boolean;
+  readonly rejected: boolean;
+  /** Whether it offers, or agrees to, our extension. */
+  readonly extended: boolean;
+  readonly enhancement: Enhancement | undefined;
+  readonly privateData: Uint8Array;
+}
+
+export interface Terms {
+  readonly initiator: boolean;
+  readonly crc: boolean;
+  readonly extended: boolean;
+  readonly signal: ReadySignal | undefined;
+  readonly maxReadsOut: number;
+}
+
+const KEYS = { request: 'MPA ID Req Frame', reply: 'MPA ID Rep Frame' };
+const At = { flags: 16, revision: 17, length: 18, readsIn: 20, readsOut: 22 };
+const HEADER_SIZE = 20;
+const ENHANCEMENT_SIZE = 4;
+const MAX_BODY = 512;
+const Flag = { markers: 0x80, crc: 0x40, rejected: 0x20, enhanced: 0x10 };
+/** Reserved bits. They differ because siw copies a request's flags into its reply. */
+const EXTENDED = { request: 0x04, reply: 0x02 };
+/** Bits of the two enhanced words, taken as one. */
+const PEER_TO_PEER = 1 << 31;
+const SIGNALS = { write: 0x8000, read: 0x4000, send: 0x4000_0000 };
+const DEPTH_MASK = 0x3fff;
+
+export function encodeMpa(kind: MpaKind, frame: MpaFrame): Scratch {
+  const { enhancement, privateData } = frame;
+  const dataAt = HEADER_SIZE + (enhancement ? ENHANCEMENT_SIZE : 0);
+  const encoded = new Scratch(dataAt + privateData.length);
+  const { bytes, view } = encoded;
+  bytes.set(Buffer.from(KEYS[kind]));
+  bytes[At.flags] =
+    (frame.crc ? Flag.crc : 0) |
+    (frame.rejected ? Flag.rejected : 0) |
+    (enhancement ? Flag.enhanced : 0) |
+    (frame.extended ? EXTENDED[kind] : 0);
+  bytes[At.revision] = frame.revision;
+  view.setUint16(At.length, bytes.length - HEADER_SIZE);
+  if (enhancement) {
+    const { readsIn, readsOut, signals } = enhancement;
+    const bits = signals.reduce((all, signal) => all | PEER_TO_PEER | SIGNALS[signal], 0);
+    view.setInt32(At.readsIn, bits | (readsIn << 16) | readsOut);
+  }
+  bytes.set(privateData, dataAt);
+  return encoded;
+}
+
+function decodeMpa(kind: MpaKind, { bytes, view }: Scratch, size: number): MpaFrame {
+  const flags = bytes[At.flags];
+  const revision = bytes[At.revision];
+  if (revision !== 1 && revision !== 2) throw new Error(`the peer speaks MPA revision ${revision}`);
+  let enhancement: Enhancement | undefined;
+  if (revision === 2 && (flags & Flag.enhanced) !== 0) {
+    if (size < HEADER_SIZE + ENHANCEMENT_SIZE) throw new Error(`the peer's MPA ${kind} is short`);
+    const words = view.getInt32(At.readsIn);
+    const offered = (signal: ReadySignal): boolean => (words & SIGNALS[signal]) !== 0;
+    enhancement = {
+      readsIn: (words >> 16) & DEPTH_MASK,
+      readsOut: words & DEPTH_MASK,
+      signals: words & PEER_TO_PEER ? (['write', 'read', 'send'] as const).filter(offered) : [],
+    };
+  }
+  return {
+    revision,
+    markers: (flags & Flag.markers) !== 0,
+    crc: (flags & Flag.crc) !== 0,
+    rejected: (flags & Flag.rejected) !== 0,
+    extended: (flags & (EXTENDED.request | EXTENDED.reply)) === EXTENDED[kind],
+    enhancement,
+    privateData: bytes.slice(HEADER_SIZE + (enhancement ? ENHANCEMENT_SIZE : 0), size),
+  };
+}
+
+/** Sends a frame whole, as a new socket always can; `false` while it is still connecting. */
+export function sendMpa(socket: number, { address, bytes }: Scratch): boolean {
+  const result = sendFrom(socket, address, bytes.length);
+  if (result === WOULD_BLOCK) return false;
+  if (result < 0) throw new SystemError('send', result);
+  if (result < bytes.length) throw new Error('the socket took only part of an MPA frame');
+  return true;
+}
+
+/** Reads one frame from a socket, and not a byte more. */
+export class MpaReader {
+  private readonly buffer = new Scratch(HEADER_SIZE + MAX_BODY);
+  private filled = 0;
+
+  constructor(private readonly kind: MpaKind) {}
+
+  /** Returns nothing until the frame is whole. Throws if it never will be. */
+  read(socket: number): MpaFrame | undefined {
+    const { buffer, kind } = this;
+    for (;;) {
+      const body = this.filled < HEADER_SIZE ? 0 : buffer.view.getUint16(At.length);
+      if (body > MAX_BODY) throw new Error(`the peer's MPA ${kind} is too long`);
+      const missing = HEADER_SIZE + body - this.filled;
+      if (missing === 0) return decodeMpa(kind, buffer, this.filled);
+      const result = receiveInto(socket, buffer.address + this.filled, missing);
+      if (result === WOULD_BLOCK) return undefined;
+      if (result < 0) throw new SystemError('recv', result);
+      if (result === 0) throw new Error(`the peer closed the connection before its MPA ${kind}`);
+      this.filled += result;
+      const key = String.fromCharCode(...buffer.bytes.subarray(0, Math.min(this.filled, At.flags)));
+      if (!KEYS[kind].startsWith(key)) throw new Error('the peer does not speak iWARP');
+    }
+  }
+}
+
+export function requestFor(
+  { crc = false, extensions = true }: IwarpOptions,
+  { maxReadsIn, maxReadsOut }: QueuePairOptions,
+  privateData: Uint8Array,
+): MpaFrame {
+  return {
+    revision: 2,
+    markers: false,
+    crc,
+    rejected: false,
+    extended: extensions,
+    enhancement: { readsIn: maxReadsIn, readsOut: maxReadsOut, signals: ['write', 'read'] },
+    privateData,
+  };
+}
+
+/** Answers in the form that was asked for. */
+export function replyTo(
+  request: MpaFrame,
+  { crc = false, extensions = true }: IwarpOptions,
+  { maxReadsIn, maxReadsOut }: Pick<QueuePairOptions, 'maxReadsIn' | 'maxReadsOut'>,
+  privateData: Uint8Array,
+): MpaFrame {
+  const asked = request.enhancement;
+  return {
+    revision: request.revision,
+    markers: false,
+    crc: crc || request.crc,
+    rejected: false,
+    extended: extensions && request.extended,
+    enhancement: asked && {
+      readsIn: maxReadsIn,
+      readsOut: Math.min(maxReadsOut, asked.readsIn),
+      signals: asked.signals.slice(0, 1),
+    },
+    privateData,
+  };
+}
+
+export function rejectionOf(request: MpaFrame, privateData: Uint8Array): MpaFrame {
+  const reply = replyTo(request, {}, { maxReadsIn: 0, maxReadsOut: 0 }, privateData);
+  return { ...reply, rejected: true, extended: false };
+}
+
+export function termsOf(
+  request: MpaFrame,
+  reply: MpaFrame,
+  initiator: boolean,
+  { maxReadsOut }: QueuePairOptions,
+): Terms {
+  const peer = initiator ? reply : request;
+  const offered = request.enhancement?.signals ?? [];
+  return {
+    initiator,
+    crc: request.crc || reply.crc,
+    extended: request.extended && reply.extended,
+    signal: reply.enhancement?.signals.find((signal) => offered.includes(signal)),
+    maxReadsOut: Math.min(maxReadsOut, peer.enhancement?.readsIn ?? maxReadsOut),
+  };
+}

@@ -1,0 +1,330 @@
+import { Scratch } from '../../../ffi/memory.js';
+import { Access } from '../../work.js';
+import { applyAtomic } from '../atomics.js';
+import { Cursor } from '../cursor.js';
+import { MAX_MESSAGE_SIZE } from '../limits.js';
+import type { Refusal, SoftQueuePair } from '../queue-pair.js';
+import type { FrameHandler } from './deframer.js';
+import type { Flow } from './flow.js';
+import type { Inbox } from './inbox.js';
+import type { ReadySignal, Terms } from './mpa.js';
+import { Cause, detachedMemory, readCause, statusOf } from './terminate.js';
+import { type Stop, terminated, violation } from './terminate.js';
+import type { Transmitter } from './transmitter.js';
+import { At, AtomicOperation, AtomicRequest, AtomicResponse, DDP_LAST } from './wire.js';
+import { DDP_TAGGED, Extent, Immediate, invalidates, isImmediate } from './wire.js';
+import { MAX_LONG_PAYLOAD, NOMINAL_KEY, Opcode, Queue, ReadRequest } from './wire.js';
+import { Status, UNTAGGED_HEADER } from './wire.js';
+
+const ATOMIC_SIZE = 8;
+
+const REFUSALS = {
+  key: { cause: Cause.badKey, tagged: Cause.badTaggedKey, what: 'with an invalid key' },
+  bounds: { cause: Cause.badBounds, tagged: Cause.badTaggedBounds, what: 'out of bounds' },
+  rights: { cause: Cause.badRights, tagged: Cause.badRights, what: 'that its key does not allow' },
+};
+
+let atomicResult: Scratch | undefined;
+
+/** Checks each frame from the peer, and does what it says. */
+export class Receiver implements FrameHandler {
+  announcedPayload = 0;
+  /** How much an Extent said is left of the message, or 0. */
+  private announcedRest = 0;
+  /** The MSN that each untagged queue expects. */
+  private readonly sequences = [1, 1, 1, 1];
+  /** A ready signal, or the answer to one, that is yet to come and is not the user's. */
+  private signal: ReadySignal | undefined;
+
+  // The frame whose payload is arriving.
+  private opcode = 0;
+  private last = false;
+
+  // A send, a write and a response may each be partly here. A length counts the frames begun.
+  private sending = false;
+  private sendLength = 0;
+  private invalidKey = 0;
+  private writing = false;
+  private writeLength = 0;
+  private readonly writeSink = new Cursor();
+  private responseLength = 0;
+  private readonly responseSink = new Cursor();
+
+  constructor(
+    private readonly queuePair: SoftQueuePair,
+    private readonly inbox: Inbox,
+    private readonly transmitter: Transmitter,
+    private readonly flow: Flow | undefined,
+    { signal, initiator }: Terms,
+  ) {
+    this.signal = signal === (initiator ? 'read' : 'send') ? signal : undefined;
+  }
+
+  get insideMessage(): boolean {
+    return this.sending || this.writing || this.responseLength > 0;
+  }
+
+  beginData(view: DataView, at: number, opcode: number, payload: number): Cursor {
+    const ddp = view.getUint8(at + At.ddp);
+    const rest = Math.max(payload, this.announcedRest);
+    this.announcedPayload = this.announcedRest = 0;
+    this.opcode = opcode;
+    this.last = (ddp & DDP_LAST) !== 0;
+    if (this.flow !== undefined && this.flow.untoldBytes < MAX_LONG_PAYLOAD) {
+      this.flow.untoldBytes += payload;
+    }
+    if ((ddp & DDP_TAGGED) === 0) return this.beginSend(view, at, payload, rest);
+    if (opcode === Opcode.write) return this.beginWrite(view, at, payload, rest);
+    if (opcode === Opcode.readResponse) return this.beginResponse(view, at, payload);
+    throw violation(Cause.badOpcode, `a tagged frame with opcode ${opcode}`);
+  }
+
+  endData(): void {
+    if (!this.last) return;
+    if (this.opcode === Opcode.write) {
+      this.writing = false;
+      this.inbox.countRequest();
+    } else if (this.opcode === Opcode.readResponse) {
+      this.responseLength = 0;
+      if (this.signal === 'read') this.signal = undefined;
+      else this.queuePair.requests.answered();
+    } else {
+      this.endSend();
+    }
+  }
+
+  lostSink(): Stop {
+    if (this.opcode === Opcode.write) return this.refuse('a write', 'key', true);
+    if (this.opcode !== Opcode.readResponse) return this.inbox.detached(this.inbox.ticket);
+    return detachedMemory();
+  }
+
+  control(view: DataView, at: number, opcode: number, payload: number): void {
+    const { flow } = this;
+    const body = at + UNTAGGED_HEADER;
+    if (flow !== undefined && opcode === Opcode.status) {
+      this.checkControl(view, at, Queue.extension, payload >= Status.size);
+      flow.readStatus(view, body, this.transmitter.framed);
+    } else if (flow !== undefined && opcode === Opcode.extent) {
+      this.checkControl(view, at, Queue.extension, payload === Extent.size);
+      this.takeExtent(view.getInt32(body + Extent.rest), view.getInt32(body + Extent.payload));
+    } else if (opcode === Opcode.readRequest) {
+      this.checkControl(view, at, Queue.read, payload === ReadRequest.size);
+      this.serveRead(view, body);
+    } else if (flow !== undefined && isImmediate(opcode)) {
+      this.checkControl(view, at, Queue.send, payload === Immediate.size && !this.sending);
+      this.inbox.beginMessage();
+      this.inbox.expect(0, 0);
+      this.inbox.endMessage(opcode, this.writeLength, view.getInt32(body + Immediate.value));
+    } else if (flow !== undefined && opcode === Opcode.atomicRequest) {
+      this.checkControl(view, at, Queue.read, payload === AtomicRequest.size);
+      this.serveAtomic(view, body);
+    } else if (flow !== undefined && opcode === Opcode.atomicResponse) {
+      this.checkControl(view, at, Queue.atomic, payload === AtomicResponse.size);
+      this.takeAtomicResponse(view, body);
+    } else if (opcode === Opcode.terminate) {
+      // Never answered, however malformed. A short one reads as the padding and CRC behind it.
+      throw this.takeTerminate(view, body);
+    } else {
+      throw violation(Cause.badOpcode, `an untagged frame with opcode ${opcode}`);
+    }
+  }
+
+  private checkUntagged(view: DataView, at: number, queue: number, offset: number): void {
+    if (view.getInt32(at + At.queue) !== queue) {
+      throw violation(Cause.badQueue, 'a message on the wrong queue');
+    }
+    if (queue !== Queue.extension && view.getInt32(at + At.sequence) !== this.sequences[queue]) {
+      throw violation(Cause.badSequence, 'a message out of sequence');
+    }
+    if (view.getInt32(at + At.offset) !== offset) {
+      throw violation(Cause.badOffset, 'part of a message out of order');
+    }
+  }
+
+  private checkControl(view: DataView, at: number, queue: number, wellSized: boolean): void {
+    this.checkUntagged(view, at, queue, 0);
+    if (!wellSized || (view.getUint8(at + At.ddp) & DDP_LAST) === 0) {
+      throw violation(Cause.badOperation, `a malformed message on queue ${queue}`);
+    }
+    if (queue !== Queue.extension) this.sequences[queue] = (this.sequences[queue] + 1) | 0;
+  }
+
+  private takeExtent(rest: number, payload: number): void {
+    if (payload <= 0 || payload > rest || payload > MAX_LONG_PAYLOAD) {
+      throw violation(Cause.badOperation, 'an Extent of an impossible length');
+    }
+    this.announcedRest = rest;
+    this.announcedPayload = payload;
+  }
+
+  private beginSend(view: DataView, at: number, payload: number, rest: number): Cursor {
+    const { inbox } = this;
+    if (!this.sending) this.sendLength = 0;
+    this.checkUntagged(view, at, Queue.send, this.sendLength);
+    if (this.signal === 'send') {
+      if (payload === 0 && this.last) return inbox.sink;
+      throw violation(Cause.badOperation, 'a message in place of its ready signal');
+    }
+    this.invalidKey = invalidates(this.opcode) ? view.getInt32(at + At.key) : 0;
+    if (invalidates(this.opcode) && !this.queuePair.mayInvalidate(this.invalidKey)) {
+      throw violation(Cause.cannotInvalidate, 'a key that it may not invalidate', inbox.ticket);
+    }
+    if (!this.sending) inbox.beginMessage();
+    this.sending = true;
+    inbox.expect(payload, this.sendLength + rest);
+    this.sendLength += payload;
+    return inbox.sink;
+  }
+
+  private endSend(): void {
+    this.sending = false;
+    this.sequences[Queue.send] = (this.sequences[Queue.send] + 1) | 0;
+    if (this.signal === 'send') {
+      this.signal = undefined;
+      this.inbox.countRequest();
+      return;
+    }
+    if (this.invalidKey !== 0) this.queuePair.invalidate(this.invalidKey);
+    this.inbox.endMessage(this.opcode, this.sendLength, this.invalidKey);
+  }
+
+  /** Checks all that is known to be coming, so that a bad write changes no byte. */
+  private beginWrite(view: DataView, at: number, payload: number, rest: number): Cursor {
+    if (rest > 0) {
+      const refusal = this.queuePair.authorize(
+        this.writeSink,
+        view.getInt32(at + At.key),
+        view.getInt32(at + At.addressHigh),
+        view.getInt32(at + At.addressLow),
+        rest,
+        Access.remoteWrite,
+      );
+      if (refusal !== undefined) throw this.refuse('a write', refusal, true);
+    }
+    this.writeLength = Math.min((this.writing ? this.writeLength : 0) + payload, MAX_MESSAGE_SIZE);
+    this.writing = true;
+    return this.writeSink;
+  }
+
+  private beginResponse(view: DataView, at: number, payload: number): Cursor {
+    if (this.signal === 'read' && payload === 0 && this.last) return this.responseSink;
+    const read = this.queuePair.requests.awaitedAnswer;
+    if (read?.operation !== 'read' || this.signal === 'read') {
+      throw violation(Cause.badOpcode, 'a response to no read');
+    }
+    const length = this.responseLength + payload;
+    if (read.length > 0 && view.getInt32(at + At.key) !== NOMINAL_KEY) {
+      throw this.badResponse(Cause.badTaggedKey);
+    }
+    if (
+      view.getInt32(at + At.addressHigh) !== 0 ||
+      view.getInt32(at + At.addressLow) !== this.responseLength ||
+      (this.last ? length !== read.length : length > read.length)
+    ) {
+      throw this.badResponse(Cause.badTaggedBounds);
+    }
+    if (this.responseLength === 0) this.responseSink.overWork(read);
+    this.responseLength = length;
+    return this.responseSink;
+  }
+
+  private serveRead(view: DataView, at: number): void {
+    const response = this.transmitter.newResponse();
+    const length = view.getInt32(at + ReadRequest.length);
+    if (length < 0) throw this.refuse('a read', 'bounds', false);
+    if (length > 0) {
+      const refusal = this.queuePair.authorize(
+        response.source,
+        view.getInt32(at + ReadRequest.key),
+        view.getInt32(at + ReadRequest.addressHigh),
+        view.getInt32(at + ReadRequest.addressLow),
+        length,
+        Access.remoteRead,
+      );
+      if (refusal !== undefined) throw this.refuse('a read', refusal, false);
+    }
+    response.opcode = Opcode.readResponse;
+    response.ticket = this.inbox.ticket;
+    response.key = view.getInt32(at + ReadRequest.sinkKey);
+    response.addressHigh = view.getInt32(at + ReadRequest.sinkHigh);
+    response.addressLow = view.getInt32(at + ReadRequest.sinkLow);
+    response.length = length;
+    this.transmitter.respond(response);
+    this.inbox.countRequest();
+  }
+
+  private serveAtomic(view: DataView, at: number): void {
+    const response = this.transmitter.newResponse();
+    const low = view.getInt32(at + AtomicRequest.addressLow);
+    const refusal = this.queuePair.authorize(
+      response.source,
+      view.getInt32(at + AtomicRequest.key),
+      view.getInt32(at + AtomicRequest.addressHigh),
+      low,
+      ATOMIC_SIZE,
+      Access.remoteAtomic,
+    );
+    if (refusal !== undefined) throw this.refuse('an atomic operation', refusal, false);
+    const operation = view.getInt32(at + AtomicRequest.operation);
+    const swap = operation === AtomicOperation.compareSwap;
+    const mask = view.getBigInt64(at + AtomicRequest.operandMask);
+    const plain = swap
+      ? (mask & view.getBigInt64(at + AtomicRequest.compareMask)) === -1n
+      : operation === AtomicOperation.fetchAdd && mask === 0n;
+    const operand = view.getBigUint64(at + AtomicRequest.operand);
+    const compare = swap ? view.getBigUint64(at + AtomicRequest.compare) : undefined;
+    const valid = plain && low % ATOMIC_SIZE === 0;
+    const original = valid ? applyAtomic(response.source, operand, compare) : undefined;
+    if (original === undefined) {
+      const what = 'an atomic operation that is misaligned, masked or unknown';
+      throw violation(Cause.badOperation, what, this.inbox.ticket);
+    }
+    response.opcode = Opcode.atomicResponse;
+    response.key = view.getInt32(at + AtomicRequest.id);
+    response.original = original;
+    this.transmitter.respond(response);
+    this.inbox.countRequest();
+  }
+
+  private takeAtomicResponse(view: DataView, at: number): void {
+    const { requests } = this.queuePair;
+    const atomic = requests.awaitedAnswer;
+    if (atomic === undefined || atomic.operation === 'read') {
+      throw violation(Cause.badOpcode, 'a response to no atomic operation');
+    }
+    if (view.getInt32(at + AtomicResponse.id) !== atomic.id) {
+      throw this.badResponse(Cause.badOperation);
+    }
+    this.responseSink.overWork(atomic);
+    if (!this.responseSink.intact) throw detachedMemory();
+    atomicResult ??= new Scratch(ATOMIC_SIZE);
+    atomicResult.view.setBigUint64(0, view.getBigUint64(at + AtomicResponse.value), true);
+    this.responseSink.fill(atomicResult, 0, Math.min(ATOMIC_SIZE, atomic.length));
+    requests.answered();
+  }
+
+  private takeTerminate(view: DataView, at: number): Stop {
+    const cause = readCause(view, at);
+    const refused = this.flow?.refused;
+    const stop = terminated(view, at);
+    if (refused !== undefined) {
+      stop.blame = (requests) => requests.failTicket(refused, statusOf(cause));
+    } else if (cause >= Cause.badKey && cause <= Cause.badBounds) {
+      // A foreign peer names no request, but these causes are only for reads.
+      stop.blame = (requests) => requests.failAwaited('remote-access');
+    }
+    return stop;
+  }
+
+  private refuse(request: string, refusal: Refusal, isTagged: boolean): Stop {
+    const { cause, tagged, what } = REFUSALS[refusal];
+    return violation(isTagged ? tagged : cause, `${request} ${what}`, this.inbox.ticket);
+  }
+
+  private badResponse(cause: number): Stop {
+    const stop = violation(cause, 'a response that does not match its request');
+    stop.blame = (requests) => requests.failAwaited('bad-response');
+    return stop;
+  }
+}

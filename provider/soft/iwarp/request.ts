@@ -1,0 +1,64 @@
+import { EPOLLIN } from '../../../ffi/epoll.js';
+import { discardInput, localAddressOf, remoteAddressOf, WOULD_BLOCK } from '../../../ffi/socket.js';
+import type { SocketAddress } from '../../attributes.js';
+import type { Watched } from '../descriptor-set.js';
+import type { Connection, LinkRequest } from '../link.js';
+import type { SoftQueuePair } from '../queue-pair.js';
+import type { TcpLink } from './link.js';
+import { encodeMpa, type MpaFrame, rejectionOf, replyTo, sendMpa, termsOf } from './mpa.js';
+
+/** The responder's side of start-up, from the request until it is answered. */
+export class TcpRequest implements LinkRequest, Watched {
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
+  readonly privateData: Uint8Array;
+  private socket: number | undefined;
+
+  constructor(
+    private readonly link: TcpLink,
+    socket: number,
+    readonly frame: MpaFrame,
+  ) {
+    this.socket = socket;
+    this.local = localAddressOf(socket);
+    this.remote = remoteAddressOf(socket);
+    this.privateData = frame.privateData;
+    link.host.descriptors.watch(socket, EPOLLIN, this);
+  }
+
+  /** A peer must be silent until it has the reply, so any input means that it has given up. */
+  ready(): void {
+    if (this.socket !== undefined && discardInput(this.socket) !== WOULD_BLOCK) this.drop();
+  }
+
+  accept(queuePair: SoftQueuePair, privateData: Uint8Array): Connection | undefined {
+    this.ready();
+    const { link, frame, socket } = this;
+    try {
+      if (socket === undefined) throw new Error('the peer gave up before it was accepted');
+      const reply = replyTo(frame, link.options, queuePair.options, privateData);
+      if (!sendMpa(socket, encodeMpa('reply', reply))) throw new Error('the socket is full');
+      const terms = termsOf(frame, reply, false, queuePair.options);
+      const connection = link.createConnection(queuePair, socket, terms, new Uint8Array(0));
+      connection.start();
+      this.socket = undefined;
+      return connection;
+    } catch (cause) {
+      this.drop();
+      queuePair.ended({ reason: 'accept-error', detail: (cause as Error).message, cause });
+      return undefined;
+    }
+  }
+
+  reject(privateData: Uint8Array): void {
+    if (this.socket === undefined) return;
+    const { bytes } = encodeMpa('reply', rejectionOf(this.frame, privateData));
+    this.link.lingering.add(this.socket, bytes);
+    this.socket = undefined;
+  }
+
+  drop(): void {
+    if (this.socket !== undefined) this.link.host.descriptors.release(this.socket);
+    this.socket = undefined;
+  }
+}

@@ -1,0 +1,7 @@
+/** What the software device can hold, on any link. */
+export const MAX_QUEUE_DEPTH = 1 << 16;
+export const MAX_SEGMENTS = 16;
+export const MAX_READS = 128;
+export const MAX_MESSAGE_SIZE = 2 ** 31 - 1;
+/** MPA allows 508 bytes, but the kernel's siw fails above this. */
+export const MAX_PRIVATE_DATA = 251;

@@ -1,0 +1,64 @@
+import type { SocketAddress } from '../attributes.js';
+import type { IncomingConnection, Listener, ListenOptions } from '../contract.js';
+import { toDatError } from '../errors.js';
+import type { SoftDevice } from './device.js';
+import type { LinkListener, LinkRequest } from './link.js';
+
+export interface SoftRequest extends IncomingConnection {
+  /** Counts the request as answered, and gives the means to do so. */
+  take(): LinkRequest;
+}
+
+/** Listens at one address and port on every link. With `backlog` unanswered, new peers wait. */
+export class SoftListener implements Listener {
+  readonly local: SocketAddress;
+  private readonly listeners: LinkListener[] = [];
+  private unanswered = 0;
+
+  constructor(
+    private readonly device: SoftDevice,
+    private readonly options: ListenOptions,
+    private readonly onRequest: (request: SoftRequest) => void,
+  ) {
+    this.local = { address: options.address ?? device.attributes.address, port: options.port };
+    try {
+      // The link of last resort goes first, since it is the one that finds a free port.
+      for (const link of device.links.toReversed()) {
+        const listener = link.listen(this.local, (request) => this.report(request));
+        this.listeners.push(listener);
+        this.local = listener.local;
+      }
+    } catch (error) {
+      this.close();
+      throw toDatError(`listen on port ${options.port} of ${this.local.address}`, error);
+    }
+    device.listeners.add(this);
+  }
+
+  close(): void {
+    for (const listener of this.listeners.splice(0)) listener.close();
+    this.device.listeners.delete(this);
+  }
+
+  private report(request: LinkRequest): void {
+    const { outage, requests } = this.device;
+    if (outage !== undefined) {
+      request.drop();
+      return;
+    }
+    const take = (): LinkRequest => {
+      if (requests.delete(request)) this.count(-1);
+      return request;
+    };
+    requests.add(request);
+    this.count(1);
+    const { local, remote, privateData } = request;
+    this.onRequest({ local, remote, privateData, take, reject: (data) => take().reject(data) });
+  }
+
+  private count(change: number): void {
+    this.unanswered += change;
+    const full = this.unanswered >= this.options.backlog;
+    for (const listener of this.listeners) listener.setPaused(full);
+  }
+}

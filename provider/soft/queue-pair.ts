@@ -1,0 +1,139 @@
+import type { SocketAddress } from '../attributes.js';
+import type { ConnectionEnd, ConnectionInfo, Domain, IncomingConnection } from '../contract.js';
+import type { QueuePair, QueuePairEvents, QueuePairOptions } from '../contract.js';
+import type { WorkRequest } from '../work.js';
+import type { Cursor } from './cursor.js';
+import type { SoftCompletionQueue, SoftDevice } from './device.js';
+import type { Grant } from './keys.js';
+import type { Connection } from './link.js';
+import type { SoftRequest } from './listener.js';
+import { ReceiveQueue, type SoftSharedQueue } from './receive-queue.js';
+import { RequestQueue } from './request-queue.js';
+import type { SoftWindow } from './window.js';
+
+/** Why a peer may not reach the memory that it named. */
+export type Refusal = 'key' | 'rights' | 'bounds';
+
+/** The queues and the protection of one connection. A link moves the bytes. */
+export class SoftQueuePair implements QueuePair {
+  readonly requests: RequestQueue;
+  readonly receives: ReceiveQueue;
+  /** The keys that serve only this queue pair, which the key table keeps up to date. */
+  readonly grants = new Set<Grant>();
+  private connection: Connection | undefined = undefined;
+  private over = false;
+
+  constructor(
+    private readonly device: SoftDevice,
+    readonly domain: Domain,
+    readonly options: QueuePairOptions,
+    private readonly events: QueuePairEvents,
+  ) {
+    this.requests = new RequestQueue(events);
+    this.receives = new ReceiveQueue(
+      events,
+      options.sharedQueue as SoftSharedQueue | undefined,
+      () => this.submit(),
+      (options.receiveQueue as SoftCompletionQueue).onSolicited,
+    );
+  }
+
+  connect(remote: SocketAddress, privateData: Uint8Array): void {
+    const { outage, links, queuePairs } = this.device;
+    queuePairs.add(this);
+    if (outage === undefined) {
+      for (const link of links) this.connection ??= link.connect(this, remote, privateData);
+    }
+    if (this.connection !== undefined) return;
+    this.ended({ reason: 'unreachable', detail: outage ?? 'no link in use reaches that peer' });
+  }
+
+  accept(request: IncomingConnection, privateData: Uint8Array): void {
+    const { outage, queuePairs } = this.device;
+    const taken = (request as SoftRequest).take();
+    queuePairs.add(this);
+    if (outage === undefined) {
+      this.connection = taken.accept(this, privateData);
+    } else {
+      taken.drop();
+      this.ended({ reason: 'accept-error', detail: outage });
+    }
+  }
+
+  postRequest(request: WorkRequest): void {
+    if (this.over) return;
+    if (request.operation !== 'bind') this.requests.post(request);
+    else this.requests.post(request, (request.window as SoftWindow).prepare(request, this));
+  }
+
+  postReceive(receive: WorkRequest): void {
+    if (!this.over) this.receives.post(receive);
+  }
+
+  submit(): void {
+    this.connection?.submit();
+  }
+
+  disconnect(): void {
+    this.connection?.disconnect();
+  }
+
+  close(): void {
+    this.over = true;
+    this.connection?.close();
+    this.connection = undefined;
+    this.requests.clear();
+    this.receives.close();
+    for (const grant of this.grants) this.device.keys.revoke(grant);
+    this.device.queuePairs.delete(this);
+  }
+
+  sever(detail: string): void {
+    this.connection?.sever({ reason: 'broken', detail });
+  }
+
+  // The rest is for links.
+
+  established(connection: ConnectionInfo): void {
+    this.requests.maxReadsOut = connection.maxReadsOut;
+    this.events.established(connection);
+  }
+
+  ended(end: ConnectionEnd): void {
+    if (this.over) return;
+    this.over = true;
+    this.events.ended(end);
+  }
+
+  /** Checks what the peer asks for. If it may have it, points `cursor` there. */
+  authorize(
+    cursor: Cursor,
+    key: number,
+    addressHigh: number,
+    addressLow: number,
+    length: number,
+    access: number,
+  ): Refusal | undefined {
+    const grant = this.device.keys.find(key);
+    if (grant === undefined) return 'key';
+    const { terms } = grant;
+    const { registration, scope } = terms;
+    if (terms.domain !== this.domain || (scope !== undefined && scope !== this)) return 'key';
+    if (registration.bytes.length === 0) return 'key';
+    if ((terms.access & access) === 0) return 'rights';
+    // Inexact above 2^53, which is far out of any bounds.
+    const offset = (addressHigh >>> 0) * 2 ** 32 + (addressLow >>> 0) - registration.remoteAddress;
+    if (offset < terms.offset || offset + length > terms.offset + terms.length) return 'bounds';
+    cursor.overRange(registration, offset < 2 ** 31 ? offset | 0 : offset, length, grant);
+    return undefined;
+  }
+
+  mayInvalidate(key: number): boolean {
+    return this.device.keys.find(key)?.terms.scope === this;
+  }
+
+  invalidate(key: number): void {
+    const grant = this.device.keys.find(key);
+    if (grant?.terms.scope === this) this.device.keys.revoke(grant);
+  }
+}

@@ -1,0 +1,99 @@
+import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
+import type { CompletionStatus } from '../errors.js';
+import type { WorkRequest } from '../work.js';
+import { Ring } from './ring.js';
+
+export class SoftSharedQueue implements SharedQueue {
+  readonly receives = new Ring<WorkRequest>();
+  /** Tells each queue pair that found no receive, the longest waiting first. */
+  readonly waiters = new Set<() => void>();
+
+  post(receive: WorkRequest): void {
+    this.receives.push(receive);
+    if (this.waiters.size === 0) return;
+    for (const notify of this.waiters) {
+      this.waiters.delete(notify);
+      notify();
+      if (this.receives.length === 0) return;
+    }
+  }
+
+  resize(): void {
+    // The ring grows by itself.
+  }
+
+  close(): void {
+    this.receives.clear();
+  }
+}
+
+/** Where one queue pair's messages go, whether its receives are its own or shared. */
+export class ReceiveQueue {
+  private readonly receives: Ring<WorkRequest>;
+  private claimed: WorkRequest | undefined = undefined;
+  private completed = 0;
+
+  constructor(
+    private readonly events: QueuePairEvents,
+    private readonly sharedQueue: SoftSharedQueue | undefined,
+    private readonly onShared: () => void,
+    private readonly onSolicited: (() => void) | undefined,
+  ) {
+    this.receives = sharedQueue?.receives ?? new Ring();
+  }
+
+  get shared(): boolean {
+    return this.sharedQueue !== undefined;
+  }
+
+  /** How many messages, since the first, have had or are sure to find a receive. It wraps. */
+  get credit(): number {
+    const spare = this.sharedQueue === undefined ? this.receives.length : 0;
+    return (this.completed + (this.claimed === undefined ? 0 : 1) + spare) | 0;
+  }
+
+  post(receive: WorkRequest): void {
+    this.receives.push(receive);
+  }
+
+  /** The receive for the next message. If there is none, `submit()` is called when there is. */
+  claim(): WorkRequest | undefined {
+    if (this.claimed !== undefined) return this.claimed;
+    if (this.receives.length > 0) return (this.claimed = this.receives.shift());
+    this.sharedQueue?.waiters.add(this.onShared);
+    return undefined;
+  }
+
+  /** Completes the claimed receive. */
+  complete(length: number, solicited: boolean, arrival: Arrival | undefined, value: number): void {
+    this.settle('success', length, arrival, value);
+    if (solicited) this.onSolicited?.();
+  }
+
+  fail(status: CompletionStatus): void {
+    this.settle(status, 0, undefined, 0);
+  }
+
+  close(): void {
+    if (this.sharedQueue === undefined) {
+      this.claimed = undefined;
+      this.receives.clear();
+    } else {
+      this.sharedQueue.waiters.delete(this.onShared);
+      this.fail('flushed');
+    }
+  }
+
+  private settle(
+    status: CompletionStatus,
+    length: number,
+    arrival: Arrival | undefined,
+    value: number,
+  ): void {
+    const receive = this.claimed;
+    if (receive === undefined) return;
+    this.claimed = undefined;
+    this.completed = (this.completed + 1) | 0;
+    this.events.receiveCompleted(receive.id, status, length, arrival, value);
+  }
+}

@@ -1,0 +1,36 @@
+import type { Block } from '../../ffi/copy.js';
+import type { Domain, RegisterOptions } from '../contract.js';
+import type { Memory, Registration } from '../work.js';
+import type { Grant, KeyTable } from './keys.js';
+
+export interface SoftRegistration extends Registration, Block {
+  /** Its own key and those of its windows, which the key table keeps up to date. */
+  readonly grants: Set<Grant>;
+}
+
+export function register(
+  keys: KeyTable,
+  domain: Domain,
+  memory: Memory,
+  { access, zeroBased }: RegisterOptions,
+): SoftRegistration {
+  const { address, bytes, length } = memory;
+  const registration = {
+    memory,
+    address,
+    bytes,
+    view: new DataView(bytes.buffer, bytes.byteOffset, length),
+    localAddress: address,
+    localKey: 0,
+    remoteAddress: zeroBased ? 0 : address,
+    remoteKey: 0,
+    grants: new Set<Grant>(),
+    close(): void {
+      for (const grant of registration.grants) keys.revoke(grant);
+    },
+  };
+  const grant = keys.reserve({ domain, registration, offset: 0, length, access, scope: undefined });
+  registration.localKey = registration.remoteKey = grant.key;
+  keys.open(grant);
+  return registration;
+}
