@@ -1,6 +1,6 @@
 /** What the device needs from a way of carrying connections, and what it offers in return. */
 import type { SocketAddress } from '../attributes.js';
-import type { ConnectionEnd, DeviceOptions, IncomingConnection } from '../contract.js';
+import type { ConnectionEnd, DeviceOptions, IncomingConnection, Listener } from '../contract.js';
 import type { Allocation } from '../work.js';
 import type { DescriptorSet } from './descriptor-set.js';
 import type { Grant } from './keys.js';
@@ -28,7 +28,7 @@ export interface LinkDriver {
     remote: SocketAddress,
     privateData: Uint8Array,
   ): Connection | undefined;
-  listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): LinkListener;
+  listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener;
 
   /** For a link that reaches memory best if it has made that memory itself. */
   allocate?(length: number): Allocation;
@@ -41,13 +41,6 @@ export interface LinkDriver {
   progress(): boolean;
   arm(): boolean;
   /** Its connections and listeners have been closed already. */
-  close(): void;
-}
-
-export interface LinkListener {
-  readonly local: SocketAddress;
-  /** While paused, new peers wait. */
-  setPaused(paused: boolean): void;
   close(): void;
 }
 

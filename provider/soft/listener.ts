@@ -2,22 +2,21 @@ import type { SocketAddress } from '../attributes.js';
 import type { IncomingConnection, Listener, ListenOptions } from '../contract.js';
 import { toDatError } from '../errors.js';
 import type { SoftDevice } from './device.js';
-import type { LinkListener, LinkRequest } from './link.js';
+import type { LinkRequest } from './link.js';
 
 export interface SoftRequest extends IncomingConnection {
   /** Counts the request as answered, and gives the means to do so. */
   take(): LinkRequest;
 }
 
-/** Listens at one address and port on every link. With `backlog` unanswered, new peers wait. */
+/** Listens at one address and port on every link. The DAT layer enforces the backlog. */
 export class SoftListener implements Listener {
   readonly local: SocketAddress;
-  private readonly listeners: LinkListener[] = [];
-  private unanswered = 0;
+  private readonly listeners: Listener[] = [];
 
   constructor(
     private readonly device: SoftDevice,
-    private readonly options: ListenOptions,
+    options: ListenOptions,
     private readonly onRequest: (request: SoftRequest) => void,
   ) {
     this.local = { address: options.address ?? device.attributes.address, port: options.port };
@@ -47,18 +46,11 @@ export class SoftListener implements Listener {
       return;
     }
     const take = (): LinkRequest => {
-      if (requests.delete(request)) this.count(-1);
+      requests.delete(request);
       return request;
     };
     requests.add(request);
-    this.count(1);
     const { local, remote, privateData } = request;
     this.onRequest({ local, remote, privateData, take, reject: (data) => take().reject(data) });
-  }
-
-  private count(change: number): void {
-    this.unanswered += change;
-    const full = this.unanswered >= this.options.backlog;
-    for (const listener of this.listeners) listener.setPaused(full);
   }
 }

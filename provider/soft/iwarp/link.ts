@@ -2,9 +2,9 @@
 import { disableNagle, enableKeepAlive, localAddressOf } from '../../../ffi/socket.js';
 import { maxSegmentSize, remoteAddressOf } from '../../../ffi/socket.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { IwarpOptions } from '../../contract.js';
+import type { IwarpOptions, Listener } from '../../contract.js';
 import type { Grant } from '../keys.js';
-import type { Connection, LinkDriver, LinkHost, LinkListener, LinkRequest } from '../link.js';
+import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { Ring } from '../ring.js';
 import { Batch } from './batch.js';
@@ -46,7 +46,7 @@ export class TcpLink implements LinkDriver {
     return new Dialer(this, queuePair, remote, privateData);
   }
 
-  listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): LinkListener {
+  listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener {
     return new TcpListener(this, local, onRequest);
   }
 

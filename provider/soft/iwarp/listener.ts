@@ -4,8 +4,9 @@ import { acceptSocket, listenOn, localAddressOf, openStreamSocket } from '../../
 import { WOULD_BLOCK } from '../../../ffi/socket.js';
 import { Errno } from '../../../ffi/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
+import type { Listener } from '../../contract.js';
 import type { Alarm, DescriptorSet, Watched } from '../descriptor-set.js';
-import type { LinkListener, LinkRequest } from '../link.js';
+import type { LinkRequest } from '../link.js';
 import type { TcpLink } from './link.js';
 import { MpaReader } from './mpa.js';
 import { TcpRequest } from './request.js';
@@ -24,13 +25,12 @@ interface Handshake {
 }
 
 /** Accepts TCP connections, and reports those that send a good MPA request. */
-export class TcpListener implements LinkListener, Watched {
+export class TcpListener implements Listener, Watched {
   readonly local: SocketAddress;
   private readonly socket: number;
   private readonly descriptors: DescriptorSet;
   /** By socket, oldest first. */
   private readonly handshakes = new Map<number, Handshake>();
-  private paused = false;
   /** Set while the process has no descriptor to spare. */
   private rest: Alarm | undefined = undefined;
 
@@ -50,14 +50,8 @@ export class TcpListener implements LinkListener, Watched {
     this.local = localAddressOf(this.socket);
   }
 
-  setPaused(paused: boolean): void {
-    if (paused === this.paused) return;
-    this.paused = paused;
-    this.watch();
-  }
-
   ready(): void {
-    for (let count = 0; count < ACCEPTS_PER_TURN && !this.paused; count++) {
+    for (let count = 0; count < ACCEPTS_PER_TURN; count++) {
       const socket = acceptSocket(this.socket);
       if (socket === WOULD_BLOCK) return;
       if (socket >= 0) {
@@ -77,7 +71,7 @@ export class TcpListener implements LinkListener, Watched {
   }
 
   private watch(): void {
-    this.descriptors.watch(this.socket, this.paused || this.rest ? 0 : EPOLLIN, this);
+    this.descriptors.watch(this.socket, this.rest ? 0 : EPOLLIN, this);
   }
 
   private takeRest(): void {
