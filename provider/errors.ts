@@ -66,7 +66,6 @@ export interface DatErrorDetails {
   status?: CompletionStatus;
   reason?: EndReason;
   privateData?: Uint8Array;
-  completion?: Promise<unknown>;
 }
 
 /** Every failure in this package. Match on `code`; the message is for people. */

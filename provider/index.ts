@@ -3,3 +3,4 @@ export type * from './attributes.js';
 export type * from './contract.js';
 export * from './work.js';
 export { type CompletionStatus, DatError, type EndReason } from './errors.js';
+export { getProvider, registerProvider } from './registry.js';

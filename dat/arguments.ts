@@ -1,0 +1,92 @@
+/** Checks on what callers pass in. Each failure names the argument, the rule and the value. */
+import { inspect } from 'node:util';
+import { DatError } from '../provider/errors.js';
+
+export const NO_BYTES = new Uint8Array(0);
+
+/** A value as short, escaped text that is safe to print. */
+export function show(value: unknown): string {
+  return inspect(value, { depth: -1, maxStringLength: 80, maxArrayLength: 4, breakLength: 200 });
+}
+
+export function invalidParameter(name: string, rule: string, value: unknown): DatError {
+  return new DatError('DAT_INVALID_PARAMETER', `${name} must be ${rule}, not ${show(value)}`);
+}
+
+export function invalidState(message: string): DatError {
+  return new DatError('DAT_INVALID_STATE', message);
+}
+
+export function unsupported(subject: string, feature: string, attribute: string): DatError {
+  const message = `${subject} does not support ${feature}; check attributes.${attribute} first`;
+  return new DatError('DAT_MODEL_NOT_SUPPORTED', message);
+}
+
+export function checkInteger(name: string, value: unknown, min: number, max: number): number {
+  if (Number.isInteger(value) && (value as number) >= min && (value as number) <= max) {
+    return value as number;
+  }
+  throw invalidParameter(name, `an integer from ${min} to ${max}`, value);
+}
+
+export function checkChoice<T extends string>(
+  name: string,
+  value: unknown,
+  choices: readonly T[],
+): T {
+  if (choices.includes(value as T)) return value as T;
+  throw invalidParameter(name, `one of ${choices.map(show).join(', ')}`, value);
+}
+
+export function checkChoices<T extends string>(
+  name: string,
+  values: unknown,
+  choices: readonly T[],
+): T[] {
+  if (!Array.isArray(values)) throw invalidParameter(name, 'an array', values);
+  return values.map((value) => checkChoice(`Each entry of ${name}`, value, choices));
+}
+
+/** A misspelt option would otherwise be ignored without a word. */
+export function checkOptions<T extends object>(
+  call: string,
+  options: T,
+  known: readonly (keyof T & string)[],
+): void {
+  if (typeof options !== 'object' || options === null) {
+    throw invalidParameter(`The options of ${call}`, 'an object', options);
+  }
+  for (const name of Object.keys(options)) checkChoice(`An option of ${call}`, name, known);
+}
+
+/** Checks `offset` and `length` against a whole of `size` bytes. */
+export function checkRange(offset: number, length: number, size: number): void {
+  checkInteger('offset', offset, 0, size);
+  checkInteger(`length, at offset ${offset} of ${size} bytes,`, length, 0, size - offset);
+}
+
+export function checkUint64(name: string, value: unknown): bigint {
+  const wide = Number.isSafeInteger(value) ? BigInt(value as number) : value;
+  if (typeof wide === 'bigint' && wide >= -(2n ** 63n) && wide < 2n ** 64n) {
+    return BigInt.asUintN(64, wide);
+  }
+  throw invalidParameter(name, 'a safe integer or a bigint that fits 64 bits', value);
+}
+
+export function bytesOf(view: ArrayBufferView): Uint8Array {
+  return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
+}
+
+/** Returns a copy, since the caller may change the original while a connection is being made. */
+export function checkPrivateData(data: unknown, call: string, limit: number): Uint8Array {
+  if (data === undefined) return NO_BYTES;
+  if (!ArrayBuffer.isView(data)) throw invalidParameter('privateData', 'a typed array', data);
+  if (data.byteLength > limit) {
+    throw new DatError(
+      'DAT_INVALID_PARAMETER',
+      `privateData has ${data.byteLength} bytes, but this adapter carries at most ${limit} with ` +
+        `${call}; send the rest as a message`,
+    );
+  }
+  return bytesOf(data).slice();
+}

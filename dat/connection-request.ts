@@ -1,0 +1,113 @@
+import type { SocketAddress } from '../provider/attributes.js';
+import type { IncomingConnection } from '../provider/contract.js';
+import { DatError } from '../provider/errors.js';
+import { checkOptions, checkPrivateData, NO_BYTES } from './arguments.js';
+import type { Endpoint } from './endpoint.js';
+import type { EstablishedEvent } from './events.js';
+import { checkWait, handled, rejection, type WaitOptions } from './pending.js';
+import { AdapterResource, checkResource } from './resource.js';
+import type { ServicePoint } from './service-point.js';
+
+export interface RejectOptions {
+  /** Bytes for the peer; see `attributes.maxPrivateData`. */
+  readonly privateData?: ArrayBufferView;
+}
+
+export interface AcceptOptions extends RejectOptions, WaitOptions {}
+
+/** A peer that wants to connect: DAT's CR. Answering closes it, and closing it rejects. */
+export class ConnectionRequest extends AdapterResource {
+  readonly servicePoint: ServicePoint;
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
+  /** What the peer sent. Zeros may follow it: see `attributes.padsPrivateData`. */
+  readonly privateData: Uint8Array;
+  /** The endpoint that the service point reserved or made for this request, if it did. */
+  readonly endpoint: Endpoint | undefined;
+  private incoming: IncomingConnection | undefined;
+
+  /** @internal */
+  constructor(point: ServicePoint, incoming: IncomingConnection, endpoint: Endpoint | undefined) {
+    super('connection-request', point.adapter);
+    this.servicePoint = point;
+    this.local = incoming.local;
+    this.remote = incoming.remote;
+    this.privateData = incoming.privateData;
+    this.endpoint = endpoint;
+    this.incoming = incoming;
+    point.unanswered++;
+    this.announce();
+  }
+
+  /**
+   * Connects an endpoint, by default the request's own, to the peer. Post its receives first.
+   * If the arguments are refused, the request can still be answered.
+   */
+  accept(endpoint = this.endpoint, options: AcceptOptions = {}): Promise<EstablishedEvent> {
+    let privateData;
+    try {
+      this.checkOpen();
+      checkOptions('accept', options, ['privateData', 'timeout', 'signal']);
+      const limit = this.adapter.attributes.maxPrivateData.accept;
+      privateData = checkPrivateData(options.privateData, 'an accept', limit);
+      checkWait('The accept', options);
+      endpoint = checkResource('endpoint', endpoint as Endpoint, 'endpoint', this.adapter);
+      if (this.endpoint === undefined) endpoint.connection.expect('accept', 'unconnected');
+      else if (endpoint !== this.endpoint) {
+        throw new DatError(
+          'DAT_INVALID_PARAMETER',
+          'The request has an endpoint; accept with that',
+        );
+      }
+    } catch (error) {
+      // One peer too many for an endpoint must not end the process.
+      const taken = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
+      return taken ? handled(rejection(error)) : rejection(error);
+    }
+    const established = endpoint.connection.accept(this.take(), privateData, options);
+    this.close();
+    return established;
+  }
+
+  /** Refuses the peer. It does nothing if the request has been answered. */
+  reject(options: RejectOptions = {}): void {
+    checkOptions('reject', options, ['privateData']);
+    const limit = this.adapter.attributes.maxPrivateData.reject;
+    this.refuse(checkPrivateData(options.privateData, 'a reject', limit));
+    this.close();
+  }
+
+  /** Passes the request to another service point of this adapter, where it arrives anew. */
+  handOff(servicePoint: ServicePoint): void {
+    this.checkOpen();
+    checkResource('servicePoint', servicePoint, 'service-point', this.adapter);
+    const incoming = this.take();
+    this.close();
+    servicePoint.offer(incoming);
+  }
+
+  private take(): IncomingConnection {
+    const incoming = this.incoming as IncomingConnection;
+    this.incoming = undefined;
+    return incoming;
+  }
+
+  private refuse(privateData: Uint8Array): void {
+    if (this.incoming === undefined) return;
+    this.adapter.counts.rejected++;
+    this.take().reject(privateData);
+  }
+
+  /** @internal */
+  protected override release(): void {
+    this.refuse(NO_BYTES);
+    const { endpoint } = this;
+    const made = endpoint?.state === 'tentative-connection-pending';
+    if (made || endpoint?.state === 'passive-connection-pending') {
+      endpoint.connection.moveTo('unconnected');
+      if (made) endpoint.close();
+    }
+    this.servicePoint.unanswered--;
+    super.release();
+  }
+}

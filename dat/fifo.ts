@@ -1,0 +1,46 @@
+/** A queue on a ring that grows by doubling, so a steady flow allocates nothing. */
+export class Fifo<T> {
+  length = 0;
+  private items = new Array<T | undefined>(4).fill(undefined);
+  private head = 0;
+
+  push(item: T): void {
+    if (this.length === this.items.length) this.grow();
+    this.items[this.slot(this.length)] = item;
+    this.length++;
+  }
+
+  /** The caller guarantees that the queue is not empty. */
+  shift(): T {
+    const item = this.items[this.head] as T;
+    this.items[this.head] = undefined;
+    this.head = this.slot(1);
+    this.length--;
+    return item;
+  }
+
+  /** Takes an item out of the middle. It costs as many steps as there are items ahead of it. */
+  remove(item: T): boolean {
+    let position = 0;
+    while (position < this.length && this.items[this.slot(position)] !== item) position++;
+    if (position === this.length) return false;
+    for (; position > 0; position--) {
+      this.items[this.slot(position)] = this.items[this.slot(position - 1)];
+    }
+    this.shift();
+    return true;
+  }
+
+  private slot(position: number): number {
+    return (this.head + position) & (this.items.length - 1);
+  }
+
+  private grow(): void {
+    const items = new Array<T | undefined>(this.length * 2).fill(undefined);
+    for (let position = 0; position < this.length; position++) {
+      items[position] = this.items[this.slot(position)];
+    }
+    this.items = items;
+    this.head = 0;
+  }
+}

@@ -1,0 +1,54 @@
+/** `udapl`: the DAT layer. */
+export type {
+  AdapterAttributes,
+  AdapterInfo,
+  Link,
+  PortInfo,
+  SocketAddress,
+} from '../provider/attributes.js';
+export type { IwarpOptions } from '../provider/contract.js';
+export { DatError } from '../provider/errors.js';
+export type { CompletionStatus, DatErrorCode, EndReason } from '../provider/errors.js';
+export type { Operation } from '../provider/work.js';
+export { type AcceptOptions, ConnectionRequest, type RejectOptions } from './connection-request.js';
+export type { EndpointState } from './connection.js';
+export type { EndpointCounters } from './endpoint-queues.js';
+export type { EndpointLimits, EndpointOptions } from './endpoint-setup.js';
+export { Endpoint } from './endpoint.js';
+export type {
+  ConnectOptions,
+  DisconnectOptions,
+  EndpointAttributes,
+  EndpointStatus,
+} from './endpoint.js';
+export type { ProgressMode } from './engine.js';
+export { EventDispatcher } from './event-dispatcher.js';
+export type {
+  DispatcherCounters,
+  DispatcherWaitOptions,
+  EventDispatcherOptions,
+} from './event-dispatcher.js';
+export type * from './events.js';
+export { type AdapterCounters, InterfaceAdapter } from './interface-adapter.js';
+export { LocalMemoryRegion, type RegionOptions, type RemoteAccess } from './local-memory-region.js';
+export { NotificationObject } from './notification-object.js';
+export type { NotificationAgent, NotificationObjectOptions } from './notification-object.js';
+export { type AdapterOptions, listAdapters, openAdapter } from './open-adapter.js';
+export type {
+  ReceiveOptions,
+  ReportOptions,
+  RequestOptions,
+  SendOptions,
+  WriteOptions,
+} from './operations.js';
+export type { WaitOptions } from './pending.js';
+export { ProtectionZone } from './protection-zone.js';
+export { RemoteMemoryRegion } from './remote-memory-region.js';
+export type { Binding, BindOptions, RemoteRegionOptions } from './remote-memory-region.js';
+export { RemoteSegment } from './remote-segment.js';
+export type { Resource, ResourceKind } from './resource.js';
+export type { LocalMemory, Segment } from './segment.js';
+export { type ListenOptions, ServicePoint } from './service-point.js';
+export { SharedReceiveQueue, type SharedReceiveQueueOptions } from './shared-receive-queue.js';
+export type { AtomicCompletion } from './transfers.js';
+export { releaseOnExit } from './workers.js';

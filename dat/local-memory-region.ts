@@ -1,0 +1,159 @@
+import { isMainThread } from 'node:worker_threads';
+import { DatError, toDatError } from '../provider/errors.js';
+import { Access, type Registration } from '../provider/work.js';
+import { checkChoices, checkOptions, checkRange, invalidState } from './arguments.js';
+import { NO_BYTES, unsupported } from './arguments.js';
+import type { Backing } from './backing.js';
+import type { ProtectionZone } from './protection-zone.js';
+import { RemoteSegment } from './remote-segment.js';
+import { AdapterResource } from './resource.js';
+import { Segment } from './segment.js';
+
+export type RemoteAccess = 'remote-read' | 'remote-write' | 'remote-atomic';
+
+export interface RegionOptions {
+  /** What a peer that has the region's key may do. By default, nothing. */
+  readonly access?: readonly RemoteAccess[];
+  /** Forbids the adapter to write the memory: it can only be sent, written out, or read by a peer. */
+  readonly readOnly?: boolean;
+  /** Lets peers address the first byte as 0. RDMA devices need page-aligned memory for this. */
+  readonly zeroBased?: boolean;
+}
+
+const BITS: Record<RemoteAccess, number> = {
+  'remote-read': Access.remoteRead,
+  'remote-write': Access.remoteWrite,
+  'remote-atomic': Access.remoteAtomic,
+};
+
+/** Turns privileges into `Access` bits, given whether the memory may be written at all. */
+export function accessBits(access: readonly RemoteAccess[], readOnly: boolean): number {
+  const names = checkChoices('access', access, Object.keys(BITS) as RemoteAccess[]);
+  const bits = names.reduce((all, name) => all | BITS[name], 0);
+  if (readOnly && (bits & ~Access.remoteRead) !== 0) {
+    const message = "A read-only region can be opened to a peer for 'remote-read' only";
+    throw new DatError('DAT_PRIVILEGES_VIOLATION', message);
+  }
+  return bits;
+}
+
+const fence = new Int32Array(new SharedArrayBuffer(4));
+
+/** Memory that the adapter may use: DAT's LMR, a verbs memory region. */
+export class LocalMemoryRegion extends AdapterResource {
+  readonly zone: ProtectionZone;
+  readonly length: number;
+  readonly access: readonly RemoteAccess[];
+  readonly readOnly: boolean;
+
+  /** @internal */
+  readonly registration: Registration;
+  /** @internal */
+  readonly backing: Backing;
+  /** @internal */
+  readonly whole: Segment;
+  /** @internal Empty once the region is closed or its buffer detached, so one test finds both. */
+  view: Uint8Array;
+  /** @internal Segments of operations that have not ended. */
+  operations = 0;
+  /** @internal */
+  boundWindows = 0;
+  private registered = true;
+
+  /** @internal Takes over the backing, even if it throws. */
+  constructor(zone: ProtectionZone, backing: Backing, options: RegionOptions) {
+    super('local-region', zone.adapter);
+    try {
+      this.registration = register(zone, backing, options);
+    } catch (error) {
+      backing.release();
+      throw toDatError(`register ${backing.memory.length} bytes`, error);
+    }
+    this.zone = zone;
+    this.length = backing.memory.length;
+    this.access = Object.freeze([...(options.access ?? [])]);
+    this.readOnly = Boolean(options.readOnly);
+    this.backing = backing;
+    this.view = backing.memory.bytes;
+    this.whole = new Segment(this, 0, this.length);
+    zone.members++;
+    this.announce();
+  }
+
+  /** The memory itself, not a copy. It throws once the region is closed. */
+  get bytes(): Uint8Array {
+    if (this.view.length === 0) {
+      this.checkOpen();
+      throw invalidState("The region's buffer has been detached; close the region");
+    }
+    return this.view;
+  }
+
+  /** A range to post, by default all that follows `offset`. */
+  segment(offset = 0, length = this.length - offset): Segment {
+    this.checkOpen();
+    return this.whole.slice(offset, length);
+  }
+
+  /** A range for a peer to use. Its key opens the whole region; a remote region's does not. */
+  remote(offset = 0, length = this.length - offset): RemoteSegment {
+    this.checkOpen();
+    checkRange(offset, length, this.length);
+    if (this.access.length === 0) {
+      const message = "The region is closed to peers; make it with access: ['remote-read'] or more";
+      throw new DatError('DAT_PRIVILEGES_VIOLATION', message);
+    }
+    const { remoteAddress, remoteKey } = this.registration;
+    return RemoteSegment.from({ address: remoteAddress + offset, length, key: remoteKey >>> 0 });
+  }
+
+  /**
+   * Orders this thread's use of a range against a peer's reads and writes of it. Linux keeps
+   * memory coherent, so this is only a barrier: it is needed when a flag in memory, and no
+   * completion, says that data is ready.
+   */
+  sync(offset = 0, length = this.length - offset): void {
+    this.checkOpen();
+    checkRange(offset, length, this.length);
+    Atomics.add(fence, 0, 1);
+  }
+
+  /** @internal */
+  protected override usedBy(): string | undefined {
+    if (this.boundWindows > 0) return 'a remote region; unbind or close that first';
+    if (this.operations === 0) return undefined;
+    return 'posted operations; wait for them, or close their endpoint to flush them';
+  }
+
+  /** @internal */
+  override detach(): void {
+    if (this.registered) this.registration.close();
+    this.registered = false;
+  }
+
+  /** @internal */
+  protected override release(): void {
+    this.view = NO_BYTES;
+    this.backing.release();
+    this.zone.members--;
+    super.release();
+  }
+}
+
+function register(zone: ProtectionZone, backing: Backing, options: RegionOptions): Registration {
+  checkOptions('a region', options, ['access', 'readOnly', 'zeroBased']);
+  const { access = [], readOnly = false, zeroBased = false } = options;
+  const { attributes } = zone.adapter;
+  const bits = accessBits(access, readOnly) | (readOnly ? 0 : Access.localWrite);
+  if (zeroBased && !attributes.zeroBasedRegions) {
+    throw unsupported(attributes.name, 'zero-based regions', 'zeroBasedRegions');
+  }
+  if (!isMainThread && attributes.directMemoryAccess && !readOnly && backing.diesWithThread) {
+    throw new DatError(
+      'DAT_MODEL_NOT_SUPPORTED',
+      `Terminating this worker would free memory that ${attributes.name} still writes; ` +
+        'use allocate() or a SharedArrayBuffer',
+    );
+  }
+  return zone.domain.register(backing.memory, { access: bits, zeroBased });
+}

@@ -1,0 +1,145 @@
+/** Checks each kind of operation's arguments and fills in its work request. */
+import { WorkFlag } from '../provider/work.js';
+import { checkInteger, checkUint64, invalidParameter } from './arguments.js';
+import { RemoteSegment } from './remote-segment.js';
+import type { LocalMemory } from './segment.js';
+import { Report, type Work } from './work.js';
+
+export interface ReceiveOptions {
+  /** Any value. It comes back in the completion, and never leaves the process. */
+  readonly cookie?: unknown;
+}
+
+export interface RequestOptions extends ReceiveOptions {
+  /** Starts only when earlier reads and atomics have completed. */
+  readonly fence?: boolean;
+}
+
+export interface SendOptions extends RequestOptions {
+  /** Wakes the peer even if its dispatcher notifies of solicited receives only. */
+  readonly solicited?: boolean;
+  /** Revokes this segment's key at the peer, which must have bound it for this endpoint alone. */
+  readonly invalidate?: RemoteSegment;
+}
+
+export interface WriteOptions extends RequestOptions {
+  /** 32 bits that complete one of the peer's receives once the data is in place. */
+  readonly immediate?: number;
+  /** As for a send; it has an effect only with `immediate`. */
+  readonly solicited?: boolean;
+}
+
+/** How a posted operation's success is made known. A failure always is. */
+export interface ReportOptions {
+  /** No event at all. Not for receives. */
+  readonly suppress?: boolean;
+  /** The event is queued, but wakes no waiter, stream or notification object. */
+  readonly unsignalled?: boolean;
+}
+
+export const ATOMIC_SIZE = 8;
+
+export function describeReceive(
+  work: Work,
+  sink: LocalMemory,
+  maxSegments: number,
+  options: (ReceiveOptions & ReportOptions) | undefined,
+): void {
+  work.setLocal(sink, true, maxSegments);
+  work.operation = 'receive';
+  work.report = options?.unsignalled ? Report.unsignalled : Report.signalled;
+  if (options !== undefined) work.cookie = options.cookie;
+}
+
+/** Called last, so that a refused post leaves no cookie behind in its slot. */
+export function describeRequest(
+  work: Work,
+  flags: number,
+  options: (RequestOptions & ReportOptions) | undefined,
+): void {
+  if (options === undefined) {
+    work.flags = flags;
+    work.report = Report.signalled;
+    return;
+  }
+  work.flags = options.fence ? flags | WorkFlag.fence : flags;
+  work.cookie = options.cookie;
+  if (options.suppress) work.report = Report.suppressed;
+  else work.report = options.unsignalled ? Report.unsignalled : Report.signalled;
+}
+
+export function describeSend(
+  work: Work,
+  source: LocalMemory,
+  maxSegments: number,
+  options: SendOptions | undefined,
+): void {
+  work.setLocal(source, false, maxSegments);
+  work.operation = 'send';
+  let flags = options?.solicited ? WorkFlag.solicited : 0;
+  if (options?.invalidate !== undefined) {
+    if (!(options.invalidate instanceof RemoteSegment)) {
+      throw invalidParameter('invalidate', 'a RemoteSegment', options.invalidate);
+    }
+    work.remoteKey = options.invalidate.keyWord;
+    flags |= WorkFlag.invalidate;
+  }
+  describeRequest(work, flags, options);
+}
+
+export function describeWrite(
+  work: Work,
+  source: LocalMemory,
+  target: RemoteSegment,
+  maxSegments: number,
+  options: WriteOptions | undefined,
+): void {
+  work.setLocal(source, false, maxSegments);
+  work.setRemote(target);
+  work.operation = 'write';
+  let flags = 0;
+  if (options?.immediate !== undefined) {
+    work.immediate = checkInteger('immediate', options.immediate, 0, 0xffff_ffff) | 0;
+    flags = options.solicited ? WorkFlag.immediate | WorkFlag.solicited : WorkFlag.immediate;
+  }
+  describeRequest(work, flags, options);
+}
+
+export function describeRead(
+  work: Work,
+  sink: LocalMemory,
+  source: RemoteSegment,
+  maxSegments: number,
+  options: RequestOptions | undefined,
+): void {
+  work.setLocal(sink, true, maxSegments);
+  work.setRemote(source);
+  work.operation = 'read';
+  describeRequest(work, 0, options);
+}
+
+export function describeAtomic(
+  work: Work,
+  result: LocalMemory,
+  target: RemoteSegment,
+  values: { readonly add: unknown } | { readonly compare: unknown; readonly swap: unknown },
+  options: RequestOptions | undefined,
+): void {
+  work.setLocal(result, true, 1);
+  if (work.length !== ATOMIC_SIZE) {
+    throw invalidParameter("The length of an atomic's result", `${ATOMIC_SIZE}`, work.length);
+  }
+  work.setRemote(target);
+  if ((work.remoteAddressLow & (ATOMIC_SIZE - 1)) !== 0) {
+    throw invalidParameter("An atomic's address", `a multiple of ${ATOMIC_SIZE}`, target.address);
+  }
+  if ('add' in values) {
+    work.operation = 'fetch-add';
+    work.operand = checkUint64('The value to add', values.add);
+  } else {
+    work.operation = 'compare-swap';
+    work.compare = checkUint64('The value to compare', values.compare);
+    work.operand = checkUint64('The value to swap in', values.swap);
+  }
+  describeRequest(work, 0, options);
+}

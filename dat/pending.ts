@@ -1,0 +1,125 @@
+/** Promises that keep the process alive, and that a timeout or a signal can end. */
+import { DatError } from '../provider/errors.js';
+import { invalidParameter } from './arguments.js';
+import { engine } from './engine.js';
+
+export interface WaitOptions {
+  /** Milliseconds to wait before failing with `DAT_TIMEOUT_EXPIRED`. */
+  readonly timeout?: number;
+  /** Fails the wait with `DAT_ABORT`, whose `cause` is the signal's reason. */
+  readonly signal?: AbortSignal;
+}
+
+/** Longer delays overflow Node's timers, which then fire at once. */
+const MAX_TIMEOUT = 2 ** 31 - 1;
+
+const ignore = (): undefined => undefined;
+
+/** Stops a rejection that nobody awaits from ending the process. */
+export function handled<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(ignore);
+  return promise;
+}
+
+/** What a promise call returns for an error thrown on its way in. */
+export function rejection(error: unknown): Promise<never> {
+  const promise = Promise.reject(error as Error);
+  const closed = error instanceof DatError && error.code === 'DAT_INVALID_HANDLE';
+  return closed ? handled(promise) : promise;
+}
+
+function aborted(what: string, signal: AbortSignal): DatError {
+  return new DatError('DAT_ABORT', `${what} was aborted`, { cause: signal.reason });
+}
+
+/** Throws if the options are malformed, or the signal has fired already. */
+export function checkWait(what: string, { timeout, signal }: WaitOptions): void {
+  if (timeout !== undefined && timeout !== Infinity) {
+    if (typeof timeout !== 'number' || !(timeout >= 0 && timeout <= MAX_TIMEOUT)) {
+      throw invalidParameter('timeout', `from 0 to ${MAX_TIMEOUT} ms, or Infinity`, timeout);
+    }
+  }
+  if (signal === undefined) return;
+  if (!(signal instanceof AbortSignal)) throw invalidParameter('signal', 'an AbortSignal', signal);
+  if (signal.aborted) throw aborted(what, signal);
+}
+
+// One listener for each signal: Node warns past ten, and its lists are searched from the start.
+const abortables = new WeakMap<AbortSignal, Set<() => void>>();
+
+function abortablesOf(signal: AbortSignal): Set<() => void> {
+  const known = abortables.get(signal);
+  if (known !== undefined) return known;
+  const waits = new Set<() => void>();
+  abortables.set(signal, waits);
+  signal.addEventListener('abort', () => waits.forEach((abort) => abort()), { once: true });
+  return waits;
+}
+
+export class Pending<T> {
+  readonly promise: Promise<T>;
+  private fulfil!: (value: T) => void;
+  private fail!: (error: DatError) => void;
+  private stopWatching: (() => void) | undefined = undefined;
+  private holding = false;
+  private settled = false;
+
+  /** With `awaited` false the process is not kept alive until `wanted()` is called. */
+  constructor(awaited = true) {
+    this.promise = new Promise((resolve, reject) => {
+      this.fulfil = resolve;
+      this.fail = reject;
+    });
+    if (awaited) void this.wanted();
+  }
+
+  /** The promise, for someone who is about to await it. */
+  wanted(): Promise<T> {
+    if (!this.holding && !this.settled) {
+      this.holding = true;
+      engine.hold();
+    }
+    return this.promise;
+  }
+
+  /** Calls `expire` if the timeout passes or the signal fires first. See also `checkWait`. */
+  limit(what: string, { timeout, signal }: WaitOptions, expire: (error: DatError) => void): void {
+    let timer: NodeJS.Timeout | undefined;
+    if (timeout !== undefined && timeout !== Infinity) {
+      timer = setTimeout(() => {
+        // The thread may have been too busy to notice that the work is done.
+        engine.step();
+        if (this.settled) return;
+        expire(new DatError('DAT_TIMEOUT_EXPIRED', `${what} timed out after ${timeout} ms`));
+      }, timeout);
+    }
+    const abort = (): void => signal && expire(aborted(what, signal));
+    if (signal !== undefined) abortablesOf(signal).add(abort);
+    this.stopWatching = () => {
+      clearTimeout(timer);
+      if (signal !== undefined) abortablesOf(signal).delete(abort);
+    };
+  }
+
+  resolve(value: T): void {
+    if (this.finish()) engine.settle(this.fulfil, value);
+  }
+
+  reject(error: DatError): void {
+    if (this.finish()) engine.settle(this.fail, error);
+  }
+
+  /** For what a peer or a close can cause: it must not end a process that was not looking. */
+  rejectHandled(error: DatError): void {
+    void handled(this.promise);
+    this.reject(error);
+  }
+
+  private finish(): boolean {
+    if (this.settled) return false;
+    this.settled = true;
+    this.stopWatching?.();
+    if (this.holding) engine.release();
+    return true;
+  }
+}

@@ -1,0 +1,92 @@
+import type { Domain } from '../provider/contract.js';
+import { allocateBacking, Backing, sharedBacking, userBacking } from './backing.js';
+import type { EndpointOptions } from './endpoint-setup.js';
+import { Endpoint } from './endpoint.js';
+import type { InterfaceAdapter } from './interface-adapter.js';
+import { LocalMemoryRegion, type RegionOptions } from './local-memory-region.js';
+import { RemoteMemoryRegion, type RemoteRegionOptions } from './remote-memory-region.js';
+import { AdapterResource } from './resource.js';
+import { SharedReceiveQueue, type SharedReceiveQueueOptions } from './shared-receive-queue.js';
+
+/** Endpoints can reach only the regions of their own zone: DAT's PZ, a verbs protection domain. */
+export class ProtectionZone extends AdapterResource {
+  /** @internal */
+  readonly domain: Domain;
+  /** @internal Open regions, endpoints and shared queues. */
+  members = 0;
+  private attached = true;
+
+  /** @internal */
+  constructor(adapter: InterfaceAdapter) {
+    super('protection-zone', adapter);
+    this.domain = adapter.device.createDomain();
+    this.announce();
+  }
+
+  /** New zeroed, page-aligned memory. Closing the region frees it. */
+  allocate(size: number, options: RegionOptions = {}): LocalMemoryRegion {
+    this.checkUsable();
+    return new LocalMemoryRegion(this, allocateBacking(this.adapter.device, size), options);
+  }
+
+  /**
+   * The same pages for every process of this user that gives the same cookie: 40 bytes, or a
+   * string. The first one makes them, and they are freed with the last.
+   */
+  allocateShared(
+    cookie: string | ArrayBufferView,
+    size: number,
+    options: RegionOptions = {},
+  ): LocalMemoryRegion {
+    this.checkUsable();
+    return new LocalMemoryRegion(this, sharedBacking(this.adapter.device, cookie, size), options);
+  }
+
+  /**
+   * Opens existing memory to the adapter, without a copy. Its buffer cannot be transferred from
+   * then on. Given a region, it makes another over the same memory, with keys of its own.
+   */
+  register(
+    memory: ArrayBufferView | ArrayBufferLike | LocalMemoryRegion,
+    options: RegionOptions = {},
+  ): LocalMemoryRegion {
+    this.checkUsable();
+    if (memory instanceof LocalMemoryRegion) {
+      memory.checkOpen();
+      return new LocalMemoryRegion(this, new Backing(memory.backing.memory), options);
+    }
+    return new LocalMemoryRegion(this, userBacking(this.adapter.device, memory), options);
+  }
+
+  createEndpoint(options: EndpointOptions = {}): Endpoint {
+    this.checkUsable();
+    return new Endpoint(this, options);
+  }
+
+  createRemoteRegion(options: RemoteRegionOptions = {}): RemoteMemoryRegion {
+    this.checkUsable();
+    return new RemoteMemoryRegion(this, options);
+  }
+
+  createSharedReceiveQueue(options: SharedReceiveQueueOptions = {}): SharedReceiveQueue {
+    this.checkUsable();
+    return new SharedReceiveQueue(this, options);
+  }
+
+  private checkUsable(): void {
+    this.checkOpen();
+    this.adapter.checkUsable();
+  }
+
+  /** @internal */
+  protected override usedBy(): string | undefined {
+    if (this.members === 0) return undefined;
+    return `${this.members} regions, endpoints or shared queues; close them, or the adapter`;
+  }
+
+  /** @internal */
+  override detach(): void {
+    if (this.attached) this.domain.close();
+    this.attached = false;
+  }
+}

@@ -1,0 +1,153 @@
+import { isIP } from 'node:net';
+import { map, type Observable } from 'rxjs';
+import type { IncomingConnection, Listener } from '../provider/contract.js';
+import { DatError } from '../provider/errors.js';
+import { checkInteger, checkOptions, invalidState, NO_BYTES, show } from './arguments.js';
+import { ConnectionRequest } from './connection-request.js';
+import { checkEndpointOptions, type EndpointOptions } from './endpoint-setup.js';
+import type { Endpoint } from './endpoint.js';
+import { engine } from './engine.js';
+import { EventDispatcher } from './event-dispatcher.js';
+import type { ConnectionRequestEvent } from './events.js';
+import type { InterfaceAdapter } from './interface-adapter.js';
+import type { ProtectionZone } from './protection-zone.js';
+import { AdapterResource, checkResource } from './resource.js';
+
+export interface ListenOptions {
+  /** A local IP address. By default the adapter's own, which on `soft` is loopback. */
+  readonly host?: string;
+  /** 0, the default, picks a free one. */
+  readonly port?: number;
+  /** How many requests may be unanswered before more are rejected; 1024 by default. */
+  readonly backlog?: number;
+  /** Where requests go, instead of to `requests$`. */
+  readonly requests?: EventDispatcher;
+  /** Reserves this endpoint for the first request, and rejects all others: DAT's RSP. */
+  readonly endpoint?: Endpoint;
+  /** Makes an endpoint like this for each request. */
+  readonly createEndpoints?: EndpointOptions & { readonly zone: ProtectionZone };
+}
+
+const DEFAULT_BACKLOG = 1024;
+const MAX_BACKLOG = 65535;
+
+function checkHost(host: unknown): string | undefined {
+  if (host === 'localhost') return '127.0.0.1';
+  if (host === undefined || (typeof host === 'string' && isIP(host) !== 0)) return host;
+  const message = `To listen, host must be an IP address of this machine, not ${show(host)}`;
+  throw new DatError('DAT_INVALID_ADDRESS', message);
+}
+
+/** Listens for connections: DAT's PSP, or its RSP. The process stays alive while it is open. */
+export class ServicePoint extends AdapterResource {
+  readonly address: string;
+  readonly port: number;
+  /** @internal Requests that have not been answered. */
+  unanswered = 0;
+  private readonly backlog: number;
+  private readonly listener: Listener;
+  private readonly dispatcher: EventDispatcher;
+  private readonly ownsDispatcher: boolean;
+  private readonly template: ListenOptions['createEndpoints'];
+  private readonly reserved: Endpoint | undefined;
+  private reservationTaken = false;
+
+  /** @internal */
+  constructor(adapter: InterfaceAdapter, options: ListenOptions) {
+    super('service-point', adapter);
+    checkListenOptions(adapter, options);
+    const address = checkHost(options.host);
+    const port = checkInteger('port', options.port ?? 0, 0, 65535);
+    const backlog = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
+    this.backlog = backlog;
+    this.template = options.createEndpoints && { ...options.createEndpoints };
+    this.reserved = options.endpoint;
+    this.ownsDispatcher = options.requests === undefined;
+    this.dispatcher =
+      options.requests ??
+      new EventDispatcher(adapter, { streams: ['connection-request'], capacity: backlog }, false);
+    this.listener = adapter.device.listen({ address, port, backlog }, (incoming) => {
+      adapter.counts.requests++;
+      engine.defer(() => this.offer(incoming));
+    });
+    this.address = this.listener.local.address;
+    this.port = this.listener.local.port;
+    this.dispatcher.room.reserve(0);
+    this.reserved?.connection.moveTo('reserved');
+    engine.hold();
+    this.announce();
+  }
+
+  /** The requests, each of which must be accepted or rejected. They queue until you subscribe. */
+  get requests$(): Observable<ConnectionRequest> {
+    if (!this.ownsDispatcher) {
+      throw invalidState('This service point sends its requests to a dispatcher; take them there');
+    }
+    return this.dispatcher.events$.pipe(map((event) => (event as ConnectionRequestEvent).request));
+  }
+
+  /** @internal Passes a request to the user, or rejects it if that cannot be done. */
+  offer(incoming: IncomingConnection): void {
+    let endpoint;
+    try {
+      if (!this.isOpen || this.reservationTaken || this.unanswered >= this.backlog) {
+        throw invalidState('The service point takes no more requests');
+      }
+      endpoint = this.endpointForRequest();
+    } catch {
+      this.adapter.counts.rejected++;
+      if (this.adapter.isUsable) incoming.reject(NO_BYTES);
+      return;
+    }
+    const request = new ConnectionRequest(this, incoming, endpoint);
+    if (!this.dispatcher.push({ type: 'connection-request', request })) request.close();
+  }
+
+  private endpointForRequest(): Endpoint | undefined {
+    if (this.reserved !== undefined) {
+      this.reservationTaken = true;
+      this.reserved.connection.moveTo('passive-connection-pending');
+      return this.reserved;
+    }
+    if (this.template === undefined) return undefined;
+    const { zone, ...options } = this.template;
+    const endpoint = zone.createEndpoint(options);
+    endpoint.connection.moveTo('tentative-connection-pending');
+    return endpoint;
+  }
+
+  /** @internal Requests that the user has seen, and connections, live on. */
+  protected override release(): void {
+    this.listener.close();
+    if (this.reserved?.state === 'reserved') this.reserved.connection.moveTo('unconnected');
+    this.dispatcher.room.release(0);
+    if (this.ownsDispatcher) {
+      while (this.dispatcher.length > 0) {
+        (this.dispatcher.take() as ConnectionRequestEvent).request.close();
+      }
+      this.dispatcher.close();
+    }
+    engine.release();
+    super.release();
+  }
+}
+
+function checkListenOptions(adapter: InterfaceAdapter, options: ListenOptions): void {
+  const known = ['host', 'port', 'backlog', 'requests', 'endpoint', 'createEndpoints'] as const;
+  checkOptions('listen', options, known);
+  const { requests, endpoint, createEndpoints } = options;
+  if (requests !== undefined) {
+    checkResource('requests', requests, 'event-dispatcher', adapter);
+    requests.checkCarries('connection-request', 'The requests');
+  }
+  if (endpoint !== undefined) {
+    checkResource('endpoint', endpoint, 'endpoint', adapter);
+    endpoint.connection.expect('A reserved service point', 'unconnected');
+  }
+  if (createEndpoints === undefined) return;
+  if (endpoint !== undefined) {
+    throw new DatError('DAT_INVALID_PARAMETER', 'Give endpoint or createEndpoints, not both');
+  }
+  const { zone, ...rest } = createEndpoints;
+  checkEndpointOptions(checkResource('zone', zone, 'protection-zone', adapter), rest);
+}

@@ -1,0 +1,270 @@
+import { DatError } from '../provider/errors.js';
+import { invalidState, unsupported } from './arguments.js';
+import type { Connection } from './connection.js';
+import type { EndpointQueues } from './endpoint-queues.js';
+import type { CompletionEvent } from './events.js';
+import { ATOMIC_SIZE, describeAtomic, describeRead, describeReceive } from './operations.js';
+import { describeSend, describeWrite } from './operations.js';
+import type { ReceiveOptions, ReportOptions, RequestOptions } from './operations.js';
+import type { SendOptions, WriteOptions } from './operations.js';
+import type { WaitOptions } from './pending.js';
+import type { RemoteSegment } from './remote-segment.js';
+import { AdapterResource } from './resource.js';
+import type { LocalMemory } from './segment.js';
+import type { Work } from './work.js';
+
+export interface AtomicCompletion extends CompletionEvent {
+  /** What the remote bytes held before the operation, as an unsigned number. */
+  readonly value: bigint;
+}
+
+/**
+ * The calls of an endpoint that move data. Each has two forms. `postSend` throws if the queue is
+ * full, allocates nothing, and completes on a dispatcher. `send` waits its turn, and settles its
+ * promise instead. Either way the memory must be left alone until the operation has completed.
+ */
+export abstract class Transfers extends AdapterResource {
+  /** @internal */
+  abstract readonly connection: Connection;
+  /** @internal */
+  abstract readonly queues: EndpointQueues;
+
+  /** How many requests can be posted now. */
+  get requestsAvailable(): number {
+    return this.queues.requests.available;
+  }
+
+  /** How many receives can be posted now. */
+  get receivesAvailable(): number {
+    return this.queues.receives.available;
+  }
+
+  /** Holds back what is posted until the matching `uncork()`, which starts it all in one call. */
+  cork(): void {
+    this.queues.corks++;
+  }
+
+  uncork(): void {
+    const queues = this.queues;
+    if (queues.corks > 0 && --queues.corks === 0) queues.queuePair?.submit();
+  }
+
+  /** Offers memory for the peer's next send. It can be posted before connecting. */
+  postReceive(sink: LocalMemory, options?: ReceiveOptions & { unsignalled?: boolean }): void {
+    const queues = this.queues;
+    const { setup, receives } = queues;
+    if (queues.queuePair === undefined || receives.depth === 0) this.checkCanReceive();
+    if (setup.options.receives === undefined) throw noDispatcher('receives');
+    const work = receives.next();
+    describeReceive(work, sink, setup.limits.maxSegments, options);
+    receives.claim(work);
+    queues.startReceive(work);
+  }
+
+  receive(sink: LocalMemory, options?: ReceiveOptions & WaitOptions): Promise<CompletionEvent> {
+    return this.queues.receives.promise(options, (work) => {
+      this.checkCanReceive();
+      describeReceive(work, sink, this.maxSegments, options);
+    });
+  }
+
+  /** Sends one message, into the oldest receive that the peer has posted. */
+  postSend(source: LocalMemory, options?: SendOptions & ReportOptions): void {
+    const work = this.nextRequest();
+    this.describeSend(work, source, options);
+    this.postRequest(work);
+  }
+
+  send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
+    return this.request(options, (work) => this.describeSend(work, source, options));
+  }
+
+  /** Writes all of `source` to the start of `target`. */
+  postWrite(
+    source: LocalMemory,
+    target: RemoteSegment,
+    options?: WriteOptions & ReportOptions,
+  ): void {
+    const work = this.nextRequest();
+    this.describeWrite(work, source, target, options);
+    this.postRequest(work);
+  }
+
+  write(
+    source: LocalMemory,
+    target: RemoteSegment,
+    options?: WriteOptions & WaitOptions,
+  ): Promise<CompletionEvent> {
+    return this.request(options, (work) => this.describeWrite(work, source, target, options));
+  }
+
+  /** Fills all of `sink` from the start of `source`. */
+  postRead(
+    sink: LocalMemory,
+    source: RemoteSegment,
+    options?: RequestOptions & ReportOptions,
+  ): void {
+    const work = this.nextRequest();
+    this.describeRead(work, sink, source, options);
+    this.postRequest(work);
+  }
+
+  read(
+    sink: LocalMemory,
+    source: RemoteSegment,
+    options?: RequestOptions & WaitOptions,
+  ): Promise<CompletionEvent> {
+    return this.request(options, (work) => this.describeRead(work, sink, source, options));
+  }
+
+  /** Adds to the 8 aligned bytes at the start of `target`. The old value lands in `result`. */
+  postFetchAdd(
+    result: LocalMemory,
+    target: RemoteSegment,
+    add: bigint | number,
+    options?: RequestOptions & ReportOptions,
+  ): void {
+    const work = this.nextRequest();
+    this.checkAtomics();
+    describeAtomic(work, result, target, { add }, options);
+    this.postRequest(work);
+  }
+
+  fetchAdd(
+    result: LocalMemory,
+    target: RemoteSegment,
+    add: bigint | number,
+    options?: RequestOptions & WaitOptions,
+  ): Promise<AtomicCompletion> {
+    return this.request(options, (work) => {
+      this.checkAtomics();
+      describeAtomic(work, result, target, { add }, options);
+      work.finish = withOldValue;
+    });
+  }
+
+  /** Stores `swap` if the 8 aligned bytes equal `compare`. The old value lands in `result`. */
+  postCompareSwap(
+    result: LocalMemory,
+    target: RemoteSegment,
+    compare: bigint | number,
+    swap: bigint | number,
+    options?: RequestOptions & ReportOptions,
+  ): void {
+    const work = this.nextRequest();
+    this.checkAtomics();
+    describeAtomic(work, result, target, { compare, swap }, options);
+    this.postRequest(work);
+  }
+
+  compareSwap(
+    result: LocalMemory,
+    target: RemoteSegment,
+    compare: bigint | number,
+    swap: bigint | number,
+    options?: RequestOptions & WaitOptions,
+  ): Promise<AtomicCompletion> {
+    return this.request(options, (work) => {
+      this.checkAtomics();
+      describeAtomic(work, result, target, { compare, swap }, options);
+      work.finish = withOldValue;
+    });
+  }
+
+  /** @internal The slot for a posted request; see `postRequest`. */
+  nextRequest(): Work {
+    if (this.connection.state !== 'connected') this.checkCanRequest();
+    if (this.queues.setup.options.requests === undefined) throw noDispatcher('requests');
+    return this.queues.requests.next();
+  }
+
+  /** @internal */
+  postRequest(work: Work): void {
+    this.queues.requests.claim(work);
+    this.queues.startRequest(work);
+  }
+
+  /** @internal */
+  request<T>(options: WaitOptions | undefined, describe: (work: Work) => void): Promise<T> {
+    return this.queues.requests.promise(options, (work) => {
+      if (this.connection.state !== 'connected') this.checkCanRequest();
+      describe(work);
+    });
+  }
+
+  private get maxSegments(): number {
+    return this.queues.setup.limits.maxSegments;
+  }
+
+  private describeSend(work: Work, source: LocalMemory, options: SendOptions | undefined): void {
+    if (options?.invalidate !== undefined && !this.adapter.attributes.endpointWindows) {
+      throw unsupported(this.adapter.name, 'sends that invalidate', 'endpointWindows');
+    }
+    describeSend(work, source, this.maxSegments, options);
+  }
+
+  private describeWrite(
+    work: Work,
+    source: LocalMemory,
+    target: RemoteSegment,
+    options: WriteOptions | undefined,
+  ): void {
+    if (options?.immediate !== undefined && this.connection.info?.immediateData === false) {
+      throw unsupported('This connection', 'immediate data', 'immediateData');
+    }
+    describeWrite(work, source, target, this.maxSegments, options);
+  }
+
+  private describeRead(
+    work: Work,
+    sink: LocalMemory,
+    source: RemoteSegment,
+    options: RequestOptions | undefined,
+  ): void {
+    this.checkReads();
+    const maxSegments = Math.min(this.maxSegments, this.adapter.attributes.maxReadSegments);
+    describeRead(work, sink, source, maxSegments, options);
+  }
+
+  private checkReads(): void {
+    if (this.connection.info?.maxReadsOut !== 0) return;
+    throw unsupported('This connection', 'reads or atomics: one side allows none', 'maxReadsOut');
+  }
+
+  private checkAtomics(): void {
+    if (this.connection.info?.atomics === false) {
+      throw unsupported('This connection', 'atomics', 'atomics');
+    }
+    this.checkReads();
+  }
+
+  /** A disconnected endpoint takes requests, and flushes them at once. */
+  private checkCanRequest(): void {
+    this.checkOpen();
+    const { state } = this.connection;
+    if (state === 'disconnected') return;
+    const advice = state === 'disconnect-pending' ? '' : '; await connect() or accept() first';
+    throw invalidState(`An endpoint that is '${state}' takes no requests${advice}`);
+  }
+
+  private checkCanReceive(): void {
+    this.checkOpen();
+    if (this.queues.setup.options.sharedQueue === undefined) return;
+    throw invalidState('This endpoint has a sharedQueue; post receives there');
+  }
+}
+
+function noDispatcher(option: 'requests' | 'receives'): DatError {
+  return new DatError(
+    'DAT_INVALID_STATE',
+    `The endpoint has no ${option} dispatcher for a post to complete on; ` +
+      'give it one, or use the promise calls',
+  );
+}
+
+function withOldValue(work: Work): AtomicCompletion | undefined {
+  const { region, offset } = work.spans[0];
+  if (work.status !== 'success' || region.view.length === 0) return undefined;
+  const result = new DataView(region.view.buffer, region.view.byteOffset + offset, ATOMIC_SIZE);
+  return { ...work.toEvent(), value: result.getBigUint64(0, true) };
+}

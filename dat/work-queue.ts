@@ -1,0 +1,226 @@
+import { type CompletionStatus, DatError } from '../provider/errors.js';
+import type { Endpoint } from './endpoint.js';
+import { engine } from './engine.js';
+import type { EventDispatcher } from './event-dispatcher.js';
+import { workError } from './failures.js';
+import { Fifo } from './fifo.js';
+import { checkWait, handled, Pending, rejection, type WaitOptions } from './pending.js';
+import type { ProtectionZone } from './protection-zone.js';
+import { NOT_POSTED, Report, Work } from './work.js';
+
+/** Sequence numbers wrap before V8 would box them. */
+const SEQUENCE_MASK = 2 ** 30 - 1;
+
+export interface WorkQueueOwner {
+  /** The option that sets the depth, for messages. */
+  readonly limitName: string;
+  readonly endpoint: Endpoint | undefined;
+  /** Hands work from a promise call to the provider. */
+  start(work: Work): void;
+  /** Called when an event has been taken, just before its slot is used again. */
+  readonly onFreed?: (work: Work) => void;
+}
+
+/**
+ * A bounded queue of operations. A slot is taken from posting until its outcome has been taken,
+ * by a promise or from a dispatcher, and each operation has exactly one outcome.
+ */
+export class WorkQueue {
+  zone: ProtectionZone;
+  readonly maxLength: number;
+  depth: number;
+  /** Slots in use, and how many of them the provider still has. */
+  used = 0;
+  inFlight = 0;
+  /** Set once the connection has ended: all that is posted is then flushed at once. */
+  end: DatError | undefined = undefined;
+
+  /** By id. Slots are made on first use, so that a deep queue costs nothing while it is idle. */
+  readonly slots: Work[] = [];
+  /** A stack of the ids of the slots not in use; it has `slots.length - used` entries. */
+  private readonly vacant: number[] = [];
+  private readonly waiting = new Fifo<Work>();
+  private admissionDue = false;
+  private nextSequence = 0;
+
+  constructor(
+    private readonly owner: WorkQueueOwner,
+    zone: ProtectionZone,
+    depth: number,
+  ) {
+    this.zone = zone;
+    this.maxLength = zone.adapter.attributes.maxMessageSize;
+    this.depth = depth;
+  }
+
+  get available(): number {
+    return Math.max(0, this.depth - this.used - this.waiting.length);
+  }
+
+  /** Operations that have not ended, posted or still waiting their turn. */
+  get outstanding(): number {
+    return this.inFlight + this.waiting.length;
+  }
+
+  /** The slot for the next post. It can be filled in and then abandoned: only `claim` takes it. */
+  next(): Work {
+    if (this.waiting.length > 0) this.admit();
+    if (this.used >= this.depth) throw this.full();
+    return this.vacantSlot();
+  }
+
+  private vacantSlot(): Work {
+    if (this.used === this.slots.length) this.addSlot();
+    return this.slots[this.vacant[this.slots.length - this.used - 1]];
+  }
+
+  private addSlot(): void {
+    this.vacant[0] = this.slots.length;
+    this.slots.push(this.newWork(this.slots.length));
+  }
+
+  private newWork(id: number): Work {
+    return new Work(this, id, this.owner.endpoint as Endpoint);
+  }
+
+  private full(): DatError {
+    return new DatError(
+      'DAT_INSUFFICIENT_RESOURCES',
+      `The queue is full: ${this.owner.limitName} is ${this.depth}. ` +
+        'Take its completions first, or raise that limit',
+    );
+  }
+
+  claim(work: Work): void {
+    work.pin(1);
+    this.occupy(work);
+  }
+
+  private occupy(work: Work): void {
+    this.used++;
+    this.inFlight++;
+    work.sequence = this.nextSequence;
+    this.nextSequence = (this.nextSequence + 1) & SEQUENCE_MASK;
+  }
+
+  /** The promise form of a post. `describe` checks the arguments and fills in the work. */
+  promise<T>(options: WaitOptions | undefined, describe: (work: Work) => void): Promise<T> {
+    const hasTurn = this.used < this.depth && this.waiting.length === 0;
+    const work = hasTurn ? this.vacantSlot() : this.newWork(NOT_POSTED);
+    try {
+      if (options !== undefined) checkWait('The operation', options);
+      describe(work);
+    } catch (error) {
+      return rejection(error);
+    }
+    const pending = (work.pending = new Pending());
+    work.pin(1);
+    if (options?.timeout !== undefined || options?.signal !== undefined) {
+      pending.limit(`The ${work.operation}`, options, (error) => this.expire(work, error));
+    }
+    if (hasTurn) {
+      this.occupy(work);
+      this.owner.start(work);
+    } else if (this.depth === 0) this.abandon(work, this.full());
+    else if (this.end === undefined) this.waiting.push(work);
+    else this.abandon(work, workError(work.operation, 'flushed', this.end));
+    return pending.promise as Promise<T>;
+  }
+
+  private expire(work: Work, error: DatError): void {
+    const pending = work.pending;
+    if (work.id === NOT_POSTED) {
+      this.waiting.remove(work);
+      this.abandon(work, error);
+      return;
+    }
+    // The adapter still has the memory, so the real outcome must stay within the caller's reach.
+    const outcome = (work.pending = new Pending(false));
+    void handled(outcome.promise);
+    Object.defineProperty(error, 'completion', { get: () => outcome.wanted(), enumerable: true });
+    pending?.reject(error);
+  }
+
+  /** Ends work that never had a slot. */
+  private abandon(work: Work, error: DatError): void {
+    work.pin(-1);
+    work.status = 'flushed';
+    work.finish?.(work);
+    if (error.status === undefined) work.pending?.reject(error);
+    else work.pending?.rejectHandled(error);
+  }
+
+  /** Gives free slots to the promise calls that have waited longest. */
+  admit(): void {
+    while (this.waiting.length > 0 && this.used < this.depth) {
+      const work = this.waiting.shift();
+      work.id = this.vacantSlot().id;
+      this.slots[work.id] = work;
+      this.occupy(work);
+      this.owner.start(work);
+    }
+  }
+
+  /** Records an outcome and passes it on. It runs no user code, and calls no provider. */
+  complete(work: Work, status: CompletionStatus, dispatcher: EventDispatcher): void {
+    work.sequence = NOT_POSTED;
+    work.status = status;
+    work.pin(-1);
+    this.inFlight--;
+    if (status !== 'success' || work.pending !== undefined || work.finish !== undefined) {
+      this.completeWithCare(work, dispatcher);
+    } else if (work.report === Report.suppressed) this.free(work);
+    else dispatcher.pushCompletion(work);
+  }
+
+  private completeWithCare(work: Work, dispatcher: EventDispatcher): void {
+    const { status, pending, finish } = work;
+    if (status !== 'success') {
+      work.length = 0;
+      work.arrival = undefined;
+      work.report = Report.signalled;
+    }
+    const value = finish?.(work);
+    work.pending = work.finish = undefined;
+    if (pending === undefined && work.report !== Report.suppressed) {
+      dispatcher.pushCompletion(work);
+      return;
+    }
+    if (status === 'success') pending?.resolve(finish === undefined ? work.toEvent() : value);
+    else pending?.rejectHandled(workError(work.operation, status, this.end));
+    this.free(work);
+  }
+
+  free(work: Work): void {
+    this.owner.onFreed?.(work);
+    work.cookie = undefined;
+    this.vacant[this.slots.length - this.used] = work.id;
+    this.used--;
+    if (this.waiting.length > 0 && !this.admissionDue) this.admitSoon();
+  }
+
+  private admitSoon(): void {
+    this.admissionDue = true;
+    engine.defer(() => {
+      this.admissionDue = false;
+      this.admit();
+    });
+  }
+
+  /** What the provider has, oldest first. */
+  posted(): Work[] {
+    const age = (work: Work): number => (this.nextSequence - work.sequence) & SEQUENCE_MASK;
+    const posted = this.slots.filter((work) => work.sequence !== NOT_POSTED);
+    return posted.sort((a, b) => age(b) - age(a));
+  }
+
+  /** Ends all work, in order. The caller guarantees that the provider has let go of it. */
+  flush(end: DatError, dispatcher: EventDispatcher): void {
+    this.end = end;
+    for (const work of this.posted()) this.complete(work, 'flushed', dispatcher);
+    while (this.waiting.length > 0) {
+      const work = this.waiting.shift();
+      this.abandon(work, workError(work.operation, 'flushed', end));
+    }
+  }
+}

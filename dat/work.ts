@@ -1,0 +1,170 @@
+import type { Arrival } from '../provider/contract.js';
+import { type CompletionStatus, DatError } from '../provider/errors.js';
+import type { Operation, Window, WorkRequest } from '../provider/work.js';
+import { invalidParameter } from './arguments.js';
+import type { Endpoint } from './endpoint.js';
+import type { CompletionEvent } from './events.js';
+import { LocalMemoryRegion } from './local-memory-region.js';
+import type { Pending } from './pending.js';
+import { RemoteSegment } from './remote-segment.js';
+import { EMPTY_SEGMENT, type LocalMemory, Segment } from './segment.js';
+import type { WorkQueue } from './work-queue.js';
+
+/** How a success is made known. A failure is always signalled. */
+export const Report = { signalled: 0, unsignalled: 1, suppressed: 2 } as const;
+
+export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: CompletionEvent[Key] };
+
+/** One slot of a work queue: the request that a provider sees, and then its outcome. */
+export class Work implements WorkRequest {
+  operation: Operation = 'send';
+  flags = 0;
+  readonly spans: Segment[] = [EMPTY_SEGMENT];
+  spanCount = 0;
+  length = 0;
+  remoteAddressHigh = 0;
+  remoteAddressLow = 0;
+  remoteKey = 0;
+  immediate = 0;
+  operand = 0n;
+  compare = 0n;
+  window: Window | undefined = undefined;
+  access = 0;
+
+  segment = EMPTY_SEGMENT;
+  cookie: unknown = undefined;
+  report: number = Report.signalled;
+  pending: Pending<unknown> | undefined = undefined;
+  /** For the few operations that have more to do when they end; it gives the promise's value. */
+  finish: ((work: Work) => unknown) | undefined = undefined;
+
+  /** The order of posting while the provider has it, and `NOT_POSTED` otherwise. */
+  sequence = NOT_POSTED;
+  status: CompletionStatus = 'success';
+  arrival: Arrival | undefined = undefined;
+  arrivalValue = 0;
+
+  constructor(
+    readonly queue: WorkQueue,
+    public id: number,
+    /** A shared queue's work learns its endpoint only on completion. */
+    public endpoint: Endpoint,
+  ) {}
+
+  /** Checks and takes in the local memory. `written` says whether the adapter will write it. */
+  setLocal(memory: LocalMemory, written: boolean, maxSegments: number): void {
+    if (memory instanceof Segment && memory.length > 0) {
+      this.checkSegment(memory, written);
+      this.segment = this.spans[0] = memory;
+      this.spanCount = 1;
+      this.length = memory.length;
+    } else if (memory instanceof LocalMemoryRegion) {
+      this.setLocal(memory.whole, written, maxSegments);
+    } else {
+      this.setList(Array.isArray(memory) ? memory : [memory], written, maxSegments);
+    }
+    if (this.length > this.queue.maxLength) throw this.tooLong();
+  }
+
+  private setList(list: readonly unknown[], written: boolean, maxSegments: number): void {
+    if (list.length > maxSegments) {
+      const rule = `at most ${maxSegments} (see maxSegments)`;
+      throw invalidParameter('The number of segments', rule, list.length);
+    }
+    this.segment = EMPTY_SEGMENT;
+    this.spanCount = this.length = 0;
+    for (let i = 0; i < list.length; i++) {
+      const entry = list[i];
+      const segment = entry instanceof LocalMemoryRegion ? entry.whole : entry;
+      if (!(segment instanceof Segment)) {
+        throw invalidParameter('Local memory', 'a segment or a region (see pz.register)', entry);
+      }
+      if (i === 0) this.segment = segment;
+      if (segment.length === 0) continue;
+      this.checkSegment(segment, written);
+      this.spans[this.spanCount++] = segment;
+      this.length += segment.length;
+    }
+  }
+
+  private checkSegment({ region }: Segment, written: boolean): void {
+    if (region.zone !== this.queue.zone || region.view.length === 0) throw unreachable(region);
+    if (written && region.readOnly) throw readOnly();
+  }
+
+  private tooLong(): DatError {
+    const message = `${this.length} bytes is more than the adapter's ${this.queue.maxLength}`;
+    return new DatError('DAT_LENGTH_ERROR', `${message} for one operation; split it`);
+  }
+
+  setRemote(remote: RemoteSegment): void {
+    if (!(remote instanceof RemoteSegment) || remote.length < this.length) {
+      throw badRemote(remote, this.length);
+    }
+    this.remoteAddressHigh = remote.addressHigh;
+    this.remoteAddressLow = remote.addressLow;
+    this.remoteKey = remote.keyWord;
+  }
+
+  /** Keeps the regions from closing, or lets them again. */
+  pin(change: 1 | -1): void {
+    for (let i = 0; i < this.spanCount; i++) this.spans[i].region.operations += change;
+  }
+
+  toEvent(): CompletionEvent {
+    const event = blankCompletion();
+    this.describe(event);
+    return event;
+  }
+
+  describe(event: WritableCompletion): void {
+    event.operation = this.operation;
+    event.status = this.status;
+    event.length = this.length;
+    event.cookie = this.cookie;
+    event.endpoint = this.endpoint;
+    event.segment = this.segment;
+    const arrival = this.arrival;
+    const invalidated = arrival === 'send-invalidate';
+    event.immediate = arrival === undefined || invalidated ? undefined : this.arrivalValue >>> 0;
+    event.written = arrival === 'write-immediate';
+    event.invalidatedKey = invalidated ? this.arrivalValue >>> 0 : undefined;
+  }
+}
+
+export const NOT_POSTED = -1;
+
+export function blankCompletion(): WritableCompletion {
+  return {
+    type: 'completion',
+    operation: 'send',
+    status: 'success',
+    length: 0,
+    cookie: undefined,
+    endpoint: undefined as unknown as Endpoint,
+    segment: EMPTY_SEGMENT,
+    immediate: undefined,
+    written: false,
+    invalidatedKey: undefined,
+  };
+}
+
+function unreachable(region: LocalMemoryRegion): DatError {
+  // Throws if the region is closed or detached.
+  const { length } = region.bytes;
+  const message = `That region of ${length} bytes is in another protection zone`;
+  return new DatError('DAT_PROTECTION_VIOLATION', `${message}; register it in this one too`);
+}
+
+function readOnly(): DatError {
+  const message = 'This operation writes its local memory, but the region is read-only';
+  return new DatError('DAT_PRIVILEGES_VIOLATION', message);
+}
+
+function badRemote(remote: unknown, length: number): DatError {
+  if (!(remote instanceof RemoteSegment)) {
+    return invalidParameter('Remote memory', 'a RemoteSegment', remote);
+  }
+  const message = `${length} local bytes do not fit a remote segment of ${remote.length}`;
+  return new DatError('DAT_LENGTH_ERROR', `${message}; slice the local one`);
+}

@@ -1,0 +1,104 @@
+/** The DAT registry file, which gives adapters the names that C programs know them by. */
+import { readFileSync, statSync } from 'node:fs';
+import { basename } from 'node:path';
+
+export interface RegistryEntry {
+  readonly name: string;
+  readonly line: number;
+  /** A network interface, an IP address or this host's name; or a verbs device with its port. */
+  readonly target: string;
+  readonly devicePort: number | undefined;
+}
+
+export interface Registry {
+  readonly path: string;
+  readonly entries: RegistryEntry[];
+  /** Each line that was skipped, with its number and the cause; or why the file was not read. */
+  readonly problems: string[];
+}
+
+const DEFAULT_PATH = '/etc/dat.conf';
+const FIELD_COUNT = 8;
+const MAX_FILE_SIZE = 1 << 20;
+
+/** Whether a library's instance data names a device and its port, or an interface. */
+const LIBRARIES: [pattern: RegExp, namesDevice: boolean][] = [
+  [/^libdapl(ofa|cma)\./, false],
+  [/^libdaplo?(scm|ucm|mcm)\./, true],
+];
+
+class BadLine extends Error {}
+
+const quote = (text: string): string => JSON.stringify(text.slice(0, 80));
+
+function splitFields(line: string): string[] {
+  const fields = [];
+  const field = /\s*(?:(#|$)|"((?:\\.|[^"\\])*)(")?|(\S+))/y;
+  for (;;) {
+    const [, end, quoted, closing, word] = field.exec(line) as (string | undefined)[];
+    if (end !== undefined) return fields;
+    if (word === undefined && closing === undefined) throw new BadLine('a quote is not closed');
+    fields.push(word ?? (quoted ?? '').replace(/\\(.)/g, '$1'));
+  }
+}
+
+/** Gives nothing for a line that is valid but not for us: a kernel or a non-default entry. */
+function parseEntry(fields: string[], line: number): RegistryEntry | undefined {
+  if (fields.length !== FIELD_COUNT) {
+    throw new BadLine(`it has ${fields.length} fields, not ${FIELD_COUNT}`);
+  }
+  const [name, version, threads, preference, library, , instance] = fields;
+  const expect = (value: string, pattern: RegExp, rule: string): void => {
+    if (!pattern.test(value)) throw new BadLine(`${quote(value)} is not ${rule}`);
+  };
+  expect(version, /^[uk]\d+\.\d+$/, 'an API version such as u2.0');
+  expect(threads, /^(non)?threadsafe$/, 'threadsafe or nonthreadsafe');
+  expect(preference, /^(non)?default$/, 'default or nondefault');
+  if (version.startsWith('k') || preference === 'nondefault') return undefined;
+
+  const namesDevice = LIBRARIES.find(([pattern]) => pattern.test(basename(library)))?.[1];
+  if (namesDevice === undefined) {
+    throw new BadLine(`${quote(library)} is not a cma, scm or ucm library`);
+  }
+  expect(instance, /^\s*\S+\s+\d+\s*$/, 'a name and a number, such as "ib0 0"');
+  const [target, number] = instance.trim().split(/\s+/);
+  return { name, line, target, devicePort: namesDevice ? Number(number) : undefined };
+}
+
+export function parseRegistry(text: string, path: string): Registry {
+  const registry: Registry = { path, entries: [], problems: [] };
+  text.split(/\r\n|\r|\n/).forEach((content, index) => {
+    try {
+      const fields = splitFields(content);
+      const entry = fields.length > 0 ? parseEntry(fields, index + 1) : undefined;
+      if (entry !== undefined) registry.entries.push(entry);
+    } catch (error) {
+      if (!(error instanceof BadLine)) throw error;
+      registry.problems.push(`${path} line ${index + 1} was skipped: ${error.message}`);
+    }
+  });
+  return registry;
+}
+
+/** The decoder drops a byte order mark, which is also how Windows editors announce UTF-16. */
+function decode(bytes: Buffer): string {
+  const mark = bytes.subarray(0, 2).toString('hex');
+  if (mark === 'feff') return decode(bytes.subarray(0, bytes.length & ~1).swap16());
+  return new TextDecoder(mark === 'fffe' ? 'utf-16le' : 'utf-8').decode(bytes);
+}
+
+/** Reads `DAT_OVERRIDE`, or else /etc/dat.conf, which need not exist. */
+export function readRegistry(): Registry {
+  const override = process.env.DAT_OVERRIDE === '' ? undefined : process.env.DAT_OVERRIDE;
+  const path = override ?? DEFAULT_PATH;
+  try {
+    const stats = statSync(path);
+    if (!stats.isFile()) throw new Error('it is not a regular file');
+    if (stats.size > MAX_FILE_SIZE) throw new Error(`it is larger than ${MAX_FILE_SIZE} bytes`);
+    return parseRegistry(decode(readFileSync(path)), path);
+  } catch (error) {
+    const { code, message } = error as NodeJS.ErrnoException;
+    const absent = code === 'ENOENT' && override === undefined;
+    return { path, entries: [], problems: absent ? [] : [`${path} was not read: ${message}`] };
+  }
+}

@@ -1,0 +1,74 @@
+/** The providers of this thread. */
+import type { AdapterInfo } from './attributes.js';
+import type { Device, Provider } from './contract.js';
+import { DatError } from './errors.js';
+
+const BUILT_IN: Provider[] = [];
+
+const providers = new Map(BUILT_IN.map((provider) => [provider.name, provider]));
+const openDevices = new Map<Provider, number>();
+
+/** Adds a provider, whose adapters can then be opened by name. Returns how to remove it again. */
+export function registerProvider(provider: Provider): () => void {
+  const { name, list, open } = (provider ?? {}) as unknown as Record<string, unknown>;
+  if (typeof name !== 'string' || typeof list !== 'function' || typeof open !== 'function') {
+    throw new DatError('DAT_INVALID_PARAMETER', 'A provider needs a name, list() and open()');
+  }
+  if (providers.has(name)) {
+    const message = `There is a provider called ${JSON.stringify(name)} already`;
+    throw new DatError('DAT_PROVIDER_ALREADY_REGISTERED', message);
+  }
+  providers.set(name, provider);
+  return () => {
+    if ((openDevices.get(provider) ?? 0) > 0) {
+      const message = `The provider ${JSON.stringify(name)} has adapters open; close them first`;
+      throw new DatError('DAT_PROVIDER_IN_USE', message);
+    }
+    if (providers.get(name) === provider) providers.delete(name);
+  };
+}
+
+/** A registered provider, such as `'verbs'` or `'soft'`, for another to build on. */
+export function getProvider(name: string): Provider {
+  const provider = providers.get(name);
+  if (provider !== undefined) return provider;
+  const known = [...providers.keys()].join(', ');
+  const message = `There is no provider called ${JSON.stringify(name)}, only ${known}`;
+  throw new DatError('DAT_PROVIDER_NOT_FOUND', message);
+}
+
+const providerOfDevice = new WeakMap<Device, Provider>();
+
+/** Keeps a provider from being removed until `deviceClosed`. */
+export function deviceOpened(device: Device, provider: Provider): void {
+  providerOfDevice.set(device, provider);
+  openDevices.set(provider, (openDevices.get(provider) ?? 0) + 1);
+}
+
+export function deviceClosed(device: Device): void {
+  const provider = providerOfDevice.get(device);
+  if (provider === undefined) return;
+  const count = (openDevices.get(provider) ?? 0) - 1;
+  if (count > 0) openDevices.set(provider, count);
+  else openDevices.delete(provider);
+}
+
+export interface Survey {
+  readonly adapters: AdapterInfo[];
+  /** Why a provider could not look for its adapters, a line for each. */
+  readonly problems: string[];
+}
+
+export function surveyAdapters(only?: string): Survey {
+  const survey: Survey = { adapters: [], problems: [] };
+  for (const provider of providers.values()) {
+    if (only !== undefined && provider.name !== only) continue;
+    try {
+      const adapters = provider.list();
+      survey.adapters.push(...adapters.map((info) => ({ ...info, provider: provider.name })));
+    } catch (error) {
+      survey.problems.push(`${provider.name}: ${(error as Error).message}`);
+    }
+  }
+  return survey;
+}
