@@ -8,6 +8,7 @@ import { isMainThread, threadId } from 'node:worker_threads';
 import { discardPages, libc, MFD_CLOEXEC } from './libc.js';
 import { lazyLibrary } from './native.js';
 import { checked } from './system-error.js';
+import { deallocateWindow } from './verbs.js';
 
 type Release = (handle: number, length: number) => unknown;
 
@@ -21,7 +22,7 @@ const rdmacm = (name: string): Release => destructor('librdmacm.so.1', name);
 
 /** In the order of release: children before parents, and memory after whatever may write it. */
 const RELEASES = {
-  window: verbs('ibv_dealloc_mw'),
+  window: deallocateWindow,
   'queue-pair': verbs('ibv_destroy_qp'),
   'cm-id': rdmacm('rdma_destroy_id'),
   'cm-channel': rdmacm('rdma_destroy_event_channel'),
@@ -73,6 +74,12 @@ export function disown(kind: ResourceKind, handle: number): void {
     ledger = undefined;
     vacantSlots.length = 0;
   }
+}
+
+/** Destroys an rdma-core object that was given to `own`, and passes on the call's result. */
+export function destroy(kind: ResourceKind, handle: number): unknown {
+  disown(kind, handle);
+  return RELEASES[kind](handle, 0);
 }
 
 /** Closes a descriptor that was given to `own`. */

@@ -1,0 +1,76 @@
+/** librdmacm: its calls, structs and constants. */
+import { array, constants, int, pointer, struct, u32, u64, u8 } from './layout.js';
+import { lazyLibrary } from './native.js';
+import { sockaddrStorage } from './socket-address.js';
+
+export const rdmacm = lazyLibrary('librdmacm.so.1', {
+  rdma_create_event_channel: 'uintptr_t rdma_create_event_channel()',
+  rdma_get_cm_event: 'int rdma_get_cm_event(uintptr_t, uintptr_t)',
+  rdma_ack_cm_event: 'int rdma_ack_cm_event(uintptr_t)',
+  rdma_create_id: 'int rdma_create_id(uintptr_t, uintptr_t, uintptr_t, int)',
+  rdma_bind_addr: 'int rdma_bind_addr(uintptr_t, void *)',
+  rdma_listen: 'int rdma_listen(uintptr_t, int)',
+  rdma_resolve_addr: 'int rdma_resolve_addr(uintptr_t, void *, void *, int)',
+  rdma_resolve_route: 'int rdma_resolve_route(uintptr_t, int)',
+  rdma_init_qp_attr: 'int rdma_init_qp_attr(uintptr_t, void *, void *)',
+  rdma_connect: 'int rdma_connect(uintptr_t, void *)',
+  rdma_accept: 'int rdma_accept(uintptr_t, void *)',
+  rdma_reject: 'int rdma_reject(uintptr_t, void *, uint8_t)',
+  rdma_establish: 'int rdma_establish(uintptr_t)',
+  rdma_notify: 'int rdma_notify(uintptr_t, int)',
+  rdma_disconnect: 'int rdma_disconnect(uintptr_t)',
+});
+
+export const rdmaEventChannel = struct('struct rdma_event_channel', { fd: int });
+
+export const rdmaCmId = struct(
+  'struct rdma_cm_id',
+  {
+    verbs: pointer,
+    channel: pointer,
+    context: pointer,
+    qp: pointer,
+    'route.addr.src_storage': sockaddrStorage,
+    'route.addr.dst_storage': sockaddrStorage,
+    _rest_of_route: array(u64, 7),
+    ps: int,
+    port_num: u8,
+  },
+  { prefix: true },
+);
+
+export const rdmaConnParam = struct('struct rdma_conn_param', {
+  private_data: pointer,
+  private_data_len: u8,
+  responder_resources: u8,
+  initiator_depth: u8,
+  flow_control: u8,
+  retry_count: u8,
+  rnr_retry_count: u8,
+  srq: u8,
+  qp_num: u32,
+});
+
+export const rdmaCmEvent = struct(
+  'struct rdma_cm_event',
+  { id: pointer, listen_id: pointer, event: int, status: int, 'param.conn': rdmaConnParam },
+  { prefix: true },
+);
+
+export const PortSpace = constants({ RDMA_PS_IPOIB: 0x0002, RDMA_PS_TCP: 0x0106 });
+
+export const CmEventType = constants({
+  RDMA_CM_EVENT_ADDR_RESOLVED: 0,
+  RDMA_CM_EVENT_ADDR_ERROR: 1,
+  RDMA_CM_EVENT_ROUTE_RESOLVED: 2,
+  RDMA_CM_EVENT_ROUTE_ERROR: 3,
+  RDMA_CM_EVENT_CONNECT_REQUEST: 4,
+  RDMA_CM_EVENT_CONNECT_RESPONSE: 5,
+  RDMA_CM_EVENT_CONNECT_ERROR: 6,
+  RDMA_CM_EVENT_UNREACHABLE: 7,
+  RDMA_CM_EVENT_REJECTED: 8,
+  RDMA_CM_EVENT_ESTABLISHED: 9,
+  RDMA_CM_EVENT_DISCONNECTED: 10,
+  RDMA_CM_EVENT_DEVICE_REMOVAL: 11,
+  RDMA_CM_EVENT_ADDR_CHANGE: 14,
+});

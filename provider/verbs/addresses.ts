@@ -1,0 +1,106 @@
+/** Which IP addresses belong to a port, and which of them suits a peer. */
+import { readdirSync, readFileSync } from 'node:fs';
+import { isIPv4, SocketAddress } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import { Scratch } from '../../ffi/memory.js';
+import { stringAt } from '../../ffi/native.js';
+import { IF_NAMESIZE, verbsLibc } from '../../ffi/verbs-libc.js';
+import type { Link } from '../attributes.js';
+
+export interface Gid {
+  readonly hex: string;
+  readonly port: number;
+  /** 0 if the kernel ties the GID to no network interface. */
+  readonly interfaceIndex: number;
+}
+
+/** Reads a small text file under /sys or /proc; empty if it cannot be read. */
+export function readSystemFile(path: string): string {
+  try {
+    return readFileSync(path, 'latin1').trim();
+  } catch {
+    return '';
+  }
+}
+
+export function listSystemFolder(path: string): string[] {
+  try {
+    return readdirSync(path).sort();
+  } catch {
+    return [];
+  }
+}
+
+function interfaceName(index: number): string[] {
+  const name = new Scratch(IF_NAMESIZE);
+  return verbsLibc().if_indextoname(index, name.address) === 0 ? [] : [stringAt(name.address)];
+}
+
+/** The network interfaces that sit on a port with these GIDs. */
+export function interfacesOf(gids: readonly Gid[], transport: Link): string[] {
+  const named = [...new Set(gids.map((gid) => gid.interfaceIndex))].flatMap(interfaceName);
+  if (transport === 'roce') return named;
+  // An iWARP GID starts with the MAC address, and an IPoIB address ends with the port's GUID.
+  const matching = listSystemFolder('/sys/class/net').filter((name) => {
+    const hardware = readSystemFile(`/sys/class/net/${name}/address`).replaceAll(':', '');
+    return transport === 'iwarp'
+      ? hardware.length === 12 && /[^0]/.test(hardware) && gids[0]?.hex.startsWith(hardware)
+      : hardware.length === 40 && gids.some((gid) => gid.hex.endsWith(hardware.slice(-16)));
+  });
+  return [...new Set([...named, ...matching])];
+}
+
+const isLinkLocal = (address: string): boolean => /^fe[89ab].:/i.test(address);
+
+/** 0 for IPv4, 1 for routable IPv6 and 2 for link-local: only the same kinds can talk. */
+export function kindOf(address: string): number {
+  return isIPv4(address) ? 0 : isLinkLocal(address) ? 2 : 1;
+}
+
+/** The interfaces' addresses, the best first. */
+export function addressesOf(interfaces: readonly string[]): string[] {
+  // An IPv4 alias is listed under a label such as "eth0:1".
+  const labels = Object.entries(networkInterfaces());
+  return interfaces
+    .flatMap((name) =>
+      labels
+        .filter(([label]) => label.split(':')[0] === name)
+        .flatMap(([, entries = []]) => entries)
+        .map(({ address }) => (isLinkLocal(address) ? `${address}%${name}` : address)),
+    )
+    .sort((a, b) => kindOf(a) - kindOf(b));
+}
+
+/** One spelling for each address, with no scope; an IPv4 address mapped into IPv6 becomes IPv4. */
+export function canonical(address: string): string {
+  const [host] = address.split('%');
+  if (isIPv4(host)) return host;
+  const short = new SocketAddress({ address: host, family: 'ipv6' }).address;
+  return short.replace(/^::ffff:(?=\d+\.)/, '');
+}
+
+export const isLoopback = (address: string): boolean => /^(127\.|::1$)/.test(canonical(address));
+export const isWildcard = (address: string): boolean =>
+  /^(0\.0\.0\.0|::)$/.test(canonical(address));
+
+/** The entry of `addresses` that is the same as `wanted`. */
+export function findAddress(addresses: readonly string[], wanted: string): string | undefined {
+  return addresses.find((address) => canonical(address) === canonical(wanted));
+}
+
+/**
+ * The two ends of a connection from an adapter with these addresses, the preferred one first.
+ * There is no source if none is of the peer's kind.
+ */
+export function chooseRoute(
+  addresses: readonly string[],
+  peer: string,
+): { source: string | undefined; destination: string } {
+  if (isLoopback(peer) || isWildcard(peer)) {
+    return { source: addresses[0], destination: addresses[0] };
+  }
+  const host = canonical(peer);
+  const source = findAddress(addresses, host) ?? addresses.find((a) => kindOf(a) === kindOf(host));
+  const scope = isLinkLocal(host) ? (peer.split('%')[1] ?? source?.split('%')[1]) : undefined;
+  return { source, destination: scope === undefined ? host : `${host}%${scope}` };
+}

@@ -1,0 +1,34 @@
+/** The conventions of rdma-core's calls. */
+import { own, type ResourceKind } from '../../ffi/ledger.js';
+import type { NativeFunction } from '../../ffi/native.js';
+import { SystemError } from '../../ffi/system-error.js';
+import { toDatError } from '../errors.js';
+
+/** Takes on the result of a call that makes an object, or returns null and sets errno. */
+export function created(kind: ResourceKind, call: string, handle: number): number {
+  if (handle === 0) throw new SystemError(call);
+  own(kind, handle);
+  return handle;
+}
+
+/** Checks the result of a call that returns its errno. */
+export function succeeded(call: string, result: number): void {
+  if (result !== 0) throw new SystemError(call, result);
+}
+
+/** Runs `steps`, and words any failure as one to do `action`. */
+export function attempt<Result>(action: string, steps: () => Result): Result {
+  try {
+    return steps();
+  } catch (error) {
+    throw toDatError(action, error);
+  }
+}
+
+/**
+ * Fixes the arguments of a hot call. V8 boxes an address anew each time that it is read from a
+ * field, while a closure keeps the one box.
+ */
+export function prepare(call: NativeFunction, a: number, b: number, c: number): () => number {
+  return () => call(a, b, c);
+}

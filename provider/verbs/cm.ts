@@ -1,0 +1,249 @@
+/** rdma_cm's event channel and ids, one method for each of its steps. */
+import { closeSync, openSync } from 'node:fs';
+import { destroy, own } from '../../ffi/ledger.js';
+import { libc, O_CLOEXEC } from '../../ffi/libc.js';
+import { readPointer, Scratch, viewAt, writePointer } from '../../ffi/memory.js';
+import { stringAt } from '../../ffi/native.js';
+import { CmEventType, rdmacm, rdmaCmEvent, rdmaCmId } from '../../ffi/rdmacm.js';
+import { rdmaConnParam, rdmaEventChannel } from '../../ffi/rdmacm.js';
+import { decodeSocketAddress, encodeSocketAddress } from '../../ffi/socket-address.js';
+import { checked } from '../../ffi/system-error.js';
+import { verbsLibc } from '../../ffi/verbs-libc.js';
+import { ibvContext, ibvDevice, ibvQpAttr } from '../../ffi/verbs-structs.js';
+import { AsyncEventType } from '../../ffi/verbs.js';
+import type { SocketAddress } from '../attributes.js';
+import { created } from './calls.js';
+import type { EventSource } from './descriptors.js';
+
+/** How many reads and atomics this side serves, and issues, at once. */
+export interface ReadDepths {
+  readonly readsIn: number;
+  readonly readsOut: number;
+}
+
+export interface ConnectionParameters extends ReadDepths {
+  readonly privateData: Uint8Array;
+  readonly qpNumber: number;
+  readonly usesSharedQueue: boolean;
+  readonly retryCount: number;
+  readonly rnrRetryCount: number;
+}
+
+export interface CmEvent extends ReadDepths {
+  /** A `CmEventType`. */
+  readonly type: number;
+  /** A negative errno, or the transport's reason for a refusal. */
+  readonly status: number;
+  readonly privateData: Uint8Array;
+  /** The id concerned: for a connection request, a new one. */
+  readonly id: CmId;
+}
+
+const MAX_PRIVATE_DATA = 255;
+const PARAMETERS = rdmaCmEvent.at['param.conn'];
+const DATA_POINTER = PARAMETERS + rdmaConnParam.at.private_data;
+const DATA_LENGTH = PARAMETERS + rdmaConnParam.at.private_data_len;
+
+export class CmChannel implements EventSource {
+  readonly descriptor: number;
+  private readonly handle: number;
+  private readonly ids = new Map<number, CmId>();
+  private readonly pointer = new Scratch(8);
+  private readonly event = new Scratch(rdmaCmEvent.size);
+  private readonly privateData = new Scratch(MAX_PRIVATE_DATA);
+  private closed = false;
+
+  constructor() {
+    const channel = rdmacm().rdma_create_event_channel();
+    this.handle = created('cm-channel', 'rdma_create_event_channel', channel);
+    this.descriptor = viewAt(channel, rdmaEventChannel.size).getInt32(rdmaEventChannel.at.fd, true);
+  }
+
+  createId(portSpace: number): CmId {
+    const { address, view } = this.pointer;
+    checked('rdma_create_id', rdmacm().rdma_create_id(this.handle, address, 0, portSpace));
+    return this.adopt(readPointer(view, 0));
+  }
+
+  read(): void {
+    while (!this.closed && this.fetch()) this.dispatch();
+  }
+
+  close(): void {
+    this.closed = true;
+    for (const id of this.ids.values()) id.destroy();
+    destroy('cm-channel', this.handle);
+  }
+
+  private adopt(handle: number): CmId {
+    own('cm-id', handle);
+    const id = new CmId(handle, () => this.ids.delete(handle));
+    this.ids.set(handle, id);
+    return id;
+  }
+
+  /**
+   * Copies an event and acknowledges it, since destroying an id waits for that. No JavaScript
+   * function is called in between: that is where a terminated worker would stop.
+   */
+  private fetch(): boolean {
+    const { rdma_get_cm_event, rdma_ack_cm_event } = rdmacm();
+    const { memcpy } = verbsLibc();
+    const { view } = this.event;
+    if (rdma_get_cm_event(this.handle, this.pointer.address) !== 0) return false;
+    const event = this.pointer.view.getBigUint64(0, true);
+    memcpy(this.event.address, event, rdmaCmEvent.size);
+    const data = view.getBigUint64(DATA_POINTER, true);
+    if (data === 0n) view.setUint8(DATA_LENGTH, 0);
+    else memcpy(this.privateData.address, data, view.getUint8(DATA_LENGTH));
+    rdma_ack_cm_event(event);
+    return true;
+  }
+
+  private dispatch(): void {
+    const { view } = this.event;
+    const type = view.getInt32(rdmaCmEvent.at.event, true);
+    const handle = readPointer(view, rdmaCmEvent.at.id);
+    const isRequest = type === CmEventType.RDMA_CM_EVENT_CONNECT_REQUEST;
+    const id = isRequest ? this.adopt(handle) : this.ids.get(handle);
+    if (id === undefined) return;
+    const recipient = isRequest ? this.ids.get(readPointer(view, rdmaCmEvent.at.listen_id)) : id;
+    recipient?.onEvent?.({
+      type,
+      id,
+      status: view.getInt32(rdmaCmEvent.at.status, true),
+      privateData: this.privateData.bytes.slice(0, view.getUint8(DATA_LENGTH)),
+      readsIn: view.getUint8(PARAMETERS + rdmaConnParam.at.responder_resources),
+      readsOut: view.getUint8(PARAMETERS + rdmaConnParam.at.initiator_depth),
+    });
+  }
+}
+
+/** Its steps throw a `SystemError`; once it is destroyed they must not be called. */
+export class CmId {
+  onEvent: ((event: CmEvent) => void) | undefined;
+  destroyed = false;
+
+  constructor(
+    private readonly handle: number,
+    private readonly onDestroy: () => void,
+  ) {}
+
+  get local(): SocketAddress {
+    return decodeSocketAddress(this.fields(), rdmaCmId.at['route.addr.src_storage']);
+  }
+
+  get remote(): SocketAddress {
+    return decodeSocketAddress(this.fields(), rdmaCmId.at['route.addr.dst_storage']);
+  }
+
+  /** The device that the kernel has tied this id to, if any. */
+  get deviceName(): string | undefined {
+    const context = this.libraryContext();
+    return context && stringAt(readPointer(context, ibvContext.at.device) + ibvDevice.at.name);
+  }
+
+  bind(address: SocketAddress): void {
+    const { bytes } = encodeSocketAddress(address);
+    checked('rdma_bind_addr', rdmacm().rdma_bind_addr(this.handle, bytes));
+  }
+
+  listen(backlog: number): void {
+    checked('rdma_listen', rdmacm().rdma_listen(this.handle, backlog));
+  }
+
+  resolveAddress(source: SocketAddress, destination: SocketAddress, timeout: number): void {
+    const [from, to] = [source, destination].map((end) => encodeSocketAddress(end).bytes);
+    checked('rdma_resolve_addr', rdmacm().rdma_resolve_addr(this.handle, from, to, timeout));
+  }
+
+  resolveRoute(timeout: number): void {
+    checked('rdma_resolve_route', rdmacm().rdma_resolve_route(this.handle, timeout));
+  }
+
+  /** The `ibv_qp_attr` and mask that take a queue pair to `state` on this id's path. */
+  queuePairAttributes(state: number): { attributes: Scratch; mask: number } {
+    const attributes = new Scratch(ibvQpAttr.size);
+    const mask = new Int32Array(1);
+    attributes.view.setInt32(ibvQpAttr.at.qp_state, state, true);
+    checked('rdma_init_qp_attr', rdmacm().rdma_init_qp_attr(this.handle, attributes.bytes, mask));
+    return { attributes, mask: mask[0] };
+  }
+
+  connect(parameters: ConnectionParameters): void {
+    checked('rdma_connect', rdmacm().rdma_connect(this.handle, encode(parameters)));
+  }
+
+  accept(parameters: ConnectionParameters): void {
+    checked('rdma_accept', rdmacm().rdma_accept(this.handle, encode(parameters)));
+  }
+
+  /** Sends the last message of the handshake, once the queue pair is ready. */
+  establish(): void {
+    checked('rdma_establish', rdmacm().rdma_establish(this.handle));
+  }
+
+  /** Data has arrived, so the handshake is over even if its last message was lost. */
+  notifyEstablished(): void {
+    rdmacm().rdma_notify(this.handle, AsyncEventType.IBV_EVENT_COMM_EST);
+  }
+
+  /** This fails only if the requester has gone, which is as good. */
+  reject(privateData: Uint8Array): void {
+    const data = privateData.length === 0 ? null : privateData;
+    rdmacm().rdma_reject(this.handle, data, privateData.length);
+  }
+
+  /** Says whether there was a connection to end. */
+  disconnect(): boolean {
+    return rdmacm().rdma_disconnect(this.handle) === 0;
+  }
+
+  /**
+   * librdmacm opens a context of its own on each device that it meets, and has no call that closes
+   * it, while the kernel cannot finish removing a device that is open. This takes the descriptors
+   * from under that context and leaves harmless ones, so it is only for a device that has gone.
+   */
+  releaseRemovedDevice(): void {
+    const context = this.libraryContext();
+    if (context === undefined) return;
+    const harmless = openSync('/dev/null', 'r');
+    for (const field of [ibvContext.at.cmd_fd, ibvContext.at.async_fd]) {
+      libc().dup3(harmless, context.getInt32(field, true), O_CLOEXEC);
+    }
+    closeSync(harmless);
+  }
+
+  destroy(): void {
+    if (this.destroyed) return;
+    this.destroyed = true;
+    this.onDestroy();
+    destroy('cm-id', this.handle);
+  }
+
+  private fields(): DataView {
+    return viewAt(this.handle, rdmaCmId.size);
+  }
+
+  private libraryContext(): DataView | undefined {
+    const context = readPointer(this.fields(), rdmaCmId.at.verbs);
+    return context === 0 ? undefined : viewAt(context, ibvContext.size);
+  }
+}
+
+/** An `rdma_conn_param`, followed by the private data that it points to. */
+function encode(parameters: ConnectionParameters): Uint8Array {
+  const { privateData } = parameters;
+  const { at, size } = rdmaConnParam;
+  const { address, bytes, view } = new Scratch(size + privateData.length);
+  bytes.set(privateData, size);
+  writePointer(view, at.private_data, address + size);
+  view.setUint8(at.private_data_len, privateData.length);
+  view.setUint8(at.responder_resources, parameters.readsIn);
+  view.setUint8(at.initiator_depth, parameters.readsOut);
+  view.setUint8(at.retry_count, parameters.retryCount);
+  view.setUint8(at.rnr_retry_count, parameters.rnrRetryCount);
+  view.setUint8(at.srq, Number(parameters.usesSharedQueue));
+  view.setUint32(at.qp_num, parameters.qpNumber, true);
+  return bytes;
+}

@@ -1,0 +1,74 @@
+/**
+ * A completion queue of any capacity. A queue pair is tied to its native queue for life, so where
+ * that cannot grow, later queue pairs get another.
+ */
+import { Errno, SystemError } from '../../ffi/system-error.js';
+import type { CompletionQueue, CompletionQueueOptions } from '../contract.js';
+import { toDatError } from '../errors.js';
+import type { Context } from './context.js';
+import { NativeQueue } from './native-queue.js';
+
+export class VerbsCompletionQueue implements CompletionQueue {
+  private readonly natives: NativeQueue[] = [];
+  private capacity: number;
+
+  constructor(
+    private readonly context: Context,
+    private readonly options: CompletionQueueOptions,
+  ) {
+    this.capacity = options.capacity;
+    this.addNative(options.capacity);
+  }
+
+  poll(): void {
+    const { natives } = this;
+    let found = false;
+    for (let index = 0; index < natives.length; index++) found = natives[index].drain() || found;
+    if (!found) this.context.tick();
+  }
+
+  resize(capacity: number): void {
+    const last = this.natives[this.natives.length - 1];
+    const before = last.size;
+    const share = Math.max(capacity - (this.totalSize() - before), last.claimed, 1);
+    const size = Math.min(share, this.context.profile.maxCompletions);
+    const failure = size === before ? 0 : last.resize(size);
+    // A queue that stays too large does no harm, and one that cannot resize gets company later.
+    if (
+      failure !== 0 &&
+      size > before &&
+      failure !== Errno.EOPNOTSUPP &&
+      failure !== Errno.ENOSYS
+    ) {
+      const cause = new SystemError('ibv_resize_cq', failure);
+      throw toDatError(`grow a completion queue to ${capacity} entries`, cause);
+    }
+    this.capacity = capacity;
+  }
+
+  /** Finds room for `count` completions. The caller gives it back by lowering `claimed`. */
+  claim(count: number): NativeQueue {
+    const total = this.totalSize();
+    const native =
+      this.natives.find((candidate) => candidate.makeRoom(count)) ??
+      // At least doubling keeps the number of queues to poll small.
+      this.addNative(Math.max(count, total, this.capacity - total));
+    native.claimed += count;
+    return native;
+  }
+
+  close(): void {
+    for (const native of this.natives.splice(0)) native.close();
+  }
+
+  private totalSize(): number {
+    return this.natives.reduce((sum, native) => sum + native.size, 0);
+  }
+
+  private addNative(size: number): NativeQueue {
+    const allowed = Math.min(Math.max(size, 1), this.context.profile.maxCompletions);
+    const native = new NativeQueue(this.context, allowed, this.options);
+    this.natives.push(native);
+    return native;
+  }
+}

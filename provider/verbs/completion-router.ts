@@ -1,0 +1,95 @@
+/** Hands each work completion to the queue pair that it belongs to. */
+import { Scratch } from '../../ffi/memory.js';
+import { ibvWc } from '../../ffi/verbs-structs.js';
+import { Ibv, WcStatus } from '../../ffi/verbs.js';
+import type { QueuePairEvents } from '../contract.js';
+
+/** How many completions one poll takes. */
+export const BATCH = 64;
+
+/**
+ * A `wr_id` has the request's id in its low word and a tag in its high word: the queue pair's slot
+ * and one of these kinds. A failed completion has no valid opcode, so the kind cannot come from that.
+ */
+export const WorkKind = { request: 0, receive: 1, bind: 2, sharedReceive: 3 } as const;
+export const tagOf = (slot: number, kind: number): number => (slot << 2) | kind;
+
+export interface CompletionTarget {
+  readonly events: QueuePairEvents;
+  bindCompleted(id: number): void;
+  /** `status` is an `ibv_wc_status` other than success. */
+  workFailed(kind: number, id: number, status: number): void;
+}
+
+const WORDS = ibvWc.size / 4;
+const ID = ibvWc.at.wr_id / 4;
+const TAG = ID + 1;
+const STATUS = ibvWc.at.status / 4;
+const OPCODE = ibvWc.at.opcode / 4;
+const LENGTH = ibvWc.at.byte_len / 4;
+const IMMEDIATE = ibvWc.at.imm_data / 4;
+const QP_NUMBER = ibvWc.at.qp_num / 4;
+const FLAGS = ibvWc.at.wc_flags / 4;
+const { IBV_WC_WITH_IMM, IBV_WC_WITH_INV, IBV_WC_RECV_RDMA_WITH_IMM } = Ibv;
+const { IBV_WC_SUCCESS } = WcStatus;
+const { request: REQUEST, bind: BIND, sharedReceive: SHARED_RECEIVE } = WorkKind;
+
+export class CompletionRouter {
+  /** Where every poll of this device puts its completions. Nothing that `route` calls may poll. */
+  readonly batch = new Scratch(BATCH * ibvWc.size);
+  private readonly words = new Int32Array(this.batch.bytes.buffer);
+  private readonly bySlot: (CompletionTarget | undefined)[] = [];
+  private readonly byNumber = new Map<number, CompletionTarget>();
+  private readonly vacantSlots: number[] = [];
+
+  /** Returns the queue pair's slot. */
+  add(target: CompletionTarget, qpNumber: number): number {
+    const slot = this.vacantSlots.pop() ?? this.bySlot.length;
+    this.bySlot[slot] = target;
+    this.byNumber.set(qpNumber, target);
+    return slot;
+  }
+
+  /** From now on the queue pair's completions are dropped. */
+  silence(slot: number, qpNumber: number): void {
+    this.bySlot[slot] = undefined;
+    this.byNumber.delete(qpNumber);
+  }
+
+  /** The caller guarantees that no queue holds a completion with this slot. */
+  vacate(slot: number): void {
+    this.vacantSlots.push(slot);
+  }
+
+  route(count: number): void {
+    const { words } = this;
+    for (let at = 0, end = count * WORDS; at < end; at += WORDS) {
+      const tag = words[at + TAG];
+      const kind = tag & 3;
+      const target =
+        kind === SHARED_RECEIVE ? this.byNumber.get(words[at + QP_NUMBER]) : this.bySlot[tag >> 2];
+      if (target === undefined) continue;
+      const id = words[at + ID];
+      const status = words[at + STATUS];
+      if (status !== IBV_WC_SUCCESS) target.workFailed(kind, id, status);
+      else if (kind === REQUEST) target.events.requestCompleted(id, 'success');
+      else if (kind === BIND) target.bindCompleted(id);
+      else if ((words[at + FLAGS] & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) === 0) {
+        target.events.receiveCompleted(id, 'success', words[at + LENGTH]);
+      } else this.routeArrival(target.events, id, at);
+    }
+  }
+
+  private routeArrival(events: QueuePairEvents, id: number, at: number): void {
+    const { words } = this;
+    const length = words[at + LENGTH];
+    if ((words[at + FLAGS] & IBV_WC_WITH_INV) !== 0) {
+      events.receiveCompleted(id, 'success', length, 'send-invalidate', words[at + IMMEDIATE]);
+      return;
+    }
+    const written = words[at + OPCODE] === IBV_WC_RECV_RDMA_WITH_IMM;
+    const immediate = this.batch.view.getInt32((at + IMMEDIATE) * 4);
+    const arrival = written ? 'write-immediate' : 'send-immediate';
+    events.receiveCompleted(id, 'success', length, arrival, immediate);
+  }
+}

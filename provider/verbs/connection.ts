@@ -1,0 +1,292 @@
+/** The life of one queue pair's connection, from the first rdma_cm step to its end. */
+import { CmEventType, PortSpace } from '../../ffi/rdmacm.js';
+import type { SocketAddress } from '../attributes.js';
+import type { ConnectionEnd, ConnectionInfo, QueuePairOptions } from '../contract.js';
+import { chooseRoute } from './addresses.js';
+import type { CmEvent, CmId, ConnectionParameters, ReadDepths } from './cm.js';
+import type { Context } from './context.js';
+import type { Deadline } from './deadlines.js';
+import { connectErrorOf, connectFailureOf } from './failures.js';
+import { FREE_PORT_TRIES, isPortClash, type VerbsRequest } from './listener.js';
+import type { NativeQueuePair } from './native-queue-pair.js';
+
+const RESOLVE_TIMEOUT = 4000;
+/** How long a peer has to confirm a disconnect. Its program must do that, and may be busy or gone. */
+const DISCONNECT_TIMEOUT = 2000;
+/** How long the news of an iWARP disconnect may trail behind the flush that it causes. */
+const EXPLANATION_TIMEOUT = 2000;
+const MOST_RETRIES = 7;
+const RETRY_FOR_EVER = 7;
+
+const NO_DATA = new Uint8Array(0);
+const WE_DISCONNECTED: ConnectionEnd = { reason: 'disconnected', detail: 'this side disconnected' };
+const PEER_DISCONNECTED: ConnectionEnd = {
+  reason: 'disconnected',
+  detail: 'the peer disconnected',
+};
+export const SILENT_FAILURE =
+  'the device failed it, after a bad request from the peer or a link fault';
+
+type State =
+  'idle' | 'resolving' | 'connecting' | 'accepting' | 'connected' | 'disconnecting' | 'ended';
+
+export interface ConnectionOwner {
+  /** Reports the completions and faults that the device has already seen. */
+  catchUp(): void;
+  established(connection: ConnectionInfo): void;
+  ended(end: ConnectionEnd): void;
+}
+
+export class Connection {
+  private state: State = 'idle';
+  private id: CmId | undefined;
+  private depths: ReadDepths;
+  private deadline: Deadline | undefined;
+  /** Names our end in messages. */
+  private source = '';
+  private privateData: Uint8Array = NO_DATA;
+  private restart: (() => void) | undefined;
+  private portTries = 0;
+  /** Whether an iWARP request is on its way, which the kernel does not let anyone cancel. */
+  private awaitsReply = false;
+
+  constructor(
+    private readonly context: Context,
+    private readonly queuePair: NativeQueuePair,
+    private readonly options: QueuePairOptions,
+    private readonly owner: ConnectionOwner,
+  ) {
+    this.depths = { readsIn: options.maxReadsIn, readsOut: options.maxReadsOut };
+  }
+
+  connect(remote: SocketAddress, privateData: Uint8Array): void {
+    if (this.state !== 'idle') return;
+    const { addresses, attributes } = this.context.profile;
+    const { source, destination } = chooseRoute(addresses, remote.address);
+    if (source === undefined) {
+      const detail = `${attributes.name} has no address of that kind, only ${addresses.join(', ')}`;
+      return this.end({ reason: 'unreachable', detail });
+    }
+    this.state = 'resolving';
+    this.source = `${attributes.name} (${source})`;
+    this.privateData = Uint8Array.from(privateData);
+    this.restart = () => {
+      this.id?.destroy();
+      this.adopt(this.context.cm.createId(PortSpace.RDMA_PS_TCP)).resolveAddress(
+        { address: source, port: 0 },
+        { address: destination, port: remote.port },
+        RESOLVE_TIMEOUT,
+      );
+    };
+    this.step(this.restart);
+  }
+
+  accept(request: VerbsRequest, privateData: Uint8Array): void {
+    if (this.state !== 'idle') return request.reject(NO_DATA);
+    this.state = 'accepting';
+    this.privateData = privateData;
+    const id = this.adopt(request.id);
+    this.step(() => {
+      this.openQueuePair(id, request.depths);
+      id.accept(this.parameters());
+    });
+  }
+
+  disconnect(): void {
+    if (this.state !== 'connected') return;
+    // The queue pair stays up meanwhile, so that what the peer has already sent still succeeds.
+    this.state = 'disconnecting';
+    if (this.id?.disconnect()) this.endAfter(DISCONNECT_TIMEOUT, WE_DISCONNECTED);
+    else this.end(WE_DISCONNECTED);
+  }
+
+  /** A message has come before the end of the handshake. */
+  heardFromPeer(): void {
+    if (this.state === 'accepting') this.id?.notifyEstablished();
+  }
+
+  /** The queue pair has stopped without saying why. On iWARP a plain disconnect begins like this. */
+  stalled(end: ConnectionEnd): void {
+    if (this.state === 'disconnecting' || this.state === 'ended') return;
+    if (this.context.profile.iwarp) this.endAfter(EXPLANATION_TIMEOUT, end);
+    else this.end(end);
+  }
+
+  end(end: ConnectionEnd): void {
+    if (this.state === 'ended') return;
+    // A failure of the very first message can overtake the news that the connection is up.
+    const early = this.state === 'accepting' && end.reason === 'broken';
+    if (early) this.establish(NO_DATA);
+    this.hangUp();
+    this.owner.ended(end);
+  }
+
+  /** Stops the queue pair and tells the peer, but reports nothing. */
+  hangUp(): void {
+    if (this.state === 'ended') return;
+    if (this.state === 'connected' || this.state === 'accepting') this.id?.disconnect();
+    this.state = 'ended';
+    this.deadline?.cancel();
+    this.queuePair.stop();
+  }
+
+  /** After `hangUp`: calls `destroyQueuePair` as soon as that would not block, then frees the id. */
+  release(destroyQueuePair: () => void): void {
+    const { id } = this;
+    if (id === undefined || !this.awaitsReply) {
+      destroyQueuePair();
+      id?.destroy();
+      return;
+    }
+    const gone = this.context.reaper.linger();
+    id.onEvent = ({ type }) => {
+      if (type === CmEventType.RDMA_CM_EVENT_ADDR_CHANGE) return;
+      destroyQueuePair();
+      id.destroy();
+      gone();
+    };
+  }
+
+  get lingers(): boolean {
+    return this.awaitsReply;
+  }
+
+  private adopt(id: CmId): CmId {
+    this.id = id;
+    id.onEvent = (event) => this.step(() => this.handle(event));
+    return id;
+  }
+
+  private step(action: () => void): void {
+    try {
+      action();
+    } catch (cause) {
+      if (this.state === 'accepting') {
+        this.end({ reason: 'accept-error', detail: (cause as Error).message, cause });
+      } else this.end(connectErrorOf(cause, this.source));
+    }
+  }
+
+  private handle(event: CmEvent): void {
+    // The device hears of these two through an id of its own.
+    if (event.type === CmEventType.RDMA_CM_EVENT_ADDR_CHANGE) return;
+    this.awaitsReply = false;
+    if (event.type === CmEventType.RDMA_CM_EVENT_DEVICE_REMOVAL) {
+      return this.end({ reason: 'broken', detail: 'the device was removed' });
+    }
+    switch (this.state) {
+      case 'resolving':
+      case 'connecting':
+        return this.handleAsRequester(event);
+      case 'accepting':
+        return this.handleAsAcceptor(event);
+      case 'connected':
+      case 'disconnecting':
+        return this.handleWhenConnected(event);
+      default:
+    }
+  }
+
+  private handleAsRequester(event: CmEvent): void {
+    const { id, privateData } = event;
+    switch (event.type) {
+      case CmEventType.RDMA_CM_EVENT_ADDR_RESOLVED:
+        return id.resolveRoute(RESOLVE_TIMEOUT);
+      case CmEventType.RDMA_CM_EVENT_ROUTE_RESOLVED:
+        return this.sendRequest(id);
+      case CmEventType.RDMA_CM_EVENT_CONNECT_RESPONSE:
+        this.openQueuePair(id, event);
+        id.establish();
+        return this.establish(privateData);
+      case CmEventType.RDMA_CM_EVENT_ESTABLISHED: {
+        // An iWARP device readies the queue pair itself, and drivers differ on the event's depths.
+        const readsOut = Math.min(this.depths.readsOut, this.queuePair.readsOut || Infinity);
+        this.depths = { ...this.depths, readsOut };
+        return this.establish(privateData);
+      }
+      default: {
+        const failure = connectFailureOf(event, this.source);
+        if (failure !== undefined) this.end(failure);
+      }
+    }
+  }
+
+  private sendRequest(id: CmId): void {
+    try {
+      id.connect(this.parameters());
+    } catch (error) {
+      if (!isPortClash(error) || ++this.portTries === FREE_PORT_TRIES) throw error;
+      return this.restart?.();
+    }
+    this.state = 'connecting';
+    this.awaitsReply = this.context.profile.iwarp;
+  }
+
+  private handleAsAcceptor(event: CmEvent): void {
+    if (event.type === CmEventType.RDMA_CM_EVENT_ESTABLISHED) return this.establish(NO_DATA);
+    if (event.type === CmEventType.RDMA_CM_EVENT_DISCONNECTED) {
+      // Only a peer that saw the connection up disconnects, and its messages may have arrived.
+      this.establish(NO_DATA);
+      return this.handleWhenConnected(event);
+    }
+    const failure = connectFailureOf(event, this.source);
+    if (failure === undefined) return;
+    const detail = 'the requester gave up, or did not finish the handshake';
+    this.end({ reason: 'accept-error', detail, cause: failure.cause });
+  }
+
+  private handleWhenConnected({ type }: CmEvent): void {
+    // An acceptor that closes before it has heard the end of the handshake rejects instead.
+    const { RDMA_CM_EVENT_DISCONNECTED, RDMA_CM_EVENT_REJECTED } = CmEventType;
+    if (type !== RDMA_CM_EVENT_DISCONNECTED && type !== RDMA_CM_EVENT_REJECTED) return;
+    if (this.state === 'disconnecting') return this.end(WE_DISCONNECTED);
+    // A peer also disconnects after a fault, and then the fault is the better reason.
+    this.owner.catchUp();
+    const failed = !this.context.profile.iwarp && this.queuePair.failed;
+    this.end(failed ? { reason: 'broken', detail: SILENT_FAILURE } : PEER_DISCONNECTED);
+  }
+
+  private openQueuePair(id: CmId, allowed: ReadDepths): void {
+    this.depths = {
+      readsIn: Math.min(this.depths.readsIn, allowed.readsIn),
+      readsOut: Math.min(this.depths.readsOut, allowed.readsOut),
+    };
+    this.queuePair.open(id, this.depths);
+  }
+
+  private parameters(): ConnectionParameters {
+    return {
+      ...this.depths,
+      privateData: this.privateData,
+      qpNumber: this.queuePair.number,
+      usesSharedQueue: this.options.sharedQueue !== undefined,
+      retryCount: MOST_RETRIES,
+      rnrRetryCount: RETRY_FOR_EVER,
+    };
+  }
+
+  private establish(privateData: Uint8Array): void {
+    const { local, remote } = this.id as CmId;
+    const { transport, attributes } = this.context.profile;
+    const { placesOnCompletion, immediateData, atomics } = attributes;
+    this.state = 'connected';
+    this.owner.established({
+      local,
+      remote,
+      link: transport,
+      privateData,
+      placesOnCompletion,
+      immediateData,
+      atomics,
+      maxReadsOut: this.depths.readsOut,
+    });
+  }
+
+  private endAfter(milliseconds: number, end: ConnectionEnd): void {
+    this.deadline ??= this.context.deadlines.after(milliseconds, () => {
+      // The thread may have been busy for so long that the answer is waiting.
+      this.context.cm.read();
+      this.end(end);
+    });
+  }
+}

@@ -1,0 +1,24 @@
+import type { AsyncEvents } from './async-events.js';
+import type { CmChannel } from './cm.js';
+import type { CompletionChannel } from './completion-channel.js';
+import type { CompletionRouter } from './completion-router.js';
+import type { Deadlines } from './deadlines.js';
+import type { Profile } from './profile.js';
+import type { VerbsQueuePair } from './queue-pair.js';
+import type { Reaper } from './reaper.js';
+
+/** What the objects of one open device share. */
+export interface Context {
+  /** The `ibv_context`. */
+  readonly handle: number;
+  readonly profile: Profile;
+  readonly router: CompletionRouter;
+  readonly channel: CompletionChannel;
+  readonly asyncEvents: AsyncEvents;
+  readonly cm: CmChannel;
+  readonly deadlines: Deadlines;
+  readonly reaper: Reaper;
+  readonly queuePairs: Set<VerbsQueuePair>;
+  /** Notes a turn of a polling loop. Every so often it looks for events, and says if it found any. */
+  tick(): boolean;
+}

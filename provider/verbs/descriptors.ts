@@ -1,0 +1,42 @@
+/** A device's event descriptors, served by the event loop and on demand. */
+import { Scratch } from '../../ffi/memory.js';
+import { pollfd, POLLIN, verbsLibc } from '../../ffi/verbs-libc.js';
+import { setNonBlocking, watchDescriptor, type Watcher } from '../../ffi/watch.js';
+import { prepare } from './calls.js';
+
+export interface EventSource {
+  readonly descriptor: number;
+  /** Handles what is waiting, without blocking. */
+  read(): void;
+}
+
+export class Descriptors {
+  private readonly table: Scratch;
+  private readonly poll: () => number;
+  private readonly watchers: Watcher[];
+
+  constructor(private readonly sources: readonly EventSource[]) {
+    this.table = new Scratch(sources.length * pollfd.size);
+    this.poll = prepare(verbsLibc().poll, this.table.address, sources.length, 0);
+    this.watchers = sources.map((source, index) => {
+      setNonBlocking(source.descriptor);
+      this.table.view.setInt32(index * pollfd.size + pollfd.at.fd, source.descriptor, true);
+      this.table.view.setUint16(index * pollfd.size + pollfd.at.events, POLLIN, true);
+      return watchDescriptor(source.descriptor, () => source.read());
+    });
+  }
+
+  /** Reads the sources that are ready, and says whether there were any. */
+  check(): boolean {
+    if (this.poll() <= 0) return false;
+    for (let index = 0; index < this.sources.length; index++) {
+      const ready = this.table.view.getUint16(index * pollfd.size + pollfd.at.revents, true);
+      if (ready !== 0) this.sources[index].read();
+    }
+    return true;
+  }
+
+  close(): void {
+    for (const watcher of this.watchers) watcher.close();
+  }
+}

@@ -1,0 +1,73 @@
+/** A protection domain. */
+import { Pages } from '../../ffi/memory.js';
+import { Ibv, verbs } from '../../ffi/verbs.js';
+import type * as Contract from '../contract.js';
+import { Access, type Memory, type Registration, type Span, type Window } from '../work.js';
+import { attempt, created } from './calls.js';
+import type { Context } from './context.js';
+import { VerbsQueuePair } from './queue-pair.js';
+import { VerbsRegistration } from './registration.js';
+import { VerbsSharedQueue } from './shared-queue.js';
+import { VerbsWindow } from './window.js';
+
+export class VerbsDomain implements Contract.Domain {
+  private readonly handle: number;
+  private placeholder: { pages: Pages; span: Span } | undefined;
+
+  constructor(private readonly context: Context) {
+    this.handle = created('domain', 'ibv_alloc_pd', verbs().ibv_alloc_pd(context.handle));
+  }
+
+  register(memory: Memory, options: Contract.RegisterOptions): Registration {
+    return new VerbsRegistration(this.context.profile.attributes, this.handle, memory, options);
+  }
+
+  createWindow({ scoped }: { readonly scoped: boolean }): Window {
+    const { handle, profile } = this.context;
+    const type = scoped || !profile.hasType1Windows ? Ibv.IBV_MW_TYPE_2 : Ibv.IBV_MW_TYPE_1;
+    return attempt('create a memory window', () => new VerbsWindow(handle, this.handle, type));
+  }
+
+  createSharedQueue(options: Contract.SharedQueueOptions): Contract.SharedQueue {
+    return attempt(
+      `create a shared receive queue of ${options.depth} entries`,
+      () => new VerbsSharedQueue(this.context, this.handle, this.emptySpan(), options),
+    );
+  }
+
+  createQueuePair(
+    options: Contract.QueuePairOptions,
+    events: Contract.QueuePairEvents,
+  ): Contract.QueuePair {
+    const { maxRequests, maxReceives, maxSegments } = options;
+    return attempt(
+      `create a queue pair for ${maxRequests} requests and ${maxReceives} receives ` +
+        `of ${maxSegments} segments`,
+      () => new VerbsQueuePair(this.context, this.handle, this.emptySpan(), options, events),
+    );
+  }
+
+  close(): void {
+    this.placeholder?.span.registration.close();
+    this.placeholder?.pages.unmap();
+    this.context.reaper.release('domain', this.handle);
+  }
+
+  /** A valid segment of no bytes, if the device needs one. */
+  private emptySpan(): Span | undefined {
+    if (this.placeholder === undefined && this.context.profile.needsSegment) {
+      const pages = new Pages(1);
+      const { address, bytes } = pages;
+      try {
+        // iWARP places a read's response as if the peer had written it.
+        const options = { access: Access.localWrite | Access.remoteWrite, zeroBased: false };
+        const registration = this.register({ address, bytes, length: 1 }, options);
+        this.placeholder = { pages, span: { registration, address, offset: 0, length: 0 } };
+      } catch (error) {
+        pages.unmap();
+        throw error;
+      }
+    }
+    return this.placeholder?.span;
+  }
+}

@@ -1,0 +1,85 @@
+/** What the failures of verbs and rdma_cm mean. */
+import { CmEventType } from '../../ffi/rdmacm.js';
+import { Errno, SystemError } from '../../ffi/system-error.js';
+import { WcStatus } from '../../ffi/verbs.js';
+import type { ConnectionEnd } from '../contract.js';
+import type { CompletionStatus } from '../errors.js';
+import type { CmEvent } from './cm.js';
+
+const COMPLETION_STATUSES: Partial<Record<number, CompletionStatus>> = {
+  [WcStatus.IBV_WC_WR_FLUSH_ERR]: 'flushed',
+  [WcStatus.IBV_WC_LOC_LEN_ERR]: 'local-length',
+  [WcStatus.IBV_WC_LOC_QP_OP_ERR]: 'local-endpoint',
+  [WcStatus.IBV_WC_LOC_PROT_ERR]: 'local-protection',
+  [WcStatus.IBV_WC_LOC_ACCESS_ERR]: 'local-protection',
+  [WcStatus.IBV_WC_MW_BIND_ERR]: 'bind-failed',
+  [WcStatus.IBV_WC_BAD_RESP_ERR]: 'bad-response',
+  [WcStatus.IBV_WC_REM_ACCESS_ERR]: 'remote-access',
+  [WcStatus.IBV_WC_REM_INV_REQ_ERR]: 'remote-responder',
+  [WcStatus.IBV_WC_REM_OP_ERR]: 'remote-responder',
+  [WcStatus.IBV_WC_REM_ABORT_ERR]: 'remote-responder',
+  [WcStatus.IBV_WC_RNR_RETRY_EXC_ERR]: 'receiver-not-ready',
+};
+
+export function completionStatusOf(status: number): CompletionStatus {
+  return COMPLETION_STATUSES[status] ?? 'transport';
+}
+
+/** InfiniBand's reasons for a refusal. */
+const NO_LISTENER = 8;
+const REJECTED_BY_PROGRAM = 28;
+
+const NOBODY_LISTENS = 'nobody is listening on that port';
+
+function refusal({ status, privateData }: Pick<CmEvent, 'status' | 'privateData'>): ConnectionEnd {
+  // Some iWARP devices report a program's refusal like a closed port, but only it can carry data.
+  const byProgram =
+    status === REJECTED_BY_PROGRAM ||
+    status === -Errno.ECONNRESET ||
+    (status === -Errno.ECONNREFUSED && privateData.length > 0);
+  if (byProgram) return { reason: 'peer-rejected', detail: 'the peer rejected it', privateData };
+  const detail =
+    status === NO_LISTENER || status === -Errno.ECONNREFUSED
+      ? NOBODY_LISTENS
+      : `the peer's connection manager refused it with reason ${status}`;
+  return { reason: 'non-peer-rejected', detail };
+}
+
+/** Why this event ends an attempt to connect from `source`, or undefined if it does not. */
+export function connectFailureOf(
+  event: Pick<CmEvent, 'type' | 'status' | 'privateData'>,
+  source: string,
+): ConnectionEnd | undefined {
+  const cause = event.status < 0 ? new SystemError('rdma_cm', event.status) : undefined;
+  const code = cause?.code ?? `status ${event.status}`;
+  switch (event.type) {
+    case CmEventType.RDMA_CM_EVENT_ADDR_ERROR:
+      return { reason: 'unreachable', detail: `${source} cannot find that host (${code})`, cause };
+    case CmEventType.RDMA_CM_EVENT_ROUTE_ERROR:
+      return { reason: 'unreachable', detail: `${source} has no route to it (${code})`, cause };
+    case CmEventType.RDMA_CM_EVENT_UNREACHABLE:
+      return event.status === -Errno.ETIMEDOUT
+        ? { reason: 'timed-out', detail: 'the peer did not answer', cause }
+        : { reason: 'unreachable', detail: `${source} cannot reach it (${code})`, cause };
+    case CmEventType.RDMA_CM_EVENT_REJECTED:
+      return refusal(event);
+    case CmEventType.RDMA_CM_EVENT_CONNECT_ERROR:
+    case CmEventType.RDMA_CM_EVENT_DISCONNECTED:
+      return { reason: 'non-peer-rejected', detail: `the handshake failed (${code})`, cause };
+    default:
+      return undefined;
+  }
+}
+
+const UNREACHABLE_CODES = ['ENETUNREACH', 'EHOSTUNREACH', 'ENETDOWN', 'ENODEV', 'EADDRNOTAVAIL'];
+
+/** The same for a step that failed at once. */
+export function connectErrorOf(cause: unknown, source: string): ConnectionEnd {
+  const code = cause instanceof SystemError ? cause.code : '';
+  if (code === 'ECONNREFUSED')
+    return { reason: 'non-peer-rejected', detail: NOBODY_LISTENS, cause };
+  const detail = `${(cause as Error).message}, from ${source}`;
+  if (code === 'ETIMEDOUT') return { reason: 'timed-out', detail, cause };
+  const reason = UNREACHABLE_CODES.includes(code) ? 'unreachable' : 'non-peer-rejected';
+  return { reason, detail, cause };
+}

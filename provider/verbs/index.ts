@@ -1,0 +1,10 @@
+/** InfiniBand, RoCE and iWARP devices, through libibverbs and librdmacm. */
+import type { Provider } from '../contract.js';
+import { VerbsDevice } from './device.js';
+import { listAdapters } from './discovery.js';
+
+export const verbsProvider: Provider = {
+  name: 'verbs',
+  list: listAdapters,
+  open: (adapter, options, events) => new VerbsDevice(adapter, options, events),
+};

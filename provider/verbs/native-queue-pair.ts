@@ -1,0 +1,113 @@
+/** One reliable `ibv_qp` and its states. We move it ourselves, so that it can exist before an id. */
+import { destroy } from '../../ffi/ledger.js';
+import { Scratch, viewAt, writePointer } from '../../ffi/memory.js';
+import { ibvQp, ibvQpAttr, ibvQpInitAttr } from '../../ffi/verbs-structs.js';
+import { Ibv, verbs } from '../../ffi/verbs.js';
+import type { QueuePairOptions } from '../contract.js';
+import { created, succeeded } from './calls.js';
+import type { CmId, ReadDepths } from './cm.js';
+import type { Profile } from './profile.js';
+
+/** 0.64 ms before a send that found no receive is tried again. rdma_cm's default is 655 ms. */
+const RNR_TIMER = 12;
+
+export interface NativeQueues {
+  readonly requests: number;
+  readonly receives: number;
+  /** 0 if there is none. */
+  readonly shared: number;
+}
+
+export class NativeQueuePair {
+  readonly handle: number;
+  readonly number: number;
+  readonly maxInline: number;
+  /** Whether it has ever been able to take a message from a peer. */
+  opened = false;
+  private stopped = false;
+
+  constructor(profile: Profile, domain: number, queues: NativeQueues, options: QueuePairOptions) {
+    const { address, view } = new Scratch(ibvQpInitAttr.size);
+    const { at } = ibvQpInitAttr;
+    const segments = Math.max(options.maxSegments, 1);
+    const receives = queues.shared === 0 ? Math.max(options.maxReceives, 1) : 0;
+    writePointer(view, at.send_cq, queues.requests);
+    writePointer(view, at.recv_cq, queues.receives);
+    writePointer(view, at.srq, queues.shared);
+    view.setInt32(at.qp_type, Ibv.IBV_QPT_RC, true);
+    let handle = 0;
+    this.maxInline = 0;
+    for (const maxInline of profile.inlineSizes) {
+      view.setUint32(at['cap.max_send_wr'], Math.max(options.maxRequests, 1), true);
+      view.setUint32(at['cap.max_recv_wr'], receives, true);
+      view.setUint32(at['cap.max_send_sge'], segments, true);
+      view.setUint32(at['cap.max_recv_sge'], segments, true);
+      view.setUint32(at['cap.max_inline_data'], maxInline, true);
+      this.maxInline = maxInline;
+      handle = verbs().ibv_create_qp(domain, address);
+      if (handle !== 0) break;
+    }
+    this.handle = created('queue-pair', 'ibv_create_qp', handle);
+    this.number = viewAt(handle, ibvQp.size).getInt32(ibvQp.at.qp_num, true);
+    try {
+      this.initialize(profile);
+    } catch (error) {
+      this.destroy();
+      throw error;
+    }
+  }
+
+  /** Whether the device has put it in error, which some do without a word. */
+  get failed(): boolean {
+    return this.query(Ibv.IBV_QP_STATE).getInt32(ibvQpAttr.at.qp_state, true) === Ibv.IBV_QPS_ERR;
+  }
+
+  /** The read depth that the device has agreed with the peer. */
+  get readsOut(): number {
+    return this.query(Ibv.IBV_QP_MAX_QP_RD_ATOMIC).getUint8(ibvQpAttr.at.max_rd_atomic);
+  }
+
+  /** Readies it for the path of `id`, which has had the peer's request or reply. */
+  open(id: CmId, depths: ReadDepths): void {
+    this.opened = true;
+    for (const state of [Ibv.IBV_QPS_INIT, Ibv.IBV_QPS_RTR, Ibv.IBV_QPS_RTS]) {
+      // The mask picks out the fields that this state takes.
+      const { attributes, mask } = id.queuePairAttributes(state);
+      attributes.view.setUint8(ibvQpAttr.at.min_rnr_timer, RNR_TIMER);
+      attributes.view.setUint8(ibvQpAttr.at.max_dest_rd_atomic, depths.readsIn);
+      attributes.view.setUint8(ibvQpAttr.at.max_rd_atomic, depths.readsOut);
+      succeeded('ibv_modify_qp', verbs().ibv_modify_qp(this.handle, attributes.address, mask));
+    }
+  }
+
+  /** Puts it in error, which flushes its work. If that fails, the device has gone and so has it. */
+  stop(): void {
+    if (this.stopped) return;
+    this.stopped = true;
+    const { address, view } = new Scratch(ibvQpAttr.size);
+    view.setInt32(ibvQpAttr.at.qp_state, Ibv.IBV_QPS_ERR, true);
+    verbs().ibv_modify_qp(this.handle, address, Ibv.IBV_QP_STATE);
+  }
+
+  destroy(): void {
+    destroy('queue-pair', this.handle);
+  }
+
+  /** From INIT on it takes receives. */
+  private initialize({ iwarp, attributes }: Profile): void {
+    const { address, view } = new Scratch(ibvQpAttr.size);
+    const access = Ibv.IBV_ACCESS_REMOTE_WRITE | Ibv.IBV_ACCESS_REMOTE_READ;
+    view.setInt32(ibvQpAttr.at.qp_state, Ibv.IBV_QPS_INIT, true);
+    view.setInt32(ibvQpAttr.at.qp_access_flags, access, true);
+    view.setUint8(ibvQpAttr.at.port_num, attributes.devicePort);
+    const partition = iwarp ? 0 : Ibv.IBV_QP_PKEY_INDEX;
+    const mask = Ibv.IBV_QP_STATE | Ibv.IBV_QP_ACCESS_FLAGS | Ibv.IBV_QP_PORT | partition;
+    succeeded('ibv_modify_qp', verbs().ibv_modify_qp(this.handle, address, mask));
+  }
+
+  private query(mask: number): DataView {
+    const { address, view } = new Scratch(ibvQpAttr.size + ibvQpInitAttr.size);
+    verbs().ibv_query_qp(this.handle, address, mask, address + ibvQpAttr.size);
+    return view;
+  }
+}

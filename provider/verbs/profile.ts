@@ -1,0 +1,90 @@
+/** What a device can do. This is the only file that knows devices by their make. */
+import { Ibv } from '../../ffi/verbs.js';
+import type { AdapterAttributes } from '../attributes.js';
+import type { OpenedDevice } from './discovery.js';
+import type { Transport } from './query.js';
+
+/** Soft-RoCE had no vendor id before Linux 5.8. */
+const RXE_VENDORS = [0xffffff, 0];
+const SIW_VENDOR = 0x626d74;
+
+/** A dispatcher may span several native queues, so the device's limit is not its own. */
+const MAX_DISPATCHER_CAPACITY = 1 << 22;
+/** To rdma_cm, a read depth of 255 means "the device's limit". */
+const MAX_READ_DEPTH = 254;
+const MAX_MESSAGE_SIZE = 2 ** 31 - 1;
+
+export interface Profile {
+  readonly attributes: AdapterAttributes;
+  readonly transport: Transport;
+  readonly iwarp: boolean;
+  /** The port's addresses, the chosen one first. */
+  readonly addresses: readonly string[];
+  readonly maxCompletions: number;
+  readonly hasType1Windows: boolean;
+  /** How much inline data to ask for, in turn: verbs cannot tell what a device allows. */
+  readonly inlineSizes: readonly number[];
+  /** Whether a receive or read of no bytes must still name a segment. */
+  readonly needsSegment: boolean;
+  /** Whether a message too long for its receive is reported as a fault of the queue pair. */
+  readonly misreportsLongMessages: boolean;
+}
+
+export function profileOf(name: string, { facts, port, addresses }: OpenedDevice): Profile {
+  const { field } = facts;
+  const { transport } = port;
+  const iwarp = transport === 'iwarp';
+  const rxe = transport === 'roce' && RXE_VENDORS.includes(field('vendor_id'));
+  const siw = field('vendor_id') === SIW_VENDOR;
+  const can = (flags: number): boolean => (field('device_cap_flags') & flags) !== 0;
+
+  const maxCompletions = field('max_cqe');
+  const sharedQueues = field('max_srq') > 0;
+  const maxSegments = Math.min(field('max_sge'), sharedQueues ? field('max_srq_sge') : Infinity);
+  const type1 = can(Ibv.IBV_DEVICE_MEM_WINDOW);
+  const type2 = can(Ibv.IBV_DEVICE_MEM_WINDOW_TYPE_2A | Ibv.IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+
+  return {
+    transport,
+    iwarp,
+    addresses,
+    maxCompletions,
+    hasType1Windows: type1,
+    inlineSizes: siw ? [80] : [128, 64, 32, 0],
+    needsSegment: siw,
+    misreportsLongMessages: rxe,
+    attributes: {
+      name,
+      provider: 'verbs',
+      transport,
+      address: addresses[0],
+      devicePort: port.info.number,
+      maxQueueDepth: Math.min(field('max_qp_wr'), maxCompletions),
+      maxSharedQueueDepth: sharedQueues ? Math.min(field('max_srq_wr'), maxCompletions) : 0,
+      maxDispatcherCapacity: MAX_DISPATCHER_CAPACITY,
+      maxSegments,
+      maxReadSegments: Math.min(Math.max(field('max_sge_rd'), 1), maxSegments),
+      maxReadsIn: Math.min(field('max_qp_rd_atom'), MAX_READ_DEPTH),
+      maxReadsOut: Math.min(field('max_qp_init_rd_atom'), MAX_READ_DEPTH),
+      maxMessageSize: Math.min(port.maxMessageSize, MAX_MESSAGE_SIZE),
+      maxRegionSize: facts.maxRegionSize,
+      // On iWARP the length has 8 bits, and must also cover 4 bytes of read depths.
+      maxPrivateData: iwarp
+        ? { connect: 251, accept: 251, reject: 251 }
+        : { connect: 56, accept: 196, reject: 148 },
+      padsPrivateData: !iwarp,
+      placesOnCompletion: !iwarp,
+      sendWaitsForReceive: !iwarp,
+      needsTargetProgress: false,
+      directMemoryAccess: true,
+      immediateData: !iwarp,
+      atomics: !iwarp && field('atomic_cap') !== Ibv.IBV_ATOMIC_NONE,
+      solicitedNotification: !siw,
+      zeroBasedRegions: !siw,
+      windows: type1 || type2,
+      endpointWindows: type2,
+      enforcesWindowBounds: (type1 || type2) && !rxe,
+      growsSharedQueues: sharedQueues && can(Ibv.IBV_DEVICE_SRQ_RESIZE),
+    },
+  };
+}

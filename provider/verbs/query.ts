@@ -1,0 +1,83 @@
+/** What an open device says about itself and its ports. */
+import { readPointer, Scratch } from '../../ffi/memory.js';
+import { SystemError } from '../../ffi/system-error.js';
+import { ibvDeviceAttr, ibvGidEntry, ibvPortAttr } from '../../ffi/verbs-structs.js';
+import { Ibv, verbs } from '../../ffi/verbs.js';
+import type { PortInfo } from '../attributes.js';
+import { addressesOf, type Gid, interfacesOf } from './addresses.js';
+import { succeeded } from './calls.js';
+
+export type Transport = 'infiniband' | 'roce' | 'iwarp';
+
+export interface Port {
+  readonly info: PortInfo;
+  readonly transport: Transport;
+  readonly maxMessageSize: number;
+}
+
+export interface DeviceFacts {
+  readonly guid: string;
+  readonly maxRegionSize: number;
+  /** A 32-bit field of `ibv_device_attr`. */
+  readonly field: (name: keyof typeof ibvDeviceAttr.at) => number;
+  readonly ports: readonly Port[];
+}
+
+const PORT_STATES: Partial<Record<number, PortInfo['state']>> = {
+  [Ibv.IBV_PORT_INIT]: 'initializing',
+  [Ibv.IBV_PORT_ARMED]: 'armed',
+  [Ibv.IBV_PORT_ACTIVE]: 'active',
+  [Ibv.IBV_PORT_ACTIVE_DEFER]: 'active',
+};
+
+/** The kernel takes the table's size in 16 bits. Only entries that are in use need room. */
+const MAX_GIDS = Math.floor(0xffff / ibvGidEntry.size);
+
+export function queryDevice(context: number, iwarp: boolean): DeviceFacts {
+  const { address, view } = new Scratch(ibvDeviceAttr.size);
+  const { at } = ibvDeviceAttr;
+  succeeded('ibv_query_device', verbs().ibv_query_device(context, address));
+  const gids = queryGids(context);
+  return {
+    guid: `0x${view.getBigUint64(at.node_guid).toString(16).padStart(16, '0')}`,
+    maxRegionSize: Math.min(readPointer(view, at.max_mr_size), Number.MAX_SAFE_INTEGER),
+    field: (name) => view.getUint32(at[name], true),
+    ports: Array.from({ length: view.getUint8(at.phys_port_cnt) }, (_, index) =>
+      queryPort(context, index + 1, iwarp, gids),
+    ),
+  };
+}
+
+function queryPort(context: number, number: number, iwarp: boolean, gids: Gid[]): Port {
+  const { address, view } = new Scratch(ibvPortAttr.size);
+  const { at } = ibvPortAttr;
+  succeeded('ibv_query_port', verbs().ibv_query_port(context, number, address));
+  const ethernet = view.getUint8(at.link_layer) === Ibv.IBV_LINK_LAYER_ETHERNET;
+  const transport = iwarp ? 'iwarp' : ethernet ? 'roce' : 'infiniband';
+  const ownGids = gids.filter((gid) => gid.port === number);
+  const interfaces = interfacesOf(ownGids, transport);
+  const mtu = view.getInt32(at.active_mtu, true);
+  return {
+    transport,
+    maxMessageSize: view.getUint32(at.max_msg_sz, true),
+    info: {
+      number,
+      state: PORT_STATES[view.getInt32(at.state, true)] ?? 'down',
+      ...(interfaces.length > 0 && { interface: interfaces[0] }),
+      ...(mtu >= Ibv.IBV_MTU_256 && { mtu: 256 << (mtu - Ibv.IBV_MTU_256) }),
+      addresses: addressesOf(interfaces),
+    },
+  };
+}
+
+function queryGids(context: number): Gid[] {
+  const { at, size } = ibvGidEntry;
+  const { address, view, bytes } = new Scratch(MAX_GIDS * size);
+  const count = verbs().ibv_query_gid_table(context, address, MAX_GIDS, 0, size);
+  if (count < 0) throw new SystemError('ibv_query_gid_table', count);
+  return Array.from({ length: count }, (_, index) => ({
+    hex: Buffer.from(bytes.buffer, index * size + at.gid, 16).toString('hex'),
+    port: view.getUint32(index * size + at.port_num, true),
+    interfaceIndex: view.getUint32(index * size + at.ndev_ifindex, true),
+  }));
+}

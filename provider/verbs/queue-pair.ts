@@ -1,0 +1,245 @@
+/** A reliable queue pair: its work, and what becomes of that when it fails or closes. */
+import { libc } from '../../ffi/libc.js';
+import { SystemError } from '../../ffi/system-error.js';
+import { operation, verbs, WcStatus } from '../../ffi/verbs.js';
+import type { SocketAddress } from '../attributes.js';
+import type * as Contract from '../contract.js';
+import type { Span, WorkRequest } from '../work.js';
+import type { ObjectEvent } from './async-events.js';
+import type { VerbsCompletionQueue } from './completion-queue.js';
+import { type CompletionTarget, tagOf, WorkKind } from './completion-router.js';
+import { Connection, SILENT_FAILURE } from './connection.js';
+import type { Context } from './context.js';
+import { completionStatusOf } from './failures.js';
+import type { VerbsRequest } from './listener.js';
+import { NativeQueuePair } from './native-queue-pair.js';
+import type { Dependent, NativeQueue } from './native-queue.js';
+import type { VerbsSharedQueue } from './shared-queue.js';
+import { Binder } from './window.js';
+import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
+
+/** How long `close` waits for the device to hand back shared receives. It takes microseconds. */
+const LAST_RECEIVE_TIMEOUT = 100;
+
+export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dependent {
+  private readonly native: NativeQueuePair;
+  private readonly slot: number;
+  private readonly requestQueue: NativeQueue;
+  private readonly receiveQueue: NativeQueue;
+  private readonly sharedQueue: VerbsSharedQueue | undefined;
+  private readonly requests: RequestChain;
+  private readonly receives: ReceiveChain;
+  private readonly connection: Connection;
+  private binder: Binder | undefined;
+  /** What gives back the room that it has claimed in completion queues. */
+  private readonly claims: (() => void)[] = [];
+  private usable = true;
+  private closed = false;
+  private sawLastReceive = false;
+  /** Whether a flush has gone unreported, after which a later failure would be out of order. */
+  private readonly skipped = { requests: false, receives: false };
+
+  constructor(
+    private readonly context: Context,
+    domain: number,
+    emptySpan: Span | undefined,
+    options: Contract.QueuePairOptions,
+    readonly events: Contract.QueuePairEvents,
+  ) {
+    this.sharedQueue = options.sharedQueue as VerbsSharedQueue | undefined;
+    try {
+      this.requestQueue = this.claim(options.requestQueue, options.maxRequests);
+      this.receiveQueue = this.claim(options.receiveQueue, options.maxReceives, this.sharedQueue);
+      const queues = {
+        requests: this.requestQueue.handle,
+        receives: this.receiveQueue.handle,
+        shared: this.sharedQueue?.handle ?? 0,
+      };
+      this.native = new NativeQueuePair(context.profile, domain, queues, options);
+    } catch (error) {
+      for (const giveBack of this.claims) giveBack();
+      throw error;
+    }
+    this.slot = context.router.add(this, this.native.number);
+
+    const chain = (call: 'post_send' | 'post_recv', kind: number, depth: number): ChainOptions => ({
+      post: operation(context.handle, call),
+      queue: this.native.handle,
+      tag: tagOf(this.slot, kind),
+      depth,
+      maxSegments: options.maxSegments,
+      emptySpan,
+      onFailure: (errno) => this.postFailed(new SystemError(`ibv_${call}`, errno)),
+    });
+    const { maxInline } = this.native;
+    const { maxRequests, maxReceives } = options;
+    this.requests = new RequestChain(chain('post_send', WorkKind.request, maxRequests), maxInline);
+    this.receives = new ReceiveChain(chain('post_recv', WorkKind.receive, maxReceives));
+
+    this.connection = new Connection(context, this.native, options, {
+      catchUp: () => {
+        this.drain();
+        context.asyncEvents.read();
+      },
+      established: (connection) => events.established(connection),
+      ended: (end) => {
+        this.usable = false;
+        events.ended(end);
+      },
+    });
+    for (const set of this.memberships()) set.add(this);
+    context.asyncEvents.handlers.set(this.native.handle, (event) => this.handle(event));
+  }
+
+  connect(remote: SocketAddress, privateData: Uint8Array): void {
+    this.connection.connect(remote, privateData);
+  }
+
+  accept(request: Contract.IncomingConnection, privateData: Uint8Array): void {
+    this.connection.accept(request as VerbsRequest, privateData);
+  }
+
+  postRequest(request: WorkRequest): void {
+    if (!this.usable) return;
+    if (request.operation === 'bind') this.bind(request);
+    else this.requests.add(request);
+  }
+
+  postReceive(receive: WorkRequest): void {
+    if (this.usable) this.receives.add(receive);
+  }
+
+  submit(): void {
+    // Receives go first, as a request may be what makes the peer send.
+    if (this.receives.count !== 0 && this.usable) this.receives.submit();
+    if (this.requests.count !== 0 && this.usable) {
+      this.requests.submit();
+      this.requestQueue.heat();
+    }
+    this.receiveQueue.heat();
+  }
+
+  disconnect(): void {
+    this.connection.disconnect();
+  }
+
+  close(): void {
+    if (this.closed) return;
+    this.closed = true;
+    this.usable = false;
+    const { router, asyncEvents } = this.context;
+    this.connection.hangUp();
+    this.awaitLastReceive();
+    // Some drivers discard a queue pair's completions as they destroy it; others add the last ones.
+    this.drain();
+    this.binder?.close();
+    asyncEvents.handlers.delete(this.native.handle);
+    for (const set of this.memberships()) set.delete(this);
+    if (this.connection.lingers) router.silence(this.slot, this.native.number);
+    this.connection.release(() => {
+      this.native.destroy();
+      this.drain();
+      router.silence(this.slot, this.native.number);
+      router.vacate(this.slot);
+      for (const giveBack of this.claims) giveBack();
+    });
+  }
+
+  break(detail: string): void {
+    this.connection.end({ reason: 'broken', detail });
+  }
+
+  /** Ends the connection if the device has failed it without a word. */
+  checkHealth(): void {
+    if (this.usable && this.native.failed) this.stalled(SILENT_FAILURE);
+  }
+
+  bindCompleted(id: number): void {
+    this.binder?.completed(id);
+    this.events.requestCompleted(id, 'success');
+  }
+
+  workFailed(kind: number, id: number, code: number): void {
+    const isRequest = kind === WorkKind.request || kind === WorkKind.bind;
+    const tooLong =
+      !isRequest &&
+      code === WcStatus.IBV_WC_LOC_QP_OP_ERR &&
+      this.context.profile.misreportsLongMessages;
+    const actual = tooLong ? WcStatus.IBV_WC_LOC_LEN_ERR : code;
+    const status = completionStatusOf(actual);
+    const queue = isRequest ? 'requests' : 'receives';
+    if (status === 'flushed' && kind !== WorkKind.sharedReceive) this.skipped[queue] = true;
+    if (!this.skipped[queue]) {
+      if (isRequest) this.events.requestCompleted(id, status);
+      else this.events.receiveCompleted(id, status, 0);
+    }
+    if (status === 'flushed') return this.stalled(SILENT_FAILURE);
+    const meaning = String(verbs().ibv_wc_status_str(actual));
+    this.break(`a ${isRequest ? 'request' : 'receive'} failed: ${meaning}`);
+  }
+
+  private claim(
+    completionQueue: Contract.CompletionQueue,
+    depth: number,
+    shared?: VerbsSharedQueue,
+  ): NativeQueue {
+    const queue = completionQueue as VerbsCompletionQueue;
+    const native = shared?.attach(queue) ?? queue.claim(depth);
+    this.claims.push(() => {
+      if (shared === undefined) native.claimed -= depth;
+      else shared.detach(queue);
+    });
+    return native;
+  }
+
+  private memberships(): Set<Dependent>[] {
+    const queues = [this.requestQueue, this.receiveQueue, this.sharedQueue];
+    return [this.context.queuePairs, ...queues.flatMap((queue) => queue?.dependents ?? [])];
+  }
+
+  private bind(request: WorkRequest): void {
+    if (this.requests.count !== 0) this.submit();
+    if (!this.usable) return;
+    const tag = tagOf(this.slot, WorkKind.bind);
+    this.binder ??= new Binder(this.context.handle, this.native.handle, tag);
+    try {
+      this.binder.post(request);
+      this.requestQueue.heat();
+    } catch (error) {
+      this.postFailed(error as Error);
+    }
+  }
+
+  private postFailed(cause: Error): void {
+    this.stalled(`the device refused work: ${cause.message}`, cause);
+  }
+
+  private stalled(detail: string, cause?: Error): void {
+    this.usable = false;
+    this.connection.stalled({ reason: 'broken', detail, cause });
+  }
+
+  private handle(event: ObjectEvent): void {
+    if (event.type === 'first-message') return this.connection.heardFromPeer();
+    // A failed completion says more than the event does.
+    this.drain();
+    if (event.type === 'failed') return this.break(event.detail);
+    this.sawLastReceive = true;
+    this.stalled(SILENT_FAILURE);
+  }
+
+  private drain(): void {
+    this.requestQueue.drainIfOpen();
+    if (this.receiveQueue !== this.requestQueue) this.receiveQueue.drainIfOpen();
+  }
+
+  /** Until this event, the device may hold a shared receive that destroying it would lose. */
+  private awaitLastReceive(): void {
+    if (this.sharedQueue === undefined || this.context.profile.iwarp || !this.native.opened) return;
+    const deadline = performance.now() + LAST_RECEIVE_TIMEOUT;
+    while (!this.sawLastReceive && performance.now() < deadline) {
+      libc().sched_yield();
+      this.context.asyncEvents.read();
+    }
+  }
+}

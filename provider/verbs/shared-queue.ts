@@ -1,0 +1,109 @@
+/** A shared receive queue. */
+import { Scratch } from '../../ffi/memory.js';
+import { SystemError } from '../../ffi/system-error.js';
+import { ibvSrqAttr, ibvSrqInitAttr } from '../../ffi/verbs-structs.js';
+import { Ibv, operation, verbs } from '../../ffi/verbs.js';
+import type { SharedQueue, SharedQueueOptions } from '../contract.js';
+import { DatError } from '../errors.js';
+import type { Span, WorkRequest } from '../work.js';
+import { attempt, created, succeeded } from './calls.js';
+import type { VerbsCompletionQueue } from './completion-queue.js';
+import { tagOf, WorkKind } from './completion-router.js';
+import type { Context } from './context.js';
+import type { Dependent, NativeQueue } from './native-queue.js';
+import { ReceiveChain } from './work-chain.js';
+
+export class VerbsSharedQueue implements SharedQueue {
+  readonly handle: number;
+  readonly dependents = new Set<Dependent>();
+  private depth: number;
+  private nativeDepth: number;
+  private failed = false;
+  private readonly chain: ReceiveChain;
+  /** However many queue pairs share it, its depth is claimed once in each completion queue. */
+  private readonly claims = new Map<VerbsCompletionQueue, { native: NativeQueue; users: number }>();
+
+  constructor(
+    private readonly context: Context,
+    domain: number,
+    emptySpan: Span | undefined,
+    private readonly options: SharedQueueOptions,
+  ) {
+    const { depth, maxSegments } = options;
+    const { address, view } = new Scratch(ibvSrqInitAttr.size);
+    view.setUint32(ibvSrqInitAttr.at.attr + ibvSrqAttr.at.max_wr, depth, true);
+    view.setUint32(ibvSrqInitAttr.at.attr + ibvSrqAttr.at.max_sge, maxSegments, true);
+    this.handle = created(
+      'shared-queue',
+      'ibv_create_srq',
+      verbs().ibv_create_srq(domain, address),
+    );
+    this.depth = this.nativeDepth = depth;
+    this.chain = new ReceiveChain({
+      post: operation(context.handle, 'post_srq_recv'),
+      queue: this.handle,
+      tag: tagOf(0, WorkKind.sharedReceive),
+      depth: 1,
+      maxSegments,
+      emptySpan,
+      onFailure: (errno) => this.fail(new SystemError('ibv_post_srq_recv', errno).message),
+    });
+    context.asyncEvents.handlers.set(this.handle, (event) => {
+      if (event.type === 'failed') this.fail(event.detail);
+    });
+  }
+
+  post(receive: WorkRequest): void {
+    if (this.failed) return;
+    this.chain.add(receive);
+    this.chain.submit();
+  }
+
+  resize(depth: number): void {
+    const growth = depth - this.depth;
+    const natives = [...this.claims.values()].map(({ native }) => native);
+    if (!natives.every((native) => native.makeRoom(growth))) {
+      const message = `A dispatcher of this shared receive queue cannot hold ${depth} receives`;
+      throw new DatError('DAT_INSUFFICIENT_RESOURCES', message);
+    }
+    // A native queue that is too deep does no harm, so every device can shrink.
+    if (depth > this.nativeDepth) {
+      attempt(`grow a shared receive queue to ${depth} entries`, () => {
+        const { address, view } = new Scratch(ibvSrqAttr.size);
+        view.setUint32(ibvSrqAttr.at.max_wr, depth, true);
+        const result = verbs().ibv_modify_srq(this.handle, address, Ibv.IBV_SRQ_MAX_WR);
+        succeeded('ibv_modify_srq', result);
+      });
+      this.nativeDepth = depth;
+    }
+    for (const native of natives) native.claimed += growth;
+    this.depth = depth;
+  }
+
+  /** Returns the native queue on which a new queue pair's receives are to complete. */
+  attach(queue: VerbsCompletionQueue): NativeQueue {
+    const claim = this.claims.get(queue) ?? { native: queue.claim(this.depth), users: 0 };
+    claim.users++;
+    this.claims.set(queue, claim);
+    return claim.native;
+  }
+
+  detach(queue: VerbsCompletionQueue): void {
+    const claim = this.claims.get(queue);
+    if (claim === undefined || --claim.users > 0) return;
+    claim.native.claimed -= this.depth;
+    this.claims.delete(queue);
+  }
+
+  close(): void {
+    this.context.asyncEvents.handlers.delete(this.handle);
+    this.context.reaper.release('shared-queue', this.handle);
+  }
+
+  private fail(detail: string): void {
+    if (this.failed) return;
+    this.failed = true;
+    this.options.onFailure();
+    for (const dependent of this.dependents) dependent.break(detail);
+  }
+}

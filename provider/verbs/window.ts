@@ -1,0 +1,170 @@
+/**
+ * Memory windows, and the binds of one queue pair.
+ *
+ * Only a bound type 1 window can safely be bound again. Invalidating a type 2 window races with
+ * the peer doing the same, and rxe crashes on an unbind that names no region. So in those cases
+ * the native window is replaced, and the old one is freed, killing its key, as the bind completes.
+ */
+import { destroy } from '../../ffi/ledger.js';
+import { Scratch, viewAt, writePointer } from '../../ffi/memory.js';
+import { ibvMw, ibvMwBind, ibvMwBindInfo, ibvSendWr } from '../../ffi/verbs-structs.js';
+import { Ibv, operation } from '../../ffi/verbs.js';
+import { type Window, WorkFlag, type WorkRequest } from '../work.js';
+import { created, succeeded } from './calls.js';
+import { accessFlags, type VerbsRegistration } from './registration.js';
+
+/** A bind changes only the low byte of a key, so after this many an old key would come back. */
+const KEYS_PER_WINDOW = 255;
+
+class NativeWindow {
+  readonly handle: number;
+  binds = 0;
+  /** Those who must forget this window when it is freed. */
+  readonly holders = new Set<Set<NativeWindow>>();
+
+  constructor(context: number, domain: number, type: number) {
+    this.handle = created('window', 'ibv_alloc_mw', operation(context, 'alloc_mw')(domain, type));
+  }
+
+  get freed(): boolean {
+    return this.holders.size === 0;
+  }
+
+  get key(): number {
+    return viewAt(this.handle, ibvMw.size).getInt32(ibvMw.at.rkey, true);
+  }
+
+  addTo(holder: Set<NativeWindow>): this {
+    holder.add(this);
+    this.holders.add(holder);
+    return this;
+  }
+
+  free(): void {
+    if (this.freed) return;
+    for (const holder of this.holders) holder.delete(this);
+    this.holders.clear();
+    destroy('window', this.handle);
+  }
+}
+
+export class VerbsWindow implements Window {
+  private readonly natives = new Set<NativeWindow>();
+  private current: NativeWindow | undefined;
+
+  constructor(
+    private readonly context: number,
+    private readonly domain: number,
+    readonly type: number,
+  ) {
+    this.native();
+  }
+
+  /** The native window to bind next. */
+  native(): NativeWindow {
+    if (this.current === undefined || this.current.freed) {
+      this.current = new NativeWindow(this.context, this.domain, this.type).addTo(this.natives);
+    }
+    return this.current;
+  }
+
+  /** Gives up the native window if the coming bind cannot kill its key. The caller frees it. */
+  retire(unbinding: boolean): NativeWindow | undefined {
+    const { current } = this;
+    const limit = unbinding || this.type === Ibv.IBV_MW_TYPE_2 ? 1 : KEYS_PER_WINDOW;
+    if (current === undefined || current.binds < limit) return undefined;
+    this.current = undefined;
+    return current;
+  }
+
+  close(): void {
+    for (const native of this.natives) native.free();
+  }
+}
+
+export class Binder {
+  private readonly pending = new Map<number, { retired?: NativeWindow; bound?: NativeWindow }>();
+  /** A bound type 2 window keeps its queue pair from being destroyed. */
+  private readonly scoped = new Set<NativeWindow>();
+  private readonly work = new Scratch(ibvSendWr.size + 8);
+
+  constructor(
+    private readonly context: number,
+    private readonly queuePair: number,
+    private readonly tag: number,
+  ) {}
+
+  /** Posts a bind at once. The caller has submitted the requests before it. */
+  post(request: WorkRequest): void {
+    const window = request.window as VerbsWindow;
+    const unbinding = request.spanCount === 0;
+    const retired = window.retire(unbinding);
+    this.pending.set(request.id, { retired });
+    this.work.bytes.fill(0);
+    this.work.view.setInt32(ibvSendWr.at.wr_id, request.id, true);
+    this.work.view.setInt32(ibvSendWr.at.wr_id + 4, this.tag, true);
+    // A write of no bytes needs no key and changes nothing, but completes in its turn.
+    if (unbinding) return this.postSend(Ibv.IBV_WR_RDMA_WRITE, request);
+
+    const bound = window.native();
+    bound.binds++;
+    this.pending.set(request.id, { retired, bound });
+    if (window.type === Ibv.IBV_MW_TYPE_1) this.bindType1(bound, request);
+    else this.bindType2(bound.addTo(this.scoped), request);
+  }
+
+  completed(id: number): void {
+    this.pending.get(id)?.retired?.free();
+    this.pending.delete(id);
+  }
+
+  /** Nobody knows whether a flushed bind took effect, so both of its keys are killed. */
+  close(): void {
+    for (const { retired, bound } of this.pending.values()) {
+      retired?.free();
+      bound?.free();
+    }
+    this.pending.clear();
+    for (const native of this.scoped) native.free();
+  }
+
+  private bindType1(window: NativeWindow, request: WorkRequest): void {
+    this.work.view.setInt32(ibvMwBind.at.send_flags, sendFlags(request), true);
+    this.setRange(ibvMwBind.at.bind_info, request);
+    const bind = operation(this.context, 'bind_mw');
+    succeeded('ibv_bind_mw', bind(this.queuePair, window.handle, this.work.address));
+    request.remoteKey = window.key;
+  }
+
+  private bindType2(window: NativeWindow, request: WorkRequest): void {
+    const { key } = window;
+    request.remoteKey = (key & ~0xff) | ((key + 1) & 0xff);
+    writePointer(this.work.view, ibvSendWr.at['bind_mw.mw'], window.handle);
+    this.work.view.setInt32(ibvSendWr.at['bind_mw.rkey'], request.remoteKey, true);
+    this.setRange(ibvSendWr.at['bind_mw.bind_info'], request);
+    this.postSend(Ibv.IBV_WR_BIND_MW, request);
+  }
+
+  private setRange(offset: number, { spans: [span], access }: WorkRequest): void {
+    const { view } = this.work;
+    const { at } = ibvMwBindInfo;
+    const registration = span.registration as VerbsRegistration;
+    writePointer(view, offset + at.mr, registration.handle);
+    writePointer(view, offset + at.addr, registration.remoteAddress + span.offset);
+    writePointer(view, offset + at.length, span.length);
+    const remoteAccess = accessFlags(access) & ~Ibv.IBV_ACCESS_LOCAL_WRITE;
+    view.setInt32(offset + at.mw_access_flags, remoteAccess, true);
+  }
+
+  private postSend(opcode: number, request: WorkRequest): void {
+    const { view, address } = this.work;
+    view.setInt32(ibvSendWr.at.opcode, opcode, true);
+    view.setInt32(ibvSendWr.at.send_flags, sendFlags(request), true);
+    const post = operation(this.context, 'post_send');
+    succeeded('ibv_post_send', post(this.queuePair, address, address + ibvSendWr.size));
+  }
+}
+
+function sendFlags({ flags }: WorkRequest): number {
+  return Ibv.IBV_SEND_SIGNALED | (flags & WorkFlag.fence ? Ibv.IBV_SEND_FENCE : 0);
+}

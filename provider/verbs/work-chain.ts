@@ -1,0 +1,210 @@
+/**
+ * The hot path: linked lists of work requests, built in place and posted with one call. A driver
+ * copies what it is given, so each list starts again at its first entry.
+ */
+import { Scratch, writePointer } from '../../ffi/memory.js';
+import type { NativeFunction } from '../../ffi/native.js';
+import { ibvRdmaWr, ibvRecvWr, ibvSendWr, ibvSge } from '../../ffi/verbs-structs.js';
+import { Ibv } from '../../ffi/verbs.js';
+import { type Span, WorkFlag, type WorkRequest } from '../work.js';
+import { prepare } from './calls.js';
+import type { VerbsRegistration } from './registration.js';
+
+/** A longer list saves no more, and would keep the device waiting. */
+const MAX_CHAIN = 64;
+const TWO_TO_32 = 2 ** 32;
+
+// Offsets in 32-bit words. Sends and receives start alike.
+const ID = ibvRecvWr.at.wr_id / 4;
+const NEXT = ibvRecvWr.at.next / 4;
+const SEGMENT_COUNT = ibvRecvWr.at.num_sge / 4;
+const OPCODE = ibvSendWr.at.opcode / 4;
+const FLAGS = ibvSendWr.at.send_flags / 4;
+const IMMEDIATE = ibvSendWr.at.imm_data / 4;
+const REMOTE_ADDRESS = ibvRdmaWr.at['wr.rdma.remote_addr'] / 4;
+const REMOTE_KEY = ibvRdmaWr.at['wr.rdma.rkey'] / 4;
+const SGE_WORDS = ibvSge.size / 4;
+const SGE_ADDRESS = ibvSge.at.addr / 4;
+const SGE_LENGTH = ibvSge.at.length / 4;
+const SGE_KEY = ibvSge.at.lkey / 4;
+
+const { IBV_SEND_FENCE, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED } = Ibv;
+const { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ } = Ibv;
+
+export interface ChainOptions {
+  /** `post_send`, `post_recv` or `post_srq_recv`, and the queue to call it on. */
+  readonly post: NativeFunction;
+  readonly queue: number;
+  readonly tag: number;
+  readonly depth: number;
+  readonly maxSegments: number;
+  /** Stands in for no segment at all, on a device that insists on one. */
+  readonly emptySpan: Span | undefined;
+  readonly onFailure: (errno: number) => void;
+}
+
+/** Each entry is a work request followed by its segments. */
+class WorkChain {
+  /** How many entries wait to be posted. */
+  count = 0;
+  protected readonly memory: Scratch;
+  protected readonly words: Int32Array;
+  protected readonly stride: number;
+  protected readonly capacity: number;
+  protected readonly emptySpan: Span | undefined;
+  private readonly headerWords: number;
+  /** The entry whose link is cut. It stays so, as the next list is likely to be as long. */
+  private last: number;
+  private readonly links: Int32Array;
+  private readonly post: () => number;
+  private readonly onFailure: (errno: number) => void;
+
+  constructor(headerSize: number, options: ChainOptions) {
+    const size = headerSize + Math.max(options.maxSegments, 1) * ibvSge.size;
+    this.capacity = Math.min(Math.max(options.depth, 1), MAX_CHAIN);
+    this.headerWords = headerSize / 4;
+    this.stride = size / 4;
+    this.memory = new Scratch(this.capacity * size + 8);
+    this.words = new Int32Array(this.memory.bytes.buffer);
+    const { address, view } = this.memory;
+    for (let at = 0; at < this.capacity * size; at += size) {
+      this.words[at / 4 + ID + 1] = options.tag;
+      writePointer(view, at + ibvRecvWr.at.next, address + at + size);
+      writePointer(view, at + ibvRecvWr.at.sg_list, address + at + headerSize);
+    }
+    this.links = Int32Array.from(
+      { length: 2 * this.capacity },
+      (_, index) => this.words[(index >> 1) * this.stride + NEXT + (index & 1)],
+    );
+    this.last = this.capacity - 1;
+    this.endAt(0);
+    const badRequest = address + this.capacity * size;
+    this.post = prepare(options.post, options.queue, address, badRequest);
+    this.emptySpan = options.emptySpan;
+    this.onFailure = options.onFailure;
+  }
+
+  /** Posts the waiting entries, of which there must be some. */
+  submit(): void {
+    if (this.last !== this.count - 1) this.endAt(this.count - 1);
+    this.count = 0;
+    const errno = this.post();
+    if (errno !== 0) this.onFailure(errno);
+  }
+
+  /** Fills in the id and the segments of the next entry, and returns where that starts. */
+  protected begin(request: WorkRequest): number {
+    if (this.count === this.capacity) this.submit();
+    const at = this.count++ * this.stride;
+    const { spans, spanCount } = request;
+    this.words[at + ID] = request.id;
+    this.words[at + SEGMENT_COUNT] = spanCount;
+    for (let index = 0; index < spanCount; index++) this.setSegment(at, index, spans[index]);
+    return at;
+  }
+
+  protected standInForNoSegment(at: number): void {
+    if (this.emptySpan === undefined) return;
+    this.words[at + SEGMENT_COUNT] = 1;
+    this.setSegment(at, 0, this.emptySpan);
+  }
+
+  private setSegment(entry: number, index: number, span: Span): void {
+    const { words } = this;
+    const at = entry + this.headerWords + index * SGE_WORDS;
+    const { address } = span;
+    words[at + SGE_ADDRESS] = address;
+    words[at + SGE_ADDRESS + 1] = address / TWO_TO_32;
+    words[at + SGE_LENGTH] = span.length;
+    words[at + SGE_KEY] = span.registration.localKey;
+  }
+
+  private endAt(entry: number): void {
+    const { words, links, last, stride } = this;
+    words[last * stride + NEXT] = links[2 * last];
+    words[last * stride + NEXT + 1] = links[2 * last + 1];
+    words[entry * stride + NEXT] = 0;
+    words[entry * stride + NEXT + 1] = 0;
+    this.last = entry;
+  }
+}
+
+export class ReceiveChain extends WorkChain {
+  constructor(options: ChainOptions) {
+    super(ibvRecvWr.size, options);
+  }
+
+  add(receive: WorkRequest): void {
+    const at = this.begin(receive);
+    if (receive.spanCount === 0) this.standInForNoSegment(at);
+  }
+}
+
+/** Takes every request but a bind. All are signalled, since each must be reported. */
+export class RequestChain extends WorkChain {
+  constructor(
+    options: ChainOptions,
+    private readonly maxInline: number,
+  ) {
+    super(ibvSendWr.size, options);
+  }
+
+  add(request: WorkRequest): void {
+    const at = this.begin(request);
+    const { words } = this;
+    const { operation } = request;
+    let flags = IBV_SEND_SIGNALED;
+    if (operation === 'send') {
+      words[at + OPCODE] = IBV_WR_SEND;
+      if (this.fitsInline(request)) flags |= IBV_SEND_INLINE;
+    } else {
+      words[at + REMOTE_ADDRESS] = request.remoteAddressLow;
+      words[at + REMOTE_ADDRESS + 1] = request.remoteAddressHigh;
+      words[at + REMOTE_KEY] = request.remoteKey;
+      if (operation === 'write') {
+        words[at + OPCODE] = IBV_WR_RDMA_WRITE;
+        if (this.fitsInline(request)) flags |= IBV_SEND_INLINE;
+      } else if (operation === 'read') {
+        words[at + OPCODE] = IBV_WR_RDMA_READ;
+        if (request.spanCount === 0) this.standInForNoSegment(at);
+      } else this.setAtomic(at, request);
+    }
+    words[at + FLAGS] = flags;
+    if (request.flags !== 0) this.applyFlags(at, request);
+  }
+
+  private fitsInline({ length, spans, spanCount }: WorkRequest): boolean {
+    if (length > this.maxInline) return false;
+    for (let index = 0; index < spanCount; index++) {
+      if ((spans[index].registration as VerbsRegistration).inlineSource.length === 0) return false;
+    }
+    return true;
+  }
+
+  private setAtomic(at: number, request: WorkRequest): void {
+    const { view } = this.memory;
+    const field = ibvSendWr.at;
+    const adds = request.operation === 'fetch-add';
+    const { IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP } = Ibv;
+    this.words[at + OPCODE] = adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+    const first = adds ? request.operand : request.compare;
+    view.setBigUint64(4 * at + field['wr.atomic.compare_add'], first, true);
+    view.setBigUint64(4 * at + field['wr.atomic.swap'], request.operand, true);
+    view.setInt32(4 * at + field['wr.atomic.rkey'], request.remoteKey, true);
+  }
+
+  private applyFlags(at: number, request: WorkRequest): void {
+    const { words } = this;
+    const { flags } = request;
+    if (flags & WorkFlag.fence) words[at + FLAGS] |= IBV_SEND_FENCE;
+    if (flags & WorkFlag.solicited) words[at + FLAGS] |= IBV_SEND_SOLICITED;
+    if (flags & WorkFlag.immediate) {
+      const sends = request.operation === 'send';
+      words[at + OPCODE] = sends ? Ibv.IBV_WR_SEND_WITH_IMM : Ibv.IBV_WR_RDMA_WRITE_WITH_IMM;
+      this.memory.view.setInt32(4 * (at + IMMEDIATE), request.immediate); // Big-endian on the wire.
+    } else if (flags & WorkFlag.invalidate) {
+      words[at + OPCODE] = Ibv.IBV_WR_SEND_WITH_INV;
+      words[at + IMMEDIATE] = request.remoteKey;
+    }
+  }
+}
