@@ -2,8 +2,10 @@
 import type { AdapterInfo } from './attributes.js';
 import type { Device, Provider } from './contract.js';
 import { DatError } from './errors.js';
+import { softProvider } from './soft/index.js';
+import { verbsProvider } from './verbs/index.js';
 
-const BUILT_IN: Provider[] = [];
+const BUILT_IN: Provider[] = [verbsProvider, softProvider];
 
 const providers = new Map(BUILT_IN.map((provider) => [provider.name, provider]));
 const openDevices = new Map<Provider, number>();
