@@ -31,6 +31,7 @@ export abstract class Resource implements Disposable {
   /** Yours to use: DAT's consumer context. */
   context: unknown = undefined;
   private open = true;
+  private announced = false;
 
   protected constructor(kind: ResourceKind) {
     this.kind = kind;
@@ -50,7 +51,7 @@ export abstract class Resource implements Disposable {
     this.detach();
     this.open = false;
     this.release();
-    if (closed.hasSubscribers) closed.publish({ resource: this });
+    if (this.announced && closed.hasSubscribers) closed.publish({ resource: this });
   }
 
   [Symbol.dispose](): void {
@@ -65,6 +66,7 @@ export abstract class Resource implements Disposable {
 
   /** @internal Called last in a constructor, once nothing can fail. */
   protected announce(): void {
+    this.announced = true;
     if (opened.hasSubscribers) opened.publish({ resource: this });
   }
 

@@ -1,0 +1,99 @@
+import { setTimeout } from 'node:timers/promises';
+import test from 'ava';
+import { open, pair, runProgram } from './helpers.js';
+
+for (const situation of ['idle', 'posted', 'unsubscribed', 'timed-out', 'flushed-unawaited']) {
+  test(`the process ends by itself: ${situation}`, async (t) => {
+    const result = await runProgram('lifetime', [situation, 'adaptive', '60000']);
+    t.deepEqual(result, { status: 0, stdout: '', stderr: '' });
+  });
+}
+
+test('the process ends by itself in busy mode too', async (t) => {
+  t.like(await runProgram('lifetime', ['idle', 'busy', '60000']), { status: 0, stdout: '' });
+});
+
+const holding = ['listening', 'subscribed', 'waiting', 'receiving'];
+for (const situation of [...holding, 'awaiting-closed', 'awaiting-completion']) {
+  test(`the process lives until the adapter closes: ${situation}`, async (t) => {
+    const result = await runProgram('lifetime', [situation, 'adaptive', '500']);
+    // The last one awaits a promise of its own making, whose rejection is then its own to handle.
+    const status = situation === 'awaiting-completion' ? 1 : 0;
+    t.like(result, { status, stdout: 'alive' });
+  });
+}
+
+test('an idle engine makes no turns, unless it was asked to be busy', async (t) => {
+  t.like(await runProgram('idle', ['adaptive']), { status: 0, stdout: '0' });
+  t.like(await runProgram('idle', ['interrupt']), { status: 0, stdout: '0' });
+  t.true(Number((await runProgram('idle', ['busy'])).stdout) > 0);
+});
+
+test("a handler's exception is reported, and costs no event", async (t) => {
+  const { stdout } = await runProgram('throwing-handler');
+  const expected = { thrower: [1, 2, 3], other: [1, 2, 3], reported: ['from the handler'] };
+  t.deepEqual(JSON.parse(stdout), expected);
+});
+
+/** Resolves when a timer has fired three times; a starved event loop never gets there. */
+async function untilTimersFire(step) {
+  let fired = 0;
+  const timer = setInterval(() => fired++, 1);
+  let steps = 0;
+  for (; fired < 3; steps++) await step();
+  clearInterval(timer);
+  return steps;
+}
+
+for (const progress of ['adaptive', 'interrupt', 'busy']) {
+  test.serial(`timers fire during an endless ping-pong: ${progress}`, async (t) => {
+    const { a, b } = await pair(t, {}, { progress });
+    const steps = await untilTimersFire(() => Promise.all([b.ep.receive(b.lmr), a.ep.send(a.lmr)]));
+    t.true(steps > 0);
+  });
+
+  test.serial(`timers fire while every wait is answered at once: ${progress}`, async (t) => {
+    const evd = open(t, { progress }).ia.createEventDispatcher();
+    const steps = await untilTimersFire(() => {
+      evd.post();
+      return evd.wait();
+    });
+    t.true(steps > 0);
+  });
+
+  test.serial(`timers fire while a subscriber feeds itself: ${progress}`, async (t) => {
+    const evd = open(t, { progress }).ia.createEventDispatcher();
+    let events = 0;
+    const subscription = evd.events$.subscribe(() => evd.post(events++));
+    evd.post();
+    await setTimeout(5);
+    subscription.unsubscribe();
+    t.true(events > 0);
+  });
+}
+
+test.serial('ia.progress() alone delivers to subscribers', async (t) => {
+  const { ia, a, b } = await pair(t);
+  let length;
+  b.evd.events$.subscribe((event) => (length = event.length));
+  b.ep.postReceive(b.lmr);
+  a.ep.postSend(a.lmr.segment(0, 5));
+  const deadline = Date.now() + 60_000;
+  while (length === undefined && Date.now() < deadline) ia.progress();
+  t.is(length, 5);
+});
+
+test.serial('one signal serves many waits without a listener warning', async (t) => {
+  const { a } = await pair(t, { maxReceives: 1 });
+  const warnings = [];
+  process.on('warning', (warning) => warnings.push(warning.name));
+  const controller = new AbortController();
+  const { signal } = controller;
+  const waits = Array.from({ length: 100 }, () => a.ep.receive(a.lmr, { signal }).catch((e) => e));
+  controller.abort('enough');
+  const errors = await Promise.all(waits);
+  await setTimeout(1);
+  t.true(errors.every(({ code, cause }) => code === 'DAT_ABORT' && cause === 'enough'));
+  t.is(errors.filter((error) => 'completion' in error).length, 1);
+  t.deepEqual(warnings, []);
+});

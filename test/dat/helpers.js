@@ -1,0 +1,41 @@
+import { execFile } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { firstValueFrom } from 'rxjs';
+import { openAdapter } from 'udapl';
+
+/** A software adapter with a zone, closed when the test ends. */
+export function open(t, options) {
+  const ia = openAdapter('soft', options);
+  t.teardown(() => ia.close());
+  return { ia, pz: ia.createProtectionZone() };
+}
+
+export async function connect(client, server) {
+  const psp = server.adapter.listen();
+  const accepted = firstValueFrom(psp.requests$).then((request) => request.accept(server));
+  await Promise.all([client.connect({ port: psp.port }), accepted]);
+  psp.close();
+}
+
+/** Two connected endpoints of one adapter. Each has a dispatcher for its completions. */
+export async function pair(t, options = {}, adapterOptions = {}) {
+  const { ia, pz } = open(t, adapterOptions);
+  const [a, b] = [0, 1].map(() => {
+    const evd = ia.createEventDispatcher({ streams: ['dto'] });
+    const ep = pz.createEndpoint({ requests: evd, receives: evd, ...options });
+    return { ep, evd, lmr: pz.allocate(4096, { access: ['remote-read', 'remote-write'] }) };
+  });
+  await connect(a.ep, b.ep);
+  return { ia, pz, a, b };
+}
+
+/** Runs one of the programs beside this file to its end. A hang shows as the signal SIGKILL. */
+export function runProgram(name, args = [], { env, flags = [] } = {}) {
+  const path = fileURLToPath(new URL(`programs/${name}.js`, import.meta.url));
+  const options = { timeout: 90_000, killSignal: 'SIGKILL', env: { ...process.env, ...env } };
+  return new Promise((resolve) => {
+    execFile(process.execPath, [...flags, path, ...args], options, (error, stdout, stderr) => {
+      resolve({ status: error?.signal ?? error?.code ?? 0, stdout: stdout.trim(), stderr });
+    });
+  });
+}

@@ -1,0 +1,110 @@
+import { spawn } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { fileURLToPath } from 'node:url';
+import test from 'ava';
+import { open, pair, runProgram } from './helpers.js';
+
+test('a view that outlives its region stays safe to touch', (t) => {
+  const lmr = open(t).pz.allocate(8192);
+  const view = lmr.bytes.fill(7);
+  const segment = lmr.segment(0, 8);
+  lmr.close();
+  t.true(view.every((byte) => byte === 0));
+  t.notThrows(() => view.fill(1));
+  t.throws(() => lmr.bytes, { code: 'DAT_INVALID_HANDLE' });
+  t.throws(() => segment.bytes, { code: 'DAT_INVALID_HANDLE' });
+});
+
+test('allocated memory lives until the last region over any part of it closes', (t) => {
+  const { pz } = open(t);
+  const first = pz.allocate(8192);
+  const view = first.bytes.fill(7);
+  const part = pz.register(view.subarray(100, 104));
+  first.close();
+  t.deepEqual([...part.bytes], [7, 7, 7, 7]);
+  part.close();
+  t.is(view[100], 0);
+  t.throws(() => pz.register(view), { code: 'DAT_INVALID_HANDLE' });
+});
+
+test('memory that could vanish is refused', (t) => {
+  const { pz } = open(t);
+  const resizable = new ArrayBuffer(8, { maxByteLength: 16 });
+  t.throws(() => pz.register(resizable), { message: /resizable/ });
+  t.throws(() => pz.register(new Uint8Array(resizable)), { message: /resizable/ });
+  const detached = new ArrayBuffer(8);
+  const view = new DataView(detached);
+  structuredClone(detached, { transfer: [detached] });
+  t.throws(() => pz.register(detached), { message: /detached/ });
+  t.throws(() => pz.register(view), { message: /detached/ });
+  t.throws(() => pz.register('text'), { code: 'DAT_INVALID_PARAMETER' });
+});
+
+test('registered memory cannot be transferred away', (t) => {
+  const array = new Float64Array(512);
+  const lmr = open(t).pz.register(array);
+  try {
+    structuredClone(array.buffer, { transfer: [array.buffer] });
+  } catch {
+    // Newer versions of Node throw where older ones copy.
+  }
+  array[0] = 1;
+  t.is(lmr.bytes[7], 0x3f);
+});
+
+test('a buffer that is detached all the same is never touched again', async (t) => {
+  const { pz, a, b } = await pair(t);
+  const array = new Uint8Array(1 << 20);
+  const lmr = pz.register(array);
+  const received = b.ep.receive(lmr);
+  try {
+    new ReadableStream({ type: 'bytes', start: (controller) => controller.enqueue(array) });
+  } catch {
+    // Newer versions of Node refuse.
+  }
+  const sent = a.ep.send(a.lmr);
+  if (array.length > 0) {
+    t.is((await received).length, 4096);
+    return;
+  }
+  await t.throwsAsync(received, { code: 'DAT_DTO_ERR_LOCAL_PROTECTION' });
+  await t.throwsAsync(sent);
+  t.throws(() => b.ep.postSend(lmr), { code: 'DAT_INVALID_STATE', message: /detached/ });
+});
+
+test('posted memory survives the collector', async (t) => {
+  const result = await runProgram('collected', [], { flags: ['--expose-gc'] });
+  t.like(result, { status: 0, stdout: 'intact released' });
+});
+
+test('processes share pages by cookie, and a killed last holder leaves nothing', async (t) => {
+  const { pz } = open(t);
+  const cookie = randomUUID();
+  const program = fileURLToPath(new URL('programs/share.js', import.meta.url));
+  const holders = [0, 1, 2].map((index) => {
+    const stdio = ['pipe', 'pipe', 'inherit'];
+    const child = spawn(process.execPath, [program, cookie, String(index)], { stdio });
+    t.teardown(() => child.kill('SIGKILL'));
+    return child;
+  });
+  await Promise.all(holders.map((child) => once(child.stdout, 'data')));
+
+  t.throws(() => pz.allocateShared(cookie, 8192), { message: /size must be 4096/ });
+  const lmr = pz.allocateShared(cookie, 4096);
+  t.deepEqual([...lmr.bytes.subarray(0, 4)], [1, 2, 3, 0]);
+  lmr.close();
+
+  await Promise.all(holders.map((child) => child.kill('SIGKILL') && once(child, 'exit')));
+  t.true(pz.allocateShared(cookie, 8192).bytes.every((byte) => byte === 0));
+});
+
+test('a cookie is 40 raw bytes, not a string that ends at a zero', (t) => {
+  const { pz } = open(t);
+  const cookie = Buffer.concat([Buffer.alloc(4), Buffer.from(randomUUID())]);
+  pz.allocateShared(cookie, 64).bytes[0] = 9;
+  t.is(pz.allocateShared(Uint8Array.from(cookie), 64).bytes[0], 9);
+  cookie[39]++;
+  t.is(pz.allocateShared(cookie, 64).bytes[0], 0);
+  t.throws(() => pz.allocateShared(cookie.subarray(1), 64), { message: /exactly 40 bytes/ });
+});
