@@ -2,7 +2,7 @@
 import { own, type ResourceKind } from '../../ffi/ledger.js';
 import type { NativeFunction } from '../../ffi/native.js';
 import { SystemError } from '../../ffi/system-error.js';
-import { toDatError } from '../errors.js';
+import { DatError, toDatError } from '../errors.js';
 
 /** Takes on the result of a call that makes an object, or returns null and sets errno. */
 export function created(kind: ResourceKind, call: string, handle: number): number {
@@ -23,6 +23,12 @@ export function attempt<Result>(action: string, steps: () => Result): Result {
   } catch (error) {
     throw toDatError(action, error);
   }
+}
+
+/** Narrows an object of the contract to the class that this provider made it from. */
+export function ours<Instance>(value: unknown, type: new (...args: never[]) => Instance): Instance {
+  if (value instanceof type) return value;
+  throw new DatError('DAT_INVALID_HANDLE', 'That object was made by another provider');
 }
 
 /**

@@ -65,7 +65,8 @@ export class Connection {
     const { source, destination } = chooseRoute(addresses, remote.address);
     if (source === undefined) {
       const detail = `${attributes.name} has no address of that kind, only ${addresses.join(', ')}`;
-      return this.end({ reason: 'unreachable', detail });
+      this.end({ reason: 'unreachable', detail });
+      return;
     }
     this.state = 'resolving';
     this.source = `${attributes.name} (${source})`;
@@ -82,7 +83,10 @@ export class Connection {
   }
 
   accept(request: VerbsRequest, privateData: Uint8Array): void {
-    if (this.state !== 'idle') return request.reject(NO_DATA);
+    if (this.state !== 'idle') {
+      request.reject(NO_DATA);
+      return;
+    }
     this.state = 'accepting';
     this.privateData = privateData;
     const id = this.adopt(request.id);
@@ -172,17 +176,24 @@ export class Connection {
     if (event.type === CmEventType.RDMA_CM_EVENT_ADDR_CHANGE) return;
     this.awaitsReply = false;
     if (event.type === CmEventType.RDMA_CM_EVENT_DEVICE_REMOVAL) {
-      return this.end({ reason: 'broken', detail: 'the device was removed' });
+      this.end({ reason: 'broken', detail: 'the device was removed' });
+      return;
     }
     switch (this.state) {
       case 'resolving':
-      case 'connecting':
-        return this.handleAsRequester(event);
-      case 'accepting':
-        return this.handleAsAcceptor(event);
+      case 'connecting': {
+        this.handleAsRequester(event);
+        return;
+      }
+      case 'accepting': {
+        this.handleAsAcceptor(event);
+        return;
+      }
       case 'connected':
-      case 'disconnecting':
-        return this.handleWhenConnected(event);
+      case 'disconnecting': {
+        this.handleWhenConnected(event);
+        return;
+      }
       default:
     }
   }
@@ -190,19 +201,27 @@ export class Connection {
   private handleAsRequester(event: CmEvent): void {
     const { id, privateData } = event;
     switch (event.type) {
-      case CmEventType.RDMA_CM_EVENT_ADDR_RESOLVED:
-        return id.resolveRoute(RESOLVE_TIMEOUT);
-      case CmEventType.RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return this.sendRequest(id);
+      case CmEventType.RDMA_CM_EVENT_ADDR_RESOLVED: {
+        id.resolveRoute(RESOLVE_TIMEOUT);
+        return;
+      }
+      case CmEventType.RDMA_CM_EVENT_ROUTE_RESOLVED: {
+        this.sendRequest(id);
+        return;
+      }
       case CmEventType.RDMA_CM_EVENT_CONNECT_RESPONSE:
         this.openQueuePair(id, event);
         id.establish();
-        return this.establish(privateData);
+        {
+          this.establish(privateData);
+          return;
+        }
       case CmEventType.RDMA_CM_EVENT_ESTABLISHED: {
         // An iWARP device readies the queue pair itself, and drivers differ on the event's depths.
         const readsOut = Math.min(this.depths.readsOut, this.queuePair.readsOut || Infinity);
         this.depths = { ...this.depths, readsOut };
-        return this.establish(privateData);
+        this.establish(privateData);
+        return;
       }
       default: {
         const failure = connectFailureOf(event, this.source);
@@ -223,11 +242,15 @@ export class Connection {
   }
 
   private handleAsAcceptor(event: CmEvent): void {
-    if (event.type === CmEventType.RDMA_CM_EVENT_ESTABLISHED) return this.establish(NO_DATA);
+    if (event.type === CmEventType.RDMA_CM_EVENT_ESTABLISHED) {
+      this.establish(NO_DATA);
+      return;
+    }
     if (event.type === CmEventType.RDMA_CM_EVENT_DISCONNECTED) {
       // Only a peer that saw the connection up disconnects, and its messages may have arrived.
       this.establish(NO_DATA);
-      return this.handleWhenConnected(event);
+      this.handleWhenConnected(event);
+      return;
     }
     const failure = connectFailureOf(event, this.source);
     if (failure === undefined) return;
@@ -239,7 +262,10 @@ export class Connection {
     // An acceptor that closes before it has heard the end of the handshake rejects instead.
     const { RDMA_CM_EVENT_DISCONNECTED, RDMA_CM_EVENT_REJECTED } = CmEventType;
     if (type !== RDMA_CM_EVENT_DISCONNECTED && type !== RDMA_CM_EVENT_REJECTED) return;
-    if (this.state === 'disconnecting') return this.end(WE_DISCONNECTED);
+    if (this.state === 'disconnecting') {
+      this.end(WE_DISCONNECTED);
+      return;
+    }
     // A peer also disconnects after a fault, and then the fault is the better reason.
     this.owner.catchUp();
     const failed = !this.context.profile.iwarp && this.queuePair.failed;

@@ -6,15 +6,16 @@ import type { SocketAddress } from '../attributes.js';
 import type * as Contract from '../contract.js';
 import type { Span, WorkRequest } from '../work.js';
 import type { ObjectEvent } from './async-events.js';
-import type { VerbsCompletionQueue } from './completion-queue.js';
+import { ours } from './calls.js';
+import { VerbsCompletionQueue } from './completion-queue.js';
 import { type CompletionTarget, tagOf, WorkKind } from './completion-router.js';
 import { Connection, SILENT_FAILURE } from './connection.js';
 import type { Context } from './context.js';
 import { completionStatusOf } from './failures.js';
-import type { VerbsRequest } from './listener.js';
+import { VerbsRequest } from './listener.js';
 import { NativeQueuePair } from './native-queue-pair.js';
 import type { Dependent, NativeQueue } from './native-queue.js';
-import type { VerbsSharedQueue } from './shared-queue.js';
+import { VerbsSharedQueue } from './shared-queue.js';
 import { Binder } from './window.js';
 import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
 
@@ -46,7 +47,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     options: Contract.QueuePairOptions,
     readonly events: Contract.QueuePairEvents,
   ) {
-    this.sharedQueue = options.sharedQueue as VerbsSharedQueue | undefined;
+    this.sharedQueue = options.sharedQueue && ours(options.sharedQueue, VerbsSharedQueue);
     try {
       this.requestQueue = this.claim(options.requestQueue, options.maxRequests);
       this.receiveQueue = this.claim(options.receiveQueue, options.maxReceives, this.sharedQueue);
@@ -96,7 +97,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   accept(request: Contract.IncomingConnection, privateData: Uint8Array): void {
-    this.connection.accept(request as VerbsRequest, privateData);
+    this.connection.accept(ours(request, VerbsRequest), privateData);
   }
 
   postRequest(request: WorkRequest): void {
@@ -173,7 +174,10 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       if (isRequest) this.events.requestCompleted(id, status);
       else this.events.receiveCompleted(id, status, 0);
     }
-    if (status === 'flushed') return this.stalled(SILENT_FAILURE);
+    if (status === 'flushed') {
+      this.stalled(SILENT_FAILURE);
+      return;
+    }
     const meaning = String(verbs().ibv_wc_status_str(actual));
     this.break(`a ${isRequest ? 'request' : 'receive'} failed: ${meaning}`);
   }
@@ -183,7 +187,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     depth: number,
     shared?: VerbsSharedQueue,
   ): NativeQueue {
-    const queue = completionQueue as VerbsCompletionQueue;
+    const queue = ours(completionQueue, VerbsCompletionQueue);
     const native = shared?.attach(queue) ?? queue.claim(depth);
     this.claims.push(() => {
       if (shared === undefined) native.claimed -= depth;
@@ -220,10 +224,16 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   private handle(event: ObjectEvent): void {
-    if (event.type === 'first-message') return this.connection.heardFromPeer();
+    if (event.type === 'first-message') {
+      this.connection.heardFromPeer();
+      return;
+    }
     // A failed completion says more than the event does.
     this.drain();
-    if (event.type === 'failed') return this.break(event.detail);
+    if (event.type === 'failed') {
+      this.break(event.detail);
+      return;
+    }
     this.sawLastReceive = true;
     this.stalled(SILENT_FAILURE);
   }

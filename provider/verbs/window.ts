@@ -10,8 +10,8 @@ import { Scratch, viewAt, writePointer } from '../../ffi/memory.js';
 import { ibvMw, ibvMwBind, ibvMwBindInfo, ibvSendWr } from '../../ffi/verbs-structs.js';
 import { Ibv, operation } from '../../ffi/verbs.js';
 import { type Window, WorkFlag, type WorkRequest } from '../work.js';
-import { created, succeeded } from './calls.js';
-import { accessFlags, type VerbsRegistration } from './registration.js';
+import { created, ours, succeeded } from './calls.js';
+import { accessFlags, VerbsRegistration } from './registration.js';
 
 /** A bind changes only the low byte of a key, so after this many an old key would come back. */
 const KEYS_PER_WINDOW = 255;
@@ -96,7 +96,7 @@ export class Binder {
 
   /** Posts a bind at once. The caller has submitted the requests before it. */
   post(request: WorkRequest): void {
-    const window = request.window as VerbsWindow;
+    const window = ours(request.window, VerbsWindow);
     const unbinding = request.spanCount === 0;
     const retired = window.retire(unbinding);
     this.pending.set(request.id, { retired });
@@ -104,7 +104,10 @@ export class Binder {
     this.work.view.setInt32(ibvSendWr.at.wr_id, request.id, true);
     this.work.view.setInt32(ibvSendWr.at.wr_id + 4, this.tag, true);
     // A write of no bytes needs no key and changes nothing, but completes in its turn.
-    if (unbinding) return this.postSend(Ibv.IBV_WR_RDMA_WRITE, request);
+    if (unbinding) {
+      this.postSend(Ibv.IBV_WR_RDMA_WRITE, request);
+      return;
+    }
 
     const bound = window.native();
     bound.binds++;
@@ -148,7 +151,7 @@ export class Binder {
   private setRange(offset: number, { spans: [span], access }: WorkRequest): void {
     const { view } = this.work;
     const { at } = ibvMwBindInfo;
-    const registration = span.registration as VerbsRegistration;
+    const registration = ours(span.registration, VerbsRegistration);
     writePointer(view, offset + at.mr, registration.handle);
     writePointer(view, offset + at.addr, registration.remoteAddress + span.offset);
     writePointer(view, offset + at.length, span.length);

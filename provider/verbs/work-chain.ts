@@ -8,7 +8,7 @@ import { ibvRdmaWr, ibvRecvWr, ibvSendWr, ibvSge } from '../../ffi/verbs-structs
 import { Ibv } from '../../ffi/verbs.js';
 import { type Span, WorkFlag, type WorkRequest } from '../work.js';
 import { prepare } from './calls.js';
-import type { VerbsRegistration } from './registration.js';
+import { VerbsRegistration } from './registration.js';
 
 /** A longer list saves no more, and would keep the device waiting. */
 const MAX_CHAIN = 64;
@@ -176,7 +176,9 @@ export class RequestChain extends WorkChain {
   private fitsInline({ length, spans, spanCount }: WorkRequest): boolean {
     if (length > this.maxInline) return false;
     for (let index = 0; index < spanCount; index++) {
-      if ((spans[index].registration as VerbsRegistration).inlineSource.length === 0) return false;
+      const { registration } = spans[index];
+      if (!(registration instanceof VerbsRegistration && registration.inlineSource.length > 0))
+        return false;
     }
     return true;
   }
