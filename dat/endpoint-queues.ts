@@ -104,11 +104,12 @@ export class EndpointQueues implements QueuePairEvents {
   }
 
   requestCompleted(id: number, status: CompletionStatus): void {
-    // `close` flushes, in order, once the connection's end is known.
-    if (status === 'flushed') return;
     const work = this.requests.slots[id];
-    if (status === 'success') this.countRequest(work);
-    else this.failed(work, status);
+    if (status !== 'success') {
+      this.failed(work, status);
+      return;
+    }
+    this.countRequest(work);
     this.requests.complete(work, status, this.setup.requests);
     if (this.whenDrained && this.requests.outstanding === 0) this.connection.drained();
   }
@@ -135,12 +136,15 @@ export class EndpointQueues implements QueuePairEvents {
     arrival?: Arrival,
     value?: number,
   ): void {
-    if (status === 'flushed' && this.shared === undefined) return;
+    if (status !== 'success' && this.shared === undefined) {
+      this.failed(this.receives.slots[id], status);
+      return;
+    }
     const work = this.shared === undefined ? this.receives.slots[id] : this.hold(this.shared, id);
     work.length = length;
     work.arrival = arrival;
     if (arrival !== undefined) this.arrived(work, arrival, value ?? 0);
-    if (status !== 'success') this.receiveFailed(work, status);
+    if (status !== 'success') this.sharedReceiveFailed(work, status);
     else if (this.early === undefined) this.received(work);
     else this.early.push(work);
   }
@@ -156,8 +160,8 @@ export class EndpointQueues implements QueuePairEvents {
     work.queue.complete(work, 'success', this.setup.receives);
   }
 
-  private receiveFailed(work: Work, status: FailedStatus): void {
-    if (status !== 'flushed') this.failed(work, status);
+  private sharedReceiveFailed(work: Work, status: FailedStatus): void {
+    if (status !== 'flushed') this.breakFor(work, status);
     this.flushEarly();
     work.queue.complete(work, status, this.setup.receives);
   }
@@ -176,7 +180,14 @@ export class EndpointQueues implements QueuePairEvents {
     return work;
   }
 
+  /** A failure is reported by the flush that follows, in its place among the other work. */
   private failed(work: Work, status: FailedStatus): void {
+    if (status === 'flushed') return;
+    work.failure = status;
+    this.breakFor(work, status);
+  }
+
+  private breakFor(work: Work, status: FailedStatus): void {
     this.counts.failures++;
     this.ended({ reason: 'broken', detail: describeFailure(work.operation, status) });
   }

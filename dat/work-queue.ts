@@ -217,7 +217,11 @@ export class WorkQueue {
   /** Ends all work, in order. The caller guarantees that the provider has let go of it. */
   flush(end: DatError, dispatcher: EventDispatcher): void {
     this.end = end;
-    for (const work of this.posted()) this.complete(work, 'flushed', dispatcher);
+    for (const work of this.posted()) {
+      const status = work.failure;
+      work.failure = 'flushed';
+      this.complete(work, status, dispatcher);
+    }
     while (this.waiting.length > 0) {
       const work = this.waiting.shift();
       this.abandon(work, workError(work.operation, 'flushed', end));

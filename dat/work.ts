@@ -41,6 +41,8 @@ export class Work implements WorkRequest {
   /** The order of posting while the provider has it, and `NOT_POSTED` otherwise. */
   sequence = NOT_POSTED;
   status: CompletionStatus = 'success';
+  /** The status that a flush will give it. */
+  failure: CompletionStatus = 'flushed';
   arrival: Arrival | undefined = undefined;
   arrivalValue = 0;
 

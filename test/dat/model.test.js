@@ -254,6 +254,7 @@ test('random sequences of calls keep the rules', async (t) => {
     {
       seed: Number(process.env.UDAPL_FUZZ_SEED ?? 1),
       numRuns: Number(process.env.UDAPL_FUZZ_RUNS ?? 200),
+      includeErrorInReport: true,
     },
   );
   const expected = ['post success', 'post flushed', 'post remote-access', 'suppress silent'];
