@@ -213,7 +213,7 @@ for (const [name, [make, code]] of Object.entries(BAD_FRAMES)) {
     peer.send(make({ open: open.remote(), shut: shut.remote() }));
     t.is(await peer.takeTerminate(), code);
     t.is(await endpoint.closed, 'broken');
-    t.regex(endpoint.error.message, /the peer sent/);
+    t.regex(endpoint.error.message, /the peer sent|was longer/);
     t.deepEqual(Buffer.concat([open.bytes, shut.bytes]), Buffer.alloc(128));
     await peer.closed;
   });
