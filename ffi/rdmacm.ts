@@ -57,7 +57,7 @@ export const rdmaCmEvent = struct(
   { prefix: true },
 );
 
-export const PortSpace = constants({ RDMA_PS_IPOIB: 0x0002, RDMA_PS_TCP: 0x0106 });
+export const PortSpace = constants({ RDMA_PS_TCP: 0x0106, RDMA_PS_IB: 0x013f });
 
 export const CmEventType = constants({
   RDMA_CM_EVENT_ADDR_RESOLVED: 0,

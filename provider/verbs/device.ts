@@ -141,7 +141,7 @@ export class VerbsDevice implements Contract.Device, Context {
   private bindSentinel(): CmId {
     const { name, address } = this.attributes;
     // In this port space it takes no port that a listener might want.
-    const sentinel = this.cm.createId(PortSpace.RDMA_PS_IPOIB);
+    const sentinel = this.cm.createId(PortSpace.RDMA_PS_IB);
     sentinel.bind({ address, port: 0 });
     const owner = sentinel.deviceName ?? 'no device';
     if (owner !== name) throw cannotOpen(name, `rdma_cm takes ${address} to be on ${owner}`);
