@@ -105,7 +105,8 @@ export class WorkQueue {
 
   /** The promise form of a post. `describe` checks the arguments and fills in the work. */
   promise<T>(options: WaitOptions | undefined, describe: (work: Work) => void): Promise<T> {
-    const hasTurn = this.used < this.depth && this.waiting.length === 0;
+    if (this.waiting.length > 0) this.admit();
+    const hasTurn = this.used < this.depth;
     const work = hasTurn ? this.vacantSlot() : this.newWork(NOT_POSTED);
     try {
       if (options !== undefined) checkWait('The operation', options);
