@@ -1,0 +1,102 @@
+/** The place where the servers' ends run: this thread, a worker thread or a child process. */
+import { fork } from 'node:child_process';
+import { inspect } from 'node:util';
+import { Worker } from 'node:worker_threads';
+import { releaseOnExit } from '../../dat/index.js';
+import { type Order, type Reply, serve } from './server.js';
+
+export type PeerPlacement = 'thread' | 'worker' | 'process';
+
+export const PLACEMENTS: readonly PeerPlacement[] = ['thread', 'worker', 'process'];
+
+export type PeerEvent = Reply | { readonly type: 'exit'; readonly cause: string };
+
+interface Host {
+  send(order: Order): void;
+  end(): Promise<unknown>;
+}
+
+type StartHost = (emit: (event: PeerEvent) => void, preload: string[]) => Host;
+
+const MAIN = new URL('./server-main.js', import.meta.url);
+
+const inThread: StartHost = (emit) => {
+  // Values are cloned and late here too, so that a case cannot come to depend on anything else.
+  const later = <T>(to: (message: T) => void, message: T): void =>
+    void setImmediate(to, structuredClone(message));
+  const obey = serve((reply) => later(emit, reply));
+  return {
+    send: (order) => later(obey, order),
+    end() {
+      obey({ type: 'stop' });
+      return Promise.resolve();
+    },
+  };
+};
+
+const inWorker: StartHost = (emit, preload) => {
+  const worker = new Worker(MAIN, { argv: preload, execArgv: [] });
+  releaseOnExit(worker);
+  worker.on('message', emit).on('error', (error) => emit({ type: 'exit', cause: inspect(error) }));
+  worker.on('exit', (code) => emit({ type: 'exit', cause: `exit code ${code}` }));
+  const exited = new Promise((resolve) => worker.once('exit', resolve));
+  return {
+    send: (order) => worker.postMessage(order),
+    end() {
+      // A worker is safe to end only once its adapter is closed, unless it is past answering.
+      worker.postMessage({ type: 'stop' } satisfies Order);
+      worker.postMessage('exit');
+      const patience = setTimeout(() => void worker.terminate(), 5000);
+      return exited.finally(() => clearTimeout(patience));
+    },
+  };
+};
+
+const inProcess: StartHost = (emit, preload) => {
+  const child = fork(MAIN, preload, { serialization: 'advanced', execArgv: [] });
+  child.on('message', emit).on('error', (error) => emit({ type: 'exit', cause: inspect(error) }));
+  child.on('close', (code, signal) => emit({ type: 'exit', cause: signal ?? `exit code ${code}` }));
+  const exited = new Promise((resolve) => child.once('close', resolve));
+  return {
+    // A send can fail only because the child has gone, which is reported anyway.
+    send: (order) => child.send(order, () => undefined),
+    end() {
+      child.kill('SIGKILL');
+      return exited;
+    },
+  };
+};
+
+const HOSTS = { thread: inThread, worker: inWorker, process: inProcess };
+
+export class Peer {
+  onEvent: (event: PeerEvent) => void = () => undefined;
+  alive = true;
+  private readonly host: Host;
+
+  private constructor(placement: PeerPlacement, preload: string[]) {
+    this.host = HOSTS[placement]((event) => {
+      if (event.type === 'exit') this.alive = false;
+      this.onEvent(event);
+    }, preload);
+  }
+
+  static start(placement: PeerPlacement, preload: string[]): Promise<Peer> {
+    const peer = new Peer(placement, preload);
+    return new Promise((resolve, reject) => {
+      peer.onEvent = (event) => {
+        if (event.type !== 'exit') resolve(peer);
+        else reject(new Error(`The peer ended as it started: ${event.cause}`));
+      };
+    });
+  }
+
+  send(order: Order): void {
+    this.host.send(order);
+  }
+
+  async end(): Promise<void> {
+    this.alive = false;
+    await this.host.end();
+  }
+}

@@ -1,0 +1,142 @@
+/** Runs the cases against an adapter, with no test runner. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { checkChoice, checkInteger, checkOptions, invalidParameter } from '../../dat/arguments.js';
+import { type AdapterOptions, openAdapter } from '../../dat/index.js';
+import type { Case } from './case.js';
+import { CASES } from './cases/index.js';
+import { type AdapterChoice, End } from './end.js';
+import { Peer, type PeerPlacement, PLACEMENTS } from './peer.js';
+
+export interface ConformanceOptions {
+  /** Given to `openAdapter` at both ends. */
+  readonly adapterOptions?: AdapterOptions;
+  /** Where the other end of each connection runs; `'thread'`, this one, by default. */
+  readonly peer?: PeerPlacement;
+  /** The URL of a module that each thread imports first, to register a provider. */
+  readonly preload?: URL | string;
+  /** The names of the cases to run; by default, all of `conformanceCases`. */
+  readonly cases?: readonly string[];
+  /** Milliseconds that each case may take; a minute by default. */
+  readonly timeout?: number;
+}
+
+export interface ConformanceResult {
+  readonly name: string;
+  readonly outcome: 'passed' | 'failed' | 'skipped';
+  /** What went wrong, or which attributes say that the adapter lacks what the case needs. */
+  readonly reason?: string;
+}
+
+/** The name of each case, as "topic: behaviour". */
+export const conformanceCases: readonly string[] = Object.freeze(CASES.map(({ name }) => name));
+
+const DEFAULT_TIMEOUT_MS = 60_000;
+/** How long ends that have been stopped get to say what they were waiting for. */
+const LAST_WORDS_MS = 500;
+
+/** Runs the cases one by one, and yields each result as it comes. A failure does not throw. */
+export async function* runConformance(
+  adapter?: string,
+  options: ConformanceOptions = {},
+): AsyncGenerator<ConformanceResult, void, undefined> {
+  const known = ['adapterOptions', 'peer', 'preload', 'cases', 'timeout'] as const;
+  checkOptions('runConformance', options, known);
+  const placement = checkChoice('peer', options.peer ?? 'thread', PLACEMENTS);
+  const timeout = checkInteger('timeout', options.timeout ?? DEFAULT_TIMEOUT_MS, 1, 2 ** 31 - 1);
+  const tests = chooseCases(options.cases ?? conformanceCases);
+  const preload = options.preload === undefined ? [] : [checkUrl(options.preload)];
+  for (const module of preload) await import(module);
+
+  const choice = { name: adapter, options: options.adapterOptions ?? {} };
+  const probe = openAdapter(choice.name, choice.options);
+  const { attributes } = probe;
+  probe.close();
+
+  let shared: Peer | undefined;
+  try {
+    for (const test of tests) {
+      const { name, needs = [] } = test;
+      const lacks = needs.filter((need) => !attributes[need]);
+      if (lacks.length > 0) {
+        const reason = lacks.map((need) => `${need} is ${String(attributes[need])}`).join(', ');
+        yield { name, outcome: 'skipped', reason };
+        continue;
+      }
+      let peer;
+      if (test.serverDies) peer = await Peer.start('process', preload);
+      else if (test.server !== undefined) {
+        peer = shared = shared?.alive ? shared : await Peer.start(placement, preload);
+      }
+      const reason = await runCase(test, choice, peer, timeout);
+      // After a failure the peer may still be running its script, so the next case gets a new one.
+      if (reason !== undefined || test.serverDies) await peer?.end();
+      yield reason === undefined
+        ? { name, outcome: 'passed' }
+        : { name, outcome: 'failed', reason };
+    }
+  } finally {
+    await shared?.end();
+  }
+}
+
+function chooseCases(names: readonly string[]): Case[] {
+  if (!Array.isArray(names)) throw invalidParameter('cases', 'an array of names', names);
+  return names.map((name) => {
+    const test = CASES.find((each) => each.name === name);
+    if (test === undefined) throw invalidParameter('A case', 'in conformanceCases', name);
+    return test;
+  });
+}
+
+function checkUrl(module: URL | string): string {
+  if (URL.canParse(String(module))) return String(module);
+  throw invalidParameter('preload', "a URL, such as new URL('./x.js', import.meta.url)", module);
+}
+
+/** Resolves with what went wrong, if anything did: the first cause, then what followed from it. */
+async function runCase(
+  test: Case,
+  adapter: AdapterChoice,
+  peer: Peer | undefined,
+  timeout: number,
+): Promise<string | undefined> {
+  const failures: string[] = [];
+  let interrupt: () => void;
+  const interrupted = new Promise<void>((resolve) => (interrupt = resolve));
+  const note = (failure: string | undefined): void => {
+    if (failure === undefined) return;
+    failures.push(failure);
+    interrupt();
+  };
+
+  const client = new End((value) => peer?.send({ type: 'tell', value }));
+  const server = peer && runServer(test, adapter, peer, client);
+  const ended = Promise.all([client.run(test, 'client', adapter).then(note), server?.then(note)]);
+  const deadline = setTimeout(note, timeout, `The case took more than ${timeout} ms`);
+  await Promise.race([ended, interrupted]);
+  clearTimeout(deadline);
+  if (failures.length === 0) return undefined;
+
+  peer?.send({ type: 'stop' });
+  client.stop();
+  await Promise.race([ended, sleep(LAST_WORDS_MS)]);
+  return failures.join('\n');
+}
+
+function runServer(
+  test: Case,
+  adapter: AdapterChoice,
+  peer: Peer,
+  client: End,
+): Promise<string | undefined> {
+  return new Promise((resolve) => {
+    peer.onEvent = (event) => {
+      if (event.type === 'tell') client.deliver(event.value);
+      if (event.type === 'done') resolve(event.failure);
+      if (event.type !== 'exit') return;
+      const planned = test.serverDies === true && event.cause === 'SIGKILL';
+      resolve(planned ? undefined : `The server's thread or process ended: ${event.cause}`);
+    };
+    peer.send({ type: 'start', name: test.name, adapter });
+  });
+}

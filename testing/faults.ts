@@ -1,0 +1,35 @@
+/** Faults on demand, so that an application's handlers can be tested without pulling cables. */
+import { checkChoice, invalidParameter } from '../dat/arguments.js';
+import { DatError, Endpoint, InterfaceAdapter } from '../dat/index.js';
+import type { DeviceChange } from '../provider/contract.js';
+
+export type AdapterFault = DeviceChange;
+
+const FAULTS: readonly AdapterFault[] = [
+  'port-down',
+  'port-up',
+  'address-changed',
+  'device-failed',
+  'device-removed',
+];
+
+/** Makes a software adapter behave as if this had happened to it. Its events follow shortly. */
+export function injectFault(adapter: InterfaceAdapter, fault: AdapterFault): void {
+  if (!(adapter instanceof InterfaceAdapter)) {
+    throw invalidParameter('adapter', 'an interface adapter', adapter);
+  }
+  checkChoice('fault', fault, FAULTS);
+  adapter.checkUsable();
+  if (adapter.device.inject === undefined) {
+    const message = `Faults cannot be injected into ${adapter.name}; test on openAdapter('soft')`;
+    throw new DatError('DAT_MODEL_NOT_SUPPORTED', message);
+  }
+  adapter.device.inject(fault);
+}
+
+/** Breaks one connection, on any adapter, as a transport error would. Its events follow shortly. */
+export function breakEndpoint(endpoint: Endpoint): void {
+  if (!(endpoint instanceof Endpoint)) throw invalidParameter('endpoint', 'an endpoint', endpoint);
+  endpoint.connection.expect('breakEndpoint', 'connected', 'disconnect-pending');
+  endpoint.connection.ended({ reason: 'broken', detail: 'a test broke it on purpose' });
+}

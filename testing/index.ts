@@ -1,0 +1,5 @@
+/** `udapl/testing`: faults for testing an application, and the suite for testing a provider. */
+export { conformanceCases, runConformance } from './conformance/run.js';
+export type { ConformanceOptions, ConformanceResult } from './conformance/run.js';
+export type { PeerPlacement } from './conformance/peer.js';
+export { type AdapterFault, breakEndpoint, injectFault } from './faults.js';
