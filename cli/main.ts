@@ -1,0 +1,29 @@
+#!/usr/bin/env node
+/** The `udapl` command. */
+import { createRequire } from 'node:module';
+import { Command } from 'commander';
+import { DatError } from '../dat/index.js';
+import { infoCommand } from './info.js';
+import { perfCommand } from './perf.js';
+import { CommandError, printable } from './terminal.js';
+
+const { version } = createRequire(import.meta.url)('udapl/package.json') as { version: string };
+
+const program = new Command('udapl')
+  .description('RDMA for Node.js')
+  .version(version)
+  .addCommand(infoCommand())
+  .addCommand(perfCommand());
+
+// A reader that has seen enough, such as `head`, is not a failure.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') throw error;
+});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof CommandError || error instanceof DatError)) throw error;
+  console.error(`error: ${error.message.split('\n').map(printable).join('\n')}`);
+  process.exitCode = 1;
+}

@@ -1,0 +1,51 @@
+/** Runs the server of `udapl perf` as a child process, which never outlives its parent. */
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { text } from 'node:stream/consumers';
+import type { Readable } from 'node:stream';
+import { CommandError } from '../terminal.js';
+
+interface Address {
+  readonly host: string;
+  readonly port: number;
+}
+
+const CHILD_MARK = 'UDAPL_PERF_CHILD';
+
+export async function withLocalServer<T>(
+  serverArguments: string[],
+  use: (address: Address) => Promise<T>,
+): Promise<T> {
+  const main = new URL('../main.js', import.meta.url);
+  const child = fork(main, ['perf', '--server', ...serverArguments], {
+    stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
+    env: { ...process.env, [CHILD_MARK]: '1' },
+  });
+  const complaint = text(child.stderr as Readable);
+  const exited = once(child, 'exit') as Promise<[number | null, string | null]>;
+  const failure = async (): Promise<never> => {
+    const [status, signal] = await exited;
+    const said = (await complaint).trim().replace(/^error: /, '');
+    throw new CommandError(
+      `The server failed: ${said || `it ended with ${signal ?? status ?? 0}`}`,
+    );
+  };
+  try {
+    const [address] = (await Promise.race([once(child, 'message'), failure()])) as [Address];
+    const result = await use(address);
+    return (await exited)[0] === 0 ? result : await failure();
+  } finally {
+    child.kill('SIGKILL');
+    await exited;
+  }
+}
+
+/** In a server that `withLocalServer` started, tells it where to connect. Says whether it did. */
+export function announceToParent(address: Address): boolean {
+  if (process.env[CHILD_MARK] === undefined || process.send === undefined) return false;
+  if (!process.connected) process.exit(1);
+  process.send(address);
+  process.on('disconnect', () => process.exit(1));
+  process.channel?.unref();
+  return true;
+}
