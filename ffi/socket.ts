@@ -30,6 +30,7 @@ const C = constants({
   SOCK_STREAM: 1,
   SOCK_NONBLOCK: 0o4000,
   SHUT_WR: 1,
+  MSG_PEEK: 0x2,
   MSG_TRUNC: 0x20,
   MSG_NOSIGNAL: 0x4000,
   SIOCOUTQNSD: 0x894b,
@@ -154,6 +155,11 @@ export function shutdownOutput(socket: number): void {
 /** Throws away what a TCP socket has received, without copying it. */
 export function discardInput(socket: number): number {
   return counted(calls().recv(socket, 0, 1 << 24, C.MSG_TRUNC));
+}
+
+/** What receiving one byte from a TCP socket would return. The byte stays where it is. */
+export function peekInput(socket: number): number {
+  return counted(calls().recv(socket, 0, 1, C.MSG_PEEK | C.MSG_TRUNC));
 }
 
 export function sendFrom(socket: number, address: number, length: number): number {

@@ -120,6 +120,18 @@ for (const [name, [signal, msn]] of Object.entries(SIGNALS)) {
   });
 }
 
+test('a bad frame right behind the ready signal breaks an established connection', async (t) => {
+  const zone = openZone(t);
+  const endpoint = zone.createEndpoint();
+  const received = statusOf(endpoint.receive(zone.allocate(1)));
+  const ready = Ready.peerToPeer + Ready.write;
+  const { peer, established } = await acceptForeign(t, endpoint, { ready });
+  peer.send(READY_BY_WRITE, untagged(Op.send, words(1)));
+  await established;
+  t.is(await received, 'local-length');
+  t.is(await endpoint.closed, 'broken');
+});
+
 test('gives a ready signal by read if the responder picks that', async (t) => {
   const zone = openZone(t);
   const endpoint = zone.createEndpoint();

@@ -1,5 +1,5 @@
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/epoll.js';
-import { discardInput, shutdownOutput, WOULD_BLOCK } from '../../../ffi/socket.js';
+import { discardInput, peekInput, shutdownOutput, WOULD_BLOCK } from '../../../ffi/socket.js';
 import { Errno, SystemError } from '../../../ffi/system-error.js';
 import type { ConnectionEnd, ConnectionInfo } from '../../contract.js';
 import type { Alarm, Watched } from '../descriptor-set.js';
@@ -171,13 +171,16 @@ export class TcpConnection implements Connection, Watched {
   private read(): number {
     if (this.state === 'stopping') return discardInput(this.socket);
     const { deframer, socket } = this;
+    if (this.state === 'mute') {
+      // The connection is established before anything that the first frames may do to it.
+      const result = peekInput(socket);
+      if (result <= 0) return result;
+      this.state = 'open';
+      if (!this.announced) this.announce();
+    }
     try {
       let total = deframer.read(socket);
       if (total <= 0) return total;
-      if (this.state === 'mute') {
-        this.state = 'open';
-        if (!this.announced) this.announce();
-      }
       while (deframer.saturated && total < TURN_BYTES) {
         const result = deframer.read(socket);
         if (result <= 0 && result !== WOULD_BLOCK) return result;
@@ -185,7 +188,6 @@ export class TcpConnection implements Connection, Watched {
       }
       this.complete();
     } catch (error) {
-      if (!this.announced) this.announce();
       this.halt(error);
     }
     return 1;
