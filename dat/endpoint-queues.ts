@@ -42,6 +42,8 @@ export class EndpointQueues implements QueuePairEvents {
   whenDrained = false;
   /** Receives that completed before `established`; `undefined` once they need not wait. */
   private early: Work[] | undefined = [];
+  /** Why one of those broke the connection. That too is told only after `established`. */
+  private earlyBreak: string | undefined = undefined;
 
   /** Buffers of the shared queue whose events have not been taken, and the limits on them. */
   held = 0;
@@ -144,8 +146,9 @@ export class EndpointQueues implements QueuePairEvents {
     work.length = length;
     work.arrival = arrival;
     if (arrival !== undefined) this.arrived(work, arrival, value ?? 0);
-    if (status !== 'success') this.sharedReceiveFailed(work, status);
-    else if (this.early === undefined) this.received(work);
+    work.status = status;
+    if (status !== 'success' && status !== 'flushed') this.breakFor(work, status);
+    if (this.early === undefined) this.received(work);
     else this.early.push(work);
   }
 
@@ -155,15 +158,11 @@ export class EndpointQueues implements QueuePairEvents {
   }
 
   private received(work: Work): void {
-    this.counts.receives++;
-    this.counts.bytesReceived += work.length;
-    work.queue.complete(work, 'success', this.setup.receives);
-  }
-
-  private sharedReceiveFailed(work: Work, status: FailedStatus): void {
-    if (status !== 'flushed') this.breakFor(work, status);
-    this.flushEarly();
-    work.queue.complete(work, status, this.setup.receives);
+    if (work.status === 'success') {
+      this.counts.receives++;
+      this.counts.bytesReceived += work.length;
+    }
+    work.queue.complete(work, work.status, this.setup.receives);
   }
 
   private hold(shared: SharedReceiveQueue, id: number): Work {
@@ -174,8 +173,7 @@ export class EndpointQueues implements QueuePairEvents {
       this.endpoint.adapter.report({ type: 'high-watermark', endpoint: this.endpoint });
     }
     if (this.held > this.hardWatermark) {
-      const detail = `it held more than its hard watermark of ${this.hardWatermark} receives`;
-      this.ended({ reason: 'broken', detail });
+      this.breakWith(`it held more than its hard watermark of ${this.hardWatermark} receives`);
     }
     return work;
   }
@@ -189,7 +187,12 @@ export class EndpointQueues implements QueuePairEvents {
 
   private breakFor(work: Work, status: FailedStatus): void {
     this.counts.failures++;
-    this.ended({ reason: 'broken', detail: describeFailure(work.operation, status) });
+    this.breakWith(describeFailure(work.operation, status));
+  }
+
+  private breakWith(detail: string): void {
+    if (this.early === undefined) this.ended({ reason: 'broken', detail });
+    else this.earlyBreak ??= detail;
   }
 
   established(info: ConnectionInfo): void {
@@ -205,11 +208,13 @@ export class EndpointQueues implements QueuePairEvents {
     const early = this.early ?? [];
     this.early = undefined;
     for (const work of early) this.received(work);
+    if (this.earlyBreak !== undefined) this.breakWith(this.earlyBreak);
   }
 
   private flushEarly(): void {
     for (const work of this.early?.splice(0) ?? []) {
-      work.queue.complete(work, 'flushed', this.setup.receives);
+      const status = work.status === 'success' ? 'flushed' : work.status;
+      work.queue.complete(work, status, this.setup.receives);
     }
   }
 
@@ -228,6 +233,7 @@ export class EndpointQueues implements QueuePairEvents {
     this.queuePair = this.setup.createQueuePair(this);
     this.requests.end = this.receives.end = undefined;
     this.early = [];
+    this.earlyBreak = undefined;
   }
 
   /** Moves to new settings, which it takes over even if it throws. Posted receives are kept. */
