@@ -177,3 +177,8 @@ export async function expectEnd(ep: dat.Endpoint): Promise<void> {
   assert.match(await ep.closed, /^(broken|disconnected)$/);
   assert.equal(ep.state, 'disconnected');
 }
+
+/** Whether a promise is still unsettled after a quiet spell. */
+export function isPending(promise: Promise<unknown>): Promise<boolean> {
+  return Promise.race([promise.then(() => false), sleep(QUIET_MS, true)]);
+}

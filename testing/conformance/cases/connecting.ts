@@ -4,7 +4,7 @@ import { type Case, onBothSides } from '../case.js';
 import { assertBytes, assertPattern, assertZeros, block, expectEvents } from '../checks.js';
 import { expectQuiet, failureOf, FLUSHED, INVALID_PARAMETER, INVALID_STATE } from '../checks.js';
 import { numbered, pattern, postSlots, QUIET_MS, recordStates, sendSlots } from '../checks.js';
-import { TIMED_OUT } from '../checks.js';
+import { expectEnd, slot, TIMED_OUT } from '../checks.js';
 import type { Side, Target } from '../side.js';
 
 type Call = 'connect' | 'accept' | 'reject';
@@ -241,6 +241,24 @@ export const connecting: Case[] = [
       block(QUIET_MS);
       await expectEvents(evd, ['established', ...numbered('receive success', 4)]);
       assertPattern(memory.bytes, 1);
+    },
+  },
+  {
+    name: 'a message that fails at the instant of connection breaks it only after established',
+    async client(side) {
+      const ep = await side.join();
+      const memory = side.filled(9, 1);
+      await Promise.allSettled([ep.send(slot(memory, 0)), ep.send(memory)]);
+      await expectEnd(ep);
+    },
+    async server(side) {
+      const evd = side.dispatcher();
+      const ep = side.endpoint({ receives: evd, connection: evd });
+      postSlots(ep, side.zeros(24));
+      void (await side.request()).accept(ep);
+      block(QUIET_MS);
+      const receives = ['receive success 0', 'receive local-length 1', 'receive flushed 2'];
+      await expectEvents(evd, ['established', ...receives, 'broken']);
     },
   },
   {

@@ -3,7 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Case, onBothSides } from '../case.js';
 import { assertBytes, assertPattern, assertZeros, block, expectEnd } from '../checks.js';
 import { expectEvents, expectQuiet, numbered, pattern, postSlots, QUIET_MS } from '../checks.js';
-import { range, sendSlots, SIZES, slot, take } from '../checks.js';
+import { range, sendSlots, SIZES, slot, take, until } from '../checks.js';
+import { receiving } from '../partners.js';
 
 const SLACK = 16;
 const ROUNDS = 400;
@@ -133,20 +134,13 @@ export const messages: Case[] = [
       const memory = side.filled(40 * 8, 1);
       for (const cookie of range(40)) {
         // Not one is signalled until the end, and the queue is far too short for them all.
-        while (ep.requestsAvailable === 0 && side.ia.isOpen) await sleep(1);
+        await until(side.ia, () => ep.requestsAvailable > 0);
         ep.postSend(slot(memory, cookie), { cookie, suppress: cookie < 39 });
       }
       await expectEvents(evd, ['send success 39']);
       assert.equal(ep.requestsAvailable, 4);
     },
-    async server(side) {
-      const { ep, evd } = side.posting();
-      const memory = side.zeros(40 * 8);
-      postSlots(ep, memory);
-      await side.join(ep);
-      await expectEvents(evd, numbered('receive success', 40));
-      assertPattern(memory.bytes, 1);
-    },
+    server: receiving(40),
   },
   {
     name: 'a full queue refuses a post, naming its limit, until an event is taken',

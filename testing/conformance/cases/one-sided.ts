@@ -2,16 +2,10 @@ import assert from 'node:assert/strict';
 import { type Case, onBothSides } from '../case.js';
 import { assertBytes, assertPattern, assertZeros, expectEvents, numbered } from '../checks.js';
 import { pattern, range, READ_WRITE, settleWrites, SIZES, slot } from '../checks.js';
-import type { Side } from '../side.js';
+import { offering } from '../partners.js';
 
 const LARGEST = Math.max(...SIZES);
 const BLOCK = 256 * 1024;
-
-/** A server that only offers a region of `pattern(size, 1)`. */
-const offering = (size: number) => async (side: Side) => {
-  await side.join();
-  side.tellRemote(side.filled(size, 1, READ_WRITE).remote());
-};
 
 export const oneSided: Case[] = [
   {

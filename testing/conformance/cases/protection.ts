@@ -3,6 +3,7 @@ import { type LocalMemoryRegion, RemoteSegment } from '../../../dat/index.js';
 import type { Case } from '../case.js';
 import { assertPattern, assertZeros, expectEnd, expectEvents, expectQuiet } from '../checks.js';
 import { expectRefusal, INVALID_PARAMETER, READ_WRITE, summarize, takeAll } from '../checks.js';
+import { offering } from '../partners.js';
 import type { Side } from '../side.js';
 
 const SIZE = 4096;
@@ -103,7 +104,6 @@ export const protection: Case[] = [
       await expectEnd(ep);
       assertPattern(memory.bytes.subarray(0, LENGTH), 1);
       assertZeros(memory.bytes.subarray(LENGTH));
-      await expectQuiet(side.dispatcher({ streams: ['async'] }));
       const broken = (await ep.closed) === 'broken' ? ['endpoint-broken'] : [];
       assert.deepEqual(summarize(takeAll(side.ia.asyncDispatcher)), broken);
     },
@@ -153,9 +153,6 @@ export const protection: Case[] = [
       assertPattern(memory.bytes.subarray(0, 8), 1);
       assertZeros(memory.bytes.subarray(8, 16));
     },
-    async server(side) {
-      await side.join();
-      side.tellRemote(side.filled(LENGTH, 1, READ_WRITE).remote());
-    },
+    server: offering(LENGTH),
   },
 ];

@@ -1,0 +1,37 @@
+/** Scripts for an end that only plays along. */
+import { assertPattern, expectEvents, numbered, postSlots, range, READ_WRITE } from './checks.js';
+import { slot } from './checks.js';
+import type { Script } from './case.js';
+
+/** Offers a region of `pattern(size, 1)` to read and write. */
+export const offering =
+  (size: number): Script =>
+  async (side) => {
+    await side.join();
+    side.tellRemote(side.filled(size, 1, READ_WRITE).remote());
+  };
+
+/** Expects the slots of `pattern(8 * count, 1)` as messages. */
+export const receiving =
+  (count: number): Script =>
+  async (side) => {
+    const { ep, evd } = side.posting({ maxReceives: count });
+    const memory = side.zeros(8 * count);
+    postSlots(ep, memory);
+    await side.join(ep);
+    await expectEvents(evd, numbered('receive success', count));
+    assertPattern(memory.bytes, 1);
+  };
+
+/** Sends the slots of a pattern of seed 1 in batches, each after a meeting. */
+export const sending =
+  (...batches: number[]): Script =>
+  async (side) => {
+    const ep = await side.join();
+    const memory = side.filled(8 * batches.reduce((sum, count) => sum + count), 1);
+    let next = 0;
+    for (const count of batches) {
+      await side.meet();
+      await Promise.all(range(count).map(() => ep.send(slot(memory, next++))));
+    }
+  };
