@@ -113,6 +113,7 @@ export const Ibv = constants({
 
   IBV_WC_RECV_RDMA_WITH_IMM: 129,
   IBV_WC_WITH_IMM: 2,
+  IBV_WC_IP_CSUM_OK: 4,
   IBV_WC_WITH_INV: 8,
 });
 

@@ -30,7 +30,10 @@ const LENGTH = ibvWc.at.byte_len / 4;
 const IMMEDIATE = ibvWc.at.imm_data / 4;
 const QP_NUMBER = ibvWc.at.qp_num / 4;
 const FLAGS = ibvWc.at.wc_flags / 4;
-const { IBV_WC_WITH_IMM, IBV_WC_WITH_INV, IBV_WC_RECV_RDMA_WITH_IMM } = Ibv;
+const { IBV_WC_RECV_RDMA_WITH_IMM } = Ibv;
+/** rxe passes on the kernel's flag, whose bit here means a checksum, which connections never have. */
+const INVALIDATED = Ibv.IBV_WC_WITH_INV | Ibv.IBV_WC_IP_CSUM_OK;
+const NOT_PLAIN = Ibv.IBV_WC_WITH_IMM | INVALIDATED;
 const { IBV_WC_SUCCESS } = WcStatus;
 const { request: REQUEST, bind: BIND, sharedReceive: SHARED_RECEIVE } = WorkKind;
 
@@ -74,7 +77,7 @@ export class CompletionRouter {
       if (status !== IBV_WC_SUCCESS) target.workFailed(kind, id, status);
       else if (kind === REQUEST) target.events.requestCompleted(id, 'success');
       else if (kind === BIND) target.bindCompleted(id);
-      else if ((words[at + FLAGS] & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) === 0) {
+      else if ((words[at + FLAGS] & NOT_PLAIN) === 0) {
         target.events.receiveCompleted(id, 'success', words[at + LENGTH]);
       } else this.routeArrival(target.events, id, at);
     }
@@ -83,7 +86,7 @@ export class CompletionRouter {
   private routeArrival(events: QueuePairEvents, id: number, at: number): void {
     const { words } = this;
     const length = words[at + LENGTH];
-    if ((words[at + FLAGS] & IBV_WC_WITH_INV) !== 0) {
+    if ((words[at + FLAGS] & INVALIDATED) !== 0) {
       events.receiveCompleted(id, 'success', length, 'send-invalidate', words[at + IMMEDIATE]);
       return;
     }

@@ -120,7 +120,7 @@ export class VerbsDevice implements Contract.Device, Context {
     if (this.closed) return;
     this.closed = true;
     this.cm.read();
-    this.reaper.whenIdle(() => {
+    this.reaper.whenSafe(() => {
       if (this.removed) this.sentinel.releaseRemovedDevice();
       this.release();
     });

@@ -1,4 +1,5 @@
 /** A protection domain. */
+import { destroy } from '../../ffi/ledger.js';
 import { Pages } from '../../ffi/memory.js';
 import { Ibv, verbs } from '../../ffi/verbs.js';
 import type * as Contract from '../contract.js';
@@ -50,7 +51,7 @@ export class VerbsDomain implements Contract.Domain {
   close(): void {
     this.placeholder?.span.registration.close();
     this.placeholder?.pages.unmap();
-    this.context.reaper.release('domain', this.handle);
+    this.context.reaper.whenSafe(() => destroy('domain', this.handle));
   }
 
   /** A valid segment of no bytes, if the device needs one. */

@@ -1,4 +1,5 @@
 /** One `ibv_cq`, and the room that work queues have claimed in it. */
+import { destroy } from '../../ffi/ledger.js';
 import { viewAt } from '../../ffi/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
 import { ibvCq } from '../../ffi/verbs-structs.js';
@@ -110,7 +111,7 @@ export class NativeQueue {
     this.closed = true;
     this.context.channel.remove(this.key);
     this.context.asyncEvents.handlers.delete(this.handle);
-    this.context.reaper.release('completion-queue', this.handle);
+    this.context.reaper.whenSafe(() => destroy('completion-queue', this.handle));
   }
 
   private fail(detail: string): void {

@@ -37,8 +37,6 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   private usable = true;
   private closed = false;
   private sawLastReceive = false;
-  /** Whether a flush has gone unreported, after which a later failure would be out of order. */
-  private readonly skipped = { requests: false, receives: false };
 
   constructor(
     private readonly context: Context,
@@ -168,9 +166,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       this.context.profile.misreportsLongMessages;
     const actual = tooLong ? WcStatus.IBV_WC_LOC_LEN_ERR : code;
     const status = completionStatusOf(actual);
-    const queue = isRequest ? 'requests' : 'receives';
-    if (status === 'flushed' && kind !== WorkKind.sharedReceive) this.skipped[queue] = true;
-    if (!this.skipped[queue]) {
+    if (kind === WorkKind.sharedReceive || status !== 'flushed') {
       if (isRequest) this.events.requestCompleted(id, status);
       else this.events.receiveCompleted(id, status, 0);
     }

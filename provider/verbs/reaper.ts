@@ -3,32 +3,29 @@
  * kernel would hold the thread in `ibv_destroy_qp` until the peer answers. So its queue pair
  * lingers, and the objects that it uses must outlive it.
  */
-import { destroy, own, type ResourceKind } from '../../ffi/ledger.js';
-
 export class Reaper {
-  private lingering = 0;
-  private busy: [ResourceKind, number][] = [];
-  private onIdle: (() => void) | undefined;
+  private readonly lingering = new Set<object>();
+  private waiting: { readonly after: object[]; readonly action: () => unknown }[] = [];
 
-  /** Destroys an object now, or as soon as no lingering queue pair uses it. */
-  release(kind: ResourceKind, handle: number): void {
-    if (destroy(kind, handle) === 0 || this.lingering === 0) return;
-    own(kind, handle);
-    this.busy.push([kind, handle]);
+  /**
+   * Destroys something now, or once the queue pairs that linger now have gone. Trying at once is
+   * no shortcut: siw unmaps a completion queue before it learns that the queue is busy.
+   */
+  whenSafe(action: () => unknown): void {
+    if (this.lingering.size === 0) action();
+    else this.waiting.push({ after: [...this.lingering], action });
   }
 
   /** Notes a lingering queue pair. Call the result once it has been destroyed. */
   linger(): () => void {
-    this.lingering++;
+    const token = {};
+    this.lingering.add(token);
     return () => {
-      this.lingering--;
-      for (const [kind, handle] of this.busy.splice(0)) this.release(kind, handle);
-      if (this.lingering === 0) this.onIdle?.();
+      this.lingering.delete(token);
+      const blocked = this.waiting.filter(({ after }) => after.some((t) => this.lingering.has(t)));
+      const due = this.waiting.filter((entry) => !blocked.includes(entry));
+      this.waiting = blocked;
+      for (const { action } of due) action();
     };
-  }
-
-  whenIdle(action: () => void): void {
-    if (this.lingering === 0) action();
-    else this.onIdle = action;
   }
 }

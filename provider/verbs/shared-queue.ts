@@ -1,4 +1,5 @@
 /** A shared receive queue. */
+import { destroy } from '../../ffi/ledger.js';
 import { Scratch } from '../../ffi/memory.js';
 import { SystemError } from '../../ffi/system-error.js';
 import { ibvSrqAttr, ibvSrqInitAttr } from '../../ffi/verbs-structs.js';
@@ -97,7 +98,7 @@ export class VerbsSharedQueue implements SharedQueue {
 
   close(): void {
     this.context.asyncEvents.handlers.delete(this.handle);
-    this.context.reaper.release('shared-queue', this.handle);
+    this.context.reaper.whenSafe(() => destroy('shared-queue', this.handle));
   }
 
   private fail(detail: string): void {
