@@ -1,0 +1,42 @@
+/** What a post and its completion cost on a device that takes no time. */
+import { execFile } from 'node:child_process';
+import { mkdtemp, rm, symlink } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+
+const run = promisify(execFile);
+const pathOf = (relative: string): string => fileURLToPath(new URL(relative, import.meta.url));
+
+/** Times are nanoseconds for each operation. Each figure is a median of interleaved rounds. */
+export interface NullDeviceResult {
+  /** A koffi loop that fills in a work request, posts it, polls and reads the completion. */
+  readonly bareNanos: number;
+  /** `postSend` and `drain`: one at a time, and corked in batches of 32. */
+  readonly singleNanos: number;
+  readonly corkedNanos: number;
+  /** Those two over `bareNanos`, round by round. */
+  readonly singleRatio: number;
+  readonly corkedRatio: number;
+  /** Garbage collections during 10 million operations of each kind, after warm-up. */
+  readonly collections: number;
+}
+
+/** Needs gcc, libibverbs-dev and librdmacm-dev, but no RDMA device. `cpu` pins it to a core. */
+export async function measureNullDevice({ cpu }: { cpu?: number } = {}): Promise<NullDeviceResult> {
+  const folder = await mkdtemp(join(tmpdir(), 'udapl-null-device-'));
+  try {
+    const library = join(folder, 'libibverbs.so.1');
+    const source = pathOf('../../../bench/null-device/null-device.c');
+    await run('gcc', ['-O2', '-shared', '-fPIC', '-Wl,-Bsymbolic', '-o', library, source]);
+    await symlink(library, join(folder, 'librdmacm.so.1'));
+    const pinning = cpu === undefined ? [] : ['taskset', '-c', String(cpu)];
+    const [command, ...args] = [...pinning, process.execPath, pathOf('measure.js')];
+    const env = { ...process.env, LD_LIBRARY_PATH: folder };
+    const { stdout } = await run(command, args, { env, timeout: 120_000 });
+    return JSON.parse(stdout) as NullDeviceResult;
+  } finally {
+    await rm(folder, { recursive: true });
+  }
+}

@@ -1,0 +1,83 @@
+/** Runs with the null device in place of rdma-core, and prints a `NullDeviceResult`. */
+import { GCProfiler } from 'node:v8';
+import { type CompletionEvent, openAdapter } from 'udapl';
+import { bareLoop } from './bare.js';
+import type { NullDeviceResult } from './index.js';
+
+const SIZE = 8;
+const BATCH = 32;
+const OPERATIONS_PER_ROUND = 64_000;
+const WARM_UP_ROUNDS = 20;
+const ROUNDS = 51;
+const OPERATIONS_WITHOUT_COLLECTION = 10_000_000;
+
+const ia = openAdapter('null0');
+const pz = ia.createProtectionZone();
+const requests = ia.createEventDispatcher({ streams: ['dto'] });
+const endpoint = pz.createEndpoint({ requests, receives: requests });
+const segment = pz.allocate(SIZE).segment();
+await endpoint.connect({ port: 1 });
+
+const options = { cookie: 0 };
+const completed = { count: 0 };
+
+function check({ status, cookie }: CompletionEvent): void {
+  if (status !== 'success' || cookie !== completed.count++) throw new Error('A send was lost');
+}
+
+function single(count: number): void {
+  for (let id = 0; id < count; id++) {
+    options.cookie = id;
+    endpoint.postSend(segment, options);
+    requests.drain(check);
+  }
+}
+
+function corked(count: number): void {
+  for (let first = 0; first < count; first += BATCH) {
+    endpoint.cork();
+    for (let id = first; id < first + BATCH; id++) {
+      options.cookie = id;
+      endpoint.postSend(segment, options);
+    }
+    endpoint.uncork();
+    requests.drain(check);
+  }
+}
+
+const bare = bareLoop(SIZE);
+
+function nanosOf(loop: (count: number) => void, count = OPERATIONS_PER_ROUND): number {
+  completed.count = 0;
+  const start = performance.now();
+  loop(count);
+  const elapsed = performance.now() - start;
+  if (loop !== bare && completed.count !== count) throw new Error('A send was lost');
+  return (elapsed * 1e6) / count;
+}
+
+const rounds = Array.from({ length: WARM_UP_ROUNDS + ROUNDS }, () => ({
+  bare: nanosOf(bare),
+  single: nanosOf(single),
+  corked: nanosOf(corked),
+})).slice(WARM_UP_ROUNDS);
+
+function median(figure: (round: (typeof rounds)[number]) => number): number {
+  return rounds.map(figure).sort((a, b) => a - b)[ROUNDS >> 1];
+}
+
+const profiler = new GCProfiler();
+profiler.start();
+for (const loop of [single, corked]) nanosOf(loop, OPERATIONS_WITHOUT_COLLECTION);
+const collections = profiler.stop().statistics.length;
+ia.close();
+
+const result: NullDeviceResult = {
+  bareNanos: median((round) => round.bare),
+  singleNanos: median((round) => round.single),
+  corkedNanos: median((round) => round.corked),
+  singleRatio: median((round) => round.single / round.bare),
+  corkedRatio: median((round) => round.corked / round.bare),
+  collections,
+};
+console.log(JSON.stringify(result));
