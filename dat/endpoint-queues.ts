@@ -124,7 +124,12 @@ export class EndpointQueues implements QueuePairEvents {
     } else if (operation === 'write') {
       counts.writes++;
       counts.bytesWritten += length;
-    } else if (operation === 'read') {
+    } else this.countOther(operation, length);
+  }
+
+  private countOther(operation: Work['operation'], length: number): void {
+    const counts = this.counts;
+    if (operation === 'read') {
       counts.reads++;
       counts.bytesRead += length;
     } else if (operation === 'bind') counts.binds++;

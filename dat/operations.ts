@@ -38,6 +38,8 @@ export interface ReportOptions {
 }
 
 export const ATOMIC_SIZE = 8;
+/** V8 folds a module's own constants, but loads an imported one each time. */
+const SIGNALLED = Report.signalled;
 
 export function describeReceive(
   work: Work,
@@ -57,15 +59,17 @@ export function describeRequest(
   flags: number,
   options: (RequestOptions & ReportOptions) | undefined,
 ): void {
-  if (options === undefined) {
-    work.flags = flags;
-    work.report = Report.signalled;
-    return;
-  }
-  work.flags = options.fence ? flags | WorkFlag.fence : flags;
+  work.flags = flags;
+  work.report = SIGNALLED;
+  if (options === undefined) return;
   work.cookie = options.cookie;
+  if (options.fence || options.suppress || options.unsignalled) applyOptions(work, options);
+}
+
+function applyOptions(work: Work, options: RequestOptions & ReportOptions): void {
+  if (options.fence) work.flags |= WorkFlag.fence;
   if (options.suppress) work.report = Report.suppressed;
-  else work.report = options.unsignalled ? Report.unsignalled : Report.signalled;
+  else if (options.unsignalled) work.report = Report.unsignalled;
 }
 
 export function describeSend(
@@ -76,15 +80,20 @@ export function describeSend(
 ): void {
   work.setLocal(source, false, maxSegments);
   work.operation = 'send';
-  let flags = options?.solicited ? WorkFlag.solicited : 0;
-  if (options?.invalidate !== undefined) {
-    if (!(options.invalidate instanceof RemoteSegment)) {
-      throw invalidParameter('invalidate', 'a RemoteSegment', options.invalidate);
-    }
-    work.remoteKey = options.invalidate.keyWord;
-    flags |= WorkFlag.invalidate;
+  const plain =
+    options === undefined || (options.solicited === undefined && options.invalidate === undefined);
+  describeRequest(work, plain ? 0 : describeSendOptions(work, options), options);
+}
+
+/** Returns the flags. */
+function describeSendOptions(work: Work, { solicited, invalidate }: SendOptions): number {
+  const flags = solicited ? WorkFlag.solicited : 0;
+  if (invalidate === undefined) return flags;
+  if (!(invalidate instanceof RemoteSegment)) {
+    throw invalidParameter('invalidate', 'a RemoteSegment', invalidate);
   }
-  describeRequest(work, flags, options);
+  work.remoteKey = invalidate.keyWord;
+  return flags | WorkFlag.invalidate;
 }
 
 export function describeWrite(

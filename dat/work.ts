@@ -60,12 +60,14 @@ export class Work implements WorkRequest {
       this.segment = this.spans[0] = memory;
       this.spanCount = 1;
       this.length = memory.length;
-    } else if (memory instanceof LocalMemoryRegion) {
-      this.setLocal(memory.whole, written, maxSegments);
-    } else {
-      this.setList(Array.isArray(memory) ? memory : [memory], written, maxSegments);
-    }
+    } else this.setOther(memory, written, maxSegments);
     if (this.length > this.queue.maxLength) throw this.tooLong();
+  }
+
+  /** Kept apart, like other rare cases: V8 inlines the common path only while that is short. */
+  private setOther(memory: LocalMemory, written: boolean, maxSegments: number): void {
+    if (memory instanceof LocalMemoryRegion) this.setLocal(memory.whole, written, maxSegments);
+    else this.setList(Array.isArray(memory) ? memory : [memory], written, maxSegments);
   }
 
   private setList(list: readonly unknown[], written: boolean, maxSegments: number): void {
@@ -110,6 +112,11 @@ export class Work implements WorkRequest {
 
   /** Keeps the regions from closing, or lets them again. */
   pin(change: 1 | -1): void {
+    if (this.spanCount === 1) this.spans[0].region.operations += change;
+    else this.pinAll(change);
+  }
+
+  private pinAll(change: 1 | -1): void {
     for (let i = 0; i < this.spanCount; i++) this.spans[i].region.operations += change;
   }
 
