@@ -22,9 +22,7 @@ export class VerbsCompletionQueue implements CompletionQueue {
 
   poll(): void {
     const { natives } = this;
-    let found = false;
-    for (let index = 0; index < natives.length; index++) found = natives[index].drain() || found;
-    if (!found) this.context.tick();
+    if (!(natives.length === 1 ? natives[0].drain() : this.drainAll())) this.context.tick();
   }
 
   resize(capacity: number): void {
@@ -59,6 +57,13 @@ export class VerbsCompletionQueue implements CompletionQueue {
 
   close(): void {
     for (const native of this.natives.splice(0)) native.close();
+  }
+
+  private drainAll(): boolean {
+    const { natives } = this;
+    let found = false;
+    for (let index = 0; index < natives.length; index++) found = natives[index].drain() || found;
+    return found;
   }
 
   private totalSize(): number {

@@ -65,22 +65,28 @@ export class CompletionRouter {
   }
 
   route(count: number): void {
-    const { words } = this;
+    const { words, bySlot } = this;
     for (let at = 0, end = count * WORDS; at < end; at += WORDS) {
       const tag = words[at + TAG];
-      const kind = tag & 3;
-      const target =
-        kind === SHARED_RECEIVE ? this.byNumber.get(words[at + QP_NUMBER]) : this.bySlot[tag >> 2];
-      if (target === undefined) continue;
-      const id = words[at + ID];
-      const status = words[at + STATUS];
-      if (status !== IBV_WC_SUCCESS) target.workFailed(kind, id, status);
-      else if (kind === REQUEST) target.events.requestCompleted(id, 'success');
-      else if (kind === BIND) target.bindCompleted(id);
-      else if ((words[at + FLAGS] & NOT_PLAIN) === 0) {
-        target.events.receiveCompleted(id, 'success', words[at + LENGTH]);
-      } else this.routeArrival(target.events, id, at);
+      if ((tag & 3) === REQUEST && words[at + STATUS] === IBV_WC_SUCCESS) {
+        bySlot[tag >> 2]?.events.requestCompleted(words[at + ID], 'success');
+      } else this.routeOther(at, tag);
     }
+  }
+
+  private routeOther(at: number, tag: number): void {
+    const { words } = this;
+    const kind = tag & 3;
+    const target =
+      kind === SHARED_RECEIVE ? this.byNumber.get(words[at + QP_NUMBER]) : this.bySlot[tag >> 2];
+    if (target === undefined) return;
+    const id = words[at + ID];
+    const status = words[at + STATUS];
+    if (status !== IBV_WC_SUCCESS) target.workFailed(kind, id, status);
+    else if (kind === BIND) target.bindCompleted(id);
+    else if ((words[at + FLAGS] & NOT_PLAIN) === 0) {
+      target.events.receiveCompleted(id, 'success', words[at + LENGTH]);
+    } else this.routeArrival(target.events, id, at);
   }
 
   private routeArrival(events: QueuePairEvents, id: number, at: number): void {

@@ -9,6 +9,9 @@ import { created, prepare } from './calls.js';
 import { BATCH, type CompletionRouter } from './completion-router.js';
 import type { Context } from './context.js';
 
+/** V8 folds a module's own constants, but loads an imported one each time. */
+const FULL_BATCH = BATCH;
+
 /** Something that can fail because a queue that it uses has failed. */
 export interface Dependent {
   break(detail: string): void;
@@ -72,10 +75,10 @@ export class NativeQueue {
 
   /** Reports all that has completed, and says whether there was any. */
   drain(): boolean {
-    let count = this.poll();
+    const count = this.poll();
     if (count <= 0) return false;
     this.router.route(count);
-    while (count === BATCH && (count = this.poll()) > 0) this.router.route(count);
+    if (count === FULL_BATCH) this.drainRest();
     return true;
   }
 
@@ -112,6 +115,10 @@ export class NativeQueue {
     this.context.channel.remove(this.key);
     this.context.asyncEvents.handlers.delete(this.handle);
     this.context.reaper.whenSafe(() => destroy('completion-queue', this.handle));
+  }
+
+  private drainRest(): void {
+    for (let count = this.poll(); count > 0; count = this.poll()) this.router.route(count);
   }
 
   private fail(detail: string): void {

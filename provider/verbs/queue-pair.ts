@@ -82,7 +82,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       },
       established: (connection) => events.established(connection),
       ended: (end) => {
-        this.usable = false;
+        this.refuseWork();
         events.ended(end);
       },
     });
@@ -99,9 +99,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   postRequest(request: WorkRequest): void {
-    if (!this.usable) return;
-    if (request.operation === 'bind') this.bind(request);
-    else this.requests.add(request);
+    if (!this.requests.addPlain(request)) this.postOther(request);
   }
 
   postReceive(receive: WorkRequest): void {
@@ -110,8 +108,8 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
 
   submit(): void {
     // Receives go first, as a request may be what makes the peer send.
-    if (this.receives.count !== 0 && this.usable) this.receives.submit();
-    if (this.requests.count !== 0 && this.usable) {
+    if (this.receives.count !== 0) this.receives.submit();
+    if (this.requests.count !== 0) {
       this.requests.submit();
       this.requestQueue.heat();
     }
@@ -125,7 +123,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   close(): void {
     if (this.closed) return;
     this.closed = true;
-    this.usable = false;
+    this.refuseWork();
     const { router, asyncEvents } = this.context;
     this.connection.hangUp();
     this.awaitLastReceive();
@@ -197,9 +195,21 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     return [this.context.queuePairs, ...queues.flatMap((queue) => queue?.dependents ?? [])];
   }
 
-  private bind(request: WorkRequest): void {
-    if (this.requests.count !== 0) this.submit();
+  private postOther(request: WorkRequest): void {
+    // A bind is posted by itself, so what came before it must go first.
+    if (request.operation === 'bind' || this.requests.full) this.submit();
     if (!this.usable) return;
+    if (request.operation === 'bind') this.bind(request);
+    else this.requests.add(request);
+  }
+
+  private refuseWork(): void {
+    this.usable = false;
+    this.requests.shut();
+    this.receives.count = 0;
+  }
+
+  private bind(request: WorkRequest): void {
     const tag = tagOf(this.slot, WorkKind.bind);
     this.binder ??= new Binder(this.context.handle, this.native.handle, tag);
     try {
@@ -215,7 +225,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   private stalled(detail: string, cause?: Error): void {
-    this.usable = false;
+    this.refuseWork();
     this.connection.stalled({ reason: 'broken', detail, cause });
   }
 

@@ -6,9 +6,9 @@ import { Scratch, writePointer } from '../../ffi/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
 import { ibvRdmaWr, ibvRecvWr, ibvSendWr, ibvSge } from '../../ffi/verbs-structs.js';
 import { Ibv } from '../../ffi/verbs.js';
-import { type Span, WorkFlag, type WorkRequest } from '../work.js';
+import { type Registration, type Span, WorkFlag, type WorkRequest } from '../work.js';
 import { prepare } from './calls.js';
-import { VerbsRegistration } from './registration.js';
+import type { VerbsRegistration } from './registration.js';
 
 /** A longer list saves no more, and would keep the device waiting. */
 const MAX_CHAIN = 64;
@@ -27,9 +27,15 @@ const SGE_WORDS = ibvSge.size / 4;
 const SGE_ADDRESS = ibvSge.at.addr / 4;
 const SGE_LENGTH = ibvSge.at.length / 4;
 const SGE_KEY = ibvSge.at.lkey / 4;
+const FIRST_ADDRESS = ibvSendWr.size / 4 + SGE_ADDRESS;
+const FIRST_LENGTH = ibvSendWr.size / 4 + SGE_LENGTH;
+const FIRST_KEY = ibvSendWr.size / 4 + SGE_KEY;
 
 const { IBV_SEND_FENCE, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED } = Ibv;
 const { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ } = Ibv;
+const SIGNALED_INLINE = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
+
+type InlineSource = Pick<VerbsRegistration, 'inlineSource'>;
 
 export interface ChainOptions {
   /** `post_send`, `post_recv` or `post_srq_recv`, and the queue to call it on. */
@@ -84,6 +90,10 @@ class WorkChain {
     this.onFailure = options.onFailure;
   }
 
+  get full(): boolean {
+    return this.count === this.capacity;
+  }
+
   /** Posts the waiting entries, of which there must be some. */
   submit(): void {
     if (this.last !== this.count - 1) this.endAt(this.count - 1);
@@ -94,7 +104,7 @@ class WorkChain {
 
   /** Fills in the id and the segments of the next entry, and returns where that starts. */
   protected begin(request: WorkRequest): number {
-    if (this.count === this.capacity) this.submit();
+    if (this.full) this.submit();
     const at = this.count++ * this.stride;
     const { spans, spanCount } = request;
     this.words[at + ID] = request.id;
@@ -142,11 +152,45 @@ export class ReceiveChain extends WorkChain {
 
 /** Takes every request but a bind. All are signalled, since each must be reported. */
 export class RequestChain extends WorkChain {
+  private plainLimit: number;
+
   constructor(
     options: ChainOptions,
     private readonly maxInline: number,
   ) {
     super(ibvSendWr.size, options);
+    this.plainLimit = this.capacity;
+  }
+
+  /**
+   * Adds the commonest requests, a plain send or write of one segment, and says whether this was
+   * one. It is `add` in a straight line, which V8 compiles whole.
+   */
+  addPlain(request: WorkRequest): boolean {
+    const { count, words } = this;
+    if (count >= this.plainLimit || request.spanCount !== 1 || request.flags !== 0) return false;
+    const at = count * this.stride;
+    const { operation } = request;
+    if (operation === 'send') words[at + OPCODE] = IBV_WR_SEND;
+    else if (operation === 'write') this.setRemote(at, IBV_WR_RDMA_WRITE, request);
+    else return false;
+    const { address, length, registration } = request.spans[0];
+    const { localKey, inlineSource } = registration as Registration & InlineSource;
+    const inline = length <= this.maxInline && inlineSource.length > 0;
+    words[at + ID] = request.id;
+    words[at + SEGMENT_COUNT] = 1;
+    words[at + FLAGS] = inline ? SIGNALED_INLINE : IBV_SEND_SIGNALED;
+    words[at + FIRST_ADDRESS] = address;
+    words[at + FIRST_ADDRESS + 1] = address / TWO_TO_32;
+    words[at + FIRST_LENGTH] = length;
+    words[at + FIRST_KEY] = localKey;
+    this.count = count + 1;
+    return true;
+  }
+
+  /** Drops what is waiting, and makes `addPlain` refuse from now on. */
+  shut(): void {
+    this.count = this.plainLimit = 0;
   }
 
   add(request: WorkRequest): void {
@@ -157,28 +201,30 @@ export class RequestChain extends WorkChain {
     if (operation === 'send') {
       words[at + OPCODE] = IBV_WR_SEND;
       if (this.fitsInline(request)) flags |= IBV_SEND_INLINE;
-    } else {
-      words[at + REMOTE_ADDRESS] = request.remoteAddressLow;
-      words[at + REMOTE_ADDRESS + 1] = request.remoteAddressHigh;
-      words[at + REMOTE_KEY] = request.remoteKey;
-      if (operation === 'write') {
-        words[at + OPCODE] = IBV_WR_RDMA_WRITE;
-        if (this.fitsInline(request)) flags |= IBV_SEND_INLINE;
-      } else if (operation === 'read') {
-        words[at + OPCODE] = IBV_WR_RDMA_READ;
-        if (request.spanCount === 0) this.standInForNoSegment(at);
-      } else this.setAtomic(at, request);
-    }
+    } else if (operation === 'write') {
+      this.setRemote(at, IBV_WR_RDMA_WRITE, request);
+      if (this.fitsInline(request)) flags |= IBV_SEND_INLINE;
+    } else if (operation === 'read') {
+      this.setRemote(at, IBV_WR_RDMA_READ, request);
+      if (request.spanCount === 0) this.standInForNoSegment(at);
+    } else this.setAtomic(at, request);
     words[at + FLAGS] = flags;
     if (request.flags !== 0) this.applyFlags(at, request);
+  }
+
+  private setRemote(at: number, opcode: number, request: WorkRequest): void {
+    const { words } = this;
+    words[at + OPCODE] = opcode;
+    words[at + REMOTE_ADDRESS] = request.remoteAddressLow;
+    words[at + REMOTE_ADDRESS + 1] = request.remoteAddressHigh;
+    words[at + REMOTE_KEY] = request.remoteKey;
   }
 
   private fitsInline({ length, spans, spanCount }: WorkRequest): boolean {
     if (length > this.maxInline) return false;
     for (let index = 0; index < spanCount; index++) {
-      const { registration } = spans[index];
-      if (!(registration instanceof VerbsRegistration && registration.inlineSource.length > 0))
-        return false;
+      const { inlineSource } = spans[index].registration as Registration & InlineSource;
+      if (inlineSource.length === 0) return false;
     }
     return true;
   }
@@ -188,7 +234,7 @@ export class RequestChain extends WorkChain {
     const field = ibvSendWr.at;
     const adds = request.operation === 'fetch-add';
     const { IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP } = Ibv;
-    this.words[at + OPCODE] = adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+    this.setRemote(at, adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP, request);
     const first = adds ? request.operand : request.compare;
     view.setBigUint64(4 * at + field['wr.atomic.compare_add'], first, true);
     view.setBigUint64(4 * at + field['wr.atomic.swap'], request.operand, true);
