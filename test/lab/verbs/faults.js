@@ -1,0 +1,115 @@
+/** Real faults. These change the machine, so they run last. */
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { Worker } from 'node:worker_threads';
+import { listAdapters, releaseOnExit } from 'udapl';
+import { connectedPair, DEVICES, failureOf, onDevice, onEach, PROGRAMS } from './support.js';
+import { shell, startProgram, until } from './support.js';
+
+const BOTH = ['rxe0', 'siw0'];
+
+function recordChanges(ia) {
+  const changes = [];
+  ia.asyncEvents$.subscribe(({ type }) => changes.push(type));
+  return changes;
+}
+
+async function exchange(pz, [client, server]) {
+  const lmr = pz.allocate(8);
+  const [{ length }] = await Promise.all([server.receive(lmr), client.send(lmr)]);
+  assert.equal(length, 8);
+}
+
+const addDevice = (name) =>
+  shell(`rdma link add ${name} type ${DEVICES[name].type} netdev ${DEVICES[name].link}`);
+
+export default {
+  ...onEach(BOTH, {
+    async 'a killed peer is a disconnect'({ pz, name }) {
+      const { child, output: port } = await startProgram('server', name);
+      const client = pz.createEndpoint();
+      const receive = failureOf(client.receive(pz.allocate(8)));
+      await client.connect({ port }).finally(() => child.kill('SIGKILL'));
+      assert.equal(await client.closed, 'disconnected');
+      assert.equal((await receive).status, 'flushed');
+    },
+
+    async 'what a terminated worker held is released'({ pz, name }) {
+      const lmr = pz.allocate(8);
+      const client = pz.createEndpoint();
+      const census = async () => (await shell(`rdma resource show ${name}`)).trim();
+      client.close();
+      const before = await census();
+      const worker = new Worker(PROGRAMS, { argv: ['server', name] });
+      releaseOnExit(worker);
+      const [port] = await once(worker, 'message');
+      const visitor = pz.createEndpoint();
+      await visitor.connect({ port });
+      await visitor.send(lmr);
+      assert.notEqual(await census(), before);
+      await worker.terminate();
+      assert.equal(await visitor.closed, 'disconnected');
+      visitor.close();
+      assert.equal(await census(), before);
+    },
+  }),
+
+  ...onEach(BOTH, {
+    async 'the port goes down and comes up'({ ia, pz, name, link }) {
+      const changes = recordChanges(ia);
+      const pair = await connectedPair(pz);
+      await shell(`ip link set ${link} down`);
+      await until(() => changes.includes('port-down'));
+      assert.match(listAdapters().find((a) => a.name === name).problem, /port 1 is down/);
+      if (name === 'rxe0') {
+        const failure = failureOf(pair[0].send(pz.allocate(8)));
+        assert.equal(await pair[0].closed, 'broken');
+        assert.match((await failure).status, /flushed|transport/);
+      }
+      await shell(`ip link set ${link} up`);
+      await until(() => changes.includes('port-up'));
+      if (name === 'siw0') await exchange(pz, pair);
+    },
+  }),
+
+  'siw0: removal breaks connections, and need not wait for the program': onDevice(
+    'siw0',
+    async ({ ia, pz }) => {
+      const changes = recordChanges(ia);
+      const [client] = await connectedPair(pz);
+      const receive = failureOf(client.receive(pz.allocate(8)));
+      ia.listen();
+      await shell('rdma link delete siw0');
+      assert.ok(changes.includes('device-removed'));
+      assert.equal((await receive).status, 'flushed');
+      assert.equal(client.state, 'disconnected');
+    },
+  ),
+
+  // librdmacm never forgets the last device that it knew, so this case is a harder one.
+  'rxe0: an idle adapter notices the removal of the last device': onDevice(
+    'rxe0',
+    async ({ ia }) => {
+      const changes = recordChanges(ia);
+      await shell('rdma link delete rxe0');
+      assert.ok(changes.includes('device-removed'));
+      assert.deepEqual(
+        listAdapters().map(({ name }) => name),
+        ['soft'],
+      );
+    },
+  ),
+
+  async 'devices that come back work again'() {
+    for (const name of BOTH) {
+      await addDevice(name);
+      await onDevice(name, async ({ pz }) => exchange(pz, await connectedPair(pz)))();
+    }
+  },
+
+  'rxe0: removal breaks connections': onDevice('rxe0', async ({ pz }) => {
+    const pair = await connectedPair(pz);
+    await shell('rdma link delete rxe0');
+    assert.deepEqual(await Promise.all(pair.map(({ closed }) => closed)), ['broken', 'broken']);
+  }),
+};

@@ -1,0 +1,58 @@
+/** Programs that checks run in another process or thread. Each prints or posts one JSON value. */
+import { isMainThread, parentPort } from 'node:worker_threads';
+import { getProvider } from '../../../dist/provider/registry.js';
+import { listAdapters, openAdapter } from 'udapl';
+
+const NOBODY = 65534;
+
+const report = (value) =>
+  isMainThread ? console.log(JSON.stringify(value)) : parentPort.postMessage(value);
+
+function attempt(action) {
+  try {
+    action();
+    return 'succeeded';
+  } catch ({ code, message }) {
+    return { code, message };
+  }
+}
+
+const PROGRAMS = {
+  /** Accepts every request and holds one of each kind of object, until it is ended by force. */
+  server(name) {
+    const ia = openAdapter(name);
+    const pz = ia.createProtectionZone();
+    const lmr = pz.allocate(4096);
+    const receives = ia.createEventDispatcher();
+    const sharedQueue = pz.createSharedReceiveQueue();
+    sharedQueue.postReceive(lmr);
+    receives.events$.subscribe(
+      ({ status }) => status === 'success' && sharedQueue.postReceive(lmr),
+    );
+    const point = ia.listen();
+    point.requests$.subscribe(async (request) => {
+      const endpoint = pz.createEndpoint({ receives, sharedQueue });
+      await request.accept(endpoint);
+      if (ia.attributes.windows) await pz.createRemoteRegion({ endpoint }).bind(endpoint, lmr);
+    });
+    report(point.port);
+  },
+
+  unprivileged() {
+    const pz = openAdapter('rxe0').createProtectionZone();
+    process.setuid(NOBODY);
+    report({
+      large: attempt(() => pz.allocate(16 << 20)),
+      small: attempt(() => pz.allocate(4096)),
+      adapters: listAdapters(),
+      open: attempt(() => openAdapter('siw0')),
+    });
+  },
+
+  list() {
+    report({ adapters: listAdapters(), verbs: attempt(() => getProvider('verbs').list()) });
+  },
+};
+
+const [name, ...args] = process.argv.slice(2);
+PROGRAMS[name](...args);

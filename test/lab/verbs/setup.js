@@ -1,0 +1,89 @@
+/** Finding adapters, and what users are told when a machine is not set up. */
+import assert from 'node:assert/strict';
+import { listAdapters, openAdapter } from 'udapl';
+import { onDevice, PROGRAMS, shell } from './support.js';
+
+const describe = (name, adapters = listAdapters()) => adapters.find((a) => a.name === name);
+
+/** Runs one of programs.js with mounts and limits of its own. */
+async function runAfter(preparation, program) {
+  const command = `${preparation}; exec ${process.execPath} ${PROGRAMS} ${program}`;
+  return JSON.parse(await shell(`unshare --mount bash -ec '${command}'`));
+}
+
+function addressOf(name, options) {
+  const ia = openAdapter(name, options);
+  ia.close();
+  return ia.attributes.address;
+}
+
+export default {
+  'both devices are listed, with their best address first'() {
+    const [rxe, siw] = listAdapters();
+    assert.deepEqual([rxe.name, rxe.transport, rxe.problem], ['rxe0', 'roce', undefined]);
+    assert.match(rxe.guid, /^0x505400fffe[\da-f]{6}$/);
+    const addresses = ['192.0.2.1', '2001:db8::1', 'fe80::5054:ff:fe00:1%roce0'];
+    assert.deepEqual(rxe.ports, [
+      { number: 1, state: 'active', interface: 'roce0', mtu: 4096, addresses },
+    ]);
+    assert.deepEqual([siw.name, siw.transport, siw.problem], ['siw0', 'iwarp', undefined]);
+    assert.equal(siw.ports[0].addresses[0], '198.51.100.1');
+  },
+
+  'rxe0 reports its quirks': onDevice('rxe0', ({ ia: { attributes } }) => {
+    assert.deepEqual([attributes.windows, attributes.enforcesWindowBounds], [true, false]);
+    assert.deepEqual([attributes.atomics, attributes.growsSharedQueues], [true, true]);
+  }),
+
+  'siw0 reports its quirks': onDevice('siw0', ({ ia: { attributes } }) => {
+    const missing = ['windows', 'atomics', 'zeroBasedRegions', 'solicitedNotification'];
+    for (const name of missing) assert.equal(attributes[name], false, name);
+  }),
+
+  async 'a routable address wins, with IPv6 alone too, and can be overridden'() {
+    assert.equal(addressOf('rxe0', { address: '2001:DB8:0::1' }), '2001:db8::1');
+    assert.throws(() => addressOf('rxe0', { address: '192.0.2.9' }), /it has 192\.0\.2\.1/);
+    await shell('ip address del 192.0.2.1/24 dev roce0');
+    try {
+      assert.equal(addressOf('rxe0'), '2001:db8::1');
+    } finally {
+      await shell('ip address add 192.0.2.1/24 dev roce0');
+    }
+  },
+
+  async 'a port with no address says so'() {
+    await shell('ip address flush dev iwarp0');
+    try {
+      assert.match(describe('siw0').problem, /no IP address; give iwarp0 one/);
+    } finally {
+      await shell('ip address add 198.51.100.1/24 dev iwarp0');
+    }
+  },
+
+  async 'an unprivileged user is told of the memlock limit, and of a closed device node'() {
+    const nodes = '/dev/infiniband/uverbs*';
+    const preparation = `chmod 600 ${nodes}; ulimit -l 1024`;
+    const { large, small, adapters, open } = await runAfter(preparation, 'unprivileged');
+    assert.equal(large.code, 'DAT_INSUFFICIENT_RESOURCES');
+    assert.match(large.message, /16777216 bytes.*1048576 bytes.*ulimit -l unlimited/);
+    assert.equal(small, 'succeeded');
+    assert.match(describe('siw0', adapters).problem, /may not open \/dev\/infiniband\/uverbs1/);
+    assert.match(open.message, /may not open/);
+  },
+
+  async 'a device with no driver is listed with the remedy'() {
+    const { adapters } = await runAfter('mount -t tmpfs none /etc/libibverbs.d', 'list');
+    assert.match(describe('siw0', adapters).problem, /install.*ibverbs-providers/);
+    assert.equal(describe('siw0', adapters).transport, 'iwarp');
+  },
+
+  async 'without libibverbs only soft is listed, and the provider gives the remedy'() {
+    const hide = 'mount --bind /dev/null $(realpath /usr/lib/*/libibverbs.so.1)';
+    const { adapters, verbs } = await runAfter(hide, 'list');
+    assert.deepEqual(
+      adapters.map(({ name }) => name),
+      ['soft'],
+    );
+    assert.match(verbs.message, /apt-get install libibverbs1/);
+  },
+};
