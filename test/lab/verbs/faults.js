@@ -68,6 +68,7 @@ export default {
       }
       await shell(`ip link set ${link} up`);
       await until(() => changes.includes('port-up'));
+      await until(() => listAdapters().find((a) => a.name === name).problem === undefined);
       if (name === 'siw0') await exchange(pz, pair);
     },
   }),
