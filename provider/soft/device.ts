@@ -35,6 +35,13 @@ function nothing(): void {
   // For what only hardware has to do.
 }
 
+const openDevices = new Set<SoftDevice>();
+
+/** A process that exits on taking a message must not leave its sender thinking that it was lost. */
+function settleBeforeExit(): void {
+  for (const device of openDevices) for (const link of device.links) link.arm();
+}
+
 function describe(address: string, { iwarp }: DeviceOptions): AdapterAttributes {
   const extended = iwarp?.extensions !== false;
   const privateData = limits.MAX_PRIVATE_DATA;
@@ -100,6 +107,8 @@ export class SoftDevice implements Device {
     this.descriptors = descriptors;
     this.links = links.map((open) => open({ options, address, descriptors, wake }));
     this.keys = new KeyTable(this.links);
+    if (openDevices.size === 0) process.on('exit', settleBeforeExit);
+    openDevices.add(this);
   }
 
   allocate(length: number): Allocation {
@@ -168,6 +177,8 @@ export class SoftDevice implements Device {
   close(): void {
     if (this.closed) return;
     this.closed = true;
+    openDevices.delete(this);
+    if (openDevices.size === 0) process.off('exit', settleBeforeExit);
     for (const listener of this.listeners) listener.close();
     for (const request of this.requests) request.drop();
     this.requests.clear();

@@ -143,23 +143,65 @@ test('so is a close in the middle of a long write', async (t) => {
   t.is(await server.closed, 'disconnected');
 });
 
-test('a killed peer is a broken connection', async (t) => {
+/** Accepts a connection from another process, which then runs `script`. */
+async function acceptProcess(t, script) {
   const zone = openZone(t);
   const point = zone.adapter.listen();
   const program = `
     import { openAdapter } from 'udapl';
-    const endpoint = openAdapter('soft', { links: ['tcp'] }).createProtectionZone().createEndpoint();
+    const zone = openAdapter('soft', { links: ['tcp'] }).createProtectionZone();
+    const endpoint = zone.createEndpoint();
     await endpoint.connect({ port: ${point.port} });
-    await endpoint.closed;`;
+    ${script}`;
   const child = spawn(process.execPath, ['--input-type=module', '-e', program], {
     stdio: 'inherit',
   });
   t.teardown(() => child.kill('SIGKILL'));
   const endpoint = zone.createEndpoint();
   await (await firstValueFrom(point.requests$)).accept(endpoint);
+  return { endpoint, child };
+}
+
+test('a killed peer is a broken connection', async (t) => {
+  const { endpoint, child } = await acceptProcess(t, 'await endpoint.closed;');
   child.kill('SIGKILL');
   t.is(await endpoint.closed, 'broken');
 });
+
+test('a peer that exits on taking a message still acknowledges it', async (t) => {
+  const script = 'await endpoint.receive(zone.allocate(8)); process.exit();';
+  const { endpoint } = await acceptProcess(t, script);
+  t.is(await statusOf(endpoint.send(endpoint.zone.allocate(8))), 'success');
+});
+
+// Later versions of Node cannot detach a registered buffer.
+function detach(buffer) {
+  try {
+    structuredClone(buffer, { transfer: [buffer] });
+    if (buffer.byteLength === 0) return true;
+    new ReadableStream({
+      type: 'bytes',
+      start: (stream) => stream.enqueue(new Uint8Array(buffer)),
+    });
+  } catch {
+    // It is protected.
+  }
+  return buffer.byteLength === 0;
+}
+
+for (const side of ['source', 'target']) {
+  test(`a ${side} detached in the middle of a write is not touched again`, async (t) => {
+    const { client, server } = await connectPair(t);
+    const memory = { source: new Uint8Array(64 << 20).fill(1), target: new Uint8Array(64 << 20) };
+    const target = server.zone.register(memory.target, { access: ALL_ACCESS });
+    const written = statusOf(client.write(client.zone.register(memory.source), target.remote()));
+    while (memory.target[0] === 0) client.zone.adapter.progress();
+    const failure = side === 'source' ? 'local-protection' : 'remote-access';
+    const expected = detach(memory[side].buffer) ? failure : 'success';
+    t.log(expected);
+    t.is(await written, expected);
+  });
+}
 
 test('a reply carries the acknowledgement and the credit, so nothing else is sent', async (t) => {
   const zone = openZone(t, { progress: 'busy' });

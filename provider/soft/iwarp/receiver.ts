@@ -94,7 +94,7 @@ export class Receiver implements FrameHandler {
   }
 
   lostSink(): Stop {
-    if (this.opcode === Opcode.write) return this.refuse('a write', 'key', true);
+    if (this.opcode === Opcode.write) return this.refuse(Access.remoteWrite, 'key');
     if (this.opcode !== Opcode.readResponse) return this.inbox.detached(this.inbox.ticket);
     return detachedMemory();
   }
@@ -191,17 +191,7 @@ export class Receiver implements FrameHandler {
 
   /** Checks all that is known to be coming, so that a bad write changes no byte. */
   private beginWrite(view: DataView, at: number, payload: number, rest: number): Cursor {
-    if (rest > 0) {
-      const refusal = this.queuePair.authorize(
-        this.writeSink,
-        view.getInt32(at + At.key),
-        view.getInt32(at + At.addressHigh),
-        view.getInt32(at + At.addressLow),
-        rest,
-        Access.remoteWrite,
-      );
-      if (refusal !== undefined) throw this.refuse('a write', refusal, true);
-    }
+    if (rest > 0) this.reach(this.writeSink, view, at + At.key, rest, Access.remoteWrite);
     this.writeLength = Math.min((this.writing ? this.writeLength : 0) + payload, MAX_MESSAGE_SIZE);
     this.writing = true;
     return this.writeSink;
@@ -232,18 +222,9 @@ export class Receiver implements FrameHandler {
   private serveRead(view: DataView, at: number): void {
     const response = this.transmitter.newResponse();
     const length = view.getInt32(at + ReadRequest.length);
-    if (length < 0) throw this.refuse('a read', 'bounds', false);
-    if (length > 0) {
-      const refusal = this.queuePair.authorize(
-        response.source,
-        view.getInt32(at + ReadRequest.key),
-        view.getInt32(at + ReadRequest.addressHigh),
-        view.getInt32(at + ReadRequest.addressLow),
-        length,
-        Access.remoteRead,
-      );
-      if (refusal !== undefined) throw this.refuse('a read', refusal, false);
-    }
+    if (length < 0) throw this.refuse(Access.remoteRead, 'bounds');
+    if (length > 0)
+      this.reach(response.source, view, at + ReadRequest.key, length, Access.remoteRead);
     response.opcode = Opcode.readResponse;
     response.ticket = this.inbox.ticket;
     response.key = view.getInt32(at + ReadRequest.sinkKey);
@@ -257,15 +238,7 @@ export class Receiver implements FrameHandler {
   private serveAtomic(view: DataView, at: number): void {
     const response = this.transmitter.newResponse();
     const low = view.getInt32(at + AtomicRequest.addressLow);
-    const refusal = this.queuePair.authorize(
-      response.source,
-      view.getInt32(at + AtomicRequest.key),
-      view.getInt32(at + AtomicRequest.addressHigh),
-      low,
-      ATOMIC_SIZE,
-      Access.remoteAtomic,
-    );
-    if (refusal !== undefined) throw this.refuse('an atomic operation', refusal, false);
+    this.reach(response.source, view, at + AtomicRequest.key, ATOMIC_SIZE, Access.remoteAtomic);
     const operation = view.getInt32(at + AtomicRequest.operation);
     const swap = operation === AtomicOperation.compareSwap;
     const mask = view.getBigInt64(at + AtomicRequest.operandMask);
@@ -317,9 +290,21 @@ export class Receiver implements FrameHandler {
     return stop;
   }
 
-  private refuse(request: string, refusal: Refusal, isTagged: boolean): Stop {
+  /** Every request names memory alike: a key at `at`, then the two halves of an address. */
+  private reach(cursor: Cursor, view: DataView, at: number, length: number, access: number): void {
+    const key = view.getInt32(at);
+    const high = view.getInt32(at + 4);
+    const low = view.getInt32(at + 8);
+    const refusal = this.queuePair.authorize(cursor, key, high, low, length, access);
+    if (refusal !== undefined) throw this.refuse(access, refusal);
+  }
+
+  private refuse(access: number, refusal: Refusal): Stop {
     const { cause, tagged, what } = REFUSALS[refusal];
-    return violation(isTagged ? tagged : cause, `${request} ${what}`, this.inbox.ticket);
+    const { ticket } = this.inbox;
+    if (access === Access.remoteWrite) return violation(tagged, `a write ${what}`, ticket);
+    const request = access === Access.remoteRead ? 'a read' : 'an atomic operation';
+    return violation(cause, `${request} ${what}`, ticket);
   }
 
   private badResponse(cause: number): Stop {

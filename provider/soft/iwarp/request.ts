@@ -1,5 +1,6 @@
 import { EPOLLIN } from '../../../ffi/epoll.js';
-import { discardInput, localAddressOf, remoteAddressOf, WOULD_BLOCK } from '../../../ffi/socket.js';
+import { discardInput, localAddressOf, remoteAddressOf } from '../../../ffi/socket.js';
+import { sendFrom, WOULD_BLOCK } from '../../../ffi/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
@@ -52,9 +53,10 @@ export class TcpRequest implements LinkRequest, Watched {
 
   reject(privateData: Uint8Array): void {
     if (this.socket === undefined) return;
-    const { bytes } = encodeMpa('reply', rejectionOf(this.frame, privateData));
-    this.link.lingering.add(this.socket, bytes);
-    this.socket = undefined;
+    // No input is unread, so closing loses nothing, and a refused peer holds no descriptor.
+    const { address, bytes } = encodeMpa('reply', rejectionOf(this.frame, privateData));
+    sendFrom(this.socket, address, bytes.length);
+    this.drop();
   }
 
   drop(): void {
