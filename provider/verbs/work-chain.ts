@@ -220,8 +220,9 @@ export class RequestChain extends WorkChain {
     words[at + REMOTE_KEY] = request.remoteKey;
   }
 
-  private fitsInline({ length, spans, spanCount }: WorkRequest): boolean {
-    if (length > this.maxInline) return false;
+  private fitsInline({ length, flags, spans, spanCount }: WorkRequest): boolean {
+    // Inline data is copied at once, before the reads that a fence waits for have filled it.
+    if (length > this.maxInline || (flags & WorkFlag.fence) !== 0) return false;
     for (let index = 0; index < spanCount; index++) {
       const { inlineSource } = spans[index].registration as Registration & InlineSource;
       if (inlineSource.length === 0) return false;
