@@ -129,6 +129,7 @@ export const WcStatus = constants({
   IBV_WC_REM_INV_REQ_ERR: 9,
   IBV_WC_REM_ACCESS_ERR: 10,
   IBV_WC_REM_OP_ERR: 11,
+  IBV_WC_RETRY_EXC_ERR: 12,
   IBV_WC_RNR_RETRY_EXC_ERR: 13,
   IBV_WC_REM_ABORT_ERR: 16,
 });

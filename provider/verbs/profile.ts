@@ -28,6 +28,8 @@ export interface Profile {
   readonly needsSegment: boolean;
   /** Whether a message too long for its receive is reported as a fault of the queue pair. */
   readonly misreportsLongMessages: boolean;
+  /** Whether a request that meets a dead socket is reported in that same way. */
+  readonly misreportsLostPeers: boolean;
 }
 
 export function profileOf(name: string, { facts, port, addresses }: OpenedDevice): Profile {
@@ -53,6 +55,7 @@ export function profileOf(name: string, { facts, port, addresses }: OpenedDevice
     inlineSizes: siw ? [80] : [128, 64, 32, 0],
     needsSegment: siw,
     misreportsLongMessages: rxe,
+    misreportsLostPeers: siw,
     attributes: {
       name,
       provider: 'verbs',

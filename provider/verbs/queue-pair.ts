@@ -158,11 +158,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
 
   workFailed(kind: number, id: number, code: number): void {
     const isRequest = kind === WorkKind.request || kind === WorkKind.bind;
-    const tooLong =
-      !isRequest &&
-      code === WcStatus.IBV_WC_LOC_QP_OP_ERR &&
-      this.context.profile.misreportsLongMessages;
-    const actual = tooLong ? WcStatus.IBV_WC_LOC_LEN_ERR : code;
+    const actual = this.corrected(code, isRequest);
     const status = completionStatusOf(actual);
     if (kind === WorkKind.sharedReceive || status !== 'flushed') {
       if (isRequest) this.events.requestCompleted(id, status);
@@ -174,6 +170,13 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     }
     const meaning = String(verbs().ibv_wc_status_str(actual));
     this.break(`a ${isRequest ? 'request' : 'receive'} failed: ${meaning}`);
+  }
+
+  private corrected(code: number, isRequest: boolean): number {
+    if (code !== WcStatus.IBV_WC_LOC_QP_OP_ERR) return code;
+    const { misreportsLostPeers, misreportsLongMessages } = this.context.profile;
+    if (isRequest) return misreportsLostPeers ? WcStatus.IBV_WC_RETRY_EXC_ERR : code;
+    return misreportsLongMessages ? WcStatus.IBV_WC_LOC_LEN_ERR : code;
   }
 
   private claim(
