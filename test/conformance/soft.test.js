@@ -1,5 +1,6 @@
 import test from 'ava';
-import { conformanceCases, runConformance } from 'udapl/testing';
+import { conformanceCases } from 'udapl/testing';
+import { notPassed, resultsOf } from './helpers.js';
 
 const NOT_IN_PLAIN_IWARP =
   /^((placesOnCompletion|sendWaitsForReceive|immediateData|atomics) is false(, )?)+$/;
@@ -20,13 +21,9 @@ const RUNS = {
 
 for (const [title, { maySkip, ...options }] of Object.entries(RUNS)) {
   test.serial(`soft conforms ${title}`, async (t) => {
-    const results = [];
-    for await (const result of runConformance('soft', options)) results.push(result);
-    const excused = ({ outcome, reason }) => outcome === 'skipped' && maySkip?.test(reason);
-    t.deepEqual(
-      results.filter((result) => result.outcome !== 'passed' && !excused(result)),
-      [],
-    );
+    const results = await resultsOf('soft', options);
+    const unexcused = ({ outcome, reason }) => outcome === 'failed' || !maySkip?.test(reason);
+    t.deepEqual(notPassed(results).filter(unexcused), []);
     t.is(results.length, conformanceCases.length);
   });
 }

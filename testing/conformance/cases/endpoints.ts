@@ -45,7 +45,11 @@ export const endpoints: Case[] = [
     name: 'after a reset an endpoint connects again, however its last connection ended',
     ...onBothSides(async (side) => {
       const ep = side.endpoint();
-      const endings = [() => ep.disconnect(), () => breakEndpoint(ep), () => ep.disconnect()];
+      const endings: (() => unknown)[] = [
+        () => ep.disconnect(),
+        () => breakEndpoint(ep),
+        () => ep.disconnect(),
+      ];
       for (const [seed, end] of endings.entries()) {
         const received = ep.receive(side.zeros(100));
         ep.reset();
