@@ -1,11 +1,10 @@
 /** Finds devices, and says what keeps one from being used. */
-import { existsSync } from 'node:fs';
+import { accessSync, constants, existsSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { destroy } from '../../ffi/ledger.js';
 import { readPointer, Scratch, viewAt } from '../../ffi/memory.js';
 import { stringAt } from '../../ffi/native.js';
 import { rdmacm } from '../../ffi/rdmacm.js';
-import { SystemError } from '../../ffi/system-error.js';
 import { ibvDevice } from '../../ffi/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/verbs.js';
 import type { AdapterInfo } from '../attributes.js';
@@ -87,23 +86,25 @@ function whyUnlisted(name: string): string {
   return 'libibverbs has no driver for it; install one (apt-get install ibverbs-providers)';
 }
 
-const isDenied = (error: unknown): boolean =>
-  error instanceof SystemError && (error.code === 'EACCES' || error.code === 'EPERM');
-
-const noPermission = (node: string): string =>
-  `this user may not open ${node}; grant read and write access, as rdma-core's udev rules do`;
+/** rdma-core tries a second path after a refusal, so its own errno is that path's ENOENT. */
+function whyNodeIsClosed(node: string | undefined): string | undefined {
+  if (node === undefined || !existsSync(node)) return undefined;
+  try {
+    accessSync(node, constants.R_OK | constants.W_OK);
+    return undefined;
+  } catch {
+    return `this user may not open ${node}; grant read and write access, as rdma-core's udev rules do`;
+  }
+}
 
 function whyUnopened(name: string, error: unknown): string {
-  return isDenied(error)
-    ? noPermission(nodeOf(name) ?? 'its device node')
-    : (error as Error).message;
+  return whyNodeIsClosed(nodeOf(name)) ?? (error as Error).message;
 }
 
 /** Why rdma_cm gave no event channel. */
 export function whyNoConnectionManager(error: unknown): string {
-  if (isDenied(error)) return noPermission(CM_NODE);
   if (!existsSync(CM_NODE)) return `${CM_NODE} is missing; modprobe rdma_ucm`;
-  return (error as Error).message;
+  return whyNodeIsClosed(CM_NODE) ?? (error as Error).message;
 }
 
 function problemOf({ info, transport }: Port): string | undefined {
@@ -184,8 +185,7 @@ function choosePort(
 }
 
 export function cannotOpen(name: string, problem: string, cause?: unknown): DatError {
-  const code = isDenied(cause) ? 'DAT_PRIVILEGES_VIOLATION' : 'DAT_PROVIDER_NOT_FOUND';
-  return new DatError(code, `Could not open ${name}: ${problem}`, { cause });
+  return new DatError('DAT_PROVIDER_NOT_FOUND', `Could not open ${name}: ${problem}`, { cause });
 }
 
 /** Opens a context of our own. The caller closes it. */

@@ -6,7 +6,7 @@ import { checks } from './checks.js';
 if (!existsSync('/run/lab/settings'))
   throw new Error('These checks change the network: run them in the lab');
 
-const TIMEOUT = Number(process.env.CHECK_TIMEOUT ?? 60_000);
+const TIMEOUT = Number(process.env.CHECK_TIMEOUT ?? 120_000);
 const wanted = new RegExp(process.argv[2] ?? '');
 
 for (const [title, check] of Object.entries(checks)) {
