@@ -19,18 +19,12 @@ for (const [adapter, pattern, reason] of [
 }
 
 for (const peer of ['thread', 'worker', 'process']) {
-  test.serial(
-    `a case that hangs fails at its deadline, and the next one runs: ${peer}`,
-    async (t) => {
-      const cases = [
-        ...casesLike(/may have no segments/),
-        ...casesLike(/agree on their addresses/),
-      ];
-      const results = await resultsOf('never-receives', { peer, preload, cases, timeout: 2000 });
-      t.like(results, [{ outcome: 'failed' }, { outcome: 'passed' }]);
-      t.regex(results[0].reason, /took more than 2000 ms.*The receive was flushed/s);
-    },
-  );
+  test(`a case that hangs fails at its deadline, and the next one runs: ${peer}`, async (t) => {
+    const cases = [...casesLike(/may have no segments/), ...casesLike(/agree on their addresses/)];
+    const results = await resultsOf('never-receives', { peer, preload, cases, timeout: 5000 });
+    t.like(results, [{ outcome: 'failed' }, { outcome: 'passed' }]);
+    t.regex(results[0].reason, /took more than 5000 ms.*The receive was flushed/s);
+  });
 }
 
 test.serial('completions that overtake the handshake are held back until it ends', async (t) => {
