@@ -1,0 +1,78 @@
+/** What a group of benchmarks is, and how one of our figures is set beside its peer's. */
+
+export interface Settings {
+  /** How many times each figure is measured, each time straight after its peer. */
+  readonly pairs: number;
+  /** The processors of the client and of the server. */
+  readonly cpus: readonly [client: number, server: number];
+}
+
+export interface Group {
+  /** What selects it on the command line. */
+  readonly name: string;
+  readonly title: string;
+  /** By Debian package, a program or an absolute path that shows it is installed. */
+  readonly needs: Readonly<Record<string, string>>;
+  run(settings: Settings): Promise<Row[]>;
+}
+
+/** A bound on the ratio or, for a figure that has no peer, on the figure itself. */
+export type Target = { readonly atMost: number } | { readonly atLeast: number };
+
+export interface Row {
+  readonly figure: string;
+  readonly unit: string;
+  readonly ours: number;
+  readonly peer?: { readonly name: string; readonly value: number };
+  /** The median of the pairs' ratios, which noise moves less than the ratio of the medians. */
+  readonly ratio?: number;
+  readonly target: Target;
+}
+
+export interface Peer {
+  readonly name: string;
+  readonly unit: string;
+  readonly measure: () => Promise<number>;
+}
+
+export interface Contender {
+  readonly figure: string;
+  readonly target: Target;
+  /** In the peer's unit. */
+  readonly measure: () => Promise<number>;
+}
+
+export function isMet({ ours, ratio = ours, target }: Row): boolean {
+  return 'atMost' in target ? ratio <= target.atMost : ratio >= target.atLeast;
+}
+
+export function median(values: readonly number[]): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
+}
+
+/** Measures in turns, so that whatever else the machine does falls on both sides alike. */
+export async function compare(pairs: number, peer: Peer, contenders: Contender[]): Promise<Row[]> {
+  const theirs: number[] = [];
+  const ours = contenders.map((): number[] => []);
+  for (let pair = 0; pair < pairs; pair++) {
+    theirs.push(await measured(peer.name, peer.measure));
+    for (const [i, { figure, measure }] of contenders.entries()) {
+      ours[i].push(await measured(figure, measure));
+    }
+  }
+  return contenders.map(({ figure, target }, i) => ({
+    figure,
+    unit: peer.unit,
+    ours: median(ours[i]),
+    peer: { name: peer.name, value: median(theirs) },
+    ratio: median(ours[i].map((value, pair) => value / theirs[pair])),
+    target,
+  }));
+}
+
+async function measured(name: string, measure: () => Promise<number>): Promise<number> {
+  const value = await measure();
+  if (Number.isFinite(value) && value > 0) return value;
+  throw new Error(`${name} gave ${value}, which is not a measurement`);
+}

@@ -1,0 +1,31 @@
+import type { Group, Row } from '../comparison.js';
+import { pathOf, run } from '../programs.js';
+
+const SECONDS_PER_PAIR = 120;
+
+export const rxe: Group = {
+  name: 'rxe',
+  title: "verbs on the lab's rxe0, against perftest in the same boot",
+  needs: {
+    'qemu-system-x86': 'qemu-system-x86_64',
+    'busybox-static': 'busybox',
+    cpio: 'cpio',
+    kmod: 'depmod',
+    iproute2: 'rdma',
+    'ibverbs-providers': '/etc/libibverbs.d/rxe.driver',
+    perftest: 'ib_send_lat',
+  },
+  async run({ pairs }) {
+    const guest = [process.execPath, pathOf('groups/rxe-guest.js'), `${pairs}`];
+    const output = await run([pathOf('../../test/lab/rdma-lab'), ...guest], {
+      cwd: pathOf('../..'),
+      // The lab keeps its own time, and stops its guest.
+      env: { RDMA_LAB_TIMEOUT: `${pairs * SECONDS_PER_PAIR}` },
+      timeout: 0,
+    }).catch((error: unknown) => {
+      const { message, stdout = '' } = error as Error & { stdout?: string };
+      throw new Error(`${message}\n${stdout}`);
+    });
+    return JSON.parse(/^\[\{.*/m.exec(output)?.[0] ?? output) as Row[];
+  },
+};

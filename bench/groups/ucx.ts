@@ -1,0 +1,106 @@
+import type { Style, Test } from '../../cli/perf/plan.js';
+import { compare, type Contender, type Group, type Peer, type Settings } from '../comparison.js';
+import { freePort, perf, runPair } from '../programs.js';
+
+/** One link of the software device, the same transport in UCX, and the ratios to reach. */
+interface Column {
+  readonly link: 'tcp' | 'shm';
+  readonly env: NodeJS.ProcessEnv;
+  /** Enough for UCX to run for about a second. */
+  readonly iterations: { readonly small: number; readonly large: number };
+  readonly latency: Readonly<Record<Style, number>>;
+  readonly rate: number;
+  readonly sendBandwidth: number;
+  readonly writeBandwidth: number;
+  readonly writePeer: 'tag_bw' | 'ucp_put_bw';
+}
+
+const SMALL = 8;
+const LARGE = 2 ** 20;
+
+/** Each of our figures, and where ucx_perftest prints the same. Its "MB" is 2^20 bytes. */
+const FIGURES = {
+  p50Micros: { unit: 'µs', position: 1 },
+  mebibytesPerSecond: { unit: 'MiB/s', position: 5 },
+  messagesPerSecond: { unit: 'messages/s', position: 7 },
+} as const;
+
+type Field = keyof typeof FIGURES;
+type Entry = Omit<Contender, 'measure'> & { readonly test: Test; readonly style?: Style };
+
+function ucxPeer(
+  settings: Settings,
+  column: Column,
+  test: string,
+  size: number,
+  field: Field,
+): Peer {
+  const iterations = column.iterations[size === SMALL ? 'small' : 'large'];
+  const flags = `-t ${test} -s ${size} -n ${iterations} -w ${iterations / 10} -f -v`.split(' ');
+  const measure = async (): Promise<number> => {
+    const server = ['ucx_perftest', '-p', await freePort()];
+    const client = [...server, '127.0.0.1', ...flags];
+    const output = await runPair(
+      settings,
+      { server, ready: /Waiting/, client },
+      { env: column.env },
+    );
+    const figures = new RegExp(`^ *${iterations}[ ,].*`, 'm').exec(output)?.[0];
+    return Number(figures?.trim().split(/[ ,]+/)[FIGURES[field].position]);
+  };
+  return { name: test, unit: FIGURES[field].unit, measure };
+}
+
+function ucxGroup(column: Column): Group {
+  const { link } = column;
+  return {
+    name: `ucx-${link}`,
+    title: `the software device over ${link}, against ucx_perftest`,
+    needs: { 'ucx-utils': 'ucx_perftest' },
+    async run(settings) {
+      const race = (
+        peer: string,
+        size: number,
+        field: Field,
+        entries: Entry[],
+      ): ReturnType<typeof compare> =>
+        compare(
+          settings.pairs,
+          ucxPeer(settings, column, peer, size, field),
+          entries.map(({ test, style = 'poll', ...entry }) => ({
+            ...entry,
+            measure: () => perf(settings, field, { test, size, style, adapter: 'soft', link }),
+          })),
+        );
+      const latencies = Object.entries(column.latency).map(([style, atMost]): Entry => ({
+        figure: `8-byte send latency, ${style}`,
+        test: 'send-lat',
+        style: style as Style,
+        target: { atMost },
+      }));
+      const entry = (figure: string, test: Test, atLeast: number): Entry[] => [
+        { figure, test, target: { atLeast } },
+      ];
+      const rate = entry('8-byte message rate, corked', 'send-rate', column.rate);
+      const send = entry('1 MiB send bandwidth', 'send-bw', column.sendBandwidth);
+      const write = entry('1 MiB write bandwidth', 'write-bw', column.writeBandwidth);
+      return [
+        ...(await race('tag_lat', SMALL, 'p50Micros', latencies)),
+        ...(await race('tag_bw', SMALL, 'messagesPerSecond', rate)),
+        ...(await race('tag_bw', LARGE, 'mebibytesPerSecond', send)),
+        ...(await race(column.writePeer, LARGE, 'mebibytesPerSecond', write)),
+      ];
+    },
+  };
+}
+
+export const ucxTcp = ucxGroup({
+  link: 'tcp',
+  env: { UCX_TLS: 'tcp', UCX_NET_DEVICES: 'lo' },
+  iterations: { small: 100_000, large: 3000 },
+  latency: { poll: 1.1, stream: 1.5, promise: 1.5 },
+  rate: 5,
+  sendBandwidth: 1,
+  writeBandwidth: 1,
+  writePeer: 'tag_bw',
+});
