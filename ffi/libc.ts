@@ -5,6 +5,7 @@ import { lazyLibrary } from './native.js';
 export const libc = lazyLibrary(null, {
   close: 'int close(int)',
   dup3: 'int dup3(int, int, int)',
+  fallocate: 'int fallocate(int, int, int64_t, int64_t)',
   fcntl: 'int fcntl(int, int, long)',
   getpagesize: 'int getpagesize()',
   memfd_create: 'int memfd_create(const char *, uint32_t)',

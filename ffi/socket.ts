@@ -8,7 +8,7 @@ import { decodeSocketAddress, encodeSocketAddress, type IpAddress } from './sock
 import { sockaddrStorage } from './socket-address.js';
 import { checked, Errno, SystemError } from './system-error.js';
 
-const calls = lazyLibrary(null, {
+export const socketCalls = lazyLibrary(null, {
   accept4: 'int accept4(int, uintptr_t, uintptr_t, int)',
   bind: 'int bind(int, void *, uint32_t)',
   connect: 'int connect(int, void *, uint32_t)',
@@ -17,6 +17,7 @@ const calls = lazyLibrary(null, {
   getsockopt: 'int getsockopt(int, int, int, void *, void *)',
   ioctl: 'int ioctl(int, unsigned long, void *)',
   listen: 'int listen(int, int)',
+  poll: 'int poll(void *, unsigned long, int)',
   recv: 'int recv(int, uintptr_t, size_t, int)',
   recvmsg: 'int recvmsg(int, uintptr_t, int)',
   send: 'int send(int, uintptr_t, size_t, int)',
@@ -47,9 +48,9 @@ const C = constants({
   IPV6_V6ONLY: 26,
 });
 
-const iovec = struct('struct iovec', { iov_base: pointer, iov_len: u64 });
+export const iovec = struct('struct iovec', { iov_base: pointer, iov_len: u64 });
 
-const msghdr = struct('struct msghdr', {
+export const msghdr = struct('struct msghdr', {
   msg_name: pointer,
   msg_namelen: u32,
   msg_iov: pointer,
@@ -63,13 +64,17 @@ const msghdr = struct('struct msghdr', {
 export const WOULD_BLOCK = -Errno.EAGAIN;
 
 const FLAGS = C.SOCK_NONBLOCK | SOCK_CLOEXEC;
-const { MSG_NOSIGNAL } = C;
+export const { MSG_NOSIGNAL, SOL_SOCKET } = C;
 
-const counted = (result: number): number => (result < 0 ? -errno() : result);
+export const counted = (result: number): number => (result < 0 ? -errno() : result);
 
 /** Opens a socket and prepares it, leaving nothing behind if that throws. */
-export function openStreamSocket(family: number, prepare: (socket: number) => void): number {
-  const socket = checked('socket', calls().socket(family, C.SOCK_STREAM | FLAGS, 0));
+export function openSocket(
+  family: number,
+  type: number,
+  prepare: (socket: number) => void,
+): number {
+  const socket = checked('socket', socketCalls().socket(family, type | FLAGS, 0));
   own('descriptor', socket);
   try {
     prepare(socket);
@@ -80,8 +85,15 @@ export function openStreamSocket(family: number, prepare: (socket: number) => vo
   return socket;
 }
 
+export function openStreamSocket(family: number, prepare: (socket: number) => void): number {
+  return openSocket(family, C.SOCK_STREAM, prepare);
+}
+
 function setOption(socket: number, level: number, name: number, value: number): void {
-  checked('setsockopt', calls().setsockopt(socket, level, name, Int32Array.of(value), int.size));
+  checked(
+    'setsockopt',
+    socketCalls().setsockopt(socket, level, name, Int32Array.of(value), int.size),
+  );
 }
 
 export function disableNagle(socket: number): void {
@@ -101,20 +113,20 @@ export function enableKeepAlive(
 export function maxSegmentSize(socket: number): number {
   const value = new Int32Array(1);
   const size = Int32Array.of(int.size);
-  checked('getsockopt', calls().getsockopt(socket, C.IPPROTO_TCP, C.TCP_MAXSEG, value, size));
+  checked('getsockopt', socketCalls().getsockopt(socket, C.IPPROTO_TCP, C.TCP_MAXSEG, value, size));
   return value[0];
 }
 
 /** How much of what a TCP socket has taken is yet to be transmitted. */
 export function unsentBytes(socket: number): number {
   const value = new Int32Array(1);
-  calls().ioctl(socket, C.SIOCOUTQNSD, value);
+  socketCalls().ioctl(socket, C.SIOCOUTQNSD, value);
   return value[0];
 }
 
 export function bindSocket(socket: number, local: IpAddress): void {
   const { bytes } = encodeSocketAddress(local);
-  checked('bind', calls().bind(socket, bytes, bytes.length));
+  checked('bind', socketCalls().bind(socket, bytes, bytes.length));
 }
 
 /** Binds and listens. The IPv6 wildcard takes IPv4 too. */
@@ -122,12 +134,12 @@ export function listenOn(socket: number, family: number, local: IpAddress, backl
   setOption(socket, C.SOL_SOCKET, C.SO_REUSEADDR, 1);
   if (family === AF_INET6) setOption(socket, C.IPPROTO_IPV6, C.IPV6_V6ONLY, 0);
   bindSocket(socket, local);
-  checked('listen', calls().listen(socket, backlog));
+  checked('listen', socketCalls().listen(socket, backlog));
 }
 
 /** A new socket, or minus the errno. */
 export function acceptSocket(listener: number): number {
-  const socket = counted(calls().accept4(listener, 0, 0, FLAGS));
+  const socket = counted(socketCalls().accept4(listener, 0, 0, FLAGS));
   if (socket >= 0) own('descriptor', socket);
   return socket;
 }
@@ -135,13 +147,13 @@ export function acceptSocket(listener: number): number {
 /** Starts connecting. A transfer would block until that has worked, and then reports any error. */
 export function startConnect(socket: number, remote: IpAddress): void {
   const { bytes } = encodeSocketAddress(remote);
-  const result = counted(calls().connect(socket, bytes, bytes.length));
+  const result = counted(socketCalls().connect(socket, bytes, bytes.length));
   if (result < 0 && result !== -Errno.EINPROGRESS) throw new SystemError('connect', result);
 }
 
 function nameOf(call: 'getsockname' | 'getpeername', socket: number): IpAddress {
   const name = new Uint8Array(sockaddrStorage.size);
-  checked(call, calls()[call](socket, name, Int32Array.of(name.length)));
+  checked(call, socketCalls()[call](socket, name, Int32Array.of(name.length)));
   return decodeSocketAddress(new DataView(name.buffer));
 }
 
@@ -149,25 +161,25 @@ export const localAddressOf = (socket: number): IpAddress => nameOf('getsockname
 export const remoteAddressOf = (socket: number): IpAddress => nameOf('getpeername', socket);
 
 export function shutdownOutput(socket: number): void {
-  calls().shutdown(socket, C.SHUT_WR);
+  socketCalls().shutdown(socket, C.SHUT_WR);
 }
 
 /** Throws away what a TCP socket has received, without copying it. */
 export function discardInput(socket: number): number {
-  return counted(calls().recv(socket, 0, 1 << 24, C.MSG_TRUNC));
+  return counted(socketCalls().recv(socket, 0, 1 << 24, C.MSG_TRUNC));
 }
 
 /** What receiving one byte from a TCP socket would return. The byte stays where it is. */
 export function peekInput(socket: number): number {
-  return counted(calls().recv(socket, 0, 1, C.MSG_PEEK | C.MSG_TRUNC));
+  return counted(socketCalls().recv(socket, 0, 1, C.MSG_PEEK | C.MSG_TRUNC));
 }
 
 export function sendFrom(socket: number, address: number, length: number): number {
-  return counted(calls().send(socket, address, length, MSG_NOSIGNAL));
+  return counted(socketCalls().send(socket, address, length, MSG_NOSIGNAL));
 }
 
 export function receiveInto(socket: number, address: number, length: number): number {
-  return counted(calls().recv(socket, address, length, 0));
+  return counted(socketCalls().recv(socket, address, length, 0));
 }
 
 export type Transfer = (socket: number, length: number) => number;
@@ -176,13 +188,13 @@ export type Transfer = (socket: number, length: number) => number;
 
 /** `sendFrom` for one address, allocating nothing. */
 export function senderFrom(address: number): Transfer {
-  const { send } = calls();
+  const { send } = socketCalls();
   return (socket, length) => counted(send(socket, address, length, MSG_NOSIGNAL));
 }
 
 /** `receiveInto` for one address, allocating nothing. */
 export function receiverInto(address: number): Transfer {
-  const { recv } = calls();
+  const { recv } = socketCalls();
   return (socket, length) => counted(recv(socket, address, length, 0));
 }
 
@@ -195,7 +207,7 @@ export class IoVector {
 
   constructor(capacity: number) {
     const { view, address } = new Scratch(msghdr.size + capacity * iovec.size);
-    const { sendmsg, recvmsg } = calls();
+    const { sendmsg, recvmsg } = socketCalls();
     writePointer(view, msghdr.at.msg_iov, address + msghdr.size);
     this.view = view;
     this.send = (socket, count) => {

@@ -69,4 +69,14 @@ export class Cursor {
       done += part;
     }
   }
+
+  /** Copies bytes out, and moves past them. */
+  pour(target: Block, at: number, length: number): void {
+    for (let done = 0; done < length;) {
+      const part = Math.min(length - done, this.run);
+      copyBytes(target, at + done, this.block, this.offset, part);
+      this.advance(part);
+      done += part;
+    }
+  }
 }

@@ -9,11 +9,15 @@ import { DatError, toDatError } from '../errors.js';
 import { IDENTITY, type OpenLink, SoftDevice } from './device.js';
 import { TcpLink } from './iwarp/link.js';
 import { checkIwarpOptions } from './iwarp/options.js';
+import { ShmLink } from './shm/link.js';
 
 const LOOPBACK = '127.0.0.1';
 
 /** In the order in which they are tried. */
-const LINKS = new Map<Link, OpenLink>([['tcp', (host) => new TcpLink(host)]]);
+const LINKS = new Map<Link, OpenLink>([
+  ['shm', (host) => new ShmLink(host)],
+  ['tcp', (host) => new TcpLink(host)],
+]);
 
 function chooseLinks({ links: wanted }: DeviceOptions): OpenLink[] {
   const chosen = [...LINKS].filter(([name]) => wanted?.includes(name) ?? true);

@@ -5,12 +5,19 @@ import { notPassed, resultsOf } from './helpers.js';
 const NOT_IN_PLAIN_IWARP =
   /^((placesOnCompletion|sendWaitsForReceive|immediateData|atomics) is false(, )?)+$/;
 
+const shm = { links: ['shm'] };
 const tcp = (iwarp) => ({ links: ['tcp'], iwarp });
 
 const RUNS = {
-  'in one thread': { peer: 'thread' },
-  'between worker threads': { peer: 'worker' },
-  'between processes': { peer: 'process' },
+  'over shared memory in one thread': { peer: 'thread', adapterOptions: shm },
+  'over shared memory between worker threads': { peer: 'worker', adapterOptions: shm },
+  'over shared memory between processes': { peer: 'process', adapterOptions: shm },
+  'over shared memory, never spinning': {
+    peer: 'process',
+    adapterOptions: { ...shm, progress: 'interrupt' },
+  },
+  'over TCP between worker threads': { peer: 'worker', adapterOptions: tcp() },
+  'over TCP between processes': { peer: 'process', adapterOptions: tcp() },
   'over TCP, never spinning': {
     peer: 'process',
     adapterOptions: { ...tcp(), progress: 'interrupt' },

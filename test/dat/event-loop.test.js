@@ -66,9 +66,12 @@ for (const progress of ['adaptive', 'interrupt', 'busy']) {
     let events = 0;
     const subscription = evd.events$.subscribe(() => evd.post(events++));
     evd.post();
-    await setTimeout(5);
+    while (events === 0) await setTimeout(1);
+    const before = events;
+    await setTimeout(1);
+    await setTimeout(1);
     subscription.unsubscribe();
-    t.true(events > 0);
+    t.true(events > before);
   });
 }
 

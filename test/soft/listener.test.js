@@ -7,7 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
-import { MAX_HANDSHAKES } from '../../dist/provider/soft/iwarp/listener.js';
+import { MAX_HANDSHAKES } from '../../dist/provider/soft/acceptor.js';
 import { connectPair, openZone } from './fixtures.js';
 import { ForeignPeer, mpaFrame } from './foreign-peer.js';
 

@@ -12,7 +12,7 @@ import { TcpConnection } from './connection.js';
 import { Staging } from './deframer.js';
 import { Dialer } from './dialer.js';
 import { Lingering } from './linger.js';
-import { TcpListener } from './listener.js';
+import { listenForMpa } from './listener.js';
 import type { Terms } from './mpa.js';
 import { CRC_SIZE, MAX_LONG_PAYLOAD, MAX_PAYLOAD, MIN_PAYLOAD, UNTAGGED_HEADER } from './wire.js';
 
@@ -47,7 +47,7 @@ export class TcpLink implements LinkDriver {
   }
 
   listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener {
-    return new TcpListener(this, local, onRequest);
+    return listenForMpa(this, local, onRequest);
   }
 
   /** All else checks the key before each access, but a batch cannot leave a frame unfinished. */

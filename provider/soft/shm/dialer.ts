@@ -1,0 +1,112 @@
+import { EPOLLIN } from '../../../ffi/epoll.js';
+import { closeDescriptor } from '../../../ffi/ledger.js';
+import { createSealedFile } from '../../../ffi/memfd.js';
+import { connectToName, discardPacket, receivePacket } from '../../../ffi/unix-socket.js';
+import type { SocketAddress } from '../../attributes.js';
+import type { ConnectionEnd } from '../../contract.js';
+import type { Watched } from '../descriptor-set.js';
+import type { Connection } from '../link.js';
+import type { SoftQueuePair } from '../queue-pair.js';
+import { canonical, decodeGreeting, GREETING_ROOM, isOwnUser } from './handshake.js';
+import { namesFor, takePort } from './handshake.js';
+import type { ShmLink } from './link.js';
+import { MAILBOX_SIZE } from './mailbox.js';
+import { Opening } from './opening.js';
+
+/** A socket connected to our own user's listener for this address, if there is one. */
+export function findListener(remote: SocketAddress): number | undefined {
+  for (const name of namesFor(remote)) {
+    try {
+      const socket = connectToName(name);
+      if (isOwnUser(socket)) return socket;
+      closeDescriptor(socket);
+    } catch {
+      // Nobody has that name.
+    }
+  }
+  return undefined;
+}
+
+/** The connecting side: it waits for the answer, and then passes everything to the connection. */
+export class Dialer implements Connection, Watched {
+  private opening: Opening | undefined;
+  private connection: Connection | undefined = undefined;
+
+  /** Takes over the socket, even if it throws. */
+  constructor(
+    private readonly link: ShmLink,
+    private readonly queuePair: SoftQueuePair,
+    private readonly socket: number,
+    remote: SocketAddress,
+    privateData: Uint8Array,
+  ) {
+    let file;
+    try {
+      link.host.descriptors.watch(socket, EPOLLIN, this);
+      const address = canonical(link.host.options.address ?? remote.address);
+      const route = { local: { address, port: takePort(socket) }, remote };
+      file = createSealedFile('udapl-mailbox', MAILBOX_SIZE);
+      this.opening = new Opening(link, queuePair, socket, route, file, 0);
+      this.opening.greet(privateData);
+    } catch (error) {
+      this.opening?.abandon();
+      link.host.descriptors.release(socket);
+      throw error;
+    } finally {
+      if (file !== undefined) closeDescriptor(file);
+    }
+  }
+
+  ready(): void {
+    try {
+      this.readAnswer();
+    } catch (cause) {
+      const detail = `the listener gave no good answer: ${(cause as Error).message}`;
+      this.sever({ reason: 'non-peer-rejected', detail, cause });
+    }
+  }
+
+  private readAnswer(): void {
+    const packet = receivePacket(this.socket, GREETING_ROOM);
+    if (packet === undefined || this.opening === undefined) return;
+    let greeting;
+    try {
+      if (packet.bytes.length === 0) throw new Error('it closed');
+      greeting = decodeGreeting(packet.bytes);
+      const expected = { accept: 1, reject: 0, request: NaN }[greeting.kind];
+      if (packet.descriptors.length !== expected) throw new Error('it sent the wrong descriptors');
+    } catch (error) {
+      discardPacket(packet);
+      throw error;
+    }
+    if (greeting.kind === 'reject') {
+      const { privateData } = greeting;
+      this.sever({ reason: 'peer-rejected', detail: 'the peer refused it', privateData });
+      return;
+    }
+    this.connection = this.opening.establish(greeting, packet.descriptors[0]);
+    this.opening = undefined;
+  }
+
+  submit(): void {
+    this.connection?.submit();
+  }
+
+  disconnect(): void {
+    this.connection?.disconnect();
+  }
+
+  close(): void {
+    this.connection?.close();
+    if (this.opening === undefined) return;
+    this.opening.abandon();
+    this.opening = undefined;
+    this.link.host.descriptors.release(this.socket);
+  }
+
+  sever(end: ConnectionEnd): void {
+    this.connection?.sever(end);
+    this.close();
+    this.queuePair.ended(end);
+  }
+}

@@ -1,0 +1,127 @@
+/** How peers find each other, and the one packet that each sends before the lanes take over. */
+import { randomInt } from 'node:crypto';
+import { isIP, isIPv4, SocketAddress as NodeSocketAddress } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import { peerCredentials, takeName } from '../../../ffi/unix-socket.js';
+import type { SocketAddress } from '../../attributes.js';
+import { MAX_PRIVATE_DATA, MAX_READS } from '../limits.js';
+import { VERSION } from './format.js';
+
+const FIRST_PORT = 1024;
+const LAST_PORT = 32767;
+const PORT_ATTEMPTS = 64;
+
+const KINDS = ['request', 'accept', 'reject'] as const;
+
+export interface Greeting {
+  readonly kind: (typeof KINDS)[number];
+  /** As the sender knows them. */
+  readonly pid: number;
+  readonly thread: number;
+  /** The numbers by which the sender's directory names this queue pair and its domain. */
+  readonly domain: number;
+  readonly queuePair: number;
+  readonly maxReadsIn: number;
+  readonly port: number;
+  /** Where the sender has the nonce of its board. */
+  readonly nonceAddress: number;
+  /** The sender's IP address, and the one that it asked for. */
+  readonly from: string;
+  readonly to: string;
+  readonly privateData: Uint8Array;
+}
+
+const WORDS = ['pid', 'thread', 'domain', 'queuePair', 'maxReadsIn', 'port'] as const;
+const ADDRESS_SIZE = 64;
+const At = { version: 0, kind: 2, words: 4, nonceAddress: 32, from: 40, to: 104, privateData: 168 };
+
+/** One byte more than any good greeting, so that a longer one shows. */
+export const GREETING_ROOM = At.privateData + MAX_PRIVATE_DATA + 1;
+
+export function encodeGreeting(greeting: Greeting): Uint8Array {
+  const bytes = Buffer.alloc(At.privateData + greeting.privateData.length);
+  bytes.writeUInt16LE(VERSION, At.version);
+  bytes.writeUInt16LE(KINDS.indexOf(greeting.kind), At.kind);
+  WORDS.forEach((name, index) => bytes.writeInt32LE(greeting[name], At.words + 4 * index));
+  bytes.writeDoubleLE(greeting.nonceAddress, At.nonceAddress);
+  bytes.write(greeting.from, At.from, ADDRESS_SIZE, 'latin1');
+  bytes.write(greeting.to, At.to, ADDRESS_SIZE, 'latin1');
+  bytes.set(greeting.privateData, At.privateData);
+  return bytes;
+}
+
+export function decodeGreeting(packet: Uint8Array): Greeting {
+  const bytes = Buffer.from(packet);
+  const malformed = (): Error => new Error('its greeting is malformed');
+  if (bytes.length < At.privateData || bytes.length >= GREETING_ROOM) throw malformed();
+  const kind = KINDS.at(bytes.readUInt16LE(At.kind));
+  const [pid, thread, domain, queuePair, maxReadsIn, port] = WORDS.map((_, index) =>
+    bytes.readInt32LE(At.words + 4 * index),
+  );
+  const nonceAddress = bytes.readDoubleLE(At.nonceAddress);
+  const [from, to] = [At.from, At.to].map(
+    (at) => bytes.toString('latin1', at, at + ADDRESS_SIZE).split('\0')[0],
+  );
+  if (bytes.readUInt16LE(At.version) !== VERSION || kind === undefined) throw malformed();
+  if (maxReadsIn < 0 || maxReadsIn > MAX_READS || !Number.isSafeInteger(nonceAddress)) {
+    throw malformed();
+  }
+  if (port < 1 || port > 65535 || isIP(from) === 0 || isIP(to) === 0) throw malformed();
+  const privateData = packet.slice(At.privateData);
+  return {
+    kind,
+    pid,
+    thread,
+    domain,
+    queuePair,
+    maxReadsIn,
+    port,
+    nonceAddress,
+    from,
+    to,
+    privateData,
+  };
+}
+
+/** One spelling for each address, as a TCP socket would report it. */
+export function canonical(address: string): string {
+  if (isIPv4(address)) return address;
+  const parsed = new NodeSocketAddress({ address: address.split('%')[0], family: 'ipv6' });
+  return parsed.address.replace(/^::ffff:(?=\d+\.)/, '');
+}
+
+export function isOfThisHost(address: string): boolean {
+  if (address.startsWith('127.') || address === '::1') return true;
+  const entries = Object.values(networkInterfaces()).flat();
+  return entries.some((entry) => entry !== undefined && canonical(entry.address) === address);
+}
+
+const prefix = (): string => `udapl/shm${VERSION}/${process.geteuid?.()}`;
+
+/** Abstract names, like IP addresses, are private to a network namespace. */
+export function socketName({ address, port }: SocketAddress): string {
+  return `${prefix()}/${port}/${canonical(address)}`;
+}
+
+/**
+ * A port by which both sides can tell this connection from the user's others. It is no TCP port,
+ * and lies below those that Linux gives to TCP clients.
+ */
+export function takePort(socket: number): number {
+  for (let attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
+    const port = randomInt(FIRST_PORT, LAST_PORT + 1);
+    if (takeName(socket, `${prefix()}/from/${port}`)) return port;
+  }
+  throw new Error('no port is free');
+}
+
+/** The names of the listeners that TCP would choose among for this address, the best first. */
+export function namesFor({ address, port }: SocketAddress): string[] {
+  const addresses = isIPv4(address) ? [address, '0.0.0.0', '::'] : [address, '::'];
+  return addresses.map((each) => socketName({ address: each, port }));
+}
+
+/** Any user can take or call any abstract name, so only the kernel's word counts. */
+export function isOwnUser(socket: number): boolean {
+  return peerCredentials(socket).uid === process.geteuid?.();
+}

@@ -1,0 +1,162 @@
+/** The shared-memory link, for peers of the same user on the same host. */
+import { closeDescriptor } from '../../../ffi/ledger.js';
+import { libc } from '../../../ffi/libc.js';
+import { Scratch } from '../../../ffi/memory.js';
+import { familyOf } from '../../../ffi/socket-address.js';
+import { bindSocket, localAddressOf, openStreamSocket } from '../../../ffi/socket.js';
+import { receiverInto, senderFrom, type Transfer } from '../../../ffi/socket.js';
+import { listenAtName } from '../../../ffi/unix-socket.js';
+import type { SocketAddress } from '../../attributes.js';
+import type { Listener } from '../../contract.js';
+import type { Allocation } from '../../work.js';
+import { Acceptor, KERNEL_BACKLOG } from '../acceptor.js';
+import type { Grant } from '../keys.js';
+import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
+import type { SoftQueuePair } from '../queue-pair.js';
+import { Arena } from './arena.js';
+import type { ShmConnection } from './connection.js';
+import { Dialer, findListener } from './dialer.js';
+import type { Guard } from './guard.js';
+import { canonical, isOfThisHost, socketName } from './handshake.js';
+import { fence } from './ordering.js';
+import type { PeerArena } from './peer-arena.js';
+import { readRequest } from './request.js';
+
+/** A look at the doorbells is a system call, which costs as much as dozens of turns. */
+const WARM_PATIENCE = 512;
+/** A connection that moved nothing in this many looks at all warm ones goes cold. */
+const LOOKS_PER_SWEEP = 1 << 15;
+/** This few cost less to poll than to wake. */
+const ALWAYS_WARM = 2;
+/** After this many empty turns the peer may be waiting for this very core. */
+const TURNS_PER_YIELD = 2048;
+
+export class ShmLink implements LinkDriver {
+  patience = 0;
+  readonly arena = new Arena();
+  readonly peerArenas = new Map<bigint, PeerArena>();
+  /** One for each peer that may be using our memory. */
+  readonly guards = new Set<Guard>();
+  readonly ring: Transfer;
+  readonly hearDoorbell: Transfer;
+  private readonly doorbell = new Scratch(8);
+  /** With no TCP link behind it, this one must do what that would. */
+  private readonly alone: boolean;
+  private readonly warm: ShmConnection[] = [];
+  private looks = 0;
+  private idleTurns = 0;
+
+  constructor(readonly host: LinkHost) {
+    this.ring = senderFrom(this.doorbell.address);
+    this.hearDoorbell = receiverInto(this.doorbell.address);
+    this.alone = host.options.links?.includes('tcp') === false;
+  }
+
+  connect(
+    queuePair: SoftQueuePair,
+    target: SocketAddress,
+    privateData: Uint8Array,
+  ): Connection | undefined {
+    const remote = { address: canonical(target.address), port: target.port };
+    if (!isOfThisHost(remote.address)) return undefined;
+    let cause;
+    try {
+      const socket = findListener(remote);
+      if (socket !== undefined) return new Dialer(this, queuePair, socket, remote, privateData);
+    } catch (error) {
+      cause = error;
+    }
+    const detail = 'nobody of this user listens there for shared memory';
+    if (this.alone) queuePair.ended({ reason: 'non-peer-rejected', detail, cause });
+    return undefined;
+  }
+
+  listen(wanted: SocketAddress, onRequest: (request: LinkRequest) => void): Listener {
+    // The port is the TCP port's, so that no two listeners can answer to one address.
+    const holder = this.alone
+      ? openStreamSocket(familyOf(wanted.address), (socket) => bindSocket(socket, wanted))
+      : undefined;
+    const local = holder === undefined ? wanted : localAddressOf(holder);
+    let acceptor: Acceptor<LinkRequest> | undefined;
+    const close = (): void => {
+      acceptor?.close();
+      if (holder !== undefined) closeDescriptor(holder);
+    };
+    try {
+      const listening = listenAtName(socketName(local), KERNEL_BACKLOG);
+      const readerFor = (socket: number) => () => readRequest(this, socket, local.port);
+      acceptor = new Acceptor<LinkRequest>(this.host.descriptors, listening, readerFor, onRequest);
+    } catch (error) {
+      // Another user may have taken the name. Our peers see that too, and come over TCP.
+      if (this.alone) {
+        close();
+        throw error;
+      }
+    }
+    return { local, close };
+  }
+
+  allocate(length: number): Allocation {
+    return this.arena.allocate(length);
+  }
+
+  granted(grant: Grant): void {
+    this.arena.list(grant);
+  }
+
+  revoking(grant: Grant): void {
+    const slot = this.arena.unlist(grant);
+    if (slot === undefined) return;
+    fence();
+    for (const guard of this.guards) guard.awaitRelease(slot + 1);
+  }
+
+  progress(): boolean {
+    const { warm } = this;
+    const warmCount = warm.length;
+    if (warmCount === 0) return false;
+    let worked = false;
+    for (let index = 0; index < warmCount; index++) if (warm[index].turn()) worked = true;
+    if ((this.looks += warmCount) >= LOOKS_PER_SWEEP) this.sweep();
+    if (worked) this.idleTurns = 0;
+    else if (++this.idleTurns === TURNS_PER_YIELD) {
+      this.idleTurns = 0;
+      libc().sched_yield();
+    }
+    return worked;
+  }
+
+  arm(): boolean {
+    this.coolUnless(() => false);
+    return this.warm.length > 0;
+  }
+
+  close(): void {
+    this.arena.drop();
+  }
+
+  addWarm(connection: ShmConnection): void {
+    connection.warm = true;
+    this.warm.push(connection);
+    this.patience = WARM_PATIENCE;
+    this.host.wake();
+  }
+
+  private sweep(): void {
+    this.looks = 0;
+    if (this.warm.length > ALWAYS_WARM) this.coolUnless((connection) => connection.active);
+  }
+
+  private coolUnless(stays: (connection: ShmConnection) => boolean): void {
+    const { warm } = this;
+    let kept = 0;
+    for (let index = 0; index < this.warm.length; index++) {
+      const connection = warm[index];
+      connection.warm = stays(connection) || !connection.cool();
+      connection.active = false;
+      if (connection.warm) warm[kept++] = connection;
+    }
+    warm.length = kept;
+    if (kept === 0) this.patience = 0;
+  }
+}

@@ -1,0 +1,23 @@
+import type { Block } from '../../../ffi/copy.js';
+import { Pages } from '../../../ffi/memory.js';
+
+/** Part of a shared file that no user sees. It must not be touched after `unmap`. */
+export class Mapping implements Block {
+  readonly address: number;
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+  readonly words: Int32Array;
+  private readonly pages: Pages;
+
+  constructor(descriptor: number, offset: number, length: number) {
+    this.pages = new Pages(length, { descriptor, offset });
+    this.address = this.pages.address;
+    this.bytes = this.pages.bytes;
+    this.view = new DataView(this.bytes.buffer);
+    this.words = new Int32Array(this.bytes.buffer, 0, Math.floor(length / 4));
+  }
+
+  unmap(): void {
+    this.pages.unmap();
+  }
+}

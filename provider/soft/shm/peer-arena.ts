@@ -1,0 +1,80 @@
+import { fstatSync } from 'node:fs';
+import { closeDescriptor } from '../../../ffi/ledger.js';
+import { sealedSize } from '../../../ffi/memfd.js';
+import { pageSize } from '../../../ffi/memory.js';
+import { Directory, DIRECTORY_SIZE } from './directory.js';
+import { Mapping } from './mapping.js';
+import { violation } from './stop.js';
+
+/** Each costs one of the process's mappings, of which Linux allows about 65,000. */
+const MAX_MAPPINGS = 1024;
+
+/** Another device's arena. Its allocations are mapped when they are first used. */
+export class PeerArena {
+  readonly directory: Directory;
+  private readonly table: Mapping;
+  private readonly mappings = new Map<number, Mapping>();
+  private last: Mapping | undefined = undefined;
+  private lastOffset = -1;
+  private users = 1;
+
+  private constructor(
+    private readonly file: number,
+    private readonly forget: () => void,
+  ) {
+    this.table = new Mapping(file, 0, DIRECTORY_SIZE);
+    this.directory = new Directory(this.table);
+  }
+
+  /** Takes over the descriptor. Connections to one device share one of these, through `known`. */
+  static join(file: number, known: Map<bigint, PeerArena>): PeerArena {
+    let arena;
+    try {
+      if (sealedSize(file) < DIRECTORY_SIZE)
+        throw new Error('its arena is too small, or not sealed');
+      const { ino } = fstatSync(file, { bigint: true });
+      arena = known.get(ino);
+      if (arena === undefined)
+        known.set(ino, (arena = new PeerArena(file, () => known.delete(ino))));
+      else arena.users++;
+      return arena;
+    } finally {
+      if (arena?.file !== file) closeDescriptor(file);
+    }
+  }
+
+  /** The allocation that the peer named, checked to hold `length` bytes from `offset`. */
+  map(fileOffset: number, fileLength: number, offset: number, length: number): Mapping {
+    let mapping = this.last;
+    if (mapping === undefined || fileOffset !== this.lastOffset) {
+      mapping = this.last = this.mappings.get(fileOffset) ?? this.mapAnew(fileOffset, fileLength);
+      this.lastOffset = fileOffset;
+    }
+    if (Number.isInteger(offset) && offset >= 0 && offset + length <= mapping.bytes.length) {
+      return mapping;
+    }
+    throw violation('a range outside its allocation');
+  }
+
+  private mapAnew(offset: number, length: number): Mapping {
+    const paged = offset % pageSize() === 0 && length % pageSize() === 0;
+    const inside = offset >= DIRECTORY_SIZE && offset + length <= sealedSize(this.file);
+    if (!paged || !inside || length <= 0) throw violation('an allocation outside its arena');
+    if (this.mappings.size === MAX_MAPPINGS) {
+      const [[oldest, mapping]] = this.mappings;
+      this.mappings.delete(oldest);
+      this.last = undefined;
+      mapping.unmap();
+    }
+    const mapping = new Mapping(this.file, offset, length);
+    this.mappings.set(offset, mapping);
+    return mapping;
+  }
+
+  leave(): void {
+    if (--this.users > 0) return;
+    this.forget();
+    for (const mapping of [this.table, ...this.mappings.values()]) mapping.unmap();
+    closeDescriptor(this.file);
+  }
+}

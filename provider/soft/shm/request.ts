@@ -1,0 +1,96 @@
+import { EPOLLIN } from '../../../ffi/epoll.js';
+import { closeDescriptor } from '../../../ffi/ledger.js';
+import { WOULD_BLOCK } from '../../../ffi/socket.js';
+import { discardPacket, type Packet, receivePacket, sendPacket } from '../../../ffi/unix-socket.js';
+import type { SocketAddress } from '../../attributes.js';
+import type { Watched } from '../descriptor-set.js';
+import type { Connection, LinkRequest } from '../link.js';
+import type { SoftQueuePair } from '../queue-pair.js';
+import { decodeGreeting, encodeGreeting, type Greeting, GREETING_ROOM } from './handshake.js';
+import { isOwnUser } from './handshake.js';
+import type { ShmLink } from './link.js';
+import { Opening } from './opening.js';
+
+/** Gives nothing until the request has come, and throws if it is bad or another user's. */
+export function readRequest(link: ShmLink, socket: number, port: number): ShmRequest | undefined {
+  if (!isOwnUser(socket)) throw new Error('it is another user');
+  const packet = receivePacket(socket, GREETING_ROOM);
+  if (packet === undefined) return undefined;
+  try {
+    const greeting = decodeGreeting(packet.bytes);
+    if (greeting.kind !== 'request' || packet.descriptors.length !== 2) {
+      throw new Error('it sent no request');
+    }
+    return new ShmRequest(link, socket, port, greeting, packet);
+  } catch (error) {
+    discardPacket(packet);
+    throw error;
+  }
+}
+
+/** The listening side, from the request until it is answered. */
+export class ShmRequest implements LinkRequest, Watched {
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
+  readonly privateData: Uint8Array;
+  /** Holds the peer's arena and the mailbox, until the request is answered or given up. */
+  private packet: Packet | undefined;
+
+  constructor(
+    private readonly link: ShmLink,
+    private readonly socket: number,
+    port: number,
+    private readonly greeting: Greeting,
+    packet: Packet,
+  ) {
+    this.local = { address: greeting.to, port };
+    this.remote = { address: greeting.from, port: greeting.port };
+    this.privateData = greeting.privateData;
+    this.packet = packet;
+    link.host.descriptors.watch(socket, EPOLLIN, this);
+  }
+
+  /** A peer must be silent until it has the answer, so any input means that it has given up. */
+  ready(): void {
+    if (this.link.hearDoorbell(this.socket, 1) !== WOULD_BLOCK) this.drop();
+  }
+
+  accept(queuePair: SoftQueuePair, privateData: Uint8Array): Connection | undefined {
+    const { link, socket, local, remote, packet } = this;
+    let opening;
+    try {
+      if (packet === undefined) throw new Error('the peer gave up before it was accepted');
+      const [arenaFile, mailboxFile] = packet.descriptors;
+      opening = new Opening(link, queuePair, socket, { local, remote }, mailboxFile, 1);
+      opening.greet(privateData);
+      this.packet = { ...packet, descriptors: [mailboxFile] };
+      const connection = opening.establish(this.greeting, arenaFile);
+      closeDescriptor(mailboxFile);
+      this.packet = undefined;
+      return connection;
+    } catch (cause) {
+      opening?.abandon();
+      this.drop();
+      queuePair.ended({ reason: 'accept-error', detail: (cause as Error).message, cause });
+      return undefined;
+    }
+  }
+
+  reject(privateData: Uint8Array): void {
+    if (this.packet === undefined) return;
+    const bytes = encodeGreeting({ ...this.greeting, kind: 'reject', privateData });
+    try {
+      sendPacket(this.socket, { bytes, descriptors: [] });
+    } catch {
+      // The peer has given up, and needs no answer.
+    }
+    this.drop();
+  }
+
+  drop(): void {
+    if (this.packet === undefined) return;
+    discardPacket(this.packet);
+    this.packet = undefined;
+    this.link.host.descriptors.release(this.socket);
+  }
+}
