@@ -9,9 +9,9 @@ import { type Group, isMet, type Row, type Settings } from './comparison.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
 import { rxe } from './groups/rxe.js';
-import { ucxTcp } from './groups/ucx.js';
+import { ucxShm, ucxTcp } from './groups/ucx.js';
 
-const GROUPS: readonly Group[] = [net, ucxTcp, nullDevice, rxe];
+const GROUPS: readonly Group[] = [net, ucxShm, ucxTcp, nullDevice, rxe];
 const MIN_PAIRS = 5;
 
 type Outcome =

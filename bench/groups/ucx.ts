@@ -104,3 +104,14 @@ export const ucxTcp = ucxGroup({
   writeBandwidth: 1,
   writePeer: 'tag_bw',
 });
+
+export const ucxShm = ucxGroup({
+  link: 'shm',
+  env: { UCX_TLS: 'posix,cma,self' },
+  iterations: { small: 2_000_000, large: 10_000 },
+  latency: { poll: 1, stream: 2, promise: 2 },
+  rate: 1.5,
+  sendBandwidth: 1,
+  writeBandwidth: 0.9,
+  writePeer: 'ucp_put_bw',
+});
