@@ -1,7 +1,8 @@
 import type { SocketAddress } from '../provider/attributes.js';
-import type { IncomingConnection } from '../provider/contract.js';
+import type { ConnectionParameters, IncomingConnection, ReadDepths } from '../provider/contract.js';
 import { DatError } from '../provider/errors.js';
 import { checkOptions, checkPrivateData, NO_BYTES } from './arguments.js';
+import { checkParameters, PARAMETERS } from './connection-parameters.js';
 import type { Endpoint } from './endpoint.js';
 import type { EstablishedEvent } from './events.js';
 import { checkWait, handled, rejection, type WaitOptions } from './pending.js';
@@ -13,7 +14,7 @@ export interface RejectOptions {
   readonly privateData?: ArrayBufferView;
 }
 
-export interface AcceptOptions extends RejectOptions, WaitOptions {}
+export interface AcceptOptions extends RejectOptions, WaitOptions, ConnectionParameters {}
 
 /** A peer that wants to connect: DAT's CR. Answering closes it, and closing it rejects. */
 export class ConnectionRequest extends AdapterResource {
@@ -22,6 +23,11 @@ export class ConnectionRequest extends AdapterResource {
   readonly remote: SocketAddress;
   /** What the peer sent. Zeros may follow it: see `attributes.padsPrivateData`. */
   readonly privateData: Uint8Array;
+  /**
+   * What the peer asks for, as options for the endpoint that accepts it, and cut to this adapter's
+   * limits. An iWARP peer may not say.
+   */
+  readonly readDepths: ReadDepths | undefined;
   /** The endpoint that the service point reserved or made for this request, if it did. */
   readonly endpoint: Endpoint | undefined;
   private incoming: IncomingConnection | undefined;
@@ -33,6 +39,11 @@ export class ConnectionRequest extends AdapterResource {
     this.local = incoming.local;
     this.remote = incoming.remote;
     this.privateData = incoming.privateData;
+    const { maxReadsIn, maxReadsOut } = point.adapter.attributes;
+    this.readDepths = incoming.readDepths && {
+      maxReadsIn: Math.min(incoming.readDepths.maxReadsIn, maxReadsIn),
+      maxReadsOut: Math.min(incoming.readDepths.maxReadsOut, maxReadsOut),
+    };
     this.endpoint = endpoint;
     this.incoming = incoming;
     point.unanswered++;
@@ -44,10 +55,11 @@ export class ConnectionRequest extends AdapterResource {
    * If the arguments are refused, the request can still be answered.
    */
   accept(endpoint = this.endpoint, options: AcceptOptions = {}): Promise<EstablishedEvent> {
-    let privateData;
+    let privateData, parameters;
     try {
       this.checkOpen();
-      checkOptions('accept', options, ['privateData', 'timeout', 'signal']);
+      checkOptions('accept', options, ['privateData', 'timeout', 'signal', ...PARAMETERS]);
+      parameters = checkParameters(options);
       const limit = this.adapter.attributes.maxPrivateData.accept;
       privateData = checkPrivateData(options.privateData, 'an accept', limit);
       checkWait('The accept', options);
@@ -64,7 +76,7 @@ export class ConnectionRequest extends AdapterResource {
       const taken = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
       return taken ? handled(rejection(error)) : rejection(error);
     }
-    const established = endpoint.connection.accept(this.take(), privateData, options);
+    const established = endpoint.connection.accept(this.take(), privateData, parameters, options);
     this.close();
     return established;
   }

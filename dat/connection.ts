@@ -12,6 +12,7 @@ import {
   Subject,
 } from 'rxjs';
 import type { ConnectionEnd, ConnectionInfo, IncomingConnection } from '../provider/contract.js';
+import type { ConnectionParameters, DialParameters } from '../provider/contract.js';
 import type { DatError, EndReason } from '../provider/errors.js';
 import { invalidState, NO_BYTES, show } from './arguments.js';
 import { type ConnectionEvents, EndpointQueues } from './endpoint-queues.js';
@@ -93,16 +94,19 @@ export class Connection implements ConnectionEvents {
   connect(
     target: { host: string; port: number },
     privateData: Uint8Array,
+    parameters: DialParameters,
     options: WaitOptions,
   ): Promise<EstablishedEvent> {
     const { host, port } = target;
     const attempt = this.begin('active-connection-pending', describePeer(host, port), options);
     const start = (address: string): void => {
-      if (this.attempt === attempt) this.queues.queuePair?.connect({ address, port }, privateData);
+      if (this.attempt !== attempt) return;
+      this.queues.queuePair?.connect({ address, port }, privateData, parameters);
     };
     if (isIP(host) !== 0) start(host);
     else {
-      resolveHost(host, this.endpoint.adapter.attributes.address).then(start, (cause: unknown) => {
+      const { localAddress = this.endpoint.adapter.attributes.address } = parameters;
+      resolveHost(host, localAddress).then(start, (cause: unknown) => {
         if (this.attempt !== attempt) return;
         this.ended({ reason: 'unreachable', detail: 'the name has no address', cause });
       });
@@ -113,11 +117,12 @@ export class Connection implements ConnectionEvents {
   accept(
     request: IncomingConnection,
     privateData: Uint8Array,
+    parameters: ConnectionParameters,
     options: WaitOptions,
   ): Promise<EstablishedEvent> {
     const { address, port } = request.remote;
     const attempt = this.begin('completion-pending', describePeer(address, port), options);
-    this.queues.queuePair?.accept(request, privateData);
+    this.queues.queuePair?.accept(request, privateData, parameters);
     return attempt.promise;
   }
 

@@ -1,8 +1,11 @@
 import type { Observable } from 'rxjs';
 import type { Link, SocketAddress } from '../provider/attributes.js';
+import type { DialParameters } from '../provider/contract.js';
 import type { DatError, EndReason } from '../provider/errors.js';
 import { checkInteger, checkOptions, checkPrivateData } from './arguments.js';
-import { invalidParameter, invalidState } from './arguments.js';
+import { invalidState } from './arguments.js';
+import { checkParameters, checkSource, checkTarget } from './connection-parameters.js';
+import { PARAMETERS, SOURCE } from './connection-parameters.js';
 import { Connection, type EndpointState } from './connection.js';
 import type { EndpointCounters, EndpointQueues } from './endpoint-queues.js';
 import { type EndpointLimits, type EndpointOptions, EndpointSetup } from './endpoint-setup.js';
@@ -12,7 +15,7 @@ import type { ProtectionZone } from './protection-zone.js';
 import { checkResource } from './resource.js';
 import { Transfers } from './transfers.js';
 
-export interface ConnectOptions extends WaitOptions {
+export interface ConnectOptions extends WaitOptions, DialParameters {
   /** An IP address or a name. The default, like any loopback address, means this host. */
   readonly host?: string;
   readonly port: number;
@@ -40,6 +43,16 @@ export interface EndpointStatus {
   /** Buffers taken from a shared queue whose events have not been taken. */
   readonly heldReceives: number;
 }
+
+const CONNECT_OPTIONS = [
+  'host',
+  'port',
+  'privateData',
+  'timeout',
+  'signal',
+  ...PARAMETERS,
+  ...SOURCE,
+] as const;
 
 /** One end of a reliable connection: DAT's EP, a verbs queue pair with its rdma_cm id. */
 export class Endpoint extends Transfers {
@@ -122,17 +135,14 @@ export class Endpoint extends Transfers {
   /** Connects to a service point. The timeout is 30 seconds unless one is given. */
   connect(options: ConnectOptions): Promise<EstablishedEvent> {
     try {
-      checkOptions('connect', options, ['host', 'port', 'privateData', 'timeout', 'signal']);
-      const { host = '127.0.0.1' } = options;
-      if (typeof host !== 'string' || host === '') {
-        throw invalidParameter('host', 'an IP address or a host name', host);
-      }
-      const port = checkInteger('port', options.port, 1, 65535);
+      checkOptions('connect', options, CONNECT_OPTIONS);
+      const target = checkTarget(options);
+      const parameters = { ...checkParameters(options), ...checkSource(options) };
       const limit = this.adapter.attributes.maxPrivateData.connect;
       const privateData = checkPrivateData(options.privateData, 'a connect', limit);
       checkWait('The connect', options);
       this.connection.expect('connect', 'unconnected');
-      return this.connection.connect({ host, port }, privateData, options);
+      return this.connection.connect(target, privateData, parameters, options);
     } catch (error) {
       return rejection(error);
     }

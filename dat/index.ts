@@ -6,7 +6,12 @@ export type {
   PortInfo,
   SocketAddress,
 } from '../provider/attributes.js';
-export type { IwarpOptions } from '../provider/contract.js';
+export type {
+  ConnectionParameters,
+  DialParameters,
+  IwarpOptions,
+  ReadDepths,
+} from '../provider/contract.js';
 export { DatError } from '../provider/errors.js';
 export type { CompletionStatus, DatErrorCode, EndReason } from '../provider/errors.js';
 export type { Operation } from '../provider/work.js';

@@ -1,8 +1,8 @@
-import { isIP } from 'node:net';
 import { map, type Observable } from 'rxjs';
 import type { IncomingConnection, Listener } from '../provider/contract.js';
 import { DatError } from '../provider/errors.js';
-import { checkInteger, checkOptions, invalidState, NO_BYTES, show } from './arguments.js';
+import { checkInteger, checkOptions, invalidState, NO_BYTES } from './arguments.js';
+import { checkLocalAddress } from './connection-parameters.js';
 import { ConnectionRequest } from './connection-request.js';
 import { checkEndpointOptions, type EndpointOptions } from './endpoint-setup.js';
 import type { Endpoint } from './endpoint.js';
@@ -31,13 +31,6 @@ export interface ListenOptions {
 const DEFAULT_BACKLOG = 1024;
 const MAX_BACKLOG = 65535;
 
-function checkHost(host: unknown): string | undefined {
-  if (host === 'localhost') return '127.0.0.1';
-  if (host === undefined || (typeof host === 'string' && isIP(host) !== 0)) return host;
-  const message = `To listen, host must be an IP address of this machine, not ${show(host)}`;
-  throw new DatError('DAT_INVALID_ADDRESS', message);
-}
-
 /** Listens for connections: DAT's PSP, or its RSP. The process stays alive while it is open. */
 export class ServicePoint extends AdapterResource {
   readonly address: string;
@@ -56,7 +49,7 @@ export class ServicePoint extends AdapterResource {
   constructor(adapter: InterfaceAdapter, options: ListenOptions) {
     super('service-point', adapter);
     checkListenOptions(adapter, options);
-    const address = checkHost(options.host);
+    const address = checkLocalAddress('To listen, host', options.host);
     const port = checkInteger('port', options.port ?? 0, 0, 65535);
     const backlog = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
     this.backlog = backlog;

@@ -21,6 +21,13 @@ export const rdmacm = lazyLibrary('librdmacm.so.1', {
   rdma_disconnect: 'int rdma_disconnect(uintptr_t)',
 });
 
+/** The calls that a plain connection does without. */
+export const rdmacmExtras = lazyLibrary('librdmacm.so.1', {
+  rdma_set_option: 'int rdma_set_option(uintptr_t, int, int, void *, size_t)',
+});
+
+export const CmOption = constants({ RDMA_OPTION_ID: 0, RDMA_OPTION_ID_TOS: 0 });
+
 export const rdmaEventChannel = struct('struct rdma_event_channel', { fd: int });
 
 export const rdmaCmId = struct(

@@ -187,6 +187,24 @@ export const ibvQpInitAttr = struct('struct ibv_qp_init_attr', {
   sq_sig_all: int,
 });
 
+export const ibvGlobalRoute = struct('struct ibv_global_route', {
+  dgid: array(u64, 2),
+  flow_label: u32,
+  sgid_index: u8,
+  hop_limit: u8,
+  traffic_class: u8,
+});
+
+export const ibvAhAttr = struct('struct ibv_ah_attr', {
+  grh: ibvGlobalRoute,
+  dlid: u16,
+  sl: u8,
+  src_path_bits: u8,
+  static_rate: u8,
+  is_global: u8,
+  port_num: u8,
+});
+
 export const ibvQpAttr = struct('struct ibv_qp_attr', {
   qp_state: int,
   cur_qp_state: int,
@@ -198,8 +216,8 @@ export const ibvQpAttr = struct('struct ibv_qp_attr', {
   dest_qp_num: u32,
   qp_access_flags: u32,
   cap: array(u32, 5),
-  ah_attr: array(u64, 4),
-  alt_ah_attr: array(u64, 4),
+  ah_attr: ibvAhAttr,
+  alt_ah_attr: ibvAhAttr,
   pkey_index: u16,
   alt_pkey_index: u16,
   en_sqd_async_notify: u8,

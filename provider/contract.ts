@@ -145,15 +145,47 @@ export interface QueuePairOptions {
   readonly maxReadsOut: number;
 }
 
+/**
+ * How one connection is carried. The counts and the timeout are InfiniBand's and RoCE's: iWARP and
+ * `soft` leave retransmission to TCP, and ignore them.
+ */
+export interface ConnectionParameters {
+  /**
+   * How often an unacknowledged packet is sent again, from 0 to 7, the default. The connecting
+   * side's count holds for both, unless the accepting side gives one for itself.
+   */
+  readonly retryCount?: number;
+  /** How often *the peer* repeats a send that found no receive here; 7, the default, is for ever. */
+  readonly rnrRetryCount?: number;
+  /** The IP type of service, or traffic class, from 0 to 255. */
+  readonly typeOfService?: number;
+  /**
+   * Milliseconds that this side waits for an acknowledgement, rounded up to 4.096 µs times a power
+   * of two. By default it follows from the path.
+   */
+  readonly ackTimeout?: number;
+}
+
+export interface DialParameters extends ConnectionParameters {
+  /** The adapter's IP address to connect from. By default, the one that suits the peer. */
+  readonly localAddress?: string;
+  /** The port to connect from. By default, a free one. */
+  readonly localPort?: number;
+}
+
 /** One end of one reliable connection. It connects at most once. */
 export interface QueuePair {
   /**
    * Starts connecting; `established` or `ended` follows, and it throws nothing. The address is
    * numeric, and a loopback address means this host, whichever address the adapter has.
    */
-  connect(remote: SocketAddress, privateData: Uint8Array): void;
+  connect(remote: SocketAddress, privateData: Uint8Array, parameters: DialParameters): void;
   /** Takes over a request that came to this device; otherwise like `connect`. */
-  accept(request: IncomingConnection, privateData: Uint8Array): void;
+  accept(
+    request: IncomingConnection,
+    privateData: Uint8Array,
+    parameters: ConnectionParameters,
+  ): void;
 
   /**
    * Adds a request, which need not start before the next `submit()`. It is called only after
@@ -234,10 +266,20 @@ export interface Listener {
   close(): void;
 }
 
+/** The depths of reads and atomics that would match a peer's, as this side's limits. */
+export interface ReadDepths {
+  /** How many the peer wants to have in flight. */
+  readonly maxReadsIn: number;
+  /** How many the peer serves at once. */
+  readonly maxReadsOut: number;
+}
+
 /** A request to connect. It is answered exactly once: by `QueuePair.accept`, or by `reject`. */
 export interface IncomingConnection {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
+  /** Absent if the peer did not say. */
+  readonly readDepths?: ReadDepths;
   reject(privateData: Uint8Array): void;
 }

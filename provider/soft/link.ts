@@ -1,6 +1,7 @@
 /** What the device needs from a way of carrying connections, and what it offers in return. */
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, DeviceOptions, IncomingConnection, Listener } from '../contract.js';
+import type { ConnectionParameters, DialParameters } from '../contract.js';
 import type { Allocation } from '../work.js';
 import type { DescriptorSet } from './descriptor-set.js';
 import type { Grant } from './keys.js';
@@ -27,6 +28,7 @@ export interface LinkDriver {
     queuePair: SoftQueuePair,
     remote: SocketAddress,
     privateData: Uint8Array,
+    parameters: DialParameters,
   ): Connection | undefined;
   listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener;
 
@@ -47,7 +49,11 @@ export interface LinkDriver {
 /** A request to connect. Exactly one of its methods is called. */
 export interface LinkRequest extends IncomingConnection {
   /** Returns nothing if it has already had to report `ended`. */
-  accept(queuePair: SoftQueuePair, privateData: Uint8Array): Connection | undefined;
+  accept(
+    queuePair: SoftQueuePair,
+    privateData: Uint8Array,
+    parameters: ConnectionParameters,
+  ): Connection | undefined;
   /** Refuses it as if nobody were listening. */
   drop(): void;
 }

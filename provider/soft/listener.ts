@@ -50,7 +50,14 @@ export class SoftListener implements Listener {
       return request;
     };
     requests.add(request);
-    const { local, remote, privateData } = request;
-    this.onRequest({ local, remote, privateData, take, reject: (data) => take().reject(data) });
+    const { local, remote, privateData, readDepths } = request;
+    this.onRequest({
+      local,
+      remote,
+      privateData,
+      readDepths,
+      take,
+      reject: (data) => take().reject(data),
+    });
   }
 }

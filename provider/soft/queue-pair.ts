@@ -1,9 +1,12 @@
+import { isIPv4 } from 'node:net';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, ConnectionInfo, Domain, IncomingConnection } from '../contract.js';
 import type { QueuePair, QueuePairEvents, QueuePairOptions } from '../contract.js';
+import type { ConnectionParameters, DialParameters } from '../contract.js';
 import type { WorkRequest } from '../work.js';
 import type { Cursor } from './cursor.js';
 import type { SoftCompletionQueue, SoftDevice } from './device.js';
+import { type HeldPort, holdPort } from './held-port.js';
 import type { Grant } from './keys.js';
 import type { Connection } from './link.js';
 import type { SoftRequest } from './listener.js';
@@ -20,6 +23,8 @@ export class SoftQueuePair implements QueuePair {
   readonly receives: ReceiveQueue;
   /** The keys that serve only this queue pair, which the key table keeps up to date. */
   readonly grants = new Set<Grant>();
+  /** The local port that was asked for. A link that binds it for itself closes this first. */
+  heldPort: HeldPort | undefined = undefined;
   private connection: Connection | undefined = undefined;
   private over = false;
 
@@ -38,22 +43,46 @@ export class SoftQueuePair implements QueuePair {
     );
   }
 
-  connect(remote: SocketAddress, privateData: Uint8Array): void {
+  connect(remote: SocketAddress, privateData: Uint8Array, parameters: DialParameters): void {
     const { outage, links, queuePairs } = this.device;
     queuePairs.add(this);
+    if (!this.claimSource(remote, parameters)) return;
     if (outage === undefined) {
-      for (const link of links) this.connection ??= link.connect(this, remote, privateData);
+      for (const link of links)
+        this.connection ??= link.connect(this, remote, privateData, parameters);
     }
     if (this.connection !== undefined) return;
     this.ended({ reason: 'unreachable', detail: outage ?? 'no link in use reaches that peer' });
   }
 
-  accept(request: IncomingConnection, privateData: Uint8Array): void {
+  /** Checks the local address and port alike for every link, and ends the attempt if they are bad. */
+  private claimSource(remote: SocketAddress, parameters: DialParameters): boolean {
+    const { localAddress, localPort: port = 0 } = parameters;
+    if (localAddress === undefined && port === 0) return true;
+    const address = localAddress ?? (isIPv4(remote.address) ? '0.0.0.0' : '::');
+    try {
+      if (isIPv4(address) !== isIPv4(remote.address)) throw new Error('it is of another family');
+      const held = holdPort({ address, port });
+      if (port === 0) held.close();
+      else this.heldPort = held;
+      return true;
+    } catch (cause) {
+      const detail = `it cannot start from ${address} port ${port}: ${(cause as Error).message}`;
+      this.ended({ reason: 'unreachable', detail, cause });
+      return false;
+    }
+  }
+
+  accept(
+    request: IncomingConnection,
+    privateData: Uint8Array,
+    parameters: ConnectionParameters,
+  ): void {
     const { outage, queuePairs } = this.device;
     const taken = (request as SoftRequest).take();
     queuePairs.add(this);
     if (outage === undefined) {
-      this.connection = taken.accept(this, privateData);
+      this.connection = taken.accept(this, privateData, parameters);
     } else {
       taken.drop();
       this.ended({ reason: 'accept-error', detail: outage });
@@ -82,6 +111,7 @@ export class SoftQueuePair implements QueuePair {
     this.over = true;
     this.connection?.close();
     this.connection = undefined;
+    this.heldPort?.close();
     this.requests.clear();
     this.receives.close();
     for (const grant of this.grants) this.device.keys.revoke(grant);

@@ -90,12 +90,15 @@ export function findAddress(addresses: readonly string[], wanted: string): strin
 
 /**
  * The two ends of a connection from an adapter with these addresses, the preferred one first.
- * There is no source if none is of the peer's kind.
+ * There is no source if none is of the peer's kind, or if the `wanted` one is not among them.
  */
 export function chooseRoute(
-  addresses: readonly string[],
+  all: readonly string[],
   peer: string,
+  wanted?: string,
 ): { source: string | undefined; destination: string } {
+  const chosen = wanted !== undefined && !isWildcard(wanted) && !isLoopback(wanted);
+  const addresses = chosen ? all.filter((each) => canonical(each) === canonical(wanted)) : all;
   if (isLoopback(peer) || isWildcard(peer)) {
     return { source: addresses[0], destination: addresses[0] };
   }

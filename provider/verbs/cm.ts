@@ -5,7 +5,7 @@ import { libc, O_CLOEXEC } from '../../ffi/libc.js';
 import { readPointer, Scratch, viewAt, writePointer } from '../../ffi/memory.js';
 import { stringAt } from '../../ffi/native.js';
 import { CmEventType, rdmacm, rdmaCmEvent, rdmaCmId } from '../../ffi/rdmacm.js';
-import { rdmaConnParam, rdmaEventChannel } from '../../ffi/rdmacm.js';
+import { CmOption, rdmacmExtras, rdmaConnParam, rdmaEventChannel } from '../../ffi/rdmacm.js';
 import { decodeSocketAddress, encodeSocketAddress } from '../../ffi/socket-address.js';
 import { checked } from '../../ffi/system-error.js';
 import { verbsLibc } from '../../ffi/verbs-libc.js';
@@ -21,7 +21,7 @@ export interface ReadDepths {
   readonly readsOut: number;
 }
 
-export interface ConnectionParameters extends ReadDepths {
+export interface Handshake extends ReadDepths {
   readonly privateData: Uint8Array;
   readonly qpNumber: number;
   readonly usesSharedQueue: boolean;
@@ -157,7 +157,15 @@ export class CmId {
     checked('rdma_resolve_addr', rdmacm().rdma_resolve_addr(this.handle, from, to, timeout));
   }
 
-  resolveRoute(timeout: number): void {
+  resolveRoute(timeout: number, typeOfService: number | undefined): void {
+    if (typeOfService !== undefined) {
+      const { RDMA_OPTION_ID: level, RDMA_OPTION_ID_TOS: name } = CmOption;
+      const value = Uint8Array.of(typeOfService);
+      checked(
+        'rdma_set_option',
+        rdmacmExtras().rdma_set_option(this.handle, level, name, value, 1),
+      );
+    }
     checked('rdma_resolve_route', rdmacm().rdma_resolve_route(this.handle, timeout));
   }
 
@@ -170,11 +178,11 @@ export class CmId {
     return { attributes, mask: mask[0] };
   }
 
-  connect(parameters: ConnectionParameters): void {
+  connect(parameters: Handshake): void {
     checked('rdma_connect', rdmacm().rdma_connect(this.handle, encode(parameters)));
   }
 
-  accept(parameters: ConnectionParameters): void {
+  accept(parameters: Handshake): void {
     checked('rdma_accept', rdmacm().rdma_accept(this.handle, encode(parameters)));
   }
 
@@ -232,7 +240,7 @@ export class CmId {
 }
 
 /** An `rdma_conn_param`, followed by the private data that it points to. */
-function encode(parameters: ConnectionParameters): Uint8Array {
+function encode(parameters: Handshake): Uint8Array {
   const { privateData } = parameters;
   const { at, size } = rdmaConnParam;
   const { address, bytes, view } = new Scratch(size + privateData.length);

@@ -2,8 +2,9 @@
 import { CmEventType, PortSpace } from '../../ffi/rdmacm.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, ConnectionInfo, QueuePairOptions } from '../contract.js';
+import type { ConnectionParameters, DialParameters } from '../contract.js';
 import { chooseRoute } from './addresses.js';
-import type { CmEvent, CmId, ConnectionParameters, ReadDepths } from './cm.js';
+import type { CmEvent, CmId, Handshake, ReadDepths } from './cm.js';
 import type { Context } from './context.js';
 import type { Deadline } from './deadlines.js';
 import { connectErrorOf, connectFailureOf } from './failures.js';
@@ -45,6 +46,7 @@ export class Connection {
   /** Names our end in messages. */
   private source = '';
   private privateData: Uint8Array = NO_DATA;
+  private parameters: DialParameters = {};
   private restart: (() => void) | undefined;
   private portTries = 0;
   /** Whether an iWARP request is on its way, which the kernel does not let anyone cancel. */
@@ -59,22 +61,25 @@ export class Connection {
     this.depths = { readsIn: options.maxReadsIn, readsOut: options.maxReadsOut };
   }
 
-  connect(remote: SocketAddress, privateData: Uint8Array): void {
+  connect(remote: SocketAddress, privateData: Uint8Array, parameters: DialParameters): void {
     if (this.state !== 'idle') return;
     const { addresses, attributes } = this.context.profile;
-    const { source, destination } = chooseRoute(addresses, remote.address);
+    const { localAddress, localPort = 0 } = parameters;
+    const { source, destination } = chooseRoute(addresses, remote.address, localAddress);
     if (source === undefined) {
-      const detail = `${attributes.name} has no address of that kind, only ${addresses.join(', ')}`;
+      const wanted = localAddress === undefined ? 'of that kind' : `${localAddress} for that peer`;
+      const detail = `${attributes.name} has no address ${wanted}, only ${addresses.join(', ')}`;
       this.end({ reason: 'unreachable', detail });
       return;
     }
     this.state = 'resolving';
     this.source = `${attributes.name} (${source})`;
     this.privateData = Uint8Array.from(privateData);
+    this.parameters = parameters;
     this.restart = () => {
       this.id?.destroy();
       this.adopt(this.context.cm.createId(PortSpace.RDMA_PS_TCP)).resolveAddress(
-        { address: source, port: 0 },
+        { address: source, port: localPort },
         { address: destination, port: remote.port },
         RESOLVE_TIMEOUT,
       );
@@ -82,17 +87,19 @@ export class Connection {
     this.step(this.restart);
   }
 
-  accept(request: VerbsRequest, privateData: Uint8Array): void {
+  accept(request: VerbsRequest, privateData: Uint8Array, parameters: ConnectionParameters): void {
     if (this.state !== 'idle') {
       request.reject(NO_DATA);
       return;
     }
     this.state = 'accepting';
     this.privateData = privateData;
+    this.parameters = parameters;
+    const { maxReadsIn: readsIn, maxReadsOut: readsOut } = request.readDepths;
     const id = this.adopt(request.id);
     this.step(() => {
-      this.openQueuePair(id, request.depths);
-      id.accept(this.parameters());
+      this.openQueuePair(id, { readsIn, readsOut });
+      id.accept(this.handshake());
     });
   }
 
@@ -202,7 +209,7 @@ export class Connection {
     const { id, privateData } = event;
     switch (event.type) {
       case CmEventType.RDMA_CM_EVENT_ADDR_RESOLVED: {
-        id.resolveRoute(RESOLVE_TIMEOUT);
+        id.resolveRoute(RESOLVE_TIMEOUT, this.parameters.typeOfService);
         return;
       }
       case CmEventType.RDMA_CM_EVENT_ROUTE_RESOLVED: {
@@ -232,9 +239,10 @@ export class Connection {
 
   private sendRequest(id: CmId): void {
     try {
-      id.connect(this.parameters());
+      id.connect(this.handshake());
     } catch (error) {
-      if (!isPortClash(error) || ++this.portTries === FREE_PORT_TRIES) throw error;
+      const anyPort = !this.parameters.localPort;
+      if (!anyPort || !isPortClash(error) || ++this.portTries === FREE_PORT_TRIES) throw error;
       return this.restart?.();
     }
     this.state = 'connecting';
@@ -277,17 +285,17 @@ export class Connection {
       readsIn: Math.min(this.depths.readsIn, allowed.readsIn),
       readsOut: Math.min(this.depths.readsOut, allowed.readsOut),
     };
-    this.queuePair.open(id, this.depths);
+    this.queuePair.open(id, this.depths, this.parameters);
   }
 
-  private parameters(): ConnectionParameters {
+  private handshake(): Handshake {
     return {
       ...this.depths,
       privateData: this.privateData,
       qpNumber: this.queuePair.number,
       usesSharedQueue: this.options.sharedQueue !== undefined,
-      retryCount: MOST_RETRIES,
-      rnrRetryCount: RETRY_FOR_EVER,
+      retryCount: this.parameters.retryCount ?? MOST_RETRIES,
+      rnrRetryCount: this.parameters.rnrRetryCount ?? RETRY_FOR_EVER,
     };
   }
 

@@ -71,7 +71,14 @@ export function connectFailureOf(
   }
 }
 
-const UNREACHABLE_CODES = ['ENETUNREACH', 'EHOSTUNREACH', 'ENETDOWN', 'ENODEV', 'EADDRNOTAVAIL'];
+const UNREACHABLE_CODES = [
+  'ENETUNREACH',
+  'EHOSTUNREACH',
+  'ENETDOWN',
+  'ENODEV',
+  'EADDRNOTAVAIL',
+  'EADDRINUSE',
+];
 
 /** The same for a step that failed at once. */
 export function connectErrorOf(cause: unknown, source: string): ConnectionEnd {

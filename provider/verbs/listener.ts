@@ -2,10 +2,10 @@
 import { CmEventType, PortSpace } from '../../ffi/rdmacm.js';
 import { SystemError } from '../../ffi/system-error.js';
 import type { SocketAddress } from '../attributes.js';
-import type { IncomingConnection, Listener, ListenOptions } from '../contract.js';
+import type { IncomingConnection, Listener, ListenOptions, ReadDepths } from '../contract.js';
 import { DatError, toDatError } from '../errors.js';
 import { findAddress, isLoopback, isWildcard } from './addresses.js';
-import type { CmEvent, CmId, ReadDepths } from './cm.js';
+import type { CmEvent, CmId } from './cm.js';
 import type { Context } from './context.js';
 
 /** On iWARP, a port that rdma_cm picks as free may be taken by a TCP socket. */
@@ -19,15 +19,14 @@ export class VerbsRequest implements IncomingConnection {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
-  /** The most that the requester allows. */
-  readonly depths: ReadDepths;
+  readonly readDepths: ReadDepths;
 
   constructor(event: CmEvent) {
     this.id = event.id;
     this.local = event.id.local;
     this.remote = event.id.remote;
     this.privateData = event.privateData;
-    this.depths = event;
+    this.readDepths = { maxReadsIn: event.readsIn, maxReadsOut: event.readsOut };
   }
 
   reject(privateData: Uint8Array): void {

@@ -1,15 +1,31 @@
 /** One reliable `ibv_qp` and its states. We move it ourselves, so that it can exist before an id. */
 import { destroy } from '../../ffi/ledger.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory.js';
-import { ibvQp, ibvQpAttr, ibvQpInitAttr } from '../../ffi/verbs-structs.js';
+import { ibvGlobalRoute, ibvQp, ibvQpAttr, ibvQpInitAttr } from '../../ffi/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/verbs.js';
-import type { QueuePairOptions } from '../contract.js';
+import type { ConnectionParameters, QueuePairOptions } from '../contract.js';
 import { created, succeeded } from './calls.js';
 import type { CmId, ReadDepths } from './cm.js';
 import type { Profile } from './profile.js';
 
 /** 0.64 ms before a send that found no receive is tried again. rdma_cm's default is 655 ms. */
 const RNR_TIMER = 12;
+
+const ACK_UNIT_MS = 0.004096;
+
+/** The exponent that stands for this timeout or the next longer one. 0 would mean none at all. */
+export function ackExponent(milliseconds: number): number {
+  return Math.min(Math.max(Math.ceil(Math.log2(milliseconds / ACK_UNIT_MS)), 1), 31);
+}
+
+function applyParameters(view: DataView, parameters: ConnectionParameters): void {
+  const { at } = ibvQpAttr;
+  const { retryCount, ackTimeout, typeOfService } = parameters;
+  if (retryCount !== undefined) view.setUint8(at.retry_cnt, retryCount);
+  if (ackTimeout !== undefined) view.setUint8(at.timeout, ackExponent(ackTimeout));
+  if (typeOfService === undefined) return;
+  view.setUint8(at.ah_attr + ibvGlobalRoute.at.traffic_class, typeOfService);
+}
 
 export interface NativeQueues {
   readonly requests: number;
@@ -68,7 +84,7 @@ export class NativeQueuePair {
   }
 
   /** Readies it for the path of `id`, which has had the peer's request or reply. */
-  open(id: CmId, depths: ReadDepths): void {
+  open(id: CmId, depths: ReadDepths, parameters: ConnectionParameters): void {
     this.opened = true;
     for (const state of [Ibv.IBV_QPS_INIT, Ibv.IBV_QPS_RTR, Ibv.IBV_QPS_RTS]) {
       // The mask picks out the fields that this state takes.
@@ -76,6 +92,7 @@ export class NativeQueuePair {
       attributes.view.setUint8(ibvQpAttr.at.min_rnr_timer, RNR_TIMER);
       attributes.view.setUint8(ibvQpAttr.at.max_dest_rd_atomic, depths.readsIn);
       attributes.view.setUint8(ibvQpAttr.at.max_rd_atomic, depths.readsOut);
+      applyParameters(attributes.view, parameters);
       succeeded('ibv_modify_qp', verbs().ibv_modify_qp(this.handle, attributes.address, mask));
     }
   }

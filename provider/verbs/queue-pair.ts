@@ -90,12 +90,20 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     context.asyncEvents.handlers.set(this.native.handle, (event) => this.handle(event));
   }
 
-  connect(remote: SocketAddress, privateData: Uint8Array): void {
-    this.connection.connect(remote, privateData);
+  connect(
+    remote: SocketAddress,
+    privateData: Uint8Array,
+    parameters: Contract.DialParameters,
+  ): void {
+    this.connection.connect(remote, privateData, parameters);
   }
 
-  accept(request: Contract.IncomingConnection, privateData: Uint8Array): void {
-    this.connection.accept(ours(request, VerbsRequest), privateData);
+  accept(
+    request: Contract.IncomingConnection,
+    privateData: Uint8Array,
+    parameters: Contract.ConnectionParameters,
+  ): void {
+    this.connection.accept(ours(request, VerbsRequest), privateData, parameters);
   }
 
   postRequest(request: WorkRequest): void {

@@ -2,10 +2,11 @@ import { BlockList, isIPv4 } from 'node:net';
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/epoll.js';
 import type { Scratch } from '../../../ffi/memory.js';
 import { familyOf } from '../../../ffi/socket-address.js';
+import { allowAddressReuse, setTypeOfService } from '../../../ffi/socket-options.js';
 import { bindSocket, openStreamSocket, startConnect } from '../../../ffi/socket.js';
 import { SystemError } from '../../../ffi/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { ConnectionEnd } from '../../contract.js';
+import type { ConnectionEnd, DialParameters } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -19,6 +20,7 @@ loopback.addAddress('::1', 'ipv6');
 const isLoopback = (address: string): boolean =>
   loopback.check(address, isIPv4(address) ? 'ipv4' : 'ipv6');
 
+const THIS_HOST = ['127.0.0.1', '::1'];
 const REFUSALS = new Set(['ECONNREFUSED', 'ECONNRESET', 'EPIPE']);
 
 function failure(cause: unknown): ConnectionEnd {
@@ -42,6 +44,7 @@ export class Dialer implements Connection, Watched {
     private readonly queuePair: SoftQueuePair,
     private remote: SocketAddress,
     privateData: Uint8Array,
+    private readonly parameters: DialParameters,
   ) {
     this.request = requestFor(link.options, queuePair.options, privateData);
     this.encoded = encodeMpa('request', this.request);
@@ -87,14 +90,13 @@ export class Dialer implements Connection, Watched {
 
   private dial(): void {
     const { link, remote } = this;
-    const { address } = link.host;
+    const { typeOfService } = this.parameters;
     const family = familyOf(remote.address);
     try {
       this.socket = openStreamSocket(family, (socket) => {
         link.configure(socket);
-        if (family === familyOf(address) && !isLoopback(address) && !isLoopback(remote.address)) {
-          bindSocket(socket, { address, port: 0 });
-        }
+        if (typeOfService !== undefined) setTypeOfService(socket, family, typeOfService);
+        this.bindSource(socket);
         startConnect(socket, remote);
       });
       link.host.descriptors.watch(this.socket, EPOLLOUT, this);
@@ -103,6 +105,21 @@ export class Dialer implements Connection, Watched {
       return;
     }
     this.ready();
+  }
+
+  private bindSource(socket: number): void {
+    const { address: own, options } = this.link.host;
+    const { address: peer } = this.remote;
+    const suits =
+      options.address !== undefined &&
+      familyOf(own) === familyOf(peer) &&
+      isLoopback(own) === isLoopback(peer);
+    const { heldPort } = this.queuePair;
+    const address = this.parameters.localAddress ?? (suits ? own : heldPort?.local.address);
+    if (address === undefined) return;
+    if (heldPort !== undefined) allowAddressReuse(socket);
+    heldPort?.close();
+    bindSocket(socket, { address, port: heldPort?.local.port ?? 0 });
   }
 
   private take(socket: number, reply: MpaFrame): void {
@@ -123,8 +140,11 @@ export class Dialer implements Connection, Watched {
   private fail(error: unknown): void {
     const { address } = this.link.host;
     const { remote } = this;
-    // Loopback means this host, where a listener with no address of its own has the adapter's.
-    if (this.reader === undefined && isLoopback(remote.address) && remote.address !== address) {
+    // These mean this host, where a listener with no address of its own has the adapter's. But a
+    // caller that names its own address tells hosts apart by theirs, and must not reach itself.
+    const meansThisHost =
+      THIS_HOST.includes(remote.address) && this.parameters.localAddress === undefined;
+    if (this.reader === undefined && meansThisHost && remote.address !== address) {
       this.close();
       this.remote = { address, port: remote.port };
       this.dial();

@@ -2,7 +2,7 @@
 import { disableNagle, enableKeepAlive, localAddressOf } from '../../../ffi/socket.js';
 import { maxSegmentSize, remoteAddressOf } from '../../../ffi/socket.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { IwarpOptions, Listener } from '../../contract.js';
+import type { DialParameters, IwarpOptions, Listener } from '../../contract.js';
 import type { Grant } from '../keys.js';
 import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -42,8 +42,13 @@ export class TcpLink implements LinkDriver {
     this.lingering = new Lingering(host.descriptors);
   }
 
-  connect(queuePair: SoftQueuePair, remote: SocketAddress, privateData: Uint8Array): Connection {
-    return new Dialer(this, queuePair, remote, privateData);
+  connect(
+    queuePair: SoftQueuePair,
+    remote: SocketAddress,
+    privateData: Uint8Array,
+    parameters: DialParameters,
+  ): Connection {
+    return new Dialer(this, queuePair, remote, privateData, parameters);
   }
 
   listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener {

@@ -1,7 +1,10 @@
 import { EPOLLIN } from '../../../ffi/epoll.js';
+import { familyOf } from '../../../ffi/socket-address.js';
+import { setTypeOfService } from '../../../ffi/socket-options.js';
 import { discardInput, localAddressOf, remoteAddressOf } from '../../../ffi/socket.js';
 import { sendFrom, WOULD_BLOCK } from '../../../ffi/socket.js';
 import type { SocketAddress } from '../../attributes.js';
+import type { ConnectionParameters, ReadDepths } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -13,6 +16,7 @@ export class TcpRequest implements LinkRequest, Watched {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
+  readonly readDepths: ReadDepths | undefined;
   private socket: number | undefined;
 
   constructor(
@@ -24,6 +28,8 @@ export class TcpRequest implements LinkRequest, Watched {
     this.local = localAddressOf(socket);
     this.remote = remoteAddressOf(socket);
     this.privateData = frame.privateData;
+    const asked = frame.enhancement;
+    this.readDepths = asked && { maxReadsIn: asked.readsOut, maxReadsOut: asked.readsIn };
     link.host.descriptors.watch(socket, EPOLLIN, this);
   }
 
@@ -32,11 +38,18 @@ export class TcpRequest implements LinkRequest, Watched {
     if (this.socket !== undefined && discardInput(this.socket) !== WOULD_BLOCK) this.drop();
   }
 
-  accept(queuePair: SoftQueuePair, privateData: Uint8Array): Connection | undefined {
+  accept(
+    queuePair: SoftQueuePair,
+    privateData: Uint8Array,
+    { typeOfService }: ConnectionParameters,
+  ): Connection | undefined {
     this.ready();
     const { link, frame, socket } = this;
     try {
       if (socket === undefined) throw new Error('the peer gave up before it was accepted');
+      if (typeOfService !== undefined) {
+        setTypeOfService(socket, familyOf(this.remote.address), typeOfService);
+      }
       const reply = replyTo(frame, link.options, queuePair.options, privateData);
       if (!sendMpa(socket, encodeMpa('reply', reply))) throw new Error('the socket is full');
       const terms = termsOf(frame, reply, false, queuePair.options);

@@ -37,14 +37,18 @@ export class Dialer implements Connection, Watched {
     private readonly link: ShmLink,
     private readonly queuePair: SoftQueuePair,
     private readonly socket: number,
-    remote: SocketAddress,
+    { localAddress, remote }: { localAddress: string | undefined; remote: SocketAddress },
     privateData: Uint8Array,
   ) {
     let file;
     try {
       link.host.descriptors.watch(socket, EPOLLIN, this);
-      const address = canonical(link.host.options.address ?? remote.address);
-      const route = { local: { address, port: takePort(socket) }, remote };
+      const named = localAddress !== undefined && !/^(0\.0\.0\.0|::)$/.test(localAddress);
+      const address = canonical(
+        named ? localAddress : (link.host.options.address ?? remote.address),
+      );
+      const port = queuePair.heldPort?.local.port ?? takePort(socket);
+      const route = { local: { address, port }, remote };
       file = createSealedFile('udapl-mailbox', MAILBOX_SIZE);
       this.opening = new Opening(link, queuePair, socket, route, file, 0);
       this.opening.greet(privateData);

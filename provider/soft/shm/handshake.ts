@@ -22,6 +22,7 @@ export interface Greeting {
   readonly domain: number;
   readonly queuePair: number;
   readonly maxReadsIn: number;
+  readonly maxReadsOut: number;
   readonly port: number;
   /** Where the sender has the nonce of its board. */
   readonly nonceAddress: number;
@@ -31,7 +32,15 @@ export interface Greeting {
   readonly privateData: Uint8Array;
 }
 
-const WORDS = ['pid', 'thread', 'domain', 'queuePair', 'maxReadsIn', 'port'] as const;
+const WORDS = [
+  'pid',
+  'thread',
+  'domain',
+  'queuePair',
+  'maxReadsIn',
+  'port',
+  'maxReadsOut',
+] as const;
 const ADDRESS_SIZE = 64;
 const At = { version: 0, kind: 2, words: 4, nonceAddress: 32, from: 40, to: 104, privateData: 168 };
 
@@ -55,7 +64,7 @@ export function decodeGreeting(packet: Uint8Array): Greeting {
   const malformed = (): Error => new Error('its greeting is malformed');
   if (bytes.length < At.privateData || bytes.length >= GREETING_ROOM) throw malformed();
   const kind = KINDS.at(bytes.readUInt16LE(At.kind));
-  const [pid, thread, domain, queuePair, maxReadsIn, port] = WORDS.map((_, index) =>
+  const [pid, thread, domain, queuePair, maxReadsIn, port, maxReadsOut] = WORDS.map((_, index) =>
     bytes.readInt32LE(At.words + 4 * index),
   );
   const nonceAddress = bytes.readDoubleLE(At.nonceAddress);
@@ -63,7 +72,11 @@ export function decodeGreeting(packet: Uint8Array): Greeting {
     (at) => bytes.toString('latin1', at, at + ADDRESS_SIZE).split('\0')[0],
   );
   if (bytes.readUInt16LE(At.version) !== VERSION || kind === undefined) throw malformed();
-  if (maxReadsIn < 0 || maxReadsIn > MAX_READS || !Number.isSafeInteger(nonceAddress)) {
+  const depths = [maxReadsIn, maxReadsOut];
+  if (
+    depths.some((depth) => depth < 0 || depth > MAX_READS) ||
+    !Number.isSafeInteger(nonceAddress)
+  ) {
     throw malformed();
   }
   if (port < 1 || port > 65535 || isIP(from) === 0 || isIP(to) === 0) throw malformed();
@@ -75,6 +88,7 @@ export function decodeGreeting(packet: Uint8Array): Greeting {
     domain,
     queuePair,
     maxReadsIn,
+    maxReadsOut,
     port,
     nonceAddress,
     from,

@@ -7,7 +7,7 @@ import { bindSocket, localAddressOf, openStreamSocket } from '../../../ffi/socke
 import { receiverInto, senderFrom, type Transfer } from '../../../ffi/socket.js';
 import { listenAtName } from '../../../ffi/unix-socket.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { Listener } from '../../contract.js';
+import type { DialParameters, Listener } from '../../contract.js';
 import type { Allocation } from '../../work.js';
 import { Acceptor, KERNEL_BACKLOG } from '../acceptor.js';
 import type { Grant } from '../keys.js';
@@ -56,13 +56,15 @@ export class ShmLink implements LinkDriver {
     queuePair: SoftQueuePair,
     target: SocketAddress,
     privateData: Uint8Array,
+    { localAddress }: DialParameters,
   ): Connection | undefined {
     const remote = { address: canonical(target.address), port: target.port };
     if (!isOfThisHost(remote.address)) return undefined;
     let cause;
     try {
       const socket = findListener(remote);
-      if (socket !== undefined) return new Dialer(this, queuePair, socket, remote, privateData);
+      const ends = { localAddress, remote };
+      if (socket !== undefined) return new Dialer(this, queuePair, socket, ends, privateData);
     } catch (error) {
       cause = error;
     }

@@ -58,6 +58,7 @@ export class Opening {
       domain: arena.numberOf(queuePair.domain),
       queuePair: arena.numberOf(queuePair),
       maxReadsIn: queuePair.options.maxReadsIn,
+      maxReadsOut: queuePair.options.maxReadsOut,
       port: route.local.port,
       nonceAddress: mailbox.memory.address + (mailbox.mine + Board.nonce) * 4,
       from: route.local.address,

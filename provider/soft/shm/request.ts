@@ -3,6 +3,7 @@ import { closeDescriptor } from '../../../ffi/ledger.js';
 import { WOULD_BLOCK } from '../../../ffi/socket.js';
 import { discardPacket, type Packet, receivePacket, sendPacket } from '../../../ffi/unix-socket.js';
 import type { SocketAddress } from '../../attributes.js';
+import type { ReadDepths } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -33,6 +34,7 @@ export class ShmRequest implements LinkRequest, Watched {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
+  readonly readDepths: ReadDepths;
   /** Holds the peer's arena and the mailbox, until the request is answered or given up. */
   private packet: Packet | undefined;
 
@@ -46,6 +48,7 @@ export class ShmRequest implements LinkRequest, Watched {
     this.local = { address: greeting.to, port };
     this.remote = { address: greeting.from, port: greeting.port };
     this.privateData = greeting.privateData;
+    this.readDepths = { maxReadsIn: greeting.maxReadsOut, maxReadsOut: greeting.maxReadsIn };
     this.packet = packet;
     link.host.descriptors.watch(socket, EPOLLIN, this);
   }

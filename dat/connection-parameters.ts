@@ -1,0 +1,55 @@
+/** Checks on the options that say where a connection goes, and how it is carried. */
+import { isIP } from 'node:net';
+import type { ConnectionParameters, DialParameters } from '../provider/contract.js';
+import { DatError } from '../provider/errors.js';
+import { checkInteger, invalidParameter, show } from './arguments.js';
+
+export const PARAMETERS = ['retryCount', 'rnrRetryCount', 'typeOfService', 'ackTimeout'] as const;
+export const SOURCE = ['localAddress', 'localPort'] as const;
+
+/** The longest that InfiniBand can express. */
+const MAX_ACK_TIMEOUT_MS = 8_796_093;
+
+function optional(name: string, value: unknown, max: number): number | undefined {
+  return value === undefined ? undefined : checkInteger(name, value, 0, max);
+}
+
+export function checkParameters(options: ConnectionParameters): ConnectionParameters {
+  const { ackTimeout } = options;
+  const inRange = typeof ackTimeout === 'number' && ackTimeout > 0;
+  if (ackTimeout !== undefined && !(inRange && ackTimeout <= MAX_ACK_TIMEOUT_MS)) {
+    throw invalidParameter('ackTimeout', `above 0 and up to ${MAX_ACK_TIMEOUT_MS} ms`, ackTimeout);
+  }
+  return {
+    retryCount: optional('retryCount', options.retryCount, 7),
+    rnrRetryCount: optional('rnrRetryCount', options.rnrRetryCount, 7),
+    typeOfService: optional('typeOfService', options.typeOfService, 255),
+    ackTimeout,
+  };
+}
+
+export function checkSource(options: DialParameters): DialParameters {
+  return {
+    localAddress: checkLocalAddress('localAddress', options.localAddress),
+    localPort: optional('localPort', options.localPort, 65535),
+  };
+}
+
+export function checkLocalAddress(name: string, host: unknown): string | undefined {
+  if (host === 'localhost') return '127.0.0.1';
+  if (host === undefined || (typeof host === 'string' && isIP(host) !== 0)) return host;
+  const message = `${name} must be an IP address of this machine, not ${show(host)}`;
+  throw new DatError('DAT_INVALID_ADDRESS', message);
+}
+
+/** With no host, it is this one. */
+export function checkTarget(target: { readonly host?: string; readonly port?: number }): {
+  host: string;
+  port: number;
+} {
+  const { host = '127.0.0.1' } = target;
+  if (typeof host !== 'string' || host === '') {
+    throw invalidParameter('host', 'an IP address or a host name', host);
+  }
+  return { host, port: checkInteger('port', target.port, 1, 65535) };
+}

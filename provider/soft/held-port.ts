@@ -1,0 +1,38 @@
+/** Keeps a TCP port from everyone else, with a socket that neither listens nor connects. */
+import { closeDescriptor } from '../../ffi/ledger.js';
+import { familyOf } from '../../ffi/socket-address.js';
+import { allowAddressReuse } from '../../ffi/socket-options.js';
+import { bindSocket, localAddressOf, openStreamSocket } from '../../ffi/socket.js';
+import { SystemError } from '../../ffi/system-error.js';
+import type { SocketAddress } from '../attributes.js';
+
+export interface HeldPort {
+  readonly local: SocketAddress;
+  close(): void;
+}
+
+function bound(local: SocketAddress, reuse: boolean): number {
+  return openStreamSocket(familyOf(local.address), (socket) => {
+    if (reuse) allowAddressReuse(socket);
+    bindSocket(socket, local);
+  });
+}
+
+/** Throws a `SystemError` if the address is not this host's, or the port is taken. */
+export function holdPort(wanted: SocketAddress): HeldPort {
+  let socket: number | undefined;
+  try {
+    socket = bound(wanted, false);
+  } catch (error) {
+    if (!(error instanceof SystemError) || error.code !== 'EADDRINUSE') throw error;
+    // Connections that outlive their listener, or have just ended, must not block their port.
+    socket = bound(wanted, true);
+  }
+  return {
+    local: localAddressOf(socket),
+    close() {
+      if (socket !== undefined) closeDescriptor(socket);
+      socket = undefined;
+    },
+  };
+}
