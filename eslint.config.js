@@ -34,6 +34,7 @@ export default defineConfig(
       '@typescript-eslint/no-unnecessary-condition': 'off',
     },
   },
+  restrict(['support/**'], KOFFI, OWN_PACKAGE, above('ffi', 'provider', 'dat', 'protocols')),
   restrict(['ffi/**'], KOFFI, OWN_PACKAGE, above('provider', 'dat', 'protocols')),
   restrict(['ffi/native.ts'], OWN_PACKAGE, above('provider', 'dat', 'protocols')),
   restrict(['provider/**'], KOFFI, OWN_PACKAGE, above('dat', 'protocols')),

@@ -1,7 +1,7 @@
 /** The progress engine: one for each thread, shared by all its adapters. */
 import { performance } from 'node:perf_hooks';
 import type { Device } from '../provider/contract.js';
-import { Fifo } from './fifo.js';
+import { Fifo } from '../support/fifo.js';
 
 /**
  * `'adaptive'` spins briefly after work, then sleeps. `'interrupt'` never spins. `'busy'` spins

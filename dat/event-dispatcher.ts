@@ -6,7 +6,7 @@ import { invalidParameter, invalidState, unsupported } from './arguments.js';
 import { engine } from './engine.js';
 import { QueueStream } from './event-stream.js';
 import type { DatEvent, EventStream } from './events.js';
-import { Fifo } from './fifo.js';
+import { Fifo } from '../support/fifo.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 import type { NotificationObject } from './notification-object.js';
 import { checkWait, Pending, rejection, type WaitOptions } from './pending.js';

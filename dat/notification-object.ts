@@ -6,7 +6,7 @@ import { engine } from './engine.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import { QueueStream } from './event-stream.js';
 import type { DatEvent } from './events.js';
-import { Fifo } from './fifo.js';
+import { Fifo } from '../support/fifo.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 import { checkWait, Pending, rejection, type WaitOptions } from './pending.js';
 import { AdapterResource } from './resource.js';

@@ -3,7 +3,7 @@ import type { Endpoint } from './endpoint.js';
 import { engine } from './engine.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import { workError } from './failures.js';
-import { Fifo } from './fifo.js';
+import { Fifo } from '../support/fifo.js';
 import { checkWait, handled, Pending, rejection, type WaitOptions } from './pending.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { NOT_POSTED, Report, Work } from './work.js';

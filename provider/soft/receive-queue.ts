@@ -1,10 +1,10 @@
 import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
 import type { CompletionStatus } from '../errors.js';
 import type { WorkRequest } from '../work.js';
-import { Ring } from './ring.js';
+import { Fifo } from '../../support/fifo.js';
 
 export class SoftSharedQueue implements SharedQueue {
-  readonly receives = new Ring<WorkRequest>();
+  readonly receives = new Fifo<WorkRequest>();
   /** Tells each queue pair that found no receive, the longest waiting first. */
   readonly waiters = new Set<() => void>();
 
@@ -29,7 +29,7 @@ export class SoftSharedQueue implements SharedQueue {
 
 /** Where one queue pair's messages go, whether its receives are its own or shared. */
 export class ReceiveQueue {
-  private readonly receives: Ring<WorkRequest>;
+  private readonly receives: Fifo<WorkRequest>;
   private claimed: WorkRequest | undefined = undefined;
   private completed = 0;
 
@@ -39,7 +39,7 @@ export class ReceiveQueue {
     private readonly onShared: () => void,
     private readonly onSolicited: (() => void) | undefined,
   ) {
-    this.receives = sharedQueue?.receives ?? new Ring();
+    this.receives = sharedQueue?.receives ?? new Fifo();
   }
 
   get shared(): boolean {

@@ -2,7 +2,8 @@ import type { QueuePairEvents } from '../contract.js';
 import type { CompletionStatus } from '../errors.js';
 import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
-import { lead, Ring } from './ring.js';
+import { Fifo } from '../../support/fifo.js';
+import { lead } from './serial.js';
 import type { Binding } from './window.js';
 
 function isAnswered({ operation }: WorkRequest): boolean {
@@ -15,13 +16,13 @@ function isAnswered({ operation }: WorkRequest): boolean {
  */
 export class RequestQueue {
   maxReadsOut = 0;
-  private readonly waiting = new Ring<WorkRequest>();
-  private readonly running = new Ring<WorkRequest>();
+  private readonly waiting = new Fifo<WorkRequest>();
+  private readonly running = new Fifo<WorkRequest>();
   /** One for each of `running`. */
-  private readonly tickets = new Ring<number>();
-  private readonly unanswered = new Ring<WorkRequest>();
+  private readonly tickets = new Fifo<number>();
+  private readonly unanswered = new Fifo<WorkRequest>();
   /** Of the binds in `running`, and then of those in `waiting`. */
-  private readonly bindings = new Ring<Binding>();
+  private readonly bindings = new Fifo<Binding>();
   private appliedBindings = 0;
   /** How many of the reads and atomics in `running` have had their answer. */
   private answers = 0;

@@ -6,7 +6,7 @@ import type { Alarm, Watched } from '../descriptor-set.js';
 import type { Grant } from '../keys.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { lead } from '../ring.js';
+import { lead } from '../serial.js';
 import type { Batch } from './batch.js';
 import { Deframer } from './deframer.js';
 import { Debt, Flow } from './flow.js';

@@ -1,6 +1,7 @@
 /** Our extension of iWARP: acknowledgements and credits, carried by Status frames. */
 import { MAX_QUEUE_DEPTH } from '../limits.js';
-import { lead, Ring } from '../ring.js';
+import { Fifo } from '../../../support/fifo.js';
+import { lead } from '../serial.js';
 import type { Batch } from './batch.js';
 import type { Inbox } from './inbox.js';
 import { STASH_OVERHEAD, stashCapacity } from './stash.js';
@@ -26,7 +27,7 @@ export class Flow {
   private messages = 0;
   private peerShares = false;
   /** The ticket, then the cost, of each unacknowledged message that went without credit. */
-  private readonly uncredited = new Ring<number>();
+  private readonly uncredited = new Fifo<number>();
   private uncreditedBytes = 0;
   private waiting: 'no' | 'untold' | 'told' = 'no';
   private awaitedCredit = 0;

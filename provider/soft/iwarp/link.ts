@@ -6,7 +6,7 @@ import type { DialParameters, IwarpOptions, Listener } from '../../contract.js';
 import type { Grant } from '../keys.js';
 import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { Ring } from '../ring.js';
+import { Fifo } from '../../../support/fifo.js';
 import { Batch } from './batch.js';
 import { TcpConnection } from './connection.js';
 import { Staging } from './deframer.js';
@@ -33,9 +33,9 @@ export class TcpLink implements LinkDriver {
   private hot: TcpConnection | undefined = undefined;
   private crowdedTurns = 0;
   private connections = 0;
-  private readonly debtors = new Ring<TcpConnection>();
+  private readonly debtors = new Fifo<TcpConnection>();
   private readonly congested = new Set<TcpConnection>();
-  private readonly spareBatches = new Ring<Batch>();
+  private readonly spareBatches = new Fifo<Batch>();
 
   constructor(readonly host: LinkHost) {
     this.options = { ...host.options.iwarp };

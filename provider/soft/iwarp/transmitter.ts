@@ -2,7 +2,7 @@ import { WorkFlag, type WorkRequest } from '../../work.js';
 import { Cursor } from '../cursor.js';
 import { MAX_READS } from '../limits.js';
 import type { RequestQueue } from '../request-queue.js';
-import { Ring } from '../ring.js';
+import { Fifo } from '../../../support/fifo.js';
 import type { Batch } from './batch.js';
 import type { Flow } from './flow.js';
 import type { ReadySignal } from './mpa.js';
@@ -39,8 +39,8 @@ export class Transmitter {
   private readonly request = new Outgoing();
   /** A write whose immediate data is to follow it. */
   private trailing: WorkRequest | undefined = undefined;
-  private readonly responses = new Ring<Outgoing>();
-  private readonly spareResponses = new Ring<Outgoing>();
+  private readonly responses = new Fifo<Outgoing>();
+  private readonly spareResponses = new Fifo<Outgoing>();
   private requestsTurn = false;
   private requestsStopped = false;
 

@@ -1,5 +1,5 @@
 /** A one-way queue with one producer and one consumer: a ring of descriptors, and one of data. */
-import { lead } from '../ring.js';
+import { lead } from '../serial.js';
 import { type LaneShape, Slot } from './format.js';
 import type { Mapping } from './mapping.js';
 import { acquire, publish } from './ordering.js';

@@ -1,6 +1,6 @@
 import test from 'ava';
 import fc from 'fast-check';
-import { Fifo } from '../../dist/dat/fifo.js';
+import { Fifo } from '../../dist/support/fifo.js';
 
 test('a Fifo behaves as an array does', (t) => {
   const steps = fc.array(fc.tuple(fc.constantFrom('push', 'push', 'shift', 'remove'), fc.nat(20)), {

@@ -2,10 +2,16 @@
 export class Fifo<T> {
   length = 0;
   private items = new Array<T | undefined>(4).fill(undefined);
+  private mask = 3;
   private head = 0;
 
+  /** The caller guarantees that `position` is below `length`. */
+  at(position: number): T {
+    return this.items[this.slot(position)] as T;
+  }
+
   push(item: T): void {
-    if (this.length === this.items.length) this.grow();
+    if (this.length > this.mask) this.grow();
     this.items[this.slot(this.length)] = item;
     this.length++;
   }
@@ -17,6 +23,10 @@ export class Fifo<T> {
     this.head = this.slot(1);
     this.length--;
     return item;
+  }
+
+  clear(): void {
+    while (this.length > 0) this.shift();
   }
 
   /** Takes an item out of the middle. It costs as many steps as there are items ahead of it. */
@@ -32,7 +42,7 @@ export class Fifo<T> {
   }
 
   private slot(position: number): number {
-    return (this.head + position) & (this.items.length - 1);
+    return (this.head + position) & this.mask;
   }
 
   private grow(): void {
@@ -41,6 +51,7 @@ export class Fifo<T> {
       items[position] = this.items[this.slot(position)];
     }
     this.items = items;
+    this.mask = items.length - 1;
     this.head = 0;
   }
 }
