@@ -3,6 +3,9 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { DatError } from '../dat/index.js';
+import { countersCommand } from './counters.js';
+import { doctorCommand } from './doctor.js';
+import { fabricCommand } from './fabric.js';
 import { infoCommand } from './info.js';
 import { perfCommand } from './perf.js';
 import { CommandError, printable } from './terminal.js';
@@ -13,6 +16,9 @@ const program = new Command('udapl')
   .description('RDMA for Node.js')
   .version(version)
   .addCommand(infoCommand())
+  .addCommand(doctorCommand())
+  .addCommand(fabricCommand())
+  .addCommand(countersCommand())
   .addCommand(perfCommand());
 
 // A reader that has seen enough, such as `head`, is not a failure.

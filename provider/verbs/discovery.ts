@@ -26,23 +26,47 @@ export interface OpenedDevice {
   readonly addresses: readonly string[];
 }
 
-function load(library: () => unknown, name: string, debianPackages: string): void {
-  try {
-    library();
-  } catch (cause) {
-    throw new DatError(
-      'DAT_PROVIDER_NOT_FOUND',
-      `${name} from rdma-core 35 or later could not be loaded; install it ` +
-        `(apt-get install ${debianPackages}, or dnf install ${name})`,
-      { cause },
-    );
-  }
+/** One reason why RDMA cannot be used. `udapl doctor` reports the kind. */
+export interface Fault {
+  readonly kind:
+    'library' | 'kernel-device' | 'driver' | 'permission' | 'port' | 'address' | 'open';
+  readonly problem: string;
+  readonly remedy?: string;
+  readonly cause?: unknown;
 }
+
+export function describeFault({ problem, remedy }: Fault): string {
+  return remedy === undefined ? problem : `${problem}; ${remedy}`;
+}
+
+const LIBRARIES = [
+  [verbs, 'libibverbs', 'libibverbs1 ibverbs-providers'],
+  [rdmacm, 'librdmacm', 'librdmacm1'],
+] as const;
+
+/** Loads rdma-core, and names the first library that is missing. */
+export function libraryFault(): Fault | undefined {
+  for (const [library, name, debianPackages] of LIBRARIES) {
+    try {
+      library();
+    } catch (cause) {
+      const problem = `${name} from rdma-core 35 or later could not be loaded`;
+      const remedy = `install it (apt-get install ${debianPackages}, or dnf install ${name})`;
+      return { kind: 'library', problem, remedy, cause };
+    }
+  }
+  return undefined;
+}
+
+/** The devices that the kernel has, whether or not programs can use them. */
+export const kernelDevices = (): string[] => listSystemFolder(KERNEL_DEVICES);
 
 /** Lends out the devices that libibverbs has a driver for, by name. */
 function withDevices<Result>(use: (devices: Map<string, number>) => Result): Result {
-  load(verbs, 'libibverbs', 'libibverbs1 ibverbs-providers');
-  load(rdmacm, 'librdmacm', 'librdmacm1');
+  const fault = libraryFault();
+  if (fault !== undefined) {
+    throw new DatError('DAT_PROVIDER_NOT_FOUND', describeFault(fault), { cause: fault.cause });
+  }
   const count = new Scratch(4);
   const list = verbs().ibv_get_device_list(count.address);
   // With no RDMA in the kernel there is not even an empty list.
@@ -78,68 +102,100 @@ function nodeOf(name: string): string | undefined {
   return node === undefined ? undefined : `/dev/infiniband/${node}`;
 }
 
-/** Why libibverbs leaves out a device that the kernel has. */
-function whyUnlisted(name: string): string {
-  const node = nodeOf(name);
-  if (node === undefined) return 'the kernel gives programs no access to it; modprobe ib_uverbs';
-  if (!existsSync(node)) return `${node} is missing; in a container, pass /dev/infiniband in`;
-  return 'libibverbs has no driver for it; install one (apt-get install ibverbs-providers)';
-}
-
-/** rdma-core tries a second path after a refusal, so its own errno is that path's ENOENT. */
-function whyNodeIsClosed(node: string | undefined): string | undefined {
-  if (node === undefined || !existsSync(node)) return undefined;
+/**
+ * Why a device node cannot be opened, if it cannot. rdma-core's own errno does not tell: it tries a
+ * second path after a refusal, and reports that path's ENOENT.
+ */
+export function nodeFault(
+  node: string,
+  remedy = "grant read and write access, as rdma-core's udev rules do",
+): Fault | undefined {
+  if (!existsSync(node)) {
+    const remedy = 'in a container, pass /dev/infiniband in';
+    return { kind: 'kernel-device', problem: `${node} is missing`, remedy };
+  }
   try {
     accessSync(node, constants.R_OK | constants.W_OK);
     return undefined;
   } catch {
-    return `this user may not open ${node}; grant read and write access, as rdma-core's udev rules do`;
+    return { kind: 'permission', problem: `this user may not open ${node}`, remedy };
   }
 }
 
-function whyUnopened(name: string, error: unknown): string {
-  return whyNodeIsClosed(nodeOf(name)) ?? (error as Error).message;
+/** Why libibverbs leaves out a device that the kernel has. */
+function whyUnlisted(name: string): Fault {
+  const node = nodeOf(name);
+  if (node === undefined) {
+    const problem = 'the kernel gives programs no access to it';
+    return { kind: 'kernel-device', problem, remedy: 'modprobe ib_uverbs' };
+  }
+  const remedy = 'install one (apt-get install ibverbs-providers)';
+  return nodeFault(node) ?? { kind: 'driver', problem: 'libibverbs has no driver for it', remedy };
+}
+
+function whyUnopened(name: string, error: unknown): Fault {
+  const node = nodeOf(name);
+  const fault = node === undefined ? undefined : nodeFault(node);
+  return fault ?? { kind: 'open', problem: (error as Error).message };
+}
+
+export function connectionManagerFault(): Fault | undefined {
+  const fault = nodeFault(CM_NODE);
+  return fault?.kind === 'kernel-device' ? { ...fault, remedy: 'modprobe rdma_ucm' } : fault;
 }
 
 /** Why rdma_cm gave no event channel. */
 export function whyNoConnectionManager(error: unknown): string {
-  if (!existsSync(CM_NODE)) return `${CM_NODE} is missing; modprobe rdma_ucm`;
-  return whyNodeIsClosed(CM_NODE) ?? (error as Error).message;
+  const fault = connectionManagerFault();
+  return fault === undefined ? (error as Error).message : describeFault(fault);
 }
 
-function problemOf({ info, transport }: Port): string | undefined {
+function faultOf({ info, transport }: Port): Fault | undefined {
   const link = info.interface ?? 'its network interface';
   if (info.state === 'down') {
-    return `port ${info.number} is down; check the cable, and bring up ${link} (ip link set)`;
+    const remedy = `check the cable, and bring up ${link} (ip link set)`;
+    return { kind: 'port', problem: `port ${info.number} is down`, remedy };
   }
   if (info.state !== 'active') {
-    return `port ${info.number} is ${info.state}, not active; run a subnet manager, such as opensm`;
+    const problem = `port ${info.number} is ${info.state}, not active`;
+    return { kind: 'port', problem, remedy: 'run a subnet manager, such as opensm' };
   }
   if (info.addresses.length > 0) return undefined;
-  return transport === 'infiniband' && info.interface === undefined
-    ? `port ${info.number} has no IP address; modprobe ib_ipoib and give the new interface one`
-    : `port ${info.number} has no IP address; give ${link} one (ip address add)`;
+  const remedy =
+    transport === 'infiniband' && info.interface === undefined
+      ? 'modprobe ib_ipoib and give the new interface one'
+      : `give ${link} one (ip address add)`;
+  return { kind: 'address', problem: `port ${info.number} has no IP address`, remedy };
 }
+
+const faultsOf = (ports: readonly Port[]): Fault[] => ports.flatMap((port) => faultOf(port) ?? []);
 
 function problemOfAll(ports: readonly Port[]): string | undefined {
-  const problems = ports.map(problemOf);
-  return problems.includes(undefined) ? undefined : problems.join('; ');
+  const faults = faultsOf(ports);
+  return faults.length < ports.length ? undefined : faults.map(describeFault).join('; ');
 }
 
-function describeUnusable(name: string, problem: string): AdapterInfo {
+export interface Examination {
+  readonly adapter: AdapterInfo;
+  /** An adapter can be used in spite of a fault, if it has another port. */
+  readonly faults: readonly Fault[];
+}
+
+function describeUnusable(name: string, fault: Fault): Examination {
   const iwarp = readSystemFile(`${KERNEL_DEVICES}/${name}/node_type`).includes('RNIC');
   const ethernet = readSystemFile(`${KERNEL_DEVICES}/${name}/ports/1/link_layer`) === 'Ethernet';
   const transport = iwarp ? 'iwarp' : ethernet ? 'roce' : 'infiniband';
-  return { name, provider: 'verbs', transport, ports: [], problem };
+  const problem = describeFault(fault);
+  return { adapter: { name, provider: 'verbs', transport, ports: [], problem }, faults: [fault] };
 }
 
-function describe(name: string, device: number | undefined): AdapterInfo {
+function describe(name: string, device: number | undefined): Examination {
   if (device === undefined) return describeUnusable(name, whyUnlisted(name));
   try {
     const { context, facts } = openAndQuery(device);
     destroy('context', context);
     const problem = problemOfAll(facts.ports);
-    return {
+    const adapter = {
       name,
       provider: 'verbs',
       transport: facts.ports[0].transport,
@@ -147,18 +203,21 @@ function describe(name: string, device: number | undefined): AdapterInfo {
       ports: facts.ports.map((port) => port.info),
       ...(problem !== undefined && { problem }),
     };
+    return { adapter, faults: faultsOf(facts.ports) };
   } catch (error) {
     return describeUnusable(name, whyUnopened(name, error));
   }
 }
 
-export function listAdapters(): AdapterInfo[] {
+export function examineAdapters(): Examination[] {
   return withDevices((devices) =>
-    [...new Set([...devices.keys(), ...listSystemFolder(KERNEL_DEVICES)])]
+    [...new Set([...devices.keys(), ...kernelDevices()])]
       .sort((a, b) => a.localeCompare(b, 'en', { numeric: true }))
       .map((name) => describe(name, devices.get(name))),
   );
 }
+
+export const listAdapters = (): AdapterInfo[] => examineAdapters().map(({ adapter }) => adapter);
 
 function choosePort(
   name: string,
@@ -172,7 +231,7 @@ function choosePort(
   }
   const problem = problemOfAll(allowed);
   if (problem !== undefined) throw cannotOpen(name, problem);
-  const usable = allowed.filter((port) => problemOf(port) === undefined);
+  const usable = allowed.filter((port) => faultOf(port) === undefined);
   if (address === undefined) return { port: usable[0], addresses: usable[0].info.addresses };
   for (const port of isIP(address) === 0 ? [] : usable) {
     const chosen = findAddress(port.info.addresses, address);
@@ -193,15 +252,15 @@ export function openDevice(name: string, options: DeviceOptions): OpenedDevice {
   const { context, facts } = withDevices((devices) => {
     const device = devices.get(name);
     if (device === undefined) {
-      const inKernel = listSystemFolder(KERNEL_DEVICES).includes(name);
-      throw cannotOpen(name, inKernel ? whyUnlisted(name) : 'there is no such device');
+      if (!kernelDevices().includes(name)) throw cannotOpen(name, 'there is no such device');
+      throw cannotOpen(name, describeFault(whyUnlisted(name)));
     }
     // Since Linux 5.12 a fork leaves pinned pages alone, and this reports that nothing is needed.
     if (verbs().ibv_is_fork_initialized() === Ibv.IBV_FORK_DISABLED) verbs().ibv_fork_init();
     try {
       return openAndQuery(device);
     } catch (error) {
-      throw cannotOpen(name, whyUnopened(name, error), error);
+      throw cannotOpen(name, describeFault(whyUnopened(name, error)), error);
     }
   });
   try {

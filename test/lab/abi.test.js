@@ -11,7 +11,8 @@ const HEADERS = `
   arpa/inet.h dlfcn.h errno.h fcntl.h limits.h net/if.h netinet/in.h netinet/tcp.h poll.h sched.h
   signal.h stddef.h stdio.h sys/epoll.h sys/eventfd.h sys/file.h sys/ioctl.h sys/mman.h sys/prctl.h
   sys/resource.h sys/socket.h sys/stat.h sys/syscall.h sys/timerfd.h sys/uio.h sys/un.h time.h
-  unistd.h linux/futex.h linux/membarrier.h linux/sockios.h infiniband/verbs.h rdma/rdma_cma.h`;
+  unistd.h linux/futex.h linux/membarrier.h linux/sockios.h infiniband/verbs.h rdma/rdma_cma.h
+  infiniband/umad.h infiniband/umad_sm.h infiniband/umad_types.h`;
 
 const folder = join(root, 'dist/ffi');
 for (const file of readdirSync(folder, { recursive: true })) {
@@ -40,11 +41,16 @@ function mismatches(claims) {
   }
 }
 
-const test = testWith('gcc', 'libibverbs-dev', 'librdmacm-dev');
+const test = testWith('gcc', 'libibverbs-dev', 'librdmacm-dev', 'libibumad-dev');
 
 test('every declared size, offset and constant matches the headers', (t) => {
   const expressions = declarations.map(([expression]) => expression);
-  for (const sample of ['sizeof(struct ibv_wc)', 'RDMA_PS_TCP', 'MAP_FIXED']) {
+  for (const sample of [
+    'sizeof(struct ibv_wc)',
+    'sizeof(struct umad_smp)',
+    'RDMA_PS_TCP',
+    'MAP_FIXED',
+  ]) {
     t.true(expressions.includes(sample), sample);
   }
   t.deepEqual(mismatches(declarations), []);

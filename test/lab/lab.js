@@ -25,6 +25,10 @@ const EVIDENCE = {
   'rdmacm-utils': 'rping',
   'libibverbs-dev': '/usr/include/infiniband/verbs.h',
   'librdmacm-dev': '/usr/include/rdma/rdma_cma.h',
+  'libibumad-dev': '/usr/include/infiniband/umad.h',
+  'ibsim-utils': 'ibsim-run',
+  opensm: 'opensm',
+  'infiniband-diags': 'ibnetdiscover',
   perftest: 'ib_send_lat',
   'dapl2-utils': 'dtest',
 };

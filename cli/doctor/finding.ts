@@ -1,0 +1,15 @@
+import type { Fault } from '../../provider/verbs/discovery.js';
+
+/** The outcome of one check. Its keys and values are those of `udapl doctor --json`. */
+export interface Finding {
+  readonly check: Fault['kind'] | 'memlock' | 'dat-conf' | 'loopback';
+  /** A warning is something that nothing on this machine is known to need. */
+  readonly status: 'ok' | 'warning' | 'failed';
+  readonly adapter?: string;
+  readonly message: string;
+  readonly remedy?: string;
+}
+
+export function findingOf(fault: Fault, status: Finding['status'], adapter?: string): Finding {
+  return { check: fault.kind, status, adapter, message: fault.problem, remedy: fault.remedy };
+}

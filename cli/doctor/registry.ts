@@ -1,0 +1,46 @@
+/** Checks dat.conf against this machine, by opening each of its names. */
+import { DatError, openAdapter } from '../../dat/index.js';
+import { readRegistry } from '../../provider/dat-conf.js';
+import type { Finding } from './finding.js';
+
+/** Each name costs a survey of the devices. Debian's own file has about sixty. */
+const MAX_NAMES = 256;
+const MAX_SHOWN = 5;
+
+/** The lines of `openAdapter`'s error that are about entries which match no device or port. */
+function whyStale(name: string, lines: string[]): string[] {
+  try {
+    openAdapter(name).close();
+    return [];
+  } catch (error) {
+    if (!(error instanceof DatError)) throw error;
+    return error.message
+      .split('\n  ')
+      .filter((reason) => lines.some((line) => reason.startsWith(line)))
+      .filter((reason) => !reason.includes(': Could not open '));
+  }
+}
+
+export function checkRegistry(): Finding[] {
+  const { path, entries, problems } = readRegistry();
+  const allNames = [...new Set(entries.map(({ name }) => name))];
+  const names = allNames.slice(0, MAX_NAMES);
+  const stale = names.flatMap((name) => {
+    const own = entries.filter((entry) => entry.name === name);
+    const lines = own.map(({ line }) => `${path} line ${line}: `);
+    return whyStale(name, lines);
+  });
+  const faults = [...problems, ...stale];
+  if (allNames.length > MAX_NAMES)
+    faults.unshift(`only ${MAX_NAMES} names of ${path} were checked`);
+  if (faults.length === 0) {
+    const message = `each name in ${path} leads to a device`;
+    return names.length === 0 ? [] : [{ check: 'dat-conf', status: 'ok', message }];
+  }
+  const rest = faults.length > MAX_SHOWN ? [`and ${faults.length - MAX_SHOWN} more`] : [];
+  const message = [...faults.slice(0, MAX_SHOWN), ...rest].join('\n');
+  const remedy =
+    `correct or delete these entries, or point DAT_OVERRIDE at another file; ` +
+    'the names that "udapl info" lists need no entry';
+  return [{ check: 'dat-conf', status: 'warning', message, remedy }];
+}
