@@ -38,8 +38,6 @@ export interface ReportOptions {
 }
 
 export const ATOMIC_SIZE = 8;
-/** V8 folds a module's own constants, but loads an imported one each time. */
-const SIGNALLED = Report.signalled;
 
 export function describeReceive(
   work: Work,
@@ -60,7 +58,7 @@ export function describeRequest(
   options: (RequestOptions & ReportOptions) | undefined,
 ): void {
   work.flags = flags;
-  work.report = SIGNALLED;
+  work.report = Report.signalled;
   if (options === undefined) return;
   work.cookie = options.cookie;
   if (options.fence || options.suppress || options.unsignalled) applyOptions(work, options);

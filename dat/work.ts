@@ -11,7 +11,11 @@ import { EMPTY_SEGMENT, type LocalMemory, Segment } from './segment.js';
 import type { WorkQueue } from './work-queue.js';
 
 /** How a success is made known. A failure is always signalled. */
-export const Report = { signalled: 0, unsignalled: 1, suppressed: 2 } as const;
+export const enum Report {
+  signalled = 0,
+  unsignalled = 1,
+  suppressed = 2,
+}
 
 export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: CompletionEvent[Key] };
 
@@ -33,7 +37,7 @@ export class Work implements WorkRequest {
 
   segment = EMPTY_SEGMENT;
   cookie: unknown = undefined;
-  report: number = Report.signalled;
+  report = Report.signalled;
   pending: Pending<unknown> | undefined = undefined;
   /** For the few operations that have more to do when they end; it gives the promise's value. */
   finish: ((work: Work) => unknown) | undefined = undefined;

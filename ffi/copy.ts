@@ -15,12 +15,17 @@ export const SHORT_COPY = 512;
 
 /** The caller guarantees that both ranges are in bounds and that neither block is detached. */
 export function copyBytes(to: Block, toAt: number, from: Block, at: number, length: number): void {
-  if (length > SHORT_COPY) {
-    calls().memmove(to.address + toAt, from.address + at, length);
-    return;
-  }
-  const target = to.view;
-  const source = from.view;
+  if (length > SHORT_COPY) calls().memmove(to.address + toAt, from.address + at, length);
+  else copyShort(to.view, toAt, from.view, at, length);
+}
+
+export function copyShort(
+  target: DataView,
+  toAt: number,
+  source: DataView,
+  at: number,
+  length: number,
+): void {
   let done = 0;
   for (; done + 4 <= length; done += 4) {
     target.setInt32(toAt + done, source.getInt32(at + done, true), true);

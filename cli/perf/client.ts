@@ -23,7 +23,7 @@ export interface Result extends Plan, Figures {
 }
 
 /** The JIT needs both time and repetitions; a slow link or a large message needs fewer of those. */
-const WARM_UP = { minMs: 300, operations: 20_000, bytes: 2 ** 29, maxMs: 4000, roundMs: 50 };
+const WARM_UP = { steadyMs: 300, gain: 1.1, operations: 20_000, bytes: 2 ** 29, maxMs: 4000, roundMs: 50 };
 /** Progress is drawn between rounds, while the clock is stopped. */
 const ROUND_MS = 250;
 const DEFAULT_RUN_MS = 1000;
@@ -93,16 +93,17 @@ class Run {
     private readonly server: Areas<RemoteSegment>,
   ) {}
 
-  /** Gives the rate that it reached, in operations a millisecond. */
+  /** Runs until it has stopped getting faster. Gives the rate that it reached, in operations a millisecond. */
   async warmUp(): Promise<number> {
     const wanted = Math.min(WARM_UP.operations, WARM_UP.bytes / this.lane.plan.size);
-    let [total, totalMs, perMs] = [0, 0, 0];
+    let [total, totalMs, perMs, fasterAt] = [0, 0, 0, 0];
+    const isWarm = (): boolean => total >= wanted && totalMs - fasterAt >= WARM_UP.steadyMs;
     this.renewBytes();
-    for (let count = 1; totalMs < (total < wanted ? WARM_UP.maxMs : WARM_UP.minMs);) {
+    for (let count = 1; totalMs < WARM_UP.maxMs && !isWarm();) {
       const ms = await this.round(count, this.samples(count));
       total += count;
       totalMs += ms;
-      perMs = count / ms;
+      if (count / ms > perMs * WARM_UP.gain) [perMs, fasterAt] = [count / ms, totalMs];
       if (ms < WARM_UP.roundMs) count *= 2;
     }
     await this.checkBytes();

@@ -1,8 +1,8 @@
+import { Fifo } from '../../support/fifo.js';
 import type { QueuePairEvents } from '../contract.js';
 import type { CompletionStatus } from '../errors.js';
 import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
-import { Fifo } from '../../support/fifo.js';
 import { lead } from './serial.js';
 import type { Binding } from './window.js';
 
@@ -16,15 +16,16 @@ function isAnswered({ operation }: WorkRequest): boolean {
  */
 export class RequestQueue {
   maxReadsOut = 0;
-  private readonly waiting = new Fifo<WorkRequest>();
-  private readonly running = new Fifo<WorkRequest>();
-  /** One for each of `running`. */
-  private readonly tickets = new Fifo<number>();
+  /** The first `running` of these have started, and the rest wait. */
+  private readonly posted = new Fifo<WorkRequest>();
+  private running = 0;
+  /** By id, for those that have started. */
+  private readonly tickets: number[] = [];
   private readonly unanswered = new Fifo<WorkRequest>();
-  /** Of the binds in `running`, and then of those in `waiting`. */
+  /** One for each bind in `posted`. */
   private readonly bindings = new Fifo<Binding>();
   private appliedBindings = 0;
-  /** How many of the reads and atomics in `running` have had their answer. */
+  /** How many of the running reads and atomics have had their answer. */
   private answers = 0;
   private lastTicket = 0;
   private placedTicket = 0;
@@ -32,7 +33,7 @@ export class RequestQueue {
   constructor(private readonly events: QueuePairEvents) {}
 
   get hasWaiting(): boolean {
-    return this.waiting.length > 0;
+    return this.posted.length > this.running;
   }
 
   /** The oldest read or atomic that is yet to be answered. */
@@ -41,14 +42,21 @@ export class RequestQueue {
   }
 
   post(request: WorkRequest, binding?: Binding): void {
-    this.waiting.push(request);
+    this.posted.push(request);
+    while (this.tickets.length <= request.id) this.tickets.push(0);
     if (binding !== undefined) this.bindings.push(binding);
   }
 
   /** The request that may start now, if any. Binds need no link, and are done on the way. */
   next(): WorkRequest | undefined {
-    while (this.waiting.length > 0) {
-      const request = this.waiting.at(0);
+    if (!this.hasWaiting) return undefined;
+    const request = this.posted.at(this.running);
+    return this.unanswered.length === 0 && this.bindings.length === 0 ? request : this.vet();
+  }
+
+  private vet(): WorkRequest | undefined {
+    while (this.hasWaiting) {
+      const request = this.posted.at(this.running);
       const reads = this.unanswered.length;
       if (reads > 0) {
         if ((request.flags & WorkFlag.fence) !== 0) return undefined;
@@ -56,18 +64,17 @@ export class RequestQueue {
       }
       if (request.operation !== 'bind') return request;
       this.bindings.at(this.appliedBindings++).apply();
-      this.start(this.lastTicket);
+      this.start(request, this.lastTicket);
       this.retire();
     }
     return undefined;
   }
 
   /** Starts the request that `next` gave. */
-  start(ticket: number): void {
-    const request = this.waiting.shift();
-    this.running.push(request);
-    this.tickets.push((this.lastTicket = ticket));
-    if (isAnswered(request)) this.unanswered.push(request);
+  start(request: WorkRequest, ticket: number): void {
+    this.running++;
+    this.tickets[request.id] = this.lastTicket = ticket;
+    if (request.operation !== 'send' && isAnswered(request)) this.unanswered.push(request);
   }
 
   /** Sends and writes up to this ticket are done, and the link has let go of their memory. */
@@ -85,7 +92,7 @@ export class RequestQueue {
 
   /** Fails the oldest running request whose ticket is not below this one. */
   failTicket(ticket: number, status: CompletionStatus): void {
-    this.failFirst(status, (_, index) => lead(this.tickets.at(index), ticket) >= 0);
+    this.failFirst(status, ({ id }) => lead(this.tickets[id], ticket) >= 0);
   }
 
   failAwaited(status: CompletionStatus): void {
@@ -100,40 +107,41 @@ export class RequestQueue {
   /** Forgets every request, and takes back the keys of binds that did not complete. */
   clear(): void {
     while (this.bindings.length > 0) this.bindings.shift().cancel();
-    for (const ring of [this.waiting, this.running, this.tickets, this.unanswered]) ring.clear();
-    this.appliedBindings = this.answers = 0;
+    this.posted.clear();
+    this.unanswered.clear();
+    this.running = this.appliedBindings = this.answers = 0;
   }
 
-  private failFirst(
-    status: CompletionStatus,
-    isCulprit: (request: WorkRequest, index: number) => boolean,
-  ): void {
-    const { running, events } = this;
+  private failFirst(status: CompletionStatus, isCulprit: (request: WorkRequest) => boolean): void {
+    const { posted, running, events } = this;
     let culprit = 0;
-    while (culprit < running.length && !isCulprit(running.at(culprit), culprit)) culprit++;
-    if (culprit === running.length) return;
+    while (culprit < running && !isCulprit(posted.at(culprit))) culprit++;
+    if (culprit === running) return;
     for (let index = 0; index <= culprit; index++) {
-      events.requestCompleted(running.at(index).id, index < culprit ? 'flushed' : status);
+      events.requestCompleted(posted.at(index).id, index < culprit ? 'flushed' : status);
     }
     this.clear();
   }
 
   private retire(): void {
-    const { running, tickets } = this;
-    while (running.length > 0) {
-      const request = running.at(0);
-      if (isAnswered(request)) {
-        if (this.answers === 0) return;
-        this.answers--;
-      } else if (request.operation === 'bind') {
-        this.bindings.shift();
-        this.appliedBindings--;
-      } else if (lead(tickets.at(0), this.placedTicket) > 0) {
-        return;
-      }
-      running.shift();
-      tickets.shift();
+    const { posted } = this;
+    while (this.running > 0) {
+      const request = posted.at(0);
+      if (request.operation === 'send' || request.operation === 'write') {
+        if (((this.tickets[request.id] - this.placedTicket) | 0) > 0) return;
+      } else if (!this.retireOther(request)) return;
+      posted.shift();
+      this.running--;
       this.events.requestCompleted(request.id, 'success');
     }
+  }
+
+  private retireOther({ operation }: WorkRequest): boolean {
+    if (operation === 'bind') {
+      this.bindings.shift();
+      this.appliedBindings--;
+    } else if (this.answers === 0) return false;
+    else this.answers--;
+    return true;
   }
 }

@@ -161,7 +161,7 @@ export class Transmitter {
     request.length = work.length;
     request.framed = 0;
     request.source.overWork(work);
-    this.requests.start(ticket);
+    this.requests.start(work, ticket);
     return request;
   }
 

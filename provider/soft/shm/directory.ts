@@ -13,17 +13,17 @@ const NEIGHBOURS = 8;
 export const DIRECTORY_SIZE = SLOTS * SLOT_SIZE;
 
 /** Byte offsets: four words, then doubles. */
-const At = {
-  key: 0,
-  access: 4,
-  domain: 8,
-  scope: 12,
-  start: 16,
-  length: 24,
-  fileOffset: 32,
-  fileLength: 40,
-  offset: 48,
-} as const;
+const enum At {
+  key = 0,
+  access = 4,
+  domain = 8,
+  scope = 12,
+  start = 16,
+  length = 24,
+  fileOffset = 32,
+  fileLength = 40,
+  offset = 48,
+}
 
 export class Listing {
   access = 0;
@@ -78,12 +78,14 @@ export class Directory {
     if (slot === -1) return -1;
     const { view, words } = this.memory;
     const at = slot * SLOT_SIZE;
-    for (const name of ['access', 'domain', 'scope'] as const) {
-      view.setInt32(at + At[name], listing[name], true);
-    }
-    for (const name of ['start', 'length', 'fileOffset', 'fileLength', 'offset'] as const) {
-      view.setFloat64(at + At[name], listing[name], true);
-    }
+    view.setInt32(at + At.access, listing.access, true);
+    view.setInt32(at + At.domain, listing.domain, true);
+    view.setInt32(at + At.scope, listing.scope, true);
+    view.setFloat64(at + At.start, listing.start, true);
+    view.setFloat64(at + At.length, listing.length, true);
+    view.setFloat64(at + At.fileOffset, listing.fileOffset, true);
+    view.setFloat64(at + At.fileLength, listing.fileLength, true);
+    view.setFloat64(at + At.offset, listing.offset, true);
     publish(words, keyIndex(slot), key);
     return slot;
   }

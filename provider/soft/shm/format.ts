@@ -4,79 +4,93 @@
 export const VERSION = 1;
 
 /** Processors fetch cache lines in pairs, so words with different writers stay this far apart. */
-const APART = 128 / Int32Array.BYTES_PER_ELEMENT;
+const APART = 128 / 4;
 
 /** What one side tells the other, as word indexes from the start of its board. */
-export const Board = {
+export const enum Board {
   /** How many of the other side's requests, and responses, it has finished with. */
-  requestsTaken: 0,
-  responsesTaken: 1,
+  requestsTaken = 0,
+  responsesTaken = 1,
   /** 1 while it wants the doorbell. Whoever rings clears it. */
-  asleep: APART,
-  state: APART + 1,
+  asleep = APART,
+  state = APART + 1,
   /** With `State.refused`: the request that it refused, and an index into `REFUSALS`. */
-  refusedTicket: APART + 2,
-  refusal: APART + 3,
+  refusedTicket = APART + 2,
+  refusal = APART + 3,
   /** 1 once it has found that it can read the other's process. */
-  pulls: APART + 4,
+  pulls = APART + 4,
   /** A random word for the other to read through the kernel, to find that out. */
-  nonce: APART + 5,
+  nonce = APART + 5,
   /** While it touches the other's memory: the directory slot plus 1, or `IN_USE_BY_REFERENCE`. */
-  inUse: 2 * APART,
-  size: 3 * APART,
-} as const;
+  inUse = 2 * APART,
+  size = 3 * APART,
+}
 
 export const IN_USE_BY_REFERENCE = -1;
 
-export const State = { open: 0, closed: 1, broken: 2, refused: 3 } as const;
+export const enum State {
+  open = 0,
+  closed = 1,
+  broken = 2,
+  refused = 3,
+}
 
 export const REFUSALS = ['remote-access', 'remote-responder'] as const;
 
 /** A descriptor fills one cache line, so a small message crosses in a single transfer. */
-export const Slot = {
+export const enum Slot {
   /** Written last: the number of the descriptor in its lane, from 1. */
-  ticket: 0,
+  ticket = 0,
   /** An `Opcode`, `Flag` bits and a `Carrier`. */
-  code: 1,
+  code = 1,
   /** The length of the whole message, and of the piece of it that this descriptor carries. */
-  total: 2,
-  piece: 3,
-  key: 4,
-  addressLow: 5,
-  addressHigh: 6,
-  immediate: 7,
+  total = 2,
+  piece = 3,
+  key = 4,
+  addressLow = 5,
+  addressHigh = 6,
+  immediate = 7,
   /** The piece itself, its offset in the lane's data, a `Reference`, or an atomic's two operands. */
-  body: 8,
-  size: 16,
-} as const;
-
-export const INLINE_SIZE = (Slot.size - Slot.body) * Int32Array.BYTES_PER_ELEMENT;
+  body = 8,
+  size = 16,
+  /** In bytes, unlike the others. */
+  inlineSize = 32,
+}
 
 /** Byte offsets, in a descriptor's body, of doubles. */
-export const Reference = { fileOffset: 0, fileLength: 8, offset: 16, address: 0 } as const;
+export const enum Reference {
+  fileOffset = 0,
+  fileLength = 8,
+  offset = 16,
+  address = 0,
+}
 
-export const Opcode = {
-  send: 1,
-  write: 2,
+export const enum Opcode {
+  send = 1,
+  write = 2,
   /** The immediate data of a write whose bytes have been placed already. */
-  written: 3,
-  read: 4,
-  fetchAdd: 5,
-  compareSwap: 6,
-  response: 7,
-  mask: 0xf,
-} as const;
+  written = 3,
+  read = 4,
+  fetchAdd = 5,
+  compareSwap = 6,
+  response = 7,
+  mask = 0xf,
+}
 
-export const Flag = { solicited: 0x10, immediate: 0x20, invalidate: 0x40 } as const;
+export const enum Flag {
+  solicited = 0x10,
+  immediate = 0x20,
+  invalidate = 0x40,
+}
 
 /** Where a piece's bytes are. */
-export const Carrier = {
-  inline: 0,
-  lane: 0x100,
-  arena: 0x200,
-  process: 0x300,
-  mask: 0x300,
-} as const;
+export const enum Carrier {
+  inline = 0,
+  lane = 0x100,
+  arena = 0x200,
+  process = 0x300,
+  mask = 0x300,
+}
 
 export interface LaneShape {
   /** Both are powers of two. */

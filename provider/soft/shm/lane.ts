@@ -38,7 +38,7 @@ export class LaneWriter {
   /** The word index of the next descriptor, or -1 if the ring is full. */
   nextSlot(): number {
     const { slots, firstSlot } = this.place;
-    if (lead(this.sent, this.taken) === slots) return -1;
+    if (((this.sent - this.taken) | 0) === slots) return -1;
     return firstSlot + (this.sent & (slots - 1)) * Slot.size;
   }
 
@@ -54,9 +54,17 @@ export class LaneWriter {
   }
 
   commit(slot: number): void {
+    this.show(slot, this.count());
+  }
+
+  /** Counts the next descriptor as sent, and gives its ticket. The consumer sees it after `show`. */
+  count(): number {
     this.dataEnds[this.sent & (this.place.slots - 1)] = this.dataUsed;
-    this.sent = (this.sent + 1) | 0;
-    publish(this.words, slot + Slot.ticket, this.sent);
+    return (this.sent = (this.sent + 1) | 0);
+  }
+
+  show(slot: number, ticket: number): void {
+    publish(this.words, slot + Slot.ticket, ticket);
   }
 
   /** Looks how far the consumer has got, and says whether that is news. */

@@ -20,7 +20,9 @@ function placeOf(producer: number, lane: 'requests' | 'responses'): LanePlace {
   const shape = lane === 'requests' ? REQUEST_LANE : RESPONSE_LANE;
   const start =
     BOARDS_SIZE + producer * SIDE_SIZE + (lane === 'requests' ? 0 : laneSize(REQUEST_LANE));
-  const taken = (1 - producer) * Board.size + Board[`${lane}Taken`];
+  const taken =
+    (1 - producer) * Board.size +
+    (lane === 'requests' ? Board.requestsTaken : Board.responsesTaken);
   const { slots, dataSize } = shape;
   return { slots, dataSize, firstSlot: start / WORD, data: start + slotsSize(shape), taken };
 }

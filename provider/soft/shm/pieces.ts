@@ -2,7 +2,7 @@
 import type { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import { type Arena, ArenaAllocation } from './arena.js';
-import { Board, Carrier, IN_USE_BY_REFERENCE, INLINE_SIZE, MAX_PIECE } from './format.js';
+import { Board, Carrier, IN_USE_BY_REFERENCE, MAX_PIECE } from './format.js';
 import { Reference, Slot } from './format.js';
 import type { LaneReader, LaneWriter } from './lane.js';
 import type { Mailbox } from './mailbox.js';
@@ -25,7 +25,7 @@ export function putCopy(
 ): number {
   const { memory } = lane;
   let piece = rest;
-  if (rest <= INLINE_SIZE) {
+  if (rest <= Slot.inlineSize) {
     source.pour(memory, bodyOf(slot), rest);
     memory.words[slot + Slot.code] = code | Carrier.inline;
   } else {
@@ -86,7 +86,7 @@ export function takeCopy(
   piece: number,
 ): void {
   const { memory, place } = lane;
-  if (carrier === Carrier.inline && piece <= INLINE_SIZE) {
+  if (carrier === Carrier.inline && piece <= Slot.inlineSize) {
     sink.fill(memory, bodyOf(slot), piece);
     return;
   }

@@ -1,5 +1,7 @@
+import { copyShort } from '../../../ffi/copy.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { Cursor } from '../cursor.js';
+import type { SoftRegistration } from '../registration.js';
 import type { RequestQueue } from '../request-queue.js';
 import type { Arena } from './arena.js';
 import { Carrier, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
@@ -70,6 +72,39 @@ export class Requester {
 
   /** Starts what can be started, and says whether anything moved. */
   pump(): boolean {
+    const moved = this.current === undefined && this.sendSmall();
+    if (!this.requests.hasWaiting || this.lane.nextSlot() === -1) return moved;
+    return this.pumpAny() || moved;
+  }
+
+  /** A short cut for plain sends that fit a descriptor. It leaves anything unusual to `pumpAny`. */
+  private sendSmall(): boolean {
+    const { lane, requests } = this;
+    const { words, view } = lane.memory;
+    const { sent } = lane;
+    const first = lane.nextSlot();
+    for (let request; (request = requests.next()) !== undefined;) {
+      const { length } = request;
+      if (request.operation !== 'send' || request.flags !== 0) break;
+      if (request.spanCount !== 1 || length > Slot.inlineSize) break;
+      const span = request.spans[0];
+      const source = span.registration as SoftRegistration;
+      const slot = lane.nextSlot();
+      if (slot === -1 || source.bytes.length === 0) break;
+      copyShort(view, (slot + Slot.body) * 4, source.view, span.offset, length);
+      words[slot + Slot.code] = Opcode.send | Carrier.inline;
+      words[slot + Slot.total] = words[slot + Slot.piece] = length;
+      const ticket = lane.count();
+      if (slot !== first) lane.show(slot, ticket);
+      requests.start(request, ticket);
+    }
+    if (lane.sent === sent) return false;
+    // The first is shown last: a consumer at our heels would fight us for each cache line.
+    lane.show(first, (sent + 1) | 0);
+    return true;
+  }
+
+  private pumpAny(): boolean {
     let moved = false;
     for (this.budget = BYTES_PER_TURN; this.budget > 0; moved = true) {
       const request = this.current ?? this.begin();
@@ -83,7 +118,7 @@ export class Requester {
 
   /** Makes a request that is only partly sent one that a failure can name. */
   cutShort(): void {
-    if (this.current !== undefined) this.finish((this.lane.sent + 1) | 0);
+    if (this.current !== undefined) this.finish(this.current, (this.lane.sent + 1) | 0);
   }
 
   private begin(): WorkRequest | undefined {
@@ -102,9 +137,9 @@ export class Requester {
     this.keySlot = keySlot;
   }
 
-  private finish(ticket: number): void {
+  private finish(request: WorkRequest, ticket: number): void {
     this.current = undefined;
-    this.requests.start(ticket);
+    this.requests.start(request, ticket);
   }
 
   /** Moves a piece with no help. It must not overtake what the peer has yet to do. */
@@ -124,7 +159,7 @@ export class Requester {
       this.keySlot = NO_SLOT;
       return true;
     }
-    this.finish(lane.sent);
+    this.finish(request, lane.sent);
     if (request.operation === 'write') requests.placed(lane.sent);
     else requests.answered();
     return true;
@@ -148,7 +183,7 @@ export class Requester {
       words[slot + Slot.immediate] = request.immediate;
     }
     lane.commit(slot);
-    if (!carries || this.done === length) this.finish(lane.sent);
+    if (!carries || this.done === length) this.finish(request, lane.sent);
     return true;
   }
 

@@ -1,8 +1,10 @@
+import { copyShort } from '../../../ffi/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
 import { applyAtomic } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
+import type { SoftRegistration } from '../registration.js';
 import { Carrier, Flag, Opcode, Slot } from './format.js';
 import type { LaneReader, LaneWriter } from './lane.js';
 import type { Mailbox } from './mailbox.js';
@@ -54,16 +56,39 @@ export class Responder {
 
   /** Serves what has come, and says whether anything moved. */
   serve(): boolean {
+    const slot = this.lane.peek();
+    return slot !== -1 && this.serveFrom(slot);
+  }
+
+  private serveFrom(slot: number): boolean {
     const { lane } = this;
-    let slot = lane.peek();
-    if (slot === -1) return false;
     this.budget = BYTES_PER_TURN;
-    while (slot !== -1 && this.budget > 0 && this.step(slot)) {
+    while (slot !== -1 && this.budget > 0 && (this.receiveSmall(slot) || this.step(slot))) {
       this.budget -= DESCRIPTOR_COST;
       slot = lane.peek();
     }
     lane.acknowledge();
     return this.budget < BYTES_PER_TURN;
+  }
+
+  /** A short cut for a plain send that fits its descriptor. It leaves anything unusual to `step`. */
+  private receiveSmall(slot: number): boolean {
+    const { words } = this;
+    const length = words[slot + Slot.total];
+    if (words[slot + Slot.code] !== (Opcode.send | Carrier.inline) || this.code !== 0) return false;
+    if (length <= 0 || length > Slot.inlineSize || length !== words[slot + Slot.piece])
+      return false;
+    const { receives } = this.queuePair;
+    const receive = receives.claim();
+    if (receive === undefined || receive.spanCount !== 1 || length > receive.length) return false;
+    const span = receive.spans[0];
+    const sink = span.registration as SoftRegistration;
+    if (sink.bytes.length === 0) return false;
+    copyShort(sink.view, span.offset, this.mailbox.memory.view, (slot + Slot.body) * 4, length);
+    this.starved = false;
+    this.lane.advance();
+    receives.complete(length, false, undefined, 0);
+    return true;
   }
 
   private step(slot: number): boolean {
