@@ -43,7 +43,7 @@ export default defineConfig(
     message: 'dat/ asks what a provider can do, never which one it is.',
   }),
   restrict(['protocols/**'], KOFFI, above('ffi', 'provider'), {
-    regex: '/dat/(?!index\\.js$)',
+    regex: '/dat/(?!(index|support)\\.js$)',
     message: "Protocols stand on dat's public API alone.",
   }),
   restrict(['testing/**'], KOFFI, layers(['cli', 'examples', 'bench'], 'Imports point down.')),

@@ -1,0 +1,211 @@
+import type { Duplex } from 'node:stream';
+import { identity, type Observable, share } from 'rxjs';
+import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
+import { checkOptions, checkWait, handled, Pending, rejection } from '../../dat/support.js';
+import { consume, type ConsumeOptions } from './consumer.js';
+import type { Payload } from './copy.js';
+import { ChannelDuplex } from './duplex.js';
+import type { Registration } from './memory.js';
+import { FLUSH } from './outbox.js';
+import type { Message } from './reader.js';
+import { ended, nextStep, receive, type ReceiveOptions } from './receives.js';
+import type { Session } from './session.js';
+import { Kind } from './wire.js';
+
+/** @internal Writes a small message straight into its packet. */
+export interface RawSender {
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+  /** Where the message goes, 8-byte aligned, or -1 if it cannot go now. Fill it, then `commit`. */
+  reserve(length: number): number;
+  /** Sends it at once. */
+  commit(): void;
+}
+
+/** A reliable, ordered, two-way stream of messages. It keeps the process alive until it is closed. */
+export class Channel implements AsyncIterable<Message> {
+  /**
+   * The messages, to every subscriber; they queue while there is none. Credit is returned as each
+   * is emitted, so a slow operator further on does not slow the sender: use `consume` for that.
+   */
+  readonly messages$: Observable<Message>;
+  /** Resolves when the channel is over: `'disconnected'` after an orderly close by either side. */
+  readonly closed: Promise<'disconnected' | 'broken'>;
+  readonly link: Link;
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
+  /** @internal */
+  readonly raw: RawSender;
+  private readonly session: Session;
+  private ending: Promise<void> | undefined = undefined;
+  private stream: Duplex | undefined = undefined;
+
+  /** @internal */
+  constructor(session: Session) {
+    const { endpoint, outbox, packets } = session;
+    this.session = session;
+    this.messages$ = this.consume(identity).pipe(share());
+    this.closed = session.over.promise.then((error) => (error ? 'broken' : 'disconnected'));
+    this.link = endpoint.link as Link;
+    this.local = endpoint.local as SocketAddress;
+    this.remote = endpoint.remote as SocketAddress;
+    this.raw = {
+      bytes: packets.block.bytes,
+      view: packets.block.view,
+      reserve: (length) => outbox.reserve(length),
+      commit: () => packets.post(),
+    };
+  }
+
+  /** What broke the channel, if anything has. */
+  get error(): DatError | undefined {
+    return this.session.error;
+  }
+
+  /** The longest message that both sides allow. */
+  get maxMessageSize(): number {
+    return this.session.outbox.maxMessageSize;
+  }
+
+  /** Bytes that were given to `send` or `trySend`, and have not left yet. */
+  get bufferedAmount(): number {
+    return this.session.outbox.bufferedAmount;
+  }
+
+  /**
+   * Sends one message, waiting for as long as the peer's window is full. Leave the memory alone
+   * until this resolves, which does not mean that it has arrived. Sends keep their call order.
+   */
+  send(payload: Payload): Promise<void> {
+    try {
+      return this.session.outbox.send(payload);
+    } catch (error) {
+      return rejection(error);
+    }
+  }
+
+  /** Sends a copy, unless it would have to wait. After `false`, use `send` or await `flush()`. */
+  trySend(payload: Payload): boolean {
+    return this.session.outbox.trySend(payload);
+  }
+
+  /** Resolves when all that was sent so far has left, and a refused `trySend` would succeed. */
+  flush(): Promise<void> {
+    const { isOver, error, outbox } = this.session;
+    if (!isOver) return outbox.mark(FLUSH);
+    return error === undefined ? Promise.resolve() : handled(Promise.reject(error));
+  }
+
+  /** The next message. After the last it fails with `DAT_CONNECTION_EVENT_DISCONNECTED`. */
+  receive(options?: ReceiveOptions): Promise<Message> {
+    try {
+      return receive(this.session.inbox, options);
+    } catch (error) {
+      return rejection(error);
+    }
+  }
+
+  /** Leaving the loop leaves the channel open, and the other messages queued. */
+  [Symbol.asyncIterator](): AsyncIterator<Message, undefined> {
+    const { inbox } = this.session;
+    return {
+      next() {
+        try {
+          return nextStep(inbox);
+        } catch (error) {
+          return rejection(error);
+        }
+      },
+    };
+  }
+
+  /**
+   * On subscription, calls `handler` with each message and emits the results as they come. Credit
+   * is returned when a call has finished, so a slow handler slows the sender.
+   */
+  consume<R>(
+    handler: (messages: Message[]) => R,
+    options: ConsumeOptions & { readonly batch: number },
+  ): Observable<Awaited<R>>;
+  consume<R>(
+    handler: (message: Message) => R,
+    options?: ConsumeOptions & { readonly batch?: undefined },
+  ): Observable<Awaited<R>>;
+  consume(handler: (input: never) => unknown, options: ConsumeOptions = {}): Observable<unknown> {
+    return consume(this.session.inbox, handler, options);
+  }
+
+  /**
+   * Lets large messages leave from this memory, and arrive `into` it, with no extra copy. The peer
+   * can read all of it until the registration or the channel closes. It cannot be transferred again.
+   */
+  register(memory: ArrayBufferView | ArrayBufferLike): Registration {
+    return this.session.memory.register(memory);
+  }
+
+  /**
+   * Like `register`, with new zeroed memory, which a peer on this host reads fastest of all. It
+   * outlives the channel, and is freed only by its own `close()`.
+   */
+  allocate(size: number): Registration {
+    return this.session.memory.allocate(size);
+  }
+
+  /** Tells the peer that no more will be sent, once all earlier messages have. Receiving goes on. */
+  end(): Promise<void> {
+    const { outbox } = this.session;
+    if (this.ending !== undefined) return this.ending;
+    if (outbox.refusal !== undefined) return handled(Promise.reject(outbox.refusal));
+    outbox.refusal = ended('The channel has been ended, so it sends no more');
+    return (this.ending = outbox.mark(Kind.end));
+  }
+
+  /**
+   * Drops unread messages, waits until the peer has all that was sent, and disconnects. It fails
+   * if the channel breaks first; a timeout or an abort breaks it.
+   */
+  close(options: WaitOptions = {}): Promise<void> {
+    const { session } = this;
+    try {
+      checkOptions('close', options, ['timeout', 'signal']);
+      checkWait('The close', options);
+    } catch (error) {
+      if (error instanceof DatError && error.code === 'DAT_ABORT') this.abort();
+      return rejection(error);
+    }
+    const done = new Pending<void>();
+    void session.over.promise.then((error) => (error ? done.rejectHandled(error) : done.resolve()));
+    done.limit('The close', options, (error) => {
+      done.reject(error);
+      session.fail(error);
+    });
+    session.close();
+    return done.promise;
+  }
+
+  /** Breaks the channel at once. Messages that have not been read, by either side, may be lost. */
+  abort(): void {
+    const { session } = this;
+    const error = new DatError('DAT_ABORT', 'The channel was aborted', { reason: 'broken' });
+    session.finish(error);
+    session.inbox.stop(session.error);
+  }
+
+  /** @internal Resolves when nothing is subscribed to the messages. */
+  consumed(): Promise<void> {
+    return new Promise((resolve) => this.session.inbox.whenDetached(resolve));
+  }
+
+  [Symbol.dispose](): void {
+    this.abort();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** The channel as a stream of bytes, for `stream.pipeline`. Destroying it aborts the channel. */
+  duplex(): Duplex {
+    return (this.stream ??= new ChannelDuplex(this));
+  }
+}

@@ -1,0 +1,56 @@
+import type { PacketWriter } from './packet-writer.js';
+import { violation } from './wire.js';
+
+const RELIEF_MS = 1;
+
+/** The receiver's account of its window: what the peer has used, and what has been consumed. */
+export class Credit {
+  private used = 0;
+  private consumed = 0;
+  private timer: NodeJS.Timeout | undefined = undefined;
+  private waived = false;
+
+  constructor(
+    private readonly packets: PacketWriter,
+    private readonly window: number,
+  ) {}
+
+  /** Messages have come. The last of them may overdraw, if there was any credit left for it. */
+  charge(cost: number, lastCost: number): void {
+    if (this.used + this.packets.creditOwed + cost - lastCost >= this.window) {
+      throw violation('a message for which it had no credit');
+    }
+    this.used += cost;
+    if (this.waived) this.waive();
+    else if (this.used >= this.window && this.consumed > 0) this.relieveSoon();
+  }
+
+  give(cost: number): void {
+    if (this.waived) return;
+    this.consumed += cost;
+    if (this.consumed >= this.window >>> 2) this.grant();
+    else if (this.used >= this.window) this.relieveSoon();
+  }
+
+  /** Returns all credit, now and from now on. */
+  waive(): void {
+    this.waived = true;
+    this.consumed = this.used;
+    this.grant();
+  }
+
+  /** The application may hold most of the window for long, and still expect the rest to be used. */
+  private relieveSoon(): void {
+    this.timer ??= setTimeout(() => {
+      this.timer = undefined;
+      this.grant();
+    }, RELIEF_MS);
+  }
+
+  private grant(): void {
+    this.packets.creditOwed += this.consumed;
+    this.used -= this.consumed;
+    this.consumed = 0;
+    this.packets.report();
+  }
+}

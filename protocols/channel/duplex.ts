@@ -1,0 +1,58 @@
+import { Duplex } from 'node:stream';
+import type { Channel } from './channel.js';
+
+/** A channel as a stream of bytes. Each direction ends by itself, and then the channel closes. */
+export class ChannelDuplex extends Duplex {
+  private readonly messages: AsyncIterator<{ readonly data: Uint8Array }>;
+
+  constructor(private readonly channel: Channel) {
+    super();
+    this.messages = channel[Symbol.asyncIterator]();
+    // A stream that is being read fails in its turn, after the messages that did arrive.
+    void channel.closed.then(() => {
+      if (channel.error && this.readableFlowing === null && !this.wasRead) {
+        this.destroy(channel.error);
+      }
+    });
+  }
+
+  private wasRead = false;
+
+  override _read(): void {
+    this.wasRead = true;
+    this.messages.next().then(
+      (step) => {
+        if (step.done) this.push(null);
+        else if (step.value.data.length === 0) this._read();
+        else this.push(step.value.data);
+      },
+      (error: unknown) => this.destroy(error as Error),
+    );
+  }
+
+  override _writev(chunks: { chunk: Buffer }[], done: (error?: Error) => void): void {
+    const limit = this.channel.maxMessageSize;
+    const sends = [];
+    for (const { chunk } of chunks) {
+      for (let at = 0; at < chunk.length; at += limit) {
+        sends.push(this.channel.send(chunk.subarray(at, at + limit)));
+      }
+    }
+    Promise.all(sends).then(() => done(), done);
+  }
+
+  override _final(done: (error?: Error) => void): void {
+    // With the peer gone in good order, there is nobody left to tell.
+    const finish = (error?: Error): void => done(this.channel.error && error);
+    this.channel.end().then(() => done(), finish);
+  }
+
+  /** Unless all was written, the peer must not take the end for a whole stream's. */
+  override _destroy(error: Error | null, done: (error?: Error | null) => void): void {
+    if (error === null && this.writableFinished) this.channel.close().then(() => done(), done);
+    else {
+      this.channel.abort();
+      done(error);
+    }
+  }
+}

@@ -1,0 +1,206 @@
+/** The receiving half of a large message: its pieces are read once it has somewhere to go. */
+import { type Endpoint, RemoteSegment, type Segment } from '../../dat/index.js';
+import { Fifo } from '../../support/fifo.js';
+import { uninitialised } from './copy.js';
+import type { Memory, Pinned } from './memory.js';
+import type { Loan } from './packet-reader.js';
+import { MAX_READS, type PacketWriter } from './packet-writer.js';
+import type { Reader } from './reader.js';
+import { MAX_CHUNK, Staging } from './staging.js';
+import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
+
+/** Short enough that completions keep coming on a slow link, and show that the peer is there. */
+const MAX_READ = 1 << 22;
+export const READ = { cookie: 'read' } as const;
+
+/** A large message, from its announcement until it is delivered. */
+export class Transfer {
+  /** How much the peer has not offered yet, and how much has not arrived. */
+  unoffered: number;
+  missing: number;
+  /** Where it goes, less the first `headSize` bytes, and for whom if it was asked for. */
+  body: Uint8Array | undefined = undefined;
+  headSize = 0;
+  reader: Reader | undefined = undefined;
+  /** Whether `body` is the reader's own memory, and the loan if it is ours. */
+  inPlace = false;
+  loan: Loan | undefined = undefined;
+  /** If `body` is registered. */
+  pinned: Pinned | undefined = undefined;
+  sink: Segment | undefined = undefined;
+
+  constructor(
+    readonly length: number,
+    readonly lead: Uint8Array,
+  ) {
+    this.unoffered = this.missing = length - LEAD_SIZE;
+  }
+}
+
+interface Piece {
+  readonly transfer: Transfer;
+  readonly remote: RemoteSegment;
+  /** Where it begins in its message, and how much of it has been asked for. */
+  readonly position: number;
+  asked: number;
+}
+
+interface Read {
+  readonly transfer: Transfer;
+  /** In the body, and in staging or else -1. */
+  readonly offset: number;
+  readonly staged: number;
+  readonly length: number;
+  readonly endsPiece: boolean;
+}
+
+export class Fetcher {
+  /** The message whose pieces are still being offered. */
+  announced: Transfer | undefined = undefined;
+  /** From now on, pieces are given back unread. */
+  discarding = false;
+  private readonly pieces = new Fifo<Piece>();
+  private readonly reads = new Fifo<Read>();
+  private unreturned = 0;
+  private readonly staging: Staging;
+  /** Buffers for borrowers, which are kept for the next message. */
+  private readonly spares: Pinned[] = [];
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly packets: PacketWriter,
+    private readonly memory: Memory,
+    private readonly window: number,
+  ) {
+    this.staging = new Staging((size) => memory.sink(size));
+  }
+
+  /** Whether the device may be writing into a message. */
+  get busy(): boolean {
+    return this.reads.length > 0;
+  }
+
+  /** Whether all that was announced has arrived. */
+  get isDone(): boolean {
+    return this.unreturned === 0 && this.announced === undefined;
+  }
+
+  addPiece(bytes: Uint8Array, at: number): void {
+    const transfer = this.announced;
+    if (transfer === undefined) throw violation('a piece of no message');
+    const remote = RemoteSegment.decode(bytes.subarray(at, at + PIECE_SIZE));
+    if (remote.length === 0 || remote.length > transfer.unoffered) {
+      throw violation('a piece that does not fit its message');
+    }
+    if (++this.unreturned + this.packets.piecesOwed > MAX_PIECES) {
+      throw violation('too many pieces');
+    }
+    const position = transfer.length - transfer.unoffered;
+    this.pieces.push({ transfer, remote, position, asked: 0 });
+    transfer.unoffered -= remote.length;
+    if (transfer.unoffered === 0) this.announced = undefined;
+  }
+
+  /** Gives a message its place: `target`, a buffer to lend, or memory of its own. */
+  start(transfer: Transfer, reader: Reader | undefined, target: Uint8Array | undefined): void {
+    const headSize = reader?.headSize ?? 0;
+    const length = transfer.length - headSize;
+    let body = target;
+    if (body !== undefined) transfer.pinned = this.memory.find(body);
+    else if (reader?.borrow && length <= this.window) {
+      const spare = (transfer.pinned = this.takeSpare(length));
+      transfer.loan = { release: () => this.keepSpare(spare) };
+      body = spare.bytes.subarray(0, length);
+    } else body = new Uint8Array(uninitialised(length));
+    transfer.pinned?.hold();
+    transfer.sink = transfer.pinned?.segmentOf(body);
+    transfer.body = body;
+    transfer.headSize = headSize;
+    transfer.reader = reader;
+    transfer.inPlace = target !== undefined;
+    body.set(transfer.lead.subarray(headSize));
+    this.pump();
+  }
+
+  pump(): void {
+    const { pieces, reads } = this;
+    while (pieces.length > 0 && reads.length < MAX_READS) {
+      if (!this.discarding) {
+        if (this.endpoint.state !== 'connected' || !this.read(pieces.at(0))) return;
+      } else if (reads.length > 0) return;
+      else {
+        pieces.shift();
+        this.returnPiece();
+      }
+    }
+  }
+
+  /** The oldest read has succeeded. */
+  completed(): void {
+    const { transfer, offset, staged, length, endsPiece } = this.reads.shift();
+    if (staged !== -1) {
+      transfer.body?.set(this.staging.pinned.bytes.subarray(staged, staged + length), offset);
+      this.staging.give(staged, length);
+    }
+    transfer.missing -= length;
+    if (transfer.missing === 0) unpin(transfer);
+    if (endsPiece) this.returnPiece();
+    this.pump();
+  }
+
+  /** The endpoint has closed. */
+  close(): void {
+    this.staging.close();
+    this.spares.length = 0;
+    this.discarding = true;
+    while (this.reads.length > 0) this.reads.shift();
+    while (this.pieces.length > 0) this.pieces.shift();
+  }
+
+  private read(piece: Piece): boolean {
+    const { transfer, remote, asked } = piece;
+    if (transfer.body === undefined) return false;
+    const offset = piece.position + asked - transfer.headSize;
+    const length = Math.min(remote.length - asked, transfer.sink ? MAX_READ : MAX_CHUNK);
+    let sink = transfer.sink?.slice(offset, length);
+    let staged = -1;
+    if (sink === undefined) {
+      staged = this.staging.take(length);
+      if (staged === -1) return false;
+      sink = this.staging.pinned.region.segment(staged, length);
+    }
+    piece.asked += length;
+    const endsPiece = piece.asked === remote.length;
+    if (endsPiece) this.pieces.shift();
+    this.reads.push({ transfer, offset, staged, length, endsPiece });
+    this.endpoint.postRead(sink, remote.slice(asked, length), READ);
+    return true;
+  }
+
+  private returnPiece(): void {
+    this.unreturned--;
+    this.packets.piecesOwed++;
+  }
+
+  private takeSpare(length: number): Pinned {
+    for (let spare; (spare = this.spares.pop());) {
+      if (spare.bytes.length >= length && spare.bytes.length <= 4 * length) return spare;
+      spare.release();
+    }
+    return this.memory.sink(Math.ceil(length / SPARE_STEP) * SPARE_STEP);
+  }
+
+  private keepSpare(spare: Pinned): void {
+    const kept = this.spares.reduce((sum, { bytes }) => sum + bytes.length, 0);
+    if (this.discarding || kept > this.window) spare.release();
+    else this.spares.push(spare);
+  }
+}
+
+/** Messages of about one size can then use the same buffer. */
+const SPARE_STEP = 1 << 15;
+
+export function unpin(transfer: Transfer): void {
+  transfer.pinned?.release();
+  transfer.pinned = transfer.sink = undefined;
+}

@@ -1,0 +1,80 @@
+import type { Subscription } from 'rxjs';
+import type { CompletionEvent, EndedEvent, EstablishedEvent } from '../../dat/index.js';
+import { type EventDispatcher, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
+import type { Settings } from './settings.js';
+
+export type EndpointEvent = CompletionEvent | EstablishedEvent | EndedEvent;
+
+/** The `context` of an endpoint that reports to a hub. */
+export interface EndpointOwner {
+  handle(event: EndpointEvent): void;
+}
+
+const hubs = new Map<InterfaceAdapter | string, Hub>();
+
+/** What the channels of one adapter share, so that an idle one adds nothing to each poll. */
+export class Hub {
+  readonly dispatcher: EventDispatcher<EndpointEvent>;
+  private users = 0;
+  private listeners = 0;
+  private subscription: Subscription | undefined = undefined;
+
+  private constructor(
+    private readonly key: InterfaceAdapter | string,
+    readonly adapter: InterfaceAdapter,
+  ) {
+    this.dispatcher = adapter.createEventDispatcher({ streams: ['dto', 'connection'] });
+    if (key === adapter) return;
+    // Once the device has gone, later channels must open it anew.
+    const lost = ['device-removed', 'device-failed'];
+    this.watchDevice = () => {
+      for (let event; (event = adapter.asyncDispatcher.dequeue());) {
+        if (lost.includes(event.type)) this.retire();
+      }
+    };
+  }
+
+  private readonly watchDevice: (() => void) | undefined = undefined;
+
+  /** The hub for these settings, held until `release()`. */
+  static acquire({ adapter }: Settings): Hub {
+    const { UDAPL_ADAPTER, UDAPL_LINKS } = process.env;
+    const isOpen = typeof adapter === 'object';
+    const key = isOpen ? adapter : JSON.stringify([adapter ?? UDAPL_ADAPTER, UDAPL_LINKS]);
+    hubs.get(key)?.watchDevice?.();
+    let hub = hubs.get(key);
+    if (hub === undefined) {
+      hub = new Hub(key, isOpen ? adapter : openAdapter(adapter));
+      hubs.set(key, hub);
+    }
+    hub.retain();
+    return hub;
+  }
+
+  retain(): void {
+    this.users++;
+  }
+
+  release(): void {
+    if (--this.users > 0) return;
+    this.retire();
+    this.dispatcher.close();
+    if (this.key !== this.adapter) this.adapter.close();
+  }
+
+  /** Passes events to their endpoints' owners, and keeps the process alive, until `unlisten()`. */
+  listen(): void {
+    if (this.listeners++ > 0) return;
+    this.subscription = this.dispatcher.events$.subscribe((event) => {
+      (event.endpoint.context as EndpointOwner | undefined)?.handle(event);
+    });
+  }
+
+  unlisten(): void {
+    if (--this.listeners === 0) this.subscription?.unsubscribe();
+  }
+
+  private retire(): void {
+    if (hubs.get(this.key) === this) hubs.delete(this.key);
+  }
+}

@@ -1,0 +1,311 @@
+import type { DatError } from '../../dat/index.js';
+import { invalidState } from '../../dat/support.js';
+import { Fifo } from '../../support/fifo.js';
+import { copyOut } from './copy.js';
+import type { Credit } from './credit.js';
+import { type Fetcher, Transfer, unpin } from './fetcher.js';
+import { Pace } from './pace.js';
+import type { Loan } from './packet-reader.js';
+import { type Message, Placement, type Reader } from './reader.js';
+import { Run, Slabs } from './run.js';
+import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
+
+/** How long a large message waits for a reader to say where it goes, before it is fetched anyway. */
+const PATIENCE_MS = 2;
+
+/** Hands messages to readers, in order: either to one stream, or to receives that take one each. */
+export class Inbox {
+  /** Whether the packet that is being read may be lent. */
+  mayLend = false;
+  private readonly queue = new Fifo<Run | Transfer>();
+  /** The large messages in the queue that have no place yet. */
+  private readonly unplaced = new Fifo<Transfer>();
+  private readonly waiters = new Fifo<Reader>();
+  private stream: Reader | undefined = undefined;
+  private onDetached: (() => void) | undefined = undefined;
+  /** What follows the queue, once no more will join it. */
+  private ending: { readonly error: DatError | undefined } | undefined = undefined;
+  /** What the last receive borrowed. */
+  private loan: Loan | undefined = undefined;
+  /** The last reader, whose habits the next is expected to have. */
+  private borrowing = false;
+  private eager = false;
+
+  private readonly slabs = new Slabs();
+  private readonly placement = new Placement();
+  private readonly pace = new Pace(() => this.pump());
+  private timer: NodeJS.Timeout | undefined = undefined;
+  private pumping = false;
+  private stopped = false;
+
+  constructor(
+    readonly credit: Credit,
+    private readonly fetcher: Fetcher,
+    private readonly window: number,
+    private readonly onFailure: (error: unknown) => void,
+  ) {}
+
+  add(item: Run | Transfer): void {
+    if (!this.stopped) {
+      this.queue.push(item);
+      if (item instanceof Transfer) this.unplaced.push(item);
+    } else if (item instanceof Run) item.leaveSlot();
+  }
+
+  /** Frees the receive of a run that readers have had their chance to take from. */
+  settle(run: Run): void {
+    if (run.slot !== undefined && !(this.borrowing && this.mayLend)) this.slabs.adopt(run);
+  }
+
+  checkFree(): void {
+    if (this.stream === undefined) return;
+    throw invalidState('The messages go to a subscriber; unsubscribe before receiving');
+  }
+
+  wait(reader: Reader): void {
+    this.checkFree();
+    this.keep(undefined);
+    this.waiters.push(reader);
+    this.pump();
+  }
+
+  /** Holds a receive's loan until the next. */
+  keep(loan: Loan | undefined): void {
+    this.loan?.release();
+    this.loan = loan;
+  }
+
+  /** Withdraws a receive, unless its message has begun to move and no other could take that. */
+  cancel(reader: Reader): boolean {
+    const { queue, waiters } = this;
+    for (let i = 0; i < Math.min(queue.length, waiters.length); i++) {
+      const item = queue.at(i);
+      if (!(item instanceof Transfer) || item.reader !== reader) continue;
+      if (item.inPlace || i < waiters.length - 1) return false;
+    }
+    waiters.remove(reader);
+    return true;
+  }
+
+  attach(stream: Reader): void {
+    if (this.stream !== undefined || this.waiters.length > 0) {
+      const taker = this.stream === undefined ? 'a pending receive' : 'another subscriber';
+      throw invalidState(`The messages go to ${taker}; a channel has one consumer at a time`);
+    }
+    this.keep(undefined);
+    this.stream = stream;
+  }
+
+  detach(stream: Reader): void {
+    if (this.stream !== stream) return;
+    this.stream = undefined;
+    this.onDetached?.();
+  }
+
+  whenDetached(callback: () => void): void {
+    if (this.stream === undefined) callback();
+    else this.onDetached = callback;
+  }
+
+  /** No more will come. What has not wholly arrived, and all after it, is lost if it is `final`. */
+  end(error: DatError | undefined, final: boolean): void {
+    if (final && this.truncate((item) => item instanceof Transfer && item.missing > 0)) {
+      this.ending = undefined;
+    }
+    this.ending ??= { error };
+  }
+
+  /** Drops all that is unread, and all that comes later. */
+  stop(error: DatError | undefined): void {
+    if (this.stopped) return;
+    this.stopped = this.fetcher.discarding = true;
+    this.ending = { error };
+    this.truncate(() => true);
+  }
+
+  pump(): void {
+    if (this.pumping) return;
+    this.pumping = true;
+    try {
+      this.deliver();
+      if (this.unplaced.length > 0) this.placeAhead();
+    } catch (error) {
+      this.pumping = false;
+      this.onFailure(error);
+    }
+    this.pumping = false;
+  }
+
+  private deliver(): void {
+    const { queue, pace } = this;
+    while (queue.length > 0 && !pace.paused) {
+      const reader = this.readerAt(0);
+      if (reader === undefined || reader.room === 0) break;
+      const item = queue.at(0);
+      if (item instanceof Run) this.deliverSmall(item, reader);
+      else if (item.body === undefined) this.place(item, reader);
+      else if (item.missing === 0) this.deliverLarge(item, reader);
+      else break;
+      pace.step();
+    }
+    this.stream?.pause();
+    // A reader's memory is not its own again until the device has finished with it.
+    if (this.ending === undefined || queue.length > 0 || this.fetcher.busy) return;
+    while (this.waiters.length > 0) this.waiters.shift().end(this.ending.error);
+    this.stream?.end(this.ending.error);
+  }
+
+  private readerAt(position: number): Reader | undefined {
+    return position < this.waiters.length ? this.waiters.at(position) : this.stream;
+  }
+
+  private deliverSmall(run: Run, reader: Reader): void {
+    const length = run.block.view.getUint16(run.at, true);
+    const cost = length + MESSAGE_OVERHEAD;
+    const { headSize, onSmall } = reader;
+    let data;
+    if (onSmall === undefined) {
+      if (reader.into !== undefined) {
+        data = this.ask(reader, run.block.bytes, run.at + FRAME_HEADER, length);
+        if (data === null) return;
+      }
+      const lends = reader.borrow && this.mayLend;
+      if (run.slot !== undefined && data === undefined && !lends) this.slabs.adopt(run);
+    }
+    const { block, slot } = run;
+    const at = run.at + FRAME_HEADER;
+    if (slot !== undefined) slot.holders++;
+    run.at += frameSpan(length);
+    if (run.at >= run.end) {
+      this.queue.shift();
+      run.leaveSlot();
+    }
+    if (onSmall !== undefined) {
+      onSmall(block.bytes, block.view, at, length);
+      slot?.release();
+      this.credit.give(cost);
+    } else if (data === undefined) {
+      data = new Uint8Array(block.buffer, at + headSize, length - headSize);
+      this.hand(reader, { data }, cost, slot);
+    } else {
+      copyOut(data, 0, block, at + headSize, length - headSize);
+      slot?.release();
+      this.hand(reader, { data }, cost, undefined);
+    }
+  }
+
+  private deliverLarge(transfer: Transfer, reader: Reader): void {
+    let data = transfer.body as Uint8Array;
+    let { loan } = transfer;
+    if (transfer.reader !== reader) {
+      // It was fetched before anyone asked, or for a reader that has since gone.
+      if (transfer.headSize > 0 || transfer.inPlace || loan !== undefined) {
+        const whole = new Uint8Array(transfer.length);
+        whole.set(transfer.lead);
+        whole.set(data, transfer.headSize);
+        loan?.release();
+        Object.assign(transfer, { body: whole, headSize: 0, inPlace: false, loan: undefined });
+        [data, loan] = [whole, undefined];
+      }
+      const target = reader.into && this.ask(reader, transfer.lead, 0, transfer.length);
+      if (target === null) return;
+      data = data.subarray(reader.headSize);
+      target?.set(data);
+      data = target ?? data;
+    }
+    this.queue.shift();
+    this.hand(reader, { data }, transfer.length + MESSAGE_OVERHEAD, loan);
+  }
+
+  private hand(reader: Reader, message: Message, cost: number, loan: Loan | undefined): void {
+    if (reader !== this.stream) this.waiters.shift();
+    this.borrowing = reader.borrow;
+    this.eager = reader.into === undefined && !reader.borrow;
+    reader.take(message, cost, loan);
+  }
+
+  /** Gives `null` if the reader cannot have the message after all. */
+  private ask(
+    reader: Reader,
+    source: Uint8Array,
+    at: number,
+    length: number,
+  ): Uint8Array | undefined | null {
+    const head = this.queue.at(0);
+    try {
+      const target = this.placement.ask(reader, source, at, length);
+      // Its function may have closed the channel, or unsubscribed.
+      const unchanged = this.queue.length > 0 && this.queue.at(0) === head;
+      return unchanged && (reader === this.stream || this.waiters.length > 0) ? target : null;
+    } catch (error) {
+      this.waiters.remove(reader);
+      this.detach(reader);
+      reader.fail(error);
+      return null;
+    }
+  }
+
+  private place(transfer: Transfer, reader: Reader | undefined): void {
+    const target = reader?.into && this.ask(reader, transfer.lead, 0, transfer.length);
+    if (target === null) return;
+    this.unplaced.shift();
+    this.fetcher.start(transfer, reader, target);
+  }
+
+  /** Keeps the link busy, by finding places for large messages before their turn. */
+  private placeAhead(): void {
+    const { queue, unplaced } = this;
+    // Readers are asked in order, so this stops at a message about which its own has not been.
+    for (let position = 0; position < queue.length && unplaced.length > 0; position++) {
+      const item = queue.at(position);
+      const reader = this.readerAt(position);
+      if (item instanceof Run || reader === undefined) break;
+      if (item.body === undefined) {
+        const hasTurn = reader !== this.stream || position < reader.room;
+        if (!hasTurn && (reader.into !== undefined || item.length > this.window)) break;
+        this.place(item, reader);
+      }
+      if (item.reader !== reader) break;
+    }
+    if (this.eager) this.prefetch();
+    else if (unplaced.length > 0 && !this.fetcher.busy && unplaced.at(0).length <= this.window) {
+      (this.timer ??= setTimeout(this.losePatience, PATIENCE_MS)).refresh();
+    }
+  }
+
+  /** The sender must be able to go on, as far as the window, even if nobody is reading. */
+  private prefetch(): void {
+    const { unplaced } = this;
+    while (unplaced.length > 0 && unplaced.at(0).length <= this.window) {
+      this.place(unplaced.at(0), undefined);
+    }
+  }
+
+  private readonly losePatience = (): void => {
+    if (this.unplaced.length === 0 || this.fetcher.busy) return;
+    this.eager = true;
+    this.pump();
+  };
+
+  /** Drops the first item that passes the test, and all after it. Says whether there was one. */
+  private truncate(test: (item: Run | Transfer) => boolean): boolean {
+    let found = false;
+    for (let count = this.queue.length; count > 0; count--) {
+      const item = this.queue.shift();
+      found ||= test(item);
+      if (!found) this.queue.push(item);
+      else if (item instanceof Run) item.leaveSlot();
+      else this.abandoned.push(item);
+    }
+    while (this.unplaced.length > 0) this.unplaced.shift();
+    clearTimeout(this.timer);
+    return found;
+  }
+
+  private readonly abandoned: Transfer[] = [];
+
+  /** The endpoint has closed, so the memory of messages that were cut short is free. */
+  releaseAbandoned(): void {
+    for (const transfer of this.abandoned.splice(0)) unpin(transfer);
+  }
+}

@@ -1,0 +1,186 @@
+/** The sending half of a large message: it is offered in pieces, which the peer reads. */
+import { DatError } from '../../dat/index.js';
+import { type Pending } from '../../dat/support.js';
+import { Fifo } from '../../support/fifo.js';
+import type { Memory, Pinned } from './memory.js';
+import type { PacketWriter } from './packet-writer.js';
+import { MAX_CHUNK, Staging } from './staging.js';
+import { Kind, LEAD_SIZE, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
+
+/** A shorter view costs less to copy than to read by itself. */
+const MIN_IN_PLACE = 4096;
+
+/** A message that could not go at once, or a mark between messages. */
+export class Outgoing {
+  /** How much has not been offered, and where that begins. */
+  rest: number;
+  part = 0;
+  offset = 0;
+  /** How many of its pieces the peer is still to read from the user's own memory. */
+  lent = 0;
+
+  constructor(
+    readonly kind: number,
+    readonly parts: readonly Uint8Array[],
+    readonly length: number,
+    readonly pending: Pending<void> | undefined,
+  ) {
+    this.rest = length;
+  }
+
+  get isDetached(): boolean {
+    return this.parts.some((part) => part.length === 0);
+  }
+
+  skip(length: number): void {
+    this.rest -= length;
+    this.offset += length;
+    if (this.offset < this.parts[this.part].length) return;
+    this.part++;
+    this.offset = 0;
+  }
+
+  copyTo(target: Uint8Array, at: number, length: number): void {
+    for (const end = at + length; at < end;) {
+      const source = this.parts[this.part].subarray(this.offset, this.offset + end - at);
+      if (source.length === 0) throw lostMemory();
+      target.set(source, at);
+      at += source.length;
+      this.skip(source.length);
+    }
+  }
+
+  /** A message whose memory is on offer fails only when the peer can no longer read it. */
+  fail(error: DatError): void {
+    if (this.lent === 0) this.pending?.rejectHandled(error);
+    else this.failure = error;
+  }
+
+  /** Resolves, if its memory is free again. */
+  finish(): void {
+    if (this.lent > 0) return;
+    if (this.failure !== undefined) this.pending?.rejectHandled(this.failure);
+    else if (this.rest === 0) this.pending?.resolve();
+  }
+
+  private failure: DatError | undefined = undefined;
+}
+
+interface Piece {
+  readonly message: Outgoing;
+  /** The user's memory that it is in. Without that, it is in staging. */
+  readonly pinned: Pinned | undefined;
+  readonly offset: number;
+  readonly length: number;
+  /** Marks that are done when this piece is. */
+  readonly followers: Outgoing[];
+}
+
+export class Offers {
+  /** How much is on offer. */
+  bytes = 0;
+  private readonly pieces = new Fifo<Piece>();
+  private latest: Piece | undefined = undefined;
+  private readonly staging: Staging;
+
+  constructor(
+    private readonly packets: PacketWriter,
+    private readonly memory: Memory,
+  ) {
+    this.staging = new Staging((size) => memory.source(size, true));
+  }
+
+  announce(message: Outgoing): boolean {
+    const at = this.packets.add(Kind.large, 4 + LEAD_SIZE);
+    if (at === -1) return false;
+    const { view, bytes } = this.packets.block;
+    view.setUint32(at, message.length, true);
+    message.copyTo(bytes, at + 4, LEAD_SIZE);
+    return true;
+  }
+
+  /** Offers as much of an announced message as there is room for. */
+  offer(message: Outgoing): void {
+    while (message.rest > 0 && this.pieces.length < MAX_PIECES && this.packets.fits(PIECE_SIZE)) {
+      if (message.parts[message.part].length === 0) throw lostMemory();
+      const piece = this.lend(message) ?? this.stage(message);
+      if (piece === undefined) break;
+      const { region } = piece.pinned ?? this.staging.pinned;
+      const encoded = region.remote(piece.offset, piece.length).encode();
+      this.packets.block.bytes.set(encoded, this.packets.add(Kind.piece, PIECE_SIZE));
+      this.pieces.push((this.latest = piece));
+      this.bytes += piece.length;
+      // The peer can read this chunk while the next is being copied.
+      if (piece.length === MAX_CHUNK) this.packets.post();
+    }
+    message.finish();
+  }
+
+  finishAfterAll(mark: Outgoing): void {
+    if (this.latest === undefined) mark.finish();
+    else this.latest.followers.push(mark);
+  }
+
+  taken(count: number): void {
+    if (count > this.pieces.length) throw violation('back more pieces than were offered');
+    for (; count > 0; count--) {
+      const piece = this.shift();
+      if (piece.pinned === undefined) this.staging.give(piece.offset, piece.length);
+      piece.message.finish();
+      for (const mark of piece.followers) mark.finish();
+    }
+  }
+
+  close(error: DatError): void {
+    this.staging.close();
+    while (this.pieces.length > 0) {
+      const { message, followers } = this.shift();
+      for (const item of [message, ...followers]) item.fail(error);
+    }
+  }
+
+  private shift(): Piece {
+    const piece = this.pieces.shift();
+    if (piece === this.latest) this.latest = undefined;
+    this.bytes -= piece.length;
+    if (piece.pinned !== undefined) piece.message.lent--;
+    piece.pinned?.release();
+    return piece;
+  }
+
+  private registrationOf(part: Uint8Array): Pinned | undefined {
+    return part.length < MIN_IN_PLACE ? undefined : this.memory.find(part);
+  }
+
+  private lend(message: Outgoing): Piece | undefined {
+    const part = message.parts[message.part];
+    const pinned = this.registrationOf(part);
+    if (pinned === undefined) return undefined;
+    const offset = pinned.offsetOf(part) + message.offset;
+    const length = part.length - message.offset;
+    pinned.hold();
+    message.lent++;
+    message.skip(length);
+    return { message, pinned, offset, length, followers: [] };
+  }
+
+  /** Copies up to the next registered view. */
+  private stage(message: Outgoing): Piece | undefined {
+    const { parts } = message;
+    let length = parts[message.part].length - message.offset;
+    for (let next = message.part + 1; length < MAX_CHUNK && next < parts.length; next++) {
+      if (this.registrationOf(parts[next]) !== undefined) break;
+      length += parts[next].length;
+    }
+    length = Math.min(length, MAX_CHUNK);
+    const offset = this.staging.take(length);
+    if (offset === -1) return undefined;
+    message.copyTo(this.staging.pinned.bytes, offset, length);
+    return { message, pinned: undefined, offset, length, followers: [] };
+  }
+}
+
+function lostMemory(): DatError {
+  const message = 'The channel broke: the memory of a message was transferred while it was moving';
+  return new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken' });
+}

@@ -1,0 +1,206 @@
+import { DatError } from '../../dat/index.js';
+import { bytesOf, handled, Pending } from '../../dat/support.js';
+import { Fifo } from '../../support/fifo.js';
+import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
+import type { Greeting } from './greeting.js';
+import type { Memory } from './memory.js';
+import { Offers, Outgoing } from './offers.js';
+import type { PacketWriter } from './packet-writer.js';
+import { Kind, LEAD_SIZE, MAX_SMALL, MESSAGE_OVERHEAD, violation } from './wire.js';
+
+/** How many sends may wait their turn. Each holds only a promise and the caller's own memory. */
+const MAX_WAITING = 1 << 20;
+/** In the queue, like the kinds of frame, but nothing is sent for it. */
+export const FLUSH = 0;
+
+const sent = Promise.resolve();
+
+/** Sends messages in call order, each as soon as the peer has given credit for it. */
+export class Outbox {
+  /** Why no more can be sent. */
+  refusal: DatError | undefined = undefined;
+  private readonly queue = new Fifo<Outgoing>();
+  private readonly offers: Offers;
+  private queuedBytes = 0;
+  private window = 0;
+  /** A message may begin while there is any credit, so that one of any size can go. */
+  private credit = 0;
+  private limit = 0;
+  /** Whether `trySend` has said no since the last flush, which must then wait for room too. */
+  private declined = false;
+
+  constructor(
+    private readonly packets: PacketWriter,
+    memory: Memory,
+    private readonly onFailure: (error: unknown) => void,
+  ) {
+    this.offers = new Offers(packets, memory);
+  }
+
+  open(peer: Greeting, maxMessageSize: number): void {
+    this.credit = this.window = peer.window;
+    this.limit = Math.min(maxMessageSize, peer.maxMessageSize);
+  }
+
+  get maxMessageSize(): number {
+    return this.limit;
+  }
+
+  get bufferedAmount(): number {
+    return this.queuedBytes + this.offers.bytes + this.packets.messageBytes;
+  }
+
+  private get mayBegin(): boolean {
+    return this.queue.length === 0 && this.credit > 0 && this.refusal === undefined;
+  }
+
+  send(payload: Payload): Promise<void> {
+    const length = this.measure(payload);
+    if (this.sendSmall(payload, length)) return sent;
+    if (this.refusal !== undefined) return handled(Promise.reject(this.refusal));
+    const views = ArrayBuffer.isView(payload) ? [payload] : payload;
+    const parts = views.filter((view) => view.byteLength > 0).map(bytesOf);
+    const pending = new Pending<void>();
+    this.enqueue(new Outgoing(Kind.message, parts, length, pending));
+    return pending.promise;
+  }
+
+  trySend(payload: Payload): boolean {
+    const length = this.measure(payload);
+    if (this.sendSmall(payload, length)) return true;
+    if (this.refusal !== undefined) throw this.refusal;
+    if (length <= MAX_SMALL || !this.mayBegin) {
+      this.declined = true;
+      return false;
+    }
+    const copy = new Uint8Array(uninitialised(length));
+    gather(copy, 0, payload);
+    this.enqueue(new Outgoing(Kind.message, [copy], length, undefined));
+    return true;
+  }
+
+  /** Where to put a small message that can go now, or -1. */
+  reserve(length: number): number {
+    return length <= MAX_SMALL && length <= this.limit && this.mayBegin ? this.begin(length) : -1;
+  }
+
+  /** Queues a frame with no body, or a flush. It is done when all before it have been taken. */
+  mark(kind: number): Promise<void> {
+    const pending = new Pending<void>();
+    this.enqueue(new Outgoing(kind, [], 0, pending));
+    return pending.promise;
+  }
+
+  credited(bytes: number): void {
+    this.credit += bytes;
+    if (this.credit > this.window) throw violation('more credit than was used');
+  }
+
+  taken(pieces: number): void {
+    this.offers.taken(pieces);
+  }
+
+  pump(): void {
+    const { queue } = this;
+    if (queue.length === 0) return;
+    while (queue.length > 0 && this.advance(queue.at(0))) queue.shift();
+    this.packets.post();
+  }
+
+  /** Fails what is still queued, and all later sends. */
+  refuse(error: DatError): void {
+    this.refusal = error;
+    while (this.queue.length > 0) this.queue.shift().fail(error);
+    this.queuedBytes = 0;
+  }
+
+  /** The peer can no longer reach our memory. */
+  close(error: DatError): void {
+    this.refuse(error);
+    this.offers.close(error);
+    this.packets.messageBytes = 0;
+  }
+
+  private measure(payload: Payload): number {
+    const length = lengthOf(payload);
+    if (length <= this.limit) return length;
+    const message = `A message of ${length} bytes is over the channel's limit of ${this.limit}`;
+    throw new DatError('DAT_LENGTH_ERROR', `${message}; raise maxMessageSize on both sides`);
+  }
+
+  private sendSmall(payload: Payload, length: number): boolean {
+    const at = this.reserve(length);
+    if (at === -1) return false;
+    gather(this.packets.block.bytes, at, payload);
+    this.packets.postSoon();
+    return true;
+  }
+
+  private begin(length: number): number {
+    const at = this.packets.add(Kind.message, length);
+    if (at === -1) return -1;
+    this.credit -= length + MESSAGE_OVERHEAD;
+    this.packets.messageBytes += length;
+    return at;
+  }
+
+  private enqueue(item: Outgoing): void {
+    if (this.queue.length >= MAX_WAITING && item.kind <= Kind.message) {
+      const message = `${MAX_WAITING} sends are waiting for the peer already; await some of them`;
+      item.pending?.reject(new DatError('DAT_INSUFFICIENT_RESOURCES', message));
+      return;
+    }
+    this.queue.push(item);
+    this.queuedBytes += item.length;
+    try {
+      if (this.queue.length === 1) this.pump();
+    } catch (error) {
+      this.onFailure(error);
+    }
+  }
+
+  /** Takes an item as far as it can go, and says whether the next may start. */
+  private advance(item: Outgoing): boolean {
+    if (item.kind !== Kind.message) return this.advanceMark(item);
+    if (item.rest === item.length) {
+      if (this.credit <= 0) return false;
+      if (item.isDetached) return this.dropDetached(item);
+      if (item.length <= MAX_SMALL) return this.advanceSmall(item);
+      if (!this.offers.announce(item)) return false;
+      this.credit -= item.length + MESSAGE_OVERHEAD;
+      this.queuedBytes -= LEAD_SIZE;
+    }
+    const before = item.rest;
+    this.offers.offer(item);
+    this.queuedBytes -= before - item.rest;
+    return item.rest === 0;
+  }
+
+  private advanceSmall(item: Outgoing): boolean {
+    const at = this.begin(item.length);
+    if (at === -1) return false;
+    gather(this.packets.block.bytes, at, item.parts);
+    this.queuedBytes -= item.length;
+    item.pending?.resolve();
+    return true;
+  }
+
+  private advanceMark(item: Outgoing): boolean {
+    if (item.kind !== FLUSH) {
+      if (this.packets.add(item.kind, 0) === -1) return false;
+    } else if (this.declined) {
+      this.packets.post();
+      if (this.credit <= 0 || !this.packets.hasRoom) return false;
+      this.declined = false;
+    }
+    this.offers.finishAfterAll(item);
+    return true;
+  }
+
+  private dropDetached(item: Outgoing): boolean {
+    const message = 'The memory of a message was transferred or shrunk before its send resolved';
+    item.pending?.reject(new DatError('DAT_INVALID_PARAMETER', message));
+    this.queuedBytes -= item.length;
+    return true;
+  }
+}

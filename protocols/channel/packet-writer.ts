@@ -1,0 +1,185 @@
+import { performance } from 'node:perf_hooks';
+import type { Endpoint, Segment } from '../../dat/index.js';
+import type { Memory } from './memory.js';
+import type { PacketReader } from './packet-reader.js';
+import { Block, FRAME_HEADER, frameSpan, Kind, PACKET_HEADER } from './wire.js';
+import { PACKET_SIZE, PACKET_SLOTS, violation } from './wire.js';
+
+export const MAX_READS = 8;
+export const MAX_REQUESTS = 64;
+/** Packets leave this many requests for reads and a probe, which therefore never wait. */
+const RESERVED_REQUESTS = MAX_READS + 2;
+const SUPPRESS = { suppress: true } as const;
+
+/** A sender is streaming after this many awaited sends in a row, each this soon after the last. */
+const STREAK = 16;
+const STREAK_GAP_MS = 0.05;
+/** A stream's packet waits this many microtasks for the next message, and this long in all. */
+const LINGER_TURNS = 4;
+const LINGER_MS = 0.1;
+
+const settled = Promise.resolve();
+
+/**
+ * Puts frames into packets, and sends a packet only when the peer has a receive for it. The last
+ * such slot is kept for a packet that gives slots back, so that the two sides cannot deadlock.
+ */
+export class PacketWriter {
+  readonly block: Block;
+  /** What the peer is yet to be told: pieces that we have finished with, and bytes of credit. */
+  piecesOwed = 0;
+  creditOwed = 0;
+  /** The bytes of small messages in the open packet. */
+  messageBytes = 0;
+
+  private readonly slots: Segment[] = [];
+  /** What was last sent from each slot. Packets of one length are common, and then make nothing. */
+  private readonly sent: Segment[];
+  private vacancies = PACKET_SLOTS;
+  private index = 0;
+  /** In the open packet: where the next frame goes and where the last one ends. 0 if none is open. */
+  private next = 0;
+  private end = 0;
+
+  private bursting = false;
+  private scheduled = false;
+  private quietTurns = 0;
+  private streak = 0;
+  private readonly clock = { added: -Infinity, posted: -Infinity };
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    memory: Memory,
+    private readonly reader: PacketReader,
+  ) {
+    const { region, bytes } = memory.source(PACKET_SLOTS * PACKET_SIZE);
+    this.block = new Block(bytes.buffer);
+    for (let index = 0; index < PACKET_SLOTS; index++) {
+      this.slots.push(region.segment(index * PACKET_SIZE, PACKET_SIZE));
+    }
+    this.sent = [...this.slots];
+  }
+
+  /** Whether a frame of any length could be added now. */
+  get hasRoom(): boolean {
+    const open = this.next === 0 ? 0 : 1;
+    return this.vacancies - open > 1 && this.endpoint.requestsAvailable - open > RESERVED_REQUESTS;
+  }
+
+  /** Whether a frame with a body of this length could be added now. */
+  fits(length: number): boolean {
+    const room = (this.index + 1) * PACKET_SIZE - this.next - FRAME_HEADER;
+    return (this.next !== 0 && length <= room) || this.hasRoom;
+  }
+
+  /** Adds a frame, and gives the offset of its body for the caller to fill, or -1 if it must wait. */
+  add(kind: number, length: number): number {
+    const start = this.index * PACKET_SIZE;
+    if (this.next === 0) {
+      if (!this.hasRoom) return -1;
+      this.next = start + PACKET_HEADER;
+    } else if (this.next + FRAME_HEADER + length > start + PACKET_SIZE) {
+      this.post();
+      return this.add(kind, length);
+    }
+    return this.append(kind, length);
+  }
+
+  /**
+   * Sends the first message of a burst at once, for latency. Those that follow share packets, and
+   * leave in a microtask, which comes before the continuation of an awaited send.
+   */
+  postSoon(): void {
+    if (!this.bursting) {
+      this.bursting = true;
+      this.post();
+      return;
+    }
+    this.quietTurns = 0;
+    if (this.scheduled) return;
+    this.scheduled = true;
+    void settled.then(this.endBurst);
+  }
+
+  /** The peer has spoken, so the next message may well be an answer that it is waiting for. */
+  heardMessage(): void {
+    this.streak = 0;
+    this.bursting = this.scheduled;
+  }
+
+  /** Sends the open packet, if there is one. */
+  post(): void {
+    if (this.next === 0) return;
+    const { endpoint, reader, index } = this;
+    const start = index * PACKET_SIZE;
+    if (this.creditOwed > 0 && this.next + frameSpan(4) <= start + PACKET_SIZE) {
+      this.block.view.setUint32(this.append(Kind.credit, 4), this.creditOwed, true);
+      this.creditOwed = 0;
+    }
+    if (reader.returnable >= PACKET_SLOTS / 4 || this.vacancies === 1) reader.repost();
+    this.block.view.setInt32(start, reader.owed | (this.piecesOwed << 8), true);
+    const length = this.end - start;
+    reader.owed = this.piecesOwed = this.messageBytes = this.next = 0;
+    this.index = (index + 1) % PACKET_SLOTS;
+    this.vacancies--;
+    if (endpoint.state !== 'connected') return;
+    if (this.sent[index].length !== length) this.sent[index] = this.slots[index].slice(0, length);
+    // A completion is wanted only to wake us, should the device fall behind with them.
+    const plenty = endpoint.requestsAvailable > MAX_REQUESTS / 2;
+    endpoint.postSend(this.sent[index], plenty ? SUPPRESS : undefined);
+    reader.repost();
+  }
+
+  /** Tells the peer what it may be waiting for, in a packet of its own if need be. */
+  report(): void {
+    const { returnable } = this.reader;
+    if (returnable < PACKET_SLOTS / 2 && this.piecesOwed === 0 && this.creditOwed === 0) return;
+    if (this.next === 0) {
+      if (this.vacancies < (returnable > 0 ? 1 : 2)) return;
+      if (this.endpoint.requestsAvailable <= RESERVED_REQUESTS) return;
+      this.next = this.end = this.index * PACKET_SIZE + PACKET_HEADER;
+      this.reader.repost();
+    }
+    this.post();
+    // A full packet has no room for the credit.
+    if (this.creditOwed > 0) this.report();
+  }
+
+  returned(slots: number): void {
+    this.vacancies += slots;
+    if (this.vacancies > PACKET_SLOTS) throw violation('back more slots than it was using');
+  }
+
+  private append(kind: number, length: number): number {
+    const body = this.next + FRAME_HEADER;
+    this.block.view.setInt32(this.next, length | (kind << 16), true);
+    this.next += frameSpan(length);
+    this.end = body + length;
+    return body;
+  }
+
+  private readonly endBurst = (): void => {
+    if (this.lingers()) {
+      void settled.then(this.endBurst);
+      return;
+    }
+    this.scheduled = this.bursting = false;
+    this.post();
+  };
+
+  /** A tight loop of awaited sends would otherwise pay for a packet with each. */
+  private lingers(): boolean {
+    if (this.quietTurns++ > 0) {
+      if (this.quietTurns <= LINGER_TURNS) return true;
+      this.streak = 0;
+      return false;
+    }
+    const { clock } = this;
+    const now = performance.now();
+    this.streak = now - clock.added < STREAK_GAP_MS ? Math.min(this.streak + 1, STREAK) : 0;
+    clock.added = now;
+    if (this.streak === STREAK && now - clock.posted < LINGER_MS) return true;
+    clock.posted = now;
+    return false;
+  }
+}

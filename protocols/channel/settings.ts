@@ -1,0 +1,54 @@
+import { InterfaceAdapter } from '../../dat/index.js';
+import { bytesOf, checkInteger, invalidParameter } from '../../dat/support.js';
+
+/** What both ends of a channel can set. The two need not agree, except on `token`. */
+export interface ChannelOptions {
+  /** A name for `openAdapter`, or an open adapter, which the channel then leaves open. */
+  readonly adapter?: string | InterfaceAdapter;
+  /** A secret that the peer must have too. It is never sent, but messages are not encrypted. */
+  readonly token?: string | ArrayBufferView;
+  /** How many bytes the peer may send ahead of the consumer; 4 MiB by default. */
+  readonly window?: number;
+  /** The longest message, either way; 1 GiB by default. The lower of the two sides' holds. */
+  readonly maxMessageSize?: number;
+  /** Milliseconds after which a vanished host is noticed; 30000 by default. */
+  readonly keepAlive?: number;
+}
+
+export interface Settings extends Required<Omit<ChannelOptions, 'adapter' | 'token'>> {
+  readonly adapter: ChannelOptions['adapter'];
+  readonly token: Uint8Array;
+}
+
+export const CHANNEL_OPTIONS = [
+  'adapter',
+  'token',
+  'window',
+  'maxMessageSize',
+  'keepAlive',
+] as const;
+
+/** Together they fit the 32 bits of a credit frame. */
+export const MAX_WINDOW = 2 ** 30;
+const MAX_MESSAGE_SIZE = 2 ** 31;
+
+export function settingsOf(options: ChannelOptions): Settings {
+  const { adapter, token, window = 4 * 2 ** 20, maxMessageSize = 2 ** 30 } = options;
+  const named = adapter === undefined || typeof adapter === 'string';
+  if (!named && !(adapter instanceof InterfaceAdapter)) {
+    throw invalidParameter('adapter', 'a name or an open adapter', adapter);
+  }
+  return {
+    adapter,
+    token: token === undefined ? new Uint8Array(0) : tokenBytes(token),
+    window: checkInteger('window', window, 1, MAX_WINDOW),
+    maxMessageSize: checkInteger('maxMessageSize', maxMessageSize, 1, MAX_MESSAGE_SIZE),
+    keepAlive: checkInteger('keepAlive', options.keepAlive ?? 30_000, 1000, 2 ** 24),
+  };
+}
+
+function tokenBytes(token: unknown): Uint8Array {
+  if (typeof token === 'string' && token !== '') return Buffer.from(token);
+  if (ArrayBuffer.isView(token) && token.byteLength > 0) return bytesOf(token).slice();
+  throw invalidParameter('token', 'a string or a typed array that is not empty', token);
+}

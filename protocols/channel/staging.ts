@@ -1,0 +1,58 @@
+import type { Pinned } from './memory.js';
+
+const SIZE = 1 << 20;
+/** Several fit, so that one side copies while the other does. */
+export const MAX_CHUNK = SIZE / 4;
+const IDLE_MS = 5000;
+const CACHE_LINE = 64;
+
+/** A ring through which unregistered memory is copied. It exists only while it is being used. */
+export class Staging {
+  private memory: Pinned | undefined = undefined;
+  /** The chunks in use run from `tail` to `head`, perhaps round the end. */
+  private head = 0;
+  private tail = 0;
+  private chunks = 0;
+  private timer: NodeJS.Timeout | undefined = undefined;
+
+  constructor(private readonly make: (size: number) => Pinned) {}
+
+  get pinned(): Pinned {
+    return (this.memory ??= this.make(SIZE));
+  }
+
+  /** The offset of a chunk, or -1 if there is no room yet. */
+  take(length: number): number {
+    const size = roundUp(length);
+    let at = this.head;
+    if (this.chunks > 0 && at <= this.tail) {
+      if (at + size > this.tail) return -1;
+    } else if (at + size > SIZE) {
+      if (size > this.tail) return -1;
+      at = 0;
+    }
+    this.head = at + size;
+    this.chunks++;
+    return at;
+  }
+
+  /** Chunks come back in the order in which they were taken. */
+  give(at: number, length: number): void {
+    this.tail = at + roundUp(length);
+    if (--this.chunks > 0) return;
+    this.head = this.tail = 0;
+    (this.timer ??= setTimeout(this.freeIfIdle, IDLE_MS).unref()).refresh();
+  }
+
+  close(): void {
+    clearTimeout(this.timer);
+  }
+
+  private readonly freeIfIdle = (): void => {
+    if (this.chunks > 0) return;
+    this.memory?.release();
+    this.memory = undefined;
+  };
+}
+
+const roundUp = (length: number): number => (length + CACHE_LINE - 1) & -CACHE_LINE;

@@ -1,0 +1,112 @@
+/** What a check of the suite is given: servers and channels on one adapter, closed after it. */
+import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createInterface } from 'node:readline';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { firstValueFrom } from 'rxjs';
+import { openAdapter } from 'udapl';
+import { connect, listen } from 'udapl/channel';
+
+export const KiB = 1024;
+export const MiB = 1024 * KiB;
+/** The longest message that travels in a packet. */
+export const SMALL = 16 * KiB + 64;
+
+const PROGRAMS = fileURLToPath(new URL('programs.js', import.meta.url));
+
+/** Its period is a prime, so bytes that land in the wrong place do not match. */
+export function pattern(length, seed = 0) {
+  const period = Uint8Array.from({ length: 251 }, (_, i) => i * 7 + seed);
+  return new Uint8Array(Buffer.alloc(length, period).buffer, 0, length);
+}
+
+export function assertBytes(actual, expected) {
+  assert.ok(actual instanceof Uint8Array);
+  assert.equal(actual.length, expected.length);
+  assert.equal(Buffer.compare(actual, expected), 0, `the ${actual.length} bytes differ`);
+}
+
+export const numbered = (number, length = 4) =>
+  Object.assign(new Uint32Array(length / 4), [number]);
+export const numberOf = ({ data }) => new Uint32Array(data.buffer, data.byteOffset, 1)[0];
+export const count = (length) => Array.from({ length }, (_, i) => i);
+
+export async function until(condition) {
+  while (!condition()) await sleep(2);
+}
+
+/** Long enough for something wrong to happen, on a machine that is not loaded. */
+export const lull = () => sleep(30);
+
+export async function collect(channel) {
+  const messages = [];
+  for await (const message of channel) messages.push(message);
+  return messages;
+}
+
+export class Rig {
+  #cleanups = [];
+
+  /** `target` is a device's name, or one of the software device's links. */
+  constructor(target) {
+    const isSoft = target === 'shm' || target === 'tcp';
+    this.link = isSoft ? target : { rxe0: 'roce', siw0: 'iwarp' }[target];
+    this.env = { UDAPL_ADAPTER: isSoft ? 'soft' : target, UDAPL_LINKS: isSoft ? target : '' };
+    this.adapter = openAdapter(this.env.UDAPL_ADAPTER, isSoft ? { links: [target] } : {});
+  }
+
+  /** Runs a check, and then makes sure that closing its channels has released everything. */
+  static async run(target, check) {
+    const rig = new Rig(target);
+    try {
+      try {
+        await check(rig);
+      } finally {
+        for (const cleanup of rig.#cleanups.reverse()) cleanup();
+      }
+      const open = Object.entries(rig.adapter.resources()).filter(([, number]) => number > 0);
+      assert.deepEqual(open, []);
+    } finally {
+      rig.adapter.close();
+    }
+  }
+
+  own(resource) {
+    this.#cleanups.push(() => resource[Symbol.dispose]());
+    return resource;
+  }
+
+  async listen(options) {
+    return this.own(await listen({ adapter: this.adapter, ...options }));
+  }
+
+  async connect({ port }, options) {
+    return this.own(await connect({ adapter: this.adapter, port, ...options }));
+  }
+
+  async accept(server) {
+    return this.own(await firstValueFrom(server.channels$));
+  }
+
+  /** The client's channel and the server's. */
+  async pair(options, serverOptions = options) {
+    const server = await this.listen(serverOptions);
+    const pair = await Promise.all([this.connect(server, options), this.accept(server)]);
+    server.close();
+    return pair;
+  }
+
+  /** Starts one of programs.js. `line()` gives the next line that it prints. */
+  start(name, ...args) {
+    const child = spawn(process.execPath, ['--expose-gc', PROGRAMS, name, ...args.map(String)], {
+      env: { ...process.env, ...this.env },
+      stdio: ['ignore', 'pipe', 'inherit'],
+    });
+    this.#cleanups.push(() => child.kill('SIGKILL'));
+    const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+    const status = once(child, 'exit').then(([code, signal]) => code ?? signal);
+    return { child, status, line: async () => (await lines.next()).value };
+  }
+}
