@@ -26,10 +26,10 @@ const SUBNET_CLASSES = [Umad.UMAD_CLASS_SUBN_LID_ROUTED, Umad.UMAD_CLASS_SUBN_DI
 export class PortAgents {
   readonly name: string;
   readonly transactions = new Transactions(() => this.port.read());
+  closed = false;
   private readonly port: DriverPort;
   /** In the order of their registration. */
   private agents: Agent[] = [];
-  private closed = false;
 
   /** Opens the port with an agent for each typed query, or leaves nothing behind. */
   constructor(

@@ -82,12 +82,12 @@ export class MadPort implements LocalPortInfo {
   }
 
   nodeInfo(target: LidTarget | PathTarget, options?: SubnetQueryOptions): Promise<NodeInfo> {
-    return this.querySubnet(NODE_INFO, target, 0, options);
+    return this.outcome(this.querySubnet(NODE_INFO, target, 0, options));
   }
 
   /** Whatever the node's owner wrote: escape it before it reaches a terminal. */
   nodeDescription(target: LidTarget | PathTarget, options?: SubnetQueryOptions): Promise<string> {
-    return this.querySubnet(NODE_DESC, target, 0, options);
+    return this.outcome(this.querySubnet(NODE_DESC, target, 0, options));
   }
 
   /** Port 0 is a switch's own port; on an adapter it is the one that the query comes in through. */
@@ -96,7 +96,7 @@ export class MadPort implements LocalPortInfo {
     port = 0,
     options?: SubnetQueryOptions,
   ): Promise<SubnetPortInfo> {
-    return this.querySubnet(PORT_INFO, target, port, options);
+    return this.outcome(this.querySubnet(PORT_INFO, target, port, options));
   }
 
   /** Counters travel by LID only, so a directed route is first asked for its LID. */
@@ -105,7 +105,7 @@ export class MadPort implements LocalPortInfo {
     port: number,
     options?: CounterOptions,
   ): Promise<PortCounters> {
-    return this.queryCounters(COUNTERS, target, port, options);
+    return this.outcome(this.queryCounters(COUNTERS, target, port, options));
   }
 
   /** The traffic counters in 64 bits: on a busy link the others stop within seconds. */
@@ -114,21 +114,12 @@ export class MadPort implements LocalPortInfo {
     port: number,
     options?: CounterOptions,
   ): Promise<ExtendedPortCounters> {
-    return this.queryCounters(EXTENDED_COUNTERS, target, port, options);
+    return this.outcome(this.queryCounters(EXTENDED_COUNTERS, target, port, options));
   }
 
   /** Sends any request, and resolves with its reply, whatever the reply's `status`. */
-  async request(
-    target: MadTarget,
-    request: MadRequest,
-    options: MadWaitOptions = {},
-  ): Promise<Mad> {
-    checkKeys('the options', options, WAIT_OPTIONS);
-    const mad = checkRequest(request);
-    if (replyMethodOf(mad.method) === undefined) {
-      throw new DatError('DAT_INVALID_PARAMETER', 'The method Send has no reply; use send()');
-    }
-    return this.exchange(`attribute ${hex(mad.attribute, 4)}`, target, mad, options);
+  request(target: MadTarget, request: MadRequest, options?: MadWaitOptions): Promise<Mad> {
+    return this.outcome(this.ask(target, request, options));
   }
 
   /** Sends a datagram once and awaits no reply. The method is Send by default. */
@@ -140,6 +131,28 @@ export class MadPort implements LocalPortInfo {
     } catch (error) {
       throw toDatError(`send to ${describeTarget(to)}`, error);
     }
+  }
+
+  /** A rejection that a close causes must not end a process that was not looking. */
+  private outcome<T>(work: Promise<T>): Promise<T> {
+    const outcome: Promise<T> = work.catch((error: unknown) => {
+      if (this.agents.closed) outcome.catch(() => undefined);
+      throw error;
+    });
+    return outcome;
+  }
+
+  private async ask(
+    target: MadTarget,
+    request: MadRequest,
+    options: MadWaitOptions = {},
+  ): Promise<Mad> {
+    checkKeys('the options', options, WAIT_OPTIONS);
+    const mad = checkRequest(request);
+    if (replyMethodOf(mad.method) === undefined) {
+      throw new DatError('DAT_INVALID_PARAMETER', 'The method Send has no reply; use send()');
+    }
+    return this.exchange(`attribute ${hex(mad.attribute, 4)}`, target, mad, options);
   }
 
   private async querySubnet<T>(

@@ -1,5 +1,5 @@
 /** Finds devices, and says what keeps one from being used. */
-import { accessSync, constants, existsSync } from 'node:fs';
+import { closeSync, existsSync, openSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { destroy } from '../../ffi/ledger.js';
 import { readPointer, Scratch, viewAt } from '../../ffi/memory.js';
@@ -115,9 +115,12 @@ export function nodeFault(
     return { kind: 'kernel-device', problem: `${node} is missing`, remedy };
   }
   try {
-    accessSync(node, constants.R_OK | constants.W_OK);
+    // `access` would answer for the real user, who after `seteuid` is not the one that counts.
+    closeSync(openSync(node, 'r+'));
     return undefined;
-  } catch {
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    if (code !== 'EACCES' && code !== 'EPERM') return undefined;
     return { kind: 'permission', problem: `this user may not open ${node}`, remedy };
   }
 }

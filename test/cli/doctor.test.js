@@ -1,0 +1,30 @@
+/** What needs no device. test/lab/doctor.test.js breaks a machine that has some. */
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import test from 'ava';
+import { fails, start, succeeds } from './programs.js';
+
+const udapl = (t, args, env) => start(t, 'cli/main.js', args, env);
+
+test('doctor moves bytes through the adapter that UDAPL_ADAPTER names', async (t) => {
+  const stdout = await succeeds(t, udapl(t, ['doctor', '--timeout', 120_000]));
+  t.regex(stdout, /^ok +soft loopback: a send, a write and a read .* arrived intact\n$/);
+});
+
+test('doctor fails on a stale name, and what dat.conf holds stays text', async (t) => {
+  const folder = mkdtempSync(join(tmpdir(), 'udapl-doctor-'));
+  t.teardown(() => rmSync(folder, { recursive: true }));
+  const DAT_OVERRIDE = join(folder, 'dat.conf');
+  writeFileSync(DAT_OVERRIDE, 'old u2.0 threadsafe default libdaplofa.so.2 x "\x9b2J\u202e 0" ""');
+  const { status, stdout } = await udapl(t, ['doctor', '--adapter', 'old'], { DAT_OVERRIDE }).ended;
+  t.is(status, 1);
+  t.regex(stdout, /^failed +old open: .*line 1: no RDMA device goes by "\\u009b2J\\u202e"/ms);
+  t.notRegex(stdout.replaceAll('\n', ''), /[\p{Cc}\p{Cf}]/u);
+});
+
+test('fabric names a device that is not there', (t) =>
+  fails(t, udapl(t, ['fabric', '--adapter', 'absent9']), /called "absent9"|install it/));
+
+test('counters refuses a LID that cannot be', (t) =>
+  fails(t, udapl(t, ['counters', 49152]), /from 1 to 49151/));
