@@ -29,6 +29,11 @@ export function checkInteger(name: string, value: unknown, min: number, max: num
   throw invalidParameter(name, `an integer from ${min} to ${max}`, value);
 }
 
+export function checkBoolean(name: string, value: unknown): boolean {
+  if (typeof value === 'boolean') return value;
+  throw invalidParameter(name, 'true or false', value);
+}
+
 export function checkChoice<T extends string>(
   name: string,
   value: unknown,
@@ -47,16 +52,21 @@ export function checkChoices<T extends string>(
   return values.map((value) => checkChoice(`Each entry of ${name}`, value, choices));
 }
 
+export function checkObject<T>(call: string, options: T): T {
+  if (typeof options === 'object' && options !== null) return options;
+  throw invalidParameter(`The options of ${call}`, 'an object', options);
+}
+
 /** A misspelt option would otherwise be ignored without a word. */
 export function checkOptions<T extends object>(
   call: string,
   options: T,
   known: readonly (keyof T & string)[],
 ): void {
-  if (typeof options !== 'object' || options === null) {
-    throw invalidParameter(`The options of ${call}`, 'an object', options);
+  checkObject(call, options);
+  for (const name of Object.keys(options) as (keyof T & string)[]) {
+    if (!known.includes(name)) checkChoice(`An option of ${call}`, name, known);
   }
-  for (const name of Object.keys(options)) checkChoice(`An option of ${call}`, name, known);
 }
 
 /** Checks `offset` and `length` against a whole of `size` bytes. */

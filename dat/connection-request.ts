@@ -54,7 +54,18 @@ export class ConnectionRequest extends AdapterResource {
    * Connects an endpoint, by default the request's own, to the peer. Post its receives first.
    * If the arguments are refused, the request can still be answered.
    */
-  accept(endpoint = this.endpoint, options: AcceptOptions = {}): Promise<EstablishedEvent> {
+  accept(endpoint?: Endpoint, options?: AcceptOptions): Promise<EstablishedEvent>;
+  accept(options: AcceptOptions): Promise<EstablishedEvent>;
+  accept(first?: Endpoint | AcceptOptions, options?: AcceptOptions): Promise<EstablishedEvent> {
+    const optionsOnly = options === undefined && first?.constructor === Object;
+    if (optionsOnly) return this.acceptWith(this.endpoint, first as AcceptOptions);
+    return this.acceptWith((first as Endpoint | undefined) ?? this.endpoint, options);
+  }
+
+  private acceptWith(
+    endpoint: Endpoint | undefined,
+    options: AcceptOptions = {},
+  ): Promise<EstablishedEvent> {
     let privateData, parameters;
     try {
       this.checkOpen();

@@ -49,6 +49,8 @@ export class Connection implements ConnectionEvents {
   info: ConnectionInfo | undefined = undefined;
   /** Why it ended, unless that was an orderly disconnect. */
   error: DatError | undefined = undefined;
+  /** Whether this side connected, so that the peer's port is a service point's. */
+  dialed = false;
   ending = new Pending<EndReason>(false);
 
   private readonly changes = new Subject<EndpointState>();
@@ -133,6 +135,7 @@ export class Connection implements ConnectionEvents {
   ): Pending<EstablishedEvent> {
     const attempt = (this.attempt = new Pending());
     this.peer = peer;
+    this.dialed = state === 'active-connection-pending';
     attempt.limit(`Connecting with ${peer}`, { timeout, signal }, (error) => {
       if (error.code === 'DAT_ABORT') {
         this.failAttempt(error);
@@ -153,7 +156,7 @@ export class Connection implements ConnectionEvents {
     this.moveTo('connected');
     endpoint.adapter.counts.established++;
     const event = { type: 'established', endpoint, privateData: info.privateData } as const;
-    this.queues.setup.options.connection?.push(event);
+    this.queues.setup.options.connection?.pushReserved(event);
     attempt.resolve(event);
     this.queues.releaseEarly();
   }
@@ -208,7 +211,7 @@ export class Connection implements ConnectionEvents {
     if (started || reason !== 'disconnected') {
       endpoint.adapter.counts[counterOf(reason)]++;
       const event = { type: reason, endpoint, privateData, error: this.error };
-      this.queues.setup.options.connection?.push(event);
+      this.queues.setup.options.connection?.pushReserved(event);
     }
     if (reason === 'broken') endpoint.adapter.report({ type: 'endpoint-broken', endpoint, error });
     this.ending.resolve(reason);

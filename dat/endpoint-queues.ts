@@ -235,8 +235,10 @@ export class EndpointQueues implements QueuePairEvents {
 
   /** Starts afresh after `close`. */
   reopen(): void {
+    this.setup.renewConnectionRoom();
     this.queuePair = this.setup.createQueuePair(this);
     this.requests.end = this.receives.end = undefined;
+    this.corks = 0;
     this.early = [];
     this.earlyBreak = undefined;
   }

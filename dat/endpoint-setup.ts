@@ -127,6 +127,13 @@ export class EndpointSetup {
     );
   }
 
+  /** The last connection's events may still be queued, so the next one needs room beside them. */
+  renewConnectionRoom(): void {
+    const room = this.options.connection?.room;
+    room?.reserve(CONNECTION_EVENTS);
+    room?.release(CONNECTION_EVENTS);
+  }
+
   release(): void {
     for (const release of this.claims.splice(0)) release();
   }

@@ -2,7 +2,7 @@ import type { Observable } from 'rxjs';
 import type { Link, SocketAddress } from '../provider/attributes.js';
 import type { DialParameters } from '../provider/contract.js';
 import type { DatError, EndReason } from '../provider/errors.js';
-import { checkInteger, checkOptions, checkPrivateData } from './arguments.js';
+import { checkInteger, checkObject, checkOptions, checkPrivateData } from './arguments.js';
 import { invalidState } from './arguments.js';
 import { checkParameters, checkSource, checkTarget } from './connection-parameters.js';
 import { PARAMETERS, SOURCE } from './connection-parameters.js';
@@ -82,6 +82,12 @@ export class Endpoint extends Transfers {
     return this.queues.setup.zone;
   }
 
+  /** The dispatchers and the shared queue that it was given. */
+  get attachments(): Omit<EndpointOptions, keyof EndpointLimits> {
+    const { requests, receives, connection, sharedQueue } = this.queues.setup.options;
+    return { requests, receives, connection, sharedQueue };
+  }
+
   get state(): EndpointState {
     return this.connection.state;
   }
@@ -156,6 +162,12 @@ export class Endpoint extends Transfers {
     try {
       checkResource('The other endpoint', other, 'endpoint', this.adapter);
       other.connection.expect('connectLike', 'connected');
+      if (!other.connection.dialed) {
+        throw invalidState(
+          'connectLike needs an endpoint that connected, not one that was accepted',
+        );
+      }
+      checkObject('connectLike', options);
     } catch (error) {
       return rejection(error);
     }
@@ -193,7 +205,7 @@ export class Endpoint extends Transfers {
 
   /** Changes options, or the zone, before connecting or accepting. Posted receives are kept. */
   modify(changes: EndpointOptions & { readonly zone?: ProtectionZone }): void {
-    const { zone = this.zone, ...options } = changes;
+    const { zone = this.zone, ...options } = checkObject('modify', changes);
     checkResource('zone', zone, 'protection-zone', this.adapter);
     const reserved =
       zone === this.zone ? (['reserved', 'passive-connection-pending'] as const) : [];

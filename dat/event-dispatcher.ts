@@ -1,7 +1,13 @@
 import type { Observable } from 'rxjs';
 import type { CompletionQueue } from '../provider/contract.js';
 import { DatError } from '../provider/errors.js';
-import { checkChoice, checkChoices, checkInteger, checkOptions } from './arguments.js';
+import {
+  checkBoolean,
+  checkChoice,
+  checkChoices,
+  checkInteger,
+  checkOptions,
+} from './arguments.js';
 import { invalidParameter, invalidState, unsupported } from './arguments.js';
 import { engine } from './engine.js';
 import { QueueStream } from './event-stream.js';
@@ -56,6 +62,8 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
    */
   readonly events$: Observable<Event>;
 
+  readonly notify: 'all' | 'solicited';
+
   /** @internal */
   readonly room: Room;
   /** @internal Whether the notification object has it among those that have events. */
@@ -82,12 +90,13 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     const { streams = DEFAULT_STREAMS, capacity = DEFAULT_CAPACITY, notify = 'all' } = options;
     this.streams = Object.freeze(checkChoices('streams', streams, [...DEFAULT_STREAMS, 'async']));
     if (streams.length === 0) throw invalidParameter('streams', 'at least one stream', streams);
-    this.solicitedOnly = checkChoice('notify', notify, ['all', 'solicited']) === 'solicited';
+    this.notify = checkChoice('notify', notify, ['all', 'solicited']);
+    this.solicitedOnly = notify === 'solicited';
     if (this.solicitedOnly && !adapter.attributes.solicitedNotification) {
       throw unsupported(adapter.name, 'solicited notification', 'solicitedNotification');
     }
     this.room = new Room(adapter, capacity, this.queue, {
-      onSolicited: this.solicitedOnly ? () => this.notify() : undefined,
+      onSolicited: this.solicitedOnly ? () => this.alert() : undefined,
       onOverflow: () => adapter.report({ type: 'dispatcher-overflow', dispatcher: this }),
     });
     this.stream = new QueueStream({
@@ -223,7 +232,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   set enabled(enabled: boolean) {
-    this.isEnabled = enabled;
+    this.isEnabled = checkBoolean('enabled', enabled);
     this.recount();
   }
 
@@ -233,7 +242,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   set waitable(waitable: boolean) {
-    this.isWaitable = waitable;
+    this.isWaitable = checkBoolean('waitable', waitable);
     if (!waitable) this.endWait()?.rejectHandled(unwaitable());
   }
 
@@ -265,23 +274,30 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     this.counts.events++;
     if (!this.watched || work.report === Report.unsignalled) return;
     if (!this.solicitedOnly || work.operation !== 'receive' || work.status !== 'success') {
-      this.notify();
+      this.alert();
     }
   }
 
-  /** @internal Says whether there was room. A run of lost events is reported once. */
-  push(event: DatEvent): boolean {
-    if (this.queue.length >= this.capacity) {
-      this.counts.overflows++;
-      const first = !this.overflowing;
-      this.overflowing = true;
-      if (first) this.adapter.report({ type: 'dispatcher-overflow', dispatcher: this });
-      return false;
-    }
-    this.overflowing = false;
+  /** @internal For an event whose room was reserved: others cannot have taken that. */
+  pushReserved(event: DatEvent): void {
     this.queue.push(event);
     this.counts.events++;
-    this.notify();
+    this.alert();
+  }
+
+  /** @internal Says whether it was queued. A run of lost events is reported once. */
+  push(event: DatEvent): boolean {
+    const full = this.queue.length >= this.capacity;
+    const first = full && !this.overflowing;
+    this.overflowing = full;
+    if (full) this.counts.overflows++;
+    if (first) this.adapter.report({ type: 'dispatcher-overflow', dispatcher: this });
+    if (full) {
+      // Of async events the newest matter most: that the device has gone is the last of them.
+      if (this.streams.some((stream) => stream !== 'async')) return false;
+      this.queue.shift();
+    }
+    this.pushReserved(event);
     return true;
   }
 
@@ -312,7 +328,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     engine.runChores();
   }
 
-  private notify(): void {
+  private alert(): void {
     if (this.waiter !== undefined) {
       if (this.queue.length < this.waiter.threshold) return;
       const event = this.take();

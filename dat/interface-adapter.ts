@@ -3,7 +3,7 @@ import type { Observable } from 'rxjs';
 import type { AdapterAttributes } from '../provider/attributes.js';
 import type { Device, DeviceChange, DeviceEvents } from '../provider/contract.js';
 import { deviceClosed } from '../provider/registry.js';
-import { invalidState } from './arguments.js';
+import { checkBoolean, checkOptions, invalidState } from './arguments.js';
 import { Endpoint } from './endpoint.js';
 import { engine, type ProgressMode } from './engine.js';
 import { EventDispatcher, type EventDispatcherOptions } from './event-dispatcher.js';
@@ -32,7 +32,7 @@ const asyncEventPublished = channel('udapl:async-event');
 export class InterfaceAdapter extends Resource {
   readonly name: string;
   readonly attributes: AdapterAttributes;
-  /** Holds the events that no call asked for. If nobody takes them, the newest are dropped. */
+  /** Holds the events that no call asked for. If nobody takes them, the oldest are dropped. */
   readonly asyncDispatcher: EventDispatcher<AsyncEvent>;
   /** The stream of `asyncDispatcher`. */
   readonly asyncEvents$: Observable<AsyncEvent>;
@@ -68,7 +68,9 @@ export class InterfaceAdapter extends Resource {
       wake: () => engine.wake(),
       changed: (change) => engine.defer(() => this.changed(change)),
     });
-    this.attributes = Object.freeze({ ...this.device.attributes });
+    const { attributes } = this.device;
+    const maxPrivateData = Object.freeze({ ...attributes.maxPrivateData });
+    this.attributes = Object.freeze({ ...attributes, maxPrivateData });
     this.name = this.attributes.name;
     this.promiseDispatcher = new EventDispatcher(this, { streams: ['dto'] }, false);
     this.asyncDispatcher = new EventDispatcher(this, { streams: ['async'] }, false);
@@ -118,7 +120,9 @@ export class InterfaceAdapter extends Resource {
   }
 
   /** Closes every child, in order. With `graceful` it throws instead if any is still open. */
-  override close({ graceful = false }: { readonly graceful?: boolean } = {}): void {
+  override close(options: { readonly graceful?: boolean } = {}): void {
+    checkOptions('close', options, ['graceful']);
+    const graceful = checkBoolean('graceful', options.graceful ?? false);
     const open = CHILD_KINDS.filter((kind) => this.children[kind].size > 0);
     if (graceful && open.length > 0) {
       throw invalidState(`The adapter still has objects open: ${open.join(', ')}`);

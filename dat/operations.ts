@@ -37,6 +37,22 @@ export interface ReportOptions {
   readonly unsignalled?: boolean;
 }
 
+const WAIT = ['cookie', 'timeout', 'signal'];
+
+/** What each promise call takes. The post forms do not look for others: that would slow each post. */
+export const KNOWN_OPTIONS = {
+  receive: WAIT,
+  send: [...WAIT, 'fence', 'solicited', 'invalidate'],
+  write: [...WAIT, 'fence', 'solicited', 'immediate'],
+  read: [...WAIT, 'fence'],
+  fetchAdd: [...WAIT, 'fence'],
+  compareSwap: [...WAIT, 'fence'],
+  bind: [...WAIT, 'fence', 'access'],
+  unbind: [...WAIT, 'fence'],
+};
+
+export type PromiseCall = keyof typeof KNOWN_OPTIONS;
+
 export const ATOMIC_SIZE = 8;
 
 export function describeReceive(
@@ -48,7 +64,7 @@ export function describeReceive(
   work.setLocal(sink, true, maxSegments);
   work.operation = 'receive';
   work.report = options?.unsignalled ? Report.unsignalled : Report.signalled;
-  if (options !== undefined) work.cookie = options.cookie;
+  if (options) work.cookie = options.cookie;
 }
 
 /** Called last, so that a refused post leaves no cookie behind in its slot. */
@@ -59,7 +75,7 @@ export function describeRequest(
 ): void {
   work.flags = flags;
   work.report = Report.signalled;
-  if (options === undefined) return;
+  if (!options) return;
   work.cookie = options.cookie;
   if (options.fence || options.suppress || options.unsignalled) applyOptions(work, options);
 }
@@ -78,8 +94,7 @@ export function describeSend(
 ): void {
   work.setLocal(source, false, maxSegments);
   work.operation = 'send';
-  const plain =
-    options === undefined || (options.solicited === undefined && options.invalidate === undefined);
+  const plain = !options || (options.solicited === undefined && options.invalidate === undefined);
   describeRequest(work, plain ? 0 : describeSendOptions(work, options), options);
 }
 

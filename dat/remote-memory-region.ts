@@ -1,6 +1,12 @@
 import { DatError } from '../provider/errors.js';
 import type { Window } from '../provider/work.js';
-import { checkOptions, invalidParameter, invalidState, unsupported } from './arguments.js';
+import {
+  checkObject,
+  checkOptions,
+  invalidParameter,
+  invalidState,
+  unsupported,
+} from './arguments.js';
 import type { Endpoint } from './endpoint.js';
 import { accessBits, type LocalMemoryRegion, type RemoteAccess } from './local-memory-region.js';
 import { describeRequest, type ReportOptions, type RequestOptions } from './operations.js';
@@ -68,8 +74,8 @@ export class RemoteMemoryRegion extends AdapterResource {
     segment: Segment | LocalMemoryRegion,
     options: BindOptions & WaitOptions = {},
   ): Promise<RemoteSegment> {
-    return this.request(endpoint, options, (work) => {
-      this.describe(work, endpoint, segment, options);
+    return this.request('bind', endpoint, options, (work) => {
+      this.describe(work, endpoint, required(segment), options);
     });
   }
 
@@ -80,7 +86,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     options: BindOptions & ReportOptions = {},
   ): RemoteSegment {
     const work = this.nextRequest(endpoint);
-    this.describe(work, endpoint, segment, options);
+    this.describe(work, endpoint, required(segment), options);
     const { segment: bound } = work;
     endpoint.postRequest(work);
     return remoteOf(bound, work.remoteKey);
@@ -88,7 +94,7 @@ export class RemoteMemoryRegion extends AdapterResource {
 
   /** Kills the key. */
   unbind(endpoint: Endpoint, options: RequestOptions & WaitOptions = {}): Promise<void> {
-    return this.request(endpoint, options, (work) => {
+    return this.request('unbind', endpoint, options, (work) => {
       this.describe(work, endpoint, undefined, options);
     });
   }
@@ -100,6 +106,7 @@ export class RemoteMemoryRegion extends AdapterResource {
   }
 
   private request<T>(
+    call: 'bind' | 'unbind',
     endpoint: Endpoint,
     options: WaitOptions,
     describe: (work: Work) => void,
@@ -109,7 +116,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     } catch (error) {
       return rejection(error);
     }
-    return endpoint.request(options, describe);
+    return endpoint.request(call, options, describe);
   }
 
   private nextRequest(endpoint: Endpoint): Work {
@@ -148,7 +155,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     if (memory !== undefined && segment.length === 0) {
       throw invalidParameter('The length of a segment to bind', 'above 0 (see unbind)', 0);
     }
-    const { access = ['remote-read'] } = options;
+    const { access = ['remote-read'] } = checkObject('a bind', options);
     work.access = memory === undefined ? 0 : accessBits(access, segment.region.readOnly);
     work.operation = 'bind';
     work.window = this.window;
@@ -196,6 +203,11 @@ export class RemoteMemoryRegion extends AdapterResource {
     this.zone.members--;
     super.release();
   }
+}
+
+function required<T>(memory: T | undefined): T {
+  if (memory !== undefined) return memory;
+  throw invalidParameter('The memory to bind', 'a segment or a region (see unbind)', memory);
 }
 
 function remoteOf({ registration, offset, length }: Segment, key: number): RemoteSegment {

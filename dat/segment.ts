@@ -10,7 +10,7 @@ export class Segment {
   /** From the start of the region. */
   readonly offset: number;
   readonly length: number;
-  /** @internal Only the empty segment has none, and no check looks at it there. */
+  /** Only the segment in the completion of an operation on an empty list has none. */
   readonly region: LocalMemoryRegion;
   /** @internal */
   readonly registration: Registration;

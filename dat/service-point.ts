@@ -1,7 +1,7 @@
 import { map, type Observable } from 'rxjs';
 import type { IncomingConnection, Listener } from '../provider/contract.js';
 import { DatError } from '../provider/errors.js';
-import { checkInteger, checkOptions, invalidState, NO_BYTES } from './arguments.js';
+import { checkInteger, checkObject, checkOptions, invalidState, NO_BYTES } from './arguments.js';
 import { checkLocalAddress } from './connection-parameters.js';
 import { ConnectionRequest } from './connection-request.js';
 import { checkEndpointOptions, type EndpointOptions } from './endpoint-setup.js';
@@ -35,14 +35,16 @@ const MAX_BACKLOG = 65535;
 export class ServicePoint extends AdapterResource {
   readonly address: string;
   readonly port: number;
+  /** The endpoint that it reserves, if any. */
+  readonly endpoint: Endpoint | undefined;
+  /** The dispatcher that it was given, if any. */
+  readonly requests: EventDispatcher | undefined;
   /** @internal Requests that have not been answered. */
   unanswered = 0;
   private readonly backlog: number;
   private readonly listener: Listener;
   private readonly dispatcher: EventDispatcher;
-  private readonly ownsDispatcher: boolean;
   private readonly template: ListenOptions['createEndpoints'];
-  private readonly reserved: Endpoint | undefined;
   private reservationTaken = false;
 
   /** @internal */
@@ -54,8 +56,8 @@ export class ServicePoint extends AdapterResource {
     const backlog = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
     this.backlog = backlog;
     this.template = options.createEndpoints && { ...options.createEndpoints };
-    this.reserved = options.endpoint;
-    this.ownsDispatcher = options.requests === undefined;
+    this.endpoint = options.endpoint;
+    this.requests = options.requests;
     this.dispatcher =
       options.requests ??
       new EventDispatcher(adapter, { streams: ['connection-request'], capacity: backlog }, false);
@@ -66,14 +68,14 @@ export class ServicePoint extends AdapterResource {
     this.address = this.listener.local.address;
     this.port = this.listener.local.port;
     this.dispatcher.room.reserve(0);
-    this.reserved?.connection.moveTo('reserved');
+    this.endpoint?.connection.moveTo('reserved');
     engine.hold();
     this.announce();
   }
 
   /** The requests, each of which must be accepted or rejected. They queue until you subscribe. */
   get requests$(): Observable<ConnectionRequest> {
-    if (!this.ownsDispatcher) {
+    if (this.requests !== undefined) {
       throw invalidState('This service point sends its requests to a dispatcher; take them there');
     }
     return this.dispatcher.events$.pipe(map((event) => (event as ConnectionRequestEvent).request));
@@ -97,10 +99,10 @@ export class ServicePoint extends AdapterResource {
   }
 
   private endpointForRequest(): Endpoint | undefined {
-    if (this.reserved !== undefined) {
+    if (this.endpoint !== undefined) {
       this.reservationTaken = true;
-      this.reserved.connection.moveTo('passive-connection-pending');
-      return this.reserved;
+      this.endpoint.connection.moveTo('passive-connection-pending');
+      return this.endpoint;
     }
     if (this.template === undefined) return undefined;
     const { zone, ...options } = this.template;
@@ -112,9 +114,9 @@ export class ServicePoint extends AdapterResource {
   /** @internal Requests that the user has seen, and connections, live on. */
   protected override release(): void {
     this.listener.close();
-    if (this.reserved?.state === 'reserved') this.reserved.connection.moveTo('unconnected');
+    if (this.endpoint?.state === 'reserved') this.endpoint.connection.moveTo('unconnected');
     this.dispatcher.room.release(0);
-    if (this.ownsDispatcher) {
+    if (this.requests === undefined) {
       while (this.dispatcher.length > 0) {
         (this.dispatcher.take() as ConnectionRequestEvent).request.close();
       }
@@ -141,6 +143,6 @@ function checkListenOptions(adapter: InterfaceAdapter, options: ListenOptions): 
   if (endpoint !== undefined) {
     throw new DatError('DAT_INVALID_PARAMETER', 'Give endpoint or createEndpoints, not both');
   }
-  const { zone, ...rest } = createEndpoints;
+  const { zone, ...rest } = checkObject('createEndpoints', createEndpoints);
   checkEndpointOptions(checkResource('zone', zone, 'protection-zone', adapter), rest);
 }

@@ -13,7 +13,7 @@ export interface SharedReceiveQueueOptions {
   readonly maxReceives?: number;
   /** The most segments in a receive; 1 by default. */
   readonly maxSegments?: number;
-  /** See `setLowWatermark`. */
+  /** Asks for one `'low-watermark'` event, when a message leaves fewer receives than this. */
   readonly lowWatermark?: number;
 }
 
@@ -29,7 +29,7 @@ export class SharedReceiveQueue extends AdapterResource {
   /** How many endpoints complete on each dispatcher. Each dispatcher has room for the whole queue. */
   private readonly dispatchers = new Map<EventDispatcher, number>();
   private unfilled = 0;
-  private lowWatermark = 0;
+  private mark = 0;
   private attached = true;
 
   /** @internal */
@@ -50,7 +50,7 @@ export class SharedReceiveQueue extends AdapterResource {
       onFreed: (work: Work) => work.endpoint.queues.held--,
     };
     this.queue = new WorkQueue(owner, zone, depth);
-    this.lowWatermark = checkInteger('lowWatermark', options.lowWatermark ?? 0, 0, depth);
+    this.mark = checkInteger('lowWatermark', options.lowWatermark ?? 0, 0, depth);
     this.native = zone.domain.createSharedQueue({
       depth,
       maxSegments: this.maxSegments,
@@ -84,17 +84,28 @@ export class SharedReceiveQueue extends AdapterResource {
     this.native.post(work);
   }
 
-  /** Asks for one `'low-watermark'` event, when a message leaves `length` below `mark`. */
+  /** Asks for one `'low-watermark'` event, as soon as `length` is below `mark`: at once if it is now. */
   setLowWatermark(mark: number): void {
     this.checkOpen();
-    this.lowWatermark = checkInteger('The low watermark', mark, 0, this.maxReceives);
+    this.mark = checkInteger('The low watermark', mark, 0, this.maxReceives);
+    if (this.unfilled < mark) this.reportLow();
+  }
+
+  /** The mark that is set; 0 once its event has been given. */
+  get lowWatermark(): number {
+    return this.mark;
+  }
+
+  private reportLow(): void {
+    this.mark = 0;
+    this.adapter.report({ type: 'low-watermark', queue: this });
   }
 
   /** Changes `maxReceives`, keeping what is posted. On failure the old size stays. */
   resize(maxReceives: number): void {
     this.checkUsable();
     this.checkDepth(maxReceives);
-    const floor = Math.max(this.queue.used, this.lowWatermark);
+    const floor = Math.max(this.queue.used, this.mark);
     if (maxReceives < floor) {
       throw invalidState(
         `The queue cannot shrink to ${maxReceives}: its receives or its watermark need ${floor}`,
@@ -131,10 +142,7 @@ export class SharedReceiveQueue extends AdapterResource {
 
   /** @internal An endpoint has used this receive. */
   take(id: number): Work {
-    if (--this.unfilled < this.lowWatermark) {
-      this.lowWatermark = 0;
-      this.adapter.report({ type: 'low-watermark', queue: this });
-    }
+    if (--this.unfilled < this.mark) this.reportLow();
     return this.queue.slots[id];
   }
 

@@ -6,7 +6,7 @@ import type { CompletionEvent } from './events.js';
 import { ATOMIC_SIZE, describeAtomic, describeRead, describeReceive } from './operations.js';
 import { describeSend, describeWrite } from './operations.js';
 import type { ReceiveOptions, ReportOptions, RequestOptions } from './operations.js';
-import type { SendOptions, WriteOptions } from './operations.js';
+import type { PromiseCall, SendOptions, WriteOptions } from './operations.js';
 import type { WaitOptions } from './pending.js';
 import type { RemoteSegment } from './remote-segment.js';
 import { AdapterResource } from './resource.js';
@@ -62,7 +62,7 @@ export abstract class Transfers extends AdapterResource {
   }
 
   receive(sink: LocalMemory, options?: ReceiveOptions & WaitOptions): Promise<CompletionEvent> {
-    return this.queues.receives.promise(options, (work) => {
+    return this.queues.receives.promise('receive', options, (work) => {
       this.checkCanReceive();
       describeReceive(work, sink, this.maxSegments, options);
     });
@@ -76,7 +76,7 @@ export abstract class Transfers extends AdapterResource {
   }
 
   send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
-    return this.request(options, (work) => this.describeSend(work, source, options));
+    return this.request('send', options, (work) => this.describeSend(work, source, options));
   }
 
   /** Writes all of `source` to the start of `target`. */
@@ -95,7 +95,9 @@ export abstract class Transfers extends AdapterResource {
     target: RemoteSegment,
     options?: WriteOptions & WaitOptions,
   ): Promise<CompletionEvent> {
-    return this.request(options, (work) => this.describeWrite(work, source, target, options));
+    return this.request('write', options, (work) =>
+      this.describeWrite(work, source, target, options),
+    );
   }
 
   /** Fills all of `sink` from the start of `source`. */
@@ -114,7 +116,7 @@ export abstract class Transfers extends AdapterResource {
     source: RemoteSegment,
     options?: RequestOptions & WaitOptions,
   ): Promise<CompletionEvent> {
-    return this.request(options, (work) => this.describeRead(work, sink, source, options));
+    return this.request('read', options, (work) => this.describeRead(work, sink, source, options));
   }
 
   /** Adds to the 8 aligned bytes at the start of `target`. The old value lands in `result`. */
@@ -136,7 +138,7 @@ export abstract class Transfers extends AdapterResource {
     add: bigint | number,
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
-    return this.request(options, (work) => {
+    return this.request('fetchAdd', options, (work) => {
       this.checkAtomics();
       describeAtomic(work, result, target, { add }, options);
       work.finish = withOldValue;
@@ -164,7 +166,7 @@ export abstract class Transfers extends AdapterResource {
     swap: bigint | number,
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
-    return this.request(options, (work) => {
+    return this.request('compareSwap', options, (work) => {
       this.checkAtomics();
       describeAtomic(work, result, target, { compare, swap }, options);
       work.finish = withOldValue;
@@ -185,8 +187,12 @@ export abstract class Transfers extends AdapterResource {
   }
 
   /** @internal */
-  request<T>(options: WaitOptions | undefined, describe: (work: Work) => void): Promise<T> {
-    return this.queues.requests.promise(options, (work) => {
+  request<T>(
+    call: PromiseCall,
+    options: WaitOptions | undefined,
+    describe: (work: Work) => void,
+  ): Promise<T> {
+    return this.queues.requests.promise(call, options, (work) => {
       if (this.connection.state !== 'connected') this.checkCanRequest();
       describe(work);
     });

@@ -1,9 +1,11 @@
 import { type CompletionStatus, DatError } from '../provider/errors.js';
+import { checkOptions } from './arguments.js';
 import type { Endpoint } from './endpoint.js';
 import { engine } from './engine.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import { workError } from './failures.js';
 import { Fifo } from '../support/fifo.js';
+import { KNOWN_OPTIONS, type PromiseCall } from './operations.js';
 import { checkWait, handled, Pending, rejection, type WaitOptions } from './pending.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { NOT_POSTED, Report, Work } from './work.js';
@@ -104,12 +106,19 @@ export class WorkQueue {
   }
 
   /** The promise form of a post. `describe` checks the arguments and fills in the work. */
-  promise<T>(options: WaitOptions | undefined, describe: (work: Work) => void): Promise<T> {
+  promise<T>(
+    call: PromiseCall,
+    options: WaitOptions | undefined,
+    describe: (work: Work) => void,
+  ): Promise<T> {
     if (this.waiting.length > 0) this.admit();
     const hasTurn = this.used < this.depth;
     const work = hasTurn ? this.vacantSlot() : this.newWork(NOT_POSTED);
     try {
-      if (options !== undefined) checkWait('The operation', options);
+      if (options !== undefined) {
+        checkOptions(call, options, KNOWN_OPTIONS[call] as never[]);
+        checkWait('The operation', options);
+      }
       describe(work);
     } catch (error) {
       return rejection(error);

@@ -81,7 +81,10 @@ export class DatError extends Error {
    * For an operation that timed out or was aborted after it had been posted: its real outcome.
    * The operation's memory is in use until this settles.
    */
-  declare readonly completion?: Promise<unknown>;
+  declare readonly completion?: Promise<{
+    readonly status: CompletionStatus;
+    readonly length: number;
+  }>;
 
   constructor(code: DatErrorCode, message: string, { cause, ...details }: DatErrorDetails = {}) {
     super(message, cause === undefined ? undefined : { cause });

@@ -1,0 +1,89 @@
+/** Events that must not be lost to others, and mistakes that must not pass without a word. */
+import test from 'ava';
+import { firstValueFrom } from 'rxjs';
+import { breakEndpoint, injectFault } from 'udapl/testing';
+import { connect, open, pair } from './helpers.js';
+
+const INVALID = { code: 'DAT_INVALID_PARAMETER' };
+
+function takeAll(evd) {
+  const types = [];
+  evd.drain(({ type }) => types.push(type));
+  return types;
+}
+
+test('connection events reach a dispatcher that other events have filled', async (t) => {
+  const { ia, pz } = open(t);
+  const evd = ia.createEventDispatcher({ capacity: 2 });
+  const [a, b] = [pz.createEndpoint({ connection: evd }), pz.createEndpoint()];
+  evd.post();
+  evd.post();
+  await connect(a, b);
+  await Promise.all([b.disconnect(), a.closed]);
+  t.deepEqual(takeAll(evd), ['software', 'software', 'established', 'disconnected']);
+});
+
+test('a removal is reported behind any number of async events that nobody took', async (t) => {
+  const { ia, pz } = open(t);
+  ia.asyncDispatcher.resize(3);
+  let endpoint;
+  for (let i = 0; i < 5; i++) {
+    await connect((endpoint = pz.createEndpoint()), pz.createEndpoint());
+    breakEndpoint(endpoint);
+    await endpoint.closed;
+  }
+  while (ia.progress());
+  injectFault(ia, 'device-removed');
+  ia.progress();
+  const types = takeAll(ia.asyncDispatcher);
+  t.is(types.length, 3);
+  t.is(types.at(-1), 'device-removed');
+  t.true(ia.asyncDispatcher.counters().overflows > 0);
+});
+
+test('a reset forgets a cork', async (t) => {
+  const { a, b } = await pair(t);
+  a.ep.cork();
+  await Promise.all([b.ep.disconnect(), a.ep.closed]);
+  for (const { ep } of [a, b]) ep.reset();
+  await connect(a.ep, b.ep);
+  const [{ length }] = await Promise.all([b.ep.receive(b.lmr), a.ep.send(a.lmr)]);
+  t.is(length, 4096);
+});
+
+test('a watermark set above what is left gives its event at once', (t) => {
+  const { ia, pz } = open(t);
+  const srq = pz.createSharedReceiveQueue();
+  srq.postReceive(pz.allocate(8));
+  srq.setLowWatermark(1);
+  t.deepEqual([srq.lowWatermark, takeAll(ia.asyncDispatcher)], [1, []]);
+  srq.setLowWatermark(2);
+  t.deepEqual([srq.lowWatermark, takeAll(ia.asyncDispatcher)], [0, ['low-watermark']]);
+});
+
+test('options that a call does not have are refused', async (t) => {
+  const { ia, pz, a, b } = await pair(t);
+  const rmr = pz.createRemoteRegion();
+  await t.throwsAsync(a.ep.send(a.lmr, { immediate: 5 }), { ...INVALID, message: /immediate/ });
+  await t.throwsAsync(a.ep.receive(a.lmr, { timeOut: 1 }), INVALID);
+  await t.throwsAsync(a.ep.send(a.lmr, null), INVALID);
+  await t.throwsAsync(rmr.bind(a.ep, a.lmr, { acess: [] }), INVALID);
+  await t.throwsAsync(rmr.bind(a.ep, undefined), INVALID);
+  t.throws(() => ia.close({ gracefull: true }), INVALID);
+  t.throws(() => ia.listen({ createEndpoints: null }), INVALID);
+  t.throws(() => pz.createEndpoint().modify(), INVALID);
+  t.throws(() => (a.evd.enabled = 'no'), INVALID);
+  await t.throwsAsync(pz.createEndpoint().connectLike(b.ep), { code: 'DAT_INVALID_STATE' });
+});
+
+test('what an object was given can be read back', async (t) => {
+  const { ia, pz, a } = await pair(t);
+  t.is(a.ep.attachments.receives, a.evd);
+  t.is(a.evd.notify, 'all');
+  const endpoint = pz.createEndpoint();
+  const psp = ia.listen({ endpoint });
+  t.is(psp.endpoint, endpoint);
+  const connected = pz.createEndpoint().connect({ port: psp.port });
+  await (await firstValueFrom(psp.requests$)).accept({ privateData: Uint8Array.of(7) });
+  t.deepEqual([...(await connected).privateData], [7]);
+});
