@@ -47,7 +47,7 @@ function print(adapters: Description[]): void {
 }
 
 function printAttributes(adapters: AdapterAttributes[]): void {
-  const keys = Object.keys(adapters[0]) as (keyof AdapterAttributes)[];
+  const keys = [...new Set(adapters.flatMap(Object.keys))] as (keyof AdapterAttributes)[];
   printTable(
     ['Attribute', ...adapters.map(({ name }) => name)],
     keys
@@ -57,7 +57,8 @@ function printAttributes(adapters: AdapterAttributes[]): void {
 }
 
 function cell(value: AdapterAttributes[keyof AdapterAttributes]): string | string[] {
-  if (typeof value === 'boolean') return value ? 'yes' : 'no';
+  if (typeof value === 'boolean' || value === undefined) return value ? 'yes' : 'no';
   if (typeof value !== 'object') return `${value}`;
+  if ('maxSize' in value) return `up to ${value.maxSize} bytes`;
   return Object.entries(value).map(([name, limit]) => `${name} ${limit}`);
 }

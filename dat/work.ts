@@ -1,6 +1,6 @@
 import type { Arrival } from '../provider/contract.js';
 import { type CompletionStatus, DatError } from '../provider/errors.js';
-import type { Operation, Window, WorkRequest } from '../provider/work.js';
+import type { Destination, Operation, Window, WorkRequest } from '../provider/work.js';
 import { invalidParameter } from './arguments.js';
 import type { Endpoint } from './endpoint.js';
 import type { CompletionEvent } from './events.js';
@@ -34,6 +34,7 @@ export class Work implements WorkRequest {
   compare = 0n;
   window: Window | undefined = undefined;
   access = 0;
+  destination: Destination | undefined = undefined;
 
   segment = EMPTY_SEGMENT;
   cookie: unknown = undefined;

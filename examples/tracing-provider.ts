@@ -4,8 +4,8 @@
  *   registerProvider(tracingProvider(getProvider('soft'), console.error));
  *   const ia = openAdapter('traced-soft');
  *
- * Registrations, windows, completion queues, shared queues and incoming connections are handed
- * back to the provider that made them, so they pass through unwrapped.
+ * Registrations, windows, completion queues, shared queues, resolvers and incoming connections are
+ * handed back to the provider that made them, so they pass through unwrapped. Datagrams do too.
  */
 import type { Device, DeviceEvents, Domain, Provider, QueuePair } from 'udapl/provider';
 import type { QueuePairEvents, SocketAddress, WorkRequest } from 'udapl/provider';
@@ -21,6 +21,7 @@ export function tracingProvider(inner: Provider, trace: Trace): Provider {
   return {
     name: provider,
     list: () => inner.list().map((info) => ({ ...info, provider, name: PREFIX + info.name })),
+    watch: inner.watch?.bind(inner),
     open(name, options, events) {
       const log = scoped(trace, name);
       log('open');
@@ -78,6 +79,7 @@ function traceDevice(device: Device, log: Trace): Omit<Device, 'attributes'> {
       log(`listen on ${where(listener.local)}`);
       return listener;
     },
+    createResolver: device.createResolver?.bind(device),
     // These two run in a tight loop, and would drown everything else.
     progress: () => device.progress(),
     arm: () => device.arm(),
@@ -100,6 +102,7 @@ function traceDomain(domain: Domain, log: Trace, nextName: () => string): Domain
       own('create');
       return traceQueuePair(domain.createQueuePair(options, traceEvents(events, own)), own);
     },
+    datagrams: domain.datagrams,
     close: traced(log, () => 'close domain', domain.close.bind(domain)),
   };
 }

@@ -24,6 +24,7 @@ const rdmacm = (name: string): Release => destructor('librdmacm.so.1', name);
 const RELEASES = {
   window: deallocateWindow,
   'queue-pair': verbs('ibv_destroy_qp'),
+  'address-handle': verbs('ibv_destroy_ah'),
   'cm-id': rdmacm('rdma_destroy_id'),
   'cm-channel': rdmacm('rdma_destroy_event_channel'),
   'shared-queue': verbs('ibv_destroy_srq'),

@@ -122,7 +122,10 @@ export const ibvWc = struct('struct ibv_wc', {
   qp_num: u32,
   src_qp: u32,
   wc_flags: u32,
-  _datagram: array(u16, 3),
+  pkey_index: u16,
+  slid: u16,
+  sl: u8,
+  dlid_path_bits: u8,
 });
 
 export const ibvMr = struct('struct ibv_mr', {
@@ -237,7 +240,7 @@ export const ibvQpAttr = struct('struct ibv_qp_attr', {
 export const ibvSge = struct('struct ibv_sge', { addr: u64, length: u32, lkey: u32 });
 
 const workHeader = { wr_id: u64, next: pointer, sg_list: pointer, num_sge: int };
-const sendHeader = { ...workHeader, opcode: int, send_flags: u32, imm_data: u32 };
+export const sendHeader = { ...workHeader, opcode: int, send_flags: u32, imm_data: u32 };
 
 export const ibvRecvWr = struct('struct ibv_recv_wr', workHeader);
 

@@ -33,6 +33,15 @@ export interface AdapterInfo {
   readonly problem?: string;
 }
 
+/** The limits of an adapter's unreliable datagrams. */
+export interface DatagramAttributes {
+  /** The longest payload in bytes. On an RDMA device it is the port's MTU. */
+  readonly maxSize: number;
+  readonly maxSegments: number;
+  /** For a service lookup, its answer, and its rejection. */
+  readonly maxPrivateData: AdapterAttributes['maxPrivateData'];
+}
+
 /** The limits and behaviour of an open adapter: DAT's `dat_ia_query`. */
 export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider' | 'transport'> {
   /** The local IP address and the device port that were chosen. */
@@ -84,4 +93,6 @@ export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider'
   readonly enforcesWindowBounds: boolean;
   /** Whether a shared receive queue can grow after it has been made. */
   readonly growsSharedQueues: boolean;
+  /** Absent if there are no datagram endpoints, as on iWARP. */
+  readonly datagrams?: DatagramAttributes;
 }

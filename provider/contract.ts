@@ -9,7 +9,9 @@
  * They only take note: they run no user code and never call back into the provider.
  */
 import type { AdapterAttributes, AdapterInfo, Link, SocketAddress } from './attributes.js';
+import type { DatagramDomain, DatagramQueuePair } from './datagrams.js';
 import type { CompletionStatus, EndReason } from './errors.js';
+import type { FabricInfo, PortSpace, Resolver, RouteOptions } from './routes.js';
 import type { Allocation, Memory, Registration, Window, WorkRequest } from './work.js';
 
 export interface Provider {
@@ -17,6 +19,11 @@ export interface Provider {
   /** The adapters that exist now, usable or not. Throws, with a remedy, if it cannot look. */
   list(): AdapterInfo[];
   open(adapter: string, options: DeviceOptions, events: DeviceEvents): Device;
+  /**
+   * For a provider whose adapters come and go: calls `onChange` from the event loop whenever
+   * `list()` may have changed, until the result is called. It must not keep the process alive.
+   */
+  watch?(onChange: () => void): () => void;
 }
 
 export interface DeviceOptions {
@@ -61,6 +68,8 @@ export interface Device {
   createCompletionQueue(options: CompletionQueueOptions): CompletionQueue;
   /** With no address it listens on the adapter's own; with port 0, on a free port. */
   listen(options: ListenOptions, onRequest: (request: IncomingConnection) => void): Listener;
+  /** Routes, and so `udapl/cm`, need this. */
+  createResolver?(options: RouteOptions): Resolver;
 
   /**
    * Does the work that is ready and says whether there was any. It is called in a tight loop, so
@@ -114,6 +123,8 @@ export interface Domain {
   createWindow(options: { readonly scoped: boolean }): Window;
   createSharedQueue(options: SharedQueueOptions): SharedQueue;
   createQueuePair(options: QueuePairOptions, events: QueuePairEvents): QueuePair;
+  /** For a device that has `attributes.datagrams`. */
+  readonly datagrams?: DatagramDomain;
   close(): void;
 }
 
@@ -177,9 +188,15 @@ export interface DialParameters extends ConnectionParameters {
 export interface QueuePair {
   /**
    * Starts connecting; `established` or `ended` follows, and it throws nothing. The address is
-   * numeric, and a loopback address means this host, whichever address the adapter has.
+   * numeric, and a loopback address means this host, whichever address the adapter has. If there is
+   * a `resolver`, it has resolved its route to `remote`, and the connection takes that over.
    */
-  connect(remote: SocketAddress, privateData: Uint8Array, parameters: DialParameters): void;
+  connect(
+    remote: SocketAddress,
+    privateData: Uint8Array,
+    parameters: DialParameters,
+    resolver?: Resolver,
+  ): void;
   /** Takes over a request that came to this device; otherwise like `connect`. */
   accept(
     request: IncomingConnection,
@@ -226,6 +243,7 @@ export interface ConnectionEnd {
   readonly reason: EndReason;
   /** What happened, as a clause for a person: "the peer reset the connection". */
   readonly detail: string;
+  /** If nobody is listening, its `code` is `'ECONNREFUSED'`. */
   readonly cause?: unknown;
   /** What the peer rejected with. */
   readonly privateData?: Uint8Array;
@@ -258,6 +276,8 @@ export interface ListenOptions {
   readonly address: string | undefined;
   readonly port: number;
   readonly backlog: number;
+  /** It is `'udp'` only on a device that has datagrams, and then the requests are lookups. */
+  readonly portSpace?: PortSpace;
 }
 
 export interface Listener {
@@ -274,12 +294,15 @@ export interface ReadDepths {
   readonly maxReadsOut: number;
 }
 
-/** A request to connect. It is answered exactly once: by `QueuePair.accept`, or by `reject`. */
+/** A request to connect. It is answered exactly once: by `QueuePair.accept`, `answer` or `reject`. */
 export interface IncomingConnection {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
   /** Absent if the peer did not say. */
   readonly readDepths?: ReadDepths;
+  readonly fabric?: FabricInfo;
+  /** Tells a lookup of this queue pair, which has the default qkey. A throw answers nothing. */
+  answer?(queuePair: DatagramQueuePair, privateData: Uint8Array): void;
   reject(privateData: Uint8Array): void;
 }

@@ -124,3 +124,12 @@ export function toDatError(action: string, cause: unknown): DatError {
   const detail = cause instanceof Error ? cause.message : String(cause);
   return new DatError(code ?? 'DAT_INTERNAL_ERROR', `Could not ${action}: ${detail}`, { cause });
 }
+
+/** Runs `steps`, and words any failure as one to do `action`. */
+export function attempt<Result>(action: string, steps: () => Result): Result {
+  try {
+    return steps();
+  } catch (error) {
+    throw toDatError(action, error);
+  }
+}

@@ -74,3 +74,11 @@ export function surveyAdapters(only?: string): Survey {
   }
   return survey;
 }
+
+/** Calls `onChange` whenever a survey may find something new, until the result is called. */
+export function watchProviders(onChange: () => void): () => void {
+  const stops = [...providers.values()].map((provider) => provider.watch?.(onChange));
+  return () => {
+    for (const stop of stops) stop?.();
+  };
+}

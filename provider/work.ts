@@ -44,6 +44,12 @@ export interface Window {
   close(): void;
 }
 
+/** Where a datagram goes: an address handle. */
+export interface Destination {
+  /** No request names it any more. This may be called from inside the completion of the last. */
+  close(): void;
+}
+
 /** A range inside a registration. */
 export interface Span {
   readonly registration: Registration;
@@ -62,7 +68,7 @@ export const WorkFlag = {
   fence: 1,
   /** Mark the peer's receive as solicited. */
   solicited: 2,
-  /** A write that also delivers `immediate` through one of the peer's receives. */
+  /** A write or a datagram that also delivers `immediate` through one of the peer's receives. */
   immediate: 4,
   /** A send that also invalidates the peer's `remoteKey`. */
   invalidate: 8,
@@ -105,4 +111,7 @@ export interface WorkRequest {
    */
   readonly window: Window | undefined;
   readonly access: number;
+
+  /** For a datagram. */
+  readonly destination: Destination | undefined;
 }

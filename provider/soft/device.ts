@@ -4,7 +4,8 @@ import type { AdapterAttributes } from '../attributes.js';
 import type { CompletionQueue, CompletionQueueOptions, Device, DeviceChange } from '../contract.js';
 import type { DeviceEvents, DeviceOptions, Domain, IncomingConnection } from '../contract.js';
 import type { Listener, ListenOptions } from '../contract.js';
-import { toDatError } from '../errors.js';
+import { attempt, toDatError } from '../errors.js';
+import type { Resolver, RouteOptions } from '../routes.js';
 import type { Allocation } from '../work.js';
 import { DescriptorSet } from './descriptor-set.js';
 import { KeyTable } from './keys.js';
@@ -14,6 +15,11 @@ import { SoftListener } from './listener.js';
 import { SoftQueuePair } from './queue-pair.js';
 import { SoftSharedQueue } from './receive-queue.js';
 import { register } from './registration.js';
+import { SoftResolver } from './resolver.js';
+import { SoftDestination } from './udp/destination.js';
+import { SoftDatagramQueuePair } from './udp/queue-pair.js';
+import { LookupService } from './udp/service.js';
+import { LIMITS as DATAGRAM_LIMITS } from './udp/wire.js';
 import { SoftWindow } from './window.js';
 
 export const IDENTITY = { name: 'soft', provider: 'soft', transport: 'software' } as const;
@@ -72,6 +78,7 @@ function describe(address: string, { iwarp }: DeviceOptions): AdapterAttributes 
     endpointWindows: true,
     enforcesWindowBounds: true,
     growsSharedQueues: true,
+    datagrams: DATAGRAM_LIMITS,
   };
 }
 
@@ -83,18 +90,19 @@ export class SoftDevice implements Device {
   /** Those that have begun to connect. */
   readonly queuePairs = new Set<SoftQueuePair>();
   readonly listeners = new Set<SoftListener>();
+  readonly services = new Set<LookupService>();
   /** Those that are yet to be answered. */
   readonly requests = new Set<LinkRequest>();
   /** Why no connection can be made now. */
   outage: string | undefined = undefined;
-  private readonly descriptors: DescriptorSet;
+  readonly descriptors: DescriptorSet;
   private turnsUnpolled = 0;
   private pollDue = false;
   private closed = false;
 
   constructor(
     address: string,
-    options: DeviceOptions,
+    readonly options: DeviceOptions,
     links: readonly OpenLink[],
     private readonly events: DeviceEvents,
   ) {
@@ -127,6 +135,14 @@ export class SoftDevice implements Device {
       createWindow: ({ scoped }) => new SoftWindow(this.keys, domain, scoped),
       createSharedQueue: () => new SoftSharedQueue(),
       createQueuePair: (options, events) => new SoftQueuePair(this, domain, options, events),
+      datagrams: {
+        createQueuePair: (options, events) =>
+          attempt(
+            'create a datagram endpoint',
+            () => new SoftDatagramQueuePair(this, options, events),
+          ),
+        createDestination: (peer) => new SoftDestination(peer),
+      },
       close: nothing,
     };
     return domain;
@@ -137,7 +153,18 @@ export class SoftDevice implements Device {
   }
 
   listen(options: ListenOptions, onRequest: (request: IncomingConnection) => void): Listener {
-    return new SoftListener(this, options, onRequest);
+    if (options.portSpace !== 'udp') return new SoftListener(this, options, onRequest);
+    const local = { address: options.address ?? this.attributes.address, port: options.port };
+    const action = `listen on UDP port ${local.port} of ${local.address}`;
+    return attempt(action, () => new LookupService(this, local, onRequest));
+  }
+
+  createResolver(options: RouteOptions): Resolver {
+    const { localAddress = this.attributes.address, localPort = 0 } = options;
+    return attempt(
+      `bind to port ${localPort} of ${localAddress}`,
+      () => new SoftResolver(this, options),
+    );
   }
 
   progress(): boolean {
@@ -180,6 +207,7 @@ export class SoftDevice implements Device {
     openDevices.delete(this);
     if (openDevices.size === 0) process.off('exit', settleBeforeExit);
     for (const listener of this.listeners) listener.close();
+    for (const service of this.services) service.release();
     for (const request of this.requests) request.drop();
     this.requests.clear();
     for (const queuePair of this.queuePairs) queuePair.close();

@@ -3,6 +3,7 @@ import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, ConnectionInfo, Domain, IncomingConnection } from '../contract.js';
 import type { QueuePair, QueuePairEvents, QueuePairOptions } from '../contract.js';
 import type { ConnectionParameters, DialParameters } from '../contract.js';
+import type { Resolver } from '../routes.js';
 import type { WorkRequest } from '../work.js';
 import type { Cursor } from './cursor.js';
 import type { SoftCompletionQueue, SoftDevice } from './device.js';
@@ -12,6 +13,7 @@ import type { Connection } from './link.js';
 import type { SoftRequest } from './listener.js';
 import { ReceiveQueue, type SoftSharedQueue } from './receive-queue.js';
 import { RequestQueue } from './request-queue.js';
+import type { SoftResolver } from './resolver.js';
 import type { SoftWindow } from './window.js';
 
 /** Why a peer may not reach the memory that it named. */
@@ -43,7 +45,13 @@ export class SoftQueuePair implements QueuePair {
     );
   }
 
-  connect(remote: SocketAddress, privateData: Uint8Array, parameters: DialParameters): void {
+  connect(
+    remote: SocketAddress,
+    privateData: Uint8Array,
+    given: DialParameters,
+    resolver?: Resolver,
+  ): void {
+    const parameters = { ...given, ...(resolver as SoftResolver | undefined)?.handOver() };
     const { outage, links, queuePairs } = this.device;
     queuePairs.add(this);
     if (!this.claimSource(remote, parameters)) return;

@@ -10,6 +10,9 @@ import type { Link } from '../attributes.js';
 export interface Gid {
   readonly hex: string;
   readonly port: number;
+  readonly index: number;
+  /** An `ibv_gid_type`. */
+  readonly type: number;
   /** 0 if the kernel ties the GID to no network interface. */
   readonly interfaceIndex: number;
 }
@@ -106,4 +109,10 @@ export function chooseRoute(
   const source = findAddress(addresses, host) ?? addresses.find((a) => kindOf(a) === kindOf(host));
   const scope = isLinkLocal(host) ? (peer.split('%')[1] ?? source?.split('%')[1]) : undefined;
   return { source, destination: scope === undefined ? host : `${host}%${scope}` };
+}
+
+/** Why `chooseRoute` found no source. */
+export function whyNoSource(device: string, addresses: readonly string[], wanted?: string): string {
+  const lack = wanted === undefined ? 'of that kind' : `${wanted} for that peer`;
+  return `${device} has no address ${lack}, only ${addresses.join(', ')}`;
 }

@@ -2,7 +2,9 @@
 import { own, type ResourceKind } from '../../ffi/ledger.js';
 import type { NativeFunction } from '../../ffi/native.js';
 import { SystemError } from '../../ffi/system-error.js';
-import { DatError, toDatError } from '../errors.js';
+import { DatError } from '../errors.js';
+
+export { attempt } from '../errors.js';
 
 /** Takes on the result of a call that makes an object, or returns null and sets errno. */
 export function created(kind: ResourceKind, call: string, handle: number): number {
@@ -14,15 +16,6 @@ export function created(kind: ResourceKind, call: string, handle: number): numbe
 /** Checks the result of a call that returns its errno. */
 export function succeeded(call: string, result: number): void {
   if (result !== 0) throw new SystemError(call, result);
-}
-
-/** Runs `steps`, and words any failure as one to do `action`. */
-export function attempt<Result>(action: string, steps: () => Result): Result {
-  try {
-    return steps();
-  } catch (error) {
-    throw toDatError(action, error);
-  }
 }
 
 /** Narrows an object of the contract to the class that this provider made it from. */

@@ -6,10 +6,11 @@ import { readPointer, Scratch, viewAt, writePointer } from '../../ffi/memory.js'
 import { stringAt } from '../../ffi/native.js';
 import { CmEventType, rdmacm, rdmaCmEvent, rdmaCmId } from '../../ffi/rdmacm.js';
 import { CmOption, rdmacmExtras, rdmaConnParam, rdmaEventChannel } from '../../ffi/rdmacm.js';
+import { rdmaJoinAttr, rdmaUdEvent } from '../../ffi/rdmacm.js';
 import { decodeSocketAddress, encodeSocketAddress } from '../../ffi/socket-address.js';
 import { checked } from '../../ffi/system-error.js';
 import { verbsLibc } from '../../ffi/verbs-libc.js';
-import { ibvContext, ibvDevice, ibvQpAttr } from '../../ffi/verbs-structs.js';
+import { ibvAhAttr, ibvContext, ibvDevice, ibvQpAttr } from '../../ffi/verbs-structs.js';
 import { AsyncEventType } from '../../ffi/verbs.js';
 import type { SocketAddress } from '../attributes.js';
 import { created } from './calls.js';
@@ -37,9 +38,24 @@ export interface CmEvent extends ReadDepths {
   readonly privateData: Uint8Array;
   /** The id concerned: for a connection request, a new one. */
   readonly id: CmId;
+  /** It means something only in a lookup's answer and in a join. */
+  readonly datagram: {
+    readonly queuePair: number;
+    readonly qkey: number;
+    readonly path: Uint8Array;
+  };
+}
+
+export const RESOLVE_TIMEOUT = 4000;
+
+/** A lookup and its answer carry nothing else. */
+export function lookupHandshake(privateData: Uint8Array, qpNumber: number): Handshake {
+  const unused = { readsIn: 0, readsOut: 0, retryCount: 0, rnrRetryCount: 0 };
+  return { ...unused, usesSharedQueue: false, privateData, qpNumber };
 }
 
 const MAX_PRIVATE_DATA = 255;
+const PATH = rdmaUdEvent.at['param.ud.ah_attr'];
 const PARAMETERS = rdmaCmEvent.at['param.conn'];
 const DATA_POINTER = PARAMETERS + rdmaConnParam.at.private_data;
 const DATA_LENGTH = PARAMETERS + rdmaConnParam.at.private_data_len;
@@ -49,7 +65,7 @@ export class CmChannel implements EventSource {
   private readonly handle: number;
   private readonly ids = new Map<number, CmId>();
   private readonly pointer = new Scratch(8);
-  private readonly event = new Scratch(rdmaCmEvent.size);
+  private readonly event = new Scratch(rdmaUdEvent.size);
   private readonly privateData = new Scratch(MAX_PRIVATE_DATA);
   private closed = false;
 
@@ -92,7 +108,7 @@ export class CmChannel implements EventSource {
     const { view } = this.event;
     if (rdma_get_cm_event(this.handle, this.pointer.address) !== 0) return false;
     const event = this.pointer.view.getBigUint64(0, true);
-    memcpy(this.event.address, event, rdmaCmEvent.size);
+    memcpy(this.event.address, event, rdmaUdEvent.size);
     const data = view.getBigUint64(DATA_POINTER, true);
     if (data === 0n) view.setUint8(DATA_LENGTH, 0);
     else memcpy(this.privateData.address, data, view.getUint8(DATA_LENGTH));
@@ -115,6 +131,11 @@ export class CmChannel implements EventSource {
       privateData: this.privateData.bytes.slice(0, view.getUint8(DATA_LENGTH)),
       readsIn: view.getUint8(PARAMETERS + rdmaConnParam.at.responder_resources),
       readsOut: view.getUint8(PARAMETERS + rdmaConnParam.at.initiator_depth),
+      datagram: {
+        queuePair: view.getUint32(rdmaUdEvent.at['param.ud.qp_num'], true),
+        qkey: view.getUint32(rdmaUdEvent.at['param.ud.qkey'], true),
+        path: this.event.bytes.slice(PATH, PATH + ibvAhAttr.size),
+      },
     });
   }
 }
@@ -152,8 +173,15 @@ export class CmId {
     checked('rdma_listen', rdmacm().rdma_listen(this.handle, backlog));
   }
 
-  resolveAddress(source: SocketAddress, destination: SocketAddress, timeout: number): void {
-    const [from, to] = [source, destination].map((end) => encodeSocketAddress(end).bytes);
+  /** An id that is bound needs no source. */
+  resolveAddress(
+    source: SocketAddress | undefined,
+    destination: SocketAddress,
+    timeout: number,
+  ): void {
+    const [from, to] = [source, destination].map((end) =>
+      end ? encodeSocketAddress(end).bytes : null,
+    );
     checked('rdma_resolve_addr', rdmacm().rdma_resolve_addr(this.handle, from, to, timeout));
   }
 
@@ -184,6 +212,21 @@ export class CmId {
 
   accept(parameters: Handshake): void {
     checked('rdma_accept', rdmacm().rdma_accept(this.handle, encode(parameters)));
+  }
+
+  join(group: string, sendOnly: boolean): void {
+    const name = encodeSocketAddress({ address: group, port: 0 }).bytes;
+    const { at, size } = rdmaJoinAttr;
+    const { address, bytes, view } = new Scratch(size + name.length);
+    const given = CmOption.RDMA_CM_JOIN_MC_ATTR_ADDRESS | CmOption.RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
+    const { RDMA_MC_JOIN_FLAG_FULLMEMBER: full, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER: sender } =
+      CmOption;
+    bytes.set(name, size);
+    view.setUint32(at.comp_mask, given, true);
+    view.setUint32(at.join_flags, sendOnly ? sender : full, true);
+    writePointer(view, at.addr, address + size);
+    // The context comes back in place of private data, so with none there is nothing to copy.
+    checked('rdma_join_multicast', rdmacmExtras().rdma_join_multicast_ex(this.handle, bytes, 0));
   }
 
   /** Sends the last message of the handshake, once the queue pair is ready. */
@@ -229,7 +272,8 @@ export class CmId {
     destroy('cm-id', this.handle);
   }
 
-  private fields(): DataView {
+  /** The `rdma_cm_id`. */
+  fields(): DataView {
     return viewAt(this.handle, rdmaCmId.size);
   }
 

@@ -10,13 +10,16 @@ export const BATCH = 64;
 /**
  * A `wr_id` has the request's id in its low word and a tag in its high word: the queue pair's slot
  * and one of these kinds. A failed completion has no valid opcode, so the kind cannot come from that.
+ * The queue pair makes sense of its `own` work itself: that is a bind, or a datagram's receive.
  */
-export const WorkKind = { request: 0, receive: 1, bind: 2, sharedReceive: 3 } as const;
+export const WorkKind = { request: 0, receive: 1, own: 2, sharedReceive: 3 } as const;
 export const tagOf = (slot: number, kind: number): number => (slot << 2) | kind;
 
 export interface CompletionTarget {
-  readonly events: QueuePairEvents;
-  bindCompleted(id: number): void;
+  /** Only a target that posts receives as such needs to take their completions. */
+  readonly events: Pick<QueuePairEvents, 'requestCompleted'> | QueuePairEvents;
+  /** `at` is the byte at which the `ibv_wc` is in the batch. */
+  ownCompleted(id: number, at: number): void;
   /** `status` is an `ibv_wc_status` other than success. */
   workFailed(kind: number, id: number, status: number): void;
 }
@@ -35,7 +38,7 @@ const { IBV_WC_RECV_RDMA_WITH_IMM } = Ibv;
 const INVALIDATED = Ibv.IBV_WC_WITH_INV | Ibv.IBV_WC_IP_CSUM_OK;
 const NOT_PLAIN = Ibv.IBV_WC_WITH_IMM | INVALIDATED;
 const { IBV_WC_SUCCESS } = WcStatus;
-const { request: REQUEST, bind: BIND, sharedReceive: SHARED_RECEIVE } = WorkKind;
+const { request: REQUEST, own: OWN, sharedReceive: SHARED_RECEIVE } = WorkKind;
 
 export class CompletionRouter {
   /** Where every poll of this device puts its completions. Nothing that `route` calls may poll. */
@@ -83,10 +86,10 @@ export class CompletionRouter {
     const id = words[at + ID];
     const status = words[at + STATUS];
     if (status !== IBV_WC_SUCCESS) target.workFailed(kind, id, status);
-    else if (kind === BIND) target.bindCompleted(id);
+    else if (kind === OWN) target.ownCompleted(id, 4 * at);
     else if ((words[at + FLAGS] & NOT_PLAIN) === 0) {
-      target.events.receiveCompleted(id, 'success', words[at + LENGTH]);
-    } else this.routeArrival(target.events, id, at);
+      (target.events as QueuePairEvents).receiveCompleted(id, 'success', words[at + LENGTH]);
+    } else this.routeArrival(target.events as QueuePairEvents, id, at);
   }
 
   private routeArrival(events: QueuePairEvents, id: number, at: number): void {

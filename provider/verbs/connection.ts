@@ -1,17 +1,18 @@
 /** The life of one queue pair's connection, from the first rdma_cm step to its end. */
-import { CmEventType, PortSpace } from '../../ffi/rdmacm.js';
+import { CmEventType } from '../../ffi/rdmacm.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, ConnectionInfo, QueuePairOptions } from '../contract.js';
 import type { ConnectionParameters, DialParameters } from '../contract.js';
-import { chooseRoute } from './addresses.js';
-import type { CmEvent, CmId, Handshake, ReadDepths } from './cm.js';
+import { chooseRoute, whyNoSource } from './addresses.js';
+import { createId, FREE_PORT_TRIES, isPortClash } from './binding.js';
+import { type CmEvent, type CmId, type Handshake, type ReadDepths, RESOLVE_TIMEOUT } from './cm.js';
 import type { Context } from './context.js';
 import type { Deadline } from './deadlines.js';
 import { connectErrorOf, connectFailureOf } from './failures.js';
-import { FREE_PORT_TRIES, isPortClash, type VerbsRequest } from './listener.js';
+import type { VerbsRequest } from './listener.js';
 import type { NativeQueuePair } from './native-queue-pair.js';
+import type { VerbsResolver } from './resolver.js';
 
-const RESOLVE_TIMEOUT = 4000;
 /** How long a peer has to confirm a disconnect. Its program must do that, and may be busy or gone. */
 const DISCONNECT_TIMEOUT = 2000;
 /** How long the news of an iWARP disconnect may trail behind the flush that it causes. */
@@ -61,30 +62,37 @@ export class Connection {
     this.depths = { readsIn: options.maxReadsIn, readsOut: options.maxReadsOut };
   }
 
-  connect(remote: SocketAddress, privateData: Uint8Array, parameters: DialParameters): void {
+  connect(
+    remote: SocketAddress,
+    privateData: Uint8Array,
+    parameters: DialParameters,
+    resolver: VerbsResolver | undefined,
+  ): void {
     if (this.state !== 'idle') return;
     const { addresses, attributes } = this.context.profile;
-    const { localAddress, localPort = 0 } = parameters;
-    const { source, destination } = chooseRoute(addresses, remote.address, localAddress);
+    const { localAddress, localPort = 0 } = (this.parameters = {
+      ...parameters,
+      ...resolver?.terms(),
+    });
+    const sources = resolver && localAddress !== undefined ? [localAddress] : addresses;
+    const { source, destination } = chooseRoute(sources, remote.address, localAddress);
     if (source === undefined) {
-      const wanted = localAddress === undefined ? 'of that kind' : `${localAddress} for that peer`;
-      const detail = `${attributes.name} has no address ${wanted}, only ${addresses.join(', ')}`;
+      const detail = whyNoSource(attributes.name, addresses, localAddress);
       this.end({ reason: 'unreachable', detail });
       return;
     }
     this.state = 'resolving';
     this.source = `${attributes.name} (${source})`;
     this.privateData = Uint8Array.from(privateData);
-    this.parameters = parameters;
     this.restart = () => {
       this.id?.destroy();
-      this.adopt(this.context.cm.createId(PortSpace.RDMA_PS_TCP)).resolveAddress(
+      this.adopt(createId(this.context, 'tcp')).resolveAddress(
         { address: source, port: localPort },
         { address: destination, port: remote.port },
         RESOLVE_TIMEOUT,
       );
     };
-    this.step(this.restart);
+    this.step(resolver ? () => this.sendRequest(this.adopt(resolver.handOver())) : this.restart);
   }
 
   accept(request: VerbsRequest, privateData: Uint8Array, parameters: ConnectionParameters): void {

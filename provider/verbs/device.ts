@@ -4,6 +4,7 @@ import { Pages } from '../../ffi/memory.js';
 import { CmEventType, PortSpace } from '../../ffi/rdmacm.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type * as Contract from '../contract.js';
+import type { Resolver, RouteOptions } from '../routes.js';
 import type { Allocation } from '../work.js';
 import { AsyncEvents } from './async-events.js';
 import { attempt } from './calls.js';
@@ -20,6 +21,7 @@ import { listen } from './listener.js';
 import { type Profile, profileOf } from './profile.js';
 import type { VerbsQueuePair } from './queue-pair.js';
 import { Reaper } from './reaper.js';
+import { VerbsResolver } from './resolver.js';
 
 /** A look at the descriptors is a system call, which costs as much as several polls. */
 const TURNS_PER_CHECK = 64;
@@ -96,6 +98,10 @@ export class VerbsDevice implements Contract.Device, Context {
     onRequest: (request: Contract.IncomingConnection) => void,
   ): Contract.Listener {
     return listen(this, options, onRequest);
+  }
+
+  createResolver(options: RouteOptions): Resolver {
+    return new VerbsResolver(this, options);
   }
 
   progress(): boolean {

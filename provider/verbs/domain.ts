@@ -3,16 +3,31 @@ import { destroy } from '../../ffi/ledger.js';
 import { Pages } from '../../ffi/memory.js';
 import { Ibv, verbs } from '../../ffi/verbs.js';
 import type * as Contract from '../contract.js';
+import type { DatagramDomain } from '../datagrams.js';
 import { Access, type Memory, type Registration, type Span, type Window } from '../work.js';
 import { attempt, created } from './calls.js';
 import type { Context } from './context.js';
+import { VerbsDatagramQueuePair } from './datagram-queue-pair.js';
+import { VerbsDestination } from './destination.js';
 import { VerbsQueuePair } from './queue-pair.js';
 import { VerbsRegistration } from './registration.js';
 import { VerbsSharedQueue } from './shared-queue.js';
 import { VerbsWindow } from './window.js';
 
 export class VerbsDomain implements Contract.Domain {
-  private readonly handle: number;
+  readonly handle: number;
+  readonly datagrams: DatagramDomain = {
+    createQueuePair: (options, events) =>
+      attempt(
+        'create a datagram queue pair',
+        () => new VerbsDatagramQueuePair(this.context, this, options, events),
+      ),
+    createDestination: (peer) =>
+      attempt(
+        'create an address handle',
+        () => new VerbsDestination(this.context, this.handle, peer),
+      ),
+  };
   private placeholder: { pages: Pages; span: Span } | undefined;
 
   constructor(private readonly context: Context) {

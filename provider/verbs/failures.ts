@@ -31,6 +31,11 @@ const REJECTED_BY_PROGRAM = 28;
 
 const NOBODY_LISTENS = 'nobody is listening on that port';
 
+function nobodyListens(): ConnectionEnd {
+  const cause = new SystemError('rdma_connect', Errno.ECONNREFUSED);
+  return { reason: 'non-peer-rejected', detail: NOBODY_LISTENS, cause };
+}
+
 function refusal({ status, privateData }: Pick<CmEvent, 'status' | 'privateData'>): ConnectionEnd {
   // Some iWARP devices report a program's refusal like a closed port, but only it can carry data.
   const byProgram =
@@ -38,10 +43,8 @@ function refusal({ status, privateData }: Pick<CmEvent, 'status' | 'privateData'
     status === -Errno.ECONNRESET ||
     (status === -Errno.ECONNREFUSED && privateData.length > 0);
   if (byProgram) return { reason: 'peer-rejected', detail: 'the peer rejected it', privateData };
-  const detail =
-    status === NO_LISTENER || status === -Errno.ECONNREFUSED
-      ? NOBODY_LISTENS
-      : `the peer's connection manager refused it with reason ${status}`;
+  if (status === NO_LISTENER || status === -Errno.ECONNREFUSED) return nobodyListens();
+  const detail = `the peer's connection manager refused it with reason ${status}`;
   return { reason: 'non-peer-rejected', detail };
 }
 
@@ -69,6 +72,16 @@ export function connectFailureOf(
     default:
       return undefined;
   }
+}
+
+/** A lookup's refusal comes as "unreachable", with one of these in place of an errno. */
+const LOOKUP_REASONS: Partial<Record<number, number>> = { 1: NO_LISTENER, 2: REJECTED_BY_PROGRAM };
+
+/** Like `connectFailureOf`, for a service lookup. */
+export function lookupFailureOf(event: CmEvent, source: string): ConnectionEnd | undefined {
+  const refused = event.type === CmEventType.RDMA_CM_EVENT_UNREACHABLE;
+  const status = refused ? LOOKUP_REASONS[event.status] : undefined;
+  return status === undefined ? connectFailureOf(event, source) : refusal({ ...event, status });
 }
 
 const UNREACHABLE_CODES = [

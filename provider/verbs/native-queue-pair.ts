@@ -6,16 +6,15 @@ import { Ibv, verbs } from '../../ffi/verbs.js';
 import type { ConnectionParameters, QueuePairOptions } from '../contract.js';
 import { created, succeeded } from './calls.js';
 import type { CmId, ReadDepths } from './cm.js';
+import { TIME_UNIT_MS } from './fabric.js';
 import type { Profile } from './profile.js';
 
 /** 0.64 ms before a send that found no receive is tried again. rdma_cm's default is 655 ms. */
 const RNR_TIMER = 12;
 
-const ACK_UNIT_MS = 0.004096;
-
 /** The exponent that stands for this timeout or the next longer one. 0 would mean none at all. */
 export function ackExponent(milliseconds: number): number {
-  return Math.min(Math.max(Math.ceil(Math.log2(milliseconds / ACK_UNIT_MS)), 1), 31);
+  return Math.min(Math.max(Math.ceil(Math.log2(milliseconds / TIME_UNIT_MS)), 1), 31);
 }
 
 function applyParameters(view: DataView, parameters: ConnectionParameters): void {
@@ -34,6 +33,37 @@ export interface NativeQueues {
   readonly shared: number;
 }
 
+/** Makes an `ibv_qp` of this `ibv_qp_type`, with as much inline data as the device allows. */
+export function createNative(
+  profile: Profile,
+  domain: number,
+  type: number,
+  queues: NativeQueues,
+  options: Pick<QueuePairOptions, 'maxRequests' | 'maxReceives' | 'maxSegments'>,
+): { handle: number; maxInline: number } {
+  const { address, view } = new Scratch(ibvQpInitAttr.size);
+  const { at } = ibvQpInitAttr;
+  const segments = Math.max(options.maxSegments, 1);
+  const receives = queues.shared === 0 ? Math.max(options.maxReceives, 1) : 0;
+  writePointer(view, at.send_cq, queues.requests);
+  writePointer(view, at.recv_cq, queues.receives);
+  writePointer(view, at.srq, queues.shared);
+  view.setInt32(at.qp_type, type, true);
+  let handle = 0;
+  let inline = 0;
+  for (const maxInline of profile.inlineSizes) {
+    view.setUint32(at['cap.max_send_wr'], Math.max(options.maxRequests, 1), true);
+    view.setUint32(at['cap.max_recv_wr'], receives, true);
+    view.setUint32(at['cap.max_send_sge'], segments, true);
+    view.setUint32(at['cap.max_recv_sge'], segments, true);
+    view.setUint32(at['cap.max_inline_data'], maxInline, true);
+    inline = maxInline;
+    handle = verbs().ibv_create_qp(domain, address);
+    if (handle !== 0) break;
+  }
+  return { handle: created('queue-pair', 'ibv_create_qp', handle), maxInline: inline };
+}
+
 export class NativeQueuePair {
   readonly handle: number;
   readonly number: number;
@@ -43,27 +73,9 @@ export class NativeQueuePair {
   private stopped = false;
 
   constructor(profile: Profile, domain: number, queues: NativeQueues, options: QueuePairOptions) {
-    const { address, view } = new Scratch(ibvQpInitAttr.size);
-    const { at } = ibvQpInitAttr;
-    const segments = Math.max(options.maxSegments, 1);
-    const receives = queues.shared === 0 ? Math.max(options.maxReceives, 1) : 0;
-    writePointer(view, at.send_cq, queues.requests);
-    writePointer(view, at.recv_cq, queues.receives);
-    writePointer(view, at.srq, queues.shared);
-    view.setInt32(at.qp_type, Ibv.IBV_QPT_RC, true);
-    let handle = 0;
-    this.maxInline = 0;
-    for (const maxInline of profile.inlineSizes) {
-      view.setUint32(at['cap.max_send_wr'], Math.max(options.maxRequests, 1), true);
-      view.setUint32(at['cap.max_recv_wr'], receives, true);
-      view.setUint32(at['cap.max_send_sge'], segments, true);
-      view.setUint32(at['cap.max_recv_sge'], segments, true);
-      view.setUint32(at['cap.max_inline_data'], maxInline, true);
-      this.maxInline = maxInline;
-      handle = verbs().ibv_create_qp(domain, address);
-      if (handle !== 0) break;
-    }
-    this.handle = created('queue-pair', 'ibv_create_qp', handle);
+    const { handle, maxInline } = createNative(profile, domain, Ibv.IBV_QPT_RC, queues, options);
+    this.handle = handle;
+    this.maxInline = maxInline;
     this.number = viewAt(handle, ibvQp.size).getInt32(ibvQp.at.qp_num, true);
     try {
       this.initialize(profile);

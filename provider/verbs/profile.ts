@@ -3,6 +3,7 @@ import { Ibv } from '../../ffi/verbs.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type { OpenedDevice } from './discovery.js';
 import type { Transport } from './query.js';
+import { HIDDEN_SEGMENTS } from './routing-headers.js';
 
 /** Soft-RoCE had no vendor id before Linux 5.8. */
 const RXE_VENDORS = [0xffffff, 0];
@@ -21,6 +22,7 @@ export interface Profile {
   /** The port's addresses, the chosen one first. */
   readonly addresses: readonly string[];
   readonly maxCompletions: number;
+  readonly mtu: number;
   readonly hasType1Windows: boolean;
   /** How much inline data to ask for, in turn: verbs cannot tell what a device allows. */
   readonly inlineSizes: readonly number[];
@@ -45,9 +47,16 @@ export function profileOf(name: string, { facts, port, addresses }: OpenedDevice
   const maxSegments = Math.min(field('max_sge'), sharedQueues ? field('max_srq_sge') : Infinity);
   const type1 = can(Ibv.IBV_DEVICE_MEM_WINDOW);
   const type2 = can(Ibv.IBV_DEVICE_MEM_WINDOW_TYPE_2A | Ibv.IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+  const { mtu = 256 } = port.info;
+  const datagrams = {
+    maxSize: mtu,
+    maxSegments: maxSegments - HIDDEN_SEGMENTS,
+    maxPrivateData: { connect: 180, accept: 136, reject: 136 },
+  };
 
   return {
     transport,
+    mtu,
     iwarp,
     addresses,
     maxCompletions,
@@ -88,6 +97,7 @@ export function profileOf(name: string, { facts, port, addresses }: OpenedDevice
       endpointWindows: type2,
       enforcesWindowBounds: (type1 || type2) && !rxe,
       growsSharedQueues: sharedQueues && can(Ibv.IBV_DEVICE_SRQ_RESIZE),
+      ...(!iwarp && datagrams.maxSegments > 0 && { datagrams }),
     },
   };
 }

@@ -70,7 +70,7 @@ function queryPort(context: number, number: number, iwarp: boolean, gids: Gid[])
   };
 }
 
-function queryGids(context: number): Gid[] {
+export function queryGids(context: number): Gid[] {
   const { at, size } = ibvGidEntry;
   const { address, view, bytes } = new Scratch(MAX_GIDS * size);
   const count = verbs().ibv_query_gid_table(context, address, MAX_GIDS, 0, size);
@@ -78,6 +78,8 @@ function queryGids(context: number): Gid[] {
   return Array.from({ length: count }, (_, index) => ({
     hex: Buffer.from(bytes.buffer, index * size + at.gid, 16).toString('hex'),
     port: view.getUint32(index * size + at.port_num, true),
+    index: view.getUint32(index * size + at.gid_index, true),
+    type: view.getUint32(index * size + at.gid_type, true),
     interfaceIndex: view.getUint32(index * size + at.ndev_ifindex, true),
   }));
 }

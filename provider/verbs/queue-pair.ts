@@ -4,6 +4,7 @@ import { SystemError } from '../../ffi/system-error.js';
 import { operation, verbs, WcStatus } from '../../ffi/verbs.js';
 import type { SocketAddress } from '../attributes.js';
 import type * as Contract from '../contract.js';
+import type { Resolver } from '../routes.js';
 import type { Span, WorkRequest } from '../work.js';
 import type { ObjectEvent } from './async-events.js';
 import { ours } from './calls.js';
@@ -15,6 +16,7 @@ import { completionStatusOf } from './failures.js';
 import { VerbsRequest } from './listener.js';
 import { NativeQueuePair } from './native-queue-pair.js';
 import type { Dependent, NativeQueue } from './native-queue.js';
+import { VerbsResolver } from './resolver.js';
 import { VerbsSharedQueue } from './shared-queue.js';
 import { Binder } from './window.js';
 import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
@@ -94,8 +96,14 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     remote: SocketAddress,
     privateData: Uint8Array,
     parameters: Contract.DialParameters,
+    resolver?: Resolver,
   ): void {
-    this.connection.connect(remote, privateData, parameters);
+    this.connection.connect(
+      remote,
+      privateData,
+      parameters,
+      resolver && ours(resolver, VerbsResolver),
+    );
   }
 
   accept(
@@ -159,13 +167,13 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     if (this.usable && this.native.failed) this.stalled(SILENT_FAILURE);
   }
 
-  bindCompleted(id: number): void {
+  ownCompleted(id: number): void {
     this.binder?.completed(id);
     this.events.requestCompleted(id, 'success');
   }
 
   workFailed(kind: number, id: number, code: number): void {
-    const isRequest = kind === WorkKind.request || kind === WorkKind.bind;
+    const isRequest = kind === WorkKind.request || kind === WorkKind.own;
     const actual = this.corrected(code, isRequest);
     const status = completionStatusOf(actual);
     if (kind === WorkKind.sharedReceive || status !== 'flushed') {
@@ -221,7 +229,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   private bind(request: WorkRequest): void {
-    const tag = tagOf(this.slot, WorkKind.bind);
+    const tag = tagOf(this.slot, WorkKind.own);
     this.binder ??= new Binder(this.context.handle, this.native.handle, tag);
     try {
       this.binder.post(request);

@@ -35,6 +35,7 @@ const { IBV_SEND_FENCE, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED }
 const { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ } = Ibv;
 const SIGNALED_INLINE = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
 
+type Segments = Pick<WorkRequest, 'id' | 'spans' | 'spanCount'>;
 type InlineSource = Pick<VerbsRegistration, 'inlineSource'>;
 
 export interface ChainOptions {
@@ -103,7 +104,7 @@ class WorkChain {
   }
 
   /** Fills in the id and the segments of the next entry, and returns where that starts. */
-  protected begin(request: WorkRequest): number {
+  protected begin(request: Segments): number {
     if (this.full) this.submit();
     const at = this.count++ * this.stride;
     const { spans, spanCount } = request;
@@ -144,7 +145,7 @@ export class ReceiveChain extends WorkChain {
     super(ibvRecvWr.size, options);
   }
 
-  add(receive: WorkRequest): void {
+  add(receive: Segments): void {
     const at = this.begin(receive);
     if (receive.spanCount === 0) this.standInForNoSegment(at);
   }

@@ -3,7 +3,7 @@ import type { Side } from './side.js';
 
 /** An attribute that is `false` or 0 on an adapter that lacks something. */
 export type Capability = {
-  [Name in keyof AdapterAttributes]: AdapterAttributes[Name] extends boolean | number
+  [Name in keyof AdapterAttributes]-?: AdapterAttributes[Name] extends boolean | number
     ? Name
     : never;
 }[keyof AdapterAttributes];

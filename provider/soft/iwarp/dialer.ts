@@ -1,4 +1,3 @@
-import { BlockList, isIPv4 } from 'node:net';
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/epoll.js';
 import type { Scratch } from '../../../ffi/memory.js';
 import { familyOf } from '../../../ffi/socket-address.js';
@@ -10,15 +9,9 @@ import type { ConnectionEnd, DialParameters } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
+import { defaultSource } from '../source.js';
 import type { TcpLink } from './link.js';
 import { encodeMpa, type MpaFrame, MpaReader, requestFor, sendMpa, termsOf } from './mpa.js';
-
-const loopback = new BlockList();
-loopback.addSubnet('127.0.0.0', 8);
-loopback.addAddress('::1', 'ipv6');
-
-const isLoopback = (address: string): boolean =>
-  loopback.check(address, isIPv4(address) ? 'ipv4' : 'ipv6');
 
 const THIS_HOST = ['127.0.0.1', '::1'];
 const REFUSALS = new Set(['ECONNREFUSED', 'ECONNRESET', 'EPIPE']);
@@ -108,14 +101,11 @@ export class Dialer implements Connection, Watched {
   }
 
   private bindSource(socket: number): void {
-    const { address: own, options } = this.link.host;
-    const { address: peer } = this.remote;
-    const suits =
-      options.address !== undefined &&
-      familyOf(own) === familyOf(peer) &&
-      isLoopback(own) === isLoopback(peer);
     const { heldPort } = this.queuePair;
-    const address = this.parameters.localAddress ?? (suits ? own : heldPort?.local.address);
+    const address =
+      this.parameters.localAddress ??
+      defaultSource(this.link.host.options, this.remote.address) ??
+      heldPort?.local.address;
     if (address === undefined) return;
     if (heldPort !== undefined) allowAddressReuse(socket);
     heldPort?.close();

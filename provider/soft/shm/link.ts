@@ -5,6 +5,7 @@ import { Scratch } from '../../../ffi/memory.js';
 import { familyOf } from '../../../ffi/socket-address.js';
 import { bindSocket, localAddressOf, openStreamSocket } from '../../../ffi/socket.js';
 import { receiverInto, senderFrom, type Transfer } from '../../../ffi/socket.js';
+import { Errno, SystemError } from '../../../ffi/system-error.js';
 import { listenAtName } from '../../../ffi/unix-socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { DialParameters, Listener } from '../../contract.js';
@@ -60,7 +61,7 @@ export class ShmLink implements LinkDriver {
   ): Connection | undefined {
     const remote = { address: canonical(target.address), port: target.port };
     if (!isOfThisHost(remote.address)) return undefined;
-    let cause;
+    let cause: unknown = new SystemError('connect', Errno.ECONNREFUSED);
     try {
       const socket = findListener(remote);
       const ends = { localAddress, remote };

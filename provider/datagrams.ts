@@ -1,0 +1,65 @@
+/** The optional part of the provider contract that sends unreliable datagrams. */
+import type { CompletionQueue, ConnectionEnd } from './contract.js';
+import type { CompletionStatus } from './errors.js';
+import type { Outcome } from './routes.js';
+import type { Destination, WorkRequest } from './work.js';
+
+/** The qkey of rdma_cm's UDP port space, which lookups and multicast groups all use. */
+export const DEFAULT_QKEY = 0x0123_4567;
+/** The queue pair number that stands for every member of a group. */
+export const MULTICAST_QUEUE_PAIR = 0xff_ffff;
+
+/** A datagram endpoint somewhere, or a multicast group. */
+export interface DatagramPeer {
+  /** An IP address. A sender on InfiniBand has its GID here or, failing that, `lid:` and its LID. */
+  readonly address: string;
+  /** Its queue pair number, which on `soft` is a UDP port. */
+  readonly queuePair: number;
+  /** A datagram is dropped unless this is the qkey of the endpoint that it reaches. */
+  readonly qkey: number;
+  /** The adapter's own note of the way there. InfiniBand cannot do without it. */
+  readonly path?: Uint8Array;
+}
+
+export interface DatagramDomain {
+  createQueuePair(options: DatagramOptions, events: DatagramEvents): DatagramQueuePair;
+  /** `path` may be anything, and without it the address is numeric. */
+  createDestination(peer: DatagramPeer): Destination;
+}
+
+export interface DatagramOptions {
+  readonly requestQueue: CompletionQueue;
+  readonly receiveQueue: CompletionQueue;
+  readonly maxRequests: number;
+  readonly maxReceives: number;
+  readonly maxSegments: number;
+  readonly qkey: number;
+  readonly localAddress: string | undefined;
+}
+
+/** It is ready when made. Posting and closing are as for a `QueuePair`, but it only sends. */
+export interface DatagramQueuePair {
+  readonly address: string;
+  readonly number: number;
+  /** The request has a `destination`, and is no longer than the adapter's datagrams may be. */
+  postRequest(request: WorkRequest): void;
+  postReceive(receive: WorkRequest): void;
+  submit(): void;
+  /**
+   * Starts joining a group, which has a multicast address and has not been joined. A failure may
+   * also follow a success. Closing the result leaves the group, and comes before `close()`.
+   */
+  join(group: string, sendOnly: boolean, outcome: Outcome<DatagramPeer>): { close(): void };
+  /** How many datagrams have reached it and been dropped, if the device can tell. */
+  drops(): number | undefined;
+  close(): void;
+}
+
+/** One operation's failure does not stop the others. */
+export interface DatagramEvents {
+  requestCompleted(id: number, status: CompletionStatus): void;
+  /** `length` is the payload's. If that is more than the receive holds, the rest has been lost. */
+  received(id: number, length: number, sender: DatagramPeer, immediate: number | undefined): void;
+  /** The queue pair can do no more. */
+  ended(end: ConnectionEnd): void;
+}

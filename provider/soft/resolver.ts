@@ -1,0 +1,103 @@
+/** Finding the way to a peer, which on `soft` is a question to the kernel's routing table. */
+import { openDatagramSocket } from '../../ffi/datagram-socket.js';
+import { closeDescriptor } from '../../ffi/ledger.js';
+import { familyOf } from '../../ffi/socket-address.js';
+import { setTypeOfService } from '../../ffi/socket-options.js';
+import { bindSocket, localAddressOf, remoteAddressOf, startConnect } from '../../ffi/socket.js';
+import type { SocketAddress } from '../attributes.js';
+import type { ConnectionEnd, DialParameters } from '../contract.js';
+import type { Outcome, ResolvedRoute, Resolver, RouteOptions, ServiceInfo } from '../routes.js';
+import type { SoftDevice } from './device.js';
+import { type HeldPort, holdPort } from './held-port.js';
+import { defaultSource } from './source.js';
+import { Lookup } from './udp/lookup.js';
+
+function unreachable(cause: unknown): ConnectionEnd {
+  return { reason: 'unreachable', detail: (cause as Error).message, cause };
+}
+
+export class SoftResolver implements Resolver {
+  readonly local: SocketAddress | undefined;
+  private held: HeldPort | undefined;
+  /** In the UDP port space. */
+  private socket: number | undefined;
+  private route: ResolvedRoute | undefined;
+  private typeOfService: number | undefined;
+  private asking: Lookup | undefined;
+
+  constructor(
+    private readonly device: SoftDevice,
+    { portSpace, localAddress, localPort }: RouteOptions,
+  ) {
+    if (localAddress === undefined && localPort === undefined) return;
+    const wanted = { address: localAddress ?? device.attributes.address, port: localPort ?? 0 };
+    if (portSpace === 'udp') this.local = localAddressOf(this.bind(wanted));
+    else this.local = (this.held = holdPort(wanted)).local;
+  }
+
+  resolveAddress(remote: SocketAddress, outcome: Outcome<ResolvedRoute>): void {
+    try {
+      if (this.device.outage !== undefined) throw new Error(this.device.outage);
+      this.route = this.findRoute(remote);
+      outcome.succeeded(this.route);
+    } catch (cause) {
+      outcome.failed(unreachable(cause));
+    }
+  }
+
+  resolveRoute(typeOfService: number | undefined, outcome: Outcome<ResolvedRoute>): void {
+    const { outage } = this.device;
+    this.typeOfService = typeOfService;
+    if (outage === undefined) outcome.succeeded(this.route as ResolvedRoute);
+    else outcome.failed({ reason: 'unreachable', detail: outage });
+  }
+
+  lookup(privateData: Uint8Array, outcome: Outcome<ServiceInfo>): void {
+    const { local, remote } = this.route as ResolvedRoute;
+    const { typeOfService } = this;
+    try {
+      if (this.device.outage !== undefined) throw new Error(this.device.outage);
+      const socket = this.socket ?? this.bind(local);
+      if (typeOfService !== undefined) {
+        setTypeOfService(socket, familyOf(remote.address), typeOfService);
+      }
+      this.asking = new Lookup(this.device.descriptors, socket, remote, privateData, outcome);
+    } catch (cause) {
+      outcome.failed(unreachable(cause));
+    }
+  }
+
+  /** Lets go of the port, and says how a connection can follow this route. */
+  handOver(): DialParameters {
+    const { typeOfService } = this;
+    this.close();
+    if (this.local === undefined) return { typeOfService };
+    const { address, port } = (this.route as ResolvedRoute).local;
+    return { typeOfService, localAddress: address, localPort: port };
+  }
+
+  close(): void {
+    this.asking?.close();
+    this.held?.close();
+    if (this.socket !== undefined) this.device.descriptors.release(this.socket);
+    this.socket = undefined;
+  }
+
+  private bind(local: SocketAddress): number {
+    const family = familyOf(local.address);
+    return (this.socket = openDatagramSocket(family, (socket) => bindSocket(socket, local)));
+  }
+
+  /** Connecting a UDP socket chooses a source and a route, and sends nothing. */
+  private findRoute(remote: SocketAddress): ResolvedRoute {
+    const source = this.local?.address ?? defaultSource(this.device.options, remote.address);
+    const probe = openDatagramSocket(familyOf(source ?? remote.address), (socket) => {
+      if (source !== undefined) bindSocket(socket, { address: source, port: 0 });
+      startConnect(socket, remote);
+    });
+    const local = { address: localAddressOf(probe).address, port: this.local?.port ?? 0 };
+    const route = { local, remote: remoteAddressOf(probe) };
+    closeDescriptor(probe);
+    return route;
+  }
+}

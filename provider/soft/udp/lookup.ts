@@ -1,0 +1,84 @@
+/** The asking side of service lookup. It asks again and again, until it is answered or closed. */
+import { randomInt } from 'node:crypto';
+import { EPOLLIN } from '../../../ffi/epoll.js';
+import { Scratch } from '../../../ffi/memory.js';
+import { receiveInto, sendFrom, startConnect, WOULD_BLOCK } from '../../../ffi/socket.js';
+import { Errno, SystemError } from '../../../ffi/system-error.js';
+import type { SocketAddress } from '../../attributes.js';
+import type { ConnectionEnd } from '../../contract.js';
+import type { Outcome, ServiceInfo } from '../../routes.js';
+import type { Alarm, DescriptorSet, Watched } from '../descriptor-set.js';
+import { decodeLookup, encodeLookup, Kind, LOOKUP_ROOM, type LookupMessage } from './wire.js';
+
+const FIRST_WAIT_MS = 200;
+const LONGEST_WAIT_MS = 2000;
+
+function failure(errno: number): ConnectionEnd {
+  const cause = new SystemError('lookup', errno);
+  if (cause.code !== 'ECONNREFUSED') return { reason: 'unreachable', detail: cause.message, cause };
+  return { reason: 'non-peer-rejected', detail: 'nobody is listening there', cause };
+}
+
+export class Lookup implements Watched {
+  private readonly serial = randomInt(2 ** 32);
+  private readonly request: Scratch;
+  private readonly reply = new Scratch(LOOKUP_ROOM);
+  private alarm: Alarm | undefined;
+  private over = false;
+
+  /** The socket stays the caller's, who releases it from the set after `close`. */
+  constructor(
+    private readonly descriptors: DescriptorSet,
+    private readonly socket: number,
+    private readonly remote: SocketAddress,
+    privateData: Uint8Array,
+    private readonly outcome: Outcome<ServiceInfo>,
+  ) {
+    const bytes = encodeLookup({ kind: Kind.lookup, serial: this.serial, privateData });
+    this.request = new Scratch(bytes.length);
+    this.request.bytes.set(bytes);
+    // A connected socket hears only this peer, and is told if nobody has the port.
+    startConnect(socket, remote);
+    descriptors.watch(socket, EPOLLIN, this);
+    this.ask(FIRST_WAIT_MS);
+  }
+
+  ready(): void {
+    const length = receiveInto(this.socket, this.reply.address, LOOKUP_ROOM);
+    if (length === WOULD_BLOCK || this.over) return;
+    if (length < 0) {
+      this.fail(failure(length));
+      return;
+    }
+    const message = decodeLookup(this.reply.bytes.subarray(0, length));
+    if (message?.serial === this.serial) this.take(message);
+  }
+
+  close(): void {
+    this.over = true;
+    this.alarm?.cancel();
+  }
+
+  private ask(wait: number): void {
+    const next = Math.min(2 * wait, LONGEST_WAIT_MS);
+    this.alarm = this.descriptors.after(wait, () => this.ask(next));
+    const result = sendFrom(this.socket, this.request.address, this.request.bytes.length);
+    if (result < 0 && result !== WOULD_BLOCK) this.fail(failure(result));
+  }
+
+  private take({ kind, queuePair, qkey, privateData }: LookupMessage): void {
+    if (kind === Kind.nobodyListens) this.fail(failure(Errno.ECONNREFUSED));
+    else if (kind === Kind.rejection) {
+      this.fail({ reason: 'peer-rejected', detail: 'the peer rejected it', privateData });
+    } else if (kind === Kind.answer && queuePair >= 1 && queuePair <= 65535 && qkey < 2 ** 31) {
+      this.close();
+      const peer = { address: this.remote.address, queuePair, qkey };
+      this.outcome.succeeded({ peer, privateData });
+    }
+  }
+
+  private fail(end: ConnectionEnd): void {
+    this.close();
+    this.outcome.failed(end);
+  }
+}

@@ -1,0 +1,107 @@
+/** The listening side of service lookup. */
+import { type Inquiry, openDatagramSocket } from '../../../ffi/datagram-socket.js';
+import { receiveInquiry, reportDestinations } from '../../../ffi/datagram-socket.js';
+import { EPOLLIN } from '../../../ffi/epoll.js';
+import { familyOf } from '../../../ffi/socket-address.js';
+import { bindSocket, localAddressOf } from '../../../ffi/socket.js';
+import type { SocketAddress } from '../../attributes.js';
+import type { IncomingConnection, Listener } from '../../contract.js';
+import { type DatagramQueuePair, DEFAULT_QKEY } from '../../datagrams.js';
+import { DatError } from '../../errors.js';
+import type { Watched } from '../descriptor-set.js';
+import type { SoftDevice } from '../device.js';
+import { decodeLookup, encodeLookup, Kind, LOOKUP_ROOM, type LookupMessage } from './wire.js';
+
+const LOOKUPS_PER_TURN = 16;
+/** Replies are kept for requesters that missed them, and ask again. */
+const KEPT_REPLIES = 1024;
+
+export class LookupService implements Listener, Watched {
+  readonly local: SocketAddress;
+  private socket: number | undefined;
+  /** The DAT layer's backlog bounds these. */
+  private readonly unanswered = new Set<string>();
+  private readonly replies = new Map<string, Uint8Array>();
+  private listening = true;
+
+  constructor(
+    private readonly device: SoftDevice,
+    wanted: SocketAddress,
+    private readonly onRequest: (request: IncomingConnection) => void,
+  ) {
+    const family = familyOf(wanted.address);
+    this.socket = openDatagramSocket(family, (socket) => {
+      reportDestinations(socket, family);
+      bindSocket(socket, wanted);
+      device.descriptors.watch(socket, EPOLLIN, this);
+    });
+    this.local = localAddressOf(this.socket);
+    device.services.add(this);
+  }
+
+  ready(): void {
+    for (let count = 0; count < LOOKUPS_PER_TURN && this.socket !== undefined; count++) {
+      const inquiry = receiveInquiry(this.socket, LOOKUP_ROOM);
+      if (inquiry === undefined) return;
+      const message = decodeLookup(inquiry.bytes);
+      if (message?.kind === Kind.lookup) this.consider(inquiry, message);
+    }
+  }
+
+  /** The socket stays until the lookups that were reported have been answered through it. */
+  close(): void {
+    this.listening = false;
+    if (this.unanswered.size === 0) this.release();
+  }
+
+  release(): void {
+    if (this.socket !== undefined) this.device.descriptors.release(this.socket);
+    this.socket = undefined;
+    this.device.services.delete(this);
+  }
+
+  private consider(inquiry: Inquiry, { serial, privateData }: LookupMessage): void {
+    const key = `${inquiry.from.address} ${inquiry.from.port} ${serial}`;
+    if (this.unanswered.has(key) || this.device.outage !== undefined) return;
+    const known = this.replies.get(key);
+    if (known !== undefined || !this.listening) {
+      inquiry.reply(known ?? encodeLookup({ kind: Kind.nobodyListens, serial }));
+      return;
+    }
+    const reply = (message: Partial<LookupMessage>): void => {
+      const bytes = encodeLookup({ ...message, serial });
+      if (this.socket !== undefined) inquiry.reply(bytes);
+      this.remember(key, bytes);
+      if (!this.listening) this.close();
+    };
+    this.unanswered.add(key);
+    this.onRequest({
+      local: { address: inquiry.to, port: this.local.port },
+      remote: inquiry.from,
+      privateData,
+      answer(queuePair, data) {
+        checkReachable(queuePair, inquiry.to);
+        const { number } = queuePair;
+        reply({ kind: Kind.answer, qkey: DEFAULT_QKEY, queuePair: number, privateData: data });
+      },
+      reject: (data) => reply({ kind: Kind.rejection, privateData: data }),
+    });
+  }
+
+  private remember(key: string, reply: Uint8Array): void {
+    this.unanswered.delete(key);
+    this.replies.set(key, reply);
+    const [oldest] = this.replies.keys();
+    if (this.replies.size > KEPT_REPLIES) this.replies.delete(oldest);
+  }
+}
+
+/** The requester will send to the address that it asked at. */
+function checkReachable({ address }: DatagramQueuePair, asked: string): void {
+  const wildcard = address === '::' || (address === '0.0.0.0' && !asked.includes(':'));
+  if (wildcard || address.split('%')[0] === asked) return;
+  throw new DatError(
+    'DAT_INVALID_ADDRESS',
+    `The lookup came to ${asked}, but the endpoint is at ${address}; give it that localAddress`,
+  );
+}

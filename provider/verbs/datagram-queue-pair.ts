@@ -1,0 +1,218 @@
+/** An unreliable datagram queue pair. */
+import { destroy } from '../../ffi/ledger.js';
+import { Scratch, viewAt, writePointer } from '../../ffi/memory.js';
+import { SystemError } from '../../ffi/system-error.js';
+import { Datagram, GRH_SIZE, ibvUdWr } from '../../ffi/verbs-datagrams.js';
+import { ibvQp, ibvQpAttr, ibvWc } from '../../ffi/verbs-structs.js';
+import { Ibv, operation, verbs } from '../../ffi/verbs.js';
+import type { CompletionQueue, Domain } from '../contract.js';
+import type { DatagramEvents, DatagramOptions, DatagramPeer } from '../datagrams.js';
+import type { DatagramQueuePair } from '../datagrams.js';
+import type { Outcome } from '../routes.js';
+import type { Span, WorkRequest } from '../work.js';
+import { chooseRoute, isWildcard } from './addresses.js';
+import { boundId, ownAddress } from './binding.js';
+import { ours, succeeded } from './calls.js';
+import { VerbsCompletionQueue } from './completion-queue.js';
+import { type CompletionTarget, tagOf, WorkKind } from './completion-router.js';
+import type { Context } from './context.js';
+import type { VerbsDestination } from './destination.js';
+import { completionStatusOf } from './failures.js';
+import { Membership } from './membership.js';
+import { createNative } from './native-queue-pair.js';
+import type { Dependent, NativeQueue } from './native-queue.js';
+import { HIDDEN_SEGMENTS, RoutingHeaders } from './routing-headers.js';
+import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
+
+class SendChain extends RequestChain {
+  addTo({ handle, queuePair, qkey }: VerbsDestination, request: WorkRequest): void {
+    this.add(request);
+    const { view } = this.memory;
+    const entry = 4 * (this.count - 1) * this.stride;
+    writePointer(view, entry + ibvUdWr.at['wr.ud.ah'], handle);
+    view.setInt32(entry + ibvUdWr.at['wr.ud.remote_qpn'], queuePair, true);
+    view.setInt32(entry + ibvUdWr.at['wr.ud.remote_qkey'], qkey, true);
+  }
+}
+
+export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarget, Dependent {
+  readonly address: string;
+  readonly number: number;
+  private readonly handle: number;
+  private readonly headers: RoutingHeaders;
+  private readonly requestQueue: NativeQueue;
+  private readonly receiveQueue: NativeQueue;
+  private readonly requests: SendChain;
+  private readonly receives: ReceiveChain;
+  /** A receive as the device gets it. */
+  private readonly framed = { id: 0, spans: [] as Span[], spanCount: 0 };
+  /** Run from last to first. */
+  private readonly teardown: (() => unknown)[] = [];
+  private usable = true;
+
+  constructor(
+    private readonly context: Context,
+    domain: Domain & { readonly handle: number },
+    options: DatagramOptions,
+    readonly events: DatagramEvents,
+  ) {
+    const { profile, router, asyncEvents } = context;
+    const { maxRequests, maxReceives, maxSegments, localAddress } = options;
+    this.address = ownAddress(profile, localAddress);
+    // Binding tells whether the address is this device's.
+    if (localAddress !== undefined)
+      boundId(context, 'udp', { address: this.address, port: 0 }).destroy();
+    let maxInline;
+    try {
+      this.requestQueue = this.claim(options.requestQueue, maxRequests);
+      this.receiveQueue = this.claim(options.receiveQueue, maxReceives);
+      this.headers = new RoutingHeaders(domain, options, profile.mtu);
+      this.teardown.push(() => this.headers.close());
+      const queues = {
+        requests: this.requestQueue.handle,
+        receives: this.receiveQueue.handle,
+        shared: 0,
+      };
+      const depths = { maxRequests, maxReceives, maxSegments: maxSegments + HIDDEN_SEGMENTS };
+      const native = createNative(profile, domain.handle, Datagram.IBV_QPT_UD, queues, depths);
+      ({ handle: this.handle, maxInline } = native);
+      this.number = viewAt(this.handle, ibvQp.size).getInt32(ibvQp.at.qp_num, true);
+    } catch (error) {
+      this.release();
+      throw error;
+    }
+    const slot = router.add(this, this.number);
+    this.teardown.push(() => {
+      destroy('queue-pair', this.handle);
+      this.drain();
+      router.silence(slot, this.number);
+      router.vacate(slot);
+    });
+    try {
+      this.makeReady(options.qkey);
+    } catch (error) {
+      this.release();
+      throw error;
+    }
+
+    const chain = (call: 'post_send' | 'post_recv', kind: number, depth: number): ChainOptions => ({
+      post: operation(context.handle, call),
+      queue: this.handle,
+      tag: tagOf(slot, kind),
+      depth,
+      maxSegments: maxSegments + HIDDEN_SEGMENTS,
+      emptySpan: undefined,
+      onFailure: (errno) => this.break(new SystemError(`ibv_${call}`, errno).message),
+    });
+    this.requests = new SendChain(chain('post_send', WorkKind.request, maxRequests), maxInline);
+    this.receives = new ReceiveChain(chain('post_recv', WorkKind.own, maxReceives));
+    asyncEvents.handlers.set(this.handle, (event) => {
+      if (event.type === 'failed') this.break(event.detail);
+    });
+    this.teardown.push(() => asyncEvents.handlers.delete(this.handle));
+  }
+
+  postRequest(request: WorkRequest): void {
+    if (this.usable) this.requests.addTo(request.destination as VerbsDestination, request);
+  }
+
+  postReceive({ id, spans, spanCount }: WorkRequest): void {
+    if (!this.usable) return;
+    const { framed, headers } = this;
+    framed.id = id;
+    framed.spanCount = spanCount + HIDDEN_SEGMENTS;
+    framed.spans[0] = headers.placeFor(id);
+    for (let index = 0; index < spanCount; index++) framed.spans[index + 1] = spans[index];
+    framed.spans[spanCount + 1] = headers.overflow;
+    this.receives.add(framed);
+  }
+
+  submit(): void {
+    if (this.receives.count !== 0) this.receives.submit();
+    if (this.requests.count !== 0) {
+      this.requests.submit();
+      this.requestQueue.heat();
+    }
+    this.receiveQueue.heat();
+  }
+
+  join(group: string, sendOnly: boolean, outcome: Outcome<DatagramPeer>): { close(): void } {
+    const { addresses } = this.context.profile;
+    const own = isWildcard(this.address) ? addresses : [this.address, ...addresses];
+    const address = chooseRoute(own, group).source ?? own[0];
+    return new Membership(
+      this.context,
+      { queuePair: this.handle, address, group, sendOnly },
+      outcome,
+    );
+  }
+
+  /** Devices count what they drop for a whole port, if at all. */
+  drops(): undefined {
+    return undefined;
+  }
+
+  close(): void {
+    this.usable = false;
+    this.requests.count = this.receives.count = 0;
+    // Some drivers discard a queue pair's completions as they destroy it.
+    this.drain();
+    this.release();
+  }
+
+  break(detail: string): void {
+    if (!this.usable) return;
+    this.usable = false;
+    this.requests.count = this.receives.count = 0;
+    this.events.ended({ reason: 'broken', detail });
+  }
+
+  ownCompleted(id: number, at: number): void {
+    const { view } = this.context.router.batch;
+    const length = view.getInt32(at + ibvWc.at.byte_len, true) - GRH_SIZE;
+    const plain = (view.getInt32(at + ibvWc.at.wc_flags, true) & Ibv.IBV_WC_WITH_IMM) === 0;
+    const immediate = plain ? undefined : view.getInt32(at + ibvWc.at.imm_data);
+    this.events.received(id, length, this.headers.senderOf(id, view, at), immediate);
+  }
+
+  workFailed(kind: number, id: number, code: number): void {
+    const status = completionStatusOf(code);
+    if (kind === WorkKind.request && status !== 'flushed') this.events.requestCompleted(id, status);
+    this.break(`the device failed it: ${String(verbs().ibv_wc_status_str(code))}`);
+  }
+
+  private claim(completionQueue: CompletionQueue, depth: number): NativeQueue {
+    const queue = ours(completionQueue, VerbsCompletionQueue).claim(depth);
+    queue.dependents.add(this);
+    this.teardown.push(() => {
+      queue.claimed -= depth;
+      queue.dependents.delete(this);
+    });
+    return queue;
+  }
+
+  private makeReady(qkey: number): void {
+    const { address, view } = new Scratch(ibvQpAttr.size);
+    view.setUint32(ibvQpAttr.at.qkey, qkey, true);
+    view.setUint8(ibvQpAttr.at.port_num, this.context.profile.attributes.devicePort);
+    const steps = [
+      [Ibv.IBV_QPS_INIT, Ibv.IBV_QP_PKEY_INDEX | Ibv.IBV_QP_PORT | Datagram.IBV_QP_QKEY],
+      [Ibv.IBV_QPS_RTR, 0],
+      [Ibv.IBV_QPS_RTS, Datagram.IBV_QP_SQ_PSN],
+    ];
+    for (const [state, mask] of steps) {
+      view.setInt32(ibvQpAttr.at.qp_state, state, true);
+      const result = verbs().ibv_modify_qp(this.handle, address, Ibv.IBV_QP_STATE | mask);
+      succeeded('ibv_modify_qp', result);
+    }
+  }
+
+  private drain(): void {
+    this.requestQueue.drainIfOpen();
+    this.receiveQueue.drainIfOpen();
+  }
+
+  private release(): void {
+    for (const step of this.teardown.splice(0).reverse()) step();
+  }
+}

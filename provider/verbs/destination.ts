@@ -1,0 +1,103 @@
+/** Address handles, and the notes of a way from which they are made. */
+import { isIP, isIPv4 } from 'node:net';
+import { destroy } from '../../ffi/ledger.js';
+import { Scratch } from '../../ffi/memory.js';
+import { encodeSocketAddress } from '../../ffi/socket-address.js';
+import { datagramVerbs, GRH_SIZE } from '../../ffi/verbs-datagrams.js';
+import { ibvAhAttr, ibvGlobalRoute, ibvWc } from '../../ffi/verbs-structs.js';
+import type { DatagramPeer } from '../datagrams.js';
+import { DatError } from '../errors.js';
+import type { Destination } from '../work.js';
+import { canonical, chooseRoute, whyNoSource } from './addresses.js';
+import { created } from './calls.js';
+import type { CmEvent } from './cm.js';
+import type { Context } from './context.js';
+import { queryGids } from './query.js';
+
+/**
+ * A peer's `path` is either an `ibv_ah_attr`, or the completion and routing header of a datagram
+ * from it. Turning the second into the first is slow, so that waits until someone wants to reply.
+ */
+export const SENDER_PATH_SIZE = ibvWc.size + GRH_SIZE;
+const HOP_LIMIT = 64;
+
+/** The service or group that an event of the UDP port space tells of. */
+export function peerOf(address: string, { datagram }: CmEvent): DatagramPeer {
+  return { address, ...datagram };
+}
+
+function gidOf(address: string): Buffer {
+  const host = canonical(address);
+  const { bytes } = encodeSocketAddress({
+    address: isIPv4(host) ? `::ffff:${host}` : host,
+    port: 0,
+  });
+  return Buffer.from(bytes.subarray(8, 24));
+}
+
+function cannotAddress(address: string, why: string): DatError {
+  return new DatError(
+    'DAT_INVALID_ADDRESS',
+    `Could not address ${JSON.stringify(address)}: ${why}`,
+  );
+}
+
+/** On RoCE an IP address is a GID, and the kernel finds the rest. */
+function fromAddress({ handle, profile }: Context, address: string): Scratch {
+  const { transport, addresses, attributes } = profile;
+  if (transport !== 'roce' || isIP(address) === 0) {
+    throw cannotAddress(address, "it has no path; use a lookup's answer, or a datagram's sender");
+  }
+  const { source, destination } = chooseRoute(addresses, address);
+  const hex = source && gidOf(source).toString('hex');
+  // Each address has a GID for each version of RoCE, and the newest is the one that is routed.
+  const gid = queryGids(handle)
+    .filter((each) => each.port === attributes.devicePort && each.hex === hex)
+    .sort((a, b) => a.type - b.type)
+    .at(-1);
+  if (gid === undefined) throw cannotAddress(address, whyNoSource(attributes.name, addresses));
+  const way = new Scratch(ibvAhAttr.size);
+  way.bytes.set(gidOf(destination), ibvGlobalRoute.at.dgid);
+  way.view.setUint8(ibvGlobalRoute.at.sgid_index, gid.index);
+  way.view.setUint8(ibvGlobalRoute.at.hop_limit, HOP_LIMIT);
+  way.view.setUint8(ibvAhAttr.at.is_global, 1);
+  return way;
+}
+
+function wayTo(context: Context, { address, path }: DatagramPeer): Scratch {
+  const way = new Scratch(ibvAhAttr.size);
+  if (path?.length === ibvAhAttr.size) {
+    way.bytes.set(path);
+    return way;
+  }
+  if (path?.length === SENDER_PATH_SIZE) {
+    const copy = new Scratch(path.length);
+    copy.bytes.set(path);
+    const { handle, profile } = context;
+    const [completion, header] = [copy.bytes, copy.bytes.subarray(ibvWc.size)];
+    const { devicePort } = profile.attributes;
+    const { ibv_init_ah_from_wc } = datagramVerbs();
+    // This fails for a datagram that was sent to a group, which names no address of ours.
+    if (ibv_init_ah_from_wc(handle, devicePort, completion, header, way.bytes) === 0) return way;
+  }
+  return fromAddress(context, address);
+}
+
+export class VerbsDestination implements Destination {
+  readonly handle: number;
+  readonly queuePair: number;
+  readonly qkey: number;
+
+  constructor(context: Context, domain: number, peer: DatagramPeer) {
+    const { view, bytes } = wayTo(context, peer);
+    view.setUint8(ibvAhAttr.at.port_num, context.profile.attributes.devicePort);
+    const handle = datagramVerbs().ibv_create_ah(domain, bytes);
+    this.handle = created('address-handle', 'ibv_create_ah', handle);
+    this.queuePair = peer.queuePair;
+    this.qkey = peer.qkey;
+  }
+
+  close(): void {
+    destroy('address-handle', this.handle);
+  }
+}

@@ -1,0 +1,35 @@
+/** The GIDs and the path that rdma_cm has chosen for an id. */
+import { readPointer, viewAt } from '../../ffi/memory.js';
+import { ibvSaPathRec, rdmaCmId } from '../../ffi/rdmacm.js';
+import { formatIpv6 } from '../../ffi/socket-address.js';
+import type { FabricInfo, PathInfo } from '../routes.js';
+import type { CmId } from './cm.js';
+
+/** InfiniBand gives times as this many milliseconds times a power of two. */
+export const TIME_UNIT_MS = 0.004096;
+
+export function fabricOf(id: CmId): FabricInfo {
+  const { at } = rdmaCmId;
+  const fields = id.fields();
+  const path = readPointer(fields, at['route.path_rec']);
+  return {
+    sourceGid: formatIpv6(fields, at['route.addr.addr.ibaddr.sgid']),
+    destinationGid: formatIpv6(fields, at['route.addr.addr.ibaddr.dgid']),
+    partitionKey: fields.getUint16(at['route.addr.addr.ibaddr.pkey']),
+    ...(path !== 0 && { path: pathOf(viewAt(path, ibvSaPathRec.size)) }),
+  };
+}
+
+function pathOf(record: DataView): PathInfo {
+  const { at } = ibvSaPathRec;
+  return {
+    mtu: 128 << record.getUint8(at.mtu),
+    trafficClass: record.getUint8(at.traffic_class),
+    hopLimit: record.getUint8(at.hop_limit),
+    flowLabel: record.getUint32(at.flow_label),
+    serviceLevel: record.getUint8(at.sl),
+    sourceLid: record.getUint16(at.slid),
+    destinationLid: record.getUint16(at.dlid),
+    packetLifetime: TIME_UNIT_MS * 2 ** record.getUint8(at.packet_life_time),
+  };
+}

@@ -1,0 +1,67 @@
+/** A queue pair's place in one multicast group. It has an id of its own, whose end is the leave. */
+import { CmEventType } from '../../ffi/rdmacm.js';
+import { SystemError } from '../../ffi/system-error.js';
+import { datagramVerbs } from '../../ffi/verbs-datagrams.js';
+import { ibvAhAttr } from '../../ffi/verbs-structs.js';
+import type { DatagramPeer } from '../datagrams.js';
+import type { Outcome } from '../routes.js';
+import { boundId } from './binding.js';
+import { succeeded } from './calls.js';
+import type { CmEvent, CmId } from './cm.js';
+import type { Context } from './context.js';
+import { peerOf } from './destination.js';
+
+export interface Join {
+  /** The `ibv_qp`, and its IP address. */
+  readonly queuePair: number;
+  readonly address: string;
+  readonly group: string;
+  readonly sendOnly: boolean;
+}
+
+export class Membership {
+  private id: CmId | undefined;
+  private detach: (() => unknown) | undefined;
+
+  constructor(
+    context: Context,
+    private readonly join: Join,
+    private readonly outcome: Outcome<DatagramPeer>,
+  ) {
+    this.guard(() => {
+      this.id = boundId(context, 'udp', { address: join.address, port: 0 });
+      this.id.onEvent = (event) => this.guard(() => this.handle(event));
+      this.id.join(join.group, join.sendOnly);
+    });
+  }
+
+  close(): void {
+    this.detach?.();
+    this.detach = undefined;
+    this.id?.destroy();
+  }
+
+  private guard(action: () => void): void {
+    try {
+      action();
+    } catch (cause) {
+      this.outcome.failed({ reason: 'unreachable', detail: (cause as Error).message, cause });
+    }
+  }
+
+  private handle(event: CmEvent): void {
+    if (event.type === CmEventType.RDMA_CM_EVENT_MULTICAST_ERROR) {
+      throw new SystemError('rdma_join_multicast', event.status);
+    }
+    if (event.type !== CmEventType.RDMA_CM_EVENT_MULTICAST_JOIN) return;
+    const { queuePair, group, sendOnly } = this.join;
+    if (!sendOnly) {
+      // The group's GID is the first thing in the path.
+      const gid = event.datagram.path.slice();
+      const lid = new DataView(gid.buffer).getUint16(ibvAhAttr.at.dlid, true);
+      succeeded('ibv_attach_mcast', datagramVerbs().ibv_attach_mcast(queuePair, gid, lid));
+      this.detach = () => datagramVerbs().ibv_detach_mcast(queuePair, gid, lid);
+    }
+    this.outcome.succeeded(peerOf(group, event));
+  }
+}

@@ -1,0 +1,131 @@
+/** An rdma_cm id, taken through its first steps one at a time. */
+import { CmEventType } from '../../ffi/rdmacm.js';
+import type { SocketAddress } from '../attributes.js';
+import type { ConnectionEnd, DialParameters } from '../contract.js';
+import type { Outcome, ResolvedRoute, Resolver, RouteOptions, ServiceInfo } from '../routes.js';
+import { chooseRoute, isWildcard, whyNoSource } from './addresses.js';
+import { boundId, createId, ownAddress } from './binding.js';
+import { type CmEvent, type CmId, lookupHandshake, RESOLVE_TIMEOUT } from './cm.js';
+import type { Context } from './context.js';
+import { peerOf } from './destination.js';
+import { fabricOf } from './fabric.js';
+import { connectErrorOf, connectFailureOf, lookupFailureOf } from './failures.js';
+
+export class VerbsResolver implements Resolver {
+  readonly local: SocketAddress | undefined;
+  private typeOfService: number | undefined;
+  private id: CmId | undefined;
+  /** Names our end in messages. */
+  private source: string;
+
+  constructor(
+    private readonly context: Context,
+    private readonly options: RouteOptions,
+  ) {
+    const { portSpace, localAddress, localPort } = options;
+    this.source = context.profile.attributes.name;
+    if (localAddress === undefined && localPort === undefined) return;
+    const address = ownAddress(context.profile, localAddress);
+    this.id = boundId(context, portSpace, { address, port: localPort ?? 0 });
+    this.local = { address, port: this.id.local.port };
+  }
+
+  resolveAddress(remote: SocketAddress, outcome: Outcome<ResolvedRoute>): void {
+    const { context, local } = this;
+    const { addresses, attributes } = context.profile;
+    const anywhere = local === undefined || isWildcard(local.address);
+    const sources = anywhere ? addresses : [local.address];
+    const { source, destination } = chooseRoute(sources, remote.address);
+    if (source === undefined) {
+      outcome.failed({ reason: 'unreachable', detail: whyNoSource(attributes.name, sources) });
+      return;
+    }
+    this.source = `${attributes.name} (${source})`;
+    this.step(
+      CmEventType.RDMA_CM_EVENT_ADDR_RESOLVED,
+      outcome,
+      () => this.describe(),
+      () => {
+        // From a wildcard the kernel might choose another device.
+        if (anywhere) this.close();
+        this.id ??= createId(context, this.options.portSpace);
+        const from = { address: source, port: local?.port ?? 0 };
+        const to = { address: destination, port: remote.port };
+        this.id.resolveAddress(anywhere ? from : undefined, to, RESOLVE_TIMEOUT);
+      },
+    );
+  }
+
+  resolveRoute(typeOfService: number | undefined, outcome: Outcome<ResolvedRoute>): void {
+    this.typeOfService = typeOfService;
+    this.step(
+      CmEventType.RDMA_CM_EVENT_ROUTE_RESOLVED,
+      outcome,
+      () => this.describe(),
+      () => {
+        this.id?.resolveRoute(RESOLVE_TIMEOUT, typeOfService);
+      },
+    );
+  }
+
+  lookup(privateData: Uint8Array, outcome: Outcome<ServiceInfo>): void {
+    const id = this.id as CmId;
+    const answer = (event: CmEvent): ServiceInfo => ({
+      peer: peerOf(id.remote.address, event),
+      privateData: event.privateData,
+    });
+    const ask = (): void => id.connect(lookupHandshake(privateData, 0));
+    this.step(CmEventType.RDMA_CM_EVENT_ESTABLISHED, outcome, answer, ask, lookupFailureOf);
+  }
+
+  /** What it takes to resolve the same route again. Only a port that was bound must be kept. */
+  terms(): DialParameters {
+    const { address } = (this.id as CmId).local;
+    return {
+      localAddress: address,
+      localPort: this.local?.port,
+      typeOfService: this.typeOfService,
+    };
+  }
+
+  /** Gives up the id, whose route has been resolved. */
+  handOver(): CmId {
+    const id = this.id as CmId;
+    this.id = undefined;
+    return id;
+  }
+
+  close(): void {
+    this.id?.destroy();
+    this.id = undefined;
+  }
+
+  private describe(): ResolvedRoute {
+    const id = this.id as CmId;
+    return { local: id.local, remote: id.remote, ...(!this.context.profile.iwarp && fabricOf(id)) };
+  }
+
+  /** Starts a step, and waits for the event that ends it well or for one that ends it badly. */
+  private step<Value>(
+    success: number,
+    outcome: Outcome<Value>,
+    valueOf: (event: CmEvent) => Value,
+    start: () => void,
+    failureOf: (event: CmEvent, source: string) => ConnectionEnd | undefined = connectFailureOf,
+  ): void {
+    try {
+      start();
+    } catch (cause) {
+      outcome.failed(connectErrorOf(cause, this.source));
+      return;
+    }
+    const id = this.id as CmId;
+    id.onEvent = (event) => {
+      const failure = failureOf(event, this.source);
+      if (event.type !== success && failure === undefined) return;
+      id.onEvent = undefined;
+      if (failure === undefined) outcome.succeeded(valueOf(event));
+      else outcome.failed(failure);
+    };
+  }
+}

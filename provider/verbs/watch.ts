@@ -1,0 +1,36 @@
+/**
+ * Notices devices, ports and addresses that come and go. The kernel's own announcements of devices
+ * do not reach a container, so this looks at a few files instead, and only while someone watches.
+ */
+import { statSync } from 'node:fs';
+import { networkInterfaces } from 'node:os';
+import { listSystemFolder, readSystemFile } from './addresses.js';
+
+const DEVICES = '/sys/class/infiniband';
+const INTERVAL_MS = 500;
+
+function describeDevice(name: string): unknown {
+  const ports = `${DEVICES}/${name}/ports`;
+  const states = listSystemFolder(ports).map((port) => readSystemFile(`${ports}/${port}/state`));
+  // A device that is deleted and added again keeps its name, but not its inode.
+  return [name, statSync(ports, { throwIfNoEntry: false })?.ino, states];
+}
+
+function fingerprint(): string {
+  const devices = listSystemFolder(DEVICES).map(describeDevice);
+  return devices.length === 0 ? '' : JSON.stringify([devices, networkInterfaces()]);
+}
+
+export function watchDevices(onChange: () => void): () => void {
+  let last = fingerprint();
+  let settling = false;
+  const timer = setInterval(() => {
+    const now = fingerprint();
+    const changed = now !== last;
+    // A device's node and its GIDs trail behind the rest, so each change is told once more.
+    if (changed || settling) onChange();
+    settling = changed;
+    last = now;
+  }, INTERVAL_MS).unref();
+  return () => clearInterval(timer);
+}
