@@ -23,7 +23,14 @@ export interface Result extends Plan, Figures {
 }
 
 /** The JIT needs both time and repetitions; a slow link or a large message needs fewer of those. */
-const WARM_UP = { steadyMs: 300, gain: 1.1, operations: 20_000, bytes: 2 ** 29, maxMs: 4000, roundMs: 50 };
+const WARM_UP = {
+  steadyMs: 300,
+  gain: 1.1,
+  operations: 20_000,
+  bytes: 2 ** 29,
+  maxMs: 4000,
+  roundMs: 50,
+};
 /** Progress is drawn between rounds, while the clock is stopped. */
 const ROUND_MS = 250;
 const DEFAULT_RUN_MS = 1000;

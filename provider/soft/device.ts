@@ -82,6 +82,21 @@ function describe(address: string, { iwarp }: DeviceOptions): AdapterAttributes 
   };
 }
 
+/** A sandbox may forbid what a link needs. Only the link of last resort has to open. */
+function openLinks(links: readonly OpenLink[], host: LinkHost): LinkDriver[] {
+  const opened: LinkDriver[] = [];
+  for (const open of links) {
+    try {
+      opened.push(open(host));
+    } catch (error) {
+      if (open !== links.at(-1)) continue;
+      for (const link of opened) link.close();
+      throw error;
+    }
+  }
+  return opened;
+}
+
 export class SoftDevice implements Device {
   readonly attributes: AdapterAttributes;
   /** In the order in which they are tried. */
@@ -113,7 +128,12 @@ export class SoftDevice implements Device {
     });
     this.attributes = describe(address, options);
     this.descriptors = descriptors;
-    this.links = links.map((open) => open({ options, address, descriptors, wake }));
+    try {
+      this.links = openLinks(links, { options, address, descriptors, wake });
+    } catch (error) {
+      descriptors.close();
+      throw error;
+    }
     this.keys = new KeyTable(this.links);
     if (openDevices.size === 0) process.on('exit', settleBeforeExit);
     openDevices.add(this);
@@ -121,7 +141,10 @@ export class SoftDevice implements Device {
 
   allocate(length: number): Allocation {
     try {
-      for (const link of this.links) if (link.allocate) return link.allocate(length);
+      for (const link of this.links) {
+        const allocation = link.allocate?.(length);
+        if (allocation !== undefined) return allocation;
+      }
       const pages = new Pages(length);
       return { address: pages.address, length, bytes: pages.bytes, release: () => pages.release() };
     } catch (error) {

@@ -32,8 +32,8 @@ export interface LinkDriver {
   ): Connection | undefined;
   listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener;
 
-  /** For a link that reaches memory best if it has made that memory itself. */
-  allocate?(length: number): Allocation;
+  /** For a link that reaches memory best if it has made that memory itself. It may decline. */
+  allocate?(length: number): Allocation | undefined;
   /** A key has come into force. */
   granted?(grant: Grant): void;
   /** A key is about to die. Once this returns, the link must not touch memory on its authority. */

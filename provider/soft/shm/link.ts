@@ -99,8 +99,13 @@ export class ShmLink implements LinkDriver {
     return { local, close };
   }
 
-  allocate(length: number): Allocation {
-    return this.arena.allocate(length);
+  allocate(length: number): Allocation | undefined {
+    try {
+      return this.arena.allocate(length);
+    } catch {
+      // A limit on file sizes binds the arena, but not private memory, which peers reach through us.
+      return undefined;
+    }
   }
 
   granted(grant: Grant): void {
