@@ -16,7 +16,10 @@ export interface RegionOptions {
   readonly access?: readonly RemoteAccess[];
   /** Forbids the adapter to write the memory: it can only be sent, written out, or read by a peer. */
   readonly readOnly?: boolean;
-  /** Lets peers address the first byte as 0. RDMA devices need page-aligned memory for this. */
+  /**
+   * Lets peers address the first byte as 0. On an RDMA device, memory that is not page-aligned
+   * starts at its offset in the page instead; `remote()` gives the right address either way.
+   */
   readonly zeroBased?: boolean;
 }
 

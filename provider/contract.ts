@@ -112,7 +112,7 @@ export interface CompletionQueue {
 export interface RegisterOptions {
   /** `Access` bits. Remote write and remote atomic always come with local write. */
   readonly access: number;
-  /** Whether a peer addresses the first byte as 0. */
+  /** Whether a peer addresses the first byte, or else the start of its page, as 0. */
   readonly zeroBased: boolean;
 }
 

@@ -41,9 +41,10 @@ export class VerbsRegistration implements Registration {
     readonly memory: Memory,
     { access, zeroBased }: RegisterOptions,
   ) {
-    if (zeroBased) checkZeroBased(attributes, memory);
+    if (zeroBased) checkZeroBased(attributes);
     const flags = accessFlags(access) | (attributes.windows ? Ibv.IBV_ACCESS_MW_BIND : 0);
-    const base = zeroBased ? 0 : memory.address;
+    // A device keeps each byte's offset in its page, so 0 is the start of the first page.
+    const base = zeroBased ? memory.address % pageSize() : memory.address;
     try {
       const region = verbs().ibv_reg_mr_iova2(domain, memory.address, memory.length, base, flags);
       this.handle = created('registration', 'ibv_reg_mr', region);
@@ -69,15 +70,9 @@ export class VerbsRegistration implements Registration {
   }
 }
 
-function checkZeroBased({ name, zeroBasedRegions }: AdapterAttributes, memory: Memory): void {
+function checkZeroBased({ name, zeroBasedRegions }: AdapterAttributes): void {
   if (!zeroBasedRegions) {
     throw new DatError('DAT_MODEL_NOT_SUPPORTED', `${name} has no zero-based regions`);
-  }
-  if (memory.address % pageSize() !== 0) {
-    throw new DatError(
-      'DAT_MODEL_NOT_SUPPORTED',
-      `On ${name} a zero-based region must start on a page boundary; use allocate(), which does`,
-    );
   }
 }
 

@@ -138,16 +138,21 @@ export default {
       assert.equal((await client.compareSwap(old, target.remote(), 0, 9)).value, 7n);
     },
 
-    async 'a zero-based region works from both sides, if it is aligned'({ pz }) {
+    async 'a zero-based region works from both sides, aligned or not'({ pz }) {
       const [client] = await connectedPair(pz);
       const [source, sink] = [0, 1].map(() => pz.allocate(64, { ...ALL, zeroBased: true }));
       randomFillSync(source.bytes);
       assert.equal(Number(sink.remote().address), 0);
       await client.write(source, sink.remote());
       assert.deepEqual(sink.bytes, source.bytes);
-      assert.throws(() => pz.register(pz.allocate(64).bytes.subarray(1), { zeroBased: true }), {
-        code: 'DAT_MODEL_NOT_SUPPORTED',
-      });
+      const inner = pz.allocate(8192).bytes.subarray(4070, 4070 + 64);
+      const unaligned = pz.register(inner, { ...ALL, zeroBased: true });
+      assert.equal(Number(unaligned.remote().address), 4070);
+      await client.write(source, unaligned.remote());
+      assert.deepEqual(inner, source.bytes);
+      randomFillSync(inner);
+      await client.write(unaligned, sink.remote());
+      assert.deepEqual(sink.bytes, inner);
     },
 
     async 'rebinding, unbinding and closing each kill a key'({ pz }) {
