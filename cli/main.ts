@@ -8,6 +8,7 @@ import { doctorCommand } from './doctor.js';
 import { fabricCommand } from './fabric.js';
 import { infoCommand } from './info.js';
 import { perfCommand } from './perf.js';
+import { rdsPingCommand } from './rds-ping.js';
 import { CommandError, printable } from './terminal.js';
 
 const { version } = createRequire(import.meta.url)('udapl/package.json') as { version: string };
@@ -19,6 +20,7 @@ const program = new Command('udapl')
   .addCommand(doctorCommand())
   .addCommand(fabricCommand())
   .addCommand(countersCommand())
+  .addCommand(rdsPingCommand())
   .addCommand(perfCommand());
 
 // A reader that has seen enough, such as `head`, is not a failure.

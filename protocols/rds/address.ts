@@ -1,0 +1,73 @@
+/** IP addresses, in one spelling and as bytes. */
+import { BlockList, isIP, isIPv4, SocketAddress } from 'node:net';
+import { DatError } from '../../dat/index.js';
+import { show } from '../../dat/support.js';
+
+/** Where an RDS socket is. A received message is one, so it can be passed to `send` to reply. */
+export interface RdsAddress {
+  /** A numeric IPv4 or IPv6 address. */
+  readonly address: string;
+  /** An RDS port. These are a space of their own, apart from TCP's and UDP's. */
+  readonly port: number;
+  /** The port on which that address takes connections; by default, the same as this socket's. */
+  readonly servicePort?: number;
+}
+
+/** The far end of a connection. */
+export interface Peer {
+  readonly address: string;
+  readonly servicePort: number;
+  readonly tos: number;
+}
+
+/** The ports on which Linux listens. */
+export const standardServicePort = (address: string): number => (isIPv4(address) ? 18634 : 16385);
+
+const groups = new BlockList();
+groups.addAddress('0.0.0.0');
+groups.addAddress('255.255.255.255');
+groups.addSubnet('224.0.0.0', 4);
+groups.addAddress('::', 'ipv6');
+groups.addSubnet('ff00::', 8, 'ipv6');
+
+/** Has no scope, and is IPv4 if it is mapped from that. */
+export function canonical(address: string): string {
+  if (isIPv4(address)) return address;
+  const short = new SocketAddress({ address: address.split('%')[0], family: 'ipv6' }).address;
+  return short.replace(/^::ffff:(?=\d+\.)/, '');
+}
+
+export const isLoopback = (address: string): boolean => /^(127\.|::1$)/.test(address);
+
+/** Gives the canonical form of what must be the address of one host. */
+export function checkAddress(value: unknown): string {
+  if (typeof value !== 'string' || isIP(value) === 0) {
+    const message = `address must be a numeric IP address, not ${show(value)}; look a name up first`;
+    throw new DatError('DAT_INVALID_PARAMETER', message);
+  }
+  const address = canonical(value);
+  if (!groups.check(address, isIPv4(address) ? 'ipv4' : 'ipv6')) return address;
+  throw new DatError(
+    'DAT_INVALID_PARAMETER',
+    `RDS needs the address of one host, but ${address} is a wildcard, broadcast or multicast address`,
+  );
+}
+
+/** The caller guarantees that the address is canonical. */
+export function addressToBytes(address: string): Buffer {
+  if (isIPv4(address)) return Buffer.from(address.split('.').map(Number));
+  const [head, tail = Buffer.alloc(0)] = address.split('::').map((half) => {
+    const parts = half.split(':').filter((part) => part !== '');
+    return Buffer.concat(
+      parts.map((part) =>
+        isIPv4(part) ? addressToBytes(part) : Buffer.from(part.padStart(4, '0'), 'hex'),
+      ),
+    );
+  });
+  return Buffer.concat([head, Buffer.alloc(16 - head.length - tail.length), tail]);
+}
+
+export function addressFromBytes(bytes: Buffer): string {
+  if (bytes.length === 4) return bytes.join('.');
+  return canonical(bytes.toString('hex').replace(/.{4}(?!$)/g, '$&:'));
+}

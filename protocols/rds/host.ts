@@ -1,0 +1,212 @@
+/** One local address and service port: its sockets, its connections, and the device under them. */
+import { randomInt } from 'node:crypto';
+import { isIPv4 } from 'node:net';
+import { noop } from 'rxjs';
+import { type ConnectionRequest, DatError } from '../../dat/index.js';
+import { checkInteger, NO_BYTES } from '../../dat/support.js';
+import { canonical, checkAddress, type Peer, standardServicePort } from './address.js';
+import { CongestionMap } from './congestion-map.js';
+import { Connection, type Station } from './connection.js';
+import { counters, Violation } from './counters.js';
+import { Device, type DeviceOwner, type DeviceSettings } from './device.js';
+import { decodeGreeting, INCOMPATIBLE } from './handshake.js';
+import type { Outbox } from './outbox.js';
+import type { Region } from './region.js';
+import { type Router, Sender } from './sender.js';
+import { tunables } from './tunables.js';
+import { DISCARD_PORT, type Envelope, PING_PORT } from './wire.js';
+
+/** What is bound to a port. */
+export interface Recipient {
+  /** It throws a `Violation` if there is no room. */
+  take(peer: Peer, header: Envelope, payload: Uint8Array): void;
+}
+
+const FIRST_PORT = DISCARD_PORT + 1;
+const PORTS = 65536 - FIRST_PORT;
+const PONG_BUFFER_SIZE = 1 << 20;
+
+export class Host implements Station, Router, DeviceOwner {
+  readonly address: string;
+  readonly scope: string;
+  readonly servicePort: number;
+  readonly congestion = new CongestionMap();
+  readonly recipients = new Map<number, Recipient>();
+  /** Those that are open to peers, by key. */
+  readonly regions = new Map<number, Region>();
+  /** In the order of their making. */
+  readonly connections = new Set<Connection>();
+  readonly settings: DeviceSettings;
+  device: Device | undefined;
+  /** The name of the adapter that it has, or last had. */
+  adapterName: string;
+
+  private readonly byAddress = new Map<string, Connection[]>();
+  /** Where a peer listens, unless we are told otherwise. */
+  private readonly peerServicePort: number;
+  private readonly ponger = new Sender(this, PING_PORT, PONG_BUFFER_SIZE, 0, noop);
+  private returnTimer: NodeJS.Timeout | undefined = undefined;
+  private closed = false;
+
+  constructor(settings: DeviceSettings) {
+    this.address = canonical(settings.address);
+    this.scope = /%.*/.exec(settings.address)?.[0] ?? '';
+    this.device = new Device(settings, this);
+    this.adapterName = this.device.adapter.name;
+    this.servicePort = this.device.listener.port;
+    this.peerServicePort = settings.servicePort || standardServicePort(this.address);
+    this.settings = { ...settings, servicePort: this.servicePort };
+  }
+
+  /** Gives the port if it is free, or a free one for 0. */
+  freePort(wanted: number): number {
+    const start = wanted === 0 ? randomInt(PORTS) : wanted - FIRST_PORT;
+    for (let step = 0; step < (wanted === 0 ? PORTS : 1); step++) {
+      const port = FIRST_PORT + ((start + step) % PORTS);
+      if (!this.recipients.has(port)) return port;
+    }
+    const subject = wanted === 0 ? 'every RDS port' : `the RDS port ${wanted}`;
+    const message = `Another socket is bound to ${subject} of ${this.address}`;
+    throw new DatError('DAT_CONN_QUAL_IN_USE', message);
+  }
+
+  setCongested(port: number, congested: boolean): void {
+    this.congestion.set(port, congested);
+    for (const connection of this.connections) connection.congestionChanged();
+  }
+
+  outboxes(): Outbox[] {
+    return [...this.connections].map(({ outbox }) => outbox);
+  }
+
+  outboxFor(given: unknown, port: unknown, tos: number): Outbox {
+    const servicePort = checkInteger('servicePort', port ?? this.peerServicePort, 1, 65535);
+    const address = this.byAddress.has(given as string) ? (given as string) : this.checkPeer(given);
+    const peer = { address, servicePort, tos };
+    const known = this.find(peer, false);
+    if (known !== undefined) return known.outbox;
+    this.makeRoom();
+    return this.add(peer, false).outbox;
+  }
+
+  private checkPeer(given: unknown): string {
+    const address = checkAddress(given);
+    if (isIPv4(address) === isIPv4(this.address)) return address;
+    const message = `A socket bound to ${this.address} cannot reach ${address}: IPv4 and IPv6 differ`;
+    throw new DatError('DAT_INVALID_ADDRESS', message);
+  }
+
+  private find({ address, servicePort, tos }: Peer, passive: boolean): Connection | undefined {
+    return this.byAddress
+      .get(address)
+      ?.find(
+        (each) =>
+          each.peer.servicePort === servicePort &&
+          each.peer.tos === tos &&
+          each.passive === passive,
+      );
+  }
+
+  private add(peer: Peer, passive: boolean): Connection {
+    const connection = new Connection(this, peer, passive);
+    this.connections.add(connection);
+    this.byAddress.set(peer.address, [...(this.byAddress.get(peer.address) ?? []), connection]);
+    return connection;
+  }
+
+  /** At the limit, forgets the oldest connection that has no link and holds no socket's message. */
+  private makeRoom(): boolean {
+    for (const connection of this.connections) {
+      if (this.connections.size < tunables.maxConnections) break;
+      const { outbox, peer } = connection;
+      if (connection.link !== undefined || outbox.servesAnyBut(this.ponger)) continue;
+      outbox.forgotten = true;
+      void connection.close();
+      this.connections.delete(connection);
+      const others = this.byAddress.get(peer.address)?.filter((each) => each !== connection) ?? [];
+      if (others.length > 0) this.byAddress.set(peer.address, others);
+      else this.byAddress.delete(peer.address);
+    }
+    return this.connections.size < tunables.maxConnections;
+  }
+
+  answer(request: ConnectionRequest): void {
+    const { device, address: destination } = this;
+    if (device === undefined || !request.isOpen) return;
+    const source = canonical(request.remote.address);
+    let greeting;
+    try {
+      greeting = decodeGreeting('request', request.privateData, { source, destination });
+    } catch (error) {
+      if (!(error instanceof Violation)) throw error;
+      counters[error.counter]++;
+      request.reject(error.counter === 'badVersions' ? { privateData: INCOMPATIBLE } : {});
+      return;
+    }
+    const servicePort = greeting.extras?.servicePort ?? this.peerServicePort;
+    const peer = { address: source, servicePort, tos: greeting.tos };
+    const isSelf = source === destination && servicePort === this.servicePort;
+    const connection = this.find(peer, isSelf) ?? (this.makeRoom() && this.add(peer, isSelf));
+    if (connection === false) {
+      counters.refusedConnects++;
+      request.reject();
+    } else connection.answer(device, request, greeting);
+  }
+
+  deliver(connection: Connection, header: Envelope, payload: Uint8Array): void {
+    if (header.usedKey !== undefined) this.used(header.usedKey);
+    const recipient = this.recipients.get(header.destinationPort);
+    if (recipient !== undefined) recipient.take(connection.peer, header, payload);
+    else if (header.destinationPort === PING_PORT) this.pong(connection, header.sourcePort);
+    else if (header.destinationPort !== DISCARD_PORT) counters.unbound++;
+  }
+
+  private used(key: number): void {
+    const region = this.regions.get(key);
+    if (region?.useOnce) region.close();
+  }
+
+  private pong({ outbox }: Connection, port: number): void {
+    if (port === PING_PORT || !tunables.answerPings) return;
+    const flow = this.ponger.use(outbox, port);
+    if (outbox.obstacle(flow) !== undefined) return;
+    counters.pingsAnswered++;
+    this.ponger.trySend(flow, NO_BYTES);
+  }
+
+  /** The connections keep their queues and their sequence numbers until there is a device again. */
+  deviceLost(): void {
+    const { device } = this;
+    if (device === undefined || this.closed) return;
+    counters.deviceRemovals++;
+    this.device = undefined;
+    for (const connection of this.connections) connection.dropLink('The device has gone');
+    for (const region of this.regions.values()) region.close();
+    device.close();
+    this.awaitDevice(tunables.reconnectMinDelay);
+  }
+
+  private awaitDevice(delay: number): void {
+    this.returnTimer = setTimeout(() => {
+      try {
+        this.device = new Device(this.settings, this);
+      } catch (error) {
+        if (!(error instanceof DatError)) throw error;
+        this.awaitDevice(Math.min(2 * delay, tunables.reconnectMaxDelay));
+        return;
+      }
+      this.adapterName = this.device.adapter.name;
+      counters.deviceReturns++;
+      for (const connection of this.connections) connection.wake();
+    }, delay);
+  }
+
+  /** Resolves when the links have closed and the service port is free. */
+  async close(): Promise<void> {
+    this.closed = true;
+    clearTimeout(this.returnTimer);
+    this.device?.listener.close();
+    await Promise.all([...this.connections].map((connection) => connection.close()));
+    this.device?.close();
+  }
+}

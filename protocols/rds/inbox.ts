@@ -1,0 +1,63 @@
+/** A socket's receiving side: its queue, and the congestion that follows from it. */
+import type { Peer, RdsAddress } from './address.js';
+import { counters, Violation } from './counters.js';
+import type { Host, Recipient } from './host.js';
+import { Mailbox } from './mailbox.js';
+import { costOf, Slab } from './slab.js';
+import { tunables } from './tunables.js';
+import { type Envelope, FRAGMENT_SIZE } from './wire.js';
+
+/** A datagram, and the socket that it came from. */
+export interface Message extends Required<RdsAddress> {
+  /** Yours to keep. */
+  readonly data: Buffer;
+  /** The cookie that the sender attached, if it did. */
+  readonly cookie: bigint | undefined;
+}
+
+export class Inbox implements Recipient {
+  readonly mailbox = new Mailbox<Message>((message) => this.taken(message));
+  /** Bytes that are unread. */
+  buffered = 0;
+  congested = false;
+  private readonly slab = new Slab();
+  private host!: Host;
+  private port = 0;
+
+  constructor(readonly bufferSize: number) {}
+
+  attach(host: Host, port: number): void {
+    this.host = host;
+    this.port = port;
+    host.recipients.set(port, this);
+  }
+
+  detach(): void {
+    this.host.recipients.delete(this.port);
+    this.buffered = 0;
+    if (this.congested) this.setCongested(false);
+  }
+
+  take({ address, servicePort }: Peer, header: Envelope, payload: Uint8Array): void {
+    const cost = costOf(payload.length);
+    if (this.buffered + cost > this.bufferSize + tunables.congestionAllowance) {
+      throw new Violation('overruns', `it kept sending to the congested port ${this.port}`);
+    }
+    const data = payload.length > FRAGMENT_SIZE ? (payload as Buffer) : this.slab.copy(payload);
+    const { sourcePort: port, cookie } = header;
+    counters.received++;
+    if (!this.mailbox.push({ data, address, port, servicePort, cookie })) return;
+    this.buffered += cost;
+    if (this.buffered > this.bufferSize && !this.congested) this.setCongested(true);
+  }
+
+  private taken({ data }: Message): void {
+    this.buffered -= costOf(data.length);
+    if (this.congested && this.buffered < this.bufferSize / 2) this.setCongested(false);
+  }
+
+  private setCongested(congested: boolean): void {
+    this.congested = congested;
+    this.host.setCongested(this.port, congested);
+  }
+}

@@ -1,0 +1,145 @@
+/** One endpoint under a connection: its rings of fragments, its credits, and its acknowledgements. */
+import { noop } from 'rxjs';
+import type { CompletionEvent, DatError, Endpoint } from '../../dat/index.js';
+import type { CongestionMap } from './congestion-map.js';
+import { counters, Violation } from './counters.js';
+import type { Device, EventHandler, LinkEvent } from './device.js';
+import type { Block } from './fragment-pool.js';
+import type { Outbox } from './outbox.js';
+import { Reassembler } from './reassembler.js';
+import { ReceiveRing } from './receive-ring.js';
+import { Transmitter } from './transmitter.js';
+import { tunables } from './tunables.js';
+import { ACK_REQUIRED, CONGESTION_MAP, type Envelope } from './wire.js';
+
+/** The connection's side of a link. */
+export interface LinkOwner {
+  readonly outbox: Outbox;
+  /** This address's congested ports. */
+  readonly congestion: CongestionMap;
+  established(privateData: Uint8Array): void;
+  acknowledged(sequence: number): void;
+  /** A payload of one fragment is valid only during the call. */
+  received(header: Envelope, payload: Uint8Array): void;
+  violated(violation: Violation): void;
+  ended(error: DatError | undefined): void;
+}
+
+const MAX_READS = 16;
+const LINGER_MS = 1000;
+
+export class Link implements EventHandler {
+  touched = false;
+  readonly endpoint: Endpoint;
+  readonly receives: ReceiveRing;
+  readonly transmitter: Transmitter;
+  private state: 'connecting' | 'up' | 'leaving' | 'closed' = 'connecting';
+  private readonly block: Block;
+  private readonly reassembler = new Reassembler();
+  private ackTimer: NodeJS.Immediate | undefined = undefined;
+
+  constructor(
+    private readonly device: Device,
+    private readonly owner: LinkOwner,
+  ) {
+    const { maxQueueDepth, maxReadsIn, maxReadsOut } = device.adapter.attributes;
+    const maxRequests = Math.min(tunables.sendRing, maxQueueDepth);
+    const maxReceives = Math.min(tunables.receiveRing, maxQueueDepth);
+    const { events, fragments, registrations } = device;
+    this.block = registrations.makingRoom(() => fragments.take(maxRequests + maxReceives));
+    try {
+      this.endpoint = device.zone.createEndpoint({
+        ...{ requests: events, receives: events, connection: events },
+        ...{ maxRequests, maxReceives, maxSegments: 1 },
+        maxReadsIn: Math.min(MAX_READS, maxReadsIn),
+        maxReadsOut: Math.min(MAX_READS, maxReadsOut),
+      });
+    } catch (error) {
+      fragments.give(this.block);
+      throw error;
+    }
+    this.endpoint.context = this;
+    this.receives = new ReceiveRing(this.endpoint, this.block.fragments.slice(maxRequests));
+    const ring = this.block.fragments.slice(0, maxRequests);
+    this.transmitter = new Transmitter(this.endpoint, ring, this.receives, registrations, owner);
+  }
+
+  get isUp(): boolean {
+    return this.state === 'up';
+  }
+
+  /** `credits` is what the peer has granted, or 0 for no flow control. */
+  start(credits: number, acksUnasked: boolean): void {
+    this.state = 'up';
+    this.transmitter.start(credits, acksUnasked);
+  }
+
+  handle(event: LinkEvent): void {
+    if (this.state === 'closed') return;
+    try {
+      if (event.type === 'established') this.owner.established(event.privateData);
+      else if (event.type !== 'completion') {
+        if (this.state !== 'leaving') this.owner.ended(event.error);
+      } else if (event.operation !== 'receive') this.transmitter.completed(event);
+      else if (event.status === 'success') this.receive(event);
+      else if (event.status === 'local-length') {
+        throw new Violation('badLengths', 'a frame was longer than a header and a fragment');
+      }
+    } catch (error) {
+      if (!(error instanceof Violation)) throw error;
+      if (this.state !== 'leaving') this.owner.violated(error);
+    }
+  }
+
+  pump(): void {
+    if (this.state === 'up') this.transmitter.pump();
+  }
+
+  private receive({ length, written }: CompletionEvent): void {
+    if (this.state !== 'up') return;
+    // Such a completion has a length, but the fragment still holds an older frame.
+    if (written) throw new Violation('badFragments', 'a write with immediate data took a receive');
+    const { reassembler, owner, transmitter } = this;
+    const payload = reassembler.push(this.receives.take(), length);
+    const { latest, first } = reassembler;
+    transmitter.credits += latest.credits;
+    owner.acknowledged(latest.ack);
+    if (payload === undefined) return;
+    if (first.flags === CONGESTION_MAP) {
+      counters.congestionMapsReceived++;
+      owner.outbox.setCongestion(payload);
+      return;
+    }
+    owner.received(first, payload);
+    if (!transmitter.owe(first.sequence, (first.flags & ACK_REQUIRED) !== 0)) {
+      this.ackTimer ??= setImmediate(this.acknowledgeLate);
+    }
+  }
+
+  /** No reply has come to carry the acknowledgement. */
+  private readonly acknowledgeLate = (): void => {
+    this.ackTimer = undefined;
+    this.transmitter.hurry();
+    this.pump();
+  };
+
+  /** Tells the peer what has arrived, and closes in good order unless that takes too long. */
+  async leave(): Promise<void> {
+    if (this.state === 'up') {
+      this.transmitter.hurry();
+      this.transmitter.pump();
+      this.state = 'leaving';
+      await this.endpoint.disconnect({ timeout: LINGER_MS }).catch(noop);
+    }
+    this.close();
+  }
+
+  close(): void {
+    if (this.state === 'closed') return;
+    this.state = 'closed';
+    clearImmediate(this.ackTimer);
+    this.endpoint.close();
+    this.transmitter.abandon();
+    this.device.fragments.give(this.block);
+  }
+}

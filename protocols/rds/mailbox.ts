@@ -1,0 +1,91 @@
+import { Observable, type Subscriber } from 'rxjs';
+import { DatError, type WaitOptions } from '../../dat/index.js';
+import { Pending } from '../../dat/support.js';
+import { Fifo } from '../../support/fifo.js';
+
+const settled = Promise.resolve();
+
+/** A queue to be read by subscribing or by pulling. Items stay until one or the other takes them. */
+export class Mailbox<T> {
+  readonly observable: Observable<T>;
+  private readonly items = new Fifo<T>();
+  private readonly pulls = new Fifo<Pending<T>>();
+  /** Replaced, never changed, so that a handler can subscribe or unsubscribe. */
+  private subscribers: readonly Subscriber<T>[] = [];
+  private scheduled = false;
+  private closed = false;
+
+  /** `taken` is called for each item that leaves the queue. */
+  constructor(private readonly taken: (item: T) => void) {
+    this.observable = new Observable((subscriber) => {
+      this.subscribers = [...this.subscribers, subscriber];
+      this.schedule();
+      return () => void (this.subscribers = this.subscribers.filter((each) => each !== subscriber));
+    });
+  }
+
+  get length(): number {
+    return this.items.length;
+  }
+
+  /** Says whether it was queued, as opposed to handed straight to a pull. */
+  push(item: T): boolean {
+    if (this.pulls.length > 0) {
+      this.pulls.shift().resolve(item);
+      return false;
+    }
+    this.items.push(item);
+    if (this.subscribers.length > 0) this.schedule();
+    return true;
+  }
+
+  pull(options: WaitOptions | undefined): Promise<T> {
+    if (this.subscribers.length > 0) {
+      const message = 'The messages go to a subscriber; unsubscribe before receiving them here';
+      throw new DatError('DAT_INVALID_STATE', message);
+    }
+    if (this.length > 0) return Promise.resolve(this.shift());
+    const wait = new Pending<T>();
+    this.pulls.push(wait);
+    if (options !== undefined) this.limit(wait, options);
+    return wait.promise;
+  }
+
+  private limit(wait: Pending<T>, options: WaitOptions): void {
+    wait.limit('The receive', options, (error) => {
+      this.pulls.remove(wait);
+      wait.reject(error);
+    });
+  }
+
+  /** Discards what is queued, fails the pulls, and completes the stream. */
+  close(error: DatError): void {
+    this.closed = true;
+    this.items.clear();
+    while (this.pulls.length > 0) this.pulls.shift().rejectHandled(error);
+    this.schedule();
+  }
+
+  private shift(): T {
+    const item = this.items.shift();
+    this.taken(item);
+    return item;
+  }
+
+  private schedule(): void {
+    if (this.scheduled) return;
+    this.scheduled = true;
+    void settled.then(this.deliver);
+  }
+
+  /** From a microtask, so that a handler is never in the middle of the protocol's own work. */
+  private readonly deliver = (): void => {
+    while (this.length > 0 && this.subscribers.length > 0) {
+      const { subscribers } = this;
+      const item = this.shift();
+      for (let index = 0; index < subscribers.length; index++) subscribers[index].next(item);
+    }
+    this.scheduled = false;
+    if (this.closed) for (const subscriber of this.subscribers) subscriber.complete();
+  };
+}

@@ -1,0 +1,148 @@
+/** An RDMA read, write or atomic on a peer's cookie, posted just ahead of a message. */
+import { DatError, RemoteSegment } from '../../dat/index.js';
+import type { CompletionStatus, Endpoint, LocalMemoryRegion } from '../../dat/index.js';
+import { handled, Pending } from '../../dat/support.js';
+import type { Fragment } from './fragment-pool.js';
+import type { RegistrationPool } from './registration-pool.js';
+
+export const ATOMIC_SIZE = 8;
+
+export type Action =
+  | { readonly kind: 'read' | 'write'; readonly local: Uint8Array }
+  | { readonly kind: 'fetch-add'; readonly add: bigint | number }
+  | {
+      readonly kind: 'compare-swap';
+      readonly compare: bigint | number;
+      readonly swap: bigint | number;
+    };
+
+/** How an operation ended. After `'dropped'`, nobody can tell whether it took effect. */
+export type OperationStatus = 'success' | 'remote-access' | 'cancelled' | 'dropped' | 'failed';
+
+export const cookieOf = ({ address, key }: RemoteSegment): bigint => (address << 32n) | BigInt(key);
+
+export class Operation {
+  readonly remote: RemoteSegment;
+  /** Gives the old value of an atomic. */
+  outcome = new Pending<bigint | undefined>();
+  /** `'completed'` is for a write that has left its buffer, but may not have arrived. */
+  state: 'queued' | 'posted' | 'completed' | 'succeeded' | 'failed' = 'queued';
+  private acknowledged = false;
+  private cancellation: DatError | undefined = undefined;
+  private lease: { pool: RegistrationPool; region: LocalMemoryRegion } | undefined = undefined;
+
+  constructor(
+    private readonly action: Action,
+    cookie: bigint,
+    offset: number,
+    /** Whether the message waits until a read or an atomic is done. */
+    readonly fence: boolean,
+    private readonly notify: (status: OperationStatus) => void,
+  ) {
+    this.remote = RemoteSegment.from({
+      address: (cookie >> 32n) + BigInt(offset),
+      length: 'local' in action ? action.local.length : ATOMIC_SIZE,
+      key: Number(BigInt.asUintN(32, cookie)),
+    });
+  }
+
+  /** Says whether it could be posted; if not, it has failed. An atomic's result goes to `scratch`. */
+  post(endpoint: Endpoint, pool: RegistrationPool, scratch: Fragment, cookie: unknown): boolean {
+    const { action, remote } = this;
+    const result = scratch.segment(ATOMIC_SIZE);
+    try {
+      if (action.kind === 'fetch-add')
+        endpoint.postFetchAdd(result, remote, action.add, { cookie });
+      else if (action.kind === 'compare-swap') {
+        endpoint.postCompareSwap(result, remote, action.compare, action.swap, { cookie });
+      } else {
+        const region = pool.take(action.local, action.kind === 'write');
+        this.lease = { pool, region };
+        if (action.kind === 'read') endpoint.postRead(region, remote, { cookie });
+        else endpoint.postWrite(region, remote, { cookie });
+      }
+    } catch (error) {
+      this.fail('failed', error as DatError);
+      return false;
+    }
+    this.state = 'posted';
+    return true;
+  }
+
+  get waitsForResponse(): boolean {
+    return this.action.kind !== 'write';
+  }
+
+  complete(status: CompletionStatus, scratch: Fragment, placed: boolean): void {
+    if (status !== 'success') this.lose(status);
+    else if (placed || this.waitsForResponse || this.acknowledged) {
+      this.succeed('local' in this.action ? undefined : scratch.view.getBigUint64(0, true));
+    } else {
+      this.release();
+      this.state = 'completed';
+      if (this.cancellation !== undefined) this.cancel(this.cancellation);
+    }
+  }
+
+  /** The peer has the message that follows it. */
+  acknowledge(): void {
+    this.acknowledged = true;
+    if (this.state === 'completed') this.succeed(undefined);
+  }
+
+  /** While the adapter has the memory, only the completion can end the operation. */
+  cancel(error: DatError): void {
+    if (this.state === 'posted') this.cancellation = error;
+    else this.fail('cancelled', error);
+  }
+
+  /**
+   * The caller has stopped waiting, with this error. Says whether that was in time to cancel the
+   * operation; if not, the error gets a promise of the real outcome.
+   */
+  expire(error: DatError): boolean {
+    const awaited = this.outcome;
+    this.outcome = new Pending(false);
+    const completion = handled(this.outcome.promise);
+    const inTime = this.state === 'queued';
+    if (inTime) this.fail('cancelled', error);
+    else Object.assign(error, { completion });
+    awaited.reject(error);
+    return inTime;
+  }
+
+  /** Its link has gone. It is never posted again, since it may have taken effect. */
+  lose(status: CompletionStatus): void {
+    const { kind } = this.action;
+    if (status === 'remote-access') {
+      const message = `The peer refused the ${kind}; check the cookie, the range and the access`;
+      this.fail(status, new DatError('DAT_DTO_ERR_REMOTE_ACCESS', message, { status }));
+    } else if (status === 'flushed') {
+      const message = `The link dropped during the ${kind}, which may or may not have taken effect`;
+      this.fail('dropped', new DatError('DAT_DTO_ERR_FLUSHED', message, { status }));
+    } else {
+      const message = `The ${kind} failed with the status '${status}'`;
+      this.fail('failed', new DatError('DAT_DTO_ERR_TRANSPORT', message, { status }));
+    }
+  }
+
+  private succeed(value: bigint | undefined): void {
+    this.release();
+    this.state = 'succeeded';
+    this.outcome.resolve(value);
+    this.notify('success');
+  }
+
+  private fail(status: OperationStatus, error: DatError): void {
+    if (this.state === 'succeeded' || this.state === 'failed') return;
+    this.release();
+    this.state = 'failed';
+    this.outcome.rejectHandled(error);
+    this.notify(status);
+  }
+
+  private release(): void {
+    this.lease?.pool.give(this.lease.region);
+    this.lease = undefined;
+  }
+}

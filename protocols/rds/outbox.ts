@@ -1,0 +1,262 @@
+/** A connection's sending side, which outlives its links: queues, sequence numbers, congestion. */
+import { DatError } from '../../dat/index.js';
+import type { Peer } from './address.js';
+import { Chain } from './chain.js';
+import { CongestionMap } from './congestion-map.js';
+import { counters } from './counters.js';
+import { Flow, type FlowOwner, type Obstacle, type Outgoing } from './flow.js';
+import { costOf, Slab } from './slab.js';
+import { tunables } from './tunables.js';
+import { ACK_REQUIRED, RETRANSMITTED } from './wire.js';
+
+const all = (): boolean => true;
+const keyOf = (source: number, destination: number): number => (source << 16) | destination;
+
+export class Outbox {
+  /** The peer's congested ports. */
+  readonly congestion = new CongestionMap();
+  nextSequence = 1;
+  /** Bytes admitted and not yet acknowledged. */
+  buffered = 0;
+  /** Messages admitted and not yet transmitted, and those transmitted and not yet acknowledged. */
+  unsent = 0;
+  unacknowledged = 0;
+  /** Its connection has made way for another peer's, so nothing more may be sent through it. */
+  forgotten = false;
+
+  private readonly flows = new Map<number, Flow>();
+  /** Flows that have something to transmit. They take turns, a message each. */
+  private readonly turns = new Chain<Flow>();
+  /** Flows that are waiting for room, or for their port to clear. */
+  private readonly stalled = new Set<Flow>();
+  private readonly sent = new Chain<Outgoing>();
+  /** The first of `sent` that the present link has not carried. */
+  private resend: Outgoing | undefined = undefined;
+  private readonly slab = new Slab();
+
+  /** `wake` is called when there is something new to transmit, or a new reason to connect. */
+  constructor(
+    readonly peer: Peer,
+    private readonly wake: () => void,
+  ) {}
+
+  /** Whether anything depends on there being a link. */
+  get needsLink(): boolean {
+    return this.buffered > 0 || this.stalled.size > 0;
+  }
+
+  get hasMore(): boolean {
+    return this.resend !== undefined || this.turns.head !== undefined;
+  }
+
+  /** The oldest sequence that is yet to be acknowledged, or 0. */
+  get oldest(): number {
+    return this.sent.head?.sequence ?? 0;
+  }
+
+  /** Whether an owner other than this one has something here. */
+  servesAnyBut(owner: FlowOwner): boolean {
+    return [...this.flows.values()].some((flow) => flow.owner !== owner && !flow.isIdle);
+  }
+
+  flow(owner: FlowOwner, port: number): Flow {
+    const key = keyOf(owner.port, port);
+    let flow = this.flows.get(key);
+    if (flow === undefined) this.flows.set(key, (flow = new Flow(this, owner, port)));
+    return flow;
+  }
+
+  /** Forgets a flow if nothing is left of it. */
+  prune(flow: Flow): void {
+    if (!flow.isIdle || flow.owner.recent === flow) return;
+    this.flows.delete(keyOf(flow.owner.port, flow.port));
+  }
+
+  /** What a new send would have to wait for. */
+  obstacle(flow: Flow): Obstacle | undefined {
+    if (this.congestion.has(flow.port)) return 'congested';
+    return flow.waiting.head === undefined && this.hasRoom(flow) ? undefined : 'full';
+  }
+
+  private hasRoom(flow: Flow): boolean {
+    return flow.buffered < flow.owner.bufferSize && this.buffered < tunables.connectionSendLimit;
+  }
+
+  /** The caller guarantees that there is no obstacle. */
+  send(message: Outgoing): void {
+    this.admit(message);
+    this.wake();
+  }
+
+  /** Looks at the flow again after each acknowledgement and each congestion map. */
+  stall(flow: Flow): void {
+    this.stalled.add(flow);
+    this.wake();
+  }
+
+  private admit(message: Outgoing): void {
+    const { flow } = message;
+    const cost = (message.cost = costOf(message.length));
+    message.data = this.slab.copy(message.data);
+    flow.buffered += cost;
+    flow.owner.buffered += cost;
+    this.buffered += cost;
+    this.unsent++;
+    flow.ready.push(message);
+    if (!flow.scheduled) this.schedule(flow);
+  }
+
+  private admitLate(message: Outgoing): void {
+    const { admission } = message;
+    message.admission = undefined;
+    if (message.data.length === message.length) {
+      this.admit(message);
+      admission?.resolve();
+      return;
+    }
+    const cause = 'The buffer of a message was detached or resized while its send was waiting';
+    const error = new DatError('DAT_INVALID_STATE', cause);
+    admission?.reject(error);
+    message.operation?.cancel(error);
+    this.settle(message);
+  }
+
+  private schedule(flow: Flow): void {
+    flow.scheduled = true;
+    this.turns.push(flow);
+  }
+
+  /** The next message for the link. A new one gets its sequence only now, so none has to wait. */
+  take(): Outgoing | undefined {
+    const again = this.resend;
+    if (again !== undefined) {
+      this.resend = again.next;
+      again.flags = RETRANSMITTED | ACK_REQUIRED;
+      counters.retransmitted++;
+      return again;
+    }
+    for (let flow = this.turns.shift(); flow !== undefined; flow = this.turns.shift()) {
+      flow.scheduled = false;
+      if (this.congestion.has(flow.port)) {
+        this.stalled.add(flow);
+        continue;
+      }
+      const message = flow.ready.shift();
+      if (message === undefined) continue;
+      if (flow.ready.head !== undefined) this.schedule(flow);
+      message.sequence = this.nextSequence++;
+      this.unsent--;
+      this.unacknowledged++;
+      this.sent.push(message);
+      counters.sent++;
+      return message;
+    }
+    return undefined;
+  }
+
+  /** Says whether it was news. One that is ahead of us was meant for a predecessor. */
+  acknowledge(sequence: number): boolean {
+    const { sent } = this;
+    let message = sent.head;
+    if (message === undefined || sequence < message.sequence) return false;
+    if (sequence >= this.nextSequence) return false;
+    for (; message !== undefined && message.sequence <= sequence; message = sent.head) {
+      if (this.resend === message) this.resend = message.next;
+      sent.shift();
+      message.operation?.acknowledge();
+      this.settle(message);
+    }
+    if (this.stalled.size > 0) this.retry();
+    return true;
+  }
+
+  setCongestion(bits: Uint8Array): void {
+    this.congestion.replace(bits);
+    this.retry();
+  }
+
+  /** The link has gone. Whatever it may have lost is to be sent again, but for RDMA. */
+  rewind(): void {
+    const lost = this.extractSent(
+      ({ operation }) => (operation?.state ?? 'succeeded') !== 'succeeded',
+    );
+    for (const message of lost) {
+      message.operation?.lose('flushed');
+      this.settle(message);
+    }
+    this.resend = this.sent.head;
+    this.retry();
+  }
+
+  /** Gives up all that these flows have, and says how many messages that was. */
+  cancel(covers: (flow: Flow) => boolean, error: DatError): number {
+    const flows = [...this.flows.values()].filter(covers);
+    if (flows.length === 0) return 0;
+    const messages = [
+      this.extractSent(({ flow }) => covers(flow)),
+      ...flows.flatMap(({ ready, waiting }) => [ready.extract(all), waiting.extract(all)]),
+    ].flat();
+    for (const message of messages) {
+      message.admission?.rejectHandled(error);
+      message.operation?.cancel(error);
+      this.settle(message);
+    }
+    for (const flow of flows) {
+      flow.refusal = undefined;
+      this.prune(flow);
+    }
+    counters.cancelled += messages.length;
+    this.retry();
+    this.wake();
+    return messages.length;
+  }
+
+  /** Gives up a message that has not been taken for transmission. */
+  withdraw(message: Outgoing): void {
+    this.drop(message);
+    this.wake();
+  }
+
+  /** Gives up one message, of which the peer has seen nothing. */
+  drop(message: Outgoing): void {
+    const { flow } = message;
+    if (message.sequence !== 0) this.sent.remove(message);
+    else (message.cost === 0 ? flow.waiting : flow.ready).remove(message);
+    this.settle(message);
+    this.retry();
+  }
+
+  private extractSent(matches: (message: Outgoing) => boolean): Outgoing[] {
+    while (this.resend !== undefined && matches(this.resend)) this.resend = this.resend.next;
+    return this.sent.extract(matches);
+  }
+
+  private settle(message: Outgoing): void {
+    const { flow, cost } = message;
+    if (message.sequence !== 0) this.unacknowledged--;
+    else if (cost !== 0) this.unsent--;
+    flow.buffered -= cost;
+    flow.owner.buffered -= cost;
+    this.buffered -= cost;
+    flow.owner.settled(message);
+    if (flow.buffered === 0) this.prune(flow);
+  }
+
+  private retry(): void {
+    for (const flow of this.stalled) {
+      if (this.congestion.has(flow.port) && !flow.isIdle) continue;
+      if (flow.ready.head !== undefined && !flow.scheduled) this.schedule(flow);
+      while (flow.waiting.head !== undefined && this.hasRoom(flow)) {
+        this.admitLate(flow.waiting.shift() as Outgoing);
+      }
+      const { refusal } = flow;
+      if (flow.waiting.head !== undefined) continue;
+      if (refusal !== undefined && !this.hasRoom(flow)) continue;
+      this.stalled.delete(flow);
+      if (refusal === undefined) continue;
+      flow.refusal = undefined;
+      flow.owner.cleared(flow, refusal);
+      this.prune(flow);
+    }
+  }
+}

@@ -1,0 +1,73 @@
+import { DatError, type LocalMemoryRegion, type RemoteAccess } from '../../dat/index.js';
+import { checkOptions, invalidParameter } from '../../dat/support.js';
+import type { Host } from './host.js';
+import { cookieOf } from './operation.js';
+import { tunables } from './tunables.js';
+
+export interface RegisterOptions {
+  /** What a peer that has the cookie may do. By default, read. */
+  readonly access?: readonly RemoteAccess[];
+  /** Closes the region once a peer has made one operation on it. */
+  readonly useOnce?: boolean;
+}
+
+/** Memory that peers can reach by its cookie. It closes with its socket, and if the device goes. */
+export class Region implements Disposable {
+  /** The key in the low 32 bits, and the address of the first byte above them. */
+  readonly cookie: bigint;
+  readonly length: number;
+  readonly useOnce: boolean;
+  private readonly registration: LocalMemoryRegion;
+  private readonly key: number;
+
+  /** @internal */
+  constructor(
+    private readonly host: Host,
+    /** @internal The port of its socket. */
+    readonly port: number,
+    memory: ArrayBufferView | ArrayBufferLike,
+    options: RegisterOptions,
+  ) {
+    checkOptions('register', options, ['access', 'useOnce']);
+    const { device, regions } = host;
+    if (device === undefined) {
+      const message = `The device ${host.adapterName} has gone; register again when it is back`;
+      throw new DatError('DAT_INVALID_STATE', message);
+    }
+    if (regions.size >= tunables.maxRegions) {
+      const message = `${regions.size} regions are open, which is maxRegions; close some first`;
+      throw new DatError('DAT_INSUFFICIENT_RESOURCES', message);
+    }
+    const { access = ['remote-read'] } = options;
+    if (!Array.isArray(access) || access.length === 0) {
+      throw invalidParameter('access', 'a list of what peers may do', access);
+    }
+    const readOnly = access.every((right) => right === 'remote-read');
+    // Linux has only 32 bits for the address. Devices that have no such regions are not its peers.
+    const zeroBased = device.adapter.attributes.zeroBasedRegions;
+    this.registration = device.registrations.makingRoom(() =>
+      device.zone.register(memory, { access, readOnly, zeroBased }),
+    );
+    const remote = this.registration.remote();
+    this.cookie = cookieOf(remote);
+    this.key = remote.key;
+    this.length = remote.length;
+    this.useOnce = Boolean(options.useOnce);
+    regions.set(this.key, this);
+  }
+
+  get isOpen(): boolean {
+    return this.registration.isOpen;
+  }
+
+  /** Kills the cookie at once. The memory stays as it is. */
+  close(): void {
+    if (!this.isOpen) return;
+    this.registration.close();
+    this.host.regions.delete(this.key);
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}

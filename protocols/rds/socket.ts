@@ -1,0 +1,344 @@
+import { noop, type Observable } from 'rxjs';
+import { DatError, type WaitOptions } from '../../dat/index.js';
+import {
+  checkInteger,
+  checkOptions,
+  checkWait,
+  invalidParameter,
+  rejection,
+} from '../../dat/support.js';
+import type { RdsAddress } from './address.js';
+import { checkBytes, checkCookie, checkMessage } from './arguments.js';
+import { counters } from './counters.js';
+import type { Flow, Obstacle } from './flow.js';
+import type { Host } from './host.js';
+import { defaultAddress, type HostOptions, release, withHost } from './hosts.js';
+import { Inbox, type Message } from './inbox.js';
+import { Mailbox } from './mailbox.js';
+import { type Action, Operation, type OperationStatus } from './operation.js';
+import { Region, type RegisterOptions } from './region.js';
+import { Sender } from './sender.js';
+import { DISCARD_PORT } from './wire.js';
+
+export interface SocketOptions extends HostOptions {
+  /** Unacknowledged bytes for each destination, at which sends there wait; 1 MiB by default. */
+  readonly sendBufferSize?: number;
+  /** Unread bytes above which the port is congested, and senders wait; 4 MiB by default. */
+  readonly receiveBufferSize?: number;
+  /** The IP type of service, from 0 to 255. Each value has connections of its own. */
+  readonly tos?: number;
+}
+
+export interface BindOptions {
+  /** One address of this host. By default, that of the default adapter. */
+  readonly address?: string;
+  /** From 2. With 0, the default, a free one is picked. */
+  readonly port?: number;
+}
+
+export interface SendOptions extends WaitOptions {
+  /** A region's cookie, for the receiver to use. */
+  readonly cookie?: bigint;
+}
+
+export interface OperationOptions extends WaitOptions {
+  /** The cookie of the peer's region. */
+  readonly cookie: bigint;
+  /** Where in that region to start; 0 by default. */
+  readonly offset?: number;
+  /** A message for the peer's socket, sent straight after. Without one, that socket hears nothing. */
+  readonly message?: ArrayBufferView | string;
+  /** With `false`, the message may arrive before a read or an atomic has been carried out. */
+  readonly fence?: boolean;
+  /** Any value but `undefined`. The outcome then also comes on `notifications$`, with this. */
+  readonly token?: unknown;
+}
+
+export type Notification =
+  /** A destination for which `trySend` gave `false` takes messages again. */
+  | ({ readonly type: 'uncongested' | 'drained' } & Required<RdsAddress>)
+  | { readonly type: 'operation'; readonly token: unknown; readonly status: OperationStatus };
+
+const MIB = 1 << 20;
+const MAX_NOTIFICATIONS = 65536;
+const SOCKET_OPTIONS = [
+  'adapter',
+  'adapterOptions',
+  'servicePort',
+  'sendBufferSize',
+  'receiveBufferSize',
+  'tos',
+] as const;
+const WAIT_OPTIONS = ['timeout', 'signal'] as const;
+const SEND_OPTIONS = ['cookie', ...WAIT_OPTIONS] as const;
+const OPERATION_OPTIONS = ['offset', 'message', 'fence', 'token', ...SEND_OPTIONS] as const;
+
+export const sockets = new Set<Socket>();
+
+/** Sends reliable datagrams to any number of others. While bound, it keeps the process alive. */
+export class Socket implements Disposable, AsyncIterable<Message> {
+  /** The messages, to every subscriber. They queue while there is none; it completes on close. */
+  readonly messages$: Observable<Message>;
+  readonly notifications$: Observable<Notification>;
+  /** @internal */
+  readonly inbox: Inbox;
+  /** @internal */
+  readonly tos: number;
+  /** @internal */
+  sender: Sender | undefined = undefined;
+  private host: Host | undefined = undefined;
+  private state: 'unbound' | 'binding' | 'bound' | 'closed' = 'unbound';
+  private readonly notifications = new Mailbox<Notification>(noop);
+  private readonly options: SocketOptions;
+  private readonly sendBufferSize: number;
+
+  /** @internal */
+  constructor(options: SocketOptions) {
+    checkOptions('createSocket', options, SOCKET_OPTIONS);
+    const { sendBufferSize = MIB, receiveBufferSize = 4 * MIB, tos = 0, servicePort = 0 } = options;
+    checkInteger('servicePort', servicePort, 0, 65535);
+    this.options = { ...options };
+    this.tos = checkInteger('tos', tos, 0, 255);
+    this.sendBufferSize = checkInteger('sendBufferSize', sendBufferSize, 1, 2 ** 40);
+    this.inbox = new Inbox(checkInteger('receiveBufferSize', receiveBufferSize, 1, 2 ** 40));
+    this.messages$ = this.inbox.mailbox.observable;
+    this.notifications$ = this.notifications.observable;
+  }
+
+  get isOpen(): boolean {
+    return this.state !== 'closed';
+  }
+
+  /** Takes an address and a port, and resolves with them. If it fails, it can be tried again. */
+  async bind(options: BindOptions = {}): Promise<Required<RdsAddress>> {
+    checkOptions('bind', options, ['address', 'port']);
+    const wanted = checkInteger('port', options.port ?? 0, 0, 65535);
+    if (wanted === DISCARD_PORT)
+      throw invalidParameter('port', 'other than 1, which RDS reserves', wanted);
+    if (this.state !== 'unbound') throw this.wrongState('The socket is bound already');
+    this.state = 'binding';
+    try {
+      const address = options.address ?? defaultAddress(this.options);
+      await withHost(address, this.options, (host) => this.attach(host, wanted));
+    } finally {
+      if (this.state === 'binding') this.state = 'unbound';
+    }
+    return this.address();
+  }
+
+  private attach(host: Host, wanted: number): void {
+    if (!this.isOpen) throw new DatError('DAT_ABORT', 'The socket was closed during the bind');
+    const port = host.freePort(wanted);
+    this.inbox.attach(host, port);
+    this.host = host;
+    this.sender = new Sender(host, port, this.sendBufferSize, this.tos, (flow, obstacle) =>
+      this.cleared(flow, obstacle),
+    );
+    this.state = 'bound';
+    sockets.add(this);
+  }
+
+  /** Where the socket is bound, in the form that its peers can send to. */
+  address(): Required<RdsAddress> {
+    const { port } = this.bound;
+    const { address, servicePort } = this.host as Host;
+    return { address, port, servicePort };
+  }
+
+  /**
+   * Sends up to 1 MiB; a string goes as UTF-8. It waits while the destination is congested or its
+   * send buffer is full, and resolves once the bytes are copied. Port 0 answers with an empty message.
+   */
+  send(data: ArrayBufferView | string, to: RdsAddress, options?: SendOptions): Promise<void> {
+    try {
+      const sender = this.bound;
+      const bytes = checkMessage(data);
+      const cookie = options === undefined ? undefined : checkSend('send', options, SEND_OPTIONS);
+      return sender.send(sender.flowTo(to), bytes, cookie, options);
+    } catch (error) {
+      return rejection(error);
+    }
+  }
+
+  /** Like `send`, but gives `false` instead of waiting. `notifications$` says when to try again. */
+  trySend(
+    data: ArrayBufferView | string,
+    to: RdsAddress,
+    options?: Pick<SendOptions, 'cookie'>,
+  ): boolean {
+    const sender = this.bound;
+    const bytes = checkMessage(data);
+    const cookie = options === undefined ? undefined : checkSend('trySend', options, ['cookie']);
+    return sender.trySend(sender.flowTo(to), bytes, cookie);
+  }
+
+  /** Takes the next message. It is refused while `messages$` has a subscriber. */
+  receive(options?: WaitOptions): Promise<Message> {
+    try {
+      if (this.sender === undefined) throw this.notBound();
+      if (options !== undefined) checkWaitOnly('receive', options);
+      return this.inbox.mailbox.pull(options);
+    } catch (error) {
+      return rejection(error);
+    }
+  }
+
+  /** Ends when the socket closes. Leaving the loop leaves the socket open, and loses nothing. */
+  [Symbol.asyncIterator](): AsyncIterator<Message, undefined> {
+    const end = (error: unknown): IteratorResult<Message, undefined> => {
+      if (this.isOpen) throw error;
+      return { done: true, value: undefined };
+    };
+    return { next: () => this.receive().then(yielded, end) };
+  }
+
+  /** Resolves once all that was sent before the call has been acknowledged, or cancelled. */
+  flush(options: WaitOptions = {}): Promise<void> {
+    try {
+      checkWaitOnly('flush', options);
+      return this.bound.flush(options);
+    } catch (error) {
+      return rejection(error);
+    }
+  }
+
+  /**
+   * Forgets this socket's unacknowledged messages to one destination, and says how many there
+   * were. Some may have arrived. Sends that are still waiting fail with `DAT_ABORT`.
+   */
+  cancel(to: RdsAddress): number {
+    return this.bound.cancel(to);
+  }
+
+  /** Opens memory to peers, without a copy. Its buffer cannot be transferred from then on. */
+  register(memory: ArrayBufferView | ArrayBufferLike, options: RegisterOptions = {}): Region {
+    const { port } = this.bound;
+    return new Region(this.host as Host, port, memory, options);
+  }
+
+  /** Fills `sink` from a peer's region. */
+  read(sink: ArrayBufferView, from: RdsAddress, options: OperationOptions): Promise<void> {
+    return this.operate(() => transfer('read', sink), from, options);
+  }
+
+  /** Writes `source` into a peer's region, and resolves once it is there. */
+  write(source: ArrayBufferView, to: RdsAddress, options: OperationOptions): Promise<void> {
+    return this.operate(() => transfer('write', source), to, options);
+  }
+
+  /** Adds to 8 aligned bytes of a peer's region, and gives what they held before. */
+  fetchAdd(add: bigint | number, at: RdsAddress, options: OperationOptions): Promise<bigint> {
+    return this.operate(() => ({ kind: 'fetch-add', add }), at, options);
+  }
+
+  /** Stores `swap` in 8 aligned bytes if they equal `compare`, and gives what they held before. */
+  compareSwap(
+    compare: bigint | number,
+    swap: bigint | number,
+    at: RdsAddress,
+    options: OperationOptions,
+  ): Promise<bigint> {
+    return this.operate(() => ({ kind: 'compare-swap', compare, swap }), at, options);
+  }
+
+  private operate<T>(
+    describe: () => Action,
+    to: RdsAddress,
+    options: OperationOptions,
+  ): Promise<T> {
+    try {
+      const sender = this.bound;
+      const action = describe();
+      checkOptions(action.kind, options, OPERATION_OPTIONS);
+      checkWait('The operation', options);
+      const { offset = 0, fence = true, message, token } = options;
+      const operation = new Operation(
+        action,
+        checkCookie(options.cookie),
+        checkInteger('offset', offset, 0, Number.MAX_SAFE_INTEGER),
+        fence,
+        (status) => token !== undefined && this.notify({ type: 'operation', token, status }),
+      );
+      const data = message === undefined ? undefined : checkMessage(message);
+      return sender.operate(sender.flowTo(to), operation, data, options) as Promise<T>;
+    } catch (error) {
+      return rejection(error);
+    }
+  }
+
+  /** Frees the port, and discards what is unread or unacknowledged: `await flush()` first. */
+  close(): void {
+    const { sender, host } = this;
+    if (!this.isOpen) return;
+    this.state = 'closed';
+    this.sender = undefined;
+    const error = new DatError('DAT_ABORT', 'The socket was closed');
+    this.inbox.mailbox.close(error);
+    this.notifications.close(error);
+    if (sender === undefined || host === undefined) return;
+    sockets.delete(this);
+    sender.close(error);
+    for (const region of host.regions.values()) if (region.port === sender.port) region.close();
+    this.inbox.detach();
+    release(host);
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  private get bound(): Sender {
+    if (this.sender === undefined) throw this.notBound();
+    return this.sender;
+  }
+
+  private notBound(): DatError {
+    return this.wrongState('The socket is not bound; await bind() first');
+  }
+
+  private wrongState(message: string): DatError {
+    if (this.isOpen) return new DatError('DAT_INVALID_STATE', message);
+    return new DatError('DAT_INVALID_HANDLE', 'The socket is closed; make a new one');
+  }
+
+  private cleared({ outbox, port }: Flow, obstacle: Obstacle): void {
+    const { address, servicePort } = outbox.peer;
+    const type = obstacle === 'congested' ? 'uncongested' : 'drained';
+    this.notify({ type, address, port, servicePort });
+  }
+
+  private notify(notification: Notification): void {
+    if (!this.isOpen) return;
+    if (this.notifications.length < MAX_NOTIFICATIONS) this.notifications.push(notification);
+    else counters.lostNotifications++;
+  }
+}
+
+/** Makes a socket, which must then be bound. */
+export function createSocket(options: SocketOptions = {}): Socket {
+  return new Socket(options);
+}
+
+const yielded = (value: Message): IteratorResult<Message, undefined> => ({ done: false, value });
+
+function transfer(kind: 'read' | 'write', memory: unknown): Action {
+  const local = checkBytes(`The local memory of a ${kind}`, memory);
+  if (local.length === 0) throw invalidParameter(`The length of a ${kind}`, 'above 0', 0);
+  return { kind, local };
+}
+
+/** Gives the cookie. */
+function checkSend(
+  call: string,
+  options: SendOptions,
+  known: readonly (keyof SendOptions)[],
+): bigint | undefined {
+  checkOptions(call, options, known);
+  checkWait('The send', options);
+  return options.cookie === undefined ? undefined : checkCookie(options.cookie);
+}
+
+function checkWaitOnly(call: string, options: WaitOptions): void {
+  checkOptions(call, options, WAIT_OPTIONS);
+  checkWait(`The ${call}`, options);
+}

@@ -1,0 +1,71 @@
+import { checkInteger, checkOptions, invalidParameter } from '../../dat/support.js';
+
+/** Settings for all of this thread's sockets. Those of a link apply from the next one made. */
+export interface Tunables {
+  /** Frames that a link can have in flight, and can take in; 128 each. A frame locks 4160 bytes. */
+  readonly sendRing: number;
+  readonly receiveRing: number;
+  /** How often an RDMA device repeats a lost packet before the link is dropped; 7. */
+  readonly retryCount: number;
+  /** Milliseconds that one attempt to connect may take; 10,000. */
+  readonly connectTimeout: number;
+  /** The wait between attempts is random, under a ceiling that doubles from 1 ms to 1000 ms. */
+  readonly reconnectMinDelay: number;
+  readonly reconnectMaxDelay: number;
+  /** Connections that peers can make a local address keep; 1024. */
+  readonly maxConnections: number;
+  /** Unacknowledged bytes that all sockets together can have for one connection; 64 MiB. */
+  readonly connectionSendLimit: number;
+  /** Bytes that a congested socket still takes in; 32 MiB. Past that, the sender loses its link. */
+  readonly congestionAllowance: number;
+  /** Regions that the sockets of a local address can have open to peers; 4096. */
+  readonly maxRegions: number;
+  /** Whether messages to port 0 are answered; `true`. */
+  readonly answerPings: boolean;
+}
+
+const MIB = 1 << 20;
+/** Longer delays overflow Node's timers. */
+const MAX_DELAY = 2 ** 31 - 1;
+
+export const tunables: Tunables = {
+  sendRing: 128,
+  receiveRing: 128,
+  retryCount: 7,
+  connectTimeout: 10_000,
+  reconnectMinDelay: 1,
+  reconnectMaxDelay: 1000,
+  maxConnections: 1024,
+  connectionSendLimit: 64 * MIB,
+  congestionAllowance: 32 * MIB,
+  maxRegions: 4096,
+  answerPings: true,
+};
+
+const RANGES: Record<Exclude<keyof Tunables, 'answerPings'>, [min: number, max: number]> = {
+  sendRing: [8, 16384],
+  receiveRing: [8, 16384],
+  retryCount: [0, 7],
+  connectTimeout: [1, MAX_DELAY],
+  reconnectMinDelay: [1, MAX_DELAY],
+  reconnectMaxDelay: [1, MAX_DELAY],
+  maxConnections: [1, MIB],
+  connectionSendLimit: [1, Number.MAX_SAFE_INTEGER],
+  congestionAllowance: [MIB, Number.MAX_SAFE_INTEGER],
+  maxRegions: [0, MIB],
+};
+
+/** Changes tunables, all or none, and gives them all as they now are. */
+export function configure(changes: Partial<Tunables> = {}): Tunables {
+  checkOptions('configure', changes, Object.keys(tunables) as (keyof Tunables)[]);
+  const next = { ...tunables, ...changes };
+  for (const [name, [min, max]] of Object.entries(RANGES)) {
+    checkInteger(name, next[name as keyof Tunables], min, max);
+  }
+  checkInteger('reconnectMinDelay', next.reconnectMinDelay, 1, next.reconnectMaxDelay);
+  if (typeof next.answerPings !== 'boolean') {
+    throw invalidParameter('answerPings', 'true or false', next.answerPings);
+  }
+  Object.assign(tunables, next);
+  return next;
+}

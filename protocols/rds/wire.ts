@@ -1,0 +1,148 @@
+/** The 48-byte header that starts every frame, as Linux's RDS over InfiniBand has it. */
+
+export const HEADER_SIZE = 48;
+export const FRAGMENT_SIZE = 4096;
+export const MAX_MESSAGE_SIZE = 1 << 20;
+export const MAX_GRANT = 255;
+
+export const PING_PORT = 0;
+/** Nobody can bind it, so a message sent there is acknowledged and discarded. */
+export const DISCARD_PORT = 1;
+
+export const CONGESTION_MAP = 0x01;
+export const ACK_REQUIRED = 0x02;
+export const RETRANSMITTED = 0x04;
+
+const SEQUENCE = 0;
+const ACK = 8;
+const LENGTH = 16;
+const PORTS = 20;
+const FLAGS = 24;
+const CREDITS = 25;
+const CHECKSUM = 30;
+const EXTENSIONS = 32;
+
+/** `cookieHigh` is ours. It comes last, because Linux stops at a type that it does not know. */
+const Extension = { version: 1, usedKey: 2, cookie: 3, cookieHigh: 0x81 } as const;
+const EXTENSION_SIZES = new Map<number, number>([
+  [Extension.version, 4],
+  [Extension.usedKey, 4],
+  [Extension.cookie, 8],
+  [Extension.cookieHigh, 4],
+]);
+
+const TWO_TO_32 = 2 ** 32;
+
+/** What every fragment of a message repeats. */
+export interface Envelope {
+  sequence: number;
+  length: number;
+  sourcePort: number;
+  destinationPort: number;
+  flags: number;
+  /** For the receiving application: a key in the low 32 bits, and an address above them. */
+  cookie: bigint | undefined;
+  /** The key that an RDMA used just before this message. */
+  usedKey: number | undefined;
+}
+
+export class Header implements Envelope {
+  sequence = 0;
+  length = 0;
+  sourcePort = 0;
+  destinationPort = 0;
+  flags = 0;
+  cookie: bigint | undefined = undefined;
+  usedKey: number | undefined = undefined;
+  ack = 0;
+  credits = 0;
+
+  read(view: DataView): void {
+    this.sequence = getWide(view, SEQUENCE);
+    this.ack = getWide(view, ACK);
+    this.length = view.getUint32(LENGTH);
+    this.sourcePort = view.getUint16(PORTS);
+    this.destinationPort = view.getUint16(PORTS + 2);
+    this.flags = view.getUint8(FLAGS);
+    this.credits = view.getUint8(CREDITS);
+    this.cookie = this.usedKey = undefined;
+    if (view.getUint8(EXTENSIONS) !== 0) this.readExtensions(view);
+  }
+
+  private readExtensions(view: DataView): void {
+    for (let at = EXTENSIONS; at < HEADER_SIZE;) {
+      const type = view.getUint8(at++);
+      const size = EXTENSION_SIZES.get(type);
+      if (size === undefined || at + size > HEADER_SIZE) return;
+      const word = view.getUint32(at);
+      if (type === Extension.usedKey) this.usedKey = word;
+      else if (type === Extension.cookie) {
+        this.cookie = (BigInt(view.getUint32(at + 4)) << 32n) | BigInt(word);
+      } else if (type === Extension.cookieHigh && this.cookie !== undefined) {
+        this.cookie |= BigInt(word) << 64n;
+      }
+      at += size;
+    }
+  }
+}
+
+export function writeHeader(
+  view: DataView,
+  envelope: Envelope,
+  ack: number,
+  credits: number,
+): void {
+  setWide(view, SEQUENCE, envelope.sequence);
+  setWide(view, ACK, ack);
+  view.setInt32(LENGTH, envelope.length);
+  view.setInt32(PORTS, (envelope.sourcePort << 16) | envelope.destinationPort);
+  view.setInt32(FLAGS, (envelope.flags << 24) | (credits << 16));
+  for (let at = FLAGS + 4; at < HEADER_SIZE; at += 4) view.setInt32(at, 0);
+  if (envelope.cookie !== undefined || envelope.usedKey !== undefined) {
+    writeExtensions(view, envelope);
+  }
+  view.setUint16(CHECKSUM, ~sum(view), true);
+}
+
+function writeExtensions(view: DataView, { cookie, usedKey = 0 }: Envelope): void {
+  if (cookie === undefined) {
+    view.setUint8(EXTENSIONS, Extension.usedKey);
+    view.setUint32(EXTENSIONS + 1, usedKey);
+    return;
+  }
+  const word = (index: bigint): number => Number(BigInt.asUintN(32, cookie >> (32n * index)));
+  view.setUint8(EXTENSIONS, Extension.cookie);
+  view.setUint32(EXTENSIONS + 1, word(0n));
+  view.setUint32(EXTENSIONS + 5, word(1n));
+  if (word(2n) === 0) return;
+  view.setUint8(EXTENSIONS + 9, Extension.cookieHigh);
+  view.setUint32(EXTENSIONS + 10, word(2n));
+}
+
+/** A checksum of 0 means that the sender made none. */
+export function hasGoodChecksum(view: DataView): boolean {
+  return sum(view) === 0xffff || view.getUint16(CHECKSUM) === 0;
+}
+
+/** The ones' complement sum of RFC 1071, which is the same in either byte order. */
+function sum(view: DataView): number {
+  let total = 0;
+  for (let at = 0; at < HEADER_SIZE; at += 4) {
+    const word = view.getInt32(at, true);
+    total += (word & 0xffff) + (word >>> 16);
+  }
+  total = (total & 0xffff) + (total >>> 16);
+  return (total & 0xffff) + (total >>> 16);
+}
+
+/** Exact up to 2^53, which no honest sequence reaches. */
+function getWide(view: DataView, at: number): number {
+  const high = view.getInt32(at);
+  const low = view.getUint32(at + 4);
+  return high === 0 ? low : (high >>> 0) * TWO_TO_32 + low;
+}
+
+function setWide(view: DataView, at: number, value: number): void {
+  view.setInt32(at, value < TWO_TO_32 ? 0 : value / TWO_TO_32);
+  view.setInt32(at + 4, value | 0);
+}

@@ -1,0 +1,114 @@
+/** Sockets, faults and waiting, for the tests of RDS. */
+import { randomInt } from 'node:crypto';
+import { subscribe } from 'node:diagnostics_channel';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { configure, createSocket, info } from 'udapl/rds';
+import { breakEndpoint } from 'udapl/testing';
+
+export const KIB = 1 << 10;
+export const MIB = 1 << 20;
+export const LINKS = ['shm', 'tcp'];
+
+/** A loopback address that nobody else is likely to be using. */
+export const freshAddress = () => `127.${randomInt(1, 255)}.${randomInt(256)}.${randomInt(1, 255)}`;
+
+/** A socket that closes with the test. By default it has a service port, so links, of its own. */
+export async function bound(t, { address = '127.0.0.1', port, link, ...options } = {}) {
+  const adapterOptions = link && { links: [link] };
+  const socket = createSocket({ adapter: 'soft', servicePort: 0, adapterOptions, ...options });
+  t.teardown(() => socket.close());
+  await socket.bind({ address, port });
+  return socket;
+}
+
+export const pair = async (t, options) => [await bound(t, options), await bound(t, options)];
+
+/** Another socket of the same address and service port, which shares its connections. */
+export function beside(t, socket, options) {
+  const { address, servicePort } = socket.address();
+  return bound(t, { address, servicePort, ...options });
+}
+
+/** The address of a socket that has closed, for a peer that is not there. */
+export async function vacant(t) {
+  const socket = await bound(t, { address: freshAddress() });
+  const address = socket.address();
+  socket.close();
+  return address;
+}
+
+/** Changes tunables until the test ends. */
+export function tune(t, changes) {
+  const before = configure();
+  t.teardown(() => configure(before));
+  configure(changes);
+}
+
+/** Gives a function that tells how far the counters have risen since this call. */
+export function counting() {
+  const before = info().counters;
+  return () =>
+    Object.fromEntries(
+      Object.entries(info().counters).map(([name, count]) => [name, count - before[name]]),
+    );
+}
+
+const isAt = (place, { address, servicePort }) =>
+  place.address === address && place.servicePort === servicePort;
+
+export const connectionsOf = (socket) =>
+  info().connections.filter(({ local }) => isAt(local, socket.address()));
+
+export const deviceOf = (socket) => info().devices.find((each) => isAt(each, socket.address()));
+
+export const socketInfo = (socket) =>
+  info().sockets.find(
+    (each) => isAt(each, socket.address()) && each.port === socket.address().port,
+  );
+
+export async function until(condition) {
+  while (!condition()) await sleep(2);
+}
+
+/** Bytes that differ from one place to the next, also a whole number of fragments apart. */
+export function pattern(length, seed = 0) {
+  const bytes = Buffer.alloc(length);
+  for (let at = 0; at < length; at++) bytes[at] = (at + seed) % 251;
+  return bytes;
+}
+
+export function numbered(number, length = 4) {
+  const bytes = Buffer.alloc(length);
+  bytes.writeUInt32BE(number);
+  return bytes;
+}
+
+export const numberOf = ({ data }) => data.readUInt32BE();
+export const range = (length) => Array.from({ length }, (_, index) => index);
+
+export async function take(socket, count) {
+  const messages = [];
+  while (messages.length < count) messages.push(await socket.receive());
+  return messages;
+}
+
+const resources = new Set();
+subscribe('udapl:open', ({ resource }) => resources.add(resource));
+subscribe('udapl:close', ({ resource }) => resources.delete(resource));
+
+/** The open DAT objects of one kind, which is how a test gets at what lies under the sockets. */
+export const opened = (kind) => [...resources].filter((resource) => resource.kind === kind);
+
+export const links = () => opened('endpoint').filter(({ state }) => state === 'connected');
+
+/** Breaks every link of this process. */
+export function cutLinks() {
+  for (const endpoint of links()) breakEndpoint(endpoint);
+}
+
+export function adapterOf(socket) {
+  const { address, servicePort } = socket.address();
+  return opened('service-point').find(
+    (each) => each.address === address && each.port === servicePort,
+  ).adapter;
+}
