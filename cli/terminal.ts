@@ -1,20 +1,12 @@
 /** What every command needs to read its arguments and talk to a terminal. */
 import Table from 'cli-table3';
 import { InvalidArgumentError } from 'commander';
+import { printable } from '../support/printable.js';
+
+export { printable };
 
 /** A failure that the user can act on. It is printed without a stack trace. */
 export class CommandError extends Error {}
-
-const escape = (character: string): string =>
-  character
-    .split('')
-    .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)
-    .join('');
-
-/** Spells out control characters, so that text from a peer or a device cannot drive the terminal. */
-export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, escape);
-}
 
 export function printJson(value: unknown): void {
   console.log(JSON.stringify(value, undefined, 2).split('\n').map(printable).join('\n'));

@@ -1,6 +1,7 @@
 /** The DAT registry file, which gives adapters the names that C programs know them by. */
 import { readFileSync, statSync } from 'node:fs';
 import { basename } from 'node:path';
+import { printable } from '../support/printable.js';
 
 export interface RegistryEntry {
   readonly name: string;
@@ -29,16 +30,16 @@ const LIBRARIES: [pattern: RegExp, namesDevice: boolean][] = [
 
 class BadLine extends Error {}
 
-const quote = (text: string): string => JSON.stringify(text.slice(0, 80));
+const quote = (text: string): string => printable(JSON.stringify(text.slice(0, 80)));
 
 function splitFields(line: string): string[] {
   const fields = [];
-  const field = /\s*(?:(#|$)|"((?:\\.|[^"\\])*)(")?|(\S+))/y;
+  const field = /\s*(?:(#|$)|"((?:\\.|[^"\\])*)(")?|(\S+))/sy;
   for (;;) {
     const [, end, quoted, closing, word] = field.exec(line) as (string | undefined)[];
     if (end !== undefined) return fields;
     if (word === undefined && closing === undefined) throw new BadLine('a quote is not closed');
-    fields.push(word ?? (quoted ?? '').replace(/\\(.)/g, '$1'));
+    fields.push(word ?? (quoted ?? '').replace(/\\(.)/gs, '$1'));
   }
 }
 

@@ -1,6 +1,6 @@
 /**
  * Drives random sequences of calls against two endpoints, beside a model of what each operation
- * owes its caller. UDAPL_FUZZ_RUNS and UDAPL_FUZZ_SEED make it longer, or different.
+ * owes its caller. FUZZ_RUNS and FUZZ_SEED make it longer, or different.
  */
 import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
@@ -8,6 +8,7 @@ import test from 'ava';
 import fc from 'fast-check';
 import { take } from 'rxjs';
 import { DatError, openAdapter } from 'udapl';
+import { fuzzSettings } from '../fuzz-settings.js';
 import { connect } from './helpers.js';
 
 const DEPTH = 4;
@@ -251,11 +252,7 @@ test('random sequences of calls keep the rules', async (t) => {
   const sequences = fc.array(step, { minLength: 20, maxLength: 120, size: 'max' });
   await fc.assert(
     fc.asyncProperty(sequences, (sequence) => play(sequence, seen)),
-    {
-      seed: Number(process.env.UDAPL_FUZZ_SEED ?? 1),
-      numRuns: Number(process.env.UDAPL_FUZZ_RUNS ?? 200),
-      includeErrorInReport: true,
-    },
+    { ...fuzzSettings(200), includeErrorInReport: true },
   );
   const expected = ['post success', 'post flushed', 'post remote-access', 'suppress silent'];
   expected.push('suppress flushed', 'promise success', 'promise flushed', 'promise cancelled');

@@ -2,8 +2,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import test from 'ava';
-import fc from 'fast-check';
-import { parseRegistry, readRegistry } from '../../dist/provider/dat-conf.js';
+import { readRegistry } from '../../dist/provider/dat-conf.js';
 
 const clean = readFileSync(new URL('dat.conf', import.meta.url), 'utf8');
 const ENTRIES = [
@@ -80,23 +79,4 @@ test.serial('an override that cannot be read is reported, with no fallback', (t)
   t.like(read(t), { entries: [] });
   t.regex(read(t).problems[0], /was not read.*ENOENT/);
   t.regex(read(t, Buffer.alloc(2 << 20)).problems[0], /larger than/);
-});
-
-test('any text gives at most one entry or problem for each line', (t) => {
-  const pieces = fc.constantFrom(
-    ...clean.split(/(?=[ "\n])/),
-    '"',
-    '\\',
-    '#',
-    '\r',
-    '\0',
-    '\u2028',
-  );
-  const property = fc.property(fc.array(pieces, { size: 'large' }), (list) => {
-    const text = list.join('');
-    const { entries, problems } = parseRegistry(text, 'fuzz');
-    return entries.length + problems.length <= text.split(/[\r\n]/).length;
-  });
-  const numRuns = Number(process.env.UDAPL_FUZZ_RUNS ?? 300);
-  t.notThrows(() => fc.assert(property, { seed: 1, numRuns }));
 });

@@ -1,9 +1,10 @@
-/** Damaged conversations. UDAPL_FUZZ_RUNS sets how many; a run's number is its seed. */
+/** Damaged conversations. FUZZ_RUNS sets how many, and FUZZ_SEED the seed of the first. */
 import test from 'ava';
+import { fuzzSettings } from '../fuzz-settings.js';
 import { acceptForeign, ALL_ACCESS, openZone, seeded, statusOf } from './fixtures.js';
 import { Mpa, Op, readRequest, status, tagged, untagged, words } from './foreign-peer.js';
 
-const RUNS = Number(process.env.UDAPL_FUZZ_RUNS ?? 400);
+const { numRuns, seed: firstSeed } = fuzzSettings(400);
 const SLOT = 2048;
 const GUARD = 0xa5;
 const EDGES = [0, 1, -1, 8, SLOT, SLOT + 1, 0xffff, 1 << 20, 2 ** 31 - 1, 2 ** 31];
@@ -68,9 +69,9 @@ test('no damaged stream crashes, hangs or writes outside what it was given', asy
   const slot = (index) => memory.segment(index * SLOT, SLOT);
   const guard = Buffer.alloc(SLOT, GUARD);
   const outcomes = new Set();
-  for (let run = 0; run < RUNS; run++) {
-    t.timeout(60_000, `run ${run} hangs`);
-    const next = seeded(run);
+  for (let seed = firstSeed; seed < firstSeed + numRuns; seed++) {
+    t.timeout(60_000, `seed ${seed} hangs`);
+    const next = seeded(seed);
     const extended = next(3) > 0;
     const flags = (extended ? Mpa.offer : 0) | (next(5) === 0 ? Mpa.crc : 0);
     const endpoint = zone.createEndpoint();
@@ -91,7 +92,7 @@ test('no damaged stream crashes, hangs or writes outside what it was given', asy
     for (const outcome of await Promise.all(work)) outcomes.add(outcome);
     await peer.closed;
     const stray = [0, 2, 4, 6].filter((index) => !guard.equals(slot(index).bytes));
-    if (stray.length > 0) t.fail(`run ${run} wrote to guard ${stray}`);
+    if (stray.length > 0) t.fail(`seed ${seed} wrote to guard ${stray}`);
     window.close();
     endpoint.close();
   }
