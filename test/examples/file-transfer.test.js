@@ -26,7 +26,12 @@ test.serial("npm start takes shared memory, and a path from the user's folder", 
   const root = fileURLToPath(new URL('../..', import.meta.url));
   const { stdout } = await promisify(execFile)('npm', ['--prefix', root, 'start', 'a file'], {
     cwd: folder,
-    env: { ...process.env, UDAPL_ADAPTER: 'soft', UDAPL_LINKS: '', NO_UPDATE_NOTIFIER: '1' },
+    env: {
+      ...process.env,
+      UDAPL_ADAPTER: 'soft',
+      UDAPL_LINKS: '',
+      npm_config_update_notifier: 'false',
+    },
   });
   t.regex(stdout, digest);
   t.regex(stdout, /Adapter +soft\nLink +shm\nLatency +[\d.]+ µs.*\nBandwidth +[\d.]+ MiB\/s/);
