@@ -120,10 +120,12 @@ export class PortAgents {
   private received(packet: Packet): void {
     const mad = decodeMad(packet.bytes);
     if (mad === undefined) return;
-    if (packet.returned) return this.transactions.returned(mad);
-    if (isReply(mad.method)) return this.transactions.replied(mad);
-    const agent = this.serverOf(mad, mad.method);
-    agent?.listener?.(mad, packet, (bytes) => this.port.send(agent.id, packet.from, bytes, 0));
+    if (packet.returned) this.transactions.returned(mad);
+    else if (isReply(mad.method)) this.transactions.replied(mad);
+    else {
+      const agent = this.serverOf(mad, mad.method);
+      agent?.listener?.(mad, packet, (bytes) => this.port.send(agent.id, packet.from, bytes, 0));
+    }
   }
 }
 

@@ -108,12 +108,10 @@ export class MadService {
   private settle(request: IncomingMad, outcome: MadOutcome): void {
     if (outcome === 'consumed') return;
     if (outcome === 'declined') {
-      return this.subscribers.size > 0 ? this.publish(request) : request.decline();
-    }
-    if (typeof outcome !== 'object' || outcome === null) {
-      throw invalid("A handler's result", "a reply, 'consumed' or 'declined'", outcome);
-    }
-    request.reply(outcome);
+      if (this.subscribers.size > 0) this.publish(request);
+      else request.decline();
+    } else if (typeof outcome === 'object' && outcome !== null) request.reply(outcome);
+    else throw invalid("A handler's result", "a reply, 'consumed' or 'declined'", outcome);
   }
 
   private publish(request: IncomingMad): void {

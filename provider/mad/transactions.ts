@@ -116,7 +116,8 @@ export class Transactions {
     if (tries > retries) {
       const effort = `${tries} ${tries === 1 ? 'try' : 'tries'} of ${timeout} ms`;
       const message = `Could not ${action}: no reply came in ${effort}`;
-      return this.fail(transaction, new DatError('DAT_TIMEOUT_EXPIRED', message));
+      this.fail(transaction, new DatError('DAT_TIMEOUT_EXPIRED', message));
+      return;
     }
     transaction.tries++;
     transaction.busy = false;

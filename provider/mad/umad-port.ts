@@ -85,7 +85,10 @@ export class UmadPort implements DriverPort {
       this.length[0] = LONGEST_DATAGRAM;
       const result = umad().umad_recv(this.descriptor, this.buffer.bytes, this.length, 0);
       if (result === -Errno.EAGAIN) return;
-      if (result < 0) return this.listener.failed(new SystemError('umad_recv', result));
+      if (result < 0) {
+        this.listener.failed(new SystemError('umad_recv', result));
+        return;
+      }
       this.listener.received(this.packet());
     }
   }

@@ -199,15 +199,22 @@ for (const [attribute, counters, flags, type] of [
   test(`${attribute} agrees with perfquery, and can be reset`, async (t, tools) => {
     // No query passes through this port, so its counters stand still.
     const where = [...flags, lidOf('edge'), 4];
-    await tools.subnet.command(
-      ...counters.map(
-        ([, name, value]) => `PerformanceSet "Edge"[4] ${attribute}.${name}=${value}`,
-      ),
-    );
+    const fill = () =>
+      tools.subnet.command(
+        ...counters.map(
+          ([, name, value]) => `PerformanceSet "Edge"[4] ${attribute}.${name}=${value}`,
+        ),
+      );
     const perfquery = async () => {
       const fields = await tools.fields('perfquery', ...where);
       return Object.fromEntries(counters.map(([ours, theirs]) => [ours, type(fields[theirs])]));
     };
+    // ibsim never clears one of the extended counters, so perfquery sets the standard here too.
+    await fill();
+    await tools.output(['perfquery', '--Reset_only', ...where]);
+    const cleared = await perfquery();
+    t.true(Object.values(cleared).filter(Number).length <= 1);
+    await fill();
     const expected = await perfquery();
     t.deepEqual(
       Object.values(expected),
@@ -215,7 +222,7 @@ for (const [attribute, counters, flags, type] of [
     );
     t.deepEqual((await tools.json(['counters', ...where])).counters, expected);
     t.deepEqual((await tools.json(['counters', '--reset', ...where])).counters, expected);
-    t.deepEqual(Object.values(await perfquery()), Array(counters.length).fill(type(0)));
+    t.deepEqual(await perfquery(), cleared);
   });
 }
 

@@ -4,12 +4,10 @@ import fc from 'fast-check';
 import { DatError } from 'udapl';
 import { discoverFabric } from 'udapl/mad';
 import { decodeMad, encodeMad } from '../../dist/provider/mad/wire.js';
+import { fuzzSettings } from '../fuzz-settings.js';
 import { fakeDriver, replyTo, requestOf } from './fake-driver.js';
 
-const settings = {
-  numRuns: Number(process.env.FUZZ_RUNS ?? 200),
-  seed: Number(process.env.FUZZ_SEED ?? 1),
-};
+const settings = fuzzSettings(200);
 
 const bytesOf = (length) => fc.uint8Array({ minLength: length, maxLength: length });
 const byte = fc.nat(255);
