@@ -6,12 +6,13 @@ import { delimiter, resolve } from 'node:path';
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import { integerBetween, printTable } from '../cli/terminal.js';
 import { type Group, isMet, type Row, type Settings } from './comparison.js';
+import { mpi } from './groups/mpi.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
 import { rxe } from './groups/rxe.js';
 import { ucxShm, ucxTcp } from './groups/ucx.js';
 
-const GROUPS: readonly Group[] = [net, ucxShm, ucxTcp, nullDevice, rxe];
+const GROUPS: readonly Group[] = [net, ucxShm, ucxTcp, mpi, nullDevice, rxe];
 const MIN_PAIRS = 5;
 
 type Outcome =

@@ -9,6 +9,7 @@ import { fabricCommand } from './fabric.js';
 import { infoCommand } from './info.js';
 import { perfCommand } from './perf.js';
 import { rdsPingCommand } from './rds-ping.js';
+import { runCommand } from './run.js';
 import { CommandError, printable } from './terminal.js';
 
 const { version } = createRequire(import.meta.url)('udapl/package.json') as { version: string };
@@ -16,12 +17,14 @@ const { version } = createRequire(import.meta.url)('udapl/package.json') as { ve
 const program = new Command('udapl')
   .description('RDMA for Node.js')
   .version(version)
+  .enablePositionalOptions()
   .addCommand(infoCommand())
   .addCommand(doctorCommand())
   .addCommand(fabricCommand())
   .addCommand(countersCommand())
   .addCommand(rdsPingCommand())
-  .addCommand(perfCommand());
+  .addCommand(perfCommand())
+  .addCommand(runCommand());
 
 // A reader that has seen enough, such as `head`, is not a failure.
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {

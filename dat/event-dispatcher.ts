@@ -103,6 +103,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
       next: () => (this.isDue() ? this.take() : undefined),
       isEmpty: () => this.queue.length === 0,
       subscribedChanged: () => this.recount(),
+      isUnreferenced: () => adapter.unreferenced,
     });
     this.events$ = this.stream.observable as Observable<Event>;
     this.notificationObject = options.notificationObject;

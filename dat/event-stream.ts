@@ -10,6 +10,8 @@ export interface EventSource<T> {
   isEmpty(): boolean;
   /** Called when the first subscriber comes, and when the last one goes. */
   subscribedChanged(): void;
+  /** Whether a subscriber leaves the process free to end. The answer must not change meanwhile. */
+  isUnreferenced?(): boolean;
 }
 
 /**
@@ -39,8 +41,10 @@ export class QueueStream<T> implements Deliverer {
     const was = this.subscribed;
     this.subscribers = subscribers;
     if (was === this.subscribed) return;
-    if (was) engine.release();
-    else engine.hold();
+    if (!this.source.isUnreferenced?.()) {
+      if (was) engine.release();
+      else engine.hold();
+    }
     this.source.subscribedChanged();
   }
 

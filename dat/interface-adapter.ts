@@ -58,6 +58,8 @@ export class InterfaceAdapter extends Resource {
     failedAttempts: 0,
     asyncEvents: 0,
   };
+  /** @internal Set before any use, so that only what is awaited keeps the process alive. */
+  unreferenced = false;
   private readonly asyncListeners = new Set<EventDispatcher>();
   private attached = true;
 

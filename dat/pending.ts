@@ -73,6 +73,10 @@ export class Pending<T> {
     if (awaited) void this.wanted();
   }
 
+  get isSettled(): boolean {
+    return this.settled;
+  }
+
   /** The promise, for someone who is about to await it. */
   wanted(): Promise<T> {
     if (!this.holding && !this.settled) {

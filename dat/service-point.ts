@@ -69,7 +69,7 @@ export class ServicePoint extends AdapterResource {
     this.port = this.listener.local.port;
     this.dispatcher.room.reserve(0);
     this.endpoint?.connection.moveTo('reserved');
-    engine.hold();
+    if (!adapter.unreferenced) engine.hold();
     this.announce();
   }
 
@@ -122,7 +122,7 @@ export class ServicePoint extends AdapterResource {
       }
       this.dispatcher.close();
     }
-    engine.release();
+    if (!this.adapter.unreferenced) engine.release();
     super.release();
   }
 }

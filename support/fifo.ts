@@ -25,6 +25,10 @@ export class Fifo<T> {
     return item;
   }
 
+  *[Symbol.iterator](): Generator<T> {
+    for (let position = 0; position < this.length; position++) yield this.at(position);
+  }
+
   clear(): void {
     while (this.length > 0) this.shift();
   }

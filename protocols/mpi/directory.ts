@@ -1,0 +1,57 @@
+/** How ranks learn the job's secret and each other's addresses, from the launcher's store. */
+import { randomBytes } from 'node:crypto';
+import { isIP } from 'node:net';
+import { hostname } from 'node:os';
+import { DatError, type SocketAddress } from '../../dat/index.js';
+import { violation } from './errors.js';
+import { VERSION } from './format.js';
+import type { PmiClient } from './pmi/client.js';
+
+const SECRET_KEY = 'udapl-secret';
+const SECRET_SIZE = 32;
+
+const keyOf = (rank: number): string => `udapl-rank-${rank}`;
+
+const isLoopback = (address: string): boolean => address.startsWith('127.') || address === '::1';
+
+export function writeCard({ address, port }: SocketAddress, host = hostname()): string {
+  return [VERSION, address, port, host].join(' ');
+}
+
+export function readCard(card: string): SocketAddress {
+  const [, version, address = '', port, host] = /^(\d+) (\S+) (\d{1,5}) (.*)$/s.exec(card) ?? [];
+  if (version !== `${VERSION}` || isIP(address) === 0) {
+    throw violation('its address cannot be read; do all ranks run the same version of udapl?');
+  }
+  if (isLoopback(address) && host !== hostname()) {
+    throw new DatError(
+      'DAT_INVALID_ADDRESS',
+      `it listens on loopback on another host, ${host}; give init() an address that other ` +
+        'hosts can reach, or an RDMA adapter',
+    );
+  }
+  return { address, port: Number(port) };
+}
+
+export class Directory {
+  constructor(
+    private readonly pmi: PmiClient,
+    private readonly rank: number,
+  ) {}
+
+  /** Every rank must call this, and then `publish`. */
+  async agreeOnSecret(): Promise<string> {
+    if (this.rank === 0) await this.pmi.put(SECRET_KEY, randomBytes(SECRET_SIZE).toString('hex'));
+    await this.pmi.barrier();
+    return this.pmi.get(SECRET_KEY);
+  }
+
+  async publish(own: SocketAddress): Promise<void> {
+    await this.pmi.put(keyOf(this.rank), writeCard(own));
+    await this.pmi.barrier();
+  }
+
+  async find(rank: number): Promise<SocketAddress> {
+    return readCard(await this.pmi.get(keyOf(rank)));
+  }
+}

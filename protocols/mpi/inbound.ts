@@ -1,0 +1,171 @@
+/** What one other rank sends to this one. Nothing in it is trusted. */
+import type { DatError } from '../../dat/index.js';
+import { NO_BYTES } from '../../dat/support.js';
+import { Fifo } from '../../support/fifo.js';
+import { violation } from './errors.js';
+import { costOf, Head, Kind, Limit } from './format.js';
+import { Envelope, type Mailbox, type Receiver } from './mailbox.js';
+import { nextNumber, type Outbound } from './outbound.js';
+import { allocate, copy, isPossible, startOf } from './values.js';
+import type { TypedArray } from './values.js';
+
+/** What messages are delivered to. */
+export interface PostOffice {
+  readonly size: number;
+  readonly mailboxes: ReadonlyMap<number, Mailbox>;
+  heardOfFailure(rank: number, account: string): void;
+}
+
+/** A message whose body is on its way: an envelope, or what to do when it is here. */
+type Landing = Envelope | (() => void) | undefined;
+
+export class Inbound {
+  hasSaidGoodbye = false;
+  /** The cost of the eager messages that have not been received. */
+  private held = 0;
+  private unanswered = 0;
+  private nextOffer = 0;
+  private readonly accepted = new Fifo<Envelope>();
+  private readonly landings = new Fifo<Landing>();
+
+  constructor(
+    readonly rank: number,
+    private readonly outbound: Outbound,
+    private readonly office: PostOffice,
+  ) {}
+
+  /** Takes the head at `at`, and says where its `length` bytes go. It throws if either is wrong. */
+  place(head: DataView, at: number, length: number): TypedArray {
+    const kind = head.getUint8(at + Head.kind);
+    const word = head.getUint32(at + Head.word, true);
+    const credit = head.getUint16(at + Head.credit, true);
+    if (credit > 0) this.outbound.credited(credit);
+    if (kind === Kind.eager) return this.placeEager(head, at, length);
+    if (kind === Kind.data) return this.placeData(length);
+    if (kind === Kind.failed) return this.placeAccount(word, length);
+    if (length > 0) throw violation(`it gave a body to a message of kind ${kind}`);
+    if (kind === Kind.offer) this.takeOffer(head, at, word);
+    else if (kind === Kind.accept || kind === Kind.decline) {
+      this.outbound.answered(word, kind === Kind.accept);
+    } else if (kind === Kind.goodbye) this.takeGoodbye();
+    else if (kind !== Kind.credit) throw violation(`it sent a message of kind ${kind}`);
+    this.landings.push(undefined);
+    return NO_BYTES;
+  }
+
+  /** The oldest body that was placed has arrived. */
+  landed(): void {
+    const landing = this.landings.shift();
+    if (typeof landing === 'function') landing();
+    else if (landing !== undefined) {
+      landing.landed = true;
+      if (landing.receive !== undefined) this.deliver(landing, landing.receive);
+    }
+  }
+
+  /** Gives a message that was waiting to a receive. */
+  claim(envelope: Envelope, receive: Receiver): void {
+    envelope.receive = receive;
+    if (envelope.offer >= 0) {
+      this.unanswered--;
+      this.accepted.push(envelope);
+      this.outbound.tell(Kind.accept, envelope.offer);
+    } else if (envelope.landed) this.deliver(envelope, receive);
+  }
+
+  discard(envelope: Envelope): void {
+    if (envelope.offer < 0) this.release(envelope);
+    else {
+      this.unanswered--;
+      this.outbound.tell(Kind.decline, envelope.offer);
+    }
+  }
+
+  /** The receives that have been matched, and wait for their bodies. */
+  unfinished(): Receiver[] {
+    return [...this.landings, ...this.accepted].flatMap((landing) =>
+      landing instanceof Envelope ? (landing.receive ?? []) : [],
+    );
+  }
+
+  close(error: DatError): void {
+    for (const receive of this.unfinished()) receive.rejectHandled(error);
+  }
+
+  private envelopeOf(head: DataView, at: number, length: number, offer: number): Envelope {
+    const type = head.getUint8(at + Head.type);
+    const tag = head.getInt32(at + Head.tag, true);
+    if (!isPossible(type, length)) throw violation(`it sent ${length} bytes of type ${type}`);
+    if (tag < 0) throw violation('it sent a negative tag');
+    if (this.hasSaidGoodbye) throw violation('it sent a message after its goodbye');
+    return new Envelope(this, tag, type, length, offer);
+  }
+
+  /** A message for a mailbox that has been closed is dropped. */
+  private match(head: DataView, at: number, envelope: Envelope): Receiver | undefined {
+    const mailbox = this.office.mailboxes.get(head.getInt32(at + Head.context, true));
+    if (mailbox === undefined) this.discard(envelope);
+    return mailbox?.arrive(envelope);
+  }
+
+  private placeEager(head: DataView, at: number, length: number): TypedArray {
+    const envelope = this.envelopeOf(head, at, length, -1);
+    if (length > Limit.eager || (this.held += costOf(length)) > Limit.credit) {
+      throw violation('it sent more than it had credit for');
+    }
+    envelope.receive = this.match(head, at, envelope);
+    return this.land(envelope);
+  }
+
+  private takeOffer(head: DataView, at: number, length: number): void {
+    const envelope = this.envelopeOf(head, at, length, this.nextOffer);
+    this.nextOffer = nextNumber(this.nextOffer);
+    if (++this.unanswered > Limit.offers + Limit.communicators) {
+      throw violation('it made too many offers');
+    }
+    const receive = this.match(head, at, envelope);
+    if (receive !== undefined) this.claim(envelope, receive);
+  }
+
+  private placeData(length: number): TypedArray {
+    if (this.accepted.length === 0 || this.accepted.at(0).length !== length) {
+      throw violation('it sent a body that was not the one asked for');
+    }
+    return this.land(this.accepted.shift());
+  }
+
+  private land(envelope: Envelope): TypedArray {
+    const { type, length, receive } = envelope;
+    this.landings.push(envelope);
+    envelope.early = receive === undefined;
+    const into = receive?.into;
+    return (envelope.body = into === undefined ? allocate(type, length) : startOf(into, length));
+  }
+
+  private deliver(envelope: Envelope, receive: Receiver): void {
+    const { into } = receive;
+    let body = envelope.body as TypedArray;
+    if (envelope.early && into !== undefined) body = copy(body, startOf(into, envelope.length));
+    if (envelope.offer < 0) this.release(envelope);
+    receive.deliver(envelope, body);
+  }
+
+  private release({ length }: Envelope): void {
+    this.held -= costOf(length);
+    this.outbound.release(costOf(length));
+  }
+
+  private takeGoodbye(): void {
+    this.hasSaidGoodbye = true;
+    for (const mailbox of this.office.mailboxes.values()) mailbox.giveUpOn(this.rank);
+  }
+
+  private placeAccount(rank: number, length: number): TypedArray {
+    if (rank >= this.office.size || length > Limit.account) {
+      throw violation('it reported a failure that cannot be');
+    }
+    const account = Buffer.alloc(length);
+    this.landings.push(() => this.office.heardOfFailure(rank, account.toString()));
+    return account;
+  }
+}

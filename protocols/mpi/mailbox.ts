@@ -1,0 +1,148 @@
+/** Matches the messages of one context with its receives, each in the order in which they came. */
+import { DatError } from '../../dat/index.js';
+import { Pending } from '../../dat/support.js';
+import type { Inbound } from './inbound.js';
+import type { Type, TypedArray } from './values.js';
+
+export const enum Match {
+  any = -1,
+}
+
+/** A message, from when its head arrives until it has been received. */
+export class Envelope {
+  /** Where the body is, or is going. An offer has none until it is accepted. */
+  body: TypedArray | undefined = undefined;
+  /** Whether the body was given memory of its own before there was a receive. */
+  early = false;
+  landed = false;
+  receive: Receiver | undefined = undefined;
+  next: Envelope | undefined = undefined;
+
+  constructor(
+    readonly source: Inbound,
+    readonly tag: number,
+    readonly type: Type,
+    /** In bytes. */
+    readonly length: number,
+    /** The number of its offer, or -1 if it came with its body. */
+    readonly offer: number,
+  ) {}
+}
+
+/** A call that waits for a message. `from` is a rank in the world. */
+export abstract class Receive<T> extends Pending<T> {
+  next: Receiver | undefined = undefined;
+
+  constructor(
+    readonly from: number,
+    readonly tag: number,
+    readonly into: TypedArray | undefined,
+  ) {
+    super();
+  }
+
+  /** Says whether it takes a message that matches. If not, it has settled its promise. */
+  abstract takes(envelope: Envelope): boolean;
+
+  abstract deliver(envelope: Envelope, body: TypedArray): void;
+}
+
+/** A receive, whatever it resolves with. */
+export type Receiver = Omit<Receive<unknown>, 'resolve'>;
+
+/** A linked list, since matching takes entries out of the middle. */
+class Chain<T extends { next: T | undefined }> {
+  first: T | undefined = undefined;
+  private last: T | undefined = undefined;
+
+  push(item: T): void {
+    if (this.last === undefined) this.first = item;
+    else this.last.next = item;
+    this.last = item;
+  }
+
+  unlink(item: T, previous: T | undefined): void {
+    if (previous === undefined) this.first = item.next;
+    else previous.next = item.next;
+    if (this.last === item) this.last = previous;
+    item.next = undefined;
+  }
+
+  extract(test: (item: T) => boolean): T[] {
+    const taken = [];
+    let previous;
+    for (let item = this.first, next; item !== undefined; item = next) {
+      next = item.next;
+      if (test(item)) {
+        this.unlink(item, previous);
+        taken.push(item);
+      } else previous = item;
+    }
+    return taken;
+  }
+}
+
+function matches(from: number, tag: number, envelope: Envelope): boolean {
+  return (from < 0 || from === envelope.source.rank) && (tag < 0 || tag === envelope.tag);
+}
+
+export class Mailbox {
+  private readonly posted = new Chain<Receiver>();
+  private readonly unexpected = new Chain<Envelope>();
+
+  constructor(readonly context: number) {}
+
+  /** Gives the receive that takes a new message. If there is none, the message is kept. */
+  arrive(envelope: Envelope): Receiver | undefined {
+    let previous;
+    for (let receive = this.posted.first, next; receive !== undefined; receive = next) {
+      next = receive.next;
+      if (matches(receive.from, receive.tag, envelope)) {
+        this.posted.unlink(receive, previous);
+        if (receive.takes(envelope)) return receive;
+      } else previous = receive;
+    }
+    this.unexpected.push(envelope);
+    return undefined;
+  }
+
+  /** Says whether the receive has to wait for its message. */
+  post(receive: Receiver): boolean {
+    let previous;
+    for (let envelope = this.unexpected.first; envelope !== undefined; envelope = envelope.next) {
+      if (matches(receive.from, receive.tag, envelope)) {
+        if (!receive.takes(envelope)) return false;
+        this.unexpected.unlink(envelope, previous);
+        envelope.source.claim(envelope, receive);
+        return false;
+      }
+      previous = envelope;
+    }
+    this.posted.push(receive);
+    return true;
+  }
+
+  find(from: number, tag: number): Envelope | undefined {
+    let envelope = this.unexpected.first;
+    while (envelope !== undefined && !matches(from, tag, envelope)) envelope = envelope.next;
+    return envelope;
+  }
+
+  /** Says whether the receive was still unmatched. */
+  withdraw(receive: Receiver): boolean {
+    return this.posted.extract((other) => other === receive).length > 0;
+  }
+
+  /** Rejects the receives that only a rank which has said goodbye could satisfy. */
+  giveUpOn(rank: number): void {
+    for (const receive of this.posted.extract(({ from }) => from === rank)) {
+      const message = `Rank ${rank} has called finalize() without sending what this rank waits for`;
+      receive.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
+    }
+  }
+
+  close(error: DatError): void {
+    for (const receive of this.posted.extract(() => true)) receive.rejectHandled(error);
+    for (const envelope of this.unexpected.extract(() => true)) envelope.source.discard(envelope);
+  }
+}

@@ -1,0 +1,321 @@
+/** A communicator's calls between two ranks. */
+import type { DatError, WaitOptions } from '../../dat/index.js';
+import { checkOptions, handled } from '../../dat/support.js';
+import { checkRank, checkTag, type Errand, isLimited, limit } from './arguments.js';
+import { refusal, WAIT_OPTIONS } from './arguments.js';
+import type { Job } from './job.js';
+import { type Envelope, type Mailbox, Match, Receive, type Receiver } from './mailbox.js';
+import type { Send } from './outbound.js';
+import { type Member, Port, SENT } from './port.js';
+import { apartFrom, bodyOf, checkInto, elementSize, misfit, nameOf } from './values.js';
+import { type TypedArray, typeOf, valueOf } from './values.js';
+
+export interface SendOptions extends WaitOptions {
+  /** `null` is nobody, as MPI_PROC_NULL is: the call does nothing. */
+  readonly to: number | null;
+  /** From 0, the default, to 2^31 - 1. */
+  readonly tag?: number;
+}
+
+/** Leaving `from` or `tag` out means any. Giving either as `undefined` is an error. */
+export interface ProbeOptions<From = number> extends WaitOptions {
+  readonly from?: From;
+  readonly tag?: number;
+}
+
+export interface ReceiveOptions<T = unknown, From = number> extends ProbeOptions<From> {
+  /** Where to put the message. If it does not fit, the call fails and the message is kept. */
+  readonly into?: T & TypedArray;
+}
+
+/** `tag` is that of both messages, unless there is a `receiveTag`. */
+export interface SendReceiveOptions<T = unknown, From = number>
+  extends SendOptions, ReceiveOptions<T, From> {
+  readonly receiveTag?: number;
+}
+
+export interface Message<T = unknown> {
+  /** With `into`, as much of that array as was filled. */
+  readonly data: T;
+  readonly from: number;
+  readonly tag: number;
+}
+
+/** What comes, at once, from the `null` rank. */
+export interface NoMessage {
+  readonly data: undefined;
+  readonly from: null;
+  readonly tag: null;
+}
+
+/** A message that is waiting to be received. */
+export interface Status {
+  readonly from: number;
+  readonly tag: number;
+  /** The name of its typed array, such as `'Float64Array'`; or `'number'`, or `'value'`. */
+  readonly type: string;
+  /** In elements; for a value, in bytes. */
+  readonly length: number;
+}
+
+const SEND = ['to', 'tag', ...WAIT_OPTIONS] as const;
+const PROBE = ['from', 'tag', ...WAIT_OPTIONS] as const;
+const RECEIVE = ['from', 'into', 'tag', ...WAIT_OPTIONS] as const;
+const SEND_RECEIVE = ['to', ...RECEIVE, 'receiveTag'] as const;
+const NO_MESSAGE: NoMessage = Object.freeze({ data: undefined, from: null, tag: null });
+
+type AnyReceiveOptions = ReceiveOptions<unknown, number | null>;
+/** By rank in the world, the rank in a communicator. The world itself needs none. */
+type Ranks = ReadonlyMap<number, number> | undefined;
+
+const senderOf = ({ source }: Envelope, ranks: Ranks): number =>
+  ranks?.get(source.rank) ?? source.rank;
+
+function statusOf(envelope: Envelope, ranks: Ranks): Status {
+  const { tag, type, length } = envelope;
+  const from = senderOf(envelope, ranks);
+  return { from, tag, type: nameOf(type), length: length / elementSize(type) };
+}
+
+class MessageReceive extends Receive<Message> {
+  constructor(
+    from: number,
+    tag: number,
+    into: TypedArray | undefined,
+    private readonly ranks: Ranks,
+  ) {
+    super(from, tag, into);
+  }
+
+  takes({ type, length }: Envelope): boolean {
+    const problem = this.into && misfit(type, length, this.into);
+    if (problem !== undefined) this.reject(problem);
+    return problem === undefined;
+  }
+
+  deliver(envelope: Envelope, body: TypedArray): void {
+    try {
+      const data = this.into === undefined ? valueOf(envelope.type, body) : body;
+      this.resolve({ data, from: senderOf(envelope, this.ranks), tag: envelope.tag });
+    } catch (error) {
+      this.reject(error as DatError);
+    }
+  }
+}
+
+class Probe extends Receive<Status> {
+  constructor(
+    from: number,
+    tag: number,
+    private readonly ranks: Ranks,
+  ) {
+    super(from, tag, undefined);
+  }
+
+  takes(envelope: Envelope): boolean {
+    this.resolve(statusOf(envelope, this.ranks));
+    return false;
+  }
+
+  deliver(): void {
+    // It takes no message.
+  }
+}
+
+export abstract class Messenger {
+  /** This process's place among the ranks, from 0. */
+  readonly rank: number;
+  readonly size: number;
+  /** @internal */
+  protected readonly job: Job;
+  /** @internal Why the communicator takes no more calls. */
+  protected closure: DatError | undefined = undefined;
+  private readonly members: readonly Member[];
+  private readonly ranks: Ranks;
+  private readonly port: Port;
+
+  /** @internal */
+  constructor(job: Job, members: readonly Member[], rank: number) {
+    this.rank = rank;
+    this.size = members.length;
+    this.job = job;
+    this.members = members;
+    this.ranks = members.every(({ worldRank }, index) => worldRank === index)
+      ? undefined
+      : new Map(members.map(({ worldRank }, index) => [worldRank, index]));
+    this.port = new Port(job, members, job.mailboxes.get(members[rank].context) as Mailbox);
+  }
+
+  /**
+   * Sends a typed array as it is, or any other value that `structuredClone` could copy. Leave an
+   * array alone until this resolves, which for a large one is not before it is being received.
+   */
+  send(data: unknown, options: SendOptions): Promise<void> {
+    try {
+      this.checkOpen();
+      checkOptions('send', options, SEND);
+      const to = this.destinationOf(options);
+      const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
+      const limited = isLimited('The send', options);
+      if (to === null) return SENT;
+      const type = typeOf(data);
+      const send = this.port.send(to, tag, type, bodyOf(type, data));
+      if (send === undefined) return SENT;
+      return limited
+        ? limit('The send', send.promise, options, this.sending(to, send))
+        : send.promise;
+    } catch (error) {
+      return refusal(error);
+    }
+  }
+
+  /** The earliest message that matches. Those from one rank are matched in the order of sending. */
+  receive<T = unknown>(options?: ReceiveOptions<T>): Promise<Message<T>>;
+  receive<T = unknown>(options: ReceiveOptions<T, number | null>): Promise<Message<T> | NoMessage>;
+  receive(options: AnyReceiveOptions = {}): Promise<Message | NoMessage> {
+    try {
+      this.checkOpen();
+      checkOptions('receive', options, RECEIVE);
+      const from = this.sourceOf(options);
+      const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
+      const into = checkInto(options.into);
+      const limited = isLimited('The receive', options);
+      if (from === null) return Promise.resolve(NO_MESSAGE);
+      const receive = new MessageReceive(from, tag, into, this.ranks);
+      this.port.post(receive);
+      if (!limited) return receive.promise;
+      return limit('The receive', receive.promise, options, this.receiving(receive));
+    } catch (error) {
+      return refusal(error);
+    }
+  }
+
+  /** Sends and receives at once, so that a ring of ranks cannot deadlock. `into` may be `data`. */
+  sendReceive<T = unknown>(data: unknown, options: SendReceiveOptions<T>): Promise<Message<T>>;
+  sendReceive<T = unknown>(
+    data: unknown,
+    options: SendReceiveOptions<T, number | null>,
+  ): Promise<Message<T> | NoMessage>;
+  sendReceive(
+    data: unknown,
+    options: SendReceiveOptions<unknown, number | null>,
+  ): Promise<Message | NoMessage> {
+    try {
+      this.checkOpen();
+      checkOptions('sendReceive', options, SEND_RECEIVE);
+      const [to, from] = [this.destinationOf(options), this.sourceOf(options)];
+      const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
+      const wanted = 'receiveTag' in options ? checkTag('receiveTag', options.receiveTag) : tag;
+      const into = checkInto(options.into);
+      const limited = isLimited('The exchange', options);
+      const type = typeOf(data);
+      const send =
+        to === null
+          ? undefined
+          : this.port.send(to, tag ?? 0, type, apartFrom(bodyOf(type, data), into));
+      const receive =
+        from === null ? undefined : new MessageReceive(from, wanted ?? Match.any, into, this.ranks);
+      if (receive !== undefined) this.port.post(receive);
+      const received: Promise<Message | NoMessage> =
+        receive?.promise ?? Promise.resolve(NO_MESSAGE);
+      const both = send === undefined ? received : this.both(send.promise, received);
+      return limited ? limit('The exchange', both, options) : both;
+    } catch (error) {
+      return refusal(error);
+    }
+  }
+
+  /** Waits for a message that matches, and leaves it to be received. */
+  probe(options: ProbeOptions = {}): Promise<Status> {
+    try {
+      const [from, tag] = this.patternOf('probe', options, PROBE);
+      const limited = isLimited('The probe', options);
+      const probe = new Probe(from, tag, this.ranks);
+      this.port.post(probe);
+      return limited
+        ? limit('The probe', probe.promise, options, this.receiving(probe))
+        : probe.promise;
+    } catch (error) {
+      return refusal(error);
+    }
+  }
+
+  /** Like `probe`, for a message that is here already: MPI_Iprobe. It calls `progress` first. */
+  tryProbe(options: Omit<ProbeOptions, keyof WaitOptions> = {}): Status | undefined {
+    const [from, tag] = this.patternOf('tryProbe', options, ['from', 'tag']);
+    this.progress();
+    const envelope = this.port.mailbox.find(from, tag);
+    return envelope && statusOf(envelope, this.ranks);
+  }
+
+  /**
+   * Moves messages and serves windows once, from code that computes without awaiting. It says
+   * whether there was anything to do. New connections and collectives need the event loop.
+   */
+  progress(): boolean {
+    this.checkOpen();
+    const worked = this.job.adapter.progress();
+    this.checkOpen();
+    return worked;
+  }
+
+  /** @internal */
+  checkOpen(): void {
+    const reason = this.job.refusal ?? this.closure;
+    if (reason !== undefined) throw reason;
+  }
+
+  private destinationOf({ to }: SendOptions): number | null {
+    return to === null ? null : checkRank('to', to, this.size);
+  }
+
+  /** As a rank in the world. */
+  private sourceOf(options: ProbeOptions<number | null>): number | null {
+    if (!('from' in options)) return Match.any;
+    const { from } = options;
+    return from === null ? null : this.members[checkRank('from', from, this.size)].worldRank;
+  }
+
+  private patternOf(
+    call: string,
+    options: ProbeOptions,
+    known: readonly (keyof ProbeOptions)[],
+  ): [from: number, tag: number] {
+    this.checkOpen();
+    checkOptions(call, options, known);
+    const from = this.sourceOf(options) ?? checkRank('from', null, this.size);
+    return [from, 'tag' in options ? checkTag('tag', options.tag) : Match.any];
+  }
+
+  private both<T>(sent: Promise<void>, received: Promise<T>): Promise<T> {
+    const promise: Promise<T> = Promise.all([received, sent]).then(
+      ([message]) => message,
+      (error: unknown) => {
+        if (error === this.job.failure) void handled(promise);
+        throw error;
+      },
+    );
+    return promise;
+  }
+
+  private sending(to: number, send: Send): Errand {
+    return errandOf(send, () => this.port.withdraw(to, send));
+  }
+
+  private receiving(receive: Receiver): Errand {
+    return errandOf(receive, () => this.port.mailbox.withdraw(receive));
+  }
+}
+
+function errandOf(call: Send | Receiver, withdraw: () => boolean): Errand {
+  return {
+    get isSettled() {
+      return call.isSettled;
+    },
+    cancel(error) {
+      if (!withdraw()) return false;
+      call.rejectHandled(error);
+      return true;
+    },
+  };
+}

@@ -1,0 +1,74 @@
+/** Large arrays are registered, so that they move with no copy, and stay so while they are in use. */
+import { DatError } from '../../dat/index.js';
+import type { Channel, Registration } from '../channel/index.js';
+import type { TypedArray } from './values.js';
+
+/** A shorter array costs less to copy than to register. */
+const MIN_LENGTH = 1 << 16;
+/** A registration keeps its array from the collector, and on an RDMA device locks it in memory. */
+const MAX_ENTRIES = 64;
+const MAX_BYTES = 1 << 26;
+const IDLE_MS = 1000;
+
+interface Entry {
+  readonly channel: Channel;
+  readonly registration: Registration;
+  isIdle: boolean;
+}
+
+function covers({ bytes }: Registration, { buffer, byteOffset, byteLength }: TypedArray): boolean {
+  const offset = byteOffset - bytes.byteOffset;
+  return bytes.buffer === buffer && offset >= 0 && offset + byteLength <= bytes.length;
+}
+
+export class Registrations {
+  /** The one that has gone unused for longest is first. */
+  private readonly entries = new Map<Entry, number>();
+  private bytes = 0;
+  private timer: NodeJS.Timeout | undefined = undefined;
+
+  /** For an array that is about to leave or arrive. If it cannot be registered, it is copied. */
+  prepare(channel: Channel, array: TypedArray): void {
+    if (array.byteLength < MIN_LENGTH) return;
+    for (const [entry, length] of this.entries) {
+      if (entry.channel !== channel || !covers(entry.registration, array)) continue;
+      entry.isIdle = false;
+      this.entries.delete(entry);
+      this.entries.set(entry, length);
+      return;
+    }
+    this.dropWhile(
+      () => this.entries.size >= MAX_ENTRIES || this.bytes + array.byteLength > MAX_BYTES,
+    );
+    try {
+      const registration = channel.register(array);
+      this.entries.set({ channel, registration, isIdle: false }, array.byteLength);
+      this.bytes += array.byteLength;
+      this.timer ??= setInterval(this.sweep, IDLE_MS).unref();
+    } catch (error) {
+      if (!(error instanceof DatError)) throw error;
+      // Copying needs some locked memory too.
+      if (error.code === 'DAT_INSUFFICIENT_RESOURCES') this.clear();
+    }
+  }
+
+  clear(): void {
+    this.dropWhile(() => true);
+  }
+
+  private readonly sweep = (): void => {
+    this.dropWhile(({ isIdle }) => isIdle);
+    for (const entry of this.entries.keys()) entry.isIdle = true;
+  };
+
+  private dropWhile(test: (entry: Entry) => boolean): void {
+    for (const [entry, length] of this.entries) {
+      if (!test(entry)) return;
+      entry.registration.close();
+      this.entries.delete(entry);
+      this.bytes -= length;
+    }
+    clearInterval(this.timer);
+    this.timer = undefined;
+  }
+}

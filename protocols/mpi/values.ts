@@ -1,0 +1,179 @@
+/** How a value becomes a type and a body, and comes back. */
+import { deserialize, serialize } from 'node:v8';
+import { DatError } from '../../dat/index.js';
+import { invalidParameter } from '../../dat/support.js';
+
+export type NumberArray =
+  | Uint8Array
+  | Int8Array
+  | Uint8ClampedArray
+  | Int16Array
+  | Uint16Array
+  | Int32Array
+  | Uint32Array
+  | Float32Array
+  | Float64Array;
+
+export type BigIntArray = BigInt64Array | BigUint64Array;
+
+/** The arrays that move without being serialised. A Buffer is one too. */
+export type TypedArray = NumberArray | BigIntArray;
+
+/** A typed array's constructor, such as `Float64Array`. */
+export interface TypedArrayType<T extends TypedArray = TypedArray> {
+  new (length: number): T;
+  new (buffer: never, byteOffset: number, length: number): T;
+  readonly BYTES_PER_ELEMENT: number;
+}
+
+/** Those that are not named here are the rest of `BODIES`. */
+export const Type = {
+  bytes: 0,
+  int32: 5,
+  uint32: 6,
+  float64: 8,
+  bigInt64: 9,
+  bigUint64: 10,
+  buffer: 11,
+  number: 12,
+  serialized: 13,
+} as const;
+export type Type = number;
+
+/** By type, the array that holds a body. */
+const BODIES: readonly TypedArrayType[] = [
+  ...[Uint8Array, Int8Array, Uint8ClampedArray, Int16Array, Uint16Array, Int32Array, Uint32Array],
+  ...[Float32Array, Float64Array, BigInt64Array, BigUint64Array],
+  ...[Uint8Array, Float64Array, Uint8Array],
+];
+
+const NAMES = [
+  ...BODIES.slice(0, Type.buffer).map(({ name }) => name),
+  ...['Buffer', 'number', 'value'],
+];
+const TYPES = new Map(NAMES.map((name, type) => [name, type]));
+
+export const MAX_LENGTH = 2 ** 30;
+
+export function typeOf(value: unknown): Type {
+  if (value instanceof Float64Array) return Type.float64;
+  if (typeof value === 'number') return Type.number;
+  if (value instanceof Uint8Array) return value instanceof Buffer ? Type.buffer : Type.bytes;
+  if (!ArrayBuffer.isView(value)) return Type.serialized;
+  return TYPES.get((value as TypedArray)[Symbol.toStringTag]) ?? Type.serialized;
+}
+
+export function isTypedArray(value: unknown): value is TypedArray {
+  return typeOf(value) < Type.number;
+}
+
+export function checkArray(name: string, value: unknown): TypedArray {
+  if (isTypedArray(value)) return value;
+  throw invalidParameter(name, 'a typed array', value);
+}
+
+export function checkInto(into: unknown): TypedArray | undefined {
+  return into === undefined ? undefined : checkArray('into', into);
+}
+
+export const nameOf = (type: Type): string => NAMES[type];
+
+export const elementSize = (type: Type): number => BODIES[type].BYTES_PER_ELEMENT;
+
+/** Whether a peer's word for a type and a length in bytes could be true. */
+export function isPossible(type: Type, length: number): boolean {
+  if (type === Type.number) return length === 8;
+  return type <= Type.serialized && length <= MAX_LENGTH && length % elementSize(type) === 0;
+}
+
+/** Whether a body of this type can be put in the array as it is. */
+export function suits(type: Type, array: TypedArray): boolean {
+  const other = typeOf(array);
+  return type === other || (type !== Type.serialized && BODIES[type] === BODIES[other]);
+}
+
+export function bodyOf(type: Type, value: unknown): TypedArray {
+  if (type === Type.number) {
+    const body = new Float64Array(1);
+    body[0] = value as number;
+    return body;
+  }
+  const body = type === Type.serialized ? serialized(value) : (value as TypedArray);
+  if (body.byteLength <= MAX_LENGTH) return body;
+  const message = `A message has at most ${MAX_LENGTH} bytes, not ${body.byteLength}; divide it`;
+  throw new DatError('DAT_LENGTH_ERROR', message);
+}
+
+function serialized(value: unknown): Uint8Array {
+  try {
+    return serialize(value);
+  } catch (cause) {
+    const message = `The value cannot be sent: ${(cause as Error).message}`;
+    throw new DatError('DAT_INVALID_PARAMETER', message, { cause });
+  }
+}
+
+export function valueOf(type: Type, body: TypedArray): unknown {
+  if (type < Type.number) return body;
+  if (type === Type.number) return body[0];
+  try {
+    return deserialize(body);
+  } catch (cause) {
+    const message = 'A value from another rank cannot be read; do all ranks run the same Node?';
+    throw new DatError('DAT_DTO_ERR_BAD_RESPONSE', message, { cause });
+  }
+}
+
+/** A zeroed body of `length` bytes. */
+export function allocate(type: Type, length: number): TypedArray {
+  if (type === Type.buffer) return Buffer.alloc(length);
+  return new BODIES[type](length / elementSize(type));
+}
+
+/** `length` bytes of a buffer, as an array of this type. */
+export function viewOf(
+  type: Type,
+  buffer: ArrayBufferLike,
+  at: number,
+  length: number,
+): TypedArray {
+  return new BODIES[type](buffer as never, at, length / elementSize(type));
+}
+
+export const blankLike = (array: TypedArray): TypedArray =>
+  allocate(typeOf(array), array.byteLength);
+
+/** The arrays hold the same type of element. It returns `to`. */
+export function copy(from: TypedArray, to: TypedArray): TypedArray {
+  if (from !== to) (to as Uint8Array).set(from as Uint8Array);
+  return to;
+}
+
+/** A Buffer's own `slice` does not copy. */
+export const duplicate = (array: TypedArray): TypedArray => copy(array, blankLike(array));
+
+/** The first `length` bytes of an array. */
+export function startOf(array: TypedArray, length: number): TypedArray {
+  return array.byteLength === length ? array : array.subarray(0, length / array.BYTES_PER_ELEMENT);
+}
+
+/** The body, or a copy of it if receiving into `into` would change it. */
+export function apartFrom(body: TypedArray, into: TypedArray | undefined): TypedArray {
+  const overlaps =
+    into !== undefined &&
+    body.buffer === into.buffer &&
+    body.byteOffset < into.byteOffset + into.byteLength &&
+    into.byteOffset < body.byteOffset + body.byteLength;
+  return overlaps ? duplicate(body) : body;
+}
+
+/** Why `length` bytes of this type cannot go in `into`, if they cannot. */
+export function misfit(type: Type, length: number, into: TypedArray): DatError | undefined {
+  if (!suits(type, into)) {
+    const message = `into is a ${nameOf(typeOf(into))}, which cannot take a ${nameOf(type)}`;
+    return new DatError('DAT_INVALID_PARAMETER', message);
+  }
+  if (length <= into.byteLength) return undefined;
+  const message = `into has room for ${into.length} elements, not ${length / elementSize(type)}`;
+  return new DatError('DAT_LENGTH_ERROR', message);
+}
