@@ -191,6 +191,17 @@ export class Channel implements AsyncIterable<Message> {
     session.inbox.stop(session.error);
   }
 
+  /** As for a socket: lets the process end, unless a send, a receive or a close is pending. */
+  unref(): this {
+    this.session.keepProcessAlive(false);
+    return this;
+  }
+
+  ref(): this {
+    this.session.keepProcessAlive(true);
+    return this;
+  }
+
   /** @internal Resolves when nothing is subscribed to the messages. */
   consumed(): Promise<void> {
     return new Promise((resolve) => this.session.inbox.whenDetached(resolve));

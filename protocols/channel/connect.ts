@@ -30,7 +30,7 @@ export async function connect(options: ConnectOptions): Promise<Channel> {
     const answer = await session.endpoint.connect({ host, port, timeout, signal, privateData });
     const peer = readGreeting(answer.privateData, settings.token, privateData);
     if (typeof peer === 'string') throw refused(peer, answer.privateData);
-    if (session.error !== undefined) throw session.error;
+    if (session.isOver) throw session.error ?? refused('stranger', answer.privateData);
     session.openAsClient(peer, hello(settings.token, privateData, peer.bytes));
     return new Channel(session);
   } catch (error) {

@@ -39,6 +39,12 @@ export class Credit {
     this.grant();
   }
 
+  /** Nobody is left to give credit to. */
+  close(): void {
+    this.waived = true;
+    clearTimeout(this.timer);
+  }
+
   /** The application may hold most of the window for long, and still expect the rest to be used. */
   private relieveSoon(): void {
     this.timer ??= setTimeout(() => {

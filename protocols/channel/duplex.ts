@@ -4,6 +4,8 @@ import type { Channel } from './channel.js';
 /** A channel as a stream of bytes. Each direction ends by itself, and then the channel closes. */
 export class ChannelDuplex extends Duplex {
   private readonly messages: AsyncIterator<{ readonly data: Uint8Array }>;
+  private wasRead = false;
+  private wasWritten = false;
 
   constructor(private readonly channel: Channel) {
     super();
@@ -15,8 +17,6 @@ export class ChannelDuplex extends Duplex {
       }
     });
   }
-
-  private wasRead = false;
 
   override _read(): void {
     this.wasRead = true;
@@ -33,6 +33,7 @@ export class ChannelDuplex extends Duplex {
   override _writev(chunks: { chunk: Buffer }[], done: (error?: Error) => void): void {
     const limit = this.channel.maxMessageSize;
     const sends = [];
+    this.wasWritten = true;
     for (const { chunk } of chunks) {
       for (let at = 0; at < chunk.length; at += limit) {
         sends.push(this.channel.send(chunk.subarray(at, at + limit)));
@@ -49,8 +50,11 @@ export class ChannelDuplex extends Duplex {
 
   /** Unless all was written, the peer must not take the end for a whole stream's. */
   override _destroy(error: Error | null, done: (error?: Error | null) => void): void {
-    if (error === null && this.writableFinished) this.channel.close().then(() => done(), done);
-    else {
+    const isWhole = this.writableFinished || (this.readableEnded && !this.wasWritten);
+    // Node gives a stream that `for await` has read to its end an AbortError.
+    if (isWhole && (error === null || error.name === 'AbortError')) {
+      this.channel.close().then(() => done(error), done);
+    } else {
       this.channel.abort();
       done(error);
     }

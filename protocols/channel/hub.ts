@@ -1,6 +1,7 @@
 import type { Subscription } from 'rxjs';
 import type { CompletionEvent, EndedEvent, EstablishedEvent } from '../../dat/index.js';
 import { type EventDispatcher, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
+import { unrefSubscription } from '../../dat/support.js';
 import type { Settings } from './settings.js';
 
 export type EndpointEvent = CompletionEvent | EstablishedEvent | EndedEvent;
@@ -16,32 +17,24 @@ const hubs = new Map<InterfaceAdapter | string, Hub>();
 export class Hub {
   readonly dispatcher: EventDispatcher<EndpointEvent>;
   private users = 0;
-  private listeners = 0;
+  private readonly owners = new Set<EndpointOwner>();
+  private readonly keepers = new Set<EndpointOwner>();
   private subscription: Subscription | undefined = undefined;
+  private ref: (() => void) | undefined = undefined;
 
   private constructor(
     private readonly key: InterfaceAdapter | string,
     readonly adapter: InterfaceAdapter,
   ) {
     this.dispatcher = adapter.createEventDispatcher({ streams: ['dto', 'connection'] });
-    if (key === adapter) return;
-    // Once the device has gone, later channels must open it anew.
-    const lost = ['device-removed', 'device-failed'];
-    this.watchDevice = () => {
-      for (let event; (event = adapter.asyncDispatcher.dequeue());) {
-        if (lost.includes(event.type)) this.retire();
-      }
-    };
   }
-
-  private readonly watchDevice: (() => void) | undefined = undefined;
 
   /** The hub for these settings, held until `release()`. */
   static acquire({ adapter }: Settings): Hub {
     const { UDAPL_ADAPTER, UDAPL_LINKS } = process.env;
     const isOpen = typeof adapter === 'object';
     const key = isOpen ? adapter : JSON.stringify([adapter ?? UDAPL_ADAPTER, UDAPL_LINKS]);
-    hubs.get(key)?.watchDevice?.();
+    hubs.get(key)?.retireIfLost();
     let hub = hubs.get(key);
     if (hub === undefined) {
       hub = new Hub(key, isOpen ? adapter : openAdapter(adapter));
@@ -62,16 +55,40 @@ export class Hub {
     if (this.key !== this.adapter) this.adapter.close();
   }
 
-  /** Passes events to their endpoints' owners, and keeps the process alive, until `unlisten()`. */
-  listen(): void {
-    if (this.listeners++ > 0) return;
-    this.subscription = this.dispatcher.events$.subscribe((event) => {
-      (event.endpoint.context as EndpointOwner | undefined)?.handle(event);
-    });
+  /** Passes the owner its events until `unlisten()`, and says whether it keeps the process alive. */
+  listen(owner: EndpointOwner, keepsAlive: boolean): void {
+    this.owners.add(owner);
+    if (keepsAlive) this.keepers.add(owner);
+    else this.keepers.delete(owner);
+    this.recount();
   }
 
-  unlisten(): void {
-    if (--this.listeners === 0) this.subscription?.unsubscribe();
+  unlisten(owner: EndpointOwner): void {
+    this.owners.delete(owner);
+    this.keepers.delete(owner);
+    this.recount();
+  }
+
+  private recount(): void {
+    this.ref?.();
+    this.ref = undefined;
+    if (this.owners.size === 0) {
+      this.subscription?.unsubscribe();
+      this.subscription = undefined;
+      return;
+    }
+    this.subscription ??= this.dispatcher.events$.subscribe((event) => {
+      (event.endpoint.context as EndpointOwner | undefined)?.handle(event);
+    });
+    if (this.keepers.size === 0) this.ref = unrefSubscription();
+  }
+
+  /** Once the device has gone, later channels must open it anew. */
+  private retireIfLost(): void {
+    if (this.key === this.adapter) return;
+    for (let event; (event = this.adapter.asyncDispatcher.dequeue());) {
+      if (event.type === 'device-removed' || event.type === 'device-failed') this.retire();
+    }
   }
 
   private retire(): void {

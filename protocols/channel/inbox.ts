@@ -20,6 +20,8 @@ export class Inbox {
   private readonly queue = new Fifo<Run | Transfer>();
   /** The large messages in the queue that have no place yet. */
   private readonly unplaced = new Fifo<Transfer>();
+  /** Those that were dropped, and whose memory the device may still be writing. */
+  private readonly abandoned: Transfer[] = [];
   private readonly waiters = new Fifo<Reader>();
   private stream: Reader | undefined = undefined;
   private onDetached: (() => void) | undefined = undefined;
@@ -301,8 +303,6 @@ export class Inbox {
     clearTimeout(this.timer);
     return found;
   }
-
-  private readonly abandoned: Transfer[] = [];
 
   /** The endpoint has closed, so the memory of messages that were cut short is free. */
   releaseAbandoned(): void {

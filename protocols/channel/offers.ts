@@ -18,6 +18,7 @@ export class Outgoing {
   offset = 0;
   /** How many of its pieces the peer is still to read from the user's own memory. */
   lent = 0;
+  private failure: DatError | undefined = undefined;
 
   constructor(
     readonly kind: number,
@@ -62,8 +63,6 @@ export class Outgoing {
     if (this.failure !== undefined) this.pending?.rejectHandled(this.failure);
     else if (this.rest === 0) this.pending?.resolve();
   }
-
-  private failure: DatError | undefined = undefined;
 }
 
 interface Piece {

@@ -1,9 +1,17 @@
 import { Observable, share, type Subscriber } from 'rxjs';
-import type { ConnectionRequest, ServicePoint } from '../../dat/index.js';
-import { checkInteger, checkOptions, handled } from '../../dat/support.js';
+import type { ConnectionRequest, DatError, ServicePoint } from '../../dat/index.js';
+import { checkInteger, checkOptions, invalidState } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import { Channel } from './channel.js';
-import { type Greeting, greet, hello, readGreeting, writeRefusal } from './greeting.js';
+import {
+  type Greeting,
+  greet,
+  hello,
+  readGreeting,
+  type Refusal,
+  writeRefusal,
+} from './greeting.js';
+import { Handshakes } from './handshakes.js';
 import { Hub } from './hub.js';
 import { Session } from './session.js';
 import { CHANNEL_OPTIONS, type ChannelOptions, type Settings, settingsOf } from './settings.js';
@@ -25,19 +33,20 @@ const KNOWN = [...CHANNEL_OPTIONS, 'host', 'port', 'backlog', 'handshakeTimeout'
 export class ChannelServer implements Disposable {
   readonly address: string;
   readonly port: number;
-  /** New channels, to every subscriber. They queue while there is none. */
+  /** New channels, to every subscriber; they queue while there is none. It fails with the device. */
   readonly channels$: Observable<Channel>;
 
   private readonly settings: Settings;
   private readonly backlog: number;
-  private readonly handshakeTimeout: number;
   private readonly hub: Hub;
   private readonly point: ServicePoint;
-  /** Oldest first, each with its deadline. */
-  private readonly halfOpen = new Map<Session, NodeJS.Timeout>();
+  /** Requests that wait for room among the handshakes. The service point bounds their number. */
+  private readonly waiting = new Fifo<{ request: ConnectionRequest; peer: Greeting }>();
+  private readonly handshakes: Handshakes;
   private readonly unclaimed = new Fifo<Channel>();
   private subscriber: Subscriber<Channel> | undefined = undefined;
   private isOpen = true;
+  private error: DatError | undefined = undefined;
 
   /** @internal */
   constructor(options: ListenOptions) {
@@ -45,7 +54,8 @@ export class ChannelServer implements Disposable {
     const { host, port, backlog = 128, handshakeTimeout = 30_000 } = options;
     this.settings = settingsOf(options);
     this.backlog = checkInteger('backlog', backlog, 1, 65535);
-    this.handshakeTimeout = checkInteger('handshakeTimeout', handshakeTimeout, 1, 2 ** 31 - 1);
+    checkInteger('handshakeTimeout', handshakeTimeout, 1, 2 ** 31 - 1);
+    this.handshakes = new Handshakes(backlog, handshakeTimeout);
     this.hub = Hub.acquire(this.settings);
     try {
       this.point = this.hub.adapter.listen({ host, port });
@@ -56,8 +66,8 @@ export class ChannelServer implements Disposable {
     this.address = this.point.address;
     this.port = this.point.port;
     this.point.requests$.subscribe({
-      next: (request) => this.answer(request),
-      complete: () => this.close(),
+      next: (request) => this.consider(request),
+      complete: () => this.lost(),
     });
     this.channels$ = new Observable<Channel>((subscriber) => {
       this.subscriber = subscriber;
@@ -71,7 +81,8 @@ export class ChannelServer implements Disposable {
     if (!this.isOpen) return;
     this.isOpen = false;
     this.point.close();
-    for (const session of this.halfOpen.keys()) this.drop(session);
+    while (this.waiting.length > 0) refuse(this.waiting.shift().request, 'busy');
+    this.handshakes.close();
     while (this.unclaimed.length > 0) this.unclaimed.shift().abort();
     this.hub.release();
     this.deliverSoon();
@@ -81,45 +92,56 @@ export class ChannelServer implements Disposable {
     this.close();
   }
 
-  private answer(request: ConnectionRequest): void {
-    const full = this.subscriber === undefined && this.unclaimed.length >= this.backlog;
-    const peer = full ? 'busy' : readGreeting(request.privateData, this.settings.token);
-    try {
-      if (typeof peer === 'string') request.reject({ privateData: writeRefusal(peer) });
-      else this.accept(request, peer);
-    } catch {
-      // Memory or descriptors have run out, which must not end the server.
-      request.reject({ privateData: writeRefusal('busy') });
+  /** Those that cannot succeed are refused before they cost any memory. */
+  private consider(request: ConnectionRequest): void {
+    const peer = readGreeting(request.privateData, this.settings.token);
+    if (typeof peer === 'string') refuse(request, peer);
+    else this.waiting.push({ request, peer });
+    this.admit();
+  }
+
+  private admit(): void {
+    const { waiting, handshakes } = this;
+    while (waiting.length > 0 && !handshakes.isFull) {
+      const { request, peer } = waiting.shift();
+      const isFull = this.subscriber === undefined && this.unclaimed.length >= this.backlog;
+      try {
+        if (isFull) refuse(request, 'busy');
+        else this.accept(request, peer);
+      } catch {
+        // Memory or descriptors have run out, which must not end the server.
+        refuse(request, 'busy');
+      }
     }
+    handshakes.watch(waiting.length > 0);
   }
 
   private accept(request: ConnectionRequest, peer: Greeting): void {
-    const { settings, halfOpen } = this;
-    // The oldest makes way, so that clients which stall cannot keep others out.
-    const [oldest] = halfOpen.keys();
-    if (halfOpen.size >= this.backlog) this.drop(oldest);
-    const session = new Session(this.hub, settings);
+    const { settings, handshakes } = this;
     const privateData = greet(settings, this.hub.adapter, peer.bytes);
-    // Our own thread may have been the slow one, so what has come meanwhile is read first.
-    const expire = (): unknown => setImmediate(() => setImmediate(() => this.drop(session)));
-    halfOpen.set(session, setTimeout(expire, this.handshakeTimeout));
-    void session.over.promise.then(() => this.forget(session));
+    const session = new Session(this.hub, settings);
+    const makeWay = (): void => {
+      if (handshakes.delete(session)) this.admit();
+    };
+    handshakes.add(session);
+    void session.over.promise.then(makeWay);
     session.openAsServer(peer, hello(settings.token, peer.bytes, privateData), () => {
-      this.forget(session);
       this.unclaimed.push(new Channel(session));
       this.deliverSoon();
+      makeWay();
     });
-    void handled(request.accept(session.endpoint, { privateData, timeout: Infinity }));
+    request
+      .accept(session.endpoint, { privateData, timeout: Infinity })
+      .catch((error: unknown) => session.fail(error));
   }
 
-  /** Says whether it was half open. */
-  private forget(session: Session): boolean {
-    clearTimeout(this.halfOpen.get(session));
-    return this.halfOpen.delete(session);
-  }
-
-  private drop(session: Session): void {
-    if (this.forget(session)) session.fail('its handshake did not finish');
+  /** The service point has closed under us. */
+  private lost(): void {
+    const { adapter } = this.hub;
+    if (this.isOpen && adapter.isOpen) {
+      this.error = invalidState(`The server has stopped, because ${adapter.name} has gone`);
+    }
+    this.close();
   }
 
   private deliverSoon(): void {
@@ -127,9 +149,14 @@ export class ChannelServer implements Disposable {
       while (this.subscriber && this.unclaimed.length > 0) {
         this.subscriber.next(this.unclaimed.shift());
       }
-      if (!this.isOpen) this.subscriber?.complete();
+      if (this.error !== undefined) this.subscriber?.error(this.error);
+      else if (!this.isOpen) this.subscriber?.complete();
     });
   }
+}
+
+function refuse(request: ConnectionRequest, refusal: Refusal): void {
+  request.reject({ privateData: writeRefusal(refusal) });
 }
 
 /** Starts a server. */

@@ -40,6 +40,8 @@ export class Session implements EndpointOwner, FrameSink {
   /** How far the peer has got: no more messages, then wanting to close, then answered. */
   private peer: 'open' | 'ended' | 'closing' | 'answered' = 'open';
   private closing = false;
+  /** Whether the peer has answered our close. */
+  private confirmed = false;
   /** The packet that is being read, and its runs. */
   private slot!: Slot;
   private readonly runs: Run[] = [];
@@ -72,7 +74,11 @@ export class Session implements EndpointOwner, FrameSink {
     this.inbox = new Inbox(new Credit(this.packets, window), this.fetcher, window, fail);
     this.keepAlive = new KeepAlive(endpoint, settings.keepAlive, fail);
     endpoint.context = this;
-    hub.listen();
+    this.keepProcessAlive(true);
+  }
+
+  keepProcessAlive(keeps: boolean): void {
+    if (!this.isOver) this.hub.listen(this, keeps);
   }
 
   /** The client speaks first, since on iWARP the server cannot. */
@@ -120,9 +126,10 @@ export class Session implements EndpointOwner, FrameSink {
     this.keepAlive.stop();
     this.outbox.close(error ?? this.outbox.refusal ?? ended('The channel has closed'));
     this.fetcher.close();
+    this.inbox.credit.close();
     this.inbox.end(error, true);
     this.inbox.releaseAbandoned();
-    this.hub.unlisten();
+    this.hub.unlisten(this);
     this.memory.close();
     this.over.resolve(error);
     queueMicrotask(() => this.inbox.pump());
@@ -167,9 +174,6 @@ export class Session implements EndpointOwner, FrameSink {
       this.confirmed = true;
     } else this.peerEnded(kind === Kind.close);
   }
-
-  /** Whether the peer has answered our close. */
-  private confirmed = false;
 
   private open(peer: Greeting): void {
     this.outbox.open(peer, this.settings.maxMessageSize);
