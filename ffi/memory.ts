@@ -10,6 +10,7 @@ import {
   PROT_READ,
   PROT_WRITE,
 } from './libc.js';
+import { claimMapping } from './mapping-budget.js';
 import { addressOf, bufferAt } from './native.js';
 import { checked } from './system-error.js';
 
@@ -29,6 +30,7 @@ export class Pages {
   constructor(length: number, file?: { descriptor: number; offset: number }) {
     const flags = file === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     const { descriptor = -1, offset = 0 } = file ?? {};
+    claimMapping();
     const mapped = libc().mmap(0, length, PROT_READ | PROT_WRITE, flags, descriptor, offset);
     this.address = checked('mmap', mapped);
     own('pages', this.address, length);
