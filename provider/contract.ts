@@ -32,7 +32,7 @@ export interface DeviceOptions {
   /** The device port to use, from 1, in place of the first active one. */
   readonly devicePort?: number;
   /** Software device: the links that it may use. */
-  readonly links?: readonly Link[];
+  readonly links?: readonly ('shm' | 'tcp')[];
   /** Software device: settings of the TCP link. */
   readonly iwarp?: IwarpOptions;
 }

@@ -4,5 +4,6 @@ export type * from './contract.js';
 export * from './datagrams.js';
 export type * from './routes.js';
 export * from './work.js';
-export { type CompletionStatus, DatError, type EndReason } from './errors.js';
+export { DatError } from './errors.js';
+export type { CompletionStatus, DatErrorCode, DatErrorDetails, EndReason } from './errors.js';
 export { getProvider, registerProvider } from './registry.js';

@@ -3,7 +3,6 @@ import { isIP } from 'node:net';
 import { closeDescriptor } from '../../ffi/ledger.js';
 import { familyOf } from '../../ffi/socket-address.js';
 import { bindSocket, openStreamSocket } from '../../ffi/socket.js';
-import type { Link } from '../attributes.js';
 import type { DeviceOptions, Provider } from '../contract.js';
 import { DatError, toDatError } from '../errors.js';
 import { IDENTITY, type OpenLink, SoftDevice } from './device.js';
@@ -14,7 +13,7 @@ import { ShmLink } from './shm/link.js';
 const LOOPBACK = '127.0.0.1';
 
 /** In the order in which they are tried. */
-const LINKS = new Map<Link, OpenLink>([
+const LINKS = new Map<'shm' | 'tcp', OpenLink>([
   ['shm', (host) => new ShmLink(host)],
   ['tcp', (host) => new TcpLink(host)],
 ]);
