@@ -69,6 +69,11 @@ export class MadDevice implements MadDeviceInfo {
     this.ports = this.agents.map((agents) => new MadPort(agents));
   }
 
+  /** `false` once it has been closed, or has gone from the machine. */
+  get isOpen(): boolean {
+    return this.agents.every(({ closed }) => !closed);
+  }
+
   /** A port by its number. By default the best: InfiniBand before RoCE, then active before not. */
   port(number?: number): MadPort {
     const port =

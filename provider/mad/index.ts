@@ -2,10 +2,10 @@
 export type { GidTarget, LidTarget, MadTarget, MadWaitOptions, PathTarget } from './arguments.js';
 export type { ExtendedPortCounters, LinkSpeed, NodeInfo, NodeType } from './attributes.js';
 export type { PhysicalState, PortCounters, PortState, SubnetPortInfo } from './attributes.js';
-export { listMadDevices, MadDevice, openMadDevice } from './device.js';
+export { listMadDevices, type MadDevice, openMadDevice } from './device.js';
 export type { LocalPortInfo, MadDeviceInfo } from './driver.js';
 export { discoverFabric, type Fabric, type FabricNode, type FabricPort } from './fabric.js';
-export { IncomingMad, type MadReply } from './incoming.js';
-export { type CounterOptions, MadPort, type MadRequest, type SubnetQueryOptions } from './port.js';
-export { type MadOutcome, MadService, type ServeOptions } from './service.js';
+export type { IncomingMad, MadReply } from './incoming.js';
+export type { CounterOptions, MadPort, MadRequest, SubnetQueryOptions } from './port.js';
+export type { MadOutcome, MadService, ServeOptions } from './service.js';
 export type { Mad } from './wire.js';

@@ -63,6 +63,10 @@ export class MadService {
     }
   }
 
+  get isOpen(): boolean {
+    return !this.closed;
+  }
+
   /** Unregisters the agents, the last port's first. Requests that are still held get no reply. */
   close(): void {
     if (this.closed) return;

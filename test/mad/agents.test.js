@@ -15,7 +15,9 @@ test('every port gets agents, which are freed in reverse and only once', (t) => 
   const service = device.serve({ managementClass: 9 });
   const serving = log.splice(0);
   t.deepEqual(serving, ['register 1:9', 'register 2:9', 'register 3:9']);
+  t.true(device.isOpen && service.isOpen);
   device.close();
+  t.false(device.isOpen || service.isOpen);
   device.close();
   service.close();
   t.deepEqual(log, undoing([...OPENING, ...serving]));
