@@ -2,12 +2,12 @@
 import { constants } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { types } from 'node:util';
-import { markAsUntransferable } from 'node:worker_threads';
 import { addressOf } from '../ffi/native.js';
 import { SharedPages } from '../ffi/shared-pages.js';
 import type { Device } from '../provider/contract.js';
 import { DatError, toDatError } from '../provider/errors.js';
 import type { Memory } from '../provider/work.js';
+import { forbidTransfer } from '../support/forbid-transfer.js';
 import { bytesOf, checkInteger, invalidParameter } from './arguments.js';
 
 const COOKIE_SIZE = 40;
@@ -118,6 +118,6 @@ export function userBacking(device: Device, memory: ArrayBufferView | ArrayBuffe
   }
   checkSize(memory.byteLength, device);
   const bytes = isView ? bytesOf(memory) : new Uint8Array(buffer, 0, buffer.byteLength);
-  if (!types.isSharedArrayBuffer(buffer)) markAsUntransferable(buffer);
+  if (!types.isSharedArrayBuffer(buffer)) forbidTransfer(buffer);
   return new Backing({ address: addressOf(bytes), length: bytes.length, bytes });
 }

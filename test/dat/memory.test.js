@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import test from 'ava';
+import { forkDuringWrites } from './forks.js';
 import { open, pair, runProgram } from './helpers.js';
 
 test('a view that outlives its region stays safe to touch', (t) => {
@@ -41,17 +42,18 @@ test('memory that could vanish is refused', (t) => {
   t.throws(() => pz.register('text'), { code: 'DAT_INVALID_PARAMETER' });
 });
 
-test('registered memory cannot be transferred away', (t) => {
-  const array = new Float64Array(512);
-  const lmr = open(t).pz.register(array);
-  try {
-    structuredClone(array.buffer, { transfer: [array.buffer] });
-  } catch {
-    // Newer versions of Node throw where older ones copy.
-  }
-  array[0] = 1;
-  t.is(lmr.bytes[7], 0x3f);
-});
+for (const length of [512, 65536])
+  test(`registered memory cannot be transferred away: ${length} doubles`, (t) => {
+    const array = new Float64Array(length);
+    const lmr = open(t).pz.register(array);
+    try {
+      structuredClone(array.buffer, { transfer: [array.buffer] });
+    } catch {
+      // Newer versions of Node throw where older ones copy.
+    }
+    array[0] = 1;
+    t.is(lmr.bytes[7], 0x3f);
+  });
 
 test('a buffer that is detached all the same is never touched again', async (t) => {
   const { pz, a, b } = await pair(t);
@@ -71,6 +73,31 @@ test('a buffer that is detached all the same is never touched again', async (t) 
   await t.throwsAsync(received, { code: 'DAT_DTO_ERR_LOCAL_PROTECTION' });
   await t.throwsAsync(sent);
   t.throws(() => b.ep.postSend(lmr), { code: 'DAT_INVALID_STATE', message: /detached/ });
+});
+
+for (const link of ['shm', 'tcp']) {
+  test(`${link}: WebAssembly memory can grow, and a peer's write then fails`, async (t) => {
+    const { pz, a } = await pair(t, {}, { links: [link] });
+    const memory = new WebAssembly.Memory({ initial: 1 });
+    const remote = pz.register(memory.buffer, { access: ['remote-write'] }).remote();
+    a.lmr.bytes.fill(1);
+    await a.ep.write(a.lmr, remote);
+    memory.grow(1);
+    a.lmr.bytes.fill(2);
+    await t.throwsAsync(a.ep.write(a.lmr, remote), { code: 'DAT_DTO_ERR_REMOTE_ACCESS' });
+    t.is(new Uint8Array(memory.buffer)[0], 1);
+  });
+
+  test(`${link}: children that start during transfers harm nothing and inherit nothing`, async (t) => {
+    const { ia, pz, a } = await pair(t, {}, { links: [link] });
+    ia.listen();
+    pz.allocateShared(randomUUID(), 64);
+    await t.notThrowsAsync(forkDuringWrites(a.ep, 50));
+  });
+}
+
+test('a process ends well with native memory that was allocated, and registered again', async (t) => {
+  t.deepEqual(await runProgram('native-memory'), { status: 0, stdout: '4096', stderr: '' });
 });
 
 test('posted memory survives the collector', async (t) => {
