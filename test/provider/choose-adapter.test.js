@@ -1,4 +1,7 @@
 import { once } from 'node:events';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { DatError, listAdapters, openAdapter } from 'udapl';
@@ -97,6 +100,31 @@ test.serial('a failed open lists each candidate and why it was passed over', (t)
   t.regex(message, /verbs: libibverbs is not installed/);
   t.regex(message, /dat\.conf line 2: no RDMA device goes by "ib0"/);
   t.throws(() => openAdapter('nothing'), { message: /dat\.conf: it has no entry of that name/ });
+});
+
+test.serial('dat.conf is not needed, and its bad entries spoil only themselves', (t) => {
+  const { opens } = install(t, CARD);
+  const folder = mkdtempSync(join(tmpdir(), 'udapl-registry-'));
+  const usual = process.env.DAT_OVERRIDE;
+  t.teardown(() => {
+    process.env.DAT_OVERRIDE = usual;
+    rmSync(folder, { recursive: true });
+  });
+  process.env.DAT_OVERRIDE = join(folder, 'dat.conf');
+  for (const name of [undefined, 'mlx5_0']) openAdapter(name).close();
+
+  const entry = (name, link) => `${name} u2.0 threadsafe default libdaplofa.so.2 x "${link} 0" ""`;
+  const lines = [entry('stale', 'ib7'), 'malformed', entry('good', 'ib7'), entry('good', 'ib0')];
+  writeFileSync(process.env.DAT_OVERRIDE, lines.join('\n'));
+  openAdapter('good').close();
+  t.throws(() => openAdapter('stale'), {
+    message: /mlx5_0: .*line 1: .*"ib7".*line 2 was skipped/s,
+  });
+  t.throws(() => openAdapter('unknown'), { message: /mlx5_0: .*no entry.*line 2 was skipped/s });
+  t.deepEqual(
+    opens.map(([, devicePort]) => devicePort),
+    [undefined, undefined, 2],
+  );
 });
 
 test.serial('a provider is registered once, and cannot go while it is in use', (t) => {

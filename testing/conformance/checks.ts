@@ -123,6 +123,26 @@ export function block(milliseconds: number): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
 }
 
+/** Runs `action` once, when the engine has polled the device for the last time before it sleeps. */
+export function beforeArming(ia: dat.InterfaceAdapter, action: () => void): Promise<void> {
+  const { device } = ia;
+  const arm = device.arm.bind(device);
+  return new Promise((resolve) => {
+    const act = (): void => {
+      clearTimeout(timer);
+      device.arm = arm;
+      action();
+      resolve();
+    };
+    // A busy engine never arms.
+    const timer = setTimeout(act, QUIET_MS);
+    device.arm = () => {
+      act();
+      return arm();
+    };
+  });
+}
+
 /** The states that an endpoint goes through from now on. */
 export function recordStates(ep: dat.Endpoint): dat.EndpointState[] {
   const states: dat.EndpointState[] = [];

@@ -81,6 +81,14 @@ export const dispatchers: Case[] = [
     },
   },
   {
+    name: 'a capacity beyond the limit is refused, not cut',
+    client(side) {
+      const limit = side.ia.attributes.maxDispatcherCapacity;
+      const refusal = { ...INVALID_PARAMETER, message: new RegExp(`${limit}`) };
+      assert.throws(() => side.dispatcher({ capacity: limit + 1 }), refusal);
+    },
+  },
+  {
     name: 'a wait takes one event once its threshold is reached, and a timeout takes none',
     async client(side) {
       const { ep, evd } = side.posting();

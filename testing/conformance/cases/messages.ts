@@ -3,11 +3,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Case, onBothSides } from '../case.js';
 import { assertBytes, assertPattern, assertZeros, block, expectEnd } from '../checks.js';
 import { expectEvents, expectQuiet, numbered, pattern, postSlots, QUIET_MS } from '../checks.js';
-import { range, sendSlots, SIZES, slot, take, until } from '../checks.js';
+import { beforeArming, range, sendSlots, SIZES, slot, take, until } from '../checks.js';
 import { receiving } from '../partners.js';
 
 const SLACK = 16;
 const ROUNDS = 400;
+/** A queue may still be armed from before the first message, which would hide the fault. */
+const ARMINGS = 3;
 
 export const messages: Case[] = [
   {
@@ -238,6 +240,30 @@ export const messages: Case[] = [
         if (side.role === 'server') await ep.send(source);
       }
     }),
+  },
+  {
+    name: 'a message that arrives between the last poll and the arming still wakes its receiver',
+    async client(side) {
+      const ep = await side.join();
+      const memory = side.zeros(8 * ARMINGS);
+      for (const index of range(ARMINGS)) {
+        const received = ep.receive(slot(memory, index));
+        await beforeArming(side.ia, () => {
+          side.tell('send');
+          block(QUIET_MS);
+        });
+        await received;
+      }
+      assertPattern(memory.bytes, 1);
+    },
+    async server(side) {
+      const ep = await side.join();
+      const memory = side.filled(8 * ARMINGS, 1);
+      for (const index of range(ARMINGS)) {
+        await side.hear();
+        await ep.send(slot(memory, index));
+      }
+    },
   },
   {
     name: 'a peer whose thread is busy is not taken for dead',

@@ -9,6 +9,7 @@ import { offering, receiving, sending } from '../partners.js';
 
 const FLOOD = 2000;
 const LARGE = 2 << 20;
+const PAGE = 4096;
 
 export const promises: Case[] = [
   {
@@ -95,6 +96,28 @@ export const promises: Case[] = [
       memory.close();
     },
     server: offering(LARGE),
+  },
+  {
+    name: 'reads that time out or lose their subscriber keep their memory from other uses',
+    async client(side) {
+      const { ep, evd } = side.posting();
+      await side.join(ep);
+      const [timed, posted] = [side.zeros(PAGE), side.zeros(PAGE)];
+      const remote = await side.hearRemote();
+      const subscription = evd.events$.subscribe();
+      ep.cork();
+      ep.postRead(posted, remote);
+      subscription.unsubscribe();
+      const { completion } = await failureOf(ep.read(timed, remote, { timeout: 1 }));
+      for (const memory of [timed, posted]) assert.throws(() => memory.close(), INVALID_STATE);
+      const successors = range(4).map(() => side.zeros(PAGE));
+      ep.uncork();
+      await completion;
+      await expectEvents(evd, ['read success']);
+      for (const { bytes } of [timed, posted]) assertPattern(bytes, 1);
+      for (const { bytes } of successors) assertZeros(bytes);
+    },
+    server: offering(PAGE),
   },
   {
     name: 'a timeout cancels a call that is still waiting its turn',
