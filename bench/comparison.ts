@@ -46,6 +46,9 @@ export function isMet({ ours, ratio = ours, target }: Row): boolean {
   return 'atMost' in target ? ratio <= target.atMost : ratio >= target.atLeast;
 }
 
+export const figure = (value: number): string =>
+  value.toLocaleString('en', { maximumSignificantDigits: 3 });
+
 export function median(values: readonly number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;

@@ -1,19 +1,26 @@
-/** `npm run bench -- [group...] [--json FILE]`: each of our figures beside its peer's. */
+/** `npm run bench -- [group...] [--json FILE] [--docs]`: each of our figures beside its peer's. */
 import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { cpus as processors } from 'node:os';
 import { delimiter, resolve } from 'node:path';
 import { Argument, Command, InvalidArgumentError } from 'commander';
-import { integerBetween, printTable } from '../cli/terminal.js';
+import { integerBetween } from '../cli/terminal.js';
 import { type Group, isMet, type Row, type Settings } from './comparison.js';
+import { growth, sharing } from './groups/crowd.js';
 import { mpi } from './groups/mpi.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
 import { rxe } from './groups/rxe.js';
 import { ucxShm, ucxTcp } from './groups/ucx.js';
+import { printRows, saveChart, updateDocs } from './report.js';
 
-const GROUPS: readonly Group[] = [net, ucxShm, ucxTcp, mpi, nullDevice, rxe];
+const GROUPS: readonly Group[] = [net, ucxShm, ucxTcp, sharing, growth, mpi, nullDevice, rxe];
 const MIN_PAIRS = 5;
+
+interface Flags extends Settings {
+  readonly json?: string;
+  readonly docs?: boolean;
+}
 
 type Outcome =
   | { readonly status: 'ran'; readonly rows: (Row & { readonly met: boolean })[] }
@@ -39,24 +46,15 @@ async function attempt(group: Group, settings: Settings): Promise<Outcome> {
   }
 }
 
-const figure = (value: number): string =>
-  value.toLocaleString('en', { maximumSignificantDigits: 3 });
-
-function print(outcome: Outcome): void {
+async function show(group: Group, outcome: Outcome, docs: boolean): Promise<void> {
   if (outcome.status !== 'ran') {
     console.log(`${outcome.status === 'failed' ? 'Failed' : 'Not run'}; ${outcome.reason}`);
     return;
   }
-  printTable(
-    ['Figure', 'Unit', 'Ours', 'Peer', 'Ratio', 'Target', 'Result'],
-    outcome.rows.map(({ peer, ratio, target, ...row }) => [
-      ...[row.figure, row.unit, figure(row.ours)],
-      peer === undefined ? '' : `${figure(peer.value)} ${peer.name}`,
-      ratio === undefined ? '' : figure(ratio),
-      'atMost' in target ? `≤ ${figure(target.atMost)}` : `≥ ${figure(target.atLeast)}`,
-      row.met ? 'met' : 'MISSED',
-    ]),
-  );
+  printRows(outcome.rows);
+  const chart = await saveChart(group, outcome.rows, docs ? 'docs/charts' : 'bench/charts');
+  if (chart !== undefined) console.log(`Chart: ${chart}`);
+  if (docs) await updateDocs(group, outcome.rows);
 }
 
 function parseCpus(text: string): Settings['cpus'] {
@@ -69,15 +67,16 @@ await new Command('npm run bench --')
     new Argument('[group...]', 'by default, all').choices(GROUPS.map(({ name }) => name)),
   )
   .option('--json <file>', 'also write the results to this file')
+  .option('--docs', 'put the tables and charts in docs/performance.md')
   .option('--pairs <n>', 'measurements of each figure', integerBetween(MIN_PAIRS, 1000), MIN_PAIRS)
   .option('--cpus <a,b>', 'the processors of the client and of the server', parseCpus, [0, 1])
-  .action(async (names: string[], { json, ...settings }: Settings & { json?: string }) => {
+  .action(async (names: string[], { json, docs, ...settings }: Flags) => {
     const machine = { node: process.version, processor: processors().at(0)?.model };
     const groups = [];
     for (const group of GROUPS.filter(({ name }) => names.length === 0 || names.includes(name))) {
       console.log(`\n${group.name}: ${group.title}`);
       const outcome = await attempt(group, settings);
-      print(outcome);
+      await show(group, outcome, docs === true);
       if (outcome.status === 'failed') process.exitCode = 1;
       groups.push({ name: group.name, title: group.title, ...outcome });
       if (json === undefined) continue;

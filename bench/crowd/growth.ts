@@ -1,0 +1,45 @@
+/** `growth connections|regions COUNT`: the time to make and close them, and the memory they hold. */
+import { performance } from 'node:perf_hooks';
+import { openAdapter } from '../../dat/index.js';
+import { acceptIdlers, connectIdlers } from './idle.js';
+
+export interface GrowthResult {
+  readonly ms: number;
+  readonly kibibytes: number;
+}
+
+const REGION_SIZE = 4096;
+
+const [kind, count] = process.argv.slice(2);
+const adapter = openAdapter('soft');
+const zone = adapter.createProtectionZone();
+const port = acceptIdlers(zone, 0);
+
+function allocate(length: number): { close(): void }[] {
+  return Array.from({ length }, () => {
+    const region = zone.allocate(REGION_SIZE, { access: ['remote-write'] });
+    region.bytes.fill(1);
+    return region;
+  });
+}
+
+const make = async (length: number): Promise<{ close(): void }[]> =>
+  kind === 'regions' ? allocate(length) : connectIdlers(zone, port, length);
+
+function residentKibibytes(): number {
+  globalThis.gc?.();
+  return process.memoryUsage.rss() / 1024;
+}
+
+// The first one pays for loading.
+await make(1);
+const before = residentKibibytes();
+const started = performance.now();
+const made = await make(Number(count));
+const makingMs = performance.now() - started;
+const kibibytes = residentKibibytes() - before;
+const closing = performance.now();
+for (const each of made) each.close();
+adapter.close();
+const ms = makingMs + performance.now() - closing;
+console.log(JSON.stringify({ ms, kibibytes } satisfies GrowthResult));

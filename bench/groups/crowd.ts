@@ -1,0 +1,107 @@
+import type { Style } from '../../cli/perf/plan.js';
+import type { Link } from '../../dat/index.js';
+import { compare, type Group, median, type Row, type Settings } from '../comparison.js';
+import type { GrowthResult } from '../crowd/growth.js';
+import type { PingPongResult } from '../crowd/ping-pong.js';
+import { freePort, pathOf, run, runPair } from '../programs.js';
+
+const LINKS = ['shm', 'tcp'] as const;
+const IDLERS = 1000;
+const GROWTH = 10;
+
+async function pingPong(
+  settings: Settings,
+  link: Link,
+  style: Style,
+  idlers: number,
+): Promise<PingPongResult> {
+  const ports = await Promise.all([freePort(), freePort()]);
+  const end = (role: string): string[] => [
+    ...[process.execPath, pathOf('crowd/ping-pong.js'), role],
+    ...[...ports, style, `${idlers}`],
+  ];
+  const commands = { server: end('server'), ready: /listening/, client: end('client') };
+  const output = await runPair(settings, commands, { env: { UDAPL_LINKS: link } });
+  return JSON.parse(output) as PingPongResult;
+}
+
+async function sharingRows(settings: Settings, link: Link): Promise<Row[]> {
+  const lateness = { stream: [] as number[], promise: [] as number[] };
+  const latency = async (style: keyof typeof lateness, idlers: number): Promise<number> => {
+    const { p50Micros, timerLateMs } = await pingPong(settings, link, style, idlers);
+    if (idlers === 0) lateness[style].push(timerLateMs);
+    return p50Micros;
+  };
+  const rows: Row[] = [];
+  for (const style of ['stream', 'promise'] as const) {
+    const alone = { name: 'alone', unit: 'µs', measure: () => latency(style, 0) };
+    const crowded = {
+      figure: `${link}: latency beside 1,000 idle connections, ${style}`,
+      target: { atMost: 1.2 },
+      measure: () => latency(style, IDLERS),
+    };
+    rows.push(...(await compare(settings.pairs, alone, [crowded])), {
+      figure: `${link}: a timer's lateness, 99th percentile, ${style}`,
+      unit: 'ms',
+      ours: median(lateness[style]),
+      target: { atMost: 5 },
+    });
+  }
+  return rows;
+}
+
+export const sharing: Group = {
+  name: 'sharing',
+  title: 'a busy connection beside timers and idle connections',
+  needs: {},
+  run: async (settings) => [
+    ...(await sharingRows(settings, 'shm')),
+    ...(await sharingRows(settings, 'tcp')),
+  ],
+};
+
+async function growthRows(
+  { pairs }: Settings,
+  link: Link,
+  kind: 'connections' | 'regions',
+  few: number,
+): Promise<Row[]> {
+  const grow = async (count: number, field: keyof GrowthResult): Promise<number> => {
+    // V8 enlarges its young generation by tens of megabytes at a time, which would hide the rest.
+    const flags = field === 'ms' ? [] : ['--expose-gc', '--max-semi-space-size=1'];
+    const command = [process.execPath, ...flags, pathOf('crowd/growth.js'), kind, `${count}`];
+    return (JSON.parse(await run(command, { env: { UDAPL_LINKS: link } })) as GrowthResult)[field];
+  };
+  const many = few * GROWTH;
+  const race = (field: keyof GrowthResult, unit: string, what: string): Promise<Row[]> =>
+    compare(
+      pairs,
+      { name: `for ${few.toLocaleString('en')}`, unit, measure: () => grow(few, field) },
+      [
+        {
+          figure: `${link}: ${what} ${many.toLocaleString('en')} ${kind}`,
+          target: { atMost: GROWTH },
+          measure: () => grow(many, field),
+        },
+      ],
+    );
+  const [time] = await race('ms', 'ms', 'making and closing');
+  const [memory] = await race('kibibytes', 'KiB', 'the memory of');
+  if (kind === 'regions') return [time, memory];
+  const figure = `${link}: an idle connection, both ends`;
+  return [time, memory, { figure, unit: 'KiB', ours: memory.ours / many, target: { atMost: 256 } }];
+}
+
+export const growth: Group = {
+  name: 'growth',
+  title: 'ten times as many connections and regions',
+  needs: {},
+  async run(settings) {
+    const rows = [];
+    for (const link of LINKS) {
+      rows.push(...(await growthRows(settings, link, 'connections', 100)));
+      rows.push(...(await growthRows(settings, link, 'regions', 1000)));
+    }
+    return rows;
+  },
+};
