@@ -1,5 +1,4 @@
 /** Native memory: pages that JavaScript can view, and scratch space for C structs. */
-import { markAsUntransferable } from 'node:worker_threads';
 import { disown, own } from './ledger.js';
 import {
   discardPages,
@@ -34,9 +33,8 @@ export class Pages {
     const mapped = libc().mmap(0, length, PROT_READ | PROT_WRITE, flags, descriptor, offset);
     this.address = checked('mmap', mapped);
     own('pages', this.address, length);
-    const buffer = bufferAt(this.address, length);
-    markAsUntransferable(buffer);
-    this.bytes = new Uint8Array(buffer);
+    // Node makes it untransferable. Marking it again would abort Node 26 at exit.
+    this.bytes = new Uint8Array(bufferAt(this.address, length));
     this.length = length;
   }
 

@@ -55,6 +55,16 @@ for (const length of [512, 65536])
     t.is(lmr.bytes[7], 0x3f);
   });
 
+test('allocated memory cannot be transferred away', (t) => {
+  const lmr = open(t).pz.allocate(4096);
+  try {
+    structuredClone(lmr.bytes.buffer, { transfer: [lmr.bytes.buffer] });
+  } catch {
+    // Newer versions of Node throw where older ones copy.
+  }
+  t.is(lmr.bytes.length, 4096);
+});
+
 test('a buffer that is detached all the same is never touched again', async (t) => {
   const { pz, a, b } = await pair(t);
   const array = new Uint8Array(1 << 20);
