@@ -2,6 +2,7 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { statedLimits } from '../docs/markdown.js';
 import { labTestWith, root, sharedRun } from './lab.js';
 
 const test = labTestWith('dapl2-utils');
@@ -125,10 +126,11 @@ test('npm start chooses rxe0, and the digest is right', async (t) => {
   t.regex(output, /Adapter +rxe0\nLink +roce\nLatency +[\d.]+ µs.*\nBandwidth +[\d.]+ MiB\/s/);
 });
 
-test('udapl info describes both devices', async (t) => {
+test('udapl info describes both devices, as limits.md does', async (t) => {
   const { adapters } = JSON.parse(await outputOf(t, 'info'));
   const atomics = adapters.map(({ name, attributes }) => [name, attributes.atomics]);
   t.like(Object.fromEntries(atomics), { rxe0: true, siw0: false });
+  for (const { name, attributes } of adapters) t.like(attributes, statedLimits(name), name);
 });
 
 test('udapl perf never outruns its receives on siw0, where that would be fatal', async (t) => {

@@ -1,0 +1,75 @@
+/**
+ * Each `ts` sample of the manual is compiled and run as a user's program would be, and must print
+ * each line that a comment in it promises with "// Prints: ". Its links must lead somewhere.
+ */
+import { execFile } from 'node:child_process';
+import { existsSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { promisify } from 'node:util';
+import test from 'ava';
+import ts from 'typescript';
+import { compilerOptions, linkedProject, root } from '../package/entry-points.js';
+import { anchorsOf, linksOf, pages, samplesOf } from './markdown.js';
+
+const DEADLINE_MS = 120_000;
+
+const project = linkedProject();
+test.after.always(() => rmSync(project, { recursive: true }));
+
+const samples = pages.flatMap(samplesOf).map((sample) => ({
+  ...sample,
+  stem: join(project, `${sample.page.replace(/\W/g, '-')}-${sample.line}`),
+}));
+
+let program;
+test.before(() => {
+  // Blank lines make the compiler's line numbers those of the page.
+  for (const { stem, line, source } of samples) {
+    writeFileSync(`${stem}.mts`, '\n'.repeat(line) + source);
+  }
+  const { options } = ts.convertCompilerOptionsFromJson(compilerOptions, project);
+  const files = samples.map(({ stem }) => `${stem}.mts`);
+  program = ts.createProgram(files, options);
+  program.emit();
+});
+
+function typeErrorsOf(path) {
+  const file = program.getSourceFile(path);
+  const errors = [program.getSyntacticDiagnostics(file), program.getSemanticDiagnostics(file)];
+  return ts.formatDiagnostics(errors.flat(), ts.createCompilerHost({}));
+}
+
+for (const { page, line, source, stem } of samples) {
+  test.serial(`the sample at ${page}:${line} compiles, runs and ends`, async (t) => {
+    t.is(typeErrorsOf(`${stem}.mts`), '');
+    const { stdout } = await promisify(execFile)(process.execPath, [`${stem}.mjs`], {
+      cwd: project,
+      env: { ...process.env, UDAPL_ADAPTER: 'soft' },
+      timeout: DEADLINE_MS,
+    });
+    const promised = [...source.matchAll(/\/\/ Prints: (.*)/g)].map(([, text]) => text);
+    const missing = promised.filter((text) => !stdout.split('\n').includes(text));
+    t.deepEqual(missing, [], stdout);
+  });
+}
+
+test('the manual has samples', (t) => t.not(samples.length, 0));
+
+/** Pages that are linked to before they have been written. Remove each as it arrives. */
+const PLANNED = 'channel cm mad mpi performance rds shared-memory soak troubleshooting'
+  .split(' ')
+  .map((name) => `docs/${name}.md`);
+
+function resolves(page, link) {
+  const [path, anchor] = link.split('#');
+  const target = path === '' ? page : join(dirname(page), decodeURI(path));
+  if (!existsSync(join(root, target))) return PLANNED.includes(target);
+  return anchor === undefined || !target.endsWith('.md') || anchorsOf(target).includes(anchor);
+}
+
+test('every relative link leads to a file, and to a heading in it', (t) => {
+  const links = pages.flatMap((page) => linksOf(page).map((link) => [page, link]));
+  t.not(links.length, 0);
+  const broken = links.filter(([page, link]) => !resolves(page, link));
+  t.deepEqual(broken, []);
+});
