@@ -24,7 +24,8 @@ export interface Recipient {
 
 const FIRST_PORT = DISCARD_PORT + 1;
 const PORTS = 65536 - FIRST_PORT;
-const PONG_BUFFER_SIZE = 1 << 20;
+/** Unacknowledged answers on one connection, past which pings are ignored. */
+const MAX_PONGS = 4096;
 
 export class Host implements Station, Router, DeviceOwner {
   readonly address: string;
@@ -44,7 +45,8 @@ export class Host implements Station, Router, DeviceOwner {
   private readonly byAddress = new Map<string, Connection[]>();
   /** Where a peer listens, unless we are told otherwise. */
   private readonly peerServicePort: number;
-  private readonly ponger = new Sender(this, PING_PORT, PONG_BUFFER_SIZE, 0, noop);
+  /** One each, so that a peer which never acknowledges its answers costs no other peer theirs. */
+  private readonly pongers = new WeakMap<Outbox, Sender>();
   private returnTimer: NodeJS.Timeout | undefined = undefined;
   private closed = false;
 
@@ -119,7 +121,7 @@ export class Host implements Station, Router, DeviceOwner {
     for (const connection of this.connections) {
       if (this.connections.size < tunables.maxConnections) break;
       const { outbox, peer } = connection;
-      if (connection.link !== undefined || outbox.servesAnyBut(this.ponger)) continue;
+      if (connection.link !== undefined || outbox.servesSockets) continue;
       outbox.forgotten = true;
       void connection.close();
       this.connections.delete(connection);
@@ -168,10 +170,12 @@ export class Host implements Station, Router, DeviceOwner {
 
   private pong({ outbox }: Connection, port: number): void {
     if (port === PING_PORT || !tunables.answerPings) return;
-    const flow = this.ponger.use(outbox, port);
-    if (outbox.obstacle(flow) !== undefined) return;
+    const ponger = this.pongers.get(outbox) ?? new Sender(this, PING_PORT, Infinity, 0, noop);
+    this.pongers.set(outbox, ponger);
+    const flow = ponger.use(outbox, port);
+    if (ponger.outstanding >= MAX_PONGS || outbox.obstacle(flow) !== undefined) return;
     counters.pingsAnswered++;
-    this.ponger.trySend(flow, NO_BYTES);
+    ponger.trySend(flow, NO_BYTES);
   }
 
   /** The connections keep their queues and their sequence numbers until there is a device again. */

@@ -7,7 +7,7 @@ import { counters } from './counters.js';
 import { Flow, type FlowOwner, type Obstacle, type Outgoing } from './flow.js';
 import { costOf, Slab } from './slab.js';
 import { tunables } from './tunables.js';
-import { ACK_REQUIRED, RETRANSMITTED } from './wire.js';
+import { ACK_REQUIRED, PING_PORT, RETRANSMITTED } from './wire.js';
 
 const all = (): boolean => true;
 const keyOf = (source: number, destination: number): number => (source << 16) | destination;
@@ -54,9 +54,9 @@ export class Outbox {
     return this.sent.head?.sequence ?? 0;
   }
 
-  /** Whether an owner other than this one has something here. */
-  servesAnyBut(owner: FlowOwner): boolean {
-    return [...this.flows.values()].some((flow) => flow.owner !== owner && !flow.isIdle);
+  /** Whether it holds anything but answers to pings. */
+  get servesSockets(): boolean {
+    return [...this.flows.values()].some((flow) => flow.owner.port !== PING_PORT && !flow.isIdle);
   }
 
   flow(owner: FlowOwner, port: number): Flow {

@@ -100,3 +100,14 @@ export function sharedRun(command, options) {
   let run;
   return () => (run ??= runInLab(command, options));
 }
+
+/** Declares a test for each of the checks that `run`, a `sharedRun`, passes to `runChecks`. */
+export function declareChecks(checks, run) {
+  for (const title of Object.keys(checks)) {
+    labTest(title, async (t) => {
+      const { output } = await run();
+      const failure = output.indexOf(`FAILED: ${title}\n`);
+      t.true(output.includes(`passed: ${title} (`), output.slice(Math.max(failure, 0)));
+    });
+  }
+}

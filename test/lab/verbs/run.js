@@ -1,24 +1,4 @@
-/** Inside the lab: runs the checks whose titles match the argument, and prints a line for each. */
-import { existsSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { runChecks } from '../run-checks.js';
 import { checks } from './checks.js';
 
-if (!existsSync('/run/lab/settings'))
-  throw new Error('These checks change the network: run them in the lab');
-
-const TIMEOUT = Number(process.env.CHECK_TIMEOUT ?? 120_000);
-const wanted = new RegExp(process.argv[2] ?? '');
-
-for (const [title, check] of Object.entries(checks)) {
-  if (!wanted.test(title)) continue;
-  const start = Date.now();
-  try {
-    const timeout = sleep(TIMEOUT).then(() => Promise.reject(new Error('It timed out')));
-    await Promise.race([timeout, (async () => check())()]);
-    console.log(`passed: ${title} (${Date.now() - start} ms)`);
-  } catch (error) {
-    console.log(`FAILED: ${title}\n${error.stack}`);
-    process.exitCode = 1;
-  }
-}
-process.exit();
+await runChecks(checks);
