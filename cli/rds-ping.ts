@@ -8,14 +8,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Command } from 'commander';
 import { DatError } from '../dat/index.js';
 import { checkAddress, isLoopback, standardServicePort } from '../protocols/rds/address.js';
-import { createSocket, info, type RdsAddress, type Socket } from '../protocols/rds/index.js';
+import { createSocket, info, type FullAddress, type Socket } from '../protocols/rds/index.js';
 import { CommandError, integerBetween, printable, printJson } from './terminal.js';
 
 interface Options {
   readonly count: number;
   readonly interval: number;
   readonly timeout: number;
-  readonly tos: number;
+  readonly typeOfService: number;
   readonly source?: string;
   readonly adapter?: string;
   readonly servicePort?: number;
@@ -32,7 +32,7 @@ export function rdsPingCommand(): Command {
     .option('-c, --count <n>', 'how many pings', integerBetween(1, 1_000_000), 5)
     .option('-i, --interval <ms>', 'the pause between them', integerBetween(0, HOUR), 1000)
     .option('-W, --timeout <ms>', 'how long to wait for each', integerBetween(1, HOUR), 5000)
-    .option('-Q, --tos <n>', 'the type of service', integerBetween(0, 255), 0)
+    .option('-Q, --type-of-service <n>', 'as in an IP header', integerBetween(0, 255), 0)
     .option('-I, --source <address>', 'the local address (default: by the route to the host)')
     .option('--adapter <name>', 'the adapter (default: the one that owns the local address)')
     .option('--service-port <n>', "the host's service port", integerBetween(1, 65535))
@@ -84,7 +84,7 @@ async function resolve(host: string, source: string | undefined): Promise<string
 }
 
 /** Connecting a UDP socket asks the routing table, and sends nothing. */
-async function sourceFor({ address, servicePort }: Required<RdsAddress>): Promise<string> {
+async function sourceFor({ address, servicePort }: FullAddress): Promise<string> {
   const probe = createUdpSocket(isIPv6(address) ? 'udp6' : 'udp4');
   try {
     probe.connect(servicePort, address);
@@ -101,7 +101,7 @@ async function sourceFor({ address, servicePort }: Required<RdsAddress>): Promis
  * Linux knows a peer by its address alone, so a second RDS here would take over the link of the
  * first. A free service port is therefore the default only for a target on this host.
  */
-async function bindFor(target: Required<RdsAddress>, options: Options): Promise<Socket> {
+async function bindFor(target: FullAddress, options: Options): Promise<Socket> {
   const address = options.source ?? (await sourceFor(target));
   const isLocal = isLoopback(target.address) || address === target.address;
   const servicePort = options.localServicePort ?? (isLocal ? 0 : target.servicePort);
@@ -115,11 +115,11 @@ async function bindFor(target: Required<RdsAddress>, options: Options): Promise<
 
 /** Each has a socket of its own, so that a late answer is not taken for the next. */
 async function ping(
-  { address, servicePort }: Required<RdsAddress>,
-  target: RdsAddress,
-  { tos, timeout }: Options,
+  { address, servicePort }: FullAddress,
+  target: FullAddress,
+  { typeOfService, timeout }: Options,
 ): Promise<number | null> {
-  const socket = createSocket({ servicePort, tos });
+  const socket = createSocket({ servicePort, typeOfService });
   try {
     await socket.bind({ address });
     const answer = socket.receive({ timeout });

@@ -13,11 +13,20 @@ export interface RdsAddress {
   readonly servicePort?: number;
 }
 
-/** The far end of a connection. */
-export interface Peer {
+/** One end of a connection. */
+export interface ServiceAddress {
   readonly address: string;
   readonly servicePort: number;
-  readonly tos: number;
+}
+
+/** An `RdsAddress` with nothing left to a default. */
+export interface FullAddress extends ServiceAddress {
+  readonly port: number;
+}
+
+/** The far end of a connection. */
+export interface Peer extends ServiceAddress {
+  readonly typeOfService: number;
 }
 
 /** The ports on which Linux listens. */

@@ -145,13 +145,13 @@ export class Connection implements LinkOwner {
 
   private terms(version: number, credits: number): AcceptOptions {
     const { address: source, servicePort } = this.station;
-    const { address: destination, tos } = this.peer;
+    const { address: destination, typeOfService } = this.peer;
     const extras = { servicePort, generation: this.generation };
     return {
-      privateData: encodeGreeting({ source, destination, version, tos, credits, extras }),
+      privateData: encodeGreeting({ source, destination, version, typeOfService, credits, extras }),
       timeout: tunables.connectTimeout,
       retryCount: tunables.retryCount,
-      ...(tos === 0 ? {} : { typeOfService: tos }),
+      ...(typeOfService === 0 ? {} : { typeOfService }),
     };
   }
 

@@ -8,7 +8,7 @@ export interface Greeting {
   readonly destination: string;
   /** The major version in the high byte, and the minor in the low. */
   readonly version: number;
-  readonly tos: number;
+  readonly typeOfService: number;
   /** 0 if the sender does without flow control. */
   readonly credits: number;
   /** What this package adds, in bytes that Linux sends as zero and ignores. */
@@ -31,7 +31,15 @@ const MINOR_VERSIONS = 0b11;
 const EXTRAS_VERSION = 1;
 
 /** Offsets from the end of the two addresses. */
-const At = { version: 0, minors: 2, tos: 4, extras: 5, port: 6, credits: 16, generation: 20 };
+const At = {
+  version: 0,
+  minors: 2,
+  typeOfService: 4,
+  extras: 5,
+  port: 6,
+  credits: 16,
+  generation: 20,
+};
 const TERMS_SIZE = 24;
 
 export function encodeGreeting(greeting: Greeting): Buffer {
@@ -39,7 +47,7 @@ export function encodeGreeting(greeting: Greeting): Buffer {
   const terms = Buffer.alloc(TERMS_SIZE);
   terms.writeUInt16BE(greeting.version, At.version);
   terms.writeUInt16BE(MINOR_VERSIONS, At.minors);
-  terms.writeUInt8(greeting.tos, At.tos);
+  terms.writeUInt8(greeting.typeOfService, At.typeOfService);
   terms.writeUInt32BE(greeting.credits, At.credits);
   if (extras !== undefined) {
     const isStandard = extras.servicePort === standardServicePort(source);
@@ -79,7 +87,7 @@ export function decodeGreeting(
     source,
     destination,
     version,
-    tos: terms.readUInt8(At.tos),
+    typeOfService: terms.readUInt8(At.typeOfService),
     credits: terms.readUInt32BE(At.credits),
     extras: terms.readUInt8(At.extras) >= EXTRAS_VERSION ? extras : undefined,
   };

@@ -81,10 +81,10 @@ export class Host implements Station, Router, DeviceOwner {
     return [...this.connections].map(({ outbox }) => outbox);
   }
 
-  outboxFor(given: unknown, port: unknown, tos: number): Outbox {
+  outboxFor(given: unknown, port: unknown, typeOfService: number): Outbox {
     const servicePort = checkInteger('servicePort', port ?? this.peerServicePort, 1, 65535);
     const address = this.byAddress.has(given as string) ? (given as string) : this.checkPeer(given);
-    const peer = { address, servicePort, tos };
+    const peer = { address, servicePort, typeOfService };
     const known = this.find(peer, false);
     if (known !== undefined) return known.outbox;
     this.makeRoom();
@@ -98,13 +98,16 @@ export class Host implements Station, Router, DeviceOwner {
     throw new DatError('DAT_INVALID_ADDRESS', message);
   }
 
-  private find({ address, servicePort, tos }: Peer, passive: boolean): Connection | undefined {
+  private find(
+    { address, servicePort, typeOfService }: Peer,
+    passive: boolean,
+  ): Connection | undefined {
     return this.byAddress
       .get(address)
       ?.find(
         (each) =>
           each.peer.servicePort === servicePort &&
-          each.peer.tos === tos &&
+          each.peer.typeOfService === typeOfService &&
           each.passive === passive,
       );
   }
@@ -146,7 +149,7 @@ export class Host implements Station, Router, DeviceOwner {
       return;
     }
     const servicePort = greeting.extras?.servicePort ?? this.peerServicePort;
-    const peer = { address: source, servicePort, tos: greeting.tos };
+    const peer = { address: source, servicePort, typeOfService: greeting.typeOfService };
     const isSelf = source === destination && servicePort === this.servicePort;
     const connection = this.find(peer, isSelf) ?? (this.makeRoom() && this.add(peer, isSelf));
     if (connection === false) {
@@ -174,7 +177,6 @@ export class Host implements Station, Router, DeviceOwner {
     this.pongers.set(outbox, ponger);
     const flow = ponger.use(outbox, port);
     if (ponger.outstanding >= MAX_PONGS || outbox.obstacle(flow) !== undefined) return;
-    counters.pingsAnswered++;
     ponger.trySend(flow, NO_BYTES);
   }
 

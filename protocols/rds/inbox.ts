@@ -1,5 +1,5 @@
 /** A socket's receiving side: its queue, and the congestion that follows from it. */
-import type { Peer, RdsAddress } from './address.js';
+import type { FullAddress, Peer } from './address.js';
 import { counters, Violation } from './counters.js';
 import type { Host, Recipient } from './host.js';
 import { Mailbox } from './mailbox.js';
@@ -8,7 +8,7 @@ import { tunables } from './tunables.js';
 import { type Envelope, FRAGMENT_SIZE } from './wire.js';
 
 /** A datagram, and the socket that it came from. */
-export interface Message extends Required<RdsAddress> {
+export interface Message extends FullAddress {
   /** Yours to keep. */
   readonly data: Buffer;
   /** The cookie that the sender attached, if it did. */

@@ -1,6 +1,6 @@
 /** A snapshot of this thread's RDS, as plain data: what `rds-info` shows of the kernel's. */
 import type { Link } from '../../dat/index.js';
-import type { RdsAddress } from './address.js';
+import type { FullAddress, ServiceAddress } from './address.js';
 import type { Connection, ConnectionState } from './connection.js';
 import { type Counters, counters } from './counters.js';
 import type { Host } from './host.js';
@@ -23,9 +23,9 @@ export interface DeviceInfo {
 }
 
 export interface ConnectionInfo {
-  readonly local: Omit<Required<RdsAddress>, 'port'>;
-  readonly remote: Omit<Required<RdsAddress>, 'port'>;
-  readonly tos: number;
+  readonly local: ServiceAddress;
+  readonly remote: ServiceAddress;
+  readonly typeOfService: number;
   readonly state: ConnectionState;
   /** These two are there while it is connected, `credits` only if the link uses them. */
   readonly link: Link | undefined;
@@ -39,8 +39,8 @@ export interface ConnectionInfo {
   readonly lastError: string | undefined;
 }
 
-export interface SocketInfo extends Required<RdsAddress> {
-  readonly tos: number;
+export interface SocketInfo extends FullAddress {
+  readonly typeOfService: number;
   readonly sendBufferSize: number;
   readonly receiveBufferSize: number;
   /** Unacknowledged bytes for all destinations, and unread bytes. A message counts 256 or more. */
@@ -53,7 +53,7 @@ export interface Info {
   readonly devices: DeviceInfo[];
   readonly connections: ConnectionInfo[];
   readonly sockets: SocketInfo[];
-  readonly counters: Counters;
+  readonly counters: Readonly<Counters>;
 }
 
 /** Describes the bound sockets of this thread, and what lies under them. */
@@ -64,7 +64,7 @@ export function info(): Info {
       [...host.connections].map((connection) => describeConnection(host, connection)),
     ),
     sockets: [...sockets].map(describeSocket),
-    counters: { ...counters },
+    counters: structuredClone(counters),
   };
 }
 
@@ -84,7 +84,7 @@ function describeConnection(host: Host, connection: Connection): ConnectionInfo 
   return {
     local: { address: host.address, servicePort: host.servicePort },
     remote: { address: peer.address, servicePort: peer.servicePort },
-    tos: peer.tos,
+    typeOfService: peer.typeOfService,
     state,
     link: link?.endpoint.link,
     credits: link?.transmitter.flowControl ? link.transmitter.credits : undefined,
@@ -97,11 +97,11 @@ function describeConnection(host: Host, connection: Connection): ConnectionInfo 
 }
 
 function describeSocket(socket: Socket): SocketInfo {
-  const { inbox, tos } = socket;
+  const { inbox, typeOfService } = socket;
   const sender = socket.sender as Sender;
   return {
     ...socket.address(),
-    tos,
+    typeOfService,
     sendBufferSize: sender.bufferSize,
     receiveBufferSize: inbox.bufferSize,
     sendBuffered: sender.buffered,

@@ -2,7 +2,7 @@
 import { noop } from 'rxjs';
 import type { CompletionEvent, DatError, Endpoint } from '../../dat/index.js';
 import type { CongestionMap } from './congestion-map.js';
-import { counters, Violation } from './counters.js';
+import { Violation } from './counters.js';
 import type { Device, EventHandler, LinkEvent } from './device.js';
 import type { Block } from './fragment-pool.js';
 import type { Outbox } from './outbox.js';
@@ -106,7 +106,6 @@ export class Link implements EventHandler {
     owner.acknowledged(latest.ack);
     if (payload === undefined) return;
     if (first.flags === CONGESTION_MAP) {
-      counters.congestionMapsReceived++;
       owner.outbox.setCongestion(payload);
       return;
     }

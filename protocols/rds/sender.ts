@@ -10,7 +10,7 @@ import { DISCARD_PORT } from './wire.js';
 
 export interface Router {
   /** It makes the connection if there is none. */
-  outboxFor(address: unknown, servicePort: unknown, tos: number): Outbox;
+  outboxFor(address: unknown, servicePort: unknown, typeOfService: number): Outbox;
   outboxes(): Outbox[];
 }
 
@@ -37,7 +37,7 @@ export class Sender implements FlowOwner {
     private readonly router: Router,
     readonly port: number,
     readonly bufferSize: number,
-    private readonly tos: number,
+    private readonly typeOfService: number,
     readonly cleared: FlowOwner['cleared'],
   ) {}
 
@@ -58,7 +58,7 @@ export class Sender implements FlowOwner {
     }
     const { address, port, servicePort } = to;
     checkInteger('port', port, 0, 65535);
-    const outbox = this.router.outboxFor(address, servicePort, this.tos);
+    const outbox = this.router.outboxFor(address, servicePort, this.typeOfService);
     this.recentAddress = address;
     this.recentServicePort = servicePort;
     return this.use(outbox, port);

@@ -7,7 +7,7 @@ import {
   invalidParameter,
   rejection,
 } from '../../dat/support.js';
-import type { RdsAddress } from './address.js';
+import type { FullAddress, RdsAddress } from './address.js';
 import { checkBytes, checkCookie, checkMessage } from './arguments.js';
 import { counters } from './counters.js';
 import type { Flow, Obstacle } from './flow.js';
@@ -26,7 +26,7 @@ export interface SocketOptions extends HostOptions {
   /** Unread bytes above which the port is congested, and senders wait; 4 MiB by default. */
   readonly receiveBufferSize?: number;
   /** The IP type of service, from 0 to 255. Each value has connections of its own. */
-  readonly tos?: number;
+  readonly typeOfService?: number;
 }
 
 export interface BindOptions {
@@ -56,7 +56,7 @@ export interface OperationOptions extends WaitOptions {
 
 export type Notification =
   /** A destination for which `trySend` gave `false` takes messages again. */
-  | ({ readonly type: 'uncongested' | 'drained' } & Required<RdsAddress>)
+  | ({ readonly type: 'uncongested' | 'drained' } & FullAddress)
   | { readonly type: 'operation'; readonly token: unknown; readonly status: OperationStatus };
 
 const MIB = 1 << 20;
@@ -67,7 +67,7 @@ const SOCKET_OPTIONS = [
   'servicePort',
   'sendBufferSize',
   'receiveBufferSize',
-  'tos',
+  'typeOfService',
 ] as const;
 const WAIT_OPTIONS = ['timeout', 'signal'] as const;
 const SEND_OPTIONS = ['cookie', ...WAIT_OPTIONS] as const;
@@ -83,7 +83,7 @@ export class Socket implements Disposable, AsyncIterable<Message> {
   /** @internal */
   readonly inbox: Inbox;
   /** @internal */
-  readonly tos: number;
+  readonly typeOfService: number;
   /** @internal */
   sender: Sender | undefined = undefined;
   private host: Host | undefined = undefined;
@@ -95,10 +95,15 @@ export class Socket implements Disposable, AsyncIterable<Message> {
   /** @internal */
   constructor(options: SocketOptions) {
     checkOptions('createSocket', options, SOCKET_OPTIONS);
-    const { sendBufferSize = MIB, receiveBufferSize = 4 * MIB, tos = 0, servicePort = 0 } = options;
+    const {
+      sendBufferSize = MIB,
+      receiveBufferSize = 4 * MIB,
+      typeOfService = 0,
+      servicePort = 0,
+    } = options;
     checkInteger('servicePort', servicePort, 0, 65535);
     this.options = { ...options };
-    this.tos = checkInteger('tos', tos, 0, 255);
+    this.typeOfService = checkInteger('typeOfService', typeOfService, 0, 255);
     this.sendBufferSize = checkInteger('sendBufferSize', sendBufferSize, 1, 2 ** 40);
     this.inbox = new Inbox(checkInteger('receiveBufferSize', receiveBufferSize, 1, 2 ** 40));
     this.messages$ = this.inbox.mailbox.observable;
@@ -110,7 +115,7 @@ export class Socket implements Disposable, AsyncIterable<Message> {
   }
 
   /** Takes an address and a port, and resolves with them. If it fails, it can be tried again. */
-  async bind(options: BindOptions = {}): Promise<Required<RdsAddress>> {
+  async bind(options: BindOptions = {}): Promise<FullAddress> {
     checkOptions('bind', options, ['address', 'port']);
     const wanted = checkInteger('port', options.port ?? 0, 0, 65535);
     if (wanted === DISCARD_PORT)
@@ -131,15 +136,19 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     const port = host.freePort(wanted);
     this.inbox.attach(host, port);
     this.host = host;
-    this.sender = new Sender(host, port, this.sendBufferSize, this.tos, (flow, obstacle) =>
-      this.cleared(flow, obstacle),
+    this.sender = new Sender(
+      host,
+      port,
+      this.sendBufferSize,
+      this.typeOfService,
+      (flow, obstacle) => this.cleared(flow, obstacle),
     );
     this.state = 'bound';
     sockets.add(this);
   }
 
   /** Where the socket is bound, in the form that its peers can send to. */
-  address(): Required<RdsAddress> {
+  address(): FullAddress {
     const { port } = this.bound;
     const { address, servicePort } = this.host as Host;
     return { address, port, servicePort };

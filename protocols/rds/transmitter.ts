@@ -2,7 +2,6 @@
 import type { CompletionEvent, Endpoint } from '../../dat/index.js';
 import { NO_BYTES } from '../../dat/support.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
-import { counters } from './counters.js';
 import type { Outgoing } from './flow.js';
 import type { Fragment } from './fragment-pool.js';
 import type { Operation } from './operation.js';
@@ -95,7 +94,6 @@ export class Transmitter {
       else this.sendFragment(this.envelope);
     }
     while ((this.ackUrgent || (this.flowControl && receives.needsGrant)) && this.canSend()) {
-      counters.acksSent++;
       this.post(ACK_ONLY, 0, true);
     }
     endpoint.uncork();
@@ -136,7 +134,6 @@ export class Transmitter {
       this.mapDue = false;
       this.envelope = MAP;
       this.data = congestion.bytes;
-      counters.congestionMapsSent++;
       return;
     }
     const message = outbox.take();
@@ -164,7 +161,6 @@ export class Transmitter {
       this.source.outbox.drop(message);
       return false;
     }
-    counters.operations++;
     this.operations.set(slot, operation);
     this.fenced = operation.fence && operation.waitsForResponse;
     this.advance(true);

@@ -5,13 +5,13 @@ import { Violation } from '../../dist/protocols/rds/counters.js';
 import { decodeGreeting, encodeGreeting } from '../../dist/protocols/rds/handshake.js';
 import { Reassembler } from '../../dist/protocols/rds/reassembler.js';
 import { Header, writeHeader } from '../../dist/protocols/rds/wire.js';
+import { fuzzSettings } from '../fuzz-settings.js';
 import { checksum, fragments, frame, greeting, parse } from './frames.js';
 import { bound, connectionsOf, MIB, pattern, until } from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;
-const RUNS = Number(process.env.FUZZ_RUNS ?? 1000);
-const seed = Number(process.env.FUZZ_SEED ?? 1);
+const SETTINGS = fuzzSettings(1000);
 const PORT = 4001;
 const SOURCE = pattern(13_000);
 
@@ -89,7 +89,7 @@ test('the parser gives a message only as it was sent, and otherwise a violation'
     }
     return true;
   };
-  fc.assert(fc.property(conversation, check), { seed, numRuns: RUNS });
+  fc.assert(fc.property(conversation, check), SETTINGS);
   t.deepEqual([...outcomes].sort(), [
     'badChecksums',
     'badFragments',
@@ -121,7 +121,7 @@ test('a header that we write reads back the same, with a checksum that others ac
     const isSame = Object.entries(written).every(([name, value]) => read[name] === value);
     return isSame && isSound && sequence === written.sequence && ack === written.ack;
   };
-  t.notThrows(() => fc.assert(fc.property(envelope, extension, check), { seed, numRuns: RUNS }));
+  t.notThrows(() => fc.assert(fc.property(envelope, extension, check), SETTINGS));
 });
 
 test('a greeting is read, or is a violation', (t) => {
@@ -141,7 +141,7 @@ test('a greeting is read, or is a violation', (t) => {
     }
   };
   const kinds = fc.constantFrom('request', 'answer');
-  fc.assert(fc.property(kinds, changes, fc.nat(196), check), { seed, numRuns: RUNS });
+  fc.assert(fc.property(kinds, changes, fc.nat(196), check), SETTINGS);
   t.deepEqual([...outcomes].sort(), ['badHandshakes', 'badVersions', 'read']);
 });
 
@@ -159,7 +159,7 @@ test('a live socket outlasts damaged conversations, and so does its other peer',
     await bystander.send('still there?', socket.address());
     await bystander.flush();
   };
-  const runs = { seed, numRuns: Math.ceil(RUNS / 10) };
+  const runs = { ...SETTINGS, numRuns: Math.ceil(SETTINGS.numRuns / 10) };
   await fc.assert(fc.asyncProperty(conversation, fc.constantFrom(0, 1, 200), converse), runs);
   await until(() => heard > 0);
   t.like(connectionsOf(bystander), [{ state: 'connected', lastError: undefined }]);

@@ -19,7 +19,7 @@ test('it takes a name, a service port and a type of service, and prints JSON', a
   const result = JSON.parse(await succeeds(t, ping(t, 'localhost', ...flags)));
   t.like(result, { address: '127.0.0.1', source: '127.0.0.1', answered: 5 });
   t.is(result.roundTripMicros.filter((micros) => micros > 0).length, 5);
-  t.like(connectionsOf(socket), [{ tos: 8, nextReceiveSequence: 6 }]);
+  t.like(connectionsOf(socket), [{ typeOfService: 8, nextReceiveSequence: 6 }]);
 });
 
 test('with no answer it fails, and says why', async (t) => {

@@ -4,13 +4,14 @@ import { once } from 'node:events';
 import { performance } from 'node:perf_hooks';
 import ava from 'ava';
 import { injectFault } from 'udapl/testing';
+import { fuzzSettings } from '../fuzz-settings.js';
 import { adapterOf, bound, connectionsOf, counting, cutLinks, deviceOf } from './helpers.js';
 import { freshAddress, LINKS, numbered, numberOf, pair, range, take } from './helpers.js';
 import { tune, until } from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;
-const SEED = Number(process.env.FUZZ_SEED ?? 1);
+const { seed: SEED } = fuzzSettings(1);
 
 function startMember(t, settings) {
   const child = fork(new URL('member.js', import.meta.url), [JSON.stringify(settings)]);

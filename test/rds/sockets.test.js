@@ -97,7 +97,7 @@ test('a service port that another listener holds is named, and nothing is left o
 
 test('the sockets of an address share one connection for each peer and type of service', async (t) => {
   const [a, b] = await pair(t);
-  const senders = [a, await beside(t, a), await beside(t, a, { tos: 32 })];
+  const senders = [a, await beside(t, a), await beside(t, a, { typeOfService: 32 })];
   const other = await beside(t, b);
   t.deepEqual(connectionsOf(a), []);
   for (const sender of senders) for (const to of [b, other]) await sender.send('x', to.address());
@@ -107,7 +107,7 @@ test('the sockets of an address share one connection for each peer and type of s
   for (const end of [a, b])
     t.deepEqual(
       connectionsOf(end)
-        .map(({ tos }) => tos)
+        .map(({ typeOfService }) => typeOfService)
         .sort(),
       [0, 32],
     );
@@ -256,7 +256,13 @@ test('bad arguments are refused by name, and the socket goes on', async (t) => {
   ]) {
     await t.throwsAsync(a.send(...args), { ...INVALID, message });
   }
-  for (const name of ['sendBufferSize', 'receiveBufferSize', 'tos', 'servicePort', 'type']) {
+  for (const name of [
+    'sendBufferSize',
+    'receiveBufferSize',
+    'typeOfService',
+    'servicePort',
+    'type',
+  ]) {
     t.throws(() => createSocket({ [name]: -1 }), { ...INVALID, message: new RegExp(name) });
   }
   await t.throwsAsync(createSocket().send('x', to), { code: 'DAT_INVALID_STATE', message: /bind/ });

@@ -30,7 +30,11 @@ export function digest(bytes) {
 }
 
 /** One kernel socket. Its calls throw an error whose `code` is the errno's name. */
-export async function kernelSocket({ address = KERNEL_HOST, buffer = 4 << 20, tos = 0 } = {}) {
+export async function kernelSocket({
+  address = KERNEL_HOST,
+  buffer = 4 << 20,
+  typeOfService = 0,
+} = {}) {
   const port = nextPort++;
   const { socket, answers } = await (control ??= dial());
   const call = async (name, host, ...numbers) => {
@@ -43,7 +47,7 @@ export async function kernelSocket({ address = KERNEL_HOST, buffer = 4 << 20, to
     (name) =>
     (to, length, seed = 0, last = 0) =>
       call(name, to.address, to.port, length, seed, last);
-  await call('open', address, buffer, tos);
+  await call('open', address, buffer, typeOfService);
   return {
     address,
     port,

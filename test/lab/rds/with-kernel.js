@@ -28,10 +28,13 @@ async function fromKernel(ours, theirs, size) {
 
 /** Every size both ways on a fresh connection, which is made by the side that `first` sends from. */
 const exchange =
-  (first, second, { family = 4, tos = 0, sizes = SIZES } = {}) =>
+  (first, second, { family = 4, typeOfService = 0, sizes = SIZES } = {}) =>
   async (open) => {
-    const ours = await open(await newAddress(family), { tos });
-    const theirs = await kernelSocket({ tos, address: family === 4 ? KERNEL_HOST : '2001:db8::2' });
+    const ours = await open(await newAddress(family), { typeOfService });
+    const theirs = await kernelSocket({
+      typeOfService,
+      address: family === 4 ? KERNEL_HOST : '2001:db8::2',
+    });
     for (const size of sizes) {
       await first(ours, theirs, size);
       await second(ours, theirs, size);
@@ -40,7 +43,10 @@ const exchange =
     const { requests, established } = adapterOf(ours).counters();
     assert.deepEqual([requests, established], [first === fromKernel ? 1 : 0, 1]);
     const [connection, ...others] = connectionsOf(ours);
-    assert.deepEqual([connection.link, connection.tos, others], ['roce', tos, []]);
+    assert.deepEqual(
+      [connection.link, connection.typeOfService, others],
+      ['roce', typeOfService, []],
+    );
   };
 
 const connected = (check, options) => async (open) => {
@@ -57,8 +63,11 @@ export default eachWithSockets({
   'the kernel connects first, and exchanges the same sizes': exchange(fromKernel, toKernel),
   'we connect over IPv6': exchange(toKernel, fromKernel, { family: 6, sizes: [4097] }),
   'the kernel connects over IPv6': exchange(fromKernel, toKernel, { family: 6, sizes: [4097] }),
-  'we connect with a type of service': exchange(toKernel, fromKernel, { tos: 4, sizes: [1] }),
-  'the kernel connects with one': exchange(fromKernel, toKernel, { tos: 4, sizes: [1] }),
+  'we connect with a type of service': exchange(toKernel, fromKernel, {
+    typeOfService: 4,
+    sizes: [1],
+  }),
+  'the kernel connects with one': exchange(fromKernel, toKernel, { typeOfService: 4, sizes: [1] }),
 
   async 'both sides connect at once'(open) {
     const [ours, theirs] = [await open(await newAddress()), await kernelSocket()];
