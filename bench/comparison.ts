@@ -26,7 +26,8 @@ export interface Row {
   readonly peer?: { readonly name: string; readonly value: number };
   /** The median of the pairs' ratios, which noise moves less than the ratio of the medians. */
   readonly ratio?: number;
-  readonly target: Target;
+  /** A figure without one is only shown. */
+  readonly target?: Target;
 }
 
 export interface Peer {
@@ -37,12 +38,13 @@ export interface Peer {
 
 export interface Contender {
   readonly figure: string;
-  readonly target: Target;
+  readonly target?: Target;
   /** In the peer's unit. */
   readonly measure: () => Promise<number>;
 }
 
 export function isMet({ ours, ratio = ours, target }: Row): boolean {
+  if (target === undefined) return true;
   return 'atMost' in target ? ratio <= target.atMost : ratio >= target.atLeast;
 }
 

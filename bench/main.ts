@@ -10,11 +10,23 @@ import { growth, sharing } from './groups/crowd.js';
 import { mpi } from './groups/mpi.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
+import { rds, rdsRxe } from './groups/rds.js';
 import { rxe } from './groups/rxe.js';
 import { ucxShm, ucxTcp } from './groups/ucx.js';
 import { printRows, saveChart, updateDocs } from './report.js';
 
-const GROUPS: readonly Group[] = [net, ucxShm, ucxTcp, sharing, growth, mpi, nullDevice, rxe];
+const GROUPS: readonly Group[] = [
+  net,
+  ucxShm,
+  ucxTcp,
+  sharing,
+  growth,
+  rds,
+  mpi,
+  nullDevice,
+  rxe,
+  rdsRxe,
+];
 const MIN_PAIRS = 5;
 
 interface Flags extends Settings {

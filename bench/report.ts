@@ -3,7 +3,7 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { format } from 'prettier';
 import { printTable } from '../cli/terminal.js';
 import { drawChart } from './chart.js';
-import { figure, type Group, isMet, type Row } from './comparison.js';
+import { figure, type Group, isMet, type Row, type Target } from './comparison.js';
 import { pathOf } from './programs.js';
 
 const HEAD = ['Figure', 'Unit', 'Ours', 'Peer', 'Ratio', 'Target', 'Result'];
@@ -16,10 +16,12 @@ function cells(row: Row): string[] {
     ...[row.figure, row.unit, figure(row.ours)],
     peer === undefined ? '' : `${figure(peer.value)} (${peer.name})`,
     ratio === undefined ? '' : figure(ratio),
-    'atMost' in target ? `≤ ${figure(target.atMost)}` : `≥ ${figure(target.atLeast)}`,
-    isMet(row) ? 'met' : 'MISSED',
+    ...(target === undefined ? ['', ''] : [bound(target), isMet(row) ? 'met' : 'MISSED']),
   ];
 }
+
+const bound = (target: Target): string =>
+  'atMost' in target ? `≤ ${figure(target.atMost)}` : `≥ ${figure(target.atLeast)}`;
 
 export function printRows(rows: readonly Row[]): void {
   printTable(HEAD, rows.map(cells));

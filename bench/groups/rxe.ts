@@ -3,9 +3,15 @@ import { pathOf, run } from '../programs.js';
 
 const SECONDS_PER_PAIR = 120;
 
-export const rxe: Group = {
-  name: 'rxe',
-  title: "verbs on the lab's rxe0, against perftest in the same boot",
+/** A group whose `program` runs inside the lab, takes the number of pairs, and prints its rows. */
+export const labGroup = (
+  name: string,
+  title: string,
+  program: string,
+  needs: Group['needs'],
+): Group => ({
+  name,
+  title,
   needs: {
     'qemu-system-x86': 'qemu-system-x86_64',
     'busybox-static': 'busybox',
@@ -13,10 +19,10 @@ export const rxe: Group = {
     kmod: 'depmod',
     iproute2: 'rdma',
     'ibverbs-providers': '/etc/libibverbs.d/rxe.driver',
-    perftest: 'ib_send_lat',
+    ...needs,
   },
   async run({ pairs }) {
-    const guest = [process.execPath, pathOf('groups/rxe-guest.js'), `${pairs}`];
+    const guest = [process.execPath, pathOf(program), `${pairs}`];
     const output = await run([pathOf('../../test/lab/rdma-lab'), ...guest], {
       cwd: pathOf('../..'),
       // The lab keeps its own time, and stops its guest.
@@ -28,4 +34,11 @@ export const rxe: Group = {
     });
     return JSON.parse(/^\[\{.*/m.exec(output)?.[0] ?? output) as Row[];
   },
-};
+});
+
+export const rxe = labGroup(
+  'rxe',
+  "verbs on the lab's rxe0, against perftest in the same boot",
+  'groups/rxe-guest.js',
+  { perftest: 'ib_send_lat' },
+);

@@ -1,0 +1,52 @@
+import type { Link } from '../../dat/index.js';
+import { compare, type Group, type Settings } from '../comparison.js';
+import { freePort, pathOf, runPair } from '../programs.js';
+import { labGroup } from './rxe.js';
+
+/** Runs a program as a server and as a client, and gives the number that the client prints. */
+export async function bothEnds(
+  settings: Settings,
+  program: string[],
+  args: string[],
+  env?: NodeJS.ProcessEnv,
+): Promise<number> {
+  const [server, client] = ['server', 'client'].map((role) => [...program, role, ...args]);
+  return Number(await runPair(settings, { server, ready: /listening/, client }, { env }));
+}
+
+export async function ourRds(
+  settings: Settings,
+  test: 'rate' | 'round-trip',
+  address: string,
+  link: Link,
+): Promise<number> {
+  const env = link === 'roce' ? {} : { UDAPL_ADAPTER: 'soft', UDAPL_LINKS: link };
+  const args = [test, address, await freePort(), link];
+  return bothEnds(settings, [process.execPath, pathOf('peers/rds.js')], args, env);
+}
+
+const dgram = async (settings: Settings): Promise<number> =>
+  bothEnds(settings, [process.execPath, pathOf('peers/dgram-rate.js')], [await freePort()]);
+
+export const rds: Group = {
+  name: 'rds',
+  title: 'udapl/rds on the software device, against node:dgram',
+  needs: {},
+  run: (settings) =>
+    compare(
+      settings.pairs,
+      { name: 'node:dgram', unit: 'messages/s', measure: () => dgram(settings) },
+      (['shm', 'tcp'] as const).map((link) => ({
+        figure: `64-byte message rate, ${link}`,
+        target: { atLeast: 3 },
+        measure: () => ourRds(settings, 'rate', '127.0.0.1', link),
+      })),
+    ),
+};
+
+export const rdsRxe = labGroup(
+  'rds-rxe',
+  "udapl/rds on the lab's rxe0, against a plain endpoint and the kernel's RDS",
+  'groups/rds-guest.js',
+  { gcc: 'gcc' },
+);
