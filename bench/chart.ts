@@ -10,10 +10,12 @@ function label(x: number, y: number, anchor: 'start' | 'middle' | 'end', text: s
   return `<text x="${x}" y="${y}" text-anchor="${anchor}">${escaped(text)}</text>`;
 }
 
-/** Gives nothing if no row has a peer. */
+/** Gives nothing if no row has a peer and a target. */
 export function drawChart(title: string, rows: readonly Row[]): string | undefined {
   const bars = rows.flatMap(({ figure: name, ratio, target }) =>
-    ratio === undefined ? [] : [{ name, speed: 'atLeast' in target ? ratio : 1 / ratio }],
+    ratio === undefined || target === undefined
+      ? []
+      : [{ name, speed: 'atLeast' in target ? ratio : 1 / ratio }],
   );
   if (bars.length === 0) return undefined;
   const logs = bars.map(({ speed }) => Math.log2(speed));
