@@ -33,11 +33,13 @@ async function count(): Promise<void> {
   await socket.flush();
 }
 
+/** The sends end when the socket closes. */
 async function flood(): Promise<number> {
-  let rate: number | undefined;
-  socket.messages$.subscribe(({ data }) => (rate = Number(data.toString())));
-  while (rate === undefined) await socket.send(message, server);
-  return rate;
+  const sendAll = async (): Promise<never> => {
+    for (;;) await socket.send(message, server);
+  };
+  const { data } = await Promise.race([socket.receive(), sendAll()]);
+  return Number(data.toString());
 }
 
 /** Like `udapl perf`, it reads the clock while the message travels. */
