@@ -88,5 +88,11 @@ export function stringAt(address: number): string {
 
 /** Use `watchDescriptor`, which keeps the rules that make this safe. */
 export function pollReadable(descriptor: number, onReadable: () => void): NativePoll {
-  return koffi().node.poll(descriptor, { readable: true }, onReadable);
+  return koffi().node.poll(descriptor, { readable: true }, () => {
+    // koffi calls us outside Node's callback scope, so only a later callback runs our microtasks.
+    setImmediate(nothing).unref();
+    onReadable();
+  });
 }
+
+const nothing = (): undefined => undefined;

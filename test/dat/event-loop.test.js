@@ -100,3 +100,7 @@ test.serial('one signal serves many waits without a listener warning', async (t)
   t.is(errors.filter((error) => 'completion' in error).length, 1);
   t.deepEqual(warnings, []);
 });
+
+test('microtasks that a descriptor starts run without waiting for another event', async (t) => {
+  t.like(await runProgram('woken'), { status: 0, stdout: 'woken' });
+});
