@@ -51,6 +51,13 @@ export default {
     }
   },
 
+  "dat.conf's names lead to their devices"() {
+    assert.deepEqual(
+      ['ofa-v2-roce', 'ofa-v2-iwarp'].map((name) => addressOf(name)),
+      ['192.0.2.1', '198.51.100.1'],
+    );
+  },
+
   async 'a port with no address says so'() {
     await shell('ip address flush dev iwarp0');
     try {

@@ -1,8 +1,10 @@
 /** The parts of the data path where the provider works around a device. */
 import assert from 'node:assert/strict';
-import { execFileSync } from 'node:child_process';
 import { randomFillSync } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { firstValueFrom } from 'rxjs';
+import { forkDuringWrites } from '../../dat/forks.js';
 import { connectedPair, failureOf, onEach } from './support.js';
 
 const ALL = { access: ['remote-read', 'remote-write'] };
@@ -102,6 +104,31 @@ export default {
         assert.deepEqual([event.status, event.cookie], ['success', cookie]);
         assert.ok(event.endpoint === server);
       }
+    },
+
+    async 'forks during transfers harm neither side, with no fork protection'({ ia, pz }) {
+      const [client] = await connectedPair(pz);
+      ia.listen();
+      await forkDuringWrites(client, 10);
+      // This kernel needs none. It would show as the flag "do not copy".
+      const start = BigInt(pz.allocate(4096, ALL).remote().address);
+      const areas = readFileSync('/proc/self/smaps', 'utf8').matchAll(/^(\w+)-(\w+) .*?^VmFlags:(.*?)$/gms);
+      const area = [...areas].find(([, from, to]) => BigInt(`0x${from}`) <= start && start < BigInt(`0x${to}`));
+      assert.doesNotMatch(area[3], / dc/);
+    },
+
+    async 'an idle adapter makes no turns'({ ia, pz }) {
+      const [client, server] = await connectedPair(pz);
+      await Promise.all([server.receive([]), client.send([])]);
+      server.receive([]);
+      const progress = ia.device.progress.bind(ia.device);
+      let turns;
+      ia.device.progress = () => ++turns && progress();
+      // If it never goes to sleep, the check times out.
+      do {
+        turns = 0;
+        await sleep(500);
+      } while (turns > 0);
     },
 
     async 'quiet dispatchers still wake, among many'({ ia, pz }) {
@@ -217,17 +244,21 @@ export default {
       assert.equal((await completion).status, 'success');
     },
 
-    async 'forks during a transfer harm neither side'({ pz }) {
-      const [client] = await connectedPair(pz);
-      const pooled = pz.register(Buffer.allocUnsafe(256), ALL);
-      const allocated = pz.allocate(256, ALL);
-      for (let round = 0; round < 20; round++) {
-        const [from, to] = round % 2 === 0 ? [pooled, allocated] : [allocated, pooled];
-        const expected = Buffer.from(randomFillSync(from.bytes));
-        const written = client.write(from, to.remote());
-        execFileSync('true');
-        await written;
-        assert.ok(expected.equals(to.bytes));
+    async 'with finite retries, the error names the missing receive'({ ia, pz }) {
+      for (const side of [0, 1]) {
+        const pair = [pz.createEndpoint(), pz.createEndpoint()];
+        // It is the receiver who says how often its peer may try.
+        const options = (index) => (index === side ? {} : { rnrRetryCount: 2 });
+        const point = ia.listen();
+        await Promise.all([
+          firstValueFrom(point.requests$).then((request) => request.accept(pair[1], options(1))),
+          pair[0].connect({ port: point.port, ...options(0) }),
+        ]);
+        const { status, message } = await failureOf(pair[side].send([]));
+        assert.equal(status, 'receiver-not-ready');
+        assert.match(message, /no receive posted/);
+        assert.equal(await pair[side].closed, 'broken');
+        await pair[1 - side].closed;
       }
     },
   }),
