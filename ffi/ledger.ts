@@ -5,7 +5,8 @@
  */
 import { readdirSync, readFileSync, readlinkSync, writeSync } from 'node:fs';
 import { isMainThread, threadId } from 'node:worker_threads';
-import { discardPages, libc, MFD_CLOEXEC } from './libc.js';
+import { discardPages } from './discard.js';
+import { libc, MFD_CLOEXEC } from './libc.js';
 import { lazyLibrary } from './native.js';
 import { checked } from './system-error.js';
 import { deallocateWindow } from './verbs.js';

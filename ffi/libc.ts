@@ -39,9 +39,3 @@ export const { AF_INET, AF_INET6, SOCK_DGRAM, SOCK_CLOEXEC } = constants({
   SOCK_DGRAM: 2,
   SOCK_CLOEXEC: 0o2000000,
 });
-
-/** Replaces a range with untouched zero pages: its memory is freed, yet stale views stay safe. */
-export function discardPages(address: number, length: number): void {
-  const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
-  libc().mmap(address, length, PROT_READ | PROT_WRITE, flags, -1, 0);
-}

@@ -1,14 +1,7 @@
 /** Native memory: pages that JavaScript can view, and scratch space for C structs. */
+import { discardPages } from './discard.js';
 import { disown, own } from './ledger.js';
-import {
-  discardPages,
-  libc,
-  MAP_ANONYMOUS,
-  MAP_PRIVATE,
-  MAP_SHARED,
-  PROT_READ,
-  PROT_WRITE,
-} from './libc.js';
+import { libc, MAP_ANONYMOUS, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE } from './libc.js';
 import { claimMapping } from './mapping-budget.js';
 import { addressOf, bufferAt } from './native.js';
 import { checked } from './system-error.js';

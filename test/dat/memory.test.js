@@ -110,6 +110,13 @@ test('a process ends well with native memory that was allocated, and registered 
   t.deepEqual(await runProgram('native-memory'), { status: 0, stdout: '4096', stderr: '' });
 });
 
+test('closed regions give back their page tables too', async (t) => {
+  const { status, stdout, stderr } = await runProgram('page-tables');
+  t.is(status, 0, stderr);
+  // One table for each region would be 8192.
+  t.true(Number(stdout) < 1024, stdout);
+});
+
 test('posted memory survives the collector', async (t) => {
   const result = await runProgram('collected', [], { flags: ['--expose-gc'] });
   t.like(result, { status: 0, stdout: 'intact released' });
