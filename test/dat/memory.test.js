@@ -113,7 +113,7 @@ test('a process ends well with native memory that was allocated, and registered 
 test('closed regions give back their page tables too', async (t) => {
   const { status, stdout, stderr } = await runProgram('page-tables');
   t.is(status, 0, stderr);
-  // One table for each region would be 8192.
+  // If none were freed it would be 2048.
   t.true(Number(stdout) < 1024, stdout);
 });
 

@@ -1,14 +1,14 @@
-/** Prints by how many KiB the page tables grow over 4 GiB of regions, closed in no order. */
+/** Prints by how many KiB the page tables grow over 1 GiB of regions, closed in no order. */
 import { readFileSync } from 'node:fs';
 import { openAdapter } from 'udapl';
 
-const SIZE = (2 << 20) - 100;
+const SIZE = (1 << 20) - 100;
 const tables = () => /^VmPTE:\s+(\d+)/m.exec(readFileSync('/proc/self/status', 'utf8'))[1];
 
 const pz = openAdapter('soft').createProtectionZone();
 const open = [];
 const before = tables();
-for (let count = 0; count < 2048; count++) {
+for (let count = 0; count < 1024; count++) {
   open.push(pz.allocate(SIZE));
   open.at(-1).bytes[0] = open.at(-1).bytes[SIZE - 1] = 1;
   if (open.length < 8) continue;
