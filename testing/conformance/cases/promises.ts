@@ -87,10 +87,10 @@ export const promises: Case[] = [
       ep.cork();
       const read = ep.read(memory, remote, { signal: control.signal });
       control.abort('enough');
-      const error = await failureOf(read);
-      assert.deepEqual([error.code, error.cause], ['DAT_ABORT', 'enough']);
       assert.throws(() => memory.close(), INVALID_STATE);
       ep.uncork();
+      const error = await failureOf(read);
+      assert.deepEqual([error.code, error.cause], ['DAT_ABORT', 'enough']);
       await error.completion;
       assertPattern(memory.bytes, 1);
       memory.close();
@@ -98,23 +98,27 @@ export const promises: Case[] = [
     server: offering(LARGE),
   },
   {
-    name: 'reads that time out or lose their subscriber keep their memory from other uses',
+    name: 'reads that are aborted or lose their subscriber keep their memory from other uses',
     async client(side) {
       const { ep, evd } = side.posting();
       await side.join(ep);
-      const [timed, posted] = [side.zeros(PAGE), side.zeros(PAGE)];
+      const control = new AbortController();
+      const [aborted, posted] = [side.zeros(PAGE), side.zeros(PAGE)];
       const remote = await side.hearRemote();
       const subscription = evd.events$.subscribe();
       ep.cork();
       ep.postRead(posted, remote);
       subscription.unsubscribe();
-      const { completion } = await failureOf(ep.read(timed, remote, { timeout: 1 }));
-      for (const memory of [timed, posted]) assert.throws(() => memory.close(), INVALID_STATE);
+      // No timeout, and no await: a cork need not hold a request across turns of the engine.
+      const read = ep.read(aborted, remote, { signal: control.signal });
+      control.abort();
+      for (const memory of [aborted, posted]) assert.throws(() => memory.close(), INVALID_STATE);
       const successors = range(4).map(() => side.zeros(PAGE));
       ep.uncork();
+      const { completion } = await failureOf(read);
       await completion;
       await expectEvents(evd, ['read success']);
-      for (const { bytes } of [timed, posted]) assertPattern(bytes, 1);
+      for (const { bytes } of [aborted, posted]) assertPattern(bytes, 1);
       for (const { bytes } of successors) assertZeros(bytes);
     },
     server: offering(PAGE),
