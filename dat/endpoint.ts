@@ -246,6 +246,7 @@ export class Endpoint extends Transfers {
   protected override release(): void {
     this.queues.setup.release();
     this.connection.finish();
+    this.adapter.asyncDispatcher.dropUnwatched(this);
     super.release();
   }
 }

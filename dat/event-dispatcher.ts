@@ -302,6 +302,18 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     return true;
   }
 
+  /**
+   * @internal Drops the events about an endpoint that has closed, unless someone is about to be
+   * given them. Most programs take no async events, and each would keep its endpoint in memory.
+   */
+  dropUnwatched(endpoint: unknown): void {
+    if (this.watched) return;
+    for (let left = this.queue.length; left > 0; left--) {
+      const event = this.queue.shift();
+      if (!('endpoint' in event) || event.endpoint !== endpoint) this.queue.push(event);
+    }
+  }
+
   /** @internal The caller guarantees that there is an event. */
   take(): DatEvent {
     const item = this.queue.shift();

@@ -47,7 +47,10 @@ export class SharedReceiveQueue extends AdapterResource {
       limitName: 'maxReceives',
       endpoint: undefined,
       start: (work: Work) => this.native.post(work),
-      onFreed: (work: Work) => work.endpoint.queues.held--,
+      onFreed: (work: Work) => {
+        work.endpoint.queues.held--;
+        work.endpoint = undefined as never;
+      },
     };
     this.queue = new WorkQueue(owner, zone, depth);
     this.mark = checkInteger('lowWatermark', options.lowWatermark ?? 0, 0, depth);

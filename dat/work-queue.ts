@@ -8,6 +8,7 @@ import { Fifo } from '../support/fifo.js';
 import { KNOWN_OPTIONS, type PromiseCall } from './operations.js';
 import { checkWait, handled, Pending, rejection, type WaitOptions } from './pending.js';
 import type { ProtectionZone } from './protection-zone.js';
+import { EMPTY_SEGMENT } from './segment.js';
 import { NOT_POSTED, Report, Work } from './work.js';
 
 /** Sequence numbers wrap before V8 would box them. */
@@ -203,7 +204,10 @@ export class WorkQueue {
 
   free(work: Work): void {
     this.owner.onFreed?.(work);
+    // A vacant slot must not keep the user's memory from the collector.
     work.cookie = undefined;
+    work.segment = work.spans[0] = EMPTY_SEGMENT;
+    if (work.spanCount > 1) work.spans.fill(EMPTY_SEGMENT);
     this.vacant[this.slots.length - this.used] = work.id;
     this.used--;
     if (this.waiting.length > 0 && !this.admissionDue) this.admitSoon();

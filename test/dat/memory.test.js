@@ -98,6 +98,11 @@ for (const link of ['shm', 'tcp']) {
     t.is(new Uint8Array(memory.buffer)[0], 1);
   });
 
+  test(`${link}: what has been closed is left to the collector`, async (t) => {
+    const result = await runProgram('let-go', [link], { flags: ['--expose-gc'] });
+    t.deepEqual(result, { status: 0, stdout: '', stderr: '' });
+  });
+
   test(`${link}: children that start during transfers harm nothing and inherit nothing`, async (t) => {
     const { ia, pz, a } = await pair(t, {}, { links: [link] });
     ia.listen();
