@@ -1,0 +1,38 @@
+import { execFile } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import test from 'ava';
+import { checkBytes } from './bytes.js';
+import { growthOf } from './usage.js';
+
+const cwd = fileURLToPath(new URL('../..', import.meta.url));
+
+test('a short soak checks bytes of every kind, and ends no larger', async (t) => {
+  const { scripts } = JSON.parse(readFileSync(`${cwd}/package.json`));
+  const args = [...scripts.soak.split('&& node ')[1].split(' '), '--duration', '2'];
+  const options = { cwd, timeout: 170_000, env: { ...process.env, UDAPL_LINKS: 'shm,tcp' } };
+  const { stdout, stderr } = await promisify(execFile)(process.execPath, args, options);
+  t.is(stderr, '');
+  t.regex(stdout, /Nothing has grown/);
+  for (const kind of ['endpoints', 'channels', 'datagrams']) {
+    t.regex(stdout, new RegExp(`${kind} .*│ [1-9][\\d,]* +│$`, 'm'));
+  }
+});
+
+test('a leak is named, and the ups and downs of the warm-up are none', (t) => {
+  const warmUp = [
+    { descriptors: 30, heap: 9e6, malloc: 9e6 },
+    { descriptors: 30, heap: 5e6, malloc: 5e6 },
+  ];
+  t.deepEqual(growthOf({ descriptors: 31, heap: 11e6, malloc: 10e6 }, warmUp), [
+    'A leak: descriptors grew from 30 to 31',
+    'A leak: heap grew from 9000000 to 11000000',
+  ]);
+});
+
+test('bytes that are changed, missing or extra are caught', (t) => {
+  for (const actual of ['abd', 'ab', 'abcd']) {
+    t.throws(() => checkBytes(Buffer.from(actual), Buffer.from('abc')), { message: /Sent 3/ });
+  }
+});

@@ -1,0 +1,64 @@
+/** RDS: datagrams that are echoed, and regions that the peer reads and sends back. */
+import { configure, createSocket } from 'udapl/rds';
+import { checkBytes, oneOf, payload, upTo } from '../bytes.js';
+import { ignoreLoss } from '../faults.js';
+
+const SIZE = 1 << 17;
+
+// RDS remembers peers up to this limit, which must be reached while the run is warming up.
+configure({ maxConnections: 4 });
+
+async function bind({ adapter }, servicePort) {
+  const socket = createSocket({ adapter: adapter.name, servicePort });
+  await socket.bind({ address: adapter.attributes.address });
+  return socket;
+}
+
+export async function serve(station) {
+  const socket = await bind(station, 0);
+  station.servicePort = socket.address().servicePort;
+  /** For the service port of each peer that is alive, the sockets that it has sent from. */
+  const callers = new Map();
+
+  async function echo({ data, cookie, address, port, servicePort }) {
+    if (!callers.get(servicePort)?.add(port)) return;
+    const from = { address, port, servicePort };
+    // With a cookie, the message has the length of a region to read.
+    if (cookie !== undefined) await socket.read(data, from, { cookie });
+    if (callers.has(servicePort)) await socket.send(data, from);
+  }
+  socket.messages$.subscribe((message) => echo(message).catch(ignoreLoss));
+
+  return {
+    address: socket.address(),
+    /** RDS would try for ever to deliver to a peer that has gone. */
+    admit({ address, servicePort }, gone) {
+      callers.set(servicePort, new Set());
+      gone.then(() => {
+        for (const port of callers.get(servicePort)) socket.cancel({ address, port, servicePort });
+        callers.delete(servicePort);
+      });
+    },
+    close: () => socket.close(),
+  };
+}
+
+export async function visit(station, to, checked, signal) {
+  const socket = await bind(station, station.servicePort);
+  const check = async (expected) =>
+    checked(checkBytes((await socket.receive({ signal })).data, expected));
+  try {
+    for (let left = upTo(30); left > 0; left--) {
+      const burst = Array.from({ length: upTo(16) }, () => payload(SIZE));
+      await Promise.all(burst.map((data) => socket.send(data, to, { signal })));
+      for (const expected of burst) await check(expected);
+      if (oneOf(true, true, false)) continue;
+      const region = socket.register(burst[0], { useOnce: oneOf(true, false) });
+      await socket.send(new Uint8Array(region.length), to, { cookie: region.cookie, signal });
+      await check(burst[0]);
+      region.close();
+    }
+  } finally {
+    socket.close();
+  }
+}

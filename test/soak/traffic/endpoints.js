@@ -1,0 +1,82 @@
+/** DAT endpoints: echoes, writes that are read back, atomics and windows. */
+import assert from 'node:assert/strict';
+import { RemoteSegment } from 'udapl';
+import { checkBytes, oneOf, payload, upTo } from '../bytes.js';
+import { ignoreLoss, PATIENCE_MS } from '../faults.js';
+
+const SIZE = 1 << 17;
+const SLOTS = 4;
+const COUNTER_SIZE = 8;
+
+const memoryOf = (zone, size, options) =>
+  oneOf(
+    () => zone.allocate(size, options),
+    () => zone.register(new Uint8Array(size), options),
+  )();
+
+async function echo(adapter, request) {
+  const zone = adapter.createProtectionZone();
+  const events = adapter.createEventDispatcher({ streams: ['dto'] });
+  const sharedQueue = oneOf(true, false) ? zone.createSharedReceiveQueue() : undefined;
+  const endpoint = zone.createEndpoint({ requests: events, receives: events, sharedQueue });
+  const atomic = adapter.attributes.atomics ? ['remote-atomic'] : [];
+  const access = ['remote-read', 'remote-write', ...atomic];
+  const [slots, target] = [
+    memoryOf(zone, SLOTS * SIZE),
+    memoryOf(zone, COUNTER_SIZE + SIZE, { access }),
+  ];
+  const slot = (index, length = SIZE) => slots.segment(index * SIZE, length);
+  const expect = (cookie) => (sharedQueue ?? endpoint).postReceive(slot(cookie), { cookie });
+  for (let index = 0; index < SLOTS; index++) expect(index);
+  events.events$.subscribe(({ operation, status, length, cookie }) => {
+    if (status !== 'success' || !endpoint.isOpen) return;
+    if (operation === 'send') expect(cookie);
+    else endpoint.postSend(slot(cookie, length), { cookie });
+  });
+  try {
+    await request.accept(endpoint, { privateData: target.remote().encode(), timeout: PATIENCE_MS });
+    await endpoint.closed;
+  } finally {
+    for (const each of [endpoint, sharedQueue, events, slots, target, zone]) each?.close();
+  }
+}
+
+export function serve({ adapter }) {
+  const point = adapter.listen();
+  point.requests$.subscribe((request) => echo(adapter, request).catch(ignoreLoss));
+  return { address: { host: point.address, port: point.port }, close: () => point.close() };
+}
+
+export async function visit({ adapter }, { host, port }, checked) {
+  const zone = adapter.createProtectionZone();
+  const endpoint = zone.createEndpoint();
+  const [source, sink] = [memoryOf(zone, SIZE), memoryOf(zone, SIZE)];
+  const window = adapter.attributes.windows ? zone.createRemoteRegion() : undefined;
+  try {
+    const { privateData } = await endpoint.connect({ host, port, timeout: PATIENCE_MS });
+    const remote = RemoteSegment.decode(privateData);
+    const target = remote.slice(COUNTER_SIZE, SIZE);
+    let additions = 0n;
+    for (let left = upTo(200); left > 0; left--) {
+      const expected = payload(SIZE);
+      source.bytes.set(expected);
+      const [from, to] = [source, sink].map((region) => region.segment(0, expected.length));
+      if (oneOf(true, false)) {
+        const [{ length }] = await Promise.all([endpoint.receive(sink), endpoint.send(from)]);
+        assert.equal(length, expected.length);
+      } else await Promise.all([endpoint.write(from, target), endpoint.read(to, target)]);
+      checked(checkBytes(to.bytes, expected));
+      if (left % 16 === 1) await window?.bind(endpoint, to);
+      if (left % 8 === 1 && endpoint.attributes.atomics) {
+        const { value } = await endpoint.fetchAdd(sink.segment(0, COUNTER_SIZE), remote, 1);
+        assert.equal(value, additions++);
+      }
+    }
+    // Each way of leaving, with work in flight.
+    endpoint.receive(sink).catch(ignoreLoss);
+    endpoint.send(source).catch(ignoreLoss);
+    if (oneOf(true, true, false)) await endpoint.disconnect({ abrupt: oneOf(true, false) });
+  } finally {
+    for (const each of [endpoint, window, source, sink, zone]) each?.close();
+  }
+}
