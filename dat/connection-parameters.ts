@@ -4,7 +4,13 @@ import type { ConnectionParameters, DialParameters } from '../provider/contract.
 import { DatError } from '../provider/errors.js';
 import { checkInteger, invalidParameter, show } from './arguments.js';
 
-export const PARAMETERS = ['retryCount', 'rnrRetryCount', 'typeOfService', 'ackTimeout'] as const;
+export const PARAMETERS = [
+  'retryCount',
+  'rnrRetryCount',
+  'typeOfService',
+  'ackTimeout',
+  'keepAlive',
+] as const;
 export const SOURCE = ['localAddress', 'localPort'] as const;
 
 /** The longest that InfiniBand can express. */
@@ -15,7 +21,7 @@ function optional(name: string, value: unknown, max: number): number | undefined
 }
 
 export function checkParameters(options: ConnectionParameters): ConnectionParameters {
-  const { ackTimeout } = options;
+  const { ackTimeout, keepAlive } = options;
   const inRange = typeof ackTimeout === 'number' && ackTimeout > 0;
   if (ackTimeout !== undefined && !(inRange && ackTimeout <= MAX_ACK_TIMEOUT_MS)) {
     throw invalidParameter('ackTimeout', `above 0 and up to ${MAX_ACK_TIMEOUT_MS} ms`, ackTimeout);
@@ -25,7 +31,13 @@ export function checkParameters(options: ConnectionParameters): ConnectionParame
     rnrRetryCount: optional('rnrRetryCount', options.rnrRetryCount, 7),
     typeOfService: optional('typeOfService', options.typeOfService, 255),
     ackTimeout,
+    keepAlive: keepAlive === undefined ? undefined : checkKeepAlive(keepAlive),
   };
+}
+
+/** The kernel counts in seconds, of which it takes at most 32767. */
+export function checkKeepAlive(value: unknown): number {
+  return checkInteger('keepAlive', value, 1000, 2 ** 24);
 }
 
 export function checkSource(options: DialParameters): DialParameters {

@@ -2,17 +2,21 @@
  * What the protocol layers share with this one, so that they check arguments and wait as it does.
  * It reaches no provider, and is not an entry point of the package.
  */
-import { engine } from './engine.js';
+import { addressOf } from '../ffi/native.js';
+import { Backing } from './backing.js';
+import { LocalMemoryRegion } from './local-memory-region.js';
+import type { ProtectionZone } from './protection-zone.js';
 
 export { bytesOf, checkChoice, checkInteger, checkOptions, NO_BYTES, show } from './arguments.js';
 export { invalidParameter, invalidState } from './arguments.js';
+export { checkKeepAlive } from './connection-parameters.js';
 export { checkWait, handled, Pending, rejection } from './pending.js';
 
 /**
- * Stops one subscription to an event stream from keeping the process alive. Call the function
- * that it returns to undo that, and always before unsubscribing.
+ * Like `zone.register`, but the buffer can still be transferred afterwards. The caller guarantees
+ * that the zone is open, and that no user sees the memory until the region has closed.
  */
-export function unrefSubscription(): () => void {
-  engine.release();
-  return () => engine.hold();
+export function registerUnseen(zone: ProtectionZone, bytes: Uint8Array): LocalMemoryRegion {
+  const backing = new Backing({ address: addressOf(bytes), length: bytes.length, bytes });
+  return new LocalMemoryRegion(zone, backing, {});
 }

@@ -175,6 +175,11 @@ export interface ConnectionParameters {
    * of two. By default it follows from the path.
    */
   readonly ackTimeout?: number;
+  /**
+   * Milliseconds of silence after which the TCP link of `soft` takes the peer's host for gone;
+   * 30000 by default. RDMA devices ignore it.
+   */
+  readonly keepAlive?: number;
 }
 
 export interface DialParameters extends ConnectionParameters {

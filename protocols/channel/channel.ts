@@ -57,6 +57,11 @@ export class Channel implements AsyncIterable<Message> {
     };
   }
 
+  /** False once the channel is over, though messages may still be waiting to be read. */
+  get isOpen(): boolean {
+    return !this.session.isOver;
+  }
+
   /** What broke the channel, if anything has. */
   get error(): DatError | undefined {
     return this.session.error;
@@ -90,10 +95,12 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /** Resolves when all that was sent so far has left, and a refused `trySend` would succeed. */
-  flush(): Promise<void> {
-    const { isOver, error, outbox } = this.session;
-    if (!isOver) return outbox.mark(FLUSH);
-    return error === undefined ? Promise.resolve() : handled(Promise.reject(error));
+  flush(options?: WaitOptions): Promise<void> {
+    return limited('flush', options, () => {
+      const { isOver, error, outbox } = this.session;
+      if (!isOver) return outbox.mark(FLUSH);
+      return error === undefined ? Promise.resolve() : handled(Promise.reject(error));
+    });
   }
 
   /** The next message. After the last it fails with `DAT_CONNECTION_EVENT_DISCONNECTED`. */
@@ -151,36 +158,32 @@ export class Channel implements AsyncIterable<Message> {
     return this.session.memory.allocate(size);
   }
 
-  /** Tells the peer that no more will be sent, once all earlier messages have. Receiving goes on. */
-  end(): Promise<void> {
-    const { outbox } = this.session;
-    if (this.ending !== undefined) return this.ending;
-    if (outbox.refusal !== undefined) return handled(Promise.reject(outbox.refusal));
-    outbox.refusal = ended('The channel has been ended, so it sends no more');
-    return (this.ending = outbox.mark(Kind.end));
+  /**
+   * Tells the peer that no more will be sent, once all earlier messages have. Receiving goes on.
+   * A timeout or an abort ends only the wait.
+   */
+  end(options?: WaitOptions): Promise<void> {
+    return limited('end', options, () => {
+      const { outbox } = this.session;
+      if (this.ending !== undefined) return this.ending;
+      if (outbox.refusal !== undefined) return handled(Promise.reject(outbox.refusal));
+      outbox.refusal = ended('The channel has been ended, so it sends no more');
+      return (this.ending = outbox.mark(Kind.end));
+    });
   }
 
   /**
    * Drops unread messages, waits until the peer has all that was sent, and disconnects. It fails
    * if the channel breaks first; a timeout or an abort breaks it.
    */
-  close(options: WaitOptions = {}): Promise<void> {
+  close(options?: WaitOptions): Promise<void> {
     const { session } = this;
-    try {
-      checkOptions('close', options, ['timeout', 'signal']);
-      checkWait('The close', options);
-    } catch (error) {
-      if (error instanceof DatError && error.code === 'DAT_ABORT') this.abort();
-      return rejection(error);
-    }
-    const done = new Pending<void>();
-    void session.over.promise.then((error) => (error ? done.rejectHandled(error) : done.resolve()));
-    done.limit('The close', options, (error) => {
-      done.reject(error);
-      session.fail(error);
-    });
-    session.close();
-    return done.promise;
+    if (options?.signal?.aborted === true) this.abort();
+    const start = (): Promise<void> => {
+      session.close();
+      return handled(session.over.promise.then((error) => error && Promise.reject(error)));
+    };
+    return limited('close', options, start, (error) => session.fail(error));
   }
 
   /** Breaks the channel at once. Messages that have not been read, by either side, may be lost. */
@@ -189,17 +192,6 @@ export class Channel implements AsyncIterable<Message> {
     const error = new DatError('DAT_ABORT', 'The channel was aborted', { reason: 'broken' });
     session.finish(error);
     session.inbox.stop(session.error);
-  }
-
-  /** As for a socket: lets the process end, unless a send, a receive or a close is pending. */
-  unref(): this {
-    this.session.keepProcessAlive(false);
-    return this;
-  }
-
-  ref(): this {
-    this.session.keepProcessAlive(true);
-    return this;
   }
 
   /** @internal Resolves when nothing is subscribed to the messages. */
@@ -219,4 +211,30 @@ export class Channel implements AsyncIterable<Message> {
   duplex(): Duplex {
     return (this.stream ??= new ChannelDuplex(this));
   }
+}
+
+/** Starts something, and stops waiting for it when the caller's timeout or signal says so. */
+function limited(
+  call: string,
+  options: WaitOptions | undefined,
+  start: () => Promise<void>,
+  onGivingUp?: (error: DatError) => void,
+): Promise<void> {
+  if (options === undefined) return start();
+  try {
+    checkOptions(call, options, ['timeout', 'signal']);
+    checkWait(`The ${call}`, options);
+  } catch (error) {
+    return rejection(error);
+  }
+  const done = new Pending<void>();
+  done.limit(`The ${call}`, options, (error) => {
+    done.reject(error);
+    onGivingUp?.(error);
+  });
+  start().then(
+    () => done.resolve(),
+    (error: unknown) => done.rejectHandled(error as DatError),
+  );
+  return done.promise;
 }

@@ -27,7 +27,8 @@ export async function connect(options: ConnectOptions): Promise<Channel> {
   try {
     session = new Session(hub, settings);
     const privateData = greet(settings, hub.adapter);
-    const answer = await session.endpoint.connect({ host, port, timeout, signal, privateData });
+    const parameters = { timeout, signal, privateData, keepAlive: settings.keepAlive };
+    const answer = await session.endpoint.connect({ host, port, ...parameters });
     const peer = readGreeting(answer.privateData, settings.token, privateData);
     if (typeof peer === 'string') throw refused(peer, answer.privateData);
     if (session.isOver) throw session.error ?? refused('stranger', answer.privateData);

@@ -11,6 +11,8 @@ import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
 
 /** Short enough that completions keep coming on a slow link, and show that the peer is there. */
 const MAX_READ = 1 << 22;
+/** Messages of about one size can then borrow the same buffer. */
+const SPARE_STEP = 1 << 15;
 export const READ = { cookie: 'read' } as const;
 
 /** A large message, from its announcement until it is delivered. */
@@ -106,13 +108,15 @@ export class Fetcher {
     const headSize = reader?.headSize ?? 0;
     const length = transfer.length - headSize;
     let body = target;
-    if (body !== undefined) transfer.pinned = this.memory.find(body);
+    if (body !== undefined) transfer.pinned = this.memory.find(body)?.hold();
     else if (reader?.borrow && length <= this.window) {
-      const spare = (transfer.pinned = this.takeSpare(length));
+      const spare = (transfer.pinned = this.takeSpare(length).hold());
       transfer.loan = { release: () => this.keepSpare(spare) };
       body = spare.bytes.subarray(0, length);
-    } else body = new Uint8Array(uninitialised(length));
-    transfer.pinned?.hold();
+    } else {
+      body = new Uint8Array(uninitialised(length));
+      transfer.pinned = this.memory.direct(body);
+    }
     transfer.sink = transfer.pinned?.segmentOf(body);
     transfer.body = body;
     transfer.headSize = headSize;
@@ -196,9 +200,6 @@ export class Fetcher {
     else this.spares.push(spare);
   }
 }
-
-/** Messages of about one size can then use the same buffer. */
-const SPARE_STEP = 1 << 15;
 
 export function unpin(transfer: Transfer): void {
   transfer.pinned?.release();

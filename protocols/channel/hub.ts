@@ -1,7 +1,6 @@
 import type { Subscription } from 'rxjs';
 import type { CompletionEvent, EndedEvent, EstablishedEvent } from '../../dat/index.js';
 import { type EventDispatcher, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
-import { unrefSubscription } from '../../dat/support.js';
 import type { Settings } from './settings.js';
 
 export type EndpointEvent = CompletionEvent | EstablishedEvent | EndedEvent;
@@ -17,10 +16,8 @@ const hubs = new Map<InterfaceAdapter | string, Hub>();
 export class Hub {
   readonly dispatcher: EventDispatcher<EndpointEvent>;
   private users = 0;
-  private readonly owners = new Set<EndpointOwner>();
-  private readonly keepers = new Set<EndpointOwner>();
+  private listeners = 0;
   private subscription: Subscription | undefined = undefined;
-  private ref: (() => void) | undefined = undefined;
 
   private constructor(
     private readonly key: InterfaceAdapter | string,
@@ -55,32 +52,16 @@ export class Hub {
     if (this.key !== this.adapter) this.adapter.close();
   }
 
-  /** Passes the owner its events until `unlisten()`, and says whether it keeps the process alive. */
-  listen(owner: EndpointOwner, keepsAlive: boolean): void {
-    this.owners.add(owner);
-    if (keepsAlive) this.keepers.add(owner);
-    else this.keepers.delete(owner);
-    this.recount();
-  }
-
-  unlisten(owner: EndpointOwner): void {
-    this.owners.delete(owner);
-    this.keepers.delete(owner);
-    this.recount();
-  }
-
-  private recount(): void {
-    this.ref?.();
-    this.ref = undefined;
-    if (this.owners.size === 0) {
-      this.subscription?.unsubscribe();
-      this.subscription = undefined;
-      return;
-    }
-    this.subscription ??= this.dispatcher.events$.subscribe((event) => {
+  /** Passes events to their endpoints' owners, and keeps the process alive, until `unlisten()`. */
+  listen(): void {
+    if (this.listeners++ > 0) return;
+    this.subscription = this.dispatcher.events$.subscribe((event) => {
       (event.endpoint.context as EndpointOwner | undefined)?.handle(event);
     });
-    if (this.keepers.size === 0) this.ref = unrefSubscription();
+  }
+
+  unlisten(): void {
+    if (--this.listeners === 0) this.subscription?.unsubscribe();
   }
 
   /** Once the device has gone, later channels must open it anew. */

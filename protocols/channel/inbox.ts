@@ -12,6 +12,8 @@ import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How long a large message waits for a reader to say where it goes, before it is fetched anyway. */
 const PATIENCE_MS = 2;
+/** After a reader that chose the place, whose next message would then cost a copy. */
+const LONG_PATIENCE_MS = 20;
 
 /** Hands messages to readers, in order: either to one stream, or to receives that take one each. */
 export class Inbox {
@@ -32,6 +34,7 @@ export class Inbox {
   /** The last reader, whose habits the next is expected to have. */
   private borrowing = false;
   private eager = false;
+  private patience = PATIENCE_MS;
 
   private readonly slabs = new Slabs();
   private readonly placement = new Placement();
@@ -223,6 +226,7 @@ export class Inbox {
     if (reader !== this.stream) this.waiters.shift();
     this.borrowing = reader.borrow;
     this.eager = reader.into === undefined && !reader.borrow;
+    this.patience = LONG_PATIENCE_MS;
     reader.take(message, cost, loan);
   }
 
@@ -271,7 +275,8 @@ export class Inbox {
     }
     if (this.eager) this.prefetch();
     else if (unplaced.length > 0 && !this.fetcher.busy && unplaced.at(0).length <= this.window) {
-      (this.timer ??= setTimeout(this.losePatience, PATIENCE_MS)).refresh();
+      clearTimeout(this.timer);
+      this.timer = setTimeout(this.losePatience, this.patience);
     }
   }
 

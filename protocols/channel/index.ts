@@ -1,10 +1,10 @@
 /** `udapl/channel`: fast messages, with no zones, regions or posted receives to think about. */
-export { Channel } from './channel.js';
+export type { Channel } from './channel.js';
 export { connect, connect$, type ConnectOptions } from './connect.js';
 export type { ConsumeOptions } from './consumer.js';
 export type { Payload } from './copy.js';
 export type { Registration } from './memory.js';
 export type { Message, PlacementOptions, Placer } from './reader.js';
 export type { ReceiveOptions } from './receives.js';
-export { ChannelServer, listen, type ListenOptions } from './server.js';
+export { type ChannelServer, listen, type ListenOptions } from './server.js';
 export type { ChannelOptions } from './settings.js';

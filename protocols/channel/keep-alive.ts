@@ -24,7 +24,7 @@ export class KeepAlive {
   ) {}
 
   start(peer: Greeting): void {
-    // The software device's sockets are watched by the kernel, which probes only an idle one.
+    // The software device watches its own sockets.
     if (this.endpoint.adapter.attributes.needsTargetProgress) return;
     this.timer = setInterval(() => this.tick(peer), this.limit / (TICKS + 1)).unref();
   }

@@ -1,7 +1,7 @@
 /** All of a channel's registered memory: its own, and the user's. */
 import { isMainThread } from 'node:worker_threads';
 import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index.js';
-import { invalidState } from '../../dat/support.js';
+import { invalidState, registerUnseen } from '../../dat/support.js';
 import type { Hub } from './hub.js';
 
 /** Memory that large messages leave from and arrive in with no extra copy. */
@@ -11,7 +11,8 @@ export interface Registration extends Disposable {
   close(): void;
 }
 
-export const READABLE = { access: ['remote-read'] } as const;
+const MIN_DIRECT = 1 << 17;
+const READABLE = { access: ['remote-read'] } as const;
 
 /** A region that stays open for as long as anyone holds it. */
 export class Pinned {
@@ -25,8 +26,9 @@ export class Pinned {
     this.bytes = region.bytes;
   }
 
-  hold(): void {
+  hold(): this {
     this.holders++;
+    return this;
   }
 
   release(): void {
@@ -79,6 +81,13 @@ export class Memory {
   sink(size: number): Pinned {
     const shared = !isMainThread && this.hub.adapter.attributes.directMemoryAccess;
     return this.pin(this.zone.register(new (shared ? SharedArrayBuffer : ArrayBuffer)(size)));
+  }
+
+  /** Opens a new message's own buffer to the device, if that costs less than a copy into it. */
+  direct(bytes: Uint8Array): Pinned | undefined {
+    // An RDMA device would have to pin each page, and count it against the locked-memory limit.
+    const pays = bytes.length >= MIN_DIRECT && !this.hub.adapter.attributes.directMemoryAccess;
+    return pays ? this.pin(registerUnseen(this.zone, bytes)) : undefined;
   }
 
   register(memory: ArrayBufferView | ArrayBufferLike): Registration {

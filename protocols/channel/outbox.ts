@@ -182,6 +182,7 @@ export class Outbox {
     gather(this.packets.block.bytes, at, item.parts);
     this.queuedBytes -= item.length;
     item.pending?.resolve();
+    if (this.queue.length === 1) this.packets.resumeStreak();
     return true;
   }
 

@@ -107,6 +107,12 @@ export class PacketWriter {
     this.bursting = this.scheduled;
   }
 
+  /** A sender that has had to wait for room is streaming, though the wait has broken its streak. */
+  resumeStreak(): void {
+    this.streak = STREAK;
+    this.clock.added = this.clock.posted = performance.now();
+  }
+
   /** Sends the open packet, if there is one. */
   post(): void {
     if (this.next === 0) return;

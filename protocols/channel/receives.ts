@@ -14,7 +14,9 @@ const KNOWN = ['into', 'headSize', 'borrow', 'timeout', 'signal'] as const;
 const NO_OPTIONS: ReceiveOptions = {};
 
 abstract class Single<T> extends Reader {
-  pending = new Pending<T>(false);
+  /** A message that is there already needs none. */
+  pending: Pending<T> | undefined = undefined;
+  private outcome: T | undefined = undefined;
 
   constructor(
     private readonly inbox: Inbox,
@@ -23,14 +25,24 @@ abstract class Single<T> extends Reader {
     super(options);
   }
 
-  protected accept(outcome: T, cost: number, loan: Loan | undefined): void {
-    if (loan !== undefined) this.inbox.keep(loan);
-    this.pending.resolve(outcome);
-    this.inbox.credit.give(cost);
+  start(): Promise<T> {
+    this.inbox.wait(this);
+    return this.outcome === undefined ? this.waiting().wanted() : Promise.resolve(this.outcome);
+  }
+
+  waiting(): Pending<T> {
+    return (this.pending ??= new Pending(false));
   }
 
   fail(error: unknown): void {
-    this.pending.reject(error as DatError);
+    this.waiting().reject(error as DatError);
+  }
+
+  protected accept(outcome: T, cost: number, loan: Loan | undefined): void {
+    if (loan !== undefined) this.inbox.keep(loan);
+    if (this.pending === undefined) this.outcome = outcome;
+    else this.pending.resolve(outcome);
+    this.inbox.credit.give(cost);
   }
 }
 
@@ -40,7 +52,9 @@ class Receive extends Single<Message> {
   }
 
   end(error: DatError | undefined): void {
-    this.pending.rejectHandled(error ?? ended('No more messages will come: the channel has ended'));
+    this.waiting().rejectHandled(
+      error ?? ended('No more messages will come: the channel has ended'),
+    );
   }
 }
 
@@ -50,8 +64,8 @@ class Step extends Single<IteratorResult<Message, undefined>> {
   }
 
   end(error: DatError | undefined): void {
-    if (error === undefined) this.pending.resolve({ value: undefined, done: true });
-    else this.pending.rejectHandled(error);
+    if (error === undefined) this.waiting().resolve({ value: undefined, done: true });
+    else this.waiting().rejectHandled(error);
   }
 }
 
@@ -65,12 +79,9 @@ export function receive(inbox: Inbox, options = NO_OPTIONS): Promise<Message> {
     checkWait('The receive', options);
   }
   const reader = new Receive(inbox, options);
-  const { pending } = reader;
-  if (options.timeout === undefined && options.signal === undefined) {
-    inbox.wait(reader);
-    return pending.wanted();
-  }
+  if (options.timeout === undefined && options.signal === undefined) return reader.start();
   inbox.checkFree();
+  const pending = reader.waiting();
   pending.limit('The receive', options, (error) => {
     if (!inbox.cancel(reader)) {
       // Its message is on its way into its memory, so the outcome must stay within reach.
@@ -79,12 +90,9 @@ export function receive(inbox: Inbox, options = NO_OPTIONS): Promise<Message> {
     }
     pending.reject(error);
   });
-  inbox.wait(reader);
-  return pending.wanted();
+  return reader.start();
 }
 
 export function nextStep(inbox: Inbox): Promise<IteratorResult<Message, undefined>> {
-  const reader = new Step(inbox, NO_OPTIONS);
-  inbox.wait(reader);
-  return reader.pending.wanted();
+  return new Step(inbox, NO_OPTIONS).start();
 }

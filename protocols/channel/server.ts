@@ -45,7 +45,7 @@ export class ChannelServer implements Disposable {
   private readonly handshakes: Handshakes;
   private readonly unclaimed = new Fifo<Channel>();
   private subscriber: Subscriber<Channel> | undefined = undefined;
-  private isOpen = true;
+  private open = true;
   private error: DatError | undefined = undefined;
 
   /** @internal */
@@ -76,10 +76,14 @@ export class ChannelServer implements Disposable {
     }).pipe(share());
   }
 
+  get isOpen(): boolean {
+    return this.open;
+  }
+
   /** Stops listening, and completes `channels$`. The channels that it has emitted live on. */
   close(): void {
-    if (!this.isOpen) return;
-    this.isOpen = false;
+    if (!this.open) return;
+    this.open = false;
     this.point.close();
     while (this.waiting.length > 0) refuse(this.waiting.shift().request, 'busy');
     this.handshakes.close();
@@ -131,14 +135,14 @@ export class ChannelServer implements Disposable {
       makeWay();
     });
     request
-      .accept(session.endpoint, { privateData, timeout: Infinity })
+      .accept(session.endpoint, { privateData, timeout: Infinity, keepAlive: settings.keepAlive })
       .catch((error: unknown) => session.fail(error));
   }
 
   /** The service point has closed under us. */
   private lost(): void {
     const { adapter } = this.hub;
-    if (this.isOpen && adapter.isOpen) {
+    if (this.open && adapter.isOpen) {
       this.error = invalidState(`The server has stopped, because ${adapter.name} has gone`);
     }
     this.close();
@@ -150,7 +154,7 @@ export class ChannelServer implements Disposable {
         this.subscriber.next(this.unclaimed.shift());
       }
       if (this.error !== undefined) this.subscriber?.error(this.error);
-      else if (!this.isOpen) this.subscriber?.complete();
+      else if (!this.open) this.subscriber?.complete();
     });
   }
 }

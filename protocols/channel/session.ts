@@ -74,11 +74,7 @@ export class Session implements EndpointOwner, FrameSink {
     this.inbox = new Inbox(new Credit(this.packets, window), this.fetcher, window, fail);
     this.keepAlive = new KeepAlive(endpoint, settings.keepAlive, fail);
     endpoint.context = this;
-    this.keepProcessAlive(true);
-  }
-
-  keepProcessAlive(keeps: boolean): void {
-    if (!this.isOver) this.hub.listen(this, keeps);
+    hub.listen();
   }
 
   /** The client speaks first, since on iWARP the server cannot. */
@@ -129,7 +125,7 @@ export class Session implements EndpointOwner, FrameSink {
     this.inbox.credit.close();
     this.inbox.end(error, true);
     this.inbox.releaseAbandoned();
-    this.hub.unlisten(this);
+    this.hub.unlisten();
     this.memory.close();
     this.over.resolve(error);
     queueMicrotask(() => this.inbox.pump());

@@ -1,5 +1,5 @@
 import { InterfaceAdapter } from '../../dat/index.js';
-import { bytesOf, checkInteger, invalidParameter } from '../../dat/support.js';
+import { bytesOf, checkInteger, checkKeepAlive, invalidParameter } from '../../dat/support.js';
 
 /** What both ends of a channel can set. The two need not agree, except on `token`. */
 export interface ChannelOptions {
@@ -43,7 +43,7 @@ export function settingsOf(options: ChannelOptions): Settings {
     token: token === undefined ? new Uint8Array(0) : tokenBytes(token),
     window: checkInteger('window', window, 1, MAX_WINDOW),
     maxMessageSize: checkInteger('maxMessageSize', maxMessageSize, 1, MAX_MESSAGE_SIZE),
-    keepAlive: checkInteger('keepAlive', options.keepAlive ?? 30_000, 1000, 2 ** 24),
+    keepAlive: checkKeepAlive(options.keepAlive ?? 30_000),
   };
 }
 

@@ -11,6 +11,7 @@ import type { Batch } from './batch.js';
 import { Deframer } from './deframer.js';
 import { Debt, Flow } from './flow.js';
 import { Inbox } from './inbox.js';
+import { keepAlive } from './keep-alive.js';
 import { CLOSE_MILLISECONDS } from './linger.js';
 import type { TcpLink } from './link.js';
 import type { Terms } from './mpa.js';
@@ -49,6 +50,7 @@ export class TcpConnection implements Connection, Watched {
   private announced = false;
   private stop: Stop | undefined = undefined;
   private deadline: Alarm | undefined = undefined;
+  private watchdog: NodeJS.Timeout | undefined = undefined;
   /** Frames that the socket has not taken yet. */
   private batch: Batch | undefined = undefined;
   private congested = false;
@@ -71,9 +73,11 @@ export class TcpConnection implements Connection, Watched {
     this.deframer = new Deframer(link.staging, this.receiver, terms.crc);
   }
 
-  start(): void {
+  start(silenceLimit: number | undefined): void {
     const { initiator, signal, crc } = this.terms;
     this.link.host.descriptors.watch(this.socket, EPOLLIN, this);
+    const onSilence = (detail: string): void => this.sever({ reason: 'broken', detail });
+    this.watchdog = keepAlive(this.socket, onSilence, silenceLimit);
     if (initiator || signal === undefined) this.announce();
     if (!initiator) return;
     const batch = (this.batch = this.link.borrowBatch(crc));
@@ -320,6 +324,7 @@ export class TcpConnection implements Connection, Watched {
     this.batch = undefined;
     this.state = 'closed';
     this.deadline?.cancel();
+    clearInterval(this.watchdog);
     link.forget(this);
     link.lingering.add(this.socket, Buffer.concat(rest));
     queuePair.requests.placed(flow?.acknowledged ?? this.sent);

@@ -124,7 +124,7 @@ export class Dialer implements Connection, Watched {
     const connection = this.link.createConnection(this.queuePair, socket, terms, privateData);
     this.socket = undefined;
     this.connection = connection;
-    connection.start();
+    connection.start(this.parameters.keepAlive);
   }
 
   private fail(error: unknown): void {

@@ -1,5 +1,5 @@
 /** The TCP link: iWARP over non-blocking sockets. */
-import { disableNagle, enableKeepAlive, localAddressOf } from '../../../ffi/socket.js';
+import { disableNagle, localAddressOf } from '../../../ffi/socket.js';
 import { maxSegmentSize, remoteAddressOf } from '../../../ffi/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { DialParameters, IwarpOptions, Listener } from '../../contract.js';
@@ -16,8 +16,6 @@ import { listenForMpa } from './listener.js';
 import type { Terms } from './mpa.js';
 import { CRC_SIZE, MAX_LONG_PAYLOAD, MAX_PAYLOAD, MIN_PAYLOAD, UNTAGGED_HEADER } from './wire.js';
 
-/** The peer's kernel answers these probes, so a peer that is only busy is never taken for dead. */
-const KEEP_ALIVE = { idleSeconds: 15, intervalSeconds: 5, probes: 3 };
 /** While one connection has all the traffic, the others are looked at once in this many turns. */
 const HOT_PATIENCE = 16;
 /** For how many turns every descriptor is looked at, after traffic on a second connection. */
@@ -85,7 +83,6 @@ export class TcpLink implements LinkDriver {
 
   configure(socket: number): void {
     disableNagle(socket);
-    enableKeepAlive(socket, KEEP_ALIVE);
   }
 
   createConnection(

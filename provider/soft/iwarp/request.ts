@@ -41,7 +41,7 @@ export class TcpRequest implements LinkRequest, Watched {
   accept(
     queuePair: SoftQueuePair,
     privateData: Uint8Array,
-    { typeOfService }: ConnectionParameters,
+    { typeOfService, keepAlive }: ConnectionParameters,
   ): Connection | undefined {
     this.ready();
     const { link, frame, socket } = this;
@@ -54,7 +54,7 @@ export class TcpRequest implements LinkRequest, Watched {
       if (!sendMpa(socket, encodeMpa('reply', reply))) throw new Error('the socket is full');
       const terms = termsOf(frame, reply, false, queuePair.options);
       const connection = link.createConnection(queuePair, socket, terms, new Uint8Array(0));
-      connection.start();
+      connection.start(keepAlive);
       this.socket = undefined;
       return connection;
     } catch (cause) {

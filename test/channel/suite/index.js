@@ -1,4 +1,9 @@
 /** One suite for every adapter: checks by title, each a function of a rig. */
+import closing from './closing.js';
+import connecting from './connecting.js';
+import flow from './flow.js';
+import memory from './memory.js';
 import messages from './messages.js';
+import processes from './processes.js';
 
-export const suite = { ...messages };
+export const suite = { ...messages, ...memory, ...flow, ...connecting, ...closing, ...processes };

@@ -33,8 +33,8 @@ export const numbered = (number, length = 4) =>
 export const numberOf = ({ data }) => new Uint32Array(data.buffer, data.byteOffset, 1)[0];
 export const count = (length) => Array.from({ length }, (_, i) => i);
 
-export async function until(condition) {
-  while (!condition()) await sleep(2);
+export async function until(condition, everyMs = 2) {
+  while (!condition()) await sleep(everyMs);
 }
 
 /** Long enough for something wrong to happen, on a machine that is not loaded. */
@@ -54,7 +54,18 @@ export class Rig {
     const isSoft = target === 'shm' || target === 'tcp';
     this.link = isSoft ? target : { rxe0: 'roce', siw0: 'iwarp' }[target];
     this.env = { UDAPL_ADAPTER: isSoft ? 'soft' : target, UDAPL_LINKS: isSoft ? target : '' };
-    this.adapter = openAdapter(this.env.UDAPL_ADAPTER, isSoft ? { links: [target] } : {});
+    this.isEmulated = !isSoft;
+    this.openAdapter = () => openAdapter(this.env.UDAPL_ADAPTER, isSoft ? { links: [target] } : {});
+    this.adapter = this.openAdapter();
+  }
+
+  scaled(number) {
+    return this.isEmulated ? number / 10 : number;
+  }
+
+  /** An endpoint that knows nothing of channels. */
+  bareEndpoint() {
+    return this.own(this.own(this.adapter.createProtectionZone()).createEndpoint());
   }
 
   /** Runs a check, and then makes sure that closing its channels has released everything. */
