@@ -24,6 +24,7 @@ export class Work implements WorkRequest {
   operation: Operation = 'send';
   flags = 0;
   readonly spans: Segment[] = [EMPTY_SEGMENT];
+  firstSpan = EMPTY_SEGMENT;
   spanCount = 0;
   length = 0;
   remoteAddressHigh = 0;
@@ -62,7 +63,10 @@ export class Work implements WorkRequest {
   setLocal(memory: LocalMemory, written: boolean, maxSegments: number): void {
     if (memory instanceof Segment && memory.length > 0) {
       this.checkSegment(memory, written);
-      this.segment = this.spans[0] = memory;
+      // A slot is mostly used for the same memory again, and storing an object costs a write barrier.
+      if (memory !== this.segment || memory !== this.firstSpan) {
+        this.segment = this.firstSpan = this.spans[0] = memory;
+      }
       this.spanCount = 1;
       this.length = memory.length;
     } else this.setOther(memory, written, maxSegments);
@@ -91,6 +95,7 @@ export class Work implements WorkRequest {
       if (i === 0) this.segment = segment;
       if (segment.length === 0) continue;
       this.checkSegment(segment, written);
+      if (this.spanCount === 0) this.firstSpan = segment;
       this.spans[this.spanCount++] = segment;
       this.length += segment.length;
     }
@@ -117,7 +122,7 @@ export class Work implements WorkRequest {
 
   /** Keeps the regions from closing, or lets them again. */
   pin(change: 1 | -1): void {
-    if (this.spanCount === 1) this.spans[0].region.operations += change;
+    if (this.spanCount === 1) this.firstSpan.region.operations += change;
     else this.pinAll(change);
   }
 

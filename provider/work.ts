@@ -89,6 +89,8 @@ export interface WorkRequest {
   /** Only the first `spanCount` count. There may be none, but none of them is empty. */
   readonly spans: readonly Span[];
   readonly spanCount: number;
+  /** `spans[0]`, without the trip through the array. */
+  readonly firstSpan: Span;
   /** The sum of the spans' lengths. */
   readonly length: number;
 

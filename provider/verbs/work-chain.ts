@@ -175,7 +175,7 @@ export class RequestChain extends WorkChain {
     if (operation === 'send') words[at + OPCODE] = IBV_WR_SEND;
     else if (operation === 'write') this.setRemote(at, IBV_WR_RDMA_WRITE, request);
     else return false;
-    const { address, length, registration } = request.spans[0];
+    const { address, length, registration } = request.firstSpan;
     const { localKey, inlineSource } = registration as Registration & InlineSource;
     const inline = length <= this.maxInline && inlineSource.length > 0;
     words[at + ID] = request.id;

@@ -87,7 +87,7 @@ export class Requester {
       const { length } = request;
       if (request.operation !== 'send' || request.flags !== 0) break;
       if (request.spanCount !== 1 || length > Slot.inlineSize) break;
-      const span = request.spans[0];
+      const span = request.firstSpan;
       const source = span.registration as SoftRegistration;
       const slot = lane.nextSlot();
       if (slot === -1 || source.bytes.length === 0) break;

@@ -81,7 +81,7 @@ export class Responder {
     const { receives } = this.queuePair;
     const receive = receives.claim();
     if (receive === undefined || receive.spanCount !== 1 || length > receive.length) return false;
-    const span = receive.spans[0];
+    const span = receive.firstSpan;
     const sink = span.registration as SoftRegistration;
     if (sink.bytes.length === 0) return false;
     copyShort(sink.view, span.offset, this.mailbox.memory.view, (slot + Slot.body) * 4, length);
