@@ -6,6 +6,7 @@ import { delimiter, resolve } from 'node:path';
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import { integerBetween } from '../cli/terminal.js';
 import { type Group, isMet, type Row, type Settings } from './comparison.js';
+import { channel } from './groups/channel.js';
 import { growth, sharing } from './groups/crowd.js';
 import { mpi } from './groups/mpi.js';
 import { net } from './groups/net.js';
@@ -22,6 +23,7 @@ const GROUPS: readonly Group[] = [
   sharing,
   growth,
   rds,
+  channel,
   mpi,
   nullDevice,
   rxe,

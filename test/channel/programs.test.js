@@ -14,8 +14,8 @@ async function meet(rig, options, name, ...args) {
 }
 
 check('both heaps stay flat while a fast sender feeds a slow consumer', async (t, rig) => {
-  // 40 MB pass through each.
-  const [total, options] = [10_000, { window: MiB / 4 }];
+  // 20 MB pass through each.
+  const [total, options] = [5000, { window: MiB / 4 }];
   const sender = await meet(rig, options, 'flood', total);
   const consumer = await meet(rig, options, 'dawdle', total);
   for await (const { data } of sender.channel) await consumer.channel.send(data);

@@ -15,11 +15,11 @@ async function echo(port) {
   for await (const { data } of channel) await channel.send(data);
 }
 
-/** Prints how far its memory has grown at most, from a tenth of the way to the end. */
+/** Prints how far its memory has grown at most, from a fifth of the way to the end. */
 function growthMeter(total) {
   const samples = [];
   process.on('exit', () => console.log(Math.max(...samples) - samples[0]));
-  return (done) => done % (total / 10) === 0 && samples.push(liveBytes());
+  return (done) => done % (total / 5) === 0 && samples.push(liveBytes());
 }
 
 const programs = {

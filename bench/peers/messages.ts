@@ -1,0 +1,64 @@
+/**
+ * One end of a measurement of messages: `KIND FIGURE server|client PORT`. The client prints the
+ * figure. Each kind runs the same three exchanges, and its server checks the length of each message.
+ */
+import { performance } from 'node:perf_hooks';
+import { median } from '../comparison.js';
+import { channelEnd } from './messages/channel.js';
+import type { End, Kind } from './messages/end.js';
+import { netEnd } from './messages/net.js';
+
+export type Figure = 'round-trip' | 'rate' | 'bandwidth';
+
+const SIZES: Record<Figure, number> = { 'round-trip': 64, rate: 64, bandwidth: 2 ** 20 };
+/** The compiler shares the one processor that each end is pinned to. */
+const WARM_UP_MS = 1600;
+const MEASURED_MS = 400;
+
+/** The median, in µs. */
+function roundTrip(end: End, ms: number): Promise<number> {
+  const micros: number[] = [];
+  const start = performance.now();
+  let last = start;
+  return new Promise((resolve) => {
+    end.onMessage = () => {
+      const now = performance.now();
+      micros.push((now - last) * 1000);
+      last = now;
+      if (now - start < ms) end.sendOne();
+      else resolve(median(micros));
+    };
+    end.sendOne();
+  });
+}
+
+/** Messages a second, up to when the server says that it has had the last. */
+async function stream(end: End, burst: number, ms: number): Promise<number> {
+  const start = performance.now();
+  let count = 0;
+  for (; performance.now() - start < ms; count += burst) await end.sendMany(burst);
+  await new Promise((resolve) => {
+    end.onMessage = resolve;
+    end.sendMark();
+  });
+  return count / ((performance.now() - start) / 1000);
+}
+
+const [kind, figure, role, port] = process.argv.slice(2) as [Kind, Figure, string, string];
+const size = SIZES[figure];
+const open = kind.startsWith('net') ? netEnd : channelEnd;
+const end = await open({ kind, size, isServer: role === 'server', port: Number(port) });
+
+if (role === 'server') {
+  end.onMessage = (length) => {
+    if (length === 0) end.sendMark();
+    else if (length !== size) throw new Error(`A message of ${length} bytes came, not ${size}`);
+    else if (figure === 'round-trip') end.sendOne();
+  };
+} else {
+  const measure = (ms: number): Promise<number> =>
+    figure === 'round-trip' ? roundTrip(end, ms) : stream(end, figure === 'rate' ? 1024 : 8, ms);
+  await measure(WARM_UP_MS);
+  console.log(await measure(MEASURED_MS));
+  await end.close();
+}

@@ -1,0 +1,42 @@
+import { firstValueFrom } from 'rxjs';
+import { type Channel, connect, listen } from '../../../protocols/channel/index.js';
+import { type End, HOST, type Plan } from './end.js';
+
+async function open({ isServer, port }: Plan): Promise<Channel> {
+  const options = { adapter: 'soft', host: HOST, port };
+  if (!isServer) return connect(options);
+  const server = await listen(options);
+  console.log('listening');
+  return firstValueFrom(server.channels$).finally(() => server.close());
+}
+
+export async function channelEnd(plan: Plan): Promise<End> {
+  const { kind, size } = plan;
+  const channel = await open(plan);
+  if (channel.link !== process.env.UDAPL_LINKS) throw new Error(`It ran over ${channel.link}`);
+  const borrow = kind === 'channel-borrow';
+  const message = (borrow ? channel.allocate(size).bytes : new Uint8Array(size)).fill(1);
+  // `trySend` would copy a large message, and `send` does not.
+  const awaits = kind === 'channel-await' || size > 1024;
+  const end: End = {
+    onMessage: () => undefined,
+    sendOne: () => void channel.send(message),
+    async sendMany(count) {
+      if (borrow && awaits) {
+        await Promise.all(Array.from({ length: count }, () => channel.send(message)));
+        return;
+      }
+      for (let i = 0; i < count; i++) {
+        if (awaits || !channel.trySend(message)) await channel.send(message);
+      }
+    },
+    sendMark: () => void channel.send([]),
+    close: () => channel.close(),
+  };
+  async function iterate(): Promise<void> {
+    for await (const { data } of channel) end.onMessage(data.length);
+  }
+  if (kind === 'channel-await') void iterate();
+  else channel.consume(({ data }) => end.onMessage(data.length), { borrow }).subscribe();
+  return end;
+}
