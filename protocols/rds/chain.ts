@@ -10,6 +10,12 @@ export class Chain<T extends { next: T | undefined }> {
     this.tail = item;
   }
 
+  unshift(item: T): void {
+    item.next = this.head;
+    this.head = item;
+    this.tail ??= item;
+  }
+
   shift(): T | undefined {
     const item = this.head;
     if (item === undefined) return undefined;

@@ -173,10 +173,14 @@ export class Connection implements LinkOwner {
       throw new Violation('badHandshakes', 'it granted no credits, which this adapter needs');
     }
     if (extras?.generation !== this.peerGeneration) this.meetAnew(extras?.generation);
-    // Linux would take our resends for those of an earlier process, unless we count on from its.
-    if (extras === undefined && outbox.nextSequence === 1) outbox.nextSequence = Date.now() * 1000;
-    // Nothing tells us whether Linux has restarted, in which case our count would be a lie.
-    if (extras !== undefined) link.transmitter.ack = this.nextExpected - 1;
+    if (extras !== undefined) {
+      // Not for Linux: nothing tells us whether it has restarted, which would make our count a lie.
+      link.transmitter.ack = this.nextExpected - 1;
+      outbox.awaitMap();
+    } else if (outbox.nextSequence === 1) {
+      // Linux would take our resends for those of an earlier process, unless we count on from its.
+      outbox.nextSequence = Date.now() * 1000;
+    }
     link.start(credits, extras !== undefined);
     counters.connects++;
     this.upSince = performance.now();

@@ -32,6 +32,8 @@ export class Outbox {
   private readonly sent = new Chain<Outgoing>();
   /** The first of `sent` that the present link has not carried. */
   private resend: Outgoing | undefined = undefined;
+  /** Whether resending waits for the link's first congestion map. */
+  private awaitsMap = false;
   private readonly slab = new Slab();
 
   /** `wake` is called when there is something new to transmit, or a new reason to connect. */
@@ -46,7 +48,7 @@ export class Outbox {
   }
 
   get hasMore(): boolean {
-    return this.resend !== undefined || this.turns.head !== undefined;
+    return !this.awaitsMap && (this.resend !== undefined || this.turns.head !== undefined);
   }
 
   /** The oldest sequence that is yet to be acknowledged, or 0. */
@@ -170,9 +172,31 @@ export class Outbox {
     return true;
   }
 
+  /**
+   * For a peer whose first frame is a map that acknowledges all that it has. What is left after
+   * that has surely not arrived, so it need not be resent ahead of messages for other ports.
+   */
+  awaitMap(): void {
+    this.awaitsMap = this.resend !== undefined;
+  }
+
   setCongestion(bits: Uint8Array): void {
     this.congestion.replace(bits);
+    if (this.awaitsMap) this.recallCongested();
+    this.awaitsMap = false;
     this.retry();
+  }
+
+  /** Puts messages back at the head of their flows, as if they had never been transmitted. */
+  private recallCongested(): void {
+    const recalled = this.extractSent(({ flow }) => this.congestion.has(flow.port));
+    for (const message of recalled.reverse()) {
+      message.sequence = message.flags = 0;
+      message.flow.ready.unshift(message);
+      this.stalled.add(message.flow);
+    }
+    this.unacknowledged -= recalled.length;
+    this.unsent += recalled.length;
   }
 
   /** The link has gone. Whatever it may have lost is to be sent again, but for RDMA. */
@@ -185,6 +209,7 @@ export class Outbox {
       this.settle(message);
     }
     this.resend = this.sent.head;
+    this.awaitsMap = false;
     this.retry();
   }
 

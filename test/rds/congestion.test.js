@@ -5,7 +5,7 @@ import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { beside, bound, connectionsOf, counting, cutLinks, KIB, LINKS } from './helpers.js';
 import { numbered, numberOf, pair, range, socketInfo, take, tune } from './helpers.js';
-import { until, vacant } from './helpers.js';
+import { MIB, until, vacant } from './helpers.js';
 
 const test = ava.serial;
 const SMALL = { receiveBufferSize: 16 * KIB };
@@ -67,6 +67,24 @@ test('news of a cleared port comes even if the link was down at the time', async
   cutLinks();
   t.deepEqual((await take(receiver, accepted + 1)).map(numberOf), range(accepted + 1));
   await waiting;
+});
+
+test('a message that is refused past the allowance holds up no other port', async (t) => {
+  tune(t, { congestionAllowance: MIB });
+  const [early, paused] = await pair(t, SMALL);
+  const [late, other] = [await bound(t), await beside(t, paused)];
+  await early.send(numbered(0, MIB), paused.address());
+  await early.flush();
+  const risen = counting();
+  // It has no link yet, so it cannot know of the congestion.
+  for (const n of [1, 2, 3]) void late.send(numbered(n, 20 * KIB), paused.address());
+  await until(() => risen().overruns > 0);
+  await late.send('through', other.address());
+  t.is(`${(await other.receive()).data}`, 'through');
+  t.like(risen(), { overruns: 1 });
+  t.deepEqual((await take(paused, 4)).map(numberOf), range(4));
+  await late.flush();
+  t.like(connectionsOf(late), [{ unsent: 0, unacknowledged: 0 }]);
 });
 
 test('a slow consumer slows a flood of sends, and holds little', async (t) => {

@@ -1,9 +1,10 @@
 /** One of three processes that send each other numbered messages, and cut their own links. */
 import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { createSocket, info } from 'udapl/rds';
 import { breakEndpoint } from 'udapl/testing';
 import { seeded } from '../soft/fixtures.js';
-import { links, pattern, range, until } from './helpers.js';
+import { links, pattern, range, socketInfo, until } from './helpers.js';
 
 const { address, links: kinds, count, cuts: wanted, seed } = JSON.parse(process.argv[2]);
 const next = seeded(seed);
@@ -21,13 +22,22 @@ const peers = everyone.filter((peer) => peer.address !== address);
 
 const counts = [0, 0];
 const faults = [];
-socket.messages$.subscribe(({ data, address }) => {
+function check({ data, address }) {
   const from = peers.findIndex((peer) => peer.address === address);
   const [number, size] = [data.readUInt32BE(0), data.readUInt32BE(4)];
   const isWhole = data.subarray(8).equals(FILLING.subarray(8, size));
   if (number !== counts[from] || !isWhole) faults.push({ number, due: counts[from], isWhole });
   counts[from]++;
-});
+}
+
+/** Its pauses make some cuts meet a congested port. */
+async function consume(pauses) {
+  for await (const message of socket) {
+    check(message);
+    if (pauses(500) === 0) await sleep(5);
+  }
+}
+void consume(seeded(seed + 100));
 
 let cuts = 0;
 const spacing = Math.floor(count / wanted);
@@ -50,6 +60,7 @@ await socket.flush();
 process.send('flushed');
 
 await once(process, 'message');
+await until(() => socketInfo(socket).receiveBuffered === 0);
 process.send({ ...info().counters, counts, cuts, faults: faults.slice(0, 5) });
 // With its socket closed, the process must end by itself.
 socket.close();

@@ -47,12 +47,12 @@ test('100,000 messages among three processes survive over 100 cuts, once and in 
   t.log({
     seed: SEED,
     cuts: total('cuts'),
+    disconnects: total('disconnects'),
     resent: total('retransmitted'),
-    repeats: total('duplicates'),
   });
   for (const report of reports) t.like(report, { faults: [], counts: [count, count] });
-  t.true(total('received') >= TOTAL && total('cuts') >= 100);
-  t.true(total('retransmitted') > 0 && total('duplicates') > 0, 'the cuts hit traffic');
+  t.true(total('received') >= TOTAL && total('disconnects') / 2 >= 100);
+  t.true(total('retransmitted') > 0 && total('congestedSends') > 0);
   t.deepEqual(await Promise.all(members.map(({ exited }) => exited)), [0, 0, 0]);
 });
 
