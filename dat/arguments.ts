@@ -71,6 +71,13 @@ export function checkOptions<T extends object>(
 
 /** Checks `offset` and `length` against a whole of `size` bytes. */
 export function checkRange(offset: number, length: number, size: number): void {
+  const whole = Number.isInteger(offset) && Number.isInteger(length);
+  if (!whole || offset < 0 || length < 0 || offset + length > size)
+    refuseRange(offset, length, size);
+}
+
+/** Apart from the check, so that a range that is good costs no message. */
+function refuseRange(offset: number, length: number, size: number): void {
   checkInteger('offset', offset, 0, size);
   checkInteger(`length, at offset ${offset} of ${size} bytes,`, length, 0, size - offset);
 }

@@ -55,7 +55,10 @@ export function checkLocalAddress(name: string, host: unknown): string | undefin
 }
 
 /** With no host, it is this one. */
-export function checkTarget(target: { readonly host?: string; readonly port?: number }): {
+export function checkTarget(
+  target: { readonly host?: string; readonly port?: number },
+  portless = false,
+): {
   host: string;
   port: number;
 } {
@@ -63,5 +66,6 @@ export function checkTarget(target: { readonly host?: string; readonly port?: nu
   if (typeof host !== 'string' || host === '') {
     throw invalidParameter('host', 'an IP address or a host name', host);
   }
+  if (portless && target.port === undefined) return { host, port: 0 };
   return { host, port: checkInteger('port', target.port, 1, 65535) };
 }

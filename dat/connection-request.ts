@@ -1,11 +1,15 @@
 import type { SocketAddress } from '../provider/attributes.js';
 import type { ConnectionParameters, IncomingConnection, ReadDepths } from '../provider/contract.js';
+import { DEFAULT_QKEY } from '../provider/datagrams.js';
 import { DatError } from '../provider/errors.js';
-import { checkOptions, checkPrivateData, NO_BYTES } from './arguments.js';
+import type { FabricInfo, PortSpace } from '../provider/routes.js';
+import { checkOptions, checkPrivateData, invalidParameter, NO_BYTES } from './arguments.js';
 import { checkParameters, PARAMETERS } from './connection-parameters.js';
+import type { DatagramEndpoint } from './datagram-endpoint.js';
 import type { Endpoint } from './endpoint.js';
 import type { EstablishedEvent } from './events.js';
 import { checkWait, handled, rejection, type WaitOptions } from './pending.js';
+import { privateDataLimits } from './port-space.js';
 import { AdapterResource, checkResource } from './resource.js';
 import type { ServicePoint } from './service-point.js';
 
@@ -16,7 +20,10 @@ export interface RejectOptions {
 
 export interface AcceptOptions extends RejectOptions, WaitOptions, ConnectionParameters {}
 
-/** A peer that wants to connect: DAT's CR. Answering closes it, and closing it rejects. */
+/**
+ * A peer that wants to connect or, in the UDP port space, looks up a service: DAT's CR. Answering
+ * closes it, and closing it rejects.
+ */
 export class ConnectionRequest extends AdapterResource {
   readonly servicePoint: ServicePoint;
   readonly local: SocketAddress;
@@ -28,6 +35,8 @@ export class ConnectionRequest extends AdapterResource {
    * limits. An iWARP peer may not say.
    */
   readonly readDepths: ReadDepths | undefined;
+  /** On InfiniBand and RoCE: the GIDs and the path by which it came. */
+  readonly fabric: FabricInfo;
   /** The endpoint that the service point reserved or made for this request, if it did. */
   readonly endpoint: Endpoint | undefined;
   private incoming: IncomingConnection | undefined;
@@ -44,6 +53,7 @@ export class ConnectionRequest extends AdapterResource {
       maxReadsIn: Math.min(incoming.readDepths.maxReadsIn, maxReadsIn),
       maxReadsOut: Math.min(incoming.readDepths.maxReadsOut, maxReadsOut),
     };
+    this.fabric = incoming.fabric ?? {};
     this.endpoint = endpoint;
     this.incoming = incoming;
     point.unanswered++;
@@ -69,6 +79,7 @@ export class ConnectionRequest extends AdapterResource {
     let privateData, parameters;
     try {
       this.checkOpen();
+      this.expect('tcp', 'A lookup cannot be accepted; answer it with a datagram endpoint');
       checkOptions('accept', options, ['privateData', 'timeout', 'signal', ...PARAMETERS]);
       parameters = checkParameters(options);
       const limit = this.adapter.attributes.maxPrivateData.accept;
@@ -92,10 +103,26 @@ export class ConnectionRequest extends AdapterResource {
     return established;
   }
 
+  /** Tells a lookup where to send its datagrams. If this throws, it can still be answered. */
+  answer(endpoint: DatagramEndpoint, options: RejectOptions = {}): void {
+    this.checkOpen();
+    this.expect('udp', 'Only a lookup can be answered; accept this request with an endpoint');
+    checkOptions('answer', options, ['privateData']);
+    const limit = privateDataLimits(this.adapter, 'udp').accept;
+    const privateData = checkPrivateData(options.privateData, 'an answer', limit);
+    const { qkey } = checkResource('endpoint', endpoint, 'datagram-endpoint', this.adapter).local;
+    if (qkey !== DEFAULT_QKEY) {
+      throw invalidParameter('The qkey of an endpoint that answers lookups', 'the default', qkey);
+    }
+    this.incoming?.answer?.(endpoint.working(), privateData);
+    this.take();
+    this.close();
+  }
+
   /** Refuses the peer. It does nothing if the request has been answered. */
   reject(options: RejectOptions = {}): void {
     checkOptions('reject', options, ['privateData']);
-    const limit = this.adapter.attributes.maxPrivateData.reject;
+    const limit = privateDataLimits(this.adapter, this.servicePoint.portSpace).reject;
     this.refuse(checkPrivateData(options.privateData, 'a reject', limit));
     this.close();
   }
@@ -104,9 +131,15 @@ export class ConnectionRequest extends AdapterResource {
   handOff(servicePoint: ServicePoint): void {
     this.checkOpen();
     checkResource('servicePoint', servicePoint, 'service-point', this.adapter);
+    this.expect(servicePoint.portSpace, 'That service point is in the other port space');
     const incoming = this.take();
     this.close();
     servicePoint.offer(incoming);
+  }
+
+  private expect(space: PortSpace, otherwise: string): void {
+    if (this.servicePoint.portSpace !== space)
+      throw new DatError('DAT_INVALID_PARAMETER', otherwise);
   }
 
   private take(): IncomingConnection {

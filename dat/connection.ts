@@ -1,7 +1,6 @@
 /** An endpoint's state machine. */
 import { channel } from 'node:diagnostics_channel';
-import { lookup } from 'node:dns/promises';
-import { isIP, isIPv6 } from 'node:net';
+import { isIP } from 'node:net';
 import {
   asapScheduler,
   defer,
@@ -14,6 +13,7 @@ import {
 import type { ConnectionEnd, ConnectionInfo, IncomingConnection } from '../provider/contract.js';
 import type { ConnectionParameters, DialParameters } from '../provider/contract.js';
 import type { DatError, EndReason } from '../provider/errors.js';
+import type { Resolver } from '../provider/routes.js';
 import { invalidState, NO_BYTES, show } from './arguments.js';
 import { type ConnectionEvents, EndpointQueues } from './endpoint-queues.js';
 import type { EndpointSetup } from './endpoint-setup.js';
@@ -21,6 +21,7 @@ import type { Endpoint } from './endpoint.js';
 import { engine } from './engine.js';
 import type { EstablishedEvent } from './events.js';
 import { connectionError } from './failures.js';
+import { describePeer, resolveHost, unknownHost } from './peer-names.js';
 import { Pending, type WaitOptions } from './pending.js';
 
 export type EndpointState =
@@ -34,14 +35,9 @@ export type EndpointState =
   | 'disconnect-pending'
   | 'disconnected';
 
-const DEFAULT_CONNECT_TIMEOUT_MS = 30_000;
+export const DEFAULT_CONNECT_TIMEOUT_MS = 30_000;
 
 const stateChanged = channel('udapl:state');
-
-function describePeer(host: string, port: number): string {
-  if (isIP(host) === 0) return `${show(host)} port ${port}`;
-  return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
-}
 
 export class Connection implements ConnectionEvents {
   readonly queues: EndpointQueues;
@@ -98,19 +94,19 @@ export class Connection implements ConnectionEvents {
     privateData: Uint8Array,
     parameters: DialParameters,
     options: WaitOptions,
+    resolver?: Resolver,
   ): Promise<EstablishedEvent> {
     const { host, port } = target;
     const attempt = this.begin('active-connection-pending', describePeer(host, port), options);
     const start = (address: string): void => {
       if (this.attempt !== attempt) return;
-      this.queues.queuePair?.connect({ address, port }, privateData, parameters);
+      this.queues.queuePair?.connect({ address, port }, privateData, parameters, resolver);
     };
     if (isIP(host) !== 0) start(host);
     else {
       const { localAddress = this.endpoint.adapter.attributes.address } = parameters;
       resolveHost(host, localAddress).then(start, (cause: unknown) => {
-        if (this.attempt !== attempt) return;
-        this.ended({ reason: 'unreachable', detail: 'the name has no address', cause });
+        if (this.attempt === attempt) this.ended(unknownHost(cause));
       });
     }
     return attempt.promise;
@@ -245,11 +241,4 @@ export class Connection implements ConnectionEvents {
 
 function counterOf(reason: EndReason): 'disconnected' | 'broken' | 'failedAttempts' {
   return reason === 'disconnected' || reason === 'broken' ? reason : 'failedAttempts';
-}
-
-/** Prefers the family of the adapter's own address, which is what its listeners use by default. */
-async function resolveHost(host: string, localAddress: string): Promise<string> {
-  const found = await lookup(host, { all: true });
-  const family = isIPv6(localAddress) ? 6 : 4;
-  return (found.find((entry) => entry.family === family) ?? found[0]).address;
 }

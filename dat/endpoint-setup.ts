@@ -31,8 +31,8 @@ export interface EndpointOptions extends Partial<EndpointLimits> {
   readonly sharedQueue?: SharedReceiveQueue;
 }
 
-const DEFAULT_DEPTH = 64;
-const DEFAULT_SEGMENTS = 4;
+export const DEFAULT_DEPTH = 64;
+export const DEFAULT_SEGMENTS = 4;
 const DEFAULT_READS = 16;
 /** Established, then ended. */
 const CONNECTION_EVENTS = 2;

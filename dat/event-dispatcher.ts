@@ -47,6 +47,7 @@ export interface DispatcherCounters {
 const DEFAULT_STREAMS: readonly EventStream[] = [
   'dto',
   'rmr-bind',
+  'datagram',
   'connection',
   'connection-request',
   'software',
@@ -145,9 +146,9 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
       for (; count < due && this.queue.length > 0; count++) {
         const item = this.queue.shift();
         if (item instanceof Work) {
-          item.describe(event);
+          const lent = item.describe(event);
           item.queue.free(item);
-          handler(event as Event);
+          handler(lent as Event);
         } else handler(item as Event);
       }
     } finally {

@@ -1,8 +1,10 @@
 /** Everything that an event dispatcher can carry. Tell events apart by their `type`. */
 import type { DeviceChange } from '../provider/contract.js';
+import type { DatagramPeer } from '../provider/datagrams.js';
 import type { CompletionStatus, DatError, EndReason } from '../provider/errors.js';
 import type { Operation } from '../provider/work.js';
 import type { ConnectionRequest } from './connection-request.js';
+import type { DatagramEndpoint } from './datagram-endpoint.js';
 import type { Endpoint } from './endpoint.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
@@ -26,6 +28,18 @@ export interface CompletionEvent {
   readonly written: boolean;
   /** For a receive: the key of the remote region that the sender invalidated. */
   readonly invalidatedKey: number | undefined;
+}
+
+/** A datagram endpoint's send or receive has ended. */
+export interface DatagramEvent extends Pick<
+  CompletionEvent,
+  'status' | 'length' | 'cookie' | 'segment' | 'immediate'
+> {
+  readonly type: 'datagram';
+  readonly operation: 'send' | 'receive';
+  readonly endpoint: DatagramEndpoint;
+  /** For a receive: who sent it. It may be kept, and it serves as the destination of a reply. */
+  readonly sender: DatagramPeer | undefined;
 }
 
 export interface EstablishedEvent {
@@ -60,11 +74,23 @@ export type AsyncEvent =
   | { readonly type: DeviceChange; readonly adapter: InterfaceAdapter }
   | { readonly type: 'dispatcher-overflow'; readonly dispatcher: EventDispatcher }
   | { readonly type: 'endpoint-broken'; readonly endpoint: Endpoint; readonly error: DatError }
+  | {
+      readonly type: 'datagram-endpoint-broken';
+      readonly endpoint: DatagramEndpoint;
+      readonly error: DatError;
+    }
+  | {
+      readonly type: 'group-lost';
+      readonly endpoint: DatagramEndpoint;
+      readonly group: string;
+      readonly error: DatError;
+    }
   | { readonly type: 'high-watermark'; readonly endpoint: Endpoint }
   | { readonly type: 'low-watermark' | 'shared-queue-failed'; readonly queue: SharedReceiveQueue };
 
 export type DatEvent =
   | CompletionEvent
+  | DatagramEvent
   | EstablishedEvent
   | EndedEvent
   | ConnectionRequestEvent
@@ -75,6 +101,7 @@ export type DatEvent =
 export interface EventsOfStream {
   dto: CompletionEvent;
   'rmr-bind': CompletionEvent;
+  datagram: DatagramEvent;
   connection: EstablishedEvent | EndedEvent;
   'connection-request': ConnectionRequestEvent;
   software: SoftwareEvent;

@@ -1,7 +1,7 @@
 /** The errors for work and connections that ended badly. */
 import type { ConnectionEnd } from '../provider/contract.js';
 import type { CompletionStatus, DatErrorCode, EndReason } from '../provider/errors.js';
-import { DatError } from '../provider/errors.js';
+import { DatError, type ResolutionStep } from '../provider/errors.js';
 import type { Operation } from '../provider/work.js';
 
 export type FailedStatus = Exclude<CompletionStatus, 'success'>;
@@ -63,9 +63,26 @@ export function workError(
 }
 
 /** `peer` is the other side as text, if there is one. */
-export function connectionError(end: ConnectionEnd, peer: string | undefined): DatError {
+export function connectionError(
+  end: ConnectionEnd,
+  peer: string | undefined,
+  step?: ResolutionStep,
+): DatError {
   const { reason, detail, cause, privateData } = end;
   const [code, summary] = REASONS[reason];
   const subject = peer === undefined ? 'The connection' : `The connection with ${peer}`;
-  return new DatError(code, `${subject} ${summary}: ${detail}`, { reason, cause, privateData });
+  return new DatError(code, `${subject} ${summary}: ${detail}`, {
+    reason,
+    step,
+    cause,
+    privateData,
+  });
+}
+
+export function noDispatcher(option: 'requests' | 'receives'): DatError {
+  return new DatError(
+    'DAT_INVALID_STATE',
+    `The endpoint has no ${option} dispatcher for a post to complete on; ` +
+      'give it one, or use the promise calls',
+  );
 }

@@ -3,7 +3,9 @@ import type { Observable } from 'rxjs';
 import type { AdapterAttributes } from '../provider/attributes.js';
 import type { Device, DeviceChange, DeviceEvents } from '../provider/contract.js';
 import { deviceClosed } from '../provider/registry.js';
+import type { RouteOptions } from '../provider/routes.js';
 import { checkBoolean, checkOptions, invalidState } from './arguments.js';
+import { DatagramEndpoint } from './datagram-endpoint.js';
 import { Endpoint } from './endpoint.js';
 import { engine, type ProgressMode } from './engine.js';
 import { EventDispatcher, type EventDispatcherOptions } from './event-dispatcher.js';
@@ -12,6 +14,7 @@ import { NotificationObject, type NotificationObjectOptions } from './notificati
 import { ProtectionZone } from './protection-zone.js';
 import type { RemoteMemoryRegion } from './remote-memory-region.js';
 import { type AdapterResource, CHILD_KINDS, type ChildKind, Resource } from './resource.js';
+import { Route } from './route.js';
 import { type ListenOptions, ServicePoint } from './service-point.js';
 
 export interface AdapterCounters {
@@ -97,6 +100,11 @@ export class InterfaceAdapter extends Resource {
 
   createNotificationObject(options: NotificationObjectOptions = {}): NotificationObject {
     return new NotificationObject(this, options);
+  }
+
+  /** For the steps that `endpoint.connect` takes by itself, and for looking up datagram services. */
+  createRoute(options: RouteOptions = {}): Route {
+    return new Route(this, options);
   }
 
   listen(options: ListenOptions = {}): ServicePoint {
@@ -193,6 +201,8 @@ export class InterfaceAdapter extends Resource {
       for (const child of this.children[kind]) {
         if (kind === 'service-point' || kind === 'connection-request') child.close();
         if (child instanceof Endpoint) child.connection.endNow({ reason: 'broken', detail });
+        if (child instanceof DatagramEndpoint) child.break({ detail });
+        if (child instanceof Route) child.abandon({ reason: 'unreachable', detail });
         child.detach();
       }
     }

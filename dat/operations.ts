@@ -43,6 +43,7 @@ const WAIT = ['cookie', 'timeout', 'signal'];
 export const KNOWN_OPTIONS = {
   receive: WAIT,
   send: [...WAIT, 'fence', 'solicited', 'invalidate'],
+  'a datagram': [...WAIT, 'immediate'],
   write: [...WAIT, 'fence', 'solicited', 'immediate'],
   read: [...WAIT, 'fence'],
   fetchAdd: [...WAIT, 'fence'],

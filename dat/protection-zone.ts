@@ -1,5 +1,9 @@
 import type { Domain } from '../provider/contract.js';
+import type { DatagramPeer } from '../provider/datagrams.js';
+import { AddressHandle } from './address-handle.js';
 import { allocateBacking, Backing, sharedBacking, userBacking } from './backing.js';
+import { DatagramEndpoint } from './datagram-endpoint.js';
+import type { DatagramEndpointOptions } from './datagram-queues.js';
 import type { EndpointOptions } from './endpoint-setup.js';
 import { Endpoint } from './endpoint.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
@@ -12,7 +16,7 @@ import { SharedReceiveQueue, type SharedReceiveQueueOptions } from './shared-rec
 export class ProtectionZone extends AdapterResource {
   /** @internal */
   readonly domain: Domain;
-  /** @internal Open regions, endpoints and shared queues. */
+  /** @internal Open regions, endpoints, address handles and shared queues. */
   members = 0;
   private attached = true;
 
@@ -61,6 +65,17 @@ export class ProtectionZone extends AdapterResource {
   createEndpoint(options: EndpointOptions = {}): Endpoint {
     this.checkUsable();
     return new Endpoint(this, options);
+  }
+
+  createDatagramEndpoint(options: DatagramEndpointOptions = {}): DatagramEndpoint {
+    this.checkUsable();
+    return new DatagramEndpoint(this, options);
+  }
+
+  /** `peer` is a datagram's sender, a lookup's answer or, except on InfiniBand, an endpoint's `local`. */
+  createAddressHandle(peer: DatagramPeer): AddressHandle {
+    this.checkUsable();
+    return new AddressHandle(this, peer);
   }
 
   createRemoteRegion(options: RemoteRegionOptions = {}): RemoteMemoryRegion {

@@ -7,7 +7,10 @@ import type { InterfaceAdapter } from './interface-adapter.js';
 export const CHILD_KINDS = [
   'service-point',
   'connection-request',
+  'route',
   'endpoint',
+  'datagram-endpoint',
+  'address-handle',
   'remote-region',
   'shared-receive-queue',
   'local-region',
@@ -115,7 +118,7 @@ export function checkResource<T extends AdapterResource>(
   adapter: InterfaceAdapter,
 ): T {
   if (!(value instanceof AdapterResource) || value.kind !== kind) {
-    throw invalidParameter(name, `${kind.startsWith('e') ? 'an' : 'a'} ${nameOf(kind)}`, value);
+    throw invalidParameter(name, `${/^[ae]/.test(kind) ? 'an' : 'a'} ${nameOf(kind)}`, value);
   }
   value.checkOpen();
   if (value.adapter !== adapter) {

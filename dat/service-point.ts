@@ -1,6 +1,7 @@
 import { map, type Observable } from 'rxjs';
 import type { IncomingConnection, Listener } from '../provider/contract.js';
 import { DatError } from '../provider/errors.js';
+import type { PortSpace } from '../provider/routes.js';
 import { checkInteger, checkObject, checkOptions, invalidState, NO_BYTES } from './arguments.js';
 import { checkLocalAddress } from './connection-parameters.js';
 import { ConnectionRequest } from './connection-request.js';
@@ -10,6 +11,7 @@ import { engine } from './engine.js';
 import { EventDispatcher } from './event-dispatcher.js';
 import type { ConnectionRequestEvent } from './events.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
+import { checkPortSpace } from './port-space.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { AdapterResource, checkResource } from './resource.js';
 
@@ -18,6 +20,8 @@ export interface ListenOptions {
   readonly host?: string;
   /** 0, the default, picks a free one. */
   readonly port?: number;
+  /** With `'udp'` the requests are lookups of a datagram service; the default is `'tcp'`. */
+  readonly portSpace?: PortSpace;
   /** How many requests may be unanswered before more are rejected; 1024 by default. */
   readonly backlog?: number;
   /** Where requests go, instead of to `requests$`. */
@@ -35,6 +39,7 @@ const MAX_BACKLOG = 65535;
 export class ServicePoint extends AdapterResource {
   readonly address: string;
   readonly port: number;
+  readonly portSpace: PortSpace;
   /** The endpoint that it reserves, if any. */
   readonly endpoint: Endpoint | undefined;
   /** The dispatcher that it was given, if any. */
@@ -55,13 +60,14 @@ export class ServicePoint extends AdapterResource {
     const port = checkInteger('port', options.port ?? 0, 0, 65535);
     const backlog = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
     this.backlog = backlog;
+    const portSpace = (this.portSpace = checkPortSpace(adapter, options.portSpace));
     this.template = options.createEndpoints && { ...options.createEndpoints };
     this.endpoint = options.endpoint;
     this.requests = options.requests;
     this.dispatcher =
       options.requests ??
       new EventDispatcher(adapter, { streams: ['connection-request'], capacity: backlog }, false);
-    this.listener = adapter.device.listen({ address, port, backlog }, (incoming) => {
+    this.listener = adapter.device.listen({ address, port, backlog, portSpace }, (incoming) => {
       adapter.counts.requests++;
       engine.defer(() => this.offer(incoming));
     });
@@ -129,8 +135,13 @@ export class ServicePoint extends AdapterResource {
 
 function checkListenOptions(adapter: InterfaceAdapter, options: ListenOptions): void {
   const known = ['host', 'port', 'backlog', 'requests', 'endpoint', 'createEndpoints'] as const;
-  checkOptions('listen', options, known);
+  checkOptions('listen', options, [...known, 'portSpace']);
   const { requests, endpoint, createEndpoints } = options;
+  if (options.portSpace === 'udp' && (endpoint ?? createEndpoints) !== undefined) {
+    const message =
+      'A lookup is answered, not accepted, so it takes no endpoint or createEndpoints';
+    throw new DatError('DAT_INVALID_PARAMETER', message);
+  }
   if (requests !== undefined) {
     checkResource('requests', requests, 'event-dispatcher', adapter);
     requests.checkCarries('connection-request', 'The requests');

@@ -11,6 +11,14 @@ export { bytesOf, checkChoice, checkInteger, checkOptions, NO_BYTES, show } from
 export { invalidParameter, invalidState } from './arguments.js';
 export { checkKeepAlive } from './connection-parameters.js';
 export { checkWait, handled, Pending, rejection } from './pending.js';
+export { checkBoolean, checkObject, checkPrivateData } from './arguments.js';
+export { checkParameters, checkTarget, PARAMETERS } from './connection-parameters.js';
+export { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
+export { QueueStream } from './event-stream.js';
+export { connectionError } from './failures.js';
+export { checkGroup } from './memberships.js';
+export { describePeer, resolveHost, unknownHost } from './peer-names.js';
+export { privateDataLimits } from './port-space.js';
 
 /**
  * Like `zone.register`, but the buffer can still be transferred afterwards. The caller guarantees

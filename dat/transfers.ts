@@ -1,8 +1,8 @@
-import { DatError } from '../provider/errors.js';
 import { invalidState, unsupported } from './arguments.js';
 import type { Connection } from './connection.js';
 import type { EndpointQueues } from './endpoint-queues.js';
 import type { CompletionEvent } from './events.js';
+import { noDispatcher } from './failures.js';
 import { ATOMIC_SIZE, describeAtomic, describeRead, describeReceive } from './operations.js';
 import { describeSend, describeWrite } from './operations.js';
 import type { ReceiveOptions, ReportOptions, RequestOptions } from './operations.js';
@@ -260,17 +260,9 @@ export abstract class Transfers extends AdapterResource {
   }
 }
 
-function noDispatcher(option: 'requests' | 'receives'): DatError {
-  return new DatError(
-    'DAT_INVALID_STATE',
-    `The endpoint has no ${option} dispatcher for a post to complete on; ` +
-      'give it one, or use the promise calls',
-  );
-}
-
 function withOldValue(work: Work): AtomicCompletion | undefined {
   const { region, offset } = work.spans[0];
   if (work.status !== 'success' || region.view.length === 0) return undefined;
   const result = new DataView(region.view.buffer, region.view.byteOffset + offset, ATOMIC_SIZE);
-  return { ...work.toEvent(), value: result.getBigUint64(0, true) };
+  return { ...(work.toEvent() as CompletionEvent), value: result.getBigUint64(0, true) };
 }

@@ -18,6 +18,8 @@ export interface WorkQueueOwner {
   /** The option that sets the depth, for messages. */
   readonly limitName: string;
   readonly endpoint: Endpoint | undefined;
+  /** For a queue whose slots are more than plain `Work`. */
+  readonly createWork?: (queue: WorkQueue, id: number) => Work;
   /** Hands work from a promise call to the provider. */
   start(work: Work): void;
   /** Called when an event has been taken, just before its slot is used again. */
@@ -83,7 +85,8 @@ export class WorkQueue {
   }
 
   private newWork(id: number): Work {
-    return new Work(this, id, this.owner.endpoint as Endpoint);
+    const { createWork, endpoint } = this.owner;
+    return createWork?.(this, id) ?? new Work(this, id, endpoint as Endpoint);
   }
 
   private full(): DatError {

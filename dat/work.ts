@@ -3,7 +3,7 @@ import { type CompletionStatus, DatError } from '../provider/errors.js';
 import type { Destination, Operation, Window, WorkRequest } from '../provider/work.js';
 import { invalidParameter } from './arguments.js';
 import type { Endpoint } from './endpoint.js';
-import type { CompletionEvent } from './events.js';
+import type { CompletionEvent, DatagramEvent } from './events.js';
 import { LocalMemoryRegion } from './local-memory-region.js';
 import type { Pending } from './pending.js';
 import { RemoteSegment } from './remote-segment.js';
@@ -130,13 +130,12 @@ export class Work implements WorkRequest {
     for (let i = 0; i < this.spanCount; i++) this.spans[i].region.operations += change;
   }
 
-  toEvent(): CompletionEvent {
-    const event = blankCompletion();
-    this.describe(event);
-    return event;
+  toEvent(): CompletionEvent | DatagramEvent {
+    return this.describe(blankCompletion());
   }
 
-  describe(event: WritableCompletion): void {
+  /** Fills in an event that is used again and again, and gives the one to hand out. */
+  describe(event: WritableCompletion): CompletionEvent | DatagramEvent {
     event.operation = this.operation;
     event.status = this.status;
     event.length = this.length;
@@ -148,6 +147,7 @@ export class Work implements WorkRequest {
     event.immediate = arrival === undefined || invalidated ? undefined : this.arrivalValue >>> 0;
     event.written = arrival === 'write-immediate';
     event.invalidatedKey = invalidated ? this.arrivalValue >>> 0 : undefined;
+    return event;
   }
 }
 

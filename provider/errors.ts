@@ -24,6 +24,9 @@ export type EndReason =
   | 'timed-out'
   | 'accept-error';
 
+/** The two steps that find the way to a peer. */
+export type ResolutionStep = 'address' | 'route';
+
 /** The DAT name of a return value, a completion status or a connection event. */
 export type DatErrorCode =
   | 'DAT_ABORT'
@@ -65,6 +68,7 @@ export interface DatErrorDetails {
   cause?: unknown;
   status?: CompletionStatus;
   reason?: EndReason;
+  step?: ResolutionStep;
   privateData?: Uint8Array;
 }
 
@@ -75,6 +79,8 @@ export class DatError extends Error {
   declare readonly status?: CompletionStatus;
   /** For a connection that failed or ended: why. */
   declare readonly reason?: EndReason;
+  /** For a route that could not be resolved: the step that failed. */
+  declare readonly step?: ResolutionStep;
   /** For a rejected connection: what the peer sent with its refusal. */
   declare readonly privateData?: Uint8Array;
   /**

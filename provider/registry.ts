@@ -8,6 +8,7 @@ import { verbsProvider } from './verbs/index.js';
 const BUILT_IN: Provider[] = [verbsProvider, softProvider];
 
 const providers = new Map(BUILT_IN.map((provider) => [provider.name, provider]));
+const watchers = new Set<() => void>();
 const openDevices = new Map<Provider, number>();
 
 /** Adds a provider, whose adapters can then be opened by name. Returns how to remove it again. */
@@ -21,12 +22,14 @@ export function registerProvider(provider: Provider): () => void {
     throw new DatError('DAT_PROVIDER_ALREADY_REGISTERED', message);
   }
   providers.set(name, provider);
+  providersChanged();
   return () => {
     if ((openDevices.get(provider) ?? 0) > 0) {
       const message = `The provider ${JSON.stringify(name)} has adapters open; close them first`;
       throw new DatError('DAT_PROVIDER_IN_USE', message);
     }
     if (providers.get(name) === provider) providers.delete(name);
+    providersChanged();
   };
 }
 
@@ -77,8 +80,22 @@ export function surveyAdapters(only?: string): Survey {
 
 /** Calls `onChange` whenever a survey may find something new, until the result is called. */
 export function watchProviders(onChange: () => void): () => void {
-  const stops = [...providers.values()].map((provider) => provider.watch?.(onChange));
-  return () => {
-    for (const stop of stops) stop?.();
+  const watchAll = (): Stop[] => [...providers.values()].map((each) => each.watch?.(onChange));
+  let stops = watchAll();
+  const stopAll = (): void => stops.forEach((stop) => stop?.());
+  const restart = (): void => {
+    stopAll();
+    stops = watchAll();
+    onChange();
   };
+  watchers.add(restart);
+  return () => {
+    if (watchers.delete(restart)) stopAll();
+  };
+}
+
+type Stop = (() => void) | undefined;
+
+function providersChanged(): void {
+  queueMicrotask(() => [...watchers].forEach((restart) => watchers.has(restart) && restart()));
 }

@@ -51,8 +51,9 @@ export interface ServiceInfo {
 export interface RouteOptions {
   /** `'tcp'`, the default, for connections; `'udp'` for datagram services. */
   readonly portSpace?: PortSpace;
-  /** With either of these the route is bound at once, and keeps its port from everyone else. */
+  /** The adapter's IP address to start from. By default, the one that suits the peer. */
   readonly localAddress?: string;
+  /** With this the route is bound at once, and keeps the port from everyone else. 0 picks one. */
   readonly localPort?: number;
 }
 

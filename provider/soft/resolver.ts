@@ -4,6 +4,7 @@ import { closeDescriptor } from '../../ffi/ledger.js';
 import { familyOf } from '../../ffi/socket-address.js';
 import { setTypeOfService } from '../../ffi/socket-options.js';
 import { bindSocket, localAddressOf, remoteAddressOf, startConnect } from '../../ffi/socket.js';
+import { isMulticast } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, DialParameters } from '../contract.js';
 import type { Outcome, ResolvedRoute, Resolver, RouteOptions, ServiceInfo } from '../routes.js';
@@ -18,6 +19,7 @@ function unreachable(cause: unknown): ConnectionEnd {
 
 export class SoftResolver implements Resolver {
   readonly local: SocketAddress | undefined;
+  private readonly address: string | undefined;
   private held: HeldPort | undefined;
   /** In the UDP port space. */
   private socket: number | undefined;
@@ -29,9 +31,12 @@ export class SoftResolver implements Resolver {
     private readonly device: SoftDevice,
     { portSpace, localAddress, localPort }: RouteOptions,
   ) {
+    this.address = localAddress;
     if (localAddress === undefined && localPort === undefined) return;
     const wanted = { address: localAddress ?? device.attributes.address, port: localPort ?? 0 };
-    if (portSpace === 'udp') this.local = localAddressOf(this.bind(wanted));
+    // With no port to keep, binding only shows that the address is this host's.
+    if (localPort === undefined) holdPort(wanted).close();
+    else if (portSpace === 'udp') this.local = localAddressOf(this.bind(wanted));
     else this.local = (this.held = holdPort(wanted)).local;
   }
 
@@ -71,7 +76,7 @@ export class SoftResolver implements Resolver {
   handOver(): DialParameters {
     const { typeOfService } = this;
     this.close();
-    if (this.local === undefined) return { typeOfService };
+    if ((this.local ?? this.address) === undefined) return { typeOfService };
     const { address, port } = (this.route as ResolvedRoute).local;
     return { typeOfService, localAddress: address, localPort: port };
   }
@@ -90,12 +95,18 @@ export class SoftResolver implements Resolver {
 
   /** Connecting a UDP socket chooses a source and a route, and sends nothing. */
   private findRoute(remote: SocketAddress): ResolvedRoute {
-    const source = this.local?.address ?? defaultSource(this.device.options, remote.address);
+    const given = this.local?.address ?? this.address;
+    const port = this.local?.port ?? 0;
+    // A group is on the interface of the local address, whatever the routing table would choose.
+    if (isMulticast(remote.address)) {
+      return { local: { address: given ?? this.device.attributes.address, port }, remote };
+    }
+    const source = given ?? defaultSource(this.device.options, remote.address);
     const probe = openDatagramSocket(familyOf(source ?? remote.address), (socket) => {
       if (source !== undefined) bindSocket(socket, { address: source, port: 0 });
       startConnect(socket, remote);
     });
-    const local = { address: localAddressOf(probe).address, port: this.local?.port ?? 0 };
+    const local = { address: localAddressOf(probe).address, port };
     const route = { local, remote: remoteAddressOf(probe) };
     closeDescriptor(probe);
     return route;

@@ -1,10 +1,11 @@
 /** Which IP addresses belong to a port, and which of them suits a peer. */
 import { readdirSync, readFileSync } from 'node:fs';
-import { isIPv4, SocketAddress } from 'node:net';
+import { isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { Scratch } from '../../ffi/memory.js';
 import { stringAt } from '../../ffi/native.js';
 import { IF_NAMESIZE, verbsLibc } from '../../ffi/verbs-libc.js';
+import { canonical, findAddress, isLinkLocal, isLoopback, isWildcard } from '../../support/ip.js';
 import type { Link } from '../attributes.js';
 
 export interface Gid {
@@ -53,8 +54,6 @@ export function interfacesOf(gids: readonly Gid[], transport: Link): string[] {
   return [...new Set([...named, ...matching])];
 }
 
-const isLinkLocal = (address: string): boolean => /^fe[89ab].:/i.test(address);
-
 /** 0 for IPv4, 1 for routable IPv6 and 2 for link-local: only the same kinds can talk. */
 export function kindOf(address: string): number {
   return isIPv4(address) ? 0 : isLinkLocal(address) ? 2 : 1;
@@ -72,23 +71,6 @@ export function addressesOf(interfaces: readonly string[]): string[] {
         .map(({ address }) => (isLinkLocal(address) ? `${address}%${name}` : address)),
     )
     .sort((a, b) => kindOf(a) - kindOf(b));
-}
-
-/** One spelling for each address, with no scope; an IPv4 address mapped into IPv6 becomes IPv4. */
-export function canonical(address: string): string {
-  const [host] = address.split('%');
-  if (isIPv4(host)) return host;
-  const short = new SocketAddress({ address: host, family: 'ipv6' }).address;
-  return short.replace(/^::ffff:(?=\d+\.)/, '');
-}
-
-export const isLoopback = (address: string): boolean => /^(127\.|::1$)/.test(canonical(address));
-export const isWildcard = (address: string): boolean =>
-  /^(0\.0\.0\.0|::)$/.test(canonical(address));
-
-/** The entry of `addresses` that is the same as `wanted`. */
-export function findAddress(addresses: readonly string[], wanted: string): string | undefined {
-  return addresses.find((address) => canonical(address) === canonical(wanted));
 }
 
 /**

@@ -1,10 +1,10 @@
 /** Giving an rdma_cm id a local address and port on our device. */
 import { PortSpace } from '../../ffi/rdmacm.js';
 import { SystemError } from '../../ffi/system-error.js';
+import { findAddress, isLoopback, isWildcard } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
 import { DatError, toDatError } from '../errors.js';
 import type { PortSpace as SpaceName } from '../routes.js';
-import { findAddress, isLoopback, isWildcard } from './addresses.js';
 import type { CmId } from './cm.js';
 import type { Context } from './context.js';
 import type { Profile } from './profile.js';

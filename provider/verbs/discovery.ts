@@ -7,10 +7,11 @@ import { stringAt } from '../../ffi/native.js';
 import { rdmacm } from '../../ffi/rdmacm.js';
 import { ibvDevice } from '../../ffi/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/verbs.js';
+import { findAddress } from '../../support/ip.js';
 import type { AdapterInfo } from '../attributes.js';
 import type { DeviceOptions } from '../contract.js';
 import { DatError } from '../errors.js';
-import { findAddress, listSystemFolder, readSystemFile } from './addresses.js';
+import { listSystemFolder, readSystemFile } from './addresses.js';
 import { created } from './calls.js';
 import { type DeviceFacts, type Port, queryDevice } from './query.js';
 

@@ -1,10 +1,10 @@
 /** Listening for connection requests, and for service lookups. */
 import { CmEventType } from '../../ffi/rdmacm.js';
+import { findAddress, isLoopback } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
 import type { IncomingConnection, Listener, ListenOptions, ReadDepths } from '../contract.js';
 import type { DatagramQueuePair } from '../datagrams.js';
 import type { FabricInfo } from '../routes.js';
-import { findAddress, isLoopback } from './addresses.js';
 import { boundId, ownAddress } from './binding.js';
 import { attempt } from './calls.js';
 import { type CmEvent, type CmId, lookupHandshake } from './cm.js';

@@ -1,9 +1,10 @@
 /** An rdma_cm id, taken through its first steps one at a time. */
 import { CmEventType } from '../../ffi/rdmacm.js';
+import { isWildcard } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, DialParameters } from '../contract.js';
 import type { Outcome, ResolvedRoute, Resolver, RouteOptions, ServiceInfo } from '../routes.js';
-import { chooseRoute, isWildcard, whyNoSource } from './addresses.js';
+import { chooseRoute, whyNoSource } from './addresses.js';
 import { boundId, createId, ownAddress } from './binding.js';
 import { type CmEvent, type CmId, lookupHandshake, RESOLVE_TIMEOUT } from './cm.js';
 import type { Context } from './context.js';
@@ -13,6 +14,7 @@ import { connectErrorOf, connectFailureOf, lookupFailureOf } from './failures.js
 
 export class VerbsResolver implements Resolver {
   readonly local: SocketAddress | undefined;
+  private readonly address: string | undefined;
   private typeOfService: number | undefined;
   private id: CmId | undefined;
   /** Names our end in messages. */
@@ -26,15 +28,18 @@ export class VerbsResolver implements Resolver {
     this.source = context.profile.attributes.name;
     if (localAddress === undefined && localPort === undefined) return;
     const address = ownAddress(context.profile, localAddress);
+    this.address = address;
     this.id = boundId(context, portSpace, { address, port: localPort ?? 0 });
-    this.local = { address, port: this.id.local.port };
+    // With no port to keep, binding has only shown that the address is this device's.
+    if (localPort === undefined) this.close();
+    else this.local = { address, port: this.id.local.port };
   }
 
   resolveAddress(remote: SocketAddress, outcome: Outcome<ResolvedRoute>): void {
-    const { context, local } = this;
+    const { context, local, address } = this;
     const { addresses, attributes } = context.profile;
-    const anywhere = local === undefined || isWildcard(local.address);
-    const sources = anywhere ? addresses : [local.address];
+    const anywhere = address === undefined || isWildcard(address);
+    const sources = anywhere ? addresses : [address];
     const { source, destination } = chooseRoute(sources, remote.address);
     if (source === undefined) {
       outcome.failed({ reason: 'unreachable', detail: whyNoSource(attributes.name, sources) });
@@ -48,10 +53,11 @@ export class VerbsResolver implements Resolver {
       () => {
         // From a wildcard the kernel might choose another device.
         if (anywhere) this.close();
+        const bound = this.id !== undefined;
         this.id ??= createId(context, this.options.portSpace);
         const from = { address: source, port: local?.port ?? 0 };
         const to = { address: destination, port: remote.port };
-        this.id.resolveAddress(anywhere ? from : undefined, to, RESOLVE_TIMEOUT);
+        this.id.resolveAddress(bound ? undefined : from, to, RESOLVE_TIMEOUT);
       },
     );
   }

@@ -1,0 +1,23 @@
+/** From the name of a peer to its address, and to the words for it in a message. */
+import { lookup } from 'node:dns/promises';
+import { isIP, isIPv6 } from 'node:net';
+import type { ConnectionEnd } from '../provider/contract.js';
+import { show } from './arguments.js';
+
+export function describePeer(host: string, port: number): string {
+  if (isIP(host) === 0) return `${show(host)} port ${port}`;
+  return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+/** Prefers the family of the local address, which is what listeners beside it use by default. */
+export async function resolveHost(host: string, localAddress: string): Promise<string> {
+  if (isIP(host) !== 0) return host;
+  const found = await lookup(host, { all: true });
+  const family = isIPv6(localAddress) ? 6 : 4;
+  return (found.find((entry) => entry.family === family) ?? found[0]).address;
+}
+
+/** What a failure of `resolveHost` means for the attempt that needed it. */
+export function unknownHost(cause: unknown): ConnectionEnd {
+  return { reason: 'unreachable', detail: 'the name has no address', cause };
+}

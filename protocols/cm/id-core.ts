@@ -1,0 +1,228 @@
+/** An id's state and what it holds, and the rules by which a step ends. */
+import { DatError, type InterfaceAdapter, type ProtectionZone } from '../../dat/index.js';
+import type { Resource, SocketAddress, WaitOptions } from '../../dat/index.js';
+import { connectionError, DEFAULT_CONNECT_TIMEOUT_MS, describePeer } from '../../dat/support.js';
+import { invalidState, NO_BYTES, Pending, privateDataLimits, show } from '../../dat/support.js';
+import { holdAdapter } from './devices.js';
+import { EventQueue, type FailureType, type RouteInfo } from './events.js';
+import { isDeviceLoss, type News, observe } from './observe.js';
+import type { Settings } from './settings.js';
+import type { SharedAdapter } from './shared-adapter.js';
+
+export type IdState =
+  | 'idle'
+  | 'bound'
+  | 'listening'
+  | 'resolving-address'
+  | 'address-resolved'
+  | 'resolving-route'
+  | 'route-resolved'
+  | 'connecting'
+  | 'requested'
+  | 'accepting'
+  | 'connected'
+  | 'disconnecting'
+  | 'disconnected'
+  | 'failed'
+  | 'closed';
+
+export type Message = 'connect' | 'accept' | 'reject';
+
+const CALLS = { connect: 'a connect', accept: 'an accept', reject: 'a reject' };
+const STEPS: Partial<Record<IdState, 'address' | 'route'>> = {
+  'resolving-address': 'address',
+  'resolving-route': 'route',
+};
+
+export class IdCore<Id> {
+  state: IdState = 'idle';
+  readonly events = new EventQueue<Id>();
+  shared: SharedAdapter | undefined = undefined;
+  local: SocketAddress | undefined = undefined;
+  remote: SocketAddress | undefined = undefined;
+  route: RouteInfo | undefined = undefined;
+  privateData: Uint8Array = NO_BYTES;
+  error: DatError | undefined = undefined;
+  /** The other side, in words. */
+  peer: string | undefined = undefined;
+  /** Brings the state up to date with the endpoint's, of which news comes a microtask late. */
+  catchUp: (() => void) | undefined = undefined;
+
+  /** Run from last to first, when the id fails or closes. */
+  private readonly teardown: (() => void)[] = [];
+  private stopObserving: (() => void) | undefined = undefined;
+  private underWay: Pick<Pending<unknown>, 'reject' | 'rejectHandled'> | undefined = undefined;
+
+  constructor(readonly settings: Settings) {}
+
+  get isOver(): boolean {
+    return this.state === 'failed' || this.state === 'closed';
+  }
+
+  expect(call: string, ...states: IdState[]): void {
+    this.catchUp?.();
+    if (states.includes(this.state)) return;
+    if (this.state === 'closed') {
+      throw new DatError('DAT_INVALID_HANDLE', 'The id is closed; make a new one');
+    }
+    const spent = this.state === 'failed' || this.state === 'disconnected';
+    const hint = spent ? '; an id is used once, so make a new one' : '';
+    const expected = states.map(show).join(' or ');
+    throw invalidState(`${call} needs an id that is ${expected}, not '${this.state}'${hint}`);
+  }
+
+  /** For a step to call after each wait, so that it takes nothing more once the id is over. */
+  checkAlive(): void {
+    if (this.isOver) throw invalidState(`The id is '${this.state}'`);
+  }
+
+  /** Takes over the hold on an adapter. An id that has a device stays on it. */
+  attach(shared: SharedAdapter): void {
+    this.shared = shared;
+    this.stopObserving = observe(shared.adapter, (news) => this.hear(shared.adapter, news));
+  }
+
+  device(call: string): SharedAdapter {
+    if (this.state === 'closed') this.expect(call);
+    const { adapter } = this.settings;
+    const atStart = this.state === 'idle' || this.state === 'bound';
+    if (this.shared === undefined && adapter !== undefined && atStart)
+      this.attach(holdAdapter(adapter));
+    if (this.shared !== undefined) return this.shared;
+    throw invalidState(`${call} needs a device; bind the id to one address, or resolve an address`);
+  }
+
+  zone(call: string): ProtectionZone {
+    return this.settings.zone ?? this.device(call).zone;
+  }
+
+  own(release: () => void): void {
+    this.teardown.push(release);
+  }
+
+  /** Closes the endpoint with the id, and passes on the news of it until then. */
+  ownEndpoint(endpoint: Resource, observer: (news: News) => void): void {
+    this.own(() => endpoint.close());
+    this.own(observe(endpoint, observer));
+  }
+
+  setRemote(remote: SocketAddress): void {
+    this.remote = remote;
+    this.peer ??= describePeer(remote.address, remote.port);
+  }
+
+  /** Until the id has a device, only the kind of value can be checked. */
+  encode(data: unknown, message: Message): Uint8Array {
+    const limit = this.shared === undefined ? Infinity : this.limit(message);
+    return this.settings.format.encode(data, CALLS[message], limit);
+  }
+
+  decode(bytes: Uint8Array, message: Message): Uint8Array | undefined {
+    return this.settings.format.decode(bytes, this.limit(message));
+  }
+
+  /**
+   * Runs steps under one timeout, 30 seconds by default, and one signal. They settle once: if they
+   * fail, or anything ends the id first, the id lets go of all that they were waiting for.
+   */
+  attempt<Value>(options: WaitOptions, steps: () => Promise<Value>): Promise<Value> {
+    const { timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal } = options;
+    const pending = new Pending<Value>();
+    const fail = (error: DatError): void => {
+      if (this.underWay === pending) this.fail(error);
+    };
+    this.underWay = pending;
+    pending.limit('The step', { timeout, signal }, (error) => {
+      if (error.code === 'DAT_ABORT') fail(error);
+      // What has just arrived needs a few microtasks to get here.
+      else setImmediate(() => fail(this.timedOut(timeout)));
+    });
+    steps().then((value) => {
+      if (this.underWay === pending) this.underWay = undefined;
+      pending.resolve(value);
+    }, fail);
+    return pending.promise;
+  }
+
+  fail(cause: DatError, type: FailureType | 'device-removed' = this.failureType(cause)): void {
+    if (this.isOver) return;
+    const error = this.withRejectData(cause);
+    // Only the side that starts an attempt, and has no other way to hear of it, must be listening.
+    const unasked = this.state === 'accepting' || error.reason === 'disconnected';
+    if (unasked || this.events.subscribed) this.underWay?.rejectHandled(error);
+    else this.underWay?.reject(error);
+    this.error = error;
+    this.end('failed');
+    this.events.push({ type, error });
+  }
+
+  close(): void {
+    if (this.state === 'closed') return;
+    this.catchUp?.();
+    this.underWay?.rejectHandled(new DatError('DAT_ABORT', 'The id was closed during the step'));
+    this.end('closed');
+    this.events.end();
+    this.stopObserving?.();
+    this.shared?.release();
+  }
+
+  private end(state: 'failed' | 'closed'): void {
+    this.state = state;
+    this.underWay = undefined;
+    for (const release of this.teardown.splice(0).reverse()) release();
+  }
+
+  private limit(message: Message): number {
+    const { adapter } = this.shared as SharedAdapter;
+    return privateDataLimits(adapter, this.settings.portSpace)[message];
+  }
+
+  private timedOut(timeout: number): DatError {
+    const detail = `no answer came within ${timeout} ms`;
+    return connectionError({ reason: 'timed-out', detail }, this.peer, STEPS[this.state]);
+  }
+
+  private failureType({ code, reason, cause }: DatError): FailureType {
+    const step = STEPS[this.state];
+    if (step !== undefined && code !== 'DAT_INVALID_PARAMETER') return `${step}-error`;
+    if (this.state !== 'connecting') return 'connect-error';
+    if (reason === 'unreachable' || reason === 'timed-out') return 'unreachable';
+    const { code: errno = 'ECONNREFUSED' } = (cause ?? {}) as { code?: string };
+    const refused = reason === 'non-peer-rejected' && errno === 'ECONNREFUSED';
+    return refused || reason === 'peer-rejected' ? 'rejected' : 'connect-error';
+  }
+
+  private withRejectData(error: DatError): DatError {
+    const { code, message, reason, cause, privateData = NO_BYTES } = error;
+    if (reason !== 'peer-rejected') return error;
+    this.privateData = this.decode(privateData, 'reject') ?? NO_BYTES;
+    return new DatError(code, message, { reason, cause, privateData: this.privateData });
+  }
+
+  private hear({ name }: InterfaceAdapter, news: News): void {
+    if (news.type === 'closed') this.close();
+    if (news.type === 'address-changed') this.events.push({ type: news.type });
+    if (!isDeviceLoss(news)) return;
+    this.catchUp?.();
+    const message = `The device ${name} has gone; close the id, and make a new one`;
+    const error = new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken' });
+    if (this.state === 'failed') this.events.push({ type: 'device-removed', error });
+    else this.fail(error, 'device-removed');
+  }
+}
+
+/** The promise of a call whose checks may throw. What a close causes is marked as handled. */
+export function settle<Value>(
+  core: Pick<IdCore<unknown>, 'state'>,
+  call: () => Promise<Value>,
+): Promise<Value> {
+  const pending = new Pending<Value>();
+  call().then(
+    (value) => pending.resolve(value),
+    (error: unknown) => {
+      if (core.state === 'closed') pending.rejectHandled(error as DatError);
+      else pending.reject(error as DatError);
+    },
+  );
+  return pending.promise;
+}

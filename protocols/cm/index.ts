@@ -1,0 +1,22 @@
+/** `udapl/cm`: rdma_cm's ids, with a promise for each step. docs/cm.md is its manual. */
+import { ConnectionId } from './connection-id.js';
+import { DatagramId } from './datagram-id.js';
+import { checkIdOptions, type IdOptions } from './settings.js';
+
+export type { LocalSite } from './binding.js';
+export { CmId, type DialOptions, type Established, type ListenOptions } from './cm-id.js';
+export { type CmAcceptOptions, type CmConnectOptions, ConnectionId } from './connection-id.js';
+export { type AnswerOptions, DatagramId, type Service } from './datagram-id.js';
+export type { CmEvent, FailureType, ListenEvent, RequestEvent, RouteInfo } from './events.js';
+export type { IdState } from './id-core.js';
+export type { BindOptions } from './local-end.js';
+export type { IdOptions } from './settings.js';
+
+/** `rdma_create_id`. The id opens nothing until a step needs it. */
+export function createId(options?: IdOptions & { readonly portSpace?: 'tcp' }): ConnectionId;
+export function createId(options: IdOptions & { readonly portSpace: 'udp' }): DatagramId;
+export function createId(options: IdOptions): ConnectionId | DatagramId;
+export function createId(options: IdOptions = {}): ConnectionId | DatagramId {
+  const settings = checkIdOptions(options);
+  return settings.portSpace === 'tcp' ? new ConnectionId(settings) : new DatagramId(settings);
+}
