@@ -9,10 +9,12 @@ export type {
 } from '../provider/attributes.js';
 export type {
   ConnectionParameters,
+  DeviceChange,
   DialParameters,
   IwarpOptions,
   ReadDepths,
 } from '../provider/contract.js';
+export type { DatErrorDetails } from '../provider/errors.js';
 export type { DatagramPeer } from '../provider/datagrams.js';
 export { DatError } from '../provider/errors.js';
 export type {

@@ -14,6 +14,7 @@ import { NotificationObject, type NotificationObjectOptions } from './notificati
 import { ProtectionZone } from './protection-zone.js';
 import type { RemoteMemoryRegion } from './remote-memory-region.js';
 import { type AdapterResource, CHILD_KINDS, type ChildKind, Resource } from './resource.js';
+import type { ResourceKind } from './resource.js';
 import { Route } from './route.js';
 import { type ListenOptions, ServicePoint } from './service-point.js';
 
@@ -120,7 +121,7 @@ export class InterfaceAdapter extends Resource {
   }
 
   /** How many objects of each kind are open. */
-  resources(): Record<ChildKind, number> {
+  resources(): Record<Exclude<ResourceKind, 'interface-adapter'>, number> {
     const sizes = CHILD_KINDS.map((kind) => [kind, this.children[kind].size]);
     return Object.fromEntries(sizes) as Record<ChildKind, number>;
   }

@@ -3,8 +3,25 @@ import { DatError } from '../provider/errors.js';
 import { invalidParameter, invalidState } from './arguments.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 
+export type ResourceKind =
+  | 'interface-adapter'
+  | 'service-point'
+  | 'connection-request'
+  | 'route'
+  | 'endpoint'
+  | 'datagram-endpoint'
+  | 'address-handle'
+  | 'remote-region'
+  | 'shared-receive-queue'
+  | 'local-region'
+  | 'protection-zone'
+  | 'event-dispatcher'
+  | 'notification-object';
+
+export type ChildKind = Exclude<ResourceKind, 'interface-adapter'>;
+
 /** The objects of an adapter, in the order in which it closes them. */
-export const CHILD_KINDS = [
+export const CHILD_KINDS: readonly ChildKind[] = [
   'service-point',
   'connection-request',
   'route',
@@ -17,10 +34,7 @@ export const CHILD_KINDS = [
   'protection-zone',
   'event-dispatcher',
   'notification-object',
-] as const;
-
-export type ChildKind = (typeof CHILD_KINDS)[number];
-export type ResourceKind = ChildKind | 'interface-adapter';
+];
 
 const opened = channel('udapl:open');
 const closed = channel('udapl:close');

@@ -1,6 +1,6 @@
 import type { Arrival } from '../provider/contract.js';
 import { type CompletionStatus, DatError } from '../provider/errors.js';
-import type { Destination, Operation, Window, WorkRequest } from '../provider/work.js';
+import type { Destination, Operation, Window } from '../provider/work.js';
 import { invalidParameter } from './arguments.js';
 import type { Endpoint } from './endpoint.js';
 import type { CompletionEvent, DatagramEvent } from './events.js';
@@ -20,7 +20,7 @@ export const enum Report {
 export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: CompletionEvent[Key] };
 
 /** One slot of a work queue: the request that a provider sees, and then its outcome. */
-export class Work implements WorkRequest {
+export class Work {
   operation: Operation = 'send';
   flags = 0;
   readonly spans: Segment[] = [EMPTY_SEGMENT];
