@@ -80,6 +80,10 @@ export abstract class CmId implements Disposable {
     return this.core.state;
   }
 
+  get isOpen(): boolean {
+    return this.core.state !== 'closed';
+  }
+
   /** Why the id failed, or its connection broke. */
   get error(): DatError | undefined {
     this.core.catchUp?.();

@@ -4,9 +4,9 @@ import { DatagramId } from './datagram-id.js';
 import { checkIdOptions, type IdOptions } from './settings.js';
 
 export type { LocalSite } from './binding.js';
-export { CmId, type DialOptions, type Established, type ListenOptions } from './cm-id.js';
-export { type CmAcceptOptions, type CmConnectOptions, ConnectionId } from './connection-id.js';
-export { type AnswerOptions, DatagramId, type Service } from './datagram-id.js';
+export type { CmId, DialOptions, Established, ListenOptions } from './cm-id.js';
+export type { CmAcceptOptions, CmConnectOptions, ConnectionId } from './connection-id.js';
+export type { AnswerOptions, DatagramId, Service } from './datagram-id.js';
 export type { CmEvent, FailureType, ListenEvent, RequestEvent, RouteInfo } from './events.js';
 export type { IdState } from './id-core.js';
 export type { BindOptions } from './local-end.js';
