@@ -47,6 +47,11 @@ export class Backing {
     if (this.lease !== undefined) this.lease.holders++;
   }
 
+  /** Whether the memory is the user's, which no close frees. */
+  get collectable(): boolean {
+    return this.lease === undefined;
+  }
+
   /** Whether the memory is freed when its thread is terminated. */
   get diesWithThread(): boolean {
     return this.lease === undefined && !types.isSharedArrayBuffer(this.memory.bytes.buffer);

@@ -110,7 +110,7 @@ export class DatagramEndpoint extends AdapterResource {
     const { receives, receivesEnd } = this.queues;
     this.checkPost('receives', receivesEnd);
     const work = receives.next();
-    describeReceive(work, sink, this.attributes.maxSegments, options);
+    describeReceive(work, sink, options);
     receives.claim(work);
     this.queues.start(work);
   }
@@ -118,7 +118,7 @@ export class DatagramEndpoint extends AdapterResource {
   receive(sink: LocalMemory, options?: ReceiveOptions & WaitOptions): Promise<ReceivedDatagram> {
     return this.queues.receives.promise('receive', options, (work) => {
       this.checkOpen();
-      describeReceive(work, sink, this.attributes.maxSegments, options);
+      describeReceive(work, sink, options);
     });
   }
 
@@ -180,8 +180,8 @@ export class DatagramEndpoint extends AdapterResource {
     to: AddressHandle | DatagramPeer,
     options: DatagramSendOptions | undefined,
   ): void {
-    const { maxSegments, maxSize } = this.attributes;
-    work.setLocal(source, false, maxSegments);
+    const { maxSize } = this.attributes;
+    work.setLocal(source, false);
     if (work.length > maxSize) throw tooLong(work.length, maxSize);
     const immediate = options?.immediate;
     if (immediate !== undefined) {

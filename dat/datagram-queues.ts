@@ -89,6 +89,7 @@ export class DatagramQueues implements DatagramEvents {
     this.receivesEnd = options.receives ?? zone.adapter.promiseDispatcher;
     const owner = {
       endpoint: undefined,
+      maxSegments: () => this.limits.maxSegments,
       createWork: (queue: WorkQueue, id: number) => new DatagramWork(queue, id, endpoint),
       start: (work: Work) => this.start(work),
     };

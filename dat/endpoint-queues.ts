@@ -72,13 +72,14 @@ export class EndpointQueues implements QueuePairEvents {
   ) {
     this.setup = setup;
     this.shared = setup.options.sharedQueue;
+    const maxSegments = (): number => this.setup.limits.maxSegments;
     this.requests = new WorkQueue(
-      { limitName: 'maxRequests', endpoint, start: (work) => this.startRequest(work) },
+      { limitName: 'maxRequests', endpoint, maxSegments, start: (work) => this.startRequest(work) },
       setup.zone,
       setup.limits.maxRequests,
     );
     this.receives = new WorkQueue(
-      { limitName: 'maxReceives', endpoint, start: (work) => this.startReceive(work) },
+      { limitName: 'maxReceives', endpoint, maxSegments, start: (work) => this.startReceive(work) },
       setup.zone,
       setup.limits.maxReceives,
     );
@@ -121,15 +122,15 @@ export class EndpointQueues implements QueuePairEvents {
     if (operation === 'send') {
       counts.sends++;
       counts.bytesSent += length;
-    } else if (operation === 'write') {
-      counts.writes++;
-      counts.bytesWritten += length;
     } else this.countOther(operation, length);
   }
 
   private countOther(operation: Work['operation'], length: number): void {
     const counts = this.counts;
-    if (operation === 'read') {
+    if (operation === 'write') {
+      counts.writes++;
+      counts.bytesWritten += length;
+    } else if (operation === 'read') {
       counts.reads++;
       counts.bytesRead += length;
     } else if (operation === 'bind') counts.binds++;

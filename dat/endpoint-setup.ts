@@ -92,6 +92,9 @@ export class EndpointSetup {
   /** The user's dispatchers, or the adapter's own, which serves only promises. */
   readonly requests: EventDispatcher;
   readonly receives: EventDispatcher;
+  /** Whether those are the user's, so that posts have somewhere to complete. */
+  readonly postsRequests: boolean;
+  readonly postsReceives: boolean;
   private readonly claims: (() => void)[] = [];
 
   constructor(
@@ -102,6 +105,8 @@ export class EndpointSetup {
     this.options = { ...options };
     this.requests = options.requests ?? zone.adapter.promiseDispatcher;
     this.receives = options.receives ?? zone.adapter.promiseDispatcher;
+    this.postsRequests = options.requests !== undefined;
+    this.postsReceives = options.receives !== undefined;
     zone.members++;
     this.claims.push(() => zone.members--);
     try {

@@ -78,6 +78,8 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   private isEnabled = true;
   private isWaitable = true;
   private draining = false;
+  /** Whether it may hold other events than completions. It spares `drain` a slow `instanceof`. */
+  private mixed = false;
   private overflowing = false;
   /** Whether anyone is to be told of arrivals, and whether someone else is taking them. */
   private watched = false;
@@ -145,12 +147,15 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     try {
       for (; count < due && this.queue.length > 0; count++) {
         const item = this.queue.shift();
-        if (item instanceof Work) {
-          const lent = item.describe(event);
-          item.queue.free(item);
+        if (this.mixed && !(item instanceof Work)) handler(item as Event);
+        else {
+          const work = item as Work;
+          const lent = work.describe(event);
+          work.queue.free(work);
           handler(lent as Event);
-        } else handler(item as Event);
+        }
       }
+      if (this.queue.length === 0) this.mixed = false;
     } finally {
       this.draining = nested;
       event.cookie = undefined;
@@ -282,6 +287,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   /** @internal For an event whose room was reserved: others cannot have taken that. */
   pushReserved(event: DatEvent): void {
+    this.mixed = true;
     this.queue.push(event);
     this.counts.events++;
     this.alert();
@@ -318,9 +324,10 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   /** @internal The caller guarantees that there is an event. */
   take(): DatEvent {
     const item = this.queue.shift();
-    if (!(item instanceof Work)) return item;
-    const event = item.toEvent();
-    item.queue.free(item);
+    if (this.mixed && !(item instanceof Work)) return item;
+    const work = item as Work;
+    const event = work.toEvent();
+    work.queue.free(work);
     return event;
   }
 

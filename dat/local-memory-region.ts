@@ -57,6 +57,8 @@ export class LocalMemoryRegion extends AdapterResource {
   readonly whole: Segment;
   /** @internal Empty once the region is closed or its buffer detached, so one test finds both. */
   view: Uint8Array;
+  /** @internal Whether only the collector frees its memory. */
+  readonly collectable: boolean;
   /** @internal Segments of operations that have not ended. */
   operations = 0;
   /** @internal */
@@ -77,6 +79,7 @@ export class LocalMemoryRegion extends AdapterResource {
     this.access = Object.freeze([...(options.access ?? [])]);
     this.readOnly = Boolean(options.readOnly);
     this.backing = backing;
+    this.collectable = backing.collectable;
     this.view = backing.memory.bytes;
     this.whole = new Segment(this, 0, this.length);
     zone.members++;

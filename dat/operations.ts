@@ -1,6 +1,6 @@
 /** Checks each kind of operation's arguments and fills in its work request. */
 import { WorkFlag } from '../provider/work.js';
-import { checkInteger, checkUint64, invalidParameter } from './arguments.js';
+import { checkInteger, checkUint64, invalidParameter, unsupported } from './arguments.js';
 import { RemoteSegment } from './remote-segment.js';
 import type { LocalMemory } from './segment.js';
 import { Report, type Work } from './work.js';
@@ -59,10 +59,9 @@ export const ATOMIC_SIZE = 8;
 export function describeReceive(
   work: Work,
   sink: LocalMemory,
-  maxSegments: number,
   options: (ReceiveOptions & ReportOptions) | undefined,
 ): void {
-  work.setLocal(sink, true, maxSegments);
+  work.setLocal(sink, true);
   work.operation = 'receive';
   work.report = options?.unsignalled ? Report.unsignalled : Report.signalled;
   if (options) work.cookie = options.cookie;
@@ -90,10 +89,9 @@ function applyOptions(work: Work, options: RequestOptions & ReportOptions): void
 export function describeSend(
   work: Work,
   source: LocalMemory,
-  maxSegments: number,
   options: SendOptions | undefined,
 ): void {
-  work.setLocal(source, false, maxSegments);
+  work.setLocal(source, false);
   work.operation = 'send';
   const plain = !options || (options.solicited === undefined && options.invalidate === undefined);
   describeRequest(work, plain ? 0 : describeSendOptions(work, options), options);
@@ -103,6 +101,10 @@ export function describeSend(
 function describeSendOptions(work: Work, { solicited, invalidate }: SendOptions): number {
   const flags = solicited ? WorkFlag.solicited : 0;
   if (invalidate === undefined) return flags;
+  const { name, attributes } = work.endpoint.adapter;
+  if (!attributes.endpointWindows) {
+    throw unsupported(name, 'sends that invalidate', 'endpointWindows');
+  }
   if (!(invalidate instanceof RemoteSegment)) {
     throw invalidParameter('invalidate', 'a RemoteSegment', invalidate);
   }
@@ -114,10 +116,9 @@ export function describeWrite(
   work: Work,
   source: LocalMemory,
   target: RemoteSegment,
-  maxSegments: number,
   options: WriteOptions | undefined,
 ): void {
-  work.setLocal(source, false, maxSegments);
+  work.setLocal(source, false);
   work.setRemote(target);
   work.operation = 'write';
   let flags = 0;

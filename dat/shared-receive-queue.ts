@@ -47,6 +47,7 @@ export class SharedReceiveQueue extends AdapterResource {
       limitName: 'maxReceives',
       endpoint: undefined,
       start: (work: Work) => this.native.post(work),
+      maxSegments: () => this.maxSegments,
       onFreed: (work: Work) => {
         work.endpoint.queues.held--;
         work.endpoint = undefined as never;
@@ -81,7 +82,7 @@ export class SharedReceiveQueue extends AdapterResource {
   postReceive(sink: LocalMemory, options?: ReceiveOptions): void {
     if (!this.attached) this.checkUsable();
     const work = this.queue.next();
-    describeReceive(work, sink, this.maxSegments, options);
+    describeReceive(work, sink, options);
     this.queue.claim(work);
     this.unfilled++;
     this.native.post(work);

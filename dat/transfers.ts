@@ -54,9 +54,9 @@ export abstract class Transfers extends AdapterResource {
     const queues = this.queues;
     const { setup, receives } = queues;
     if (queues.queuePair === undefined || receives.depth === 0) this.checkCanReceive();
-    if (setup.options.receives === undefined) throw noDispatcher('receives');
+    if (!setup.postsReceives) throw noDispatcher('receives');
     const work = receives.next();
-    describeReceive(work, sink, setup.limits.maxSegments, options);
+    describeReceive(work, sink, options);
     receives.claim(work);
     queues.startReceive(work);
   }
@@ -64,19 +64,19 @@ export abstract class Transfers extends AdapterResource {
   receive(sink: LocalMemory, options?: ReceiveOptions & WaitOptions): Promise<CompletionEvent> {
     return this.queues.receives.promise('receive', options, (work) => {
       this.checkCanReceive();
-      describeReceive(work, sink, this.maxSegments, options);
+      describeReceive(work, sink, options);
     });
   }
 
   /** Sends one message, into the oldest receive that the peer has posted. */
   postSend(source: LocalMemory, options?: SendOptions & ReportOptions): void {
     const work = this.nextRequest();
-    this.describeSend(work, source, options);
+    describeSend(work, source, options);
     this.postRequest(work);
   }
 
   send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
-    return this.request('send', options, (work) => this.describeSend(work, source, options));
+    return this.request('send', options, (work) => describeSend(work, source, options));
   }
 
   /** Writes all of `source` to the start of `target`. */
@@ -175,9 +175,14 @@ export abstract class Transfers extends AdapterResource {
 
   /** @internal The slot for a posted request; see `postRequest`. */
   nextRequest(): Work {
+    const { setup, requests } = this.queues;
+    if (this.connection.state !== 'connected' || !setup.postsRequests) this.checkCanPost();
+    return requests.next();
+  }
+
+  private checkCanPost(): void {
     if (this.connection.state !== 'connected') this.checkCanRequest();
-    if (this.queues.setup.options.requests === undefined) throw noDispatcher('requests');
-    return this.queues.requests.next();
+    if (!this.queues.setup.postsRequests) throw noDispatcher('requests');
   }
 
   /** @internal */
@@ -198,17 +203,6 @@ export abstract class Transfers extends AdapterResource {
     });
   }
 
-  private get maxSegments(): number {
-    return this.queues.setup.limits.maxSegments;
-  }
-
-  private describeSend(work: Work, source: LocalMemory, options: SendOptions | undefined): void {
-    if (options?.invalidate !== undefined && !this.adapter.attributes.endpointWindows) {
-      throw unsupported(this.adapter.name, 'sends that invalidate', 'endpointWindows');
-    }
-    describeSend(work, source, this.maxSegments, options);
-  }
-
   private describeWrite(
     work: Work,
     source: LocalMemory,
@@ -218,7 +212,7 @@ export abstract class Transfers extends AdapterResource {
     if (options?.immediate !== undefined && this.connection.info?.immediateData === false) {
       throw unsupported('This connection', 'immediate data', 'immediateData');
     }
-    describeWrite(work, source, target, this.maxSegments, options);
+    describeWrite(work, source, target, options);
   }
 
   private describeRead(
@@ -228,7 +222,10 @@ export abstract class Transfers extends AdapterResource {
     options: RequestOptions | undefined,
   ): void {
     this.checkReads();
-    const maxSegments = Math.min(this.maxSegments, this.adapter.attributes.maxReadSegments);
+    const maxSegments = Math.min(
+      this.queues.requests.maxSegments,
+      this.adapter.attributes.maxReadSegments,
+    );
     describeRead(work, sink, source, maxSegments, options);
   }
 

@@ -8,7 +8,6 @@ import { Fifo } from '../support/fifo.js';
 import { KNOWN_OPTIONS, type PromiseCall } from './operations.js';
 import { checkWait, handled, Pending, rejection, type WaitOptions } from './pending.js';
 import type { ProtectionZone } from './protection-zone.js';
-import { EMPTY_SEGMENT } from './segment.js';
 import { NOT_POSTED, Report, Work } from './work.js';
 
 /** Sequence numbers wrap before V8 would box them. */
@@ -20,6 +19,7 @@ export interface WorkQueueOwner {
   readonly endpoint: Endpoint | undefined;
   /** For a queue whose slots are more than plain `Work`. */
   readonly createWork?: (queue: WorkQueue, id: number) => Work;
+  maxSegments(): number;
   /** Hands work from a promise call to the provider. */
   start(work: Work): void;
   /** Called when an event has been taken, just before its slot is used again. */
@@ -42,8 +42,9 @@ export class WorkQueue {
 
   /** By id. Slots are made on first use, so that a deep queue costs nothing while it is idle. */
   readonly slots: Work[] = [];
-  /** A stack of the ids of the slots not in use; it has `slots.length - used` entries. */
-  private readonly vacant: number[] = [];
+  /** The top of a stack of vacant slots, linked by id. At its bottom is the next to be made. */
+  private vacant = 0;
+  private readonly onFreed: WorkQueueOwner['onFreed'];
   private readonly waiting = new Fifo<Work>();
   private admissionDue = false;
   private nextSequence = 0;
@@ -56,6 +57,11 @@ export class WorkQueue {
     this.zone = zone;
     this.maxLength = zone.adapter.attributes.maxMessageSize;
     this.depth = depth;
+    this.onFreed = owner.onFreed;
+  }
+
+  get maxSegments(): number {
+    return this.owner.maxSegments();
   }
 
   get available(): number {
@@ -69,19 +75,24 @@ export class WorkQueue {
 
   /** The slot for the next post. It can be filled in and then abandoned: only `claim` takes it. */
   next(): Work {
-    if (this.waiting.length > 0) this.admit();
-    if (this.used >= this.depth) throw this.full();
+    if (this.used >= this.depth || this.waiting.length > 0) this.makeWay();
     return this.vacantSlot();
   }
 
-  private vacantSlot(): Work {
-    if (this.used === this.slots.length) this.addSlot();
-    return this.slots[this.vacant[this.slots.length - this.used - 1]];
+  private makeWay(): void {
+    this.admit();
+    if (this.used >= this.depth) throw this.full();
   }
 
-  private addSlot(): void {
-    this.vacant[0] = this.slots.length;
-    this.slots.push(this.newWork(this.slots.length));
+  private vacantSlot(): Work {
+    const { slots, vacant } = this;
+    return vacant < slots.length ? slots[vacant] : this.addSlot();
+  }
+
+  private addSlot(): Work {
+    const work = this.newWork(this.slots.length);
+    work.nextVacant = this.slots.push(work);
+    return work;
   }
 
   private newWork(id: number): Work {
@@ -103,6 +114,7 @@ export class WorkQueue {
   }
 
   private occupy(work: Work): void {
+    this.vacant = work.nextVacant;
     this.used++;
     this.inFlight++;
     work.sequence = this.nextSequence;
@@ -168,7 +180,7 @@ export class WorkQueue {
   admit(): void {
     while (this.waiting.length > 0 && this.used < this.depth) {
       const work = this.waiting.shift();
-      work.id = this.vacantSlot().id;
+      ({ id: work.id, nextVacant: work.nextVacant } = this.vacantSlot());
       this.slots[work.id] = work;
       this.occupy(work);
       this.owner.start(work);
@@ -206,12 +218,11 @@ export class WorkQueue {
   }
 
   free(work: Work): void {
-    this.owner.onFreed?.(work);
-    // A vacant slot must not keep the user's memory from the collector.
+    this.onFreed?.(work);
     work.cookie = undefined;
-    work.segment = work.spans[0] = EMPTY_SEGMENT;
-    if (work.spanCount > 1) work.spans.fill(EMPTY_SEGMENT);
-    this.vacant[this.slots.length - this.used] = work.id;
+    if (!work.single || work.firstSpan.region.collectable) work.forgetMemory();
+    work.nextVacant = this.vacant;
+    this.vacant = work.id;
     this.used--;
     if (this.waiting.length > 0 && !this.admissionDue) this.admitSoon();
   }

@@ -38,6 +38,10 @@ export class Work {
   destination: Destination | undefined = undefined;
 
   segment = EMPTY_SEGMENT;
+  /** Whether `segment` is the one span, and has passed every check. */
+  single = false;
+  /** While the slot is vacant, the id of the next vacant one. */
+  nextVacant = 0;
   cookie: unknown = undefined;
   report = Report.signalled;
   pending: Pending<unknown> | undefined = undefined;
@@ -59,24 +63,45 @@ export class Work {
     public endpoint: Endpoint,
   ) {}
 
-  /** Checks and takes in the local memory. `written` says whether the adapter will write it. */
-  setLocal(memory: LocalMemory, written: boolean, maxSegments: number): void {
-    if (memory instanceof Segment && memory.length > 0) {
-      this.checkSegment(memory, written);
-      // A slot is mostly used for the same memory again, and storing an object costs a write barrier.
-      if (memory !== this.segment || memory !== this.firstSpan) {
-        this.segment = this.firstSpan = this.spans[0] = memory;
-      }
-      this.spanCount = 1;
-      this.length = memory.length;
+  /**
+   * Checks and takes in the local memory. `written` says whether the adapter will write it. A slot
+   * is mostly given the same segment again, which needs only the checks that time can undo.
+   */
+  setLocal(memory: LocalMemory, written: boolean, maxSegments?: number): void {
+    const { firstSpan } = this;
+    if (memory === firstSpan && this.single) {
+      this.checkSegment(firstSpan, written);
+      this.length = firstSpan.length;
     } else this.setOther(memory, written, maxSegments);
-    if (this.length > this.queue.maxLength) throw this.tooLong();
   }
 
   /** Kept apart, like other rare cases: V8 inlines the common path only while that is short. */
-  private setOther(memory: LocalMemory, written: boolean, maxSegments: number): void {
-    if (memory instanceof LocalMemoryRegion) this.setLocal(memory.whole, written, maxSegments);
-    else this.setList(Array.isArray(memory) ? memory : [memory], written, maxSegments);
+  private setOther(memory: LocalMemory, written: boolean, maxSegments: number | undefined): void {
+    // `instanceof` takes Node 20 as long as the rest of this call.
+    const kind = (memory as object | undefined)?.constructor;
+    const segment = (
+      kind === LocalMemoryRegion ? (memory as LocalMemoryRegion).whole : memory
+    ) as Segment;
+    const single = (kind === Segment || kind === LocalMemoryRegion) && segment.length > 0;
+    this.single = false;
+    if (single) {
+      this.checkSegment(segment, written);
+      this.segment = this.firstSpan = this.spans[0] = segment;
+      this.spanCount = 1;
+      this.length = segment.length;
+    } else {
+      const list = Array.isArray(memory) ? memory : [memory];
+      this.setList(list, written, maxSegments ?? this.queue.maxSegments);
+    }
+    if (this.length > this.queue.maxLength) throw this.tooLong();
+    this.single = single;
+  }
+
+  /** A vacant slot must not keep the user's memory from the collector. */
+  forgetMemory(): void {
+    this.single = false;
+    this.segment = this.firstSpan = EMPTY_SEGMENT;
+    for (let i = 0; i < this.spanCount; i++) this.spans[i] = EMPTY_SEGMENT;
   }
 
   private setList(list: readonly unknown[], written: boolean, maxSegments: number): void {
@@ -112,7 +137,10 @@ export class Work {
   }
 
   setRemote(remote: RemoteSegment): void {
-    if (!(remote instanceof RemoteSegment) || remote.length < this.length) {
+    if (
+      (remote as object | undefined)?.constructor !== RemoteSegment ||
+      remote.length < this.length
+    ) {
       throw badRemote(remote, this.length);
     }
     this.remoteAddressHigh = remote.addressHigh;
@@ -142,12 +170,16 @@ export class Work {
     event.cookie = this.cookie;
     event.endpoint = this.endpoint;
     event.segment = this.segment;
-    const arrival = this.arrival;
-    const invalidated = arrival === 'send-invalidate';
-    event.immediate = arrival === undefined || invalidated ? undefined : this.arrivalValue >>> 0;
-    event.written = arrival === 'write-immediate';
-    event.invalidatedKey = invalidated ? this.arrivalValue >>> 0 : undefined;
+    event.immediate = event.invalidatedKey = undefined;
+    event.written = false;
+    if (this.arrival !== undefined) this.describeArrival(event);
     return event;
+  }
+
+  private describeArrival(event: WritableCompletion): void {
+    const field = this.arrival === 'send-invalidate' ? 'invalidatedKey' : 'immediate';
+    event[field] = this.arrivalValue >>> 0;
+    event.written = this.arrival === 'write-immediate';
   }
 }
 

@@ -12,15 +12,15 @@ export class Fifo<T> {
 
   push(item: T): void {
     if (this.length > this.mask) this.grow();
-    this.items[this.slot(this.length)] = item;
-    this.length++;
+    this.items[(this.head + this.length++) & this.mask] = item;
   }
 
   /** The caller guarantees that the queue is not empty. */
   shift(): T {
-    const item = this.items[this.head] as T;
-    this.items[this.head] = undefined;
-    this.head = this.slot(1);
+    const { items, head } = this;
+    const item = items[head] as T;
+    items[head] = undefined;
+    this.head = (head + 1) & this.mask;
     this.length--;
     return item;
   }
