@@ -8,6 +8,7 @@ import { integerBetween } from '../cli/terminal.js';
 import { type Group, isMet, type Row, type Settings } from './comparison.js';
 import { channel } from './groups/channel.js';
 import { growth, sharing } from './groups/crowd.js';
+import { datagrams } from './groups/datagrams.js';
 import { mpi } from './groups/mpi.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
@@ -24,6 +25,7 @@ const GROUPS: readonly Group[] = [
   growth,
   rds,
   channel,
+  datagrams,
   mpi,
   nullDevice,
   rxe,

@@ -9,7 +9,7 @@ import { rejection } from '../../dat/support.js';
 import { Backlog } from './backlog.js';
 import type { LocalSite } from './binding.js';
 import type { CmEvent, RequestEvent, RouteInfo } from './events.js';
-import { IdCore, type IdState, settle } from './id-core.js';
+import { type Conclusion, IdCore, type IdState, settle } from './id-core.js';
 import { addressOfName, BIND_OPTIONS, type BindOptions, checkPlace } from './local-end.js';
 import { isName, LocalEnd } from './local-end.js';
 import { notFramed } from './private-data.js';
@@ -227,7 +227,7 @@ export abstract class CmId implements Disposable {
   /** @internal Takes the steps that are left before a connect, then `finish`. */
   protected dial<Value>(
     options: DialOptions,
-    finish: (route: Route, privateData: Uint8Array) => Promise<Value>,
+    finish: (route: Route, privateData: Uint8Array) => Promise<Conclusion<Value>>,
   ): Promise<Value> {
     const { core, resolution } = this;
     const { typeOfService } = checkParameters(options);
@@ -244,9 +244,8 @@ export abstract class CmId implements Disposable {
     const copy = given && new Uint8Array(given.buffer, given.byteOffset, given.byteLength).slice();
     const checkLength = (): void => void (privateData = core.encode(copy, 'connect'));
     return core.attempt(options, async () => {
-      if (target) await resolution.resolveAddress(target.host, target.port, checkLength);
-      if (core.state !== 'route-resolved') await resolution.resolveRoute(typeOfService);
-      core.checkAlive();
+      if (target) (await resolution.resolveAddress(target.host, target.port, checkLength))();
+      if (core.state !== 'route-resolved') (await resolution.resolveRoute(typeOfService))();
       core.state = 'connecting';
       return finish(resolution.route as Route, privateData);
     });

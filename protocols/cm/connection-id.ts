@@ -51,7 +51,7 @@ export class ConnectionId extends CmId {
       return this.dial(options, async (route, privateData) => {
         const endpoint = this.prepare(depths);
         const event = await route.connect(endpoint, { ...parameters, privateData, ...UNLIMITED });
-        return this.connected(event.privateData);
+        return () => this.connected(event.privateData);
       });
     } catch (error) {
       return rejection(error);
@@ -70,7 +70,7 @@ export class ConnectionId extends CmId {
       core.state = 'accepting';
       return core.attempt(options, async () => {
         await request.accept(endpoint, { ...parameters, privateData, ...UNLIMITED });
-        return this.connected();
+        return () => this.connected();
       });
     });
   }

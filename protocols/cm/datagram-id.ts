@@ -55,7 +55,7 @@ export class DatagramId extends CmId {
         this.core.checkAlive();
         const handle = this.zone.createAddressHandle(service.peer);
         this.core.own(() => handle.close());
-        return { ...this.establish(service.privateData), handle };
+        return () => ({ ...this.establish(service.privateData), handle });
       });
     } catch (error) {
       return rejection(error);

@@ -28,6 +28,12 @@ export type IdState =
 
 export type Message = 'connect' | 'accept' | 'reject';
 
+/**
+ * What is left of a step once its waiting is over: the change of state and the event. They come in
+ * one piece with the next step's start or the promise's end, so that no handler runs in between.
+ */
+export type Conclusion<Value> = () => Value;
+
 const CALLS = { connect: 'a connect', accept: 'an accept', reject: 'a reject' };
 const STEPS: Partial<Record<IdState, 'address' | 'route'>> = {
   'resolving-address': 'address',
@@ -125,7 +131,7 @@ export class IdCore<Id> {
    * Runs steps under one timeout, 30 seconds by default, and one signal. They settle once: if they
    * fail, or anything ends the id first, the id lets go of all that they were waiting for.
    */
-  attempt<Value>(options: WaitOptions, steps: () => Promise<Value>): Promise<Value> {
+  attempt<Value>(options: WaitOptions, steps: () => Promise<Conclusion<Value>>): Promise<Value> {
     const { timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal } = options;
     const pending = new Pending<Value>();
     const fail = (error: DatError): void => {
@@ -137,10 +143,12 @@ export class IdCore<Id> {
       // What has just arrived needs a few microtasks to get here.
       else setImmediate(() => fail(this.timedOut(timeout)));
     });
-    steps().then((value) => {
-      if (this.underWay === pending) this.underWay = undefined;
-      pending.resolve(value);
-    }, fail);
+    steps()
+      .then((conclude) => {
+        pending.resolve(conclude());
+        this.underWay = undefined;
+      })
+      .catch(fail);
     return pending.promise;
   }
 

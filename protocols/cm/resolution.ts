@@ -5,7 +5,7 @@ import { connectionError, describePeer, resolveHost, unknownHost } from '../../d
 import { isWildcard } from '../../support/ip.js';
 import { holdAdapterAt, namesNoDevice, sourceFor } from './devices.js';
 import type { RouteInfo } from './events.js';
-import type { IdCore } from './id-core.js';
+import type { Conclusion, IdCore } from './id-core.js';
 import type { LocalEnd } from './local-end.js';
 
 /** The id's own timeout covers every step. */
@@ -23,7 +23,11 @@ export class Resolution<Id> {
   }
 
   /** `onDevice` is called as soon as the id has a device, before anything is sent. */
-  async resolveAddress(host: string, port: number, onDevice?: () => void): Promise<RouteInfo> {
+  async resolveAddress(
+    host: string,
+    port: number,
+    onDevice?: () => void,
+  ): Promise<Conclusion<RouteInfo>> {
     const { core } = this;
     core.state = 'resolving-address';
     core.peer = describePeer(host, port);
@@ -40,17 +44,14 @@ export class Resolution<Id> {
     const route = this.createRoute(address, source);
     onDevice?.();
     const target = { host: address, port: port === 0 ? undefined : port };
-    return this.reached(
-      'address-resolved',
-      await route.resolveAddress({ ...target, ...UNLIMITED }),
-    );
+    const found = await route.resolveAddress({ ...target, ...UNLIMITED });
+    return () => this.reached('address-resolved', found);
   }
 
-  async resolveRoute(typeOfService: number | undefined): Promise<RouteInfo> {
-    this.core.checkAlive();
+  async resolveRoute(typeOfService: number | undefined): Promise<Conclusion<RouteInfo>> {
     this.core.state = 'resolving-route';
     const found = await (this.route as Route).resolveRoute({ typeOfService, ...UNLIMITED });
-    return this.reached('route-resolved', found);
+    return () => this.reached('route-resolved', found);
   }
 
   private createRoute(peer: string, source: string | undefined): Route {

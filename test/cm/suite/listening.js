@@ -98,6 +98,18 @@ export function listeningCases(portSpace) {
       await listener.close();
     },
 
+    async 'a program can take each step from the event of the one before'(w) {
+      const { listener, target } = await w.listener(space);
+      listener.requests$.subscribe((request) => void w.adopt(request).accept());
+      const client = w.id(space);
+      const steps = [client.resolveAddress(target)];
+      await client.events$.forEach(({ type }) => {
+        const next = { 'address-resolved': 'resolveRoute', 'route-resolved': 'connect' }[type];
+        steps.push(client[next ?? 'close']());
+      });
+      assert.equal((await Promise.all(steps)).length, 4);
+    },
+
     async 'a handler can close the id that called it, and the listener too'(w) {
       for (const type of ['address-resolved', 'route-resolved', 'established']) {
         const { listener, target } = await w.listener(space);

@@ -1,0 +1,178 @@
+/** Devices that come and go, and the failures that only a made-up one gives on demand. */
+import test from 'ava';
+import { openAdapter, watchAdapters } from 'udapl';
+import { injectFault } from 'udapl/testing';
+import { sitesOf } from '../../dist/protocols/cm/sites.js';
+import { pluggedProvider } from './plugged-provider.js';
+import { failureOf, history, nextEvent, until } from './suite/world.js';
+import { worldOf } from './world-of.js';
+
+delete process.env.UDAPL_ADAPTER;
+const SOFT = { adapter: 'soft' };
+
+test.serial(
+  'watchAdapters gives the list at once and on each change, until unsubscribed',
+  async (t) => {
+    const lists = [];
+    const watch = watchAdapters().subscribe((all) => lists.push(all.at(-1).name));
+    t.deepEqual(lists, ['soft']);
+    const provider = pluggedProvider(t);
+    await until(() => provider.watchers.size === 1);
+    provider.plug('plug0', '127.0.0.2');
+    provider.pull('plug0');
+    watch.unsubscribe();
+    t.deepEqual(lists, ['soft', 'soft', 'plug0', 'soft']);
+    t.is(provider.watchers.size, 0);
+  },
+);
+
+test.serial(
+  'a listener with no host takes in a new device, and outlives its removal',
+  async (t) => {
+    const provider = pluggedProvider(t);
+    const w = worldOf(t);
+    const { listener, target } = await w.listener({}, { host: undefined });
+    const visit = async (host) => {
+      const client = w.id(SOFT);
+      const connected = client.connect({ host, port: target.port });
+      const server = await w.request(listener);
+      await Promise.all([server.accept(), connected]);
+      await w.exchange(client, server);
+      return server;
+    };
+    const site = { adapter: 'plug0', address: '127.0.0.2' };
+    for (let round = 0; round < 2; round++) {
+      provider.plug(site.adapter, site.address);
+      t.like(await nextEvent(listener, 'listen-started'), site);
+      const server = await visit(site.address);
+      t.is(server.route.adapter, 'plug0');
+      provider.pull('plug0');
+      t.like(await nextEvent(listener, 'listen-ended'), site);
+      await until(() => server.state === 'failed');
+      t.deepEqual(await history(server), ['established', 'disconnected', 'device-removed']);
+      t.is((await visit('127.0.0.1')).route.adapter, 'soft');
+    }
+    await listener.close();
+    t.is(provider.watchers.size, 0);
+  },
+);
+
+test.serial('an address whose port is taken is reported once, and tried again', async (t) => {
+  const provider = pluggedProvider(t);
+  const w = worldOf(t);
+  const { listener, target } = await w.listener({}, { host: undefined });
+  const rival = await w.listener(SOFT, { host: '127.0.0.2', port: target.port });
+  const events = [];
+  listener.events$.subscribe(({ type, error }) => events.push([type, error?.code]));
+  provider.plug('plug0', '127.0.0.2');
+  provider.plug('plug0', '127.0.0.2');
+  await rival.listener.close();
+  await until(() => events.length === 2);
+  t.deepEqual(events, [
+    ['listen-error', 'DAT_CONN_QUAL_IN_USE'],
+    ['listen-started', undefined],
+  ]);
+});
+
+test.serial('the loss of its device ends an id in every state, and a new id works', async (t) => {
+  const w = worldOf(t);
+  const [bound, resolved, socket] = [w.id(SOFT), w.id(SOFT), w.udp(SOFT)];
+  const { listener, target, client, server, connected } = await w.knock(SOFT);
+  await bound.bind({ host: w.host });
+  await resolved.resolveAddress(target);
+  await socket.bind({ host: w.host });
+  const receive = failureOf(socket.endpoint.receive(w.memory(socket, 8)));
+  injectFault(listener.adapter, 'device-removed');
+  t.is((await receive).status, 'flushed');
+  await t.throwsAsync(connected);
+  for (const id of [bound, resolved, socket, listener, client, server]) {
+    await nextEvent(id, 'device-removed');
+    t.is(id.state, 'failed');
+  }
+  await t.throwsAsync(server.accept(), { message: /has gone/ });
+  const fresh = await w.pair(SOFT);
+  await w.exchange(fresh.client, fresh.server);
+});
+
+test.serial('a failover is passed on, and closing an adapter closes its ids', async (t) => {
+  const w = worldOf(t);
+  const adapter = openAdapter('soft');
+  const { listener, client } = await w.pair({ adapter });
+  injectFault(adapter, 'address-changed');
+  await nextEvent(listener, 'address-changed');
+  adapter.close();
+  await Promise.all([listener, client].map((id) => id.events$.forEach(() => undefined)));
+  t.deepEqual([listener.isOpen, client.isOpen], [false, false]);
+});
+
+const end = (reason, code) => ({ reason, detail: 'injected', cause: code && { code } });
+
+/** The provider's call that fails, how, and then the event, the reason and the step. */
+for (const [call, failure, type, reason, step] of [
+  ['resolveAddress', end('unreachable'), 'address-error', 'unreachable', 'address'],
+  ['resolveAddress', undefined, 'address-error', 'timed-out', 'address'],
+  ['resolveRoute', end('unreachable'), 'route-error', 'unreachable', 'route'],
+  ['resolveRoute', undefined, 'route-error', 'timed-out', 'route'],
+  ['connect', end('unreachable'), 'unreachable', 'unreachable'],
+  ['connect', end('peer-rejected'), 'rejected', 'peer-rejected'],
+  ['connect', end('non-peer-rejected', 'ECONNREFUSED'), 'rejected', 'non-peer-rejected'],
+  ['connect', end('non-peer-rejected', 'EINVAL'), 'connect-error', 'non-peer-rejected'],
+  ['connect', undefined, 'unreachable', 'timed-out'],
+]) {
+  const what = failure === undefined ? 'silence' : `${failure.cause?.code ?? reason}`;
+  test.serial(`${what} in ${call} settles the attempt once, as ${type}`, async (t) => {
+    const twice = (report) => failure && [0, 1].forEach(() => report(failure));
+    const provider = pluggedProvider(t, (device) => {
+      const [createResolver, createDomain] = [device.createResolver, device.createDomain];
+      const broken = { [call]: (_, outcome) => twice(outcome.failed) };
+      return {
+        createResolver: (options) => Object.assign(createResolver.call(device, options), broken),
+        createDomain() {
+          const domain = createDomain.call(device);
+          const { createQueuePair } = domain;
+          domain.createQueuePair = (options, events) =>
+            Object.assign(createQueuePair(options, events), {
+              connect: () => twice((how) => events.ended(how)),
+            });
+          return domain;
+        },
+      };
+    });
+    provider.plug('plug0', '127.0.0.2');
+    const id = worldOf(t).id({ adapter: 'plug0' });
+    const before = ['resolveAddress', 'resolveRoute', 'connect'].indexOf(call);
+    const target = { port: 1 };
+    if (before > 0) await id.resolveAddress(target);
+    if (before > 1) await id.resolveRoute();
+    const options = { ...(before === 0 && target), timeout: failure ? undefined : 10 };
+    const error = await t.throwsAsync(id.connect(options));
+    t.deepEqual([error.reason, error.step, id.state], [reason, step, 'failed']);
+    t.deepEqual((await history(id)).slice(before), [type]);
+  });
+}
+
+test('a wildcard stands for active ports, and soft gives way to iWARP', (t) => {
+  const adapter = (name, transport, ...ports) => ({
+    name,
+    transport,
+    ports: ports.map(([state, ...addresses], index) => ({ number: index + 1, state, addresses })),
+  });
+  const roce = adapter(
+    'roce',
+    'roce',
+    ['down', '192.0.2.1'],
+    ['active', '192.0.2.2', '2001:db8::2'],
+  );
+  const iwarp = adapter('iwarp', 'iwarp', ['active', '127.0.0.1']);
+  const soft = adapter('soft', 'software', ['active', '127.0.0.1']);
+  const sites = (adapters, wildcard) =>
+    sitesOf(adapters, { portSpace: 'tcp', ...wildcard }).map((site) =>
+      Object.values(site).join(' '),
+    );
+  t.deepEqual(sites([roce, soft], { host: '0.0.0.0' }), ['roce 2 192.0.2.2', 'soft 1 0.0.0.0']);
+  t.deepEqual(sites([roce, soft], { adapter: 'roce' }), ['roce 2 192.0.2.2', 'roce 2 2001:db8::2']);
+  t.deepEqual(sites([iwarp, soft], { host: '::', portSpace: 'udp' }), ['soft 1 ::']);
+  const beside = sites([iwarp, soft], { host: '::' });
+  t.true(beside.includes('iwarp 1 127.0.0.1') && beside.includes('soft 1 ::1'));
+  t.false(beside.includes('soft 1 127.0.0.1') || beside.includes('soft 1 ::'));
+});
