@@ -25,8 +25,8 @@ export interface PathInfo {
 export interface FabricInfo {
   readonly sourceGid?: string;
   readonly destinationGid?: string;
+  /** These two are known once the route has been resolved. */
   readonly partitionKey?: number;
-  /** Known once the route has been resolved. */
   readonly path?: PathInfo;
 }
 

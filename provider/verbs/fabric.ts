@@ -11,13 +11,15 @@ export const TIME_UNIT_MS = 0.004096;
 export function fabricOf(id: CmId): FabricInfo {
   const { at } = rdmaCmId;
   const fields = id.fields();
-  const path = readPointer(fields, at['route.path_rec']);
-  return {
+  const gids = {
     sourceGid: formatIpv6(fields, at['route.addr.addr.ibaddr.sgid']),
     destinationGid: formatIpv6(fields, at['route.addr.addr.ibaddr.dgid']),
-    partitionKey: fields.getUint16(at['route.addr.addr.ibaddr.pkey']),
-    ...(path !== 0 && { path: pathOf(viewAt(path, ibvSaPathRec.size)) }),
   };
+  const address = readPointer(fields, at['route.path_rec']);
+  if (address === 0) return gids;
+  // The id has a partition key of its own, but on RoCE that is 0.
+  const record = viewAt(address, ibvSaPathRec.size);
+  return { ...gids, partitionKey: record.getUint16(ibvSaPathRec.at.pkey), path: pathOf(record) };
 }
 
 function pathOf(record: DataView): PathInfo {

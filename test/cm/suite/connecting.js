@@ -124,7 +124,9 @@ export default {
     assert.deepEqual(server.readDepths, { maxReadsIn: 5, maxReadsOut: 2 });
     await Promise.all([server.accept({ ...tuning, maxReadsOut: 1 }), connected]);
     const { maxReadsIn, maxReadsOut } = server.endpoint.attributes;
-    assert.deepEqual([maxReadsIn, maxReadsOut, client.endpoint.attributes.maxReadsOut], [5, 1, 5]);
+    assert.deepEqual([maxReadsIn, maxReadsOut], [5, 1]);
+    // siw holds the requester to the lower of the acceptor's two depths.
+    assert.equal(client.endpoint.attributes.maxReadsOut, w.link === 'iwarp' ? 1 : 5);
     const sink = w.memory(client, 4);
     await client.endpoint.read(sink, w.memory(server, 'data').remote());
     assert.equal(read(sink.bytes), 'data');
