@@ -3,7 +3,7 @@ import type { Link } from '../../dat/index.js';
 import { compare, type Group, median, type Row, type Settings } from '../comparison.js';
 import type { GrowthResult } from '../crowd/growth.js';
 import type { PingPongResult } from '../crowd/ping-pong.js';
-import { freePort, pathOf, run, runPair } from '../programs.js';
+import { freePort, pathOf, perf, run, runPair } from '../programs.js';
 
 const LINKS = ['shm', 'tcp'] as const;
 const IDLERS = 1000;
@@ -50,14 +50,41 @@ async function sharingRows(settings: Settings, link: Link): Promise<Row[]> {
   return rows;
 }
 
+async function hardshipRows(settings: Settings, link: Link): Promise<Row[]> {
+  const repeated = async (measure: () => Promise<number>): Promise<number> => {
+    const values = [];
+    while (values.length < settings.pairs) values.push(await measure());
+    return median(values);
+  };
+  const oneCore: Settings = { ...settings, cpus: [settings.cpus[0], settings.cpus[0]] };
+  const plan = { test: 'send-lat', size: 8, style: 'promise', adapter: 'soft', link } as const;
+  const kill = [process.execPath, pathOf('crowd/killed-peer.js')];
+  return [
+    {
+      figure: `${link}: latency with both ends on one core, promise`,
+      unit: 'µs',
+      ours: await repeated(() => perf(oneCore, 'p50Micros', plan)),
+    },
+    {
+      figure: `${link}: from a peer's kill to the last flush`,
+      unit: 'ms',
+      ours: await repeated(async () => Number(await run(kill, { env: { UDAPL_LINKS: link } }))),
+      target: { atMost: 1000 },
+    },
+  ];
+}
+
 export const sharing: Group = {
   name: 'sharing',
-  title: 'a busy connection beside timers and idle connections',
+  title: 'a busy connection beside timers, idle connections and its own peer',
   needs: {},
-  run: async (settings) => [
-    ...(await sharingRows(settings, 'shm')),
-    ...(await sharingRows(settings, 'tcp')),
-  ],
+  async run(settings) {
+    const rows = [];
+    for (const link of LINKS) {
+      rows.push(...(await sharingRows(settings, link)), ...(await hardshipRows(settings, link)));
+    }
+    return rows;
+  },
 };
 
 async function growthRows(
