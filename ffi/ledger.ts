@@ -5,7 +5,7 @@
  */
 import { readdirSync, readFileSync, readlinkSync, writeSync } from 'node:fs';
 import { isMainThread, threadId } from 'node:worker_threads';
-import { discardPages } from './discard.js';
+import { discardPages } from './lasting-addresses.js';
 import { libc, MFD_CLOEXEC } from './libc.js';
 import { lazyLibrary } from './native.js';
 import { checked } from './system-error.js';

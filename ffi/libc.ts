@@ -23,7 +23,11 @@ export const { O_CLOEXEC, O_NONBLOCK, F_GETFL, F_SETFL, MFD_CLOEXEC } = constant
   MFD_CLOEXEC: 1,
 });
 
-export const { PROT_READ, PROT_WRITE } = constants({ PROT_READ: 1, PROT_WRITE: 2 });
+export const { PROT_NONE, PROT_READ, PROT_WRITE } = constants({
+  PROT_NONE: 0,
+  PROT_READ: 1,
+  PROT_WRITE: 2,
+});
 
 export const { MAP_SHARED, MAP_PRIVATE, MAP_FIXED, MAP_ANONYMOUS, MAP_NORESERVE } = constants({
   MAP_SHARED: 0x1,

@@ -1,7 +1,15 @@
 /** Native memory: pages that JavaScript can view, and scratch space for C structs. */
-import { discardPages } from './discard.js';
+import { discardPages, lastingAddress } from './lasting-addresses.js';
 import { disown, own } from './ledger.js';
-import { libc, MAP_ANONYMOUS, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE } from './libc.js';
+import {
+  libc,
+  MAP_ANONYMOUS,
+  MAP_FIXED,
+  MAP_PRIVATE,
+  MAP_SHARED,
+  PROT_READ,
+  PROT_WRITE,
+} from './libc.js';
 import { claimMapping } from './mapping-budget.js';
 import { addressOf, bufferAt } from './native.js';
 import { checked } from './system-error.js';
@@ -12,18 +20,30 @@ export function pageSize(): number {
   return libc().getpagesize();
 }
 
+interface FilePart {
+  readonly descriptor: number;
+  readonly offset: number;
+}
+
 /** Page-aligned memory outside the JavaScript heap. */
 export class Pages {
   readonly address: number;
   readonly bytes: Uint8Array;
   private released = false;
 
+  /** For pages that a user will see, which end by `release`. */
+  static forUser(length: number, file?: FilePart): Pages {
+    return new Pages(length, file, true);
+  }
+
   /** Maps new zeroed pages, or part of a file shared with whoever else maps it. */
-  constructor(length: number, file?: { descriptor: number; offset: number }) {
+  constructor(length: number, file?: FilePart, lasting = false) {
     const flags = file === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     const { descriptor = -1, offset = 0 } = file ?? {};
     claimMapping();
-    const mapped = libc().mmap(0, length, PROT_READ | PROT_WRITE, flags, descriptor, offset);
+    const at = lasting ? lastingAddress(length) : 0;
+    const placed = at === 0 ? flags : flags | MAP_FIXED;
+    const mapped = libc().mmap(at, length, PROT_READ | PROT_WRITE, placed, descriptor, offset);
     this.address = checked('mmap', mapped);
     own('pages', this.address, length);
     // Node makes it untransferable. Marking it again would abort Node 26 at exit.

@@ -75,7 +75,7 @@ export class SharedPages {
       closeDescriptor(held);
     }
     try {
-      this.pages = new Pages(sealedSize(this.descriptor), {
+      this.pages = Pages.forUser(sealedSize(this.descriptor), {
         descriptor: this.descriptor,
         offset: 0,
       });

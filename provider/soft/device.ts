@@ -145,7 +145,7 @@ export class SoftDevice implements Device {
         const allocation = link.allocate?.(length);
         if (allocation !== undefined) return allocation;
       }
-      const pages = new Pages(length);
+      const pages = Pages.forUser(length);
       return { address: pages.address, length, bytes: pages.bytes, release: () => pages.release() };
     } catch (error) {
       throw toDatError(`allocate ${length} bytes`, error);

@@ -80,7 +80,7 @@ export class VerbsDevice implements Contract.Device, Context {
   }
 
   allocate(length: number): Allocation {
-    const pages = attempt(`allocate ${length} bytes`, () => new Pages(length));
+    const pages = attempt(`allocate ${length} bytes`, () => Pages.forUser(length));
     return { address: pages.address, length, bytes: pages.bytes, release: () => pages.release() };
   }
 

@@ -115,11 +115,12 @@ test('a process ends well with native memory that was allocated, and registered 
   t.deepEqual(await runProgram('native-memory'), { status: 0, stdout: '4096', stderr: '' });
 });
 
-test('closed regions give back their page tables too', async (t) => {
+test('closed regions give back their page tables and mappings too', async (t) => {
   const { status, stdout, stderr } = await runProgram('page-tables');
   t.is(status, 0, stderr);
-  // If none were freed it would be 2048.
-  t.true(Number(stdout) < 1024, stdout);
+  // If none were freed, these would be at least 2048 and 1024.
+  const { kibibytes, mappings } = JSON.parse(stdout);
+  t.true(kibibytes < 1024 && mappings < 256, stdout);
 });
 
 test('posted memory survives the collector', async (t) => {

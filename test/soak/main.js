@@ -17,7 +17,8 @@ const privateLoopback = () => `127.${randomInt(1, 255)}.${randomInt(256)}.${rand
 
 async function soak({ adapter, duration, loss }) {
   const local = adapter === 'soft' ? privateLoopback() : undefined;
-  const address = inLab ? labAddress(adapter, 1) : local;
+  const twoHosts = loss !== undefined;
+  const address = twoHosts ? labAddress(adapter, 1) : local;
   const survivor = await startSurvivor({ adapter, address, lossy: loss > 0 });
   const rounds = Math.min(Math.max(Math.floor(duration / 30), 3), 10);
   const end = performance.now() + duration * 1000;
@@ -25,7 +26,7 @@ async function soak({ adapter, duration, loss }) {
   let kills = 0;
   for (let round = 0; round < rounds; round++) {
     const share = Math.max(end - performance.now(), 0) / (rounds - round);
-    kills += await (inLab ? runRoundRemotely : runRound)(survivor.invitation, share);
+    kills += await (twoHosts ? runRoundRemotely : runRound)(survivor.invitation, share);
     usages.push(await survivor.rest());
     console.log(
       `Round ${round + 1} of ${rounds}: ${kills} killed, ${describeUsage(usages.at(-1))}`,

@@ -22,7 +22,7 @@ export class ArenaAllocation implements Allocation {
     readonly length: number,
   ) {
     this.fileLength = roundToPages(length);
-    this.pages = new Pages(length, { descriptor: arena.file, offset: fileOffset });
+    this.pages = Pages.forUser(length, { descriptor: arena.file, offset: fileOffset });
     this.address = this.pages.address;
     this.bytes = this.pages.bytes;
   }

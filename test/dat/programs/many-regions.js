@@ -5,7 +5,11 @@ const ia = openAdapter('soft');
 const pz = ia.createProtectionZone();
 const regions = [];
 try {
-  while (regions.length < Number(process.argv[2])) regions.push(pz.allocate(1));
+  while (regions.length < Number(process.argv[2])) {
+    regions.push(pz.allocate(1));
+    // Neighbours would share one mapping.
+    pz.allocate(1).close();
+  }
 } catch ({ code, message }) {
   console.log(code, message);
 }

@@ -1,14 +1,17 @@
-/** Prints by how many KiB the page tables grow over 1 GiB of regions, closed in no order. */
+/** Prints what 1 GiB of regions leaves behind, when they are closed in no order among other memory. */
 import { readFileSync } from 'node:fs';
 import { openAdapter } from 'udapl';
+import { Pages } from '../../../dist/ffi/memory.js';
 
 const SIZE = (1 << 20) - 100;
 const tables = () => /^VmPTE:\s+(\d+)/m.exec(readFileSync('/proc/self/status', 'utf8'))[1];
+const mappings = () => readFileSync('/proc/self/maps', 'utf8').split('\n').length;
 
 const pz = openAdapter('soft').createProtectionZone();
-const open = [];
-const before = tables();
+const [open, others] = [[], []];
+const before = [tables(), mappings()];
 for (let count = 0; count < 1024; count++) {
+  others.push(new Pages(SIZE));
   open.push(pz.allocate(SIZE));
   open.at(-1).bytes[0] = open.at(-1).bytes[SIZE - 1] = 1;
   if (open.length < 8) continue;
@@ -17,4 +20,5 @@ for (let count = 0; count < 1024; count++) {
     throw new Error('A neighbour was discarded');
   }
 }
-console.log(`${tables() - before}`);
+for (const pages of others) pages.unmap();
+console.log(JSON.stringify({ kibibytes: tables() - before[0], mappings: mappings() - before[1] }));
