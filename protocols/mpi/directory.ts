@@ -20,7 +20,7 @@ export function writeCard({ address, port }: SocketAddress, host = hostname()): 
 
 export function readCard(card: string): SocketAddress {
   const [, version, address = '', port, host] = /^(\d+) (\S+) (\d{1,5}) (.*)$/s.exec(card) ?? [];
-  if (version !== `${VERSION}` || isIP(address) === 0) {
+  if (version !== `${VERSION}` || isIP(address) === 0 || +port < 1 || +port > 65535) {
     throw violation('its address cannot be read; do all ranks run the same version of udapl?');
   }
   if (isLoopback(address) && host !== hostname()) {

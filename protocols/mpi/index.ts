@@ -1,5 +1,5 @@
 /** `udapl/mpi`: programs of many ranks, with messages, collectives and one-sided windows. */
-export type { OperatorName } from './collectives/operators.js';
+export type { OperatorName } from './collectives/kernels.js';
 export type { Communicator, World } from './communicator.js';
 export type { IntoOptions, Operator, RootOptions, SplitOptions, Widened } from './communicator.js';
 export { RankFailedError } from './errors.js';

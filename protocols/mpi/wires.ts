@@ -59,7 +59,8 @@ export class ChannelWire implements Wire {
       sent();
       return;
     }
-    this.registrations.prepare(this.channel, body);
+    // Two copies through shared memory, one on each core, beat the kernel's one from our own.
+    if (this.channel.link !== 'shm') this.registrations.prepare(this.channel, body);
     // The end of the channel is reported once, to `onEnd`.
     void handled(this.channel.send([new Uint8Array(head.buffer.slice(0)), body]).then(sent));
   }

@@ -29,6 +29,8 @@ const EVIDENCE = {
   'ibsim-utils': 'ibsim-run',
   opensm: 'opensm',
   'infiniband-diags': 'ibnetdiscover',
+  mpich: 'mpiexec.hydra',
+  'libmpich-dev': '/usr/share/doc/libmpich-dev',
   perftest: 'ib_send_lat',
   'dapl2-utils': 'dtest',
 };

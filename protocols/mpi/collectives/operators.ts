@@ -1,38 +1,8 @@
 /** How the values of two ranks are combined. */
 import { invalidParameter } from '../../../dat/support.js';
-import {
-  allocate,
-  apartFrom,
-  blankLike,
-  bodyOf,
-  copy,
-  duplicate,
-  isTypedArray,
-} from '../values.js';
-import { misfit, type NumberArray, startOf, Type, type TypedArray } from '../values.js';
-import { typeOf, valueOf } from '../values.js';
-
-export type OperatorName = 'sum' | 'product' | 'min' | 'max';
-
-/** Sets `out[i]` from `left[i]` and `right[i]`. Either may be `out`. */
-type Kernel = (out: NumberArray, left: NumberArray, right: NumberArray) => void;
-type Combine = (left: never, right: never) => unknown;
-
-/** A loop for each, since one that called a function for each element would be far slower. */
-const KERNELS: Record<OperatorName, Kernel> = {
-  sum(out, left, right) {
-    for (let i = 0, count = out.length; i < count; i++) out[i] = left[i] + right[i];
-  },
-  product(out, left, right) {
-    for (let i = 0, count = out.length; i < count; i++) out[i] = left[i] * right[i];
-  },
-  min(out, left, right) {
-    for (let i = 0, count = out.length; i < count; i++) out[i] = Math.min(left[i], right[i]);
-  },
-  max(out, left, right) {
-    for (let i = 0, count = out.length; i < count; i++) out[i] = Math.max(left[i], right[i]);
-  },
-};
+import { allocate, apartFrom, blankLike, bodyOf, copy, duplicate, misfit } from '../values.js';
+import { isTypedArray, startOf, Type, type TypedArray, typeOf, valueOf } from '../values.js';
+import { type Combine, type Kernel, kernelFor, type OperatorName } from './kernels.js';
 
 const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> = {
   sum: (left, right) => left + right,
@@ -40,20 +10,6 @@ const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> 
   min: (left, right) => (left < right ? left : right),
   max: (left, right) => (left > right ? left : right),
 };
-
-const elementwise =
-  (combine: Combine): Kernel =>
-  (out, left, right) => {
-    for (let i = 0; i < out.length; i++)
-      out[i] = combine(left[i] as never, right[i] as never) as number;
-  };
-
-function kernelFor(name: OperatorName, type: Type): Kernel {
-  if (type === Type.bigInt64 || type === Type.bigUint64) return elementwise(ON_BIGINTS[name]);
-  // The product of two 32-bit integers can be too wide for a double to keep its low bits.
-  const isWide = type === Type.int32 || type === Type.uint32;
-  return name === 'product' && isWide ? elementwise(Math.imul) : KERNELS[name];
-}
 
 /** One rank's part in a reduction. Operands are arrays; any other value is serialised to be one. */
 export interface Reduction {
@@ -85,7 +41,7 @@ export class ArrayReduction implements Reduction {
   }
 
   combine(left: TypedArray, right: TypedArray, spare: TypedArray): TypedArray {
-    this.kernel(spare as NumberArray, left as NumberArray, right as NumberArray);
+    this.kernel(spare, left, right);
     return spare;
   }
 
@@ -107,14 +63,12 @@ function valueReduction(value: unknown, combine: Combine): Reduction {
 
 export function reductionOf(data: unknown, operator: unknown, into?: TypedArray): Reduction {
   const isFunction = typeof operator === 'function';
-  if (!isFunction && !(typeof operator === 'string' && Object.hasOwn(KERNELS, operator))) {
+  if (!isFunction && !(typeof operator === 'string' && Object.hasOwn(ON_BIGINTS, operator))) {
     throw invalidParameter('operator', "'sum', 'product', 'min', 'max' or a function", operator);
   }
   const type = typeOf(data);
   if (isFunction ? isTypedArray(data) : type !== Type.serialized) {
-    const kernel = isFunction
-      ? elementwise(operator as Combine)
-      : kernelFor(operator as OperatorName, type);
+    const kernel = kernelFor(operator as OperatorName | Combine, type);
     const body = bodyOf(type, data);
     const problem = into && misfit(type, body.byteLength, into);
     if (problem !== undefined) throw problem;

@@ -1,0 +1,24 @@
+/** For two ranks: each path that depends on the device. */
+import assert from 'node:assert/strict';
+import { init } from 'udapl/mpi';
+
+const LONG = 40_000;
+const world = await init();
+const [rank, other] = [world.rank, 1 - world.rank];
+
+const sums = await world.allReduce(new Int32Array(LONG).fill(rank + 1), 'sum');
+assert.ok(sums.every((sum) => sum === 3));
+
+const window = await world.createWindow(BigInt64Array, 1 + LONG);
+await window.put(new BigInt64Array(LONG).fill(BigInt(rank + 1)), { to: other, offset: 1 });
+await window.fence();
+assert.equal(window.data.at(-1), BigInt(other + 1));
+assert.deepEqual([...(await window.get({ from: other, offset: LONG }))], [BigInt(rank + 1)]);
+const ticket = await window.fetchAdd(1, { at: 0 }).catch(({ code }) => code);
+await window.close();
+
+const hosts = await world.allGather(world.job.adapter.attributes.address);
+const tickets = (await world.allGather(ticket)).sort();
+if (rank === 0)
+  console.log(`${world.adapter}: ${hosts.join(' and ')} agree; atomics gave ${tickets}`);
+await world.finalize();

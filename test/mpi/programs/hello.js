@@ -1,0 +1,25 @@
+/** What a rank is given by its launcher; the first argument chooses what it does next. */
+import { execFileSync } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { init } from 'udapl/mpi';
+
+const world = await init();
+const [action, ...rest] = process.argv.slice(2);
+process.stdout.write(`rank ${world.rank} of`);
+await world.barrier();
+console.log(` ${world.size}`, JSON.stringify(rest));
+
+if (action === 'child') {
+  process.stdout.write(execFileSync(process.execPath, [fileURLToPath(import.meta.url)]));
+} else if (action === 'again') {
+  console.log((await init()) === world, await init({ adapter: 'soft' }).catch(({ code }) => code));
+} else if (action === 'signal') {
+  process.on('SIGUSR2', () => void world.send('signalled', { to: world.rank }));
+  await world.barrier();
+  if (world.rank === 0) console.log(`ready on port ${world.job.network.server.port}`);
+  console.log((await world.receive({ from: world.rank })).data);
+} else if (action === 'status') {
+  await world.finalize();
+  if (world.rank === 1) process.exit(42);
+  setTimeout(() => console.log('finished'), 300);
+}
