@@ -296,6 +296,27 @@ rows('ep_create_with_srq ep_recv_query ep_set_watermark', async (t) => {
   t.is(server.status().heldReceives, 0);
 });
 
+rows('ib_post_send_ud ib_post_recv_ud ib_ud_ah_free ib_ud_cm_free', async (t) => {
+  const { ia, pz } = open(t);
+  const [receives, requests] = [0, 1].map(() =>
+    ia.createEventDispatcher({ streams: ['datagram'] }),
+  );
+  const service = pz.createDatagramEndpoint({ receives });
+  const psp = ia.listen({ portSpace: 'udp' });
+  psp.requests$.subscribe((request) => request.answer(service));
+  const route = ia.createRoute({ portSpace: 'udp' });
+  await route.resolveAddress({ port: psp.port });
+  await route.resolveRoute();
+  const handle = pz.createAddressHandle((await route.lookup()).peer);
+  t.false(route.isOpen);
+  const inbox = pz.allocate(64);
+  service.postReceive(inbox);
+  pz.createDatagramEndpoint({ requests }).postSend(pz.register(bytes('gram')), handle);
+  t.is(text(inbox.bytes, (await receives.wait()).length), 'gram');
+  handle.close();
+  t.is(ia.resources()['address-handle'], 0);
+});
+
 rows('ib_query_counters ib_print_counters ib_start_counter ib_stop_counter', async (t) => {
   const { ia, a, b } = await pair(t);
   const before = ia.counters();

@@ -56,9 +56,7 @@ for (const { page, line, source, stem } of samples) {
 test('the manual has samples', (t) => t.not(samples.length, 0));
 
 /** Pages that are linked to before they have been written. Remove each as it arrives. */
-const PLANNED = 'channel cm mad mpi performance shared-memory soak troubleshooting'
-  .split(' ')
-  .map((name) => `docs/${name}.md`);
+const PLANNED = ['docs/mpi.md'];
 
 function resolves(page, link) {
   const [path, anchor] = link.split('#');
