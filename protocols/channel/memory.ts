@@ -111,6 +111,18 @@ export class Memory {
     return undefined;
   }
 
+  /** Closing an allocation wipes it, so those that these views lie in are held until released. */
+  holdAllocations(views: readonly Uint8Array[]): Pinned[] | undefined {
+    if (this.allocations.size === 0) return undefined;
+    const held = [];
+    for (const { buffer } of views) {
+      for (const pinned of this.byBuffer.get(buffer) ?? []) {
+        if (this.allocations.has(pinned)) held.push(pinned.hold());
+      }
+    }
+    return held;
+  }
+
   /** The caller guarantees that the endpoint is closed. */
   close(): void {
     this.byBuffer.clear();

@@ -18,6 +18,8 @@ export class Outgoing {
   offset = 0;
   /** How many of its pieces the peer is still to read from the user's own memory. */
   lent = 0;
+  /** The allocations that it lies in, for as long as it is queued. */
+  held: readonly Pinned[] | undefined = undefined;
   private failure: DatError | undefined = undefined;
 
   constructor(

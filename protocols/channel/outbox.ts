@@ -31,7 +31,7 @@ export class Outbox {
 
   constructor(
     private readonly packets: PacketWriter,
-    memory: Memory,
+    private readonly memory: Memory,
     private readonly onFailure: (error: unknown) => void,
   ) {
     this.offers = new Offers(packets, memory);
@@ -103,14 +103,14 @@ export class Outbox {
   pump(): void {
     const { queue } = this;
     if (queue.length === 0) return;
-    while (queue.length > 0 && this.advance(queue.at(0))) queue.shift();
+    while (queue.length > 0 && this.advance(queue.at(0))) this.dequeue();
     this.packets.post();
   }
 
   /** Fails what is still queued, and all later sends. */
   refuse(error: DatError): void {
     this.refusal = error;
-    while (this.queue.length > 0) this.queue.shift().fail(error);
+    while (this.queue.length > 0) this.dequeue().fail(error);
     this.queuedBytes = 0;
   }
 
@@ -150,6 +150,7 @@ export class Outbox {
       item.pending?.reject(new DatError('DAT_INSUFFICIENT_RESOURCES', message));
       return;
     }
+    item.held = this.memory.holdAllocations(item.parts);
     this.queue.push(item);
     this.queuedBytes += item.length;
     try {
@@ -157,6 +158,12 @@ export class Outbox {
     } catch (error) {
       this.onFailure(error);
     }
+  }
+
+  private dequeue(): Outgoing {
+    const item = this.queue.shift();
+    if (item.held !== undefined) for (const pinned of item.held) pinned.release();
+    return item;
   }
 
   /** Takes an item as far as it can go, and says whether the next may start. */

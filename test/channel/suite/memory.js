@@ -41,6 +41,23 @@ export default {
     assert.equal(regions(rig), before + 1);
   },
 
+  async 'an allocation that is closed early lasts for messages that wait for credit'(rig) {
+    const [a, b] = await rig.pair({ window: 1 });
+    for (const size of [8, 64 * KiB]) {
+      const allocation = a.allocate(size);
+      const sends = [a.send(pattern(1)), a.send(allocation.bytes.fill(9))];
+      allocation.close();
+      await b.receive();
+      assertBytes((await b.receive()).data, Buffer.alloc(size, 9));
+      await Promise.all(sends);
+    }
+    const allocation = a.allocate(8);
+    const sends = count(2).map(() => a.send(allocation.bytes));
+    allocation.close();
+    a.abort();
+    await assert.rejects(sends[1], { code: 'DAT_ABORT' });
+  },
+
   async 'a message that does not fit is kept, and nothing past one that does is touched'(rig) {
     const [a, b] = await rig.pair();
     for (const size of [24, 100 * KiB]) {
