@@ -87,8 +87,9 @@ export class Host implements Station, Router, DeviceOwner {
     const peer = { address, servicePort, typeOfService };
     const known = this.find(peer, false);
     if (known !== undefined) return known.outbox;
-    this.makeRoom();
-    return this.add(peer, false).outbox;
+    if (this.makeRoom()) return this.add(peer, false).outbox;
+    const message = `${this.connections.size} connections are in use, and maxConnections allows no more`;
+    throw new DatError('DAT_INSUFFICIENT_RESOURCES', `${message}; raise it, or cancel dead peers`);
   }
 
   private checkPeer(given: unknown): string {

@@ -27,6 +27,8 @@ export class Transmitter {
   flowControl = false;
   readonly size: number;
 
+  /** After a failure the link is about to end, and would only flush a new operation. */
+  private failed = false;
   private acksUnasked = false;
   private unasked = 0;
   private ackOwed = false;
@@ -102,6 +104,7 @@ export class Transmitter {
   completed({ cookie, status }: CompletionEvent): void {
     const slot = cookie as number;
     if (status === 'success') this.busy = (this.slot + this.size - slot - 1) % this.size;
+    else this.failed = true;
     if (this.operations.size === 0) return;
     const placed = this.endpoint.attributes.placesOnCompletion;
     this.operations.get(slot)?.complete(status, this.ring[slot], placed);
@@ -120,7 +123,7 @@ export class Transmitter {
 
   /** The last credit goes only on a frame that grants some, or both sides could be left with none. */
   private canSend(): boolean {
-    if (this.busy === this.size) return false;
+    if (this.busy === this.size || this.failed) return false;
     if (!this.flowControl || this.credits > 1) return true;
     if (this.credits === 0) return false;
     this.receives.refill();

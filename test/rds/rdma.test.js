@@ -67,6 +67,13 @@ for (const link of LINKS) {
     }
     t.deepEqual(memory, pattern(64));
   });
+
+  test(`${link}: an operation that is called after a refusal waits for the next link`, async (t) => {
+    const { user, at, cookie } = await lend(t, pattern(8), { link });
+    const sink = Buffer.alloc(8);
+    await user.read(sink, at, { cookie, offset: 1 }).catch(() => user.read(sink, at, { cookie }));
+    t.deepEqual(sink, pattern(8));
+  });
 }
 
 test('a use-once region closes after one operation, with or without a message', async (t) => {

@@ -284,3 +284,13 @@ test('tunables change all or none, and size the next link', async (t) => {
   await a.flush();
   t.like(deviceOf(a), { adapter: 'soft', present: true, fragments: { inUse: 48, idle: 0 } });
 });
+
+test('a send to one more peer than maxConnections is refused', async (t) => {
+  tune(t, { maxConnections: 1 });
+  const [socket, first, second] = [await bound(t), await vacant(t), await vacant(t)];
+  await socket.send('waits', first);
+  await t.throwsAsync(socket.send('refused', second), {
+    code: 'DAT_INSUFFICIENT_RESOURCES',
+    message: /maxConnections/,
+  });
+});
