@@ -7,8 +7,9 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command } from 'commander';
 import { DatError } from '../dat/index.js';
-import { checkAddress, isLoopback, standardServicePort } from '../protocols/rds/address.js';
+import { checkAddress, standardServicePort } from '../protocols/rds/address.js';
 import { createSocket, info, type FullAddress, type Socket } from '../protocols/rds/index.js';
+import { isLoopback } from '../support/ip.js';
 import { CommandError, integerBetween, printable, printJson } from './terminal.js';
 
 interface Options {

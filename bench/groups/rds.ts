@@ -1,4 +1,3 @@
-import type { Link } from '../../dat/index.js';
 import { compare, type Group, type Settings } from '../comparison.js';
 import { freePort, pathOf, runPair } from '../programs.js';
 import { labGroup } from './rxe.js';
@@ -8,22 +7,13 @@ export async function bothEnds(
   settings: Settings,
   program: string[],
   args: string[],
-  env?: NodeJS.ProcessEnv,
 ): Promise<number> {
   const [server, client] = ['server', 'client'].map((role) => [...program, role, ...args]);
-  return Number(await runPair(settings, { server, ready: /listening/, client }, { env }));
+  return Number(await runPair(settings, { server, ready: /listening/, client }));
 }
 
-export async function ourRds(
-  settings: Settings,
-  test: 'rate' | 'round-trip',
-  address: string,
-  link: Link,
-): Promise<number> {
-  const env = link === 'roce' ? {} : { UDAPL_ADAPTER: 'soft', UDAPL_LINKS: link };
-  const args = [test, address, await freePort(), link];
-  return bothEnds(settings, [process.execPath, pathOf('peers/rds.js')], args, env);
-}
+const ours = async (settings: Settings, link: string): Promise<number> =>
+  bothEnds(settings, [process.execPath, pathOf('peers/rds-rate.js')], [await freePort(), link]);
 
 const dgram = async (settings: Settings): Promise<number> =>
   bothEnds(settings, [process.execPath, pathOf('peers/dgram-rate.js')], [await freePort()]);
@@ -39,7 +29,7 @@ export const rds: Group = {
       (['shm', 'tcp'] as const).map((link) => ({
         figure: `64-byte message rate, ${link}`,
         target: { atLeast: 3 },
-        measure: () => ourRds(settings, 'rate', '127.0.0.1', link),
+        measure: () => ours(settings, link),
       })),
     ),
 };

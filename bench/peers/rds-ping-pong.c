@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 #include <time.h>
 
-enum { SIZE = 64, WARM_UP = 1000, TRIPS = 5000, SERVER_PORT = 4000 };
+enum { SIZE = 64, WARM_UP = 300, TRIPS = 2000, SERVER_PORT = 4000 };
 
 static double micros(void) {
   struct timespec now;

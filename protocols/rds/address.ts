@@ -1,7 +1,8 @@
 /** IP addresses, in one spelling and as bytes. */
-import { BlockList, isIP, isIPv4, SocketAddress } from 'node:net';
+import { isIP, isIPv4 } from 'node:net';
 import { DatError } from '../../dat/index.js';
 import { show } from '../../dat/support.js';
+import { canonical, isMulticast, isWildcard } from '../../support/ip.js';
 
 /** Where an RDS socket is. A received message is one, so it can be passed to `send` to reply. */
 export interface RdsAddress {
@@ -32,21 +33,7 @@ export interface Peer extends ServiceAddress {
 /** The ports on which Linux listens. */
 export const standardServicePort = (address: string): number => (isIPv4(address) ? 18634 : 16385);
 
-const groups = new BlockList();
-groups.addAddress('0.0.0.0');
-groups.addAddress('255.255.255.255');
-groups.addSubnet('224.0.0.0', 4);
-groups.addAddress('::', 'ipv6');
-groups.addSubnet('ff00::', 8, 'ipv6');
-
-/** Has no scope, and is IPv4 if it is mapped from that. */
-export function canonical(address: string): string {
-  if (isIPv4(address)) return address;
-  const short = new SocketAddress({ address: address.split('%')[0], family: 'ipv6' }).address;
-  return short.replace(/^::ffff:(?=\d+\.)/, '');
-}
-
-export const isLoopback = (address: string): boolean => /^(127\.|::1$)/.test(address);
+const BROADCAST = '255.255.255.255';
 
 /** Gives the canonical form of what must be the address of one host. */
 export function checkAddress(value: unknown): string {
@@ -55,7 +42,7 @@ export function checkAddress(value: unknown): string {
     throw new DatError('DAT_INVALID_PARAMETER', message);
   }
   const address = canonical(value);
-  if (!groups.check(address, isIPv4(address) ? 'ipv4' : 'ipv6')) return address;
+  if (!isWildcard(address) && !isMulticast(address) && address !== BROADCAST) return address;
   throw new DatError(
     'DAT_INVALID_PARAMETER',
     `RDS needs the address of one host, but ${address} is a wildcard, broadcast or multicast address`,

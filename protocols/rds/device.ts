@@ -5,7 +5,8 @@ import { DatError, listAdapters, openAdapter } from '../../dat/index.js';
 import type { AdapterOptions, CompletionEvent, ConnectionRequest } from '../../dat/index.js';
 import type { EndedEvent, EstablishedEvent, EventDispatcher } from '../../dat/index.js';
 import type { InterfaceAdapter, ProtectionZone, ServicePoint } from '../../dat/index.js';
-import { canonical, isLoopback, standardServicePort } from './address.js';
+import { canonical, isLoopback } from '../../support/ip.js';
+import { standardServicePort } from './address.js';
 import { FragmentPool } from './fragment-pool.js';
 import { RegistrationPool } from './registration-pool.js';
 

@@ -7,7 +7,7 @@ import { tunables } from './tunables.js';
 export interface RegisterOptions {
   /** What a peer that has the cookie may do. By default, read. */
   readonly access?: readonly RemoteAccess[];
-  /** Closes the region once a peer has made one operation on it. */
+  /** Closes the region after a peer's first operation. Others already on their way may succeed. */
   readonly useOnce?: boolean;
 }
 
