@@ -25,9 +25,9 @@ test('a leak is named, and the ups and downs of the warm-up are none', (t) => {
     { descriptors: 30, heap: 9e6, malloc: 9e6 },
     { descriptors: 30, heap: 5e6, malloc: 5e6 },
   ];
-  t.deepEqual(growthOf({ descriptors: 31, heap: 11e6, malloc: 10e6 }, warmUp), [
+  t.deepEqual(growthOf({ descriptors: 31, heap: 12e6, malloc: 10e6 }, warmUp), [
     'A leak: descriptors grew from 30 to 31',
-    'A leak: heap grew from 9000000 to 11000000',
+    'A leak: heap grew from 9000000 to 12000000',
   ]);
 });
 

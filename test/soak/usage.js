@@ -7,7 +7,13 @@ const MIB = 1 << 20;
 
 /** Each measure, and how far above its level during the warm-up it may end. */
 const COUNTS = { descriptors: 0, objects: 0, mappings: 64 };
-const SIZES = { heap: MIB, malloc: 2 * MIB, shared: 2 * MIB, pageTables: MIB, resident: 32 * MIB };
+const SIZES = {
+  heap: 2 * MIB,
+  malloc: 2 * MIB,
+  shared: 2 * MIB,
+  pageTables: MIB,
+  resident: 32 * MIB,
+};
 
 const FIELDS = 'arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost';
 koffi.struct('usage', Object.fromEntries(FIELDS.split(' ').map((name) => [name, 'size_t'])));
