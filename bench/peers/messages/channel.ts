@@ -18,12 +18,16 @@ export async function channelEnd(plan: Plan): Promise<End> {
   const message = (borrow ? channel.allocate(size).bytes : new Uint8Array(size)).fill(1);
   // `trySend` would copy a large message, and `send` does not.
   const awaits = kind === 'channel-await' || size > 1024;
+  let burst: Promise<unknown> | undefined;
   const end: End = {
     onMessage: () => undefined,
     sendOne: () => void channel.send(message),
     async sendMany(count) {
       if (borrow && awaits) {
-        await Promise.all(Array.from({ length: count }, () => channel.send(message)));
+        // These resolve only once they have been read, so the next burst must not wait for that.
+        const previous = burst;
+        burst = Promise.all(Array.from({ length: count }, () => channel.send(message)));
+        await previous;
         return;
       }
       for (let i = 0; i < count; i++) {
