@@ -71,7 +71,7 @@ async function receive(path: string, options: ConnectOptions): Promise<void> {
       channel = await firstValueFrom(server.channels$);
       server.close();
       // Reading a stream to its end would destroy it, and there is an answer yet to write.
-      const chunks = channel.duplex().iterator({ destroyOnReturn: false });
+      const chunks = channel.duplex({ allowHalfOpen: true }).iterator({ destroyOnReturn: false });
       await pipeline(chunks, hashing(hash), file.createWriteStream());
     } catch (error) {
       await rm(path);

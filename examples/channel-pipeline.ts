@@ -43,17 +43,15 @@ async function filter(below: number, output: Channel): Promise<void> {
 
 async function tally(below: number): Promise<void> {
   const input = await start('filter', below);
-  const total$ = input
-    .consume(numbersOf)
-    .pipe(
-      reduce(
-        ({ count, last }, primes) => ({
-          count: count + primes.length,
-          last: primes.at(-1) ?? last,
-        }),
-        { count: 0, last: 0 },
-      ),
-    );
+  const total$ = input.consume(numbersOf).pipe(
+    reduce(
+      ({ count, last }, primes) => ({
+        count: count + primes.length,
+        last: primes.at(-1) ?? last,
+      }),
+      { count: 0, last: 0 },
+    ),
+  );
   const { count, last } = await lastValueFrom(total$);
   console.log(`Primes below ${below}: ${count}, the last being ${last} (over ${input.link})`);
 }

@@ -1,7 +1,14 @@
 import type { Duplex } from 'node:stream';
 import { identity, type Observable, share } from 'rxjs';
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
-import { checkOptions, checkWait, handled, Pending, rejection } from '../../dat/support.js';
+import {
+  checkOptions,
+  checkWait,
+  handled,
+  invalidParameter,
+  Pending,
+  rejection,
+} from '../../dat/support.js';
 import { consume, type ConsumeOptions } from './consumer.js';
 import type { Payload } from './copy.js';
 import { ChannelDuplex } from './duplex.js';
@@ -80,10 +87,12 @@ export class Channel implements AsyncIterable<Message> {
   /**
    * Sends one message, waiting for as long as the peer's window is full. Leave the memory alone
    * until this resolves, which does not mean that it has arrived. Sends keep their call order.
+   * A timeout or an abort withdraws a message that has not begun; else the error has `completion`.
    */
-  send(payload: Payload): Promise<void> {
+  send(payload: Payload, options?: WaitOptions): Promise<void> {
     try {
-      return this.session.outbox.send(payload);
+      if (options !== undefined) checkLimits('send', options);
+      return this.session.outbox.send(payload, options);
     } catch (error) {
       return rejection(error);
     }
@@ -207,10 +216,25 @@ export class Channel implements AsyncIterable<Message> {
     return this.close();
   }
 
-  /** The channel as a stream of bytes, for `stream.pipeline`. Destroying it aborts the channel. */
-  duplex(): Duplex {
-    return (this.stream ??= new ChannelDuplex(this));
+  /**
+   * The channel as a stream of bytes, for `stream.pipeline`; always the same one. As on a socket,
+   * writing ends when reading has, unless `allowHalfOpen`. Destroying it early aborts the channel.
+   */
+  duplex(options: { readonly allowHalfOpen?: boolean } = {}): Duplex {
+    checkOptions('duplex', options, ['allowHalfOpen']);
+    const { allowHalfOpen } = options;
+    if (allowHalfOpen !== undefined && typeof allowHalfOpen !== 'boolean') {
+      throw invalidParameter('allowHalfOpen', 'true or false', allowHalfOpen);
+    }
+    const stream = (this.stream ??= new ChannelDuplex(this));
+    stream.allowHalfOpen = allowHalfOpen ?? stream.allowHalfOpen;
+    return stream;
   }
+}
+
+function checkLimits(call: string, options: WaitOptions): void {
+  checkOptions(call, options, ['timeout', 'signal']);
+  checkWait(`The ${call}`, options);
 }
 
 /** Starts something, and stops waiting for it when the caller's timeout or signal says so. */
@@ -222,8 +246,7 @@ function limited(
 ): Promise<void> {
   if (options === undefined) return start();
   try {
-    checkOptions(call, options, ['timeout', 'signal']);
-    checkWait(`The ${call}`, options);
+    checkLimits(call, options);
   } catch (error) {
     return rejection(error);
   }

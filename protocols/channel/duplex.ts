@@ -1,14 +1,14 @@
 import { Duplex } from 'node:stream';
 import type { Channel } from './channel.js';
 
-/** A channel as a stream of bytes. Each direction ends by itself, and then the channel closes. */
+/** A channel as a stream of bytes. When both directions have ended, the channel closes. */
 export class ChannelDuplex extends Duplex {
   private readonly messages: AsyncIterator<{ readonly data: Uint8Array }>;
   private wasRead = false;
   private wasWritten = false;
 
   constructor(private readonly channel: Channel) {
-    super();
+    super({ allowHalfOpen: false });
     this.messages = channel[Symbol.asyncIterator]();
     // A stream that is being read fails in its turn, after the messages that did arrive.
     void channel.closed.then(() => {

@@ -26,13 +26,17 @@ export class Outgoing {
     readonly kind: number,
     readonly parts: readonly Uint8Array[],
     readonly length: number,
-    readonly pending: Pending<void> | undefined,
+    public pending: Pending<void> | undefined,
   ) {
     this.rest = length;
   }
 
   get isDetached(): boolean {
     return this.parts.some((part) => part.length === 0);
+  }
+
+  leaveQueue(): void {
+    if (this.held !== undefined) for (const pinned of this.held) pinned.release();
   }
 
   skip(length: number): void {

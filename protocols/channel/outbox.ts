@@ -1,4 +1,4 @@
-import { DatError } from '../../dat/index.js';
+import { DatError, type WaitOptions } from '../../dat/index.js';
 import { bytesOf, handled, Pending } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
@@ -54,14 +54,21 @@ export class Outbox {
     return this.queue.length === 0 && this.credit > 0 && this.refusal === undefined;
   }
 
-  send(payload: Payload): Promise<void> {
+  send(payload: Payload, options: WaitOptions | undefined): Promise<void> {
     const length = this.measure(payload);
     if (this.sendSmall(payload, length)) return sent;
     if (this.refusal !== undefined) return handled(Promise.reject(this.refusal));
     const views = ArrayBuffer.isView(payload) ? [payload] : payload;
     const parts = views.filter((view) => view.byteLength > 0).map(bytesOf);
     const pending = new Pending<void>();
-    this.enqueue(new Outgoing(Kind.message, parts, length, pending));
+    const item = new Outgoing(Kind.message, parts, length, pending);
+    if (options !== undefined) {
+      pending.limit('The send', options, (error) => {
+        this.giveUp(item, error);
+        pending.reject(error);
+      });
+    }
+    this.enqueue(item);
     return pending.promise;
   }
 
@@ -153,16 +160,32 @@ export class Outbox {
     item.held = this.memory.holdAllocations(item.parts);
     this.queue.push(item);
     this.queuedBytes += item.length;
+    if (this.queue.length === 1) this.pumpOrFail();
+  }
+
+  private pumpOrFail(): void {
     try {
-      if (this.queue.length === 1) this.pump();
+      this.pump();
     } catch (error) {
       this.onFailure(error);
     }
   }
 
+  /** Withdraws a message or, if the peer has heard of it, puts its real outcome on the error. */
+  private giveUp(item: Outgoing, error: DatError): void {
+    if (item.rest === item.length && this.queue.remove(item)) {
+      item.leaveQueue();
+      this.queuedBytes -= item.length;
+      this.pumpOrFail();
+    } else {
+      item.pending = new Pending(false);
+      Object.assign(error, { completion: handled(item.pending.promise) });
+    }
+  }
+
   private dequeue(): Outgoing {
     const item = this.queue.shift();
-    if (item.held !== undefined) for (const pinned of item.held) pinned.release();
+    item.leaveQueue();
     return item;
   }
 

@@ -84,6 +84,8 @@ check('a bad argument is refused by name, and the channel goes on', async (t, ri
   for (const [name, value] of Object.entries({ concurrency: 0, batch: 0, into: pattern(1) })) {
     t.throws(() => b.consume(() => undefined, { [name]: value }), naming(name));
   }
+  t.throws(() => b.duplex({ allowHalfOpen: 1 }), naming('allowHalfOpen'));
+  await t.throwsAsync(a.send([], { timeOut: 1 }), naming('timeOut'));
   t.throws(() => b.consume(), naming('handler'));
   for (const call of ['flush', 'end', 'close']) {
     await t.throwsAsync(a[call]({ timeOut: 1 }), naming('timeOut'));

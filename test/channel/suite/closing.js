@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { firstValueFrom, toArray } from 'rxjs';
@@ -110,12 +110,25 @@ export default {
     assert.deepEqual(await reasonsOf(pair), ['disconnected', 'disconnected']);
   },
 
-  async 'a stream that is only read closes its channel in good order'(rig) {
+  async 'a stream that is only read, in either way, closes its channel in good order'(rig) {
+    const piped = async (source, sink = new PassThrough()) =>
+      (await Promise.all([buffer(sink), pipeline(source, sink)]))[0];
+    for (const read of [buffer, piped]) {
+      const [a, b] = await rig.pair();
+      const sending = pipeline(Readable.from([Buffer.from('whole')]), a.duplex());
+      assert.equal(`${await read(b.duplex())}`, 'whole');
+      await sending;
+      assert.deepEqual(await reasonsOf([a, b]), ['disconnected', 'disconnected']);
+    }
+  },
+
+  async 'a half-open stream can answer after it has read to the end'(rig) {
     const [a, b] = await rig.pair();
-    const sending = pipeline(Readable.from([Buffer.from('whole')]), a.duplex());
-    assert.equal(`${await buffer(b.duplex())}`, 'whole');
-    await sending;
-    assert.deepEqual(await reasonsOf([a, b]), ['disconnected', 'disconnected']);
+    const answer = buffer(a.duplex().end('question'));
+    await once(b.duplex({ allowHalfOpen: true }).resume(), 'end');
+    await lull();
+    b.duplex().end('answer');
+    assert.equal(`${await answer}`, 'answer');
   },
 
   async 'a stream that is cut short is an error to its reader, never an end'(rig) {

@@ -56,6 +56,28 @@ export default {
     assert.deepEqual((await received).map(numberOf), count(11));
   },
 
+  async 'a send that gives up is withdrawn, or if it has begun gives its outcome'(rig) {
+    const [a, b] = await rig.pair({ window: 1 });
+    const { bytes } = a.register(numbered(0, 100 * KiB));
+    const abort = new AbortController();
+    const begun = a.send(bytes, { signal: abort.signal }).catch((error) => error);
+    const waiting = a.send(numbered(1), { timeout: 5 }).catch((error) => error);
+    const last = a.send(numbered(2));
+    abort.abort();
+    const errors = await Promise.all([begun, waiting]);
+    assert.deepEqual(
+      errors.map(({ code }) => code),
+      ['DAT_ABORT', 'DAT_TIMEOUT_EXPIRED'],
+    );
+    assert.deepEqual(
+      errors.map((error) => 'completion' in error),
+      [true, false],
+    );
+    await assert.rejects(a.send(numbered(3), { signal: abort.signal }), { code: 'DAT_ABORT' });
+    const [messages] = await Promise.all([collect(b), errors[0].completion, last, a.end()]);
+    assert.deepEqual([messages.map(numberOf), a.bufferedAmount], [[0, 2], 0]);
+  },
+
   async 'trySend copies a large message'(rig) {
     const [a, b] = await rig.pair();
     const { bytes } = a.register(pattern(100 * KiB));
