@@ -63,7 +63,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     this.announce();
   }
 
-  /** The last bind that completed, unless its key has died since. */
+  /** The last bind that completed, unless it has been unbound or invalidated since. */
   get binding(): Binding | undefined {
     return this.current;
   }
@@ -210,7 +210,8 @@ function required<T>(memory: T | undefined): T {
   throw invalidParameter('The memory to bind', 'a segment or a region (see unbind)', memory);
 }
 
-function remoteOf({ registration, offset, length }: Segment, key: number): RemoteSegment {
+function remoteOf({ span }: Segment, key: number): RemoteSegment {
+  const { registration, offset, length } = span;
   return RemoteSegment.from({
     address: registration.remoteAddress + offset,
     length,

@@ -1,30 +1,49 @@
-import type { Registration } from '../provider/work.js';
+import type { Registration, Span } from '../provider/work.js';
 import { checkRange, NO_BYTES } from './arguments.js';
 import type { LocalMemoryRegion } from './local-memory-region.js';
 
 /** The local memory of an operation: a segment, a whole region, or a list to gather or scatter. */
 export type LocalMemory = Segment | LocalMemoryRegion | readonly (Segment | LocalMemoryRegion)[];
 
+/** @internal What a provider sees of a segment. It was checked once, so users must not reach it. */
+export class LocalSpan implements Span {
+  readonly registration: Registration;
+  readonly address: number;
+
+  constructor(
+    readonly region: LocalMemoryRegion,
+    readonly offset: number,
+    readonly length: number,
+    registration: Registration | undefined,
+  ) {
+    this.registration = registration as Registration;
+    this.address = (registration?.localAddress ?? 0) + offset;
+  }
+}
+
 /** A range of a local region: DAT's LMR triplet. Make it once and post it many times. */
 export class Segment {
-  /** From the start of the region. */
-  readonly offset: number;
-  readonly length: number;
-  /** Only the segment in the completion of an operation on an empty list has none. */
-  readonly region: LocalMemoryRegion;
-  /** @internal */
-  readonly registration: Registration;
-  /** @internal */
-  readonly address: number;
+  /** @internal Behind getters, since freezing would treble the cost of making a segment. */
+  readonly span: LocalSpan;
   private view: Uint8Array | undefined = undefined;
 
   /** @internal */
   constructor(region: LocalMemoryRegion | undefined, offset: number, length: number) {
-    this.offset = offset;
-    this.length = length;
-    this.region = region as LocalMemoryRegion;
-    this.registration = region?.registration as Registration;
-    this.address = (region?.registration.localAddress ?? 0) + offset;
+    this.span = new LocalSpan(region as LocalMemoryRegion, offset, length, region?.registration);
+  }
+
+  /** From the start of the region. */
+  get offset(): number {
+    return this.span.offset;
+  }
+
+  get length(): number {
+    return this.span.length;
+  }
+
+  /** Only the segment in the completion of an operation on an empty list has none. */
+  get region(): LocalMemoryRegion {
+    return this.span.region;
   }
 
   /** A view of the range, not a copy. It throws once the region is closed. */
@@ -42,3 +61,5 @@ export class Segment {
 }
 
 export const EMPTY_SEGMENT = new Segment(undefined, 0, 0);
+/** @internal */
+export const EMPTY_SPAN = EMPTY_SEGMENT.span;

@@ -7,7 +7,7 @@ import type { CompletionEvent, DatagramEvent } from './events.js';
 import { LocalMemoryRegion } from './local-memory-region.js';
 import type { Pending } from './pending.js';
 import { RemoteSegment } from './remote-segment.js';
-import { EMPTY_SEGMENT, type LocalMemory, Segment } from './segment.js';
+import { EMPTY_SEGMENT, EMPTY_SPAN, type LocalMemory, type LocalSpan, Segment } from './segment.js';
 import type { WorkQueue } from './work-queue.js';
 
 /** How a success is made known. A failure is always signalled. */
@@ -23,8 +23,10 @@ export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: Com
 export class Work {
   operation: Operation = 'send';
   flags = 0;
-  readonly spans: Segment[] = [EMPTY_SEGMENT];
-  firstSpan = EMPTY_SEGMENT;
+  /** @internal */
+  readonly spans: LocalSpan[] = [EMPTY_SPAN];
+  /** @internal */
+  firstSpan = EMPTY_SPAN;
   spanCount = 0;
   length = 0;
   remoteAddressHigh = 0;
@@ -68,9 +70,9 @@ export class Work {
    * is mostly given the same segment again, which needs only the checks that time can undo.
    */
   setLocal(memory: LocalMemory, written: boolean, maxSegments?: number): void {
-    const { firstSpan } = this;
-    if (memory === firstSpan && this.single) {
-      this.checkSegment(firstSpan, written);
+    if (memory === this.segment && this.single) {
+      const { firstSpan } = this;
+      this.checkSpan(firstSpan, written);
       this.length = firstSpan.length;
     } else this.setOther(memory, written, maxSegments);
   }
@@ -82,13 +84,15 @@ export class Work {
     const segment = (
       kind === LocalMemoryRegion ? (memory as LocalMemoryRegion).whole : memory
     ) as Segment;
-    const single = (kind === Segment || kind === LocalMemoryRegion) && segment.length > 0;
+    const single = (kind === Segment || kind === LocalMemoryRegion) && segment.span.length > 0;
     this.single = false;
     if (single) {
-      this.checkSegment(segment, written);
-      this.segment = this.firstSpan = this.spans[0] = segment;
+      const { span } = segment;
+      this.checkSpan(span, written);
+      this.segment = segment;
+      this.firstSpan = this.spans[0] = span;
       this.spanCount = 1;
-      this.length = segment.length;
+      this.length = span.length;
     } else {
       const list = Array.isArray(memory) ? memory : [memory];
       this.setList(list, written, maxSegments ?? this.queue.maxSegments);
@@ -100,8 +104,9 @@ export class Work {
   /** A vacant slot must not keep the user's memory from the collector. */
   forgetMemory(): void {
     this.single = false;
-    this.segment = this.firstSpan = EMPTY_SEGMENT;
-    for (let i = 0; i < this.spanCount; i++) this.spans[i] = EMPTY_SEGMENT;
+    this.segment = EMPTY_SEGMENT;
+    this.firstSpan = EMPTY_SPAN;
+    for (let i = 0; i < this.spanCount; i++) this.spans[i] = EMPTY_SPAN;
   }
 
   private setList(list: readonly unknown[], written: boolean, maxSegments: number): void {
@@ -118,15 +123,16 @@ export class Work {
         throw invalidParameter('Local memory', 'a segment or a region (see pz.register)', entry);
       }
       if (i === 0) this.segment = segment;
-      if (segment.length === 0) continue;
-      this.checkSegment(segment, written);
-      if (this.spanCount === 0) this.firstSpan = segment;
-      this.spans[this.spanCount++] = segment;
-      this.length += segment.length;
+      const { span } = segment;
+      if (span.length === 0) continue;
+      this.checkSpan(span, written);
+      if (this.spanCount === 0) this.firstSpan = span;
+      this.spans[this.spanCount++] = span;
+      this.length += span.length;
     }
   }
 
-  private checkSegment({ region }: Segment, written: boolean): void {
+  private checkSpan({ region }: LocalSpan, written: boolean): void {
     if (region.zone !== this.queue.zone || region.view.length === 0) throw unreachable(region);
     if (written && region.readOnly) throw readOnly();
   }
