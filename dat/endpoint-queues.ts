@@ -74,7 +74,13 @@ export class EndpointQueues implements QueuePairEvents {
     this.shared = setup.options.sharedQueue;
     const maxSegments = (): number => this.setup.limits.maxSegments;
     this.requests = new WorkQueue(
-      { limitName: 'maxRequests', endpoint, maxSegments, start: (work) => this.startRequest(work) },
+      {
+        limitName: 'maxRequests',
+        endpoint,
+        maxSegments,
+        start: (work) => this.startRequest(work),
+        onCancelled: () => this.checkDrained(),
+      },
       setup.zone,
       setup.limits.maxRequests,
     );
@@ -114,6 +120,10 @@ export class EndpointQueues implements QueuePairEvents {
     }
     this.countRequest(work);
     this.requests.complete(work, status, this.setup.requests);
+    if (this.whenDrained) this.checkDrained();
+  }
+
+  private checkDrained(): void {
     if (this.whenDrained && this.requests.outstanding === 0) this.connection.drained();
   }
 

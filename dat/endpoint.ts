@@ -3,7 +3,7 @@ import type { Link, SocketAddress } from '../provider/attributes.js';
 import type { DialParameters } from '../provider/contract.js';
 import type { DatError, EndReason } from '../provider/errors.js';
 import { checkInteger, checkObject, checkOptions, checkPrivateData } from './arguments.js';
-import { invalidState } from './arguments.js';
+import { checkBoolean, invalidState } from './arguments.js';
 import { checkParameters, checkSource, checkTarget } from './connection-parameters.js';
 import { PARAMETERS, SOURCE } from './connection-parameters.js';
 import { Connection, type EndpointState } from './connection.js';
@@ -183,11 +183,12 @@ export class Endpoint extends Transfers {
     const { connection } = this;
     try {
       checkOptions('disconnect', options, ['abrupt', 'timeout', 'signal']);
+      const abrupt = checkBoolean('abrupt', options.abrupt ?? false);
       checkWait('The disconnect', options);
       const open = ['connected', 'disconnect-pending'] as const;
       const pending = ['active-connection-pending', 'completion-pending'] as const;
       if (this.state !== 'disconnected') connection.expect('disconnect', ...open, ...pending);
-      if (options.abrupt || !open.some((state) => state === this.state)) {
+      if (abrupt || !open.some((state) => state === this.state)) {
         connection.endNow({ reason: 'disconnected', detail: 'this side disconnected' });
       }
       return connection.disconnect(options);

@@ -124,7 +124,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   /** Takes the next event, if there is one. It makes progress by itself, with no event loop. */
   dequeue(): Event | undefined {
-    if (this.spokenFor) throw this.takenElsewhere();
+    if (this.spokenFor) this.checkNoTaker();
     if (this.queue.length === 0) this.poll();
     return this.queue.length > 0 ? (this.take() as Event) : undefined;
   }
@@ -134,7 +134,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
    * were. It allocates nothing: a completion is valid only during the call that it is passed to.
    */
   drain(handler: (event: Event) => void): number {
-    if (this.spokenFor) throw this.takenElsewhere();
+    if (this.spokenFor) this.checkNoTaker();
     if (typeof handler !== 'function') throw invalidParameter('handler', 'a function', handler);
     this.poll();
     const due = this.queue.length;
@@ -176,7 +176,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     checkOptions('wait', options, ['threshold', 'timeout', 'signal']);
     const threshold = checkInteger('threshold', options.threshold ?? 1, 1, this.capacity);
     checkWait('The wait', options);
-    if (this.spokenFor) throw this.takenElsewhere();
+    if (this.spokenFor) this.checkNoTaker();
     if (!this.isWaitable) throw unwaitable();
     if (this.queue.length < threshold) {
       this.checkOpen();
@@ -366,9 +366,12 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     return pending;
   }
 
-  private takenElsewhere(): DatError {
+  /** A closed dispatcher is not told when its notification object loses its last subscriber. */
+  private checkNoTaker(): void {
+    this.recount();
+    if (!this.spokenFor) return;
     const taker = this.waiter === undefined ? 'a subscriber' : 'a pending wait';
-    return invalidState(`The dispatcher's events go to ${taker}; end that before taking them here`);
+    throw invalidState(`The dispatcher's events go to ${taker}; end that before taking them here`);
   }
 
   /** @internal */

@@ -2,7 +2,7 @@ import { isMainThread } from 'node:worker_threads';
 import { DatError, toDatError } from '../provider/errors.js';
 import { Access, type Registration } from '../provider/work.js';
 import { checkChoices, checkOptions, checkRange, invalidState } from './arguments.js';
-import { NO_BYTES, unsupported } from './arguments.js';
+import { checkBoolean, NO_BYTES, unsupported } from './arguments.js';
 import type { Backing } from './backing.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { RemoteSegment } from './remote-segment.js';
@@ -148,7 +148,9 @@ export class LocalMemoryRegion extends AdapterResource {
 
 function register(zone: ProtectionZone, backing: Backing, options: RegionOptions): Registration {
   checkOptions('a region', options, ['access', 'readOnly', 'zeroBased']);
-  const { access = [], readOnly = false, zeroBased = false } = options;
+  const { access = [] } = options;
+  const readOnly = checkBoolean('readOnly', options.readOnly ?? false);
+  const zeroBased = checkBoolean('zeroBased', options.zeroBased ?? false);
   const { attributes } = zone.adapter;
   const bits = accessBits(access, readOnly) | (readOnly ? 0 : Access.localWrite);
   if (zeroBased && !attributes.zeroBasedRegions) {

@@ -1,6 +1,6 @@
 import type { Observable } from 'rxjs';
 import { EventFlag } from '../ffi/event-flag.js';
-import { DatError } from '../provider/errors.js';
+import { attempt, DatError } from '../provider/errors.js';
 import { checkOptions, invalidParameter, invalidState } from './arguments.js';
 import { engine } from './engine.js';
 import type { EventDispatcher } from './event-dispatcher.js';
@@ -105,7 +105,7 @@ export class NotificationObject extends AdapterResource {
   get descriptor(): number {
     this.checkOpen();
     if (this.flag === undefined) {
-      this.flag = new EventFlag();
+      this.flag = attempt('make a descriptor', () => new EventFlag());
       if (this.ready.length > 0) this.flag.raise();
     }
     return this.flag.descriptor;

@@ -24,6 +24,8 @@ export interface WorkQueueOwner {
   start(work: Work): void;
   /** Called when an event has been taken, just before its slot is used again. */
   readonly onFreed?: (work: Work) => void;
+  /** Called when a timeout or an abort has ended work that was waiting its turn. */
+  readonly onCancelled?: () => void;
 }
 
 /**
@@ -158,6 +160,7 @@ export class WorkQueue {
     if (work.id === NOT_POSTED) {
       this.waiting.remove(work);
       this.abandon(work, error);
+      this.owner.onCancelled?.();
       return;
     }
     // The adapter still has the memory, so the real outcome must stay within the caller's reach.

@@ -1,3 +1,5 @@
+import { execFileSync } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { DatError, openAdapter } from 'udapl';
 import { open, pair } from './helpers.js';
@@ -53,6 +55,24 @@ test('promise calls reject where posts throw', async (t) => {
   t.notThrows(() => a.lmr.close());
 });
 
+test('a switch must be true or false', async (t) => {
+  const { pz, a } = await pair(t);
+  t.throws(() => pz.allocate(8, { readOnly: 'no' }), invalid(/readOnly/));
+  t.throws(() => pz.allocate(8, { zeroBased: 'no' }), invalid(/zeroBased/));
+  await t.throwsAsync(a.ep.disconnect({ abrupt: 'false' }), invalid(/abrupt/));
+  t.is(a.ep.state, 'connected');
+});
+
+test('a segment cannot be moved or stretched past the check of its bounds', (t) => {
+  const { pz } = open(t);
+  const [region, other] = [pz.register(new Uint8Array(64)), pz.allocate(1)];
+  const segment = region.segment(8, 16);
+  for (const change of [{ length: 2 ** 26 }, { offset: -8 }, { region: other }]) {
+    t.throws(() => Object.assign(segment, change), { instanceOf: TypeError });
+  }
+  t.deepEqual([segment.offset, segment.length, segment.region === region], [8, 16, true]);
+});
+
 test('a post needs a dispatcher to complete on', (t) => {
   const { pz } = open(t);
   const post = () => pz.createEndpoint().postReceive(pz.allocate(8));
@@ -64,6 +84,12 @@ test('a failed native call keeps its errno as the cause', (t) => {
   const { port } = ia.listen();
   const error = t.throws(() => ia.listen({ port }), { code: 'DAT_CONN_QUAL_IN_USE' });
   t.is(error.cause.code, 'EADDRINUSE');
+});
+
+test('a notification object that can get no descriptor says so', (t) => {
+  const program = fileURLToPath(new URL('programs/no-descriptors.js', import.meta.url));
+  const limited = ['-c', 'ulimit -n 256 && exec "$@"', 'sh', process.execPath, program];
+  t.is(execFileSync('sh', limited, { encoding: 'utf8' }), 'DAT_INSUFFICIENT_RESOURCES EMFILE');
 });
 
 test('every object can be disposed of, twice', (t) => {

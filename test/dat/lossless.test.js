@@ -87,3 +87,29 @@ test('what an object was given can be read back', async (t) => {
   await (await firstValueFrom(psp.requests$)).accept({ privateData: Uint8Array.of(7) });
   t.deepEqual([...(await connected).privateData], [7]);
 });
+
+test('a graceful disconnect ends when the last request that it waits for is cancelled', async (t) => {
+  const { ia, a, b } = await pair(t, { maxRequests: 1 });
+  // Its event is not taken, so it keeps the only slot.
+  a.ep.postWrite(a.lmr, b.lmr.remote());
+  while (a.evd.length === 0) ia.progress();
+  const controller = new AbortController();
+  const waiting = a.ep.send(a.lmr, { signal: controller.signal });
+  const disconnected = a.ep.disconnect();
+  controller.abort();
+  await t.throwsAsync(waiting, { code: 'DAT_ABORT' });
+  t.is(await disconnected, 'disconnected');
+});
+
+test("a closed dispatcher's events can be taken once its notification object has no subscriber", async (t) => {
+  const { ia } = open(t);
+  const notificationObject = ia.createNotificationObject();
+  const evd = ia.createEventDispatcher({ notificationObject });
+  evd.post(1);
+  evd.post(2);
+  const first = firstValueFrom(notificationObject.events$);
+  evd.close();
+  t.throws(() => evd.dequeue(), { code: 'DAT_INVALID_STATE' });
+  t.is((await first).data, 1);
+  t.is(evd.dequeue().data, 2);
+});
