@@ -22,6 +22,15 @@ export function checkGroup(group: unknown): string {
   throw new DatError('DAT_INVALID_ADDRESS', message);
 }
 
+/** Gives the group's one spelling. */
+export function checkJoin(name: unknown, options: JoinOptions): string {
+  const group = checkGroup(name);
+  checkOptions('join', options, ['sendOnly', 'timeout', 'signal']);
+  checkBoolean('sendOnly', options.sendOnly ?? false);
+  checkWait('The join', options);
+  return group;
+}
+
 interface Membership {
   readonly joined: Pending<AddressHandle>;
   native?: { close(): void };
@@ -35,11 +44,8 @@ export class Memberships {
   constructor(private readonly endpoint: DatagramEndpoint) {}
 
   join(queuePair: DatagramQueuePair, name: string, options: JoinOptions): Promise<AddressHandle> {
-    const group = checkGroup(name);
-    checkOptions('join', options, ['sendOnly', 'timeout', 'signal']);
+    const group = checkJoin(name, options);
     const { sendOnly = false, timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal } = options;
-    checkBoolean('sendOnly', sendOnly);
-    checkWait('The join', options);
     if (this.groups.has(group)) throw invalidState(`The endpoint has joined ${group} already`);
 
     const membership: Membership = { joined: new Pending() };

@@ -16,7 +16,7 @@ export { checkParameters, checkTarget, PARAMETERS } from './connection-parameter
 export { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
 export { QueueStream } from './event-stream.js';
 export { connectionError } from './failures.js';
-export { checkGroup } from './memberships.js';
+export { checkGroup, checkJoin } from './memberships.js';
 export { describePeer, resolveHost, unknownHost } from './peer-names.js';
 export { privateDataLimits } from './port-space.js';
 

@@ -162,6 +162,7 @@ export abstract class CmId implements Disposable {
       } catch (error) {
         // The port that was bound has been let go.
         core.state = 'idle';
+        core.local = undefined;
         throw error;
       }
     });

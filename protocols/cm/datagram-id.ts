@@ -1,6 +1,6 @@
 import type { AddressHandle, DatagramEndpoint, DatagramEndpointOptions } from '../../dat/index.js';
 import type { DatError, JoinOptions, RejectOptions } from '../../dat/index.js';
-import { checkGroup, checkObject, checkOptions, invalidState } from '../../dat/support.js';
+import { checkGroup, checkJoin, checkObject, checkOptions, invalidState } from '../../dat/support.js';
 import { rejection } from '../../dat/support.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import { settle } from './id-core.js';
@@ -39,7 +39,7 @@ export class DatagramId extends CmId {
     const settings = { ...checkObject('an endpoint', options), localAddress: core.local?.address };
     const endpoint = (this.own = core.zone('An endpoint').createDatagramEndpoint(settings));
     core.ownEndpoint(endpoint, (news) => {
-      if (news.type === 'datagram-endpoint-broken') core.fail(news.error, 'connect-error');
+      if (news.type === 'datagram-endpoint-broken') core.fail(news.error, 'disconnected');
       if (news.type !== 'group-lost') return;
       core.events.push({ type: 'multicast-error', group: news.group, error: news.error });
     });
@@ -82,7 +82,7 @@ export class DatagramId extends CmId {
   join(group: string, options: JoinOptions = {}): Promise<AddressHandle> {
     const { core } = this;
     return settle(core, async () => {
-      checkGroup(group);
+      checkJoin(group, options);
       if (core.state === 'idle') {
         this.localEnd.bindToOwnAddress();
         core.state = 'bound';

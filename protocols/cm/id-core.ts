@@ -152,7 +152,10 @@ export class IdCore<Id> {
     return pending.promise;
   }
 
-  fail(cause: DatError, type: FailureType | 'device-removed' = this.failureType(cause)): void {
+  fail(
+    cause: DatError,
+    type: FailureType | 'device-removed' | 'disconnected' = this.failureType(cause),
+  ): void {
     if (this.isOver) return;
     const error = this.withRejectData(cause);
     // Only the side that starts an attempt, and has no other way to hear of it, must be listening.

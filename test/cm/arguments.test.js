@@ -50,6 +50,14 @@ test('a bad argument is refused by name, and leaves the id idle and silent', asy
   t.deepEqual(await history(id), []);
 });
 
+test('a join that is refused leaves an idle id unbound', async (t) => {
+  const id = worldOf(t).udp();
+  for (const options of [{ sendonly: true }, { sendOnly: 1 }, { timeout: -1 }]) {
+    await t.throwsAsync(id.join('239.255.0.6', options), { code: 'DAT_INVALID_PARAMETER' });
+  }
+  t.is(id.state, 'idle');
+});
+
 test('an id that spans devices has no endpoint, and says how to get one', async (t) => {
   const { listener } = await worldOf(t).listener({ portSpace: 'udp' }, { host: undefined });
   t.throws(() => listener.endpoint, { message: /needs a device; bind the id to one address/ });
