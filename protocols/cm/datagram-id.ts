@@ -1,6 +1,12 @@
 import type { AddressHandle, DatagramEndpoint, DatagramEndpointOptions } from '../../dat/index.js';
 import type { DatError, JoinOptions, RejectOptions } from '../../dat/index.js';
-import { checkGroup, checkJoin, checkObject, checkOptions, invalidState } from '../../dat/support.js';
+import {
+  checkGroup,
+  checkJoin,
+  checkObject,
+  checkOptions,
+  invalidState,
+} from '../../dat/support.js';
 import { rejection } from '../../dat/support.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import { settle } from './id-core.js';
