@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LARGE = 1 << 20, COUNT = LARGE / sizeof(double), ROUNDS = 9 };
+enum { LARGE = 1 << 20, COUNT = LARGE / sizeof(double), WARM_UP = 30, ROUNDS = 15 };
 
 static int rank;
 static double *input, *output;
@@ -25,10 +25,10 @@ static int ascending(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* Prints the microseconds that a step takes in the median round, after two rounds of warming up. */
+/* Prints the microseconds that a step takes in the median round, after warming up. */
 static void measure(const char *name, void (*step)(void), int steps) {
   double micros[ROUNDS];
-  for (int round = -2; round < ROUNDS; round++) {
+  for (int round = -WARM_UP; round < ROUNDS; round++) {
     MPI_Barrier(MPI_COMM_WORLD);
     double start = MPI_Wtime();
     for (int i = 0; i < steps; i++) step();
@@ -45,11 +45,11 @@ int main(int argc, char **argv) {
   MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &output);
   for (int i = 0; i < COUNT; i++) input[i] = i + rank;
 
-  measure("small-ping-pong", small_ping_pong, 50000);
-  measure("barrier", barrier, 50000);
+  measure("small-ping-pong", small_ping_pong, 10000);
+  measure("barrier", barrier, 10000);
   measure("large-ping-pong", large_ping_pong, 100);
   if (output[COUNT - 1] != COUNT - rank) MPI_Abort(MPI_COMM_WORLD, 1);
-  measure("all-reduce", all_reduce, 100);
+  measure("all-reduce", all_reduce, 50);
   if (output[COUNT - 1] != 2 * COUNT - 1) MPI_Abort(MPI_COMM_WORLD, 1);
   return MPI_Finalize();
 }

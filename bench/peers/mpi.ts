@@ -3,7 +3,9 @@ import { init } from '../../protocols/mpi/index.js';
 import { median } from '../comparison.js';
 
 const COUNT = 2 ** 20 / Float64Array.BYTES_PER_ELEMENT;
-const ROUNDS = 9;
+/** V8 compiles on the core that the rank is pinned to, for the first few thousand steps. */
+const WARM_UP = 30;
+const ROUNDS = 15;
 
 const world = await init({ adapter: 'soft' });
 const { rank } = world;
@@ -27,14 +29,14 @@ async function allReduces(steps: number): Promise<void> {
   for (let i = 0; i < steps; i++) await world.allReduce(input, 'sum', { into: output });
 }
 
-/** Prints the microseconds that a step takes in the median round, after two rounds of warming up. */
+/** Prints the microseconds that a step takes in the median round, after warming up. */
 async function measure(
   name: string,
   run: (steps: number) => Promise<void>,
   steps: number,
 ): Promise<void> {
   const micros = [];
-  for (let round = -2; round < ROUNDS; round++) {
+  for (let round = -WARM_UP; round < ROUNDS; round++) {
     await world.barrier();
     const start = performance.now();
     await run(steps);
@@ -43,10 +45,10 @@ async function measure(
   if (rank === 0) console.log(name, median(micros));
 }
 
-await measure('small-ping-pong', (steps) => pingPongs(1, steps), 50_000);
-await measure('barrier', barriers, 50_000);
+await measure('small-ping-pong', (steps) => pingPongs(1, steps), 10_000);
+await measure('barrier', barriers, 10_000);
 await measure('large-ping-pong', (steps) => pingPongs(COUNT, steps), 100);
 if (output[COUNT - 1] !== COUNT - rank) throw new Error('The ping-pong moved the wrong data');
-await measure('all-reduce', allReduces, 100);
+await measure('all-reduce', allReduces, 50);
 if (output[COUNT - 1] !== 2 * COUNT - 1) throw new Error('The sum is wrong');
 await world.finalize();

@@ -1,6 +1,6 @@
 /** Checks on the ranks and tags that callers give, and limits on how long they wait. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
-import { checkWait, handled, invalidParameter, Pending } from '../../dat/support.js';
+import { checkOptions, checkWait, handled, invalidParameter, Pending } from '../../dat/support.js';
 import { RankFailedError } from './errors.js';
 
 const MAX_TAG = 2 ** 31 - 1;
@@ -14,6 +14,20 @@ const isIndex = (value: unknown): value is number =>
 export function checkRank(name: string, rank: unknown, size: number): number {
   if (isIndex(rank) && rank < size) return rank | 0;
   throw invalidParameter(name, `a rank from 0 to ${size - 1}`, rank);
+}
+
+/** `checkOptions` for the calls that carry messages: it makes no list of the keys. */
+export function checkNames<T extends object>(
+  call: string,
+  options: T,
+  known: readonly (keyof T & string)[],
+): void {
+  if (typeof options !== 'object' || options === null) checkOptions(call, options, known);
+  for (const name in options) {
+    let index = 0;
+    while (index < known.length && known[index] !== name) index++;
+    if (index === known.length) checkOptions(call, options, known);
+  }
 }
 
 export function checkTag(name: string, tag: unknown): number {
@@ -32,6 +46,12 @@ export function isLimited(what: string, options: WaitOptions): boolean {
 export function refusal(error: unknown): Promise<never> {
   const promise = Promise.reject(error as Error);
   return error instanceof RankFailedError ? handled(promise) : promise;
+}
+
+/** Whether a call that had begun failed because something ended: the job, a rank or a communicator. */
+export function isFromAnEnd(error: unknown): boolean {
+  const codes = ['DAT_CONNECTION_EVENT_DISCONNECTED', 'DAT_INVALID_STATE'];
+  return error instanceof RankFailedError || codes.includes((error as DatError)?.code);
 }
 
 /** What a call has started, as far as a timeout can still do something about it. */
@@ -56,9 +76,23 @@ export function limit<T>(
   completion.then(
     (value) => limited.resolve(value),
     (error: unknown) => {
-      if (error instanceof RankFailedError) limited.rejectHandled(error);
+      if (isFromAnEnd(error)) limited.rejectHandled(error as DatError);
       else limited.reject(error as DatError);
     },
   );
   return limited.promise;
+}
+
+/** For a call that ends something, and cannot be called off. */
+export function limitEnd(
+  name: string,
+  options: WaitOptions,
+  end: () => Promise<void>,
+): Promise<void> {
+  try {
+    checkOptions(name, options, WAIT_OPTIONS);
+    return isLimited(name, options) ? limit(name, end(), options) : end();
+  } catch (error) {
+    return refusal(error);
+  }
 }

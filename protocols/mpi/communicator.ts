@@ -1,7 +1,7 @@
 /** A communicator's collective calls. */
 import type { WaitOptions } from '../../dat/index.js';
 import { checkInteger, checkOptions, invalidState } from '../../dat/support.js';
-import { checkRank, isLimited, limit, refusal, WAIT_OPTIONS } from './arguments.js';
+import { checkRank, isLimited, limit, limitEnd, refusal, WAIT_OPTIONS } from './arguments.js';
 import { Collective, Group } from './collectives/group.js';
 import type { OperatorName } from './collectives/kernels.js';
 import { allGather, allToAll, broadcast, gather, scatter } from './collectives/movement.js';
@@ -199,7 +199,12 @@ export class Communicator extends Messenger {
   }
 
   /** A collective that frees a communicator and its windows. Messages not yet received are dropped. */
-  close(): Promise<void> {
+  close(options: WaitOptions = NO_OPTIONS): Promise<void> {
+    return limitEnd('close', options, () => this.end());
+  }
+
+  /** @internal */
+  protected end(): Promise<void> {
     if (this.closing !== undefined || this.job.refusal !== undefined) {
       return this.closing ?? Promise.resolve();
     }
@@ -243,7 +248,7 @@ export class Communicator extends Messenger {
   }
 }
 
-const prepareBarrier = (): Steps<void> => barrier;
+const prepareBarrier = (): Steps<unknown> => barrier;
 
 /** The communicator of all the ranks of a job: MPI_COMM_WORLD. */
 export class World extends Communicator {
@@ -263,18 +268,15 @@ export class World extends Communicator {
 
   /**
    * Lets sends, collectives and window operations finish, rejects receives that have no message,
-   * and waits for every rank. A program that runs out of work does this by itself.
+   * and waits for every rank. A program that runs out of work does this by itself. Never call it
+   * in a `finally`: a rank that has thrown must fail the job, not wait for the others.
    */
-  finalize(): Promise<void> {
+  finalize(options: WaitOptions = NO_OPTIONS): Promise<void> {
+    return limitEnd('finalize', options, () => this.job.finalize());
+  }
+
+  /** @internal For code that closes whatever communicator it is given. */
+  protected override end(): Promise<void> {
     return this.job.finalize();
-  }
-
-  /** The same as `finalize`. */
-  override close(): Promise<void> {
-    return this.finalize();
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.finalize();
   }
 }

@@ -26,6 +26,9 @@ export class Inbound {
   private unanswered = 0;
   private nextOffer = 0;
   private readonly accepted = new Fifo<Envelope>();
+  /** The bodies that have a place. There is seldom more than one, so the oldest is kept apart. */
+  private placed = 0;
+  private oldest: Landing = undefined;
   private readonly landings = new Fifo<Landing>();
 
   constructor(
@@ -49,13 +52,14 @@ export class Inbound {
       this.outbound.answered(word, kind === Kind.accept);
     } else if (kind === Kind.goodbye) this.takeGoodbye();
     else if (kind !== Kind.credit) throw violation(`it sent a message of kind ${kind}`);
-    this.landings.push(undefined);
+    this.expect(undefined);
     return NO_BYTES;
   }
 
   /** The oldest body that was placed has arrived. */
   landed(): void {
-    const landing = this.landings.shift();
+    const landing = this.oldest;
+    this.oldest = --this.placed > 0 ? this.landings.shift() : undefined;
     if (typeof landing === 'function') landing();
     else if (landing !== undefined) {
       landing.landed = true;
@@ -83,13 +87,18 @@ export class Inbound {
 
   /** The receives that have been matched, and wait for their bodies. */
   unfinished(): Receiver[] {
-    return [...this.landings, ...this.accepted].flatMap((landing) =>
+    return [this.oldest, ...this.landings, ...this.accepted].flatMap((landing) =>
       landing instanceof Envelope ? (landing.receive ?? []) : [],
     );
   }
 
   close(error: DatError): void {
     for (const receive of this.unfinished()) receive.rejectHandled(error);
+  }
+
+  private expect(landing: Landing): void {
+    if (this.placed++ === 0) this.oldest = landing;
+    else this.landings.push(landing);
   }
 
   private envelopeOf(head: DataView, at: number, length: number, offer: number): Envelope {
@@ -136,7 +145,7 @@ export class Inbound {
 
   private land(envelope: Envelope): TypedArray {
     const { type, length, receive } = envelope;
-    this.landings.push(envelope);
+    this.expect(envelope);
     envelope.early = receive === undefined;
     const into = receive?.into;
     return (envelope.body = into === undefined ? allocate(type, length) : startOf(into, length));
@@ -165,7 +174,7 @@ export class Inbound {
       throw violation('it reported a failure that cannot be');
     }
     const account = Buffer.alloc(length);
-    this.landings.push(() => this.office.heardOfFailure(rank, account.toString()));
+    this.expect(() => this.office.heardOfFailure(rank, account.toString()));
     return account;
   }
 }

@@ -27,6 +27,7 @@ export class Job implements PostOffice, Ranks {
   readonly rank: number;
   readonly size: number;
   readonly mailboxes = new Map<number, Mailbox>();
+  readonly peers = new Map<number, Peer>();
   readonly groups = new Set<Group>();
   readonly oneSided = new OneSided(this);
   failure: RankFailedError | undefined = undefined;
@@ -36,7 +37,6 @@ export class Job implements PostOffice, Ranks {
   private stage: 'running' | 'leaving' | 'waiting' | 'ended' = 'running';
   private readonly pmi: PmiClient | undefined;
   private readonly network: Network | undefined;
-  private readonly peers = new Map<number, Peer>();
   private nextContext = 0;
   private suspicion: NodeJS.Timeout | undefined = undefined;
   private hasAborted = false;

@@ -133,10 +133,17 @@ export class Mailbox {
     return this.posted.extract((other) => other === receive).length > 0;
   }
 
-  /** Rejects the receives that only a rank which has said goodbye could satisfy. */
+  get awaitsAnyone(): boolean {
+    let receive = this.posted.first;
+    while (receive !== undefined && receive.from >= 0) receive = receive.next;
+    return receive !== undefined;
+  }
+
+  /** Rejects the receives from a rank that has said goodbye or, with `any`, when all have. */
   giveUpOn(rank: number): void {
     for (const receive of this.posted.extract(({ from }) => from === rank)) {
-      const message = `Rank ${rank} has called finalize() without sending what this rank waits for`;
+      const who = rank < 0 ? 'Every other rank' : `Rank ${rank}`;
+      const message = `${who} has called finalize() without sending what this rank waits for`;
       receive.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
     }
   }

@@ -1,14 +1,14 @@
 /** A communicator's calls between two ranks. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
-import { checkOptions, handled } from '../../dat/support.js';
-import { checkRank, checkTag, type Errand, isLimited, limit } from './arguments.js';
-import { refusal, WAIT_OPTIONS } from './arguments.js';
+import { handled } from '../../dat/support.js';
+import { checkNames, checkRank, checkTag, type Errand, isLimited, limit } from './arguments.js';
+import { isFromAnEnd, refusal, WAIT_OPTIONS } from './arguments.js';
 import type { Job } from './job.js';
 import { type Envelope, type Mailbox, Match, Receive, type Receiver } from './mailbox.js';
 import type { Send } from './outbound.js';
 import { type Member, Port, SENT } from './port.js';
 import { apartFrom, bodyOf, checkInto, elementSize, misfit, nameOf } from './values.js';
-import { type TypedArray, typeOf, valueOf } from './values.js';
+import { type TypedArray, type TypeName, typeOf, valueOf } from './values.js';
 
 export interface SendOptions extends WaitOptions {
   /** `null` is nobody, as MPI_PROC_NULL is: the call does nothing. */
@@ -52,8 +52,7 @@ export interface NoMessage {
 export interface Status {
   readonly from: number;
   readonly tag: number;
-  /** The name of its typed array, such as `'Float64Array'`; or `'number'`, or `'value'`. */
-  readonly type: string;
+  readonly type: TypeName;
   /** In elements; for a value, in bytes. */
   readonly length: number;
 }
@@ -153,7 +152,7 @@ export abstract class Messenger {
   send(data: unknown, options: SendOptions): Promise<void> {
     try {
       this.checkOpen();
-      checkOptions('send', options, SEND);
+      checkNames('send', options, SEND);
       const to = this.destinationOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
       const limited = isLimited('The send', options);
@@ -175,7 +174,7 @@ export abstract class Messenger {
   receive(options: AnyReceiveOptions = {}): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      checkOptions('receive', options, RECEIVE);
+      checkNames('receive', options, RECEIVE);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
       const into = checkInto(options.into);
@@ -202,7 +201,7 @@ export abstract class Messenger {
   ): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      checkOptions('sendReceive', options, SEND_RECEIVE);
+      checkNames('sendReceive', options, SEND_RECEIVE);
       const [to, from] = [this.destinationOf(options), this.sourceOf(options)];
       const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
       const wanted = 'receiveTag' in options ? checkTag('receiveTag', options.receiveTag) : tag;
@@ -282,7 +281,7 @@ export abstract class Messenger {
     known: readonly (keyof ProbeOptions)[],
   ): [from: number, tag: number] {
     this.checkOpen();
-    checkOptions(call, options, known);
+    checkNames(call, options, known);
     const from = this.sourceOf(options) ?? checkRank('from', null, this.size);
     return [from, 'tag' in options ? checkTag('tag', options.tag) : Match.any];
   }
@@ -291,7 +290,7 @@ export abstract class Messenger {
     const promise: Promise<T> = Promise.all([received, sent]).then(
       ([message]) => message,
       (error: unknown) => {
-        if (error === this.job.failure) void handled(promise);
+        if (isFromAnEnd(error)) void handled(promise);
         throw error;
       },
     );

@@ -142,7 +142,7 @@ export class Outbound {
     }
   }
 
-  /** Without credit even a short message is offered, so a receive for it can always be met. */
+  /** Without credit even a short message is offered, so a receive can pick it out of a backlog. */
   private start(send: Send): void {
     const { context, tag, type, body } = send;
     if (this.canAfford(body.byteLength)) {

@@ -1,5 +1,5 @@
 import type { Job } from './job.js';
-import type { Mailbox, Receiver } from './mailbox.js';
+import { type Mailbox, Match, type Receiver } from './mailbox.js';
 import { Send } from './outbound.js';
 import type { Type, TypedArray } from './values.js';
 
@@ -10,11 +10,15 @@ export interface Member {
   readonly context: number;
 }
 
+const REVIEW_MS = 1000;
+
 /** What a send resolves with when it had no need to wait. */
 export const SENT = Promise.resolve();
 
 /** One mailbox of a communicator here, and the way to its counterpart at each member. */
 export class Port {
+  private review: NodeJS.Timeout | undefined = undefined;
+
   constructor(
     private readonly job: Job,
     private readonly members: readonly Member[],
@@ -42,8 +46,30 @@ export class Port {
     const { from } = receive;
     const { job, mailbox } = this;
     if (job.failure !== undefined) receive.rejectHandled(job.failure);
-    else if (mailbox.post(receive) && from >= 0 && job.peer(from).inbound.hasSaidGoodbye) {
-      mailbox.giveUpOn(from);
-    }
+    else if (!mailbox.post(receive)) return;
+    else if (from < 0) this.review ??= setTimeout(this.reviewSenders, REVIEW_MS).unref();
+    else if (job.peer(from).inbound.hasSaidGoodbye) mailbox.giveUpOn(from);
   }
+
+  /**
+   * A wait for any rank ends when all the others have finalized. One that has not is enough to go
+   * on, so more are connected to only when there is none, twice as many each time.
+   */
+  private readonly reviewSenders = (): void => {
+    const { job, mailbox } = this;
+    this.review = undefined;
+    const others = this.members
+      .map(({ worldRank }) => worldRank)
+      .filter((rank) => rank !== job.rank);
+    if (others.length === 0 || !mailbox.awaitsAnyone) return;
+    const left = others.filter((rank) => !job.peers.get(rank)?.inbound.hasSaidGoodbye);
+    if (left.length === 0) {
+      mailbox.giveUpOn(Match.any);
+      return;
+    }
+    if (!left.some((rank) => job.peers.has(rank))) {
+      for (const rank of left.slice(0, 1 + others.length - left.length)) job.peer(rank);
+    }
+    this.review = setTimeout(this.reviewSenders, REVIEW_MS).unref();
+  };
 }

@@ -1,10 +1,8 @@
 /** Large arrays are registered, so that they move with no copy, and stay so while they are in use. */
 import { DatError } from '../../dat/index.js';
 import type { Channel, Registration } from '../channel/index.js';
-import type { TypedArray } from './values.js';
+import { isWorthRegistering, type TypedArray } from './values.js';
 
-/** A shorter array costs less to copy than to register. */
-const MIN_LENGTH = 1 << 16;
 /** A registration keeps its array from the collector, and on an RDMA device locks it in memory. */
 const MAX_ENTRIES = 64;
 const MAX_BYTES = 1 << 26;
@@ -29,7 +27,7 @@ export class Registrations {
 
   /** For an array that is about to leave or arrive. If it cannot be registered, it is copied. */
   prepare(channel: Channel, array: TypedArray): void {
-    if (array.byteLength < MIN_LENGTH) return;
+    if (!isWorthRegistering(array)) return;
     for (const [entry, length] of this.entries) {
       if (entry.channel !== channel || !covers(entry.registration, array)) continue;
       entry.isIdle = false;

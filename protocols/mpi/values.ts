@@ -19,6 +19,9 @@ export type BigIntArray = BigInt64Array | BigUint64Array;
 /** The arrays that move without being serialised. A Buffer is one too. */
 export type TypedArray = NumberArray | BigIntArray;
 
+/** What a message holds: a kind of typed array, a number, or any other value. */
+export type TypeName = TypedArray[typeof Symbol.toStringTag] | 'Buffer' | 'number' | 'value';
+
 /** A typed array's constructor, such as `Float64Array`. */
 export interface TypedArrayType<T extends TypedArray = TypedArray> {
   new (length: number): T;
@@ -54,6 +57,9 @@ const NAMES = [
 const TYPES = new Map(NAMES.map((name, type) => [name, type]));
 
 export const MAX_LENGTH = 2 ** 30;
+/** A shorter array costs less to copy than to register. */
+const MIN_REGISTERED = 1 << 16;
+const allocated = new WeakSet<ArrayBufferLike>();
 
 export function typeOf(value: unknown): Type {
   if (value instanceof Float64Array) return Type.float64;
@@ -76,7 +82,7 @@ export function checkInto(into: unknown): TypedArray | undefined {
   return into === undefined ? undefined : checkArray('into', into);
 }
 
-export const nameOf = (type: Type): string => NAMES[type];
+export const nameOf = (type: Type): TypeName => NAMES[type] as TypeName;
 
 export const elementSize = (type: Type): number => BODIES[type].BYTES_PER_ELEMENT;
 
@@ -126,8 +132,15 @@ export function valueOf(type: Type, body: TypedArray): unknown {
 
 /** A zeroed body of `length` bytes. */
 export function allocate(type: Type, length: number): TypedArray {
-  if (type === Type.buffer) return Buffer.alloc(length);
-  return new BODIES[type](length / elementSize(type));
+  const body =
+    type === Type.buffer ? Buffer.alloc(length) : new BODIES[type](length / elementSize(type));
+  if (length >= MIN_REGISTERED) allocated.add(body.buffer);
+  return body;
+}
+
+/** Our own arrays are seldom used twice, and a registered one could not be transferred to a worker. */
+export function isWorthRegistering(array: TypedArray): boolean {
+  return array.byteLength >= MIN_REGISTERED && !allocated.has(array.buffer);
 }
 
 /** `length` bytes of a buffer, as an array of this type. */

@@ -109,7 +109,10 @@ test.serial('arrays stay registered only in bounded numbers, and while in use', 
   await Promise.all([a.barrier(), b.barrier()]);
   const before = regions();
   for (let i = 0; i < 100; i++)
-    await Promise.all([a.send(new Uint8Array(1 << 16), { to: 1 }), b.receive()]);
+    await Promise.all([
+      a.send(new Uint8Array(1 << 16), { to: 1 }),
+      b.receive({ into: new Uint8Array(1 << 16) }),
+    ]);
   t.true(regions() > before && regions() <= before + 64, `${regions() - before} regions`);
   while (regions() > before) await new Promise((resolve) => setTimeout(resolve, 100));
 });
@@ -260,4 +263,45 @@ test.serial('finalize lets sends finish, and tells a rank that waits for more', 
   await t.throwsAsync(b.send(data, { to: 0 }), { message: /Rank 0 finalized/ });
   await Promise.all([sent, finalized, b.finalize(), a.finalize()]);
   t.false(a.job.adapter.isOpen);
+});
+
+test.serial(
+  'a rank that vanishes unseen by the launcher is named, and every call rejects',
+  async (t) => {
+    const worlds = await jobFor(t, 3);
+    const [a, b, c] = worlds;
+    await Promise.all([b.send(1, { to: 2 }), c.receive()]);
+    const calls = [a.receive(), a.probe({ timeout: 600_000 }), b.send(random(LARGE), { to: 2 })];
+    calls.push(b.sendReceive(random(LARGE), { to: 2, from: 2 }), b.barrier(), b.allGather(1));
+    c.job.stage = 'ended';
+    c.job.adapter.close();
+    const told = {
+      name: 'RankFailedError',
+      message: /^The job has failed: rank 2 was lost to rank 1/,
+    };
+    for (const call of calls.reverse()) t.is((await t.throwsAsync(call, told)).rank, 2);
+    await t.throwsAsync(a.send(1, { to: 1 }), told);
+    t.throws(() => a.progress(), told);
+  },
+);
+
+test.serial('an array that a call has made can be transferred', async (t) => {
+  await onEach(await jobFor(t, 2, { links: ['tcp'] }), async (world) => {
+    const { data } = await world.sendReceive(new Uint8Array(LARGE), { to: 1 - world.rank });
+    for (const array of [data, await world.allReduce(data, 'sum')]) {
+      structuredClone(array, { transfer: [array.buffer] });
+      t.is(array.length, 0);
+    }
+  });
+});
+
+test.serial('a wait for any rank ends when all the others have finalized', async (t) => {
+  const [first, ...others] = await jobFor(t, 4);
+  const waiting = first.receive();
+  const early = await t.throwsAsync(others[0].finalize({ timeout: 1 }), {
+    code: 'DAT_TIMEOUT_EXPIRED',
+  });
+  const ends = [early.completion, ...others.map((world) => world.finalize())];
+  await t.throwsAsync(waiting, { message: /Every other rank has called finalize/ });
+  await Promise.all([...ends, first.finalize()]);
 });

@@ -2,6 +2,7 @@
 import { DatError } from '../../../dat/index.js';
 import { handled } from '../../../dat/support.js';
 import { Fifo } from '../../../support/fifo.js';
+import { refusal } from '../arguments.js';
 import { describe } from '../errors.js';
 import type { Job } from '../job.js';
 import { type Envelope, type Mailbox, Match, Receive } from '../mailbox.js';
@@ -95,7 +96,8 @@ export class Group {
    */
   run<T>(collective: Collective, steps: (group: Group) => Promise<T>): Promise<T> {
     const outcome = this.busy ? this.later(collective, steps) : this.start(collective, steps);
-    const promise: Promise<T> = outcome.then(this.finish, (error: unknown) => {
+    const finish = collective === Collective.barrier ? this.finishEmpty : this.finish;
+    const promise: Promise<T> = outcome.then(finish as (result: T) => T, (error: unknown) => {
       if (error === this.job.failure) void handled(promise);
       this.job.fail(this.job.rank, `failed in ${NAMES[collective]}: ${describe(error)}`, error);
       this.finish(undefined);
@@ -115,7 +117,11 @@ export class Group {
     this.busy = true;
     this.count = (this.count + 1) & MAX_COUNT;
     this.tag = (this.count << NAME_BITS) | collective;
-    return steps(this);
+    try {
+      return steps(this);
+    } catch (error) {
+      return refusal(error);
+    }
   }
 
   private later<T>(collective: Collective, steps: (group: Group) => Promise<T>): Promise<T> {
@@ -130,6 +136,8 @@ export class Group {
     else this.busy = false;
     return result;
   };
+
+  private readonly finishEmpty = (): unknown => this.finish<unknown>(undefined);
 
   send(to: number, body: TypedArray): Promise<void> {
     return this.port.send(to, this.tag, typeOf(body), body)?.promise ?? SENT;

@@ -49,10 +49,11 @@ export function partsOf(array: TypedArray, parts: number): TypedArray[] {
 }
 
 /** Dissemination: each round doubles the number of ranks that this one has heard from. */
-export async function barrier(group: Group): Promise<void> {
-  for (let distance = 1; distance < group.size; distance *= 2) {
-    await group.exchange(group.along(distance), NO_BYTES, group.along(-distance), NO_BYTES);
-  }
+export function barrier(group: Group, distance = 1): Promise<unknown> {
+  if (distance >= group.size) return Promise.resolve();
+  const round = group.exchange(group.along(distance), NO_BYTES, group.along(-distance), NO_BYTES);
+  // Each promise in a chain costs a turn of the engine, so the last round has none after it.
+  return 2 * distance >= group.size ? round : round.then(() => barrier(group, 2 * distance));
 }
 
 /**

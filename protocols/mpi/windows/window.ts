@@ -2,7 +2,7 @@ import { DatError, type RemoteSegment, type Segment } from '../../../dat/index.j
 import type { AtomicCompletion, Endpoint, WaitOptions } from '../../../dat/index.js';
 import { bytesOf, checkInteger, checkOptions, invalidParameter } from '../../../dat/support.js';
 import { invalidState } from '../../../dat/support.js';
-import { checkRank, isLimited, limit, refusal, WAIT_OPTIONS } from '../arguments.js';
+import { checkRank, isLimited, limit, limitEnd, refusal, WAIT_OPTIONS } from '../arguments.js';
 import { Collective, type Group } from '../collectives/group.js';
 import { allGather } from '../collectives/movement.js';
 import { barrier } from '../collectives/patterns.js';
@@ -37,7 +37,7 @@ export interface AtomicOptions extends WaitOptions {
 }
 
 /** An array of the same elements, over any kind of buffer. */
-type Alike<T extends TypedArray> = Extract<TypedArray, Pick<T, typeof Symbol.toStringTag>>;
+export type Alike<T extends TypedArray> = Extract<TypedArray, Pick<T, typeof Symbol.toStringTag>>;
 
 const PUT = ['to', 'offset', ...WAIT_OPTIONS] as const;
 const GET = ['from', 'offset', 'length', 'into', ...WAIT_OPTIONS] as const;
@@ -142,7 +142,11 @@ export class Window<T extends TypedArray = TypedArray> {
   }
 
   /** A collective: a last fence, after which the memory is closed to the other ranks. */
-  close(): Promise<void> {
+  close(options: WaitOptions = {}): Promise<void> {
+    return limitEnd('close', options, () => this.end());
+  }
+
+  private end(): Promise<void> {
     if (this.closing !== undefined) return this.closing;
     const free = (): void => {
       this.own.close();
