@@ -39,6 +39,7 @@ export class Outbound {
   private readonly offered = new Map<number, Send>();
   private nextOffer = 0;
   private readonly moving = new Set<Send>();
+  private isStarting = false;
   private goodbyeDue = false;
 
   constructor(private readonly rank: number) {}
@@ -132,9 +133,15 @@ export class Outbound {
   }
 
   private startWaiting(): void {
-    if (this.wire === undefined) return;
-    while (this.waiting.length > 0 && this.offered.size < Limit.offers) {
-      this.start(this.waiting.shift());
+    // The wire to this very rank answers from inside `start`, which must not nest for each send.
+    if (this.wire === undefined || this.isStarting) return;
+    this.isStarting = true;
+    try {
+      while (this.waiting.length > 0 && this.offered.size < Limit.offers) {
+        this.start(this.waiting.shift());
+      }
+    } finally {
+      this.isStarting = false;
     }
     if (this.goodbyeDue && this.waiting.length === 0) {
       this.goodbyeDue = false;

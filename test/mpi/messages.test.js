@@ -305,3 +305,12 @@ test.serial('a wait for any rank ends when all the others have finalized', async
   await t.throwsAsync(waiting, { message: /Every other rank has called finalize/ });
   await Promise.all([...ends, first.finalize()]);
 });
+
+test.serial('a long backlog of sends to oneself is received, last first', async (t) => {
+  const [world] = await jobFor(t, 1);
+  const tags = range(8000);
+  const sends = tags.map((tag) => world.send(tag, { to: 0, tag }));
+  const messages = await Promise.all(tags.toReversed().map((tag) => world.receive({ tag })));
+  t.true(messages.every(({ data }, i) => data === tags.length - 1 - i));
+  await Promise.all(sends);
+});
