@@ -55,13 +55,10 @@ for (const { page, line, source, stem } of samples) {
 
 test('the manual has samples', (t) => t.not(samples.length, 0));
 
-/** Pages that are linked to before they have been written. Remove each as it arrives. */
-const PLANNED = ['docs/mpi.md'];
-
 function resolves(page, link) {
   const [path, anchor] = link.split('#');
   const target = path === '' ? page : join(dirname(page), decodeURI(path));
-  if (!existsSync(join(root, target))) return PLANNED.includes(target);
+  if (!existsSync(join(root, target))) return false;
   return anchor === undefined || !target.endsWith('.md') || anchorsOf(target).includes(anchor);
 }
 
