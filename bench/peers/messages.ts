@@ -47,15 +47,17 @@ async function stream(end: End, burst: number, ms: number): Promise<number> {
 const [kind, figure, role, port] = process.argv.slice(2) as [Kind, Figure, string, string];
 const size = SIZES[figure];
 const open = kind.startsWith('net') ? netEnd : channelEnd;
-const end = await open({ kind, size, isServer: role === 'server', port: Number(port) });
 
-if (role === 'server') {
-  end.onMessage = (length) => {
-    if (length === 0) end.sendMark();
-    else if (length !== size) throw new Error(`A message of ${length} bytes came, not ${size}`);
-    else if (figure === 'round-trip') end.sendOne();
-  };
-} else {
+function serve(length: number, end: End): void {
+  if (length === 0) end.sendMark();
+  else if (length !== size) throw new Error(`A message of ${length} bytes came, not ${size}`);
+  else if (figure === 'round-trip') end.sendOne();
+}
+
+const isServer = role === 'server';
+const end = await open({ kind, size, isServer, port: Number(port), onMessage: serve });
+
+if (!isServer) {
   const measure = (ms: number): Promise<number> =>
     figure === 'round-trip' ? roundTrip(end, ms) : stream(end, figure === 'rate' ? 1024 : 8, ms);
   await measure(WARM_UP_MS);

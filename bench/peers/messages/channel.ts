@@ -20,7 +20,7 @@ export async function channelEnd(plan: Plan): Promise<End> {
   const awaits = kind === 'channel-await' || size > 1024;
   let burst: Promise<unknown> | undefined;
   const end: End = {
-    onMessage: () => undefined,
+    onMessage: (length) => plan.onMessage(length, end),
     sendOne: () => void channel.send(message),
     async sendMany(count) {
       if (borrow && awaits) {

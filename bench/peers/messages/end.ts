@@ -12,6 +12,8 @@ export interface Plan {
   readonly size: number;
   readonly isServer: boolean;
   readonly port: number;
+  /** The first handler, since a message may be waiting by the time that the end is open. */
+  readonly onMessage: (length: number, end: End) => void;
 }
 
 /** A connection that sends messages of the plan's size. */

@@ -45,7 +45,7 @@ function parser(
   };
 }
 
-export async function netEnd({ kind, size, isServer, port }: Plan): Promise<End> {
+export async function netEnd({ kind, size, isServer, port, onMessage }: Plan): Promise<End> {
   const borrow = kind === 'net-borrow';
   const reused = Buffer.alloc(size);
   const parse = parser(
@@ -69,7 +69,7 @@ export async function netEnd({ kind, size, isServer, port }: Plan): Promise<End>
     return bytes;
   };
   const end: End = {
-    onMessage: () => undefined,
+    onMessage: (length) => onMessage(length, end),
     sendOne: () => socket.write(pack(1)),
     async sendMany(count) {
       socket.cork();

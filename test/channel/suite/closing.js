@@ -129,6 +129,7 @@ export default {
     await lull();
     b.duplex().end('answer');
     assert.equal(`${await answer}`, 'answer');
+    assert.deepEqual(await reasonsOf([a, b]), ['disconnected', 'disconnected']);
   },
 
   async 'a stream that is cut short is an error to its reader, never an end'(rig) {
