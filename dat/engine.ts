@@ -23,11 +23,15 @@ const IDLE_TURNS_PER_CLOCK = 16;
 /** Spins that found nothing before we start to skip some, and the most that we skip in a row. */
 const TOLERATED_MISSES = 3;
 const MAX_SKIPPED_SPINS = 64;
+/** How often other devices must find work, and this one none, before it is turned only seldom. */
+const FULL_HEAT = 64;
 
 const settled = Promise.resolve();
 
 class Engine {
   private devices: Device[] = [];
+  /** For each device. A wildcard listener opens them all, and a look at an idle one is a system call. */
+  private heat: number[] = [];
   private readonly modes = new Map<Device, ProgressMode>();
   private mode: ProgressMode = 'interrupt';
 
@@ -61,6 +65,7 @@ class Engine {
 
   private recount(): void {
     this.devices = [...this.modes.keys()];
+    this.heat = this.devices.map(() => FULL_HEAT);
     const modes = new Set(this.modes.values());
     this.mode = modes.has('busy') ? 'busy' : modes.has('adaptive') ? 'adaptive' : 'interrupt';
     this.wake();
@@ -112,11 +117,13 @@ class Engine {
   }
 
   /** Turns every device once and delivers what is due. Says whether there was any work. */
-  step(): boolean {
+  step(coldOnesToo = true): boolean {
     let worked = false;
-    const devices = this.devices;
+    const { devices, heat } = this;
     for (let i = 0; i < devices.length; i++) {
-      if (devices[i].progress()) worked = true;
+      if ((!coldOnesToo && heat[i] === 0) || !devices[i].progress()) continue;
+      worked = true;
+      if (devices.length > 1) this.warm(i);
     }
     if (this.chores.length > 0) {
       this.runChores();
@@ -127,6 +134,12 @@ class Engine {
       worked = true;
     }
     return worked;
+  }
+
+  private warm(device: number): void {
+    const { heat } = this;
+    for (let i = 0; i < heat.length; i++) if (heat[i] > 0) heat[i]--;
+    heat[device] = FULL_HEAT;
   }
 
   private deliver(): void {
@@ -167,7 +180,7 @@ class Engine {
       }
     }
     try {
-      if (this.step()) {
+      if (this.step(this.idleTurns % IDLE_TURNS_PER_CLOCK === 0)) {
         if (this.idleTurns > IDLE_TURNS_PER_CLOCK) this.misses = 0;
         this.idleTurns = 0;
       } else this.idleTurns++;

@@ -9,6 +9,7 @@ import { worldOf } from './world-of.js';
 
 delete process.env.UDAPL_ADAPTER;
 const SOFT = { adapter: 'soft' };
+const end = (reason, code) => ({ reason, detail: 'injected', cause: code && { code } });
 
 test.serial(
   'watchAdapters gives the list at once and on each change, until unsubscribed',
@@ -105,7 +106,80 @@ test.serial('a failover is passed on, and closing an adapter closes its ids', as
   t.deepEqual([listener.isOpen, client.isOpen], [false, false]);
 });
 
-const end = (reason, code) => ({ reason, detail: 'injected', cause: code && { code } });
+test.serial(
+  'a group that fails or is lost, and a datagram endpoint that breaks, are reported',
+  async (t) => {
+    const joins = [];
+    let stop;
+    const provider = pluggedProvider(t, (device) => {
+      const { createDomain } = device;
+      return {
+        createDomain() {
+          const domain = createDomain.call(device);
+          const { createQueuePair } = domain.datagrams;
+          domain.datagrams.createQueuePair = (options, events) => {
+            stop = () => events.ended(end('broken'));
+            const join = (_group, _sendOnly, outcome) => (joins.push(outcome), { close() {} });
+            return Object.assign(createQueuePair(options, events), { join });
+          };
+          return domain;
+        },
+      };
+    });
+    provider.plug('plug0', '127.0.0.2');
+    const w = worldOf(t);
+    const id = w.udp({ adapter: 'plug0' });
+    const group = '239.255.0.7';
+    await t.throwsAsync(id.join(group, { timeout: 1 }), { code: 'DAT_TIMEOUT_EXPIRED' });
+    const refused = id.join(group);
+    joins[1].failed(end('unreachable'));
+    await t.throwsAsync(refused, { message: /239\.255\.0\.7 cannot be reached: injected/ });
+
+    const joining = id.join(group);
+    joins[2].succeeded({ address: group, queuePair: 0xffffff, qkey: 1 });
+    const handle = await joining;
+    joins[2].failed(end('unreachable'));
+    await until(() => !handle.isOpen);
+
+    const receive = failureOf(id.endpoint.receive(w.memory(id, 8)));
+    stop();
+    t.like(await receive, { status: 'flushed', reason: 'broken' });
+    await until(() => id.state === 'failed');
+    const failures = ['multicast-error', 'multicast-error'];
+    t.deepEqual(await history(id), [
+      ...failures,
+      'multicast-join',
+      'multicast-error',
+      'disconnected',
+    ]);
+  },
+);
+
+test.serial(
+  'an idle adapter is seldom turned while another has work, and still serves',
+  async (t) => {
+    const turns = { busy: 0, idle: 0 };
+    const provider = pluggedProvider(t, (device) => {
+      const { progress, attributes } = device;
+      const name = attributes.address === '127.0.0.2' ? 'busy' : 'idle';
+      // One turn in 32 has work, as in a ping-pong.
+      const pretends = () => name === 'busy' && turns.busy < 32_000 && turns.busy % 32 === 0;
+      return { progress: () => (turns[name]++, progress.call(device) || pretends()) };
+    });
+    provider.plug('busy', '127.0.0.2');
+    provider.plug('idle', '127.0.0.3');
+    const w = worldOf(t);
+    const [adapter] = ['idle', 'busy'].map((name) =>
+      w.keep(openAdapter(name, { progress: 'busy' })),
+    );
+    const holding = adapter.asyncEvents$.subscribe();
+    await until(() => turns.busy > 32_000);
+    holding.unsubscribe();
+    t.true(turns.idle < turns.busy / 2, JSON.stringify(turns));
+    const { client, server } = await w.pair({ adapter });
+    await w.exchange(client, server);
+  },
+);
 
 /** The provider's call that fails, how, and then the event, the reason and the step. */
 for (const [call, failure, type, reason, step] of [
