@@ -4,7 +4,7 @@ import { assertBytes, count, MiB, pattern } from './rig.js';
 
 export default {
   async 'a peer that is stopped is waited for, and one that is killed is not'(rig) {
-    const keepAlive = 1000;
+    const keepAlive = rig.isEmulated ? 3000 : 1000;
     const server = await rig.listen({ keepAlive });
     const { child } = rig.start('echo', server.port, 2);
     const [idle, busy] = [await rig.accept(server), await rig.accept(server)];

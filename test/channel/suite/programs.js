@@ -11,7 +11,7 @@ function liveBytes() {
 }
 
 async function echo(port) {
-  const channel = await connect({ port, keepAlive: 1000 });
+  const channel = await connect({ port });
   for await (const { data } of channel) await channel.send(data);
 }
 
