@@ -1,0 +1,7 @@
+/** `udapl/cm` on real devices, and with Debian's programs on host 2. The checks are in cm/. */
+import { checks } from './cm/checks.js';
+import { declareChecks, sharedRun } from './lab.js';
+
+const peer = 'test/lab/cm/serve-jobs';
+
+declareChecks(checks, sharedRun('node test/lab/cm/run.js', { peer, timeout: 420_000 }));
