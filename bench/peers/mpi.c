@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
   MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &output);
   for (int i = 0; i < COUNT; i++) input[i] = i + rank;
 
-  measure("small-ping-pong", small_ping_pong, 10000);
+  measure("small-ping-pong", small_ping_pong, 30000);
   measure("barrier", barrier, 10000);
   measure("large-ping-pong", large_ping_pong, 100);
   if (output[COUNT - 1] != COUNT - rank) MPI_Abort(MPI_COMM_WORLD, 1);

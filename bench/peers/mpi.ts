@@ -45,7 +45,7 @@ async function measure(
   if (rank === 0) console.log(name, median(micros));
 }
 
-await measure('small-ping-pong', (steps) => pingPongs(1, steps), 10_000);
+await measure('small-ping-pong', (steps) => pingPongs(1, steps), 30_000);
 await measure('barrier', barriers, 10_000);
 await measure('large-ping-pong', (steps) => pingPongs(COUNT, steps), 100);
 if (output[COUNT - 1] !== COUNT - rank) throw new Error('The ping-pong moved the wrong data');

@@ -1,0 +1,116 @@
+/** udapl/mpi under MPICH's launcher: on this machine, and across both hosts of the lab. */
+import { execFile, execFileSync } from 'node:child_process';
+import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import test from 'ava';
+import { EXAMPLES, leavesNoProcess, programPath } from '../mpi/outcomes.js';
+import { labTestWith, root, sharedRun, testWith } from './lab.js';
+
+const folder = mkdtempSync(join(tmpdir(), 'udapl-mpi-'));
+test.after.always(() => rmSync(folder, { recursive: true }));
+
+function execute(program, ...args) {
+  const options = { cwd: root, env: { ...process.env, UDAPL_ADAPTER: 'soft' }, timeout: 150_000 };
+  return new Promise((resolve) => {
+    const child = execFile(program, args, options, (error, stdout, stderr) => {
+      resolve({ status: error?.killed ? 'timed out' : child.exitCode, stdout, stderr });
+    });
+  });
+}
+
+const hydra = (flags, ...args) =>
+  execute('mpiexec.hydra', ...flags, '-n', '4', process.execPath, ...args);
+const withHydra = testWith('mpich');
+
+for (const [name, check] of Object.entries(EXAMPLES)) {
+  withHydra(`${name} passes with 4 ranks under mpiexec.hydra`, async (t) => {
+    const flags = name === 'heat' ? ['--output', join(folder, 'heat.png')] : [];
+    const { status, stdout, stderr } = await hydra([], `dist/examples/mpi-${name}.js`, ...flags);
+    t.is(status, 0, stderr);
+    check(t, stdout, 4, 'soft');
+  });
+}
+
+for (const [how, shown] of [
+  ['throw', /rank 2 threw RangeError/],
+  ['exit', /rank 2 exited without calling finalize/],
+  ['kill', /BAD TERMINATION/],
+]) {
+  withHydra(`mpiexec.hydra ends a job whose rank fails by ${how}`, async (t) => {
+    const { status, stdout, stderr } = await hydra([], programPath('fail'), how);
+    t.true(status > 0, `${status}`);
+    t.regex(stdout + stderr, shown);
+    await leavesNoProcess(t, stdout);
+  });
+}
+
+testWith(
+  'mpich',
+  'libmpich-dev',
+  'gcc',
+)('udapl run starts a C program on MPICH', async (t) => {
+  const program = join(folder, 'sum');
+  t.like(await execute('mpicc.mpich', '-o', program, 'test/lab/mpi-sum.c'), { status: 0 });
+  const ended = await execute(
+    process.execPath,
+    'dist/cli/main.js',
+    'run',
+    '-n',
+    '3',
+    '--exec',
+    program,
+  );
+  t.like(ended, { status: 0, stdout: 'the ranks of 3 sum to 3\n' });
+});
+
+const across = (adapter, ranks, program) =>
+  `UDAPL_ADAPTER=${adapter} mpiexec.hydra -launcher ssh -launcher-exec test/lab/mpi-shell ` +
+  `-localhost 192.0.2.1 -hosts 192.0.2.1,192.0.2.2 -n ${ranks} node ${program}`;
+const JOBS = [
+  across('rxe0', 2, 'dist/examples/mpi-sort.js --keys 200000'),
+  across('rxe0', 2, 'dist/examples/mpi-ep.js'),
+  across('rxe0', 2, 'dist/examples/mpi-heat.js --size 48 --steps 20'),
+  across('rxe0', 2, 'test/mpi/programs/devices.js'),
+  across('siw0', 2, 'test/mpi/programs/devices.js'),
+];
+
+/** Loading hundreds of modules through the shared folder is slow, so the guests unpack a copy. */
+const archive = join(folder, 'project.tar');
+const unpack = `mkdir /dev/shm/udapl && cd /dev/shm/udapl && tar -xf ${archive} || exit;`;
+const runJobs = sharedRun(
+  `${unpack} ${JOBS.join(' && ')}; status=$?; touch /run/lab/done; exit $status`,
+  { peer: `${unpack} test/lab/mpi-shell serve`, timeout: 400_000 },
+);
+
+async function boot() {
+  if (!existsSync(archive)) {
+    const { packages } = JSON.parse(readFileSync(join(root, 'package-lock.json'), 'utf8'));
+    const modules = Object.keys(packages).filter(
+      (path) => (!packages[path].dev || /\/(rxjs|tslib)$/.test(path)) && path !== '',
+    );
+    const own = ['package.json', 'dist', 'test/mpi/programs', 'test/lab/mpi-shell'];
+    const paths = [...own, ...modules].filter((path) => existsSync(join(root, path)));
+    const unused = ['*.ts', '*.map', 'rxjs/dist/esm*'].map((glob) => `--exclude=${glob}`);
+    execFileSync('tar', ['-cf', archive, ...unused, ...paths], { cwd: root });
+  }
+  return runJobs();
+}
+
+const inLab = labTestWith('mpich');
+
+for (const [name, check] of Object.entries(EXAMPLES)) {
+  inLab(`${name} passes across both hosts on rxe0`, async (t) => {
+    check(t, (await boot()).output.replaceAll('\r', ''), 2, 'rxe0');
+  });
+}
+
+inLab('long arrays and windows work across both hosts on rxe0 and siw0', async (t) => {
+  const { status, output } = await boot();
+  t.regex(output, /rxe0: 192.0.2.1 and 192.0.2.2 agree; atomics gave 0,1/);
+  t.regex(
+    output,
+    /siw0: 198.51.100.1 and 198.51.100.2 agree; atomics gave DAT_MODEL_NOT_SUPPORTED/,
+  );
+  t.is(status, 0, output);
+});
