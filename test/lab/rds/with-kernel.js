@@ -1,10 +1,12 @@
 /** Our sockets on host 1, and the kernel's on host 2. */
 import assert from 'node:assert/strict';
+import { mock } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
+import { rdsPingCommand } from '../../../dist/cli/rds-ping.js';
 import { adapterOf, connectionsOf, counting, cutLinks, MIB, numbered } from '../../rds/helpers.js';
 import { numberOf, pattern, range, socketInfo, take, until } from '../../rds/helpers.js';
-import { failureOf, shell } from '../verbs/support.js';
+import { failureOf } from '../verbs/support.js';
 import { digest, KERNEL_HOST, kernelSocket } from './kernel.js';
 import { eachWithSockets, newAddress } from './support.js';
 
@@ -85,9 +87,13 @@ export default eachWithSockets({
     assert.deepEqual([answer.length, answer.port], [0, 0]);
   }),
 
+  // In this process, since another takes longer to start here than all these checks take to run.
   async 'udapl rds-ping reaches the kernel'() {
-    const output = await shell(`node dist/cli/main.js rds-ping ${KERNEL_HOST} -c 3 -i 0 -W 60000`);
-    assert.match(output, /answered 3 of 3 pings from 192\.0\.2\.1\n/);
+    const log = mock.method(console, 'log', () => undefined);
+    await rdsPingCommand()
+      .parseAsync([KERNEL_HOST, '-c', '3', '-i', '0', '-W', '60000'], { from: 'user' })
+      .finally(() => log.mock.restore());
+    assert.match(log.mock.calls.at(-1).arguments[0], /answered 3 of 3 pings from 192\.0\.2\.1$/);
   },
 
   "the kernel's congestion holds our sends back, until it has read": connected(
