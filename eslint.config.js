@@ -32,6 +32,16 @@ export default defineConfig(
       '@typescript-eslint/restrict-template-expressions': ['error', { allowNumber: true }],
       // Callers may be plain JavaScript, so checks that the types make redundant are wanted.
       '@typescript-eslint/no-unnecessary-condition': 'off',
+      // Enums name the values of words that are read from memory as plain numbers.
+      '@typescript-eslint/no-unsafe-enum-comparison': 'off',
+    },
+  },
+  {
+    // Const enums give these offsets and bit fields, since tsc writes them out as plain numbers.
+    files: ['provider/soft/shm/**'],
+    rules: {
+      '@typescript-eslint/no-duplicate-enum-values': 'off',
+      '@typescript-eslint/prefer-literal-enum-member': 'off',
     },
   },
   restrict(['support/**'], KOFFI, OWN_PACKAGE, above('ffi', 'provider', 'dat', 'protocols')),

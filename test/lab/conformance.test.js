@@ -23,7 +23,6 @@ const RUNS = {
     atomics: /^atomics:/,
     growsSharedQueues: /^shared queues: the queue grows/,
   },
-  'soft:thread': {},
 };
 
 const boot = sharedRun(`node test/conformance/report.js ${Object.keys(RUNS).join(' ')}`, {

@@ -112,8 +112,12 @@ export default {
       await forkDuringWrites(client, 10);
       // This kernel needs none. It would show as the flag "do not copy".
       const start = BigInt(pz.allocate(4096, ALL).remote().address);
-      const areas = readFileSync('/proc/self/smaps', 'utf8').matchAll(/^(\w+)-(\w+) .*?^VmFlags:(.*?)$/gms);
-      const area = [...areas].find(([, from, to]) => BigInt(`0x${from}`) <= start && start < BigInt(`0x${to}`));
+      const areas = readFileSync('/proc/self/smaps', 'utf8').matchAll(
+        /^(\w+)-(\w+) .*?^VmFlags:(.*?)$/gms,
+      );
+      const area = [...areas].find(
+        ([, from, to]) => BigInt(`0x${from}`) <= start && start < BigInt(`0x${to}`),
+      );
       assert.doesNotMatch(area[3], / dc/);
     },
 
