@@ -32,6 +32,8 @@ export interface Profile {
   readonly misreportsLongMessages: boolean;
   /** Whether a request that meets a dead socket is reported in that same way. */
   readonly misreportsLostPeers: boolean;
+  /** A send or a write may complete before a read that was posted ahead of it. */
+  readonly reordersRequests: boolean;
 }
 
 export function profileOf(name: string, { facts, port, addresses }: OpenedDevice): Profile {
@@ -65,6 +67,7 @@ export function profileOf(name: string, { facts, port, addresses }: OpenedDevice
     needsSegment: siw,
     misreportsLongMessages: rxe,
     misreportsLostPeers: siw,
+    reordersRequests: siw,
     attributes: {
       name,
       provider: 'verbs',

@@ -16,6 +16,7 @@ import { completionStatusOf } from './failures.js';
 import { VerbsRequest } from './listener.js';
 import { NativeQueuePair } from './native-queue-pair.js';
 import type { Dependent, NativeQueue } from './native-queue.js';
+import { RequestOrder } from './request-order.js';
 import { VerbsResolver } from './resolver.js';
 import { VerbsSharedQueue } from './shared-queue.js';
 import { Binder } from './window.js';
@@ -25,6 +26,8 @@ import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
 const LAST_RECEIVE_TIMEOUT = 100;
 
 export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dependent {
+  readonly events: Contract.QueuePairEvents;
+  private readonly order: RequestOrder | undefined;
   private readonly native: NativeQueuePair;
   private readonly slot: number;
   private readonly requestQueue: NativeQueue;
@@ -45,8 +48,10 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     domain: number,
     emptySpan: Span | undefined,
     options: Contract.QueuePairOptions,
-    readonly events: Contract.QueuePairEvents,
+    events: Contract.QueuePairEvents,
   ) {
+    this.order = context.profile.reordersRequests ? new RequestOrder(events) : undefined;
+    this.events = this.order?.events ?? events;
     this.sharedQueue = options.sharedQueue && ours(options.sharedQueue, VerbsSharedQueue);
     try {
       this.requestQueue = this.claim(options.requestQueue, options.maxRequests);
@@ -115,6 +120,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   postRequest(request: WorkRequest): void {
+    this.order?.post(request.id);
     if (!this.requests.addPlain(request)) this.postOther(request);
   }
 
