@@ -1,8 +1,9 @@
 /** How peers find each other, and the one packet that each sends before the lanes take over. */
 import { randomInt } from 'node:crypto';
-import { isIP, isIPv4, SocketAddress as NodeSocketAddress } from 'node:net';
+import { isIP, isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { peerCredentials, takeName } from '../../../ffi/unix-socket.js';
+import { canonical } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import { MAX_PRIVATE_DATA, MAX_READS } from '../limits.js';
 import { VERSION } from './format.js';
@@ -95,13 +96,6 @@ export function decodeGreeting(packet: Uint8Array): Greeting {
     to,
     privateData,
   };
-}
-
-/** One spelling for each address, as a TCP socket would report it. */
-export function canonical(address: string): string {
-  if (isIPv4(address)) return address;
-  const parsed = new NodeSocketAddress({ address: address.split('%')[0], family: 'ipv6' });
-  return parsed.address.replace(/^::ffff:(?=\d+\.)/, '');
 }
 
 export function isOfThisHost(address: string): boolean {

@@ -7,6 +7,7 @@ import { bindSocket, localAddressOf, openStreamSocket } from '../../../ffi/socke
 import { receiverInto, senderFrom, type Transfer } from '../../../ffi/socket.js';
 import { Errno, SystemError } from '../../../ffi/system-error.js';
 import { listenAtName } from '../../../ffi/unix-socket.js';
+import { canonical } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { DialParameters, Listener } from '../../contract.js';
 import type { Allocation } from '../../work.js';
@@ -18,7 +19,7 @@ import { Arena } from './arena.js';
 import type { ShmConnection } from './connection.js';
 import { Dialer, findListener } from './dialer.js';
 import type { Guard } from './guard.js';
-import { canonical, isOfThisHost, socketName } from './handshake.js';
+import { isOfThisHost, socketName } from './handshake.js';
 import { fence } from './ordering.js';
 import type { PeerArena } from './peer-arena.js';
 import { readRequest } from './request.js';
