@@ -25,7 +25,6 @@ if (role === 'server') {
   const client = await socket.receive();
   const rate = await new Promise<number>((done) => socket.messages$.subscribe(rateMeter(done)));
   await socket.send(`${rate}`, client);
-  // The client may close before it has acknowledged this.
-  await socket.flush({ timeout: 1000 }).catch(() => undefined);
+  await socket.flush();
 } else console.log((await Promise.race([socket.receive(), flood()])).data.toString());
 socket.close();

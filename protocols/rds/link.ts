@@ -33,7 +33,9 @@ export class Link implements EventHandler {
   readonly endpoint: Endpoint;
   readonly receives: ReceiveRing;
   readonly transmitter: Transmitter;
-  private state: 'connecting' | 'up' | 'leaving' | 'closed' = 'connecting';
+  /** While `settling` it takes no more messages, and only waits for room to acknowledge the last. */
+  private state: 'connecting' | 'up' | 'settling' | 'leaving' | 'closed' = 'connecting';
+  private onSettled: () => void = noop;
   private readonly block: Block;
   private readonly reassembler = new Reassembler();
   private ackTimer: NodeJS.Immediate | undefined = undefined;
@@ -79,7 +81,8 @@ export class Link implements EventHandler {
     try {
       if (event.type === 'established') this.owner.established(event.privateData);
       else if (event.type !== 'completion') {
-        if (this.state !== 'leaving') this.owner.ended(event.error);
+        if (this.isLeaving) this.onSettled();
+        else this.owner.ended(event.error);
       } else if (event.operation !== 'receive') this.transmitter.completed(event);
       else if (event.status === 'success') this.receive(event);
       else if (event.status === 'local-length') {
@@ -87,16 +90,25 @@ export class Link implements EventHandler {
       }
     } catch (error) {
       if (!(error instanceof Violation)) throw error;
-      if (this.state !== 'leaving') this.owner.violated(error);
+      if (this.isLeaving) this.close();
+      else this.owner.violated(error);
     }
   }
 
   pump(): void {
     if (this.state === 'up') this.transmitter.pump();
+    else if (this.state === 'settling') {
+      this.transmitter.pump();
+      if (!this.transmitter.owesAck) this.onSettled();
+    }
+  }
+
+  private get isLeaving(): boolean {
+    return this.state === 'settling' || this.state === 'leaving';
   }
 
   private receive({ length, written }: CompletionEvent): void {
-    if (this.state !== 'up') return;
+    if (this.state !== 'up' && this.state !== 'settling') return;
     // Such a completion has a length, but the fragment still holds an older frame.
     if (written) throw new Violation('badFragments', 'a write with immediate data took a receive');
     const { reassembler, owner, transmitter } = this;
@@ -104,7 +116,7 @@ export class Link implements EventHandler {
     const { latest, first } = reassembler;
     transmitter.credits += latest.credits;
     owner.acknowledged(latest.ack);
-    if (payload === undefined) return;
+    if (payload === undefined || this.state !== 'up') return;
     if (first.flags === CONGESTION_MAP) {
       owner.outbox.setCongestion(payload);
       return;
@@ -125,17 +137,32 @@ export class Link implements EventHandler {
   /** Tells the peer what has arrived, and closes in good order unless that takes too long. */
   async leave(): Promise<void> {
     if (this.state === 'up') {
+      this.state = 'settling';
       this.transmitter.hurry();
       this.transmitter.pump();
+      if (this.transmitter.owesAck) await this.settled();
+    }
+    if (this.state === 'settling') {
       this.state = 'leaving';
       await this.endpoint.disconnect({ timeout: LINGER_MS }).catch(noop);
     }
     this.close();
   }
 
+  private settled(): Promise<void> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, LINGER_MS);
+      this.onSettled = () => {
+        clearTimeout(timer);
+        resolve();
+      };
+    });
+  }
+
   close(): void {
     if (this.state === 'closed') return;
     this.state = 'closed';
+    this.onSettled();
     clearImmediate(this.ackTimer);
     this.endpoint.close();
     this.transmitter.abandon();

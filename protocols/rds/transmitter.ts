@@ -78,6 +78,10 @@ export class Transmitter {
     return this.ackUrgent;
   }
 
+  get owesAck(): boolean {
+    return this.ackOwed;
+  }
+
   hurry(): void {
     this.ackUrgent ||= this.ackOwed;
   }

@@ -90,6 +90,21 @@ test('it sends no more frames than it has credits, and keeps the last for a gran
   t.like(await peer.next(({ credits }) => credits > 0), { credits: 1, payload: numbered(5) });
 });
 
+test('a socket that closes with no credit waits for some, to acknowledge what it took', async (t) => {
+  const { socket, peer, there } = await setUp(t);
+  for (const n of range(9)) await socket.send(numbered(n), there);
+  await peer.accept({ credits: 3 });
+  await peer.nextMap();
+  await peer.send(message(1));
+  await socket.receive();
+  await until(() => connectionsOf(socket)[0].credits === 0);
+  await peer.send(message(2));
+  await socket.receive();
+  socket.close();
+  await peer.send(message(3), frame({ credits: 2 }));
+  t.like(await peer.next(({ ack }) => ack > 1), { ack: 2, length: 0 });
+});
+
 test('each version is answered as Linux answers it', async (t) => {
   const { peer } = await setUp(t);
   for (const [terms, answer] of [
