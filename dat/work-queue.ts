@@ -166,7 +166,8 @@ export class WorkQueue {
     // The adapter still has the memory, so the real outcome must stay within the caller's reach.
     const outcome = (work.pending = new Pending(false));
     void handled(outcome.promise);
-    Object.defineProperty(error, 'completion', { get: () => outcome.wanted(), enumerable: true });
+    // Not enumerable: reading it keeps the process alive, which logging the error must not do.
+    Object.defineProperty(error, 'completion', { get: () => outcome.wanted() });
     pending?.reject(error);
   }
 

@@ -2,7 +2,8 @@ import { setTimeout } from 'node:timers/promises';
 import test from 'ava';
 import { open, pair, runProgram } from './helpers.js';
 
-for (const situation of ['idle', 'posted', 'unsubscribed', 'timed-out', 'flushed-unawaited']) {
+const ending = ['idle', 'posted', 'unsubscribed', 'timed-out', 'logged', 'flushed-unawaited'];
+for (const situation of ending) {
   test(`the process ends by itself: ${situation}`, async (t) => {
     const result = await runProgram('lifetime', [situation, 'adaptive', '60000']);
     t.deepEqual(result, { status: 0, stdout: '', stderr: '' });

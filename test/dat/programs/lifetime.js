@@ -9,6 +9,8 @@ const situations = {
   posted: () => a.postReceive(lmr),
   unsubscribed: () => evd.events$.subscribe().unsubscribe(),
   'timed-out': () => a.receive(lmr, { timeout: 1 }).catch(ignore),
+  logged: () =>
+    a.receive(lmr, { timeout: 1 }).catch((error) => [JSON.stringify(error), { ...error }]),
   'flushed-unawaited': () => {
     a.receive(lmr);
     b.send(lmr);
