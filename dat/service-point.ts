@@ -120,7 +120,10 @@ export class ServicePoint extends AdapterResource {
   /** @internal Requests that the user has seen, and connections, live on. */
   protected override release(): void {
     this.listener.close();
-    if (this.endpoint?.state === 'reserved') this.endpoint.connection.moveTo('unconnected');
+    // Once a request has taken the endpoint, any reservation of it is another service point's.
+    if (!this.reservationTaken && this.endpoint?.state === 'reserved') {
+      this.endpoint.connection.moveTo('unconnected');
+    }
     this.dispatcher.room.release(0);
     if (this.requests === undefined) {
       while (this.dispatcher.length > 0) {

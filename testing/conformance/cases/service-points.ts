@@ -95,6 +95,22 @@ export const servicePoints: Case[] = [
     },
   },
   {
+    name: 'a reserved one that has had its request leaves a later reservation alone',
+    async client(side) {
+      await expectRejection(side, await side.hear<Target>());
+    },
+    async server(side) {
+      const ep = side.endpoint();
+      const request = await side.request({ endpoint: ep });
+      request.reject();
+      const later = side.ia.listen({ endpoint: ep });
+      request.servicePoint.close();
+      assert.equal(ep.state, 'reserved');
+      later.close();
+      assert.equal(ep.state, 'unconnected');
+    },
+  },
+  {
     name: 'one can make the endpoints, and a reject destroys the one that it made',
     async client(side) {
       await expectRejection(side, await side.hear<Target>());
