@@ -150,7 +150,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     memory: Segment | LocalMemoryRegion | undefined,
     options: BindOptions,
   ): void {
-    work.setLocal(memory ?? EMPTY_SEGMENT, false, 1);
+    work.setBound(memory ?? EMPTY_SEGMENT);
     const { segment } = work;
     if (memory !== undefined && segment.length === 0) {
       throw invalidParameter('The length of a segment to bind', 'above 0 (see unbind)', 0);

@@ -74,11 +74,21 @@ export class Work {
       const { firstSpan } = this;
       this.checkSpan(firstSpan, written);
       this.length = firstSpan.length;
-    } else this.setOther(memory, written, maxSegments);
+    } else this.setOther(memory, written, maxSegments, true);
+  }
+
+  /** Like `setLocal` for a bind, which moves no bytes and so may be longer than any message. */
+  setBound(memory: LocalMemory): void {
+    this.setOther(memory, false, 1, false);
   }
 
   /** Kept apart, like other rare cases: V8 inlines the common path only while that is short. */
-  private setOther(memory: LocalMemory, written: boolean, maxSegments: number | undefined): void {
+  private setOther(
+    memory: LocalMemory,
+    written: boolean,
+    maxSegments: number | undefined,
+    moved: boolean,
+  ): void {
     // `instanceof` takes Node 20 as long as the rest of this call.
     const kind = (memory as object | undefined)?.constructor;
     const segment = (
@@ -97,8 +107,8 @@ export class Work {
       const list = Array.isArray(memory) ? memory : [memory];
       this.setList(list, written, maxSegments ?? this.queue.maxSegments);
     }
-    if (this.length > this.queue.maxLength) throw this.tooLong();
-    this.single = single;
+    if (this.length <= this.queue.maxLength) this.single = single;
+    else if (moved) throw this.tooLong();
   }
 
   /** A vacant slot must not keep the user's memory from the collector. */

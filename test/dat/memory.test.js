@@ -3,6 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import test from 'ava';
+import { RemoteSegment } from 'udapl';
 import { forkDuringWrites } from './forks.js';
 import { open, pair, runProgram } from './helpers.js';
 
@@ -157,4 +158,47 @@ test('a cookie is 40 raw bytes, not a string that ends at a zero', (t) => {
   cookie[39]++;
   t.is(pz.allocateShared(cookie, 64).bytes[0], 0);
   t.throws(() => pz.allocateShared(cookie.subarray(1), 64), { message: /exactly 40 bytes/ });
+});
+
+for (const link of ['shm', 'tcp']) {
+  test(`${link}: a bind can be longer than any message`, async (t) => {
+    const { ia, pz, a, b } = await pair(t, {}, { links: [link] });
+    const last = ia.attributes.maxMessageSize + 8;
+    const huge = pz.allocate(last + 1);
+    huge.bytes[last] = 7;
+    const segment = huge.segment(0, last + 1);
+    const remote = await pz.createRemoteRegion().bind(a.ep, segment);
+    // The send gets the bind's slot, which must not take the segment for checked.
+    t.throws(() => a.ep.postSend(segment), { code: 'DAT_LENGTH_ERROR' });
+    t.throws(() => a.ep.postReceive(segment), { code: 'DAT_LENGTH_ERROR' });
+    await b.ep.read(b.lmr.segment(0, 1), remote.slice(last));
+    t.is(b.lmr.bytes[0], 7);
+  });
+}
+
+test('a read that times out keeps its region open until the target has answered', async (t) => {
+  const { ia, pz } = open(t, { links: ['tcp'] });
+  const [ep, sink] = [pz.createEndpoint(), pz.allocate(16)];
+  const point = ia.listen();
+  const program = fileURLToPath(new URL('programs/blocked-target.js', import.meta.url));
+  const target = spawn(process.execPath, [program, point.port], {
+    stdio: ['pipe', 'pipe', 'inherit'],
+  });
+  t.teardown(() => target.kill('SIGKILL'));
+  const blocked = once(target.stdout, 'data');
+  const offered = ep.receive(sink);
+  point.requests$.subscribe((request) => request.accept(ep));
+  await Promise.all([offered, blocked]);
+  const remote = RemoteSegment.decode(sink.bytes);
+  sink.bytes.fill(0);
+
+  const read = ep.read(sink, remote, { timeout: 1 });
+  const error = await t.throwsAsync(read, { code: 'DAT_TIMEOUT_EXPIRED' });
+  t.throws(() => sink.close(), { code: 'DAT_INVALID_STATE' });
+  t.deepEqual(sink.bytes, new Uint8Array(16));
+
+  target.stdin.write('\n');
+  t.like(await error.completion, { status: 'success', length: 16 });
+  t.deepEqual(sink.bytes, new Uint8Array(16).fill(7));
+  t.notThrows(() => sink.close());
 });
