@@ -4,6 +4,11 @@ import type { ConnectionParameters, DialParameters } from '../provider/contract.
 import { DatError } from '../provider/errors.js';
 import { checkInteger, invalidParameter, show } from './arguments.js';
 
+export interface PrivateDataOptions {
+  /** Bytes for the peer, which go with the request or its answer; see `attributes.maxPrivateData`. */
+  readonly privateData?: ArrayBufferView;
+}
+
 export const PARAMETERS = [
   'retryCount',
   'rnrRetryCount',

@@ -4,7 +4,7 @@ import { DEFAULT_QKEY } from '../provider/datagrams.js';
 import { DatError } from '../provider/errors.js';
 import type { FabricInfo, PortSpace } from '../provider/routes.js';
 import { checkOptions, checkPrivateData, invalidParameter, NO_BYTES } from './arguments.js';
-import { checkParameters, PARAMETERS } from './connection-parameters.js';
+import { checkParameters, PARAMETERS, type PrivateDataOptions } from './connection-parameters.js';
 import type { DatagramEndpoint } from './datagram-endpoint.js';
 import type { Endpoint } from './endpoint.js';
 import type { EstablishedEvent } from './events.js';
@@ -13,12 +13,7 @@ import { privateDataLimits } from './port-space.js';
 import { AdapterResource, checkResource } from './resource.js';
 import type { ServicePoint } from './service-point.js';
 
-export interface RejectOptions {
-  /** Bytes for the peer; see `attributes.maxPrivateData`. */
-  readonly privateData?: ArrayBufferView;
-}
-
-export interface AcceptOptions extends RejectOptions, WaitOptions, ConnectionParameters {}
+export interface AcceptOptions extends PrivateDataOptions, WaitOptions, ConnectionParameters {}
 
 /**
  * A peer that wants to connect or, in the UDP port space, looks up a service: DAT's CR. Answering
@@ -104,7 +99,7 @@ export class ConnectionRequest extends AdapterResource {
   }
 
   /** Tells a lookup where to send its datagrams. If this throws, it can still be answered. */
-  answer(endpoint: DatagramEndpoint, options: RejectOptions = {}): void {
+  answer(endpoint: DatagramEndpoint, options: PrivateDataOptions = {}): void {
     this.checkOpen();
     this.expect('udp', 'Only a lookup can be answered; accept this request with an endpoint');
     checkOptions('answer', options, ['privateData']);
@@ -120,7 +115,7 @@ export class ConnectionRequest extends AdapterResource {
   }
 
   /** Refuses the peer. It does nothing if the request has been answered. */
-  reject(options: RejectOptions = {}): void {
+  reject(options: PrivateDataOptions = {}): void {
     checkOptions('reject', options, ['privateData']);
     const limit = privateDataLimits(this.adapter, this.servicePoint.portSpace).reject;
     this.refuse(checkPrivateData(options.privateData, 'a reject', limit));

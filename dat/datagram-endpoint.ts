@@ -15,14 +15,14 @@ import type { DatagramEvent } from './events.js';
 import { noDispatcher } from './failures.js';
 import { checkGroup, type JoinOptions, Memberships } from './memberships.js';
 import { describeReceive, describeRequest } from './operations.js';
-import type { ReceiveOptions, ReportOptions } from './operations.js';
+import type { CookieOptions, ReportOptions } from './operations.js';
 import { rejection, type WaitOptions } from './pending.js';
 import { datagramLimits } from './port-space.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { AdapterResource } from './resource.js';
 import type { LocalMemory } from './segment.js';
 
-export interface DatagramSendOptions extends ReceiveOptions {
+export interface DatagramSendOptions extends CookieOptions {
   /** 32 bits that arrive beside the payload. */
   readonly immediate?: number;
 }
@@ -106,7 +106,7 @@ export class DatagramEndpoint extends AdapterResource {
   }
 
   /** Offers memory for the payload of one datagram. A longer one fails only this receive. */
-  postReceive(sink: LocalMemory, options?: ReceiveOptions & { unsignalled?: boolean }): void {
+  postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
     const { receives, receivesEnd } = this.queues;
     this.checkPost('receives', receivesEnd);
     const work = receives.next();
@@ -115,7 +115,7 @@ export class DatagramEndpoint extends AdapterResource {
     this.queues.start(work);
   }
 
-  receive(sink: LocalMemory, options?: ReceiveOptions & WaitOptions): Promise<ReceivedDatagram> {
+  receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<ReceivedDatagram> {
     return this.queues.receives.promise('receive', options, (work) => {
       this.checkOpen();
       describeReceive(work, sink, options);

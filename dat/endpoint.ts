@@ -5,6 +5,7 @@ import type { DatError, EndReason } from '../provider/errors.js';
 import { checkInteger, checkObject, checkOptions, checkPrivateData } from './arguments.js';
 import { checkBoolean, invalidState } from './arguments.js';
 import { checkParameters, checkSource, checkTarget } from './connection-parameters.js';
+import type { PrivateDataOptions } from './connection-parameters.js';
 import { PARAMETERS, SOURCE } from './connection-parameters.js';
 import { Connection, type EndpointState } from './connection.js';
 import type { EndpointCounters, EndpointQueues } from './endpoint-queues.js';
@@ -15,12 +16,10 @@ import type { ProtectionZone } from './protection-zone.js';
 import { checkResource } from './resource.js';
 import { Transfers } from './transfers.js';
 
-export interface ConnectOptions extends WaitOptions, DialParameters {
+export interface ConnectOptions extends PrivateDataOptions, WaitOptions, DialParameters {
   /** An IP address or a name. The default, like any loopback address, means this host. */
   readonly host?: string;
   readonly port: number;
-  /** Bytes for the listener to see before it accepts; see `attributes.maxPrivateData`. */
-  readonly privateData?: ArrayBufferView;
 }
 
 export interface DisconnectOptions extends WaitOptions {

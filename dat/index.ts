@@ -27,7 +27,8 @@ export type { FabricInfo, PathInfo, PortSpace, ResolvedRoute } from '../provider
 export type { RouteOptions, ServiceInfo } from '../provider/routes.js';
 export type { Operation } from '../provider/work.js';
 export { AddressHandle } from './address-handle.js';
-export { type AcceptOptions, ConnectionRequest, type RejectOptions } from './connection-request.js';
+export type { PrivateDataOptions } from './connection-parameters.js';
+export { type AcceptOptions, ConnectionRequest } from './connection-request.js';
 export type { EndpointState } from './connection.js';
 export { DatagramEndpoint, type DatagramEndpointAttributes } from './datagram-endpoint.js';
 export type {
@@ -60,7 +61,7 @@ export { NotificationObject } from './notification-object.js';
 export type { NotificationAgent, NotificationObjectOptions } from './notification-object.js';
 export { type AdapterOptions, listAdapters, openAdapter } from './open-adapter.js';
 export type {
-  ReceiveOptions,
+  CookieOptions,
   ReportOptions,
   RequestOptions,
   SendOptions,

@@ -5,12 +5,12 @@ import { RemoteSegment } from './remote-segment.js';
 import type { LocalMemory } from './segment.js';
 import { Report, type Work } from './work.js';
 
-export interface ReceiveOptions {
+export interface CookieOptions {
   /** Any value. It comes back in the completion, and never leaves the process. */
   readonly cookie?: unknown;
 }
 
-export interface RequestOptions extends ReceiveOptions {
+export interface RequestOptions extends CookieOptions {
   /** Starts only when earlier reads and atomics have completed. */
   readonly fence?: boolean;
 }
@@ -59,7 +59,7 @@ export const ATOMIC_SIZE = 8;
 export function describeReceive(
   work: Work,
   sink: LocalMemory,
-  options: (ReceiveOptions & ReportOptions) | undefined,
+  options: (CookieOptions & ReportOptions) | undefined,
 ): void {
   work.setLocal(sink, true);
   work.operation = 'receive';

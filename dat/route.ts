@@ -5,7 +5,7 @@ import type { Outcome, PortSpace, ResolvedRoute, Resolver } from '../provider/ro
 import type { RouteOptions, ServiceInfo } from '../provider/routes.js';
 import { checkOptions, checkPrivateData, invalidState } from './arguments.js';
 import { checkParameters, checkSource, checkTarget } from './connection-parameters.js';
-import { PARAMETERS, SOURCE } from './connection-parameters.js';
+import { PARAMETERS, type PrivateDataOptions, SOURCE } from './connection-parameters.js';
 import { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
 import type { Endpoint } from './endpoint.js';
 import { engine } from './engine.js';
@@ -26,12 +26,11 @@ export interface ResolveAddressOptions extends WaitOptions {
 
 export type ResolveRouteOptions = WaitOptions & Pick<ConnectionParameters, 'typeOfService'>;
 
-export interface LookupOptions extends WaitOptions {
-  /** Bytes for the listener to see before it answers. */
-  readonly privateData?: ArrayBufferView;
-}
+export interface LookupOptions extends PrivateDataOptions, WaitOptions {}
 
-export type RouteConnectOptions = LookupOptions & Omit<ConnectionParameters, 'typeOfService'>;
+export type RouteConnectOptions = PrivateDataOptions &
+  WaitOptions &
+  Omit<ConnectionParameters, 'typeOfService'>;
 
 const WAIT = ['timeout', 'signal'] as const;
 const CONNECT_PARAMETERS = PARAMETERS.filter((name) => name !== 'typeOfService');

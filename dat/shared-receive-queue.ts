@@ -1,7 +1,7 @@
 import type { SharedQueue } from '../provider/contract.js';
 import { checkInteger, checkOptions, invalidState, unsupported } from './arguments.js';
 import type { EventDispatcher } from './event-dispatcher.js';
-import { describeReceive, type ReceiveOptions } from './operations.js';
+import { describeReceive, type CookieOptions } from './operations.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { AdapterResource } from './resource.js';
 import type { LocalMemory } from './segment.js';
@@ -79,7 +79,7 @@ export class SharedReceiveQueue extends AdapterResource {
   }
 
   /** Offers memory to whichever endpoint needs it next. It completes on that one's dispatcher. */
-  postReceive(sink: LocalMemory, options?: ReceiveOptions): void {
+  postReceive(sink: LocalMemory, options?: CookieOptions): void {
     if (!this.attached) this.checkUsable();
     const work = this.queue.next();
     describeReceive(work, sink, options);

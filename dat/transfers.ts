@@ -5,7 +5,7 @@ import type { CompletionEvent } from './events.js';
 import { noDispatcher } from './failures.js';
 import { ATOMIC_SIZE, describeAtomic, describeRead, describeReceive } from './operations.js';
 import { describeSend, describeWrite } from './operations.js';
-import type { ReceiveOptions, ReportOptions, RequestOptions } from './operations.js';
+import type { CookieOptions, ReportOptions, RequestOptions } from './operations.js';
 import type { PromiseCall, SendOptions, WriteOptions } from './operations.js';
 import type { WaitOptions } from './pending.js';
 import type { RemoteSegment } from './remote-segment.js';
@@ -50,7 +50,7 @@ export abstract class Transfers extends AdapterResource {
   }
 
   /** Offers memory for the peer's next send. It can be posted before connecting. */
-  postReceive(sink: LocalMemory, options?: ReceiveOptions & { unsignalled?: boolean }): void {
+  postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
     const queues = this.queues;
     const { setup, receives } = queues;
     if (queues.queuePair === undefined || receives.depth === 0) this.checkCanReceive();
@@ -61,7 +61,7 @@ export abstract class Transfers extends AdapterResource {
     queues.startReceive(work);
   }
 
-  receive(sink: LocalMemory, options?: ReceiveOptions & WaitOptions): Promise<CompletionEvent> {
+  receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<CompletionEvent> {
     return this.queues.receives.promise('receive', options, (work) => {
       this.checkCanReceive();
       describeReceive(work, sink, options);

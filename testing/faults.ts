@@ -1,11 +1,8 @@
 /** Faults on demand, so that an application's handlers can be tested without pulling cables. */
 import { checkChoice, invalidParameter } from '../dat/arguments.js';
-import { DatError, Endpoint, InterfaceAdapter } from '../dat/index.js';
-import type { DeviceChange } from '../provider/contract.js';
+import { DatError, type DeviceChange, Endpoint, InterfaceAdapter } from '../dat/index.js';
 
-export type AdapterFault = DeviceChange;
-
-const FAULTS: readonly AdapterFault[] = [
+const FAULTS: readonly DeviceChange[] = [
   'port-down',
   'port-up',
   'address-changed',
@@ -14,7 +11,7 @@ const FAULTS: readonly AdapterFault[] = [
 ];
 
 /** Makes a software adapter behave as if this had happened to it. Its events follow shortly. */
-export function injectFault(adapter: InterfaceAdapter, fault: AdapterFault): void {
+export function injectFault(adapter: InterfaceAdapter, fault: DeviceChange): void {
   if (!(adapter instanceof InterfaceAdapter)) {
     throw invalidParameter('adapter', 'an interface adapter', adapter);
   }

@@ -2,4 +2,4 @@
 export { conformanceCases, runConformance } from './conformance/run.js';
 export type { ConformanceOptions, ConformanceResult } from './conformance/run.js';
 export type { PeerPlacement } from './conformance/peer.js';
-export { type AdapterFault, breakEndpoint, injectFault } from './faults.js';
+export { breakEndpoint, injectFault } from './faults.js';

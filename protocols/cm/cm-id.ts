@@ -1,6 +1,6 @@
 import { filter, map, type Observable } from 'rxjs';
 import type { ConnectionRequest, DatError, InterfaceAdapter } from '../../dat/index.js';
-import type { PortSpace, ProtectionZone, RejectOptions, Route } from '../../dat/index.js';
+import type { PortSpace, ProtectionZone, PrivateDataOptions, Route } from '../../dat/index.js';
 import type { ResolveAddressOptions, ResolveRouteOptions } from '../../dat/index.js';
 import type { SocketAddress } from '../../dat/index.js';
 import { checkInteger, checkOptions, checkParameters, checkTarget } from '../../dat/support.js';
@@ -25,10 +25,8 @@ export interface ListenOptions extends BindOptions {
 }
 
 /** With a `port`, an id that has not resolved an address does that first; and then the route. */
-export interface DialOptions extends ResolveAddressOptions, ResolveRouteOptions {
-  /** Bytes for the listener to see before it answers. */
-  readonly privateData?: ArrayBufferView;
-}
+export interface DialOptions
+  extends ResolveAddressOptions, ResolveRouteOptions, PrivateDataOptions {}
 
 export interface Established {
   /** What the peer accepted with. It is empty on the accepting side. */
@@ -194,7 +192,7 @@ export abstract class CmId implements Disposable {
   }
 
   /** Refuses a request, and closes its id. */
-  reject(options: RejectOptions = {}): Promise<void> {
+  reject(options: PrivateDataOptions = {}): Promise<void> {
     return this.answering('reject', (request) => {
       checkOptions('reject', options, ['privateData']);
       request.reject({ privateData: this.core.encode(options.privateData, 'reject') });

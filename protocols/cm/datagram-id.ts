@@ -1,5 +1,5 @@
 import type { AddressHandle, DatagramEndpoint, DatagramEndpointOptions } from '../../dat/index.js';
-import type { DatError, JoinOptions, RejectOptions } from '../../dat/index.js';
+import type { DatError, JoinOptions, PrivateDataOptions } from '../../dat/index.js';
 import {
   checkGroup,
   checkJoin,
@@ -12,7 +12,7 @@ import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.
 import { settle } from './id-core.js';
 import { UNLIMITED } from './resolution.js';
 
-export interface AnswerOptions extends RejectOptions {
+export interface AnswerOptions extends PrivateDataOptions {
   /** Names this endpoint, which many requests can share, and closes the request's id. */
   readonly endpoint?: DatagramEndpoint;
 }
