@@ -7,10 +7,6 @@ export class CongestionMap {
   /** There are none while no port is congested. They are replaced, never changed. */
   private bits: Uint8Array | undefined = undefined;
 
-  get isClear(): boolean {
-    return this.bits === undefined;
-  }
-
   /** The map as it travels. It stays as it is, whatever happens to the ports afterwards. */
   get bytes(): Uint8Array {
     return this.bits ?? CLEAR;

@@ -2,7 +2,7 @@
 import { randomInt } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { noop } from 'rxjs';
-import type { AcceptOptions, ConnectionRequest, DatError } from '../../dat/index.js';
+import { type AcceptOptions, type ConnectionRequest, DatError } from '../../dat/index.js';
 import type { Peer } from './address.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
 import { counters, Violation } from './counters.js';
@@ -11,7 +11,7 @@ import { decodeGreeting, encodeGreeting, type Greeting, PROPOSED_VERSION } from 
 import { Link, type LinkOwner } from './link.js';
 import { Outbox } from './outbox.js';
 import { tunables } from './tunables.js';
-import { type Envelope, RETRANSMITTED } from './wire.js';
+import { type Envelope, PING_PORT, RETRANSMITTED } from './wire.js';
 
 /** The local address's side of a connection. */
 export interface Station {
@@ -138,6 +138,7 @@ export class Connection implements LinkOwner {
     } catch (error) {
       this.lastError = (error as Error).message;
       counters.failedConnects++;
+      this.abandonPongs();
       this.retryLater();
       return undefined;
     }
@@ -212,13 +213,25 @@ export class Connection implements LinkOwner {
 
   violated({ counter, message }: Violation): void {
     counters[counter]++;
-    this.dropLink(`The peer's link was dropped because ${message}`);
-    this.retryLater();
+    this.lose(`The peer's link was dropped because ${message}`);
   }
 
   ended(error: DatError | undefined): void {
-    this.dropLink(error?.message ?? 'The peer disconnected');
+    this.lose(error?.message ?? 'The peer disconnected');
+  }
+
+  private lose(reason: string): void {
+    const wasUp = this.link?.isUp;
+    this.dropLink(reason);
+    if (!wasUp) this.abandonPongs();
     this.retryLater();
+  }
+
+  /** Nobody can cancel answers to pings, so alone they would have a dead peer dialled for ever. */
+  private abandonPongs(): void {
+    if (this.outbox.servesSockets) return;
+    const error = new DatError('DAT_ABORT', 'The sender of the ping cannot be reached');
+    this.outbox.cancel(({ owner }) => owner.port === PING_PORT, error);
   }
 
   dropLink(reason: string): void {

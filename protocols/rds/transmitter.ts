@@ -8,7 +8,13 @@ import type { Operation } from './operation.js';
 import type { Outbox } from './outbox.js';
 import type { ReceiveRing } from './receive-ring.js';
 import type { RegistrationPool } from './registration-pool.js';
-import { ACK_REQUIRED, CONGESTION_MAP, type Envelope, FRAGMENT_SIZE } from './wire.js';
+import {
+  ACK_REQUIRED,
+  CONGESTION_MAP,
+  DISCARD_PORT,
+  type Envelope,
+  FRAGMENT_SIZE,
+} from './wire.js';
 import { Header, HEADER_SIZE, writeHeader } from './wire.js';
 
 const ACK_ONLY: Envelope = new Header();
@@ -99,6 +105,7 @@ export class Transmitter {
       if (this.envelope === undefined) this.begin();
       else this.sendFragment(this.envelope);
     }
+    if (this.unasked > 0 && !this.hasWork && this.canSend()) this.askLate();
     while ((this.ackUrgent || (this.flowControl && receives.needsGrant)) && this.canSend()) {
       this.post(ACK_ONLY, 0, true);
     }
@@ -156,10 +163,21 @@ export class Transmitter {
     const { outbox } = this.source;
     const ask = this.acksUnasked
       ? outbox.unacknowledged === 1
-      : !outbox.hasMore || ++this.unasked >= MESSAGES_PER_ACK || !outbox.congestion.isClear;
+      : !outbox.hasMore || ++this.unasked >= MESSAGES_PER_ACK;
     if (!ask) return;
     message.flags |= ACK_REQUIRED;
     this.unasked = 0;
+  }
+
+  /** What was to end the burst never went out, so an empty message asks instead. It is not resent. */
+  private askLate(): void {
+    const request = new Header();
+    request.sequence = this.source.outbox.nextSequence++;
+    // From port 0, Linux would take it for the answer to a handshake.
+    request.sourcePort = request.destinationPort = DISCARD_PORT;
+    request.flags = ACK_REQUIRED;
+    this.unasked = 0;
+    this.post(request, 0, true);
   }
 
   private operate(message: Outgoing, operation: Operation): boolean {

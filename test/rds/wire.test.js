@@ -63,6 +63,31 @@ test('only an acknowledgement frees a message; else it is resent with its sequen
   await socket.flush();
 });
 
+const NEVER_SENT = {
+  'is cancelled': (socket, to) => socket.send('x', to).then(() => socket.cancel(to)),
+  'times out': (socket, to) => socket.fetchAdd(1, to, { cookie: 1n, timeout: 0 }),
+  'cannot be posted': (socket, to) => void socket.fetchAdd(1, to, { cookie: 1n, offset: 4 }),
+};
+
+for (const [fate, follow] of Object.entries(NEVER_SENT)) {
+  test(`an acknowledgement is asked for when what was to end a burst ${fate}`, async (t) => {
+    const { socket, peer, there } = await setUp(t);
+    await socket.send(numbered(0), there);
+    await Promise.allSettled([follow(socket, { ...there, port: 4002 })]);
+    await peer.accept();
+    const { sequence, flags } = await peer.next();
+    t.is(flags, 0);
+    await socket.send(numbered(1), there);
+    const asking = { from: 1, to: 1, length: 0, flags: Flag.ackRequired, isSound: true };
+    const request = await peer.next();
+    t.like(request, asking);
+    t.true(request.sequence > sequence);
+    t.like(await peer.next(), { sequence: request.sequence + 1, payload: numbered(1) });
+    await peer.send(frame({ ack: request.sequence }));
+    await until(() => connectionsOf(socket)[0].unacknowledged === 1);
+  });
+}
+
 test('a flagged repeat is discarded, half a message is forgotten, a restart is taken', async (t) => {
   const { socket, peer } = await setUp(t);
   const risen = counting();
@@ -200,6 +225,25 @@ test('a peer that pings and never acknowledges gets a bounded number of answers'
   const [{ unsent, unacknowledged }] = connectionsOf(socket);
   t.is(unsent + unacknowledged, 4096);
 });
+
+for (const [title, messages, state] of [
+  ['is dialled once, and its answer forgotten', 0, 'idle'],
+  ['is dialled on while a socket has a message for it', 1, 'waiting'],
+]) {
+  test(`a pinger that has gone ${title}`, async (t) => {
+    const { socket, peer, there } = await setUp(t);
+    await peer.connect();
+    await peer.send(frame({ sequence: 1, from: ROUTE.from }));
+    t.like(await peer.next(), { from: 0, to: ROUTE.from });
+    if (messages > 0) await socket.send('x', there);
+    const risen = counting();
+    peer.adapter.close();
+    await until(
+      () => risen().failedConnects > 0 && connectionsOf(socket)[0].state !== 'connecting',
+    );
+    t.like(connectionsOf(socket), [{ state, unacknowledged: 2 * messages }]);
+  });
+}
 
 test('peers cannot make it keep more than maxConnections', async (t) => {
   tune(t, { maxConnections: 2 });
