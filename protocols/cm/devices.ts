@@ -3,11 +3,11 @@ import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { type AdapterInfo, DatError, type InterfaceAdapter } from '../../dat/index.js';
-import { listAdapters, openAdapter } from '../../dat/index.js';
+import { DatError, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
 import { show } from '../../dat/support.js';
-import { canonical, findAddress, isLinkLocal, isLoopback } from '../../support/ip.js';
+import { canonical, isLinkLocal, isLoopback } from '../../support/ip.js';
 import { isMulticast, isWildcard } from '../../support/ip.js';
+import { ownerOf } from '../address-owner.js';
 import { SharedAdapter } from './shared-adapter.js';
 
 /** The adapter that the user asked for, if any. */
@@ -33,23 +33,10 @@ export function holdAdapterAt(choice: AdapterChoice, address: string | undefined
     return holdAdapter(choice);
   }
   return SharedAdapter.open(`at ${canonical(address)}`, () => {
-    const usable = listAdapters().filter(({ problem }) => problem === undefined);
-    for (const { name, ports } of usable) {
-      const port = ports.find(({ addresses }) => findAddress(addresses, address) !== undefined);
-      if (port !== undefined) return openAdapter(name, { devicePort: port.number });
-    }
-    const hardware = usable.filter(({ transport }) => transport !== 'software');
-    if (hardware.length === 0) return openAdapter();
-    throw new DatError(
-      'DAT_INVALID_ADDRESS',
-      `No RDMA device has the local address ${address}: ${hardware.map(summary).join('; ')}. ` +
-        `For TCP instead, give the id the adapter '${SOFT}'`,
-    );
+    const owner = ownerOf(address, 'id');
+    return openAdapter(owner?.name, { devicePort: owner?.devicePort });
   });
 }
-
-const summary = ({ name, ports }: AdapterInfo): string =>
-  `${name} has ${ports.flatMap(({ addresses }) => addresses).join(', ')}`;
 
 /** The local address that the routing table gives for a peer. Nothing is sent. */
 export async function sourceFor(peer: string): Promise<string> {

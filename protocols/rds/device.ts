@@ -1,11 +1,12 @@
 /** What RDS holds on an adapter for one local address. All of it goes when the device does. */
 import { existsSync } from 'node:fs';
 import { Subscription } from 'rxjs';
-import { DatError, listAdapters, openAdapter } from '../../dat/index.js';
+import { DatError, openAdapter } from '../../dat/index.js';
 import type { AdapterOptions, CompletionEvent, ConnectionRequest } from '../../dat/index.js';
 import type { EndedEvent, EstablishedEvent, EventDispatcher } from '../../dat/index.js';
 import type { InterfaceAdapter, ProtectionZone, ServicePoint } from '../../dat/index.js';
-import { canonical, isLoopback } from '../../support/ip.js';
+import { isLoopback } from '../../support/ip.js';
+import { ownerOf } from '../address-owner.js';
 import { standardServicePort } from './address.js';
 import { FragmentPool } from './fragment-pool.js';
 import { RegistrationPool } from './registration-pool.js';
@@ -23,7 +24,7 @@ export interface EventHandler {
 
 export interface DeviceSettings {
   /** As for `openAdapter`. */
-  readonly adapter: string;
+  readonly adapter: string | undefined;
   readonly adapterOptions: AdapterOptions;
   /** With its scope, if it has one. */
   readonly address: string;
@@ -37,20 +38,12 @@ export interface DeviceOwner {
 
 const MAX_RUN = 64;
 
-/** The local-address check: names the adapter to open, unless the user has. */
-export function adapterFor(address: string): string {
+/** The local-address check: names the adapter to open, unless the user has or the default will do. */
+export function adapterFor(address: string): string | undefined {
   if (process.env.UDAPL_ADAPTER) return process.env.UDAPL_ADAPTER;
   if (isLoopback(address)) return 'soft';
-  const devices = listAdapters().filter(({ transport }) => transport !== 'software');
-  if (devices.length === 0) return 'soft';
-  const owned = devices.flatMap(({ ports }) => ports.flatMap((port) => port.addresses));
   // By its address, since a device that returns may have another name.
-  if (owned.map(canonical).includes(address)) return address;
-  throw new DatError(
-    'DAT_INVALID_ADDRESS',
-    `No RDMA device owns ${address}. Bind to one of [${owned.join(', ')}], or create the socket ` +
-      "with adapter: 'soft' to do without a device",
-  );
+  return ownerOf(address, 'socket') === undefined ? undefined : address;
 }
 
 export class Device {

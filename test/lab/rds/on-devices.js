@@ -75,7 +75,11 @@ export default eachWithSockets({
     await shell('ip addr add 203.0.113.1/32 dev lo; modprobe rds_rdma');
     for (const [address, code, message] of [
       ['0.0.0.0', 'DAT_INVALID_PARAMETER', /wildcard/],
-      ['203.0.113.1', 'DAT_INVALID_ADDRESS', /No RDMA device owns 203\.0\.113\.1.*192\.0\.2\.1/],
+      [
+        '203.0.113.1',
+        'DAT_INVALID_ADDRESS',
+        /No RDMA device has the local address 203\.0\.113\.1.*192\.0\.2\.1/,
+      ],
       ['192.0.2.1', 'DAT_CONN_QUAL_IN_USE', /the kernel's own RDS.*modprobe -r rds_rdma/],
     ]) {
       await assert.rejects(open(address), { code, message });
