@@ -1,41 +1,65 @@
 /** What this thread's RDS has done since it was loaded. */
-export class Counters {
+export interface Counters {
   /** Messages sent for the first time, and sent again on a new link. */
-  sent = 0;
-  retransmitted = 0;
+  readonly sent: number;
+  readonly retransmitted: number;
   /** Messages queued for a socket, discarded as repeats, and discarded for want of a socket. */
-  received = 0;
-  duplicates = 0;
-  unbound = 0;
-  /** Messages that `cancel` or `close` forgot before they were acknowledged. */
-  cancelled = 0;
+  readonly received: number;
+  readonly duplicates: number;
+  readonly unbound: number;
+  /** Unacknowledged messages that `cancel` or `close` forgot, or that answered a pinger now gone. */
+  readonly cancelled: number;
   /** Sends that found the port congested, and that found the send buffer full. */
-  congestedSends = 0;
-  blockedSends = 0;
+  readonly congestedSends: number;
+  readonly blockedSends: number;
   /** Notifications that were dropped because too many were unread. */
-  lostNotifications = 0;
+  readonly lostNotifications: number;
   /** Links that came up, links that went down, and attempts that failed. */
-  connects = 0;
-  disconnects = 0;
-  failedConnects = 0;
+  readonly connects: number;
+  readonly disconnects: number;
+  readonly failedConnects: number;
   /** Requests to connect that met an attempt of our own. */
-  races = 0;
+  readonly races: number;
   /** Requests to connect that were refused for want of memory or of room under `maxConnections`. */
-  refusedConnects = 0;
-  peerRestarts = 0;
-  deviceRemovals = 0;
-  deviceReturns = 0;
+  readonly refusedConnects: number;
+  readonly peerRestarts: number;
+  readonly deviceRemovals: number;
+  readonly deviceReturns: number;
   /** Bad input, each of which dropped a link or refused one. */
-  badChecksums = 0;
-  badLengths = 0;
-  badFragments = 0;
-  badVersions = 0;
-  badHandshakes = 0;
+  readonly badChecksums: number;
+  readonly badLengths: number;
+  readonly badFragments: number;
+  readonly badVersions: number;
+  readonly badHandshakes: number;
   /** Links dropped because a peer sent past the `congestionAllowance`. */
-  overruns = 0;
+  readonly overruns: number;
 }
 
-export const counters = new Counters();
+export const counters: Record<keyof Counters, number> = {
+  sent: 0,
+  retransmitted: 0,
+  received: 0,
+  duplicates: 0,
+  unbound: 0,
+  cancelled: 0,
+  congestedSends: 0,
+  blockedSends: 0,
+  lostNotifications: 0,
+  connects: 0,
+  disconnects: 0,
+  failedConnects: 0,
+  races: 0,
+  refusedConnects: 0,
+  peerRestarts: 0,
+  deviceRemovals: 0,
+  deviceReturns: 0,
+  badChecksums: 0,
+  badLengths: 0,
+  badFragments: 0,
+  badVersions: 0,
+  badHandshakes: 0,
+  overruns: 0,
+};
 
 /** Something that a peer must not do. It costs that peer its link. */
 export class Violation extends Error {

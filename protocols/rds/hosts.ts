@@ -1,21 +1,11 @@
 /** This thread's local addresses. Each is made by the first bind, and closed with its last socket. */
-import { type AdapterOptions, DatError, openAdapter } from '../../dat/index.js';
+import { DatError, openAdapter } from '../../dat/index.js';
 import { checkAddress, standardServicePort } from './address.js';
 import { adapterFor } from './device.js';
 import { Host } from './host.js';
+import type { SocketOptions } from './socket.js';
 
-export interface HostOptions {
-  /** An adapter's name. By default, the RDMA device that owns the address, or else `soft`. */
-  readonly adapter?: string;
-  /** For `openAdapter`. The first socket of an address decides. */
-  readonly adapterOptions?: Omit<AdapterOptions, 'address'>;
-  /**
-   * The port on which the address takes connections, and on which peers are expected to. By
-   * default it is Linux's: 18634, or 16385 for IPv6. With 0 a free one is picked, and peers are
-   * expected on the default.
-   */
-  readonly servicePort?: number;
-}
+type HostOptions = Pick<SocketOptions, 'adapter' | 'adapterOptions' | 'servicePort'>;
 
 export const hosts = new Set<Host>();
 const closing = new Map<Host, Promise<void>>();

@@ -2,7 +2,6 @@
 export type { FullAddress, RdsAddress, ServiceAddress } from './address.js';
 export type { ConnectionState } from './connection.js';
 export type { Counters } from './counters.js';
-export type { HostOptions } from './hosts.js';
 export type { Message } from './inbox.js';
 export { info } from './info.js';
 export type { ConnectionInfo, DeviceInfo, Info, SocketInfo } from './info.js';

@@ -53,7 +53,7 @@ export interface Info {
   readonly devices: DeviceInfo[];
   readonly connections: ConnectionInfo[];
   readonly sockets: SocketInfo[];
-  readonly counters: Readonly<Counters>;
+  readonly counters: Counters;
 }
 
 /** Describes the bound sockets of this thread, and what lies under them. */
@@ -64,7 +64,7 @@ export function info(): Info {
       [...host.connections].map((connection) => describeConnection(host, connection)),
     ),
     sockets: [...sockets].map(describeSocket),
-    counters: structuredClone(counters),
+    counters: { ...counters },
   };
 }
 

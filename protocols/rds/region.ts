@@ -1,5 +1,5 @@
 import { DatError, type LocalMemoryRegion, type RemoteAccess } from '../../dat/index.js';
-import { checkOptions, invalidParameter } from '../../dat/support.js';
+import { checkBoolean, checkOptions, invalidParameter } from '../../dat/support.js';
 import type { Host } from './host.js';
 import { cookieOf } from './operation.js';
 import { tunables } from './tunables.js';
@@ -38,7 +38,8 @@ export class Region implements Disposable {
       const message = `${regions.size} regions are open, which is maxRegions; close some first`;
       throw new DatError('DAT_INSUFFICIENT_RESOURCES', message);
     }
-    const { access = ['remote-read'] } = options;
+    const { access = ['remote-read'], useOnce = false } = options;
+    this.useOnce = checkBoolean('useOnce', useOnce);
     if (!Array.isArray(access) || access.length === 0) {
       throw invalidParameter('access', 'a list of what peers may do', access);
     }
@@ -52,7 +53,6 @@ export class Region implements Disposable {
     this.cookie = cookieOf(remote);
     this.key = remote.key;
     this.length = remote.length;
-    this.useOnce = Boolean(options.useOnce);
     regions.set(this.key, this);
   }
 

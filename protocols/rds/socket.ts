@@ -1,9 +1,11 @@
 import { noop, type Observable } from 'rxjs';
-import { DatError, type WaitOptions } from '../../dat/index.js';
+import { type AdapterOptions, DatError, type WaitOptions } from '../../dat/index.js';
 import {
+  checkBoolean,
   checkInteger,
   checkOptions,
   checkWait,
+  handled,
   invalidParameter,
   rejection,
 } from '../../dat/support.js';
@@ -12,7 +14,7 @@ import { checkBytes, checkCookie, checkMessage } from './arguments.js';
 import { counters } from './counters.js';
 import type { Flow, Obstacle } from './flow.js';
 import type { Host } from './host.js';
-import { defaultAddress, type HostOptions, release, withHost } from './hosts.js';
+import { defaultAddress, release, withHost } from './hosts.js';
 import { Inbox, type Message } from './inbox.js';
 import { Mailbox } from './mailbox.js';
 import { type Action, Operation, type OperationStatus } from './operation.js';
@@ -20,7 +22,17 @@ import { Region, type RegisterOptions } from './region.js';
 import { Sender } from './sender.js';
 import { DISCARD_PORT } from './wire.js';
 
-export interface SocketOptions extends HostOptions {
+export interface SocketOptions {
+  /** An adapter's name. By default, the RDMA device that owns the address, or else `soft`. */
+  readonly adapter?: string;
+  /** For `openAdapter`. The first socket of an address decides. */
+  readonly adapterOptions?: Omit<AdapterOptions, 'address'>;
+  /**
+   * The port on which the address takes connections, and on which peers are expected to. By
+   * default it is Linux's: 18634, or 16385 for IPv6. With 0 a free one is picked, and peers are
+   * expected on the default.
+   */
+  readonly servicePort?: number;
   /** Unacknowledged bytes for each destination, at which sends there wait; 1 MiB by default. */
   readonly sendBufferSize?: number;
   /** Unread bytes above which the port is congested, and senders wait; 4 MiB by default. */
@@ -115,7 +127,16 @@ export class Socket implements Disposable, AsyncIterable<Message> {
   }
 
   /** Takes an address and a port, and resolves with them. If it fails, it can be tried again. */
-  async bind(options: BindOptions = {}): Promise<FullAddress> {
+  bind(options: BindOptions = {}): Promise<FullAddress> {
+    const bound = this.takePort(options).catch((error: unknown) => {
+      // What a close causes must not end a process that was not looking.
+      if (!this.isOpen) void handled(bound);
+      throw error;
+    });
+    return bound;
+  }
+
+  private async takePort(options: BindOptions): Promise<FullAddress> {
     checkOptions('bind', options, ['address', 'port']);
     const wanted = checkInteger('port', options.port ?? 0, 0, 65535);
     if (wanted === DISCARD_PORT)
@@ -128,11 +149,12 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     } finally {
       if (this.state === 'binding') this.state = 'unbound';
     }
+    if (!this.isOpen) throw closedDuringBind();
     return this.address();
   }
 
   private attach(host: Host, wanted: number): void {
-    if (!this.isOpen) throw new DatError('DAT_ABORT', 'The socket was closed during the bind');
+    if (!this.isOpen) throw closedDuringBind();
     const port = host.freePort(wanted);
     this.inbox.attach(host, port);
     this.host = host;
@@ -265,7 +287,7 @@ export class Socket implements Disposable, AsyncIterable<Message> {
         action,
         checkCookie(options.cookie),
         checkInteger('offset', offset, 0, Number.MAX_SAFE_INTEGER),
-        fence,
+        checkBoolean('fence', fence),
         (status) => token !== undefined && this.notify({ type: 'operation', token, status }),
       );
       const data = message === undefined ? undefined : checkMessage(message);
@@ -327,6 +349,9 @@ export class Socket implements Disposable, AsyncIterable<Message> {
 export function createSocket(options: SocketOptions = {}): Socket {
   return new Socket(options);
 }
+
+const closedDuringBind = (): DatError =>
+  new DatError('DAT_ABORT', 'The socket was closed during the bind');
 
 const yielded = (value: Message): IteratorResult<Message, undefined> => ({ done: false, value });
 

@@ -1,8 +1,8 @@
 /** Reads, writes and atomics through cookies. */
 import ava from 'ava';
 import { firstValueFrom, take as first, toArray } from 'rxjs';
-import { bound, cutLinks, deviceOf, LINKS, MIB, pair, pattern, range } from './helpers.js';
-import { tune, until, vacant } from './helpers.js';
+import { adapterOf, bound, cutLinks, deviceOf, LINKS, links, MIB, pair } from './helpers.js';
+import { pattern, range, tune, until, vacant } from './helpers.js';
 
 const test = ava.serial;
 const ALL = ['remote-read', 'remote-write', 'remote-atomic'];
@@ -87,6 +87,26 @@ test('a use-once region closes after one operation, with or without a message', 
   }
 });
 
+test('the message of a read or an atomic is fenced, unless the option says not', async (t) => {
+  const { user, at, cookie } = await lend(t, new BigUint64Array(1));
+  const endpoint = links().find(({ adapter }) => adapter === adapterOf(user));
+  const { postSend } = endpoint;
+  let fenced;
+  endpoint.postSend = (segment, options) => {
+    if (options.fence) fenced.push(`${Buffer.from(segment.bytes.subarray(48))}`);
+    postSend.call(endpoint, segment, options);
+  };
+  for (const fence of [undefined, true, false]) {
+    fenced = [];
+    await user.read(Buffer.alloc(8), at, { cookie, fence, message: 'read' });
+    await user.write(Buffer.alloc(8), at, { cookie, fence, message: 'write' });
+    await user.fetchAdd(1, at, { cookie, fence, message: 'add' });
+    await user.send('plain', at);
+    await user.flush();
+    t.deepEqual(fenced, fence === false ? [] : ['read', 'add']);
+  }
+});
+
 test('only operations that have a token are notified, and none is heard without a message', async (t) => {
   const { owner, user, at, cookie } = await lend(t, pattern(8));
   for (const token of [0, undefined, 'b']) await user.write(pattern(8), at, { cookie, token });
@@ -153,6 +173,8 @@ test('regions are limited, close with their socket, and refuse bad arguments', a
   await t.throwsAsync(user.read(Buffer.alloc(8), at, { cookie, offset: -1 }), {
     message: /offset/,
   });
+  await t.throwsAsync(user.fetchAdd(1, at, { cookie, fence: 'no' }), { message: /fence must be/ });
+  t.throws(() => user.register(pattern(8), { useOnce: 'no' }), { message: /useOnce must be/ });
   t.is(deviceOf(owner).regions, 1);
   owner.close();
   t.false(region.isOpen);

@@ -1,6 +1,6 @@
 /** Binding, sending, receiving and closing. */
 import { networkInterfaces } from 'node:os';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom, lastValueFrom, take as first, toArray } from 'rxjs';
 import { openAdapter } from 'udapl';
@@ -235,6 +235,16 @@ test('closing during a bind aborts it', async (t) => {
   socket.close();
   await t.throwsAsync(binding, { code: 'DAT_ABORT' });
   t.is(info().devices.length, 0);
+});
+
+test('a bind that a close overtakes, or follows, is no unhandled rejection', async (t) => {
+  const socket = createSocket({ adapter: 'soft', servicePort: 0 });
+  const overtaken = socket.bind();
+  socket.close();
+  const late = socket.bind();
+  await turn();
+  await t.throwsAsync(overtaken, { code: 'DAT_ABORT' });
+  await t.throwsAsync(late, { code: 'DAT_INVALID_HANDLE' });
 });
 
 test('bad arguments are refused by name, and the socket goes on', async (t) => {
