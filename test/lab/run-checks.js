@@ -1,25 +1,34 @@
+/** Inside the lab, and nowhere else: runs checks, and prints a line for each. */
 import { existsSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
+
+if (!existsSync('/run/lab/settings')) {
+  throw new Error('These checks change the network: run them in the lab');
+}
 
 const TIMEOUT = Number(process.env.CHECK_TIMEOUT ?? 120_000);
 
-/** Inside the lab: runs the checks whose titles match the argument, and prints a line for each. */
-export async function runChecks(checks) {
-  if (!existsSync('/run/lab/settings')) {
-    throw new Error('These checks change the network: run them in the lab');
+export async function runCheck(title, check) {
+  const start = Date.now();
+  let timer;
+  const timeout = new Promise((_, reject) => {
+    timer = setTimeout(() => reject(new Error('It timed out')), TIMEOUT);
+  });
+  try {
+    await Promise.race([timeout, check()]);
+    console.log(`passed: ${title} (${Date.now() - start} ms)`);
+  } catch (error) {
+    console.log(`FAILED: ${title}\n${error.stack}`);
+    process.exitCode = 1;
+  } finally {
+    clearTimeout(timer);
   }
+}
+
+/** Runs those whose titles match the argument, and ends the process. */
+export async function runChecks(checks) {
   const wanted = new RegExp(process.argv[2] ?? '');
   for (const [title, check] of Object.entries(checks)) {
-    if (!wanted.test(title)) continue;
-    const start = Date.now();
-    try {
-      const timeout = sleep(TIMEOUT).then(() => Promise.reject(new Error('It timed out')));
-      await Promise.race([timeout, (async () => check())()]);
-      console.log(`passed: ${title} (${Date.now() - start} ms)`);
-    } catch (error) {
-      console.log(`FAILED: ${title}\n${error.stack}`);
-      process.exitCode = 1;
-    }
+    if (wanted.test(title)) await runCheck(title, check);
   }
   process.exit();
 }
