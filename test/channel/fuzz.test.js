@@ -8,8 +8,9 @@ import { greet, readGreeting, readRefusal } from '../../dist/protocols/channel/g
 import { settingsOf } from '../../dist/protocols/channel/settings.js';
 import { parsePacket } from '../../dist/protocols/channel/wire.js';
 import { fuzzSettings } from '../fuzz-settings.js';
+import { pattern } from '../helpers.js';
 import { frame, Kind, large, packet, PACKET_SIZE, rawPeer, u32 } from './raw-peer.js';
-import { assertBytes, collect, KiB, pattern, Rig, SMALL } from './suite/rig.js';
+import { assertBytes, collect, KiB, Rig, SMALL } from './suite/rig.js';
 
 const holds = (t, runs, property) =>
   t.notThrowsAsync(async () => fc.assert(property, fuzzSettings(runs)));

@@ -3,7 +3,8 @@ import test from 'ava';
 import { connect, connect$, listen } from 'udapl/channel';
 import { greet } from '../../dist/protocols/channel/greeting.js';
 import { settingsOf } from '../../dist/protocols/channel/settings.js';
-import { assertBytes, MiB, pattern, Rig } from './suite/rig.js';
+import { pattern } from '../helpers.js';
+import { assertBytes, MiB, Rig } from './suite/rig.js';
 
 const check = (title, body) => test(title, (t) => Rig.run('shm', (rig) => body(t, rig)));
 

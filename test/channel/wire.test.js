@@ -1,8 +1,9 @@
 /** The documented format, and each way of breaking its rules. */
 import test from 'ava';
 import { firstValueFrom, toArray } from 'rxjs';
+import { pattern, range } from '../helpers.js';
 import { frame, Kind, large, packet, rawPeer, u32 } from './raw-peer.js';
-import { assertBytes, collect, count, pattern, Rig } from './suite/rig.js';
+import { assertBytes, collect, Rig } from './suite/rig.js';
 
 const message = (length) => frame(Kind.message, pattern(length));
 const LIMITS = { window: 50_000, maxMessageSize: 40_000 };
@@ -37,13 +38,13 @@ const OFFENCES = {
   'a frame of kind 9': () => [packet([frame(9)])],
   'a frame of kind 4, 3 long': () => [packet([frame(Kind.credit, Buffer.alloc(3))])],
   'more credit than was used': () => [packet([frame(Kind.credit, u32(1))])],
-  'a message for which it had no credit': () => count(5).map(() => packet([message(16_000)])),
+  'a message for which it had no credit': () => range(5).map(() => packet([message(16_000)])),
   'a message of 40001 bytes': () => [packet([large(40_001)])],
   'a small message as a large one': () => [packet([large(16_448)])],
   'a message inside another': () => [packet([large(20_000), message(1)])],
   'a piece of no message': ({ piece }) => [packet([piece(0, 1)])],
   'a piece that does not fit': ({ piece }) => [packet([large(20_000), piece(0, 20_000)])],
-  'too many pieces': ({ piece }) => [packet([large(20_000), ...count(65).map(() => piece(0, 1))])],
+  'too many pieces': ({ piece }) => [packet([large(20_000), ...range(65).map(() => piece(0, 1))])],
   'a message after its last': () => [packet([frame(Kind.end), message(1)])],
   'an end out of turn': () => [packet([large(20_000), frame(Kind.close)])],
   'an answer to a close that was not asked for': () => [packet([frame(Kind.closed)])],

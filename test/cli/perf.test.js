@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
-import { setTimeout } from 'node:timers/promises';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { encodeHello, STYLES, TESTS } from '../../dist/cli/perf/plan.js';
+import { until } from '../helpers.js';
 import { fails, start, succeeds } from './programs.js';
 
 const FOR_EVER = ['--iterations', 100_000_000, '--style', 'promise'];
@@ -20,10 +20,6 @@ function openZone(t) {
   const adapter = openAdapter('soft');
   t.teardown(() => adapter.close());
   return adapter.createProtectionZone();
-}
-
-async function until(condition) {
-  while (!condition()) await setTimeout(50);
 }
 
 function procFile(pid, name) {
@@ -116,7 +112,7 @@ for (const style of STYLES) {
     test.serial(`a killed ${victim} fails the ${survivor} in the ${style} style`, async (t) => {
       const server = await startServer(t, 'write-lat');
       const client = perf(t, 'write-lat', ...server.at, ...FOR_EVER, '--style', style);
-      await until(() => !isListening(server.port));
+      await until(() => !isListening(server.port), 50);
       const ends = { server, client };
       ends[victim].child.kill('SIGKILL');
       await fails(t, ends[survivor], /went away|The connection with/);
@@ -130,11 +126,11 @@ test.serial('--cpus pins both ends, and the server dies with the command', async
   const { child } = perf(t, 'send-lat', '--cpus', `${cpus[0]},${cpus.at(-1)}`, ...FOR_EVER);
   const server = () => procFile(child.pid, `task/${child.pid}/children`).trim();
   const isServer = () => server() !== '' && procFile(server(), 'cmdline').includes('--server');
-  await until(() => isServer() && allowed(server()) === cpus.at(-1));
+  await until(() => isServer() && allowed(server()) === cpus.at(-1), 50);
   t.is(allowed(child.pid), cpus[0]);
   const pid = server();
   child.kill('SIGKILL');
-  await until(() => procFile(pid, 'cmdline') === '');
+  await until(() => procFile(pid, 'cmdline') === '', 50);
 });
 
 for (const [args, cause] of [

@@ -3,8 +3,9 @@ import test from 'ava';
 import { openAdapter, watchAdapters } from 'udapl';
 import { injectFault } from 'udapl/testing';
 import { sitesOf } from '../../dist/protocols/cm/sites.js';
+import { failureOf, until } from '../helpers.js';
 import { pluggedProvider } from './plugged-provider.js';
-import { failureOf, history, nextEvent, until } from './suite/world.js';
+import { history, nextEvent } from './suite/world.js';
 import { worldOf } from './world-of.js';
 
 delete process.env.UDAPL_ADAPTER;

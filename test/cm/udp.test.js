@@ -3,8 +3,9 @@ import { on } from 'node:events';
 import { readFileSync } from 'node:fs';
 import test from 'ava';
 import { open } from '../dat/helpers.js';
+import { until } from '../helpers.js';
 import { header, plainSocket, QKEY, words } from './plain-udp.js';
-import { read, text, until } from './suite/world.js';
+import { read, text } from './suite/world.js';
 import { worldOf } from './world-of.js';
 
 process.env.UDAPL_ADAPTER = 'soft';

@@ -2,6 +2,7 @@ import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { breakEndpoint, injectFault } from 'udapl/testing';
+import { connect } from '../helpers.js';
 import './providers.js';
 
 function open(t, name = 'soft') {
@@ -10,12 +11,9 @@ function open(t, name = 'soft') {
   return { ia, pz: ia.createProtectionZone() };
 }
 
-async function connect(local, remote, options) {
-  const point = remote.ia.listen();
+async function connectedPair(local, remote, options) {
   const [ep, peer] = [local.pz.createEndpoint(options), remote.pz.createEndpoint()];
-  const accepted = firstValueFrom(point.requests$).then((request) => request.accept(peer));
-  await Promise.all([ep.connect({ port: point.port }), accepted]);
-  point.close();
+  await connect(ep, peer);
   return { ep, peer };
 }
 
@@ -36,8 +34,8 @@ function queued(evd) {
 test('port-down breaks each connection once, and after port-up new ones work', async (t) => {
   const [local, remote] = [open(t), open(t)];
   const evd = local.ia.createEventDispatcher();
-  const { ep, peer } = await connect(local, remote, { receives: evd, connection: evd });
-  const other = await connect(remote, local);
+  const { ep, peer } = await connectedPair(local, remote, { receives: evd, connection: evd });
+  const other = await connectedPair(remote, local);
   ep.postReceive(local.pz.allocate(8));
 
   injectFault(local.ia, 'port-down');
@@ -57,7 +55,7 @@ test('port-down breaks each connection once, and after port-up new ones work', a
 
   injectFault(local.ia, 'port-up');
   t.is((await firstValueFrom(local.ia.asyncEvents$)).type, 'port-up');
-  await assertWorks(t, await connect(local, remote));
+  await assertWorks(t, await connectedPair(local, remote));
 });
 
 test('a service point survives its port going down and up', async (t) => {
@@ -74,7 +72,7 @@ test('a service point survives its port going down and up', async (t) => {
 
 test('address-changed names the adapter, and leaves connections alone', async (t) => {
   const local = open(t);
-  const pair = await connect(local, open(t));
+  const pair = await connectedPair(local, open(t));
   injectFault(local.ia, 'address-changed');
   const event = await local.ia.asyncDispatcher.wait();
   t.true(event.type === 'address-changed' && event.adapter === local.ia);
@@ -86,7 +84,7 @@ for (const fault of ['device-failed', 'device-removed']) {
     const [local, remote] = [open(t), open(t)];
     const { ia, pz } = local;
     const evd = ia.createEventDispatcher();
-    const { ep, peer } = await connect(local, remote, { requests: evd, connection: evd });
+    const { ep, peer } = await connectedPair(local, remote, { requests: evd, connection: evd });
     const memory = pz.allocate(8);
     const rmr = pz.createRemoteRegion();
     await rmr.bind(ep, memory);
@@ -115,13 +113,16 @@ for (const fault of ['device-failed', 'device-removed']) {
     t.throws(() => injectFault(ia, 'port-up'), gone);
     for (const resource of [ep, rmr, srq, memory, pz, evd]) resource.close();
     ia.close({ graceful: true });
-    await assertWorks(t, await connect(open(t), remote));
+    await assertWorks(t, await connectedPair(open(t), remote));
   });
 }
 
 test('breakEndpoint breaks that one connection', async (t) => {
   const [local, remote] = [open(t), open(t)];
-  const [doomed, healthy] = [await connect(local, remote), await connect(local, remote)];
+  const [doomed, healthy] = [
+    await connectedPair(local, remote),
+    await connectedPair(local, remote),
+  ];
   const received = doomed.ep.receive(local.pz.allocate(8));
   breakEndpoint(doomed.ep);
   t.is((await t.throwsAsync(received)).reason, 'broken');

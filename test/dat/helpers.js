@@ -1,20 +1,13 @@
 import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
-import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
+import { connect } from '../helpers.js';
 
 /** A software adapter with a zone, closed when the test ends. */
 export function open(t, options) {
   const ia = openAdapter('soft', options);
   t.teardown(() => ia.close());
   return { ia, pz: ia.createProtectionZone() };
-}
-
-export async function connect(client, server) {
-  const psp = server.adapter.listen();
-  const accepted = firstValueFrom(psp.requests$).then((request) => request.accept(server));
-  await Promise.all([client.connect({ port: psp.port }), accepted]);
-  psp.close();
 }
 
 /** Two connected endpoints of one adapter. Each has a dispatcher for its completions. */

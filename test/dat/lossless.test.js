@@ -2,7 +2,8 @@
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { breakEndpoint, injectFault } from 'udapl/testing';
-import { connect, open, pair } from './helpers.js';
+import { connect } from '../helpers.js';
+import { open, pair } from './helpers.js';
 
 const INVALID = { code: 'DAT_INVALID_PARAMETER' };
 

@@ -9,7 +9,7 @@ import fc from 'fast-check';
 import { take } from 'rxjs';
 import { DatError, openAdapter } from 'udapl';
 import { fuzzSettings } from '../fuzz-settings.js';
-import { connect } from './helpers.js';
+import { connect } from '../helpers.js';
 
 const DEPTH = 4;
 const SIZE = 256;

@@ -5,7 +5,8 @@ import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { listAdapters, openAdapter } from 'udapl';
 import { getProvider, registerProvider } from 'udapl/provider';
-import { connect, open, pair } from '../dat/helpers.js';
+import { open, pair } from '../dat/helpers.js';
+import { connect } from '../helpers.js';
 import { read } from './markdown.js';
 
 const covered = [];

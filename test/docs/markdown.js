@@ -43,7 +43,7 @@ export function anchorsOf(page) {
 }
 
 /** The rows of a page's tables, headings included, each as a list of its cells. */
-export function rowsOf(page) {
+function rowsOf(page) {
   const lines = proseOf(page).match(/^\|.*\|$/gm);
   return lines.map((line) =>
     line

@@ -8,7 +8,7 @@ import { declareChecks, root, runInLab } from './lab.js';
 
 const PACKAGES = ['rxjs/package.json', 'rxjs/dist/cjs', 'koffi', '@koromix', 'ref-struct-di'];
 const NEEDED = [
-  ...['package.json', 'dist', 'test/cm', 'test/lab'],
+  ...['package.json', 'dist', 'test/helpers.js', 'test/cm', 'test/lab'],
   ...[...PACKAGES, 'tslib', 'debug', 'ms'].map((name) => `node_modules/${name}`),
 ];
 

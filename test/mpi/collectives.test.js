@@ -2,7 +2,8 @@
 import test from 'ava';
 import fc from 'fast-check';
 import { fuzzSettings } from '../fuzz-settings.js';
-import { isPending, jobFor, onEach, range, startJob } from './jobs.js';
+import { range } from '../helpers.js';
+import { isPending, jobFor, onEach, startJob } from './jobs.js';
 
 const MAX_RANKS = 9;
 const TYPES = [

@@ -6,11 +6,10 @@ import { openAdapter } from 'udapl';
 import { PmiServer } from '../../dist/cli/run/pmi-server.js';
 import { World } from '../../dist/protocols/mpi/communicator.js';
 import { Job } from '../../dist/protocols/mpi/job.js';
-
-export const range = (length) => Array.from({ length }, (_, i) => i);
+import { range } from '../helpers.js';
 
 /** Two connected sockets. */
-export async function socketPair() {
+async function socketPair() {
   const path = `\0udapl-test-${randomUUID()}`;
   const server = createServer().listen(path);
   const near = connect(path);

@@ -2,7 +2,8 @@ import { randomFillSync } from 'node:crypto';
 import test from 'ava';
 import fc from 'fast-check';
 import { fuzzSettings } from '../fuzz-settings.js';
-import { isPending, jobFor, onEach, range } from './jobs.js';
+import { range } from '../helpers.js';
+import { isPending, jobFor, onEach } from './jobs.js';
 
 const LARGE = 300_000;
 const random = (length) => randomFillSync(Buffer.alloc(length));

@@ -1,6 +1,7 @@
 import test from 'ava';
 import { openAdapter } from 'udapl';
-import { jobFor, onEach, range } from './jobs.js';
+import { range } from '../helpers.js';
+import { jobFor, onEach } from './jobs.js';
 
 const LONG = 20_000;
 const ramp = (length, start) => Float64Array.from({ length }, (_, i) => start + i);

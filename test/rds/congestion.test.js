@@ -3,9 +3,10 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
+import { range, until } from '../helpers.js';
 import { beside, bound, connectionsOf, counting, cutLinks, KIB, LINKS } from './helpers.js';
-import { numbered, numberOf, pair, range, socketInfo, take, tune } from './helpers.js';
-import { MIB, until, vacant } from './helpers.js';
+import { numbered, numberOf, pair, socketInfo, take, tune } from './helpers.js';
+import { MIB, vacant } from './helpers.js';
 
 const test = ava.serial;
 const SMALL = { receiveBufferSize: 16 * KIB };

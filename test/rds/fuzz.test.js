@@ -6,8 +6,9 @@ import { decodeGreeting, encodeGreeting } from '../../dist/protocols/rds/handsha
 import { Reassembler } from '../../dist/protocols/rds/reassembler.js';
 import { Header, writeHeader } from '../../dist/protocols/rds/wire.js';
 import { fuzzSettings } from '../fuzz-settings.js';
+import { until } from '../helpers.js';
 import { checksum, fragments, frame, greeting, parse } from './frames.js';
-import { bound, connectionsOf, MIB, pattern, until } from './helpers.js';
+import { bound, connectionsOf, MIB, pattern } from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;

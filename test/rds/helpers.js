@@ -1,9 +1,9 @@
 /** Sockets, faults and waiting, for the tests of RDS. */
 import { randomInt } from 'node:crypto';
 import { subscribe } from 'node:diagnostics_channel';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { configure, createSocket, info } from 'udapl/rds';
 import { breakEndpoint } from 'udapl/testing';
+import { pattern as plainPattern } from '../helpers.js';
 
 export const KIB = 1 << 10;
 export const MIB = 1 << 20;
@@ -66,16 +66,8 @@ export const socketInfo = (socket) =>
     (each) => isAt(each, socket.address()) && each.port === socket.address().port,
   );
 
-export async function until(condition) {
-  while (!condition()) await sleep(2);
-}
-
-/** Bytes that differ from one place to the next, also a whole number of fragments apart. */
-export function pattern(length, seed = 0) {
-  const bytes = Buffer.alloc(length);
-  for (let at = 0; at < length; at++) bytes[at] = (at + seed) % 251;
-  return bytes;
-}
+/** As a Buffer, which is what a socket receives. */
+export const pattern = (length, seed) => Buffer.from(plainPattern(length, seed).buffer);
 
 export function numbered(number, length = 4) {
   const bytes = Buffer.alloc(length);
@@ -84,7 +76,6 @@ export function numbered(number, length = 4) {
 }
 
 export const numberOf = ({ data }) => data.readUInt32BE();
-export const range = (length) => Array.from({ length }, (_, index) => index);
 
 export async function take(socket, count) {
   const messages = [];

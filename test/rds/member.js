@@ -4,7 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { createSocket, info } from 'udapl/rds';
 import { breakEndpoint } from 'udapl/testing';
 import { seeded } from '../soft/fixtures.js';
-import { links, pattern, range, socketInfo, until } from './helpers.js';
+import { range, until } from '../helpers.js';
+import { links, pattern, socketInfo } from './helpers.js';
 
 const { address, links: kinds, count, cuts: wanted, seed } = JSON.parse(process.argv[2]);
 const next = seeded(seed);

@@ -1,8 +1,9 @@
 /** What goes over a link, and what bad input costs. The far end is a scripted peer. */
 import ava from 'ava';
+import { range, until } from '../helpers.js';
 import { Flag, fragments, frame, greeting } from './frames.js';
 import { bound, connectionsOf, counting, freshAddress, KIB, MIB, numbered } from './helpers.js';
-import { numberOf, pattern, range, socketInfo, take, tune, until } from './helpers.js';
+import { numberOf, pattern, socketInfo, take, tune } from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;

@@ -7,7 +7,8 @@ import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter, RemoteSegment } from 'udapl';
-import { connect, open } from '../dat/helpers.js';
+import { open } from '../dat/helpers.js';
+import { connect } from '../helpers.js';
 
 const SIZE = 1 << 20;
 const PEER = fileURLToPath(new URL('peer.js', import.meta.url));

@@ -4,8 +4,8 @@ import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { firstValueFrom, toArray } from 'rxjs';
-import { assertBytes, collect, count, KiB, lull, MiB, numbered, numberOf } from './rig.js';
-import { pattern } from './rig.js';
+import { pattern, range } from '../../helpers.js';
+import { assertBytes, collect, KiB, lull, MiB, numbered, numberOf } from './rig.js';
 
 const ENDED = { code: 'DAT_CONNECTION_EVENT_DISCONNECTED' };
 const BROKEN = { code: 'DAT_CONNECTION_EVENT_BROKEN' };
@@ -16,9 +16,9 @@ export default {
     for (const closer of [0, 1]) {
       const pair = await rig.pair({ window: 64 * KiB });
       const [from, to] = [pair[closer], pair[1 - closer]];
-      const sends = count(12).map((i) => from.send(numbered(i, i % 2 ? 8 * KiB : 100 * KiB)));
+      const sends = range(12).map((i) => from.send(numbered(i, i % 2 ? 8 * KiB : 100 * KiB)));
       const [messages] = await Promise.all([collect(to), from.close(), from.close(), ...sends]);
-      assert.deepEqual(messages.map(numberOf), count(12));
+      assert.deepEqual(messages.map(numberOf), range(12));
       assert.deepEqual(await reasonsOf(pair), ['disconnected', 'disconnected']);
       for (const channel of pair) {
         assert.deepEqual([channel.isOpen, channel.error], [false, undefined]);
@@ -80,7 +80,7 @@ export default {
       b.consume((message) => void [seen.push(numberOf(message)), b[call]()]).subscribe({
         error: () => undefined,
       });
-      for (const i of count(4)) void a.send(numbered(i, i === 2 ? MiB : 4));
+      for (const i of range(4)) void a.send(numbered(i, i === 2 ? MiB : 4));
       assert.deepEqual(await reasonsOf([a, b]), [reason, reason]);
       assert.deepEqual(seen, [0]);
     }

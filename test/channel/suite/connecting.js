@@ -3,7 +3,8 @@ import { firstValueFrom, map, repeat, retry, switchMap, take, toArray } from 'rx
 import { connect$ } from 'udapl/channel';
 import { greet, readRefusal } from '../../../dist/protocols/channel/greeting.js';
 import { settingsOf } from '../../../dist/protocols/channel/settings.js';
-import { collect, count, lull, numbered, numberOf, until } from './rig.js';
+import { range, until } from '../../helpers.js';
+import { collect, lull, numbered, numberOf } from './rig.js';
 
 const REJECTED = { code: 'DAT_CONNECTION_EVENT_PEER_REJECTED' };
 const endpoints = (rig) => rig.adapter.resources().endpoint;
@@ -80,7 +81,7 @@ export default {
     const server = await rig.listen({ backlog: 2, handshakeTimeout: 2 ** 31 - 1 });
     server.channels$.subscribe((channel) => void rig.own(channel).send(numbered(1)));
     const visit = async () => numberOf(await (await rig.connect(server)).receive());
-    assert.deepEqual(await Promise.all(count(6).map(visit)), count(6).fill(1));
+    assert.deepEqual(await Promise.all(range(6).map(visit)), range(6).fill(1));
   },
 
   async 'channels queue for a subscriber up to the backlog, and outlive their server'(rig) {

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { setImmediate as turn } from 'node:timers/promises';
-import { firstValueFrom, lastValueFrom, mergeMap, range, toArray } from 'rxjs';
-import { assertBytes, collect, count, KiB, lull, numbered, numberOf } from './rig.js';
-import { pattern, until } from './rig.js';
+import { firstValueFrom, from, lastValueFrom, mergeMap, toArray } from 'rxjs';
+import { pattern, range, until } from '../../helpers.js';
+import { assertBytes, collect, KiB, lull, numbered, numberOf } from './rig.js';
 
 /** What a message costs in credit besides its length. */
 const OVERHEAD = 64;
@@ -21,7 +21,7 @@ function slowConsumerCheck(consume) {
     let [sent, handled, lead] = [0, 0, 0];
     const send = (i) =>
       a.send(numbered(i, size)).then(() => (lead = Math.max(lead, ++sent - handled)));
-    const sending = lastValueFrom(range(total).pipe(mergeMap(send)));
+    const sending = lastValueFrom(from(range(total)).pipe(mergeMap(send)));
     const consuming = consume(b, async (message) => {
       assert.equal(numberOf(message), handled);
       if (handled === 0) await lull();
@@ -53,7 +53,7 @@ export default {
     await a.flush();
     assert.ok(a.trySend(buffer));
     await a.end();
-    assert.deepEqual((await received).map(numberOf), count(11));
+    assert.deepEqual((await received).map(numberOf), range(11));
   },
 
   async 'a send that gives up is withdrawn, or if it has begun gives its outcome'(rig) {
@@ -100,7 +100,7 @@ export default {
 
   async 'both sides can fill a window before either reads'(rig) {
     const pair = await rig.pair({ window: 1024 * KiB });
-    const sizes = [...count(40).fill(9 * KiB), 200 * KiB, 200 * KiB];
+    const sizes = [...range(40).fill(9 * KiB), 200 * KiB, 200 * KiB];
     const sendAll = async (channel) => {
       const { bytes } = channel.register(pattern(200 * KiB));
       for (const size of sizes) await channel.send(bytes.subarray(0, size));
@@ -118,7 +118,7 @@ export default {
     const running = [];
     const handler = (message) => new Promise((done) => running.push(() => done(numberOf(message))));
     const results = firstValueFrom(b.consume(handler, { concurrency: 3 }).pipe(toArray()));
-    for (const i of count(4)) await a.send(numbered(i));
+    for (const i of range(4)) await a.send(numbered(i));
     await a.close();
     await until(() => running.length >= 3);
     await lull();
@@ -131,7 +131,7 @@ export default {
 
   async 'a batch holds what is there, and never waits to be full'(rig) {
     const [a, b] = await rig.pair();
-    for (const i of count(7)) await a.send(numbered(i));
+    for (const i of range(7)) await a.send(numbered(i));
     await a.close();
     const batches = b.consume((messages) => messages.map(numberOf), { batch: 3 });
     assert.deepEqual(await firstValueFrom(batches.pipe(toArray())), [[0, 1, 2], [3, 4, 5], [6]]);
@@ -139,7 +139,7 @@ export default {
 
   async 'a handler that fails ends its own stream, and the channel goes on'(rig) {
     const [a, b] = await rig.pair({ window: 1 });
-    for (const i of count(3)) void a.send(numbered(i));
+    for (const i of range(3)) void a.send(numbered(i));
     const error = new Error('mine');
     const throws = () => {
       throw error;

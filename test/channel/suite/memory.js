@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { firstValueFrom, take, toArray } from 'rxjs';
-import { assertBytes, count, KiB, lull, MiB, pattern, SMALL, until } from './rig.js';
+import { pattern, range, until } from '../../helpers.js';
+import { assertBytes, KiB, lull, MiB, SMALL } from './rig.js';
 
 const BAD = { code: 'DAT_INVALID_PARAMETER' };
 const regions = (rig) => rig.adapter.resources()['local-region'];
@@ -23,7 +24,7 @@ export default {
   async 'a list may mix registered and other views'(rig) {
     const [a, b] = await rig.pair();
     const registered = a.register(pattern(800 * KiB, 1)).bytes;
-    const slices = count(70).map((i) => registered.subarray(i * 5000, (i + 1) * 5000));
+    const slices = range(70).map((i) => registered.subarray(i * 5000, (i + 1) * 5000));
     const list = [pattern(10), registered, pattern(300 * KiB, 2), ...slices, pattern(1, 3)];
     const [{ data }] = await Promise.all([b.receive(), a.send(list)]);
     assertBytes(data, Buffer.concat(list));
@@ -52,7 +53,7 @@ export default {
       await Promise.all(sends);
     }
     const allocation = a.allocate(8);
-    const sends = count(2).map(() => a.send(allocation.bytes));
+    const sends = range(2).map(() => a.send(allocation.bytes));
     allocation.close();
     a.abort();
     await assert.rejects(sends[1], { code: 'DAT_ABORT' });
@@ -109,7 +110,7 @@ export default {
     };
     const results = b.consume(check, { borrow: true, concurrency: 8 });
     const done = firstValueFrom(results.pipe(toArray()));
-    for (const i of count(60)) await a.send(pattern(sizeOf(i), i));
+    for (const i of range(60)) await a.send(pattern(sizeOf(i), i));
     await a.end();
     assert.equal((await done).length, 60);
     assert.ok(buffers.size < 20, `${buffers.size} buffers`);

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { firstValueFrom, take, toArray } from 'rxjs';
-import { assertBytes, collect, count, KiB, lull, MiB, numbered, numberOf } from './rig.js';
-import { pattern, SMALL } from './rig.js';
+import { pattern, range } from '../../helpers.js';
+import { assertBytes, collect, KiB, lull, MiB, numbered, numberOf, SMALL } from './rig.js';
 
 const SIZES = [0, 1, 7, 8, 33, 4 * KiB, SMALL - 1, SMALL, SMALL + 1, 256 * KiB + 65, 2 * MiB + 3];
 
@@ -53,7 +53,7 @@ export default {
     const received = collect(b);
     const registered = a.register(new Uint8Array(300 * KiB)).bytes;
     const buffers = [new Uint8Array(5 * KiB), new Uint8Array(300 * KiB), registered];
-    for (const i of count(12)) await a.send(buffers[i % 3].fill(i));
+    for (const i of range(12)) await a.send(buffers[i % 3].fill(i));
     await a.close();
     const messages = await received;
     assert.equal(messages.length, 12);
@@ -63,7 +63,7 @@ export default {
   async 'data stays valid while more flows, and after the channel has gone'(rig) {
     const [a, b] = await rig.pair();
     const received = firstValueFrom(b.messages$.pipe(take(200), toArray()));
-    for (const i of count(200)) await a.send(pattern(i * 37, i));
+    for (const i of range(200)) await a.send(pattern(i * 37, i));
     const messages = await received;
     await b.close();
     messages.forEach(({ data }, i) => assertBytes(data, pattern(i * 37, i)));
@@ -91,7 +91,7 @@ export default {
 
   async 'messages queue for a subscriber, go to all of them, and take(1) leaves the rest'(rig) {
     const [a, b] = await rig.pair();
-    for (const i of count(5)) await a.send(numbered(i));
+    for (const i of range(5)) await a.send(numbered(i));
     await a.end();
     await lull();
     assert.equal(numberOf(await firstValueFrom(b.messages$)), 0);
@@ -105,7 +105,7 @@ export default {
 
   async 'leaving a loop leaves the other messages queued'(rig) {
     const [a, b] = await rig.pair();
-    for (const i of count(3)) await a.send(numbered(i));
+    for (const i of range(3)) await a.send(numbered(i));
     for await (const message of b) if (numberOf(message) === 0) break;
     await a.end();
     assert.deepEqual((await collect(b)).map(numberOf), [1, 2]);

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { assertBytes, count, MiB, pattern } from './rig.js';
+import { pattern, range } from '../../helpers.js';
+import { assertBytes, MiB } from './rig.js';
 
 export default {
   async 'a peer that is stopped is waited for, and one that is killed is not'(rig) {
@@ -10,7 +11,7 @@ export default {
     const [idle, busy] = [await rig.accept(server), await rig.accept(server)];
     for (const channel of [idle, busy]) await Promise.all([channel.send([]), channel.receive()]);
     child.kill('SIGSTOP');
-    const sizes = [...count(40).fill(16_000), MiB];
+    const sizes = [...range(40).fill(16_000), MiB];
     for (const size of sizes) void busy.send(pattern(size));
     await sleep(1.6 * keepAlive);
     child.kill('SIGCONT');

@@ -16,12 +16,6 @@ export const SMALL = 16 * KiB + 64;
 
 const PROGRAMS = fileURLToPath(new URL('programs.js', import.meta.url));
 
-/** Its period is a prime, so bytes that land in the wrong place do not match. */
-export function pattern(length, seed = 0) {
-  const period = Uint8Array.from({ length: 251 }, (_, i) => i * 7 + seed);
-  return new Uint8Array(Buffer.alloc(length, period).buffer, 0, length);
-}
-
 export function assertBytes(actual, expected) {
   assert.ok(actual instanceof Uint8Array);
   assert.equal(actual.length, expected.length);
@@ -31,11 +25,6 @@ export function assertBytes(actual, expected) {
 export const numbered = (number, length = 4) =>
   Object.assign(new Uint32Array(length / 4), [number]);
 export const numberOf = ({ data }) => new Uint32Array(data.buffer, data.byteOffset, 1)[0];
-export const count = (length) => Array.from({ length }, (_, i) => i);
-
-export async function until(condition, everyMs = 2) {
-  while (!condition()) await sleep(everyMs);
-}
 
 /** Long enough for something wrong to happen, on a machine that is not loaded. */
 export const lull = () => sleep(30);

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { openAdapter } from 'udapl';
-import { failureOf, history, nextEvent, read, text } from './world.js';
+import { failureOf } from '../../helpers.js';
+import { history, nextEvent, read, text } from './world.js';
 
 export default {
   async 'each step has its state, its event and its result'(w) {

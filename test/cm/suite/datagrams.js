@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { failureOf, history, read, text, until } from './world.js';
+import { failureOf, pattern, until } from '../../helpers.js';
+import { history, read, text } from './world.js';
 
 const JUNK = 0xa5;
-const pattern = (length) => Uint8Array.from({ length }, (_, index) => (index * 7 + 1) % 251);
 const identity = ({ address, queuePair, qkey }) => ({ address, queuePair, qkey });
 
 function junk(w, id, size) {

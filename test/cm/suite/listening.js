@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { setImmediate as turn } from 'node:timers/promises';
-import { failureOf, history, nextEvent, until } from './world.js';
+import { failureOf, until } from '../../helpers.js';
+import { history, nextEvent } from './world.js';
 
 export function listeningCases(portSpace) {
   const space = { portSpace };

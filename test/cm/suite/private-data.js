@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
-import { failureOf, text } from './world.js';
+import { failureOf } from '../../helpers.js';
+import { text } from './world.js';
 
 const samples = (limit) => [
   new Uint8Array(0),

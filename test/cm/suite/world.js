@@ -1,7 +1,7 @@
 /** What each case of the suite gets: ids for one kind of adapter, and a check that none leaks. */
 import assert from 'node:assert/strict';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as turn } from 'node:timers/promises';
 import { filter, firstValueFrom } from 'rxjs';
 import { createId } from 'udapl/cm';
 
@@ -9,17 +9,6 @@ export const text = (string) => new TextEncoder().encode(string);
 
 /** The text in private data or a payload, up to its padding. */
 export const read = (bytes) => new TextDecoder().decode(bytes).replace(/\0+$/, '');
-
-/** The error that a promise rejects with. */
-export const failureOf = (promise) =>
-  promise.then(
-    () => assert.fail('It should have failed'),
-    (error) => error,
-  );
-
-export async function until(condition) {
-  while (!condition()) await sleep(2);
-}
 
 export const nextEvent = (id, type) =>
   firstValueFrom(id.events$.pipe(filter((event) => event.type === type)));

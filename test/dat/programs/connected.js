@@ -1,5 +1,5 @@
 import { openAdapter } from 'udapl';
-import { connect } from '../helpers.js';
+import { connect } from '../../helpers.js';
 
 /** Two connected endpoints that nothing listens for or waits on. */
 export async function connected(options) {

@@ -1,7 +1,7 @@
 /** Prints which of the things that were closed the library still holds on to. */
 import { setImmediate } from 'node:timers/promises';
 import { breakEndpoint } from 'udapl/testing';
-import { connect } from '../helpers.js';
+import { connect } from '../../helpers.js';
 import { connected } from './connected.js';
 
 const { ia, pz, a, b, lmr } = await connected({ links: [process.argv[2]] });

@@ -2,7 +2,8 @@
 import assert from 'node:assert/strict';
 import { CmEventType as Type } from '../../../dist/ffi/rdmacm.js';
 import { CmId } from '../../../dist/provider/verbs/cm.js';
-import { failureOf, history } from '../../cm/suite/world.js';
+import { history } from '../../cm/suite/world.js';
+import { failureOf } from '../../helpers.js';
 
 const UNKNOWN = 99;
 const [ENETUNREACH, ETIMEDOUT, EINVAL] = [-101, -110, -22];

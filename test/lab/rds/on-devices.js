@@ -2,8 +2,9 @@
 import assert from 'node:assert/strict';
 import { info } from 'udapl/rds';
 import { connectionsOf, cutLinks, deviceOf, MIB, numbered, numberOf } from '../../rds/helpers.js';
-import { pattern, range, take, until } from '../../rds/helpers.js';
-import { DEVICES, failureOf, shell } from '../verbs/support.js';
+import { pattern, take } from '../../rds/helpers.js';
+import { failureOf, range, until } from '../../helpers.js';
+import { DEVICES, shell } from '../verbs/support.js';
 import { eachWithSockets } from './support.js';
 
 const FREE = { servicePort: 0 };

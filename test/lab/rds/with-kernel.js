@@ -5,8 +5,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { rdsPingCommand } from '../../../dist/cli/rds-ping.js';
 import { adapterOf, connectionsOf, counting, cutLinks, MIB, numbered } from '../../rds/helpers.js';
-import { numberOf, pattern, range, socketInfo, take, until } from '../../rds/helpers.js';
-import { failureOf } from '../verbs/support.js';
+import { numberOf, pattern, socketInfo, take } from '../../rds/helpers.js';
+import { failureOf, range, until } from '../../helpers.js';
 import { digest, KERNEL_HOST, kernelSocket } from './kernel.js';
 import { eachWithSockets, newAddress } from './support.js';
 

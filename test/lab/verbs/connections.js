@@ -5,9 +5,8 @@ import { createServer } from 'node:net';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
-import { connect, connectedPair, DEVICES, failureOf, onDevice, onEach, until } from './support.js';
-
-const pattern = (length) => Uint8Array.from({ length }, (_, index) => index + 1);
+import { connect, failureOf, pattern, until } from '../../helpers.js';
+import { connectedPair, DEVICES, onDevice, onEach } from './support.js';
 
 export default {
   ...onEach(['rxe0', 'siw0'], {

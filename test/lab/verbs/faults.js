@@ -3,8 +3,9 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { listAdapters, releaseOnExit } from 'udapl';
-import { connectedPair, DEVICES, failureOf, onDevice, onEach, PROGRAMS } from './support.js';
-import { shell, startProgram, until } from './support.js';
+import { failureOf, until } from '../../helpers.js';
+import { connectedPair, DEVICES, onDevice, onEach, PROGRAMS } from './support.js';
+import { shell, startProgram } from './support.js';
 
 const BOTH = ['rxe0', 'siw0'];
 

@@ -2,11 +2,10 @@
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
-import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
+import { connect } from '../../helpers.js';
 
 export const DEVICES = {
   rxe0: { type: 'rxe', link: 'roce0', address: '192.0.2.1', absent: '192.0.2.77' },
@@ -39,29 +38,10 @@ export function onEach(names, checks) {
   );
 }
 
-export async function connect(client, server, { listenOn, host } = {}) {
-  const point = server.adapter.listen({ host: listenOn });
-  const accepted = firstValueFrom(point.requests$).then((request) => request.accept(server));
-  await Promise.all([client.connect({ host, port: point.port }), accepted]);
-  point.close();
-}
-
 export async function connectedPair(pz, clientOptions, serverOptions) {
   const pair = [pz.createEndpoint(clientOptions), pz.createEndpoint(serverOptions)];
   await connect(...pair);
   return pair;
-}
-
-/** The error that a promise rejects with. */
-export function failureOf(promise) {
-  return promise.then(
-    () => Promise.reject(new Error('It should have failed')),
-    (error) => error,
-  );
-}
-
-export async function until(condition) {
-  while (!condition()) await sleep(10);
 }
 
 export const PROGRAMS = fileURLToPath(new URL('programs.js', import.meta.url));

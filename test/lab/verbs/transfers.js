@@ -5,7 +5,8 @@ import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { forkDuringWrites } from '../../dat/forks.js';
-import { connectedPair, failureOf, onEach } from './support.js';
+import { failureOf } from '../../helpers.js';
+import { connectedPair, onEach } from './support.js';
 
 const ALL = { access: ['remote-read', 'remote-write'] };
 

@@ -1,0 +1,34 @@
+/** What tests of every part share. The lab's guests load it too, so it must not import ava. */
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { firstValueFrom } from 'rxjs';
+
+export const range = (length) => Array.from({ length }, (_, index) => index);
+
+/**
+ * Its period is a prime, so bytes that land in the wrong place do not match. lab/rds/kernel-peer.c
+ * makes the same bytes.
+ */
+export function pattern(length, seed = 0) {
+  const period = Uint8Array.from({ length: 251 }, (_, index) => (index + seed) % 251);
+  return new Uint8Array(Buffer.alloc(length, period).buffer, 0, length);
+}
+
+export async function until(condition, everyMs = 2) {
+  while (!condition()) await sleep(everyMs);
+}
+
+/** The error that a promise rejects with. */
+export const failureOf = (promise) =>
+  promise.then(
+    () => assert.fail('It should have failed'),
+    (error) => error,
+  );
+
+/** Connects two endpoints, through a service point that it closes again. */
+export async function connect(client, server, { listenOn, host } = {}) {
+  const point = server.adapter.listen({ host: listenOn });
+  const accepted = firstValueFrom(point.requests$).then((request) => request.accept(server));
+  await Promise.all([client.connect({ host, port: point.port }), accepted]);
+  point.close();
+}
