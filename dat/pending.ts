@@ -1,6 +1,6 @@
 /** Promises that keep the process alive, and that a timeout or a signal can end. */
 import { DatError } from '../provider/errors.js';
-import { invalidParameter } from './arguments.js';
+import { checkOptions, invalidParameter } from './arguments.js';
 import { engine } from './engine.js';
 
 export interface WaitOptions {
@@ -10,8 +10,10 @@ export interface WaitOptions {
   readonly signal?: AbortSignal;
 }
 
+export const WAIT_OPTIONS = ['timeout', 'signal'] as const;
+
 /** Longer delays overflow Node's timers, which then fire at once. */
-const MAX_TIMEOUT = 2 ** 31 - 1;
+export const MAX_TIMEOUT = 2 ** 31 - 1;
 
 const ignore = (): undefined => undefined;
 
@@ -42,6 +44,12 @@ export function checkWait(what: string, { timeout, signal }: WaitOptions): void 
   if (signal === undefined) return;
   if (!(signal instanceof AbortSignal)) throw invalidParameter('signal', 'an AbortSignal', signal);
   if (signal.aborted) throw aborted(what, signal);
+}
+
+/** For a call that has no other options. */
+export function checkWaitOnly(call: string, options: WaitOptions): void {
+  checkOptions(call, options, WAIT_OPTIONS);
+  checkWait(`The ${call}`, options);
 }
 
 // One listener for each signal: Node warns past ten, and its lists are searched from the start.

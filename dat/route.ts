@@ -13,7 +13,7 @@ import type { EstablishedEvent } from './events.js';
 import { connectionError } from './failures.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 import { describePeer, resolveHost, unknownHost } from './peer-names.js';
-import { checkWait, Pending, rejection, type WaitOptions } from './pending.js';
+import { checkWait, Pending, rejection, WAIT_OPTIONS, type WaitOptions } from './pending.js';
 import { checkPortSpace, privateDataLimits } from './port-space.js';
 import { AdapterResource, checkResource } from './resource.js';
 
@@ -32,7 +32,6 @@ export type RouteConnectOptions = PrivateDataOptions &
   WaitOptions &
   Omit<ConnectionParameters, 'typeOfService'>;
 
-const WAIT = ['timeout', 'signal'] as const;
 const CONNECT_PARAMETERS = PARAMETERS.filter((name) => name !== 'typeOfService');
 
 /** What the route is ready for, while no step is under way. */
@@ -72,7 +71,7 @@ export class Route extends AdapterResource {
   /** Finds the peer's address, and the local one that reaches it. */
   resolveAddress(options: ResolveAddressOptions): Promise<ResolvedRoute> {
     try {
-      checkOptions('resolveAddress', options, ['host', 'port', ...WAIT]);
+      checkOptions('resolveAddress', options, ['host', 'port', ...WAIT_OPTIONS]);
       const { host, port } = checkTarget(options, this.portSpace === 'udp');
       this.begin('resolveAddress', options);
       this.peer = describePeer(host, port);
@@ -93,7 +92,7 @@ export class Route extends AdapterResource {
   /** Finds the path. On InfiniBand this is a question to the subnet administrator. */
   resolveRoute(options: ResolveRouteOptions = {}): Promise<ResolvedRoute> {
     try {
-      checkOptions('resolveRoute', options, ['typeOfService', ...WAIT]);
+      checkOptions('resolveRoute', options, ['typeOfService', ...WAIT_OPTIONS]);
       const { typeOfService } = checkParameters(options);
       const resolver = this.begin('resolveRoute', options);
       const next = this.portSpace === 'tcp' ? 'connect' : 'lookup';
@@ -108,7 +107,7 @@ export class Route extends AdapterResource {
   /** In the TCP port space: connects an endpoint along the route. */
   connect(endpoint: Endpoint, options: RouteConnectOptions = {}): Promise<EstablishedEvent> {
     try {
-      checkOptions('connect', options, ['privateData', ...WAIT, ...CONNECT_PARAMETERS]);
+      checkOptions('connect', options, ['privateData', ...WAIT_OPTIONS, ...CONNECT_PARAMETERS]);
       const parameters = checkParameters(options);
       const limit = this.adapter.attributes.maxPrivateData.connect;
       const privateData = checkPrivateData(options.privateData, 'a connect', limit);
@@ -127,7 +126,7 @@ export class Route extends AdapterResource {
   /** In the UDP port space: asks the service at the other end where its datagrams go. */
   lookup(options: LookupOptions = {}): Promise<ServiceInfo> {
     try {
-      checkOptions('lookup', options, ['privateData', ...WAIT]);
+      checkOptions('lookup', options, ['privateData', ...WAIT_OPTIONS]);
       const limit = privateDataLimits(this.adapter, this.portSpace).connect;
       const privateData = checkPrivateData(options.privateData, 'a lookup', limit);
       if (this.remote?.port === 0) throw invalidState('A lookup needs a route that has a port');

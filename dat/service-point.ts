@@ -33,7 +33,7 @@ export interface ListenOptions {
 }
 
 const DEFAULT_BACKLOG = 1024;
-const MAX_BACKLOG = 65535;
+export const MAX_BACKLOG = 65535;
 
 /** Listens for connections: DAT's PSP, or its RSP. The process stays alive while it is open. */
 export class ServicePoint extends AdapterResource {

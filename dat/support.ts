@@ -10,7 +10,8 @@ import type { ProtectionZone } from './protection-zone.js';
 export { bytesOf, checkChoice, checkInteger, checkOptions, NO_BYTES, show } from './arguments.js';
 export { invalidParameter, invalidState } from './arguments.js';
 export { checkKeepAlive } from './connection-parameters.js';
-export { checkWait, handled, Pending, rejection } from './pending.js';
+export { checkWait, checkWaitOnly, handled, Pending, rejection } from './pending.js';
+export { MAX_TIMEOUT, WAIT_OPTIONS } from './pending.js';
 export { checkBoolean, checkObject, checkPrivateData } from './arguments.js';
 export { checkParameters, checkTarget, PARAMETERS } from './connection-parameters.js';
 export { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
@@ -19,6 +20,7 @@ export { connectionError } from './failures.js';
 export { checkGroup, checkJoin } from './memberships.js';
 export { describePeer, resolveHost, unknownHost } from './peer-names.js';
 export { privateDataLimits } from './port-space.js';
+export { MAX_BACKLOG } from './service-point.js';
 
 /**
  * Like `zone.register`, but the buffer can still be transferred afterwards. The caller guarantees

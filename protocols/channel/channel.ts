@@ -1,14 +1,8 @@
 import type { Duplex } from 'node:stream';
 import { identity, type Observable, share } from 'rxjs';
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
-import {
-  checkOptions,
-  checkWait,
-  handled,
-  invalidParameter,
-  Pending,
-  rejection,
-} from '../../dat/support.js';
+import { checkOptions, checkWaitOnly, handled, invalidParameter } from '../../dat/support.js';
+import { Pending, rejection } from '../../dat/support.js';
 import { consume, type ConsumeOptions } from './consumer.js';
 import type { Payload } from './copy.js';
 import { ChannelDuplex } from './duplex.js';
@@ -91,7 +85,7 @@ export class Channel implements AsyncIterable<Message> {
    */
   send(payload: Payload, options?: WaitOptions): Promise<void> {
     try {
-      if (options !== undefined) checkLimits('send', options);
+      if (options !== undefined) checkWaitOnly('send', options);
       return this.session.outbox.send(payload, options);
     } catch (error) {
       return rejection(error);
@@ -232,11 +226,6 @@ export class Channel implements AsyncIterable<Message> {
   }
 }
 
-function checkLimits(call: string, options: WaitOptions): void {
-  checkOptions(call, options, ['timeout', 'signal']);
-  checkWait(`The ${call}`, options);
-}
-
 /** Starts something, and stops waiting for it when the caller's timeout or signal says so. */
 function limited(
   call: string,
@@ -246,7 +235,7 @@ function limited(
 ): Promise<void> {
   if (options === undefined) return start();
   try {
-    checkLimits(call, options);
+    checkWaitOnly(call, options);
   } catch (error) {
     return rejection(error);
   }

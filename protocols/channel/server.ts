@@ -1,6 +1,7 @@
 import { Observable, share, type Subscriber } from 'rxjs';
 import type { ConnectionRequest, DatError, ServicePoint } from '../../dat/index.js';
-import { checkInteger, checkOptions, invalidState } from '../../dat/support.js';
+import { checkInteger, checkOptions, invalidState, MAX_BACKLOG } from '../../dat/support.js';
+import { MAX_TIMEOUT } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import { Channel } from './channel.js';
 import {
@@ -53,8 +54,8 @@ export class ChannelServer implements Disposable {
     checkOptions('listen', options, KNOWN);
     const { host, port, backlog = 128, handshakeTimeout = 30_000 } = options;
     this.settings = settingsOf(options);
-    this.backlog = checkInteger('backlog', backlog, 1, 65535);
-    checkInteger('handshakeTimeout', handshakeTimeout, 1, 2 ** 31 - 1);
+    this.backlog = checkInteger('backlog', backlog, 1, MAX_BACKLOG);
+    checkInteger('handshakeTimeout', handshakeTimeout, 1, MAX_TIMEOUT);
     this.handshakes = new Handshakes(backlog, handshakeTimeout);
     this.hub = Hub.acquire(this.settings);
     try {

@@ -5,7 +5,7 @@ import type { ResolveAddressOptions, ResolveRouteOptions } from '../../dat/index
 import type { SocketAddress } from '../../dat/index.js';
 import { checkInteger, checkOptions, checkParameters, checkTarget } from '../../dat/support.js';
 import { checkWait, connectionError, handled, invalidParameter } from '../../dat/support.js';
-import { rejection } from '../../dat/support.js';
+import { MAX_BACKLOG, MAX_TIMEOUT, rejection, WAIT_OPTIONS } from '../../dat/support.js';
 import { Backlog } from './backlog.js';
 import type { LocalSite } from './binding.js';
 import type { CmEvent, RequestEvent, RouteInfo } from './events.js';
@@ -33,13 +33,10 @@ export interface Established {
   readonly privateData: Uint8Array;
 }
 
-export const WAIT_OPTIONS = ['timeout', 'signal'] as const;
 export const DIAL_OPTIONS = ['host', 'port', 'privateData', ...WAIT_OPTIONS] as const;
 
 const DEFAULT_BACKLOG = 1024;
-const MAX_BACKLOG = 65535;
 const DEFAULT_ANSWER_TIMEOUT_MS = 10_000;
-const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 
 /** What the ids of both port spaces have: an `rdma_cm_id`. `createId` makes them. */
 export abstract class CmId implements Disposable {
@@ -305,11 +302,11 @@ export abstract class CmId implements Disposable {
 
 function checkAnswerTimeout({ answerTimeout = DEFAULT_ANSWER_TIMEOUT_MS }: ListenOptions): number {
   const finite =
-    typeof answerTimeout === 'number' && answerTimeout > 0 && answerTimeout <= MAX_TIMEOUT_MS;
+    typeof answerTimeout === 'number' && answerTimeout > 0 && answerTimeout <= MAX_TIMEOUT;
   if (finite || answerTimeout === Infinity) return answerTimeout;
   throw invalidParameter(
     'answerTimeout',
-    `above 0 and up to ${MAX_TIMEOUT_MS} ms, or Infinity`,
+    `above 0 and up to ${MAX_TIMEOUT} ms, or Infinity`,
     answerTimeout,
   );
 }

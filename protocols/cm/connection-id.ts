@@ -2,7 +2,8 @@ import type { AcceptOptions, ConnectionParameters, DisconnectOptions } from '../
 import type { Endpoint, EndpointOptions, EndReason, ReadDepths } from '../../dat/index.js';
 import { checkInteger, checkOptions, checkParameters, checkWait } from '../../dat/support.js';
 import { checkObject, invalidState, PARAMETERS, rejection } from '../../dat/support.js';
-import { CmId, DIAL_OPTIONS, type DialOptions, type Established, WAIT_OPTIONS } from './cm-id.js';
+import { WAIT_OPTIONS } from '../../dat/support.js';
+import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import { UNLIMITED } from './resolution.js';
 
 export type CmConnectOptions = DialOptions & ConnectionParameters & Partial<ReadDepths>;

@@ -1,11 +1,10 @@
 /** Checks on the ranks and tags that callers give, and limits on how long they wait. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
 import { checkOptions, checkWait, handled, invalidParameter, Pending } from '../../dat/support.js';
+import { WAIT_OPTIONS } from '../../dat/support.js';
 import { RankFailedError } from './errors.js';
 
 const MAX_TAG = 2 ** 31 - 1;
-
-export const WAIT_OPTIONS = ['timeout', 'signal'] as const;
 
 const isIndex = (value: unknown): value is number =>
   typeof value === 'number' && (value | 0) === value && value >= 0;

@@ -1,7 +1,7 @@
 /** A communicator's collective calls. */
 import type { WaitOptions } from '../../dat/index.js';
-import { checkInteger, checkOptions, invalidState } from '../../dat/support.js';
-import { checkRank, isLimited, limit, limitEnd, refusal, WAIT_OPTIONS } from './arguments.js';
+import { checkInteger, checkOptions, invalidState, WAIT_OPTIONS } from '../../dat/support.js';
+import { checkRank, isLimited, limit, limitEnd, refusal } from './arguments.js';
 import { Collective, Group } from './collectives/group.js';
 import type { OperatorName } from './collectives/kernels.js';
 import { allGather, allToAll, broadcast, gather, scatter } from './collectives/movement.js';

@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 import { hostname } from 'node:os';
 import { DatError, type SocketAddress } from '../../dat/index.js';
+import { isLoopback } from '../../support/ip.js';
 import { violation } from './errors.js';
 import { VERSION } from './format.js';
 import type { PmiClient } from './pmi/client.js';
@@ -11,8 +12,6 @@ const SECRET_KEY = 'udapl-secret';
 const SECRET_SIZE = 32;
 
 const keyOf = (rank: number): string => `udapl-rank-${rank}`;
-
-const isLoopback = (address: string): boolean => address.startsWith('127.') || address === '::1';
 
 export function writeCard({ address, port }: SocketAddress, host = hostname()): string {
   return [VERSION, address, port, host].join(' ');

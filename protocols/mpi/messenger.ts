@@ -1,8 +1,8 @@
 /** A communicator's calls between two ranks. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
-import { handled } from '../../dat/support.js';
+import { handled, WAIT_OPTIONS } from '../../dat/support.js';
 import { checkNames, checkRank, checkTag, type Errand, isLimited, limit } from './arguments.js';
-import { isFromAnEnd, refusal, WAIT_OPTIONS } from './arguments.js';
+import { isFromAnEnd, refusal } from './arguments.js';
 import type { Job } from './job.js';
 import { type Envelope, type Mailbox, Match, Receive, type Receiver } from './mailbox.js';
 import type { Send } from './outbound.js';

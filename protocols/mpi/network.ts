@@ -1,6 +1,6 @@
 /** Makes the one connection between two ranks, when either first needs it. */
 import type { InterfaceAdapter } from '../../dat/index.js';
-import { NO_BYTES } from '../../dat/support.js';
+import { MAX_BACKLOG, MAX_TIMEOUT, NO_BYTES } from '../../dat/support.js';
 import { type Channel, type ChannelOptions, type ChannelServer } from '../channel/index.js';
 import { connect, listen } from '../channel/index.js';
 import type { Directory } from './directory.js';
@@ -22,10 +22,6 @@ export interface Ranks {
   /** The connection has ended. With no error, the peer closed it. */
   disconnected(peer: Peer, error: unknown): void;
 }
-
-const MAX_BACKLOG = 65535;
-/** A rank may compute for as long as it likes between two steps of a handshake. */
-const LONGEST_TIMEOUT = 2 ** 31 - 1;
 
 /** Takes the first message of a channel, which has no body. */
 function opening(take: (kind: Kind, version: number, rank: number) => void): Sink {
@@ -58,7 +54,8 @@ export class Network {
     const token = await this.directory.agreeOnSecret();
     this.options = { adapter, token, maxMessageSize: Head.size + MAX_LENGTH };
     const backlog = Math.min(2 * size + 128, MAX_BACKLOG);
-    this.server = await listen({ ...this.options, backlog, handshakeTimeout: LONGEST_TIMEOUT });
+    // A rank may compute for as long as it likes between two steps of a handshake.
+    this.server = await listen({ ...this.options, backlog, handshakeTimeout: MAX_TIMEOUT });
     this.server.channels$.subscribe((channel) => this.answer(channel));
     await this.directory.publish(this.server);
   }

@@ -1,14 +1,8 @@
 import { noop, type Observable } from 'rxjs';
 import { type AdapterOptions, DatError, type WaitOptions } from '../../dat/index.js';
-import {
-  checkBoolean,
-  checkInteger,
-  checkOptions,
-  checkWait,
-  handled,
-  invalidParameter,
-  rejection,
-} from '../../dat/support.js';
+import { checkBoolean, checkInteger, checkOptions, checkWait } from '../../dat/support.js';
+import { checkWaitOnly, handled, invalidParameter, rejection } from '../../dat/support.js';
+import { WAIT_OPTIONS } from '../../dat/support.js';
 import type { FullAddress, RdsAddress } from './address.js';
 import { checkBytes, checkCookie, checkMessage } from './arguments.js';
 import { counters } from './counters.js';
@@ -81,7 +75,6 @@ const SOCKET_OPTIONS = [
   'receiveBufferSize',
   'typeOfService',
 ] as const;
-const WAIT_OPTIONS = ['timeout', 'signal'] as const;
 const SEND_OPTIONS = ['cookie', ...WAIT_OPTIONS] as const;
 const OPERATION_OPTIONS = ['offset', 'message', 'fence', 'token', ...SEND_OPTIONS] as const;
 
@@ -370,9 +363,4 @@ function checkSend(
   checkOptions(call, options, known);
   checkWait('The send', options);
   return options.cookie === undefined ? undefined : checkCookie(options.cookie);
-}
-
-function checkWaitOnly(call: string, options: WaitOptions): void {
-  checkOptions(call, options, WAIT_OPTIONS);
-  checkWait(`The ${call}`, options);
 }

@@ -1,4 +1,4 @@
-import { checkInteger, checkOptions, invalidParameter } from '../../dat/support.js';
+import { checkInteger, checkOptions, invalidParameter, MAX_TIMEOUT } from '../../dat/support.js';
 
 /** Settings for all of this thread's sockets. Those of a link apply from the next one made. */
 export interface Tunables {
@@ -25,8 +25,6 @@ export interface Tunables {
 }
 
 const MIB = 1 << 20;
-/** Longer delays overflow Node's timers. */
-const MAX_DELAY = 2 ** 31 - 1;
 
 export const tunables: Tunables = {
   sendRing: 128,
@@ -46,9 +44,9 @@ const RANGES: Record<Exclude<keyof Tunables, 'answerPings'>, [min: number, max: 
   sendRing: [8, 16384],
   receiveRing: [8, 16384],
   retryCount: [0, 7],
-  connectTimeout: [1, MAX_DELAY],
-  reconnectMinDelay: [1, MAX_DELAY],
-  reconnectMaxDelay: [1, MAX_DELAY],
+  connectTimeout: [1, MAX_TIMEOUT],
+  reconnectMinDelay: [1, MAX_TIMEOUT],
+  reconnectMaxDelay: [1, MAX_TIMEOUT],
   maxConnections: [1, MIB],
   connectionSendLimit: [1, Number.MAX_SAFE_INTEGER],
   congestionAllowance: [MIB, Number.MAX_SAFE_INTEGER],

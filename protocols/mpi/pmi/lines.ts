@@ -18,7 +18,7 @@ export function formatLine(cmd: string, fields: Record<string, string | number> 
   return `${words.join(' ')}\n`;
 }
 
-export function parseLine(line: string): Fields {
+function parseLine(line: string): Fields {
   if (!line.startsWith('cmd=')) throw protocolError('a line does not start with cmd=');
   const fields = new Map<string, string>();
   // Launchers put spaces in their messages, which leaves words that are not fields.

@@ -2,12 +2,11 @@
 import { randomBytes, timingSafeEqual } from 'node:crypto';
 import type { ConnectionRequest, DatError, Endpoint } from '../../../dat/index.js';
 import type { ProtectionZone, ServicePoint } from '../../../dat/index.js';
-import { handled } from '../../../dat/support.js';
+import { handled, MAX_BACKLOG } from '../../../dat/support.js';
 import type { Job } from '../job.js';
 import { type Door, Lane } from './lane.js';
 
 const TICKET_SIZE = 16;
-const MAX_BACKLOG = 65535;
 
 export class OneSided {
   /** How many are open. */

@@ -1,8 +1,8 @@
 import { DatError, type RemoteSegment, type Segment } from '../../../dat/index.js';
 import type { AtomicCompletion, Endpoint, WaitOptions } from '../../../dat/index.js';
 import { bytesOf, checkInteger, checkOptions, invalidParameter } from '../../../dat/support.js';
-import { invalidState } from '../../../dat/support.js';
-import { checkRank, isLimited, limit, limitEnd, refusal, WAIT_OPTIONS } from '../arguments.js';
+import { invalidState, WAIT_OPTIONS } from '../../../dat/support.js';
+import { checkRank, isLimited, limit, limitEnd, refusal } from '../arguments.js';
 import { Collective, type Group } from '../collectives/group.js';
 import { allGather } from '../collectives/movement.js';
 import { barrier } from '../collectives/patterns.js';
