@@ -1,7 +1,8 @@
 import connections from './connections.js';
 import faults from './faults.js';
+import injected from './injected.js';
 import setup from './setup.js';
 import transfers from './transfers.js';
 
 /** By title, in the order in which they run. */
-export const checks = { ...setup, ...connections, ...transfers, ...faults };
+export const checks = { ...setup, ...connections, ...transfers, ...injected, ...faults };

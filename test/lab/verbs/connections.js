@@ -5,8 +5,11 @@ import { createServer } from 'node:net';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
+import { ibvQpAttr } from '../../../dist/ffi/verbs-structs.js';
 import { connect, failureOf, pattern, until } from '../../helpers.js';
 import { connectedPair, DEVICES, onDevice, onEach } from './support.js';
+
+const IBV_QP_MIN_RNR_TIMER = 1 << 15;
 
 export default {
   ...onEach(['rxe0', 'siw0'], {
@@ -184,6 +187,17 @@ export default {
       );
       socket.destroy();
       silent.close();
+    },
+  ),
+
+  'rxe0: both ends ask for a short wait when they have no receive': onDevice(
+    'rxe0',
+    async ({ pz }) => {
+      for (const { queues } of await connectedPair(pz)) {
+        const attributes = queues.queuePair.native.query(IBV_QP_MIN_RNR_TIMER);
+        // 12 stands for 0.64 ms, and rdma_cm's own 0 for 655 ms.
+        assert.equal(attributes.getUint8(ibvQpAttr.at.min_rnr_timer), 12);
+      }
     },
   ),
 };

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { listAdapters, releaseOnExit } from 'udapl';
 import { failureOf, until } from '../../helpers.js';
-import { connectedPair, DEVICES, onDevice, onEach, PROGRAMS } from './support.js';
+import { connectedPair, DEVICES, exchange, onDevice, onEach, PROGRAMS } from './support.js';
 import { shell, startProgram } from './support.js';
 
 const BOTH = ['rxe0', 'siw0'];
@@ -13,12 +13,6 @@ function recordChanges(ia) {
   const changes = [];
   ia.asyncEvents$.subscribe(({ type }) => changes.push(type));
   return changes;
-}
-
-async function exchange(pz, [client, server]) {
-  const lmr = pz.allocate(8);
-  const [{ length }] = await Promise.all([server.receive(lmr), client.send(lmr)]);
-  assert.equal(length, 8);
 }
 
 const addDevice = (name) =>

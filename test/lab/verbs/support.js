@@ -1,4 +1,5 @@
 /** What the checks that run inside the lab share. */
+import assert from 'node:assert/strict';
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
@@ -42,6 +43,12 @@ export async function connectedPair(pz, clientOptions, serverOptions) {
   const pair = [pz.createEndpoint(clientOptions), pz.createEndpoint(serverOptions)];
   await connect(...pair);
   return pair;
+}
+
+export async function exchange(pz, [client, server]) {
+  const lmr = pz.allocate(8);
+  const [{ length }] = await Promise.all([server.receive(lmr), client.send(lmr)]);
+  assert.equal(length, 8);
 }
 
 export const PROGRAMS = fileURLToPath(new URL('programs.js', import.meta.url));

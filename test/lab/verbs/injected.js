@@ -1,0 +1,69 @@
+/** The asynchronous events that no device here gives on demand, put in as if it had sent them. */
+import assert from 'node:assert/strict';
+import { viewAt, writePointer } from '../../../dist/ffi/memory.js';
+import { ibvAsyncEvent } from '../../../dist/ffi/verbs-structs.js';
+import { AsyncEventType, verbs } from '../../../dist/ffi/verbs.js';
+import { failureOf } from '../../helpers.js';
+import { connectedPair, exchange, onEach } from './support.js';
+
+/** Has libibverbs give an event about a native object. Twice, as nothing may be reported twice. */
+function inject(ia, type, { handle }) {
+  const library = verbs();
+  const real = { ...library };
+  let left = 2;
+  library.ibv_get_async_event = (context, address) => {
+    const view = viewAt(address, ibvAsyncEvent.size);
+    writePointer(view, ibvAsyncEvent.at.element, handle);
+    view.setInt32(ibvAsyncEvent.at.event_type, type, true);
+    return left-- > 0 ? 0 : -1;
+  };
+  // To acknowledge what the kernel never sent would make the object's destruction hang.
+  library.ibv_ack_async_event = () => undefined;
+  try {
+    ia.device.asyncEvents.read();
+  } finally {
+    Object.assign(library, real);
+  }
+}
+
+/** Gives the type of each asynchronous event that is queued, and the name of what it is about. */
+function takeReports(ia, objects) {
+  const reports = [];
+  ia.asyncDispatcher.drain(({ type, dispatcher, queue, endpoint }) => {
+    const subject = dispatcher ?? queue ?? endpoint;
+    reports.push([type, Object.keys(objects).find((name) => objects[name] === subject)]);
+  });
+  return reports;
+}
+
+export default onEach(['rxe0', 'siw0'], {
+  async 'a completion queue that overflows says so, and breaks only its endpoints'({ ia, pz }) {
+    const receives = ia.createEventDispatcher({ streams: ['dto'] });
+    const [, victim] = await connectedPair(pz, {}, { receives });
+    const bystanders = await connectedPair(pz);
+    const receive = failureOf(victim.receive(pz.allocate(8)));
+    inject(ia, AsyncEventType.IBV_EVENT_CQ_ERR, receives.completionQueue.natives[0]);
+    assert.equal(await victim.closed, 'broken');
+    assert.equal((await receive).status, 'flushed');
+    assert.match((await receive).cause.message, /completion queue overflowed/);
+    assert.deepEqual(takeReports(ia, { receives, victim }), [
+      ['dispatcher-overflow', 'receives'],
+      ['endpoint-broken', 'victim'],
+    ]);
+    await exchange(pz, bystanders);
+  },
+
+  async 'a shared queue that fails says so, and breaks only its endpoints'({ ia, pz }) {
+    const receives = ia.createEventDispatcher({ streams: ['dto'] });
+    const sharedQueue = pz.createSharedReceiveQueue();
+    const [, victim] = await connectedPair(pz, {}, { receives, sharedQueue });
+    const bystanders = await connectedPair(pz);
+    inject(ia, AsyncEventType.IBV_EVENT_SRQ_ERR, sharedQueue.native);
+    assert.equal(await victim.closed, 'broken');
+    assert.deepEqual(takeReports(ia, { sharedQueue, victim }), [
+      ['shared-queue-failed', 'sharedQueue'],
+      ['endpoint-broken', 'victim'],
+    ]);
+    await exchange(pz, bystanders);
+  },
+});
