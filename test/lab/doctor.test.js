@@ -86,7 +86,10 @@ for (const [name, { status, working, faults }] of Object.entries(DIAGNOSES)) {
     );
     const labelOf = ({ status, check, adapter = '' }) => `${status} ${check} ${adapter}`.trim();
     t.deepEqual(bad.map(labelOf), Object.keys(faults));
-    for (const each of bad) t.regex(`${each.message} ${each.remedy}`, faults[labelOf(each)]);
+    for (const each of bad) {
+      t.is(typeof each.remedy, 'string', labelOf(each));
+      t.regex(`${each.message} ${each.remedy}`, faults[labelOf(each)]);
+    }
   });
 }
 

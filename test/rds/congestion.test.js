@@ -1,5 +1,5 @@
 /** Send buffers, congestion, and cancelling. */
-import { performance } from 'node:perf_hooks';
+import { createHook } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
@@ -18,6 +18,19 @@ async function congest(sender, to) {
   return count;
 }
 
+/** Whether a spell comes with next to no callbacks. Each turn of the engine is one, as is a timer. */
+async function fallsAsleep() {
+  for (let spells = 0; spells < 50; spells++) {
+    let callbacks = 0;
+    const hook = createHook({ before: () => callbacks++ }).enable();
+    await sleep(100);
+    hook.disable();
+    // The sleep makes a few of its own.
+    if (callbacks <= 5) return true;
+  }
+  return false;
+}
+
 for (const link of LINKS) {
   test(`${link}: a paused receiver holds up only what is sent to it, and gets it in order`, async (t) => {
     const [sender, paused] = await pair(t, { link, ...SMALL });
@@ -31,9 +44,7 @@ for (const link of LINKS) {
       for (const n of range(50)) await sender.send(numbered(n), other.address());
       t.deepEqual((await take(other, 50)).map(numberOf), range(50));
     }
-    const start = performance.eventLoopUtilization();
-    await sleep(300);
-    t.true(performance.eventLoopUtilization(start).idle > 0, 'the loop sleeps meanwhile');
+    t.true(await fallsAsleep(), 'the loop sleeps meanwhile');
     t.false(isSent);
 
     t.deepEqual((await take(paused, accepted + 1)).map(numberOf), range(accepted + 1));
