@@ -9,7 +9,11 @@ console.log(`To repeat this run: FUZZ_RUNS=${numRuns} FUZZ_SEED=${seed} npm run 
 
 export default {
   ...usual,
-  files: ['test/*/fuzz.test.js', 'test/dat/model.test.js'],
-  environmentVariables: { FUZZ_RUNS: `${numRuns}`, FUZZ_SEED: `${seed}` },
+  files: ['test/*/fuzz.test.js', 'test/dat/{model,wake-up}.test.js'],
+  environmentVariables: {
+    FUZZ_RUNS: `${numRuns}`,
+    FUZZ_SEED: `${seed}`,
+    PING_PONGS: `${10 * numRuns}`,
+  },
   timeout: `${Math.max(numRuns, 600)}s`,
 };

@@ -23,9 +23,9 @@ export async function pair(t, options = {}, adapterOptions = {}) {
 }
 
 /** Runs one of the programs beside this file to its end. A hang shows as the signal SIGKILL. */
-export function runProgram(name, args = [], { env, flags = [] } = {}) {
+export function runProgram(name, args = [], { env, flags = [], timeout = 90_000 } = {}) {
   const path = fileURLToPath(new URL(`programs/${name}.js`, import.meta.url));
-  const options = { timeout: 90_000, killSignal: 'SIGKILL', env: { ...process.env, ...env } };
+  const options = { timeout, killSignal: 'SIGKILL', env: { ...process.env, ...env } };
   return new Promise((resolve) => {
     execFile(process.execPath, [...flags, path, ...args], options, (error, stdout, stderr) => {
       resolve({ status: error?.signal ?? error?.code ?? 0, stdout: stdout.trim(), stderr });
