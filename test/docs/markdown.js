@@ -12,13 +12,14 @@ const FENCE = /^( *)```(.*)\n([^]*?)^\1```$/gm;
 export const read = (page) => readFileSync(join(root, page), 'utf8');
 const proseOf = (page) => read(page).replace(FENCE, '');
 
-/** The blocks marked `ts` and nothing more, which are whole programs. `line` is the fence's. */
+/** The blocks of TypeScript or JavaScript. `line` is the fence's, and `mark` what follows it. */
 export function samplesOf(page) {
   const text = read(page);
   return [...text.matchAll(FENCE)]
-    .filter(([, , language]) => language.trim() === 'ts')
-    .map(({ 3: source, index }) => ({
+    .filter(([, , mark]) => /^(ts|js|typescript|javascript)\b/.test(mark))
+    .map(({ 2: mark, 3: source, index }) => ({
       page,
+      mark: mark.trim(),
       line: text.slice(0, index).split('\n').length,
       source,
     }));

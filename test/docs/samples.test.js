@@ -1,6 +1,7 @@
 /**
  * Each `ts` sample of the manual is compiled and run as a user's program would be, and must print
- * each line that a comment in it promises with "// Prints: ". Its links must lead somewhere.
+ * each line that a comment in it promises with "// Prints: ". A `ts fragment` is only compiled.
+ * The manual's links must lead somewhere.
  */
 import { execFile } from 'node:child_process';
 import { existsSync, rmSync, writeFileSync } from 'node:fs';
@@ -39,7 +40,14 @@ function typeErrorsOf(path) {
   return ts.formatDiagnostics(errors.flat(), ts.createCompilerHost({}));
 }
 
-for (const { page, line, source, stem } of samples) {
+for (const { page, line, mark, source, stem } of samples) {
+  if (mark !== 'ts') {
+    test(`the fragment at ${page}:${line} compiles`, (t) => {
+      t.is(mark, 'ts fragment');
+      t.is(typeErrorsOf(`${stem}.mts`), '');
+    });
+    continue;
+  }
   test.serial(`the sample at ${page}:${line} compiles, runs and ends`, async (t) => {
     t.is(typeErrorsOf(`${stem}.mts`), '');
     const { stdout } = await promisify(execFile)(process.execPath, [`${stem}.mjs`], {
