@@ -54,7 +54,7 @@ export default defineConfig(
   }),
   restrict(['protocols/**'], KOFFI, above('ffi', 'provider'), {
     regex: '/dat/(?!(index|support)\\.js$)',
-    message: "Protocols stand on dat's public API alone.",
+    message: "Protocols stand on dat's public API and on dat/support.ts.",
   }),
   restrict(['testing/**'], KOFFI, layers(['cli', 'examples', 'bench'], 'Imports point down.')),
   restrict(['cli/**'], KOFFI, layers(['examples', 'bench'], 'Imports point down.')),
