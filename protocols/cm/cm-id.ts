@@ -1,4 +1,4 @@
-import { filter, map, type Observable } from 'rxjs';
+import { defer, EMPTY, filter, map, type Observable, takeWhile } from 'rxjs';
 import type { ConnectionRequest, DatError, InterfaceAdapter } from '../../dat/index.js';
 import type { PortSpace, ProtectionZone, PrivateDataOptions, Route } from '../../dat/index.js';
 import type { ResolveAddressOptions, ResolveRouteOptions } from '../../dat/index.js';
@@ -10,7 +10,7 @@ import { Backlog } from './backlog.js';
 import type { LocalSite } from './binding.js';
 import type { CmEvent, RequestEvent, RouteInfo } from './events.js';
 import { type Conclusion, IdCore, type IdState, settle } from './id-core.js';
-import { addressOfName, BIND_OPTIONS, type BindOptions, checkPlace } from './local-end.js';
+import { BIND_OPTIONS, type BindOptions, checkPlace } from './local-end.js';
 import { isName, LocalEnd } from './local-end.js';
 import { notFramed } from './private-data.js';
 import { Resolution } from './resolution.js';
@@ -43,7 +43,10 @@ export abstract class CmId implements Disposable {
   readonly portSpace: PortSpace;
   /** Events queue until someone subscribes. The stream completes when the id is closed. */
   readonly events$: Observable<CmEvent<this>>;
-  /** The new id in each `'connect-request'` of `events$`. Accept or reject every one. */
+  /**
+   * The new id in each `'connect-request'` of `events$`. Accept or reject every one. It also
+   * completes when the listener fails, and `error` then says why.
+   */
   readonly requests$: Observable<this>;
   /** Yours to use. */
   context: unknown = undefined;
@@ -64,7 +67,9 @@ export abstract class CmId implements Disposable {
     this.localEnd = new LocalEnd(this.core);
     this.resolution = new Resolution(this.core, this.localEnd);
     this.events$ = this.core.events.observable;
-    this.requests$ = this.events$.pipe(
+    const canListen = (): boolean => this.core.state !== 'failed';
+    this.requests$ = defer(() => (canListen() ? this.events$ : EMPTY)).pipe(
+      takeWhile(canListen),
       filter((event) => event.type === 'connect-request'),
       map((event) => (event as RequestEvent<this>).request),
     );
@@ -122,9 +127,10 @@ export abstract class CmId implements Disposable {
   bind(options: BindOptions = {}): Promise<SocketAddress> {
     const { core } = this;
     return settle(core, async () => {
-      checkOptions('bind', options, BIND_OPTIONS);
+      checkOptions('bind', options, [...BIND_OPTIONS, ...WAIT_OPTIONS]);
+      checkWait('The bind', options);
       const { host, port } = checkPlace(options);
-      const address = isName(host) ? await addressOfName(host) : host;
+      const address = isName(host) ? await this.localEnd.lookUp(host, options) : host;
       core.expect('bind', 'idle');
       const local = this.localEnd.bind({ host: address, port });
       core.state = 'bound';
@@ -136,11 +142,17 @@ export abstract class CmId implements Disposable {
   listen(options: ListenOptions = {}): Promise<SocketAddress> {
     const { core } = this;
     return settle(core, async () => {
-      checkOptions('listen', options, [...BIND_OPTIONS, 'backlog', 'answerTimeout']);
+      checkOptions('listen', options, [
+        ...BIND_OPTIONS,
+        ...WAIT_OPTIONS,
+        'backlog',
+        'answerTimeout',
+      ]);
+      checkWait('The listen', options);
       const limit = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
       const backlog = new Backlog(limit, checkAnswerTimeout(options), core.events);
       const { host, port } = checkPlace(options);
-      const address = isName(host) ? await addressOfName(host) : host;
+      const address = isName(host) ? await this.localEnd.lookUp(host, options) : host;
       const placed = BIND_OPTIONS.some((name) => options[name] !== undefined);
       if (placed) core.expect('listen, with an address or a port,', 'idle');
       else core.expect('listen', 'idle', 'bound');

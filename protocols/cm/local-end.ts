@@ -1,14 +1,17 @@
 /** The steps that give an id its own address and port: bind and listen. */
 import { isIP } from 'node:net';
 import { type ConnectionRequest, DatError, type SocketAddress } from '../../dat/index.js';
-import { checkInteger, invalidParameter, resolveHost, show } from '../../dat/support.js';
+import type { WaitOptions } from '../../dat/index.js';
+import { checkInteger, DEFAULT_CONNECT_TIMEOUT_MS, invalidParameter } from '../../dat/support.js';
+import { Pending, resolveHost, show } from '../../dat/support.js';
 import { canonical, isWildcard } from '../../support/ip.js';
 import { type Binding, type Claimant, type LocalSite, WildcardBinding } from './binding.js';
 import { addressOfInterface, holdAdapter, holdAdapterAt } from './devices.js';
 import type { IdCore } from './id-core.js';
 import type { SharedAdapter } from './shared-adapter.js';
 
-export interface BindOptions {
+/** The timeout, 30 seconds by default, and the signal limit the wait for the address of a name. */
+export interface BindOptions extends WaitOptions {
   /**
    * A local address or name, which selects its device. `0.0.0.0` stands for every IPv4 address of
    * every device, and `::` for every address. So does no host, except that `soft` keeps to loopback.
@@ -41,14 +44,6 @@ export function checkPlace(options: BindOptions): Place {
 export const isName = (host: string | undefined): host is string =>
   host !== undefined && isIP(host) === 0;
 
-export async function addressOfName(host: string): Promise<string> {
-  try {
-    return await resolveHost(host, '0.0.0.0');
-  } catch (cause) {
-    throw new DatError('DAT_INVALID_ADDRESS', `The name ${show(host)} has no address`, { cause });
-  }
-}
-
 export class LocalEnd<Id> {
   private binding: Binding | undefined = undefined;
   private place: Place | undefined = undefined;
@@ -59,6 +54,24 @@ export class LocalEnd<Id> {
 
   get sites(): readonly LocalSite[] {
     return this.binding?.sites ?? [];
+  }
+
+  /** The address of a local name. Giving up on it leaves the id as it was. */
+  lookUp(host: string, options: WaitOptions): Promise<string> {
+    const { core } = this;
+    core.expect('Looking up a local name', 'idle');
+    const { timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal } = options;
+    const found = new Pending<string>();
+    found.limit(`Looking up ${show(host)}`, { timeout, signal }, (error) => found.reject(error));
+    core.own(() => found.reject(new DatError('DAT_ABORT', 'The id ended during the step')));
+    resolveHost(host, '0.0.0.0').then(
+      (address) => found.resolve(address),
+      (cause: unknown) => {
+        const message = `The name ${show(host)} has no address`;
+        found.reject(new DatError('DAT_INVALID_ADDRESS', message, { cause }));
+      },
+    );
+    return found.promise;
   }
 
   bind(place: Place): SocketAddress {

@@ -33,6 +33,8 @@ test('a bad argument is refused by name, and leaves the id idle and silent', asy
     ['bind', { interface: 'no such\n' }, /'no such\\n' has an address; choose from .*lo/],
     ['bind', { interface: 'lo', host: '127.0.0.1' }, /not both/],
     ['bind', { host: '192.0.2.200' }, /192\.0\.2\.200/],
+    ['bind', { timeout: -1 }, /timeout must be/],
+    ['listen', { signal: AbortSignal.abort() }, /aborted/],
     ['listen', { backlog: 0 }, /backlog/],
     ['listen', { answerTimeout: NaN }, /answerTimeout/],
     ['resolveAddress', {}, /port/],
@@ -96,6 +98,18 @@ test.serial(
     use(() => new Promise(() => undefined));
     const silent = await t.throwsAsync(w.id().connect({ host: 'peer.test', port: 1, timeout: 5 }));
     t.like(silent, { reason: 'timed-out', step: 'address' });
+    for (const call of ['bind', 'listen']) {
+      const [id, host, controller] = [w.id(), 'peer.test', new AbortController()];
+      await t.throwsAsync(id[call]({ host, timeout: 1 }), { code: 'DAT_TIMEOUT_EXPIRED' });
+      const aborted = id[call]({ host, signal: controller.signal });
+      controller.abort();
+      await t.throwsAsync(aborted, { code: 'DAT_ABORT' });
+      t.is(id.state, 'idle');
+      const overtaken = id[call]({ host });
+      await id.close();
+      await t.throwsAsync(overtaken, { code: 'DAT_ABORT' });
+      await t.throwsAsync(id[call]({ host }), { code: 'DAT_INVALID_HANDLE' });
+    }
   },
 );
 

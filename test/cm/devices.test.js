@@ -96,6 +96,46 @@ test.serial('the loss of its device ends an id in every state, and a new id work
   await w.exchange(fresh.client, fresh.server);
 });
 
+test.serial(
+  'requests$ completes when a listener loses its device, also if read late',
+  async (t) => {
+    const { listener } = await worldOf(t).listener(SOFT);
+    const early = listener.requests$.forEach(() => t.fail());
+    injectFault(listener.adapter, 'device-removed');
+    await early;
+    await listener.requests$.forEach(() => t.fail());
+    t.regex(listener.error.message, /has gone/);
+  },
+);
+
+test.serial('the provider gets the parameters of a connect and of an accept', async (t) => {
+  const given = {};
+  const provider = pluggedProvider(t, (device) => {
+    const { createDomain } = device;
+    return {
+      createDomain() {
+        const domain = createDomain.call(device);
+        const { createQueuePair } = domain;
+        domain.createQueuePair = (...args) => {
+          const pair = createQueuePair.apply(domain, args);
+          for (const name of ['connect', 'accept']) {
+            const call = pair[name].bind(pair);
+            pair[name] = (...terms) => ((given[name] = terms[2]), call(...terms));
+          }
+          return pair;
+        };
+        return domain;
+      },
+    };
+  });
+  provider.plug('plug0', '127.0.0.1');
+  const connect = { retryCount: 1, rnrRetryCount: 2, ackTimeout: 30 };
+  const accept = { retryCount: 4, rnrRetryCount: 0, ackTimeout: 60, typeOfService: 0x20 };
+  const { server, connected } = await worldOf(t).knock({ adapter: 'plug0' }, connect);
+  await Promise.all([server.accept(accept), connected]);
+  t.like(given, { connect, accept });
+});
+
 test.serial('a failover is passed on, and closing an adapter closes its ids', async (t) => {
   const w = worldOf(t);
   const adapter = openAdapter('soft');

@@ -78,6 +78,8 @@ export function privateDataCases(portSpace) {
     const strict = await w.listener(framing);
     const knock = w.id({ portSpace }).connect({ ...strict.target, privateData });
     await assert.rejects(knock, { reason: 'peer-rejected' });
+    void failureOf(w.id({ portSpace }).connect(strict.target));
+    assert.equal((await w.request(strict.listener)).privateData.length, 0);
 
     const { listener, target } = await w.listener({ portSpace });
     const failure = failureOf(w.id(framing).connect(target));
