@@ -4,7 +4,6 @@ export type { Communicator, World } from './communicator.js';
 export type { IntoOptions, Operator, RootOptions, SplitOptions, Widened } from './communicator.js';
 export { RankFailedError } from './errors.js';
 export { init, type InitOptions } from './init.js';
-export type { Messenger } from './messenger.js';
 export type { Message, NoMessage, ProbeOptions, ReceiveOptions } from './messenger.js';
 export type { SendOptions, SendReceiveOptions, Status } from './messenger.js';
 export type { BigIntArray, NumberArray, TypedArray, TypedArrayType, TypeName } from './values.js';

@@ -1,34 +1,40 @@
 /** Joins this process to its job. */
-import { type AdapterOptions, openAdapter } from '../../dat/index.js';
-import { checkOptions, handled, invalidState } from '../../dat/support.js';
+import { type AdapterOptions, openAdapter, type WaitOptions } from '../../dat/index.js';
+import { checkOptions, checkWait, handled, invalidState, WAIT_OPTIONS } from '../../dat/support.js';
+import { limit } from './arguments.js';
 import { World } from './communicator.js';
 import { Job } from './job.js';
 import { takeLaunch } from './pmi/launch.js';
 
-export interface InitOptions extends AdapterOptions {
-  /** A name for `openAdapter`, which takes the other options too. */
+/** A timeout or an abort fails the job, which cannot go on without this rank. */
+export interface InitOptions extends WaitOptions {
+  /** An adapter's name. By default, the one that `openAdapter` chooses. */
   readonly adapter?: string;
+  /** For `openAdapter`. */
+  readonly adapterOptions?: AdapterOptions;
 }
 
-const KNOWN = ['adapter', 'progress', 'address', 'devicePort', 'links', 'iwarp'] as const;
+const KNOWN = ['adapter', 'adapterOptions', ...WAIT_OPTIONS] as const;
 
 let started: Promise<World> | undefined;
 
 /**
  * Resolves, once every rank has called it, with the communicator of the whole job. With no
- * launcher the process is rank 0 of 1. A later call, with no options, gives the same world.
+ * launcher the process is rank 0 of 1. A later call, which names no adapter, gives the same world.
  */
 export async function init(options: InitOptions = {}): Promise<World> {
   checkOptions('init', options, KNOWN);
+  checkWait('init', options);
   if (started === undefined) return (started = start(options));
-  if (Object.keys(options).length === 0) return started;
-  throw invalidState('init() has been called already, so it takes no options now');
+  if ((options.adapter ?? options.adapterOptions) === undefined)
+    return limit('init', started, options);
+  throw invalidState('init() has been called already, so its adapter has been chosen');
 }
 
-function start({ adapter: name, ...options }: InitOptions): Promise<World> {
-  const adapter = openAdapter(name, options);
+function start(options: InitOptions): Promise<World> {
+  const adapter = openAdapter(options.adapter, options.adapterOptions);
   adapter.unreferenced = true;
-  let job;
+  let job: Job;
   try {
     job = new Job(adapter, takeLaunch(process.env));
   } catch (error) {
@@ -36,7 +42,11 @@ function start({ adapter: name, ...options }: InitOptions): Promise<World> {
     throw error;
   }
   watchProcess(job);
-  return World.join(job);
+  const cancel = (error: Error): boolean => {
+    job.fail(job.rank, `gave up waiting for the other ranks: ${error.message}`, error);
+    return true;
+  };
+  return limit('init', World.join(job), options, { isSettled: false, cancel });
 }
 
 /** A program that runs out of work has finalized; any other end fails the job. */

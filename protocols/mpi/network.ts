@@ -18,6 +18,8 @@ export interface Ranks {
   readonly size: number;
   readonly adapter: InterfaceAdapter;
   peerAt(rank: number): Peer;
+  /** Ends the job. `account` completes "rank 2 …". */
+  fail(rank: number, account: string, cause: unknown): void;
   unreachable(peer: Peer, error: unknown): void;
   /** The connection has ended. With no error, the peer closed it. */
   disconnected(peer: Peer, error: unknown): void;
@@ -50,13 +52,16 @@ export class Network {
 
   /** Resolves when every rank of the job can be connected to. */
   async open(): Promise<void> {
-    const { adapter, size } = this.ranks;
+    const { adapter, rank, size } = this.ranks;
     const token = await this.directory.agreeOnSecret();
     this.options = { adapter, token, maxMessageSize: Head.size + MAX_LENGTH };
     const backlog = Math.min(2 * size + 128, MAX_BACKLOG);
     // A rank may compute for as long as it likes between two steps of a handshake.
     this.server = await listen({ ...this.options, backlog, handshakeTimeout: MAX_TIMEOUT });
-    this.server.channels$.subscribe((channel) => this.answer(channel));
+    this.server.channels$.subscribe({
+      next: (channel) => this.answer(channel),
+      error: (error: unknown) => this.ranks.fail(rank, `lost its device, ${adapter.name}`, error),
+    });
     await this.directory.publish(this.server);
   }
 

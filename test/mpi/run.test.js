@@ -1,4 +1,6 @@
 /** `udapl run`, and jobs of real processes. */
+import { spawn } from 'node:child_process';
+import { text } from 'node:stream/consumers';
 import test from 'ava';
 import { connect } from 'udapl/channel';
 import { fails, start, succeeds } from '../cli/programs.js';
@@ -97,6 +99,23 @@ test.serial('a status after finalize is passed on, and the other ranks finish', 
   t.deepEqual([status, stderr], [42, 'error: rank 1 exited with status 42\n']);
   t.regex(stdout, /finished/);
 });
+
+for (const [limit, code] of [
+  ['timeout', 'DAT_TIMEOUT_EXPIRED'],
+  ['signal', 'DAT_ABORT'],
+]) {
+  test(`an init that its ${limit} ends fails the job`, async (t) => {
+    // The launcher is the fourth stream, and never answers.
+    const env = { ...process.env, PMI_FD: '3', PMI_RANK: '0', PMI_SIZE: '2' };
+    const stdio = ['ignore', 'pipe', 'pipe', 'pipe'];
+    const child = spawn(process.execPath, [programPath('impatient'), limit], { env, stdio });
+    t.teardown(() => child.kill());
+    const [stdout, stderr, launcher] = await Promise.all(child.stdio.slice(1).map(text));
+    t.is(stdout, `${code} ${code}\n`);
+    t.regex(stderr, /rank 0 gave up waiting for the other ranks/);
+    t.regex(launcher, /^cmd=abort exitcode=1/m);
+  });
+}
 
 test.serial('what cannot be run is named', async (t) => {
   await fails(t, run(t, [], 'absent'), /There is no script ".*absent.js"/);

@@ -1,6 +1,7 @@
 import test from 'ava';
 import { openAdapter } from 'udapl';
 import { range } from '../helpers.js';
+import { injectFault } from 'udapl/testing';
 import { jobFor, onEach } from './jobs.js';
 
 const LONG = 20_000;
@@ -128,6 +129,26 @@ test.serial(
     await t.notThrowsAsync(kept[0].close());
   },
 );
+
+test.serial('an array that get makes can be transferred', async (t) => {
+  const [world] = await jobFor(t, 1);
+  const window = await world.createWindow(ramp(LONG, 0));
+  const array = await window.get({ from: 0 });
+  t.true(equal(structuredClone(array, { transfer: [array.buffer] }), window.data));
+  t.is(array.length, 0);
+});
+
+for (const fault of ['device-removed', 'device-failed']) {
+  test.serial(`after ${fault} every rank is told that this one has failed`, async (t) => {
+    const worlds = await jobFor(t, 2);
+    const [window] = await onEach(worlds, (world) => world.createWindow(Uint8Array, 1));
+    await window.put(1, { to: 1 });
+    const waits = worlds.map((world) => world.receive());
+    injectFault(worlds[1].job.adapter, fault);
+    const failure = { name: 'RankFailedError', message: /rank 1 lost its device/ };
+    await Promise.all(waits.map((wait) => t.throwsAsync(wait, failure)));
+  });
+}
 
 test.serial('windows of different types fail the job', async (t) => {
   const calls = (await jobFor(t, 2)).map((world) =>

@@ -1,7 +1,7 @@
 import { DatError, type RemoteSegment, type Segment } from '../../../dat/index.js';
 import type { AtomicCompletion, Endpoint, WaitOptions } from '../../../dat/index.js';
 import { bytesOf, checkInteger, checkOptions, invalidParameter } from '../../../dat/support.js';
-import { invalidState, WAIT_OPTIONS } from '../../../dat/support.js';
+import { invalidState, registerUnseen, WAIT_OPTIONS } from '../../../dat/support.js';
 import { checkRank, isLimited, limit, limitEnd, refusal } from '../arguments.js';
 import { Collective, type Group } from '../collectives/group.js';
 import { allGather } from '../collectives/movement.js';
@@ -91,7 +91,7 @@ export class Window<T extends TypedArray = TypedArray> {
       const [target, remote] = this.reach('to', options.to, options, source.length);
       if (source.length === 0) return Promise.resolve();
       return this.run(target, async (endpoint, slot) => {
-        await this.withSegment(source, slot, true, (local) => endpoint.write(local, remote));
+        await this.withSegment(source, slot, 'source', (local) => endpoint.write(local, remote));
         // The answer to a read follows all the writes before it.
         if (!endpoint.attributes.placesOnCompletion) await endpoint.read(slot.slice(0, 1), remote);
       });
@@ -111,7 +111,9 @@ export class Window<T extends TypedArray = TypedArray> {
       const sink = (into ? startOf(into, remote.length) : allocate(type, remote.length)) as T;
       if (sink.length === 0) return Promise.resolve(sink);
       return this.run(target, async (endpoint, slot) => {
-        await this.withSegment(sink, slot, false, (local) => endpoint.read(local, remote));
+        await this.withSegment(sink, slot, into ? 'sink' : 'result', (local) =>
+          endpoint.read(local, remote),
+        );
         return sink;
       });
     });
@@ -249,9 +251,10 @@ export class Window<T extends TypedArray = TypedArray> {
   private async withSegment(
     array: TypedArray,
     slot: Segment,
-    isSource: boolean,
+    role: 'source' | 'sink' | 'result',
     move: (local: Segment) => Promise<unknown>,
   ): Promise<void> {
+    const isSource = role === 'source';
     const inWindow = this.own.segmentOf(array);
     if (inWindow !== undefined) await move(inWindow);
     else if (array.byteLength <= SLOT_SIZE) {
@@ -260,7 +263,12 @@ export class Window<T extends TypedArray = TypedArray> {
       await move(local);
       if (!isSource) bytesOf(array).set(local.bytes);
     } else {
-      const region = slot.region.zone.register(array, { readOnly: isSource });
+      const { zone } = slot.region;
+      // Nobody has seen a result yet, so it can stay fit for transfer to a worker.
+      const region =
+        role === 'result'
+          ? registerUnseen(zone, bytesOf(array))
+          : zone.register(array, { readOnly: isSource });
       await move(region.segment()).finally(() => region.close());
     }
   }
