@@ -1,28 +1,26 @@
 /** Non-blocking UDP sockets. Calls that move bytes return a count, or minus the errno. */
-import { array, constants, int, struct, u32, u64, u8 } from './layout.js';
-import { AF_INET, AF_INET6, SOCK_DGRAM } from './libc.js';
+import { array, constants, int, struct, u32, u8 } from './layout.js';
+import { AF_INET, AF_INET6, libc, SOCK_DGRAM } from './libc.js';
 import { Scratch, writePointer } from './memory.js';
 import { lazyLibrary } from './native.js';
 import { decodeSocketAddress, encodeSocketAddress, familyOf } from './socket-address.js';
 import { formatIpv6, type IpAddress, sockaddrStorage } from './socket-address.js';
-import { IPPROTO_IP, IPPROTO_IPV6, setSocketOption } from './socket-options.js';
-import { counted, iovec, msghdr, openSocket, socketCalls, SOL_SOCKET } from './socket.js';
+import { allowIpv4, IPPROTO_IP, IPPROTO_IPV6 } from './socket-options.js';
+import { setSocketOption, SOL_SOCKET } from './socket-options.js';
+import { cmsghdr, counted, iovec, MSG_TRUNC, msghdr, openSocket, socketCalls } from './socket.js';
 
 const calls = lazyLibrary(null, {
-  if_nametoindex: 'uint32_t if_nametoindex(const char *)',
   recvfrom: 'int recvfrom(int, uintptr_t, size_t, int, uintptr_t, uintptr_t)',
   sendto: 'int sendto(int, uintptr_t, size_t, int, uintptr_t, uint32_t)',
 });
 
 const C = constants({
-  MSG_TRUNC: 0x20,
   SO_RCVBUF: 8,
   SO_MEMINFO: 55,
   IP_PKTINFO: 8,
   IP_MULTICAST_IF: 32,
   IP_MULTICAST_ALL: 49,
   IPV6_MULTICAST_IF: 17,
-  IPV6_V6ONLY: 26,
   IPV6_RECVPKTINFO: 49,
   MCAST_JOIN_GROUP: 42,
 });
@@ -30,7 +28,6 @@ const C = constants({
 /** Where `SO_MEMINFO` puts its count of drops: `SK_MEMINFO_DROPS`. */
 const DROPS = 8;
 
-const cmsghdr = struct('struct cmsghdr', { cmsg_len: u64, cmsg_level: int, cmsg_type: int });
 const inPktinfo = struct('struct in_pktinfo', {
   ipi_ifindex: int,
   ipi_spec_dst: u32,
@@ -47,7 +44,7 @@ const groupReq = struct('struct group_req', { gr_interface: u32, gr_group: socka
 /** An IPv6 socket takes IPv4 too. */
 export function openDatagramSocket(family: number, prepare: (socket: number) => void): number {
   return openSocket(family, SOCK_DGRAM, (socket) => {
-    if (family === AF_INET6) setSocketOption(socket, IPPROTO_IPV6, C.IPV6_V6ONLY, 0);
+    allowIpv4(socket, family);
     prepare(socket);
   });
 }
@@ -60,12 +57,8 @@ export function setReceiveBuffer(socket: number, bytes: number): void {
 /** How many datagrams the kernel has dropped on their way into the socket. */
 export function droppedByKernel(socket: number): number {
   const info = new Uint32Array(DROPS + 1);
-  socketCalls().getsockopt(socket, SOL_SOCKET, C.SO_MEMINFO, info, Int32Array.of(info.byteLength));
+  libc().getsockopt(socket, SOL_SOCKET, C.SO_MEMINFO, info, Int32Array.of(info.byteLength));
   return info[DROPS];
-}
-
-export function interfaceIndex(name: string): number {
-  return calls().if_nametoindex(name);
 }
 
 /** Chooses where multicast leaves, for each family that the socket can send. */
@@ -103,7 +96,7 @@ export class DatagramBuffer extends Scratch {
     const nameLength = name + sockaddrStorage.size;
     this.receive = (socket) => {
       view.setInt32(sockaddrStorage.size, sockaddrStorage.size, true);
-      return counted(recvfrom(socket, address, size, C.MSG_TRUNC, name, nameLength));
+      return counted(recvfrom(socket, address, size, MSG_TRUNC, name, nameLength));
     };
     this.send = (socket, length, to) =>
       counted(sendto(socket, address, length, 0, to.address, to.bytes.length));

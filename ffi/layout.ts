@@ -61,13 +61,6 @@ export function struct<Field extends string>(
   return { size: computed.size, alignment: computed.alignment, at: at as Record<Field, number> };
 }
 
-/** Room for any one of the members, each of which starts at offset 0. */
-export function union(...members: CType[]): CType {
-  const alignment = Math.max(...members.map((member) => member.alignment));
-  const largest = Math.max(...members.map((member) => member.size));
-  return { size: Math.ceil(largest / alignment) * alignment, alignment };
-}
-
 /** Declares macros or enumerators under their C names. */
 export function constants<const Values extends Record<string, number>>(values: Values): Values {
   declarations.push(...Object.entries(values));

@@ -1,5 +1,5 @@
 /** The libc calls for descriptors and memory. */
-import { constants } from './layout.js';
+import { constants, int, struct, u16 } from './layout.js';
 import { lazyLibrary } from './native.js';
 
 export const libc = lazyLibrary(null, {
@@ -8,10 +8,13 @@ export const libc = lazyLibrary(null, {
   fallocate: 'int fallocate(int, int, int64_t, int64_t)',
   fcntl: 'int fcntl(int, int, long)',
   getpagesize: 'int getpagesize()',
+  getsockopt: 'int getsockopt(int, int, int, void *, void *)',
   memfd_create: 'int memfd_create(const char *, uint32_t)',
   mmap: 'intptr_t mmap(uintptr_t, size_t, int, int, int, int64_t)',
   munmap: 'int munmap(uintptr_t, size_t)',
+  poll: 'int poll(uintptr_t, uint64_t, int)',
   sched_yield: 'int sched_yield()',
+  setsockopt: 'int setsockopt(int, int, int, void *, uint32_t)',
   socket: 'int socket(int, int, int)',
 });
 
@@ -43,3 +46,7 @@ export const { AF_INET, AF_INET6, SOCK_DGRAM, SOCK_CLOEXEC } = constants({
   SOCK_DGRAM: 2,
   SOCK_CLOEXEC: 0o2000000,
 });
+
+export const pollfd = struct('struct pollfd', { fd: int, events: u16, revents: u16 });
+
+export const { POLLIN, POLLRDHUP } = constants({ POLLIN: 1, POLLRDHUP: 0x2000 });

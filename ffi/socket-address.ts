@@ -40,6 +40,11 @@ export function familyOf(address: string): number {
   return isIPv4(address) ? AF_INET : AF_INET6;
 }
 
+/** 0 if there is no such network interface. */
+export function interfaceIndex(name: string): number {
+  return resolver().if_nametoindex(name);
+}
+
 /** A `struct sockaddr` of the exact size. The caller guarantees that the address is numeric. */
 export function encodeSocketAddress({ address, port }: IpAddress): Scratch {
   const family = familyOf(address);
@@ -50,10 +55,17 @@ export function encodeSocketAddress({ address, port }: IpAddress): Scratch {
   const offset = family === AF_INET ? sockaddrIn.at.sin_addr : sockaddrIn6.at.sin6_addr;
   resolver().inet_pton(family, host, encoded.address + offset);
   if (scope !== '') {
-    const index = /^\d+$/.test(scope) ? Number(scope) : resolver().if_nametoindex(scope);
+    const index = /^\d+$/.test(scope) ? Number(scope) : interfaceIndex(scope);
     encoded.view.setUint32(sockaddrIn6.at.sin6_scope_id, index, true);
   }
   return encoded;
+}
+
+/** An IP address as the 16 bytes of a GID, into which IPv4 is mapped. */
+export function encodeGid(address: string): Buffer {
+  const host = isIPv4(address) ? `::ffff:${address}` : address;
+  const { bytes } = encodeSocketAddress({ address: host, port: 0 });
+  return Buffer.from(bytes.subarray(sockaddrIn6.at.sin6_addr, sockaddrIn6.at.sin6_scope_id));
 }
 
 /** Reads a `struct sockaddr`. An IPv4 address mapped into IPv6 comes back as IPv4. */

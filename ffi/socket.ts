@@ -1,11 +1,12 @@
 /** Non-blocking stream sockets. Calls that move bytes return a count, or minus the errno. */
 import { constants, int, pointer, struct, u32, u64 } from './layout.js';
 import { closeDescriptor, own } from './ledger.js';
-import { AF_INET6, SOCK_CLOEXEC } from './libc.js';
+import { libc, SOCK_CLOEXEC } from './libc.js';
 import { Scratch, writePointer } from './memory.js';
 import { errno, lazyLibrary } from './native.js';
 import { decodeSocketAddress, encodeSocketAddress, type IpAddress } from './socket-address.js';
 import { sockaddrStorage } from './socket-address.js';
+import { allowAddressReuse, allowIpv4 } from './socket-options.js';
 import { checked, Errno, SystemError } from './system-error.js';
 
 export const socketCalls = lazyLibrary(null, {
@@ -14,17 +15,13 @@ export const socketCalls = lazyLibrary(null, {
   connect: 'int connect(int, void *, uint32_t)',
   getpeername: 'int getpeername(int, void *, void *)',
   getsockname: 'int getsockname(int, void *, void *)',
-  getsockopt: 'int getsockopt(int, int, int, void *, void *)',
   ioctl: 'int ioctl(int, unsigned long, void *)',
   listen: 'int listen(int, int)',
-  poll: 'int poll(void *, unsigned long, int)',
   recv: 'int recv(int, uintptr_t, size_t, int)',
   recvmsg: 'int recvmsg(int, uintptr_t, int)',
   send: 'int send(int, uintptr_t, size_t, int)',
   sendmsg: 'int sendmsg(int, uintptr_t, int)',
-  setsockopt: 'int setsockopt(int, int, int, void *, uint32_t)',
   shutdown: 'int shutdown(int, int)',
-  socket: 'int socket(int, int, int)',
 });
 
 const C = constants({
@@ -35,17 +32,6 @@ const C = constants({
   MSG_TRUNC: 0x20,
   MSG_NOSIGNAL: 0x4000,
   SIOCOUTQNSD: 0x894b,
-  SOL_SOCKET: 1,
-  SO_REUSEADDR: 2,
-  SO_KEEPALIVE: 9,
-  IPPROTO_TCP: 6,
-  TCP_NODELAY: 1,
-  TCP_MAXSEG: 2,
-  TCP_KEEPIDLE: 4,
-  TCP_KEEPINTVL: 5,
-  TCP_KEEPCNT: 6,
-  IPPROTO_IPV6: 41,
-  IPV6_V6ONLY: 26,
 });
 
 export const iovec = struct('struct iovec', { iov_base: pointer, iov_len: u64 });
@@ -60,11 +46,13 @@ export const msghdr = struct('struct msghdr', {
   msg_flags: int,
 });
 
+export const cmsghdr = struct('struct cmsghdr', { cmsg_len: u64, cmsg_level: int, cmsg_type: int });
+
 /** The result of a transfer that could move nothing yet. */
 export const WOULD_BLOCK = -Errno.EAGAIN;
 
 const FLAGS = C.SOCK_NONBLOCK | SOCK_CLOEXEC;
-export const { MSG_NOSIGNAL, SOL_SOCKET } = C;
+export const { MSG_NOSIGNAL, MSG_TRUNC } = C;
 
 export const counted = (result: number): number => (result < 0 ? -errno() : result);
 
@@ -74,7 +62,7 @@ export function openSocket(
   type: number,
   prepare: (socket: number) => void,
 ): number {
-  const socket = checked('socket', socketCalls().socket(family, type | FLAGS, 0));
+  const socket = checked('socket', libc().socket(family, type | FLAGS, 0));
   own('descriptor', socket);
   try {
     prepare(socket);
@@ -87,34 +75,6 @@ export function openSocket(
 
 export function openStreamSocket(family: number, prepare: (socket: number) => void): number {
   return openSocket(family, C.SOCK_STREAM, prepare);
-}
-
-function setOption(socket: number, level: number, name: number, value: number): void {
-  checked(
-    'setsockopt',
-    socketCalls().setsockopt(socket, level, name, Int32Array.of(value), int.size),
-  );
-}
-
-export function disableNagle(socket: number): void {
-  setOption(socket, C.IPPROTO_TCP, C.TCP_NODELAY, 1);
-}
-
-export function enableKeepAlive(
-  socket: number,
-  timing: { idleSeconds: number; intervalSeconds: number; probes: number },
-): void {
-  setOption(socket, C.SOL_SOCKET, C.SO_KEEPALIVE, 1);
-  setOption(socket, C.IPPROTO_TCP, C.TCP_KEEPIDLE, timing.idleSeconds);
-  setOption(socket, C.IPPROTO_TCP, C.TCP_KEEPINTVL, timing.intervalSeconds);
-  setOption(socket, C.IPPROTO_TCP, C.TCP_KEEPCNT, timing.probes);
-}
-
-export function maxSegmentSize(socket: number): number {
-  const value = new Int32Array(1);
-  const size = Int32Array.of(int.size);
-  checked('getsockopt', socketCalls().getsockopt(socket, C.IPPROTO_TCP, C.TCP_MAXSEG, value, size));
-  return value[0];
 }
 
 /** How much of what a TCP socket has taken is yet to be transmitted. */
@@ -131,8 +91,8 @@ export function bindSocket(socket: number, local: IpAddress): void {
 
 /** Binds and listens. The IPv6 wildcard takes IPv4 too. */
 export function listenOn(socket: number, family: number, local: IpAddress, backlog: number): void {
-  setOption(socket, C.SOL_SOCKET, C.SO_REUSEADDR, 1);
-  if (family === AF_INET6) setOption(socket, C.IPPROTO_IPV6, C.IPV6_V6ONLY, 0);
+  allowAddressReuse(socket);
+  allowIpv4(socket, family);
   bindSocket(socket, local);
   checked('listen', socketCalls().listen(socket, backlog));
 }
@@ -166,12 +126,12 @@ export function shutdownOutput(socket: number): void {
 
 /** Throws away what a TCP socket has received, without copying it. */
 export function discardInput(socket: number): number {
-  return counted(socketCalls().recv(socket, 0, 1 << 24, C.MSG_TRUNC));
+  return counted(socketCalls().recv(socket, 0, 1 << 24, MSG_TRUNC));
 }
 
 /** What receiving one byte from a TCP socket would return. The byte stays where it is. */
 export function peekInput(socket: number): number {
-  return counted(socketCalls().recv(socket, 0, 1, C.MSG_PEEK | C.MSG_TRUNC));
+  return counted(socketCalls().recv(socket, 0, 1, C.MSG_PEEK | MSG_TRUNC));
 }
 
 export function sendFrom(socket: number, address: number, length: number): number {

@@ -1,7 +1,8 @@
 import { array, constants, struct, u32, u8 } from './layout.js';
-import { socketCalls } from './socket.js';
+import { libc } from './libc.js';
+import { IPPROTO_TCP } from './socket-options.js';
 
-const C = constants({ IPPROTO_TCP: 6, TCP_INFO: 11 });
+const C = constants({ TCP_INFO: 11 });
 
 const tcpInfo = struct(
   'struct tcp_info',
@@ -26,7 +27,7 @@ export interface Silence {
 /** How long a TCP socket's peer has been quiet. It is all zeros if the kernel does not say. */
 export function silenceOf(socket: number): Silence {
   const bytes = Buffer.alloc(tcpInfo.size);
-  socketCalls().getsockopt(socket, C.IPPROTO_TCP, C.TCP_INFO, bytes, Int32Array.of(bytes.length));
+  libc().getsockopt(socket, IPPROTO_TCP, C.TCP_INFO, bytes, Int32Array.of(bytes.length));
   return {
     milliseconds: bytes.readUInt32LE(tcpInfo.at.tcpi_last_ack_recv),
     probes: bytes[tcpInfo.at.tcpi_probes],

@@ -1,9 +1,11 @@
 /** Non-blocking Unix packet sockets with abstract names, which vanish with their owner. */
-import { array, constants, int, struct, u16, u32, u64, u8 } from './layout.js';
+import { array, constants, int, struct, u16, u32, u8 } from './layout.js';
 import { closeDescriptor, own } from './ledger.js';
+import { libc, pollfd, POLLRDHUP } from './libc.js';
 import { Scratch, writePointer } from './memory.js';
+import { SOL_SOCKET } from './socket-options.js';
 import { counted, iovec, MSG_NOSIGNAL, msghdr, openSocket, socketCalls } from './socket.js';
-import { SOL_SOCKET, WOULD_BLOCK } from './socket.js';
+import { cmsghdr, WOULD_BLOCK } from './socket.js';
 import { checked, SystemError } from './system-error.js';
 
 const C = constants({
@@ -12,13 +14,10 @@ const C = constants({
   SO_PEERCRED: 17,
   SCM_RIGHTS: 1,
   MSG_CMSG_CLOEXEC: 0x40000000,
-  POLLRDHUP: 0x2000,
 });
 
 const sockaddrUn = struct('struct sockaddr_un', { sun_family: u16, sun_path: array(u8, 108) });
 const ucred = struct('struct ucred', { pid: int, uid: u32, gid: u32 });
-const cmsghdr = struct('struct cmsghdr', { cmsg_len: u64, cmsg_level: int, cmsg_type: int });
-const pollfd = struct('struct pollfd', { fd: int, events: u16, revents: u16 });
 
 const MAX_DESCRIPTORS = 2;
 
@@ -61,17 +60,17 @@ export function takeName(socket: number, name: string): boolean {
 export function peerCredentials(socket: number): { pid: number; uid: number } {
   const { bytes, view } = new Scratch(ucred.size);
   const size = Int32Array.of(ucred.size);
-  const { getsockopt } = socketCalls();
-  checked('getsockopt', getsockopt(socket, SOL_SOCKET, C.SO_PEERCRED, bytes, size));
+  checked('getsockopt', libc().getsockopt(socket, SOL_SOCKET, C.SO_PEERCRED, bytes, size));
   return { pid: view.getInt32(ucred.at.pid, true), uid: view.getUint32(ucred.at.uid, true) };
 }
 
 /** Whether the other end has closed, without reading what it sent before that. */
 export function peerHasClosed(socket: number): boolean {
-  const { bytes, view } = new Scratch(pollfd.size);
+  const { address, view } = new Scratch(pollfd.size);
   view.setInt32(pollfd.at.fd, socket, true);
-  view.setUint16(pollfd.at.events, C.POLLRDHUP, true);
-  return socketCalls().poll(bytes, 1, 0) > 0;
+  view.setUint16(pollfd.at.events, POLLRDHUP, true);
+  libc().poll(address, 1, 0);
+  return view.getUint16(pollfd.at.revents, true) !== 0;
 }
 
 /** A `msghdr` with its one `iovec`, room for descriptors, and the data, all in one piece. */

@@ -1,6 +1,6 @@
 /** A device's event descriptors, served by the event loop and on demand. */
+import { libc, pollfd, POLLIN } from '../../ffi/libc.js';
 import { Scratch } from '../../ffi/memory.js';
-import { pollfd, POLLIN, verbsLibc } from '../../ffi/verbs-libc.js';
 import { setNonBlocking, watchDescriptor, type Watcher } from '../../ffi/watch.js';
 import { prepare } from './calls.js';
 
@@ -17,7 +17,7 @@ export class Descriptors {
 
   constructor(private readonly sources: readonly EventSource[]) {
     this.table = new Scratch(sources.length * pollfd.size);
-    this.poll = prepare(verbsLibc().poll, this.table.address, sources.length, 0);
+    this.poll = prepare(libc().poll, this.table.address, sources.length, 0);
     this.watchers = sources.map((source, index) => {
       setNonBlocking(source.descriptor);
       this.table.view.setInt32(index * pollfd.size + pollfd.at.fd, source.descriptor, true);

@@ -1,5 +1,5 @@
 /** Notices a vanished host by its kernel's silence, so a peer that is busy is never taken for dead. */
-import { enableKeepAlive } from '../../../ffi/socket.js';
+import { enableKeepAlive } from '../../../ffi/socket-options.js';
 import { silenceOf } from '../../../ffi/tcp-info.js';
 
 const DEFAULT_LIMIT_MS = 30_000;
