@@ -1,6 +1,7 @@
 /** Turns the name that a user gave, or the lack of one, into an open device. */
-import { isIP, SocketAddress } from 'node:net';
+import { isIP } from 'node:net';
 import { hostname } from 'node:os';
+import { findAddress } from '../support/ip.js';
 import type { AdapterInfo } from './attributes.js';
 import type { Device, DeviceEvents, DeviceOptions } from './contract.js';
 import { readRegistry, type RegistryEntry } from './dat-conf.js';
@@ -96,17 +97,11 @@ function whyNot({ ports, problem }: AdapterInfo): string {
   return problem === undefined ? identity : `${identity}; besides, ${problem}`;
 }
 
-/** One spelling for each IPv6 address, without its scope. */
-function canonical(address: string): string {
-  if (isIP(address) !== 6) return address;
-  return new SocketAddress({ address: address.split('%')[0], family: 'ipv6' }).address;
-}
-
 /** Finds the port that has this IP address or network interface. */
 function findPort(adapters: AdapterInfo[], wanted: string): Candidate | undefined {
   for (const adapter of adapters) {
     for (const port of adapter.ports) {
-      const address = port.addresses.find((own) => canonical(own) === canonical(wanted));
+      const address = isIP(wanted) === 0 ? undefined : findAddress(port.addresses, wanted);
       if (address === undefined && port.interface !== wanted) continue;
       return { adapter, implied: { address, devicePort: port.number } };
     }

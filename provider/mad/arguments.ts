@@ -1,7 +1,7 @@
 /** What callers pass in, and the checks on it. */
 import { isIP } from 'node:net';
-import { inspect } from 'node:util';
 import { Umad } from '../../ffi/umad.js';
+import { checkChoice, checkInteger, invalidParameter } from '../arguments.js';
 import { DatError } from '../errors.js';
 import { DATA_SIZE, isDirected, isReply, isSubnetClass, MAX_HOPS } from './wire.js';
 
@@ -38,7 +38,7 @@ export interface MadWaitOptions {
 }
 
 /** @internal */
-export const WAIT_OPTIONS = ['timeout', 'retries', 'signal'];
+export const WAIT_OPTIONS = ['timeout', 'retries', 'signal'] as const;
 /** @internal */
 export const MAX_LID = 0xbfff;
 /** @internal */
@@ -50,37 +50,25 @@ export const MAX_RETRIES = 100;
 
 const LAST_CLASS = 0x4f;
 
-/** @internal */
-export function invalid(name: string, rule: string, value: unknown): DatError {
-  const shown = inspect(value, { depth: 0, maxStringLength: 80, maxArrayLength: 4 });
-  return new DatError('DAT_INVALID_PARAMETER', `${name} must be ${rule}, not ${shown}`);
-}
-
-/** @internal */
-export function integer(name: string, value: unknown, min: number, max: number): number {
-  if (typeof value === 'number' && Number.isInteger(value) && value >= min && value <= max) {
-    return value;
-  }
-  throw invalid(name, `an integer from ${min} to ${max}`, value);
-}
-
-/** @internal */
+/**
+ * Like `checkOptions`, for an object that is not a call's options.
+ * @internal
+ */
 export function checkKeys(name: string, value: unknown, known: readonly string[]): void {
-  if (typeof value !== 'object' || value === null) throw invalid(name, 'an object', value);
-  const unknown = Object.keys(value).find((key) => !known.includes(key));
-  if (unknown !== undefined) throw invalid(`Each key of ${name}`, known.join(' or '), unknown);
+  if (typeof value !== 'object' || value === null) throw invalidParameter(name, 'an object', value);
+  for (const key of Object.keys(value)) checkChoice(`Each key of ${name}`, key, known);
 }
 
 /** @internal */
 export function checkClass(value: unknown): number {
   if (value === Umad.UMAD_CLASS_SUBN_DIRECTED_ROUTE) return value;
-  return integer('managementClass, unless it is 0x81,', value, 1, LAST_CLASS);
+  return checkInteger('managementClass, unless it is 0x81,', value, 1, LAST_CLASS);
 }
 
 /** @internal */
 export function checkMethod(value: unknown): number {
-  const method = integer('A method', value, 1, 0xff);
-  if (isReply(method)) throw invalid('A method', 'that of a request', method);
+  const method = checkInteger('A method', value, 1, 0xff);
+  if (isReply(method)) throw invalidParameter('A method', 'that of a request', method);
   return method;
 }
 
@@ -90,7 +78,7 @@ export function checkMethod(value: unknown): number {
  */
 export function checkData(data: unknown = new Uint8Array(0)): Uint8Array {
   if (!ArrayBuffer.isView(data) || data.byteLength > DATA_SIZE) {
-    throw invalid('data', `a typed array of at most ${DATA_SIZE} bytes`, data);
+    throw invalidParameter('data', `a typed array of at most ${DATA_SIZE} bytes`, data);
   }
   return new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice();
 }
@@ -102,11 +90,11 @@ export function checkWait({ timeout = 1000, retries = 3, signal }: MadWaitOption
   signal: AbortSignal | undefined;
 } {
   if (signal !== undefined && !(signal instanceof AbortSignal)) {
-    throw invalid('signal', 'an AbortSignal', signal);
+    throw invalidParameter('signal', 'an AbortSignal', signal);
   }
   return {
-    timeout: integer('timeout', timeout, 1, MAX_TIMEOUT),
-    retries: integer('retries', retries, 0, MAX_RETRIES),
+    timeout: checkInteger('timeout', timeout, 1, MAX_TIMEOUT),
+    retries: checkInteger('retries', retries, 0, MAX_RETRIES),
     signal,
   };
 }
@@ -122,25 +110,28 @@ export const hasPath = (target: MadTarget): target is PathTarget =>
 export function checkTarget(target: MadTarget, managementClass: number): MadTarget {
   if (isDirected(managementClass) !== hasPath(target)) {
     const rule = isDirected(managementClass) ? '{ path }' : '{ lid } or { gid }';
-    throw invalid('In this class the target', rule, target);
+    throw new DatError('DAT_INVALID_PARAMETER', `In this class the target must be ${rule}`);
   }
   if (hasPath(target)) {
     checkKeys('the target', target, ['path']);
     const path: unknown = target.path;
     if (!Array.isArray(path) || path.length > MAX_HOPS) {
-      throw invalid('path', `an array of at most ${MAX_HOPS} port numbers`, path);
+      throw invalidParameter('path', `an array of at most ${MAX_HOPS} port numbers`, path);
     }
-    return { path: Array.from(path, (port) => integer('Each port of path', port, 1, MAX_PORT)) };
+    return {
+      path: Array.from(path, (port) => checkInteger('Each port of path', port, 1, MAX_PORT)),
+    };
   }
   const keys = isSubnetClass(managementClass) ? ['lid'] : ['lid', 'gid', 'gidIndex'];
   checkKeys('the target', target, keys);
   const { lid, gid, gidIndex = 0 } = target as Partial<GidTarget>;
-  if (gid === undefined) return { lid: integer('lid', lid, 1, MAX_LID) };
-  if (typeof gid !== 'string' || isIP(gid) === 0) throw invalid('gid', 'an IP address', gid);
+  if (gid === undefined) return { lid: checkInteger('lid', lid, 1, MAX_LID) };
+  if (typeof gid !== 'string' || isIP(gid) === 0)
+    throw invalidParameter('gid', 'an IP address', gid);
   return {
     gid,
-    gidIndex: integer('gidIndex', gidIndex, 0, 255),
-    lid: integer('lid', lid ?? 0, 0, MAX_LID),
+    gidIndex: checkInteger('gidIndex', gidIndex, 0, 255),
+    lid: checkInteger('lid', lid ?? 0, 0, MAX_LID),
   };
 }
 

@@ -1,7 +1,7 @@
 /** A device with agents on every port. */
+import { invalidParameter } from '../arguments.js';
 import { DatError } from '../errors.js';
 import { PortAgents } from './agents.js';
-import { invalid } from './arguments.js';
 import type { Driver, LocalPortInfo, MadDeviceInfo } from './driver.js';
 import { MadPort } from './port.js';
 import { MadService, type ServeOptions } from './service.js';
@@ -53,7 +53,7 @@ export class MadDevice implements MadDeviceInfo {
   /** @internal */
   constructor(driver: Driver, name?: string) {
     if (name !== undefined && typeof name !== 'string') {
-      throw invalid('The name of a device', 'a string, or undefined', name);
+      throw invalidParameter('The name of a device', 'a string, or undefined', name);
     }
     const info = choose(driver.list(), name);
     this.name = info.name;
@@ -80,7 +80,7 @@ export class MadDevice implements MadDeviceInfo {
       number === undefined ? best(this.ports) : this.ports.find((each) => each.number === number);
     if (port !== undefined) return port;
     const numbers = this.ports.map((each) => each.number).join(' or ');
-    throw invalid(`A port of ${this.name}`, numbers, number);
+    throw invalidParameter(`A port of ${this.name}`, numbers, number);
   }
 
   /** Receives the requests of a class on every port; if one port refuses, on none. */

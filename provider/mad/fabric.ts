@@ -1,6 +1,7 @@
 /** Walks a subnet by directed route, breadth first. */
+import { invalidParameter } from '../arguments.js';
 import { DatError } from '../errors.js';
-import { describeTarget, invalid, MAX_LID, MAX_PORT } from './arguments.js';
+import { describeTarget, MAX_LID, MAX_PORT } from './arguments.js';
 import type { NodeInfo, SubnetPortInfo } from './attributes.js';
 import { MadPort, type SubnetQueryOptions } from './port.js';
 import { MAX_HOPS } from './wire.js';
@@ -52,7 +53,7 @@ export async function discoverFabric(
   port: MadPort,
   options: SubnetQueryOptions = {},
 ): Promise<Fabric> {
-  if (!(port instanceof MadPort)) throw invalid('port', 'a MadPort', port);
+  if (!(port instanceof MadPort)) throw invalidParameter('port', 'a MadPort', port);
   return new Walk(port, options).run();
 }
 

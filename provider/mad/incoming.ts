@@ -1,9 +1,10 @@
 /** A request from another node. */
 import { SystemError } from '../../ffi/system-error.js';
 import { Umad } from '../../ffi/umad.js';
+import { checkInteger } from '../arguments.js';
 import { DatError } from '../errors.js';
 import type { SendReply } from './agents.js';
-import { checkData, checkKeys, integer } from './arguments.js';
+import { checkData, checkKeys } from './arguments.js';
 import type { Packet } from './driver.js';
 import { encodeReply, type Mad, replyMethodOf } from './wire.js';
 
@@ -54,7 +55,7 @@ export class IncomingMad implements Mad {
    */
   reply(reply: MadReply = {}): void {
     checkKeys('the reply', reply, ['status', 'data']);
-    const status = integer('status', reply.status ?? 0, 0, 0xffff);
+    const status = checkInteger('status', reply.status ?? 0, 0, 0xffff);
     const data = checkData(reply.data);
     if (this.answered) throw new DatError('DAT_INVALID_STATE', 'This request has been answered');
     this.answered = true;

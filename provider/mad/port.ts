@@ -1,16 +1,10 @@
 /** What can be asked through a port. */
 import { Umad } from '../../ffi/umad.js';
+import { checkBoolean, checkInteger, checkOptions, invalidParameter } from '../arguments.js';
 import { DatError, toDatError } from '../errors.js';
 import type { PortAgents } from './agents.js';
-import {
-  checkClass,
-  checkData,
-  checkKeys,
-  checkMethod,
-  checkTarget,
-  checkWait,
-} from './arguments.js';
-import { describeTarget, hasPath, integer, invalid, MAX_PORT, WAIT_OPTIONS } from './arguments.js';
+import { checkClass, checkData, checkKeys, checkMethod, checkTarget } from './arguments.js';
+import { checkWait, describeTarget, hasPath, MAX_PORT, WAIT_OPTIONS } from './arguments.js';
 import type { LidTarget, MadTarget, MadWaitOptions, PathTarget } from './arguments.js';
 import { decodeExtendedPortCounters, decodePortCounters, decodePortInfo } from './attributes.js';
 import { decodeNodeDescription, decodeNodeInfo } from './attributes.js';
@@ -147,7 +141,7 @@ export class MadPort implements LocalPortInfo {
     request: MadRequest,
     options: MadWaitOptions = {},
   ): Promise<Mad> {
-    checkKeys('the options', options, WAIT_OPTIONS);
+    checkOptions('request', options, WAIT_OPTIONS);
     const mad = checkRequest(request);
     if (replyMethodOf(mad.method) === undefined) {
       throw new DatError('DAT_INVALID_PARAMETER', 'The method Send has no reply; use send()');
@@ -161,17 +155,17 @@ export class MadPort implements LocalPortInfo {
     port: number,
     options: SubnetQueryOptions = {},
   ): Promise<T> {
-    checkKeys('the options', options, [...WAIT_OPTIONS, 'managementKey']);
+    checkOptions('a query', options, [...WAIT_OPTIONS, 'managementKey']);
     const { managementKey: key = 0n } = options;
     if (typeof key !== 'bigint' || key !== BigInt.asUintN(64, key)) {
-      throw invalid('managementKey', 'a bigint of 64 bits', key);
+      throw invalidParameter('managementKey', 'a bigint of 64 bits', key);
     }
     const data = new DataView(new ArrayBuffer(8));
     data.setBigUint64(0, key);
     const managementClass = hasPath(target)
       ? Umad.UMAD_CLASS_SUBN_DIRECTED_ROUTE
       : Umad.UMAD_CLASS_SUBN_LID_ROUTED;
-    const modifier = integer('port', port, 0, MAX_PORT);
+    const modifier = checkInteger('port', port, 0, MAX_PORT);
     return this.query(wanted, target, { managementClass, modifier, data }, options);
   }
 
@@ -181,12 +175,12 @@ export class MadPort implements LocalPortInfo {
     port: number,
     options: CounterOptions = {},
   ): Promise<T> {
-    checkKeys('the options', options, [...WAIT_OPTIONS, 'reset']);
+    checkOptions('a query', options, [...WAIT_OPTIONS, 'reset']);
     const { reset = false, ...wait } = options;
-    if (typeof reset !== 'boolean') throw invalid('reset', 'true or false', reset);
+    checkBoolean('reset', reset);
     const data = new Uint8Array(DATA_SIZE);
     const fields = viewOf(data.subarray(ATTRIBUTE_OFFSET));
-    fields.setUint8(1, integer('port', port, 0, MAX_PORT));
+    fields.setUint8(1, checkInteger('port', port, 0, MAX_PORT));
     const to = hasPath(target) ? await this.lidOf(target, wait) : target;
     const request = { managementClass: Umad.UMAD_CLASS_PERF_MGMT, data };
     const counters = await this.query(wanted, to, request, wait);
@@ -248,12 +242,12 @@ function checkRequest(request: MadRequest, usualMethod: number = Umad.UMAD_METHO
   const { classVersion = 1, method = usualMethod, modifier = 0 } = request;
   return {
     managementClass: checkClass(request.managementClass),
-    classVersion: integer('classVersion', classVersion, 0, 0xff),
+    classVersion: checkInteger('classVersion', classVersion, 0, 0xff),
     method: checkMethod(method),
     status: 0,
     transactionId: 0n,
-    attribute: integer('attribute', request.attribute, 0, 0xffff),
-    modifier: integer('modifier', modifier, 0, 0xffffffff),
+    attribute: checkInteger('attribute', request.attribute, 0, 0xffff),
+    modifier: checkInteger('modifier', modifier, 0, 0xffffffff),
     data: checkData(request.data),
   };
 }

@@ -1,8 +1,9 @@
 /** Agents that receive requests, one on each port of a device. */
 import { Observable, type Subscriber, throwError } from 'rxjs';
 import { Umad } from '../../ffi/umad.js';
+import { checkInteger, checkOptions, invalidParameter } from '../arguments.js';
 import type { Interest, PortAgents } from './agents.js';
-import { checkClass, checkKeys, checkMethod, integer, invalid } from './arguments.js';
+import { checkClass, checkMethod } from './arguments.js';
 import { IncomingMad, type MadReply } from './incoming.js';
 
 /** A reply to send; or the request has been dealt with and gets none; or it is not for this handler. */
@@ -115,7 +116,7 @@ export class MadService {
       if (this.subscribers.size > 0) this.publish(request);
       else request.decline();
     } else if (typeof outcome === 'object' && outcome !== null) request.reply(outcome);
-    else throw invalid("A handler's result", "a reply, 'consumed' or 'declined'", outcome);
+    else throw invalidParameter("A handler's result", "a reply, 'consumed' or 'declined'", outcome);
   }
 
   private publish(request: IncomingMad): void {
@@ -134,18 +135,18 @@ export class MadService {
 }
 
 function checkServeOptions(options: ServeOptions): Interest {
-  checkKeys('the options', options, ['managementClass', 'classVersion', 'methods', 'handler']);
+  checkOptions('serve', options, ['managementClass', 'classVersion', 'methods', 'handler']);
   const { classVersion = 1, handler } = options;
   const methods: unknown = options.methods ?? [Umad.UMAD_METHOD_GET, Umad.UMAD_METHOD_SET];
   if (handler !== undefined && typeof handler !== 'function') {
-    throw invalid('handler', 'a function', handler);
+    throw invalidParameter('handler', 'a function', handler);
   }
   if (!Array.isArray(methods) || methods.length === 0) {
-    throw invalid('methods', 'an array with at least one method', methods);
+    throw invalidParameter('methods', 'an array with at least one method', methods);
   }
   return {
     managementClass: checkClass(options.managementClass),
-    classVersion: integer('classVersion', classVersion, 0, 0xff),
+    classVersion: checkInteger('classVersion', classVersion, 0, 0xff),
     methods: Array.from(methods, checkMethod),
   };
 }

@@ -1,9 +1,8 @@
 /** One open port of libibumad, read from the event loop. */
-import { isIPv4 } from 'node:net';
 import { disown, own } from '../../ffi/ledger.js';
 import { libc } from '../../ffi/libc.js';
 import { Scratch } from '../../ffi/memory.js';
-import { encodeSocketAddress, formatIpv6 } from '../../ffi/socket-address.js';
+import { encodeGid, formatIpv6 } from '../../ffi/socket-address.js';
 import { Errno, SystemError } from '../../ffi/system-error.js';
 import { ibUserMad, Umad, umad } from '../../ffi/umad.js';
 import { watchDescriptor, type Watcher } from '../../ffi/watch.js';
@@ -17,12 +16,6 @@ const HOP_LIMIT = 64;
 const SIMULATOR_POLL_INTERVAL = 1;
 
 const { at } = ibUserMad;
-
-/** A GID is an IPv6 address, which is 8 bytes into a socket address. */
-function encodeGid(gid: string): Uint8Array {
-  const address = isIPv4(gid) ? `::ffff:${gid}` : gid;
-  return encodeSocketAddress({ address, port: 0 }).bytes.subarray(8, 24);
-}
 
 export class UmadPort implements DriverPort {
   private readonly buffer = new Scratch(ibUserMad.size + LONGEST_DATAGRAM);

@@ -17,7 +17,7 @@ export interface Mad {
   readonly data: Uint8Array;
 }
 
-export const MAD_SIZE = umadSmp.size;
+const MAD_SIZE = umadSmp.size;
 export const DATA_SIZE = MAD_SIZE - umadHeader.size;
 /** Where in `data` the attribute starts, in the subnet and performance classes. */
 export const ATTRIBUTE_OFFSET = umadSmp.at.data - umadHeader.size;

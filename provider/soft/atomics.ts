@@ -1,4 +1,16 @@
+import { Scratch } from '../../ffi/memory.js';
 import type { Cursor } from './cursor.js';
+
+export const ATOMIC_SIZE = 8;
+
+let atomicResult: Scratch | undefined;
+
+/** An atomic's old value, as memory to copy from. */
+export function blockOf(value: bigint): Scratch {
+  atomicResult ??= new Scratch(ATOMIC_SIZE);
+  atomicResult.view.setBigUint64(0, value, true);
+  return atomicResult;
+}
 
 /**
  * Adds `operand`, or with `compare` swaps it in, atomically also for other threads and processes.
@@ -10,7 +22,7 @@ export function applyAtomic(
   compare: bigint | undefined,
 ): bigint | undefined {
   const at = bytes.byteOffset + offset;
-  if (at % BigUint64Array.BYTES_PER_ELEMENT !== 0) return undefined;
+  if (at % ATOMIC_SIZE !== 0) return undefined;
   const word = new BigUint64Array(bytes.buffer, at, 1);
   return compare === undefined
     ? Atomics.add(word, 0, operand)

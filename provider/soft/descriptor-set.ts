@@ -2,27 +2,20 @@
 import { Epoll } from '../../ffi/epoll.js';
 import { closeDescriptor } from '../../ffi/ledger.js';
 import { watchDescriptor, type Watcher } from '../../ffi/watch.js';
+import { type Alarm, Alarms } from '../alarms.js';
+
+export type { Alarm };
 
 export interface Watched {
   /** `events` are epoll's bits. A call may be spurious. */
   ready(events: number): void;
 }
 
-export interface Alarm {
-  cancel(): void;
-}
-
-interface PendingAlarm extends Alarm {
-  readonly time: number;
-  ring(): void;
-}
-
 export class DescriptorSet {
   private readonly epoll = new Epoll();
   private readonly watcher: Watcher;
   private readonly targets = new Map<number, Watched>();
-  private readonly alarms = new Set<PendingAlarm>();
-  private nextAlarm = Infinity;
+  private readonly alarms = new Alarms();
   private state: 'open' | 'closing' | 'closed' = 'open';
 
   /** The event loop calls `onReady` when a `poll()` would find something. */
@@ -53,21 +46,7 @@ export class DescriptorSet {
   }
 
   after(milliseconds: number, action: () => void): Alarm {
-    const alarm: PendingAlarm = {
-      time: performance.now() + milliseconds,
-      cancel: () => {
-        clearTimeout(timer);
-        this.alarms.delete(alarm);
-      },
-      ring: () => {
-        alarm.cancel();
-        action();
-      },
-    };
-    const timer = setTimeout(() => alarm.ring(), milliseconds).unref();
-    this.alarms.add(alarm);
-    this.nextAlarm = Math.min(this.nextAlarm, alarm.time);
-    return alarm;
+    return this.alarms.after(milliseconds, action);
   }
 
   /** Serves what is ready, and says whether anything was. */
@@ -77,7 +56,7 @@ export class DescriptorSet {
     for (let index = 0; index < count; index++) {
       this.targets.get(epoll.descriptorAt(index))?.ready(epoll.eventsAt(index));
     }
-    if (this.alarms.size > 0) this.ringAlarms();
+    this.alarms.ringOverdue();
     return count > 0;
   }
 
@@ -87,20 +66,10 @@ export class DescriptorSet {
     this.closeIfDone();
   }
 
-  private ringAlarms(): void {
-    const now = performance.now();
-    if (now < this.nextAlarm) return;
-    this.nextAlarm = Infinity;
-    for (const alarm of this.alarms) {
-      if (alarm.time <= now) alarm.ring();
-      else this.nextAlarm = Math.min(this.nextAlarm, alarm.time);
-    }
-  }
-
   private closeIfDone(): void {
     if (this.state !== 'closing' || this.targets.size > 0) return;
     this.state = 'closed';
-    for (const alarm of this.alarms) alarm.cancel();
+    this.alarms.cancelAll();
     this.watcher.close();
     this.epoll.close();
   }

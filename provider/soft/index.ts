@@ -1,11 +1,9 @@
 /** The software device: RDMA semantics on any machine, over whichever link reaches the peer. */
 import { isIP } from 'node:net';
-import { closeDescriptor } from '../../ffi/ledger.js';
-import { familyOf } from '../../ffi/socket-address.js';
-import { bindSocket, openStreamSocket } from '../../ffi/socket.js';
 import type { DeviceOptions, Provider } from '../contract.js';
 import { DatError, toDatError } from '../errors.js';
 import { IDENTITY, type OpenLink, SoftDevice } from './device.js';
+import { holdPort } from './held-port.js';
 import { TcpLink } from './iwarp/link.js';
 import { checkIwarpOptions } from './iwarp/options.js';
 import { ShmLink } from './shm/link.js';
@@ -33,7 +31,7 @@ function checkAddress(address: string): void {
     throw new DatError('DAT_INVALID_ADDRESS', `${JSON.stringify(address)} is not an IP address`);
   }
   // Binding fails unless the address is this host's.
-  closeDescriptor(openStreamSocket(familyOf(address), (s) => bindSocket(s, { address, port: 0 })));
+  holdPort({ address, port: 0 }).close();
 }
 
 export const softProvider: Provider = {

@@ -12,12 +12,10 @@ import type { Grant } from './keys.js';
 import type { Connection } from './link.js';
 import type { SoftRequest } from './listener.js';
 import { ReceiveQueue, type SoftSharedQueue } from './receive-queue.js';
+import type { Refusal } from './refusal.js';
 import { RequestQueue } from './request-queue.js';
 import type { SoftResolver } from './resolver.js';
 import type { SoftWindow } from './window.js';
-
-/** Why a peer may not reach the memory that it named. */
-export type Refusal = 'key' | 'rights' | 'bounds';
 
 /** The queues and the protection of one connection. A link moves the bytes. */
 export class SoftQueuePair implements QueuePair {

@@ -1,11 +1,11 @@
 /** Which IP addresses belong to a port, and which of them suits a peer. */
-import { readdirSync, readFileSync } from 'node:fs';
 import { isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { Scratch } from '../../ffi/memory.js';
 import { stringAt } from '../../ffi/native.js';
 import { IF_NAMESIZE, verbsLibc } from '../../ffi/verbs-libc.js';
 import { canonical, findAddress, isLinkLocal, isLoopback, isWildcard } from '../../support/ip.js';
+import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
 import type { Link } from '../attributes.js';
 
 export interface Gid {
@@ -16,23 +16,6 @@ export interface Gid {
   readonly type: number;
   /** 0 if the kernel ties the GID to no network interface. */
   readonly interfaceIndex: number;
-}
-
-/** Reads a small text file under /sys or /proc; empty if it cannot be read. */
-export function readSystemFile(path: string): string {
-  try {
-    return readFileSync(path, 'latin1').trim();
-  } catch {
-    return '';
-  }
-}
-
-export function listSystemFolder(path: string): string[] {
-  try {
-    return readdirSync(path).sort();
-  } catch {
-    return [];
-  }
 }
 
 function interfaceName(index: number): string[] {
@@ -55,7 +38,7 @@ export function interfacesOf(gids: readonly Gid[], transport: Link): string[] {
 }
 
 /** 0 for IPv4, 1 for routable IPv6 and 2 for link-local: only the same kinds can talk. */
-export function kindOf(address: string): number {
+function kindOf(address: string): number {
   return isIPv4(address) ? 0 : isLinkLocal(address) ? 2 : 1;
 }
 

@@ -19,7 +19,7 @@ type Translation =
 
 const failed = (detail: string): Translation => ({ object: { type: 'failed', detail } });
 
-export const TRANSLATIONS: Record<keyof typeof AsyncEventType, Translation> = {
+const TRANSLATIONS: Record<keyof typeof AsyncEventType, Translation> = {
   IBV_EVENT_CQ_ERR: failed('its completion queue overflowed'),
   IBV_EVENT_QP_FATAL: failed('the device reported a fatal error on the queue pair'),
   IBV_EVENT_QP_REQ_ERR: failed('the peer sent an invalid request'),

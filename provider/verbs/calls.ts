@@ -4,8 +4,6 @@ import type { NativeFunction } from '../../ffi/native.js';
 import { SystemError } from '../../ffi/system-error.js';
 import { DatError } from '../errors.js';
 
-export { attempt } from '../errors.js';
-
 /** Takes on the result of a call that makes an object, or returns null and sets errno. */
 export function created(kind: ResourceKind, call: string, handle: number): number {
   if (handle === 0) throw new SystemError(call);

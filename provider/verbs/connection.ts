@@ -1,5 +1,6 @@
 /** The life of one queue pair's connection, from the first rdma_cm step to its end. */
 import { CmEventType } from '../../ffi/rdmacm.js';
+import type { Alarm } from '../alarms.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, ConnectionInfo, QueuePairOptions } from '../contract.js';
 import type { ConnectionParameters, DialParameters } from '../contract.js';
@@ -7,7 +8,6 @@ import { chooseRoute, whyNoSource } from './addresses.js';
 import { createId, FREE_PORT_TRIES, isPortClash } from './binding.js';
 import { type CmEvent, type CmId, type Handshake, type ReadDepths, RESOLVE_TIMEOUT } from './cm.js';
 import type { Context } from './context.js';
-import type { Deadline } from './deadlines.js';
 import { connectErrorOf, connectFailureOf } from './failures.js';
 import type { VerbsRequest } from './listener.js';
 import type { NativeQueuePair } from './native-queue-pair.js';
@@ -43,7 +43,7 @@ export class Connection {
   private state: State = 'idle';
   private id: CmId | undefined;
   private depths: ReadDepths;
-  private deadline: Deadline | undefined;
+  private deadline: Alarm | undefined;
   /** Names our end in messages. */
   private source = '';
   private privateData: Uint8Array = NO_DATA;
@@ -224,13 +224,12 @@ export class Connection {
         this.sendRequest(id);
         return;
       }
-      case CmEventType.RDMA_CM_EVENT_CONNECT_RESPONSE:
+      case CmEventType.RDMA_CM_EVENT_CONNECT_RESPONSE: {
         this.openQueuePair(id, event);
         id.establish();
-        {
-          this.establish(privateData);
-          return;
-        }
+        this.establish(privateData);
+        return;
+      }
       case CmEventType.RDMA_CM_EVENT_ESTABLISHED: {
         // An iWARP device readies the queue pair itself, and drivers differ on the event's depths.
         const readsOut = Math.min(this.depths.readsOut, this.queuePair.readsOut || Infinity);
@@ -325,7 +324,7 @@ export class Connection {
   }
 
   private endAfter(milliseconds: number, end: ConnectionEnd): void {
-    this.deadline ??= this.context.deadlines.after(milliseconds, () => {
+    this.deadline ??= this.context.alarms.after(milliseconds, () => {
       // The thread may have been busy for so long that the answer is waiting.
       this.context.cm.read();
       this.end(end);

@@ -1,8 +1,8 @@
+import type { Alarms } from '../alarms.js';
 import type { AsyncEvents } from './async-events.js';
 import type { CmChannel } from './cm.js';
 import type { CompletionChannel } from './completion-channel.js';
 import type { CompletionRouter } from './completion-router.js';
-import type { Deadlines } from './deadlines.js';
 import type { Profile } from './profile.js';
 import type { VerbsQueuePair } from './queue-pair.js';
 import type { Reaper } from './reaper.js';
@@ -16,7 +16,7 @@ export interface Context {
   readonly channel: CompletionChannel;
   readonly asyncEvents: AsyncEvents;
   readonly cm: CmChannel;
-  readonly deadlines: Deadlines;
+  readonly alarms: Alarms;
   readonly reaper: Reaper;
   readonly queuePairs: Set<VerbsQueuePair>;
   /** Notes a turn of a polling loop. Every so often it looks for events, and says if it found any. */

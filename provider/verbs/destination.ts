@@ -1,11 +1,10 @@
 /** Address handles, and the notes of a way from which they are made. */
-import { isIP, isIPv4 } from 'node:net';
+import { isIP } from 'node:net';
 import { destroy } from '../../ffi/ledger.js';
 import { Scratch } from '../../ffi/memory.js';
-import { encodeSocketAddress } from '../../ffi/socket-address.js';
+import { encodeGid } from '../../ffi/socket-address.js';
 import { datagramVerbs, GRH_SIZE } from '../../ffi/verbs-datagrams.js';
 import { ibvAhAttr, ibvGlobalRoute, ibvWc } from '../../ffi/verbs-structs.js';
-import { canonical } from '../../support/ip.js';
 import type { DatagramPeer } from '../datagrams.js';
 import { DatError } from '../errors.js';
 import type { Destination } from '../work.js';
@@ -27,15 +26,6 @@ export function peerOf(address: string, { datagram }: CmEvent): DatagramPeer {
   return { address, ...datagram };
 }
 
-function gidOf(address: string): Buffer {
-  const host = canonical(address);
-  const { bytes } = encodeSocketAddress({
-    address: isIPv4(host) ? `::ffff:${host}` : host,
-    port: 0,
-  });
-  return Buffer.from(bytes.subarray(8, 24));
-}
-
 function cannotAddress(address: string, why: string): DatError {
   return new DatError(
     'DAT_INVALID_ADDRESS',
@@ -50,7 +40,7 @@ function fromAddress({ handle, profile }: Context, address: string): Scratch {
     throw cannotAddress(address, "it has no path; use a lookup's answer, or a datagram's sender");
   }
   const { source, destination } = chooseRoute(addresses, address);
-  const hex = source && gidOf(source).toString('hex');
+  const hex = source && encodeGid(source).toString('hex');
   // Each address has a GID for each version of RoCE, and the newest is the one that is routed.
   const gid = queryGids(handle)
     .filter((each) => each.port === attributes.devicePort && each.hex === hex)
@@ -58,7 +48,7 @@ function fromAddress({ handle, profile }: Context, address: string): Scratch {
     .at(-1);
   if (gid === undefined) throw cannotAddress(address, whyNoSource(attributes.name, addresses));
   const way = new Scratch(ibvAhAttr.size);
-  way.bytes.set(gidOf(destination), ibvGlobalRoute.at.dgid);
+  way.bytes.set(encodeGid(destination), ibvGlobalRoute.at.dgid);
   way.view.setUint8(ibvGlobalRoute.at.sgid_index, gid.index);
   way.view.setUint8(ibvGlobalRoute.at.hop_limit, HOP_LIMIT);
   way.view.setUint8(ibvAhAttr.at.is_global, 1);

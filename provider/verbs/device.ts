@@ -2,18 +2,18 @@
 import { destroy } from '../../ffi/ledger.js';
 import { Pages } from '../../ffi/memory.js';
 import { CmEventType, PortSpace } from '../../ffi/rdmacm.js';
+import { Alarms } from '../alarms.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type * as Contract from '../contract.js';
+import { attempt } from '../errors.js';
 import type { Resolver, RouteOptions } from '../routes.js';
 import type { Allocation } from '../work.js';
 import { AsyncEvents } from './async-events.js';
-import { attempt } from './calls.js';
 import { CmChannel, type CmId } from './cm.js';
 import { CompletionChannel } from './completion-channel.js';
 import { VerbsCompletionQueue } from './completion-queue.js';
 import { CompletionRouter } from './completion-router.js';
 import type { Context } from './context.js';
-import { Deadlines } from './deadlines.js';
 import { Descriptors } from './descriptors.js';
 import { cannotOpen, openDevice, whyNoConnectionManager } from './discovery.js';
 import { VerbsDomain } from './domain.js';
@@ -34,7 +34,7 @@ export class VerbsDevice implements Contract.Device, Context {
   readonly channel: CompletionChannel;
   readonly asyncEvents: AsyncEvents;
   readonly cm: CmChannel;
-  readonly deadlines = new Deadlines();
+  readonly alarms = new Alarms();
   readonly reaper = new Reaper();
   readonly queuePairs = new Set<VerbsQueuePair>();
 
@@ -114,7 +114,7 @@ export class VerbsDevice implements Contract.Device, Context {
     if (--this.turnsToCheck > 0 && !this.channel.idle) return false;
     this.turnsToCheck = TURNS_PER_CHECK;
     if (this.closed) return false;
-    this.deadlines.fireOverdue();
+    this.alarms.ringOverdue();
     return this.descriptors.check();
   }
 

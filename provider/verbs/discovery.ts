@@ -8,14 +8,14 @@ import { rdmacm } from '../../ffi/rdmacm.js';
 import { ibvDevice } from '../../ffi/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/verbs.js';
 import { findAddress } from '../../support/ip.js';
+import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
 import type { AdapterInfo } from '../attributes.js';
 import type { DeviceOptions } from '../contract.js';
 import { DatError } from '../errors.js';
-import { listSystemFolder, readSystemFile } from './addresses.js';
 import { created } from './calls.js';
 import { type DeviceFacts, type Port, queryDevice } from './query.js';
 
-const KERNEL_DEVICES = '/sys/class/infiniband';
+export const KERNEL_DEVICES = '/sys/class/infiniband';
 const KERNEL_NODES = '/sys/class/infiniband_verbs';
 const CM_NODE = '/dev/infiniband/rdma_cm';
 

@@ -13,7 +13,7 @@ import type { Profile } from './profile.js';
 const RNR_TIMER = 12;
 
 /** The exponent that stands for this timeout or the next longer one. 0 would mean none at all. */
-export function ackExponent(milliseconds: number): number {
+function ackExponent(milliseconds: number): number {
   return Math.min(Math.max(Math.ceil(Math.log2(milliseconds / TIME_UNIT_MS)), 1), 31);
 }
 

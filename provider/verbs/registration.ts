@@ -4,11 +4,11 @@ import { pageSize, viewAt } from '../../ffi/memory.js';
 import { SystemError } from '../../ffi/system-error.js';
 import { ibvMr } from '../../ffi/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/verbs.js';
+import { readSystemFile } from '../../support/system-files.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type { RegisterOptions } from '../contract.js';
 import { DatError, toDatError } from '../errors.js';
 import { Access, type Memory, type Registration } from '../work.js';
-import { readSystemFile } from './addresses.js';
 import { created } from './calls.js';
 
 const NO_BYTES = new Uint8Array(0);

@@ -4,20 +4,20 @@
  */
 import { statSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
-import { listSystemFolder, readSystemFile } from './addresses.js';
+import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
+import { KERNEL_DEVICES, kernelDevices } from './discovery.js';
 
-const DEVICES = '/sys/class/infiniband';
 const INTERVAL_MS = 500;
 
 function describeDevice(name: string): unknown {
-  const ports = `${DEVICES}/${name}/ports`;
+  const ports = `${KERNEL_DEVICES}/${name}/ports`;
   const states = listSystemFolder(ports).map((port) => readSystemFile(`${ports}/${port}/state`));
   // A device that is deleted and added again keeps its name, but not its inode.
   return [name, statSync(ports, { throwIfNoEntry: false })?.ino, states];
 }
 
 function fingerprint(): string {
-  const devices = listSystemFolder(DEVICES).map(describeDevice);
+  const devices = kernelDevices().map(describeDevice);
   return devices.length === 0 ? '' : JSON.stringify([devices, networkInterfaces()]);
 }
 

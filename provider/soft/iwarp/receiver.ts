@@ -1,9 +1,9 @@
-import { Scratch } from '../../../ffi/memory.js';
 import { Access } from '../../work.js';
-import { applyAtomic } from '../atomics.js';
+import { applyAtomic, ATOMIC_SIZE, blockOf } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import { MAX_MESSAGE_SIZE } from '../limits.js';
-import type { Refusal, SoftQueuePair } from '../queue-pair.js';
+import type { SoftQueuePair } from '../queue-pair.js';
+import { describeRefused, type Refusal } from '../refusal.js';
 import type { FrameHandler } from './deframer.js';
 import type { Flow } from './flow.js';
 import type { Inbox } from './inbox.js';
@@ -16,15 +16,11 @@ import { DDP_TAGGED, Extent, Immediate, invalidates, isImmediate } from './wire.
 import { MAX_LONG_PAYLOAD, NOMINAL_KEY, Opcode, Queue, ReadRequest } from './wire.js';
 import { Status, UNTAGGED_HEADER } from './wire.js';
 
-const ATOMIC_SIZE = 8;
-
 const REFUSALS = {
-  key: { cause: Cause.badKey, tagged: Cause.badTaggedKey, what: 'with an invalid key' },
-  bounds: { cause: Cause.badBounds, tagged: Cause.badTaggedBounds, what: 'out of bounds' },
-  rights: { cause: Cause.badRights, tagged: Cause.badRights, what: 'that its key does not allow' },
+  key: { cause: Cause.badKey, tagged: Cause.badTaggedKey },
+  bounds: { cause: Cause.badBounds, tagged: Cause.badTaggedBounds },
+  rights: { cause: Cause.badRights, tagged: Cause.badRights },
 };
-
-let atomicResult: Scratch | undefined;
 
 /** Checks each frame from the peer, and does what it says. */
 export class Receiver implements FrameHandler {
@@ -271,9 +267,8 @@ export class Receiver implements FrameHandler {
     }
     this.responseSink.overWork(atomic);
     if (!this.responseSink.intact) throw detachedMemory();
-    atomicResult ??= new Scratch(ATOMIC_SIZE);
-    atomicResult.view.setBigUint64(0, view.getBigUint64(at + AtomicResponse.value), true);
-    this.responseSink.fill(atomicResult, 0, Math.min(ATOMIC_SIZE, atomic.length));
+    const old = blockOf(view.getBigUint64(at + AtomicResponse.value));
+    this.responseSink.fill(old, 0, Math.min(ATOMIC_SIZE, atomic.length));
     requests.answered();
   }
 
@@ -300,11 +295,9 @@ export class Receiver implements FrameHandler {
   }
 
   private refuse(access: number, refusal: Refusal): Stop {
-    const { cause, tagged, what } = REFUSALS[refusal];
-    const { ticket } = this.inbox;
-    if (access === Access.remoteWrite) return violation(tagged, `a write ${what}`, ticket);
-    const request = access === Access.remoteRead ? 'a read' : 'an atomic operation';
-    return violation(cause, `${request} ${what}`, ticket);
+    const { cause, tagged } = REFUSALS[refusal];
+    const what = describeRefused(access, refusal);
+    return violation(access === Access.remoteWrite ? tagged : cause, what, this.inbox.ticket);
   }
 
   private badResponse(cause: number): Stop {

@@ -3,7 +3,7 @@ import { randomInt } from 'node:crypto';
 import { isIP, isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { peerCredentials, takeName } from '../../../ffi/unix-socket.js';
-import { canonical } from '../../../support/ip.js';
+import { canonical, isLoopback } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import { MAX_PRIVATE_DATA, MAX_READS } from '../limits.js';
 import { VERSION } from './format.js';
@@ -99,7 +99,7 @@ export function decodeGreeting(packet: Uint8Array): Greeting {
 }
 
 export function isOfThisHost(address: string): boolean {
-  if (address.startsWith('127.') || address === '::1') return true;
+  if (isLoopback(address)) return true;
   const entries = Object.values(networkInterfaces()).flat();
   return entries.some((entry) => entry !== undefined && canonical(entry.address) === address);
 }

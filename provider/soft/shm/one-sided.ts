@@ -1,6 +1,5 @@
-import { Scratch } from '../../../ffi/memory.js';
 import { Access, type WorkRequest } from '../../work.js';
-import { applyAtomic } from '../atomics.js';
+import { applyAtomic, ATOMIC_SIZE, blockOf } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import { Listing } from './directory.js';
 import { MAX_PIECE } from './format.js';
@@ -8,7 +7,7 @@ import type { Mailbox } from './mailbox.js';
 import type { Peer } from './peer.js';
 import { MIN_PULL } from './pieces.js';
 
-export const ATOMIC_SIZE = 8;
+export { ATOMIC_SIZE };
 
 /** A long copy goes in any order, but programs watch a write's last bytes to see that it is whole. */
 const TAIL = 8;
@@ -16,14 +15,6 @@ const ORDERED_COPY = 512;
 
 const listing = new Listing();
 const target = new Cursor();
-let atomicResult: Scratch | undefined;
-
-/** An atomic's old value, as memory to copy from. */
-export function blockOf(value: bigint): Scratch {
-  atomicResult ??= new Scratch(ATOMIC_SIZE);
-  atomicResult.view.setBigUint64(0, value, true);
-  return atomicResult;
-}
 
 function accessFor({ operation }: WorkRequest): number {
   if (operation === 'write') return Access.remoteWrite;

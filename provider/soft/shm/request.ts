@@ -13,7 +13,7 @@ import type { ShmLink } from './link.js';
 import { Opening } from './opening.js';
 
 /** Gives nothing until the request has come, and throws if it is bad or another user's. */
-export function readRequest(link: ShmLink, socket: number, port: number): ShmRequest | undefined {
+export function readRequest(link: ShmLink, socket: number, port: number): LinkRequest | undefined {
   if (!isOwnUser(socket)) throw new Error('it is another user');
   const packet = receivePacket(socket, GREETING_ROOM);
   if (packet === undefined) return undefined;
@@ -30,7 +30,7 @@ export function readRequest(link: ShmLink, socket: number, port: number): ShmReq
 }
 
 /** The listening side, from the request until it is answered. */
-export class ShmRequest implements LinkRequest, Watched {
+class ShmRequest implements LinkRequest, Watched {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;

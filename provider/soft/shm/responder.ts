@@ -1,24 +1,18 @@
 import { copyShort } from '../../../ffi/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
-import { applyAtomic } from '../atomics.js';
+import { applyAtomic, ATOMIC_SIZE, blockOf } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
+import { describeRefused } from '../refusal.js';
 import type { SoftRegistration } from '../registration.js';
 import { Carrier, Flag, Opcode, Slot } from './format.js';
 import type { LaneReader, LaneWriter } from './lane.js';
 import type { Mailbox } from './mailbox.js';
-import { ATOMIC_SIZE, blockOf } from './one-sided.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, takeCopy, takeReference } from './pieces.js';
 import { BYTES_PER_TURN } from './requester.js';
 import { detachedMemory, Stop, violation } from './stop.js';
-
-const REFUSED = {
-  key: 'with an invalid key',
-  bounds: 'out of bounds',
-  rights: 'that its key does not allow',
-};
 
 /** Bounds the descriptors of one turn, as `BYTES_PER_TURN` does the bytes. */
 const DESCRIPTOR_COST = BYTES_PER_TURN / 256;
@@ -140,11 +134,11 @@ export class Responder {
   private beginOther(slot: number, code: number, total: number): boolean {
     const opcode = code & Opcode.mask;
     const immediate = (code & Flag.immediate) !== 0;
-    if (opcode === Opcode.read) this.authorize('a read', slot, total, Access.remoteRead);
+    if (opcode === Opcode.read) this.authorize(slot, total, Access.remoteRead);
     else if (opcode === Opcode.fetchAdd || opcode === Opcode.compareSwap) {
       return this.beginAtomic(slot, opcode, total);
     } else if (opcode === Opcode.write || (opcode === Opcode.written && immediate)) {
-      this.authorize('a write', slot, opcode === Opcode.write ? total : 0, Access.remoteWrite);
+      this.authorize(slot, opcode === Opcode.write ? total : 0, Access.remoteWrite);
       this.starved = immediate && this.queuePair.receives.claim() === undefined;
       this.value = this.words[slot + Slot.immediate];
       return !this.starved;
@@ -157,7 +151,7 @@ export class Responder {
     if (total !== ATOMIC_SIZE) throw violation('an atomic of the wrong size');
     this.answers.refresh();
     if (this.answers.nextSlot() === -1) return false;
-    this.authorize('an atomic operation', slot, ATOMIC_SIZE, Access.remoteAtomic);
+    this.authorize(slot, ATOMIC_SIZE, Access.remoteAtomic);
     const { view } = this.mailbox.memory;
     const operand = view.getBigUint64(bodyOf(slot), true);
     const compare = view.getBigUint64(bodyOf(slot) + ATOMIC_SIZE, true);
@@ -170,7 +164,7 @@ export class Responder {
   }
 
   /** Checks the whole range, so that a bad request changes no byte. An empty one needs no key. */
-  private authorize(what: string, slot: number, length: number, access: number): void {
+  private authorize(slot: number, length: number, access: number): void {
     const { words, memory } = this;
     memory.overRange(this.mailbox.memory, 0, 0, undefined);
     if (length === 0) return;
@@ -179,7 +173,7 @@ export class Responder {
     const low = words[slot + Slot.addressLow];
     const refusal = this.queuePair.authorize(memory, key, high, low, length, access);
     if (refusal === undefined) return;
-    throw new Stop(`the peer asked for ${what} ${REFUSED[refusal]}`, 'remote-access');
+    throw new Stop(`the peer asked for ${describeRefused(access, refusal)}`, 'remote-access');
   }
 
   private place(slot: number, carrier: number): boolean {

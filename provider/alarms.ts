@@ -1,0 +1,50 @@
+/** Timers that also ring in a program that spins on `progress()` and has no event loop. */
+export interface Alarm {
+  cancel(): void;
+}
+
+interface PendingAlarm extends Alarm {
+  readonly time: number;
+  ring(): void;
+}
+
+export class Alarms {
+  private readonly pending = new Set<PendingAlarm>();
+  /** None is due before this. */
+  private earliest = Infinity;
+
+  after(milliseconds: number, action: () => void): Alarm {
+    const alarm: PendingAlarm = {
+      time: performance.now() + milliseconds,
+      cancel: () => {
+        clearTimeout(timer);
+        this.pending.delete(alarm);
+      },
+      ring: () => {
+        alarm.cancel();
+        action();
+      },
+    };
+    const timer = setTimeout(() => alarm.ring(), milliseconds).unref();
+    this.pending.add(alarm);
+    this.earliest = Math.min(this.earliest, alarm.time);
+    return alarm;
+  }
+
+  ringOverdue(): void {
+    if (this.pending.size > 0) this.ringUpTo(performance.now());
+  }
+
+  cancelAll(): void {
+    for (const alarm of this.pending) alarm.cancel();
+  }
+
+  private ringUpTo(now: number): void {
+    if (now < this.earliest) return;
+    this.earliest = Infinity;
+    for (const alarm of this.pending) {
+      if (alarm.time <= now) alarm.ring();
+      else this.earliest = Math.min(this.earliest, alarm.time);
+    }
+  }
+}

@@ -1,0 +1,59 @@
+/** Checks on what callers pass in. Each failure names the argument, the rule and the value. */
+import { inspect } from 'node:util';
+import { DatError } from './errors.js';
+
+/** A value as short, escaped text that is safe to print. */
+export function show(value: unknown): string {
+  return inspect(value, { depth: -1, maxStringLength: 80, maxArrayLength: 4, breakLength: 200 });
+}
+
+export function invalidParameter(name: string, rule: string, value: unknown): DatError {
+  return new DatError('DAT_INVALID_PARAMETER', `${name} must be ${rule}, not ${show(value)}`);
+}
+
+export function checkInteger(name: string, value: unknown, min: number, max: number): number {
+  if (Number.isInteger(value) && (value as number) >= min && (value as number) <= max) {
+    return value as number;
+  }
+  throw invalidParameter(name, `an integer from ${min} to ${max}`, value);
+}
+
+export function checkBoolean(name: string, value: unknown): boolean {
+  if (typeof value === 'boolean') return value;
+  throw invalidParameter(name, 'true or false', value);
+}
+
+export function checkChoice<T extends string>(
+  name: string,
+  value: unknown,
+  choices: readonly T[],
+): T {
+  if (choices.includes(value as T)) return value as T;
+  throw invalidParameter(name, `one of ${choices.map(show).join(', ')}`, value);
+}
+
+export function checkChoices<T extends string>(
+  name: string,
+  values: unknown,
+  choices: readonly T[],
+): T[] {
+  if (!Array.isArray(values)) throw invalidParameter(name, 'an array', values);
+  return values.map((value) => checkChoice(`Each entry of ${name}`, value, choices));
+}
+
+export function checkObject<T>(call: string, options: T): T {
+  if (typeof options === 'object' && options !== null) return options;
+  throw invalidParameter(`The options of ${call}`, 'an object', options);
+}
+
+/** A misspelt option would otherwise be ignored without a word. */
+export function checkOptions<T extends object>(
+  call: string,
+  options: T,
+  known: readonly (keyof T & string)[],
+): void {
+  checkObject(call, options);
+  for (const name of Object.keys(options) as (keyof T & string)[]) {
+    if (!known.includes(name)) checkChoice(`An option of ${call}`, name, known);
+  }
+}
