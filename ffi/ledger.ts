@@ -49,18 +49,26 @@ const slots = new Map<string, number>();
 const vacantSlots: number[] = [];
 let ledger: number | undefined;
 
-function write(slot: number, kind: number, handle: number, length: number): void {
-  ledger ??= checked('memfd_create', libc().memfd_create(nameOf(threadId), MFD_CLOEXEC));
+/** Opens the ledger if need be, and says whether the entry is in it. */
+function write(slot: number, kind: number, handle: number, length: number): boolean {
   const entry = Float64Array.of(kind, handle, length);
-  writeSync(ledger, entry, 0, entry.byteLength, slot * entry.byteLength);
+  const size = entry.byteLength;
+  try {
+    ledger ??= checked('memfd_create', libc().memfd_create(nameOf(threadId), MFD_CLOEXEC));
+    return writeSync(ledger, entry, 0, size, slot * size) === size;
+  } catch {
+    return false;
+  }
 }
 
-/** Call after creating a resource. */
+/**
+ * Call after creating a resource. It never throws: with no descriptor to spare, or in a sandbox,
+ * the resource goes unrecorded, and so leaks only if the worker is terminated.
+ */
 export function own(kind: ResourceKind, handle: number, length = 0): void {
   if (isMainThread) return;
-  const slot = vacantSlots.pop() ?? slots.size;
-  slots.set(`${kind} ${handle}`, slot);
-  write(slot, KINDS.indexOf(kind), handle, length);
+  if (!write(vacantSlots.at(-1) ?? slots.size, KINDS.indexOf(kind), handle, length)) return;
+  slots.set(`${kind} ${handle}`, vacantSlots.pop() ?? slots.size);
 }
 
 /** Call before destroying it: a leak is better than releasing it twice. */
@@ -108,7 +116,7 @@ export function releaseThread(thread: number): void {
     Uint8Array.from(readFileSync(`/proc/self/fd/${descriptor}`)).buffer,
   );
   KINDS.forEach((kind, index) => {
-    for (let at = 0; at < words.length; at += ENTRY_WORDS) {
+    for (let at = 0; at + ENTRY_WORDS <= words.length; at += ENTRY_WORDS) {
       if (words[at] === index) RELEASES[kind](words[at + 1], words[at + 2]);
     }
   });

@@ -6,3 +6,10 @@ test('a worker terminated in mid-traffic costs the process nothing', async (t) =
   t.deepEqual({ status, stderr }, { status: 0, stderr: '' });
   t.deepEqual(JSON.parse(stdout), { reasons: ['broken'], leaked: 0 });
 });
+
+for (const [cause, link] of Object.entries({ forbidden: 'tcp', scarce: 'shm' })) {
+  test(`a worker that cannot note what it holds still works, and is released: ${cause}`, async (t) => {
+    const result = await runProgram('worker-without-ledger', [cause]);
+    t.deepEqual(result, { status: 0, stdout: link, stderr: '' });
+  });
+}
