@@ -1,8 +1,11 @@
 /** Standard iWARP with a peer that is not this package. */
 import { randomBytes } from 'node:crypto';
+import { readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
 import { RemoteSegment } from 'udapl';
+import { setSocketOption, SOL_SOCKET } from '../../dist/ffi/socket-options.js';
+import { localAddressOf, remoteAddressOf } from '../../dist/ffi/socket.js';
 import { acceptForeign, ALL_ACCESS, bytesOf, connectForeign, openZone } from './fixtures.js';
 import { READY_BY_WRITE, regionOf, seeded, statusOf } from './fixtures.js';
 import { ForeignPeer, hex, Mpa, mpaFrame, Op, readRequest, Ready } from './foreign-peer.js';
@@ -329,6 +332,43 @@ test('a region closed in the middle of a response is not read again', async (t) 
     t.false(frame.last || frame.payload.includes(1));
   }
   t.is(frame.payload.toString('hex', 0, 2), '0100');
+});
+
+function setSendBuffer({ local, remote }, size) {
+  const SO_SNDBUF = 7;
+  const carries = (socket) => {
+    try {
+      const ports = [localAddressOf(socket).port, remoteAddressOf(socket).port];
+      return ports[0] === local.port && ports[1] === remote.port;
+    } catch {
+      return false;
+    }
+  };
+  const socket = readdirSync('/proc/self/fd').map(Number).find(carries);
+  setSocketOption(socket, SOL_SOCKET, SO_SNDBUF, size);
+}
+
+test('a response framed just before a fenced unbind is not read after it', async (t) => {
+  const zone = openZone(t);
+  const endpoint = zone.createEndpoint();
+  const [region, window] = [zone.allocate(512 << 10), zone.createRemoteRegion()];
+  const { peer } = await acceptForeign(t, endpoint);
+  peer.send(READY_BY_WRITE);
+  const remote = await window.bind(endpoint, region, { access: ['remote-read'] });
+  const read = endpoint.read(zone.allocate(8), ANYWHERE);
+  const unbound = window.unbind(endpoint, { fence: true });
+  await peer.takeFrame();
+  // Requests and responses take turns, and this makes the next turn a response's.
+  peer.send(readRequest(remote.slice(0, 8)));
+  await peer.takeMessage();
+
+  setSendBuffer(endpoint, 4096);
+  peer.send(readRequest(remote, 2), tagged(Op.response, { key: 1, address: 0 }, Buffer.alloc(8)));
+  await Promise.all([read, unbound]);
+  region.bytes.fill(1);
+  setSendBuffer(endpoint, 1 << 20);
+  const { payload } = await peer.takeMessage();
+  t.deepEqual([payload.length, payload.indexOf(1)], [region.length, -1]);
 });
 
 test('markers are refused in either role', async (t) => {

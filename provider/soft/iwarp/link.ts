@@ -34,6 +34,8 @@ export class TcpLink implements LinkDriver {
   private readonly debtors = new Fifo<TcpConnection>();
   private readonly congested = new Set<TcpConnection>();
   private readonly spareBatches = new Fifo<Batch>();
+  /** The last to be borrowed: the only one that a connection which is not congested can hold. */
+  private newestBatch: Batch | undefined = undefined;
 
   constructor(readonly host: LinkHost) {
     this.options = { ...host.options.iwarp };
@@ -56,6 +58,8 @@ export class TcpLink implements LinkDriver {
   /** All else checks the key before each access, but a batch cannot leave a frame unfinished. */
   revoking(grant: Grant): void {
     for (const connection of this.congested) connection.giveBack(grant);
+    // A bind takes effect while a batch is being filled, before its socket can prove congested.
+    this.newestBatch?.giveBack(grant);
   }
 
   progress(): boolean {
@@ -128,6 +132,7 @@ export class TcpLink implements LinkDriver {
   borrowBatch(crc: boolean): Batch {
     const batch = this.spareBatches.length > 0 ? this.spareBatches.shift() : new Batch();
     batch.crc = crc;
+    this.newestBatch = batch;
     return batch;
   }
 
