@@ -13,6 +13,7 @@ const C = constants({
   SOCK_SEQPACKET: 5,
   SO_PEERCRED: 17,
   SCM_RIGHTS: 1,
+  MSG_CTRUNC: 0x8,
   MSG_CMSG_CLOEXEC: 0x40000000,
 });
 
@@ -97,6 +98,11 @@ export interface Packet {
   readonly descriptors: readonly number[];
 }
 
+export interface ReceivedPacket extends Packet {
+  /** Whether the kernel dropped some of its descriptors, as it does if we may open no more. */
+  readonly lostDescriptors: boolean;
+}
+
 export function sendPacket(socket: number, { bytes, descriptors }: Packet): void {
   const controlLength = descriptors.length === 0 ? 0 : cmsghdr.size + descriptors.length * int.size;
   const envelope = new Envelope(bytes.length, controlLength);
@@ -110,7 +116,7 @@ export function sendPacket(socket: number, { bytes, descriptors }: Packet): void
 }
 
 /** The next packet, cut to `maxLength`; nothing if none has come; an empty one at the end. */
-export function receivePacket(socket: number, maxLength: number): Packet | undefined {
+export function receivePacket(socket: number, maxLength: number): ReceivedPacket | undefined {
   const envelope = new Envelope(maxLength, Envelope.data - Envelope.control);
   const { view } = envelope;
   const length = counted(socketCalls().recvmsg(socket, envelope.address, C.MSG_CMSG_CLOEXEC));
@@ -122,7 +128,11 @@ export function receivePacket(socket: number, maxLength: number): Packet | undef
     view.getInt32(Envelope.rights + i * int.size, true),
   );
   for (const file of descriptors) own('descriptor', file);
-  return { bytes: envelope.bytes.slice(Envelope.data, Envelope.data + length), descriptors };
+  return {
+    bytes: envelope.bytes.slice(Envelope.data, Envelope.data + length),
+    descriptors,
+    lostDescriptors: (view.getInt32(msghdr.at.msg_flags, true) & C.MSG_CTRUNC) !== 0,
+  };
 }
 
 export function discardPacket({ descriptors }: Packet): void {

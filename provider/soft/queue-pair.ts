@@ -26,6 +26,8 @@ export class SoftQueuePair implements QueuePair {
   /** The local port that was asked for. A link that binds it for itself closes this first. */
   heldPort: HeldPort | undefined = undefined;
   private connection: Connection | undefined = undefined;
+  /** A way to connect for each link that has not had its turn. */
+  private untried: (() => Connection | undefined)[] = [];
   private over = false;
 
   constructor(
@@ -54,11 +56,10 @@ export class SoftQueuePair implements QueuePair {
     queuePairs.add(this);
     if (!this.claimSource(remote, parameters)) return;
     if (outage === undefined) {
-      for (const link of links)
-        this.connection ??= link.connect(this, remote, privateData, parameters);
+      this.untried = links.map((link) => () => link.connect(this, remote, privateData, parameters));
     }
-    if (this.connection !== undefined) return;
-    this.ended({ reason: 'unreachable', detail: outage ?? 'no link in use reaches that peer' });
+    const detail = outage ?? 'no link in use reaches that peer';
+    this.tryNextLink({ reason: 'unreachable', detail });
   }
 
   /** Checks the local address and port alike for every link, and ends the attempt if they are bad. */
@@ -129,6 +130,15 @@ export class SoftQueuePair implements QueuePair {
   }
 
   // The rest is for links.
+
+  /** Connects by the next link that will, or reports `failure`. The last attempt must be closed. */
+  tryNextLink(failure: ConnectionEnd): void {
+    this.connection = undefined;
+    while (this.connection === undefined && this.untried.length > 0) {
+      this.connection = this.untried.shift()?.();
+    }
+    if (this.connection === undefined) this.ended(failure);
+  }
 
   established(connection: ConnectionInfo): void {
     this.requests.maxReadsOut = connection.maxReadsOut;

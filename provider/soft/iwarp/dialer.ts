@@ -3,25 +3,15 @@ import type { Scratch } from '../../../ffi/memory.js';
 import { familyOf } from '../../../ffi/socket-address.js';
 import { allowAddressReuse, setTypeOfService } from '../../../ffi/socket-options.js';
 import { bindSocket, openStreamSocket, startConnect } from '../../../ffi/socket.js';
-import { SystemError } from '../../../ffi/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ConnectionEnd, DialParameters } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
+import { dialFailure, secondChoice } from '../dialing.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { defaultSource } from '../source.js';
 import type { TcpLink } from './link.js';
 import { encodeMpa, type MpaFrame, MpaReader, requestFor, sendMpa, termsOf } from './mpa.js';
-
-const THIS_HOST = ['127.0.0.1', '::1'];
-const REFUSALS = new Set(['ECONNREFUSED', 'ECONNRESET', 'EPIPE']);
-
-function failure(cause: unknown): ConnectionEnd {
-  const { message } = cause as Error;
-  if (!(cause instanceof SystemError)) return { reason: 'non-peer-rejected', detail: message };
-  const detail = cause.code === 'ECONNREFUSED' ? 'nobody is listening there' : message;
-  return { reason: REFUSALS.has(cause.code) ? 'non-peer-rejected' : 'unreachable', detail, cause };
-}
 
 /** The initiator's side of start-up. Afterwards it passes every call on to the connection. */
 export class Dialer implements Connection, Watched {
@@ -128,18 +118,13 @@ export class Dialer implements Connection, Watched {
   }
 
   private fail(error: unknown): void {
-    const { address } = this.link.host;
-    const { remote } = this;
-    // These mean this host, where a listener with no address of its own has the adapter's. But a
-    // caller that names its own address tells hosts apart by theirs, and must not reach itself.
-    const meansThisHost =
-      THIS_HOST.includes(remote.address) && this.parameters.localAddress === undefined;
-    if (this.reader === undefined && meansThisHost && remote.address !== address) {
+    const next = secondChoice(this.remote, this.link.host.address, this.parameters);
+    if (this.reader === undefined && next !== undefined) {
       this.close();
-      this.remote = { address, port: remote.port };
+      this.remote = next;
       this.dial();
     } else {
-      this.sever(failure(error));
+      this.sever(dialFailure(error));
     }
   }
 }

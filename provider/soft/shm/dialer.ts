@@ -1,13 +1,15 @@
 import { EPOLLIN } from '../../../ffi/epoll.js';
 import { closeDescriptor } from '../../../ffi/ledger.js';
 import { createSealedFile } from '../../../ffi/memfd.js';
+import { Errno, SystemError } from '../../../ffi/system-error.js';
 import { connectToName, discardPacket, receivePacket } from '../../../ffi/unix-socket.js';
-import { canonical } from '../../../support/ip.js';
+import { canonical, isWildcard } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ConnectionEnd } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
+import { defaultSource } from '../source.js';
 import { decodeGreeting, GREETING_ROOM, isOwnUser } from './handshake.js';
 import { namesFor, takePort } from './handshake.js';
 import type { ShmLink } from './link.js';
@@ -21,8 +23,8 @@ export function findListener(remote: SocketAddress): number | undefined {
       const socket = connectToName(name);
       if (isOwnUser(socket)) return socket;
       closeDescriptor(socket);
-    } catch {
-      // Nobody has that name.
+    } catch (error) {
+      if ((error as SystemError).code !== 'ECONNREFUSED') throw error;
     }
   }
   return undefined;
@@ -44,9 +46,9 @@ export class Dialer implements Connection, Watched {
     let file;
     try {
       link.host.descriptors.watch(socket, EPOLLIN, this);
-      const named = localAddress !== undefined && !/^(0\.0\.0\.0|::)$/.test(localAddress);
+      const source = localAddress ?? defaultSource(link.host.options, remote.address);
       const address = canonical(
-        named ? localAddress : (link.host.options.address ?? remote.address),
+        source === undefined || isWildcard(source) ? remote.address : source,
       );
       const port = queuePair.heldPort?.local.port ?? takePort(socket);
       const route = { local: { address, port }, remote };
@@ -66,7 +68,7 @@ export class Dialer implements Connection, Watched {
     try {
       this.readAnswer();
     } catch (cause) {
-      const detail = `the listener gave no good answer: ${(cause as Error).message}`;
+      const detail = `the listener's answer could not be used: ${(cause as Error).message}`;
       this.sever({ reason: 'non-peer-rejected', detail, cause });
     }
   }
@@ -78,11 +80,18 @@ export class Dialer implements Connection, Watched {
     try {
       if (packet.bytes.length === 0) throw new Error('it closed');
       greeting = decodeGreeting(packet.bytes);
-      const expected = { accept: 1, reject: 0, request: NaN }[greeting.kind];
+      if (packet.lostDescriptors) throw new SystemError('recvmsg', Errno.EMFILE);
+      const expected = { accept: 1, reject: 0, decline: 0, request: NaN }[greeting.kind];
       if (packet.descriptors.length !== expected) throw new Error('it sent the wrong descriptors');
     } catch (error) {
       discardPacket(packet);
       throw error;
+    }
+    if (greeting.kind === 'decline') {
+      const detail = 'the listener has no descriptors to spare for shared memory';
+      this.close();
+      this.queuePair.tryNextLink({ reason: 'non-peer-rejected', detail });
+      return;
     }
     if (greeting.kind === 'reject') {
       const { privateData } = greeting;

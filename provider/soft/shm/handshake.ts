@@ -12,7 +12,8 @@ const FIRST_PORT = 1024;
 const LAST_PORT = 32767;
 const PORT_ATTEMPTS = 64;
 
-const KINDS = ['request', 'accept', 'reject'] as const;
+/** A `reject` is the user's. A `decline` is the link's, and sends the caller on to the next link. */
+const KINDS = ['request', 'accept', 'reject', 'decline'] as const;
 
 export interface Greeting {
   readonly kind: (typeof KINDS)[number];

@@ -12,6 +12,7 @@ import type { SocketAddress } from '../../attributes.js';
 import type { DialParameters, Listener } from '../../contract.js';
 import type { Allocation } from '../../work.js';
 import { Acceptor, KERNEL_BACKLOG } from '../acceptor.js';
+import { dialFailure, secondChoice } from '../dialing.js';
 import type { Grant } from '../keys.js';
 import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -58,20 +59,25 @@ export class ShmLink implements LinkDriver {
     queuePair: SoftQueuePair,
     target: SocketAddress,
     privateData: Uint8Array,
-    { localAddress }: DialParameters,
+    parameters: DialParameters,
   ): Connection | undefined {
     const remote = { address: canonical(target.address), port: target.port };
     if (!isOfThisHost(remote.address)) return undefined;
-    let cause: unknown = new SystemError('connect', Errno.ECONNREFUSED);
     try {
       const socket = findListener(remote);
-      const ends = { localAddress, remote };
+      const ends = { localAddress: parameters.localAddress, remote };
       if (socket !== undefined) return new Dialer(this, queuePair, socket, ends, privateData);
     } catch (error) {
-      cause = error;
+      if (this.alone) queuePair.ended(dialFailure(error));
+      return undefined;
     }
+    // A TCP listener at the address that was asked for comes before any second choice.
+    if (!this.alone) return undefined;
+    const next = secondChoice(remote, canonical(this.host.address), parameters);
+    if (next !== undefined) return this.connect(queuePair, next, privateData, parameters);
     const detail = 'nobody of this user listens there for shared memory';
-    if (this.alone) queuePair.ended({ reason: 'non-peer-rejected', detail, cause });
+    const cause = new SystemError('connect', Errno.ECONNREFUSED);
+    queuePair.ended({ reason: 'non-peer-rejected', detail, cause });
     return undefined;
   }
 

@@ -19,6 +19,10 @@ export function readRequest(link: ShmLink, socket: number, port: number): LinkRe
   if (packet === undefined) return undefined;
   try {
     const greeting = decodeGreeting(packet.bytes);
+    if (greeting.kind === 'request' && packet.lostDescriptors) {
+      refuse(socket, { ...greeting, kind: 'decline', privateData: new Uint8Array(0) });
+      throw new Error('there is no room for its descriptors');
+    }
     if (greeting.kind !== 'request' || packet.descriptors.length !== 2) {
       throw new Error('it sent no request');
     }
@@ -26,6 +30,14 @@ export function readRequest(link: ShmLink, socket: number, port: number): LinkRe
   } catch (error) {
     discardPacket(packet);
     throw error;
+  }
+}
+
+function refuse(socket: number, answer: Greeting): void {
+  try {
+    sendPacket(socket, { bytes: encodeGreeting(answer), descriptors: [] });
+  } catch {
+    // The peer has given up, and needs no answer.
   }
 }
 
@@ -81,12 +93,7 @@ class ShmRequest implements LinkRequest, Watched {
 
   reject(privateData: Uint8Array): void {
     if (this.packet === undefined) return;
-    const bytes = encodeGreeting({ ...this.greeting, kind: 'reject', privateData });
-    try {
-      sendPacket(this.socket, { bytes, descriptors: [] });
-    } catch {
-      // The peer has given up, and needs no answer.
-    }
+    refuse(this.socket, { ...this.greeting, kind: 'reject', privateData });
     this.drop();
   }
 
