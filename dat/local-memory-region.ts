@@ -19,6 +19,7 @@ export interface RegionOptions {
   /**
    * Lets peers address the first byte as 0. On an RDMA device, memory that is not page-aligned
    * starts at its offset in the page instead; `remote()` gives the right address either way.
+   * For atomics the memory itself must be aligned to 8 bytes too.
    */
   readonly zeroBased?: boolean;
 }

@@ -28,3 +28,10 @@ export function applyAtomic(
     ? Atomics.add(word, 0, operand)
     : Atomics.compareExchange(word, 0, compare, operand);
 }
+
+/** What a peer asked for, in words, when an atomic at this address could not be done. */
+export function describeMisaligned(addressLow: number): string {
+  return addressLow % ATOMIC_SIZE === 0
+    ? 'an atomic operation on a zero-based region whose memory here is not aligned to 8 bytes'
+    : 'a misaligned atomic operation';
+}

@@ -1,5 +1,5 @@
 import { Access } from '../../work.js';
-import { applyAtomic, ATOMIC_SIZE, blockOf } from '../atomics.js';
+import { applyAtomic, ATOMIC_SIZE, blockOf, describeMisaligned } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import { MAX_MESSAGE_SIZE } from '../limits.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -243,10 +243,10 @@ export class Receiver implements FrameHandler {
       : operation === AtomicOperation.fetchAdd && mask === 0n;
     const operand = view.getBigUint64(at + AtomicRequest.operand);
     const compare = swap ? view.getBigUint64(at + AtomicRequest.compare) : undefined;
-    const valid = plain && low % ATOMIC_SIZE === 0;
-    const original = valid ? applyAtomic(response.source, operand, compare) : undefined;
+    const aligned = low % ATOMIC_SIZE === 0;
+    const original = plain && aligned ? applyAtomic(response.source, operand, compare) : undefined;
     if (original === undefined) {
-      const what = 'an atomic operation that is misaligned, masked or unknown';
+      const what = plain ? describeMisaligned(low) : 'a masked or unknown atomic operation';
       throw violation(Cause.badOperation, what, this.inbox.ticket);
     }
     response.opcode = Opcode.atomicResponse;

@@ -1,7 +1,7 @@
 import { copyShort } from '../../../ffi/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
-import { applyAtomic, ATOMIC_SIZE, blockOf } from '../atomics.js';
+import { applyAtomic, ATOMIC_SIZE, blockOf, describeMisaligned } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { describeRefused } from '../refusal.js';
@@ -154,10 +154,12 @@ export class Responder {
     this.authorize(slot, ATOMIC_SIZE, Access.remoteAtomic);
     const { view } = this.mailbox.memory;
     const operand = view.getBigUint64(bodyOf(slot), true);
-    const compare = view.getBigUint64(bodyOf(slot) + ATOMIC_SIZE, true);
-    const old = applyAtomic(this.memory, operand, opcode === Opcode.fetchAdd ? undefined : compare);
+    const swap = opcode === Opcode.compareSwap;
+    const compare = swap ? view.getBigUint64(bodyOf(slot) + ATOMIC_SIZE, true) : undefined;
+    const low = this.words[slot + Slot.addressLow];
+    const old = low % ATOMIC_SIZE === 0 ? applyAtomic(this.memory, operand, compare) : undefined;
     if (old === undefined) {
-      throw new Stop('the peer asked for a misaligned atomic operation', 'remote-responder');
+      throw new Stop(`the peer asked for ${describeMisaligned(low)}`, 'remote-responder');
     }
     this.memory.overRange(blockOf(old), 0, ATOMIC_SIZE, undefined);
     return true;
