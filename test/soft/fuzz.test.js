@@ -2,7 +2,8 @@
 import test from 'ava';
 import { fuzzSettings } from '../fuzz-settings.js';
 import { acceptForeign, ALL_ACCESS, openZone, seeded, statusOf } from './fixtures.js';
-import { Mpa, Op, readRequest, status, tagged, untagged, words } from './foreign-peer.js';
+import { ForeignPeer, Mpa, mpaFrame, Op, readRequest, Ready } from './foreign-peer.js';
+import { status, tagged, untagged, words } from './foreign-peer.js';
 
 const { numRuns, seed: firstSeed } = fuzzSettings(400);
 const SLOT = 2048;
@@ -101,3 +102,70 @@ test('no damaged stream crashes, hangs or writes outside what it was given', asy
     t.true(outcomes.has(outcome), outcome);
   }
 });
+
+/** Any flags and depths, private data up to and past its limit, and damage that favours the header. */
+function damagedMpa(next, kind) {
+  const frame = mpaFrame(kind, {
+    revision: next(4) ? 2 : 1,
+    flags: next(2) ? next(256) : 0,
+    readsIn: next(2) ? next(0x4000) : 0,
+    readsOut: next(2) ? next(0x4000) : 0,
+    ready: Object.values(Ready).reduce((bits, bit) => bits + bit * next(2), 0),
+    privateData: Buffer.alloc(next(4) ? next(8) : 500 + next(20), 1),
+  });
+  if (next(4) === 0) frame.writeUInt16BE([0, 3, 512, 513, 0xffff][next(5)], 18);
+  return damage(next, [frame]);
+}
+
+/** Each has a peer say its piece and close, and gives how our side took it. */
+const HANDSHAKES = {
+  async request(zone, endpoint, speak) {
+    const point = zone.adapter.listen();
+    let outcome = 'dropped';
+    point.requests$.subscribe((request) => {
+      outcome = request.accept(endpoint).then(() => 'established', reasonOf);
+    });
+    await speak(await ForeignPeer.connect({ teardown() {} }, point.port), 'Req');
+    point.close();
+    return outcome;
+  },
+
+  async reply(_zone, endpoint, speak) {
+    const teardowns = [];
+    const listener = await ForeignPeer.listen({ teardown: (step) => teardowns.push(step) });
+    const outcome = endpoint.connect({ port: listener.port }).then(() => 'established', reasonOf);
+    const peer = await listener.peer;
+    await peer.takeMpa();
+    await speak(peer, 'Rep');
+    for (const step of teardowns) step();
+    return outcome;
+  },
+};
+
+const reasonOf = ({ reason }) => reason;
+
+const HANDSHAKE_OUTCOMES = {
+  request: ['accept-error', 'dropped', 'established'],
+  reply: ['established', 'non-peer-rejected', 'peer-rejected'],
+};
+
+for (const [name, handshake] of Object.entries(HANDSHAKES)) {
+  test(`no damaged MPA ${name} crashes or hangs`, async (t) => {
+    const zone = openZone(t);
+    const outcomes = new Set();
+    for (let seed = firstSeed; seed < firstSeed + numRuns / 2; seed++) {
+      t.timeout(60_000, `seed ${seed} hangs`);
+      const next = seeded(seed);
+      const endpoint = zone.createEndpoint();
+      const outcome = await handshake(zone, endpoint, async (peer, kind) => {
+        await peer.trickle(damagedMpa(next, kind), () => 1 + next(next(2) ? 12 : 600));
+        peer.socket.end();
+        await peer.closed;
+      });
+      t.true(HANDSHAKE_OUTCOMES[name].includes(outcome), `seed ${seed} ended as ${outcome}`);
+      outcomes.add(outcome);
+      endpoint.close();
+    }
+    t.deepEqual([...outcomes].sort(), HANDSHAKE_OUTCOMES[name]);
+  });
+}
