@@ -23,20 +23,29 @@ export interface NullDeviceResult {
   readonly collections: number;
 }
 
-/** Needs gcc, libibverbs-dev and librdmacm-dev, but no RDMA device. `cpu` pins it to a core. */
-export async function measureNullDevice({ cpu }: { cpu?: number } = {}): Promise<NullDeviceResult> {
+/**
+ * Lends out an environment in which a process finds the null device in place of rdma-core. It needs
+ * gcc, libibverbs-dev and librdmacm-dev, but no RDMA device.
+ */
+export async function withNullDevice<Result>(
+  use: (env: NodeJS.ProcessEnv) => Promise<Result>,
+): Promise<Result> {
   const folder = await mkdtemp(join(tmpdir(), 'udapl-null-device-'));
   try {
     const library = join(folder, 'libibverbs.so.1');
     const source = pathOf('../../../bench/null-device/null-device.c');
     await run('gcc', ['-O2', '-shared', '-fPIC', '-Wl,-Bsymbolic', '-o', library, source]);
     await symlink(library, join(folder, 'librdmacm.so.1'));
-    const pinning = cpu === undefined ? [] : ['taskset', '-c', String(cpu)];
-    const [command, ...args] = [...pinning, process.execPath, pathOf('measure.js')];
-    const env = { ...process.env, LD_LIBRARY_PATH: folder };
-    const { stdout } = await run(command, args, { env, timeout: 120_000 });
-    return JSON.parse(stdout) as NullDeviceResult;
+    return await use({ ...process.env, LD_LIBRARY_PATH: folder });
   } finally {
     await rm(folder, { recursive: true });
   }
+}
+
+/** `cpu` pins it to a core. */
+export async function measureNullDevice({ cpu }: { cpu?: number } = {}): Promise<NullDeviceResult> {
+  const pinning = cpu === undefined ? [] : ['taskset', '-c', String(cpu)];
+  const [command, ...args] = [...pinning, process.execPath, pathOf('measure.js')];
+  const { stdout } = await withNullDevice((env) => run(command, args, { env, timeout: 120_000 }));
+  return JSON.parse(stdout) as NullDeviceResult;
 }

@@ -1,7 +1,7 @@
 /*
  * Stands in for libibverbs and librdmacm, with one device whose sends complete as they are posted.
  * What is left to measure is the cost of our own code, which is what a user of real hardware pays.
- * It is for the benchmark alone: it frees nothing, and connects to a peer that is not there.
+ * It is for the benchmark and tests alone: it frees nothing, and connects to a peer that is not there.
  */
 #include <errno.h>
 #include <infiniband/verbs.h>
@@ -153,17 +153,29 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters) {
   return answer(id, RDMA_CM_EVENT_CONNECT_RESPONSE);
 }
 
+static int fork_initialized;
+
+int ibv_fork_init(void) {
+  fork_initialized = 1;
+  return 0;
+}
+
+/* NULL_DEVICE_OLD_KERNEL stands for a kernel before 5.12, whose fork does not spare pinned pages. */
+enum ibv_fork_status ibv_is_fork_initialized(void) {
+  if (fork_initialized) return IBV_FORK_ENABLED;
+  return getenv("NULL_DEVICE_OLD_KERNEL") ? IBV_FORK_DISABLED : IBV_FORK_UNNEEDED;
+}
+
 /* The rest ignore their arguments, so they take their C names from the assembler. */
 #define RETURNS(value, name) \
   long stub_##name(void) __asm__(#name); \
   long stub_##name(void) { return value; }
 
-RETURNS(IBV_FORK_UNNEEDED, ibv_is_fork_initialized)
 RETURNS(-1, ibv_get_async_event) RETURNS(-1, ibv_get_cq_event) RETURNS(-1, rdma_listen)
 RETURNS(0, ibv_ack_async_event) RETURNS(0, ibv_ack_cq_events) RETURNS(0, ibv_close_device)
 RETURNS(0, ibv_create_srq) RETURNS(0, ibv_dealloc_pd) RETURNS(0, ibv_dereg_mr)
 RETURNS(0, ibv_destroy_comp_channel) RETURNS(0, ibv_destroy_cq) RETURNS(0, ibv_destroy_qp)
-RETURNS(0, ibv_fork_init) RETURNS(0, ibv_free_device_list) RETURNS(0, ibv_modify_qp)
+RETURNS(0, ibv_free_device_list) RETURNS(0, ibv_modify_qp)
 RETURNS(0, ibv_modify_srq) RETURNS(0, ibv_query_qp) RETURNS(0, ibv_resize_cq)
 RETURNS(0, ibv_wc_status_str) RETURNS(0, rdma_accept) RETURNS(0, rdma_ack_cm_event)
 RETURNS(0, rdma_bind_addr) RETURNS(0, rdma_destroy_event_channel) RETURNS(0, rdma_destroy_id)
