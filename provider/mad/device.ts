@@ -74,7 +74,7 @@ export class MadDevice implements MadDeviceInfo {
     return this.agents.every(({ closed }) => !closed);
   }
 
-  /** A port by its number. By default the best: InfiniBand before RoCE, then active before not. */
+  /** A port by its number. By default the best: one with subnet management, then an active one. */
   port(number?: number): MadPort {
     const port =
       number === undefined ? best(this.ports) : this.ports.find((each) => each.number === number);

@@ -49,12 +49,9 @@ const BATCH = 8;
 const FATAL = ['DAT_ABORT', 'DAT_INVALID_HANDLE'];
 
 /** Finds every node that `port` can reach, and the cables between them. It needs no subnet manager. */
-export async function discoverFabric(
-  port: MadPort,
-  options: SubnetQueryOptions = {},
-): Promise<Fabric> {
-  if (!(port instanceof MadPort)) throw invalidParameter('port', 'a MadPort', port);
-  return new Walk(port, options).run();
+export function discoverFabric(port: MadPort, options: SubnetQueryOptions = {}): Promise<Fabric> {
+  if (port instanceof MadPort) return port.outcome(new Walk(port, options).run());
+  return Promise.reject(invalidParameter('port', 'a MadPort', port));
 }
 
 class Walk {

@@ -127,8 +127,11 @@ export class MadPort implements LocalPortInfo {
     }
   }
 
-  /** A rejection that a close causes must not end a process that was not looking. */
-  private outcome<T>(work: Promise<T>): Promise<T> {
+  /**
+   * A rejection that a close causes must not end a process that was not looking.
+   * @internal
+   */
+  outcome<T>(work: Promise<T>): Promise<T> {
     const outcome: Promise<T> = work.catch((error: unknown) => {
       if (this.agents.closed) outcome.catch(() => undefined);
       throw error;

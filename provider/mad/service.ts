@@ -4,7 +4,7 @@ import { Umad } from '../../ffi/umad.js';
 import { checkInteger, checkOptions, invalidParameter } from '../arguments.js';
 import type { Interest, PortAgents } from './agents.js';
 import { checkClass, checkMethod } from './arguments.js';
-import { IncomingMad, type MadReply } from './incoming.js';
+import { type IncomingMad, incomingMad, type MadReply } from './incoming.js';
 
 /** A reply to send; or the request has been dealt with and gets none; or it is not for this handler. */
 export type MadOutcome = MadReply | 'consumed' | 'declined';
@@ -85,7 +85,7 @@ export class MadService {
 
   private register(port: PortAgents, interest: Interest): () => void {
     return port.serve(interest, (mad, packet, send) => {
-      const request = new IncomingMad(mad, packet, port.info.number, (bytes) => {
+      const request = incomingMad(mad, packet, port.info.number, (bytes) => {
         if (!this.closed) send(bytes);
       });
       if (this.handling + this.backlog.length >= MAX_HELD) request.refuse(Umad.UMAD_STATUS_BUSY);

@@ -52,3 +52,14 @@ test('a signal ends the walk', async (t) => {
   });
   await t.throwsAsync(discoverFabric(port, { signal: controller.signal }), { code: 'DAT_ABORT' });
 });
+
+test('a close ends the walk, and not a process that was not looking', async (t) => {
+  const unhandled = [];
+  process.once('unhandledRejection', (error) => unhandled.push(error));
+  const device = fakeDriver().open();
+  const walk = discoverFabric(device.port());
+  device.close();
+  await new Promise(setImmediate);
+  t.deepEqual(unhandled, []);
+  await t.throwsAsync(walk, { code: 'DAT_ABORT' });
+});
