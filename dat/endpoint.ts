@@ -30,6 +30,7 @@ export interface DisconnectOptions extends WaitOptions {
 /** An endpoint's limits, and what its adapter can do or, once connected, can do with this peer. */
 export interface EndpointAttributes extends EndpointLimits {
   readonly placesOnCompletion: boolean;
+  readonly sendWaitsForReceive: boolean;
   readonly immediateData: boolean;
   readonly atomics: boolean;
 }
@@ -117,9 +118,17 @@ export class Endpoint extends Transfers {
   get attributes(): EndpointAttributes {
     const { info } = this.connection;
     const { limits } = this.queues.setup;
-    const { placesOnCompletion, immediateData, atomics } = info ?? this.adapter.attributes;
+    const { placesOnCompletion, sendWaitsForReceive, immediateData, atomics } =
+      info ?? this.adapter.attributes;
     const maxReadsOut = info?.maxReadsOut ?? limits.maxReadsOut;
-    return { ...limits, maxReadsOut, placesOnCompletion, immediateData, atomics };
+    return {
+      ...limits,
+      maxReadsOut,
+      placesOnCompletion,
+      sendWaitsForReceive,
+      immediateData,
+      atomics,
+    };
   }
 
   status(): EndpointStatus {

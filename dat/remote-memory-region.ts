@@ -54,7 +54,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     const scoped = options.endpoint !== undefined;
     if (scoped) this.checkEndpoint(options.endpoint);
     const attribute = scoped ? 'endpointWindows' : 'windows';
-    if (!this.adapter.attributes[attribute]) {
+    if (!this.adapter.attributes[attribute] || zone.domain.createWindow === undefined) {
       throw unsupported(this.adapter.name, 'this kind of remote region', attribute);
     }
     this.endpoint = options.endpoint;

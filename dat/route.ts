@@ -63,6 +63,10 @@ export class Route extends AdapterResource {
     if (this.resolver === undefined) {
       throw new DatError('DAT_MODEL_NOT_SUPPORTED', `${adapter.name} does not resolve routes`);
     }
+    if (this.portSpace === 'udp' && this.resolver.lookup === undefined) {
+      this.resolver.close();
+      throw new DatError('DAT_MODEL_NOT_SUPPORTED', `${adapter.name} does not look up services`);
+    }
     this.local = this.resolver.local;
     this.localAddress = settings.localAddress ?? adapter.attributes.address;
     this.announce();
@@ -132,7 +136,7 @@ export class Route extends AdapterResource {
       if (this.remote?.port === 0) throw invalidState('A lookup needs a route that has a port');
       const resolver = this.begin('lookup', options);
       return this.step(undefined, undefined, options, (outcome) => {
-        resolver.lookup(privateData, outcome);
+        resolver.lookup?.(privateData, outcome);
       });
     } catch (error) {
       return rejection(error);

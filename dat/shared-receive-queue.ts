@@ -37,7 +37,9 @@ export class SharedReceiveQueue extends AdapterResource {
     super('shared-receive-queue', zone.adapter);
     checkOptions('a shared queue', options, ['maxReceives', 'maxSegments', 'lowWatermark']);
     const { maxSharedQueueDepth, maxSegments, name } = this.adapter.attributes;
-    if (maxSharedQueueDepth === 0) throw unsupported(name, 'shared queues', 'maxSharedQueueDepth');
+    if (maxSharedQueueDepth === 0 || zone.domain.createSharedQueue === undefined) {
+      throw unsupported(name, 'shared queues', 'maxSharedQueueDepth');
+    }
     const depth = this.checkDepth(
       options.maxReceives ?? Math.min(DEFAULT_DEPTH, maxSharedQueueDepth),
     );

@@ -20,7 +20,7 @@ export function tracingProvider(inner: Provider, trace: Trace): Provider {
   const provider = PREFIX + inner.name;
   return {
     name: provider,
-    list: () => inner.list().map((info) => ({ ...info, provider, name: PREFIX + info.name })),
+    list: () => inner.list().map((info) => ({ ...info, name: PREFIX + info.name })),
     watch: inner.watch?.bind(inner),
     open(name, options, events) {
       const log = scoped(trace, name);
@@ -91,12 +91,15 @@ function traceDevice(device: Device, log: Trace): Omit<Device, 'attributes'> {
 function traceDomain(domain: Domain, log: Trace, nextName: () => string): Domain {
   return {
     register: traced(log, ({ length }) => `register ${length} bytes`, domain.register.bind(domain)),
-    createWindow: traced(log, () => 'create window', domain.createWindow.bind(domain)),
-    createSharedQueue: traced(
-      log,
-      ({ depth }) => `create shared queue of ${depth}`,
-      domain.createSharedQueue.bind(domain),
-    ),
+    createWindow:
+      domain.createWindow && traced(log, () => 'create window', domain.createWindow.bind(domain)),
+    createSharedQueue:
+      domain.createSharedQueue &&
+      traced(
+        log,
+        ({ depth }) => `create shared queue of ${depth}`,
+        domain.createSharedQueue.bind(domain),
+      ),
     createQueuePair(options, events) {
       const own = scoped(log, nextName());
       own('create');

@@ -6,8 +6,8 @@ export interface SocketAddress {
   readonly port: number;
 }
 
-/** What carries a connection's bytes. */
-export type Link = 'infiniband' | 'roce' | 'iwarp' | 'tcp' | 'shm';
+/** What carries a connection's bytes. `'other'` is for a provider that is not built in. */
+export type Link = 'infiniband' | 'roce' | 'iwarp' | 'tcp' | 'shm' | 'other';
 
 export interface PortInfo {
   /** From 1. */
@@ -75,7 +75,10 @@ export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider'
    * means only that the buffer can be reused. An endpoint reports what holds for its own peer.
    */
   readonly placesOnCompletion: boolean;
-  /** Whether a send waits for the peer to post a receive. If not, it breaks the connection. */
+  /**
+   * Whether a send waits for the peer to post a receive. If not, it breaks the connection. An
+   * endpoint reports what holds for its own peer.
+   */
   readonly sendWaitsForReceive: boolean;
   /** Whether reads, writes and atomics can stall while the target's thread is busy. */
   readonly needsTargetProgress: boolean;

@@ -3,10 +3,12 @@
  *
  * The DAT layer checks every argument, state, bound, privilege and queue depth before it calls a
  * provider, and closes children before their parents. A provider checks only what comes from a
- * peer. It never blocks, and fails by throwing a `DatError`.
+ * peer, and fails by throwing a `DatError`. It never blocks, except that a close or an unbind may
+ * wait for a peer or the device to let go of memory.
  *
  * A provider may call the `…Events` interfaces at any moment, also from inside a call made to it.
- * They only take note: they run no user code and never call back into the provider.
+ * They only take note: they run no user code, and make no call back into the provider but
+ * `Destination.close()`.
  */
 import type { AdapterAttributes, AdapterInfo, Link, SocketAddress } from './attributes.js';
 import type { DatagramDomain, DatagramQueuePair } from './datagrams.js';
@@ -17,7 +19,7 @@ import type { Allocation, Memory, Registration, Window, WorkRequest } from './wo
 export interface Provider {
   readonly name: string;
   /** The adapters that exist now, usable or not. Throws, with a remedy, if it cannot look. */
-  list(): AdapterInfo[];
+  list(): Omit<AdapterInfo, 'provider'>[];
   open(adapter: string, options: DeviceOptions, events: DeviceEvents): Device;
   /**
    * For a provider whose adapters come and go: calls `onChange` from the event loop whenever
@@ -119,9 +121,13 @@ export interface RegisterOptions {
 /** A protection domain. */
 export interface Domain {
   register(memory: Memory, options: RegisterOptions): Registration;
-  /** A `scoped` window serves only the queue pair that binds it, whose peer may invalidate it. */
-  createWindow(options: { readonly scoped: boolean }): Window;
-  createSharedQueue(options: SharedQueueOptions): SharedQueue;
+  /**
+   * For a device that has `attributes.windows` or `endpointWindows`. A `scoped` window serves only
+   * the queue pair that binds it, whose peer may invalidate it.
+   */
+  createWindow?(options: { readonly scoped: boolean }): Window;
+  /** For a device whose `attributes.maxSharedQueueDepth` is not 0. */
+  createSharedQueue?(options: SharedQueueOptions): SharedQueue;
   createQueuePair(options: QueuePairOptions, events: QueuePairEvents): QueuePair;
   /** For a device that has `attributes.datagrams`. */
   readonly datagrams?: DatagramDomain;
@@ -237,6 +243,8 @@ export interface ConnectionInfo {
   readonly privateData: Uint8Array;
   /** Whether a completed send or write has been placed in the peer's memory. */
   readonly placesOnCompletion: boolean;
+  /** Whether a send waits for this peer to post a receive. If not, it breaks the connection. */
+  readonly sendWaitsForReceive: boolean;
   /** Whether this peer can take immediate data and atomics. */
   readonly immediateData: boolean;
   readonly atomics: boolean;

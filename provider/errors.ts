@@ -84,13 +84,10 @@ export class DatError extends Error {
   /** For a rejected connection: what the peer sent with its refusal. */
   declare readonly privateData?: Uint8Array;
   /**
-   * For an operation that timed out or was aborted after it had been posted: its real outcome.
-   * The operation's memory is in use until this settles.
+   * For a call that timed out or was aborted after it had begun: its real outcome, which is whatever
+   * the call would have given. The call's memory is in use until this settles.
    */
-  declare readonly completion?: Promise<{
-    readonly status: CompletionStatus;
-    readonly length: number;
-  }>;
+  declare readonly completion?: Promise<unknown>;
 
   constructor(code: DatErrorCode, message: string, { cause, ...details }: DatErrorDetails = {}) {
     super(message, cause === undefined ? undefined : { cause });

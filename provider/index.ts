@@ -6,4 +6,5 @@ export type * from './routes.js';
 export * from './work.js';
 export { DatError } from './errors.js';
 export type { CompletionStatus, DatErrorCode, DatErrorDetails, EndReason } from './errors.js';
+export type { ResolutionStep } from './errors.js';
 export { getProvider, registerProvider } from './registry.js';

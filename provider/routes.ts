@@ -64,8 +64,8 @@ export interface Resolver {
   /** The address is numeric. */
   resolveAddress(remote: SocketAddress, outcome: Outcome<ResolvedRoute>): void;
   resolveRoute(typeOfService: number | undefined, outcome: Outcome<ResolvedRoute>): void;
-  /** In the UDP port space: asks the service at the other end where its datagrams go. */
-  lookup(privateData: Uint8Array, outcome: Outcome<ServiceInfo>): void;
+  /** For a device that has datagrams: asks the UDP service at the other end where they go. */
+  lookup?(privateData: Uint8Array, outcome: Outcome<ServiceInfo>): void;
   /** Reports nothing more. It is also called after `QueuePair.connect` has taken over. */
   close(): void;
 }

@@ -25,7 +25,7 @@ export interface Allocation extends Memory {
   release(): void;
 }
 
-/** A memory region. */
+/** A memory region. Its keys are signed 32-bit words, like those of a `WorkRequest`. */
 export interface Registration {
   readonly memory: Memory;
   /** The address by which local work names the first byte. */
@@ -89,7 +89,10 @@ export interface WorkRequest {
   /** Only the first `spanCount` count. There may be none, but none of them is empty. */
   readonly spans: readonly Span[];
   readonly spanCount: number;
-  /** `spans[0]`, without the trip through the array. */
+  /**
+   * `spans[0]`, without the trip through the array.
+   * @internal
+   */
   readonly firstSpan: Span;
   /** The sum of the spans' lengths. */
   readonly length: number;

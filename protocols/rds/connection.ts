@@ -170,7 +170,7 @@ export class Connection implements LinkOwner {
     const link = this.link as Link;
     const addresses = { source: this.peer.address, destination: station.address };
     const { credits, extras } = this.request ?? decodeGreeting('answer', privateData, addresses);
-    if (credits === 0 && !link.endpoint.adapter.attributes.sendWaitsForReceive) {
+    if (credits === 0 && !link.endpoint.attributes.sendWaitsForReceive) {
       throw new Violation('badHandshakes', 'it granted no credits, which this adapter needs');
     }
     if (extras?.generation !== this.peerGeneration) this.meetAnew(extras?.generation);

@@ -309,7 +309,7 @@ export class Connection {
   private establish(privateData: Uint8Array): void {
     const { local, remote } = this.id as CmId;
     const { transport, attributes } = this.context.profile;
-    const { placesOnCompletion, immediateData, atomics } = attributes;
+    const { placesOnCompletion, sendWaitsForReceive, immediateData, atomics } = attributes;
     this.state = 'connected';
     this.owner.established({
       local,
@@ -317,6 +317,7 @@ export class Connection {
       link: transport,
       privateData,
       placesOnCompletion,
+      sendWaitsForReceive,
       immediateData,
       atomics,
       maxReadsOut: this.depths.readsOut,

@@ -55,7 +55,7 @@ export class VerbsRegistration implements Registration {
     this.localAddress = base;
     this.localKey = region.getInt32(ibvMr.at.lkey, true);
     this.remoteAddress = base;
-    this.remoteKey = region.getUint32(ibvMr.at.rkey, true);
+    this.remoteKey = region.getInt32(ibvMr.at.rkey, true);
     this.inlineSource = zeroBased ? NO_BYTES : memory.bytes;
   }
 

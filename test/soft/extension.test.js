@@ -16,6 +16,7 @@ for (const iwarp of SETTINGS) {
   test(`moves every size intact with ${JSON.stringify(iwarp)}`, async (t) => {
     const { client, server } = await connectPair(t, { adapter: { iwarp } });
     t.is(client.attributes.placesOnCompletion, iwarp.extensions !== false);
+    t.is(client.attributes.sendWaitsForReceive, iwarp.extensions !== false);
     const [source, sink] = [0, 1].map(() => client.zone.allocate(SIZES.at(-1)));
     const target = server.zone.allocate(SIZES.at(-1), { access: ALL_ACCESS });
     const split = (region, size) =>
@@ -39,6 +40,7 @@ for (const side of ['client', 'server']) {
     const plain = openZone(t, { iwarp: { extensions: false } }).createEndpoint();
     const { client, server } = await connectPair(t, { [side]: plain });
     t.like(client.attributes, { placesOnCompletion: false, immediateData: false });
+    for (const { attributes } of [client, server]) t.false(attributes.sendWaitsForReceive);
     t.is(await statusOf(client.send(client.zone.allocate(8))), 'success');
     t.deepEqual(await Promise.all([client.closed, server.closed]), ['broken', 'broken']);
   });
@@ -242,8 +244,8 @@ const ABUSES = {
   'an Extent that is too long': [() => [extent(1 << 30, 1 << 30)], /Extent/],
   'an Extent with no data': [() => [extent(8, 8), status()], /Extent/],
   'an Extent out of bounds': [(remote) => [extent(65, 8), tagged(Op.write, remote)], /bounds/],
-  'a misaligned atomic': [(remote) => [atomic(remote.slice(1), 0n)], /misaligned/],
-  'a masked atomic': [(remote) => [atomic(remote, 1n)], /masked/],
+  'a misaligned atomic': [(remote) => [atomic(remote.slice(1), 0n)], /a misaligned atomic/],
+  'a masked atomic': [(remote) => [atomic(remote, 1n)], /a masked or unknown atomic/],
   'an answer to no atomic': [
     () => [untagged(Op.atomicResponse, words(0, 0n), { queue: 3 })],
     /no atomic/,

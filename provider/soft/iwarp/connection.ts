@@ -165,6 +165,7 @@ export class TcpConnection implements Connection, Watched {
       link: 'tcp',
       privateData,
       placesOnCompletion: extended,
+      sendWaitsForReceive: extended,
       immediateData: extended,
       atomics: extended,
       maxReadsOut,

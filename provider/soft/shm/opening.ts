@@ -87,6 +87,7 @@ export class Opening {
       link: 'shm',
       privateData: this.side === 0 ? greeting.privateData : new Uint8Array(0),
       placesOnCompletion: true,
+      sendWaitsForReceive: true,
       immediateData: true,
       atomics: true,
       maxReadsOut: Math.min(queuePair.options.maxReadsOut, greeting.maxReadsIn),
