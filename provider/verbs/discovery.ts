@@ -180,7 +180,7 @@ function problemOfAll(ports: readonly Port[]): string | undefined {
 }
 
 export interface Examination {
-  readonly adapter: AdapterInfo;
+  readonly adapter: Omit<AdapterInfo, 'provider'>;
   /** An adapter can be used in spite of a fault, if it has another port. */
   readonly faults: readonly Fault[];
 }
@@ -190,7 +190,7 @@ function describeUnusable(name: string, fault: Fault): Examination {
   const ethernet = readSystemFile(`${KERNEL_DEVICES}/${name}/ports/1/link_layer`) === 'Ethernet';
   const transport = iwarp ? 'iwarp' : ethernet ? 'roce' : 'infiniband';
   const problem = describeFault(fault);
-  return { adapter: { name, provider: 'verbs', transport, ports: [], problem }, faults: [fault] };
+  return { adapter: { name, transport, ports: [], problem }, faults: [fault] };
 }
 
 function describe(name: string, device: number | undefined): Examination {
@@ -201,7 +201,6 @@ function describe(name: string, device: number | undefined): Examination {
     const problem = problemOfAll(facts.ports);
     const adapter = {
       name,
-      provider: 'verbs',
       transport: facts.ports[0].transport,
       guid: facts.guid,
       ports: facts.ports.map((port) => port.info),
@@ -221,7 +220,12 @@ export function examineAdapters(): Examination[] {
   );
 }
 
-export const listAdapters = (): AdapterInfo[] => examineAdapters().map(({ adapter }) => adapter);
+/** Without rdma-core the kernel's devices are listed all the same, so that the remedy is seen. */
+export function listAdapters(): Examination['adapter'][] {
+  const fault = libraryFault();
+  const unusable = fault ? kernelDevices().map((name) => describeUnusable(name, fault)) : [];
+  return (unusable.length > 0 ? unusable : examineAdapters()).map(({ adapter }) => adapter);
+}
 
 function choosePort(
   name: string,

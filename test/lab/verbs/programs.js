@@ -1,6 +1,5 @@
 /** Programs that checks run in another process or thread. Each prints or posts one JSON value. */
 import { isMainThread, parentPort } from 'node:worker_threads';
-import { getProvider } from '../../../dist/provider/registry.js';
 import { listAdapters, openAdapter } from 'udapl';
 
 const NOBODY = 65534;
@@ -50,7 +49,7 @@ const PROGRAMS = {
   },
 
   list() {
-    report({ adapters: listAdapters(), verbs: attempt(() => getProvider('verbs').list()) });
+    report({ adapters: listAdapters() });
   },
 };
 

@@ -84,13 +84,11 @@ export default {
     assert.equal(describe('siw0', adapters).transport, 'iwarp');
   },
 
-  async 'without libibverbs only soft is listed, and the provider gives the remedy'() {
+  async 'without libibverbs the devices are listed with the remedy'() {
     const hide = 'mount --bind /dev/null $(realpath /usr/lib/*/libibverbs.so.1)';
-    const { adapters, verbs } = await runAfter(hide, 'list');
-    assert.deepEqual(
-      adapters.map(({ name }) => name),
-      ['soft'],
-    );
-    assert.match(verbs.message, /apt-get install libibverbs1/);
+    const { adapters } = await runAfter(hide, 'list');
+    for (const name of ['rxe0', 'siw0']) {
+      assert.match(describe(name, adapters).problem, /apt-get install libibverbs1/);
+    }
   },
 };
