@@ -1,5 +1,6 @@
 import test from 'ava';
-import { connect, open } from '../dat/helpers.js';
+import { open } from '../dat/helpers.js';
+import { connect } from '../helpers.js';
 
 for (const link of ['shm', 'tcp']) {
   test(`a failed atomic tells a bad address from misaligned memory: ${link}`, async (t) => {

@@ -1,6 +1,6 @@
 /** Connects to itself with few descriptors to spare, and prints how each attempt went. */
 import { openAdapter } from 'udapl';
-import { connect } from '../helpers.js';
+import { connect } from '../../helpers.js';
 import { leaveDescriptors } from './scarcity.js';
 
 async function attempt(links, spare) {
