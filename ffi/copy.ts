@@ -13,10 +13,27 @@ export interface Block {
 /** Up to this many bytes, a loop is as quick as a native call and boxes no address. */
 export const SHORT_COPY = 512;
 
-/** The caller guarantees that both ranges are in bounds and that neither block is detached. */
+/**
+ * AMD's Zen 3 does a string copy 17 times slower when the target's place in its page is just past
+ * the source's, as a long ArrayBuffer's is past a whole page's. glibc uses one between these sizes.
+ */
+const STRING_COPY = { above: 2048, below: 1 << 19, slowWithin: 32 };
+const PAGE_MASK = 4095;
+
+/** The caller guarantees that both ranges are in bounds, apart, and in blocks that are attached. */
 export function copyBytes(to: Block, toAt: number, from: Block, at: number, length: number): void {
-  if (length > SHORT_COPY) calls().memmove(to.address + toAt, from.address + at, length);
+  if (length > SHORT_COPY) copyLong(to.address + toAt, from.address + at, length);
   else copyShort(to.view, toAt, from.view, at, length);
+}
+
+function copyLong(target: number, source: number, length: number): void {
+  const { memmove } = calls();
+  const lead = (target - source) & PAGE_MASK;
+  const isSlow = lead > 0 && lead < STRING_COPY.slowWithin && length < STRING_COPY.below;
+  const step = isSlow ? STRING_COPY.above : length;
+  for (let done = 0; done < length; done += step) {
+    memmove(target + done, source + done, Math.min(step, length - done));
+  }
 }
 
 export function copyShort(

@@ -13,7 +13,7 @@ const INPUT_AT = MAX_FRAME + 56;
 const INPUT_SIZE = 1 << 16;
 /** After a payload this long another is likely, so only enough for its headers is staged. */
 const LONG_PAYLOAD = 1 << 14;
-const HEADERS_ONLY = 256;
+const HEADERS_ONLY = 512;
 /** The most payload in a frame that carries no data; a Terminate is the longest. */
 const MAX_CONTROL_PAYLOAD = 256;
 

@@ -102,7 +102,7 @@ export class Receiver implements FrameHandler {
       this.checkControl(view, at, Queue.extension, payload >= Status.size);
       flow.readStatus(view, body, this.transmitter.framed);
     } else if (flow !== undefined && opcode === Opcode.extent) {
-      this.checkControl(view, at, Queue.extension, payload === Extent.size);
+      this.checkControl(view, at, Queue.extension, payload >= Extent.size);
       this.takeExtent(view.getInt32(body + Extent.rest), view.getInt32(body + Extent.payload));
     } else if (opcode === Opcode.readRequest) {
       this.checkControl(view, at, Queue.read, payload === ReadRequest.size);

@@ -197,10 +197,7 @@ export class Transmitter {
     const last = payload === rest;
     let stated = payload;
     if (this.flow !== undefined && (!last || payload > MAX_PAYLOAD)) {
-      const at = batch.message(Opcode.extent, Queue.extension, 0, Extent.size);
-      batch.view.setInt32(at + Extent.rest, rest);
-      batch.view.setInt32(at + Extent.payload, payload);
-      batch.endFrame();
+      writeExtent(batch, rest, payload);
       stated = 0;
     }
     if (isSend(opcode)) {
@@ -271,4 +268,14 @@ export class Transmitter {
     batch.view.setBigUint64(at + AtomicResponse.value, original);
     batch.endFrame();
   }
+}
+
+function writeExtent(batch: Batch, rest: number, payload: number): void {
+  const { view } = batch;
+  const size = payload > MAX_PAYLOAD ? Extent.padded : Extent.size;
+  const at = batch.message(Opcode.extent, Queue.extension, 0, size);
+  view.setInt32(at + Extent.rest, rest);
+  view.setInt32(at + Extent.payload, payload);
+  for (let pad = Extent.size; pad < size; pad += 4) view.setInt32(at + pad, 0);
+  batch.endFrame();
 }

@@ -82,7 +82,11 @@ export const AtomicRequest = {
 
 export const AtomicResponse = { id: 0, value: 4, size: 12 } as const;
 export const Immediate = { value: 0, size: 8 } as const;
-export const Extent = { rest: 0, payload: 4, size: 8 } as const;
+/**
+ * It is sent padded. The kernel's copy of a payload is many times slower on AMD's Zen 3 if that moves
+ * it up to 31 bytes further into a page, as bare headers do for data near the start of one.
+ */
+export const Extent = { rest: 0, payload: 4, size: 8, padded: 232 } as const;
 export const Status = {
   version: 0,
   flags: 1,
