@@ -18,6 +18,7 @@ const C = constants({
   TCP_KEEPIDLE: 4,
   TCP_KEEPINTVL: 5,
   TCP_KEEPCNT: 6,
+  TCP_CONGESTION: 13,
 });
 
 export const { SOL_SOCKET, IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP } = C;
@@ -49,6 +50,12 @@ export function setTypeOfService(socket: number, family: number, value: number):
 
 export function disableNagle(socket: number): void {
   setSocketOption(socket, IPPROTO_TCP, C.TCP_NODELAY, 1);
+}
+
+/** Moves to Reno, which every kernel has and which does not pace. A refusal only costs speed. */
+export function stopPacing(socket: number): void {
+  const name = Buffer.from('reno');
+  libc().setsockopt(socket, C.IPPROTO_TCP, C.TCP_CONGESTION, name, name.length);
 }
 
 export function enableKeepAlive(

@@ -1,5 +1,5 @@
 /** The TCP link: iWARP over non-blocking sockets. */
-import { disableNagle, maxSegmentSize } from '../../../ffi/socket-options.js';
+import { disableNagle, maxSegmentSize, stopPacing } from '../../../ffi/socket-options.js';
 import { localAddressOf, remoteAddressOf } from '../../../ffi/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { DialParameters, IwarpOptions, Listener } from '../../contract.js';
@@ -7,6 +7,7 @@ import type { Grant } from '../keys.js';
 import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { Fifo } from '../../../support/fifo.js';
+import { isLoopback } from '../../../support/ip.js';
 import { Batch } from './batch.js';
 import { TcpConnection } from './connection.js';
 import { Staging } from './deframer.js';
@@ -102,6 +103,9 @@ export class TcpLink implements LinkDriver {
       privateData,
       maxPayload: this.options.maxFrameSize ?? this.payloadSize(socket, terms),
     };
+    // Within a host nothing congests, and BBR would hold bursts to the rate that it has last seen.
+    const { local, remote } = route;
+    if (isLoopback(remote.address) || remote.address === local.address) stopPacing(socket);
     this.connections++;
     return new TcpConnection(this, queuePair, route, terms);
   }

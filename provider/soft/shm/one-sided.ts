@@ -7,8 +7,6 @@ import type { Mailbox } from './mailbox.js';
 import type { Peer } from './peer.js';
 import { MIN_PULL } from './pieces.js';
 
-export { ATOMIC_SIZE };
-
 /** A long copy goes in any order, but programs watch a write's last bytes to see that it is whole. */
 const TAIL = 8;
 const ORDERED_COPY = 512;

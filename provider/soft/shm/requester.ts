@@ -1,5 +1,6 @@
 import { copyShort } from '../../../ffi/copy.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
+import { ATOMIC_SIZE } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import type { RequestQueue } from '../request-queue.js';
@@ -7,7 +8,7 @@ import type { Arena } from './arena.js';
 import { Carrier, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
 import type { LaneReader, LaneWriter } from './lane.js';
 import type { Mailbox } from './mailbox.js';
-import { ATOMIC_SIZE, OneSided } from './one-sided.js';
+import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, putReference, takeCopy } from './pieces.js';
 import { detachedMemory, type Stop, violation } from './stop.js';
