@@ -12,8 +12,8 @@ export type Figure = 'round-trip' | 'rate' | 'bandwidth';
 
 const SIZES: Record<Figure, number> = { 'round-trip': 64, rate: 64, bandwidth: 2 ** 20 };
 /** The compiler shares the one processor that each end is pinned to. */
-const WARM_UP_MS = 1600;
-const MEASURED_MS = 400;
+const WARM_UP_MS = 3000;
+const MEASURED_MS = 800;
 
 /** The median, in µs. */
 function roundTrip(end: End, ms: number): Promise<number> {

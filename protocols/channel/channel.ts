@@ -1,5 +1,5 @@
 import type { Duplex } from 'node:stream';
-import { identity, type Observable, share } from 'rxjs';
+import { catchError, EMPTY, identity, type Observable, share, throwError } from 'rxjs';
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
 import { checkOptions, checkWaitOnly, handled, invalidParameter } from '../../dat/support.js';
 import { Pending, rejection } from '../../dat/support.js';
@@ -8,26 +8,18 @@ import type { Payload } from './copy.js';
 import { ChannelDuplex } from './duplex.js';
 import type { Registration } from './memory.js';
 import { FLUSH } from './outbox.js';
+import { RawChannel } from './raw.js';
 import type { Message } from './reader.js';
 import { ended, nextStep, receive, type ReceiveOptions } from './receives.js';
 import type { Session } from './session.js';
 import { Kind } from './wire.js';
-
-/** @internal Writes a small message straight into its packet. */
-export interface RawSender {
-  readonly bytes: Uint8Array;
-  readonly view: DataView;
-  /** Where the message goes, 8-byte aligned, or -1 if it cannot go now. Fill it, then `commit`. */
-  reserve(length: number): number;
-  /** Sends it at once. */
-  commit(): void;
-}
 
 /** A reliable, ordered, two-way stream of messages. It keeps the process alive until it is closed. */
 export class Channel implements AsyncIterable<Message> {
   /**
    * The messages, to every subscriber; they queue while there is none. Credit is returned as each
    * is emitted, so a slow operator further on does not slow the sender: use `consume` for that.
+   * It completes when the channel breaks too: `error` tells that from an orderly end.
    */
   readonly messages$: Observable<Message>;
   /** Resolves when the channel is over: `'disconnected'` after an orderly close by either side. */
@@ -36,26 +28,25 @@ export class Channel implements AsyncIterable<Message> {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   /** @internal */
-  readonly raw: RawSender;
+  readonly raw: RawChannel;
   private readonly session: Session;
   private ending: Promise<void> | undefined = undefined;
   private stream: Duplex | undefined = undefined;
 
   /** @internal */
   constructor(session: Session) {
-    const { endpoint, outbox, packets } = session;
+    const { endpoint } = session;
     this.session = session;
-    this.messages$ = this.consume(identity).pipe(share());
+    this.messages$ = this.consume(identity).pipe(
+      // A peer that dies must not be able to end a server through a plain subscription.
+      catchError((error: unknown) => (error === session.error ? EMPTY : throwError(() => error))),
+      share(),
+    );
     this.closed = session.over.promise.then((error) => (error ? 'broken' : 'disconnected'));
     this.link = endpoint.link as Link;
     this.local = endpoint.local as SocketAddress;
     this.remote = endpoint.remote as SocketAddress;
-    this.raw = {
-      bytes: packets.block.bytes,
-      view: packets.block.view,
-      reserve: (length) => outbox.reserve(length),
-      commit: () => packets.post(),
-    };
+    this.raw = new RawChannel(session);
   }
 
   /** False once the channel is over, though messages may still be waiting to be read. */
@@ -131,7 +122,8 @@ export class Channel implements AsyncIterable<Message> {
 
   /**
    * On subscription, calls `handler` with each message and emits the results as they come. Credit
-   * is returned when a call has finished, so a slow handler slows the sender.
+   * is returned when a call has finished, so a slow handler slows the sender. It fails if the
+   * channel breaks.
    */
   consume<R>(
     handler: (messages: Message[]) => R,
@@ -150,7 +142,7 @@ export class Channel implements AsyncIterable<Message> {
    * can read all of it until the registration or the channel closes. It cannot be transferred again.
    */
   register(memory: ArrayBufferView | ArrayBufferLike): Registration {
-    return this.session.memory.register(memory);
+    return this.session.memory.register(memory, true);
   }
 
   /**

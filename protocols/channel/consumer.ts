@@ -11,13 +11,11 @@ export interface ConsumeOptions extends PlacementOptions {
   readonly concurrency?: number;
   /** Gives the handler an array of the messages that are there, up to this many. */
   readonly batch?: number;
-  /** @internal Takes small messages in place of `into` and the handler, and allocates nothing. */
-  readonly onSmall?: SmallHandler;
 }
 
 type Handler = (input: never) => unknown;
 
-const KNOWN = ['concurrency', 'batch', 'into', 'headSize', 'borrow', 'onSmall'] as const;
+const KNOWN = ['concurrency', 'batch', 'into', 'headSize', 'borrow'] as const;
 /** More than any window holds. */
 const UNLIMITED = 2 ** 29;
 
@@ -38,6 +36,7 @@ class Consumer extends Reader {
     private readonly inbox: Inbox,
     private readonly handler: Handler,
     options: ConsumeOptions,
+    onSmall: SmallHandler | undefined,
   ) {
     super(options);
     const { concurrency = 1, batch, into } = options;
@@ -46,7 +45,7 @@ class Consumer extends Reader {
     this.concurrency =
       concurrency === Infinity ? UNLIMITED : checkInteger('concurrency', concurrency, 1, UNLIMITED);
     this.batchSize = batch === undefined ? batch : checkInteger('batch', batch, 1, UNLIMITED);
-    this.onSmall = options.onSmall && this.guard(options.onSmall);
+    this.onSmall = onSmall && this.guard(onSmall);
     this.measureRoom();
   }
 
@@ -127,9 +126,9 @@ class Consumer extends Reader {
   }
 
   private guard(onSmall: SmallHandler): SmallHandler {
-    return (bytes, view, at, length) => {
+    return (view, at, length) => {
       try {
-        onSmall(bytes, view, at, length);
+        onSmall(view, at, length);
       } catch (error) {
         this.subscriber.error(error);
       }
@@ -141,13 +140,14 @@ export function consume(
   inbox: Inbox,
   handler: Handler,
   given: ConsumeOptions,
+  onSmall?: SmallHandler,
 ): Observable<unknown> {
   checkOptions('consume', given, KNOWN);
   const options = { ...given };
   // Bad arguments are reported now, not to each subscriber.
-  new Consumer(inbox, handler, options);
+  new Consumer(inbox, handler, options, onSmall);
   return new Observable((subscriber) => {
-    const consumer = new Consumer(inbox, handler, options);
+    const consumer = new Consumer(inbox, handler, options, onSmall);
     consumer.subscriber = subscriber;
     inbox.attach(consumer);
     queueMicrotask(() => inbox.pump());

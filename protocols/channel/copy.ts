@@ -7,7 +7,7 @@ export type Payload = ArrayBufferView | readonly ArrayBufferView[];
 
 const SHORT = 32;
 
-export const asBytes = (view: ArrayBufferView): Uint8Array =>
+const asBytes = (view: ArrayBufferView): Uint8Array =>
   view instanceof Uint8Array ? view : bytesOf(view);
 
 /** Checks a payload, and gives its length. */

@@ -11,6 +11,7 @@ import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
 
 /** Short enough that completions keep coming on a slow link, and show that the peer is there. */
 const MAX_READ = 1 << 22;
+const READ_SHARE = 1 / 3;
 /** Messages of about one size can then borrow the same buffer. */
 const SPARE_STEP = 1 << 15;
 export const READ = { cookie: 'read' } as const;
@@ -63,6 +64,7 @@ export class Fetcher {
   discarding = false;
   private readonly pieces = new Fifo<Piece>();
   private readonly reads = new Fifo<Read>();
+  private bytesReading = 0;
   private unreturned = 0;
   private readonly staging: Staging;
   /** Buffers for borrowers, which are kept for the next message. */
@@ -87,6 +89,15 @@ export class Fetcher {
     return this.unreturned === 0 && this.announced === undefined;
   }
 
+  /**
+   * On TCP the peer's announcements queue behind its answers to reads. If the whole window were being
+   * read, the link would be idle by the time that the next one came.
+   */
+  private get mayRead(): boolean {
+    const { length } = this.reads;
+    return length < 2 || (length < MAX_READS && this.bytesReading < this.window * READ_SHARE);
+  }
+
   addPiece(bytes: Uint8Array, at: number): void {
     const transfer = this.announced;
     if (transfer === undefined) throw violation('a piece of no message');
@@ -108,7 +119,7 @@ export class Fetcher {
     const headSize = reader?.headSize ?? 0;
     const length = transfer.length - headSize;
     let body = target;
-    if (body !== undefined) transfer.pinned = this.memory.find(body)?.hold();
+    if (body !== undefined) transfer.pinned = this.memory.find(body, false)?.hold();
     else if (reader?.borrow && length <= this.window) {
       const spare = (transfer.pinned = this.takeSpare(length).hold());
       transfer.loan = { release: () => this.keepSpare(spare) };
@@ -128,7 +139,7 @@ export class Fetcher {
 
   pump(): void {
     const { pieces, reads } = this;
-    while (pieces.length > 0 && reads.length < MAX_READS) {
+    while (pieces.length > 0 && this.mayRead) {
       if (!this.discarding) {
         if (this.endpoint.state !== 'connected' || !this.read(pieces.at(0))) return;
       } else if (reads.length > 0) return;
@@ -146,6 +157,7 @@ export class Fetcher {
       transfer.body?.set(this.staging.pinned.bytes.subarray(staged, staged + length), offset);
       this.staging.give(staged, length);
     }
+    this.bytesReading -= length;
     transfer.missing -= length;
     if (transfer.missing === 0) unpin(transfer);
     if (endsPiece) this.returnPiece();
@@ -174,6 +186,7 @@ export class Fetcher {
       sink = this.staging.pinned.region.segment(staged, length);
     }
     piece.asked += length;
+    this.bytesReading += length;
     const endsPiece = piece.asked === remote.length;
     if (endsPiece) this.pieces.shift();
     this.reads.push({ transfer, offset, staged, length, endsPiece });

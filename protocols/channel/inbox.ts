@@ -11,9 +11,7 @@ import { Run, Slabs } from './run.js';
 import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How long a large message waits for a reader to say where it goes, before it is fetched anyway. */
-const PATIENCE_MS = 2;
-/** After a reader that chose the place, whose next message would then cost a copy. */
-const LONG_PATIENCE_MS = 20;
+const PATIENCE_MS = 20;
 
 /** Hands messages to readers, in order: either to one stream, or to receives that take one each. */
 export class Inbox {
@@ -33,8 +31,8 @@ export class Inbox {
   private loan: Loan | undefined = undefined;
   /** The last reader, whose habits the next is expected to have. */
   private borrowing = false;
+  /** Only large messages tell: a program may take a header plainly, and choose its body's place. */
   private eager = false;
-  private patience = PATIENCE_MS;
 
   private readonly slabs = new Slabs();
   private readonly placement = new Placement();
@@ -55,6 +53,22 @@ export class Inbox {
       this.queue.push(item);
       if (item instanceof Transfer) this.unplaced.push(item);
     } else if (item instanceof Run) item.leaveSlot();
+  }
+
+  /**
+   * Gives the frames from `at` to `end` straight to a reader that takes them where they lie, if none
+   * is ahead of them. Returns where the rest begin.
+   */
+  bypass(view: DataView, at: number, end: number): number {
+    const { stream } = this;
+    if (stream?.onSmall === undefined || this.queue.length > 0) return at;
+    while (at < end && this.stream === stream && !this.stopped) {
+      const length = view.getUint16(at, true);
+      stream.onSmall(view, at + FRAME_HEADER, length);
+      this.credit.give(length + MESSAGE_OVERHEAD);
+      at += frameSpan(length);
+    }
+    return at;
   }
 
   /** Frees the receive of a run that readers have had their chance to take from. */
@@ -151,7 +165,8 @@ export class Inbox {
       else if (item.body === undefined) this.place(item, reader);
       else if (item.missing === 0) this.deliverLarge(item, reader);
       else break;
-      pace.step();
+      // A pause would outlast a rank that only polls, and such a reader runs no user code.
+      if (reader.onSmall === undefined) pace.step();
     }
     this.stream?.pause();
     // A reader's memory is not its own again until the device has finished with it.
@@ -186,7 +201,7 @@ export class Inbox {
       run.leaveSlot();
     }
     if (onSmall !== undefined) {
-      onSmall(block.bytes, block.view, at, length);
+      onSmall(block.view, at, length);
       slot?.release();
       this.credit.give(cost);
     } else if (data === undefined) {
@@ -219,14 +234,13 @@ export class Inbox {
       data = target ?? data;
     }
     this.queue.shift();
+    this.eager = reader.into === undefined && !reader.borrow;
     this.hand(reader, { data }, transfer.length + MESSAGE_OVERHEAD, loan);
   }
 
   private hand(reader: Reader, message: Message, cost: number, loan: Loan | undefined): void {
     if (reader !== this.stream) this.waiters.shift();
     this.borrowing = reader.borrow;
-    this.eager = reader.into === undefined && !reader.borrow;
-    this.patience = LONG_PATIENCE_MS;
     reader.take(message, cost, loan);
   }
 
@@ -255,6 +269,7 @@ export class Inbox {
     const target = reader?.into && this.ask(reader, transfer.lead, 0, transfer.length);
     if (target === null) return;
     this.unplaced.shift();
+    this.stopTimer();
     this.fetcher.start(transfer, reader, target);
   }
 
@@ -275,8 +290,7 @@ export class Inbox {
     }
     if (this.eager) this.prefetch();
     else if (unplaced.length > 0 && !this.fetcher.busy && unplaced.at(0).length <= this.window) {
-      clearTimeout(this.timer);
-      this.timer = setTimeout(this.losePatience, this.patience);
+      this.timer ??= setTimeout(this.losePatience, PATIENCE_MS);
     }
   }
 
@@ -289,6 +303,7 @@ export class Inbox {
   }
 
   private readonly losePatience = (): void => {
+    this.timer = undefined;
     if (this.unplaced.length === 0 || this.fetcher.busy) return;
     this.eager = true;
     this.pump();
@@ -305,8 +320,13 @@ export class Inbox {
       else this.abandoned.push(item);
     }
     while (this.unplaced.length > 0) this.unplaced.shift();
-    clearTimeout(this.timer);
+    this.stopTimer();
     return found;
+  }
+
+  private stopTimer(): void {
+    clearTimeout(this.timer);
+    this.timer = undefined;
   }
 
   /** The endpoint has closed, so the memory of messages that were cut short is free. */

@@ -17,6 +17,7 @@ const READABLE = { access: ['remote-read'] } as const;
 /** A region that stays open for as long as anyone holds it. */
 export class Pinned {
   readonly bytes: Uint8Array;
+  readonly readable: boolean;
   private holders = 1;
 
   constructor(
@@ -24,6 +25,7 @@ export class Pinned {
     private readonly onClose: (pinned: Pinned) => void,
   ) {
     this.bytes = region.bytes;
+    this.readable = region.access.includes('remote-read');
   }
 
   hold(): this {
@@ -90,9 +92,9 @@ export class Memory {
     return pays ? this.pin(registerUnseen(this.zone, bytes)) : undefined;
   }
 
-  register(memory: ArrayBufferView | ArrayBufferLike): Registration {
+  register(memory: ArrayBufferView | ArrayBufferLike, readable: boolean): Registration {
     this.checkOpen();
-    return this.publish(this.pin(this.zone.register(memory, READABLE)));
+    return this.publish(this.pin(this.zone.register(memory, readable ? READABLE : {})));
   }
 
   allocate(size: number): Registration {
@@ -102,11 +104,11 @@ export class Memory {
     return this.publish(pinned);
   }
 
-  /** A registration of the user's that covers these bytes. */
-  find(bytes: Uint8Array): Pinned | undefined {
+  /** A registration of the user's that covers these bytes, and if need be lets the peer read them. */
+  find(bytes: Uint8Array, readable: boolean): Pinned | undefined {
     if (this.byBuffer.size === 0) return undefined;
     for (const pinned of this.byBuffer.get(bytes.buffer) ?? []) {
-      if (pinned.covers(bytes)) return pinned;
+      if (pinned.covers(bytes) && (pinned.readable || !readable)) return pinned;
     }
     return undefined;
   }

@@ -154,7 +154,7 @@ export class Offers {
   }
 
   private registrationOf(part: Uint8Array): Pinned | undefined {
-    return part.length < MIN_IN_PLACE ? undefined : this.memory.find(part);
+    return part.length < MIN_IN_PLACE ? undefined : this.memory.find(part, true);
   }
 
   private lend(message: Outgoing): Piece | undefined {

@@ -28,7 +28,7 @@ export interface PlacementOptions {
 }
 
 /** Takes a small message where it lies, for the duration of the call. */
-export type SmallHandler = (bytes: Uint8Array, view: DataView, at: number, length: number) => void;
+export type SmallHandler = (view: DataView, at: number, length: number) => void;
 
 export abstract class Reader {
   readonly into: Placer | ArrayBufferView | undefined;

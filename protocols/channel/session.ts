@@ -44,6 +44,7 @@ export class Session implements EndpointOwner, FrameSink {
   private confirmed = false;
   /** The packet that is being read, and its runs. */
   private slot!: Slot;
+  private packetEnd = 0;
   private readonly runs: Run[] = [];
 
   constructor(
@@ -152,7 +153,11 @@ export class Session implements EndpointOwner, FrameSink {
 
   messages(at: number, end: number, cost: number, lastCost: number): void {
     this.admit(cost, lastCost);
-    const run = new Run(this.receives.block, at, end, this.slot);
+    const { block } = this.receives;
+    // A reader may end the session, so it hears nothing while frames are left to parse.
+    const rest = end === this.packetEnd ? this.inbox.bypass(block.view, at, end) : at;
+    if (rest >= end) return;
+    const run = new Run(block, rest, end, this.slot);
     this.slot.holders++;
     this.runs.push(run);
     this.inbox.add(run);
@@ -197,9 +202,10 @@ export class Session implements EndpointOwner, FrameSink {
     const start = slot.segment.offset;
     receives.open((this.slot = slot));
     inbox.mayLend = receives.mayLend;
-    parsePacket(receives.block.view, start, start + length, this.settings.maxMessageSize, this);
+    this.packetEnd = start + length;
+    parsePacket(receives.block.view, start, this.packetEnd, this.settings.maxMessageSize, this);
     inbox.pump();
-    for (let run; (run = runs.pop());) inbox.settle(run);
+    while (runs.length > 0) inbox.settle(runs.pop() as Run);
     slot.release();
   }
 

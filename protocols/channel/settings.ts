@@ -7,7 +7,7 @@ export interface ChannelOptions {
   readonly adapter?: string | InterfaceAdapter;
   /** A secret that the peer must have too. It is never sent, but messages are not encrypted. */
   readonly token?: string | ArrayBufferView;
-  /** How many bytes the peer may send ahead of the consumer; 4 MiB by default. */
+  /** How many bytes the peer may send ahead of the consumer; 8 MiB by default. */
   readonly window?: number;
   /** The longest message, either way; 1 GiB by default. The lower of the two sides' holds. */
   readonly maxMessageSize?: number;
@@ -33,7 +33,7 @@ export const MAX_WINDOW = 2 ** 30;
 const MAX_MESSAGE_SIZE = 2 ** 31;
 
 export function settingsOf(options: ChannelOptions): Settings {
-  const { adapter, token, window = 4 * 2 ** 20, maxMessageSize = 2 ** 30 } = options;
+  const { adapter, token, window = 8 * 2 ** 20, maxMessageSize = 2 ** 30 } = options;
   const named = adapter === undefined || typeof adapter === 'string';
   if (!named && !(adapter instanceof InterfaceAdapter)) {
     throw invalidParameter('adapter', 'a name or an open adapter', adapter);

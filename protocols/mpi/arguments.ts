@@ -53,6 +53,9 @@ export function isFromAnEnd(error: unknown): boolean {
   return error instanceof RankFailedError || codes.includes((error as DatError)?.code);
 }
 
+export const isFromALimit = (error: unknown): boolean =>
+  ['DAT_TIMEOUT_EXPIRED', 'DAT_ABORT'].includes((error as DatError)?.code);
+
 /** What a call has started, as far as a timeout can still do something about it. */
 export interface Errand {
   readonly isSettled: boolean;

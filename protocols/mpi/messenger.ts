@@ -2,7 +2,7 @@
 import type { DatError, WaitOptions } from '../../dat/index.js';
 import { handled, WAIT_OPTIONS } from '../../dat/support.js';
 import { checkNames, checkRank, checkTag, type Errand, isLimited, limit } from './arguments.js';
-import { isFromAnEnd, refusal } from './arguments.js';
+import { isFromALimit, isFromAnEnd, refusal } from './arguments.js';
 import type { Job } from './job.js';
 import { type Envelope, type Mailbox, Match, Receive, type Receiver } from './mailbox.js';
 import type { Send } from './outbound.js';
@@ -218,7 +218,8 @@ export abstract class Messenger {
       const received: Promise<Message | NoMessage> =
         receive?.promise ?? Promise.resolve(NO_MESSAGE);
       const both = send === undefined ? received : this.both(send.promise, received);
-      return limited ? limit('The exchange', both, options) : both;
+      if (!limited) return both;
+      return limit('The exchange', both, options, this.exchanging(receive, to, send));
     } catch (error) {
       return refusal(error);
     }
@@ -287,7 +288,12 @@ export abstract class Messenger {
   }
 
   private both<T>(sent: Promise<void>, received: Promise<T>): Promise<T> {
-    const promise: Promise<T> = Promise.all([received, sent]).then(
+    // Once the receive has been called off, the outcome still tells when the data is free again.
+    const outcome = received.catch(async (error: unknown) => {
+      if (isFromALimit(error)) await sent;
+      throw error;
+    });
+    const promise: Promise<T> = Promise.all([outcome, sent]).then(
       ([message]) => message,
       (error: unknown) => {
         if (isFromAnEnd(error)) void handled(promise);
@@ -299,6 +305,25 @@ export abstract class Messenger {
 
   private sending(to: number, send: Send): Errand {
     return errandOf(send, () => this.port.withdraw(to, send));
+  }
+
+  /** An unmatched receive must not take the message of a retry. The send may be past recall. */
+  private exchanging(
+    receive: Receiver | undefined,
+    to: number | null,
+    send: Send | undefined,
+  ): Errand {
+    const receiving = receive && this.receiving(receive);
+    const sending = to === null || send === undefined ? undefined : this.sending(to, send);
+    return {
+      get isSettled() {
+        return receiving?.isSettled !== false && sending?.isSettled !== false;
+      },
+      cancel(error) {
+        if (receiving?.cancel(error) === false) return false;
+        return sending === undefined || sending.isSettled || sending.cancel(error);
+      },
+    };
   }
 
   private receiving(receive: Receiver): Errand {

@@ -1,4 +1,5 @@
 /** How a value becomes a type and a body, and comes back. */
+import { Buffer } from 'node:buffer';
 import { deserialize, serialize } from 'node:v8';
 import { DatError } from '../../dat/index.js';
 import { invalidParameter } from '../../dat/support.js';
@@ -25,8 +26,12 @@ export type TypeName = TypedArray[typeof Symbol.toStringTag] | 'Buffer' | 'numbe
 /** A typed array's constructor, such as `Float64Array`. */
 export interface TypedArrayType<T extends TypedArray = TypedArray> {
   new (length: number): T;
-  new (buffer: never, byteOffset: number, length: number): T;
   readonly BYTES_PER_ELEMENT: number;
+}
+
+interface ViewType<T extends TypedArray = TypedArray> extends TypedArrayType<T> {
+  new (length: number): T;
+  new (buffer: never, byteOffset: number, length: number): T;
 }
 
 /** Those that are not named here are the rest of `BODIES`. */
@@ -44,7 +49,7 @@ export const Type = {
 export type Type = number;
 
 /** By type, the array that holds a body. */
-const BODIES: readonly TypedArrayType[] = [
+const BODIES: readonly ViewType[] = [
   ...[Uint8Array, Int8Array, Uint8ClampedArray, Int16Array, Uint16Array, Int32Array, Uint32Array],
   ...[Float32Array, Float64Array, BigInt64Array, BigUint64Array],
   ...[Uint8Array, Float64Array, Uint8Array],
@@ -73,7 +78,7 @@ export function isTypedArray(value: unknown): value is TypedArray {
   return typeOf(value) < Type.number;
 }
 
-export function checkArray(name: string, value: unknown): TypedArray {
+function checkArray(name: string, value: unknown): TypedArray {
   if (isTypedArray(value)) return value;
   throw invalidParameter(name, 'a typed array', value);
 }

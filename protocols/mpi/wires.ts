@@ -4,7 +4,7 @@ import type { Channel } from '../channel/index.js';
 import { violation } from './errors.js';
 import { Head } from './format.js';
 import type { Wire } from './outbound.js';
-import type { Registrations } from './registrations.js';
+import { type Registrations, sendsInPlace } from './registrations.js';
 import { copy, elementSize, type TypedArray, typeOf, viewOf } from './values.js';
 
 /** What takes the messages of a wire; see `Inbound`. */
@@ -36,8 +36,10 @@ export class ChannelWire implements Wire {
       registrations.prepare(channel, body);
       return body;
     };
-    const options = { into, headSize: Head.size, concurrency: PIPELINE, onSmall: this.takeSmall };
-    channel.consume(() => this.sink.landed(), options).subscribe({ error: onEnd, complete: onEnd });
+    const options = { into, headSize: Head.size, concurrency: PIPELINE };
+    channel.raw
+      .consume(this.takeSmall, () => this.sink.landed(), options)
+      .subscribe({ error: onEnd, complete: onEnd });
   }
 
   trySend(head: DataView, body: TypedArray): boolean {
@@ -59,8 +61,7 @@ export class ChannelWire implements Wire {
       sent();
       return;
     }
-    // Two copies through shared memory, one on each core, beat the kernel's one from our own.
-    if (this.channel.link !== 'shm') this.registrations.prepare(this.channel, body);
+    if (sendsInPlace(this.channel)) this.registrations.prepare(this.channel, body);
     // The end of the channel is reported once, to `onEnd`.
     void handled(this.channel.send([new Uint8Array(head.buffer.slice(0)), body]).then(sent));
   }
@@ -76,7 +77,7 @@ export class ChannelWire implements Wire {
     (packets as Uint8Array).set(body as Uint8Array, at / elementSize(type));
   }
 
-  private readonly takeSmall = (_: Uint8Array, view: DataView, at: number, size: number): void => {
+  private readonly takeSmall = (view: DataView, at: number, size: number): void => {
     const { sink } = this;
     const start = at + Head.size;
     const length = size - Head.size;

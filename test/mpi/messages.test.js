@@ -177,6 +177,27 @@ test.serial('probe describes a message and leaves it; tryProbe needs no event lo
   await sent;
 });
 
+test.serial('a rank that only polls takes in any number of messages', async (t) => {
+  const [a, b] = await jobFor(t, 2);
+  await Promise.all([a.barrier(), b.barrier()]);
+  for (let tag = 0; tag < 400; tag++) {
+    void a.send(tag, { to: 1, tag });
+    while (b.tryProbe({ tag }) === undefined);
+    if (tag % 64 === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+  }
+  t.is((await b.receive({ tag: 399 })).data, 399);
+});
+
+test('a sendReceive that times out leaves its message for the next receive', async (t) => {
+  const [a, b] = await jobFor(t, 2);
+  await Promise.all([a.barrier(), b.barrier()]);
+  const into = new Float64Array(1);
+  const exchange = a.sendReceive(1, { to: 1, from: 1, into, timeout: 1 });
+  await t.throwsAsync(exchange, { code: 'DAT_TIMEOUT_EXPIRED' });
+  t.is((await b.sendReceive(2, { to: 0, from: 0 })).data, 1);
+  t.deepEqual([(await a.receive()).data, into[0]], [2, 0]);
+});
+
 test.serial(
   'a receiver that takes nothing holds back its sender, but not collectives',
   async (t) => {

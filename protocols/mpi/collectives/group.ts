@@ -79,7 +79,7 @@ export class Group {
     private readonly job: Job,
     readonly members: readonly Member[],
     readonly rank: number,
-    readonly mailbox: Mailbox,
+    mailbox: Mailbox,
   ) {
     this.size = members.length;
     this.port = new Port(job, members, mailbox);

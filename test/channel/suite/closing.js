@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { firstValueFrom, toArray } from 'rxjs';
+import { firstValueFrom, lastValueFrom, toArray } from 'rxjs';
 import { pattern, range } from '../../helpers.js';
 import { assertBytes, collect, KiB, lull, MiB, numbered, numberOf } from './rig.js';
 
@@ -12,6 +12,16 @@ const BROKEN = { code: 'DAT_CONNECTION_EVENT_BROKEN' };
 const reasonsOf = (pair) => Promise.all(pair.map((channel) => channel.closed));
 
 export default {
+  async 'a break completes messages$, and fails consume'(rig) {
+    const [a, b] = await rig.pair();
+    const messages = lastValueFrom(b.messages$.pipe(toArray()));
+    const results = lastValueFrom(a.consume(() => 0));
+    a.abort();
+    await assert.rejects(results, { code: 'DAT_ABORT' });
+    assert.deepEqual(await messages, []);
+    assert.equal(b.error.code, 'DAT_CONNECTION_EVENT_BROKEN');
+  },
+
   async 'a close drains what was sent, from either side'(rig) {
     for (const closer of [0, 1]) {
       const pair = await rig.pair({ window: 64 * KiB });

@@ -93,7 +93,7 @@ export default {
     assert.equal(a.bufferedAmount, 0);
     for (const size of [100, 50 * KiB]) void a.send(pattern(size));
     assert.equal(a.bufferedAmount, 100 + 50 * KiB);
-    b.messages$.subscribe({ error: () => undefined });
+    b.messages$.subscribe();
     await a.flush();
     assert.equal(a.bufferedAmount, 0);
   },

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom, take, toArray } from 'rxjs';
 import { pattern, range, until } from '../../helpers.js';
 import { assertBytes, KiB, lull, MiB, SMALL } from './rig.js';
@@ -19,6 +20,28 @@ export default {
     assert.equal(regions(rig), before, 'no staging ring was made');
     await Promise.all([b.receive({ into: new Uint8Array(MiB) }), a.send(pattern(MiB))]);
     assert.equal(regions(rig), before + 2, 'unregistered memory does need one on each side');
+  },
+
+  async 'a body that follows its header goes straight to the place chosen after that'(rig) {
+    const [a, b] = await rig.pair();
+    const source = a.register(pattern(200 * KiB)).bytes;
+    const into = b.register(new Uint8Array(source.length)).bytes;
+    const [header, sent] = [b.receive(), Promise.all([a.send(pattern(8)), a.send(source)])];
+    await header;
+    // Had the body been fetched for nobody, it would be in memory of the channel's by now.
+    const before = regions(rig);
+    await Promise.all([b.receive({ into }), sent]);
+    assertBytes(into, source);
+    assert.deepEqual([before, regions(rig)], [6, 6], 'each side has its packets and the array');
+  },
+
+  async 'a large message that nobody reads is fetched although packets keep coming'(rig) {
+    const [a, b] = await rig.pair();
+    let taken = false;
+    void a.send(a.register(pattern(200 * KiB)).bytes).then(() => (taken = true));
+    a.messages$.subscribe();
+    while (!taken) await Promise.all([b.send(pattern(SMALL)), sleep(1)]);
+    assertBytes((await b.receive()).data, pattern(200 * KiB));
   },
 
   async 'a list may mix registered and other views'(rig) {

@@ -1,0 +1,39 @@
+/** What `udapl/mpi` uses of a channel besides its public calls. Nothing here checks its arguments. */
+import type { Observable } from 'rxjs';
+import { consume, type ConsumeOptions } from './consumer.js';
+import type { Registration } from './memory.js';
+import type { SmallHandler } from './reader.js';
+import type { Session } from './session.js';
+
+export class RawChannel {
+  /** The memory of outgoing packets. */
+  readonly view: DataView;
+
+  constructor(private readonly session: Session) {
+    this.view = session.packets.block.view;
+  }
+
+  /** Where a small message goes, 8-byte aligned, or -1 if it cannot go now. Fill it, then `commit`. */
+  reserve(length: number): number {
+    return this.session.outbox.reserve(length);
+  }
+
+  /** Sends it at once. */
+  commit(): void {
+    this.session.packets.post();
+  }
+
+  /** Like the channel's, but small messages go to `onSmall` where they lie, and cost no allocation. */
+  consume(
+    onSmall: SmallHandler,
+    onLarge: () => void,
+    options: ConsumeOptions,
+  ): Observable<unknown> {
+    return consume(this.session.inbox, onLarge, options, onSmall);
+  }
+
+  /** Like the channel's `register`, but what is sent from this memory is still copied. */
+  registerSink(memory: ArrayBufferView): Registration {
+    return this.session.memory.register(memory, false);
+  }
+}
