@@ -28,6 +28,8 @@ export interface LinkOwner {
 const MAX_READS = 16;
 const LINGER_MS = 1000;
 
+const resolved = Promise.resolve();
+
 export class Link implements EventHandler {
   touched = false;
   readonly endpoint: Endpoint;
@@ -38,7 +40,7 @@ export class Link implements EventHandler {
   private onSettled: () => void = noop;
   private readonly block: Block;
   private readonly reassembler = new Reassembler();
-  private ackTimer: NodeJS.Immediate | undefined = undefined;
+  private awaitsReply = false;
 
   constructor(
     private readonly device: Device,
@@ -122,14 +124,21 @@ export class Link implements EventHandler {
       return;
     }
     owner.received(first, payload);
-    if (!transmitter.owe(first.sequence, (first.flags & ACK_REQUIRED) !== 0)) {
-      this.ackTimer ??= setImmediate(this.acknowledgeLate);
-    }
+    const isUrgent = transmitter.owe(first.sequence, (first.flags & ACK_REQUIRED) !== 0);
+    if (isUrgent || this.awaitsReply) return;
+    this.awaitsReply = true;
+    // Most replies are sent within two microtasks, and making a timer would only hold them up.
+    void resolved.then(noop).then(this.lookForReply);
   }
+
+  private readonly lookForReply = (): void => {
+    this.awaitsReply = this.transmitter.owesAck;
+    if (this.awaitsReply) setImmediate(this.acknowledgeLate);
+  };
 
   /** No reply has come to carry the acknowledgement. */
   private readonly acknowledgeLate = (): void => {
-    this.ackTimer = undefined;
+    this.awaitsReply = false;
     this.transmitter.hurry();
     this.pump();
   };
@@ -163,7 +172,6 @@ export class Link implements EventHandler {
     if (this.state === 'closed') return;
     this.state = 'closed';
     this.onSettled();
-    clearImmediate(this.ackTimer);
     this.endpoint.close();
     this.transmitter.abandon();
     this.device.fragments.give(this.block);

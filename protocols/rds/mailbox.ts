@@ -5,11 +5,29 @@ import { Fifo } from '../../support/fifo.js';
 
 const settled = Promise.resolve();
 
+interface Pull<T> {
+  resolve(item: T): void;
+  rejectHandled(error: DatError): void;
+}
+
+/** A pull for `for await`. Mapping the promise of a plain one would cost a turn of the engine. */
+class Step<T> implements Pull<T> {
+  readonly result = new Pending<IteratorResult<T, undefined>>();
+
+  resolve(value: T): void {
+    this.result.resolve({ done: false, value });
+  }
+
+  rejectHandled(): void {
+    this.result.resolve({ done: true, value: undefined });
+  }
+}
+
 /** A queue to be read by subscribing or by pulling. Items stay until one or the other takes them. */
 export class Mailbox<T> {
   readonly observable: Observable<T>;
   private readonly items = new Fifo<T>();
-  private readonly pulls = new Fifo<Pending<T>>();
+  private readonly pulls = new Fifo<Pull<T>>();
   /** Replaced, never changed, so that a handler can subscribe or unsubscribe. */
   private subscribers: readonly Subscriber<T>[] = [];
   private scheduled = false;
@@ -40,15 +58,28 @@ export class Mailbox<T> {
   }
 
   pull(options: WaitOptions | undefined): Promise<T> {
-    if (this.subscribers.length > 0) {
-      const message = 'The messages go to a subscriber; unsubscribe before receiving them here';
-      throw new DatError('DAT_INVALID_STATE', message);
-    }
+    this.checkUnsubscribed();
     if (this.length > 0) return Promise.resolve(this.shift());
     const wait = new Pending<T>();
     this.pulls.push(wait);
     if (options !== undefined) this.limit(wait, options);
     return wait.promise;
+  }
+
+  /** Like `pull`, but a close ends the iteration. */
+  step(): Promise<IteratorResult<T, undefined>> {
+    if (this.closed) return Promise.resolve({ done: true, value: undefined });
+    this.checkUnsubscribed();
+    if (this.length > 0) return Promise.resolve({ done: false, value: this.shift() });
+    const step = new Step<T>();
+    this.pulls.push(step);
+    return step.result.promise;
+  }
+
+  private checkUnsubscribed(): void {
+    if (this.subscribers.length === 0) return;
+    const message = 'The messages go to a subscriber; unsubscribe before receiving them here';
+    throw new DatError('DAT_INVALID_STATE', message);
   }
 
   private limit(wait: Pending<T>, options: WaitOptions): void {

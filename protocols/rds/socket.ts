@@ -209,11 +209,15 @@ export class Socket implements Disposable, AsyncIterable<Message> {
 
   /** Ends when the socket closes. Leaving the loop leaves the socket open, and loses nothing. */
   [Symbol.asyncIterator](): AsyncIterator<Message, undefined> {
-    const end = (error: unknown): IteratorResult<Message, undefined> => {
-      if (this.isOpen) throw error;
-      return { done: true, value: undefined };
+    const next = (): Promise<IteratorResult<Message, undefined>> => {
+      try {
+        if (this.sender === undefined && this.isOpen) throw this.notBound();
+        return this.inbox.mailbox.step();
+      } catch (error) {
+        return rejection(error);
+      }
     };
-    return { next: () => this.receive().then(yielded, end) };
+    return { next };
   }
 
   /** Resolves once all that was sent before the call has been acknowledged, or cancelled. */
@@ -345,8 +349,6 @@ export function createSocket(options: SocketOptions = {}): Socket {
 
 const closedDuringBind = (): DatError =>
   new DatError('DAT_ABORT', 'The socket was closed during the bind');
-
-const yielded = (value: Message): IteratorResult<Message, undefined> => ({ done: false, value });
 
 function transfer(kind: 'read' | 'write', memory: unknown): Action {
   const local = checkBytes(`The local memory of a ${kind}`, memory);
