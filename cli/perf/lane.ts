@@ -101,9 +101,9 @@ export class Lane {
   }
 
   /** Feeds completions to the reactor until it is done. It fails if the connection ends first. */
-  async drive(reactor: Reactor): Promise<void> {
+  async drive(reactor: Reactor, style = this.plan.style): Promise<void> {
     this.reactor = reactor;
-    if (this.plan.style === 'stream') {
+    if (style === 'stream') {
       const pending = takeWhile(() => !reactor.done, true);
       await lastValueFrom(this.completions.events$.pipe(tap(this.handle), pending));
       return;

@@ -197,7 +197,12 @@ class Sink implements Responder, Reactor {
   }
 
   async run(): Promise<void> {
-    if (this.ring === undefined) return this.lane.drive(this);
+    const { lane } = this;
+    // As in perftest, a server whose device does all the work leaves its processor free.
+    const isBystander =
+      operationOf(lane.plan.test) !== 'send' &&
+      !lane.endpoint.adapter.attributes.needsTargetProgress;
+    if (this.ring === undefined) return lane.drive(this, isBystander ? 'stream' : lane.plan.style);
     for (;;) this.react(await this.ring.take());
   }
 
