@@ -61,23 +61,25 @@ export async function compare(pairs: number, peer: Peer, contenders: Contender[]
   const theirs: number[] = [];
   const ours = contenders.map((): number[] => []);
   for (let pair = 0; pair < pairs; pair++) {
-    theirs.push(await measured(peer.name, peer.measure));
-    for (const [i, { figure, measure }] of contenders.entries()) {
-      ours[i].push(await measured(figure, measure));
-    }
+    theirs.push(await peer.measure());
+    for (const [i, { measure }] of contenders.entries()) ours[i].push(await measure());
   }
-  return contenders.map(({ figure, target }, i) => ({
-    figure,
-    unit: peer.unit,
-    ours: median(ours[i]),
-    peer: { name: peer.name, value: median(theirs) },
-    ratio: median(ours[i].map((value, pair) => value / theirs[pair])),
-    target,
-  }));
+  return contenders.map((contender, i) => rowOf(contender, ours[i], peer, theirs));
 }
 
-async function measured(name: string, measure: () => Promise<number>): Promise<number> {
-  const value = await measure();
+/** For measurements that were taken in turns: each of `ours` is set beside one of `theirs`. */
+export function rowOf(
+  { figure, target }: Omit<Contender, 'measure'>,
+  ours: readonly number[],
+  { name, unit }: Omit<Peer, 'measure'>,
+  theirs: readonly number[],
+): Row {
+  const ratios = ours.map((value, pair) => checked(figure, value) / checked(name, theirs[pair]));
+  const peer = { name, value: median(theirs) };
+  return { figure, unit, ours: median(ours), peer, ratio: median(ratios), target };
+}
+
+function checked(name: string, value: number): number {
   if (Number.isFinite(value) && value > 0) return value;
   throw new Error(`${name} gave ${value}, which is not a measurement`);
 }

@@ -3,8 +3,8 @@ import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { cpus as processors } from 'node:os';
 import { delimiter, resolve } from 'node:path';
-import { Argument, Command, InvalidArgumentError } from 'commander';
-import { integerBetween } from '../cli/terminal.js';
+import { Argument, Command } from 'commander';
+import { integerBetween, parseCpus } from '../cli/terminal.js';
 import { type Group, isMet, type Row, type Settings } from './comparison.js';
 import { channel } from './groups/channel.js';
 import { growth, sharing } from './groups/crowd.js';
@@ -71,11 +71,6 @@ async function show(group: Group, outcome: Outcome, docs: boolean): Promise<void
   const chart = await saveChart(group, outcome.rows, docs ? 'docs/charts' : 'bench/charts');
   if (chart !== undefined) console.log(`Chart: ${chart}`);
   if (docs) await updateDocs(group, outcome.rows);
-}
-
-function parseCpus(text: string): Settings['cpus'] {
-  if (!/^\d+,\d+$/.test(text)) throw new InvalidArgumentError('Give two processors, such as 0,1.');
-  return text.split(',').map(Number) as [number, number];
 }
 
 await new Command('npm run bench --')

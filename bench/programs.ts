@@ -62,6 +62,17 @@ export async function runPair(
   }
 }
 
+/** Runs `PROGRAM ROLE ARGS` as a server and as a client, and gives the number that the client prints. */
+export async function bothEnds(
+  settings: Settings,
+  program: string[],
+  args: string[],
+  options?: RunOptions,
+): Promise<number> {
+  const [server, client] = ['server', 'client'].map((role) => [...program, role, ...args]);
+  return Number(await runPair(settings, { server, ready: /listening/, client }, options));
+}
+
 export async function freePort(): Promise<string> {
   const server = createServer().listen(0, '127.0.0.1');
   await once(server, 'listening');

@@ -1,13 +1,13 @@
 /** `udapl perf`: latency, message rate and bandwidth between two processes. */
 import { execFileSync } from 'node:child_process';
 import { isIPv6 } from 'node:net';
-import { Argument, Command, InvalidArgumentError, Option } from 'commander';
+import { Argument, Command, Option } from 'commander';
 import { type InterfaceAdapter, openAdapter } from '../dat/index.js';
 import { measure, type Result } from './perf/client.js';
 import { announceToParent, withLocalServer } from './perf/local-server.js';
 import { defaultSize, MAX_SIZE, type Style, STYLES, type Test, TESTS } from './perf/plan.js';
 import { serve } from './perf/server.js';
-import { CommandError, integerBetween, printJson, printTable } from './terminal.js';
+import { CommandError, integerBetween, parseCpus, printJson, printTable } from './terminal.js';
 
 interface Options {
   readonly server?: boolean;
@@ -16,7 +16,7 @@ interface Options {
   readonly size?: number;
   readonly iterations?: number;
   readonly style: Style;
-  readonly cpus?: { readonly client: string; readonly server: string };
+  readonly cpus?: readonly [client: number, server: number];
   readonly json?: boolean;
 }
 
@@ -48,7 +48,7 @@ export function perfCommand(): Command {
     .option('--json', 'print the result as JSON')
     .addHelpText('after', '\nWith neither a host nor --server, it runs both ends on this machine.')
     .action(async (test: Test, host: string | undefined, options: Options) => {
-      if (options.cpus) pin(options.server ? options.cpus.server : options.cpus.client);
+      if (options.cpus) pin(options.cpus[options.server ? 1 : 0]);
       const adapter = openAdapter(options.adapter);
       try {
         await (options.server ? runServer : runClient)(adapter, test, host, options);
@@ -58,15 +58,9 @@ export function perfCommand(): Command {
     });
 }
 
-function parseCpus(text: string): Options['cpus'] {
-  const match = /^(\d+),(\d+)$/.exec(text);
-  if (match === null) throw new InvalidArgumentError('It must be two processors, such as 0,1.');
-  return { client: match[1], server: match[2] };
-}
-
-function pin(cpu: string): void {
+function pin(cpu: number): void {
   try {
-    execFileSync('taskset', ['-a', '-p', '-c', cpu, `${process.pid}`], { stdio: 'ignore' });
+    execFileSync('taskset', ['-a', '-p', '-c', `${cpu}`, `${process.pid}`], { stdio: 'ignore' });
   } catch (error) {
     throw new CommandError(
       (error as NodeJS.ErrnoException).code === 'ENOENT'
@@ -100,7 +94,7 @@ async function runClient(
     measure(adapter, server, { test, style, size }, iterations);
   const serverArguments = [
     ...[test, `--adapter=${options.adapter ?? adapter.name}`, `--port=${port ?? 0}`],
-    ...(cpus ? [`--cpus=${cpus.client},${cpus.server}`] : []),
+    ...(cpus ? [`--cpus=${cpus.join()}`] : []),
   ];
   const result = await (host === undefined
     ? withLocalServer(serverArguments, run)

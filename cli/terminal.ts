@@ -27,3 +27,10 @@ export function integerBetween(min: number, max: number): (text: string) => numb
     throw new InvalidArgumentError(`It must be a whole number from ${min} to ${max}.`);
   };
 }
+
+/** A parser for an option that names the processors of a client and of a server. */
+export function parseCpus(text: string): [client: number, server: number] {
+  const match = /^(\d+),(\d+)$/.exec(text);
+  if (match === null) throw new InvalidArgumentError('It must be two processors, such as 0,1.');
+  return [Number(match[1]), Number(match[2])];
+}

@@ -2,7 +2,7 @@ import { compare, type Contender, type Group, type Row, type Settings } from '..
 import type { Target } from '../comparison.js';
 import type { Figure } from '../peers/messages.js';
 import type { Kind } from '../peers/messages/end.js';
-import { freePort, pathOf, runPair } from '../programs.js';
+import { bothEnds, freePort, pathOf } from '../programs.js';
 
 interface Race {
   readonly figure: Figure;
@@ -60,10 +60,7 @@ const RACES: readonly Race[] = [
 
 async function measure(settings: Settings, kind: Kind, figure: Figure, link = ''): Promise<number> {
   const program = [process.execPath, pathOf('peers/messages.js'), kind, figure];
-  const port = await freePort();
-  const [server, client] = ['server', 'client'].map((role) => [...program, role, port]);
-  const env = { UDAPL_LINKS: link };
-  return Number(await runPair(settings, { server, ready: /listening/, client }, { env }));
+  return bothEnds(settings, program, [await freePort()], { env: { UDAPL_LINKS: link } });
 }
 
 function race(settings: Settings, { figure, peer, ours, targets }: Race): Promise<Row[]> {

@@ -1,11 +1,9 @@
 import { compare, type Group, type Settings } from '../comparison.js';
-import { freePort, pathOf, runPair } from '../programs.js';
+import { bothEnds, freePort, pathOf } from '../programs.js';
 
 async function pingPong(settings: Settings, library: 'dgram' | 'udapl'): Promise<number> {
   const program = [process.execPath, pathOf('peers/datagram-ping-pong.js'), library];
-  const port = await freePort();
-  const [server, client] = ['server', 'client'].map((role) => [...program, role, port]);
-  return Number(await runPair(settings, { server, ready: /listening/, client }));
+  return bothEnds(settings, program, [await freePort()]);
 }
 
 export const datagrams: Group = {

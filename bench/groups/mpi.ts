@@ -1,7 +1,7 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { compare, type Group, type Row, type Settings } from '../comparison.js';
+import { type Group, type Row, rowOf, type Settings } from '../comparison.js';
 import { pathOf, run } from '../programs.js';
 
 /** By the name that both programs print, each figure and its greatest ratio. */
@@ -24,21 +24,12 @@ async function race(settings: Settings, peer: string): Promise<Row[]> {
     theirs.push(await launch(settings, peer));
     ours.push(await launch(settings, process.execPath, pathOf('peers/mpi.js')));
   }
-  const rows = [];
-  for (const [name, figure, atMost] of FIGURES) {
-    // One run prints every figure, so each measurement is read from the next run's output.
-    const reader =
-      ([...outputs]: string[]) =>
-      (): Promise<number> =>
-        Promise.resolve(Number(new RegExp(`^${name} (.*)`, 'm').exec(outputs.shift() ?? '')?.[1]));
-    const mpich = { name: 'MPICH', unit: 'µs', measure: reader(theirs) };
-    rows.push(
-      ...(await compare(settings.pairs, mpich, [
-        { figure, target: { atMost }, measure: reader(ours) },
-      ])),
-    );
-  }
-  return rows;
+  return FIGURES.map(([name, figure, atMost]) => {
+    const read = (output: string): number =>
+      Number(new RegExp(`^${name} (.*)`, 'm').exec(output)?.[1]);
+    const mpich = { name: 'MPICH', unit: 'µs' };
+    return rowOf({ figure, target: { atMost } }, ours.map(read), mpich, theirs.map(read));
+  });
 }
 
 export const mpi: Group = {

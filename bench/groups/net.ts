@@ -1,17 +1,12 @@
 import { STYLES } from '../../cli/perf/plan.js';
 import { compare, type Group, type Settings } from '../comparison.js';
-import { freePort, pathOf, perf, runPair } from '../programs.js';
+import { bothEnds, freePort, pathOf, perf } from '../programs.js';
 
 async function pingPong(settings: Settings): Promise<number> {
-  const port = await freePort();
-  const end = (role: string): string[] => [
-    process.execPath,
-    pathOf('peers/net-ping-pong.js'),
-    role,
-    port,
-  ];
-  return Number(
-    await runPair(settings, { server: end('server'), ready: /listening/, client: end('client') }),
+  return bothEnds(
+    settings,
+    [process.execPath, pathOf('peers/net-ping-pong.js')],
+    [await freePort()],
   );
 }
 

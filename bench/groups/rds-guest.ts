@@ -1,15 +1,14 @@
 /** The part of the rds-rxe group that runs inside the lab. It prints its rows as one line of JSON. */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { compare, type Settings } from '../comparison.js';
+import { rowOf, type Settings } from '../comparison.js';
 import type { Round } from '../peers/rds-round-trip.js';
-import { pathOf, run } from '../programs.js';
-import { bothEnds } from './rds.js';
+import { bothEnds, pathOf, run } from '../programs.js';
 
 const settings: Settings = { pairs: Number(process.argv[2]), cpus: [0, 1] };
 const ADDRESS = '192.0.2.1';
 const KERNEL_PEER = '/tmp/rds-ping-pong';
-const WARM_UP_MS = { first: 4000, later: 700 };
+const WARM_UP_MS = { first: 5000, later: 2000 };
 
 const [client, server] = ['client', 'server'].map((role, index) => {
   const command = [process.execPath, pathOf('peers/rds-round-trip.js'), role, ADDRESS];
@@ -26,31 +25,30 @@ async function ask(end: ChildProcess, round: Round): Promise<number> {
   return micros;
 }
 
-const figures: Record<Round['over'] | 'kernel', number[]> = { endpoint: [], rds: [], kernel: [] };
 let port = 7000;
+
+async function roundTrip(over: Round['over'], warmUpMs: number): Promise<number> {
+  const round = { over, port: port++, warmUpMs };
+  await ask(server, round);
+  return ask(client, round);
+}
+
+// Compiling takes an emulated processor a long time, and a new connection undoes some of it.
+for (const over of ['endpoint', 'rds', 'endpoint', 'rds'] as const) {
+  await roundTrip(over, WARM_UP_MS.first);
+}
+const [endpoint, rds, kernel]: number[][] = [[], [], []];
 for (let pair = 0; pair < settings.pairs; pair++) {
-  for (const over of ['endpoint', 'rds'] as const) {
-    const round = { over, port: port++, warmUpMs: WARM_UP_MS[pair === 0 ? 'first' : 'later'] };
-    await ask(server, round);
-    figures[over].push(await ask(client, round));
-  }
-  figures.kernel.push(await bothEnds(settings, [KERNEL_PEER], [ADDRESS]));
+  endpoint.push(await roundTrip('endpoint', WARM_UP_MS.later));
+  rds.push(await roundTrip('rds', WARM_UP_MS.later));
+  kernel.push(await bothEnds(settings, [KERNEL_PEER], [ADDRESS]));
 }
 for (const end of [client, server]) end.kill();
 
-const replay =
-  ([...values]: number[]) =>
-  (): Promise<number> =>
-    Promise.resolve(values.shift() ?? NaN);
-
-const rows = await Promise.all(
-  [
-    { name: 'plain endpoint, promises', values: figures.endpoint, target: { atMost: 1.5 } },
-    { name: "C on the kernel's RDS", values: figures.kernel, target: undefined },
-  ].map(({ name, values, target }) =>
-    compare(settings.pairs, { name, unit: 'µs', measure: replay(values) }, [
-      { figure: '64-byte round trip', target, measure: replay(figures.rds) },
-    ]),
-  ),
-);
-console.log(JSON.stringify(rows.flat()));
+const [figure, unit] = ['64-byte round trip', 'µs'];
+const target = { atMost: 1.5 };
+const rows = [
+  rowOf({ figure, target }, rds, { name: 'plain endpoint, promises', unit }, endpoint),
+  rowOf({ figure }, rds, { name: "C on the kernel's RDS", unit }, kernel),
+];
+console.log(JSON.stringify(rows));

@@ -1,16 +1,6 @@
 import { compare, type Group, type Settings } from '../comparison.js';
-import { freePort, pathOf, runPair } from '../programs.js';
+import { bothEnds, freePort, pathOf } from '../programs.js';
 import { labGroup } from './rxe.js';
-
-/** Runs a program as a server and as a client, and gives the number that the client prints. */
-export async function bothEnds(
-  settings: Settings,
-  program: string[],
-  args: string[],
-): Promise<number> {
-  const [server, client] = ['server', 'client'].map((role) => [...program, role, ...args]);
-  return Number(await runPair(settings, { server, ready: /listening/, client }));
-}
 
 const ours = async (settings: Settings, link: string): Promise<number> =>
   bothEnds(settings, [process.execPath, pathOf('peers/rds-rate.js')], [await freePort(), link]);
