@@ -2,7 +2,7 @@
 import { labTestWith, sharedRun } from './lab.js';
 
 const test = labTestWith('libibumad-dev');
-const boot = sharedRun('bash test/lab/doctor/cases', { timeout: 420_000 });
+const boot = sharedRun('bash test/lab/doctor/cases');
 
 async function caseOf(name) {
   const { output } = await boot();

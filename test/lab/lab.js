@@ -72,7 +72,7 @@ export const labTest = labTestWith();
  * Resolves with the exit `status` (125: the lab failed or timed out) and all of the `output`, in
  * which host 2's lines start with "peer: ". Set RDMA_LAB_VERBOSE to see the output as it comes.
  */
-export function runInLab(command, { peer, timeout = 240_000, env = {} } = {}) {
+export function runInLab(command, { peer, timeout = 540_000, env = {} } = {}) {
   const hosts = peer === undefined ? [] : ['--peer', peer];
   const lab = spawn(join(root, 'test/lab/rdma-lab'), [...hosts, 'bash', '-c', command], {
     cwd: root,
@@ -103,9 +103,9 @@ export function sharedRun(command, options) {
   return () => (run ??= runInLab(command, options));
 }
 
-/** Declares a test for each of the checks that `run`, a `sharedRun`, passes to `runChecks`. */
-export function declareChecks(checks, run) {
-  for (const title of Object.keys(checks)) {
+/** Declares a test for each title of a check that `run`, a `sharedRun`, passes to `runChecks`. */
+export function declareChecks(titles, run) {
+  for (const title of titles) {
     labTest(title, async (t) => {
       const { output } = await run();
       const failure = output.indexOf(`FAILED: ${title}\n`);

@@ -1,6 +1,6 @@
 /** udapl/mpi under MPICH's launcher: on this machine, and across both hosts of the lab. */
-import { execFile, execFileSync } from 'node:child_process';
-import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { execFile } from 'node:child_process';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import test from 'ava';
@@ -75,27 +75,9 @@ const JOBS = [
   across('siw0', 2, 'test/mpi/programs/devices.js'),
 ];
 
-/** Loading hundreds of modules through the shared folder is slow, so the guests unpack a copy. */
-const archive = join(folder, 'project.tar');
-const unpack = `mkdir /dev/shm/udapl && cd /dev/shm/udapl && tar -xf ${archive} || exit;`;
-const runJobs = sharedRun(
-  `${unpack} ${JOBS.join(' && ')}; status=$?; touch /run/lab/done; exit $status`,
-  { peer: `${unpack} test/lab/mpi-shell serve`, timeout: 400_000 },
-);
-
-async function boot() {
-  if (!existsSync(archive)) {
-    const { packages } = JSON.parse(readFileSync(join(root, 'package-lock.json'), 'utf8'));
-    const modules = Object.keys(packages).filter(
-      (path) => (!packages[path].dev || /\/(rxjs|tslib)$/.test(path)) && path !== '',
-    );
-    const own = ['package.json', 'dist', 'test/mpi/programs', 'test/lab/mpi-shell'];
-    const paths = [...own, ...modules].filter((path) => existsSync(join(root, path)));
-    const unused = ['*.ts', '*.map', 'rxjs/dist/esm*'].map((glob) => `--exclude=${glob}`);
-    execFileSync('tar', ['-cf', archive, ...unused, ...paths], { cwd: root });
-  }
-  return runJobs();
-}
+const boot = sharedRun(`${JOBS.join(' && ')}; status=$?; touch /run/lab/done; exit $status`, {
+  peer: 'test/lab/mpi-shell serve',
+});
 
 const inLab = labTestWith('mpich');
 

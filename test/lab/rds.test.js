@@ -9,4 +9,4 @@ const peer = [
   `/tmp/kernel-peer ${KERNEL_HOST} ${CONTROL_PORT}`,
 ].join(' && ');
 
-declareChecks(checks, sharedRun('node test/lab/rds/run.js', { peer, timeout: 420_000 }));
+declareChecks(Object.keys(checks), sharedRun('node test/lab/rds/run.js', { peer }));

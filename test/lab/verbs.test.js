@@ -2,4 +2,4 @@
 import { declareChecks, sharedRun } from './lab.js';
 import { checks } from './verbs/checks.js';
 
-declareChecks(checks, sharedRun('node test/lab/verbs/run.js', { timeout: 420_000 }));
+declareChecks(Object.keys(checks), sharedRun('node test/lab/verbs/run.js'));
