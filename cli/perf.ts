@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { isIPv6 } from 'node:net';
 import { Argument, Command, Option } from 'commander';
 import { type InterfaceAdapter, openAdapter } from '../dat/index.js';
-import { measure, type Result } from './perf/client.js';
+import { DEFAULT_WARM_UP_MS, measure, type Result } from './perf/client.js';
 import { announceToParent, withLocalServer } from './perf/local-server.js';
 import { defaultSize, MAX_SIZE, type Style, STYLES, type Test, TESTS } from './perf/plan.js';
 import { serve } from './perf/server.js';
@@ -15,6 +15,7 @@ interface Options {
   readonly port?: number;
   readonly size?: number;
   readonly iterations?: number;
+  readonly warmUp: number;
   readonly style: Style;
   readonly cpus?: readonly [client: number, server: number];
   readonly json?: boolean;
@@ -22,6 +23,7 @@ interface Options {
 
 const DEFAULT_PORT = 7471;
 const MAX_ITERATIONS = 100_000_000;
+const MAX_WARM_UP_MS = 600_000;
 
 export function perfCommand(): Command {
   return new Command('perf')
@@ -40,6 +42,12 @@ export function perfCommand(): Command {
       '--iterations <n>',
       "operations to time (default: about a second's worth)",
       integerBetween(1, MAX_ITERATIONS),
+    )
+    .option(
+      '--warm-up <ms>',
+      'the longest warm-up',
+      integerBetween(1, MAX_WARM_UP_MS),
+      DEFAULT_WARM_UP_MS,
     )
     .addOption(
       new Option('--style <style>', 'how completions are taken').choices(STYLES).default('poll'),
@@ -88,10 +96,10 @@ async function runClient(
   adapter: InterfaceAdapter,
   test: Test,
   host: string | undefined,
-  { size = defaultSize(test), style, iterations, port, cpus, json, ...options }: Options,
+  { size = defaultSize(test), style, iterations, warmUp, port, cpus, json, ...options }: Options,
 ): Promise<void> {
   const run = (server: { host: string; port: number }): Promise<Result> =>
-    measure(adapter, server, { test, style, size }, iterations);
+    measure(adapter, server, { test, style, size }, { iterations, warmUp });
   const serverArguments = [
     ...[test, `--adapter=${options.adapter ?? adapter.name}`, `--port=${port ?? 0}`],
     ...(cpus ? [`--cpus=${cpus.join()}`] : []),

@@ -1,6 +1,7 @@
 /** `growth connections|regions COUNT`: the time to make and close them, and the memory they hold. */
 import { performance } from 'node:perf_hooks';
 import { openAdapter } from '../../dat/index.js';
+import { lazyLibrary } from '../../ffi/native.js';
 import { acceptIdlers, connectIdlers } from './idle.js';
 
 export interface GrowthResult {
@@ -9,6 +10,8 @@ export interface GrowthResult {
 }
 
 const REGION_SIZE = 4096;
+
+const malloc = lazyLibrary(null, { malloc_trim: 'int malloc_trim(size_t)' });
 
 const [kind, count] = process.argv.slice(2);
 const adapter = openAdapter('soft');
@@ -26,18 +29,21 @@ function allocate(length: number): { close(): void }[] {
 const make = async (length: number): Promise<{ close(): void }[]> =>
   kind === 'regions' ? allocate(length) : connectIdlers(zone, port, length);
 
-function residentKibibytes(): number {
+/** Room that the two heaps keep free would hide a small count, so it is left out. */
+function usedKibibytes(): number {
   globalThis.gc?.();
-  return process.memoryUsage.rss() / 1024;
+  malloc().malloc_trim(0);
+  const { rss, heapTotal, heapUsed } = process.memoryUsage();
+  return (rss - heapTotal + heapUsed) / 1024;
 }
 
 // The first one pays for loading.
 await make(1);
-const before = residentKibibytes();
+const before = usedKibibytes();
 const started = performance.now();
 const made = await make(Number(count));
 const makingMs = performance.now() - started;
-const kibibytes = residentKibibytes() - before;
+const kibibytes = usedKibibytes() - before;
 const closing = performance.now();
 for (const each of made) each.close();
 adapter.close();

@@ -41,10 +41,11 @@ if (role === 'server') {
   await serve(adapter, listener, 'send-lat');
 } else {
   await connectIdlers(zone, Number(idlePort), Number(idlers));
-  const stopTimer = startTimer();
+  let stopTimer = (): number => NaN;
+  const onWarm = (): void => void (stopTimer = startTimer());
   const plan = { test: 'send-lat', style: style as Style, size: 8 } as const;
   const address = { host: '127.0.0.1', port: Number(port) };
-  const { p50Micros = NaN } = await measure(adapter, address, plan, undefined);
+  const { p50Micros = NaN } = await measure(adapter, address, plan, { onWarm });
   console.log(JSON.stringify({ p50Micros, timerLateMs: stopTimer() } satisfies PingPongResult));
 }
 adapter.close();

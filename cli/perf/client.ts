@@ -22,13 +22,22 @@ export interface Result extends Plan, Figures {
   readonly link: Link;
 }
 
+export interface Timing {
+  /** By default, about a second's worth. */
+  readonly iterations?: number;
+  /** The warm-up ends after this many milliseconds, if the run is still getting faster. */
+  readonly warmUp?: number;
+  readonly onWarm?: () => void;
+}
+
+export const DEFAULT_WARM_UP_MS = 4000;
+
 /** The JIT needs both time and repetitions; a slow link or a large message needs fewer of those. */
 const WARM_UP = {
   steadyMs: 300,
   gain: 1.1,
   operations: 20_000,
   bytes: 2 ** 29,
-  maxMs: 4000,
   roundMs: 50,
 };
 /** Progress is drawn between rounds, while the clock is stopped. */
@@ -41,7 +50,7 @@ export async function measure(
   adapter: InterfaceAdapter,
   address: { host: string; port: number },
   plan: Plan,
-  iterations: number | undefined,
+  { iterations, warmUp = DEFAULT_WARM_UP_MS, onWarm }: Timing,
 ): Promise<Result> {
   const latency = isLatency(plan.test);
   const lane = new Lane(adapter, plan, latency ? LATENCY_DEPTH : throughputDepth(plan.test));
@@ -52,7 +61,8 @@ export async function measure(
   const watchdog = watchForSilence(endpoint);
   let figures;
   try {
-    const perMs = await run.warmUp();
+    const perMs = await run.warmUp(warmUp);
+    onWarm?.();
     figures = await run.time(iterations ?? Math.ceil(perMs * DEFAULT_RUN_MS), perMs);
     await run.sayFarewell();
   } catch (error) {
@@ -101,12 +111,12 @@ class Run {
   ) {}
 
   /** Runs until it has stopped getting faster. Gives the rate that it reached, in operations a millisecond. */
-  async warmUp(): Promise<number> {
+  async warmUp(maxMs: number): Promise<number> {
     const wanted = Math.min(WARM_UP.operations, WARM_UP.bytes / this.lane.plan.size);
     let [total, totalMs, perMs, fasterAt] = [0, 0, 0, 0];
     const isWarm = (): boolean => total >= wanted && totalMs - fasterAt >= WARM_UP.steadyMs;
     this.renewBytes();
-    for (let count = 1; totalMs < WARM_UP.maxMs && !isWarm();) {
+    for (let count = 1; totalMs < maxMs && !isWarm();) {
       const ms = await this.round(count, this.samples(count));
       total += count;
       totalMs += ms;

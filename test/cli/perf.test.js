@@ -42,7 +42,7 @@ for (const name of TESTS) {
       // Neither number is round, and the larger needs more than one grant of credit.
       const [size, iterations] = [1001, name.endsWith('-lat') ? 51 : 1501];
       const flags = ['--style', style, '--size', size, '--iterations', iterations, '--json'];
-      const result = JSON.parse(await succeeds(t, perf(t, name, ...flags)));
+      const result = JSON.parse(await succeeds(t, perf(t, name, ...flags, '--warm-up', 10)));
       t.like(result, { test: name, style, size, iterations, adapter: 'soft' });
       t.regex(result.link, /^(tcp|shm)$/);
       if (name.endsWith('-lat'))
@@ -137,6 +137,7 @@ for (const [args, cause] of [
   ['lat', /Allowed choices are send-lat/],
   ['send-lat --size 0', /whole number from 1 to/],
   ['send-lat --iterations 1e3', /whole number from 1 to/],
+  ['send-lat --warm-up 0', /whole number from 1 to/],
   ['send-lat --style fast', /Allowed choices are poll/],
   ['send-lat --cpus 0', /two processors/],
   ['send-lat --cpus 99999,0', /Processor 99999 does not exist/],

@@ -45,7 +45,7 @@ const WE_VISIT = {
 
 const ours = [
   `step info ${UDAPL} info --json`,
-  `step perf ${UDAPL} perf send-rate --adapter siw0 --style promise --iterations 2000 --json`,
+  `step perf ${UDAPL} perf send-rate --adapter siw0 --style promise --iterations 2000 --warm-up 10 --json`,
   ...Object.entries(WE_VISIT).map(([name, [we]]) => `visit ${name}-theirs ${we}`),
   ...Object.entries(WE_SERVE).map(([name, [we]]) => `serve ${name}-ours ${we}`),
   `visit dapltest ${DAPLTEST}`,

@@ -10,10 +10,11 @@ const sums = await world.allReduce(new Int32Array(LONG).fill(rank + 1), 'sum');
 assert.ok(sums.every((sum) => sum === 3));
 
 const window = await world.createWindow(BigInt64Array, 1 + LONG);
-await window.put(new BigInt64Array(LONG).fill(BigInt(rank + 1)), { to: other, offset: 1 });
+const mine = new BigInt64Array(LONG).fill(BigInt(rank + 1));
+await window.put(mine, { to: other, offset: 1 });
 await window.fence();
 assert.equal(window.data.at(-1), BigInt(other + 1));
-assert.deepEqual([...(await window.get({ from: other, offset: LONG }))], [BigInt(rank + 1)]);
+assert.deepEqual(await window.get({ from: other, offset: 1 }), mine);
 const ticket = await window.fetchAdd(1, { at: 0 }).catch(({ code }) => code);
 await window.close();
 
