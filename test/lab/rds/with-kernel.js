@@ -71,6 +71,15 @@ export default eachWithSockets({
   }),
   'the kernel connects with one': exchange(fromKernel, toKernel, { typeOfService: 4, sizes: [1] }),
 
+  async 'a flush ends although the last message of a burst was cancelled'(open) {
+    const [ours, theirs] = [await open(await newAddress()), await kernelSocket()];
+    const other = { address: theirs.address, port: theirs.port + 1 };
+    await Promise.all([ours.send(pattern(6), theirs), ours.send('never', other)]);
+    assert.equal(ours.cancel(other), 1);
+    await ours.flush();
+    assert.equal((await theirs.receive()).digest, digest(pattern(6)));
+  },
+
   async 'both sides connect at once'(open) {
     const [ours, theirs] = [await open(await newAddress()), await kernelSocket()];
     await Promise.all([theirs.send(ours.address(), 5, 7), ours.send(pattern(6), theirs)]);
