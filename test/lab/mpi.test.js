@@ -70,7 +70,7 @@ const across = (adapter, ranks, program) =>
 const JOBS = [
   across('rxe0', 2, 'dist/examples/mpi-sort.js --keys 200000'),
   across('rxe0', 2, 'dist/examples/mpi-ep.js'),
-  across('rxe0', 2, 'dist/examples/mpi-heat.js --size 48 --steps 20'),
+  across('rxe0', 2, 'dist/examples/mpi-heat.js --size 48 --steps 20 --output /tmp/heat.png'),
   across('rxe0', 2, 'test/mpi/programs/devices.js'),
   across('siw0', 2, 'test/mpi/programs/devices.js'),
 ];
