@@ -1,14 +1,11 @@
 import { Fifo } from '../../support/fifo.js';
+import { isAnswered } from '../answers.js';
 import type { QueuePairEvents } from '../contract.js';
 import type { CompletionStatus } from '../errors.js';
 import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
 import { lead } from './serial.js';
 import type { Binding } from './window.js';
-
-function isAnswered({ operation }: WorkRequest): boolean {
-  return operation === 'read' || operation === 'fetch-add' || operation === 'compare-swap';
-}
 
 /**
  * Decides when each request may start, and completes them in order. The link numbers the requests

@@ -16,6 +16,7 @@ import { completionStatusOf } from './failures.js';
 import { VerbsRequest } from './listener.js';
 import { NativeQueuePair } from './native-queue-pair.js';
 import type { Dependent, NativeQueue } from './native-queue.js';
+import { ReadGate } from './read-gate.js';
 import { RequestOrder } from './request-order.js';
 import { VerbsResolver } from './resolver.js';
 import { VerbsSharedQueue } from './shared-queue.js';
@@ -28,6 +29,7 @@ const LAST_RECEIVE_TIMEOUT = 100;
 export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dependent {
   readonly events: Contract.QueuePairEvents;
   private readonly order: RequestOrder | undefined;
+  private readonly gate: ReadGate | undefined;
   private readonly native: NativeQueuePair;
   private readonly slot: number;
   private readonly requestQueue: NativeQueue;
@@ -51,7 +53,10 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     events: Contract.QueuePairEvents,
   ) {
     this.order = context.profile.reordersRequests ? new RequestOrder(events) : undefined;
-    this.events = this.order?.events ?? events;
+    const start = (request: WorkRequest): void => this.start(request);
+    const submit = (): void => void (this.usable && this.submit());
+    this.gate = context.profile.confusesAnswers ? new ReadGate(events, start, submit) : undefined;
+    this.events = this.order?.events ?? this.gate?.events ?? events;
     this.sharedQueue = options.sharedQueue && ours(options.sharedQueue, VerbsSharedQueue);
     try {
       this.requestQueue = this.claim(options.requestQueue, options.maxRequests);
@@ -121,7 +126,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
 
   postRequest(request: WorkRequest): void {
     this.order?.post(request.id);
-    if (!this.requests.addPlain(request)) this.postOther(request);
+    if (this.gate === undefined || this.gate.admit(request)) this.start(request);
   }
 
   postReceive(receive: WorkRequest): void {
@@ -220,9 +225,13 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     return [this.context.queuePairs, ...queues.flatMap((queue) => queue?.dependents ?? [])];
   }
 
+  private start(request: WorkRequest): void {
+    if (!this.requests.addPlain(request)) this.postOther(request);
+  }
+
   private postOther(request: WorkRequest): void {
     // A bind is posted by itself, so what came before it must go first.
-    if (request.operation === 'bind' || this.requests.full) this.submit();
+    if (this.usable && (request.operation === 'bind' || this.requests.full)) this.submit();
     if (!this.usable) return;
     if (request.operation === 'bind') this.bind(request);
     else this.requests.add(request);

@@ -1,6 +1,19 @@
 import { Fifo } from '../../support/fifo.js';
 import type { QueuePairEvents } from '../contract.js';
 
+export function withRequestCompleted(
+  target: QueuePairEvents,
+  requestCompleted: QueuePairEvents['requestCompleted'],
+): QueuePairEvents {
+  return {
+    established: (connection) => target.established(connection),
+    ended: (end) => target.ended(end),
+    receiveCompleted: (id, status, length, arrival, value) =>
+      target.receiveCompleted(id, status, length, arrival, value),
+    requestCompleted,
+  };
+}
+
 /** Reports requests in the order of posting, on a device where a write can finish before a read. */
 export class RequestOrder {
   /** The same events, with each successful request held until those before it have completed. */
@@ -9,15 +22,10 @@ export class RequestOrder {
   private readonly done: boolean[] = [];
 
   constructor(private readonly target: QueuePairEvents) {
-    this.events = {
-      established: (connection) => target.established(connection),
-      ended: (end) => target.ended(end),
-      receiveCompleted: (id, status, length, arrival, value) =>
-        target.receiveCompleted(id, status, length, arrival, value),
-      // A failure ends the connection, whose flush then settles all that is held.
-      requestCompleted: (id, status) =>
-        status === 'success' ? this.succeeded(id) : target.requestCompleted(id, status),
-    };
+    // A failure ends the connection, whose flush then settles all that is held.
+    this.events = withRequestCompleted(target, (id, status) =>
+      status === 'success' ? this.succeeded(id) : target.requestCompleted(id, status),
+    );
   }
 
   post(id: number): void {

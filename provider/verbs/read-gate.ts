@@ -1,0 +1,51 @@
+import { Fifo } from '../../support/fifo.js';
+import { isAnswered } from '../answers.js';
+import type { QueuePairEvents } from '../contract.js';
+import { WorkFlag, type WorkRequest } from '../work.js';
+import { withRequestCompleted } from './request-order.js';
+
+/**
+ * Never lets reads and atomics be in flight together with other requests, for a device that confuses
+ * their answers once a packet has been lost. It keeps fences too, so the device meets none that waits.
+ */
+export class ReadGate {
+  /** The same events, which also start the requests whose turn has come. */
+  readonly events: QueuePairEvents;
+  private readonly held = new Fifo<WorkRequest>();
+  private inFlight = 0;
+  private reading = false;
+
+  constructor(
+    target: QueuePairEvents,
+    private readonly start: (request: WorkRequest) => void,
+    private readonly submit: () => void,
+  ) {
+    this.events = withRequestCompleted(target, (id, status) => {
+      target.requestCompleted(id, status);
+      // A failure ends the connection, whose flush then settles all that is held.
+      if (status === 'success' && --this.inFlight === 0 && this.held.length > 0) this.release();
+    });
+  }
+
+  /** Says whether the request may be posted now. If not, it is given to `start` later. */
+  admit(request: WorkRequest): boolean {
+    if (this.held.length === 0 && this.enter(request)) return true;
+    this.held.push(request);
+    return false;
+  }
+
+  private enter(request: WorkRequest): boolean {
+    const reads = isAnswered(request);
+    const fenced = this.reading && (request.flags & WorkFlag.fence) !== 0;
+    if (this.inFlight > 0 && (reads !== this.reading || fenced)) return false;
+    this.reading = reads;
+    this.inFlight++;
+    return true;
+  }
+
+  private release(): void {
+    const { held } = this;
+    while (held.length > 0 && this.enter(held.at(0))) this.start(held.shift());
+    this.submit();
+  }
+}
