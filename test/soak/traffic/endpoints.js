@@ -7,6 +7,7 @@ import { ignoreLoss, PATIENCE_MS } from '../faults.js';
 const SIZE = 1 << 17;
 const SLOTS = 4;
 const COUNTER_SIZE = 8;
+const SILENCE_MS = PATIENCE_MS / 4;
 
 const memoryOf = (zone, size, options) =>
   oneOf(
@@ -14,7 +15,7 @@ const memoryOf = (zone, size, options) =>
     () => zone.register(new Uint8Array(size), options),
   )();
 
-async function echo(adapter, request) {
+async function echo({ adapter, lossy }, request) {
   const zone = adapter.createProtectionZone();
   const events = adapter.createEventDispatcher({ streams: ['dto'] });
   const sharedQueue = oneOf(true, false) ? zone.createSharedReceiveQueue() : undefined;
@@ -28,7 +29,10 @@ async function echo(adapter, request) {
   const slot = (index, length = SIZE) => slots.segment(index * SIZE, length);
   const expect = (cookie) => (sharedQueue ?? endpoint).postReceive(slot(cookie), { cookie });
   for (let index = 0; index < SLOTS; index++) expect(index);
+  // A killed peer's farewell can be lost, and a device does not watch an idle connection.
+  const silence = lossy ? setTimeout(() => endpoint.close(), SILENCE_MS) : undefined;
   events.events$.subscribe(({ operation, status, length, cookie }) => {
+    silence?.refresh();
     if (status !== 'success' || !endpoint.isOpen) return;
     if (operation === 'send') expect(cookie);
     else endpoint.postSend(slot(cookie, length), { cookie });
@@ -37,13 +41,14 @@ async function echo(adapter, request) {
     await request.accept(endpoint, { privateData: target.remote().encode(), timeout: PATIENCE_MS });
     await endpoint.closed;
   } finally {
+    clearTimeout(silence);
     for (const each of [endpoint, sharedQueue, events, slots, target, zone]) each?.close();
   }
 }
 
-export function serve({ adapter }) {
-  const point = adapter.listen();
-  point.requests$.subscribe((request) => echo(adapter, request).catch(ignoreLoss));
+export function serve(station) {
+  const point = station.adapter.listen();
+  point.requests$.subscribe((request) => echo(station, request).catch(ignoreLoss));
   return { address: { host: point.address, port: point.port }, close: () => point.close() };
 }
 
