@@ -54,7 +54,9 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   ) {
     this.order = context.profile.reordersRequests ? new RequestOrder(events) : undefined;
     const start = (request: WorkRequest): void => this.start(request);
-    const submit = (): void => void (this.usable && this.submit());
+    const submit = (): void => {
+      if (this.usable) this.submit();
+    };
     this.gate = context.profile.confusesAnswers ? new ReadGate(events, start, submit) : undefined;
     this.events = this.order?.events ?? this.gate?.events ?? events;
     this.sharedQueue = options.sharedQueue && ours(options.sharedQueue, VerbsSharedQueue);
