@@ -1,7 +1,7 @@
 /** The progress engine: one for each thread, shared by all its adapters. */
-import { performance } from 'node:perf_hooks';
 import type { Device } from '../provider/contract.js';
 import { Fifo } from '../support/fifo.js';
+import { nextTurn, now as clock, refThread, unrefThread } from '../support/timers.js';
 
 /**
  * `'adaptive'` spins briefly after work, then sleeps. `'interrupt'` never spins. `'busy'` spins
@@ -41,7 +41,8 @@ class Engine {
   private delivering = false;
 
   private holds = 0;
-  private keepAlive: NodeJS.Timeout | undefined;
+  /** The thread is referenced only on going to sleep, which keeps that off the hot path. */
+  private isReferenced = false;
 
   private awake = false;
   private yielding = false;
@@ -78,7 +79,9 @@ class Engine {
   }
 
   release(): void {
-    if (--this.holds === 0) this.keepAlive?.unref();
+    if (--this.holds > 0 || !this.isReferenced) return;
+    this.isReferenced = false;
+    unrefThread();
   }
 
   wake(): void {
@@ -153,7 +156,7 @@ class Engine {
 
   private readonly resume = (): void => {
     // After a sleep the budget runs on: a loop of promises may wake us without ever yielding.
-    const now = performance.now();
+    const now = clock();
     if (this.yielding || !this.budgetRunning) this.yieldAt = now + BUDGET_MS;
     this.idleSince = now;
     this.yielding = false;
@@ -170,12 +173,12 @@ class Engine {
   private readonly turn = (): void => {
     // The clock is read a turn after the work, when any reply is already on its way.
     if (this.idleTurns % IDLE_TURNS_PER_CLOCK === 0 || this.mode === 'interrupt') {
-      const now = performance.now();
+      const now = clock();
       if (this.idleTurns === 0) this.idleSince = now;
       else if (!this.keepsSpinning(now) && this.sleep()) return;
       if (now >= this.yieldAt) {
         this.yielding = true;
-        setImmediate(this.resume);
+        nextTurn(this.resume);
         return;
       }
     }
@@ -219,9 +222,12 @@ class Engine {
       return false;
     }
     this.awake = false;
-    if (!this.budgetRunning) setImmediate(this.endBudget);
+    if (!this.budgetRunning) nextTurn(this.endBudget);
     this.budgetRunning = true;
-    if (this.holds > 0) (this.keepAlive ??= setInterval(() => undefined, 2 ** 30)).ref();
+    if (this.holds > 0 && !this.isReferenced) {
+      this.isReferenced = true;
+      refThread();
+    }
     return true;
   }
 }

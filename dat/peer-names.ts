@@ -9,12 +9,19 @@ export function describePeer(host: string, port: number): string {
   return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
+/** Every address of a host, starting with the family of the local one, and then alternating. */
+export async function resolveAddresses(host: string, localAddress: string): Promise<string[]> {
+  if (isIP(host) !== 0) return [host];
+  const found = new Set((await lookup(host, { all: true })).map(({ address }) => address));
+  const ofFamily = (isSame: boolean): string[] =>
+    [...found].filter((address) => (isIPv6(address) === isIPv6(localAddress)) === isSame);
+  const [same, other] = [ofFamily(true), ofFamily(false)];
+  return [...same.flatMap((address) => [address, ...other.splice(0, 1)]), ...other];
+}
+
 /** Prefers the family of the local address, which is what listeners beside it use by default. */
 export async function resolveHost(host: string, localAddress: string): Promise<string> {
-  if (isIP(host) !== 0) return host;
-  const found = await lookup(host, { all: true });
-  const family = isIPv6(localAddress) ? 6 : 4;
-  return (found.find((entry) => entry.family === family) ?? found[0]).address;
+  return (await resolveAddresses(host, localAddress))[0];
 }
 
 /** What a failure of `resolveHost` means for the attempt that needed it. */

@@ -1,6 +1,8 @@
 /** Promises that keep the process alive, and that a timeout or a signal can end. */
 import { DatError } from '../provider/errors.js';
-import { checkOptions, invalidParameter } from './arguments.js';
+import { isPeerError, markReported, peerError, WatchedPromise } from '../support/peer-errors.js';
+import { Timer } from '../support/timers.js';
+import { invalidParameter, readOptions } from './arguments.js';
 import { engine } from './engine.js';
 
 export interface WaitOptions {
@@ -25,9 +27,9 @@ export function handled<T>(promise: Promise<T>): Promise<T> {
 
 /** What a promise call returns for an error thrown on its way in. */
 export function rejection(error: unknown): Promise<never> {
-  const promise = Promise.reject(error as Error);
-  const closed = error instanceof DatError && error.code === 'DAT_INVALID_HANDLE';
-  return closed ? handled(promise) : promise;
+  if (error instanceof DatError && error.code === 'DAT_INVALID_HANDLE') peerError(error);
+  if (!isPeerError(error)) return Promise.reject(error as Error);
+  return WatchedPromise.create((_, reject) => reject(error));
 }
 
 function aborted(what: string, signal: AbortSignal): DatError {
@@ -46,10 +48,11 @@ export function checkWait(what: string, { timeout, signal }: WaitOptions): void 
   if (signal.aborted) throw aborted(what, signal);
 }
 
-/** For a call that has no other options. */
-export function checkWaitOnly(call: string, options: WaitOptions): void {
-  checkOptions(call, options, WAIT_OPTIONS);
+/** For a call that has no other options. Returns a plain copy of them. */
+export function checkWaitOnly(call: string, given: WaitOptions): WaitOptions {
+  const options = readOptions(call, given, WAIT_OPTIONS);
   checkWait(`The ${call}`, options);
+  return options;
 }
 
 // One listener for each signal: Node warns past ten, and its lists are searched from the start.
@@ -73,12 +76,21 @@ export class Pending<T> {
   private settled = false;
 
   /** With `awaited` false the process is not kept alive until `wanted()` is called. */
-  constructor(awaited = true) {
-    this.promise = new Promise((resolve, reject) => {
+  constructor(
+    awaited = true,
+    private readonly isWatched = false,
+  ) {
+    const executor = (resolve: (value: T) => void, reject: (error: DatError) => void): void => {
       this.fulfil = resolve;
       this.fail = reject;
-    });
+    };
+    this.promise = isWatched ? WatchedPromise.create(executor) : new Promise(executor);
     if (awaited) void this.wanted();
+  }
+
+  /** For a wait that a peer can fail while the connection lives, as by making it time out. */
+  static watched<T>(awaited = true): Pending<T> {
+    return new Pending<T>(awaited, true);
   }
 
   get isSettled(): boolean {
@@ -96,19 +108,19 @@ export class Pending<T> {
 
   /** Calls `expire` if the timeout passes or the signal fires first. See also `checkWait`. */
   limit(what: string, { timeout, signal }: WaitOptions, expire: (error: DatError) => void): void {
-    let timer: NodeJS.Timeout | undefined;
+    let timer: Timer | undefined;
     if (timeout !== undefined && timeout !== Infinity) {
-      timer = setTimeout(() => {
+      timer = Timer.after(timeout, () => {
         // The thread may have been too busy to notice that the work is done.
         engine.step();
         if (this.settled) return;
         expire(new DatError('DAT_TIMEOUT_EXPIRED', `${what} timed out after ${timeout} ms`));
-      }, timeout);
+      });
     }
     const abort = (): void => signal && expire(aborted(what, signal));
     if (signal !== undefined) abortablesOf(signal).add(abort);
     this.stopWatching = () => {
-      clearTimeout(timer);
+      timer?.cancel();
       if (signal !== undefined) abortablesOf(signal).delete(abort);
     };
   }
@@ -117,14 +129,24 @@ export class Pending<T> {
     if (this.finish()) engine.settle(this.fulfil, value);
   }
 
+  /** A peer error ends no process. Only a watched wait passes an unhandled one to its connection. */
   reject(error: DatError): void {
-    if (this.finish()) engine.settle(this.fail, error);
+    if (!this.finish()) return;
+    if (!this.isWatched && isPeerError(error)) {
+      void handled(this.promise);
+      markReported(error);
+    }
+    engine.settle(this.fail, error);
   }
 
   /** For what a peer or a close can cause: it must not end a process that was not looking. */
   rejectHandled(error: DatError): void {
-    void handled(this.promise);
-    this.reject(error);
+    this.reject(peerError(error));
+  }
+
+  /** Rejects with what `limit` gave. A timeout is the peer's doing, and an abort is the caller's. */
+  rejectExpired(error: DatError, onUnhandled?: (error: DatError) => void): void {
+    this.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? peerError(error, onUnhandled) : error);
   }
 
   private finish(): boolean {

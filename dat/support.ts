@@ -8,7 +8,7 @@ import { LocalMemoryRegion } from './local-memory-region.js';
 import type { ProtectionZone } from './protection-zone.js';
 
 export { bytesOf, checkChoice, checkInteger, checkOptions, NO_BYTES, show } from './arguments.js';
-export { invalidParameter, invalidState } from './arguments.js';
+export { checkView, invalidParameter, invalidState, isGone, readOptions } from './arguments.js';
 export { checkKeepAlive } from './connection-parameters.js';
 export { checkWait, checkWaitOnly, handled, Pending, rejection } from './pending.js';
 export { MAX_TIMEOUT, WAIT_OPTIONS } from './pending.js';
@@ -17,8 +17,9 @@ export { checkParameters, checkTarget, PARAMETERS } from './connection-parameter
 export { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
 export { QueueStream } from './event-stream.js';
 export { connectionError } from './failures.js';
+export { rejectionAsFull } from '../provider/full.js';
 export { checkGroup, checkJoin } from './memberships.js';
-export { describePeer, resolveHost, unknownHost } from './peer-names.js';
+export { describePeer, resolveAddresses, resolveHost, unknownHost } from './peer-names.js';
 export { privateDataLimits } from './port-space.js';
 export { MAX_BACKLOG } from './service-point.js';
 

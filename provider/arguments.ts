@@ -57,3 +57,22 @@ export function checkOptions<T extends object>(
     if (!known.includes(name)) checkChoice(`An option of ${call}`, name, known);
   }
 }
+
+/**
+ * Checks the names of the options, and returns a plain copy. Call it before looking at any state:
+ * an option's getter may call back into the library, or give another value the next time.
+ */
+export function readOptions<T extends object>(
+  call: string,
+  options: T,
+  known: readonly (keyof T & string)[],
+): T {
+  checkOptions(call, options, known);
+  const copy: Record<string, unknown> = {};
+  for (const name of known) {
+    const value = options[name];
+    if (value === undefined && !Object.hasOwn(options, name)) continue;
+    copy[name] = Array.isArray(value) && name !== 'cookie' ? value.slice() : value;
+  }
+  return copy as T;
+}

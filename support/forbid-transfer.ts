@@ -1,3 +1,4 @@
+import { runInThisContext } from 'node:vm';
 import threads from 'node:worker_threads';
 
 const WASM_PAGE_SIZE = 65536;
@@ -34,4 +35,28 @@ export function forbidTransfer(buffer: ArrayBuffer): void {
   const mayAbort = isMarkedAsUntransferable !== undefined;
   if (mayAbort && (isMarkedAsUntransferable(buffer) || isWasmMemory(buffer))) return;
   threads.markAsUntransferable(buffer);
+}
+
+const MIN_ASM_HEAP = 4096;
+const ASM_MODULE = `(function (stdlib, foreign, heap) {
+  'use asm';
+  var bytes = new stdlib.Uint8Array(heap);
+  function nothing() {}
+  return nothing;
+})`;
+let linkAsmHeap: ((stdlib: object, foreign: null, heap: ArrayBuffer) => unknown) | undefined;
+
+/**
+ * A zeroed buffer that nothing can detach, for memory of which users get views. On Node 20 and 22 a web
+ * byte stream detaches even an untransferable buffer, but V8 never detaches the heap of an asm.js
+ * module. That heap's size is a power of two, so the buffer may be longer than `minLength`, which
+ * is at most 16 MiB. Making one takes about 15 µs.
+ */
+export function undetachableBuffer(minLength: number): ArrayBuffer {
+  const buffer = new ArrayBuffer(Math.max(2 ** Math.ceil(Math.log2(minLength)), MIN_ASM_HEAP));
+  // It is text because bundlers strip the directive from code.
+  linkAsmHeap ??= runInThisContext(ASM_MODULE) as NonNullable<typeof linkAsmHeap>;
+  linkAsmHeap({ Uint8Array }, null, buffer);
+  threads.markAsUntransferable(buffer);
+  return buffer;
 }

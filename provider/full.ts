@@ -1,0 +1,24 @@
+/**
+ * The private data with which a server that is full rejects a request: "uDfl", the version of this
+ * format, and the index of what has run out. The DAT layer turns it into the error's message.
+ */
+const MAGIC = [0x75, 0x44, 0x66, 0x6c, 1];
+
+const SHORTAGES = {
+  backlog: 'its backlog of unanswered requests is at its limit',
+  resources: 'it has run out of descriptors or memory',
+};
+
+export type Shortage = keyof typeof SHORTAGES;
+
+export function rejectionAsFull(shortage: Shortage): Uint8Array {
+  return Uint8Array.of(...MAGIC, Object.keys(SHORTAGES).indexOf(shortage));
+}
+
+/** As a clause for the client, if that is what the private data says. Padding may follow it. */
+export function describeFull(privateData: Uint8Array | undefined): string | undefined {
+  if (privateData === undefined || MAGIC.some((byte, i) => privateData[i] !== byte))
+    return undefined;
+  const shortage = Object.values(SHORTAGES).at(privateData[MAGIC.length]) ?? 'it gave no cause';
+  return `the server is full: ${shortage}; try again later`;
+}

@@ -1,0 +1,101 @@
+/**
+ * Errors that a peer or a close can cause. A caller that handles one sees an ordinary rejection.
+ * One that nobody handles goes to its connection, and not to the process.
+ */
+import { nextTurn } from './timers.js';
+
+interface Disposition {
+  onUnhandled: (() => void) | undefined;
+  wasReported: boolean;
+}
+
+const dispositions = new WeakMap<object, Disposition>();
+const dispositionOf = (error: unknown): Disposition | undefined =>
+  dispositions.get(error as object);
+
+/**
+ * Marks an error as one that must not end the process. `onUnhandled` breaks the connection with it,
+ * and is left out if the error says that the connection has ended.
+ */
+export function peerError<E extends Error>(error: E, onUnhandled?: (error: E) => void): E {
+  const disposition = dispositionOf(error) ?? { onUnhandled: undefined, wasReported: false };
+  if (onUnhandled !== undefined) disposition.onUnhandled = () => onUnhandled(error);
+  dispositions.set(error, disposition);
+  return error;
+}
+
+export const isPeerError = (error: unknown): boolean => dispositionOf(error) !== undefined;
+
+/** Gives an error that nobody handled to its connection. Returns `false` if it is no peer error. */
+export function absorb(error: unknown): boolean {
+  const disposition = dispositionOf(error);
+  disposition?.onUnhandled?.();
+  return disposition !== undefined;
+}
+
+/** Notes that the application has been given this error. */
+export function markReported(error: unknown): void {
+  const disposition = dispositionOf(error);
+  if (disposition !== undefined) disposition.wasReported = true;
+}
+
+export const wasReported = (error: unknown): boolean => dispositionOf(error)?.wasReported === true;
+
+const ignore = (): undefined => undefined;
+
+type Executor<T> = (resolve: (value: T) => void, reject: (error: unknown) => void) => void;
+
+/**
+ * A promise that knows whether anyone has awaited or chained it. If it rejects with a peer error
+ * and nobody has by the next turn of the event loop, the error is absorbed. The same holds for the
+ * promises that `then`, `catch` and `finally` derive from it. It costs about twice a native promise.
+ */
+export class WatchedPromise<T> extends Promise<T> {
+  #isObserved = false;
+  #error: unknown = undefined;
+
+  static create<T>(executor: Executor<T>): WatchedPromise<T> {
+    let settlers!: Parameters<Executor<T>>;
+    const promise = new WatchedPromise<T>((...both) => (settlers = both));
+    const [resolve, reject] = settlers;
+    executor(resolve, (error) => {
+      if (isPeerError(error)) promise.#watch(error);
+      reject(error);
+    });
+    return promise;
+  }
+
+  get isObserved(): boolean {
+    return this.#isObserved;
+  }
+
+  override then<A = T, B = never>(
+    onFulfilled?: ((value: T) => A | PromiseLike<A>) | null,
+    onRejected?: ((error: unknown) => B | PromiseLike<B>) | null,
+  ): Promise<A | B> {
+    const derived = super.then(onFulfilled, onRejected);
+    return WatchedPromise.create((resolve, reject) => void derived.then(resolve, reject));
+  }
+
+  #watch(error: unknown): void {
+    const wasObserved = this.#isObserved;
+    void super.then(undefined, ignore);
+    this.#isObserved = wasObserved;
+    this.#error = error;
+    if (wasObserved) markReported(error);
+    else nextTurn(() => this.#isObserved || absorb(error));
+  }
+
+  static {
+    // `await` and `then` both read `constructor`. Answering `Promise` spares `await` a wrapper.
+    void Object.defineProperty(this.prototype, 'constructor', {
+      get(this: object): PromiseConstructor {
+        if (#isObserved in this) {
+          this.#isObserved = true;
+          markReported(this.#error);
+        }
+        return Promise;
+      },
+    });
+  }
+}

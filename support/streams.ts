@@ -1,0 +1,93 @@
+/** What every public stream does for its subscribers, beyond what RxJS does. */
+import { AsyncResource } from 'node:async_hooks';
+import { types } from 'node:util';
+import { defer, finalize, Observable, type Observer, type Operator, share } from 'rxjs';
+import type { Subscription } from 'rxjs';
+import { absorb } from './peer-errors.js';
+
+/** The async context of the caller, for `runInAsyncScope`. Capturing it enables no hook. */
+export const captureContext = (): AsyncResource => new AsyncResource('udapl');
+
+/** An operator that notifies each subscriber in the async context in which it subscribed. */
+export function inSubscriberContext<T>(source: Observable<T>): Observable<T> {
+  return new Observable((subscriber) => {
+    const context = captureContext();
+    const next = (value: T): void => subscriber.next(value);
+    return source.subscribe({
+      next: (value) => context.runInAsyncScope(next, undefined, value),
+      error: (error: unknown) => context.runInAsyncScope(() => subscriber.error(error)),
+      complete: () => context.runInAsyncScope(() => subscriber.complete()),
+    });
+  });
+}
+
+/**
+ * RxJS's `share`, for a source that notifies in the context in which it was subscribed. That is the
+ * first subscriber's, so only the others pay for a switch with each value.
+ */
+export function shareInContext<T>(source: Observable<T>): Observable<T> {
+  const shared = source.pipe(share());
+  let subscribers = 0;
+  return defer(() => {
+    const stream = subscribers++ === 0 ? shared : inSubscriberContext(shared);
+    return stream.pipe(finalize(() => subscribers--));
+  });
+}
+
+function rethrowUnlessAbsorbed(error: unknown): void {
+  if (!absorb(error)) throw error;
+}
+
+function guard<A>(handler: (value: A) => unknown, observer: object): (value: A) => void {
+  // Only an async function's promise is sure to have no other owner.
+  if (types.isAsyncFunction(handler)) {
+    return (value) =>
+      void (handler.call(observer, value) as Promise<unknown>).catch(rethrowUnlessAbsorbed);
+  }
+  return (value) => {
+    try {
+      handler.call(observer, value);
+    } catch (error) {
+      rethrowUnlessAbsorbed(error);
+    }
+  };
+}
+
+function guardObserver<T>(observer: Partial<Observer<T>>): Partial<Observer<T>> {
+  const { next, error, complete } = observer;
+  return {
+    next: next && guard(next, observer),
+    error: error ? guard(error, observer) : rethrowUnlessAbsorbed,
+    complete: complete && (guard(complete, observer) as () => void),
+  };
+}
+
+/* eslint-disable @typescript-eslint/no-deprecated -- In RxJS 7 `pipe` keeps a subclass only through `lift`. */
+class GuardedObservable<T> extends Observable<T> {
+  override lift<R>(operator?: Operator<T, R>): Observable<R> {
+    return Object.assign(new GuardedObservable<R>(), { source: this, operator });
+  }
+
+  override subscribe(
+    first?: Partial<Observer<T>> | ((value: T) => void) | null,
+    error?: ((error: unknown) => void) | null,
+    complete?: (() => void) | null,
+  ): Subscription {
+    // An operator subscribes with a `Subscriber`, and passes errors on to the final observer.
+    if (typeof first === 'object' && first !== null && 'unsubscribe' in first) {
+      return super.subscribe(first);
+    }
+    const isObserver = typeof first === 'object' && first !== null;
+    const observer = isObserver ? first : ({ next: first, error, complete } as Observer<T>);
+    return super.subscribe(guardObserver(observer));
+  }
+}
+/* eslint-enable @typescript-eslint/no-deprecated */
+
+/**
+ * An operator for the last step of a public stream. A peer error that no error handler takes, or
+ * that escapes from a handler, async or not, goes to its connection and not to the process.
+ */
+export function absorbingPeerErrors<T>(source: Observable<T>): Observable<T> {
+  return new GuardedObservable((subscriber) => source.subscribe(subscriber));
+}
