@@ -58,7 +58,7 @@ export class PortAgents {
     const { id } =
       this.agents.find((agent) => agent.listener === undefined && sameClass(agent, interest)) ??
       this.register(interest);
-    return (to, bytes, timeout) => this.port.send(id, to, bytes, timeout);
+    return (to, bytes, timeout) => this.send(id, to, bytes, timeout);
   }
 
   /** Registers an agent that receives requests. Returns how to unregister it. */
@@ -82,9 +82,19 @@ export class PortAgents {
     this.port.close();
   }
 
+  /** Once the port has closed, its descriptor may be another file's. */
+  private checkOpen(): void {
+    if (this.closed) throw new DatError('DAT_INVALID_HANDLE', `${this.name} is closed`);
+  }
+
+  private send(agent: number, to: Address, bytes: Uint8Array, timeout: number): void {
+    this.checkOpen();
+    this.port.send(agent, to, bytes, timeout);
+  }
+
   private register(interest: Interest, listener?: RequestListener): Agent {
     const { managementClass, classVersion, methods } = interest;
-    if (this.closed) throw new DatError('DAT_INVALID_HANDLE', `${this.name} is closed`);
+    this.checkOpen();
     try {
       const id = this.port.register(managementClass, classVersion, methods);
       const agent = { ...interest, id, listener };
@@ -124,7 +134,7 @@ export class PortAgents {
     else if (isReply(mad.method)) this.transactions.replied(mad);
     else {
       const agent = this.serverOf(mad, mad.method);
-      agent?.listener?.(mad, packet, (bytes) => this.port.send(agent.id, packet.from, bytes, 0));
+      agent?.listener?.(mad, packet, (bytes) => this.send(agent.id, packet.from, bytes, 0));
     }
   }
 }

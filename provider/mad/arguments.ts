@@ -1,7 +1,8 @@
 /** What callers pass in, and the checks on it. */
 import { isIP } from 'node:net';
+import { types } from 'node:util';
 import { Umad } from '../../ffi/umad.js';
-import { checkChoice, checkInteger, invalidParameter } from '../arguments.js';
+import { checkChoice, checkInteger, invalidParameter, readOptions } from '../arguments.js';
 import { DatError } from '../errors.js';
 import { DATA_SIZE, isDirected, isReply, isSubnetClass, MAX_HOPS } from './wire.js';
 
@@ -40,6 +41,8 @@ export interface MadWaitOptions {
 /** @internal */
 export const WAIT_OPTIONS = ['timeout', 'retries', 'signal'] as const;
 /** @internal */
+export const QUERY_OPTIONS = [...WAIT_OPTIONS, 'managementKey'] as const;
+/** @internal */
 export const MAX_LID = 0xbfff;
 /** @internal */
 export const MAX_PORT = 254;
@@ -50,13 +53,22 @@ export const MAX_RETRIES = 100;
 
 const LAST_CLASS = 0x4f;
 
-/**
- * Like `checkOptions`, for an object that is not a call's options.
- * @internal
- */
-export function checkKeys(name: string, value: unknown, known: readonly string[]): void {
+function checkKeys(name: string, value: unknown, known: readonly string[]): void {
   if (typeof value !== 'object' || value === null) throw invalidParameter(name, 'an object', value);
   for (const key of Object.keys(value)) checkChoice(`Each key of ${name}`, key, known);
+}
+
+/**
+ * Like `readOptions`, for an object that is not a call's options.
+ * @internal
+ */
+export function readFields<T extends object>(
+  name: string,
+  value: T,
+  known: readonly (keyof T & string)[],
+): T {
+  checkKeys(name, value, known);
+  return readOptions(name, value, known);
 }
 
 /** @internal */
@@ -72,11 +84,25 @@ export function checkMethod(value: unknown): number {
   return method;
 }
 
+/** Whether a view's buffer has been detached, or has shrunk from under it. It then looks empty. */
+function hasLostMemory(view: ArrayBufferView): boolean {
+  try {
+    if (view.byteLength === 0 && types.isTypedArray(view)) view.at(0);
+    return false;
+  } catch {
+    return true;
+  }
+}
+
 /**
  * Gives a copy, since the caller may change the original while a request waits.
  * @internal
  */
 export function checkData(data: unknown = new Uint8Array(0)): Uint8Array {
+  if (ArrayBuffer.isView(data) && hasLostMemory(data)) {
+    const message = 'data is in memory that has been transferred, or has shrunk';
+    throw new DatError('DAT_INVALID_PARAMETER', message);
+  }
   if (!ArrayBuffer.isView(data) || data.byteLength > DATA_SIZE) {
     throw invalidParameter('data', `a typed array of at most ${DATA_SIZE} bytes`, data);
   }
@@ -104,7 +130,20 @@ export const hasPath = (target: MadTarget): target is PathTarget =>
   (target as Partial<PathTarget> | null)?.path !== undefined;
 
 /**
- * Gives a copy of a target that this class can reach.
+ * Returns a plain copy, so that every query of one call goes to the same node.
+ * @internal
+ */
+export function readTarget(target: MadTarget): MadTarget {
+  return readFields('the target', target as PathTarget & GidTarget, [
+    'path',
+    'lid',
+    'gid',
+    'gidIndex',
+  ]);
+}
+
+/**
+ * Gives a copy of a target that this class can reach. It comes from `readTarget`.
  * @internal
  */
 export function checkTarget(target: MadTarget, managementClass: number): MadTarget {

@@ -1,9 +1,10 @@
 /** Walks a subnet by directed route, breadth first. */
-import { invalidParameter } from '../arguments.js';
+import { invalidParameter, readOptions } from '../arguments.js';
 import { DatError } from '../errors.js';
-import { describeTarget, MAX_LID, MAX_PORT } from './arguments.js';
+import { describeTarget, MAX_LID, MAX_PORT, QUERY_OPTIONS } from './arguments.js';
 import type { NodeInfo, SubnetPortInfo } from './attributes.js';
 import { MadPort, type SubnetQueryOptions } from './port.js';
+import { nodeError } from './transactions.js';
 import { MAX_HOPS } from './wire.js';
 
 export interface FabricPort extends Pick<
@@ -50,8 +51,12 @@ const FATAL = ['DAT_ABORT', 'DAT_INVALID_HANDLE'];
 
 /** Finds every node that `port` can reach, and the cables between them. It needs no subnet manager. */
 export function discoverFabric(port: MadPort, options: SubnetQueryOptions = {}): Promise<Fabric> {
-  if (port instanceof MadPort) return port.outcome(new Walk(port, options).run());
+  if (port instanceof MadPort) return port.outcome(walk(port, options));
   return Promise.reject(invalidParameter('port', 'a MadPort', port));
+}
+
+async function walk(port: MadPort, options: SubnetQueryOptions): Promise<Fabric> {
+  return new Walk(port, readOptions('a query', options, QUERY_OPTIONS)).run();
 }
 
 class Walk {
@@ -128,7 +133,7 @@ class Walk {
       const both = `${describeTarget(known)} and ${describeTarget({ path })}`;
       this.problems.push(`The GUID ${info.guid} belongs to both ${both}`);
     } else if (known === undefined && this.queue.length >= MAX_LID) {
-      throw new DatError('DAT_INSUFFICIENT_RESOURCES', `The subnet has over ${MAX_LID} nodes`);
+      throw nodeError('DAT_INSUFFICIENT_RESOURCES', `The subnet has over ${MAX_LID} nodes`);
     } else {
       const peer = { guid: info.guid, port: info.localPort };
       from.cables.set(exit, { ...from.cables.get(exit), peer });

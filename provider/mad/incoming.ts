@@ -4,9 +4,9 @@ import { Umad } from '../../ffi/umad.js';
 import { checkInteger } from '../arguments.js';
 import { DatError } from '../errors.js';
 import type { SendReply } from './agents.js';
-import { checkData, checkKeys } from './arguments.js';
+import { checkData, readFields } from './arguments.js';
 import type { Packet } from './driver.js';
-import { encodeReply, type Mad, replyMethodOf } from './wire.js';
+import { decodeMad, encodeReply, type Mad, replyMethodOf } from './wire.js';
 
 export interface MadReply {
   /** 0, success, by default. */
@@ -37,7 +37,7 @@ export function incomingMad(mad: Mad, packet: Packet, port: number, send: SendRe
   let answered = false;
 
   function reply(answer: MadReply = {}): void {
-    checkKeys('the reply', answer, ['status', 'data']);
+    answer = readFields('the reply', answer, ['status', 'data']);
     const status = checkInteger('status', answer.status ?? 0, 0, 0xffff);
     const data = checkData(answer.data);
     if (answered) throw new DatError('DAT_INVALID_STATE', 'This request has been answered');
@@ -54,7 +54,8 @@ export function incomingMad(mad: Mad, packet: Packet, port: number, send: SendRe
 
   function refuse(status: number): void {
     const awaited = mad.method === Umad.UMAD_METHOD_GET || mad.method === Umad.UMAD_METHOD_SET;
-    if (awaited && !answered) reply({ status, data: mad.data });
+    // `mad.data` is the user's, who may have changed or transferred it.
+    if (awaited && !answered) reply({ status, data: decodeMad(packet.bytes)?.data });
     answered = true;
   }
 

@@ -1,9 +1,11 @@
 /** What can be asked through a port. */
 import { Umad } from '../../ffi/umad.js';
-import { checkBoolean, checkInteger, checkOptions, invalidParameter } from '../arguments.js';
+import { peerError, WatchedPromise } from '../../support/peer-errors.js';
+import { checkBoolean, checkInteger, invalidParameter, readOptions } from '../arguments.js';
 import { DatError, toDatError } from '../errors.js';
 import type { PortAgents } from './agents.js';
-import { checkClass, checkData, checkKeys, checkMethod, checkTarget } from './arguments.js';
+import { checkClass, checkData, checkMethod, checkTarget } from './arguments.js';
+import { QUERY_OPTIONS, readFields, readTarget } from './arguments.js';
 import { checkWait, describeTarget, hasPath, MAX_PORT, WAIT_OPTIONS } from './arguments.js';
 import type { LidTarget, MadTarget, MadWaitOptions, PathTarget } from './arguments.js';
 import { decodeExtendedPortCounters, decodePortCounters, decodePortInfo } from './attributes.js';
@@ -11,6 +13,7 @@ import { decodeNodeDescription, decodeNodeInfo } from './attributes.js';
 import type { ExtendedPortCounters, NodeInfo, PortCounters } from './attributes.js';
 import type { PortState, SubnetPortInfo } from './attributes.js';
 import type { Address, LocalPortInfo } from './driver.js';
+import { nodeError } from './transactions.js';
 import { ATTRIBUTE_OFFSET, DATA_SIZE, encodeMad, hex, isSubnetClass } from './wire.js';
 import { type Mad, PERMISSIVE_LID, replyMethodOf, viewOf } from './wire.js';
 
@@ -55,7 +58,14 @@ const PORT_INFO = attribute('PortInfo', Umad.UMAD_SM_ATTR_PORT_INFO, decodePortI
 const COUNTERS = attribute('PortCounters', 0x12, decodePortCounters);
 const EXTENDED_COUNTERS = attribute('PortCountersExtended', 0x1d, decodeExtendedPortCounters);
 
-const REQUEST_KEYS = ['managementClass', 'classVersion', 'method', 'attribute', 'modifier', 'data'];
+const REQUEST_KEYS = [
+  'managementClass',
+  'classVersion',
+  'method',
+  'attribute',
+  'modifier',
+  'data',
+] as const;
 
 /** A port of this machine, with its agents. Its fields are as they were when it was opened. */
 export class MadPort implements LocalPortInfo {
@@ -119,7 +129,7 @@ export class MadPort implements LocalPortInfo {
   /** Sends a datagram once and awaits no reply. The method is Send by default. */
   send(target: MadTarget, request: MadRequest): void {
     const mad = checkRequest(request, Umad.UMAD_METHOD_SEND);
-    const to = checkTarget(target, mad.managementClass);
+    const to = checkTarget(readTarget(target), mad.managementClass);
     try {
       this.transmitter(to, mad, 0)(this.agents.transactions.nextId());
     } catch (error) {
@@ -128,15 +138,15 @@ export class MadPort implements LocalPortInfo {
   }
 
   /**
-   * A rejection that a close causes must not end a process that was not looking.
+   * A rejection that a node or a close causes must not end a process that was not looking.
    * @internal
    */
   outcome<T>(work: Promise<T>): Promise<T> {
-    const outcome: Promise<T> = work.catch((error: unknown) => {
-      if (this.agents.closed) outcome.catch(() => undefined);
-      throw error;
+    return WatchedPromise.create((resolve, reject) => {
+      work.then(resolve, (error: unknown) => {
+        reject(this.agents.closed && error instanceof DatError ? peerError(error) : error);
+      });
     });
-    return outcome;
   }
 
   private async ask(
@@ -144,7 +154,8 @@ export class MadPort implements LocalPortInfo {
     request: MadRequest,
     options: MadWaitOptions = {},
   ): Promise<Mad> {
-    checkOptions('request', options, WAIT_OPTIONS);
+    options = readOptions('request', options, WAIT_OPTIONS);
+    target = readTarget(target);
     const mad = checkRequest(request);
     if (replyMethodOf(mad.method) === undefined) {
       throw new DatError('DAT_INVALID_PARAMETER', 'The method Send has no reply; use send()');
@@ -158,7 +169,8 @@ export class MadPort implements LocalPortInfo {
     port: number,
     options: SubnetQueryOptions = {},
   ): Promise<T> {
-    checkOptions('a query', options, [...WAIT_OPTIONS, 'managementKey']);
+    options = readOptions('a query', options, QUERY_OPTIONS);
+    target = readTarget(target);
     const { managementKey: key = 0n } = options;
     if (typeof key !== 'bigint' || key !== BigInt.asUintN(64, key)) {
       throw invalidParameter('managementKey', 'a bigint of 64 bits', key);
@@ -178,7 +190,8 @@ export class MadPort implements LocalPortInfo {
     port: number,
     options: CounterOptions = {},
   ): Promise<T> {
-    checkOptions('a query', options, [...WAIT_OPTIONS, 'reset']);
+    options = readOptions('a query', options, [...WAIT_OPTIONS, 'reset']);
+    target = readTarget(target);
     const { reset = false, ...wait } = options;
     checkBoolean('reset', reset);
     const data = new Uint8Array(DATA_SIZE);
@@ -200,7 +213,7 @@ export class MadPort implements LocalPortInfo {
     const { lid } = await this.portInfo(target, 0, wait);
     if (lid !== 0) return { lid };
     const message = `There are no counters for ${describeTarget(target)} until it has a LID`;
-    throw new DatError('DAT_INVALID_STATE', `${message}; run a subnet manager, such as opensm`);
+    throw nodeError('DAT_INVALID_STATE', `${message}; run a subnet manager, such as opensm`);
   }
 
   private async query<T>(
@@ -241,7 +254,7 @@ export class MadPort implements LocalPortInfo {
 }
 
 function checkRequest(request: MadRequest, usualMethod: number = Umad.UMAD_METHOD_GET): Mad {
-  checkKeys('the request', request, REQUEST_KEYS);
+  request = readFields('the request', request, REQUEST_KEYS);
   const { classVersion = 1, method = usualMethod, modifier = 0 } = request;
   return {
     managementClass: checkClass(request.managementClass),
@@ -267,8 +280,8 @@ const REFUSALS: Partial<Record<number, [DatError['code'], string]>> = {
 function refusal(action: string, { status, attribute }: Mad): DatError {
   if (status === 0) {
     const message = `Could not ${action}: it replied with attribute ${hex(attribute, 4)}`;
-    return new DatError('DAT_DTO_ERR_BAD_RESPONSE', message);
+    return nodeError('DAT_DTO_ERR_BAD_RESPONSE', message);
   }
   const [code, why] = REFUSALS[status] ?? ['DAT_DTO_ERR_REMOTE_RESPONDER', 'it refused'];
-  return new DatError(code, `Could not ${action}: ${why} (status ${hex(status, 4)})`);
+  return nodeError(code, `Could not ${action}: ${why} (status ${hex(status, 4)})`);
 }

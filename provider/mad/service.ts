@@ -1,7 +1,11 @@
 /** Agents that receive requests, one on each port of a device. */
 import { Observable, type Subscriber, throwError } from 'rxjs';
 import { Umad } from '../../ffi/umad.js';
-import { checkInteger, checkOptions, invalidParameter } from '../arguments.js';
+import { BySource } from '../../support/by-source.js';
+import { absorb } from '../../support/peer-errors.js';
+import { absorbingPeerErrors, captureContext, inSubscriberContext } from '../../support/streams.js';
+import { nextMicrotask, refThread, unrefThread } from '../../support/timers.js';
+import { checkInteger, invalidParameter, readOptions } from '../arguments.js';
 import type { Interest, PortAgents } from './agents.js';
 import { checkClass, checkMethod } from './arguments.js';
 import { type IncomingMad, incomingMad, type MadReply } from './incoming.js';
@@ -24,7 +28,11 @@ export interface ServeOptions {
 
 /** The most requests that may be with the handler or waiting for a subscriber. */
 const MAX_HELD = 256;
-const NEVER = 2 ** 31 - 1;
+/** Past that a sender may still have this many, so that one sender cannot lock out the others. */
+const RESERVED_PER_SENDER = 4;
+const MAX_HELD_WITH_RESERVE = 2 * MAX_HELD;
+
+const senderOf = ({ port, from }: IncomingMad): string => `${port} ${from.gid ?? from.lid}`;
 
 /** Receives the requests of one class. It keeps the process alive until it is closed. */
 export class MadService {
@@ -37,8 +45,10 @@ export class MadService {
   private readonly registrations: (() => void)[] = [];
   private readonly subscribers = new Set<Subscriber<IncomingMad>>();
   private readonly backlog: IncomingMad[] = [];
-  private readonly keepAlive: NodeJS.Timeout;
-  private handling = 0;
+  /** The requests in the backlog, and those with the handler. */
+  private readonly held = new BySource<IncomingMad>();
+  /** The async context of the call to `serve`, in which the handler runs. */
+  private readonly context = captureContext();
   private closed = false;
 
   /** @internal */
@@ -47,15 +57,21 @@ export class MadService {
     options: ServeOptions,
     private readonly openServices: Set<MadService>,
   ) {
+    options = readOptions('serve', options, [
+      'managementClass',
+      'classVersion',
+      'methods',
+      'handler',
+    ]);
     const interest = checkServeOptions(options);
     this.handler = options.handler;
-    this.requests$ = new Observable((subscriber) => {
+    this.requests$ = new Observable<IncomingMad>((subscriber) => {
       if (this.closed) subscriber.complete();
       this.subscribers.add(subscriber);
-      queueMicrotask(() => this.deliver());
+      nextMicrotask(() => this.deliver());
       return () => this.subscribers.delete(subscriber);
-    });
-    this.keepAlive = setInterval(() => undefined, NEVER);
+    }).pipe(inSubscriberContext, absorbingPeerErrors);
+    refThread();
     try {
       for (const port of ports) this.registrations.push(this.register(port, interest));
     } catch (error) {
@@ -72,9 +88,9 @@ export class MadService {
   close(): void {
     if (this.closed) return;
     this.closed = true;
-    clearInterval(this.keepAlive);
+    unrefThread();
     for (const unregister of this.registrations.toReversed()) unregister();
-    this.backlog.length = 0;
+    for (const request of this.backlog.splice(0)) this.held.delete(request);
     this.openServices.delete(this);
     for (const subscriber of [...this.subscribers]) subscriber.complete();
   }
@@ -88,25 +104,34 @@ export class MadService {
       const request = incomingMad(mad, packet, port.info.number, (bytes) => {
         if (!this.closed) send(bytes);
       });
-      if (this.handling + this.backlog.length >= MAX_HELD) request.refuse(Umad.UMAD_STATUS_BUSY);
-      else if (this.handler === undefined) this.publish(request);
-      else void this.handle(this.handler, request);
+      const { handler } = this;
+      if (!this.hasRoomFor(senderOf(request))) request.refuse(Umad.UMAD_STATUS_BUSY);
+      else if (handler === undefined) this.publish(request);
+      else this.context.runInAsyncScope(() => void this.handle(handler, request));
     });
+  }
+
+  private hasRoomFor(sender: string): boolean {
+    const { held } = this;
+    return (
+      held.size < (held.count(sender) < RESERVED_PER_SENDER ? MAX_HELD_WITH_RESERVE : MAX_HELD)
+    );
   }
 
   private async handle(
     handler: Required<ServeOptions>['handler'],
     request: IncomingMad,
   ): Promise<void> {
-    this.handling++;
+    this.held.add(senderOf(request), request);
     try {
-      this.settle(request, await handler(request));
+      const outcome = await handler(request);
+      this.held.delete(request);
+      this.settle(request, outcome);
     } catch (error) {
+      this.held.delete(request);
       request.decline();
       // RxJS reports it as it does a subscriber's exception.
-      throwError(() => error).subscribe();
-    } finally {
-      this.handling--;
+      if (!absorb(error)) throwError(() => error).subscribe();
     }
   }
 
@@ -120,6 +145,7 @@ export class MadService {
   }
 
   private publish(request: IncomingMad): void {
+    this.held.add(senderOf(request), request);
     this.backlog.push(request);
     this.deliver();
   }
@@ -129,13 +155,13 @@ export class MadService {
     while (this.subscribers.size > 0) {
       const request = this.backlog.shift();
       if (request === undefined) return;
+      this.held.delete(request);
       for (const subscriber of [...this.subscribers]) subscriber.next(request);
     }
   }
 }
 
 function checkServeOptions(options: ServeOptions): Interest {
-  checkOptions('serve', options, ['managementClass', 'classVersion', 'methods', 'handler']);
   const { classVersion = 1, handler } = options;
   const methods: unknown = options.methods ?? [Umad.UMAD_METHOD_GET, Umad.UMAD_METHOD_SET];
   if (handler !== undefined && typeof handler !== 'function') {

@@ -1,6 +1,9 @@
 /** A port's requests, from the queue to their reply: matched by transaction id, and tried again. */
 import { randomInt } from 'node:crypto';
 import { Umad } from '../../ffi/umad.js';
+import { peerError } from '../../support/peer-errors.js';
+import { Timer } from '../../support/timers.js';
+import { warnOfUnhandled } from '../../support/unhandled.js';
 import { DatError, toDatError } from '../errors.js';
 import { isReply, type Mad } from './wire.js';
 
@@ -23,12 +26,16 @@ export interface Exchange {
 interface Transaction extends Exchange {
   id: number;
   tries: number;
-  timer?: NodeJS.Timeout;
+  timer?: Timer;
   /** Whether the reply to the last try said to come back later. */
   busy?: boolean;
   resolve(reply: Mad): void;
   reject(error: DatError): void;
 }
+
+/** A failure that another node can cause, by its reply or its silence. It ends no process. */
+export const nodeError = (code: DatError['code'], message: string): DatError =>
+  peerError(new DatError(code, message), warnOfUnhandled);
 
 const aborted = ({ action, signal }: Exchange): DatError =>
   new DatError('DAT_ABORT', `Could not ${action}: it was aborted`, { cause: signal?.reason });
@@ -48,7 +55,7 @@ export class Transactions {
     if (exchange.signal?.aborted) throw aborted(exchange);
     if (this.waiting.size >= MAX_WAITING) {
       const message = `Could not ${exchange.action}: ${MAX_WAITING} requests are waiting already`;
-      throw new DatError('DAT_INSUFFICIENT_RESOURCES', `${message}; await some first`);
+      throw nodeError('DAT_INSUFFICIENT_RESOURCES', `${message}; await some first`);
     }
     return new Promise((resolve, reject) => {
       this.waiting.add({ ...exchange, id: -1, tries: 0, resolve, reject });
@@ -116,14 +123,14 @@ export class Transactions {
     if (tries > retries) {
       const effort = `${tries} ${tries === 1 ? 'try' : 'tries'} of ${timeout} ms`;
       const message = `Could not ${action}: no reply came in ${effort}`;
-      this.fail(transaction, new DatError('DAT_TIMEOUT_EXPIRED', message));
+      this.fail(transaction, nodeError('DAT_TIMEOUT_EXPIRED', message));
       return;
     }
     transaction.tries++;
     transaction.busy = false;
-    clearTimeout(transaction.timer);
+    transaction.timer?.cancel();
     // The timer is also what keeps the process alive.
-    transaction.timer = setTimeout(() => this.overdue(transaction), timeout + GRACE);
+    transaction.timer = Timer.after(timeout + GRACE, () => this.overdue(transaction));
     try {
       transaction.transmit(transaction.id);
     } catch (error) {
@@ -165,7 +172,7 @@ export class Transactions {
   }
 
   private forget(transaction: Transaction): void {
-    clearTimeout(transaction.timer);
+    transaction.timer?.cancel();
     this.waiting.delete(transaction);
     this.inFlight.delete(transaction.id);
     if (transaction.signal !== undefined) this.unwatch(transaction.signal);

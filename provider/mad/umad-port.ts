@@ -6,6 +6,7 @@ import { encodeGid, formatIpv6 } from '../../ffi/socket-address.js';
 import { Errno, SystemError } from '../../ffi/system-error.js';
 import { ibUserMad, Umad, umad } from '../../ffi/umad.js';
 import { watchDescriptor, type Watcher } from '../../ffi/watch.js';
+import { Timer } from '../../support/timers.js';
 import type { Address, DriverPort, Packet, PortListener } from './driver.js';
 
 /** Omni-Path's datagrams are this long. One that does not fit would block all behind it. */
@@ -34,8 +35,8 @@ export class UmadPort implements DriverPort {
       this.watcher = watchDescriptor(descriptor, () => this.read());
     } else {
       // ibsim makes its descriptors up, so the kernel cannot watch them.
-      const timer = setInterval(() => this.read(), SIMULATOR_POLL_INTERVAL).unref();
-      this.watcher = { close: () => clearInterval(timer) };
+      const timer = Timer.every(SIMULATOR_POLL_INTERVAL, () => this.read()).unref();
+      this.watcher = { close: () => timer.cancel() };
     }
   }
 
