@@ -55,7 +55,8 @@ async function receive(adapter: InterfaceAdapter): Promise<void> {
     const length = filled.getUint32(0);
     if (length > 0) answer.bytes.set(hash.update(window.bytes.subarray(0, length)).copy().digest());
     asked = endpoint.receive(question);
-    void endpoint.send(answer);
+    // Without this wait, answers would pile up for a sender that asks and never receives.
+    await endpoint.send(answer).catch(() => undefined);
   }
   if (endpoint.error) throw endpoint.error;
 }

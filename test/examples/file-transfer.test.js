@@ -1,11 +1,13 @@
-import { execFile } from 'node:child_process';
+import { execFile, fork } from 'node:child_process';
 import { createHash, randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import test from 'ava';
+import { openAdapter } from 'udapl';
 import { fails, start, succeeds } from '../cli/programs.js';
 
 const folder = await mkdtemp(join(tmpdir(), 'udapl-test-'));
@@ -55,3 +57,21 @@ test('a missing file is named', (t) => fails(t, transfer(t, 'absent'), /no such 
 test('a folder is refused', (t) => fails(t, transfer(t, '.'), /is a folder/));
 test('a wrong adapter is named', (t) =>
   fails(t, transfer(t, '.', { UDAPL_ADAPTER: 'nothing' }), /No adapter answers to "nothing"/));
+
+test.serial(
+  'the receiver takes no more questions from a sender that hears no answer',
+  async (t) => {
+    const program = new URL('../../dist/examples/file-transfer.js', import.meta.url);
+    const env = { ...process.env, UDAPL_ADAPTER: 'soft', UDAPL_LINKS: 'shm' };
+    const receiver = fork(program, ['--receiver'], { env, execArgv: [], silent: true });
+    const adapter = openAdapter('soft', { links: ['shm'] });
+    t.teardown(() => (adapter.close(), receiver.kill()));
+    const zone = adapter.createProtectionZone();
+    const [endpoint, question] = [zone.createEndpoint(), zone.allocate(4)];
+    await endpoint.connect((await once(receiver, 'message'))[0]);
+    const flood = async () => {
+      for (let count = 0; count < 1000; count++) await endpoint.send(question, { timeout: 300 });
+    };
+    await t.throwsAsync(flood, { code: 'DAT_TIMEOUT_EXPIRED' });
+  },
+);
