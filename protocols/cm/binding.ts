@@ -2,6 +2,8 @@
 import { Subscription } from 'rxjs';
 import { type AdapterInfo, DatError, listAdapters, watchAdapters } from '../../dat/index.js';
 import type { SocketAddress } from '../../dat/index.js';
+import { warnOfSlowPath } from '../../support/slow-path.js';
+import { Timer } from '../../support/timers.js';
 import { holdAdapter } from './devices.js';
 import type { ListenEvent } from './events.js';
 import type { SharedAdapter } from './shared-adapter.js';
@@ -40,6 +42,14 @@ const keyOf = ({ adapter, devicePort, address }: Site): string =>
 const isClash = (error: unknown): boolean =>
   error instanceof DatError && error.code === 'DAT_CONN_QUAL_IN_USE';
 
+/** A wildcard opens its adapters by name, so the default adapter's warning does not cover it. */
+function warnIfOnlySoft(adapters: readonly AdapterInfo[]): void {
+  const hardware = adapters.filter(({ transport }) => transport !== 'software');
+  if (hardware.length === 0 || hardware.some(({ problem }) => problem === undefined)) return;
+  const causes = hardware.map(({ name, problem = '' }) => `${name}: ${problem}`).join('; ');
+  warnOfSlowPath('No RDMA device can be used, so a wildcard covers only the software one', causes);
+}
+
 /**
  * It takes each address by itself, not the kernel's wildcard, because a request must arrive at the
  * adapter whose endpoint will accept it.
@@ -54,14 +64,16 @@ export class WildcardBinding implements Binding {
   private report: ((event: ListenEvent) => void) | undefined = undefined;
   /** The sites whose failure has been reported. */
   private failing = new Set<string>();
-  private retry: NodeJS.Timeout | undefined = undefined;
+  private retry: Timer | undefined = undefined;
 
   constructor(
     private readonly wildcard: Wildcard,
     port: number,
     private readonly claimant: Claimant,
   ) {
-    this.wanted = sitesOf(listAdapters(), wildcard);
+    const adapters = listAdapters();
+    this.wanted = sitesOf(adapters, wildcard);
+    if (wildcard.adapter === undefined) warnIfOnlySoft(adapters);
     try {
       const first = this.claimAll(port, port === 0 ? FREE_PORT_TRIES : 1);
       this.local = { address: wildcard.host ?? first.address, port: first.port };
@@ -90,7 +102,7 @@ export class WildcardBinding implements Binding {
 
   close(): void {
     this.watch.unsubscribe();
-    clearTimeout(this.retry);
+    this.retry?.cancel();
     this.dropAll();
     for (const shared of this.adapters) shared.release();
     this.adapters.clear();
@@ -132,7 +144,7 @@ export class WildcardBinding implements Binding {
   }
 
   private update(patience: number): void {
-    clearTimeout(this.retry);
+    this.retry?.cancel();
     const keys = new Set(this.wanted.map(keyOf));
     for (const [key, { site }] of this.claims) if (!keys.has(key)) this.drop(site);
     for (const shared of this.adapters) {
@@ -158,8 +170,8 @@ export class WildcardBinding implements Binding {
   }
 
   private retryAfter(wait: number): void {
-    clearTimeout(this.retry);
-    this.retry = setTimeout(() => this.update(Math.min(2 * wait, LAST_RETRY_MS)), wait);
+    this.retry?.cancel();
+    this.retry = Timer.after(wait, () => this.update(Math.min(2 * wait, LAST_RETRY_MS)));
   }
 
   private drop(site: Site): void {

@@ -1,19 +1,22 @@
 import { defer, EMPTY, filter, map, type Observable, takeWhile } from 'rxjs';
-import type { ConnectionRequest, DatError, InterfaceAdapter } from '../../dat/index.js';
-import type { PortSpace, ProtectionZone, PrivateDataOptions, Route } from '../../dat/index.js';
+import { type ConnectionRequest, DatError, type InterfaceAdapter } from '../../dat/index.js';
+import type { PortSpace, ProtectionZone, PrivateDataOptions } from '../../dat/index.js';
 import type { ResolveAddressOptions, ResolveRouteOptions } from '../../dat/index.js';
 import type { SocketAddress } from '../../dat/index.js';
-import { checkInteger, checkOptions, checkParameters, checkTarget } from '../../dat/support.js';
-import { checkWait, connectionError, handled, invalidParameter } from '../../dat/support.js';
+import { checkInteger, checkParameters, checkPrivateData, checkTarget } from '../../dat/support.js';
+import { checkWait, connectionError, invalidParameter, readOptions } from '../../dat/support.js';
 import { MAX_BACKLOG, MAX_TIMEOUT, rejection, WAIT_OPTIONS } from '../../dat/support.js';
-import { Backlog } from './backlog.js';
+import { rejectionAsFull } from '../../dat/support.js';
+import { peerError } from '../../support/peer-errors.js';
+import { absorbingPeerErrors } from '../../support/streams.js';
+import { Backlog, DISPLACED } from './backlog.js';
 import type { LocalSite } from './binding.js';
 import type { CmEvent, RequestEvent, RouteInfo } from './events.js';
 import { type Conclusion, IdCore, type IdState, settle } from './id-core.js';
 import { BIND_OPTIONS, type BindOptions, checkPlace } from './local-end.js';
 import { isName, LocalEnd } from './local-end.js';
 import { notFramed } from './private-data.js';
-import { Resolution } from './resolution.js';
+import { type Dialer, Resolution } from './resolution.js';
 import type { Settings } from './settings.js';
 import type { SharedAdapter } from './shared-adapter.js';
 
@@ -57,8 +60,10 @@ export abstract class CmId implements Disposable {
   protected readonly localEnd: LocalEnd<this>;
   /** @internal For an id that a listener made. */
   protected request: ConnectionRequest | undefined = undefined;
-  private readonly resolution: Resolution<this>;
+  /** @internal */
+  protected readonly resolution: Resolution<this>;
   private backlog: Backlog<this> | undefined = undefined;
+  private isDisplaced = false;
 
   /** @internal */
   constructor(settings: Settings) {
@@ -72,6 +77,7 @@ export abstract class CmId implements Disposable {
       takeWhile(canListen),
       filter((event) => event.type === 'connect-request'),
       map((event) => (event as RequestEvent<this>).request),
+      absorbingPeerErrors,
     );
   }
 
@@ -115,19 +121,23 @@ export abstract class CmId implements Disposable {
 
   /** This and `zone` throw until the id has a device, or has been given an adapter. */
   get adapter(): InterfaceAdapter {
-    return this.core.device('The adapter').adapter;
+    const { adapter } = this.core.device('The adapter');
+    this.core.fixDevice();
+    return adapter;
   }
 
   /** Where the id makes its endpoint, and so where to allocate memory for that. */
   get zone(): ProtectionZone {
-    return this.core.zone('The zone');
+    const zone = this.core.zone('The zone');
+    this.core.fixDevice();
+    return zone;
   }
 
   /** Takes a local address and port. If this fails, the id is still idle. */
   bind(options: BindOptions = {}): Promise<SocketAddress> {
     const { core } = this;
     return settle(core, async () => {
-      checkOptions('bind', options, [...BIND_OPTIONS, ...WAIT_OPTIONS]);
+      options = readOptions('bind', options, [...BIND_OPTIONS, ...WAIT_OPTIONS]);
       checkWait('The bind', options);
       const { host, port } = checkPlace(options);
       const address = isName(host) ? await this.localEnd.lookUp(host, options) : host;
@@ -142,7 +152,7 @@ export abstract class CmId implements Disposable {
   listen(options: ListenOptions = {}): Promise<SocketAddress> {
     const { core } = this;
     return settle(core, async () => {
-      checkOptions('listen', options, [
+      options = readOptions('listen', options, [
         ...BIND_OPTIONS,
         ...WAIT_OPTIONS,
         'backlog',
@@ -160,8 +170,9 @@ export abstract class CmId implements Disposable {
       const place = core.state === 'idle' ? { host: address, port } : undefined;
       try {
         const local = this.localEnd.listen(place, limit, (request, shared) => {
-          if (backlog.isFull) request.close();
-          else this.sibling().begin(request, shared, backlog);
+          if (backlog.hasRoomFor(request.remote.address)) {
+            this.sibling().begin(request, shared, backlog);
+          } else request.reject({ privateData: rejectionAsFull('backlog') });
         });
         core.own(() => backlog.close());
         core.state = 'listening';
@@ -178,7 +189,7 @@ export abstract class CmId implements Disposable {
   /** Finds the peer's address and the local one that reaches it, which selects the device. */
   resolveAddress(options: ResolveAddressOptions): Promise<RouteInfo> {
     try {
-      checkOptions('resolveAddress', options, ['host', 'port', ...WAIT_OPTIONS]);
+      options = readOptions('resolveAddress', options, ['host', 'port', ...WAIT_OPTIONS]);
       const { host, port } = checkTarget(options, this.portSpace === 'udp');
       checkWait('The resolution', options);
       this.core.expect('resolveAddress', 'idle', 'bound');
@@ -190,7 +201,7 @@ export abstract class CmId implements Disposable {
 
   resolveRoute(options: ResolveRouteOptions = {}): Promise<RouteInfo> {
     try {
-      checkOptions('resolveRoute', options, ['typeOfService', ...WAIT_OPTIONS]);
+      options = readOptions('resolveRoute', options, ['typeOfService', ...WAIT_OPTIONS]);
       const { typeOfService } = checkParameters(options);
       checkWait('The resolution', options);
       this.core.expect('resolveRoute', 'address-resolved');
@@ -202,9 +213,8 @@ export abstract class CmId implements Disposable {
 
   /** Refuses a request, and closes its id. */
   reject(options: PrivateDataOptions = {}): Promise<void> {
-    return this.answering('reject', (request) => {
-      checkOptions('reject', options, ['privateData']);
-      request.reject({ privateData: this.core.encode(options.privateData, 'reject') });
+    return this.answering('reject', options, ['privateData'], (request, { privateData }) => {
+      request.reject({ privateData: this.core.encode(privateData, 'reject') });
       return this.close();
     });
   }
@@ -223,24 +233,31 @@ export abstract class CmId implements Disposable {
   }
 
   /** @internal */
-  expire(after: number): void {
-    const detail = `its request was not answered within ${after} ms`;
+  expire(detail: string): void {
     this.core.error = connectionError({ reason: 'timed-out', detail }, this.core.peer);
     this.core.close();
+  }
+
+  /** @internal */
+  displace(): void {
+    this.isDisplaced = true;
+    this.request?.reject({ privateData: rejectionAsFull('backlog') });
   }
 
   /** @internal A new id with the same settings. */
   protected abstract sibling(): this;
 
-  /** @internal Takes the steps that are left before a connect, then `finish`. */
+  /** @internal Takes the steps that are left before a connect, then the dialer's. */
   protected dial<Value>(
     options: DialOptions,
-    finish: (route: Route, privateData: Uint8Array) => Promise<Conclusion<Value>>,
+    dialerFor: (privateData: () => Uint8Array) => Dialer<Conclusion<Value>>,
   ): Promise<Value> {
     const { core, resolution } = this;
     const { typeOfService } = checkParameters(options);
-    const given = options.privateData;
-    let privateData = core.encode(given, 'connect');
+    // The limit is the device's, and the caller may change the original before there is one.
+    const copy = checkPrivateData(options.privateData, 'a connect', Infinity);
+    const encode = (): Uint8Array => core.encode(copy, 'connect');
+    encode();
     checkWait('The connect', options);
     const target = (options.host ?? options.port) === undefined ? undefined : checkTarget(options);
     if (target !== undefined) core.expect('connect, with a host or a port,', 'idle', 'bound');
@@ -248,32 +265,35 @@ export abstract class CmId implements Disposable {
     else core.expect('connect, with no port,', 'address-resolved', 'route-resolved');
     if (core.remote?.port === 0) throw invalidParameter('The port that was resolved', 'above 0', 0);
 
-    // The limit is the device's, and the caller may change the original before there is one.
-    const copy = given && new Uint8Array(given.buffer, given.byteOffset, given.byteLength).slice();
-    const checkLength = (): void => void (privateData = core.encode(copy, 'connect'));
     return core.attempt(options, async () => {
-      if (target) (await resolution.resolveAddress(target.host, target.port, checkLength))();
+      if (target) (await resolution.resolveAddress(target.host, target.port, encode))();
       if (core.state !== 'route-resolved') (await resolution.resolveRoute(typeOfService))();
       core.state = 'connecting';
-      return finish(resolution.route as Route, privateData);
+      return resolution.dial(dialerFor(encode));
     });
   }
 
   /** @internal `answer` may throw while the request can still be answered another way. */
-  protected answering<Value>(
+  protected answering<Options extends object, Value>(
     call: string,
-    answer: (request: ConnectionRequest) => Promise<Value>,
+    given: Options,
+    known: readonly (keyof Options & string)[],
+    answer: (request: ConnectionRequest, options: Options) => Promise<Value>,
   ): Promise<Value> {
     const { core, request } = this;
-    // A deadline or a device can take a request away at any time, and must not end the process.
-    if (request && core.isOver && core.error) return handled(Promise.reject(core.error));
     try {
+      const options = readOptions(call, given, known);
+      if (this.isDisplaced && !core.isOver) this.expire(DISPLACED);
+      // A deadline, a device or another peer can take a request away at any time.
+      if (request && core.isOver && core.error) throw peerError(core.error);
       core.expect(call, 'requested');
-      const answered = answer(request as ConnectionRequest);
+      const answered = answer(request as ConnectionRequest, options);
       this.backlog?.remove(this);
       return answered;
     } catch (error) {
-      return rejection(error);
+      // Peers can use up the descriptors or the memory that an endpoint needs.
+      const isShortage = error instanceof DatError && error.code === 'DAT_INSUFFICIENT_RESOURCES';
+      return rejection(isShortage ? peerError(error, () => this.refuseAsFull(error)) : error);
     }
   }
 
@@ -287,6 +307,13 @@ export abstract class CmId implements Disposable {
     core.state = 'connected';
     core.events.push({ type: 'established', privateData });
     return { privateData };
+  }
+
+  private refuseAsFull(error: DatError): void {
+    if (this.core.state !== 'requested') return;
+    this.request?.reject({ privateData: rejectionAsFull('resources') });
+    this.core.fail(error);
+    this.core.close();
   }
 
   private begin(request: ConnectionRequest, shared: SharedAdapter, backlog: Backlog<this>): void {
@@ -308,7 +335,8 @@ export abstract class CmId implements Disposable {
     core.setRemote(remote);
     core.route = { adapter, devicePort, local, remote, ...fabric };
     core.state = 'requested';
-    backlog.add(this);
+    core.isPassive = true;
+    backlog.add(remote.address, this);
   }
 }
 

@@ -1,9 +1,12 @@
 import type { AcceptOptions, ConnectionParameters, DisconnectOptions } from '../../dat/index.js';
 import type { Endpoint, EndpointOptions, EndReason, ReadDepths } from '../../dat/index.js';
-import { checkInteger, checkOptions, checkParameters, checkWait } from '../../dat/support.js';
+import type { Route, WaitOptions } from '../../dat/index.js';
+import { checkBoolean, checkInteger, checkParameters, checkWait } from '../../dat/support.js';
 import { checkObject, invalidState, PARAMETERS, rejection } from '../../dat/support.js';
-import { WAIT_OPTIONS } from '../../dat/support.js';
+import { connectionError, readOptions, WAIT_OPTIONS } from '../../dat/support.js';
+import { peerError } from '../../support/peer-errors.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
+import type { Conclusion } from './id-core.js';
 import { UNLIMITED } from './resolution.js';
 
 export type CmConnectOptions = DialOptions & ConnectionParameters & Partial<ReadDepths>;
@@ -17,10 +20,12 @@ const MAX_DEPTH = 255;
 export class ConnectionId extends CmId {
   declare readonly portSpace: 'tcp';
   private own: Endpoint | undefined = undefined;
+  /** Whether the user has the endpoint. Until then, each address can be tried with a new one. */
+  private isEndpointSeen = false;
 
   /** The id's endpoint, which closes with it. Unless `createEndpoint` came first, this makes one. */
   get endpoint(): Endpoint {
-    return this.own ?? this.createEndpoint();
+    return this.reveal(this.own ?? this.makeEndpoint({}));
   }
 
   /** For a request: the depths that match the peer's, which its endpoint has by default. */
@@ -30,30 +35,22 @@ export class ConnectionId extends CmId {
 
   /** `rdma_create_qp`. An idle id can do it only if it was given an adapter. */
   createEndpoint(options: EndpointOptions = {}): Endpoint {
-    const { core } = this;
-    const resolved = ['address-resolved', 'resolving-route', 'route-resolved'] as const;
-    core.expect('createEndpoint', 'idle', 'bound', ...resolved, 'connecting', 'requested');
-    if (this.own !== undefined) throw invalidState('The id has an endpoint already');
-    const settings = { ...this.readDepths, ...checkObject('an endpoint', options) };
-    const endpoint = (this.own = core.zone('An endpoint').createEndpoint(settings));
-    core.catchUp = () => this.follow(endpoint);
-    core.ownEndpoint(endpoint, core.catchUp);
-    return endpoint;
+    return this.reveal(this.makeEndpoint({ ...checkObject('an endpoint', options) }));
   }
 
   /** Connects the endpoint. The timeout, 30 seconds by default, covers all the steps that it takes. */
   connect(options: CmConnectOptions = {}): Promise<Established> {
     try {
-      checkOptions('connect', options, [...DIAL_OPTIONS, ...PARAMETERS, ...DEPTHS]);
+      options = readOptions('connect', options, [...DIAL_OPTIONS, ...PARAMETERS, ...DEPTHS]);
       const parameters = checkParameters(options);
       // The route takes that.
       Reflect.deleteProperty(parameters, 'typeOfService');
       const depths = checkDepths(options);
-      return this.dial(options, async (route, privateData) => {
-        const endpoint = this.prepare(depths);
-        const event = await route.connect(endpoint, { ...parameters, privateData, ...UNLIMITED });
-        return () => this.connected(event.privateData);
-      });
+      return this.dial(options, (privateData) => ({
+        dial: (route, wait) =>
+          this.connectAlong(route, depths, { ...parameters, ...wait, privateData: privateData() }),
+        undo: () => this.discardEndpoint(),
+      }));
     } catch (error) {
       return rejection(error);
     }
@@ -62,8 +59,8 @@ export class ConnectionId extends CmId {
   /** Accepts a request. Post the endpoint's receives first. */
   accept(options: CmAcceptOptions = {}): Promise<Established> {
     const { core } = this;
-    return this.answering('accept', (request) => {
-      checkOptions('accept', options, ['privateData', ...WAIT_OPTIONS, ...PARAMETERS, ...DEPTHS]);
+    const known = ['privateData', ...WAIT_OPTIONS, ...PARAMETERS, ...DEPTHS] as const;
+    return this.answering('accept', options, known, (request, options) => {
       const parameters = checkParameters(options);
       const privateData = core.encode(options.privateData, 'accept');
       checkWait('The accept', options);
@@ -71,7 +68,7 @@ export class ConnectionId extends CmId {
       core.state = 'accepting';
       return core.attempt(options, async () => {
         await request.accept(endpoint, { ...parameters, privateData, ...UNLIMITED });
-        return () => this.connected();
+        return () => this.connected(endpoint);
       });
     });
   }
@@ -79,11 +76,19 @@ export class ConnectionId extends CmId {
   /** As the endpoint's `disconnect`. Either side may call it, and neither needs to answer. */
   disconnect(options: DisconnectOptions = {}): Promise<EndReason> {
     try {
-      const pending = ['connecting', 'accepting'] as const;
-      const lost = this.own?.remote !== undefined && this.state === 'failed';
-      if (!lost)
-        this.core.expect('disconnect', ...pending, 'connected', 'disconnecting', 'disconnected');
-      return this.endpoint.isOpen ? this.endpoint.disconnect(options) : this.endpoint.closed;
+      options = readOptions('disconnect', options, ['abrupt', ...WAIT_OPTIONS]);
+      this.expectConnection();
+      const { core, own } = this;
+      const isUnused = own === undefined || ['unconnected', 'disconnected'].includes(own.state);
+      if (own !== undefined && !(isUnused && core.state === 'connecting')) {
+        return own.isOpen ? own.disconnect(options) : own.closed;
+      }
+      // The id is between two addresses.
+      checkBoolean('abrupt', options.abrupt ?? false);
+      checkWait('The disconnect', options);
+      const end = { reason: 'disconnected', detail: 'this side disconnected' } as const;
+      core.fail(connectionError(end, core.peer));
+      return Promise.resolve(end.reason);
     } catch (error) {
       return rejection(error);
     }
@@ -94,16 +99,85 @@ export class ConnectionId extends CmId {
     return new ConnectionId(this.core.settings) as this;
   }
 
+  private expectConnection(): void {
+    const { core } = this;
+    const hasFailed = this.state === 'failed';
+    if (hasFailed && this.own?.remote !== undefined) return;
+    try {
+      const pending = ['connecting', 'accepting'] as const;
+      core.expect('disconnect', ...pending, 'connected', 'disconnecting', 'disconnected');
+    } catch (error) {
+      // The peer decides whether an attempt has failed by the time of the call.
+      throw hasFailed ? peerError(error as Error) : error;
+    }
+  }
+
+  private makeEndpoint(options: EndpointOptions): Endpoint {
+    const { core } = this;
+    const resolved = ['address-resolved', 'resolving-route', 'route-resolved'] as const;
+    core.expect('createEndpoint', 'idle', 'bound', ...resolved, 'connecting', 'requested');
+    if (this.own !== undefined) throw invalidState('The id has an endpoint already');
+    const settings = { ...this.readDepths, ...options };
+    const endpoint = (this.own = core.zone('An endpoint').createEndpoint(settings));
+    core.catchUp = () => this.own && this.follow(this.own);
+    core.ownEndpoint(endpoint, core.catchUp);
+    return endpoint;
+  }
+
+  private reveal(endpoint: Endpoint): Endpoint {
+    this.isEndpointSeen = true;
+    this.core.fixDevice();
+    return endpoint;
+  }
+
+  private discardEndpoint(): boolean {
+    if (this.isEndpointSeen) return this.own?.state === 'unconnected';
+    this.own?.close();
+    this.own = undefined;
+    return true;
+  }
+
+  private async connectAlong(
+    route: Route,
+    depths: Partial<ReadDepths>,
+    options: ConnectionParameters & WaitOptions & { readonly privateData: Uint8Array },
+  ): Promise<Conclusion<Established>> {
+    const { core, resolution } = this;
+    const endpoint = this.prepare(depths);
+    const { hasAlternatives } = resolution;
+    if (hasAlternatives) {
+      // The caller may take the endpoint right after its call, to post receives.
+      await Promise.resolve();
+      core.checkAlive();
+    }
+    // A failure along a route flushes the receives. The endpoint's own connect keeps them.
+    const { privateData } = await (hasAlternatives && this.isEndpointSeen
+      ? endpoint.connect({ ...options, ...resolution.handOver() })
+      : route.connect(endpoint, options));
+    return () => {
+      if (hasAlternatives) this.followAddress(endpoint);
+      return this.connected(endpoint, privateData);
+    };
+  }
+
+  /** The endpoint may have reached another address than the one that was resolved. */
+  private followAddress({ local, remote }: Endpoint): void {
+    const { core } = this;
+    if (!local || !remote || !core.route || remote.address === core.route.remote.address) return;
+    core.route = { adapter: core.route.adapter, devicePort: core.route.devicePort, local, remote };
+    core.setRemote(remote);
+  }
+
   private prepare(depths: Partial<ReadDepths>): Endpoint {
-    if (this.own === undefined) return this.createEndpoint(depths);
+    if (this.own === undefined) return this.makeEndpoint(depths);
     if (Object.keys(depths).length > 0) this.own.modify(depths);
     return this.own;
   }
 
-  private connected(privateData?: Uint8Array): Established {
+  private connected(endpoint: Endpoint, privateData?: Uint8Array): Established {
     const established = this.establish(privateData);
-    this.core.local = this.endpoint.local;
-    this.follow(this.endpoint);
+    this.core.local = endpoint.local;
+    this.follow(endpoint);
     return established;
   }
 

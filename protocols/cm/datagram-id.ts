@@ -1,16 +1,11 @@
 import type { AddressHandle, DatagramEndpoint, DatagramEndpointOptions } from '../../dat/index.js';
 import type { DatError, JoinOptions, PrivateDataOptions } from '../../dat/index.js';
-import {
-  checkGroup,
-  checkJoin,
-  checkObject,
-  checkOptions,
-  invalidState,
-} from '../../dat/support.js';
-import { rejection } from '../../dat/support.js';
+import { checkGroup, checkJoin, checkObject, invalidState } from '../../dat/support.js';
+import { readOptions, rejection, WAIT_OPTIONS } from '../../dat/support.js';
+import { peerError } from '../../support/peer-errors.js';
+import { warnOfUnhandled } from '../../support/unhandled.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import { settle } from './id-core.js';
-import { UNLIMITED } from './resolution.js';
 
 export interface AnswerOptions extends PrivateDataOptions {
   /** Names this endpoint, which many requests can share, and closes the request's id. */
@@ -40,10 +35,13 @@ export class DatagramId extends CmId {
   /** `rdma_create_qp`. The endpoint is at the id's local address. */
   createEndpoint(options: Omit<DatagramEndpointOptions, 'localAddress'> = {}): DatagramEndpoint {
     const { core } = this;
+    const given = { ...checkObject('an endpoint', options) };
     core.expect('createEndpoint', ...WITH_ADDRESS);
     if (this.own !== undefined) throw invalidState('The id has an endpoint already');
-    const settings = { ...checkObject('an endpoint', options), localAddress: core.local?.address };
+    const settings = { ...given, localAddress: core.local?.address };
     const endpoint = (this.own = core.zone('An endpoint').createDatagramEndpoint(settings));
+    core.fixDevice();
+    core.fixedSource = settings.localAddress;
     core.ownEndpoint(endpoint, (news) => {
       if (news.type === 'datagram-endpoint-broken') core.fail(news.error, 'disconnected');
       if (news.type !== 'group-lost') return;
@@ -55,14 +53,16 @@ export class DatagramId extends CmId {
   /** Looks up a service: asks the listener where its datagrams go. Nothing stays connected. */
   connect(options: DialOptions = {}): Promise<Service> {
     try {
-      checkOptions('connect', options, [...DIAL_OPTIONS, 'typeOfService']);
-      return this.dial(options, async (route, privateData) => {
-        const service = await route.lookup({ privateData, ...UNLIMITED });
-        this.core.checkAlive();
-        const handle = this.zone.createAddressHandle(service.peer);
-        this.core.own(() => handle.close());
-        return () => ({ ...this.establish(service.privateData), handle });
-      });
+      options = readOptions('connect', options, [...DIAL_OPTIONS, 'typeOfService']);
+      return this.dial(options, (privateData) => ({
+        dial: async (route, wait) => {
+          const service = await route.lookup({ privateData: privateData(), ...wait });
+          this.core.checkAlive();
+          const handle = this.zone.createAddressHandle(service.peer);
+          this.core.own(() => handle.close());
+          return () => ({ ...this.establish(service.privateData), handle });
+        },
+      }));
     } catch (error) {
       return rejection(error);
     }
@@ -70,8 +70,7 @@ export class DatagramId extends CmId {
 
   /** Answers a lookup, by default with the id's own endpoint. Post its receives first. */
   accept(options: AnswerOptions = {}): Promise<void> {
-    return this.answering('accept', (request) => {
-      checkOptions('accept', options, ['privateData', 'endpoint']);
+    return this.answering('accept', options, ['privateData', 'endpoint'], (request, options) => {
       const privateData = this.core.encode(options.privateData, 'accept');
       const { endpoint = this.endpoint } = options;
       request.answer(endpoint, { privateData });
@@ -88,6 +87,7 @@ export class DatagramId extends CmId {
   join(group: string, options: JoinOptions = {}): Promise<AddressHandle> {
     const { core } = this;
     return settle(core, async () => {
+      options = readOptions('join', options, ['sendOnly', ...WAIT_OPTIONS]);
       checkJoin(group, options);
       if (core.state === 'idle') {
         this.localEnd.bindToOwnAddress();
@@ -101,8 +101,9 @@ export class DatagramId extends CmId {
       } catch (cause) {
         const error = cause as DatError;
         const refused = error.reason !== undefined || error.code === 'DAT_TIMEOUT_EXPIRED';
-        if (refused) core.events.push({ type: 'multicast-error', group, error });
-        throw error;
+        if (!refused) throw error;
+        core.events.push({ type: 'multicast-error', group, error });
+        throw peerError(error, core.events.subscribed ? undefined : warnOfUnhandled);
       }
     });
   }

@@ -3,6 +3,10 @@ import { DatError, type InterfaceAdapter, type ProtectionZone } from '../../dat/
 import type { Resource, SocketAddress, WaitOptions } from '../../dat/index.js';
 import { connectionError, DEFAULT_CONNECT_TIMEOUT_MS, describePeer } from '../../dat/support.js';
 import { invalidState, NO_BYTES, Pending, privateDataLimits, show } from '../../dat/support.js';
+import { peerError } from '../../support/peer-errors.js';
+import { nextTurn, now } from '../../support/timers.js';
+import { warnOfUnhandled } from '../../support/unhandled.js';
+import type { Candidates } from './candidates.js';
 import { holdAdapter } from './devices.js';
 import { EventQueue, type FailureType, type RouteInfo } from './events.js';
 import { isDeviceLoss, type News, observe } from './observe.js';
@@ -47,10 +51,15 @@ export class IdCore<Id> {
   local: SocketAddress | undefined = undefined;
   remote: SocketAddress | undefined = undefined;
   route: RouteInfo | undefined = undefined;
-  privateData: Uint8Array = NO_BYTES;
+  privateData: Uint8Array = new Uint8Array(0);
   error: DatError | undefined = undefined;
   /** The other side, in words. */
   peer: string | undefined = undefined;
+  candidates: Candidates | undefined = undefined;
+  /** Whether a listener made the id, so that its peer can end it between two calls. */
+  isPassive = false;
+  /** The address of the id's datagram endpoint, once it has one. */
+  fixedSource: string | undefined = undefined;
   /** Brings the state up to date with the endpoint's, of which news comes a microtask late. */
   catchUp: (() => void) | undefined = undefined;
 
@@ -58,6 +67,8 @@ export class IdCore<Id> {
   private readonly teardown: (() => void)[] = [];
   private stopObserving: (() => void) | undefined = undefined;
   private underWay: Pick<Pending<unknown>, 'reject' | 'rejectHandled'> | undefined = undefined;
+  private deadline = Infinity;
+  private isDeviceFixed = false;
 
   constructor(readonly settings: Settings) {}
 
@@ -65,16 +76,27 @@ export class IdCore<Id> {
     return this.state === 'failed' || this.state === 'closed';
   }
 
+  /** Whether the id must keep its device when it tries another address. */
+  get hasFixedDevice(): boolean {
+    return this.isDeviceFixed || this.settings.adapter !== undefined;
+  }
+
+  /** What is left of the timeout of the steps that are under way. */
+  get remainingMs(): number {
+    return this.deadline - now();
+  }
+
   expect(call: string, ...states: IdState[]): void {
     this.catchUp?.();
     if (states.includes(this.state)) return;
-    if (this.state === 'closed') {
-      throw new DatError('DAT_INVALID_HANDLE', 'The id is closed; make a new one');
-    }
     const spent = this.state === 'failed' || this.state === 'disconnected';
     const hint = spent ? '; an id is used once, so make a new one' : '';
     const expected = states.map(show).join(' or ');
-    throw invalidState(`${call} needs an id that is ${expected}, not '${this.state}'${hint}`);
+    const error =
+      this.state === 'closed'
+        ? new DatError('DAT_INVALID_HANDLE', 'The id is closed; make a new one')
+        : invalidState(`${call} needs an id that is ${expected}, not '${this.state}'${hint}`);
+    throw this.isPassive && this.error !== undefined ? peerError(error) : error;
   }
 
   /** For a step to call after each wait, so that it takes nothing more once the id is over. */
@@ -82,10 +104,22 @@ export class IdCore<Id> {
     if (this.isOver) throw invalidState(`The id is '${this.state}'`);
   }
 
-  /** Takes over the hold on an adapter. An id that has a device stays on it. */
+  /** Takes over the hold on an adapter, on which the id then stays. */
   attach(shared: SharedAdapter): void {
-    this.shared = shared;
+    this.moveTo(shared);
+    this.fixDevice();
+  }
+
+  /** Takes over the hold on an adapter, in place of the one that an earlier address selected. */
+  moveTo(shared: SharedAdapter): SharedAdapter {
+    this.detach();
     this.stopObserving = observe(shared.adapter, (news) => this.hear(shared.adapter, news));
+    return (this.shared = shared);
+  }
+
+  /** For when the user has been given something that belongs to the device. */
+  fixDevice(): void {
+    this.isDeviceFixed = true;
   }
 
   device(call: string): SharedAdapter {
@@ -133,15 +167,16 @@ export class IdCore<Id> {
    */
   attempt<Value>(options: WaitOptions, steps: () => Promise<Conclusion<Value>>): Promise<Value> {
     const { timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal } = options;
-    const pending = new Pending<Value>();
+    const pending = Pending.watched<Value>();
     const fail = (error: DatError): void => {
       if (this.underWay === pending) this.fail(error);
     };
     this.underWay = pending;
+    this.deadline = now() + timeout;
     pending.limit('The step', { timeout, signal }, (error) => {
       if (error.code === 'DAT_ABORT') fail(error);
       // What has just arrived needs a few microtasks to get here.
-      else setImmediate(() => fail(this.timedOut(timeout)));
+      else nextTurn(() => fail(this.timedOut(timeout)));
     });
     steps()
       .then((conclude) => {
@@ -152,16 +187,15 @@ export class IdCore<Id> {
     return pending.promise;
   }
 
-  fail(
-    cause: DatError,
-    type: FailureType | 'device-removed' | 'disconnected' = this.failureType(cause),
-  ): void {
+  fail(cause: DatError, type?: FailureType | 'device-removed' | 'disconnected'): void {
     if (this.isOver) return;
-    const error = this.withRejectData(cause);
-    // Only the side that starts an attempt, and has no other way to hear of it, must be listening.
-    const unasked = this.state === 'accepting' || error.reason === 'disconnected';
-    if (unasked || this.events.subscribed) this.underWay?.rejectHandled(error);
-    else this.underWay?.reject(error);
+    const { underWay, candidates } = this;
+    const error = this.withRejectData(underWay && candidates ? candidates.summarize(cause) : cause);
+    // Only the side that starts an attempt, and has no other way to hear of it, is warned.
+    const isClose = error.reason === 'disconnected' || error.code === 'DAT_INVALID_HANDLE';
+    if (isClose || this.isPassive || this.events.subscribed) underWay?.rejectHandled(error);
+    else underWay?.reject(error.reason === undefined ? error : peerError(error, warnOfUnhandled));
+    type ??= this.failureType(error);
     this.error = error;
     this.end('failed');
     this.events.push({ type, error });
@@ -173,6 +207,10 @@ export class IdCore<Id> {
     this.underWay?.rejectHandled(new DatError('DAT_ABORT', 'The id was closed during the step'));
     this.end('closed');
     this.events.end();
+    this.detach();
+  }
+
+  private detach(): void {
     this.stopObserving?.();
     this.shared?.release();
   }
@@ -206,7 +244,7 @@ export class IdCore<Id> {
   private withRejectData(error: DatError): DatError {
     const { code, message, reason, cause, privateData = NO_BYTES } = error;
     if (reason !== 'peer-rejected') return error;
-    this.privateData = this.decode(privateData, 'reject') ?? NO_BYTES;
+    this.privateData = this.decode(privateData, 'reject') ?? new Uint8Array(0);
     return new DatError(code, message, { reason, cause, privateData: this.privateData });
   }
 
@@ -227,11 +265,14 @@ export function settle<Value>(
   core: Pick<IdCore<unknown>, 'state'>,
   call: () => Promise<Value>,
 ): Promise<Value> {
-  const pending = new Pending<Value>();
+  const pending = Pending.watched<Value>();
   call().then(
     (value) => pending.resolve(value),
     (error: unknown) => {
-      if (core.state === 'closed') pending.rejectHandled(error as DatError);
+      const isClose =
+        error instanceof DatError &&
+        (core.state === 'closed' || error.code === 'DAT_INVALID_HANDLE');
+      if (isClose) pending.rejectHandled(error);
       else pending.reject(error as DatError);
     },
   );

@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import { type ConnectionRequest, DatError, type SocketAddress } from '../../dat/index.js';
 import type { WaitOptions } from '../../dat/index.js';
 import { checkInteger, DEFAULT_CONNECT_TIMEOUT_MS, invalidParameter } from '../../dat/support.js';
-import { Pending, resolveHost, show } from '../../dat/support.js';
+import { MAX_BACKLOG, Pending, resolveHost, show } from '../../dat/support.js';
 import { canonical, isWildcard } from '../../support/ip.js';
 import { type Binding, type Claimant, type LocalSite, WildcardBinding } from './binding.js';
 import { addressOfInterface, holdAdapter, holdAdapterAt } from './devices.js';
@@ -24,6 +24,9 @@ export interface BindOptions extends WaitOptions {
 }
 
 export const BIND_OPTIONS = ['host', 'interface', 'port'] as const;
+
+/** Room in a service point beyond the id's backlog, so that the id chooses whom to refuse. */
+const BACKLOG_HEADROOM = 256;
 
 export interface Place {
   readonly host: string | undefined;
@@ -93,12 +96,14 @@ export class LocalEnd<Id> {
   /** With no place it takes over the one that was bound. */
   listen(
     place: Place | undefined,
-    backlog: number,
+    limit: number,
     onRequest: (request: ConnectionRequest, shared: SharedAdapter) => void,
   ): SocketAddress {
     const { portSpace } = this.core.settings;
     const local = this.claim(place ?? (this.vacate() as Place), (shared, wanted, onLoss) => {
       const { address: host, port } = wanted;
+      const most = Math.min(shared.adapter.attributes.maxDispatcherCapacity, MAX_BACKLOG);
+      const backlog = Math.max(limit, Math.min(limit + BACKLOG_HEADROOM, most));
       const point = shared.adapter.listen({ host, port, portSpace, backlog });
       const requests = point.requests$.subscribe({
         next: (request) => onRequest(request, shared),

@@ -4,6 +4,7 @@
  */
 import { subscribe } from 'node:diagnostics_channel';
 import type { AsyncEvent, Endpoint, InterfaceAdapter, Resource } from '../../dat/index.js';
+import { nextMicrotask } from '../../support/timers.js';
 
 export type News = AsyncEvent | { readonly type: 'state-changed' | 'closed' };
 
@@ -28,8 +29,8 @@ function listen(): void {
     const { resource } = message as { resource: Resource & { adapter?: InterfaceAdapter } };
     const { adapter } = resource;
     const tidy = adapter && tidiers.get(adapter);
-    if (tidy) queueMicrotask(tidy);
-    if (observers.has(resource)) queueMicrotask(() => tell(resource, { type: 'closed' }));
+    if (tidy) nextMicrotask(tidy);
+    if (observers.has(resource)) nextMicrotask(() => tell(resource, { type: 'closed' }));
   });
 }
 

@@ -3,7 +3,7 @@
  * on every adapter, an id either adds those zeros everywhere, or sends the length along.
  */
 import { DatError } from '../../dat/index.js';
-import { checkPrivateData, NO_BYTES } from '../../dat/support.js';
+import { checkPrivateData } from '../../dat/support.js';
 
 /** A frame starts with its version and the length of the data, a byte each. */
 const VERSION = 1;
@@ -13,7 +13,7 @@ const MAX_FRAMED = 255;
 export interface PrivateDataFormat {
   /** `limit` is the transport's. */
   encode(data: unknown, call: string, limit: number): Uint8Array;
-  /** Gives nothing if the bytes are not in this format. */
+  /** Returns a copy for the user, or nothing if the bytes are not in this format. */
   decode(bytes: Uint8Array, limit: number): Uint8Array | undefined;
 }
 
@@ -34,10 +34,10 @@ export const FRAMED: PrivateDataFormat = {
   },
   decode(bytes) {
     // A listener that refuses by itself, say for its backlog, sends no frame.
-    if (bytes.every((byte) => byte === 0)) return NO_BYTES;
+    if (bytes.every((byte) => byte === 0)) return new Uint8Array(0);
     const [version, length = Infinity] = bytes;
     if (version !== VERSION || HEADER + length > bytes.length) return undefined;
-    return bytes.slice(HEADER, HEADER + length);
+    return Uint8Array.from(bytes.subarray(HEADER, HEADER + length));
   },
 };
 

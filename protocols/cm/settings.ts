@@ -1,5 +1,5 @@
 import { DatError, InterfaceAdapter, type PortSpace, ProtectionZone } from '../../dat/index.js';
-import { checkBoolean, checkChoice, checkOptions, invalidParameter } from '../../dat/support.js';
+import { checkBoolean, checkChoice, invalidParameter, readOptions } from '../../dat/support.js';
 import type { AdapterChoice } from './devices.js';
 import { FRAMED, PADDED, type PrivateDataFormat } from './private-data.js';
 
@@ -25,8 +25,8 @@ export interface Settings {
   readonly format: PrivateDataFormat;
 }
 
-export function checkIdOptions(options: IdOptions): Settings {
-  checkOptions('an id', options, ['portSpace', 'adapter', 'zone', 'framePrivateData']);
+export function checkIdOptions(given: IdOptions): Settings {
+  const options = readOptions('an id', given, ['portSpace', 'adapter', 'zone', 'framePrivateData']);
   const { portSpace = 'tcp', zone, framePrivateData = false } = options;
   if (zone !== undefined && !(zone instanceof ProtectionZone)) {
     throw invalidParameter('zone', 'a protection zone', zone);

@@ -1,6 +1,7 @@
 /** Devices that come and go, and the failures that only a made-up one gives on demand. */
 import test from 'ava';
 import { openAdapter, watchAdapters } from 'udapl';
+import { registerProvider } from 'udapl/provider';
 import { injectFault } from 'udapl/testing';
 import { sitesOf } from '../../dist/protocols/cm/sites.js';
 import { failureOf, until } from '../helpers.js';
@@ -58,6 +59,18 @@ test.serial(
     t.is(provider.watchers.size, 0);
   },
 );
+
+test.serial('a wildcard that is left with only soft says why', async (t) => {
+  const device = { name: 'locked0', transport: 'roce', ports: [], problem: 'no access' };
+  t.teardown(registerProvider({ name: 'locked', list: () => [device], open: () => t.fail() }));
+  const warnings = [];
+  const { emitWarning } = process;
+  t.teardown(() => (process.emitWarning = emitWarning));
+  process.emitWarning = (message) => warnings.push(message);
+  for (const host of [undefined, undefined]) await worldOf(t).listener({}, { host });
+  t.is(warnings.length, 1);
+  t.regex(warnings[0], /only the software one: locked0: no access/);
+});
 
 test.serial('an address whose port is taken is reported once, and tried again', async (t) => {
   const provider = pluggedProvider(t);

@@ -8,7 +8,9 @@ for (const [name, title, stdout] of [
   ['connected', 'ids that nobody waits on let the process end', ''],
   ['listening', 'a listener keeps the process alive', 'still here'],
   ['closedMidway', 'an attempt that a close ends is no unhandled rejection', ''],
-  ['refusedWithEvents', 'nor is one whose failure goes to a subscriber', 'rejected'],
+  ['lostRequests', 'a request that has gone does not end a server that does not look', ''],
+  ['fakeTimers', 'deadlines hold under fake timers, and afterwards', 'done'],
+  ['refusedWithEvents', 'a failure that goes to a subscriber gives no warning', 'rejected'],
   [
     'throwingHandler',
     'a handler that throws costs no other event',
@@ -18,8 +20,15 @@ for (const [name, title, stdout] of [
   test(title, async (t) => t.deepEqual(await run(name), { status: 0, stdout, stderr: '' }));
 }
 
-test('a failure that nobody would hear of is an unhandled rejection', async (t) => {
+test('a refusal or a timeout that nobody would hear of is a warning', async (t) => {
   const { status, stderr } = await run('refusedUnheard');
+  t.is(status, 0);
+  t.regex(stderr, /UDAPL_UNHANDLED.*nobody is listening/);
+  t.regex(stderr, /UDAPL_UNHANDLED.*timed out/);
+});
+
+test('a mistake that nobody would hear of is an unhandled rejection', async (t) => {
+  const { status, stderr } = await run('mistakeUnheard');
   t.is(status, 1);
-  t.regex(stderr, /nobody is listening/);
+  t.regex(stderr, /privateData has 9999 bytes/);
 });

@@ -1,4 +1,7 @@
 /** Leaves ids in the state that its argument names, and then does nothing more. */
+import assert from 'node:assert/strict';
+import { mock } from 'node:test';
+import { first, firstValueFrom, take } from 'rxjs';
 import { createId } from 'udapl/cm';
 
 const listener = createId();
@@ -24,8 +27,54 @@ const programs = {
     await listener.close();
   },
   async refusedUnheard() {
+    const silent = createId();
+    silent.connect({ port, timeout: 20 }).then(() => assert.fail());
+    await new Promise((resolve) => process.once('warning', resolve));
     await listener.close();
     createId().connect({ port });
+  },
+  async mistakeUnheard() {
+    await listener.close();
+    createId().connect({ port, privateData: new Uint8Array(9999) });
+  },
+  async lostRequests() {
+    const hasty = createId();
+    const target = { port: (await hasty.listen({ answerTimeout: 1 })).port };
+    const attempt = createId().connect(target);
+    const expired = hasty.events$.pipe(first(({ type }) => type === 'request-expired'));
+    const { request } = await firstValueFrom(expired);
+    await assert.rejects(attempt);
+    request.accept().then(() => assert.fail());
+    await hasty.close();
+
+    listener.requests$.pipe(take(1)).subscribe(async (id) => {
+      void listener.close();
+      const accepted = id.accept();
+      void id.disconnect({ abrupt: true });
+      await accepted.catch(() => void id.disconnect());
+      await accepted;
+    });
+    await createId()
+      .connect({ port })
+      .catch(() => undefined);
+  },
+  async fakeTimers() {
+    await listener.close();
+    const round = async () => {
+      const [hasty, patient] = [createId(), createId()];
+      const expiring = await hasty.listen({ answerTimeout: 5 });
+      const silent = await patient.listen({ answerTimeout: Infinity });
+      const connect = ({ port }, timeout) => createId().connect({ port, timeout });
+      await assert.rejects(connect(expiring, Infinity), { reason: 'peer-rejected' });
+      await assert.rejects(connect(silent, 5), { reason: 'timed-out' });
+      await Promise.all([hasty.close(), patient.close()]);
+    };
+    process.removeAllListeners('warning');
+    mock.timers.enable();
+    await round();
+    mock.timers.reset();
+    await round();
+    console.log('done');
   },
   async refusedWithEvents() {
     await listener.close();

@@ -3,6 +3,7 @@ import { runCase } from '../../cm/suite/world.js';
 import devices from './devices.js';
 import injected from './injected.js';
 import interop from './interop.js';
+import names from './names.js';
 
 let groups = 0;
 
@@ -31,5 +32,5 @@ function on(target, cases, wanted = /./) {
 export const checks = {
   ...on(RXE, { ...connectionCases, ...datagramCases, ...injected }),
   ...on(SIW, connectionCases, /^(?!IPv6)/),
-  ...on(RXE, { ...interop, ...devices }),
+  ...on(RXE, { ...names, ...interop, ...devices }),
 };
