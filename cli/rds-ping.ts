@@ -1,15 +1,14 @@
 /** `udapl rds-ping`: times the answers of a host's RDS, the kernel's or ours, from port 0. */
 import { createSocket as createUdpSocket } from 'node:dgram';
-import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { isIP, isIPv6 } from 'node:net';
-import { performance } from 'node:perf_hooks';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Command } from 'commander';
 import { DatError } from '../dat/index.js';
+import { resolveAddresses } from '../dat/support.js';
 import { checkAddress, standardServicePort } from '../protocols/rds/address.js';
 import { createSocket, info, type FullAddress, type Socket } from '../protocols/rds/index.js';
 import { isLoopback } from '../support/ip.js';
+import { now, Timer } from '../support/timers.js';
 import { CommandError, integerBetween, printable, printJson } from './terminal.js';
 
 interface Options {
@@ -24,7 +23,16 @@ interface Options {
   readonly json?: boolean;
 }
 
+/** One address of the host. */
+interface Candidate {
+  readonly target: FullAddress;
+  /** It keeps the connection open from one ping to the next. */
+  readonly anchor: Socket;
+}
+
 const HOUR = 3_600_000;
+
+const sleep = (ms: number): Promise<void> => new Promise((resolve) => Timer.after(ms, resolve));
 
 export function rdsPingCommand(): Command {
   return new Command('rds-ping')
@@ -43,45 +51,76 @@ export function rdsPingCommand(): Command {
 }
 
 async function run(host: string, options: Options): Promise<void> {
-  const address = checkAddress(await resolve(host, options.source));
-  const target = {
-    address,
-    port: 0,
-    servicePort: options.servicePort ?? standardServicePort(address),
-  };
   const say = (line: string): void => {
     if (!options.json) console.log(printable(line));
   };
-  // It keeps the connection open from one ping to the next.
-  const anchor = await bindFor(target, options);
-  const source = anchor.address();
+  const { candidates, problems } = await prepare(await resolve(host, options.source), options);
   const roundTripMicros: (number | null)[] = [];
-  let problem;
+  let answering: Candidate | undefined;
+  let address, source;
   try {
     for (let number = 1; number <= options.count; number++) {
       if (number > 1 && options.interval > 0) await sleep(options.interval);
-      const micros = await ping(source, target, options);
+      let micros = null;
+      for (const candidate of answering === undefined ? candidates : [answering]) {
+        micros = await ping(candidate.anchor.address(), candidate.target, options);
+        if (micros === null) continue;
+        answering = candidate;
+        break;
+      }
       roundTripMicros.push(micros);
       say(`${number}: ${micros === null ? 'no answer' : `${micros} µs`}`);
     }
-    problem = info().connections.find(({ state }) => state !== 'connected')?.lastError;
+    const { target, anchor } = answering ?? candidates[0];
+    [address, source] = [target.address, anchor.address().address];
+    problems.push(...candidates.map(({ target }) => problemOf(target)));
   } finally {
-    anchor.close();
+    for (const { anchor } of candidates) anchor.close();
   }
   const answered = roundTripMicros.filter((micros) => micros !== null).length;
-  say(`${address} answered ${answered} of ${options.count} pings from ${source.address}`);
-  if (options.json) printJson({ address, source: source.address, answered, roundTripMicros });
+  say(`${address} answered ${answered} of ${options.count} pings from ${source}`);
+  if (options.json) printJson({ address, source, answered, roundTripMicros });
   if (answered > 0) return;
-  const wait = `No answer came within ${options.timeout} ms`;
-  throw new CommandError(problem === undefined ? wait : `${wait}. ${problem}`);
+  throw new CommandError([`No answer came within ${options.timeout} ms`, ...problems].join('. '));
 }
 
-async function resolve(host: string, source: string | undefined): Promise<string> {
-  if (isIP(host) !== 0) return host;
-  const found = await lookup(host, { all: true, family: isIP(source ?? '') }).catch(() => []);
-  const best = found.find(({ family }) => family === 4) ?? found.at(0);
-  if (best === undefined) throw new CommandError(`${JSON.stringify(host)} has no address`);
-  return best.address;
+/** IPv4 comes first, and with a source only its family is of use. */
+async function resolve(host: string, source: string | undefined): Promise<string[]> {
+  if (isIP(host) !== 0) return [host];
+  const family = isIP(source ?? '');
+  const found = await resolveAddresses(host, source ?? '0.0.0.0').catch(() => []);
+  const usable = found.filter((address) => family === 0 || isIP(address) === family);
+  if (usable.length === 0) throw new CommandError(`${JSON.stringify(host)} has no address`);
+  return usable;
+}
+
+/** Binds a socket for each address that can be tried, and says what is wrong with the others. */
+async function prepare(
+  addresses: string[],
+  options: Options,
+): Promise<{ candidates: Candidate[]; problems: string[] }> {
+  const candidates = [];
+  const problems = [];
+  for (const given of addresses) {
+    try {
+      const address = checkAddress(given);
+      const servicePort = options.servicePort ?? standardServicePort(address);
+      const target = { address, port: 0, servicePort };
+      candidates.push({ target, anchor: await bindFor(target, options) });
+    } catch (error) {
+      if (addresses.length === 1) throw error;
+      problems.push(`${given}: ${(error as Error).message}`);
+    }
+  }
+  if (candidates.length === 0) throw new CommandError(problems.join('. '));
+  return { candidates, problems };
+}
+
+function problemOf({ address }: FullAddress): string {
+  const connection = info().connections.find(
+    ({ remote, state }) => remote.address === address && state !== 'connected',
+  );
+  return `${address}: ${connection?.lastError ?? 'it was silent'}`;
 }
 
 /** Connecting a UDP socket asks the routing table, and sends nothing. */
@@ -124,10 +163,10 @@ async function ping(
   try {
     await socket.bind({ address });
     const answer = socket.receive({ timeout });
-    const start = performance.now();
+    const start = now();
     socket.trySend('', target);
     await answer;
-    return Math.round((performance.now() - start) * 1000);
+    return Math.round((now() - start) * 1000);
   } catch (error) {
     if (error instanceof DatError && error.code === 'DAT_TIMEOUT_EXPIRED') return null;
     throw error;

@@ -29,6 +29,28 @@ test('with no answer it fails, and says why', async (t) => {
   t.regex((await run.ended).stdout, /^1: no answer\n2: no answer\n/);
 });
 
+/** Makes every name resolve to these addresses in the program. */
+function resolvingTo(addresses) {
+  const found = JSON.stringify(addresses.map((address) => ({ address, family: 4 })));
+  const source = `import dns from 'node:dns/promises';
+    import { syncBuiltinESMExports } from 'node:module';
+    dns.lookup = async () => ${found};
+    syncBuiltinESMExports();`;
+  return { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(source)}` };
+}
+
+test('it tries each address of a name, and a failure names them all', async (t) => {
+  const { address, servicePort } = (await bound(t, { address: freshAddress() })).address();
+  const dead = [freshAddress(), freshAddress()];
+  const pingName = (addresses, timeout) => {
+    const flags = ['-i', 0, '-c', 2, '-W', timeout, '--service-port', servicePort, '--json'];
+    return start(t, 'cli/main.js', ['rds-ping', 'several.test', ...flags], resolvingTo(addresses));
+  };
+  const [found, lost] = [pingName([dead[0], address], 2000), pingName(dead, 100)];
+  t.like(JSON.parse(await succeeds(t, found)), { address });
+  await fails(t, lost, new RegExp(`${dead[0]}: .*${dead[1]}: `));
+});
+
 test('a wildcard and a held service port are refused by name', async (t) => {
   const { servicePort } = (await bound(t)).address();
   await fails(t, ping(t, '0.0.0.0'), /wildcard/);
