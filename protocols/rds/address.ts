@@ -1,7 +1,7 @@
 /** IP addresses, in one spelling and as bytes. */
 import { isIP, isIPv4 } from 'node:net';
 import { DatError } from '../../dat/index.js';
-import { show } from '../../dat/support.js';
+import { describePeer, show } from '../../dat/support.js';
 import { canonical, isMulticast, isWildcard } from '../../support/ip.js';
 
 /** Where an RDS socket is. A received message is one, so it can be passed to `send` to reply. */
@@ -32,6 +32,9 @@ export interface Peer extends ServiceAddress {
 
 /** The ports on which Linux listens. */
 export const standardServicePort = (address: string): number => (isIPv4(address) ? 18634 : 16385);
+
+export const describeService = ({ address, servicePort }: ServiceAddress): string =>
+  describePeer(address, servicePort);
 
 const BROADCAST = '255.255.255.255';
 

@@ -1,12 +1,21 @@
 /** Checks on the arguments that only RDS has. */
 import { DatError } from '../../dat/index.js';
-import { bytesOf, invalidParameter } from '../../dat/support.js';
+import { bytesOf, checkView, invalidParameter } from '../../dat/support.js';
+import type { RdsAddress } from './address.js';
 import { MAX_MESSAGE_SIZE } from './wire.js';
 
 export function checkBytes(name: string, data: unknown): Uint8Array {
-  if (data instanceof Uint8Array) return data;
-  if (ArrayBuffer.isView(data)) return bytesOf(data);
-  throw invalidParameter(name, 'a typed array or a DataView', data);
+  const view = checkView(name, data);
+  return view instanceof Uint8Array ? view : bytesOf(view);
+}
+
+/** Returns a plain copy, so that no getter runs once the call has looked at the socket. */
+export function readDestination(to: RdsAddress): RdsAddress {
+  if (typeof to !== 'object' || to === null) {
+    throw invalidParameter('The destination', 'an object with an address and a port', to);
+  }
+  const { address, port, servicePort } = to;
+  return { address, port, servicePort };
 }
 
 export function checkMessage(data: unknown): Uint8Array {

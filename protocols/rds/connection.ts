@@ -3,6 +3,8 @@ import { randomInt } from 'node:crypto';
 import { performance } from 'node:perf_hooks';
 import { noop } from 'rxjs';
 import { type AcceptOptions, type ConnectionRequest, DatError } from '../../dat/index.js';
+import { rejectionAsFull } from '../../dat/support.js';
+import { now, Timer } from '../../support/timers.js';
 import type { Peer } from './address.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
 import { counters, Violation } from './counters.js';
@@ -30,6 +32,12 @@ export type ConnectionState = 'idle' | 'waiting' | 'connecting' | 'connected' | 
 
 const PROBE_INTERVAL_MS = 1000;
 
+/** Linux retries only after a rejection that is empty or about versions, so it is told no cause. */
+export function rejectAsFull(request: ConnectionRequest, { extras }: Greeting): void {
+  counters.refusedConnects++;
+  request.reject(extras === undefined ? {} : { privateData: rejectionAsFull('resources') });
+}
+
 export class Connection implements LinkOwner {
   readonly outbox: Outbox;
   readonly congestion: CongestionMap;
@@ -37,6 +45,8 @@ export class Connection implements LinkOwner {
   nextExpected = 1;
   /** Why the last link, or the last attempt at one, ended. */
   lastError: string | undefined = undefined;
+  /** Whether the last attempt at a link failed. */
+  isUnreachable = false;
 
   private readonly generation = randomInt(1, 2 ** 32);
   private peerGeneration: number | undefined = undefined;
@@ -45,8 +55,8 @@ export class Connection implements LinkOwner {
   private upSince = 0;
   /** The ceiling of the next wait to reconnect. It is reset by progress, not by a mere link. */
   private ceiling = 0;
-  private retryTimer: NodeJS.Timeout | undefined = undefined;
-  private probeTimer: NodeJS.Timeout | undefined = undefined;
+  private retryTimer: Timer | undefined = undefined;
+  private probeTimer: Timer | undefined = undefined;
   private closed = false;
 
   /** One that is `passive` never dials: it is the far end of an address's connection to itself. */
@@ -114,8 +124,7 @@ export class Connection implements LinkOwner {
     this.dropLink('the peer connected anew');
     const link = this.open(device, greeting);
     if (link === undefined) {
-      counters.refusedConnects++;
-      request.reject();
+      rejectAsFull(request, greeting);
       return;
     }
     const terms = this.terms(greeting.version, greeting.credits > 0 ? link.receives.size : 0);
@@ -130,7 +139,7 @@ export class Connection implements LinkOwner {
   }
 
   private open(device: Device, request: Greeting | undefined): Link | undefined {
-    clearTimeout(this.retryTimer);
+    this.retryTimer?.cancel();
     this.retryTimer = undefined;
     this.request = request;
     try {
@@ -180,11 +189,12 @@ export class Connection implements LinkOwner {
       outbox.awaitMap();
     } else if (outbox.nextSequence === 1) {
       // Linux would take our resends for those of an earlier process, unless we count on from its.
-      outbox.nextSequence = Date.now() * 1000;
+      outbox.nextSequence = Math.floor((performance.timeOrigin + now()) * 1000);
     }
     link.start(credits, extras !== undefined);
     counters.connects++;
-    this.upSince = performance.now();
+    this.isUnreachable = false;
+    this.upSince = now();
     this.wake();
   }
 
@@ -222,6 +232,7 @@ export class Connection implements LinkOwner {
 
   private lose(reason: string): void {
     const wasUp = this.link?.isUp;
+    this.isUnreachable = !wasUp;
     this.dropLink(reason);
     if (!wasUp) this.abandonPongs();
     this.retryLater();
@@ -238,8 +249,7 @@ export class Connection implements LinkOwner {
     const { link } = this;
     if (link === undefined) return;
     counters[link.isUp ? 'disconnects' : 'failedConnects']++;
-    if (link.isUp && performance.now() - this.upSince > tunables.reconnectMaxDelay)
-      this.ceiling = 0;
+    if (link.isUp && now() - this.upSince > tunables.reconnectMaxDelay) this.ceiling = 0;
     this.lastError = reason;
     this.link = undefined;
     link.close();
@@ -250,13 +260,10 @@ export class Connection implements LinkOwner {
     const { reconnectMinDelay, reconnectMaxDelay } = tunables;
     this.ceiling = Math.min(Math.max(2 * this.ceiling, reconnectMinDelay), reconnectMaxDelay);
     if (!this.wantsLink) return;
-    this.retryTimer = setTimeout(
-      () => {
-        this.retryTimer = undefined;
-        this.wake();
-      },
-      randomInt(reconnectMinDelay, this.ceiling + 1),
-    ).unref();
+    this.retryTimer = Timer.after(randomInt(reconnectMinDelay, this.ceiling + 1), () => {
+      this.retryTimer = undefined;
+      this.wake();
+    }).unref();
   }
 
   /** A host that restarts says nothing, so a link on which we only wait must be tried now and then. */
@@ -264,19 +271,19 @@ export class Connection implements LinkOwner {
     const { outbox } = this;
     if (!outbox.needsLink || this.closed) return;
     const { oldest } = outbox;
-    this.probeTimer = setTimeout(() => {
+    this.probeTimer = Timer.after(PROBE_INTERVAL_MS, () => {
       this.probeTimer = undefined;
       if (this.link === undefined) return;
       if (outbox.needsLink && outbox.oldest === oldest) this.link.transmitter.probe();
       this.wake();
-    }, PROBE_INTERVAL_MS).unref();
+    }).unref();
   }
 
   /** Resolves when the link has gone. */
   async close(): Promise<void> {
     this.closed = true;
-    clearTimeout(this.retryTimer);
-    clearTimeout(this.probeTimer);
+    this.retryTimer?.cancel();
+    this.probeTimer?.cancel();
     await this.link?.leave();
   }
 }

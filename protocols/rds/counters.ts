@@ -7,13 +7,15 @@ export interface Counters {
   readonly received: number;
   readonly duplicates: number;
   readonly unbound: number;
-  /** Unacknowledged messages that `cancel` or `close` forgot, or that answered a pinger now gone. */
+  /** Unacknowledged messages forgotten by `cancel`, `close` or `maxConnections`, or for a gone pinger. */
   readonly cancelled: number;
   /** Sends that found the port congested, and that found the send buffer full. */
   readonly congestedSends: number;
   readonly blockedSends: number;
   /** Notifications that were dropped because too many were unread. */
   readonly lostNotifications: number;
+  /** Errors that a peer can cause, such as a timeout or a refused send, which nobody handled. */
+  readonly unhandledErrors: number;
   /** Links that came up, links that went down, and attempts that failed. */
   readonly connects: number;
   readonly disconnects: number;
@@ -45,6 +47,7 @@ export const counters: Record<keyof Counters, number> = {
   congestedSends: 0,
   blockedSends: 0,
   lostNotifications: 0,
+  unhandledErrors: 0,
   connects: 0,
   disconnects: 0,
   failedConnects: 0,

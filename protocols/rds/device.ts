@@ -74,8 +74,12 @@ export class Device {
     for (const subscription of [
       this.events.events$.subscribe((event) => this.dispatch(event)),
       this.listener.requests$.subscribe((request) => owner.answer(request)),
-      adapter.asyncEvents$.subscribe(({ type }) => {
-        if (type === 'device-removed' || type === 'device-failed') owner.deviceLost();
+      adapter.asyncEvents$.subscribe({
+        next: ({ type }) => {
+          if (type === 'device-removed' || type === 'device-failed') owner.deviceLost();
+        },
+        // Something else has closed the adapter, since `close` unsubscribes first.
+        complete: () => owner.deviceLost(),
       }),
     ]) {
       this.subscriptions.add(subscription);

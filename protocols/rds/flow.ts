@@ -1,8 +1,11 @@
 /** The messages from one socket to one destination. */
+import type { DatError } from '../../dat/index.js';
 import type { Pending } from '../../dat/support.js';
+import { describeService } from './address.js';
 import { Chain } from './chain.js';
 import type { Operation } from './operation.js';
 import type { Outbox } from './outbox.js';
+import { reportUnhandled } from './unhandled.js';
 import type { Envelope } from './wire.js';
 
 /** Why a send cannot be taken now. */
@@ -16,6 +19,12 @@ export interface FlowOwner {
   buffered: number;
   /** The flow that it used last, which is kept even while it is empty. */
   readonly recent: Flow | undefined;
+  /** Whether it has set a bound, and so would rather lose one peer's messages than refuse others. */
+  readonly isBounded: boolean;
+  /** A waiting send has been given room. */
+  admitted(message: Outgoing): void;
+  /** A message is about to be given up, although its socket did not ask for that. */
+  lost(message: Outgoing, error: DatError): void;
   /** A message has been acknowledged, or given up. */
   settled(message: Outgoing): void;
   /** What made the flow refuse a send has gone. */
@@ -57,6 +66,8 @@ export class Flow {
   readonly waiting = new Chain<Outgoing>();
   readonly ready = new Chain<Outgoing>();
   buffered = 0;
+  /** What `waiting` counts for under `maxBufferedAmount`, if that is set. */
+  waitingBytes = 0;
   /** Whether it is in line to transmit. */
   scheduled = false;
   /** What a non-waiting send met, while its owner is yet to be told that this has gone. */
@@ -70,5 +81,10 @@ export class Flow {
 
   get isIdle(): boolean {
     return this.buffered === 0 && this.waiting.head === undefined && this.refusal === undefined;
+  }
+
+  /** Takes an error of one of its sends or operations that nobody handled. */
+  report(error: DatError): void {
+    reportUnhandled(error, `RDS port ${this.port} of ${describeService(this.outbox.peer)}`);
   }
 }

@@ -5,16 +5,20 @@ import { noop } from 'rxjs';
 import { type ConnectionRequest, DatError } from '../../dat/index.js';
 import { checkInteger, NO_BYTES } from '../../dat/support.js';
 import { canonical } from '../../support/ip.js';
-import { checkAddress, type Peer, standardServicePort } from './address.js';
+import { peerError } from '../../support/peer-errors.js';
+import { Timer } from '../../support/timers.js';
+import { checkAddress, describeService, type Peer, standardServicePort } from './address.js';
 import { CongestionMap } from './congestion-map.js';
-import { Connection, type Station } from './connection.js';
+import { Connection, rejectAsFull, type Station } from './connection.js';
 import { counters, Violation } from './counters.js';
 import { Device, type DeviceOwner, type DeviceSettings } from './device.js';
+import { chooseEviction } from './eviction.js';
 import { decodeGreeting, INCOMPATIBLE } from './handshake.js';
 import type { Outbox } from './outbox.js';
 import type { Region } from './region.js';
 import { type Router, Sender } from './sender.js';
 import { tunables } from './tunables.js';
+import { reportUnhandled } from './unhandled.js';
 import { DISCARD_PORT, type Envelope, PING_PORT } from './wire.js';
 
 /** What is bound to a port. */
@@ -44,11 +48,13 @@ export class Host implements Station, Router, DeviceOwner {
   adapterName: string;
 
   private readonly byAddress = new Map<string, Connection[]>();
+  /** Forgotten connections whose links are still acknowledging what they took in. */
+  private readonly leaving = new Map<Connection, Promise<void>>();
   /** Where a peer listens, unless we are told otherwise. */
   private readonly peerServicePort: number;
   /** One each, so that a peer which never acknowledges its answers costs no other peer theirs. */
   private readonly pongers = new WeakMap<Outbox, Sender>();
-  private returnTimer: NodeJS.Timeout | undefined = undefined;
+  private returnTimer: Timer | undefined = undefined;
   private closed = false;
 
   constructor(settings: DeviceSettings) {
@@ -83,14 +89,27 @@ export class Host implements Station, Router, DeviceOwner {
   }
 
   outboxFor(given: unknown, port: unknown, typeOfService: number): Outbox {
-    const servicePort = checkInteger('servicePort', port ?? this.peerServicePort, 1, 65535);
-    const address = this.byAddress.has(given as string) ? (given as string) : this.checkPeer(given);
-    const peer = { address, servicePort, typeOfService };
+    const peer = this.peerAt(given, port, typeOfService);
     const known = this.find(peer, false);
     if (known !== undefined) return known.outbox;
-    if (this.makeRoom()) return this.add(peer, false).outbox;
-    const message = `${this.connections.size} connections are in use, and maxConnections allows no more`;
-    throw new DatError('DAT_INSUFFICIENT_RESOURCES', `${message}; raise it, or cancel dead peers`);
+    if (this.makeRoom(peer)) return this.add(peer, false).outbox;
+    const message =
+      `${this.connections.size} connections are in use, and maxConnections allows no more; ` +
+      'raise it, or cancel dead peers';
+    // Peers can fill the table, and a reply may need a connection other than its request's.
+    throw peerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message), (error) =>
+      reportUnhandled(error, describeService(peer)),
+    );
+  }
+
+  existingOutbox(given: unknown, port: unknown, typeOfService: number): Outbox | undefined {
+    return this.find(this.peerAt(given, port, typeOfService), false)?.outbox;
+  }
+
+  private peerAt(given: unknown, port: unknown, typeOfService: number): Peer {
+    const servicePort = checkInteger('servicePort', port ?? this.peerServicePort, 1, 65535);
+    const address = this.byAddress.has(given as string) ? (given as string) : this.checkPeer(given);
+    return { address, servicePort, typeOfService };
   }
 
   private checkPeer(given: unknown): string {
@@ -121,20 +140,30 @@ export class Host implements Station, Router, DeviceOwner {
     return connection;
   }
 
-  /** At the limit, forgets the oldest connection that has no link and holds no socket's message. */
-  private makeRoom(): boolean {
-    for (const connection of this.connections) {
-      if (this.connections.size < tunables.maxConnections) break;
-      const { outbox, peer } = connection;
-      if (connection.link !== undefined || outbox.servesSockets) continue;
-      outbox.forgotten = true;
-      void connection.close();
-      this.connections.delete(connection);
-      const others = this.byAddress.get(peer.address)?.filter((each) => each !== connection) ?? [];
-      if (others.length > 0) this.byAddress.set(peer.address, others);
-      else this.byAddress.delete(peer.address);
+  /** At the limit, forgets connections in favour of `newcomer`. Returns whether there is room. */
+  private makeRoom(newcomer: Peer): boolean {
+    const countOf = ({ address }: Peer): number => this.byAddress.get(address)?.length ?? 0;
+    while (this.connections.size >= tunables.maxConnections) {
+      const connection = chooseEviction(this.connections, newcomer, countOf);
+      if (connection === undefined) return false;
+      this.forget(connection);
     }
-    return this.connections.size < tunables.maxConnections;
+    return true;
+  }
+
+  private forget(connection: Connection): void {
+    const { outbox, peer } = connection;
+    outbox.forgotten = true;
+    const left = connection.close().finally(() => this.leaving.delete(connection));
+    this.leaving.set(connection, left);
+    this.connections.delete(connection);
+    const others = this.byAddress.get(peer.address)?.filter((each) => each !== connection) ?? [];
+    if (others.length > 0) this.byAddress.set(peer.address, others);
+    else this.byAddress.delete(peer.address);
+    if (!outbox.servesSockets) return;
+    const message = 'Unacknowledged messages were given up, to make room under maxConnections';
+    const error = new DatError('DAT_INSUFFICIENT_RESOURCES', message);
+    if (outbox.abandon(error) > 0) reportUnhandled(error, describeService(peer));
   }
 
   answer(request: ConnectionRequest): void {
@@ -153,11 +182,9 @@ export class Host implements Station, Router, DeviceOwner {
     const servicePort = greeting.extras?.servicePort ?? this.peerServicePort;
     const peer = { address: source, servicePort, typeOfService: greeting.typeOfService };
     const isSelf = source === destination && servicePort === this.servicePort;
-    const connection = this.find(peer, isSelf) ?? (this.makeRoom() && this.add(peer, isSelf));
-    if (connection === false) {
-      counters.refusedConnects++;
-      request.reject();
-    } else connection.answer(device, request, greeting);
+    const connection = this.find(peer, isSelf) ?? (this.makeRoom(peer) && this.add(peer, isSelf));
+    if (connection === false) rejectAsFull(request, greeting);
+    else connection.answer(device, request, greeting);
   }
 
   deliver(connection: Connection, header: Envelope, payload: Uint8Array): void {
@@ -188,14 +215,16 @@ export class Host implements Station, Router, DeviceOwner {
     if (device === undefined || this.closed) return;
     counters.deviceRemovals++;
     this.device = undefined;
-    for (const connection of this.connections) connection.dropLink('The device has gone');
+    for (const connection of [...this.connections, ...this.leaving.keys()]) {
+      connection.dropLink('The device has gone');
+    }
     for (const region of this.regions.values()) region.close();
     device.close();
     this.awaitDevice(tunables.reconnectMinDelay);
   }
 
   private awaitDevice(delay: number): void {
-    this.returnTimer = setTimeout(() => {
+    this.returnTimer = Timer.after(delay, () => {
       try {
         this.device = new Device(this.settings, this);
       } catch (error) {
@@ -206,15 +235,16 @@ export class Host implements Station, Router, DeviceOwner {
       this.adapterName = this.device.adapter.name;
       counters.deviceReturns++;
       for (const connection of this.connections) connection.wake();
-    }, delay);
+    });
   }
 
   /** Resolves when the links have closed and the service port is free. */
   async close(): Promise<void> {
     this.closed = true;
-    clearTimeout(this.returnTimer);
+    this.returnTimer?.cancel();
     this.device?.listener.close();
-    await Promise.all([...this.connections].map((connection) => connection.close()));
+    const closing = [...this.connections].map((connection) => connection.close());
+    await Promise.all([...closing, ...this.leaving.values()]);
     this.device?.close();
   }
 }

@@ -20,7 +20,7 @@ export class Inbox implements Recipient {
   /** Bytes that are unread. */
   buffered = 0;
   congested = false;
-  private readonly slab = new Slab();
+  private readonly slab = new Slab('exposed');
   private host!: Host;
   private port = 0;
 

@@ -1,6 +1,7 @@
 /** One endpoint under a connection: its rings of fragments, its credits, and its acknowledgements. */
 import { noop } from 'rxjs';
 import type { CompletionEvent, DatError, Endpoint } from '../../dat/index.js';
+import { nextTurn, Timer } from '../../support/timers.js';
 import type { CongestionMap } from './congestion-map.js';
 import { Violation } from './counters.js';
 import type { Device, EventHandler, LinkEvent } from './device.js';
@@ -79,7 +80,7 @@ export class Link implements EventHandler {
   }
 
   handle(event: LinkEvent): void {
-    if (this.state === 'closed') return;
+    if (this.state === 'closed' || !this.endpoint.isOpen) return;
     try {
       if (event.type === 'established') this.owner.established(event.privateData);
       else if (event.type !== 'completion') {
@@ -98,6 +99,8 @@ export class Link implements EventHandler {
   }
 
   pump(): void {
+    // If the adapter has been closed, a post would throw before the device has heard of that.
+    if (!this.endpoint.isOpen) return;
     if (this.state === 'up') this.transmitter.pump();
     else if (this.state === 'settling') {
       this.transmitter.pump();
@@ -133,7 +136,7 @@ export class Link implements EventHandler {
 
   private readonly lookForReply = (): void => {
     this.awaitsReply = this.transmitter.owesAck;
-    if (this.awaitsReply) setImmediate(this.acknowledgeLate);
+    if (this.awaitsReply) nextTurn(this.acknowledgeLate);
   };
 
   /** No reply has come to carry the acknowledgement. */
@@ -145,7 +148,7 @@ export class Link implements EventHandler {
 
   /** Tells the peer what has arrived, and closes in good order unless that takes too long. */
   async leave(): Promise<void> {
-    if (this.state === 'up') {
+    if (this.state === 'up' && this.endpoint.isOpen) {
       this.state = 'settling';
       this.transmitter.hurry();
       this.transmitter.pump();
@@ -160,9 +163,9 @@ export class Link implements EventHandler {
 
   private settled(): Promise<void> {
     return new Promise((resolve) => {
-      const timer = setTimeout(resolve, LINGER_MS);
+      const timer = Timer.after(LINGER_MS, resolve);
       this.onSettled = () => {
-        clearTimeout(timer);
+        timer.cancel();
         resolve();
       };
     });

@@ -1,9 +1,17 @@
+import type { AsyncResource } from 'node:async_hooks';
 import { Observable, type Subscriber } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { Pending } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
+import { absorbingPeerErrors, captureContext } from '../../support/streams.js';
+import { nextMicrotask } from '../../support/timers.js';
+import { reportUnhandled } from './unhandled.js';
 
-const settled = Promise.resolve();
+interface Listener<T> {
+  readonly subscriber: Subscriber<T>;
+  /** The async context in which it subscribed, and in which its handlers run. */
+  readonly context: AsyncResource;
+}
 
 interface Pull<T> {
   resolve(item: T): void;
@@ -29,17 +37,18 @@ export class Mailbox<T> {
   private readonly items = new Fifo<T>();
   private readonly pulls = new Fifo<Pull<T>>();
   /** Replaced, never changed, so that a handler can subscribe or unsubscribe. */
-  private subscribers: readonly Subscriber<T>[] = [];
+  private subscribers: readonly Listener<T>[] = [];
   private scheduled = false;
   private closed = false;
 
   /** `taken` is called for each item that leaves the queue. */
   constructor(private readonly taken: (item: T) => void) {
-    this.observable = new Observable((subscriber) => {
-      this.subscribers = [...this.subscribers, subscriber];
+    this.observable = new Observable<T>((subscriber) => {
+      const listener = { subscriber, context: captureContext() };
+      this.subscribers = [...this.subscribers, listener];
       this.schedule();
-      return () => void (this.subscribers = this.subscribers.filter((each) => each !== subscriber));
-    });
+      return () => void (this.subscribers = this.subscribers.filter((each) => each !== listener));
+    }).pipe(absorbingPeerErrors);
   }
 
   get length(): number {
@@ -60,7 +69,7 @@ export class Mailbox<T> {
   pull(options: WaitOptions | undefined): Promise<T> {
     this.checkUnsubscribed();
     if (this.length > 0) return Promise.resolve(this.shift());
-    const wait = new Pending<T>();
+    const wait = options?.timeout === undefined ? new Pending<T>() : Pending.watched<T>();
     this.pulls.push(wait);
     if (options !== undefined) this.limit(wait, options);
     return wait.promise;
@@ -85,7 +94,7 @@ export class Mailbox<T> {
   private limit(wait: Pending<T>, options: WaitOptions): void {
     wait.limit('The receive', options, (error) => {
       this.pulls.remove(wait);
-      wait.reject(error);
+      wait.rejectExpired(error, reportUnhandled);
     });
   }
 
@@ -106,17 +115,32 @@ export class Mailbox<T> {
   private schedule(): void {
     if (this.scheduled) return;
     this.scheduled = true;
-    void settled.then(this.deliver);
+    nextMicrotask(this.deliver);
   }
 
   /** From a microtask, so that a handler is never in the middle of the protocol's own work. */
   private readonly deliver = (): void => {
     while (this.length > 0 && this.subscribers.length > 0) {
-      const { subscribers } = this;
-      const item = this.shift();
-      for (let index = 0; index < subscribers.length; index++) subscribers[index].next(item);
+      this.subscribers[0].context.runInAsyncScope(this.deliverBatch);
     }
     this.scheduled = false;
-    if (this.closed) for (const subscriber of this.subscribers) subscriber.complete();
+    if (!this.closed) return;
+    for (const { subscriber, context } of this.subscribers) {
+      context.runInAsyncScope(() => subscriber.complete());
+    }
   };
+
+  /** Runs in the first subscriber's context, so it stops if the subscribers change. */
+  private readonly deliverBatch = (): void => {
+    const { subscribers } = this;
+    while (this.length > 0 && subscribers === this.subscribers) {
+      const item = this.shift();
+      subscribers[0].subscriber.next(item);
+      for (let index = 1; index < subscribers.length; index++) notify(subscribers[index], item);
+    }
+  };
+}
+
+function notify<T>({ subscriber, context }: Listener<T>, item: T): void {
+  context.runInAsyncScope(() => subscriber.next(item));
 }

@@ -2,8 +2,10 @@
 import { DatError, RemoteSegment } from '../../dat/index.js';
 import type { CompletionStatus, Endpoint, LocalMemoryRegion } from '../../dat/index.js';
 import { handled, Pending } from '../../dat/support.js';
+import { peerError } from '../../support/peer-errors.js';
 import type { Fragment } from './fragment-pool.js';
 import type { RegistrationPool } from './registration-pool.js';
+import { reportUnhandled } from './unhandled.js';
 
 export const ATOMIC_SIZE = 8;
 
@@ -24,7 +26,9 @@ export const cookieOf = ({ address, key }: RemoteSegment): bigint => (address <<
 export class Operation {
   readonly remote: RemoteSegment;
   /** Gives the old value of an atomic. */
-  outcome = new Pending<bigint | undefined>();
+  outcome = Pending.watched<bigint | undefined>(false);
+  /** Takes a failure that nobody handled. */
+  onUnhandled: (error: DatError) => void = reportUnhandled;
   /** `'completed'` is for a write that has left its buffer, but may not have arrived. */
   state: 'queued' | 'posted' | 'completed' | 'succeeded' | 'failed' = 'queued';
   private acknowledged = false;
@@ -39,11 +43,16 @@ export class Operation {
     readonly fence: boolean,
     private readonly notify: (status: OperationStatus) => void,
   ) {
-    this.remote = RemoteSegment.from({
-      address: (cookie >> 32n) + BigInt(offset),
-      length: 'local' in action ? action.local.length : ATOMIC_SIZE,
-      key: Number(BigInt.asUintN(32, cookie)),
-    });
+    try {
+      this.remote = RemoteSegment.from({
+        address: (cookie >> 32n) + BigInt(offset),
+        length: 'local' in action ? action.local.length : ATOMIC_SIZE,
+        key: Number(BigInt.asUintN(32, cookie)),
+      });
+    } catch (error) {
+      // The peer chose the cookie, and so whether the range overflows.
+      throw peerError(error as DatError, reportUnhandled);
+    }
   }
 
   /** Says whether it could be posted; if not, it has failed. An atomic's result goes to `scratch`. */
@@ -62,7 +71,7 @@ export class Operation {
         else endpoint.postWrite(region, remote, { cookie });
       }
     } catch (error) {
-      this.fail('failed', error as DatError);
+      this.refuse(error as DatError, 'failed');
       return false;
     }
     this.state = 'posted';
@@ -96,18 +105,25 @@ export class Operation {
     else this.fail('cancelled', error);
   }
 
+  /** Fails it for a cause that the application has not chosen, and so must hear of. */
+  refuse(error: DatError, status: OperationStatus): void {
+    const isWanted = this.cancellation === undefined;
+    this.fail(status, isWanted ? peerError(error, this.onUnhandled) : error);
+  }
+
   /**
    * The caller has stopped waiting, with this error. Says whether that was in time to cancel the
    * operation; if not, the error gets a promise of the real outcome.
    */
   expire(error: DatError): boolean {
     const awaited = this.outcome;
-    this.outcome = new Pending(false);
-    const completion = handled(this.outcome.promise);
     const inTime = this.state === 'queued';
-    if (inTime) this.fail('cancelled', error);
-    else Object.assign(error, { completion });
-    awaited.reject(error);
+    if (inTime) this.end('cancelled');
+    else {
+      this.outcome = new Pending(false);
+      Object.assign(error, { completion: handled(this.outcome.promise) });
+    }
+    awaited.rejectExpired(error, this.onUnhandled);
     return inTime;
   }
 
@@ -116,13 +132,13 @@ export class Operation {
     const { kind } = this.action;
     if (status === 'remote-access') {
       const message = `The peer refused the ${kind}; check the cookie, the range and the access`;
-      this.fail(status, new DatError('DAT_DTO_ERR_REMOTE_ACCESS', message, { status }));
+      this.refuse(new DatError('DAT_DTO_ERR_REMOTE_ACCESS', message, { status }), status);
     } else if (status === 'flushed') {
       const message = `The link dropped during the ${kind}, which may or may not have taken effect`;
-      this.fail('dropped', new DatError('DAT_DTO_ERR_FLUSHED', message, { status }));
+      this.refuse(new DatError('DAT_DTO_ERR_FLUSHED', message, { status }), 'dropped');
     } else {
       const message = `The ${kind} failed with the status '${status}'`;
-      this.fail('failed', new DatError('DAT_DTO_ERR_TRANSPORT', message, { status }));
+      this.refuse(new DatError('DAT_DTO_ERR_TRANSPORT', message, { status }), 'failed');
     }
   }
 
@@ -135,9 +151,13 @@ export class Operation {
 
   private fail(status: OperationStatus, error: DatError): void {
     if (this.state === 'succeeded' || this.state === 'failed') return;
+    this.outcome.rejectHandled(error);
+    this.end(status);
+  }
+
+  private end(status: OperationStatus): void {
     this.release();
     this.state = 'failed';
-    this.outcome.rejectHandled(error);
     this.notify(status);
   }
 

@@ -29,12 +29,16 @@ export class Outbox {
   private readonly turns = new Chain<Flow>();
   /** Flows that are waiting for room, or for their port to clear. */
   private readonly stalled = new Set<Flow>();
+  /** Stalled flows that only a congestion map can help, kept apart so that no acknowledgement visits them. */
+  private readonly paused = new Set<Flow>();
+  /** The part of `buffered` that is for congested ports. */
+  private congestedBytes = 0;
   private readonly sent = new Chain<Outgoing>();
   /** The first of `sent` that the present link has not carried. */
   private resend: Outgoing | undefined = undefined;
   /** Whether resending waits for the link's first congestion map. */
   private awaitsMap = false;
-  private readonly slab = new Slab();
+  private readonly slab = new Slab('private');
 
   /** `wake` is called when there is something new to transmit, or a new reason to connect. */
   constructor(
@@ -44,7 +48,7 @@ export class Outbox {
 
   /** Whether anything depends on there being a link. */
   get needsLink(): boolean {
-    return this.buffered > 0 || this.stalled.size > 0;
+    return this.buffered > 0 || this.stalled.size > 0 || this.paused.size > 0;
   }
 
   get hasMore(): boolean {
@@ -58,7 +62,17 @@ export class Outbox {
 
   /** Whether it holds anything but answers to pings. */
   get servesSockets(): boolean {
-    return [...this.flows.values()].some((flow) => flow.owner.port !== PING_PORT && !flow.isIdle);
+    return this.holds((owner) => owner.port !== PING_PORT);
+  }
+
+  /** Whether it holds anything for a socket that must never lose a message. */
+  get servesUnboundedSockets(): boolean {
+    return this.holds((owner) => owner.port !== PING_PORT && !owner.isBounded);
+  }
+
+  private holds(matches: (owner: FlowOwner) => boolean): boolean {
+    for (const flow of this.flows.values()) if (!flow.isIdle && matches(flow.owner)) return true;
+    return false;
   }
 
   flow(owner: FlowOwner, port: number): Flow {
@@ -70,7 +84,9 @@ export class Outbox {
 
   /** Forgets a flow if nothing is left of it. */
   prune(flow: Flow): void {
-    if (!flow.isIdle || flow.owner.recent === flow) return;
+    if (!flow.isIdle) return;
+    if (this.paused.size > 0) this.paused.delete(flow);
+    if (flow.owner.recent === flow) return;
     this.flows.delete(keyOf(flow.owner.port, flow.port));
   }
 
@@ -81,7 +97,12 @@ export class Outbox {
   }
 
   private hasRoom(flow: Flow): boolean {
-    return flow.buffered < flow.owner.bufferSize && this.buffered < tunables.connectionSendLimit;
+    if (flow.buffered >= flow.owner.bufferSize) return false;
+    const limit = tunables.connectionSendLimit;
+    if (this.buffered < limit) return true;
+    // Congested ports may hold the whole limit for ever, so the others go on, a message at a time.
+    const isBlockedByCongestion = this.buffered - this.congestedBytes < limit;
+    return isBlockedByCongestion && flow.buffered === 0 && this.buffered < 2 * limit;
   }
 
   /** The caller guarantees that there is no obstacle. */
@@ -112,6 +133,7 @@ export class Outbox {
     const { admission } = message;
     message.admission = undefined;
     if (message.data.length === message.length) {
+      message.flow.owner.admitted(message);
       this.admit(message);
       admission?.resolve();
       return;
@@ -119,7 +141,7 @@ export class Outbox {
     const cause = 'The buffer of a message was detached or resized while its send was waiting';
     const error = new DatError('DAT_INVALID_STATE', cause);
     admission?.reject(error);
-    message.operation?.cancel(error);
+    message.operation?.refuse(error, 'cancelled');
     this.settle(message);
   }
 
@@ -182,6 +204,12 @@ export class Outbox {
 
   setCongestion(bits: Uint8Array): void {
     this.congestion.replace(bits);
+    this.congestedBytes = 0;
+    for (const { port, buffered } of this.flows.values()) {
+      if (this.congestion.has(port)) this.congestedBytes += buffered;
+    }
+    for (const flow of this.paused) this.stalled.add(flow);
+    this.paused.clear();
     if (this.awaitsMap) this.recallCongested();
     this.awaitsMap = false;
     this.retry();
@@ -213,8 +241,13 @@ export class Outbox {
     this.retry();
   }
 
+  /** Gives up all that it has, although no socket asked for that. Returns the number of messages. */
+  abandon(error: DatError): number {
+    return this.cancel(all, error, true);
+  }
+
   /** Gives up all that these flows have, and says how many messages that was. */
-  cancel(covers: (flow: Flow) => boolean, error: DatError): number {
+  cancel(covers: (flow: Flow) => boolean, error: DatError, isLoss = false): number {
     const flows = [...this.flows.values()].filter(covers);
     if (flows.length === 0) return 0;
     const messages = [
@@ -222,11 +255,13 @@ export class Outbox {
       ...flows.flatMap(({ ready, waiting }) => [ready.extract(all), waiting.extract(all)]),
     ].flat();
     for (const message of messages) {
+      if (isLoss) message.flow.owner.lost(message, error);
       message.admission?.rejectHandled(error);
       message.operation?.cancel(error);
       this.settle(message);
     }
     for (const flow of flows) {
+      if (isLoss && flow.refusal !== undefined) flow.owner.cleared(flow, flow.refusal);
       flow.refusal = undefined;
       this.prune(flow);
     }
@@ -263,13 +298,18 @@ export class Outbox {
     flow.buffered -= cost;
     flow.owner.buffered -= cost;
     this.buffered -= cost;
+    if (this.congestion.has(flow.port)) this.congestedBytes -= cost;
     flow.owner.settled(message);
     if (flow.buffered === 0) this.prune(flow);
   }
 
   private retry(): void {
     for (const flow of this.stalled) {
-      if (this.congestion.has(flow.port) && !flow.isIdle) continue;
+      if (this.congestion.has(flow.port) && !flow.isIdle) {
+        this.stalled.delete(flow);
+        this.paused.add(flow);
+        continue;
+      }
       if (flow.ready.head !== undefined && !flow.scheduled) this.schedule(flow);
       while (flow.waiting.head !== undefined && this.hasRoom(flow)) {
         this.admitLate(flow.waiting.shift() as Outgoing);

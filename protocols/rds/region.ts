@@ -1,5 +1,5 @@
 import { DatError, type LocalMemoryRegion, type RemoteAccess } from '../../dat/index.js';
-import { checkBoolean, checkOptions, invalidParameter } from '../../dat/support.js';
+import { checkBoolean, invalidParameter } from '../../dat/support.js';
 import type { Host } from './host.js';
 import { cookieOf } from './operation.js';
 import { tunables } from './tunables.js';
@@ -20,7 +20,7 @@ export class Region implements Disposable {
   private readonly registration: LocalMemoryRegion;
   private readonly key: number;
 
-  /** @internal */
+  /** @internal `options` is a plain copy. */
   constructor(
     private readonly host: Host,
     /** @internal The port of its socket. */
@@ -28,7 +28,6 @@ export class Region implements Disposable {
     memory: ArrayBufferView | ArrayBufferLike,
     options: RegisterOptions,
   ) {
-    checkOptions('register', options, ['access', 'useOnce']);
     const { device, regions } = host;
     if (device === undefined) {
       const message = `The device ${host.adapterName} has gone; register again when it is back`;

@@ -1,4 +1,5 @@
 import { DatError, type LocalMemoryRegion, type ProtectionZone } from '../../dat/index.js';
+import { Timer } from '../../support/timers.js';
 
 const MAX_IDLE = 64;
 /** Idle registrations keep the user's memory locked and alive, so they are not kept for long. */
@@ -12,7 +13,7 @@ export class RegistrationPool {
   inUse = 0;
   private spare: LocalMemoryRegion[] = [];
   private readonly memory = new WeakMap<LocalMemoryRegion, Uint8Array>();
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private timer: Timer | undefined = undefined;
 
   constructor(private readonly zone: ProtectionZone) {}
 
@@ -40,7 +41,7 @@ export class RegistrationPool {
     this.inUse--;
     this.spare.push(region);
     if (this.spare.length > MAX_IDLE) this.spare.shift()?.close();
-    this.timer ??= setTimeout(() => this.flush(), FLUSH_AFTER_MS).unref();
+    this.timer ??= Timer.after(FLUSH_AFTER_MS, () => this.flush()).unref();
   }
 
   /** Runs something that locks memory, and again without the idle registrations if that fails. */
@@ -56,7 +57,7 @@ export class RegistrationPool {
   }
 
   flush(): void {
-    clearTimeout(this.timer);
+    this.timer?.cancel();
     this.timer = undefined;
     for (const region of this.spare) region.close();
     this.spare = [];

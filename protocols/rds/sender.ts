@@ -1,17 +1,26 @@
 /** A socket's sending side, over all its connections. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { checkInteger, invalidParameter, NO_BYTES, Pending } from '../../dat/support.js';
+import { checkInteger, NO_BYTES, Pending } from '../../dat/support.js';
+import { peerError } from '../../support/peer-errors.js';
 import type { RdsAddress } from './address.js';
 import { counters } from './counters.js';
 import { type Flow, type FlowOwner, type Obstacle, Outgoing } from './flow.js';
 import type { Operation } from './operation.js';
 import type { Outbox } from './outbox.js';
-import { DISCARD_PORT } from './wire.js';
+import { reportUnhandled } from './unhandled.js';
+import { WaitingBudget } from './waiting-budget.js';
+import { DISCARD_PORT, FRAGMENT_SIZE } from './wire.js';
 
 export interface Router {
   /** It makes the connection if there is none. */
   outboxFor(address: unknown, servicePort: unknown, typeOfService: number): Outbox;
+  existingOutbox(address: unknown, servicePort: unknown, typeOfService: number): Outbox | undefined;
   outboxes(): Outbox[];
+}
+
+/** A send's checked options. */
+export interface SendTerms extends WaitOptions {
+  readonly cookie?: bigint;
 }
 
 interface Flush {
@@ -32,6 +41,7 @@ export class Sender implements FlowOwner {
   private recentServicePort: number | undefined = undefined;
   private issued = 0;
   private flushes: Flush[] = [];
+  private readonly budget: WaitingBudget | undefined;
 
   constructor(
     private readonly router: Router,
@@ -39,24 +49,28 @@ export class Sender implements FlowOwner {
     readonly bufferSize: number,
     private readonly typeOfService: number,
     readonly cleared: FlowOwner['cleared'],
-  ) {}
+    maxBufferedAmount = Infinity,
+  ) {
+    this.budget = maxBufferedAmount === Infinity ? undefined : new WaitingBudget(maxBufferedAmount);
+  }
 
+  get isBounded(): boolean {
+    return this.budget !== undefined;
+  }
+
+  /** The caller guarantees that `to` is a plain copy. */
   flowTo(to: RdsAddress): Flow {
     const { recent } = this;
     const isRecent =
       recent !== undefined &&
-      recent.port === to?.port &&
+      recent.port === to.port &&
       this.recentAddress === to.address &&
       this.recentServicePort === to.servicePort &&
       !recent.outbox.forgotten;
     return isRecent ? recent : this.route(to);
   }
 
-  private route(to: RdsAddress): Flow {
-    if (typeof to !== 'object' || to === null) {
-      throw invalidParameter('The destination', 'an object with an address and a port', to);
-    }
-    const { address, port, servicePort } = to;
+  private route({ address, port, servicePort }: RdsAddress): Flow {
     checkInteger('port', port, 0, 65535);
     const outbox = this.router.outboxFor(address, servicePort, this.typeOfService);
     this.recentAddress = address;
@@ -71,17 +85,23 @@ export class Sender implements FlowOwner {
     return this.recent;
   }
 
-  send(flow: Flow, data: Uint8Array, cookie?: bigint, options?: WaitOptions): Promise<void> {
-    const message = this.issue(flow, data, cookie);
-    if (this.enqueue(message)) return DONE;
-    const wait = (message.admission = new Pending());
-    if (options !== undefined) this.limit(message, wait, options);
+  /** `isText` means that `data` is our own encoding of a string. */
+  send(flow: Flow, data: Uint8Array, isText: boolean, terms: SendTerms | undefined): Promise<void> {
+    const obstacle = flow.outbox.obstacle(flow);
+    if (obstacle === undefined) {
+      flow.outbox.send(this.issue(flow, data, terms?.cookie));
+      return DONE;
+    }
+    const message = this.issue(flow, this.holdable(flow, data, isText), terms?.cookie);
+    const wait = (message.admission = Pending.watched());
+    if (terms !== undefined) this.limit(message, wait, terms);
+    this.wait(message, obstacle);
     return wait.promise;
   }
 
   private limit(message: Outgoing, wait: Pending<void>, options: WaitOptions): void {
     wait.limit('The send', options, (error) => {
-      wait.reject(error);
+      wait.rejectExpired(error, () => message.flow.report(error));
       message.admission = undefined;
       message.flow.outbox.withdraw(message);
     });
@@ -103,9 +123,14 @@ export class Sender implements FlowOwner {
     flow: Flow,
     operation: Operation,
     data: Uint8Array | undefined,
+    isText: boolean,
     options: WaitOptions,
   ): Promise<bigint | undefined> {
-    const message = this.issue(flow, data ?? NO_BYTES, undefined);
+    const obstacle = flow.outbox.obstacle(flow);
+    const bytes = data ?? NO_BYTES;
+    const held = obstacle === undefined ? bytes : this.holdable(flow, bytes, isText);
+    const message = this.issue(flow, held, undefined);
+    operation.onUnhandled = (error) => flow.report(error);
     message.operation = operation;
     message.usedKey = operation.remote.key;
     if (data === undefined) message.destinationPort = DISCARD_PORT;
@@ -113,8 +138,9 @@ export class Sender implements FlowOwner {
     outcome.limit('The operation', options, (error) => {
       if (operation.expire(error)) flow.outbox.withdraw(message);
     });
-    this.enqueue(message);
-    return outcome.promise;
+    if (obstacle === undefined) flow.outbox.send(message);
+    else this.wait(message, obstacle);
+    return outcome.wanted();
   }
 
   private issue(flow: Flow, data: Uint8Array, cookie: bigint | undefined): Outgoing {
@@ -124,16 +150,35 @@ export class Sender implements FlowOwner {
     return message;
   }
 
-  /** Says whether it was admitted at once. */
-  private enqueue(message: Outgoing): boolean {
+  /** Returns the bytes that a waiting send is to hold, or throws if there is no room for it. */
+  private holdable(flow: Flow, data: Uint8Array, isText: boolean): Uint8Array {
+    const { budget } = this;
+    if (budget?.refuses(flow, data.length)) throw overBudget(flow, budget);
+    // Text may be in Node's Buffer pool, which other code can detach. A short view, such as a
+    // received message, would keep its whole slab alive, which the budget does not count.
+    const mustCopy = isText || (budget !== undefined && data.length <= FRAGMENT_SIZE);
+    return mustCopy && data.length < data.buffer.byteLength ? new Uint8Array(data) : data;
+  }
+
+  private wait(message: Outgoing, obstacle: Obstacle): void {
     const { flow } = message;
-    const obstacle = flow.outbox.obstacle(flow);
-    if (obstacle === undefined) flow.outbox.send(message);
-    else {
-      flow.waiting.push(message);
-      this.stall(flow, obstacle);
+    flow.waiting.push(message);
+    this.budget?.add(message);
+    this.stall(flow, obstacle);
+    if (this.budget !== undefined) this.shedExcess(this.budget, flow);
+  }
+
+  private shedExcess(budget: WaitingBudget, spared: Flow): void {
+    for (let message; (message = budget.excess(spared)) !== undefined;) {
+      const error = overBudget(message.flow, budget);
+      message.admission?.reject(error);
+      message.operation?.refuse(error, 'failed');
+      message.flow.outbox.withdraw(message);
     }
-    return obstacle === undefined;
+  }
+
+  admitted(message: Outgoing): void {
+    this.budget?.delete(message);
   }
 
   private stall(flow: Flow, obstacle: Obstacle): void {
@@ -144,16 +189,25 @@ export class Sender implements FlowOwner {
 
   flush(options: WaitOptions): Promise<void> {
     if (this.outstanding === 0) return DONE;
-    const flush = { before: this.issued, remaining: this.outstanding, wait: new Pending<void>() };
+    const wait: Pending<void> = Pending.watched();
+    const flush = { before: this.issued, remaining: this.outstanding, wait };
     this.flushes.push(flush);
-    flush.wait.limit('The flush', options, (error) => {
-      flush.wait.reject(error);
+    wait.limit('The flush', options, (error) => {
+      wait.rejectExpired(error, reportUnhandled);
       this.flushes = this.flushes.filter((each) => each !== flush);
     });
-    return flush.wait.promise;
+    return wait.promise;
   }
 
-  settled({ index }: Outgoing): void {
+  /** A flush that waits for the message must not report success. */
+  lost({ index }: Outgoing, error: DatError): void {
+    const { flushes } = this;
+    while (index < (flushes.at(-1)?.before ?? 0)) flushes.pop()?.wait.rejectHandled(error);
+  }
+
+  settled(message: Outgoing): void {
+    const { index } = message;
+    if (message.cost === 0) this.budget?.delete(message);
     this.outstanding--;
     const { flushes } = this;
     for (let at = flushes.length - 1; at >= 0 && index < flushes[at].before; at--) {
@@ -162,8 +216,10 @@ export class Sender implements FlowOwner {
     while (flushes.length > 0 && flushes[0].remaining === 0) flushes.shift()?.wait.resolve();
   }
 
-  cancel(to: RdsAddress): number {
-    const { outbox, port } = this.flowTo(to);
+  cancel({ address, port, servicePort }: RdsAddress): number {
+    checkInteger('port', port, 0, 65535);
+    const outbox = this.router.existingOutbox(address, servicePort, this.typeOfService);
+    if (outbox === undefined) return 0;
     const error = new DatError('DAT_ABORT', 'What was sent to that destination was cancelled');
     return outbox.cancel((flow) => flow.owner === this && flow.port === port, error);
   }
@@ -174,4 +230,13 @@ export class Sender implements FlowOwner {
     for (const outbox of this.router.outboxes())
       outbox.cancel((flow) => flow.owner === this, error);
   }
+}
+
+function overBudget(flow: Flow, { limit }: WaitingBudget): DatError {
+  const message =
+    `The message was not sent: the socket's waiting sends are at its maxBufferedAmount of ${limit} ` +
+    'bytes, and this destination is among the furthest behind';
+  return peerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message), (error) =>
+    flow.report(error),
+  );
 }

@@ -1,8 +1,11 @@
 import { Buffer } from 'node:buffer';
-import { markAsUntransferable } from 'node:worker_threads';
+import { undetachableBuffer } from '../../support/forbid-transfer.js';
 
-const SLAB_SIZE = 16384;
-const MAX_CARVED = SLAB_SIZE / 4;
+const PRIVATE_SIZE = 16384;
+/** An undetachable slab is slow to make, so those of a busy socket grow. */
+const MIN_EXPOSED_SIZE = 8192;
+const MAX_EXPOSED_SIZE = 65536;
+const MAX_CARVED = 4096;
 const ALIGNMENT = 8;
 
 /** The least that a message counts for in a buffer: about what its objects take of the heap. */
@@ -16,7 +19,11 @@ export const costOf = (length: number): number => (length > MIN_COST ? length : 
  */
 export class Slab {
   private buffer = new ArrayBuffer(0);
-  private used = SLAB_SIZE;
+  private size = 0;
+  private used = 0;
+
+  /** If users get the copies, transferring or streaming one must not detach its neighbours. */
+  constructor(private readonly visibility: 'private' | 'exposed') {}
 
   copy(bytes: Uint8Array): Buffer {
     const { length } = bytes;
@@ -26,14 +33,18 @@ export class Slab {
   }
 
   private carve(length: number): Buffer {
-    if (this.used + length >= SLAB_SIZE) {
-      this.buffer = new ArrayBuffer(SLAB_SIZE);
-      // Transferring one message to a worker must not take its neighbours along.
-      markAsUntransferable(this.buffer);
-      this.used = 0;
-    }
+    if (this.used + length >= this.size) this.renew();
     const carved = Buffer.from(this.buffer, this.used, length);
     this.used += (length + ALIGNMENT - 1) & -ALIGNMENT;
     return carved;
+  }
+
+  private renew(): void {
+    this.buffer =
+      this.visibility === 'private'
+        ? new ArrayBuffer(PRIVATE_SIZE)
+        : undetachableBuffer(Math.min(Math.max(2 * this.size, MIN_EXPOSED_SIZE), MAX_EXPOSED_SIZE));
+    this.size = this.buffer.byteLength;
+    this.used = 0;
   }
 }

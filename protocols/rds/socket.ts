@@ -1,10 +1,16 @@
 import { noop, type Observable } from 'rxjs';
 import { type AdapterOptions, DatError, type WaitOptions } from '../../dat/index.js';
 import { checkBoolean, checkInteger, checkOptions, checkWait } from '../../dat/support.js';
-import { checkWaitOnly, handled, invalidParameter, rejection } from '../../dat/support.js';
+import {
+  checkWaitOnly,
+  handled,
+  invalidParameter,
+  readOptions,
+  rejection,
+} from '../../dat/support.js';
 import { WAIT_OPTIONS } from '../../dat/support.js';
 import type { FullAddress, RdsAddress } from './address.js';
-import { checkBytes, checkCookie, checkMessage } from './arguments.js';
+import { checkBytes, checkCookie, checkMessage, readDestination } from './arguments.js';
 import { counters } from './counters.js';
 import type { Flow, Obstacle } from './flow.js';
 import type { Host } from './host.js';
@@ -13,7 +19,7 @@ import { Inbox, type Message } from './inbox.js';
 import { Mailbox } from './mailbox.js';
 import { type Action, Operation, type OperationStatus } from './operation.js';
 import { Region, type RegisterOptions } from './region.js';
-import { Sender } from './sender.js';
+import { Sender, type SendTerms } from './sender.js';
 import { DISCARD_PORT } from './wire.js';
 
 export interface SocketOptions {
@@ -29,6 +35,12 @@ export interface SocketOptions {
   readonly servicePort?: number;
   /** Unacknowledged bytes for each destination, at which sends there wait; 1 MiB by default. */
   readonly sendBufferSize?: number;
+  /**
+   * Bytes that may wait for room, over all destinations, each send counting 1 KiB more than its
+   * length. Past that, sends to the destination that is furthest behind fail with
+   * `DAT_INSUFFICIENT_RESOURCES`. By default there is no bound; a server should set one.
+   */
+  readonly maxBufferedAmount?: number;
   /** Unread bytes above which the port is congested, and senders wait; 4 MiB by default. */
   readonly receiveBufferSize?: number;
   /** The IP type of service, from 0 to 255. Each value has connections of its own. */
@@ -72,10 +84,12 @@ const SOCKET_OPTIONS = [
   'adapterOptions',
   'servicePort',
   'sendBufferSize',
+  'maxBufferedAmount',
   'receiveBufferSize',
   'typeOfService',
 ] as const;
 const SEND_OPTIONS = ['cookie', ...WAIT_OPTIONS] as const;
+const TRY_SEND_OPTIONS = ['cookie'] as const;
 const OPERATION_OPTIONS = ['offset', 'message', 'fence', 'token', ...SEND_OPTIONS] as const;
 
 export const sockets = new Set<Socket>();
@@ -96,20 +110,26 @@ export class Socket implements Disposable, AsyncIterable<Message> {
   private readonly notifications = new Mailbox<Notification>(noop);
   private readonly options: SocketOptions;
   private readonly sendBufferSize: number;
+  private readonly maxBufferedAmount: number;
 
   /** @internal */
-  constructor(options: SocketOptions) {
-    checkOptions('createSocket', options, SOCKET_OPTIONS);
+  constructor(given: SocketOptions) {
+    const options = readOptions('createSocket', given, SOCKET_OPTIONS);
     const {
       sendBufferSize = MIB,
+      maxBufferedAmount = Infinity,
       receiveBufferSize = 4 * MIB,
       typeOfService = 0,
       servicePort = 0,
     } = options;
     checkInteger('servicePort', servicePort, 0, 65535);
-    this.options = { ...options };
+    this.options = { ...options, adapterOptions: copyAdapterOptions(options.adapterOptions) };
     this.typeOfService = checkInteger('typeOfService', typeOfService, 0, 255);
     this.sendBufferSize = checkInteger('sendBufferSize', sendBufferSize, 1, 2 ** 40);
+    this.maxBufferedAmount =
+      maxBufferedAmount === Infinity
+        ? Infinity
+        : checkInteger('maxBufferedAmount', maxBufferedAmount, 0, Number.MAX_SAFE_INTEGER);
     this.inbox = new Inbox(checkInteger('receiveBufferSize', receiveBufferSize, 1, 2 ** 40));
     this.messages$ = this.inbox.mailbox.observable;
     this.notifications$ = this.notifications.observable;
@@ -129,8 +149,8 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     return bound;
   }
 
-  private async takePort(options: BindOptions): Promise<FullAddress> {
-    checkOptions('bind', options, ['address', 'port']);
+  private async takePort(given: BindOptions): Promise<FullAddress> {
+    const options = readOptions('bind', given, ['address', 'port']);
     const wanted = checkInteger('port', options.port ?? 0, 0, 65535);
     if (wanted === DISCARD_PORT)
       throw invalidParameter('port', 'other than 1, which RDS reserves', wanted);
@@ -157,6 +177,7 @@ export class Socket implements Disposable, AsyncIterable<Message> {
       this.sendBufferSize,
       this.typeOfService,
       (flow, obstacle) => this.cleared(flow, obstacle),
+      this.maxBufferedAmount,
     );
     this.state = 'bound';
     sockets.add(this);
@@ -175,10 +196,11 @@ export class Socket implements Disposable, AsyncIterable<Message> {
    */
   send(data: ArrayBufferView | string, to: RdsAddress, options?: SendOptions): Promise<void> {
     try {
+      const destination = readDestination(to);
+      const terms = options === undefined ? undefined : readSend('send', options, SEND_OPTIONS);
       const sender = this.bound;
       const bytes = checkMessage(data);
-      const cookie = options === undefined ? undefined : checkSend('send', options, SEND_OPTIONS);
-      return sender.send(sender.flowTo(to), bytes, cookie, options);
+      return sender.send(sender.flowTo(destination), bytes, typeof data === 'string', terms);
     } catch (error) {
       return rejection(error);
     }
@@ -190,18 +212,20 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     to: RdsAddress,
     options?: Pick<SendOptions, 'cookie'>,
   ): boolean {
+    const destination = readDestination(to);
+    const terms =
+      options === undefined ? undefined : readSend('trySend', options, TRY_SEND_OPTIONS);
     const sender = this.bound;
     const bytes = checkMessage(data);
-    const cookie = options === undefined ? undefined : checkSend('trySend', options, ['cookie']);
-    return sender.trySend(sender.flowTo(to), bytes, cookie);
+    return sender.trySend(sender.flowTo(destination), bytes, terms?.cookie);
   }
 
   /** Takes the next message. It is refused while `messages$` has a subscriber. */
   receive(options?: WaitOptions): Promise<Message> {
     try {
+      const wait = options === undefined ? undefined : checkWaitOnly('receive', options);
       if (this.sender === undefined) throw this.notBound();
-      if (options !== undefined) checkWaitOnly('receive', options);
-      return this.inbox.mailbox.pull(options);
+      return this.inbox.mailbox.pull(wait);
     } catch (error) {
       return rejection(error);
     }
@@ -223,8 +247,8 @@ export class Socket implements Disposable, AsyncIterable<Message> {
   /** Resolves once all that was sent before the call has been acknowledged, or cancelled. */
   flush(options: WaitOptions = {}): Promise<void> {
     try {
-      checkWaitOnly('flush', options);
-      return this.bound.flush(options);
+      const wait = checkWaitOnly('flush', options);
+      return this.bound.flush(wait);
     } catch (error) {
       return rejection(error);
     }
@@ -235,28 +259,30 @@ export class Socket implements Disposable, AsyncIterable<Message> {
    * were. Some may have arrived. Sends that are still waiting fail with `DAT_ABORT`.
    */
   cancel(to: RdsAddress): number {
-    return this.bound.cancel(to);
+    const destination = readDestination(to);
+    return this.bound.cancel(destination);
   }
 
   /** Opens memory to peers, without a copy. Its buffer cannot be transferred from then on. */
   register(memory: ArrayBufferView | ArrayBufferLike, options: RegisterOptions = {}): Region {
+    const copy = readOptions('register', options, ['access', 'useOnce']);
     const { port } = this.bound;
-    return new Region(this.host as Host, port, memory, options);
+    return new Region(this.host as Host, port, memory, copy);
   }
 
   /** Fills `sink` from a peer's region. */
   read(sink: ArrayBufferView, from: RdsAddress, options: OperationOptions): Promise<void> {
-    return this.operate(() => transfer('read', sink), from, options);
+    return this.operate('read', () => transfer('read', sink), from, options);
   }
 
   /** Writes `source` into a peer's region, and resolves once it is there. */
   write(source: ArrayBufferView, to: RdsAddress, options: OperationOptions): Promise<void> {
-    return this.operate(() => transfer('write', source), to, options);
+    return this.operate('write', () => transfer('write', source), to, options);
   }
 
   /** Adds to 8 aligned bytes of a peer's region, and gives what they held before. */
   fetchAdd(add: bigint | number, at: RdsAddress, options: OperationOptions): Promise<bigint> {
-    return this.operate(() => ({ kind: 'fetch-add', add }), at, options);
+    return this.operate('fetch-add', () => ({ kind: 'fetch-add', add }), at, options);
   }
 
   /** Stores `swap` in 8 aligned bytes if they equal `compare`, and gives what they held before. */
@@ -266,29 +292,38 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     at: RdsAddress,
     options: OperationOptions,
   ): Promise<bigint> {
-    return this.operate(() => ({ kind: 'compare-swap', compare, swap }), at, options);
+    return this.operate(
+      'compare-swap',
+      () => ({ kind: 'compare-swap', compare, swap }),
+      at,
+      options,
+    );
   }
 
   private operate<T>(
+    kind: Action['kind'],
     describe: () => Action,
     to: RdsAddress,
     options: OperationOptions,
   ): Promise<T> {
     try {
+      const destination = readDestination(to);
+      // Not `readOptions`, which would copy a token that is an array.
+      checkOptions(kind, options, OPERATION_OPTIONS);
+      const { cookie, offset = 0, fence = true, message, token, timeout, signal } = options;
+      const wait = { timeout, signal };
+      checkWait('The operation', wait);
       const sender = this.bound;
-      const action = describe();
-      checkOptions(action.kind, options, OPERATION_OPTIONS);
-      checkWait('The operation', options);
-      const { offset = 0, fence = true, message, token } = options;
       const operation = new Operation(
-        action,
-        checkCookie(options.cookie),
+        describe(),
+        checkCookie(cookie),
         checkInteger('offset', offset, 0, Number.MAX_SAFE_INTEGER),
         checkBoolean('fence', fence),
         (status) => token !== undefined && this.notify({ type: 'operation', token, status }),
       );
       const data = message === undefined ? undefined : checkMessage(message);
-      return sender.operate(sender.flowTo(to), operation, data, options) as Promise<T>;
+      const flow = sender.flowTo(destination);
+      return sender.operate(flow, operation, data, typeof message === 'string', wait) as Promise<T>;
     } catch (error) {
       return rejection(error);
     }
@@ -356,13 +391,22 @@ function transfer(kind: 'read' | 'write', memory: unknown): Action {
   return { kind, local };
 }
 
-/** Gives the cookie. */
-function checkSend(
+/** Reads each option once, as `readOptions` does but faster. */
+function readSend(
   call: string,
   options: SendOptions,
   known: readonly (keyof SendOptions)[],
-): bigint | undefined {
+): SendTerms {
   checkOptions(call, options, known);
-  checkWait('The send', options);
-  return options.cookie === undefined ? undefined : checkCookie(options.cookie);
+  const { cookie, timeout, signal } = options;
+  const terms = { cookie, timeout, signal };
+  checkWait('The send', terms);
+  if (cookie !== undefined) checkCookie(cookie);
+  return terms;
+}
+
+/** They are used at each bind and when a device returns, where no getter may run. */
+function copyAdapterOptions(given: SocketOptions['adapterOptions']): typeof given {
+  if (typeof given !== 'object' || given === null) return given;
+  return readOptions('openAdapter', given, Object.keys(given) as (keyof typeof given)[]);
 }

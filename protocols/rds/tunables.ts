@@ -1,4 +1,4 @@
-import { checkInteger, checkOptions, invalidParameter, MAX_TIMEOUT } from '../../dat/support.js';
+import { checkInteger, invalidParameter, MAX_TIMEOUT, readOptions } from '../../dat/support.js';
 
 /** Settings for all of this thread's sockets. Those of a link apply from the next one made. */
 export interface Tunables {
@@ -55,8 +55,8 @@ const RANGES: Record<Exclude<keyof Tunables, 'answerPings'>, [min: number, max: 
 
 /** Changes tunables, all or none, and gives them all as they now are. */
 export function configure(changes: Partial<Tunables> = {}): Tunables {
-  checkOptions('configure', changes, Object.keys(tunables) as (keyof Tunables)[]);
-  const next = { ...tunables, ...changes };
+  const given = readOptions('configure', changes, Object.keys(tunables) as (keyof Tunables)[]);
+  const next = { ...tunables, ...given };
   for (const [name, [min, max]] of Object.entries(RANGES)) {
     checkInteger(name, next[name as keyof Tunables], min, max);
   }

@@ -6,17 +6,10 @@ import { firstValueFrom } from 'rxjs';
 import { range, until } from '../helpers.js';
 import { beside, bound, connectionsOf, counting, cutLinks, KIB, LINKS } from './helpers.js';
 import { numbered, numberOf, pair, socketInfo, take, tune } from './helpers.js';
-import { MIB, vacant } from './helpers.js';
+import { congest, MIB, vacant } from './helpers.js';
 
 const test = ava.serial;
 const SMALL = { receiveBufferSize: 16 * KIB };
-
-/** Sends until the port is congested, and gives the number of messages that were accepted. */
-async function congest(sender, to) {
-  let count = 0;
-  for (; sender.trySend(numbered(count, KIB), to); count++) await sender.flush();
-  return count;
-}
 
 /** Whether a spell comes with next to no callbacks. Each turn of the engine is one, as is a timer. */
 async function fallsAsleep() {
@@ -140,6 +133,21 @@ test('connectionSendLimit bounds all the sockets of a connection together', asyn
   t.false(second.trySend('x', dead));
   first.close();
   t.true(second.trySend('x', dead));
+});
+
+test('congested ports that hold all of connectionSendLimit hold up no other port', async (t) => {
+  tune(t, { connectionSendLimit: 64 * KIB, sendRing: 8, receiveRing: 8 });
+  const [sender, reader] = await pair(t);
+  const paused = await beside(t, reader, { receiveBufferSize: 1 });
+  // The link carries only the first few before it hears of the congestion.
+  for (const n of range(13)) {
+    await sender.send(numbered(n, n < 12 ? 4 * KIB : 64 * KIB), paused.address());
+  }
+  await until(() => socketInfo(paused).congested && connectionsOf(sender)[0].unacknowledged === 0);
+  t.true(socketInfo(sender).sendBuffered >= 64 * KIB);
+  for (const n of range(20)) void sender.send(numbered(n), reader.address());
+  t.deepEqual((await take(reader, 20)).map(numberOf), range(20));
+  t.deepEqual((await take(paused, 13)).map(numberOf), range(13));
 });
 
 test('a send that times out, is aborted or loses its buffer is withdrawn alone', async (t) => {

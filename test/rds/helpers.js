@@ -1,6 +1,8 @@
 /** Sockets, faults and waiting, for the tests of RDS. */
+import { spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { subscribe } from 'node:diagnostics_channel';
+import { on, once } from 'node:events';
 import { configure, createSocket, info } from 'udapl/rds';
 import { breakEndpoint } from 'udapl/testing';
 import { pattern as plainPattern } from '../helpers.js';
@@ -102,4 +104,34 @@ export function adapterOf(socket) {
   return opened('service-point').find(
     (each) => each.address === address && each.port === servicePort,
   ).adapter;
+}
+
+export const detach = (view) => (structuredClone(view.buffer, { transfer: [view.buffer] }), view);
+
+/** Sends until the port is congested, and gives the number of messages that were accepted. */
+export async function congest(sender, to) {
+  let count = 0;
+  for (; sender.trySend(numbered(count, KIB), to); count++) await sender.flush();
+  return count;
+}
+
+/** Runs a module in a process of its own. `next()` resolves with the next message that it sends. */
+export function program(t, source, flags = []) {
+  const child = spawn(process.execPath, [...flags, '--input-type=module', '-e', source], {
+    cwd: new URL('../..', import.meta.url),
+    // The test's own socket chooses the link.
+    env: { ...process.env, UDAPL_ADAPTER: 'soft', UDAPL_LINKS: undefined },
+    stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
+  });
+  t.teardown(() => child.kill('SIGKILL'));
+  let stderr = '';
+  child.stderr.setEncoding('utf8').on('data', (text) => (stderr += text));
+  const ended = once(child, 'close').then(([status]) => ({ status, stderr }));
+  const messages = on(child, 'message');
+  const next = async () => {
+    const { value } = await Promise.race([messages.next(), ended]);
+    if (value === undefined) throw new Error(`The program ended: ${stderr}`);
+    return value[0];
+  };
+  return { child, ended, next };
 }

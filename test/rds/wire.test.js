@@ -252,7 +252,11 @@ test('peers cannot make it keep more than maxConnections', async (t) => {
   const [second, third] = [new ScriptedPeer(t, socket), new ScriptedPeer(t, socket)];
   const risen = counting();
   await Promise.all([peer.connect(), second.connect()]);
-  await t.throwsAsync(third.connect(), { code: 'DAT_CONNECTION_EVENT_PEER_REJECTED' });
+  const refusal = await t.throwsAsync(third.connect(), {
+    code: 'DAT_CONNECTION_EVENT_PEER_REJECTED',
+  });
+  t.notRegex(refusal.message, /full/);
+  t.is(refusal.privateData.length, 0, 'Linux tries again only after an empty rejection');
   peer.endpoint.close();
   await until(() => risen().disconnects === 1);
   await third.connect();
