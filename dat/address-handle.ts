@@ -1,6 +1,6 @@
 import { type DatagramDomain, type DatagramPeer } from '../provider/datagrams.js';
 import type { Destination } from '../provider/work.js';
-import { checkInteger, invalidParameter } from './arguments.js';
+import { checkInteger, invalidParameter, isGone } from './arguments.js';
 import { datagramLimits } from './port-space.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { AdapterResource } from './resource.js';
@@ -9,12 +9,19 @@ import { AdapterResource } from './resource.js';
 export const MAX_QKEY = 2 ** 31 - 1;
 const MAX_QUEUE_PAIR = 2 ** 24 - 1;
 
+/** A plain copy, so that no getter runs once the state has been checked. */
+export function readPeer(peer: DatagramPeer): DatagramPeer {
+  if (typeof peer !== 'object' || peer === null) return peer;
+  const { address, queuePair, qkey, path } = peer;
+  return { address, queuePair, qkey, path };
+}
+
 function checkPeer(peer: DatagramPeer): DatagramPeer {
   if (typeof peer?.address !== 'string') {
     throw invalidParameter('A destination', 'an address handle or a peer with an address', peer);
   }
   const { address, path } = peer;
-  if (path !== undefined && !(path instanceof Uint8Array)) {
+  if (path !== undefined && (!(path instanceof Uint8Array) || isGone(path))) {
     throw invalidParameter('path', 'the one that the adapter gave', path);
   }
   return Object.freeze({

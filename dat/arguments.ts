@@ -17,6 +17,11 @@ export function unsupported(subject: string, feature: string, attribute: string)
   return new DatError('DAT_MODEL_NOT_SUPPORTED', message);
 }
 
+/** The default length of a range. A bad offset is left for `checkRange` to refuse. */
+export function restOf(size: number, offset: number): number {
+  return typeof offset === 'number' ? size - offset : 0;
+}
+
 /** Checks `offset` and `length` against a whole of `size` bytes. */
 export function checkRange(offset: number, length: number, size: number): void {
   const whole = Number.isInteger(offset) && Number.isInteger(length);

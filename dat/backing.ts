@@ -8,7 +8,7 @@ import type { Device } from '../provider/contract.js';
 import { DatError, toDatError } from '../provider/errors.js';
 import type { Memory } from '../provider/work.js';
 import { forbidTransfer } from '../support/forbid-transfer.js';
-import { bytesOf, checkInteger, invalidParameter } from './arguments.js';
+import { bytesOf, checkInteger, invalidParameter, isGone } from './arguments.js';
 
 const COOKIE_SIZE = 40;
 
@@ -81,7 +81,9 @@ function cookieBytes(cookie: string | ArrayBufferView): Uint8Array {
   if (typeof cookie === 'string') {
     return createHash('sha512').update(cookie).digest().subarray(0, COOKIE_SIZE);
   }
-  if (ArrayBuffer.isView(cookie) && cookie.byteLength === COOKIE_SIZE) return bytesOf(cookie);
+  if (ArrayBuffer.isView(cookie) && !isGone(cookie) && cookie.byteLength === COOKIE_SIZE) {
+    return bytesOf(cookie);
+  }
   throw invalidParameter('cookie', `a string or exactly ${COOKIE_SIZE} bytes`, cookie);
 }
 

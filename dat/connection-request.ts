@@ -3,12 +3,13 @@ import type { ConnectionParameters, IncomingConnection, ReadDepths } from '../pr
 import { DEFAULT_QKEY } from '../provider/datagrams.js';
 import { DatError } from '../provider/errors.js';
 import type { FabricInfo, PortSpace } from '../provider/routes.js';
-import { checkOptions, checkPrivateData, invalidParameter, NO_BYTES } from './arguments.js';
+import { peerError } from '../support/peer-errors.js';
+import { checkPrivateData, invalidParameter, NO_BYTES, readOptions } from './arguments.js';
 import { checkParameters, PARAMETERS, type PrivateDataOptions } from './connection-parameters.js';
 import type { DatagramEndpoint } from './datagram-endpoint.js';
 import type { Endpoint } from './endpoint.js';
 import type { EstablishedEvent } from './events.js';
-import { checkWait, handled, rejection, type WaitOptions } from './pending.js';
+import { checkWait, rejection, type WaitOptions } from './pending.js';
 import { privateDataLimits } from './port-space.js';
 import { AdapterResource, checkResource } from './resource.js';
 import type { ServicePoint } from './service-point.js';
@@ -42,7 +43,7 @@ export class ConnectionRequest extends AdapterResource {
     this.servicePoint = point;
     this.local = incoming.local;
     this.remote = incoming.remote;
-    this.privateData = incoming.privateData;
+    this.privateData = Uint8Array.from(incoming.privateData);
     const { maxReadsIn, maxReadsOut } = point.adapter.attributes;
     this.readDepths = incoming.readDepths && {
       maxReadsIn: Math.min(incoming.readDepths.maxReadsIn, maxReadsIn),
@@ -73,9 +74,9 @@ export class ConnectionRequest extends AdapterResource {
   ): Promise<EstablishedEvent> {
     let privateData, parameters;
     try {
+      options = readOptions('accept', options, ['privateData', 'timeout', 'signal', ...PARAMETERS]);
       this.checkOpen();
       this.expect('tcp', 'A lookup cannot be accepted; answer it with a datagram endpoint');
-      checkOptions('accept', options, ['privateData', 'timeout', 'signal', ...PARAMETERS]);
       parameters = checkParameters(options);
       const limit = this.adapter.attributes.maxPrivateData.accept;
       privateData = checkPrivateData(options.privateData, 'an accept', limit);
@@ -91,7 +92,7 @@ export class ConnectionRequest extends AdapterResource {
     } catch (error) {
       // One peer too many for an endpoint must not end the process.
       const taken = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
-      return taken ? handled(rejection(error)) : rejection(error);
+      return rejection(taken ? peerError(error) : error);
     }
     const established = endpoint.connection.accept(this.take(), privateData, parameters, options);
     this.close();
@@ -100,9 +101,9 @@ export class ConnectionRequest extends AdapterResource {
 
   /** Tells a lookup where to send its datagrams. If this throws, it can still be answered. */
   answer(endpoint: DatagramEndpoint, options: PrivateDataOptions = {}): void {
+    options = readOptions('answer', options, ['privateData']);
     this.checkOpen();
     this.expect('udp', 'Only a lookup can be answered; accept this request with an endpoint');
-    checkOptions('answer', options, ['privateData']);
     const limit = privateDataLimits(this.adapter, 'udp').accept;
     const privateData = checkPrivateData(options.privateData, 'an answer', limit);
     const { qkey } = checkResource('endpoint', endpoint, 'datagram-endpoint', this.adapter).local;
@@ -116,7 +117,7 @@ export class ConnectionRequest extends AdapterResource {
 
   /** Refuses the peer. It does nothing if the request has been answered. */
   reject(options: PrivateDataOptions = {}): void {
-    checkOptions('reject', options, ['privateData']);
+    options = readOptions('reject', options, ['privateData']);
     const limit = privateDataLimits(this.adapter, this.servicePoint.portSpace).reject;
     this.refuse(checkPrivateData(options.privateData, 'a reject', limit));
     this.close();

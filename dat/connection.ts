@@ -14,15 +14,19 @@ import type { ConnectionEnd, ConnectionInfo, IncomingConnection } from '../provi
 import type { ConnectionParameters, DialParameters } from '../provider/contract.js';
 import type { DatError, EndReason } from '../provider/errors.js';
 import type { Resolver } from '../provider/routes.js';
-import { invalidState, NO_BYTES, show } from './arguments.js';
+import { peerError } from '../support/peer-errors.js';
+import { absorbingPeerErrors, inSubscriberContext } from '../support/streams.js';
+import { nextMicrotask } from '../support/timers.js';
+import { invalidState, show } from './arguments.js';
 import { type ConnectionEvents, EndpointQueues } from './endpoint-queues.js';
 import type { EndpointSetup } from './endpoint-setup.js';
 import type { Endpoint } from './endpoint.js';
 import { engine } from './engine.js';
 import type { EstablishedEvent } from './events.js';
-import { connectionError } from './failures.js';
-import { describePeer, resolveHost, unknownHost } from './peer-names.js';
+import { connectionError, explainIfFull } from './failures.js';
+import { describePeer, resolveAddresses, unknownHost } from './peer-names.js';
 import { Pending, type WaitOptions } from './pending.js';
+import { Dial } from './dial.js';
 
 export type EndpointState =
   | 'unconnected'
@@ -36,6 +40,14 @@ export type EndpointState =
   | 'disconnected';
 
 export const DEFAULT_CONNECT_TIMEOUT_MS = 30_000;
+
+export interface Target {
+  readonly host: string;
+  readonly port: number;
+  /** The addresses of a name that has been looked up already. `resolver` has a route to the first. */
+  readonly addresses?: readonly string[];
+  readonly resolver?: Resolver;
+}
 
 const stateChanged = channel('udapl:state');
 
@@ -51,6 +63,8 @@ export class Connection implements ConnectionEvents {
 
   private readonly changes = new Subject<EndpointState>();
   private attempt: Pending<EstablishedEvent> | undefined = undefined;
+  /** While the addresses of a host name are being tried. */
+  private dial: Dial | undefined = undefined;
   private peer: string | undefined = undefined;
   /** The first cause of the end; teardown follows as soon as no provider is on the stack. */
   private cause: ConnectionEnd | undefined = undefined;
@@ -71,14 +85,14 @@ export class Connection implements ConnectionEvents {
         startWith(this.state),
         finalize(() => engine.release()),
       );
-    });
+    }).pipe(inSubscriberContext, absorbingPeerErrors);
   }
 
   moveTo(state: EndpointState): void {
     this.state = state;
     this.changes.next(state);
     if (!stateChanged.hasSubscribers) return;
-    queueMicrotask(() => stateChanged.publish({ endpoint: this.endpoint, state }));
+    nextMicrotask(() => stateChanged.publish({ endpoint: this.endpoint, state }));
   }
 
   expect(call: string, ...states: EndpointState[]): void {
@@ -90,22 +104,41 @@ export class Connection implements ConnectionEvents {
   }
 
   connect(
-    target: { host: string; port: number },
+    target: Target,
     privateData: Uint8Array,
     parameters: DialParameters,
     options: WaitOptions,
-    resolver?: Resolver,
   ): Promise<EstablishedEvent> {
+    const { queues } = this;
     const { host, port } = target;
     const attempt = this.begin('active-connection-pending', describePeer(host, port), options);
-    const start = (address: string): void => {
-      if (this.attempt !== attempt) return;
-      this.queues.queuePair?.connect({ address, port }, privateData, parameters, resolver);
+    let isFirst = true;
+    const dial = (address: string): void => {
+      const resolver = isFirst ? target.resolver : undefined;
+      try {
+        if (!isFirst) queues.replaceQueuePair();
+      } catch (cause) {
+        this.endNow({ reason: 'unreachable', detail: (cause as Error).message, cause });
+      }
+      isFirst = false;
+      queues.queuePair?.connect({ address, port }, privateData, parameters, resolver);
     };
-    if (isIP(host) !== 0) start(host);
+    const isUnanswered = (): boolean => {
+      // The thread may have been too busy to notice the answer.
+      this.endpoint.adapter.turnDevice();
+      const isCurrent = this.attempt === attempt && this.cause === undefined;
+      return isCurrent && queues.queuePair?.isUnanswered === true;
+    };
+    const dialEach = (addresses: readonly string[]): void => {
+      if (this.attempt !== attempt) return;
+      this.dial = new Dial([...addresses], { dial, isUnanswered });
+      this.dial.next();
+    };
+    if (isIP(host) !== 0) dial(host);
+    else if (target.addresses !== undefined) dialEach(target.addresses);
     else {
       const { localAddress = this.endpoint.adapter.attributes.address } = parameters;
-      resolveHost(host, localAddress).then(start, (cause: unknown) => {
+      resolveAddresses(host, localAddress).then(dialEach, (cause: unknown) => {
         if (this.attempt === attempt) this.ended(unknownHost(cause));
       });
     }
@@ -129,14 +162,17 @@ export class Connection implements ConnectionEvents {
     peer: string,
     { timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal }: WaitOptions,
   ): Pending<EstablishedEvent> {
-    const attempt = (this.attempt = new Pending());
+    const attempt = (this.attempt = Pending.watched());
     this.peer = peer;
     this.dialed = state === 'active-connection-pending';
     attempt.limit(`Connecting with ${peer}`, { timeout, signal }, (error) => {
       if (error.code === 'DAT_ABORT') {
-        this.failAttempt(error);
+        this.endAttempt()?.reject(error);
         this.endNow({ reason: 'disconnected', detail: 'the attempt was aborted' });
-      } else this.endNow({ reason: 'timed-out', detail: `no answer came within ${timeout} ms` });
+      } else {
+        const end = { reason: 'timed-out', detail: `no answer came within ${timeout} ms` } as const;
+        this.endNow(this.dial?.giveUp(end) ?? end);
+      }
     });
     this.moveTo(state);
     // Receives held back by a cork must be in place before the peer can send.
@@ -147,11 +183,12 @@ export class Connection implements ConnectionEvents {
   established(info: ConnectionInfo): void {
     const { endpoint, attempt } = this;
     if (attempt === undefined || this.cause !== undefined) return;
-    this.attempt = undefined;
+    this.endAttempt();
     this.info = info;
     this.moveTo('connected');
     endpoint.adapter.counts.established++;
-    const event = { type: 'established', endpoint, privateData: info.privateData } as const;
+    const privateData = Uint8Array.from(info.privateData);
+    const event = { type: 'established', endpoint, privateData } as const;
     this.queues.setup.options.connection?.pushReserved(event);
     attempt.resolve(event);
     this.queues.releaseEarly();
@@ -159,11 +196,14 @@ export class Connection implements ConnectionEvents {
 
   /** Lets the requests finish, then closes in agreement with the peer. */
   disconnect(options: WaitOptions): Promise<EndReason> {
-    const done = new Pending<EndReason>();
-    void this.ending.promise.then((reason) => done.resolve(reason));
+    const done = Pending.watched<EndReason>();
+    const { ending } = this;
+    void ending.promise.then((reason) => done.resolve(reason));
     if (this.state === 'disconnected') return done.promise;
     done.limit('The disconnect', options, (error) => {
-      done.reject(error);
+      done.rejectExpired(error, () => {
+        if (this.ending === ending) this.error ??= error;
+      });
       this.endNow({ reason: 'disconnected', detail: 'this side gave up waiting for its requests' });
     });
     if (this.state === 'connected') {
@@ -186,23 +226,36 @@ export class Connection implements ConnectionEvents {
 
   ended(end: ConnectionEnd): void {
     if (this.cause !== undefined) return;
-    this.cause = end;
+    const cause = (this.cause = explainIfFull(end));
     engine.defer(() => {
-      if (this.cause === end) this.endNow(end);
+      if (this.cause !== cause || this.state === 'disconnected') return;
+      const last = this.dial === undefined ? cause : this.dial.failed(cause);
+      this.cause = last;
+      if (last === undefined) this.dial?.next();
+      else this.endNow(last);
     });
   }
 
+  /** Returns what breaks the present connection, and no later one, with an error that nobody handled. */
+  breaker(): (error: DatError) => void {
+    const { ending } = this;
+    return (error) => {
+      if (this.ending !== ending || this.info === undefined) return;
+      this.endNow({ reason: 'broken', detail: error.message, cause: error }, error);
+    };
+  }
+
   /** Ends the connection before returning. An earlier cause, if there is one, stands. */
-  endNow(end: ConnectionEnd): void {
+  endNow(end: ConnectionEnd, unhandled?: DatError): void {
     if (this.state === 'disconnected') return;
     const { endpoint } = this;
     const cause = this.asSeenFromState((this.cause ??= end));
-    const { reason, privateData = NO_BYTES } = cause;
-    const error = connectionError(cause, this.peer);
+    const { reason, privateData = new Uint8Array(0) } = cause;
+    const error = peerError(connectionError(cause, this.peer));
     const started = this.peer !== undefined;
     this.queues.close(error);
-    this.error = reason === 'disconnected' ? undefined : error;
-    this.failAttempt(error);
+    this.error = unhandled ?? (reason === 'disconnected' ? undefined : error);
+    this.endAttempt()?.rejectHandled(error);
     this.moveTo('disconnected');
     if (started || reason !== 'disconnected') {
       endpoint.adapter.counts[counterOf(reason)]++;
@@ -219,11 +272,11 @@ export class Connection implements ConnectionEvents {
     return accepting && end.reason !== 'disconnected' ? { ...end, reason: 'accept-error' } : end;
   }
 
-  private failAttempt(error: DatError): void {
-    const refused = this.state === 'active-connection-pending' && error.reason !== 'disconnected';
-    if (refused) this.attempt?.reject(error);
-    else this.attempt?.rejectHandled(error);
-    this.attempt = undefined;
+  private endAttempt(): Pending<EstablishedEvent> | undefined {
+    const { attempt } = this;
+    this.dial?.stop();
+    this.attempt = this.dial = undefined;
+    return attempt;
   }
 
   reset(): void {

@@ -2,7 +2,7 @@ import type { ConnectionEnd } from '../provider/contract.js';
 import type { DatagramPeer, DatagramQueuePair } from '../provider/datagrams.js';
 import { DatError } from '../provider/errors.js';
 import { WorkFlag } from '../provider/work.js';
-import type { AddressHandle } from './address-handle.js';
+import { type AddressHandle, readPeer } from './address-handle.js';
 import { checkInteger, invalidState } from './arguments.js';
 import type { DatagramEndpointLimits, DatagramEndpointOptions } from './datagram-queues.js';
 import { DatagramQueues } from './datagram-queues.js';
@@ -13,14 +13,14 @@ import { engine } from './engine.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import type { DatagramEvent } from './events.js';
 import { noDispatcher } from './failures.js';
-import { checkGroup, type JoinOptions, Memberships } from './memberships.js';
-import { describeReceive, describeRequest } from './operations.js';
+import { checkGroup, type JoinOptions, Memberships, readJoinOptions } from './memberships.js';
+import { describeReceive, describeRequest, readWorkOptions } from './operations.js';
 import type { CookieOptions, ReportOptions } from './operations.js';
 import { rejection, type WaitOptions } from './pending.js';
 import { datagramLimits } from './port-space.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { AdapterResource } from './resource.js';
-import type { LocalMemory } from './segment.js';
+import { type LocalMemory, readMemory } from './segment.js';
 
 export interface DatagramSendOptions extends CookieOptions {
   /** 32 bits that arrive beside the payload. */
@@ -107,6 +107,8 @@ export class DatagramEndpoint extends AdapterResource {
 
   /** Offers memory for the payload of one datagram. A longer one fails only this receive. */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
+    sink = readMemory(sink);
+    options = readWorkOptions(options);
     const { receives, receivesEnd } = this.queues;
     this.checkPost('receives', receivesEnd);
     const work = receives.next();
@@ -116,9 +118,10 @@ export class DatagramEndpoint extends AdapterResource {
   }
 
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<ReceivedDatagram> {
-    return this.queues.receives.promise('receive', options, (work) => {
+    sink = readMemory(sink);
+    return this.queues.receives.promise('receive', options, (work, read) => {
       this.checkOpen();
-      describeReceive(work, sink, options);
+      describeReceive(work, sink, read);
     });
   }
 
@@ -128,10 +131,13 @@ export class DatagramEndpoint extends AdapterResource {
     to: AddressHandle | DatagramPeer,
     options?: DatagramSendOptions & ReportOptions,
   ): void {
+    source = readMemory(source);
+    const peer = readPeer(to as DatagramPeer);
+    options = readWorkOptions(options);
     const { requests, requestsEnd } = this.queues;
     this.checkPost('requests', requestsEnd);
     const work = requests.next();
-    this.describeSend(work, source, to, options);
+    this.describeSend(work, source, to, peer, options);
     requests.claim(work);
     this.queues.start(work);
   }
@@ -142,15 +148,18 @@ export class DatagramEndpoint extends AdapterResource {
     to: AddressHandle | DatagramPeer,
     options?: DatagramSendOptions & WaitOptions,
   ): Promise<DatagramEvent> {
-    return this.queues.requests.promise('a datagram', options, (work) => {
+    source = readMemory(source);
+    const peer = readPeer(to as DatagramPeer);
+    return this.queues.requests.promise('a datagram', options, (work, read) => {
       this.checkOpen();
-      this.describeSend(work, source, to, options);
+      this.describeSend(work, source, to, peer, read);
     });
   }
 
   /** Joins a multicast group, and gives the handle that sends to it. Closing that leaves again. */
   join(group: string, options: JoinOptions = {}): Promise<AddressHandle> {
     try {
+      options = readJoinOptions(options);
       return this.memberships.join(this.working(), group, options);
     } catch (error) {
       return rejection(error);
@@ -178,6 +187,7 @@ export class DatagramEndpoint extends AdapterResource {
     work: DatagramSlot,
     source: LocalMemory,
     to: AddressHandle | DatagramPeer,
+    peer: DatagramPeer,
     options: DatagramSendOptions | undefined,
   ): void {
     const { maxSize } = this.attributes;
@@ -188,7 +198,7 @@ export class DatagramEndpoint extends AdapterResource {
       work.immediate = checkInteger('immediate', immediate, 0, 0xffff_ffff) | 0;
     }
     // A broken endpoint may have no device left to make a handle on.
-    const target = this.failure === undefined ? this.destinations.of(to) : undefined;
+    const target = this.failure === undefined ? this.destinations.of(to, peer) : undefined;
     work.target = target;
     work.destination = target?.native;
     work.operation = 'send';

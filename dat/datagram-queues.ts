@@ -3,7 +3,7 @@ import type { DatagramDomain, DatagramEvents, DatagramPeer } from '../provider/d
 import { type DatagramQueuePair, DEFAULT_QKEY } from '../provider/datagrams.js';
 import { type CompletionStatus, DatError } from '../provider/errors.js';
 import { MAX_QKEY } from './address-handle.js';
-import { checkInteger, checkOptions } from './arguments.js';
+import { checkInteger, readOptions } from './arguments.js';
 import { checkLocalAddress } from './connection-parameters.js';
 import type { DatagramEndpoint } from './datagram-endpoint.js';
 import { type DatagramSlot, DatagramWork } from './datagram-work.js';
@@ -34,14 +34,19 @@ export interface DatagramEndpointOptions extends Partial<DatagramEndpointLimits>
   readonly localAddress?: string;
 }
 
+const LIMITS = ['maxRequests', 'maxReceives', 'maxSegments'] as const;
+const DISPATCHERS = ['requests', 'receives'] as const;
+
+export function readDatagramOptions(options: DatagramEndpointOptions): DatagramEndpointOptions {
+  const known = [...DISPATCHERS, ...LIMITS, 'qkey', 'localAddress'] as const;
+  return readOptions('a datagram endpoint', options, known);
+}
+
 function checkLimits(
   { adapter }: ProtectionZone,
   options: DatagramEndpointOptions,
 ): DatagramEndpointLimits {
-  const limits = ['maxRequests', 'maxReceives', 'maxSegments'] as const;
-  const dispatchers = ['requests', 'receives'] as const;
-  checkOptions('a datagram endpoint', options, [...dispatchers, ...limits, 'qkey', 'localAddress']);
-  for (const name of dispatchers) {
+  for (const name of DISPATCHERS) {
     const dispatcher = options[name];
     if (dispatcher === undefined) continue;
     checkResource(name, dispatcher, 'event-dispatcher', adapter);
@@ -52,7 +57,7 @@ function checkLimits(
   }
   const { maxQueueDepth } = adapter.attributes;
   const { maxSegments } = datagramLimits(adapter);
-  const limit = (name: (typeof limits)[number], usual: number, min: number, max: number): number =>
+  const limit = (name: (typeof LIMITS)[number], usual: number, min: number, max: number): number =>
     checkInteger(name, options[name] ?? Math.min(usual, max), min, max);
   return {
     maxRequests: limit('maxRequests', DEFAULT_DEPTH, 0, maxQueueDepth),

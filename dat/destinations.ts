@@ -12,8 +12,11 @@ export class Destinations {
 
   constructor(private readonly zone: ProtectionZone) {}
 
-  /** The result is open until the next call. A send that is posted by then keeps it open. */
-  of(to: AddressHandle | DatagramPeer): SharedDestination | undefined {
+  /**
+   * `copy` is `readPeer(to)`. The result is open until the next call. A send that is posted by then
+   * keeps it open.
+   */
+  of(to: AddressHandle | DatagramPeer, copy: DatagramPeer): SharedDestination | undefined {
     if (to instanceof AddressHandle) {
       to.checkOpen();
       if (to.zone === this.zone) return to.destination;
@@ -21,15 +24,15 @@ export class Destinations {
       throw new DatError('DAT_PROTECTION_VIOLATION', message);
     }
     const known = this.byPeer.get(to);
-    return known !== undefined && isSame(known.peer, to) ? known : this.add(to);
+    return known !== undefined && isSame(known.peer, copy) ? known : this.add(to, copy);
   }
 
   clear(): void {
     for (const peer of this.byPeer.keys()) this.forget(peer);
   }
 
-  private add(peer: DatagramPeer): SharedDestination {
-    const made = new SharedDestination(this.zone, peer);
+  private add(peer: DatagramPeer, copy: DatagramPeer): SharedDestination {
+    const made = new SharedDestination(this.zone, copy);
     this.forget(peer);
     const [oldest] = this.byPeer.keys();
     if (this.byPeer.size === KEPT) this.forget(oldest);

@@ -254,6 +254,15 @@ export class EndpointQueues implements QueuePairEvents {
     this.earlyBreak = undefined;
   }
 
+  /** Starts afresh after an attempt to connect has failed. Posted receives are kept. */
+  replaceQueuePair(): void {
+    this.queuePair?.close();
+    this.queuePair = undefined;
+    const queuePair = (this.queuePair = this.setup.createQueuePair(this));
+    for (const work of this.receives.posted()) queuePair.postReceive(work);
+    queuePair.submit();
+  }
+
   /** Moves to new settings, which it takes over even if it throws. Posted receives are kept. */
   reconfigure(setup: EndpointSetup): void {
     let queuePair;

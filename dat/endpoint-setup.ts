@@ -1,6 +1,6 @@
 import type { QueuePair, QueuePairEvents } from '../provider/contract.js';
 import { DatError } from '../provider/errors.js';
-import { checkInteger, checkOptions } from './arguments.js';
+import { checkInteger, readOptions } from './arguments.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import type { EventStream } from './events.js';
 import type { ProtectionZone } from './protection-zone.js';
@@ -37,16 +37,35 @@ const DEFAULT_READS = 16;
 /** Established, then ended. */
 const CONNECTION_EVENTS = 2;
 
+const OPTIONS = [
+  'requests',
+  'receives',
+  'connection',
+  'sharedQueue',
+  'maxRequests',
+  'maxReceives',
+  'maxSegments',
+  'maxReadsIn',
+  'maxReadsOut',
+] as const;
+
+export function readEndpointOptions(options: EndpointOptions): EndpointOptions {
+  return readOptions('an endpoint', options, OPTIONS);
+}
+
+export function readZoneAndOptions<T extends EndpointOptions & { readonly zone?: ProtectionZone }>(
+  call: string,
+  options: T,
+): T {
+  return readOptions(call, options, ['zone', ...OPTIONS]);
+}
+
 /** Throws unless an endpoint could be made in this zone with these options. */
 export function checkEndpointOptions(
   zone: ProtectionZone,
   options: EndpointOptions,
 ): EndpointLimits {
   const { adapter } = zone;
-  checkOptions('an endpoint', options, [
-    ...(['requests', 'receives', 'connection', 'sharedQueue'] as const),
-    ...(['maxRequests', 'maxReceives', 'maxSegments', 'maxReadsIn', 'maxReadsOut'] as const),
-  ]);
   const streams = { requests: 'dto', receives: 'dto', connection: 'connection' } as const;
   for (const [name, stream] of Object.entries(streams) as [keyof typeof streams, EventStream][]) {
     const dispatcher = options[name];

@@ -2,14 +2,19 @@ import type { Observable } from 'rxjs';
 import type { Link, SocketAddress } from '../provider/attributes.js';
 import type { DialParameters } from '../provider/contract.js';
 import type { DatError, EndReason } from '../provider/errors.js';
-import { checkInteger, checkObject, checkOptions, checkPrivateData } from './arguments.js';
+import { checkInteger, checkPrivateData, readOptions } from './arguments.js';
 import { checkBoolean, invalidState } from './arguments.js';
 import { checkParameters, checkSource, checkTarget } from './connection-parameters.js';
 import type { PrivateDataOptions } from './connection-parameters.js';
 import { PARAMETERS, SOURCE } from './connection-parameters.js';
 import { Connection, type EndpointState } from './connection.js';
 import type { EndpointCounters, EndpointQueues } from './endpoint-queues.js';
-import { type EndpointLimits, type EndpointOptions, EndpointSetup } from './endpoint-setup.js';
+import {
+  type EndpointLimits,
+  type EndpointOptions,
+  EndpointSetup,
+  readZoneAndOptions,
+} from './endpoint-setup.js';
 import type { EstablishedEvent } from './events.js';
 import { checkWait, rejection, type WaitOptions } from './pending.js';
 import type { ProtectionZone } from './protection-zone.js';
@@ -149,7 +154,7 @@ export class Endpoint extends Transfers {
   /** Connects to a service point. The timeout is 30 seconds unless one is given. */
   connect(options: ConnectOptions): Promise<EstablishedEvent> {
     try {
-      checkOptions('connect', options, CONNECT_OPTIONS);
+      options = readOptions('connect', options, CONNECT_OPTIONS);
       const target = checkTarget(options);
       const parameters = { ...checkParameters(options), ...checkSource(options) };
       const limit = this.adapter.attributes.maxPrivateData.connect;
@@ -168,6 +173,7 @@ export class Endpoint extends Transfers {
     options: Omit<ConnectOptions, 'host' | 'port'> = {},
   ): Promise<EstablishedEvent> {
     try {
+      options = readOptions('connectLike', options as ConnectOptions, CONNECT_OPTIONS);
       checkResource('The other endpoint', other, 'endpoint', this.adapter);
       other.connection.expect('connectLike', 'connected');
       if (!other.connection.dialed) {
@@ -175,7 +181,6 @@ export class Endpoint extends Transfers {
           'connectLike needs an endpoint that connected, not one that was accepted',
         );
       }
-      checkObject('connectLike', options);
     } catch (error) {
       return rejection(error);
     }
@@ -190,7 +195,7 @@ export class Endpoint extends Transfers {
   disconnect(options: DisconnectOptions = {}): Promise<EndReason> {
     const { connection } = this;
     try {
-      checkOptions('disconnect', options, ['abrupt', 'timeout', 'signal']);
+      options = readOptions('disconnect', options, ['abrupt', 'timeout', 'signal']);
       const abrupt = checkBoolean('abrupt', options.abrupt ?? false);
       checkWait('The disconnect', options);
       const open = ['connected', 'disconnect-pending'] as const;
@@ -214,7 +219,7 @@ export class Endpoint extends Transfers {
 
   /** Changes options, or the zone, before connecting or accepting. Posted receives are kept. */
   modify(changes: EndpointOptions & { readonly zone?: ProtectionZone }): void {
-    const { zone = this.zone, ...options } = checkObject('modify', changes);
+    const { zone = this.zone, ...options } = readZoneAndOptions('modify', changes);
     checkResource('zone', zone, 'protection-zone', this.adapter);
     const reserved =
       zone === this.zone ? (['reserved', 'passive-connection-pending'] as const) : [];
@@ -227,8 +232,8 @@ export class Endpoint extends Transfers {
    * `'high-watermark'` event; passing `hard` breaks the connection. One left out is cleared.
    */
   setWatermarks(marks: { readonly soft?: number; readonly hard?: number }): void {
+    marks = readOptions('setWatermarks', marks, ['soft', 'hard']);
     this.checkOpen();
-    checkOptions('setWatermarks', marks, ['soft', 'hard']);
     if (this.queues.setup.options.sharedQueue === undefined) {
       throw invalidState('Watermarks are for an endpoint that has a sharedQueue');
     }

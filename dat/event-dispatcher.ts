@@ -1,13 +1,7 @@
 import type { Observable } from 'rxjs';
 import type { CompletionQueue } from '../provider/contract.js';
 import { DatError } from '../provider/errors.js';
-import {
-  checkBoolean,
-  checkChoice,
-  checkChoices,
-  checkInteger,
-  checkOptions,
-} from './arguments.js';
+import { checkBoolean, checkChoice, checkChoices, checkInteger, readOptions } from './arguments.js';
 import { invalidParameter, invalidState, unsupported } from './arguments.js';
 import { engine } from './engine.js';
 import { QueueStream } from './event-stream.js';
@@ -89,7 +83,6 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   /** @internal One that the library makes for itself is not `visible` among the resources. */
   constructor(adapter: InterfaceAdapter, options: EventDispatcherOptions, visible = true) {
     super('event-dispatcher', adapter);
-    checkOptions('a dispatcher', options, ['streams', 'capacity', 'notify', 'notificationObject']);
     const { streams = DEFAULT_STREAMS, capacity = DEFAULT_CAPACITY, notify = 'all' } = options;
     this.streams = Object.freeze(checkChoices('streams', streams, [...DEFAULT_STREAMS, 'async']));
     if (streams.length === 0) throw invalidParameter('streams', 'at least one stream', streams);
@@ -173,7 +166,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   private startWait(options: DispatcherWaitOptions): Promise<DatEvent> {
-    checkOptions('wait', options, ['threshold', 'timeout', 'signal']);
+    options = readOptions('wait', options, ['threshold', 'timeout', 'signal']);
     const threshold = checkInteger('threshold', options.threshold ?? 1, 1, this.capacity);
     checkWait('The wait', options);
     if (this.spokenFor) this.checkNoTaker();

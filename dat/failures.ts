@@ -3,6 +3,7 @@ import type { ConnectionEnd } from '../provider/contract.js';
 import type { CompletionStatus, DatErrorCode, EndReason } from '../provider/errors.js';
 import { DatError, type ResolutionStep } from '../provider/errors.js';
 import type { Operation } from '../provider/work.js';
+import { describeFull } from '../provider/full.js';
 
 export type FailedStatus = Exclude<CompletionStatus, 'success'>;
 
@@ -62,6 +63,12 @@ export function workError(
   return new DatError(code, message, { status, reason: end.reason, cause: end });
 }
 
+/** Puts a full server's rejection into words. Its private data is ours, not the application's. */
+export function explainIfFull(end: ConnectionEnd): ConnectionEnd {
+  const detail = end.reason === 'peer-rejected' ? describeFull(end.privateData) : undefined;
+  return detail === undefined ? end : { ...end, detail, privateData: new Uint8Array(0) };
+}
+
 /** `peer` is the other side as text, if there is one. */
 export function connectionError(
   end: ConnectionEnd,
@@ -75,7 +82,7 @@ export function connectionError(
     reason,
     step,
     cause,
-    privateData,
+    privateData: privateData && Uint8Array.from(privateData),
   });
 }
 

@@ -4,7 +4,9 @@ import type { AdapterAttributes } from '../provider/attributes.js';
 import type { Device, DeviceChange, DeviceEvents } from '../provider/contract.js';
 import { deviceClosed } from '../provider/registry.js';
 import type { RouteOptions } from '../provider/routes.js';
-import { checkBoolean, checkOptions, invalidState } from './arguments.js';
+import { nextMicrotask } from '../support/timers.js';
+import { checkBoolean, invalidState, readOptions } from './arguments.js';
+import { SOURCE } from './connection-parameters.js';
 import { DatagramEndpoint } from './datagram-endpoint.js';
 import { Endpoint } from './endpoint.js';
 import { engine, type ProgressMode } from './engine.js';
@@ -16,7 +18,7 @@ import type { RemoteMemoryRegion } from './remote-memory-region.js';
 import { type AdapterResource, CHILD_KINDS, type ChildKind, Resource } from './resource.js';
 import type { ResourceKind } from './resource.js';
 import { Route } from './route.js';
-import { type ListenOptions, ServicePoint } from './service-point.js';
+import { type ListenOptions, readListenOptions, ServicePoint } from './service-point.js';
 
 export interface AdapterCounters {
   /** Connection requests that came in, and those that were rejected. */
@@ -94,22 +96,28 @@ export class InterfaceAdapter extends Resource {
   createEventDispatcher<Stream extends EventStream = Exclude<EventStream, 'async'>>(
     options: EventDispatcherOptions<Stream> = {},
   ): EventDispatcher<EventsOfStream[Stream]> {
+    options = readOptions('a dispatcher', options, [
+      'streams',
+      'capacity',
+      'notify',
+      'notificationObject',
+    ]);
     const dispatcher = new EventDispatcher<EventsOfStream[Stream]>(this, options);
     if (dispatcher.streams.includes('async')) this.asyncListeners.add(dispatcher);
     return dispatcher;
   }
 
   createNotificationObject(options: NotificationObjectOptions = {}): NotificationObject {
-    return new NotificationObject(this, options);
+    return new NotificationObject(this, readOptions('a notification object', options, ['agent']));
   }
 
   /** For the steps that `endpoint.connect` takes by itself, and for looking up datagram services. */
   createRoute(options: RouteOptions = {}): Route {
-    return new Route(this, options);
+    return new Route(this, readOptions('a route', options, ['portSpace', ...SOURCE]));
   }
 
   listen(options: ListenOptions = {}): ServicePoint {
-    return new ServicePoint(this, options);
+    return new ServicePoint(this, readListenOptions(options));
   }
 
   /**
@@ -132,7 +140,7 @@ export class InterfaceAdapter extends Resource {
 
   /** Closes every child, in order. With `graceful` it throws instead if any is still open. */
   override close(options: { readonly graceful?: boolean } = {}): void {
-    checkOptions('close', options, ['graceful']);
+    options = readOptions('close', options, ['graceful']);
     const graceful = checkBoolean('graceful', options.graceful ?? false);
     const open = CHILD_KINDS.filter((kind) => this.children[kind].size > 0);
     if (graceful && open.length > 0) {
@@ -178,7 +186,7 @@ export class InterfaceAdapter extends Resource {
       else this.asyncListeners.delete(dispatcher);
     }
     if (!asyncEventPublished.hasSubscribers) return;
-    queueMicrotask(() => asyncEventPublished.publish({ adapter: this, event }));
+    nextMicrotask(() => asyncEventPublished.publish({ adapter: this, event }));
   }
 
   /** @internal A peer has invalidated this key. */

@@ -1,7 +1,7 @@
 import { isMainThread } from 'node:worker_threads';
 import { DatError, toDatError } from '../provider/errors.js';
 import { Access, type Registration } from '../provider/work.js';
-import { checkChoices, checkOptions, checkRange, invalidState } from './arguments.js';
+import { checkChoices, checkRange, invalidState, readOptions, restOf } from './arguments.js';
 import { checkBoolean, NO_BYTES, unsupported } from './arguments.js';
 import type { Backing } from './backing.js';
 import type { ProtectionZone } from './protection-zone.js';
@@ -22,6 +22,10 @@ export interface RegionOptions {
    * For atomics the memory itself must be aligned to 8 bytes too.
    */
   readonly zeroBased?: boolean;
+}
+
+export function readRegionOptions(options: RegionOptions): RegionOptions {
+  return readOptions('a region', options, ['access', 'readOnly', 'zeroBased']);
 }
 
 const BITS: Record<RemoteAccess, number> = {
@@ -97,13 +101,13 @@ export class LocalMemoryRegion extends AdapterResource {
   }
 
   /** A range to post, by default all that follows `offset`. */
-  segment(offset = 0, length = this.length - offset): Segment {
+  segment(offset = 0, length = restOf(this.length, offset)): Segment {
     this.checkOpen();
     return this.whole.slice(offset, length);
   }
 
   /** A range for a peer to use. Its key opens the whole region; a remote region's does not. */
-  remote(offset = 0, length = this.length - offset): RemoteSegment {
+  remote(offset = 0, length = restOf(this.length, offset)): RemoteSegment {
     this.checkOpen();
     checkRange(offset, length, this.length);
     if (this.access.length === 0) {
@@ -119,7 +123,7 @@ export class LocalMemoryRegion extends AdapterResource {
    * memory coherent, so this is only a barrier: it is needed when a flag in memory, and no
    * completion, says that data is ready.
    */
-  sync(offset = 0, length = this.length - offset): void {
+  sync(offset = 0, length = restOf(this.length, offset)): void {
     this.checkOpen();
     checkRange(offset, length, this.length);
     Atomics.add(fence, 0, 1);
@@ -148,7 +152,6 @@ export class LocalMemoryRegion extends AdapterResource {
 }
 
 function register(zone: ProtectionZone, backing: Backing, options: RegionOptions): Registration {
-  checkOptions('a region', options, ['access', 'readOnly', 'zeroBased']);
   const { access = [] } = options;
   const readOnly = checkBoolean('readOnly', options.readOnly ?? false);
   const zeroBased = checkBoolean('zeroBased', options.zeroBased ?? false);

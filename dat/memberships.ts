@@ -4,7 +4,7 @@ import type { DatagramPeer, DatagramQueuePair } from '../provider/datagrams.js';
 import { DatError, toDatError } from '../provider/errors.js';
 import { canonical, isMulticast } from '../support/ip.js';
 import { AddressHandle } from './address-handle.js';
-import { checkBoolean, checkOptions, invalidState, show } from './arguments.js';
+import { checkBoolean, invalidState, readOptions, show } from './arguments.js';
 import { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
 import type { DatagramEndpoint } from './datagram-endpoint.js';
 import { engine } from './engine.js';
@@ -22,10 +22,14 @@ export function checkGroup(group: unknown): string {
   throw new DatError('DAT_INVALID_ADDRESS', message);
 }
 
+export function readJoinOptions(options: JoinOptions): JoinOptions {
+  return readOptions('join', options, ['sendOnly', 'timeout', 'signal']);
+}
+
 /** Gives the group's one spelling. */
 export function checkJoin(name: unknown, options: JoinOptions): string {
   const group = checkGroup(name);
-  checkOptions('join', options, ['sendOnly', 'timeout', 'signal']);
+  options = readJoinOptions(options);
   checkBoolean('sendOnly', options.sendOnly ?? false);
   checkWait('The join', options);
   return group;

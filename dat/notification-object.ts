@@ -1,14 +1,18 @@
+import type { AsyncResource } from 'node:async_hooks';
 import type { Observable } from 'rxjs';
 import { EventFlag } from '../ffi/event-flag.js';
 import { attempt, DatError } from '../provider/errors.js';
-import { checkOptions, invalidParameter, invalidState } from './arguments.js';
+import { invalidParameter, invalidState } from './arguments.js';
 import { engine } from './engine.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import { QueueStream } from './event-stream.js';
 import type { DatEvent } from './events.js';
 import { Fifo } from '../support/fifo.js';
+import { absorb } from '../support/peer-errors.js';
+import { captureContext } from '../support/streams.js';
+import { Timer } from '../support/timers.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
-import { checkWait, Pending, rejection, type WaitOptions } from './pending.js';
+import { checkWaitOnly, Pending, rejection, type WaitOptions } from './pending.js';
 import { AdapterResource } from './resource.js';
 
 /** Called with a dispatcher that new events have reached. */
@@ -33,13 +37,13 @@ export class NotificationObject extends AdapterResource {
   private readonly stream: QueueStream<DatEvent>;
   private readonly forAgent = new Set<EventDispatcher>();
   private currentAgent: NotificationAgent | undefined = undefined;
+  private agentContext: AsyncResource | undefined = undefined;
   private flag: EventFlag | undefined = undefined;
   private latest: EventDispatcher | undefined = undefined;
 
   /** @internal */
   constructor(adapter: InterfaceAdapter, options: NotificationObjectOptions) {
     super('notification-object', adapter);
-    checkOptions('a notification object', options, ['agent']);
     this.stream = new QueueStream({
       next: () => this.rotate()?.take(),
       isEmpty: () => this.ready.length === 0,
@@ -64,8 +68,7 @@ export class NotificationObject extends AdapterResource {
   wait(options: WaitOptions = {}): Promise<EventDispatcher> {
     let dispatcher;
     try {
-      checkOptions('wait', options, ['timeout', 'signal']);
-      checkWait('The wait', options);
+      options = checkWaitOnly('wait', options);
       dispatcher = this.poll();
     } catch (error) {
       return rejection(error);
@@ -95,6 +98,7 @@ export class NotificationObject extends AdapterResource {
     }
     if (this.currentAgent !== undefined) engine.release();
     this.currentAgent = agent;
+    this.agentContext = agent && captureContext();
     if (agent !== undefined) this.attached.forEach((dispatcher) => dispatcher.recount());
   }
 
@@ -175,9 +179,11 @@ export class NotificationObject extends AdapterResource {
       this.forAgent.clear();
       for (const dispatcher of due) {
         try {
-          if (dispatcher.wantsAttention) this.currentAgent?.(dispatcher);
+          if (!dispatcher.wantsAttention) continue;
+          this.agentContext?.runInAsyncScope(() => this.currentAgent?.(dispatcher));
         } catch (error) {
-          setImmediate(() => {
+          if (absorb(error)) continue;
+          Timer.after(0, () => {
             throw error;
           });
         }

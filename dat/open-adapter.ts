@@ -2,7 +2,7 @@ import type { AdapterInfo } from '../provider/attributes.js';
 import { openDevice } from '../provider/choose-adapter.js';
 import type { DeviceOptions } from '../provider/contract.js';
 import { surveyAdapters } from '../provider/registry.js';
-import { checkChoice, checkChoices, checkOptions, invalidParameter } from './arguments.js';
+import { checkChoice, checkChoices, invalidParameter, readOptions } from './arguments.js';
 import type { ProgressMode } from './engine.js';
 import { InterfaceAdapter } from './interface-adapter.js';
 
@@ -27,7 +27,13 @@ export function openAdapter(name?: string, options: AdapterOptions = {}): Interf
   if (name !== undefined && (typeof name !== 'string' || name === '')) {
     throw invalidParameter('The name of an adapter', 'a string, or undefined', name);
   }
-  checkOptions('openAdapter', options, ['progress', 'address', 'devicePort', 'links', 'iwarp']);
+  options = readOptions('openAdapter', options, [
+    'progress',
+    'address',
+    'devicePort',
+    'links',
+    'iwarp',
+  ]);
   const { progress = 'adaptive', ...rest } = options;
   checkChoice('progress', progress, ['adaptive', 'interrupt', 'busy']);
   const { UDAPL_ADAPTER, UDAPL_LINKS } = process.env;

@@ -56,6 +56,40 @@ export type PromiseCall = keyof typeof KNOWN_OPTIONS;
 
 export const ATOMIC_SIZE = 8;
 
+export type WorkOptions = SendOptions & WriteOptions & ReportOptions;
+
+const scratch: { -readonly [Name in keyof WorkOptions]: WorkOptions[Name] } = {
+  cookie: undefined,
+  fence: undefined,
+  solicited: undefined,
+  invalidate: undefined,
+  immediate: undefined,
+  suppress: undefined,
+  unsignalled: undefined,
+};
+
+/**
+ * Runs the getters of an operation's options, which may post or close, before its state is checked
+ * and its slot is chosen. The copy is reused, so no user code may run until it has been described.
+ */
+export function readWorkOptions(options: WorkOptions | undefined): WorkOptions | undefined {
+  if (!options) return undefined;
+  const { cookie, fence, solicited, invalidate, immediate, suppress, unsignalled } = options;
+  scratch.cookie = cookie;
+  scratch.fence = fence;
+  scratch.solicited = solicited;
+  scratch.invalidate = invalidate;
+  scratch.immediate = immediate;
+  scratch.suppress = suppress;
+  scratch.unsignalled = unsignalled;
+  return scratch;
+}
+
+function takeCookie(work: Work, options: CookieOptions): void {
+  work.cookie = options.cookie;
+  scratch.cookie = undefined;
+}
+
 export function describeReceive(
   work: Work,
   sink: LocalMemory,
@@ -64,7 +98,7 @@ export function describeReceive(
   work.setLocal(sink, true);
   work.operation = 'receive';
   work.report = options?.unsignalled ? Report.unsignalled : Report.signalled;
-  if (options) work.cookie = options.cookie;
+  if (options) takeCookie(work, options);
 }
 
 /** Called last, so that a refused post leaves no cookie behind in its slot. */
@@ -76,7 +110,7 @@ export function describeRequest(
   work.flags = flags;
   work.report = Report.signalled;
   if (!options) return;
-  work.cookie = options.cookie;
+  takeCookie(work, options);
   if (options.fence || options.suppress || options.unsignalled) applyOptions(work, options);
 }
 

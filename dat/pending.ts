@@ -1,7 +1,7 @@
 /** Promises that keep the process alive, and that a timeout or a signal can end. */
 import { DatError } from '../provider/errors.js';
 import { isPeerError, markReported, peerError, WatchedPromise } from '../support/peer-errors.js';
-import { Timer } from '../support/timers.js';
+import { nextMicrotask, Timer } from '../support/timers.js';
 import { invalidParameter, readOptions } from './arguments.js';
 import { engine } from './engine.js';
 
@@ -125,6 +125,11 @@ export class Pending<T> {
     };
   }
 
+  /** Runs `action` just before the handlers of the promise. Settle the promise right after. */
+  beforeHandlers(action: () => void): void {
+    engine.settle(nextMicrotask, action);
+  }
+
   resolve(value: T): void {
     if (this.finish()) engine.settle(this.fulfil, value);
   }
@@ -134,7 +139,7 @@ export class Pending<T> {
     if (!this.finish()) return;
     if (!this.isWatched && isPeerError(error)) {
       void handled(this.promise);
-      markReported(error);
+      this.beforeHandlers(() => markReported(error));
     }
     engine.settle(this.fail, error);
   }

@@ -1,13 +1,14 @@
 import type { Domain } from '../provider/contract.js';
 import type { DatagramPeer } from '../provider/datagrams.js';
-import { AddressHandle } from './address-handle.js';
+import { AddressHandle, readPeer } from './address-handle.js';
+import { readOptions } from './arguments.js';
 import { allocateBacking, Backing, sharedBacking, userBacking } from './backing.js';
 import { DatagramEndpoint } from './datagram-endpoint.js';
-import type { DatagramEndpointOptions } from './datagram-queues.js';
-import type { EndpointOptions } from './endpoint-setup.js';
+import { type DatagramEndpointOptions, readDatagramOptions } from './datagram-queues.js';
+import { type EndpointOptions, readEndpointOptions } from './endpoint-setup.js';
 import { Endpoint } from './endpoint.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
-import { LocalMemoryRegion, type RegionOptions } from './local-memory-region.js';
+import { LocalMemoryRegion, readRegionOptions, type RegionOptions } from './local-memory-region.js';
 import { RemoteMemoryRegion, type RemoteRegionOptions } from './remote-memory-region.js';
 import { AdapterResource } from './resource.js';
 import { SharedReceiveQueue, type SharedReceiveQueueOptions } from './shared-receive-queue.js';
@@ -29,6 +30,7 @@ export class ProtectionZone extends AdapterResource {
 
   /** New zeroed, page-aligned memory. Closing the region frees it. */
   allocate(size: number, options: RegionOptions = {}): LocalMemoryRegion {
+    options = readRegionOptions(options);
     this.checkUsable();
     return new LocalMemoryRegion(this, allocateBacking(this.adapter.device, size), options);
   }
@@ -42,6 +44,7 @@ export class ProtectionZone extends AdapterResource {
     size: number,
     options: RegionOptions = {},
   ): LocalMemoryRegion {
+    options = readRegionOptions(options);
     this.checkUsable();
     return new LocalMemoryRegion(this, sharedBacking(this.adapter.device, cookie, size), options);
   }
@@ -54,6 +57,7 @@ export class ProtectionZone extends AdapterResource {
     memory: ArrayBufferView | ArrayBufferLike | LocalMemoryRegion,
     options: RegionOptions = {},
   ): LocalMemoryRegion {
+    options = readRegionOptions(options);
     this.checkUsable();
     if (memory instanceof LocalMemoryRegion) {
       memory.checkOpen();
@@ -63,27 +67,36 @@ export class ProtectionZone extends AdapterResource {
   }
 
   createEndpoint(options: EndpointOptions = {}): Endpoint {
+    options = readEndpointOptions(options);
     this.checkUsable();
     return new Endpoint(this, options);
   }
 
   createDatagramEndpoint(options: DatagramEndpointOptions = {}): DatagramEndpoint {
+    options = readDatagramOptions(options);
     this.checkUsable();
     return new DatagramEndpoint(this, options);
   }
 
   /** `peer` is a datagram's sender, a lookup's answer or, except on InfiniBand, an endpoint's `local`. */
   createAddressHandle(peer: DatagramPeer): AddressHandle {
+    peer = readPeer(peer);
     this.checkUsable();
     return new AddressHandle(this, peer);
   }
 
   createRemoteRegion(options: RemoteRegionOptions = {}): RemoteMemoryRegion {
+    options = readOptions('a remote region', options, ['endpoint']);
     this.checkUsable();
     return new RemoteMemoryRegion(this, options);
   }
 
   createSharedReceiveQueue(options: SharedReceiveQueueOptions = {}): SharedReceiveQueue {
+    options = readOptions('a shared queue', options, [
+      'maxReceives',
+      'maxSegments',
+      'lowWatermark',
+    ]);
     this.checkUsable();
     return new SharedReceiveQueue(this, options);
   }

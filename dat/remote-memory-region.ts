@@ -2,19 +2,24 @@ import { DatError } from '../provider/errors.js';
 import type { Window } from '../provider/work.js';
 import {
   checkObject,
-  checkOptions,
+  readOptions,
   invalidParameter,
   invalidState,
   unsupported,
 } from './arguments.js';
 import type { Endpoint } from './endpoint.js';
 import { accessBits, type LocalMemoryRegion, type RemoteAccess } from './local-memory-region.js';
-import { describeRequest, type ReportOptions, type RequestOptions } from './operations.js';
+import {
+  describeRequest,
+  KNOWN_OPTIONS,
+  type ReportOptions,
+  type RequestOptions,
+} from './operations.js';
 import { rejection, type WaitOptions } from './pending.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { RemoteSegment } from './remote-segment.js';
 import { AdapterResource, checkResource } from './resource.js';
-import { EMPTY_SEGMENT, type Segment } from './segment.js';
+import { EMPTY_SEGMENT, readMemory, type Segment } from './segment.js';
 import type { Work } from './work.js';
 
 export interface RemoteRegionOptions {
@@ -49,7 +54,6 @@ export class RemoteMemoryRegion extends AdapterResource {
   /** @internal */
   constructor(zone: ProtectionZone, options: RemoteRegionOptions) {
     super('remote-region', zone.adapter);
-    checkOptions('a remote region', options, ['endpoint']);
     this.zone = zone;
     const scoped = options.endpoint !== undefined;
     if (scoped) this.checkEndpoint(options.endpoint);
@@ -74,8 +78,9 @@ export class RemoteMemoryRegion extends AdapterResource {
     segment: Segment | LocalMemoryRegion,
     options: BindOptions & WaitOptions = {},
   ): Promise<RemoteSegment> {
-    return this.request('bind', endpoint, options, (work) => {
-      this.describe(work, endpoint, required(segment), options);
+    const memory = readMemory(segment) as typeof segment;
+    return this.request('bind', endpoint, options, (work, read) => {
+      this.describe(work, endpoint, required(memory), read);
     });
   }
 
@@ -85,8 +90,10 @@ export class RemoteMemoryRegion extends AdapterResource {
     segment: Segment | LocalMemoryRegion,
     options: BindOptions & ReportOptions = {},
   ): RemoteSegment {
+    const memory = readMemory(segment) as typeof segment;
+    options = readPostOptions(options);
     const work = this.nextRequest(endpoint);
-    this.describe(work, endpoint, required(segment), options);
+    this.describe(work, endpoint, required(memory), options);
     const { segment: bound } = work;
     endpoint.postRequest(work);
     return remoteOf(bound, work.remoteKey);
@@ -94,12 +101,13 @@ export class RemoteMemoryRegion extends AdapterResource {
 
   /** Kills the key. */
   unbind(endpoint: Endpoint, options: RequestOptions & WaitOptions = {}): Promise<void> {
-    return this.request('unbind', endpoint, options, (work) => {
-      this.describe(work, endpoint, undefined, options);
+    return this.request('unbind', endpoint, options, (work, read) => {
+      this.describe(work, endpoint, undefined, read);
     });
   }
 
   postUnbind(endpoint: Endpoint, options: RequestOptions & ReportOptions = {}): void {
+    options = readPostOptions(options);
     const work = this.nextRequest(endpoint);
     this.describe(work, endpoint, undefined, options);
     endpoint.postRequest(work);
@@ -108,15 +116,16 @@ export class RemoteMemoryRegion extends AdapterResource {
   private request<T>(
     call: 'bind' | 'unbind',
     endpoint: Endpoint,
-    options: WaitOptions,
-    describe: (work: Work) => void,
+    options: BindOptions & WaitOptions,
+    describe: (work: Work, options: BindOptions) => void,
   ): Promise<T> {
     try {
+      options = readOptions(call, options, KNOWN_OPTIONS[call] as never[]);
       this.checkBinder(endpoint);
     } catch (error) {
       return rejection(error);
     }
-    return endpoint.request(call, options, describe);
+    return endpoint.request(call, options, (work) => describe(work, options));
   }
 
   private nextRequest(endpoint: Endpoint): Work {
@@ -155,7 +164,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     if (memory !== undefined && segment.length === 0) {
       throw invalidParameter('The length of a segment to bind', 'above 0 (see unbind)', 0);
     }
-    const { access = ['remote-read'] } = checkObject('a bind', options);
+    const { access = ['remote-read'] } = options;
     work.access = memory === undefined ? 0 : accessBits(access, segment.region.readOnly);
     work.operation = 'bind';
     work.window = this.window;
@@ -203,6 +212,13 @@ export class RemoteMemoryRegion extends AdapterResource {
     this.zone.members--;
     super.release();
   }
+}
+
+/** The post forms ignore options that they do not know. */
+function readPostOptions(options: BindOptions & ReportOptions): BindOptions & ReportOptions {
+  const { cookie, fence, suppress, unsignalled, access } = checkObject('a bind', options);
+  const copy = Array.isArray(access) ? access.slice() : access;
+  return { cookie, fence, suppress, unsignalled, access: copy };
 }
 
 function required<T>(memory: T | undefined): T {

@@ -1,4 +1,11 @@
-import { checkInteger, checkRange, checkUint64, invalidParameter } from './arguments.js';
+import {
+  checkInteger,
+  checkRange,
+  checkUint64,
+  invalidParameter,
+  isGone,
+  restOf,
+} from './arguments.js';
 
 const ENCODED_SIZE = 16;
 const MAX_UINT32 = 0xffff_ffff;
@@ -22,8 +29,9 @@ export class RemoteSegment {
   }
 
   static from(parts: { address: bigint | number; length: number; key: number }): RemoteSegment {
-    if (parts?.address < 0) throw invalidParameter('address', 'at least 0', parts.address);
-    const address = checkUint64('address', parts?.address);
+    const given = parts?.address;
+    const address = checkUint64('address', given);
+    if (given < 0) throw invalidParameter('address', 'at least 0', given);
     return new RemoteSegment(
       Number(address >> 32n),
       Number(address & 0xffff_ffffn),
@@ -34,7 +42,7 @@ export class RemoteSegment {
 
   /** Reads the first 16 bytes; see `encode`. Any more, such as padding, are ignored. */
   static decode(bytes: ArrayBufferView): RemoteSegment {
-    if (!ArrayBuffer.isView(bytes) || bytes.byteLength < ENCODED_SIZE) {
+    if (!ArrayBuffer.isView(bytes) || isGone(bytes) || bytes.byteLength < ENCODED_SIZE) {
       throw invalidParameter('An encoded remote segment', `${ENCODED_SIZE} bytes long`, bytes);
     }
     const view = new DataView(bytes.buffer, bytes.byteOffset, ENCODED_SIZE);
@@ -64,7 +72,7 @@ export class RemoteSegment {
   }
 
   /** A part of this segment, by default the rest of it. */
-  slice(offset: number, length = this.length - offset): RemoteSegment {
+  slice(offset: number, length = restOf(this.length, offset)): RemoteSegment {
     checkRange(offset, length, this.length);
     const low = (this.addressLow >>> 0) + offset;
     const high = this.addressHigh + Math.floor(low / TWO_TO_32);

@@ -1,21 +1,23 @@
+import { isIP } from 'node:net';
 import type { SocketAddress } from '../provider/attributes.js';
 import type { ConnectionEnd, ConnectionParameters } from '../provider/contract.js';
 import { DatError, type ResolutionStep } from '../provider/errors.js';
 import type { Outcome, PortSpace, ResolvedRoute, Resolver } from '../provider/routes.js';
 import type { RouteOptions, ServiceInfo } from '../provider/routes.js';
-import { checkOptions, checkPrivateData, invalidState } from './arguments.js';
+import { checkPrivateData, invalidState, readOptions } from './arguments.js';
 import { checkParameters, checkSource, checkTarget } from './connection-parameters.js';
-import { PARAMETERS, type PrivateDataOptions, SOURCE } from './connection-parameters.js';
+import { PARAMETERS, type PrivateDataOptions } from './connection-parameters.js';
 import { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
 import type { Endpoint } from './endpoint.js';
 import { engine } from './engine.js';
 import type { EstablishedEvent } from './events.js';
-import { connectionError } from './failures.js';
+import { connectionError, explainIfFull } from './failures.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
-import { describePeer, resolveHost, unknownHost } from './peer-names.js';
+import { describePeer, resolveAddresses, unknownHost } from './peer-names.js';
 import { checkWait, Pending, rejection, WAIT_OPTIONS, type WaitOptions } from './pending.js';
 import { checkPortSpace, privateDataLimits } from './port-space.js';
 import { AdapterResource, checkResource } from './resource.js';
+import { AddressFailures } from './dial.js';
 
 export interface ResolveAddressOptions extends WaitOptions {
   /** An IP address or a name. The default, like any loopback address, means this host. */
@@ -46,20 +48,21 @@ export class Route extends AdapterResource {
   readonly portSpace: PortSpace;
   /** Where it is bound, if it was made with a `localPort`. */
   readonly local: SocketAddress | undefined;
-  private readonly localAddress: string;
+  private readonly settings: RouteOptions;
   private resolver: Resolver | undefined;
   private next: Call | undefined = 'resolveAddress';
-  private remote: SocketAddress | undefined = undefined;
+  /** The peer, with the addresses that have not failed. The route leads to the first. */
+  private target = { host: '', port: 0, addresses: [] as string[] };
+  private typeOfService: number | undefined = undefined;
   private peer: string | undefined = undefined;
   private underWay: ((end: ConnectionEnd) => void) | undefined = undefined;
 
   /** @internal */
   constructor(adapter: InterfaceAdapter, options: RouteOptions) {
     super('route', adapter);
-    checkOptions('a route', options, ['portSpace', ...SOURCE]);
     this.portSpace = checkPortSpace(adapter, options.portSpace);
-    const settings = { ...checkSource(options), portSpace: this.portSpace };
-    this.resolver = adapter.device.createResolver?.(settings);
+    this.settings = { ...checkSource(options), portSpace: this.portSpace };
+    this.resolver = adapter.device.createResolver?.(this.settings);
     if (this.resolver === undefined) {
       throw new DatError('DAT_MODEL_NOT_SUPPORTED', `${adapter.name} does not resolve routes`);
     }
@@ -68,22 +71,23 @@ export class Route extends AdapterResource {
       throw new DatError('DAT_MODEL_NOT_SUPPORTED', `${adapter.name} does not look up services`);
     }
     this.local = this.resolver.local;
-    this.localAddress = settings.localAddress ?? adapter.attributes.address;
     this.announce();
   }
 
   /** Finds the peer's address, and the local one that reaches it. */
   resolveAddress(options: ResolveAddressOptions): Promise<ResolvedRoute> {
     try {
-      checkOptions('resolveAddress', options, ['host', 'port', ...WAIT_OPTIONS]);
+      options = readOptions('resolveAddress', options, ['host', 'port', ...WAIT_OPTIONS]);
       const { host, port } = checkTarget(options, this.portSpace === 'udp');
       this.begin('resolveAddress', options);
       this.peer = describePeer(host, port);
       return this.step('address', 'resolveRoute', options, (outcome) => {
-        resolveHost(host, this.localAddress).then(
-          (address) => {
-            this.remote = { address, port };
-            this.resolver?.resolveAddress(this.remote, outcome);
+        const { localAddress = this.adapter.attributes.address } = this.settings;
+        resolveAddresses(host, localAddress).then(
+          (addresses) => {
+            // A bound port cannot pass to another attempt without being let go.
+            this.target = { host, port, addresses: this.local ? addresses.slice(0, 1) : addresses };
+            this.resolveEach(outcome, new AddressFailures());
           },
           (cause: unknown) => outcome.failed(unknownHost(cause)),
         );
@@ -93,12 +97,39 @@ export class Route extends AdapterResource {
     }
   }
 
+  private resolveEach(outcome: Outcome<ResolvedRoute>, failures: AddressFailures): void {
+    const { host, port, addresses } = this.target;
+    const tryNext = (): void => {
+      if (this.resolver === undefined) return;
+      try {
+        this.resolver.close();
+        this.resolver = undefined;
+        this.resolver = this.adapter.device.createResolver?.(this.settings);
+        this.resolveEach(outcome, failures);
+      } catch {
+        outcome.failed(failures.summary());
+      }
+    };
+    this.resolver?.resolveAddress(
+      { address: addresses[0], port },
+      {
+        succeeded: (route) => outcome.succeeded(route),
+        failed: (end) => {
+          failures.add(addresses.shift() as string, end);
+          if (addresses.length > 0) engine.defer(tryNext);
+          else outcome.failed(isIP(host) === 0 ? failures.summary() : end);
+        },
+      },
+    );
+  }
+
   /** Finds the path. On InfiniBand this is a question to the subnet administrator. */
   resolveRoute(options: ResolveRouteOptions = {}): Promise<ResolvedRoute> {
     try {
-      checkOptions('resolveRoute', options, ['typeOfService', ...WAIT_OPTIONS]);
+      options = readOptions('resolveRoute', options, ['typeOfService', ...WAIT_OPTIONS]);
       const { typeOfService } = checkParameters(options);
       const resolver = this.begin('resolveRoute', options);
+      this.typeOfService = typeOfService;
       const next = this.portSpace === 'tcp' ? 'connect' : 'lookup';
       return this.step('route', next, options, (outcome) => {
         resolver.resolveRoute(typeOfService, outcome);
@@ -111,15 +142,21 @@ export class Route extends AdapterResource {
   /** In the TCP port space: connects an endpoint along the route. */
   connect(endpoint: Endpoint, options: RouteConnectOptions = {}): Promise<EstablishedEvent> {
     try {
-      checkOptions('connect', options, ['privateData', ...WAIT_OPTIONS, ...CONNECT_PARAMETERS]);
+      options = readOptions('connect', options, [
+        'privateData',
+        ...WAIT_OPTIONS,
+        ...CONNECT_PARAMETERS,
+      ]);
       const parameters = checkParameters(options);
       const limit = this.adapter.attributes.maxPrivateData.connect;
       const privateData = checkPrivateData(options.privateData, 'a connect', limit);
       const { connection } = checkResource('endpoint', endpoint, 'endpoint', this.adapter);
       connection.expect('connect', 'unconnected');
       const resolver = this.begin('connect', options);
-      const { address: host, port } = this.remote as SocketAddress;
-      const done = connection.connect({ host, port }, privateData, parameters, options, resolver);
+      // The resolver has these two for the first address, but not for the others.
+      const terms = { localAddress: this.settings.localAddress, typeOfService: this.typeOfService };
+      const target = { ...this.target, resolver };
+      const done = connection.connect(target, privateData, { ...parameters, ...terms }, options);
       this.close();
       return done;
     } catch (error) {
@@ -130,10 +167,11 @@ export class Route extends AdapterResource {
   /** In the UDP port space: asks the service at the other end where its datagrams go. */
   lookup(options: LookupOptions = {}): Promise<ServiceInfo> {
     try {
-      checkOptions('lookup', options, ['privateData', ...WAIT_OPTIONS]);
+      options = readOptions('lookup', options, ['privateData', ...WAIT_OPTIONS]);
       const limit = privateDataLimits(this.adapter, this.portSpace).connect;
       const privateData = checkPrivateData(options.privateData, 'a lookup', limit);
-      if (this.remote?.port === 0) throw invalidState('A lookup needs a route that has a port');
+      if (this.next === 'lookup' && this.target.port === 0)
+        throw invalidState('A lookup needs a route that has a port');
       const resolver = this.begin('lookup', options);
       return this.step(undefined, undefined, options, (outcome) => {
         resolver.lookup?.(privateData, outcome);
@@ -163,7 +201,7 @@ export class Route extends AdapterResource {
   ): Promise<Value> {
     const pending = new Pending<Value>();
     const fail = (end: ConnectionEnd): void => {
-      const error = connectionError(end, this.peer, step);
+      const error = connectionError(explainIfFull(end), this.peer, step);
       if (end.reason === 'disconnected') pending.rejectHandled(error);
       else pending.reject(error);
     };

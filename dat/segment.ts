@@ -1,5 +1,5 @@
 import type { Registration, Span } from '../provider/work.js';
-import { checkRange, NO_BYTES } from './arguments.js';
+import { checkRange, restOf } from './arguments.js';
 import type { LocalMemoryRegion } from './local-memory-region.js';
 
 /** The local memory of an operation: a segment, a whole region, or a list to gather or scatter. */
@@ -48,16 +48,21 @@ export class Segment {
 
   /** A view of the range, not a copy. It throws once the region is closed. */
   get bytes(): Uint8Array {
-    if (this.length === 0) return NO_BYTES;
+    if (this.length === 0) return new Uint8Array(0);
     const whole = this.region.bytes;
     return (this.view ??= whole.subarray(this.offset, this.offset + this.length));
   }
 
   /** A part of this segment, by default the rest of it. */
-  slice(offset: number, length = this.length - offset): Segment {
+  slice(offset: number, length = restOf(this.length, offset)): Segment {
     checkRange(offset, length, this.length);
     return new Segment(this.region, this.offset + offset, length);
   }
+}
+
+/** Copies a list, whose getters must not run once a slot is being filled in. */
+export function readMemory(memory: LocalMemory): LocalMemory {
+  return Array.isArray(memory) ? (memory.slice() as LocalMemory) : memory;
 }
 
 export const EMPTY_SEGMENT = new Segment(undefined, 0, 0);

@@ -2,10 +2,15 @@ import { map, type Observable } from 'rxjs';
 import type { IncomingConnection, Listener } from '../provider/contract.js';
 import { DatError } from '../provider/errors.js';
 import type { PortSpace } from '../provider/routes.js';
-import { checkInteger, checkObject, checkOptions, invalidState, NO_BYTES } from './arguments.js';
+import { rejectionAsFull } from '../provider/full.js';
+import { checkInteger, invalidState, NO_BYTES, readOptions } from './arguments.js';
 import { checkLocalAddress } from './connection-parameters.js';
 import { ConnectionRequest } from './connection-request.js';
-import { checkEndpointOptions, type EndpointOptions } from './endpoint-setup.js';
+import {
+  checkEndpointOptions,
+  type EndpointOptions,
+  readZoneAndOptions,
+} from './endpoint-setup.js';
 import type { Endpoint } from './endpoint.js';
 import { engine } from './engine.js';
 import { EventDispatcher } from './event-dispatcher.js';
@@ -61,7 +66,7 @@ export class ServicePoint extends AdapterResource {
     const backlog = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
     this.backlog = backlog;
     const portSpace = (this.portSpace = checkPortSpace(adapter, options.portSpace));
-    this.template = options.createEndpoints && { ...options.createEndpoints };
+    this.template = options.createEndpoints;
     this.endpoint = options.endpoint;
     this.requests = options.requests;
     this.dispatcher =
@@ -89,19 +94,28 @@ export class ServicePoint extends AdapterResource {
 
   /** @internal Passes a request to the user, or rejects it if that cannot be done. */
   offer(incoming: IncomingConnection): void {
+    if (!this.isOpen || this.reservationTaken) this.refuse(incoming, NO_BYTES);
+    else if (this.unanswered >= this.backlog) this.refuse(incoming, rejectionAsFull('backlog'));
+    else this.admit(incoming);
+  }
+
+  private admit(incoming: IncomingConnection): void {
     let endpoint;
     try {
-      if (!this.isOpen || this.reservationTaken || this.unanswered >= this.backlog) {
-        throw invalidState('The service point takes no more requests');
-      }
       endpoint = this.endpointForRequest();
-    } catch {
-      this.adapter.counts.rejected++;
-      if (this.adapter.isUsable) incoming.reject(NO_BYTES);
+    } catch (error) {
+      const ranOut = error instanceof DatError && error.code === 'DAT_INSUFFICIENT_RESOURCES';
+      this.refuse(incoming, ranOut ? rejectionAsFull('resources') : NO_BYTES);
       return;
     }
     const request = new ConnectionRequest(this, incoming, endpoint);
-    if (!this.dispatcher.push({ type: 'connection-request', request })) request.close();
+    if (this.dispatcher.push({ type: 'connection-request', request })) return;
+    request.reject({ privateData: rejectionAsFull('backlog') });
+  }
+
+  private refuse(incoming: IncomingConnection, privateData: Uint8Array): void {
+    this.adapter.counts.rejected++;
+    if (this.adapter.isUsable) incoming.reject(privateData);
   }
 
   private endpointForRequest(): Endpoint | undefined {
@@ -136,9 +150,14 @@ export class ServicePoint extends AdapterResource {
   }
 }
 
-function checkListenOptions(adapter: InterfaceAdapter, options: ListenOptions): void {
+export function readListenOptions(given: ListenOptions): ListenOptions {
   const known = ['host', 'port', 'backlog', 'requests', 'endpoint', 'createEndpoints'] as const;
-  checkOptions('listen', options, [...known, 'portSpace']);
+  const { createEndpoints, ...options } = readOptions('listen', given, [...known, 'portSpace']);
+  if (createEndpoints === undefined) return options;
+  return { ...options, createEndpoints: readZoneAndOptions('createEndpoints', createEndpoints) };
+}
+
+function checkListenOptions(adapter: InterfaceAdapter, options: ListenOptions): void {
   const { requests, endpoint, createEndpoints } = options;
   if (options.portSpace === 'udp' && (endpoint ?? createEndpoints) !== undefined) {
     const message =
@@ -157,6 +176,6 @@ function checkListenOptions(adapter: InterfaceAdapter, options: ListenOptions): 
   if (endpoint !== undefined) {
     throw new DatError('DAT_INVALID_PARAMETER', 'Give endpoint or createEndpoints, not both');
   }
-  const { zone, ...rest } = checkObject('createEndpoints', createEndpoints);
+  const { zone, ...rest } = createEndpoints;
   checkEndpointOptions(checkResource('zone', zone, 'protection-zone', adapter), rest);
 }

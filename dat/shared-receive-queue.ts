@@ -1,10 +1,10 @@
 import type { SharedQueue } from '../provider/contract.js';
-import { checkInteger, checkOptions, invalidState, unsupported } from './arguments.js';
+import { checkInteger, invalidState, unsupported } from './arguments.js';
 import type { EventDispatcher } from './event-dispatcher.js';
-import { describeReceive, type CookieOptions } from './operations.js';
+import { describeReceive, type CookieOptions, readWorkOptions } from './operations.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { AdapterResource } from './resource.js';
-import type { LocalMemory } from './segment.js';
+import { type LocalMemory, readMemory } from './segment.js';
 import { WorkQueue } from './work-queue.js';
 import type { Work } from './work.js';
 
@@ -35,7 +35,6 @@ export class SharedReceiveQueue extends AdapterResource {
   /** @internal */
   constructor(zone: ProtectionZone, options: SharedReceiveQueueOptions) {
     super('shared-receive-queue', zone.adapter);
-    checkOptions('a shared queue', options, ['maxReceives', 'maxSegments', 'lowWatermark']);
     const { maxSharedQueueDepth, maxSegments, name } = this.adapter.attributes;
     if (maxSharedQueueDepth === 0 || zone.domain.createSharedQueue === undefined) {
       throw unsupported(name, 'shared queues', 'maxSharedQueueDepth');
@@ -82,6 +81,8 @@ export class SharedReceiveQueue extends AdapterResource {
 
   /** Offers memory to whichever endpoint needs it next. It completes on that one's dispatcher. */
   postReceive(sink: LocalMemory, options?: CookieOptions): void {
+    sink = readMemory(sink);
+    options = readWorkOptions(options);
     if (!this.attached) this.checkUsable();
     const work = this.queue.next();
     describeReceive(work, sink, options);

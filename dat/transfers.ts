@@ -1,16 +1,19 @@
+import type { DatError } from '../provider/errors.js';
+import { peerError } from '../support/peer-errors.js';
 import { invalidState, unsupported } from './arguments.js';
 import type { Connection } from './connection.js';
 import type { EndpointQueues } from './endpoint-queues.js';
 import type { CompletionEvent } from './events.js';
 import { noDispatcher } from './failures.js';
 import { ATOMIC_SIZE, describeAtomic, describeRead, describeReceive } from './operations.js';
-import { describeSend, describeWrite } from './operations.js';
+import { describeSend, describeWrite, readWorkOptions } from './operations.js';
 import type { CookieOptions, ReportOptions, RequestOptions } from './operations.js';
 import type { PromiseCall, SendOptions, WriteOptions } from './operations.js';
 import type { WaitOptions } from './pending.js';
 import type { RemoteSegment } from './remote-segment.js';
 import { AdapterResource } from './resource.js';
-import type { LocalMemory } from './segment.js';
+import { type LocalMemory, readMemory } from './segment.js';
+import type { Describe } from './work-queue.js';
 import type { Work } from './work.js';
 
 export interface AtomicCompletion extends CompletionEvent {
@@ -51,6 +54,8 @@ export abstract class Transfers extends AdapterResource {
 
   /** Offers memory for the peer's next send. It can be posted before connecting. */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
+    sink = readMemory(sink);
+    options = readWorkOptions(options);
     const queues = this.queues;
     const { setup, receives } = queues;
     if (queues.queuePair === undefined || receives.depth === 0) this.checkCanReceive();
@@ -62,21 +67,25 @@ export abstract class Transfers extends AdapterResource {
   }
 
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<CompletionEvent> {
-    return this.queues.receives.promise('receive', options, (work) => {
+    sink = readMemory(sink);
+    return this.queues.receives.promise('receive', options, (work, read) => {
       this.checkCanReceive();
-      describeReceive(work, sink, options);
+      describeReceive(work, sink, read);
     });
   }
 
   /** Sends one message, into the oldest receive that the peer has posted. */
   postSend(source: LocalMemory, options?: SendOptions & ReportOptions): void {
+    source = readMemory(source);
+    options = readWorkOptions(options);
     const work = this.nextRequest();
     describeSend(work, source, options);
     this.postRequest(work);
   }
 
   send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
-    return this.request('send', options, (work) => describeSend(work, source, options));
+    source = readMemory(source);
+    return this.request('send', options, (work, read) => describeSend(work, source, read));
   }
 
   /** Writes all of `source` to the start of `target`. */
@@ -85,6 +94,8 @@ export abstract class Transfers extends AdapterResource {
     target: RemoteSegment,
     options?: WriteOptions & ReportOptions,
   ): void {
+    source = readMemory(source);
+    options = readWorkOptions(options);
     const work = this.nextRequest();
     this.describeWrite(work, source, target, options);
     this.postRequest(work);
@@ -95,8 +106,9 @@ export abstract class Transfers extends AdapterResource {
     target: RemoteSegment,
     options?: WriteOptions & WaitOptions,
   ): Promise<CompletionEvent> {
-    return this.request('write', options, (work) =>
-      this.describeWrite(work, source, target, options),
+    source = readMemory(source);
+    return this.request('write', options, (work, read) =>
+      this.describeWrite(work, source, target, read),
     );
   }
 
@@ -106,6 +118,8 @@ export abstract class Transfers extends AdapterResource {
     source: RemoteSegment,
     options?: RequestOptions & ReportOptions,
   ): void {
+    sink = readMemory(sink);
+    options = readWorkOptions(options);
     const work = this.nextRequest();
     this.describeRead(work, sink, source, options);
     this.postRequest(work);
@@ -116,7 +130,10 @@ export abstract class Transfers extends AdapterResource {
     source: RemoteSegment,
     options?: RequestOptions & WaitOptions,
   ): Promise<CompletionEvent> {
-    return this.request('read', options, (work) => this.describeRead(work, sink, source, options));
+    sink = readMemory(sink);
+    return this.request('read', options, (work, read) =>
+      this.describeRead(work, sink, source, read),
+    );
   }
 
   /** Adds to the 8 aligned bytes at the start of `target`. The old value lands in `result`. */
@@ -126,6 +143,8 @@ export abstract class Transfers extends AdapterResource {
     add: bigint | number,
     options?: RequestOptions & ReportOptions,
   ): void {
+    result = readMemory(result);
+    options = readWorkOptions(options);
     const work = this.nextRequest();
     this.checkAtomics();
     describeAtomic(work, result, target, { add }, options);
@@ -138,9 +157,10 @@ export abstract class Transfers extends AdapterResource {
     add: bigint | number,
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
-    return this.request('fetchAdd', options, (work) => {
+    result = readMemory(result);
+    return this.request('fetchAdd', options, (work, read) => {
       this.checkAtomics();
-      describeAtomic(work, result, target, { add }, options);
+      describeAtomic(work, result, target, { add }, read);
       work.finish = withOldValue;
     });
   }
@@ -153,6 +173,8 @@ export abstract class Transfers extends AdapterResource {
     swap: bigint | number,
     options?: RequestOptions & ReportOptions,
   ): void {
+    result = readMemory(result);
+    options = readWorkOptions(options);
     const work = this.nextRequest();
     this.checkAtomics();
     describeAtomic(work, result, target, { compare, swap }, options);
@@ -166,9 +188,10 @@ export abstract class Transfers extends AdapterResource {
     swap: bigint | number,
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
-    return this.request('compareSwap', options, (work) => {
+    result = readMemory(result);
+    return this.request('compareSwap', options, (work, read) => {
       this.checkAtomics();
-      describeAtomic(work, result, target, { compare, swap }, options);
+      describeAtomic(work, result, target, { compare, swap }, read);
       work.finish = withOldValue;
     });
   }
@@ -192,14 +215,10 @@ export abstract class Transfers extends AdapterResource {
   }
 
   /** @internal */
-  request<T>(
-    call: PromiseCall,
-    options: WaitOptions | undefined,
-    describe: (work: Work) => void,
-  ): Promise<T> {
-    return this.queues.requests.promise(call, options, (work) => {
+  request<T>(call: PromiseCall, options: WaitOptions | undefined, describe: Describe): Promise<T> {
+    return this.queues.requests.promise(call, options, (work, read) => {
       if (this.connection.state !== 'connected') this.checkCanRequest();
-      describe(work);
+      describe(work, read);
     });
   }
 
@@ -210,7 +229,11 @@ export abstract class Transfers extends AdapterResource {
     options: WriteOptions | undefined,
   ): void {
     if (options?.immediate !== undefined && this.connection.info?.immediateData === false) {
-      throw unsupported('This connection', 'immediate data', 'immediateData');
+      throw this.unsupported(
+        'immediate data',
+        'immediateData',
+        this.adapter.attributes.immediateData,
+      );
     }
     describeWrite(work, source, target, options);
   }
@@ -231,14 +254,21 @@ export abstract class Transfers extends AdapterResource {
 
   private checkReads(): void {
     if (this.connection.info?.maxReadsOut !== 0) return;
-    throw unsupported('This connection', 'reads or atomics: one side allows none', 'maxReadsOut');
+    const weAllow = this.queues.setup.limits.maxReadsOut > 0;
+    throw this.unsupported('reads or atomics: one side allows none', 'maxReadsOut', weAllow);
   }
 
   private checkAtomics(): void {
     if (this.connection.info?.atomics === false) {
-      throw unsupported('This connection', 'atomics', 'atomics');
+      throw this.unsupported('atomics', 'atomics', this.adapter.attributes.atomics);
     }
     this.checkReads();
+  }
+
+  /** If this side has the feature, it is the peer that has turned it down. */
+  private unsupported(feature: string, attribute: string, weHaveIt: boolean): DatError {
+    const error = unsupported('This connection', feature, attribute);
+    return weHaveIt ? peerError(error, this.connection.breaker()) : error;
   }
 
   /** A disconnected endpoint takes requests, and flushes them at once. */

@@ -1,6 +1,7 @@
 import { Observable } from 'rxjs';
 import type { AdapterInfo } from '../provider/attributes.js';
 import { watchProviders } from '../provider/registry.js';
+import { inSubscriberContext } from '../support/streams.js';
 import { engine } from './engine.js';
 import { listAdapters } from './open-adapter.js';
 
@@ -9,11 +10,11 @@ import { listAdapters } from './open-adapter.js';
  * come or gone. Two lists in a row can be equal, as when a device has been deleted and added again.
  */
 export function watchAdapters(): Observable<AdapterInfo[]> {
-  return new Observable((subscriber) => {
+  return new Observable<AdapterInfo[]>((subscriber) => {
     const report = (): void => subscriber.next(listAdapters());
     engine.hold();
     subscriber.add(watchProviders(report));
     subscriber.add(() => engine.release());
     report();
-  });
+  }).pipe(inSubscriberContext);
 }

@@ -5,13 +5,21 @@ import { engine } from './engine.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import { workError } from './failures.js';
 import { Fifo } from '../support/fifo.js';
-import { KNOWN_OPTIONS, type PromiseCall } from './operations.js';
+import { peerError } from '../support/peer-errors.js';
+import {
+  KNOWN_OPTIONS,
+  type PromiseCall,
+  readWorkOptions,
+  type WorkOptions,
+} from './operations.js';
 import { checkWait, handled, Pending, rejection, type WaitOptions } from './pending.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { NOT_POSTED, Report, Work } from './work.js';
 
 /** Sequence numbers wrap before V8 would box them. */
 const SEQUENCE_MASK = 2 ** 30 - 1;
+
+export type Describe = (work: Work, options: WorkOptions | undefined) => void;
 
 export interface WorkQueueOwner {
   /** The option that sets the depth, for messages. */
@@ -124,28 +132,26 @@ export class WorkQueue {
   }
 
   /** The promise form of a post. `describe` checks the arguments and fills in the work. */
-  promise<T>(
-    call: PromiseCall,
-    options: WaitOptions | undefined,
-    describe: (work: Work) => void,
-  ): Promise<T> {
-    if (this.waiting.length > 0) this.admit();
-    const hasTurn = this.used < this.depth;
-    const work = hasTurn ? this.vacantSlot() : this.newWork(NOT_POSTED);
+  promise<T>(call: PromiseCall, options: WaitOptions | undefined, describe: Describe): Promise<T> {
+    let limits, hasTurn, work;
     try {
       if (options !== undefined) {
         checkOptions(call, options, KNOWN_OPTIONS[call] as never[]);
-        checkWait('The operation', options);
+        const { timeout, signal } = options;
+        if (timeout !== undefined || signal !== undefined) limits = { timeout, signal };
       }
-      describe(work);
+      const read = readWorkOptions(options as WorkOptions | undefined);
+      if (limits !== undefined) checkWait('The operation', limits);
+      if (this.waiting.length > 0) this.admit();
+      hasTurn = this.used < this.depth;
+      work = hasTurn ? this.vacantSlot() : this.newWork(NOT_POSTED);
+      describe(work, read);
     } catch (error) {
       return rejection(error);
     }
-    const pending = (work.pending = new Pending());
+    const pending = (work.pending = new Pending(true, limits?.timeout !== undefined));
     work.pin(1);
-    if (options?.timeout !== undefined || options?.signal !== undefined) {
-      pending.limit(`The ${work.operation}`, options, (error) => this.expire(work, error));
-    }
+    if (limits !== undefined) this.limit(work, pending, limits);
     if (hasTurn) {
       this.occupy(work);
       this.owner.start(work);
@@ -155,8 +161,14 @@ export class WorkQueue {
     return pending.promise as Promise<T>;
   }
 
+  private limit(work: Work, pending: Pending<unknown>, limits: WaitOptions): void {
+    pending.limit(`The ${work.operation}`, limits, (error) => this.expire(work, error));
+  }
+
   private expire(work: Work, error: DatError): void {
     const pending = work.pending;
+    if (error.code === 'DAT_TIMEOUT_EXPIRED')
+      peerError(error, this.owner.endpoint?.connection.breaker());
     if (work.id === NOT_POSTED) {
       this.waiting.remove(work);
       this.abandon(work, error);

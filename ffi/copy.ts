@@ -26,7 +26,7 @@ export function copyBytes(to: Block, toAt: number, from: Block, at: number, leng
   else copyShort(to.view, toAt, from.view, at, length);
 }
 
-function copyLong(target: number, source: number, length: number): void {
+export function copyLong(target: number, source: number, length: number): void {
   const { memmove } = calls();
   const lead = (target - source) & PAGE_MASK;
   const isSlow = lead > 0 && lead < STRING_COPY.slowWithin && length < STRING_COPY.below;

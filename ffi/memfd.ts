@@ -13,6 +13,8 @@ const C = constants({
   F_SEAL_SHRINK: 2,
   FALLOC_FL_KEEP_SIZE: 1,
   FALLOC_FL_PUNCH_HOLE: 2,
+  SEEK_DATA: 3,
+  SEEK_HOLE: 4,
 });
 
 /** It can still grow, and nobody can add a seal that would stop us writing it. */
@@ -36,6 +38,21 @@ export function createSealedFile(name: string, size: number): number {
 export function sealedSize(file: number): number {
   const seals = libc().fcntl(file, C.F_GET_SEALS, 0);
   return seals !== -1 && (seals & C.F_SEAL_SHRINK) !== 0 ? fstatSync(file).size : 0;
+}
+
+/** The parts of a range that have pages, each as a start and an end within the range. */
+export function* extentsOf(
+  file: number,
+  offset: number,
+  length: number,
+): Generator<[number, number]> {
+  const limit = offset + length;
+  for (let end = offset; end < limit;) {
+    const start = libc().lseek(file, end, C.SEEK_DATA);
+    if (start === -1 || start >= limit) return;
+    end = Math.min(checked('lseek', libc().lseek(file, start, C.SEEK_HOLE)), limit);
+    yield [start - offset, end - offset];
+  }
 }
 
 /** Frees the pages of a range, for every process that maps them. */

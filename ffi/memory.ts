@@ -1,6 +1,7 @@
 /** Native memory: pages that JavaScript can view, and scratch space for C structs. */
+import { copyLong } from './copy.js';
 import { discardPages, lastingAddress } from './lasting-addresses.js';
-import { disown, own } from './ledger.js';
+import { constants } from './layout.js';
 import {
   libc,
   MAP_ANONYMOUS,
@@ -13,8 +14,10 @@ import {
 import { claimMapping } from './mapping-budget.js';
 import { addressOf, bufferAt } from './native.js';
 import { checked } from './system-error.js';
+import { listPages, unlistPages } from './worker-pages.js';
 
 const TWO_TO_32 = 2 ** 32;
+const { MREMAP_MAYMOVE, MREMAP_FIXED } = constants({ MREMAP_MAYMOVE: 1, MREMAP_FIXED: 2 });
 
 export function pageSize(): number {
   return libc().getpagesize();
@@ -23,6 +26,15 @@ export function pageSize(): number {
 interface FilePart {
   readonly descriptor: number;
   readonly offset: number;
+}
+
+/** With an address of 0, the kernel chooses one. */
+function map(address: number, length: number, file: FilePart | undefined): number {
+  const sharing = file === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+  const flags = address === 0 ? sharing : sharing | MAP_FIXED;
+  const { descriptor = -1, offset = 0 } = file ?? {};
+  const access = PROT_READ | PROT_WRITE;
+  return checked('mmap', libc().mmap(address, length, access, flags, descriptor, offset));
 }
 
 /** Page-aligned memory outside the JavaScript heap. */
@@ -38,14 +50,9 @@ export class Pages {
 
   /** Maps new zeroed pages, or part of a file shared with whoever else maps it. */
   constructor(length: number, file?: FilePart, lasting = false) {
-    const flags = file === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
-    const { descriptor = -1, offset = 0 } = file ?? {};
     claimMapping();
-    const at = lasting ? lastingAddress(length) : 0;
-    const placed = at === 0 ? flags : flags | MAP_FIXED;
-    const mapped = libc().mmap(at, length, PROT_READ | PROT_WRITE, placed, descriptor, offset);
-    this.address = checked('mmap', mapped);
-    own('pages', this.address, length);
+    this.address = map(lasting ? lastingAddress(length) : 0, length, file);
+    listPages(this.address, length);
     // Node makes it untransferable. Marking it again would abort Node 26 at exit.
     this.bytes = new Uint8Array(bufferAt(this.address, length));
     this.length = length;
@@ -53,6 +60,14 @@ export class Pages {
 
   /** Kept apart from `bytes`, whose buffer a user may have detached. */
   private readonly length: number;
+
+  /** Puts other pages behind the same addresses, with a copy of the `extents` that hold data. */
+  move(file: FilePart | undefined, extents: Iterable<[start: number, end: number]>): void {
+    const { address, length } = this;
+    const copy = map(0, length, file);
+    for (const [start, end] of extents) copyLong(copy + start, address + start, end - start);
+    checked('mremap', libc().mremap(copy, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, address));
+  }
 
   /** Gives the memory back but keeps the addresses, since a view of them may live on anywhere. */
   release(): void {
@@ -67,7 +82,7 @@ export class Pages {
   private forget(): boolean {
     if (this.released) return false;
     this.released = true;
-    disown('pages', this.address);
+    unlistPages(this.address);
     return true;
   }
 }

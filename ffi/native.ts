@@ -11,11 +11,6 @@ export type NativeArgument = number | bigint | string | ArrayBufferView | null;
 /** Declare a pointer as `uintptr_t` to pass or get a number, and as `void *` to pass a view. */
 export type NativeFunction = (...args: NativeArgument[]) => number;
 
-export interface NativePoll {
-  unref(): void;
-  close(): void;
-}
-
 const RTLD_NOW_NODELETE = 0x2 | 0x1000;
 const require = createRequire(import.meta.url);
 let loaded: typeof Koffi | undefined;
@@ -86,13 +81,9 @@ export function stringAt(address: number): string {
   return koffi().decode.string(BigInt(address));
 }
 
-/** Use `watchDescriptor`, which keeps the rules that make this safe. */
-export function pollReadable(descriptor: number, onReadable: () => void): NativePoll {
-  return koffi().node.poll(descriptor, { readable: true }, () => {
-    // koffi calls us outside Node's callback scope, so only a later callback runs our microtasks.
-    setImmediate(nothing).unref();
-    onReadable();
-  });
-}
+let environment: number | undefined;
 
-const nothing = (): undefined => undefined;
+/** This thread's `napi_env`. */
+export function napiEnvironment(): number {
+  return (environment ??= Number((koffi().node as unknown as { env: bigint }).env));
+}

@@ -56,6 +56,11 @@ export function operation(context: number, name: keyof typeof OPERATIONS): Nativ
   return bound;
 }
 
+/** The address of the function that frees this window. */
+export function windowDeallocator(window: number): number {
+  return pointerAt(pointerAt(window + ibvMw.at.context) + ibvContext.at['ops.dealloc_mw']);
+}
+
 export function deallocateWindow(window: number): number {
   return operation(pointerAt(window + ibvMw.at.context), 'dealloc_mw')(window);
 }

@@ -1,3 +1,4 @@
+import { now as clock, Timer } from '../support/timers.js';
 /** Timers that also ring in a program that spins on `progress()` and has no event loop. */
 export interface Alarm {
   cancel(): void;
@@ -15,9 +16,9 @@ export class Alarms {
 
   after(milliseconds: number, action: () => void): Alarm {
     const alarm: PendingAlarm = {
-      time: performance.now() + milliseconds,
+      time: clock() + milliseconds,
       cancel: () => {
-        clearTimeout(timer);
+        timer.cancel();
         this.pending.delete(alarm);
       },
       ring: () => {
@@ -25,14 +26,14 @@ export class Alarms {
         action();
       },
     };
-    const timer = setTimeout(() => alarm.ring(), milliseconds).unref();
+    const timer = Timer.after(milliseconds, () => alarm.ring()).unref();
     this.pending.add(alarm);
     this.earliest = Math.min(this.earliest, alarm.time);
     return alarm;
   }
 
   ringOverdue(): void {
-    if (this.pending.size > 0) this.ringUpTo(performance.now());
+    if (this.pending.size > 0) this.ringUpTo(clock());
   }
 
   cancelAll(): void {

@@ -208,6 +208,11 @@ export interface QueuePair {
     parameters: DialParameters,
     resolver?: Resolver,
   ): void;
+  /**
+   * Whether nothing has answered `connect` yet, so that another address may be tried instead.
+   * @internal
+   */
+  readonly isUnanswered?: boolean;
   /** Takes over a request that came to this device; otherwise like `connect`. */
   accept(
     request: IncomingConnection,

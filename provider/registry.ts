@@ -1,4 +1,5 @@
 /** The providers of this thread. */
+import { nextMicrotask } from '../support/timers.js';
 import type { AdapterInfo } from './attributes.js';
 import type { Device, Provider } from './contract.js';
 import { DatError } from './errors.js';
@@ -97,5 +98,5 @@ export function watchProviders(onChange: () => void): () => void {
 type Stop = (() => void) | undefined;
 
 function providersChanged(): void {
-  queueMicrotask(() => [...watchers].forEach((restart) => watchers.has(restart) && restart()));
+  nextMicrotask(() => [...watchers].forEach((restart) => watchers.has(restart) && restart()));
 }

@@ -2,7 +2,7 @@
  * Errors that a peer or a close can cause. A caller that handles one sees an ordinary rejection.
  * One that nobody handles goes to its connection, and not to the process.
  */
-import { nextTurn } from './timers.js';
+import { nextMicrotask, nextTurn } from './timers.js';
 
 interface Disposition {
   onUnhandled: (() => void) | undefined;
@@ -21,6 +21,12 @@ export function peerError<E extends Error>(error: E, onUnhandled?: (error: E) =>
   const disposition = dispositionOf(error) ?? { onUnhandled: undefined, wasReported: false };
   if (onUnhandled !== undefined) disposition.onUnhandled = () => onUnhandled(error);
   dispositions.set(error, disposition);
+  return error;
+}
+
+/** Makes a peer error an ordinary one again. */
+export function disownError(error: unknown): unknown {
+  dispositions.delete(error as object);
   return error;
 }
 
@@ -54,12 +60,15 @@ export class WatchedPromise<T> extends Promise<T> {
   #isObserved = false;
   #error: unknown = undefined;
 
-  static create<T>(executor: Executor<T>): WatchedPromise<T> {
+  /** A derived promise watches only for its `parent`'s error: any other is its handler's own. */
+  static create<T>(executor: Executor<T>, parent?: WatchedPromise<unknown>): WatchedPromise<T> {
     let settlers!: Parameters<Executor<T>>;
     const promise = new WatchedPromise<T>((...both) => (settlers = both));
     const [resolve, reject] = settlers;
     executor(resolve, (error) => {
-      if (isPeerError(error)) promise.#watch(error);
+      if (isPeerError(error) && (parent === undefined || parent.#error === error)) {
+        promise.#watch(error);
+      }
       reject(error);
     });
     return promise;
@@ -74,7 +83,7 @@ export class WatchedPromise<T> extends Promise<T> {
     onRejected?: ((error: unknown) => B | PromiseLike<B>) | null,
   ): Promise<A | B> {
     const derived = super.then(onFulfilled, onRejected);
-    return WatchedPromise.create((resolve, reject) => void derived.then(resolve, reject));
+    return WatchedPromise.create((resolve, reject) => void derived.then(resolve, reject), this);
   }
 
   #watch(error: unknown): void {
@@ -82,7 +91,8 @@ export class WatchedPromise<T> extends Promise<T> {
     void super.then(undefined, ignore);
     this.#isObserved = wasObserved;
     this.#error = error;
-    if (wasObserved) markReported(error);
+    // The microtask comes just before the handlers, so that no other code finds it reported sooner.
+    if (wasObserved) nextMicrotask(() => markReported(error));
     else nextTurn(() => this.#isObserved || absorb(error));
   }
 

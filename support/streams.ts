@@ -62,6 +62,15 @@ function guardObserver<T>(observer: Partial<Observer<T>>): Partial<Observer<T>> 
   };
 }
 
+/** The application's observers, by their subscribers. */
+const observers = new WeakMap<Subscription, Partial<Observer<never>>>();
+
+/** Whether a notification reaches the application. One that goes to an operator is taken to. */
+export function isHeard(subscriber: Subscription, notification: 'error' | 'complete'): boolean {
+  const observer = observers.get(subscriber);
+  return observer === undefined || typeof observer[notification] === 'function';
+}
+
 /* eslint-disable @typescript-eslint/no-deprecated -- In RxJS 7 `pipe` keeps a subclass only through `lift`. */
 class GuardedObservable<T> extends Observable<T> {
   override lift<R>(operator?: Operator<T, R>): Observable<R> {
@@ -79,7 +88,9 @@ class GuardedObservable<T> extends Observable<T> {
     }
     const isObserver = typeof first === 'object' && first !== null;
     const observer = isObserver ? first : ({ next: first, error, complete } as Observer<T>);
-    return super.subscribe(guardObserver(observer));
+    const subscription = super.subscribe(guardObserver(observer));
+    observers.set(subscription, observer);
+    return subscription;
   }
 }
 /* eslint-enable @typescript-eslint/no-deprecated */

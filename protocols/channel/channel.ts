@@ -1,10 +1,12 @@
 import type { Duplex } from 'node:stream';
-import { catchError, EMPTY, identity, type Observable, share, throwError } from 'rxjs';
+import { catchError, EMPTY, identity, Observable, type Subscriber, throwError } from 'rxjs';
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
-import { checkOptions, checkWaitOnly, handled, invalidParameter } from '../../dat/support.js';
+import { checkWaitOnly, invalidParameter, readOptions } from '../../dat/support.js';
 import { Pending, rejection } from '../../dat/support.js';
+import { markReported, peerError } from '../../support/peer-errors.js';
+import { absorbingPeerErrors, isHeard, shareInContext } from '../../support/streams.js';
 import { consume, type ConsumeOptions } from './consumer.js';
-import type { Payload } from './copy.js';
+import { type Payload, readPayload } from './copy.js';
 import { ChannelDuplex } from './duplex.js';
 import type { Registration } from './memory.js';
 import { FLUSH } from './outbox.js';
@@ -13,6 +15,7 @@ import type { Message } from './reader.js';
 import { ended, nextStep, receive, type ReceiveOptions } from './receives.js';
 import type { Session } from './session.js';
 import { Kind } from './wire.js';
+import { drain } from './drain.js';
 
 /** A reliable, ordered, two-way stream of messages. It keeps the process alive until it is closed. */
 export class Channel implements AsyncIterable<Message> {
@@ -29,7 +32,8 @@ export class Channel implements AsyncIterable<Message> {
   readonly remote: SocketAddress;
   /** @internal */
   readonly raw: RawChannel;
-  private readonly session: Session;
+  /** @internal */
+  readonly session: Session;
   private ending: Promise<void> | undefined = undefined;
   private stream: Duplex | undefined = undefined;
 
@@ -37,12 +41,13 @@ export class Channel implements AsyncIterable<Message> {
   constructor(session: Session) {
     const { endpoint } = session;
     this.session = session;
-    this.messages$ = this.consume(identity).pipe(
+    const messages$ = (consume(session.inbox, identity, {}) as Observable<Message>).pipe(
       // A peer that dies must not be able to end a server through a plain subscription.
       catchError((error: unknown) => (error === session.error ? EMPTY : throwError(() => error))),
-      share(),
+      shareInContext,
     );
-    this.closed = session.over.promise.then((error) => (error ? 'broken' : 'disconnected'));
+    this.messages$ = this.publish(messages$, false);
+    this.closed = session.closed;
     this.link = endpoint.link as Link;
     this.local = endpoint.local as SocketAddress;
     this.remote = endpoint.remote as SocketAddress;
@@ -51,11 +56,14 @@ export class Channel implements AsyncIterable<Message> {
 
   /** False once the channel is over, though messages may still be waiting to be read. */
   get isOpen(): boolean {
-    return !this.session.isOver;
+    const { isOver, outbox } = this.session;
+    if (isOver) outbox.revealRefusal();
+    return !isOver;
   }
 
   /** What broke the channel, if anything has. */
   get error(): DatError | undefined {
+    markReported(this.session.error);
     return this.session.error;
   }
 
@@ -76,31 +84,37 @@ export class Channel implements AsyncIterable<Message> {
    */
   send(payload: Payload, options?: WaitOptions): Promise<void> {
     try {
-      if (options !== undefined) checkWaitOnly('send', options);
+      payload = readPayload(payload);
+      if (options !== undefined) options = checkWaitOnly('send', options);
       return this.session.outbox.send(payload, options);
     } catch (error) {
       return rejection(error);
     }
   }
 
-  /** Sends a copy, unless it would have to wait. After `false`, use `send` or await `flush()`. */
+  /**
+   * Sends a copy, unless it would have to wait. After `false`, use `send` or await `flush()`. Once
+   * the channel has closed it returns `false` too, and throws when you have been told of that.
+   */
   trySend(payload: Payload): boolean {
-    return this.session.outbox.trySend(payload);
+    return this.session.outbox.trySend(readPayload(payload));
   }
 
   /** Resolves when all that was sent so far has left, and a refused `trySend` would succeed. */
   flush(options?: WaitOptions): Promise<void> {
-    return limited('flush', options, () => {
+    return this.limited('flush', options, () => {
       const { isOver, error, outbox } = this.session;
+      // Otherwise a loop of `trySend` and `flush` would never end.
+      outbox.revealRefusal();
       if (!isOver) return outbox.mark(FLUSH);
-      return error === undefined ? Promise.resolve() : handled(Promise.reject(error));
+      return error === undefined ? Promise.resolve() : rejection(error);
     });
   }
 
   /** The next message. After the last it fails with `DAT_CONNECTION_EVENT_DISCONNECTED`. */
   receive(options?: ReceiveOptions): Promise<Message> {
     try {
-      return receive(this.session.inbox, options);
+      return receive(this.session, options);
     } catch (error) {
       return rejection(error);
     }
@@ -108,11 +122,11 @@ export class Channel implements AsyncIterable<Message> {
 
   /** Leaving the loop leaves the channel open, and the other messages queued. */
   [Symbol.asyncIterator](): AsyncIterator<Message, undefined> {
-    const { inbox } = this.session;
+    const { session } = this;
     return {
       next() {
         try {
-          return nextStep(inbox);
+          return nextStep(session);
         } catch (error) {
           return rejection(error);
         }
@@ -134,7 +148,7 @@ export class Channel implements AsyncIterable<Message> {
     options?: ConsumeOptions & { readonly batch?: undefined },
   ): Observable<Awaited<R>>;
   consume(handler: (input: never) => unknown, options: ConsumeOptions = {}): Observable<unknown> {
-    return consume(this.session.inbox, handler, options);
+    return this.publish(consume(this.session.inbox, handler, options), true);
   }
 
   /**
@@ -158,11 +172,12 @@ export class Channel implements AsyncIterable<Message> {
    * A timeout or an abort ends only the wait.
    */
   end(options?: WaitOptions): Promise<void> {
-    return limited('end', options, () => {
+    return this.limited('end', options, () => {
       const { outbox } = this.session;
       if (this.ending !== undefined) return this.ending;
-      if (outbox.refusal !== undefined) return handled(Promise.reject(outbox.refusal));
-      outbox.refusal = ended('The channel has been ended, so it sends no more');
+      outbox.isRefusalKnown = true;
+      if (outbox.refusal !== undefined) return rejection(outbox.refusal);
+      outbox.refusal = peerError(ended('The channel has been ended, so it sends no more'));
       return (this.ending = outbox.mark(Kind.end));
     });
   }
@@ -173,12 +188,15 @@ export class Channel implements AsyncIterable<Message> {
    */
   close(options?: WaitOptions): Promise<void> {
     const { session } = this;
-    if (options?.signal?.aborted === true) this.abort();
     const start = (): Promise<void> => {
       session.close();
-      return handled(session.over.promise.then((error) => error && Promise.reject(error)));
+      return session.over.promise.then((error) => error && Promise.reject(error));
     };
-    return limited('close', options, start, (error) => session.fail(error));
+    return this.limited('close', options === undefined ? {} : options, start, (error) => {
+      if (error.code === 'DAT_ABORT' && !session.isClosing) this.abort();
+      else session.fail(error);
+      markReported(session.error);
+    });
   }
 
   /** Breaks the channel at once. Messages that have not been read, by either side, may be lost. */
@@ -187,6 +205,8 @@ export class Channel implements AsyncIterable<Message> {
     const error = new DatError('DAT_ABORT', 'The channel was aborted', { reason: 'broken' });
     session.finish(error);
     session.inbox.stop(session.error);
+    session.outbox.isRefusalKnown = true;
+    markReported(session.error);
   }
 
   /** @internal Resolves when nothing is subscribed to the messages. */
@@ -198,8 +218,12 @@ export class Channel implements AsyncIterable<Message> {
     this.abort();
   }
 
+  /**
+   * Closes, but gives up after 10 s in which the peer has taken nothing. It throws only if messages
+   * were lost, and you have not been told of the break.
+   */
   [Symbol.asyncDispose](): Promise<void> {
-    return this.close();
+    return drain(this.session);
   }
 
   /**
@@ -207,8 +231,7 @@ export class Channel implements AsyncIterable<Message> {
    * writing ends when reading has, unless `allowHalfOpen`. Destroying it early aborts the channel.
    */
   duplex(options: { readonly allowHalfOpen?: boolean } = {}): Duplex {
-    checkOptions('duplex', options, ['allowHalfOpen']);
-    const { allowHalfOpen } = options;
+    const { allowHalfOpen } = readOptions('duplex', options, ['allowHalfOpen']);
     if (allowHalfOpen !== undefined && typeof allowHalfOpen !== 'boolean') {
       throw invalidParameter('allowHalfOpen', 'true or false', allowHalfOpen);
     }
@@ -216,29 +239,47 @@ export class Channel implements AsyncIterable<Message> {
     stream.allowHalfOpen = allowHalfOpen ?? stream.allowHalfOpen;
     return stream;
   }
-}
 
-/** Starts something, and stops waiting for it when the caller's timeout or signal says so. */
-function limited(
-  call: string,
-  options: WaitOptions | undefined,
-  start: () => Promise<void>,
-  onGivingUp?: (error: DatError) => void,
-): Promise<void> {
-  if (options === undefined) return start();
-  try {
-    checkWaitOnly(call, options);
-  } catch (error) {
-    return rejection(error);
+  /** Makes a stream of the messages public, and notes when its end tells the application of ours. */
+  private publish<T>(source: Observable<T>, failsOnBreak: boolean): Observable<T> {
+    const { session } = this;
+    const noteEnd = (subscriber: Subscriber<T>): void => {
+      if (!session.inbox.isExhausted) return;
+      if (failsOnBreak && session.error !== undefined) {
+        if (isHeard(subscriber, 'error')) markReported(session.error);
+      } else if (isHeard(subscriber, 'complete') && !session.closed.isObserved) {
+        session.outbox.revealRefusal();
+      }
+    };
+    return new Observable<T>((subscriber) => {
+      subscriber.add(() => noteEnd(subscriber));
+      return source.subscribe(subscriber);
+    }).pipe(absorbingPeerErrors);
   }
-  const done = new Pending<void>();
-  done.limit(`The ${call}`, options, (error) => {
-    done.reject(error);
-    onGivingUp?.(error);
-  });
-  start().then(
-    () => done.resolve(),
-    (error: unknown) => done.rejectHandled(error as DatError),
-  );
-  return done.promise;
+
+  /** Starts something, and stops waiting for it when the caller's timeout or signal says so. */
+  private limited(
+    call: string,
+    options: WaitOptions | undefined,
+    start: () => Promise<void>,
+    onGivingUp?: (error: DatError) => void,
+  ): Promise<void> {
+    if (options === undefined) return start();
+    try {
+      options = checkWaitOnly(call, options);
+    } catch (error) {
+      if (error instanceof DatError && error.code === 'DAT_ABORT') onGivingUp?.(error);
+      return rejection(error);
+    }
+    const done = Pending.watched<void>();
+    done.limit(`The ${call}`, options, (error) => {
+      done.rejectExpired(error, this.session.breakWith);
+      onGivingUp?.(error);
+    });
+    start().then(
+      () => done.resolve(),
+      (error: unknown) => done.rejectHandled(error as DatError),
+    );
+    return done.promise;
+  }
 }

@@ -1,6 +1,8 @@
 import { Observable } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { checkOptions, handled } from '../../dat/support.js';
+import { handled, readOptions } from '../../dat/support.js';
+import { absorbingPeerErrors } from '../../support/streams.js';
+import { disownError } from '../../support/peer-errors.js';
 import { Channel } from './channel.js';
 import { explain, greet, hello, readGreeting, readRefusal, type Refusal } from './greeting.js';
 import { Hub } from './hub.js';
@@ -19,7 +21,7 @@ const DRAIN_MS = 10_000;
 
 /** Opens a channel to a server. The timeout is 30 seconds unless one is given. */
 export async function connect(options: ConnectOptions): Promise<Channel> {
-  checkOptions('connect', options, KNOWN);
+  options = readOptions('connect', options, KNOWN);
   const { host, port, timeout, signal } = options;
   const settings = settingsOf(options);
   const hub = Hub.acquire(settings);
@@ -38,7 +40,9 @@ export async function connect(options: ConnectOptions): Promise<Channel> {
     session?.fail(error);
     const data = error instanceof DatError ? error.privateData : undefined;
     const refusal = data && readRefusal(data);
-    throw data && refusal ? refused(refusal, data, error) : error;
+    if (data && refusal) throw refused(refusal, data, error);
+    // No channel exists that could take the error if nobody handled it.
+    throw disownError(error);
   } finally {
     hub.release();
   }
@@ -55,12 +59,12 @@ function refused(refusal: Refusal, data: Uint8Array, cause?: unknown): DatError 
  * when the channel closes and fails when it breaks, so `repeat` and `retry` reconnect.
  */
 export function connect$(options: Omit<ConnectOptions, 'signal'>): Observable<Channel> {
-  checkOptions(
+  options = readOptions(
     'connect$',
     options,
     KNOWN.filter((name) => name !== 'signal'),
   );
-  return new Observable((subscriber) => {
+  return new Observable<Channel>((subscriber) => {
     const attempt = new AbortController();
     subscriber.add(() => attempt.abort());
     connect({ ...options, signal: attempt.signal }).then(
@@ -68,14 +72,15 @@ export function connect$(options: Omit<ConnectOptions, 'signal'>): Observable<Ch
         let isOpen = true;
         subscriber.add(() => isOpen && void handled(channel.close({ timeout: DRAIN_MS })));
         subscriber.next(channel);
-        await channel.closed;
+        await channel.session.over.promise;
         isOpen = false;
         // An error would cut off a consumer that has yet to see the last messages.
         await channel.consumed();
+        channel.session.outbox.isRefusalKnown = true;
         if (channel.error === undefined) subscriber.complete();
         else subscriber.error(channel.error);
       },
       (error: unknown) => subscriber.error(error),
     );
-  });
+  }).pipe(absorbingPeerErrors);
 }

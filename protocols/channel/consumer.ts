@@ -1,7 +1,9 @@
 /** The reader behind `consume` and `messages$`. */
 import { Observable, type Subscriber } from 'rxjs';
 import type { DatError } from '../../dat/index.js';
-import { checkInteger, checkOptions, invalidParameter } from '../../dat/support.js';
+import { checkInteger, invalidParameter, readOptions } from '../../dat/support.js';
+import { captureContext } from '../../support/streams.js';
+import { nextMicrotask } from '../../support/timers.js';
 import type { Inbox } from './inbox.js';
 import type { Loan } from './packet-reader.js';
 import { type Message, type PlacementOptions, Reader, type SmallHandler } from './reader.js';
@@ -142,15 +144,15 @@ export function consume(
   given: ConsumeOptions,
   onSmall?: SmallHandler,
 ): Observable<unknown> {
-  checkOptions('consume', given, KNOWN);
-  const options = { ...given };
+  const options = readOptions('consume', given, KNOWN);
   // Bad arguments are reported now, not to each subscriber.
   new Consumer(inbox, handler, options, onSmall);
   return new Observable((subscriber) => {
     const consumer = new Consumer(inbox, handler, options, onSmall);
     consumer.subscriber = subscriber;
+    if (onSmall === undefined) consumer.context = captureContext();
     inbox.attach(consumer);
-    queueMicrotask(() => inbox.pump());
+    nextMicrotask(() => inbox.pump());
     return () => inbox.detach(consumer);
   });
 }

@@ -1,5 +1,5 @@
 /** Copies that make no views for short lengths, since a view costs more than such a copy. */
-import { bytesOf, invalidParameter } from '../../dat/support.js';
+import { bytesOf, checkView, invalidParameter } from '../../dat/support.js';
 import type { Block } from './wire.js';
 
 /** One message: the bytes of a typed array or a `DataView`, or those of a list of them in a row. */
@@ -9,6 +9,11 @@ const SHORT = 32;
 
 const asBytes = (view: ArrayBufferView): Uint8Array =>
   view instanceof Uint8Array ? view : bytesOf(view);
+
+/** Copies a list, whose getters must not run once a packet is being filled. */
+export function readPayload(payload: Payload): Payload {
+  return Array.isArray(payload) ? (payload.slice() as Payload) : payload;
+}
 
 /** Checks a payload, and gives its length. */
 export function lengthOf(payload: Payload): number {
@@ -23,12 +28,7 @@ function lengthOfView(view: unknown): number {
   if (!ArrayBuffer.isView(view)) {
     throw invalidParameter('A message', 'a typed array, a DataView or a list of them', view);
   }
-  try {
-    // An empty view may be a detached one, over which no other can be made.
-    return view.byteLength || bytesOf(view).length;
-  } catch {
-    throw invalidParameter('A message', 'in memory that has not been transferred', view);
-  }
+  return checkView('A message', view).byteLength;
 }
 
 /** The caller guarantees that the payload has been checked, and fits. */

@@ -1,3 +1,4 @@
+import { Timer } from '../../support/timers.js';
 import type { PacketWriter } from './packet-writer.js';
 import { violation } from './wire.js';
 
@@ -7,7 +8,7 @@ const RELIEF_MS = 1;
 export class Credit {
   private used = 0;
   private consumed = 0;
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private timer: Timer | undefined = undefined;
   private waived = false;
 
   constructor(
@@ -42,15 +43,15 @@ export class Credit {
   /** Nobody is left to give credit to. */
   close(): void {
     this.waived = true;
-    clearTimeout(this.timer);
+    this.timer?.cancel();
   }
 
   /** The application may hold most of the window for long, and still expect the rest to be used. */
   private relieveSoon(): void {
-    this.timer ??= setTimeout(() => {
+    this.timer ??= Timer.after(RELIEF_MS, () => {
       this.timer = undefined;
       this.grant();
-    }, RELIEF_MS);
+    });
   }
 
   private grant(): void {

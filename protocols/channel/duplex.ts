@@ -1,4 +1,5 @@
 import { Duplex } from 'node:stream';
+import { absorb } from '../../support/peer-errors.js';
 import type { Channel } from './channel.js';
 
 /** A channel as a stream of bytes. When both directions have ended, the channel closes. */
@@ -6,6 +7,7 @@ export class ChannelDuplex extends Duplex {
   private readonly messages: AsyncIterator<{ readonly data: Uint8Array }>;
   private wasRead = false;
   private wasWritten = false;
+  private isDisposing = false;
 
   constructor(private readonly channel: Channel) {
     super({ allowHalfOpen: false });
@@ -16,6 +18,17 @@ export class ChannelDuplex extends Duplex {
         this.destroy(channel.error);
       }
     });
+  }
+
+  /** A peer that breaks the channel must not end a process that has no listener for the error. */
+  override emit(event: string | symbol, ...values: unknown[]): boolean {
+    const isUnheard = event === 'error' && this.listenerCount('error') === 0;
+    return isUnheard && absorb(values[0]) ? false : super.emit(event, ...values);
+  }
+
+  override [Symbol.asyncDispose](): Promise<void> {
+    this.isDisposing = true;
+    return super[Symbol.asyncDispose]();
   }
 
   override _read(): void {
@@ -53,7 +66,9 @@ export class ChannelDuplex extends Duplex {
     const isWhole = this.writableFinished || (this.readableEnded && !this.wasWritten);
     // Node gives a stream that `for await` has read to its end an AbortError.
     if (isWhole && (error === null || error.name === 'AbortError')) {
-      this.channel.close().then(() => done(error), done);
+      const { channel } = this;
+      const closing = this.isDisposing ? channel[Symbol.asyncDispose]() : channel.close();
+      closing.then(() => done(error), done);
     } else {
       this.channel.abort();
       done(error);

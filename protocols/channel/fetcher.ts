@@ -7,7 +7,7 @@ import type { Loan } from './packet-reader.js';
 import { MAX_READS, type PacketWriter } from './packet-writer.js';
 import type { Reader } from './reader.js';
 import { MAX_CHUNK, Staging } from './staging.js';
-import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
+import { LEAD_SIZE, lostMemory, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
 
 /** Short enough that completions keep coming on a slow link, and show that the peer is there. */
 const MAX_READ = 1 << 22;
@@ -37,6 +37,11 @@ export class Transfer {
     readonly lead: Uint8Array,
   ) {
     this.unoffered = this.missing = length - LEAD_SIZE;
+  }
+
+  /** Whether `body` is still as long as it was: a reader's memory can be detached or resized. */
+  get isIntact(): boolean {
+    return this.body?.length === this.length - this.headSize;
   }
 }
 
@@ -154,7 +159,9 @@ export class Fetcher {
   completed(): void {
     const { transfer, offset, staged, length, endsPiece } = this.reads.shift();
     if (staged !== -1) {
-      transfer.body?.set(this.staging.pinned.bytes.subarray(staged, staged + length), offset);
+      const chunk = this.staging.pinned.bytes.subarray(staged, staged + length);
+      if (transfer.isIntact) transfer.body?.set(chunk, offset);
+      else if (!this.discarding) throw lostMemory();
       this.staging.give(staged, length);
     }
     this.bytesReading -= length;
@@ -176,6 +183,7 @@ export class Fetcher {
   private read(piece: Piece): boolean {
     const { transfer, remote, asked } = piece;
     if (transfer.body === undefined) return false;
+    if (!transfer.isIntact) throw lostMemory();
     const offset = piece.position + asked - transfer.headSize;
     const length = Math.min(remote.length - asked, transfer.sink ? MAX_READ : MAX_CHUNK);
     let sink = transfer.sink?.slice(offset, length);

@@ -4,7 +4,8 @@ import type { InterfaceAdapter } from '../../dat/index.js';
 import { MAX_WINDOW, type Settings } from './settings.js';
 import { PROOF_SIZE } from './wire.js';
 
-const MAGIC = Buffer.from('uDch');
+/** Neither this nor a greeting is in `Buffer`'s pool, which a web byte stream can detach. */
+const MAGIC = Buffer.alloc(4, 'uDch');
 const VERSION = 1;
 const At = { version: 4, flags: 5, refusal: 6, window: 8, limit: 12, nonce: 16, proof: 32 };
 const SIZE = At.proof + PROOF_SIZE;
@@ -58,7 +59,7 @@ export function readGreeting(
   token: Uint8Array,
   answered?: Buffer,
 ): Greeting | Refusal {
-  const bytes = Buffer.from(data.subarray(0, SIZE));
+  const bytes = Buffer.from(Uint8Array.from(data.subarray(0, SIZE)).buffer);
   if (!isOurs(bytes)) return 'stranger';
   if (bytes[At.version] !== VERSION) return 'version';
   if (bytes.length < SIZE) return 'stranger';
@@ -91,6 +92,6 @@ export function explain(refusal: Refusal, data: Uint8Array): string {
       `the server speaks version ${data[At.version]} of the channel protocol, and this is ` +
       `version ${VERSION}; upgrade the older side`,
     token: 'the two sides do not have the same token',
-    busy: 'the server has no room for another channel; try again later',
+    busy: 'the server is full, and has no room for another channel; try again later',
   }[refusal];
 }

@@ -1,4 +1,5 @@
-import { performance } from 'node:perf_hooks';
+import { BySource } from '../../support/by-source.js';
+import { nextTurn, now, Timer } from '../../support/timers.js';
 import type { Session } from './session.js';
 
 /** While other clients wait, a handshake has only this part of its time. */
@@ -8,41 +9,49 @@ const SHARE_WHEN_CROWDED = 0.1;
 export class Handshakes {
   /** When each began, oldest first. */
   private readonly started = new Map<Session, number>();
+  private readonly sources = new BySource<Session>();
   private crowded = false;
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private timer: Timer | undefined = undefined;
 
   constructor(
     private readonly limit: number,
     private readonly timeout: number,
   ) {}
 
-  get isFull(): boolean {
-    return this.started.size >= this.limit;
+  count(source: string): number {
+    return this.sources.count(source);
   }
 
-  add(session: Session): void {
-    this.started.set(session, performance.now());
+  /** Past the limit there is room for one of each other source, so that none locks out the rest. */
+  hasRoomFor(source: string): boolean {
+    return this.started.size < (this.count(source) === 0 ? 2 * this.limit : this.limit);
+  }
+
+  add(source: string, session: Session): void {
+    this.sources.add(source, session);
+    this.started.set(session, now());
   }
 
   /** Says whether it was half open. */
   delete(session: Session): boolean {
+    this.sources.delete(session);
     return this.started.delete(session);
   }
 
   /** Sets the next deadline. Call it after any change. */
   watch(crowded: boolean): void {
     this.crowded = crowded;
-    clearTimeout(this.timer);
+    this.timer?.cancel();
     const [oldest] = this.started.values();
     if (oldest === undefined) return;
     const deadline = oldest + this.allowance;
     // Our own thread may have been the slow one, so what has come meanwhile is read first.
-    const expire = (): unknown => setImmediate(() => setImmediate(() => this.expire(deadline)));
-    this.timer = setTimeout(expire, Math.max(deadline - performance.now(), 0));
+    const expire = (): void => nextTurn(() => nextTurn(() => this.expire(deadline)));
+    this.timer = Timer.after(deadline - now(), expire);
   }
 
   close(): void {
-    clearTimeout(this.timer);
+    this.timer?.cancel();
     for (const session of this.started.keys()) session.fail('its server closed');
     this.started.clear();
   }

@@ -1,6 +1,8 @@
 import type { DatError } from '../../dat/index.js';
 import { invalidState } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
+import { Timer } from '../../support/timers.js';
+import { peerError } from '../../support/peer-errors.js';
 import { copyOut } from './copy.js';
 import type { Credit } from './credit.js';
 import { type Fetcher, Transfer, unpin } from './fetcher.js';
@@ -8,7 +10,7 @@ import { Pace } from './pace.js';
 import type { Loan } from './packet-reader.js';
 import { type Message, Placement, type Reader } from './reader.js';
 import { Run, Slabs } from './run.js';
-import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
+import { FRAME_HEADER, frameSpan, lostMemory, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How long a large message waits for a reader to say where it goes, before it is fetched anyway. */
 const PATIENCE_MS = 20;
@@ -37,7 +39,7 @@ export class Inbox {
   private readonly slabs = new Slabs();
   private readonly placement = new Placement();
   private readonly pace = new Pace(() => this.pump());
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private timer: Timer | undefined = undefined;
   private pumping = false;
   private stopped = false;
 
@@ -47,6 +49,11 @@ export class Inbox {
     private readonly window: number,
     private readonly onFailure: (error: unknown) => void,
   ) {}
+
+  /** Whether readers have had all that will ever come. */
+  get isExhausted(): boolean {
+    return this.ending !== undefined && this.queue.length === 0;
+  }
 
   add(item: Run | Transfer): void {
     if (!this.stopped) {
@@ -143,11 +150,16 @@ export class Inbox {
   }
 
   pump(): void {
-    if (this.pumping) return;
+    if (this.pumping || (this.queue.length === 0 && this.ending === undefined)) return;
     this.pumping = true;
     try {
-      this.deliver();
-      if (this.unplaced.length > 0) this.placeAhead();
+      // A handler may subscribe another stream in its own place, which has another context.
+      for (let stream; ;) {
+        ({ stream } = this);
+        if (stream?.context === undefined) this.serve();
+        else stream.context.runInAsyncScope(this.serve);
+        if (this.stream === stream) break;
+      }
     } catch (error) {
       this.pumping = false;
       this.onFailure(error);
@@ -155,8 +167,15 @@ export class Inbox {
     this.pumping = false;
   }
 
+  /** Returns early if the stream changes. */
+  private readonly serve = (): void => {
+    const { stream } = this;
+    this.deliver();
+    if (this.unplaced.length > 0 && this.stream === stream) this.placeAhead();
+  };
+
   private deliver(): void {
-    const { queue, pace } = this;
+    const { queue, pace, stream } = this;
     while (queue.length > 0 && !pace.paused) {
       const reader = this.readerAt(0);
       if (reader === undefined || reader.room === 0) break;
@@ -167,8 +186,10 @@ export class Inbox {
       else break;
       // A pause would outlast a rank that only polls, and such a reader runs no user code.
       if (reader.onSmall === undefined) pace.step();
+      if (this.stream !== stream) return;
     }
-    this.stream?.pause();
+    stream?.pause();
+    if (this.stream !== stream) return;
     // A reader's memory is not its own again until the device has finished with it.
     if (this.ending === undefined || queue.length > 0 || this.fetcher.busy) return;
     while (this.waiters.length > 0) this.waiters.shift().end(this.ending.error);
@@ -215,6 +236,12 @@ export class Inbox {
   }
 
   private deliverLarge(transfer: Transfer, reader: Reader): void {
+    if (!transfer.isIntact) {
+      const error = peerError(lostMemory());
+      this.stop(error);
+      this.onFailure(error);
+      return;
+    }
     let data = transfer.body as Uint8Array;
     let { loan } = transfer;
     if (transfer.reader !== reader) {
@@ -275,7 +302,7 @@ export class Inbox {
 
   /** Keeps the link busy, by finding places for large messages before their turn. */
   private placeAhead(): void {
-    const { queue, unplaced } = this;
+    const { queue, unplaced, stream } = this;
     // Readers are asked in order, so this stops at a message about which its own has not been.
     for (let position = 0; position < queue.length && unplaced.length > 0; position++) {
       const item = queue.at(position);
@@ -286,11 +313,11 @@ export class Inbox {
         if (!hasTurn && (reader.into !== undefined || item.length > this.window)) break;
         this.place(item, reader);
       }
-      if (item.reader !== reader) break;
+      if (item.reader !== reader || this.stream !== stream) break;
     }
     if (this.eager) this.prefetch();
     else if (unplaced.length > 0 && !this.fetcher.busy && unplaced.at(0).length <= this.window) {
-      this.timer ??= setTimeout(this.losePatience, PATIENCE_MS);
+      this.timer ??= Timer.after(PATIENCE_MS, this.losePatience);
     }
   }
 
@@ -325,7 +352,7 @@ export class Inbox {
   }
 
   private stopTimer(): void {
-    clearTimeout(this.timer);
+    this.timer?.cancel();
     this.timer = undefined;
   }
 

@@ -3,6 +3,7 @@
  * answer from its kernel or its device may be waited for.
  */
 import { DatError, type Endpoint, RemoteSegment } from '../../dat/index.js';
+import { Timer } from '../../support/timers.js';
 import type { Greeting } from './greeting.js';
 
 export const PROBE = { cookie: 'probe' } as const;
@@ -15,7 +16,7 @@ export class KeepAlive {
   heard = true;
   private probing = false;
   private silentTicks = 0;
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private timer: Timer | undefined = undefined;
 
   constructor(
     private readonly endpoint: Endpoint,
@@ -26,7 +27,7 @@ export class KeepAlive {
   start(peer: Greeting): void {
     // The software device watches its own sockets.
     if (this.endpoint.adapter.attributes.needsTargetProgress) return;
-    this.timer = setInterval(() => this.tick(peer), this.limit / (TICKS + 1)).unref();
+    this.timer = Timer.every(this.limit / (TICKS + 1), () => this.tick(peer)).unref();
   }
 
   answered(): void {
@@ -34,7 +35,7 @@ export class KeepAlive {
   }
 
   stop(): void {
-    clearInterval(this.timer);
+    this.timer?.cancel();
   }
 
   private tick(peer: Greeting): void {

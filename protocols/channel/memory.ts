@@ -2,6 +2,7 @@
 import { isMainThread } from 'node:worker_threads';
 import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index.js';
 import { invalidState, registerUnseen } from '../../dat/support.js';
+import { undetachableBuffer } from '../../support/forbid-transfer.js';
 import type { Hub } from './hub.js';
 
 /** Memory that large messages leave from and arrive in with no extra copy. */
@@ -81,8 +82,18 @@ export class Memory {
 
   /** Memory to receive in. The collector frees it, so a borrowed view outlives the channel. */
   sink(size: number): Pinned {
+    return this.pinSink(size, () => new ArrayBuffer(size));
+  }
+
+  /** Like `sink`, for memory that is lent out while receives are posted in other parts of it. */
+  undetachableSink(size: number): Pinned {
+    return this.pinSink(size, undetachableBuffer);
+  }
+
+  private pinSink(size: number, make: (size: number) => ArrayBuffer): Pinned {
     const shared = !isMainThread && this.hub.adapter.attributes.directMemoryAccess;
-    return this.pin(this.zone.register(new (shared ? SharedArrayBuffer : ArrayBuffer)(size)));
+    const buffer = shared ? new SharedArrayBuffer(size) : make(size);
+    return this.pin(this.zone.register(new Uint8Array(buffer, 0, size)));
   }
 
   /** Opens a new message's own buffer to the device, if that costs less than a copy into it. */

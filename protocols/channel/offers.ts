@@ -1,14 +1,16 @@
 /** The sending half of a large message: it is offered in pieces, which the peer reads. */
-import { DatError } from '../../dat/index.js';
+import type { DatError } from '../../dat/index.js';
 import { type Pending } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import type { Memory, Pinned } from './memory.js';
 import type { PacketWriter } from './packet-writer.js';
 import { MAX_CHUNK, Staging } from './staging.js';
-import { Kind, LEAD_SIZE, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
+import { Kind, LEAD_SIZE, lostMemory, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
 
 /** A shorter view costs less to copy than to read by itself. */
 const MIN_IN_PLACE = 4096;
+/** Only a piece that is given back shows that a slow peer is making progress. */
+const MAX_IN_PLACE = 1 << 22;
 
 /** A message that could not go at once, or a mark between messages. */
 export class Outgoing {
@@ -20,6 +22,8 @@ export class Outgoing {
   lent = 0;
   /** The allocations that it lies in, for as long as it is queued. */
   held: readonly Pinned[] | undefined = undefined;
+  /** Whether its send has failed already, by a timeout or an abort. */
+  isGivenUp = false;
   private failure: DatError | undefined = undefined;
 
   constructor(
@@ -29,6 +33,11 @@ export class Outgoing {
     public pending: Pending<void> | undefined,
   ) {
     this.rest = length;
+  }
+
+  /** Whether the application counts on it to arrive. */
+  get isOwed(): boolean {
+    return this.kind === Kind.message && !this.isGivenUp;
   }
 
   get isDetached(): boolean {
@@ -95,6 +104,10 @@ export class Offers {
     this.staging = new Staging((size) => memory.source(size, true));
   }
 
+  get isAnyOwed(): boolean {
+    return [...this.pieces].some(({ message }) => message.isOwed);
+  }
+
   announce(message: Outgoing): boolean {
     const at = this.packets.add(Kind.large, 4 + LEAD_SIZE);
     if (at === -1) return false;
@@ -129,6 +142,7 @@ export class Offers {
   taken(count: number): void {
     if (count > this.pieces.length) throw violation('back more pieces than were offered');
     for (; count > 0; count--) {
+      if (this.pieces.at(0).pinned?.bytes.length === 0) throw lostMemory();
       const piece = this.shift();
       if (piece.pinned === undefined) this.staging.give(piece.offset, piece.length);
       piece.message.finish();
@@ -162,7 +176,7 @@ export class Offers {
     const pinned = this.registrationOf(part);
     if (pinned === undefined) return undefined;
     const offset = pinned.offsetOf(part) + message.offset;
-    const length = part.length - message.offset;
+    const length = Math.min(part.length - message.offset, MAX_IN_PLACE);
     pinned.hold();
     message.lent++;
     message.skip(length);
@@ -183,9 +197,4 @@ export class Offers {
     message.copyTo(this.staging.pinned.bytes, offset, length);
     return { message, pinned: undefined, offset, length, followers: [] };
   }
-}
-
-function lostMemory(): DatError {
-  const message = 'The channel broke: the memory of a message was transferred while it was moving';
-  return new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken' });
 }

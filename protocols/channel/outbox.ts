@@ -1,12 +1,15 @@
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { bytesOf, handled, Pending } from '../../dat/support.js';
+import { bytesOf, handled, Pending, rejection } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
+import { markReported, peerError, wasReported } from '../../support/peer-errors.js';
+import { nextTurn } from '../../support/timers.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
 import type { Greeting } from './greeting.js';
 import type { Memory } from './memory.js';
 import { Offers, Outgoing } from './offers.js';
 import type { PacketWriter } from './packet-writer.js';
 import { Kind, LEAD_SIZE, MAX_SMALL, MESSAGE_OVERHEAD, violation } from './wire.js';
+import type { Settings } from './settings.js';
 
 /** How many sends may wait their turn. Each holds only a promise and the caller's own memory. */
 const MAX_WAITING = 1 << 20;
@@ -15,10 +18,27 @@ export const FLUSH = 0;
 
 const sent = Promise.resolve();
 
+export interface OutboxOwner {
+  fail(cause: unknown): void;
+  /** Breaks the channel with this very error. */
+  readonly breakWith: (error: DatError) => void;
+  /** Does whatever has become possible. */
+  proceed(): void;
+  /** Whether the application has seen `closed` resolve. */
+  readonly isClosedObserved: boolean;
+}
+
 /** Sends messages in call order, each as soon as the peer has given credit for it. */
 export class Outbox {
   /** Why no more can be sent. */
   refusal: DatError | undefined = undefined;
+  /** Whether the application knows that no more can be sent, by other means than `refusal` itself. */
+  isRefusalKnown = false;
+  /** Whether a message that the application counted on may not have arrived. */
+  hasLostMessages = false;
+  /** Failed sends that may yet prove unhandled. No orderly end may overtake the break that follows. */
+  undecided = 0;
+  private creditReturned = 0;
   private readonly queue = new Fifo<Outgoing>();
   private readonly offers: Offers;
   private queuedBytes = 0;
@@ -32,14 +52,15 @@ export class Outbox {
   constructor(
     private readonly packets: PacketWriter,
     private readonly memory: Memory,
-    private readonly onFailure: (error: unknown) => void,
+    private readonly settings: Settings,
+    private readonly owner: OutboxOwner,
   ) {
     this.offers = new Offers(packets, memory);
   }
 
-  open(peer: Greeting, maxMessageSize: number): void {
+  open(peer: Greeting): void {
     this.credit = this.window = peer.window;
-    this.limit = Math.min(maxMessageSize, peer.maxMessageSize);
+    this.limit = Math.min(this.settings.maxMessageSize, peer.maxMessageSize);
   }
 
   get maxMessageSize(): number {
@@ -50,6 +71,21 @@ export class Outbox {
     return this.queuedBytes + this.offers.bytes + this.packets.messageBytes;
   }
 
+  /** Changes whenever the peer takes more of what was sent, and only a finite number of times. */
+  get progress(): string {
+    return [
+      this.queuedBytes,
+      this.offers.bytes,
+      this.packets.unconfirmed,
+      this.creditReturned,
+    ].join();
+  }
+
+  /** The application has been told that the messages have ended. If sends have too, it knows. */
+  revealRefusal(): void {
+    if (this.refusal !== undefined) this.isRefusalKnown = true;
+  }
+
   private get mayBegin(): boolean {
     return this.queue.length === 0 && this.credit > 0 && this.refusal === undefined;
   }
@@ -57,15 +93,19 @@ export class Outbox {
   send(payload: Payload, options: WaitOptions | undefined): Promise<void> {
     const length = this.measure(payload);
     if (this.sendSmall(payload, length)) return sent;
-    if (this.refusal !== undefined) return handled(Promise.reject(this.refusal));
+    if (this.refusal === undefined) this.checkRoom(length);
+    if (this.refusal !== undefined) {
+      this.hasLostMessages = true;
+      return rejection(this.refusal);
+    }
     const views = ArrayBuffer.isView(payload) ? [payload] : payload;
     const parts = views.filter((view) => view.byteLength > 0).map(bytesOf);
-    const pending = new Pending<void>();
+    const pending = Pending.watched<void>();
     const item = new Outgoing(Kind.message, parts, length, pending);
     if (options !== undefined) {
       pending.limit('The send', options, (error) => {
+        pending.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? this.blamePeer(error) : error);
         this.giveUp(item, error);
-        pending.reject(error);
       });
     }
     this.enqueue(item);
@@ -75,7 +115,13 @@ export class Outbox {
   trySend(payload: Payload): boolean {
     const length = this.measure(payload);
     if (this.sendSmall(payload, length)) return true;
-    if (this.refusal !== undefined) throw this.refusal;
+    const { refusal } = this;
+    if (refusal !== undefined) {
+      if (!this.isRefusalKnown && !wasReported(refusal) && !this.owner.isClosedObserved)
+        return false;
+      markReported(refusal);
+      throw refusal;
+    }
     if (length <= MAX_SMALL || !this.mayBegin) {
       this.declined = true;
       return false;
@@ -93,13 +139,14 @@ export class Outbox {
 
   /** Queues a frame with no body, or a flush. It is done when all before it have been taken. */
   mark(kind: number): Promise<void> {
-    const pending = new Pending<void>();
+    const pending = Pending.watched<void>();
     this.enqueue(new Outgoing(kind, [], 0, pending));
     return pending.promise;
   }
 
   credited(bytes: number): void {
     this.credit += bytes;
+    this.creditReturned += bytes;
     if (this.credit > this.window) throw violation('more credit than was used');
   }
 
@@ -116,13 +163,16 @@ export class Outbox {
 
   /** Fails what is still queued, and all later sends. */
   refuse(error: DatError): void {
-    this.refusal = error;
+    this.isRefusalKnown ||= wasReported(this.refusal);
+    this.refusal = peerError(error);
     while (this.queue.length > 0) this.dequeue().fail(error);
     this.queuedBytes = 0;
   }
 
   /** The peer can no longer reach our memory. */
   close(error: DatError): void {
+    const isAnyQueued = [...this.queue].some((item) => item.isOwed);
+    this.hasLostMessages ||= isAnyQueued || this.offers.isAnyOwed || this.packets.unconfirmed > 0;
     this.refuse(error);
     this.offers.close(error);
     this.packets.messageBytes = 0;
@@ -132,7 +182,41 @@ export class Outbox {
     const length = lengthOf(payload);
     if (length <= this.limit) return length;
     const message = `A message of ${length} bytes is over the channel's limit of ${this.limit}`;
-    throw new DatError('DAT_LENGTH_ERROR', `${message}; raise maxMessageSize on both sides`);
+    const error = new DatError(
+      'DAT_LENGTH_ERROR',
+      `${message}; raise maxMessageSize on both sides`,
+    );
+    throw length <= this.settings.maxMessageSize ? this.blamePeer(error) : error;
+  }
+
+  /** Bounds what a peer that does not read can make us hold. */
+  private checkRoom(length: number): void {
+    const waiting = this.queue.length;
+    const { maxBufferedAmount } = this.settings;
+    const cost = this.queuedBytes + length + (waiting + 1) * MESSAGE_OVERHEAD;
+    if (cost > maxBufferedAmount && waiting > 0) {
+      const message = `The channel broke: its waiting sends would pass maxBufferedAmount, ${maxBufferedAmount}`;
+      this.owner.breakWith(
+        new DatError('DAT_INSUFFICIENT_RESOURCES', message, { reason: 'broken' }),
+      );
+    } else if (waiting >= MAX_WAITING) {
+      const message = `${MAX_WAITING} sends are waiting for the peer already; await some of them`;
+      throw this.blamePeer(new DatError('DAT_INSUFFICIENT_RESOURCES', message));
+    }
+  }
+
+  /** For a send that the peer has made fail. If nobody handles the error, it breaks the channel. */
+  private blamePeer(error: DatError): DatError {
+    const decided = (): void => {
+      if (--this.undecided === 0) this.owner.proceed();
+    };
+    this.undecided++;
+    // Two turns, since the verdict on a chained promise is scheduled after this call.
+    nextTurn(() => nextTurn(decided));
+    return peerError(error, () => {
+      this.hasLostMessages = true;
+      this.owner.breakWith(error);
+    });
   }
 
   private sendSmall(payload: Payload, length: number): boolean {
@@ -147,16 +231,11 @@ export class Outbox {
     const at = this.packets.add(Kind.message, length);
     if (at === -1) return -1;
     this.credit -= length + MESSAGE_OVERHEAD;
-    this.packets.messageBytes += length;
+    this.packets.countMessage(length);
     return at;
   }
 
   private enqueue(item: Outgoing): void {
-    if (this.queue.length >= MAX_WAITING && item.kind <= Kind.message) {
-      const message = `${MAX_WAITING} sends are waiting for the peer already; await some of them`;
-      item.pending?.reject(new DatError('DAT_INSUFFICIENT_RESOURCES', message));
-      return;
-    }
     item.held = this.memory.holdAllocations(item.parts);
     this.queue.push(item);
     this.queuedBytes += item.length;
@@ -167,7 +246,7 @@ export class Outbox {
     try {
       this.pump();
     } catch (error) {
-      this.onFailure(error);
+      this.owner.fail(error);
     }
   }
 
@@ -178,6 +257,7 @@ export class Outbox {
       this.queuedBytes -= item.length;
       this.pumpOrFail();
     } else {
+      item.isGivenUp = true;
       item.pending = new Pending(false);
       Object.assign(error, { completion: handled(item.pending.promise) });
     }
@@ -218,7 +298,7 @@ export class Outbox {
 
   private advanceMark(item: Outgoing): boolean {
     if (item.kind !== FLUSH) {
-      if (this.packets.add(item.kind, 0) === -1) return false;
+      if (this.undecided > 0 || this.packets.add(item.kind, 0) === -1) return false;
     } else if (this.declined) {
       this.packets.post();
       if (this.credit <= 0 || !this.packets.hasRoom) return false;

@@ -1,4 +1,4 @@
-import { performance } from 'node:perf_hooks';
+import { nextTurn, now as clock } from '../../support/timers.js';
 
 const BUDGET_MS = 4;
 /** Reading the clock costs as much as delivering a message. */
@@ -16,10 +16,10 @@ export class Pace {
   step(): void {
     if (++this.steps < STEPS_PER_CLOCK) return;
     this.steps = 0;
-    const now = performance.now();
+    const now = clock();
     if (this.deadline === undefined) {
       this.deadline = now + BUDGET_MS;
-      setImmediate(this.turned);
+      nextTurn(this.turned);
     } else this.paused = now > this.deadline;
   }
 

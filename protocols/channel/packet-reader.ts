@@ -38,7 +38,7 @@ export class PacketReader {
     private readonly endpoint: Endpoint,
     memory: Memory,
   ) {
-    const { region, bytes } = memory.sink(PACKET_SLOTS * PACKET_SIZE);
+    const { region, bytes } = memory.undetachableSink(PACKET_SLOTS * PACKET_SIZE);
     this.block = new Block(bytes.buffer);
     for (let index = 0; index < PACKET_SLOTS; index++) {
       const slot = new Slot(this, region.segment(index * PACKET_SIZE, PACKET_SIZE));

@@ -1,5 +1,5 @@
-import { performance } from 'node:perf_hooks';
 import type { Endpoint, Segment } from '../../dat/index.js';
+import { now } from '../../support/timers.js';
 import type { Memory } from './memory.js';
 import type { PacketReader } from './packet-reader.js';
 import { Block, FRAME_HEADER, frameSpan, Kind, PACKET_HEADER } from './wire.js';
@@ -32,6 +32,10 @@ export class PacketWriter {
   /** The bytes of small messages in the open packet. */
   messageBytes = 0;
 
+  /** How many packets have been posted, and the number of the last that has a small message. */
+  private posted = 0;
+  private lastWithMessage = 0;
+  private slotsReturned = 0;
   private readonly slots: Segment[] = [];
   /** What was last sent from each slot. Packets of one length are common, and then make nothing. */
   private readonly sent: Segment[];
@@ -64,6 +68,20 @@ export class PacketWriter {
   get hasRoom(): boolean {
     const open = this.next === 0 ? 0 : 1;
     return this.vacancies - open > 1 && this.endpoint.requestsAvailable - open > RESERVED_REQUESTS;
+  }
+
+  /** How many packets with small messages, at most, are not known to have reached the peer. */
+  get unconfirmed(): number {
+    const { endpoint } = this;
+    const { placesOnCompletion } = endpoint.attributes;
+    const arrived = placesOnCompletion ? endpoint.counters().sends : this.slotsReturned;
+    return Math.max(this.lastWithMessage - arrived, 0);
+  }
+
+  /** Counts a small message that has just been added. */
+  countMessage(length: number): void {
+    this.messageBytes += length;
+    this.lastWithMessage = this.posted + 1;
   }
 
   /** Whether a frame with a body of this length could be added now. */
@@ -110,7 +128,7 @@ export class PacketWriter {
   /** A sender that has had to wait for room is streaming, though the wait has broken its streak. */
   resumeStreak(): void {
     this.streak = STREAK;
-    this.clock.added = this.clock.posted = performance.now();
+    this.clock.added = this.clock.posted = now();
   }
 
   /** Sends the open packet, if there is one. */
@@ -128,6 +146,7 @@ export class PacketWriter {
     reader.owed = this.piecesOwed = this.messageBytes = this.next = 0;
     this.index = (index + 1) % PACKET_SLOTS;
     this.vacancies--;
+    this.posted++;
     if (endpoint.state !== 'connected') return;
     if (this.sent[index].length !== length) this.sent[index] = this.slots[index].slice(0, length);
     // A completion is wanted only to wake us, should the device fall behind with them.
@@ -153,6 +172,7 @@ export class PacketWriter {
 
   returned(slots: number): void {
     this.vacancies += slots;
+    this.slotsReturned += slots;
     if (this.vacancies > PACKET_SLOTS) throw violation('back more slots than it was using');
   }
 
@@ -181,11 +201,11 @@ export class PacketWriter {
       return false;
     }
     const { clock } = this;
-    const now = performance.now();
-    this.streak = now - clock.added < STREAK_GAP_MS ? Math.min(this.streak + 1, STREAK) : 0;
-    clock.added = now;
-    if (this.streak === STREAK && now - clock.posted < LINGER_MS) return true;
-    clock.posted = now;
+    const time = now();
+    this.streak = time - clock.added < STREAK_GAP_MS ? Math.min(this.streak + 1, STREAK) : 0;
+    clock.added = time;
+    if (this.streak === STREAK && time - clock.posted < LINGER_MS) return true;
+    clock.posted = time;
     return false;
   }
 }

@@ -1,6 +1,7 @@
 /** What those who take messages have in common. */
+import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
-import { checkInteger, invalidParameter } from '../../dat/support.js';
+import { checkInteger, checkView, invalidParameter } from '../../dat/support.js';
 import type { Loan } from './packet-reader.js';
 import { LEAD_SIZE } from './wire.js';
 
@@ -35,6 +36,8 @@ export abstract class Reader {
   readonly headSize: number;
   readonly borrow: boolean;
   onSmall: SmallHandler | undefined = undefined;
+  /** For a stream: the async context in which it subscribed, and in which it is called. */
+  context: AsyncResource | undefined = undefined;
   /** How many more messages it can take now. */
   room = 1;
 
@@ -43,6 +46,7 @@ export abstract class Reader {
     if (into !== undefined && typeof into !== 'function' && !ArrayBuffer.isView(into)) {
       throw invalidParameter('into', 'a typed array or a function', into);
     }
+    if (typeof into === 'object') checkView('into', into);
     if (headSize !== undefined) {
       checkInteger('headSize', headSize, 0, typeof into === 'function' ? LEAD_SIZE : 0);
     }
@@ -81,7 +85,7 @@ export class Placement {
     const target =
       typeof into === 'function' ? into(this.show(source, at, headSize), bodyLength) : into;
     if (target === undefined) return undefined;
-    if (!ArrayBuffer.isView(target)) throw invalidParameter('into', 'a typed array', target);
+    checkView('into', target);
     if (target.byteLength < bodyLength) {
       const message = `A message of ${bodyLength} bytes does not fit into ${target.byteLength}`;
       throw new DatError('DAT_LENGTH_ERROR', `${message}; it is kept for the next receive`);

@@ -1,9 +1,10 @@
 /** Readers that take one message each. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { checkOptions, checkWait, handled, Pending } from '../../dat/support.js';
-import type { Inbox } from './inbox.js';
+import { captureContext } from '../../support/streams.js';
 import type { Loan } from './packet-reader.js';
 import { type Message, type PlacementOptions, type Placer, Reader } from './reader.js';
+import type { Session } from './session.js';
 
 export interface ReceiveOptions extends Omit<PlacementOptions, 'into'>, WaitOptions {
   /** Where to put the message. If it does not fit, the receive fails and the message is kept. */
@@ -19,14 +20,14 @@ abstract class Single<T> extends Reader {
   private outcome: T | undefined = undefined;
 
   constructor(
-    private readonly inbox: Inbox,
+    private readonly session: Session,
     options: ReceiveOptions,
   ) {
     super(options);
   }
 
   start(): Promise<T> {
-    this.inbox.wait(this);
+    this.session.inbox.wait(this);
     return this.outcome === undefined ? this.waiting().wanted() : Promise.resolve(this.outcome);
   }
 
@@ -38,11 +39,18 @@ abstract class Single<T> extends Reader {
     this.waiting().reject(error as DatError);
   }
 
+  /** The promise that is about to tell the application of the end. */
+  protected ending(): Pending<T> {
+    const pending = this.waiting();
+    pending.beforeHandlers(() => this.session.outbox.revealRefusal());
+    return pending;
+  }
+
   protected accept(outcome: T, cost: number, loan: Loan | undefined): void {
-    if (loan !== undefined) this.inbox.keep(loan);
+    if (loan !== undefined) this.session.inbox.keep(loan);
     if (this.pending === undefined) this.outcome = outcome;
     else this.pending.resolve(outcome);
-    this.inbox.credit.give(cost);
+    this.session.inbox.credit.give(cost);
   }
 }
 
@@ -52,7 +60,7 @@ class Receive extends Single<Message> {
   }
 
   end(error: DatError | undefined): void {
-    this.waiting().rejectHandled(
+    this.ending().rejectHandled(
       error ?? ended('No more messages will come: the channel has ended'),
     );
   }
@@ -64,8 +72,8 @@ class Step extends Single<IteratorResult<Message, undefined>> {
   }
 
   end(error: DatError | undefined): void {
-    if (error === undefined) this.waiting().resolve({ value: undefined, done: true });
-    else this.waiting().rejectHandled(error);
+    if (error === undefined) this.ending().resolve({ value: undefined, done: true });
+    else this.ending().rejectHandled(error);
   }
 }
 
@@ -73,26 +81,35 @@ export function ended(message: string): DatError {
   return new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message, { reason: 'disconnected' });
 }
 
-export function receive(inbox: Inbox, options = NO_OPTIONS): Promise<Message> {
+function inCallerContext(placer: Placer): Placer {
+  const context = captureContext();
+  return (head, length) => context.runInAsyncScope(placer, undefined, head, length);
+}
+
+export function receive(session: Session, options = NO_OPTIONS): Promise<Message> {
+  const { inbox } = session;
   if (options !== NO_OPTIONS) {
     checkOptions('receive', options, KNOWN);
+    const { into, headSize, borrow, timeout, signal } = options;
+    const placer = typeof into === 'function' ? inCallerContext(into) : into;
+    options = { into: placer, headSize, borrow, timeout, signal };
     checkWait('The receive', options);
   }
-  const reader = new Receive(inbox, options);
+  const reader = new Receive(session, options);
   if (options.timeout === undefined && options.signal === undefined) return reader.start();
   inbox.checkFree();
-  const pending = reader.waiting();
+  const pending = (reader.pending = Pending.watched(false));
   pending.limit('The receive', options, (error) => {
     if (!inbox.cancel(reader)) {
       // Its message is on its way into its memory, so the outcome must stay within reach.
       reader.pending = new Pending(false);
       Object.assign(error, { completion: handled(reader.pending.promise) });
     }
-    pending.reject(error);
+    pending.rejectExpired(error, session.breakWith);
   });
   return reader.start();
 }
 
-export function nextStep(inbox: Inbox): Promise<IteratorResult<Message, undefined>> {
-  return new Step(inbox, NO_OPTIONS).start();
+export function nextStep(session: Session): Promise<IteratorResult<Message, undefined>> {
+  return new Step(session, NO_OPTIONS).start();
 }

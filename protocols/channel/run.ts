@@ -1,10 +1,12 @@
 /** Small messages wait as they came, in runs of frames, so that each costs nothing until taken. */
-import { markAsUntransferable } from 'node:worker_threads';
-import { copyOut, uninitialised } from './copy.js';
+import { undetachableBuffer } from '../../support/forbid-transfer.js';
+import { copyOut } from './copy.js';
 import type { Slot } from './packet-reader.js';
 import { Block, FRAME_HEADER } from './wire.js';
 
-const SLAB_SIZE = 8192;
+/** Slabs double from the first size, which keeps an idle channel small, to the last, which is cheap. */
+const FIRST_SLAB_SIZE = 1 << 13;
+const LAST_SLAB_SIZE = 1 << 16;
 
 export class Run {
   constructor(
@@ -22,7 +24,10 @@ export class Run {
   }
 }
 
-/** Memory for small messages to keep. Like `Buffer`'s pool, it is shared and never used twice. */
+/**
+ * Memory for small messages to keep. Like `Buffer`'s pool, it is shared and never used twice. It
+ * cannot be detached, which would take away a message's neighbours too.
+ */
 export class Slabs {
   private slab: Block | undefined = undefined;
   private used = 0;
@@ -33,27 +38,17 @@ export class Slabs {
     const from = run.at - FRAME_HEADER;
     const length = run.end - from;
     let block = this.slab;
-    let at = this.used;
-    if (length > SLAB_SIZE / 2) {
-      block = shared(uninitialised(length));
-      at = 0;
-    } else {
-      if (block === undefined || at + length > SLAB_SIZE) {
-        block = this.slab = shared(new ArrayBuffer(SLAB_SIZE));
-        at = 0;
-      }
-      this.used = (at + length + 7) & ~7;
+    if (block === undefined || this.used + length > block.bytes.length) {
+      const size = Math.min(block ? 2 * block.bytes.length : FIRST_SLAB_SIZE, LAST_SLAB_SIZE);
+      block = this.slab = new Block(undetachableBuffer(Math.max(size, length)));
+      this.used = 0;
     }
+    const at = this.used;
+    this.used = (at + length + 7) & ~7;
     copyOut(block.bytes, at, run.block, from, length);
     run.block = block;
     run.at = at + FRAME_HEADER;
     run.end = at + length;
     run.leaveSlot();
   }
-}
-
-/** Transferring one message's buffer must not take away its neighbours. */
-function shared(buffer: ArrayBufferLike): Block {
-  markAsUntransferable(buffer);
-  return new Block(buffer);
 }

@@ -1,8 +1,11 @@
-import { Observable, share, type Subscriber } from 'rxjs';
+import { Observable, type Subscriber } from 'rxjs';
 import type { ConnectionRequest, DatError, ServicePoint } from '../../dat/index.js';
-import { checkInteger, checkOptions, invalidState, MAX_BACKLOG } from '../../dat/support.js';
+import { checkInteger, invalidState, MAX_BACKLOG, readOptions } from '../../dat/support.js';
 import { MAX_TIMEOUT } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
+import { BySource } from '../../support/by-source.js';
+import { absorbingPeerErrors, inSubscriberContext, shareInContext } from '../../support/streams.js';
+import { nextMicrotask } from '../../support/timers.js';
 import { Channel } from './channel.js';
 import {
   type Greeting,
@@ -30,6 +33,13 @@ export interface ListenOptions extends ChannelOptions {
 
 const KNOWN = [...CHANNEL_OPTIONS, 'host', 'port', 'backlog', 'handshakeTimeout'] as const;
 
+const MAX_WAITING = 1024;
+
+interface Waiting {
+  readonly request: ConnectionRequest;
+  readonly peer: Greeting;
+}
+
 /** Accepts channels. It keeps the process alive until it is closed. */
 export class ChannelServer implements Disposable {
   readonly address: string;
@@ -41,8 +51,8 @@ export class ChannelServer implements Disposable {
   private readonly backlog: number;
   private readonly hub: Hub;
   private readonly point: ServicePoint;
-  /** Requests that wait for room among the handshakes. The service point bounds their number. */
-  private readonly waiting = new Fifo<{ request: ConnectionRequest; peer: Greeting }>();
+  /** Requests that wait for room among the handshakes. */
+  private readonly waiting = new BySource<Waiting>();
   private readonly handshakes: Handshakes;
   private readonly unclaimed = new Fifo<Channel>();
   private subscriber: Subscriber<Channel> | undefined = undefined;
@@ -51,7 +61,7 @@ export class ChannelServer implements Disposable {
 
   /** @internal */
   constructor(options: ListenOptions) {
-    checkOptions('listen', options, KNOWN);
+    options = readOptions('listen', options, KNOWN);
     const { host, port, backlog = 128, handshakeTimeout = 30_000 } = options;
     this.settings = settingsOf(options);
     this.backlog = checkInteger('backlog', backlog, 1, MAX_BACKLOG);
@@ -59,7 +69,8 @@ export class ChannelServer implements Disposable {
     this.handshakes = new Handshakes(backlog, handshakeTimeout);
     this.hub = Hub.acquire(this.settings);
     try {
-      this.point = this.hub.adapter.listen({ host, port });
+      // Our own limit must come first, since it chooses whom to refuse.
+      this.point = this.hub.adapter.listen({ host, port, backlog: 2 * MAX_WAITING });
     } catch (error) {
       this.hub.release();
       throw error;
@@ -74,7 +85,7 @@ export class ChannelServer implements Disposable {
       this.subscriber = subscriber;
       this.deliverSoon();
       return () => (this.subscriber = undefined);
-    }).pipe(share());
+    }).pipe(inSubscriberContext, shareInContext, absorbingPeerErrors);
   }
 
   get isOpen(): boolean {
@@ -86,7 +97,7 @@ export class ChannelServer implements Disposable {
     if (!this.open) return;
     this.open = false;
     this.point.close();
-    while (this.waiting.length > 0) refuse(this.waiting.shift().request, 'busy');
+    for (const entry of this.waiting) this.turnAway(entry);
     this.handshakes.close();
     while (this.unclaimed.length > 0) this.unclaimed.shift().abort();
     this.hub.release();
@@ -101,14 +112,30 @@ export class ChannelServer implements Disposable {
   private consider(request: ConnectionRequest): void {
     const peer = readGreeting(request.privateData, this.settings.token);
     if (typeof peer === 'string') refuse(request, peer);
-    else this.waiting.push({ request, peer });
+    else this.enqueue({ request, peer });
     this.admit();
+  }
+
+  /** When too many wait, one is refused from the source that has the most. */
+  private enqueue(entry: Waiting): void {
+    const { waiting } = this;
+    const source = entry.request.remote.address;
+    waiting.add(source, entry);
+    if (waiting.size <= MAX_WAITING) return;
+    this.turnAway(waiting.oldestOfLargest(waiting.count(source)) ?? entry);
+  }
+
+  private turnAway(entry: Waiting): void {
+    this.waiting.delete(entry);
+    refuse(entry.request, 'busy');
   }
 
   private admit(): void {
     const { waiting, handshakes } = this;
-    while (waiting.length > 0 && !handshakes.isFull) {
-      const { request, peer } = waiting.shift();
+    for (let entry; (entry = waiting.oldestOfBest((source) => -handshakes.count(source)));) {
+      const { request, peer } = entry;
+      if (!handshakes.hasRoomFor(request.remote.address)) break;
+      waiting.delete(entry);
       const isFull = this.subscriber === undefined && this.unclaimed.length >= this.backlog;
       try {
         if (isFull) refuse(request, 'busy');
@@ -118,7 +145,7 @@ export class ChannelServer implements Disposable {
         refuse(request, 'busy');
       }
     }
-    handshakes.watch(waiting.length > 0);
+    handshakes.watch(waiting.size > 0);
   }
 
   private accept(request: ConnectionRequest, peer: Greeting): void {
@@ -128,7 +155,7 @@ export class ChannelServer implements Disposable {
     const makeWay = (): void => {
       if (handshakes.delete(session)) this.admit();
     };
-    handshakes.add(session);
+    handshakes.add(request.remote.address, session);
     void session.over.promise.then(makeWay);
     session.openAsServer(peer, hello(settings.token, peer.bytes, privateData), () => {
       this.unclaimed.push(new Channel(session));
@@ -150,7 +177,7 @@ export class ChannelServer implements Disposable {
   }
 
   private deliverSoon(): void {
-    queueMicrotask(() => {
+    nextMicrotask(() => {
       while (this.subscriber && this.unclaimed.length > 0) {
         this.subscriber.next(this.unclaimed.shift());
       }

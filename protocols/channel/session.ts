@@ -1,6 +1,8 @@
 import { timingSafeEqual } from 'node:crypto';
 import { type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
 import { handled, Pending } from '../../dat/support.js';
+import { peerError, WatchedPromise } from '../../support/peer-errors.js';
+import { nextMicrotask } from '../../support/timers.js';
 import { Credit } from './credit.js';
 import { Fetcher, READ, Transfer } from './fetcher.js';
 import type { Greeting } from './greeting.js';
@@ -8,7 +10,7 @@ import type { EndpointEvent, EndpointOwner, Hub } from './hub.js';
 import { Inbox } from './inbox.js';
 import { KeepAlive, PROBE } from './keep-alive.js';
 import { Memory } from './memory.js';
-import { Outbox } from './outbox.js';
+import { Outbox, type OutboxOwner } from './outbox.js';
 import { PacketReader, type Slot } from './packet-reader.js';
 import { MAX_READS, MAX_REQUESTS, PacketWriter } from './packet-writer.js';
 import { ended } from './receives.js';
@@ -21,7 +23,7 @@ import { overLimit, PACKET_SLOTS, parsePacket, PROOF_SIZE, violation } from './w
 const FAREWELL_MS = 10_000;
 
 /** One connection: it passes each frame to the part that it is for, and ends them all together. */
-export class Session implements EndpointOwner, FrameSink {
+export class Session implements EndpointOwner, FrameSink, OutboxOwner {
   readonly memory: Memory;
   readonly endpoint: Endpoint;
   readonly packets: PacketWriter;
@@ -31,6 +33,9 @@ export class Session implements EndpointOwner, FrameSink {
   readonly over = new Pending<DatError | undefined>(false);
   error: DatError | undefined = undefined;
   isOver = false;
+  /** The application's view of `over`. */
+  readonly closed: WatchedPromise<'disconnected' | 'broken'>;
+  private hasResolvedClosed = false;
 
   private readonly receives: PacketReader;
   private readonly fetcher: Fetcher;
@@ -70,12 +75,26 @@ export class Session implements EndpointOwner, FrameSink {
     }
     const { window } = settings;
     this.awaited = undefined;
-    this.outbox = new Outbox(this.packets, memory, fail);
+    this.outbox = new Outbox(this.packets, memory, settings, this);
     this.fetcher = new Fetcher(endpoint, this.packets, memory, window);
     this.inbox = new Inbox(new Credit(this.packets, window), this.fetcher, window, fail);
     this.keepAlive = new KeepAlive(endpoint, settings.keepAlive, fail);
+    this.closed = WatchedPromise.create((resolve) => {
+      void this.over.promise.then((error) => {
+        nextMicrotask(() => (this.hasResolvedClosed = true));
+        resolve(error === undefined ? 'disconnected' : 'broken');
+      });
+    });
     endpoint.context = this;
     hub.listen();
+  }
+
+  get isClosing(): boolean {
+    return this.closing;
+  }
+
+  get isClosedObserved(): boolean {
+    return this.hasResolvedClosed && this.closed.isObserved;
   }
 
   /** The client speaks first, since on iWARP the server cannot. */
@@ -96,11 +115,11 @@ export class Session implements EndpointOwner, FrameSink {
   /** Stops receiving, and asks the peer to disconnect once it has all that we sent. */
   close(): void {
     if (this.closing) return;
-    this.closing = true;
+    this.closing = this.outbox.isRefusalKnown = true;
     this.inbox.stop(undefined);
     if (!this.isOver) {
       this.inbox.credit.waive();
-      this.outbox.refusal = ended('The channel has been closed, so it sends no more');
+      this.outbox.refusal = peerError(ended('The channel has been closed, so it sends no more'));
       if (this.peer === 'open' || this.peer === 'ended') void handled(this.outbox.mark(Kind.close));
       this.proceed();
     }
@@ -113,11 +132,13 @@ export class Session implements EndpointOwner, FrameSink {
     this.finish(isOwn ? cause : broken(detail, cause));
   }
 
+  readonly breakWith = (error: DatError): void => this.finish(error);
+
   /** Ends at once. With no error, both sides have agreed to. */
   finish(error: DatError | undefined): void {
     if (this.isOver) return;
     this.isOver = true;
-    this.error = error;
+    this.error = error && peerError(error);
     this.endpoint.context = undefined;
     this.endpoint.close();
     this.keepAlive.stop();
@@ -129,7 +150,7 @@ export class Session implements EndpointOwner, FrameSink {
     this.hub.unlisten();
     this.memory.close();
     this.over.resolve(error);
-    queueMicrotask(() => this.inbox.pump());
+    nextMicrotask(() => this.inbox.pump());
   }
 
   handle(event: EndpointEvent): void {
@@ -177,7 +198,7 @@ export class Session implements EndpointOwner, FrameSink {
   }
 
   private open(peer: Greeting): void {
-    this.outbox.open(peer, this.settings.maxMessageSize);
+    this.outbox.open(peer);
     this.keepAlive.start(peer);
   }
 
@@ -194,7 +215,7 @@ export class Session implements EndpointOwner, FrameSink {
       this.inbox.pump();
     } else if (cookie === PROBE.cookie) this.keepAlive.answered();
     this.keepAlive.heard = true;
-    this.proceed();
+    this.advance();
   }
 
   private read(slot: Slot, length: number): void {
@@ -209,8 +230,15 @@ export class Session implements EndpointOwner, FrameSink {
     slot.release();
   }
 
-  /** Does whatever has become possible. */
-  private proceed(): void {
+  proceed(): void {
+    try {
+      this.advance();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  private advance(): void {
     if (this.isOver) return;
     if (this.confirmed) {
       this.finish(undefined);
@@ -258,7 +286,7 @@ export class Session implements EndpointOwner, FrameSink {
   }
 
   private answerClose(): void {
-    if (this.packets.add(Kind.closed, 0) === -1) return;
+    if (this.outbox.undecided > 0 || this.packets.add(Kind.closed, 0) === -1) return;
     this.packets.post();
     this.peer = 'answered';
     void handled(this.endpoint.disconnect({ timeout: FAREWELL_MS }));

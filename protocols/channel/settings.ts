@@ -1,5 +1,11 @@
 import { InterfaceAdapter } from '../../dat/index.js';
-import { bytesOf, checkInteger, checkKeepAlive, invalidParameter } from '../../dat/support.js';
+import {
+  bytesOf,
+  checkInteger,
+  checkKeepAlive,
+  invalidParameter,
+  isGone,
+} from '../../dat/support.js';
 
 /** What both ends of a channel can set. The two need not agree, except on `token`. */
 export interface ChannelOptions {
@@ -11,6 +17,11 @@ export interface ChannelOptions {
   readonly window?: number;
   /** The longest message, either way; 1 GiB by default. The lower of the two sides' holds. */
   readonly maxMessageSize?: number;
+  /**
+   * The most bytes that sends may have waiting for the peer, each counting 64 more than its length.
+   * A send past that breaks the channel, unless no other is waiting. By default there is no limit.
+   */
+  readonly maxBufferedAmount?: number;
   /** Milliseconds after which a vanished host is noticed; 30000 by default. */
   readonly keepAlive?: number;
 }
@@ -25,6 +36,7 @@ export const CHANNEL_OPTIONS = [
   'token',
   'window',
   'maxMessageSize',
+  'maxBufferedAmount',
   'keepAlive',
 ] as const;
 
@@ -34,6 +46,10 @@ const MAX_MESSAGE_SIZE = 2 ** 31;
 
 export function settingsOf(options: ChannelOptions): Settings {
   const { adapter, token, window = 8 * 2 ** 20, maxMessageSize = 2 ** 30 } = options;
+  const { maxBufferedAmount = Infinity } = options;
+  if (maxBufferedAmount !== Infinity) {
+    checkInteger('maxBufferedAmount', maxBufferedAmount, 0, Number.MAX_SAFE_INTEGER);
+  }
   const named = adapter === undefined || typeof adapter === 'string';
   if (!named && !(adapter instanceof InterfaceAdapter)) {
     throw invalidParameter('adapter', 'a name or an open adapter', adapter);
@@ -43,12 +59,15 @@ export function settingsOf(options: ChannelOptions): Settings {
     token: token === undefined ? new Uint8Array(0) : tokenBytes(token),
     window: checkInteger('window', window, 1, MAX_WINDOW),
     maxMessageSize: checkInteger('maxMessageSize', maxMessageSize, 1, MAX_MESSAGE_SIZE),
+    maxBufferedAmount,
     keepAlive: checkKeepAlive(options.keepAlive ?? 30_000),
   };
 }
 
 function tokenBytes(token: unknown): Uint8Array {
-  if (typeof token === 'string' && token !== '') return Buffer.from(token);
-  if (ArrayBuffer.isView(token) && token.byteLength > 0) return bytesOf(token).slice();
+  if (typeof token === 'string' && token !== '') return new TextEncoder().encode(token);
+  if (ArrayBuffer.isView(token) && !isGone(token) && token.byteLength > 0) {
+    return bytesOf(token).slice();
+  }
   throw invalidParameter('token', 'a string or a typed array that is not empty', token);
 }

@@ -1,3 +1,4 @@
+import { Timer } from '../../support/timers.js';
 import type { Pinned } from './memory.js';
 
 const SIZE = 1 << 20;
@@ -13,7 +14,7 @@ export class Staging {
   private head = 0;
   private tail = 0;
   private chunks = 0;
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private timer: Timer | undefined = undefined;
 
   constructor(private readonly make: (size: number) => Pinned) {}
 
@@ -41,11 +42,11 @@ export class Staging {
     this.tail = at + roundUp(length);
     if (--this.chunks > 0) return;
     this.head = this.tail = 0;
-    (this.timer ??= setTimeout(this.freeIfIdle, IDLE_MS).unref()).refresh();
+    (this.timer ??= Timer.after(IDLE_MS, this.freeIfIdle).unref()).refresh();
   }
 
   close(): void {
-    clearTimeout(this.timer);
+    this.timer?.cancel();
   }
 
   private readonly freeIfIdle = (): void => {

@@ -60,6 +60,11 @@ export function violation(what: string): DatError {
   return new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken' });
 }
 
+export function lostMemory(): DatError {
+  const message = 'The channel broke: the memory of a message was transferred while it was moving';
+  return new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken' });
+}
+
 export interface FrameSink {
   /** The peer has reposted this many receives, and has finished with this many pieces. */
   returned(slots: number, pieces: number): void;

@@ -1,6 +1,8 @@
 import { EPOLLIN } from '../../ffi/epoll.js';
 import { acceptSocket, WOULD_BLOCK } from '../../ffi/socket.js';
 import { Errno } from '../../ffi/system-error.js';
+import { BySource } from '../../support/by-source.js';
+import { rejectionAsFull, type Shortage } from '../full.js';
 import type { Alarm, DescriptorSet, Watched } from './descriptor-set.js';
 
 /** How many peers may be yet to send their request, and for how long. */
@@ -14,6 +16,16 @@ const REST_MILLISECONDS = 100;
 /** Reads what has come of a request. It gives nothing until that is whole, and throws if it is bad. */
 export type RequestReader<Request> = () => Request | undefined;
 
+/** What differs between links. */
+export interface AcceptorLink<Request> {
+  /** Who a socket is from, as far as fairness goes. It may throw if the peer has gone. */
+  sourceOf(socket: number): string;
+  readerFor(socket: number): RequestReader<Request>;
+  /** Sends a rejection at once, however much of the request has come. It never throws. */
+  reject(socket: number, privateData: Uint8Array): void;
+  onRequest(request: Request): void;
+}
+
 interface Handshake<Request> {
   readonly read: RequestReader<Request>;
   readonly deadline: Alarm;
@@ -21,16 +33,16 @@ interface Handshake<Request> {
 
 /** Accepts connections on a listening socket, and reports those that send a good request in time. */
 export class Acceptor<Request> implements Watched {
-  /** By socket, oldest first. */
+  /** By socket. */
   private readonly handshakes = new Map<number, Handshake<Request>>();
-  /** Set while the process has no descriptor to spare. */
+  private readonly sources = new BySource<number>();
+  /** Set while not even the spare descriptor lets us accept. */
   private rest: Alarm | undefined = undefined;
 
   constructor(
     private readonly descriptors: DescriptorSet,
     private readonly socket: number,
-    private readonly readerFor: (socket: number) => RequestReader<Request>,
-    private readonly onRequest: (request: Request) => void,
+    private readonly link: AcceptorLink<Request>,
   ) {
     try {
       this.watch();
@@ -48,7 +60,7 @@ export class Acceptor<Request> implements Watched {
         this.greet(socket);
       } else if (socket !== -Errno.ECONNABORTED) {
         // Descriptors run out before the queue is looked at, so only the first try means a peer.
-        if (count === 0 && !this.evictOldest()) this.takeRest();
+        if (count === 0 && !this.evictOne('resources')) this.refuseWaiting();
         return;
       }
     }
@@ -64,6 +76,23 @@ export class Acceptor<Request> implements Watched {
     this.descriptors.watch(this.socket, this.rest ? 0 : EPOLLIN, this);
   }
 
+  /** Tells the peers in the kernel's queue that we are full, so that they need not time out. */
+  private refuseWaiting(): void {
+    for (let count = 0; count < ACCEPTS_PER_TURN; count++) {
+      const result = this.descriptors.withSpare(() => {
+        const socket = acceptSocket(this.socket);
+        if (socket < 0) return socket;
+        this.link.reject(socket, rejectionAsFull('resources'));
+        this.descriptors.release(socket);
+        return socket;
+      });
+      if (result === WOULD_BLOCK) return;
+      if (result >= 0 || result === -Errno.ECONNABORTED) continue;
+      this.takeRest();
+      return;
+    }
+  }
+
   private takeRest(): void {
     this.rest ??= this.descriptors.after(REST_MILLISECONDS, () => {
       this.rest = undefined;
@@ -74,14 +103,15 @@ export class Acceptor<Request> implements Watched {
 
   private greet(socket: number): void {
     const deadline = this.descriptors.after(HANDSHAKE_MILLISECONDS, () => this.evict(socket));
-    this.handshakes.set(socket, { read: this.readerFor(socket), deadline });
+    this.handshakes.set(socket, { read: this.link.readerFor(socket), deadline });
     try {
+      this.sources.add(this.link.sourceOf(socket), socket);
       this.descriptors.watch(socket, EPOLLIN, { ready: () => this.listenTo(socket) });
     } catch {
       this.drop(socket);
     }
     this.listenTo(socket);
-    if (this.handshakes.size > MAX_HANDSHAKES) this.evictOldest();
+    if (this.handshakes.size > MAX_HANDSHAKES) this.evictOne('backlog');
   }
 
   private listenTo(socket: number): void {
@@ -94,18 +124,22 @@ export class Acceptor<Request> implements Watched {
     }
     if (request === undefined) return;
     this.forget(socket);
-    this.onRequest(request);
+    this.link.onRequest(request);
   }
 
-  private evictOldest(): boolean {
-    const oldest = this.handshakes.keys().next();
-    if (!oldest.done) this.evict(oldest.value);
-    return !oldest.done;
+  /** The source that has the most handshakes loses its oldest, so that it cannot lock others out. */
+  private evictOne(shortage: Shortage): boolean {
+    const socket = this.sources.oldestOfLargest();
+    if (socket !== undefined) this.evict(socket, shortage);
+    return socket !== undefined;
   }
 
   /** Looks once more first: it may be we who were slow. */
-  private evict(socket: number): void {
+  private evict(socket: number, shortage?: Shortage): void {
     this.listenTo(socket);
+    if (shortage !== undefined && this.handshakes.has(socket)) {
+      this.link.reject(socket, rejectionAsFull(shortage));
+    }
     this.drop(socket);
   }
 
@@ -115,6 +149,7 @@ export class Acceptor<Request> implements Watched {
 
   private forget(socket: number): boolean {
     this.handshakes.get(socket)?.deadline.cancel();
+    this.sources.delete(socket);
     return this.handshakes.delete(socket);
   }
 }

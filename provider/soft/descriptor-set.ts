@@ -1,5 +1,6 @@
 /** The descriptors and deadlines of one device, served with or without an event loop. */
 import { Epoll } from '../../ffi/epoll.js';
+import { EventFlag } from '../../ffi/event-flag.js';
 import { closeDescriptor } from '../../ffi/ledger.js';
 import { watchDescriptor, type Watcher } from '../../ffi/watch.js';
 import { type Alarm, Alarms } from '../alarms.js';
@@ -11,11 +12,21 @@ export interface Watched {
   ready(events: number): void;
 }
 
+function openSpare(): EventFlag | undefined {
+  try {
+    return new EventFlag();
+  } catch {
+    return undefined;
+  }
+}
+
 export class DescriptorSet {
   private readonly epoll = new Epoll();
   private readonly watcher: Watcher;
   private readonly targets = new Map<number, Watched>();
   private readonly alarms = new Alarms();
+  /** Held only so that one descriptor can be freed when the process has no other. */
+  private spare = openSpare();
   private state: 'open' | 'closing' | 'closed' = 'open';
 
   /** The event loop calls `onReady` when a `poll()` would find something. */
@@ -26,6 +37,7 @@ export class DescriptorSet {
         else this.poll();
       });
     } catch (error) {
+      this.spare?.close();
       this.epoll.close();
       throw error;
     }
@@ -42,7 +54,19 @@ export class DescriptorSet {
   release(descriptor: number): void {
     if (this.targets.delete(descriptor)) this.epoll.remove(descriptor);
     closeDescriptor(descriptor);
+    if (this.state === 'open') this.spare ??= openSpare();
     this.closeIfDone();
+  }
+
+  /** Runs `action` with room for one descriptor more, which it must close again. */
+  withSpare<Result>(action: () => Result): Result {
+    this.spare?.close();
+    this.spare = undefined;
+    try {
+      return action();
+    } finally {
+      this.spare ??= openSpare();
+    }
   }
 
   after(milliseconds: number, action: () => void): Alarm {
@@ -71,6 +95,7 @@ export class DescriptorSet {
     this.state = 'closed';
     this.alarms.cancelAll();
     this.watcher.close();
+    this.spare?.close();
     this.epoll.close();
   }
 }

@@ -7,6 +7,7 @@ import type { Listener, ListenOptions } from '../contract.js';
 import { attempt, toDatError } from '../errors.js';
 import type { Resolver, RouteOptions } from '../routes.js';
 import type { Allocation } from '../work.js';
+import { warnOfSlowPath } from '../../support/slow-path.js';
 import { DescriptorSet } from './descriptor-set.js';
 import { KeyTable } from './keys.js';
 import * as limits from './limits.js';
@@ -89,7 +90,13 @@ function openLinks(links: readonly OpenLink[], host: LinkHost): LinkDriver[] {
     try {
       opened.push(open(host));
     } catch (error) {
-      if (open !== links.at(-1)) continue;
+      if (open !== links.at(-1)) {
+        warnOfSlowPath(
+          'The soft adapter is using TCP, since it cannot set up shared memory',
+          error,
+        );
+        continue;
+      }
       for (const link of opened) link.close();
       throw error;
     }

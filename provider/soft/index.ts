@@ -45,11 +45,11 @@ export const softProvider: Provider = {
       const message = `The soft adapter has only port 1, not port ${devicePort}`;
       throw new DatError('DAT_INVALID_PARAMETER', message);
     }
-    checkIwarpOptions(options.iwarp);
+    const iwarp = checkIwarpOptions(options.iwarp);
     const links = chooseLinks(options);
     try {
       if (options.address !== undefined) checkAddress(address);
-      return new SoftDevice(address, options, links, events);
+      return new SoftDevice(address, { ...options, iwarp }, links, events);
     } catch (error) {
       throw toDatError(`open the soft adapter at ${address}`, error);
     }

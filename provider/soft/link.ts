@@ -63,6 +63,8 @@ export interface LinkRequest extends IncomingConnection {
  * After any way of ending it touches no posted memory, and every further call does nothing.
  */
 export interface Connection {
+  /** Whether it is connecting, and the peer's host has not answered yet. */
+  readonly isUnanswered?: boolean;
   /** Requests or receives have been posted. */
   submit(): void;
   /** Ends in good order, and reports `ended`. */

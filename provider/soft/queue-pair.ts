@@ -5,6 +5,7 @@ import type { QueuePair, QueuePairEvents, QueuePairOptions } from '../contract.j
 import type { ConnectionParameters, DialParameters } from '../contract.js';
 import type { Resolver } from '../routes.js';
 import type { WorkRequest } from '../work.js';
+import { warnOfSlowPath } from '../../support/slow-path.js';
 import type { Cursor } from './cursor.js';
 import type { SoftCompletionQueue, SoftDevice } from './device.js';
 import { type HeldPort, holdPort } from './held-port.js';
@@ -25,6 +26,8 @@ export class SoftQueuePair implements QueuePair {
   readonly grants = new Set<Grant>();
   /** The local port that was asked for. A link that binds it for itself closes this first. */
   heldPort: HeldPort | undefined = undefined;
+  /** Why a faster link gave way. It is worth a warning only if a slower one then connects. */
+  slowPathCause: string | undefined = undefined;
   private connection: Connection | undefined = undefined;
   /** A way to connect for each link that has not had its turn. */
   private untried: (() => Connection | undefined)[] = [];
@@ -60,6 +63,10 @@ export class SoftQueuePair implements QueuePair {
     }
     const detail = outage ?? 'no link in use reaches that peer';
     this.tryNextLink({ reason: 'unreachable', detail });
+  }
+
+  get isUnanswered(): boolean {
+    return this.connection?.isUnanswered === true;
   }
 
   /** Checks the local address and port alike for every link, and ends the attempt if they are bad. */
@@ -141,6 +148,12 @@ export class SoftQueuePair implements QueuePair {
   }
 
   established(connection: ConnectionInfo): void {
+    if (this.slowPathCause !== undefined) {
+      warnOfSlowPath(
+        'A connection on this host is using TCP, not shared memory',
+        this.slowPathCause,
+      );
+    }
     this.requests.maxReadsOut = connection.maxReadsOut;
     this.events.established(connection);
   }

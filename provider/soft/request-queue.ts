@@ -33,6 +33,14 @@ export class RequestQueue {
     return this.posted.length > this.running;
   }
 
+  /** Whether the memory of a request that has started has been detached. */
+  get hasDetached(): boolean {
+    for (let index = 0; index < this.running; index++) {
+      if (!isAttached(this.posted.at(index))) return true;
+    }
+    return false;
+  }
+
   /** The oldest read or atomic that is yet to be answered. */
   get awaitedAnswer(): WorkRequest | undefined {
     return this.unanswered.length > 0 ? this.unanswered.at(0) : undefined;

@@ -95,6 +95,10 @@ export class Connection {
     this.step(resolver ? () => this.sendRequest(this.adopt(resolver.handOver())) : this.restart);
   }
 
+  get isResolving(): boolean {
+    return this.state === 'resolving';
+  }
+
   accept(request: VerbsRequest, privateData: Uint8Array, parameters: ConnectionParameters): void {
     if (this.state !== 'idle') {
       request.reject(NO_DATA);

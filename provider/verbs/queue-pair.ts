@@ -6,6 +6,7 @@ import type { SocketAddress } from '../attributes.js';
 import type * as Contract from '../contract.js';
 import type { Resolver } from '../routes.js';
 import type { Span, WorkRequest } from '../work.js';
+import { now } from '../../support/timers.js';
 import type { ObjectEvent } from './async-events.js';
 import { ours } from './calls.js';
 import { VerbsCompletionQueue } from './completion-queue.js';
@@ -149,6 +150,10 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     this.connection.disconnect();
   }
 
+  get isUnanswered(): boolean {
+    return this.connection.isResolving;
+  }
+
   close(): void {
     if (this.closed) return;
     this.closed = true;
@@ -288,8 +293,8 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   /** Until this event, the device may hold a shared receive that destroying it would lose. */
   private awaitLastReceive(): void {
     if (this.sharedQueue === undefined || this.context.profile.iwarp || !this.native.opened) return;
-    const deadline = performance.now() + LAST_RECEIVE_TIMEOUT;
-    while (!this.sawLastReceive && performance.now() < deadline) {
+    const deadline = now() + LAST_RECEIVE_TIMEOUT;
+    while (!this.sawLastReceive && now() < deadline) {
       libc().sched_yield();
       this.context.asyncEvents.read();
     }

@@ -5,6 +5,7 @@
 import { statSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
+import { Timer } from '../../support/timers.js';
 import { KERNEL_DEVICES, kernelDevices } from './discovery.js';
 
 const INTERVAL_MS = 500;
@@ -24,13 +25,13 @@ function fingerprint(): string {
 export function watchDevices(onChange: () => void): () => void {
   let last = fingerprint();
   let settling = false;
-  const timer = setInterval(() => {
+  const timer = Timer.every(INTERVAL_MS, () => {
     const now = fingerprint();
     const changed = now !== last;
     // A device's node and its GIDs trail behind the rest, so each change is told once more.
     if (changed || settling) onChange();
     settling = changed;
     last = now;
-  }, INTERVAL_MS).unref();
-  return () => clearInterval(timer);
+  }).unref();
+  return () => timer.cancel();
 }

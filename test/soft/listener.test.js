@@ -1,4 +1,5 @@
 /** Addresses, options, and the bounds on peers that never finish their handshake. */
+import { createConnection } from 'node:net';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
@@ -108,23 +109,21 @@ test('silent peers are bounded in number and in time, and lock nobody out', asyn
   t.is(endpoint.state, 'connected');
 });
 
-test('a listener with no descriptor to spare rests, and then recovers', async (t) => {
+for (const link of ['shm', 'tcp']) test(`a listener with no descriptors says that it is full, and recovers: ${link}`, async (t) => {
   const program = `
     import { closeSync, openSync } from 'node:fs';
     import { openAdapter } from 'udapl';
-    const zone = openAdapter('soft', { links: ['tcp'] }).createProtectionZone();
+    const zone = openAdapter('soft', { links: ['${link}'] }).createProtectionZone();
     const point = zone.adapter.listen({ createEndpoints: { zone } });
     point.requests$.subscribe((request) => request.accept());
     const hoard = [];
-    let start;
     process.on('disconnect', () => process.exit()).on('message', (order) => {
       if (order === 'hoard') {
         try {
           for (;;) hoard.push(openSync('/dev/null'));
         } catch {}
-        start = performance.eventLoopUtilization();
       } else hoard.forEach((descriptor) => closeSync(descriptor));
-      process.send(performance.eventLoopUtilization(start).utilization);
+      process.send('done');
     });
     process.send(point.port);`;
   const shell = ['-c', 'ulimit -n 256 && exec "$@"', 'sh'];
@@ -136,11 +135,31 @@ test('a listener with no descriptor to spare rests, and then recovers', async (t
   const port = await answer();
   child.send('hoard');
   await answer();
-  const connected = openZone(t).createEndpoint().connect({ port });
-  t.is(await Promise.race([connected, sleep(2000, 'waiting')]), 'waiting');
+  const ia = openAdapter('soft', { links: [link] });
+  t.teardown(() => ia.close());
+  const attempt = () => ia.createProtectionZone().createEndpoint().connect({ port });
+  for (let i = 0; i < 40; i++) {
+    const message = /the server is full: it has run out of descriptors/;
+    t.like(await t.throwsAsync(attempt(), { message }), { reason: 'peer-rejected' });
+  }
   child.send('release');
-  t.true((await answer()) < 0.5, 'the event loop was mostly idle');
-  await connected;
+  await answer();
+  await t.notThrowsAsync(attempt());
+});
+
+test('silent peers of one source do not push out a slow peer of another', async (t) => {
+  const { port } = acceptAll(openZone(t));
+  const call = async (localAddress) => {
+    const socket = createConnection({ host: '127.0.0.1', port, localAddress }).resume();
+    t.teardown(() => socket.destroy());
+    await once(socket, 'connect');
+    return { socket, closed: once(socket, 'close') };
+  };
+  const slow = await call('127.0.0.2');
+  const crowd = [];
+  while (crowd.length < MAX_HANDSHAKES + 8) crowd.push(await call('127.0.0.1'));
+  await Promise.all(crowd.slice(0, 9).map(({ closed }) => closed));
+  t.deepEqual([slow.socket.bytesRead, slow.socket.destroyed], [0, false]);
 });
 
 test('a port that is down breaks connections and refuses new ones until it is up', async (t) => {

@@ -7,6 +7,7 @@ import type { Grant } from '../keys.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { lead } from '../serial.js';
+import type { Timer } from '../../../support/timers.js';
 import type { Batch } from './batch.js';
 import { Deframer } from './deframer.js';
 import { Debt, Flow } from './flow.js';
@@ -50,7 +51,7 @@ export class TcpConnection implements Connection, Watched {
   private announced = false;
   private stop: Stop | undefined = undefined;
   private deadline: Alarm | undefined = undefined;
-  private watchdog: NodeJS.Timeout | undefined = undefined;
+  private watchdog: Timer | undefined = undefined;
   /** Frames that the socket has not taken yet. */
   private batch: Batch | undefined = undefined;
   private congested = false;
@@ -325,9 +326,10 @@ export class TcpConnection implements Connection, Watched {
     this.batch = undefined;
     this.state = 'closed';
     this.deadline?.cancel();
-    clearInterval(this.watchdog);
+    this.watchdog?.cancel();
     link.forget(this);
-    link.lingering.add(this.socket, Buffer.concat(rest));
+    // Copied out of Buffer's pool, which a web byte stream elsewhere could detach.
+    link.lingering.add(this.socket, new Uint8Array(Buffer.concat(rest)));
     queuePair.requests.placed(flow?.acknowledged ?? this.sent);
     stop.blame?.(queuePair.requests);
     queuePair.ended(stop.end);

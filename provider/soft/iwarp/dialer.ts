@@ -34,6 +34,10 @@ export class Dialer implements Connection, Watched {
     this.dial();
   }
 
+  get isUnanswered(): boolean {
+    return this.socket !== undefined && this.reader === undefined;
+  }
+
   ready(): void {
     const { socket } = this;
     if (socket === undefined) return;

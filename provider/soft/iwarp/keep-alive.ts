@@ -1,6 +1,7 @@
 /** Notices a vanished host by its kernel's silence, so a peer that is busy is never taken for dead. */
 import { enableKeepAlive } from '../../../ffi/socket-options.js';
 import { silenceOf } from '../../../ffi/tcp-info.js';
+import { Timer } from '../../../support/timers.js';
 
 const DEFAULT_LIMIT_MS = 30_000;
 const PROBES = 3;
@@ -8,22 +9,22 @@ const RETRANSMISSIONS = 2;
 
 const seconds = (milliseconds: number): number => Math.max(Math.floor(milliseconds / 1000), 1);
 
-/** Calls `onSilence` once the peer's host has not answered for `limit` ms. Clear the timer. */
+/** Calls `onSilence` once the peer's host has not answered for `limit` ms. Cancel the timer. */
 export function keepAlive(
   socket: number,
   onSilence: (detail: string) => void,
   limit = DEFAULT_LIMIT_MS,
-): NodeJS.Timeout {
+): Timer {
   const interval = limit / 2 / PROBES;
   const timing = { idleSeconds: seconds(limit / 2), intervalSeconds: seconds(interval) };
   enableKeepAlive(socket, { ...timing, probes: PROBES });
   // The kernel probes only an idle socket, and retransmits for a quarter of an hour. Its
   // TCP_USER_TIMEOUT is no help: that also ends a connection whose peer is only not reading.
-  return setInterval(() => {
+  return Timer.every(interval, () => {
     const { milliseconds, probes, retransmissions } = silenceOf(socket);
     const wasAsked = probes >= PROBES || retransmissions >= RETRANSMISSIONS;
     if (wasAsked && milliseconds >= limit) {
       onSilence(`the peer's host has not answered for ${limit} ms`);
     }
-  }, interval).unref();
+  }).unref();
 }

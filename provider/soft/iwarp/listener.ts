@@ -1,11 +1,12 @@
 import { familyOf } from '../../../ffi/socket-address.js';
-import { listenOn, localAddressOf, openStreamSocket } from '../../../ffi/socket.js';
+import { discardInput, listenOn, localAddressOf, openStreamSocket } from '../../../ffi/socket.js';
+import { remoteAddressOf, sendFrom } from '../../../ffi/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Listener } from '../../contract.js';
 import { Acceptor, KERNEL_BACKLOG, type RequestReader } from '../acceptor.js';
 import type { LinkRequest } from '../link.js';
 import type { TcpLink } from './link.js';
-import { MpaReader } from './mpa.js';
+import { encodeMpa, MpaReader, plainRejection } from './mpa.js';
 import { TcpRequest } from './request.js';
 
 /** Accepts TCP connections, and reports those that send a good MPA request. */
@@ -27,9 +28,19 @@ export function listenForMpa(
       return frame && new TcpRequest(link, socket, frame);
     };
   };
-  const acceptor = new Acceptor(link.host.descriptors, listening, readerFor, (request) => {
-    if (request.frame.markers) request.reject(new Uint8Array(0));
-    else onRequest(request);
+  const acceptor = new Acceptor(link.host.descriptors, listening, {
+    sourceOf: (socket) => remoteAddressOf(socket).address,
+    readerFor,
+    reject(socket, privateData) {
+      const { address, bytes } = encodeMpa('reply', plainRejection(privateData));
+      sendFrom(socket, address, bytes.length);
+      // Closing a socket that has unread input resets it.
+      discardInput(socket);
+    },
+    onRequest(request) {
+      if (request.frame.markers) request.reject(new Uint8Array(0));
+      else onRequest(request);
+    },
   });
   return { local: localAddressOf(listening), close: () => acceptor.close() };
 }

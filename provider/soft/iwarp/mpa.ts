@@ -174,6 +174,12 @@ export function rejectionOf(request: MpaFrame, privateData: Uint8Array): MpaFram
   return { ...reply, rejected: true, extended: false };
 }
 
+/** A rejection in the form that every initiator knows, for a request that has not been read. */
+export function plainRejection(privateData: Uint8Array): MpaFrame {
+  const flags = { markers: false, crc: false, rejected: true, extended: false };
+  return { revision: 1, ...flags, enhancement: undefined, privateData };
+}
+
 export function termsOf(
   request: MpaFrame,
   reply: MpaFrame,

@@ -1,11 +1,13 @@
-import { checkBoolean, checkInteger, checkOptions } from '../../arguments.js';
+import { checkBoolean, checkInteger, readOptions } from '../../arguments.js';
 import type { IwarpOptions } from '../../contract.js';
 import { MAX_PAYLOAD, MIN_PAYLOAD } from './wire.js';
 
-export function checkIwarpOptions(options: IwarpOptions = {}): void {
-  checkOptions('iwarp', options, ['extensions', 'crc', 'maxFrameSize']);
+/** Returns a plain copy. */
+export function checkIwarpOptions(given: IwarpOptions = {}): IwarpOptions {
+  const options = readOptions('iwarp', given, ['extensions', 'crc', 'maxFrameSize']);
   const { extensions = true, crc = false, maxFrameSize = MAX_PAYLOAD } = options;
   checkBoolean('iwarp.extensions', extensions);
   checkBoolean('iwarp.crc', crc);
   checkInteger('iwarp.maxFrameSize', maxFrameSize, MIN_PAYLOAD, MAX_PAYLOAD);
+  return options;
 }

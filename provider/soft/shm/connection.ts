@@ -5,9 +5,9 @@ import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { Board, REFUSALS, State } from './format.js';
-import type { Guard } from './guard.js';
 import type { ShmLink } from './link.js';
 import type { Mailbox } from './mailbox.js';
+import type { Opening } from './opening.js';
 import { fence } from './ordering.js';
 import type { Peer } from './peer.js';
 import { Requester } from './requester.js';
@@ -36,7 +36,7 @@ export class ShmConnection implements Connection, Watched {
     private readonly socket: number,
     private readonly mailbox: Mailbox,
     private readonly peer: Peer,
-    private readonly guard: Guard,
+    private readonly opening: Opening,
   ) {
     this.requester = new Requester(queuePair.requests, mailbox, link.arena, peer);
     this.responder = new Responder(queuePair, mailbox, peer);
@@ -173,11 +173,11 @@ export class ShmConnection implements Connection, Watched {
   private end(state: number, end: ConnectionEnd | undefined): void {
     if (this.over) return;
     this.over = true;
-    const { mailbox, peer, link } = this;
-    this.guard.shutOut(state);
+    const { opening, peer, link } = this;
+    opening.shutOut(state);
     this.collectLast();
     link.host.descriptors.release(this.socket);
-    mailbox.memory.unmap();
+    opening.unmap();
     peer.arena.leave();
     if (end !== undefined) this.queuePair.ended(end);
   }

@@ -10,23 +10,27 @@ import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { defaultSource } from '../source.js';
-import { decodeGreeting, GREETING_ROOM, isOwnUser } from './handshake.js';
+import { decodeGreeting, GREETING_ROOM } from './handshake.js';
 import { namesFor, takePort } from './handshake.js';
+import { whyUntrusted } from './identity.js';
 import type { ShmLink } from './link.js';
 import { MAILBOX_SIZE } from './mailbox.js';
 import { Opening } from './opening.js';
 
-/** A socket connected to our own user's listener for this address, if there is one. */
+/** A socket connected to the listener for this address, if there is one. It must be our own user's. */
 export function findListener(remote: SocketAddress): number | undefined {
+  let distrust;
   for (const name of namesFor(remote)) {
     try {
       const socket = connectToName(name);
-      if (isOwnUser(socket)) return socket;
+      distrust = whyUntrusted(socket);
+      if (distrust === undefined) return socket;
       closeDescriptor(socket);
     } catch (error) {
       if ((error as SystemError).code !== 'ECONNREFUSED') throw error;
     }
   }
+  if (distrust !== undefined) throw new Error(distrust);
   return undefined;
 }
 
@@ -69,8 +73,15 @@ export class Dialer implements Connection, Watched {
       this.readAnswer();
     } catch (cause) {
       const detail = `the listener's answer could not be used: ${(cause as Error).message}`;
-      this.sever({ reason: 'non-peer-rejected', detail, cause });
+      this.giveWay({ reason: 'non-peer-rejected', detail, cause });
     }
+  }
+
+  /** Only a rejection is the peer's last word. After any other failure the next link is tried. */
+  private giveWay(failure: ConnectionEnd): void {
+    this.close();
+    this.queuePair.slowPathCause = failure.detail;
+    this.queuePair.tryNextLink(failure);
   }
 
   private readAnswer(): void {
@@ -89,8 +100,7 @@ export class Dialer implements Connection, Watched {
     }
     if (greeting.kind === 'decline') {
       const detail = 'the listener has no descriptors to spare for shared memory';
-      this.close();
-      this.queuePair.tryNextLink({ reason: 'non-peer-rejected', detail });
+      this.giveWay({ reason: 'non-peer-rejected', detail });
       return;
     }
     if (greeting.kind === 'reject') {

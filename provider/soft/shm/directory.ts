@@ -58,7 +58,7 @@ export class Directory {
     return acquire(this.memory.words, keyIndex(slot)) === key;
   }
 
-  /** The slot must be marked as in use, or it could change during the read. */
+  /** Unless the slot is marked as in use, it can change during the read: check `holds` after it. */
   read(slot: number, into: Listing): void {
     const { view } = this.memory;
     const at = slot * SLOT_SIZE;
@@ -88,6 +88,16 @@ export class Directory {
     view.setFloat64(at + At.offset, listing.offset, true);
     publish(words, keyIndex(slot), key);
     return slot;
+  }
+
+  /** Where the allocation of a slot is in the arena. */
+  fileOffsetAt(slot: number): number {
+    return this.memory.view.getFloat64(slot * SLOT_SIZE + At.fileOffset, true);
+  }
+
+  /** Fills a slot for good, with a key that is never looked for there. Its listing stays as it is. */
+  retire(slot: number): void {
+    publish(this.memory.words, keyIndex(slot), slot + SLOTS / 2);
   }
 
   remove(slot: number): void {

@@ -3,6 +3,12 @@
 /** Part of the listener's name, so that peers of different versions meet over TCP instead. */
 export const VERSION = 1;
 
+/**
+ * Revisions of one version can connect. From revision 1 a reader checks after each copy that it was
+ * still allowed, where before the owner waited for it.
+ */
+export const REVISION = 1;
+
 /** Processors fetch cache lines in pairs, so words with different writers stay this far apart. */
 const APART = 128 / 4;
 
@@ -17,16 +23,24 @@ export const enum Board {
   /** With `State.refused`: the request that it refused, and an index into `REFUSALS`. */
   refusedTicket = APART + 2,
   refusal = APART + 3,
-  /** 1 once it has found that it can read the other's process. */
+  /** Whether it can read the other's process: a `Pulls`. */
   pulls = APART + 4,
-  /** A random word for the other to read through the kernel, to find that out. */
-  nonce = APART + 5,
-  /** While it touches the other's memory: the directory slot plus 1, or `IN_USE_BY_REFERENCE`. */
+  /** `REVISION`. The word before it was the nonce of revision 0, which so never reads our process. */
+  revision = APART + 6,
+  /** 1 once it has given up waiting for the other's write, and moved the memory. */
+  evicted = APART + 7,
+  /** A random word that the other reads through the kernel. It changes when this thread ends. */
+  nonce = APART + 8,
+  /** While it writes the other's memory: the directory slot plus 1. */
   inUse = 2 * APART,
   size = 3 * APART,
 }
 
-export const IN_USE_BY_REFERENCE = -1;
+export const enum Pulls {
+  unknown = 0,
+  allowed = 1,
+  forbidden = 2,
+}
 
 export const enum State {
   open = 0,

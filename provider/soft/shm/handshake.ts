@@ -2,7 +2,7 @@
 import { randomInt } from 'node:crypto';
 import { isIP, isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { peerCredentials, takeName } from '../../../ffi/unix-socket.js';
+import { takeName } from '../../../ffi/unix-socket.js';
 import { canonical, isLoopback } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import { MAX_PRIVATE_DATA, MAX_READS } from '../limits.js';
@@ -128,9 +128,4 @@ export function takePort(socket: number): number {
 export function namesFor({ address, port }: SocketAddress): string[] {
   const addresses = isIPv4(address) ? [address, '0.0.0.0', '::'] : [address, '::'];
   return addresses.map((each) => socketName({ address: each, port }));
-}
-
-/** Any user can take or call any abstract name, so only the kernel's word counts. */
-export function isOwnUser(socket: number): boolean {
-  return peerCredentials(socket).uid === process.geteuid?.();
 }

@@ -6,7 +6,7 @@ import { familyOf } from '../../../ffi/socket-address.js';
 import { bindSocket, localAddressOf, openStreamSocket } from '../../../ffi/socket.js';
 import { receiverInto, senderFrom, type Transfer } from '../../../ffi/socket.js';
 import { Errno, SystemError } from '../../../ffi/system-error.js';
-import { listenAtName } from '../../../ffi/unix-socket.js';
+import { listenAtName, peerCredentials } from '../../../ffi/unix-socket.js';
 import { canonical } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { DialParameters, Listener } from '../../contract.js';
@@ -16,14 +16,14 @@ import { dialFailure, secondChoice } from '../dialing.js';
 import type { Grant } from '../keys.js';
 import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
+import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Arena } from './arena.js';
 import type { ShmConnection } from './connection.js';
 import { Dialer, findListener } from './dialer.js';
-import type { Guard } from './guard.js';
 import { isOfThisHost, socketName } from './handshake.js';
-import { fence } from './ordering.js';
 import type { PeerArena } from './peer-arena.js';
-import { readRequest } from './request.js';
+import { readRequest, rejectUnread } from './request.js';
+import { Revocation } from './revocation.js';
 
 /** A look at the doorbells is a system call, which costs as much as dozens of turns. */
 const WARM_PATIENCE = 512;
@@ -34,12 +34,20 @@ const ALWAYS_WARM = 2;
 /** After this many empty turns the peer may be waiting for this very core. */
 const TURNS_PER_YIELD = 2048;
 
+function openArena(): Arena {
+  // Under Node's permission model, looking for a peer's thread would throw.
+  const { permission } = process as Partial<NodeJS.Process>;
+  if (permission?.has('fs.read', '/proc/self') === false) {
+    throw new Error('Node does not allow reading /proc; run it with --allow-fs-read=/proc');
+  }
+  return new Arena();
+}
+
 export class ShmLink implements LinkDriver {
   patience = 0;
-  readonly arena = new Arena();
+  readonly arena = openArena();
   readonly peerArenas = new Map<bigint, PeerArena>();
-  /** One for each peer that may be using our memory. */
-  readonly guards = new Set<Guard>();
+  readonly revocation = new Revocation(this.arena);
   readonly ring: Transfer;
   readonly hearDoorbell: Transfer;
   private readonly doorbell = new Scratch(8);
@@ -69,6 +77,7 @@ export class ShmLink implements LinkDriver {
       if (socket !== undefined) return new Dialer(this, queuePair, socket, ends, privateData);
     } catch (error) {
       if (this.alone) queuePair.ended(dialFailure(error));
+      else queuePair.slowPathCause = (error as Error).message;
       return undefined;
     }
     // A TCP listener at the address that was asked for comes before any second choice.
@@ -94,25 +103,25 @@ export class ShmLink implements LinkDriver {
     };
     try {
       const listening = listenAtName(socketName(local), KERNEL_BACKLOG);
-      const readerFor = (socket: number) => () => readRequest(this, socket, local.port);
-      acceptor = new Acceptor<LinkRequest>(this.host.descriptors, listening, readerFor, onRequest);
+      acceptor = new Acceptor<LinkRequest>(this.host.descriptors, listening, {
+        sourceOf: (socket) => String(peerCredentials(socket).pid),
+        readerFor: (socket) => () => readRequest(this, socket, local.port),
+        reject: (socket, privateData) => rejectUnread(socket, local, privateData),
+        onRequest,
+      });
     } catch (error) {
       // Another user may have taken the name. Our peers see that too, and come over TCP.
       if (this.alone) {
         close();
         throw error;
       }
+      warnOfSlowPath('A service point takes peers on this host over TCP, not shared memory', error);
     }
     return { local, close };
   }
 
   allocate(length: number): Allocation | undefined {
-    try {
-      return this.arena.allocate(length);
-    } catch {
-      // A limit on file sizes binds the arena, but not private memory, which peers reach through us.
-      return undefined;
-    }
+    return this.arena.allocate(length);
   }
 
   granted(grant: Grant): void {
@@ -120,10 +129,7 @@ export class ShmLink implements LinkDriver {
   }
 
   revoking(grant: Grant): void {
-    const slot = this.arena.unlist(grant);
-    if (slot === undefined) return;
-    fence();
-    for (const guard of this.guards) guard.awaitRelease(slot + 1);
+    this.revocation.revoke(grant);
   }
 
   progress(): boolean {
@@ -143,6 +149,7 @@ export class ShmLink implements LinkDriver {
 
   arm(): boolean {
     this.coolUnless(() => false);
+    this.revocation.collect();
     return this.warm.length > 0;
   }
 

@@ -59,6 +59,16 @@ export class Mailbox {
     return acquire(this.words, this.theirs + word);
   }
 
+  /** Whether the peer still allows us into its memory. */
+  get peerIsOpen(): boolean {
+    return this.hear(Board.state) === State.open;
+  }
+
+  /** Whether the peer checks, after copying from our memory, that we had not taken it back. */
+  get peerChecksCopies(): boolean {
+    return this.hear(Board.revision) >= 1;
+  }
+
   /**
    * Marks the peer's memory as in use, and only then looks whether the peer still allows it. The
    * peer does the reverse, so one of us always sees the other. After `true`, `leave` must follow.
@@ -66,7 +76,7 @@ export class Mailbox {
   enter(mark: number): boolean {
     this.tell(Board.inUse, mark);
     fence();
-    if (this.hear(Board.state) === State.open) return true;
+    if (this.peerIsOpen) return true;
     this.leave();
     return false;
   }

@@ -1,11 +1,12 @@
 import { randomInt } from 'node:crypto';
 import { readlinkSync } from 'node:fs';
 import { basename } from 'node:path';
+import { changeOnExit } from '../../../ffi/process-memory.js';
 import { sendPacket } from '../../../ffi/unix-socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { ShmConnection } from './connection.js';
-import { Board, State } from './format.js';
+import { Board, REVISION, State } from './format.js';
 import { Guard } from './guard.js';
 import { encodeGreeting, type Greeting } from './handshake.js';
 import type { ShmLink } from './link.js';
@@ -32,6 +33,8 @@ function threadNumber(): number {
 export class Opening {
   private readonly mailbox: Mailbox;
   private readonly guard: Guard;
+  private readonly nonceAddress: number;
+  private readonly cancelExitHook: () => void;
 
   constructor(
     private readonly link: ShmLink,
@@ -41,16 +44,20 @@ export class Opening {
     private readonly mailboxFile: number,
     private readonly side: Side,
   ) {
-    this.mailbox = new Mailbox(mailboxFile, side);
-    this.mailbox.tell(Board.nonce, randomInt(1, 2 ** 31));
-    this.mailbox.tell(Board.asleep, 1);
-    this.guard = new Guard(socket, this.mailbox, link.guards);
+    const mailbox = (this.mailbox = new Mailbox(mailboxFile, side));
+    mailbox.tell(Board.revision, REVISION);
+    mailbox.tell(Board.nonce, randomInt(1, 2 ** 30));
+    mailbox.tell(Board.asleep, 1);
+    this.nonceAddress = mailbox.memory.address + (mailbox.mine + Board.nonce) * 4;
+    this.cancelExitHook = changeOnExit(this.nonceAddress);
+    this.guard = new Guard(socket, mailbox);
+    link.revocation.admit(this.guard);
   }
 
   /** Sends our greeting with our arena; the side that connects sends the mailbox too. */
   greet(privateData: Uint8Array): void {
     const { arena } = this.link;
-    const { queuePair, mailbox, route } = this;
+    const { queuePair, route } = this;
     const bytes = encodeGreeting({
       kind: this.side === 0 ? 'request' : 'accept',
       pid: process.pid,
@@ -60,7 +67,7 @@ export class Opening {
       maxReadsIn: queuePair.options.maxReadsIn,
       maxReadsOut: queuePair.options.maxReadsOut,
       port: route.local.port,
-      nonceAddress: mailbox.memory.address + (mailbox.mine + Board.nonce) * 4,
+      nonceAddress: this.nonceAddress,
       from: route.local.address,
       to: route.remote.address,
       privateData,
@@ -69,15 +76,19 @@ export class Opening {
     sendPacket(this.socket, { bytes, descriptors });
   }
 
-  /** Takes over the peer's arena, even if it throws, and reports `established`. */
-  establish(greeting: Greeting, arenaFile: number): ShmConnection {
+  /**
+   * Takes over the peer's arena, even if it throws, and reports `established`. The side that accepts
+   * gives its `answer`, which is sent only once nothing else can fail.
+   */
+  establish(greeting: Greeting, arenaFile: number, answer?: Uint8Array): ShmConnection {
     const { link, queuePair, socket, mailbox } = this;
     const arena = PeerArena.join(arenaFile, link.peerArenas);
     let connection;
     try {
       const peer = new Peer(socket, mailbox, arena, greeting);
       this.guard.thread = peer.thread;
-      connection = new ShmConnection(link, queuePair, socket, mailbox, peer, this.guard);
+      connection = new ShmConnection(link, queuePair, socket, mailbox, peer, this);
+      if (answer !== undefined) this.greet(answer);
     } catch (error) {
       arena.leave();
       throw error;
@@ -97,7 +108,16 @@ export class Opening {
 
   /** Gives up before `establish`. The peer may have our arena already, so it must be shut out. */
   abandon(): void {
-    this.guard.shutOut(State.closed);
+    this.shutOut(State.closed);
+    this.unmap();
+  }
+
+  shutOut(state: number): void {
+    this.link.revocation.shutOut(this.guard, state);
+  }
+
+  unmap(): void {
+    this.cancelExitHook();
     this.mailbox.memory.unmap();
   }
 }

@@ -21,3 +21,13 @@ export function publish(words: Int32Array, index: number, value: number): void {
 export function fence(): void {
   if (KEEPS_ORDER) Atomics.add(unshared, 0, 1);
 }
+
+/** Keeps a copy out of the peer's memory ahead of the `acquire` that validates it. */
+export function loadFence(): void {
+  if (!KEEPS_ORDER) Atomics.add(unshared, 0, 1);
+}
+
+/** Keeps a copy into the peer's memory ahead of a later `acquire`. */
+export function storeFence(): void {
+  Atomics.add(unshared, 0, 1);
+}

@@ -1,13 +1,19 @@
 import { existsSync } from 'node:fs';
-import { Scratch } from '../../../ffi/memory.js';
-import { readProcess } from '../../../ffi/process-memory.js';
+import { type Nonce, readProcess } from '../../../ffi/process-memory.js';
 import { peerCredentials } from '../../../ffi/unix-socket.js';
 import type { Cursor } from '../cursor.js';
-import { Board } from './format.js';
+import { warnOfSlowPath } from '../../../support/slow-path.js';
+import { Board, Pulls } from './format.js';
 import type { Greeting } from './handshake.js';
 import type { Mailbox } from './mailbox.js';
 import type { PeerArena } from './peer-arena.js';
-import { Stop } from './stop.js';
+
+export function warnOfForbiddenPulls(): void {
+  warnOfSlowPath(
+    "Large transfers of registered memory on this host take two copies, and its owner's event loop",
+    "process_vm_readv is not allowed, as under Yama's ptrace_scope or in a container; use allocate()",
+  );
+}
 
 /** The thread at the other end of a connection, and the ways into its memory. */
 export class Peer {
@@ -17,7 +23,10 @@ export class Peer {
   readonly readable: boolean;
   /** Its entry in /proc, if we can see it. */
   readonly thread: string | undefined;
+  /** Whether it does not, although both sides are willing. */
+  readonly isForbidden: boolean;
   private readonly pid: number;
+  private readonly nonce: Nonce;
 
   constructor(
     socket: number,
@@ -31,24 +40,29 @@ export class Peer {
     const thread = `/proc/${this.pid}/task/${greeting.thread}`;
     // In another namespace its numbers mean nothing here.
     this.thread = greeting.pid === this.pid && existsSync(thread) ? thread : undefined;
-    const probe = new Scratch(4);
-    this.readable =
-      this.pid > 0 &&
-      readProcess(this.pid, greeting.nonceAddress, probe.address, 4) &&
-      probe.view.getInt32(0, true) === mailbox.hear(Board.nonce);
-    mailbox.tell(Board.pulls, this.readable ? 1 : 0);
+    const nonce = (this.nonce = {
+      address: greeting.nonceAddress,
+      value: mailbox.hear(Board.nonce),
+    });
+    const isWilling = mailbox.peerChecksCopies;
+    this.readable = isWilling && this.pid > 0 && readProcess(this.pid, nonce, 0, 0, 0);
+    this.isForbidden = isWilling && !this.readable;
+    if (isWilling) mailbox.tell(Board.pulls, this.readable ? Pulls.allowed : Pulls.forbidden);
   }
 
-  /** Copies from an address in the peer's process, and moves the cursor on. */
-  pull(sink: Cursor, address: number, length: number): void {
+  /**
+   * Copies from an address in the peer's process, and moves the cursor on. Returns `false` if the
+   * memory has gone, or the thread that owned it.
+   */
+  pull(sink: Cursor, address: number, length: number): boolean {
     for (let done = 0; done < length;) {
       const part = Math.min(length - done, sink.run);
       const to = sink.block.address + sink.offset;
-      if (!this.readable || !readProcess(this.pid, address + done, to, part)) {
-        throw new Stop("the peer's memory could not be read");
-      }
+      if (!this.readable || !readProcess(this.pid, this.nonce, address + done, to, part))
+        return false;
       sink.advance(part);
       done += part;
     }
+    return true;
   }
 }

@@ -1,13 +1,14 @@
 /** Puts the bytes of a message into a lane, and takes them out, a piece for each descriptor. */
 import type { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
-import { type Arena, ArenaAllocation } from './arena.js';
-import { Board, Carrier, IN_USE_BY_REFERENCE, MAX_PIECE } from './format.js';
+import type { Arena } from './arena.js';
+import { Board, Carrier, MAX_PIECE, Pulls } from './format.js';
 import { Reference, Slot } from './format.js';
 import type { LaneReader, LaneWriter } from './lane.js';
 import type { Mailbox } from './mailbox.js';
-import type { Peer } from './peer.js';
-import { violation } from './stop.js';
+import { loadFence } from './ordering.js';
+import { type Peer, warnOfForbiddenPulls } from './peer.js';
+import { Stop, violation } from './stop.js';
 
 /** From these sizes one copy by the receiver beats two through the lane. A pull is a system call. */
 const MIN_BY_REFERENCE = 1 << 11;
@@ -48,17 +49,20 @@ export function putReference(
   code: number,
   source: Cursor,
 ): number {
-  if (source.run < MIN_BY_REFERENCE) return -1;
+  if (source.run < MIN_BY_REFERENCE || !mailbox.peerChecksCopies) return -1;
   const { view, words } = mailbox.memory;
   const { memory } = source.block as SoftRegistration;
   const body = bodyOf(slot);
-  if (memory instanceof ArenaAllocation && memory.arena === arena) {
+  if (arena.holds(memory)) {
     view.setFloat64(body + Reference.fileOffset, memory.fileOffset, true);
     view.setFloat64(body + Reference.fileLength, memory.fileLength, true);
     view.setFloat64(body + Reference.offset, source.offset, true);
     words[slot + Slot.code] = code | Carrier.arena;
   } else {
-    if (source.run < MIN_PULL || mailbox.hear(Board.pulls) !== 1) return -1;
+    if (source.run < MIN_PULL) return -1;
+    const pulls = mailbox.hear(Board.pulls);
+    if (pulls === Pulls.forbidden) warnOfForbiddenPulls();
+    if (pulls !== Pulls.allowed) return -1;
     view.setFloat64(body + Reference.address, memory.address + source.offset, true);
     words[slot + Slot.code] = code | Carrier.process;
   }
@@ -97,7 +101,10 @@ export function takeCopy(
   sink.fill(memory, place.data + offset, piece);
 }
 
-/** Copies a piece from the peer's own memory, unless the peer has closed and taken that back. */
+/**
+ * Copies a piece from the peer's own memory. Returns `false` if the peer has closed, before or
+ * during the copy, and so taken that memory back.
+ */
 export function takeReference(
   mailbox: Mailbox,
   peer: Peer,
@@ -106,20 +113,20 @@ export function takeReference(
   sink: Cursor,
   piece: number,
 ): boolean {
-  if (!mailbox.enter(IN_USE_BY_REFERENCE)) return false;
-  try {
-    const { view } = mailbox.memory;
-    const body = bodyOf(slot);
-    if (carrier === Carrier.process) {
-      peer.pull(sink, view.getFloat64(body + Reference.address, true), piece);
-      return true;
-    }
+  if (!mailbox.peerIsOpen) return false;
+  const { view } = mailbox.memory;
+  const body = bodyOf(slot);
+  let isWhole = true;
+  if (carrier === Carrier.process) {
+    isWhole = peer.pull(sink, view.getFloat64(body + Reference.address, true), piece);
+  } else {
     const fileOffset = view.getFloat64(body + Reference.fileOffset, true);
     const fileLength = view.getFloat64(body + Reference.fileLength, true);
     const offset = view.getFloat64(body + Reference.offset, true);
     sink.fill(peer.arena.map(fileOffset, fileLength, offset, piece), offset, piece);
-    return true;
-  } finally {
-    mailbox.leave();
   }
+  loadFence();
+  if (!mailbox.peerIsOpen) return false;
+  if (isWhole) return true;
+  throw new Stop("the peer's memory could not be read: its thread may have ended");
 }

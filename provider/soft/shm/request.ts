@@ -8,13 +8,14 @@ import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { decodeGreeting, encodeGreeting, type Greeting, GREETING_ROOM } from './handshake.js';
-import { isOwnUser } from './handshake.js';
+import { whyUntrusted } from './identity.js';
 import type { ShmLink } from './link.js';
 import { Opening } from './opening.js';
 
 /** Gives nothing until the request has come, and throws if it is bad or another user's. */
 export function readRequest(link: ShmLink, socket: number, port: number): LinkRequest | undefined {
-  if (!isOwnUser(socket)) throw new Error('it is another user');
+  const distrust = whyUntrusted(socket);
+  if (distrust !== undefined) throw new Error(distrust);
   const packet = receivePacket(socket, GREETING_ROOM);
   if (packet === undefined) return undefined;
   try {
@@ -31,6 +32,27 @@ export function readRequest(link: ShmLink, socket: number, port: number): LinkRe
     discardPacket(packet);
     throw error;
   }
+}
+
+/** Answers whatever has come, or is yet to, with a rejection. */
+export function rejectUnread(socket: number, local: SocketAddress, privateData: Uint8Array): void {
+  try {
+    // Closing a socket that has unread input would make its peer fail before reading the answer.
+    const packet = receivePacket(socket, GREETING_ROOM);
+    if (packet !== undefined) discardPacket(packet);
+  } catch {
+    return;
+  }
+  const numbers = { pid: 0, thread: 0, domain: 0, queuePair: 0, nonceAddress: 0 };
+  const ends = { port: local.port, from: local.address, to: local.address };
+  refuse(socket, {
+    kind: 'reject',
+    maxReadsIn: 0,
+    maxReadsOut: 0,
+    ...numbers,
+    ...ends,
+    privateData,
+  });
 }
 
 function refuse(socket: number, answer: Greeting): void {
@@ -77,9 +99,8 @@ class ShmRequest implements LinkRequest, Watched {
       if (packet === undefined) throw new Error('the peer gave up before it was accepted');
       const [arenaFile, mailboxFile] = packet.descriptors;
       opening = new Opening(link, queuePair, socket, { local, remote }, mailboxFile, 1);
-      opening.greet(privateData);
       this.packet = { ...packet, descriptors: [mailboxFile] };
-      const connection = opening.establish(this.greeting, arenaFile);
+      const connection = opening.establish(this.greeting, arenaFile, privateData);
       closeDescriptor(mailboxFile);
       this.packet = undefined;
       return connection;

@@ -41,6 +41,8 @@ export class Requester {
   /** Whether only its immediate data is left to send. */
   private placed = false;
   private budget = 0;
+  /** Whether a descriptor that is not acknowledged may point into our process. */
+  private offeredPulls = false;
 
   private readonly answerSink = new Cursor();
   private answered = 0;
@@ -67,8 +69,15 @@ export class Requester {
     // In this order, so that the answer to each acknowledged read is seen.
     const acknowledged = this.lane.refresh();
     const answered = this.requests.awaitedAnswer !== undefined && this.takeAnswers();
+    if (acknowledged && this.offeredPulls) this.checkPulled();
     if (acknowledged) this.requests.placed(this.lane.taken);
     return acknowledged || answered;
+  }
+
+  /** The peer cannot tell that a buffer was detached before it pulled from it, so we check after. */
+  private checkPulled(): void {
+    if (this.requests.hasDetached) throw this.lostMemory();
+    this.offeredPulls = this.lane.taken !== this.lane.sent;
   }
 
   /** Starts what can be started, and says whether anything moved. */
@@ -194,6 +203,8 @@ export class Requester {
     let piece = putReference(this.mailbox, this.arena, slot, code, local);
     if (piece === -1) piece = putCopy(this.lane, slot, code, local, request.length - this.done);
     if (piece === -1) return false;
+    const carrier = this.lane.memory.words[slot + Slot.code] & Carrier.mask;
+    if (carrier === Carrier.process) this.offeredPulls = true;
     this.done += piece;
     return true;
   }
