@@ -120,7 +120,7 @@ export const connectionNameCases = {
 
   async 'receives that were posted first serve the address that answers'(w) {
     const host = nameFor(w, ['127.0.0.1', '::1']);
-    for (const address of ['127.0.0.1']) {
+    for (const address of ['127.0.0.1', '::1']) {
       const { listener, target } = await w.listener({}, { host: address });
       const client = w.id();
       await client.resolveAddress({ ...target, host });
