@@ -3,7 +3,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { constants } from 'node:os';
 import type { Duplex, Readable } from 'node:stream';
-import { setTimeout as delay } from 'node:timers/promises';
+import { Timer } from '../../support/timers.js';
 import { prefixLines } from './output.js';
 import { PmiServer } from './pmi-server.js';
 
@@ -32,7 +32,7 @@ export class Launcher {
   /** Each leads a process group, which holds whatever it has started. */
   private readonly running = new Set<number>();
   private failure: Failure | undefined = undefined;
-  private deadline: NodeJS.Timeout | undefined = undefined;
+  private deadline: Timer | undefined = undefined;
   private interrupted = false;
 
   constructor(private readonly plan: JobPlan) {
@@ -52,7 +52,7 @@ export class Launcher {
     process.on('exit', () => this.signalAll('SIGKILL'));
     for (const stream of [process.stdout, process.stderr]) stream.setMaxListeners(0);
     await Promise.all(Array.from({ length: this.plan.size }, (_, rank) => this.runRank(rank)));
-    clearTimeout(this.deadline);
+    this.deadline?.cancel();
     return this.failure;
   }
 
@@ -77,7 +77,8 @@ export class Launcher {
     const [status, signal] = (await once(child, 'exit')) as [number, NodeJS.Signals | null];
     signalGroup(group, 'SIGKILL');
     this.running.delete(group);
-    await Promise.race([heard, delay(LAST_WORDS_MS, undefined, { ref: false })]);
+    const late = new Promise<void>((resolve) => Timer.after(LAST_WORDS_MS, resolve).unref());
+    await Promise.race([heard, late]);
     socket.destroy();
     if (signal !== null) {
       this.fail({
@@ -111,7 +112,7 @@ export class Launcher {
     // Nobody waits for a rank that has finalized, so the others may finish what they are doing.
     if (this.deadline !== undefined || this.server.isFinalized(failure.rank)) return;
     this.server.announceFailure(failure.rank, failure.cause);
-    this.deadline = setTimeout(() => this.signalAll('SIGKILL'), this.plan.grace);
+    this.deadline = Timer.after(this.plan.grace, () => this.signalAll('SIGKILL'));
   }
 
   private passOn(signal: NodeJS.Signals): void {

@@ -1,6 +1,6 @@
 /** Checks on the ranks and tags that callers give, and limits on how long they wait. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
-import { checkOptions, checkWait, handled, invalidParameter, Pending } from '../../dat/support.js';
+import { checkWait, handled, invalidParameter, Pending, readOptions } from '../../dat/support.js';
 import { WAIT_OPTIONS } from '../../dat/support.js';
 import { RankFailedError } from './errors.js';
 
@@ -15,17 +15,19 @@ export function checkRank(name: string, rank: unknown, size: number): number {
   throw invalidParameter(name, `a rank from 0 to ${size - 1}`, rank);
 }
 
-/** `checkOptions` for the calls that carry messages: it makes no list of the keys. */
+/** For the calls that carry messages, which read each option once: it makes no copy or list. */
 export function checkNames<T extends object>(
   call: string,
   options: T,
   known: readonly (keyof T & string)[],
 ): void {
-  if (typeof options !== 'object' || options === null) checkOptions(call, options, known);
+  if (typeof options !== 'object' || options === null) readOptions(call, options, known);
   for (const name in options) {
     let index = 0;
     while (index < known.length && known[index] !== name) index++;
-    if (index === known.length) checkOptions(call, options, known);
+    if (index === known.length && Object.hasOwn(options, name)) {
+      readOptions(call, options, known);
+    }
   }
 }
 
@@ -34,23 +36,15 @@ export function checkTag(name: string, tag: unknown): number {
   throw invalidParameter(name, `an integer from 0 to ${MAX_TAG}`, tag);
 }
 
-/** Says whether the options limit the wait. It throws if they are malformed, or the signal has fired. */
-export function isLimited(what: string, options: WaitOptions): boolean {
-  if (options.timeout === undefined && options.signal === undefined) return false;
-  checkWait(what, options);
-  return true;
+/** A plain copy of the options that limit a wait, if there are any. It needs `checkWait`. */
+export function limitsOf({ timeout, signal }: WaitOptions): WaitOptions | undefined {
+  return timeout === undefined && signal === undefined ? undefined : { timeout, signal };
 }
 
 /** The end of a job rejects every call at once, and a program can be awaiting only one. */
 export function refusal(error: unknown): Promise<never> {
   const promise = Promise.reject(error as Error);
   return error instanceof RankFailedError ? handled(promise) : promise;
-}
-
-/** Whether a call that had begun failed because something ended: the job, a rank or a communicator. */
-export function isFromAnEnd(error: unknown): boolean {
-  const codes = ['DAT_CONNECTION_EVENT_DISCONNECTED', 'DAT_INVALID_STATE'];
-  return error instanceof RankFailedError || codes.includes((error as DatError)?.code);
 }
 
 export const isFromALimit = (error: unknown): boolean =>
@@ -63,22 +57,27 @@ export interface Errand {
   cancel(error: DatError): boolean;
 }
 
+/** What to do with a timeout that the program does not handle. */
+type OnUnhandled = ((error: DatError) => void) | undefined;
+
 /** Ends a wait early. What cannot be called off goes on, as the error's `completion`. */
 export function limit<T>(
   what: string,
   completion: Promise<T>,
   options: WaitOptions,
+  onUnhandled: OnUnhandled,
   errand?: Errand,
 ): Promise<T> {
-  const limited = new Pending<T>(false);
+  const limited = Pending.watched<T>(false);
   limited.limit(what, options, (error) => {
     if (errand?.isSettled) return;
-    limited.reject(errand?.cancel(error) ? error : Object.assign(error, { completion }));
+    if (!errand?.cancel(error)) Object.assign(error, { completion });
+    limited.rejectExpired(error, onUnhandled);
   });
   completion.then(
     (value) => limited.resolve(value),
     (error: unknown) => {
-      if (isFromAnEnd(error)) limited.rejectHandled(error as DatError);
+      if (error instanceof RankFailedError) limited.rejectHandled(error);
       else limited.reject(error as DatError);
     },
   );
@@ -89,11 +88,14 @@ export function limit<T>(
 export function limitEnd(
   name: string,
   options: WaitOptions,
+  onUnhandled: OnUnhandled,
   end: () => Promise<void>,
 ): Promise<void> {
   try {
-    checkOptions(name, options, WAIT_OPTIONS);
-    return isLimited(name, options) ? limit(name, end(), options) : end();
+    const limits = limitsOf(readOptions(name, options, WAIT_OPTIONS));
+    if (limits === undefined) return end();
+    checkWait(name, limits);
+    return limit(name, end(), limits, onUnhandled);
   } catch (error) {
     return refusal(error);
   }

@@ -1,20 +1,23 @@
 /** A communicator's collective calls. */
 import type { WaitOptions } from '../../dat/index.js';
-import { checkInteger, checkOptions, invalidState, WAIT_OPTIONS } from '../../dat/support.js';
-import { checkRank, isLimited, limit, limitEnd, refusal } from './arguments.js';
+import { checkInteger, invalidState, readOptions, WAIT_OPTIONS } from '../../dat/support.js';
+import { checkRank, limit, limitEnd, limitsOf, refusal } from './arguments.js';
 import { Collective, Group } from './collectives/group.js';
 import type { OperatorName } from './collectives/kernels.js';
 import { allGather, allToAll, broadcast, gather, scatter } from './collectives/movement.js';
 import { reductionOf } from './collectives/operators.js';
 import { barrier } from './collectives/patterns.js';
+import { Loans } from './collectives/loans.js';
 import { pieceOf, piecesOf } from './collectives/pieces.js';
 import { allReduce, reduce, scan } from './collectives/reductions.js';
 import { split } from './collectives/split.js';
+import { lostMemory } from './errors.js';
 import type { Job } from './job.js';
 import type { Mailbox } from './mailbox.js';
 import { Messenger } from './messenger.js';
 import type { Member } from './port.js';
 import { checkInto, type TypedArray, type TypedArrayType } from './values.js';
+import { sourceOf } from './windows/exposure.js';
 import { Window } from './windows/window.js';
 
 export interface IntoOptions<T = unknown> extends WaitOptions {
@@ -74,9 +77,9 @@ export class Communicator extends Messenger {
 
   /** Gives every rank the root's `data`. That of the others is ignored. */
   broadcast<T>(data: T | undefined, options: RootOptions<T> = NO_OPTIONS): Promise<Widened<T>> {
-    return this.collect(Collective.broadcast, options, ROOT, () => {
-      const [root, into] = [this.rootOf(options), checkInto(options.into)];
-      const own = this.rank === root ? pieceOf(data) : undefined;
+    return this.collect(Collective.broadcast, options, ROOT, (read, loans) => {
+      const [root, into] = [this.rootOf(read), loans.add(checkInto(read.into))];
+      const own = this.rank === root ? pieceOf(loans.add(data)) : undefined;
       return (group) => broadcast(group, own, root, into);
     });
   }
@@ -87,9 +90,9 @@ export class Communicator extends Messenger {
     operator: Operator<NoInfer<T>>,
     options: RootOptions = NO_OPTIONS,
   ): Promise<Widened<T> | undefined> {
-    return this.collect(Collective.reduce, options, ROOT, () => {
-      const root = this.rootOf(options);
-      const reduction = reductionOf(data, operator, this.intoAt(root, options));
+    return this.collect(Collective.reduce, options, ROOT, (read, loans) => {
+      const root = this.rootOf(read);
+      const reduction = reductionOf(loans.add(data), operator, loans.add(this.intoAt(root, read)));
       return (group) => reduce(group, reduction, root);
     });
   }
@@ -100,8 +103,8 @@ export class Communicator extends Messenger {
     operator: Operator<NoInfer<T>>,
     options: IntoOptions = NO_OPTIONS,
   ): Promise<Widened<T>> {
-    return this.collect(Collective.allReduce, options, INTO, () => {
-      const reduction = reductionOf(data, operator, checkInto(options.into));
+    return this.collect(Collective.allReduce, options, INTO, (read, loans) => {
+      const reduction = reductionOf(loans.add(data), operator, loans.add(checkInto(read.into)));
       return (group) => allReduce(group, reduction);
     });
   }
@@ -112,27 +115,27 @@ export class Communicator extends Messenger {
     operator: Operator<NoInfer<T>>,
     options: IntoOptions = NO_OPTIONS,
   ): Promise<Widened<T>> {
-    return this.collect(Collective.scan, options, INTO, () => {
-      const reduction = reductionOf(data, operator, checkInto(options.into));
+    return this.collect(Collective.scan, options, INTO, (read, loans) => {
+      const reduction = reductionOf(loans.add(data), operator, loans.add(checkInto(read.into)));
       return (group) => scan(group, reduction);
     });
   }
 
   /** Gives the root the `data` of each rank, in order. Their lengths may differ. */
   gather<T>(data: T, options: RootOptions = NO_OPTIONS): Promise<Widened<T>[] | undefined> {
-    return this.collect(Collective.gather, options, ROOT, () => {
-      const root = this.rootOf(options);
-      const into = this.intoAt(root, options);
-      const own = pieceOf(data, into);
+    return this.collect(Collective.gather, options, ROOT, (read, loans) => {
+      const root = this.rootOf(read);
+      const into = loans.add(this.intoAt(root, read));
+      const own = pieceOf(loans.add(data), into);
       return (group) => gather(group, own, root, into);
     });
   }
 
   /** Like `gather`, but every rank gets the result. */
   allGather<T>(data: T, options: IntoOptions = NO_OPTIONS): Promise<Widened<T>[]> {
-    return this.collect(Collective.allGather, options, INTO, () => {
-      const into = checkInto(options.into);
-      const own = pieceOf(data, into);
+    return this.collect(Collective.allGather, options, INTO, (read, loans) => {
+      const into = loans.add(checkInto(read.into));
+      const own = pieceOf(loans.add(data), into);
       return (group) => allGather(group, own, into);
     });
   }
@@ -141,9 +144,9 @@ export class Communicator extends Messenger {
   scatter<T extends TypedArray>(data: T | undefined, options?: RootOptions<T>): Promise<T>;
   scatter<T>(data: readonly T[] | undefined, options?: RootOptions): Promise<T>;
   scatter(data: unknown, options: RootOptions = NO_OPTIONS): Promise<unknown> {
-    return this.collect(Collective.scatter, options, ROOT, () => {
-      const [root, into] = [this.rootOf(options), checkInto(options.into)];
-      const all = this.rank === root ? piecesOf(data, this.size, into) : undefined;
+    return this.collect(Collective.scatter, options, ROOT, (read, loans) => {
+      const [root, into] = [this.rootOf(read), loans.add(checkInto(read.into))];
+      const all = this.rank === root ? piecesOf(data, this.size, loans, into) : undefined;
       return (group) => scatter(group, all, root, into);
     });
   }
@@ -152,9 +155,9 @@ export class Communicator extends Messenger {
   allToAll<T extends TypedArray>(data: T, options?: IntoOptions<T>): Promise<T[]>;
   allToAll<T>(data: readonly T[], options?: IntoOptions): Promise<T[]>;
   allToAll(data: unknown, options: IntoOptions = NO_OPTIONS): Promise<unknown[]> {
-    return this.collect(Collective.allToAll, options, INTO, () => {
-      const into = checkInto(options.into);
-      const outgoing = piecesOf(data, this.size, into);
+    return this.collect(Collective.allToAll, options, INTO, (read, loans) => {
+      const into = loans.add(checkInto(read.into));
+      const outgoing = piecesOf(data, this.size, loans, into);
       return (group) => allToAll(group, outgoing, into);
     });
   }
@@ -163,11 +166,11 @@ export class Communicator extends Messenger {
   split(color: number, options?: SplitOptions): Promise<Communicator>;
   split(color: number | null, options?: SplitOptions): Promise<Communicator | null>;
   split(color: number | null, options: SplitOptions = NO_OPTIONS): Promise<Communicator | null> {
-    return this.collect(Collective.split, options, ['key', ...WAIT_OPTIONS], () => {
+    return this.collect(Collective.split, options, ['key', ...WAIT_OPTIONS], (read) => {
       const { job } = this;
       const check = (name: string, value: unknown): number =>
         checkInteger(name, value, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
-      const key = 'key' in options ? check('key', options.key) : 0;
+      const key = 'key' in read ? check('key', read.key) : 0;
       const wish =
         color === null
           ? undefined
@@ -193,14 +196,17 @@ export class Communicator extends Messenger {
   createWindow(memory: unknown, ...rest: unknown[]): Promise<Window> {
     const length = typeof memory === 'function' ? rest.shift() : undefined;
     const options = (rest[0] === undefined ? NO_OPTIONS : rest[0]) as WaitOptions;
-    return this.collect(Collective.createWindow, options, WAIT_OPTIONS, () =>
-      Window.prepare(this.job, this, memory, length),
-    );
+    return this.collect(Collective.createWindow, options, WAIT_OPTIONS, (read, loans) => {
+      const source = sourceOf(loans.add(memory), length);
+      // That ran the constructor of the type, which may be the program's own.
+      this.checkReady('createWindow', limitsOf(read));
+      return Window.prepare(this.job, this, source);
+    });
   }
 
   /** A collective that frees a communicator and its windows. Messages not yet received are dropped. */
   close(options: WaitOptions = NO_OPTIONS): Promise<void> {
-    return limitEnd('close', options, () => this.end());
+    return limitEnd('close', options, this.job.onUnhandled, () => this.end());
   }
 
   /** @internal */
@@ -217,21 +223,29 @@ export class Communicator extends Messenger {
     }));
   }
 
-  /** @internal `prepare` checks the arguments, so that a call which is refused has not begun. */
+  /**
+   * @internal `prepare` checks the arguments, so that a call which is refused has not begun. It
+   * gets a plain copy of the options, and notes the caller's arrays in `loans`.
+   */
   collect<T, Options extends WaitOptions>(
     collective: Collective,
     options: Options,
     known: readonly (keyof Options & string)[],
-    prepare: () => Steps<unknown>,
+    prepare: (options: Options, loans: Loans) => Steps<unknown>,
   ): Promise<T> {
     try {
       this.checkOpen();
-      if (options === NO_OPTIONS) return this.group.run(collective, prepare() as Steps<T>);
       const name = Group.nameOf(collective);
-      checkOptions(name, options, known);
-      const limited = isLimited(name, options);
-      const outcome = this.group.run(collective, prepare() as Steps<T>);
-      return limited ? limit(name, outcome, options) : outcome;
+      const read = options === NO_OPTIONS ? options : readOptions(name, options, known);
+      const limits = limitsOf(read);
+      this.checkReady(name, limits);
+      const loans = new Loans();
+      const steps = prepare(read, loans) as Steps<T>;
+      // Serialising a value runs its getters.
+      this.checkReady(name, limits);
+      if (loans.isBroken) throw lostMemory();
+      const outcome = this.group.run(collective, steps, loans);
+      return limits === undefined ? outcome : limit(name, outcome, limits, this.job.onUnhandled);
     } catch (error) {
       return refusal(error);
     }
@@ -272,7 +286,7 @@ export class World extends Communicator {
    * in a `finally`: a rank that has thrown must fail the job, not wait for the others.
    */
   finalize(options: WaitOptions = NO_OPTIONS): Promise<void> {
-    return limitEnd('finalize', options, () => this.job.finalize());
+    return limitEnd('finalize', options, this.job.onUnhandled, () => this.job.finalize());
   }
 
   /** @internal For code that closes whatever communicator it is given. */

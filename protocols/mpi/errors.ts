@@ -32,6 +32,11 @@ export function violation(detail: string): DatError {
   return new DatError('DAT_DTO_ERR_BAD_RESPONSE', detail);
 }
 
+export function lostMemory(): DatError {
+  const message = 'An array was transferred or resized before the call that uses it had resolved';
+  return new DatError('DAT_INVALID_PARAMETER', message);
+}
+
 export function describe(error: unknown): string {
   return error instanceof Error ? `${error.name}: ${error.message}` : inspect(error);
 }

@@ -29,13 +29,15 @@ export const Kind = {
   /** The answers to offer number `word`. */
   accept: 6,
   decline: 7,
-  /** The body for the oldest accept that has not had one. */
+  /** The body for the oldest accept that has not had one. `word` is its offer's number + 1, or 0. */
   data: 8,
   credit: 9,
   /** The sender is finalizing, and has no more messages or offers. */
   goodbye: 10,
   /** Rank `word` has failed; the body says how, in UTF-8. */
   failed: 11,
+  /** In place of `data`: the sender's array has been detached, or has shrunk. */
+  withdrawn: 12,
 } as const;
 export type Kind = number;
 

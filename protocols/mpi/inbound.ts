@@ -1,8 +1,8 @@
 /** What one other rank sends to this one. Nothing in it is trusted. */
-import type { DatError } from '../../dat/index.js';
+import { DatError } from '../../dat/index.js';
 import { NO_BYTES } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
-import { violation } from './errors.js';
+import { lostMemory, violation } from './errors.js';
 import { costOf, Head, Kind, Limit } from './format.js';
 import { Envelope, type Mailbox, type Receiver } from './mailbox.js';
 import { nextNumber, type Outbound } from './outbound.js';
@@ -18,6 +18,9 @@ export interface PostOffice {
 
 /** A message whose body is on its way: an envelope, or what to do when it is here. */
 type Landing = Envelope | (() => void) | undefined;
+
+const holds = (array: TypedArray | undefined, length: number): array is TypedArray =>
+  array !== undefined && array.byteLength >= length;
 
 export class Inbound {
   hasSaidGoodbye = false;
@@ -44,13 +47,14 @@ export class Inbound {
     const credit = head.getUint16(at + Head.credit, true);
     if (credit > 0) this.outbound.credited(credit);
     if (kind === Kind.eager) return this.placeEager(head, at, length);
-    if (kind === Kind.data) return this.placeData(length);
+    if (kind === Kind.data) return this.land(this.takeAccepted(word, length));
     if (kind === Kind.failed) return this.placeAccount(word, length);
     if (length > 0) throw violation(`it gave a body to a message of kind ${kind}`);
     if (kind === Kind.offer) this.takeOffer(head, at, word);
     else if (kind === Kind.accept || kind === Kind.decline) {
       this.outbound.answered(word, kind === Kind.accept);
     } else if (kind === Kind.goodbye) this.takeGoodbye();
+    else if (kind === Kind.withdrawn) this.takeWithdrawal(word);
     else if (kind !== Kind.credit) throw violation(`it sent a message of kind ${kind}`);
     this.expect(undefined);
     return NO_BYTES;
@@ -89,6 +93,13 @@ export class Inbound {
   unfinished(): Receiver[] {
     return [this.oldest, ...this.landings, ...this.accepted].flatMap((landing) =>
       landing instanceof Envelope ? (landing.receive ?? []) : [],
+    );
+  }
+
+  /** Whether an array that the wire is filling has lost its memory. */
+  get hasLostMemory(): boolean {
+    return [this.oldest, ...this.landings].some(
+      (landing) => landing instanceof Envelope && !holds(landing.body, landing.length),
     );
   }
 
@@ -136,27 +147,42 @@ export class Inbound {
     if (receive !== undefined) this.claim(envelope, receive);
   }
 
-  private placeData(length: number): TypedArray {
-    if (this.accepted.length === 0 || this.accepted.at(0).length !== length) {
-      throw violation('it sent a body that was not the one asked for');
-    }
-    return this.land(this.accepted.shift());
+  /** The number shows that no earlier body was dropped on the way. 0 stands for any. */
+  private takeAccepted(word: number, length?: number): Envelope {
+    const oldest = this.accepted.length > 0 ? this.accepted.at(0) : undefined;
+    const isAskedFor = oldest !== undefined && (word === 0 || word === oldest.offer + 1);
+    if (isAskedFor && (length ?? oldest.length) === oldest.length) return this.accepted.shift();
+    throw violation('it sent a body that was not the one asked for');
+  }
+
+  private takeWithdrawal(word: number): void {
+    const message = `Rank ${this.rank} transferred or resized the array of a message before it had been sent`;
+    const error = new DatError('DAT_DTO_ERR_REMOTE_RESPONDER', message);
+    this.takeAccepted(word).receive?.rejectHandled(error);
   }
 
   private land(envelope: Envelope): TypedArray {
     const { type, length, receive } = envelope;
     this.expect(envelope);
-    envelope.early = receive === undefined;
     const into = receive?.into;
-    return (envelope.body = into === undefined ? allocate(type, length) : startOf(into, length));
+    if (into?.byteLength === length) return (envelope.body = into);
+    if (holds(into, length)) return (envelope.body = startOf(into, length));
+    envelope.early = true;
+    return (envelope.body = allocate(type, length));
   }
 
   private deliver(envelope: Envelope, receive: Receiver): void {
     const { into } = receive;
-    let body = envelope.body as TypedArray;
-    if (envelope.early && into !== undefined) body = copy(body, startOf(into, envelope.length));
+    const { length } = envelope;
+    const body = envelope.body as TypedArray;
     if (envelope.offer < 0) this.release(envelope);
-    receive.deliver(envelope, body);
+    const isWhole = into === undefined || (body === into && into.byteLength === length);
+    if (isWhole) receive.deliver(envelope, body);
+    else if (!holds(into, length)) receive.reject(lostMemory());
+    else {
+      const filled = startOf(into, length);
+      receive.deliver(envelope, envelope.early && length > 0 ? copy(body, filled) : filled);
+    }
   }
 
   private release({ length }: Envelope): void {

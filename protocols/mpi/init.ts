@@ -1,6 +1,7 @@
 /** Joins this process to its job. */
 import { type AdapterOptions, openAdapter, type WaitOptions } from '../../dat/index.js';
-import { checkOptions, checkWait, handled, invalidState, WAIT_OPTIONS } from '../../dat/support.js';
+import { checkWait, handled, invalidState, readOptions, WAIT_OPTIONS } from '../../dat/support.js';
+import { nextTurn } from '../../support/timers.js';
 import { limit } from './arguments.js';
 import { World } from './communicator.js';
 import { Job } from './job.js';
@@ -23,19 +24,25 @@ let started: Promise<World> | undefined;
  * launcher the process is rank 0 of 1. A later call, which names no adapter, gives the same world.
  */
 export async function init(options: InitOptions = {}): Promise<World> {
-  checkOptions('init', options, KNOWN);
+  options = readOptions('init', options, KNOWN);
   checkWait('init', options);
   if (started === undefined) return (started = start(options));
   if ((options.adapter ?? options.adapterOptions) === undefined)
-    return limit('init', started, options);
-  throw invalidState('init() has been called already, so its adapter has been chosen');
+    return limit('init', started, options, undefined);
+  throw alreadyStarted();
 }
+
+const alreadyStarted = (): Error =>
+  invalidState('init() has been called already, so its adapter has been chosen');
 
 function start(options: InitOptions): Promise<World> {
   const adapter = openAdapter(options.adapter, options.adapterOptions);
   adapter.unreferenced = true;
   let job: Job;
   try {
+    // A getter in adapterOptions may have called init(), or fired the signal.
+    if (started !== undefined) throw alreadyStarted();
+    checkWait('init', options);
     job = new Job(adapter, takeLaunch(process.env));
   } catch (error) {
     adapter.close();
@@ -46,7 +53,7 @@ function start(options: InitOptions): Promise<World> {
     job.fail(job.rank, `gave up waiting for the other ranks: ${error.message}`, error);
     return true;
   };
-  return limit('init', World.join(job), options, { isSettled: false, cancel });
+  return limit('init', World.join(job), options, undefined, { isSettled: false, cancel });
 }
 
 /** A program that runs out of work has finalized; any other end fails the job. */
@@ -55,7 +62,7 @@ function watchProcess(job: Job): void {
   process.on('uncaughtExceptionMonitor', (error) => {
     thrown = { error };
     // If this runs, a handler has dealt with the exception.
-    setImmediate(() => (thrown = undefined)).unref();
+    nextTurn(() => (thrown = undefined));
   });
   process.once('beforeExit', (status) => {
     if (status === 0) void handled(job.finalize());

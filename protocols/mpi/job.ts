@@ -2,6 +2,7 @@
 import { writeSync } from 'node:fs';
 import { DatError, type InterfaceAdapter } from '../../dat/index.js';
 import { handled, invalidState } from '../../dat/support.js';
+import { nextTurn, Timer } from '../../support/timers.js';
 import type { Group } from './collectives/group.js';
 import { Directory } from './directory.js';
 import { describe, RankFailedError } from './errors.js';
@@ -38,7 +39,7 @@ export class Job implements PostOffice, Ranks {
   private readonly pmi: PmiClient | undefined;
   private readonly network: Network | undefined;
   private nextContext = 0;
-  private suspicion: NodeJS.Timeout | undefined = undefined;
+  private suspicion: Timer | undefined = undefined;
   private hasAborted = false;
   private finalizing: Promise<void> | undefined = undefined;
 
@@ -112,7 +113,7 @@ export class Job implements PostOffice, Ranks {
   finalize(): Promise<void> {
     if (this.failure !== undefined) return handled(Promise.reject(this.failure));
     this.refusal ??= invalidState('finalize() has been called');
-    return (this.finalizing ??= this.leave(this.refusal));
+    return (this.finalizing ??= handled(this.leave(this.refusal)));
   }
 
   private async leave(reason: DatError): Promise<void> {
@@ -126,7 +127,7 @@ export class Job implements PostOffice, Ranks {
     try {
       await this.pmi?.barrier();
       this.stage = 'ended';
-      clearTimeout(this.suspicion);
+      this.suspicion?.cancel();
       await this.network?.close(CLOSE_MS);
       await this.pmi?.finalize();
     } catch (error) {
@@ -141,19 +142,30 @@ export class Job implements PostOffice, Ranks {
     this.suspect(rank, `could not be reached from rank ${this.rank}: ${messageOf(error)}`, error);
   }
 
-  disconnected({ rank, inbound }: Peer, error: unknown): void {
+  disconnected({ rank, inbound, outbound }: Peer, error: unknown): void {
     if (inbound.hasSaidGoodbye && this.stage === 'waiting') return;
     const detail = error === undefined ? 'it hung up' : messageOf(error);
-    if (error instanceof DatError && error.code === 'DAT_DTO_ERR_BAD_RESPONSE') {
+    if (inbound.hasLostMemory || outbound.hasLostMemory) this.failForLostMemory(error);
+    else if (error instanceof DatError && error.code === 'DAT_DTO_ERR_BAD_RESPONSE') {
       this.fail(rank, `broke the protocol: ${detail}`, error);
     } else this.suspect(rank, `was lost to rank ${this.rank}: ${detail}`, error);
   }
 
+  /** A connection cannot go on from the middle of a transfer. */
+  failForLostMemory(cause: unknown): void {
+    this.fail(this.rank, 'transferred or resized an array while its bytes were moving', cause);
+  }
+
+  /** A timeout that nobody handles fails the job, as it would break a lone connection. */
+  readonly onUnhandled = (error: DatError): void => {
+    this.fail(this.rank, `did not handle ${describe(error)}`, error);
+  };
+
   private suspect(rank: number, account: string, cause: unknown): void {
     if (this.failure !== undefined || this.stage === 'ended') return;
     // This thread may have been the slow one, so what has come meanwhile is read first.
-    const blame = (): unknown => setImmediate(() => this.fail(rank, account, cause));
-    this.suspicion ??= setTimeout(blame, ACCOUNT_MS);
+    const blame = (): void => nextTurn(() => this.fail(rank, account, cause));
+    this.suspicion ??= Timer.after(ACCOUNT_MS, blame);
   }
 
   heardOfFailure(rank: number, account: string): void {
@@ -164,9 +176,9 @@ export class Job implements PostOffice, Ranks {
   fail(rank: number, account: string, cause?: unknown, status = 1): void {
     if (this.failure !== undefined || this.stage === 'ended') return;
     const failure = (this.failure = this.refusal = new RankFailedError(rank, account, cause));
-    clearTimeout(this.suspicion);
+    this.suspicion?.cancel();
     if (this.pmi?.announcesFailures) this.abort(status);
-    else setTimeout(() => this.abort(status), ABORT_MS).unref();
+    else Timer.after(ABORT_MS, () => this.abort(status)).unref();
     this.pmi?.stop(failure);
     for (const peer of this.peers.values()) {
       if (peer.rank !== this.rank)

@@ -12,7 +12,7 @@ export const enum Match {
 export class Envelope {
   /** Where the body is, or is going. An offer has none until it is accepted. */
   body: TypedArray | undefined = undefined;
-  /** Whether the body was given memory of its own before there was a receive. */
+  /** Whether the body was given memory of its own, since there was no `into` to take it. */
   early = false;
   landed = false;
   receive: Receiver | undefined = undefined;

@@ -1,8 +1,9 @@
 /** A communicator's calls between two ranks. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
-import { handled, WAIT_OPTIONS } from '../../dat/support.js';
-import { checkNames, checkRank, checkTag, type Errand, isLimited, limit } from './arguments.js';
-import { isFromALimit, isFromAnEnd, refusal } from './arguments.js';
+import { checkWait, handled, WAIT_OPTIONS } from '../../dat/support.js';
+import { isPeerError } from '../../support/peer-errors.js';
+import { checkNames, checkRank, checkTag, type Errand, limit, limitsOf } from './arguments.js';
+import { isFromALimit, refusal } from './arguments.js';
 import type { Job } from './job.js';
 import { type Envelope, type Mailbox, Match, Receive, type Receiver } from './mailbox.js';
 import type { Send } from './outbound.js';
@@ -155,14 +156,15 @@ export abstract class Messenger {
       checkNames('send', options, SEND);
       const to = this.destinationOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
-      const limited = isLimited('The send', options);
-      if (to === null) return SENT;
+      const limits = limitsOf(options);
       const type = typeOf(data);
-      const send = this.port.send(to, tag, type, bodyOf(type, data));
+      const body = to === null ? undefined : bodyOf(type, data);
+      this.checkReady('The send', limits);
+      if (to === null) return SENT;
+      const send = this.port.send(to, tag, type, body as TypedArray);
       if (send === undefined) return SENT;
-      return limited
-        ? limit('The send', send.promise, options, this.sending(to, send))
-        : send.promise;
+      if (limits === undefined) return send.promise;
+      return limit('The send', send.promise, limits, this.job.onUnhandled, this.sending(to, send));
     } catch (error) {
       return refusal(error);
     }
@@ -177,13 +179,12 @@ export abstract class Messenger {
       checkNames('receive', options, RECEIVE);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
+      const limits = limitsOf(options);
       const into = checkInto(options.into);
-      const limited = isLimited('The receive', options);
+      this.checkReady('The receive', limits);
       if (from === null) return Promise.resolve(NO_MESSAGE);
       const receive = new MessageReceive(from, tag, into, this.ranks);
-      this.port.post(receive);
-      if (!limited) return receive.promise;
-      return limit('The receive', receive.promise, options, this.receiving(receive));
+      return this.post('The receive', receive, limits);
     } catch (error) {
       return refusal(error);
     }
@@ -205,21 +206,22 @@ export abstract class Messenger {
       const [to, from] = [this.destinationOf(options), this.sourceOf(options)];
       const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
       const wanted = 'receiveTag' in options ? checkTag('receiveTag', options.receiveTag) : tag;
-      const into = checkInto(options.into);
-      const limited = isLimited('The exchange', options);
+      const limits = limitsOf(options);
+      const { into: target } = options;
       const type = typeOf(data);
-      const send =
-        to === null
-          ? undefined
-          : this.port.send(to, tag ?? 0, type, apartFrom(bodyOf(type, data), into));
+      const body = to === null ? undefined : bodyOf(type, data);
+      const into = checkInto(target);
+      this.checkReady('The exchange', limits);
+      const send = body && this.port.send(to as number, tag ?? 0, type, apartFrom(body, into));
       const receive =
         from === null ? undefined : new MessageReceive(from, wanted ?? Match.any, into, this.ranks);
       if (receive !== undefined) this.port.post(receive);
       const received: Promise<Message | NoMessage> =
         receive?.promise ?? Promise.resolve(NO_MESSAGE);
-      const both = send === undefined ? received : this.both(send.promise, received);
-      if (!limited) return both;
-      return limit('The exchange', both, options, this.exchanging(receive, to, send));
+      const both = send === undefined ? received : this.both(send.promise, received, receive);
+      if (limits === undefined) return both;
+      const errand = this.exchanging(receive, to, send);
+      return limit('The exchange', both, limits, this.job.onUnhandled, errand);
     } catch (error) {
       return refusal(error);
     }
@@ -229,12 +231,9 @@ export abstract class Messenger {
   probe(options: ProbeOptions = {}): Promise<Status> {
     try {
       const [from, tag] = this.patternOf('probe', options, PROBE);
-      const limited = isLimited('The probe', options);
-      const probe = new Probe(from, tag, this.ranks);
-      this.port.post(probe);
-      return limited
-        ? limit('The probe', probe.promise, options, this.receiving(probe))
-        : probe.promise;
+      const limits = limitsOf(options);
+      this.checkReady('The probe', limits);
+      return this.post('The probe', new Probe(from, tag, this.ranks), limits);
     } catch (error) {
       return refusal(error);
     }
@@ -265,6 +264,21 @@ export abstract class Messenger {
     if (reason !== undefined) throw reason;
   }
 
+  /**
+   * @internal The last check of a call. It follows all reading of the arguments, since a getter
+   * may have closed the communicator or fired the signal.
+   */
+  checkReady(what: string, limits: WaitOptions | undefined): void {
+    this.checkOpen();
+    if (limits !== undefined) checkWait(what, limits);
+  }
+
+  private post<T>(what: string, receive: Receive<T>, limits: WaitOptions | undefined): Promise<T> {
+    this.port.post(receive);
+    if (limits === undefined) return receive.promise;
+    return limit(what, receive.promise, limits, this.job.onUnhandled, this.receiving(receive));
+  }
+
   private destinationOf({ to }: SendOptions): number | null {
     return to === null ? null : checkRank('to', to, this.size);
   }
@@ -287,16 +301,23 @@ export abstract class Messenger {
     return [from, 'tag' in options ? checkTag('tag', options.tag) : Match.any];
   }
 
-  private both<T>(sent: Promise<void>, received: Promise<T>): Promise<T> {
+  private both<T>(sent: Promise<void>, received: Promise<T>, receive?: Receiver): Promise<T> {
     // Once the receive has been called off, the outcome still tells when the data is free again.
     const outcome = received.catch(async (error: unknown) => {
       if (isFromALimit(error)) await sent;
       throw error;
     });
-    const promise: Promise<T> = Promise.all([outcome, sent]).then(
+    // A receive that outlived its call would take a message that nobody sees, or write to `into`.
+    const gone = sent.catch(async (error: unknown) => {
+      if (receive !== undefined && this.port.mailbox.withdraw(receive))
+        receive.reject(error as DatError);
+      await Promise.allSettled([received]);
+      throw error;
+    });
+    const promise: Promise<T> = Promise.all([outcome, gone]).then(
       ([message]) => message,
       (error: unknown) => {
-        if (isFromAnEnd(error)) void handled(promise);
+        if (isPeerError(error)) void handled(promise);
         throw error;
       },
     );
@@ -338,7 +359,8 @@ function errandOf(call: Send | Receiver, withdraw: () => boolean): Errand {
     },
     cancel(error) {
       if (!withdraw()) return false;
-      call.rejectHandled(error);
+      // `limit` handles this promise, and only `limit` knows whether a peer is the cause.
+      call.reject(error);
       return true;
     },
   };

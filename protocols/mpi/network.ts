@@ -85,7 +85,7 @@ export class Network {
     if (peer.isConnected) return;
     const { signal } = this.closing;
     const options = { ...this.options, host, port, signal, timeout: Infinity };
-    const channel = await persist(peer.rank, () => connect(options));
+    const channel = await persist(peer.rank, signal, () => connect(options));
     await new Promise<void>((resolve, reject) => {
       const answer = opening((kind) => {
         if (kind === Kind.crossed) channel.abort();

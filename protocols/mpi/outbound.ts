@@ -2,9 +2,9 @@
 import { DatError } from '../../dat/index.js';
 import { NO_BYTES, Pending } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
-import { violation } from './errors.js';
+import { lostMemory, violation } from './errors.js';
 import { costOf, Kind, Limit, newHead, writeHead } from './format.js';
-import type { Type, TypedArray } from './values.js';
+import { hasLost, startOf, type Type, type TypedArray } from './values.js';
 
 /** An ordered, reliable way to a rank. A head may be reused as soon as either call returns. */
 export interface Wire {
@@ -15,6 +15,9 @@ export interface Wire {
 }
 
 export class Send extends Pending<void> {
+  /** In bytes, at the call: the caller can detach or resize `body` afterwards. */
+  readonly length: number;
+
   constructor(
     readonly context: number,
     readonly tag: number,
@@ -22,6 +25,11 @@ export class Send extends Pending<void> {
     readonly body: TypedArray,
   ) {
     super();
+    this.length = body.byteLength;
+  }
+
+  get hasLostMemory(): boolean {
+    return hasLost(this.body, this.length);
   }
 }
 
@@ -92,11 +100,14 @@ export class Outbound {
     const send = this.offered.get(offer);
     if (send === undefined) throw violation('it answered an offer that was not made');
     this.offered.delete(offer);
-    if (accepted) this.move(Kind.data, send);
-    else {
+    if (!accepted) {
       const message = `Rank ${this.rank} finalized, or closed the communicator, without receiving a message`;
       send.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
-    }
+    } else if (send.hasLostMemory) {
+      send.reject(lostMemory());
+      // A collective that fails takes the job with it, which tells the peer why.
+      if (!isCollective(send.context)) this.tell(Kind.withdrawn, offer + 1);
+    } else this.move(Kind.data, send, offer + 1);
     this.startWaiting();
   }
 
@@ -112,6 +123,11 @@ export class Outbound {
 
   unfinished(): Send[] {
     return [...this.moving, ...this.offered.values(), ...this.waiting, ...this.waitingCollectives];
+  }
+
+  /** Whether a body that the wire has been given has lost its memory. */
+  get hasLostMemory(): boolean {
+    return [...this.moving].some((send) => send.hasLostMemory);
   }
 
   close(error: DatError): void {
@@ -151,25 +167,27 @@ export class Outbound {
 
   /** Without credit even a short message is offered, so a receive can pick it out of a backlog. */
   private start(send: Send): void {
-    const { context, tag, type, body } = send;
-    if (this.canAfford(body.byteLength)) {
-      this.credit -= costOf(body.byteLength);
-      this.move(Kind.eager, send);
+    const { context, tag, type, length } = send;
+    // It is offered all the same, so that the receive which matches it fails too.
+    if (send.hasLostMemory) send.reject(lostMemory());
+    else if (this.canAfford(length)) {
+      this.credit -= costOf(length);
+      this.move(Kind.eager, send, 0);
       return;
     }
     this.offered.set(this.nextOffer, send);
     this.nextOffer = nextNumber(this.nextOffer);
     const owed = this.takeOwed();
-    const head = writeHead(this.head, Kind.offer, body.byteLength, owed, type, context, tag);
+    const head = writeHead(this.head, Kind.offer, length, owed, type, context, tag);
     this.wire?.send(head, NO_BYTES);
   }
 
-  private move(kind: Kind, send: Send): void {
-    const { context, tag, type, body } = send;
+  private move(kind: Kind, send: Send, word: number): void {
+    const { context, tag, type, body, length } = send;
     this.moving.add(send);
     this.wire?.send(
-      writeHead(this.head, kind, 0, this.takeOwed(), type, context, tag),
-      body,
+      writeHead(this.head, kind, word, this.takeOwed(), type, context, tag),
+      startOf(body, length),
       () => {
         this.moving.delete(send);
         send.resolve();

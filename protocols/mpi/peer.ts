@@ -34,6 +34,13 @@ export class Peer {
     await Promise.allSettled([this.connection.wanted(), ...calls.map(({ promise }) => promise)]);
   }
 
+  /** The sends, and the receives that have been matched, whose arrays lie in this buffer. */
+  callsUsing(buffer: ArrayBufferLike): Promise<unknown>[] {
+    const sends = this.outbound.unfinished().filter(({ body }) => body.buffer === buffer);
+    const receives = this.inbound.unfinished().filter(({ into }) => into?.buffer === buffer);
+    return [...sends, ...receives].map(({ promise }) => promise);
+  }
+
   close(error: DatError): void {
     this.connection.rejectHandled(error);
     this.outbound.close(error);

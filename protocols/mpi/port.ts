@@ -1,3 +1,4 @@
+import { Timer } from '../../support/timers.js';
 import type { Job } from './job.js';
 import { type Mailbox, Match, type Receiver } from './mailbox.js';
 import { Send } from './outbound.js';
@@ -17,7 +18,7 @@ export const SENT = Promise.resolve();
 
 /** One mailbox of a communicator here, and the way to its counterpart at each member. */
 export class Port {
-  private review: NodeJS.Timeout | undefined = undefined;
+  private review: Timer | undefined = undefined;
 
   constructor(
     private readonly job: Job,
@@ -47,7 +48,7 @@ export class Port {
     const { job, mailbox } = this;
     if (job.failure !== undefined) receive.rejectHandled(job.failure);
     else if (!mailbox.post(receive)) return;
-    else if (from < 0) this.review ??= setTimeout(this.reviewSenders, REVIEW_MS).unref();
+    else if (from < 0) this.review ??= Timer.after(REVIEW_MS, this.reviewSenders).unref();
     else if (job.peer(from).inbound.hasSaidGoodbye) mailbox.giveUpOn(from);
   }
 
@@ -70,6 +71,6 @@ export class Port {
     if (!left.some((rank) => job.peers.has(rank))) {
       for (const rank of left.slice(0, 1 + others.length - left.length)) job.peer(rank);
     }
-    this.review = setTimeout(this.reviewSenders, REVIEW_MS).unref();
+    this.review = Timer.after(REVIEW_MS, this.reviewSenders).unref();
   };
 }

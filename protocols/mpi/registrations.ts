@@ -1,5 +1,7 @@
 /** Large arrays are registered, so that they move with no copy, and stay so while they are in use. */
 import { DatError } from '../../dat/index.js';
+import { warnOfSlowPath } from '../../support/slow-path.js';
+import { Timer } from '../../support/timers.js';
 import type { Channel, Registration } from '../channel/index.js';
 import { isWorthRegistering, type TypedArray } from './values.js';
 
@@ -26,7 +28,7 @@ export class Registrations {
   /** The one that has gone unused for longest is first. */
   private readonly entries = new Map<Entry, number>();
   private bytes = 0;
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private timer: Timer | undefined = undefined;
 
   /** For an array that is about to leave or arrive. If it cannot be registered, it is copied. */
   prepare(channel: Channel, array: TypedArray): void {
@@ -47,11 +49,15 @@ export class Registrations {
         : channel.raw.registerSink(array);
       this.entries.set({ channel, registration, isIdle: false }, array.byteLength);
       this.bytes += array.byteLength;
-      this.timer ??= setInterval(this.sweep, IDLE_MS).unref();
+      this.timer ??= Timer.every(IDLE_MS, this.sweep).unref();
     } catch (error) {
       if (!(error instanceof DatError)) throw error;
       // Copying needs some locked memory too.
       if (error.code === 'DAT_INSUFFICIENT_RESOURCES') this.clear();
+      // A limit has its own sentence, so that an earlier warning about one array does not hide it.
+      const which = error.code === 'DAT_INVALID_PARAMETER' ? 'A long array' : 'Memory';
+      const loss = `${which} could not be registered, so MPI messages are copied`;
+      if (channel.isOpen) warnOfSlowPath(loss, error);
     }
   }
 
@@ -71,7 +77,7 @@ export class Registrations {
       this.entries.delete(entry);
       this.bytes -= length;
     }
-    clearInterval(this.timer);
+    this.timer?.cancel();
     this.timer = undefined;
   }
 }

@@ -1,8 +1,9 @@
 /** How a value becomes a type and a body, and comes back. */
 import { Buffer } from 'node:buffer';
-import { deserialize, serialize } from 'node:v8';
 import { DatError } from '../../dat/index.js';
-import { invalidParameter } from '../../dat/support.js';
+import { checkView, invalidParameter, isGone } from '../../dat/support.js';
+import { lostMemory } from './errors.js';
+import { deserialize, serialize } from './serialization.js';
 
 export type NumberArray =
   | Uint8Array
@@ -67,10 +68,9 @@ const MIN_REGISTERED = 1 << 16;
 const allocated = new WeakSet<ArrayBufferLike>();
 
 export function typeOf(value: unknown): Type {
+  if (!ArrayBuffer.isView(value)) return typeof value === 'number' ? Type.number : Type.serialized;
   if (value instanceof Float64Array) return Type.float64;
-  if (typeof value === 'number') return Type.number;
   if (value instanceof Uint8Array) return value instanceof Buffer ? Type.buffer : Type.bytes;
-  if (!ArrayBuffer.isView(value)) return Type.serialized;
   return TYPES.get((value as TypedArray)[Symbol.toStringTag]) ?? Type.serialized;
 }
 
@@ -79,13 +79,17 @@ export function isTypedArray(value: unknown): value is TypedArray {
 }
 
 function checkArray(name: string, value: unknown): TypedArray {
-  if (isTypedArray(value)) return value;
+  if (isTypedArray(value)) return value.length > 0 ? value : checkView(name, value);
   throw invalidParameter(name, 'a typed array', value);
 }
 
 export function checkInto(into: unknown): TypedArray | undefined {
   return into === undefined ? undefined : checkArray('into', into);
 }
+
+/** Whether an array that had `length` bytes has since been detached, or has shrunk. */
+export const hasLost = (array: TypedArray, length: number): boolean =>
+  length > 0 ? array.byteLength < length : isGone(array);
 
 export const nameOf = (type: Type): TypeName => NAMES[type] as TypeName;
 
@@ -109,30 +113,16 @@ export function bodyOf(type: Type, value: unknown): TypedArray {
     body[0] = value as number;
     return body;
   }
-  const body = type === Type.serialized ? serialized(value) : (value as TypedArray);
+  const body = type === Type.serialized ? serialize(value) : (value as TypedArray);
+  if (body.length === 0) return checkView('data', body);
   if (body.byteLength <= MAX_LENGTH) return body;
   const message = `A message has at most ${MAX_LENGTH} bytes, not ${body.byteLength}; divide it`;
   throw new DatError('DAT_LENGTH_ERROR', message);
 }
 
-function serialized(value: unknown): Uint8Array {
-  try {
-    return serialize(value);
-  } catch (cause) {
-    const message = `The value cannot be sent: ${(cause as Error).message}`;
-    throw new DatError('DAT_INVALID_PARAMETER', message, { cause });
-  }
-}
-
 export function valueOf(type: Type, body: TypedArray): unknown {
   if (type < Type.number) return body;
-  if (type === Type.number) return body[0];
-  try {
-    return deserialize(body);
-  } catch (cause) {
-    const message = 'A value from another rank cannot be read; do all ranks run the same Node?';
-    throw new DatError('DAT_DTO_ERR_BAD_RESPONSE', message, { cause });
-  }
+  return type === Type.number ? body[0] : deserialize(body);
 }
 
 /** A zeroed body of `length` bytes. */
@@ -187,6 +177,7 @@ export function apartFrom(body: TypedArray, into: TypedArray | undefined): Typed
 
 /** Why `length` bytes of this type cannot go in `into`, if they cannot. */
 export function misfit(type: Type, length: number, into: TypedArray): DatError | undefined {
+  if (into.length === 0 && isGone(into)) return lostMemory();
   if (!suits(type, into)) {
     const message = `into is a ${nameOf(typeOf(into))}, which cannot take a ${nameOf(type)}`;
     return new DatError('DAT_INVALID_PARAMETER', message);

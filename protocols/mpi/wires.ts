@@ -1,8 +1,9 @@
 /** The two ways to a rank: a channel, and for this rank itself a copy. */
-import { handled } from '../../dat/support.js';
+import type { DatError } from '../../dat/index.js';
+import { bytesOf } from '../../dat/support.js';
 import type { Channel } from '../channel/index.js';
 import { violation } from './errors.js';
-import { Head } from './format.js';
+import { Head, Limit } from './format.js';
 import type { Wire } from './outbound.js';
 import { type Registrations, sendsInPlace } from './registrations.js';
 import { copy, elementSize, type TypedArray, typeOf, viewOf } from './values.js';
@@ -28,8 +29,8 @@ export class ChannelWire implements Wire {
     readonly channel: Channel,
     public sink: Sink,
     private readonly registrations: Registrations,
-    /** Called once, with the error unless the peer closed the channel. */
-    onEnd: (error?: unknown) => void,
+    /** Called with the error, unless the peer closed the channel. */
+    private readonly onEnd: (error?: unknown) => void,
   ) {
     const into = (head: DataView, length: number): TypedArray => {
       const body = this.sink.place(head, 0, length);
@@ -61,10 +62,20 @@ export class ChannelWire implements Wire {
       sent();
       return;
     }
-    if (sendsInPlace(this.channel)) this.registrations.prepare(this.channel, body);
-    // The end of the channel is reported once, to `onEnd`.
-    void handled(this.channel.send([new Uint8Array(head.buffer.slice(0)), body]).then(sent));
+    // The channel drops a message whose memory is detached in its queue. The peer would not notice
+    // a missing eager one, so a short body is copied.
+    const isShort = body.byteLength <= Limit.eager;
+    const lead = new Uint8Array(Head.size + (isShort ? body.byteLength : 0));
+    lead.set(bytesOf(head));
+    if (isShort) lead.set(bytesOf(body), Head.size);
+    else if (sendsInPlace(this.channel)) this.registrations.prepare(this.channel, body);
+    this.channel.send(isShort ? lead : [lead, body]).then(sent, this.onRefused);
   }
+
+  /** The end of the channel is reported by its stream, so this is for a body that it has dropped. */
+  private readonly onRefused = (error: unknown): void => {
+    if ((error as DatError).code === 'DAT_INVALID_PARAMETER') this.onEnd(error);
+  };
 
   private put(body: TypedArray, at: number, length: number): void {
     const { view } = this.channel.raw;
@@ -95,7 +106,8 @@ export class LoopbackWire implements Wire {
   constructor(private readonly sink: Sink) {}
 
   trySend(head: DataView, body: TypedArray): boolean {
-    copy(body, this.sink.place(head, 0, body.byteLength));
+    const place = this.sink.place(head, 0, body.byteLength);
+    if (body.byteLength > 0) copy(body, place);
     this.sink.landed();
     return true;
   }

@@ -2,12 +2,14 @@
 import { DatError } from '../../../dat/index.js';
 import { handled } from '../../../dat/support.js';
 import { Fifo } from '../../../support/fifo.js';
+import { isPeerError } from '../../../support/peer-errors.js';
 import { refusal } from '../arguments.js';
-import { describe } from '../errors.js';
+import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
 import { type Envelope, type Mailbox, Match, Receive } from '../mailbox.js';
 import { type Member, Port, SENT } from '../port.js';
 import { elementSize, nameOf, suits, type TypedArray, typeOf } from '../values.js';
+import { Loans } from './loans.js';
 
 /** The low bits of a collective's tag say which it is; the rest count the collectives. */
 const NAMES = [
@@ -37,6 +39,8 @@ export const enum Collective {
 const nameOfTag = (tag: number): string => NAMES.at(tag & (2 ** NAME_BITS - 1)) ?? 'something else';
 
 const callOf = (tag: number): string => `${nameOfTag(tag)} as collective ${tag >> NAME_BITS}`;
+
+const NO_LOANS = new Loans();
 
 /** It takes a rank's next message whatever the tag, so that ranks out of step get an error. */
 class Step extends Receive<TypedArray> {
@@ -73,6 +77,8 @@ export class Group {
   private tag = 0;
   private count = 0;
   private busy = false;
+  /** Those of the collective that is running. */
+  private loans = NO_LOANS;
   private readonly queue = new Fifo<() => void>();
 
   constructor(
@@ -94,15 +100,28 @@ export class Group {
    * ones could take all the room that the last step of an earlier one needs. A collective that
    * fails part of the way fails the job, since the other ranks would wait for ever.
    */
-  run<T>(collective: Collective, steps: (group: Group) => Promise<T>): Promise<T> {
-    const outcome = this.busy ? this.later(collective, steps) : this.start(collective, steps);
-    const finish = collective === Collective.barrier ? this.finishEmpty : this.finish;
-    const promise: Promise<T> = outcome.then(finish as (result: T) => T, (error: unknown) => {
-      if (error === this.job.failure) void handled(promise);
-      this.job.fail(this.job.rank, `failed in ${NAMES[collective]}: ${describe(error)}`, error);
-      this.finish(undefined);
+  run<T>(
+    collective: Collective,
+    steps: (group: Group) => Promise<T>,
+    loans = NO_LOANS,
+  ): Promise<T> {
+    const outcome = this.busy
+      ? this.later(collective, steps, loans)
+      : this.start(collective, steps, loans);
+    const fail = (cause: unknown): never => {
+      const { job } = this;
+      // A step that meets a lost array fails in whatever way its copy does.
+      const error = cause !== job.failure && loans.isBroken ? lostMemory() : cause;
+      if (error === job.failure || isPeerError(error)) void handled(promise);
+      job.fail(job.rank, `failed in ${NAMES[collective]}: ${describe(error)}`, error);
+      this.finish();
       throw error;
-    });
+    };
+    const promise: Promise<T> = outcome.then((result) => {
+      if (loans.isBroken) fail(lostMemory());
+      this.finish();
+      return collective === Collective.barrier ? (undefined as T) : result;
+    }, fail);
     return promise;
   }
 
@@ -110,36 +129,46 @@ export class Group {
   async idle(): Promise<void> {
     if (!this.busy) return;
     await new Promise<void>((resolve) => this.queue.push(resolve));
-    this.finish(undefined);
+    this.finish();
   }
 
-  private start<T>(collective: Collective, steps: (group: Group) => Promise<T>): Promise<T> {
+  private start<T>(
+    collective: Collective,
+    steps: (group: Group) => Promise<T>,
+    loans: Loans,
+  ): Promise<T> {
     this.busy = true;
+    this.loans = loans;
     this.count = (this.count + 1) & MAX_COUNT;
     this.tag = (this.count << NAME_BITS) | collective;
     try {
+      if (loans.isBroken) throw lostMemory();
       return steps(this);
     } catch (error) {
       return refusal(error);
     }
   }
 
-  private later<T>(collective: Collective, steps: (group: Group) => Promise<T>): Promise<T> {
+  private later<T>(
+    collective: Collective,
+    steps: (group: Group) => Promise<T>,
+    loans: Loans,
+  ): Promise<T> {
     return new Promise<void>((resolve) => this.queue.push(resolve)).then(() => {
       if (this.job.failure !== undefined) throw this.job.failure;
-      return this.start(collective, steps);
+      return this.start(collective, steps, loans);
     });
   }
 
-  private readonly finish = <T>(result: T): T => {
+  private finish(): void {
+    this.loans = NO_LOANS;
     if (this.queue.length > 0) this.queue.shift()();
     else this.busy = false;
-    return result;
-  };
+  }
 
-  private readonly finishEmpty = (): unknown => this.finish<unknown>(undefined);
-
+  /** Once one of the caller's arrays is lost nothing is sent, since any body may derive from it. */
   send(to: number, body: TypedArray): Promise<void> {
+    if (this.loans.isBroken) return handled(Promise.reject(lostMemory()));
     return this.port.send(to, this.tag, typeOf(body), body)?.promise ?? SENT;
   }
 

@@ -2,10 +2,11 @@
  * The values that collectives move. Small ones travel together, in bundles, along trees. For a
  * large one a bundle has only the type and length, and the body then moves straight into place.
  */
-import { bytesOf, invalidParameter } from '../../../dat/support.js';
+import { bytesOf, checkView, invalidParameter } from '../../../dat/support.js';
 import { violation } from '../errors.js';
 import { allocate, apartFrom, bodyOf, copy, isPossible, isTypedArray, misfit } from '../values.js';
 import { type Type, type TypedArray, typeOf, valueOf } from '../values.js';
+import type { Loans } from './loans.js';
 import { partsOf } from './patterns.js';
 
 export interface Piece {
@@ -36,10 +37,19 @@ export function pieceOf(value: unknown, into?: TypedArray): WholePiece {
 }
 
 /** A piece for each rank, from a list of that many values or an array that divides evenly. */
-export function piecesOf(values: unknown, size: number, into?: TypedArray): WholePiece[] {
-  const list = isTypedArray(values) && values.length % size === 0 ? partsOf(values, size) : values;
-  if (Array.isArray(list) && list.length === size) {
-    return Array.from(list, (value) => pieceOf(value, into));
+export function piecesOf(
+  values: unknown,
+  size: number,
+  loans: Loans,
+  into?: TypedArray,
+): WholePiece[] {
+  if (isTypedArray(values) && values.length % size === 0) {
+    return partsOf(loans.add(checkView('data', values)), size).map((part) => pieceOf(part, into));
+  }
+  if (Array.isArray(values) && values.length === size) {
+    // All are noted first, since a getter in one value may change the list, or another value.
+    const list = Array.from({ length: size }, (_, rank): unknown => loans.add(values[rank]));
+    return list.map((value) => pieceOf(value, into));
   }
   const rule = `an array with a value for each of ${size} ranks, or a typed array that divides into ${size} equal parts`;
   throw invalidParameter('data', rule, values);

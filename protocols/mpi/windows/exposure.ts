@@ -1,9 +1,10 @@
 /** One rank's memory in a window, and what the other ranks are told of it. */
 import { type LocalMemoryRegion, RemoteSegment, type Segment } from '../../../dat/index.js';
 import { DatError } from '../../../dat/index.js';
-import { checkInteger, invalidParameter } from '../../../dat/support.js';
+import { checkInteger, checkView, invalidParameter } from '../../../dat/support.js';
 import { violation } from '../errors.js';
-import { allocate, isTypedArray, nameOf, suits, type Type } from '../values.js';
+import type { Peer } from '../peer.js';
+import { allocate, elementSize, isTypedArray, nameOf, suits, type Type } from '../values.js';
 import { type TypedArray, type TypedArrayType, typeOf, viewOf } from '../values.js';
 import type { Door } from './lane.js';
 import type { OneSided } from './one-sided.js';
@@ -32,6 +33,15 @@ function sampleOf(type: unknown): TypedArray {
   throw invalidParameter("A window's memory", 'a typed array, or its type and a length', type);
 }
 
+/** What a window is made of: the program's array, or so many bytes of new memory. */
+export type Source = TypedArray | { readonly type: Type; readonly size: number };
+
+export function sourceOf(memory: unknown, length: unknown): Source {
+  if (isTypedArray(memory)) return checkView("A window's memory", memory);
+  const type = typeOf(sampleOf(memory));
+  return { type, size: checkInteger('length', length, 0, MAX_ELEMENTS) * elementSize(type) };
+}
+
 export class Exposure {
   readonly data: TypedArray;
   /** An empty window has none. */
@@ -39,8 +49,7 @@ export class Exposure {
 
   constructor(
     private readonly oneSided: OneSided,
-    memory: unknown,
-    length: unknown,
+    memory: Source,
   ) {
     const { zone } = oneSided;
     const atomic = zone.adapter.attributes.atomics ? (['remote-atomic'] as const) : [];
@@ -49,11 +58,10 @@ export class Exposure {
       this.data = memory;
       this.region = memory.length === 0 ? undefined : zone.register(memory, options);
     } else {
-      const sample = sampleOf(memory);
-      const size = checkInteger('length', length, 0, MAX_ELEMENTS) * sample.BYTES_PER_ELEMENT;
+      const { type, size } = memory;
       this.region = size === 0 ? undefined : zone.allocate(size, options);
-      const bytes = this.region?.bytes ?? allocate(typeOf(sample), 0);
-      this.data = viewOf(typeOf(sample), bytes.buffer, bytes.byteOffset, size);
+      const bytes = this.region?.bytes ?? allocate(type, 0);
+      this.data = viewOf(type, bytes.buffer, bytes.byteOffset, size);
     }
     oneSided.windows++;
   }
@@ -89,8 +97,12 @@ export class Exposure {
     this.region?.sync();
   }
 
-  close(): void {
-    this.region?.close();
+  /** Freeing memory that the window made wipes it, so that waits for the messages that use it. */
+  close(peers: Iterable<Peer>): void {
+    const users = [...peers].flatMap((peer) => peer.callsUsing(this.data.buffer));
+    const free = (): void => this.region?.close();
+    if (users.length === 0) free();
+    else void Promise.allSettled(users).then(free);
     this.oneSided.windows--;
   }
 }

@@ -40,7 +40,7 @@ export class Lane {
     private readonly onLost: (error: unknown) => void,
   ) {
     const memory = zone.allocate(SLOTS * SLOT_SIZE);
-    persist(rank, () => this.connect(zone, door)).then(() => {
+    persist(rank, this.closing.signal, () => this.connect(zone, door)).then(() => {
       if (!memory.isOpen) return;
       for (let i = 0; i < SLOTS; i++) this.slots.push(memory.segment(i * SLOT_SIZE, SLOT_SIZE));
       this.pump();

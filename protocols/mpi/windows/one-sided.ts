@@ -2,7 +2,7 @@
 import { randomBytes, timingSafeEqual } from 'node:crypto';
 import type { ConnectionRequest, DatError, Endpoint } from '../../../dat/index.js';
 import type { ProtectionZone, ServicePoint } from '../../../dat/index.js';
-import { handled, MAX_BACKLOG } from '../../../dat/support.js';
+import { MAX_BACKLOG, rejectionAsFull } from '../../../dat/support.js';
 import type { Job } from '../job.js';
 import { type Door, Lane } from './lane.js';
 
@@ -64,8 +64,18 @@ export class OneSided {
       request.reject();
       return;
     }
-    const endpoint = zone.createEndpoint({ maxRequests: 1, maxReceives: 1 });
+    let endpoint: Endpoint;
+    try {
+      endpoint = zone.createEndpoint({ maxRequests: 1, maxReceives: 1 });
+    } catch {
+      request.reject({ privateData: rejectionAsFull('resources') });
+      return;
+    }
     this.served.add(endpoint);
-    void handled(request.accept(endpoint, { timeout: Infinity }));
+    // The other rank tries again, on another endpoint.
+    request.accept(endpoint, { timeout: Infinity }).catch(() => {
+      this.served.delete(endpoint);
+      endpoint.close();
+    });
   }
 }

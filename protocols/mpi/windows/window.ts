@@ -1,17 +1,24 @@
 import { DatError, type RemoteSegment, type Segment } from '../../../dat/index.js';
 import type { AtomicCompletion, Endpoint, WaitOptions } from '../../../dat/index.js';
-import { bytesOf, checkInteger, checkOptions, invalidParameter } from '../../../dat/support.js';
-import { invalidState, registerUnseen, WAIT_OPTIONS } from '../../../dat/support.js';
-import { checkRank, isLimited, limit, limitEnd, refusal } from '../arguments.js';
+import { bytesOf, checkInteger, checkView, invalidParameter } from '../../../dat/support.js';
+import {
+  invalidState,
+  isGone,
+  readOptions,
+  registerUnseen,
+  WAIT_OPTIONS,
+} from '../../../dat/support.js';
+import { checkRank, limit, limitEnd, limitsOf, refusal } from '../arguments.js';
 import { Collective, type Group } from '../collectives/group.js';
 import { allGather } from '../collectives/movement.js';
 import { barrier } from '../collectives/patterns.js';
 import { pieceOf } from '../collectives/pieces.js';
 import type { Communicator } from '../communicator.js';
+import { lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
 import { allocate, checkInto, isTypedArray, MAX_LENGTH, misfit, nameOf } from '../values.js';
-import { startOf, suits, Type, type TypedArray, typeOf } from '../values.js';
-import { Exposure, type Target } from './exposure.js';
+import { hasLost, startOf, suits, Type, type TypedArray, typeOf } from '../values.js';
+import { Exposure, type Source, type Target } from './exposure.js';
 import { type Lane, SLOT_SIZE, type Task } from './lane.js';
 
 export interface PutOptions extends WaitOptions {
@@ -64,10 +71,9 @@ export class Window<T extends TypedArray = TypedArray> {
   static prepare(
     job: Job,
     communicator: Communicator,
-    memory: unknown,
-    length: unknown,
+    memory: Source,
   ): (group: Group) => Promise<Window> {
-    const own = new Exposure(job.oneSided, memory, length);
+    const own = new Exposure(job.oneSided, memory);
     return async (group) => {
       const cards = await allGather(group, pieceOf(own.card));
       const targets = cards.map((card, rank) => own.targetOf(card, group.members[rank].worldRank));
@@ -85,13 +91,15 @@ export class Window<T extends TypedArray = TypedArray> {
 
   /** Writes an array, or one element, into a rank's part. Leave it alone until this resolves. */
   put(data: Alike<T> | T[number], options: PutOptions): Promise<void> {
-    return this.call('put', options, PUT, () => {
+    return this.call('put', options, PUT, (read) => {
       const source = this.arrayOf(data);
-      if (options.to === null) return Promise.resolve();
-      const [target, remote] = this.reach('to', options.to, options, source.length);
+      if (read.to === null) return Promise.resolve();
+      const [target, remote] = this.reach('to', read.to, read, source.length);
       if (source.length === 0) return Promise.resolve();
       return this.run(target, async (endpoint, slot) => {
-        await this.withSegment(source, slot, 'source', (local) => endpoint.write(local, remote));
+        await this.withSegment(source, remote.length, slot, 'source', (local) =>
+          endpoint.write(local, remote),
+        );
         // The answer to a read follows all the writes before it.
         if (!endpoint.attributes.placesOnCompletion) await endpoint.read(slot.slice(0, 1), remote);
       });
@@ -100,21 +108,21 @@ export class Window<T extends TypedArray = TypedArray> {
 
   /** Reads from a rank's part. */
   get(options: GetOptions<Alike<T>>): Promise<T> {
-    return this.call('get', options, GET, () => {
+    return this.call('get', options, GET, (read) => {
       const type = typeOf(this.own.data);
-      const into = checkInto(options.into);
-      if (options.from === null) return Promise.resolve(allocate(type, 0) as T);
-      const length = 'length' in options ? (options.length ?? NaN) : into?.length;
-      const [target, remote] = this.reach('from', options.from, options, length);
+      const into = checkInto(read.into);
+      if (read.from === null) return Promise.resolve(allocate(type, 0) as T);
+      const length = 'length' in read ? (read.length ?? NaN) : into?.length;
+      const [target, remote] = this.reach('from', read.from, read, length);
       const problem = into && misfit(type, remote.length, into);
       if (problem !== undefined) throw problem;
       const sink = (into ? startOf(into, remote.length) : allocate(type, remote.length)) as T;
       if (sink.length === 0) return Promise.resolve(sink);
       return this.run(target, async (endpoint, slot) => {
-        await this.withSegment(sink, slot, into ? 'sink' : 'result', (local) =>
+        await this.withSegment(sink, remote.length, slot, into ? 'sink' : 'result', (local) =>
           endpoint.read(local, remote),
         );
-        return sink;
+        return startOf(sink, remote.length) as T;
       });
     });
   }
@@ -140,18 +148,22 @@ export class Window<T extends TypedArray = TypedArray> {
   /** A collective. It resolves when all that any rank called before its own fence has taken effect. */
   fence(options: WaitOptions = {}): Promise<void> {
     if (this.closing !== undefined) return refusal(closed());
-    return this.communicator.collect(Collective.fence, options, WAIT_OPTIONS, () => this.settle());
+    return this.communicator.collect(Collective.fence, options, WAIT_OPTIONS, () => {
+      // A getter among the options may have closed it.
+      if (this.closing !== undefined) throw closed();
+      return this.settle();
+    });
   }
 
   /** A collective: a last fence, after which the memory is closed to the other ranks. */
   close(options: WaitOptions = {}): Promise<void> {
-    return limitEnd('close', options, () => this.end());
+    return limitEnd('close', options, this.job.onUnhandled, () => this.end());
   }
 
   private end(): Promise<void> {
     if (this.closing !== undefined) return this.closing;
     const free = (): void => {
-      this.own.close();
+      this.own.close(this.job.peers.values());
       this.isFreed = true;
     };
     const { job } = this;
@@ -178,13 +190,16 @@ export class Window<T extends TypedArray = TypedArray> {
     name: string,
     options: Options,
     known: readonly (keyof Options & string)[],
-    start: () => Promise<R>,
+    start: (options: Options) => Promise<R>,
   ): Promise<R> {
     try {
       this.communicator.checkOpen();
+      const read = readOptions(name, options, known);
       if (this.closing !== undefined) throw closed();
-      checkOptions(name, options, known);
-      return isLimited(name, options) ? limit(name, start(), options) : start();
+      const limits = limitsOf(read);
+      this.communicator.checkReady(name, limits);
+      if (limits === undefined) return start(read);
+      return limit(name, start(read), limits, this.job.onUnhandled);
     } catch (error) {
       return refusal(error);
     }
@@ -195,13 +210,13 @@ export class Window<T extends TypedArray = TypedArray> {
     options: AtomicOptions,
     post: (endpoint: Endpoint, result: Segment, remote: RemoteSegment) => Promise<AtomicCompletion>,
   ): Promise<bigint> {
-    return this.call(name, options, ATOMIC, () => {
+    return this.call(name, options, ATOMIC, (read) => {
       const type = typeOf(this.own.data);
       if (!holdsBigInts(type)) {
         const message = `${name} needs a window of BigInt64Array or BigUint64Array, not ${nameOf(type)}`;
         throw new DatError('DAT_INVALID_PARAMETER', message);
       }
-      const [target, remote] = this.reach('at', options.at, options, 1);
+      const [target, remote] = this.reach('at', read.at, read, 1);
       return this.run(target, async (endpoint, slot) => {
         const { value } = await post(endpoint, slot.slice(0, ATOMIC_SIZE), remote);
         return type === Type.bigInt64 ? BigInt.asIntN(64, value) : value;
@@ -211,7 +226,7 @@ export class Window<T extends TypedArray = TypedArray> {
 
   private arrayOf(data: unknown): TypedArray {
     const type = typeOf(this.own.data);
-    if (isTypedArray(data) && suits(type, data)) return data;
+    if (isTypedArray(data) && suits(type, data)) return checkView('data', data);
     const element = holdsBigInts(type) ? 'bigint' : 'number';
     if (typeof data !== element)
       throw invalidParameter('data', `a ${nameOf(type)} or a ${element}`, data);
@@ -249,19 +264,25 @@ export class Window<T extends TypedArray = TypedArray> {
 
   /** Lets `move` reach an array: in the window itself, by way of the slot, or registered meanwhile. */
   private async withSegment(
-    array: TypedArray,
+    given: TypedArray,
+    length: number,
     slot: Segment,
     role: 'source' | 'sink' | 'result',
     move: (local: Segment) => Promise<unknown>,
   ): Promise<void> {
+    // The operation may have waited its turn.
+    if (hasLost(given, length)) throw lostMemory();
+    const array = startOf(given, length);
     const isSource = role === 'source';
     const inWindow = this.own.segmentOf(array);
-    if (inWindow !== undefined) await move(inWindow);
+    if (inWindow !== undefined) await this.moveInPlace(array, inWindow, move);
     else if (array.byteLength <= SLOT_SIZE) {
       const local = slot.slice(0, array.byteLength);
       if (isSource) local.bytes.set(bytesOf(array));
       await move(local);
-      if (!isSource) bytesOf(array).set(local.bytes);
+      if (isSource) return;
+      if (hasLost(array, length)) throw lostMemory();
+      bytesOf(array).set(local.bytes);
     } else {
       const { zone } = slot.region;
       // Nobody has seen a result yet, so it can stay fit for transfer to a worker.
@@ -269,8 +290,25 @@ export class Window<T extends TypedArray = TypedArray> {
         role === 'result'
           ? registerUnseen(zone, bytesOf(array))
           : zone.register(array, { readOnly: isSource });
-      await move(region.segment()).finally(() => region.close());
+      await this.moveInPlace(array, region.segment(), move).finally(() => region.close());
     }
+  }
+
+  /** Some versions of Node can detach even a registered buffer. */
+  private async moveInPlace(
+    array: TypedArray,
+    local: Segment,
+    move: (local: Segment) => Promise<unknown>,
+  ): Promise<void> {
+    try {
+      await move(local);
+    } catch (error) {
+      // A failed operation has broken the connection, for which the target would get the blame.
+      if (isGone(array) && (error as DatError).status !== undefined)
+        this.job.failForLostMemory(error);
+      throw error;
+    }
+    if (isGone(array)) throw lostMemory();
   }
 }
 
