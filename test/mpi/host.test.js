@@ -1,6 +1,8 @@
 /** A job among other code and other processes: async context, fake timers, strangers and limits. */
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { execFile } from 'node:child_process';
 import { setImmediate } from 'node:timers/promises';
+import { promisify } from 'node:util';
 import test from 'ava';
 import { DatError } from 'udapl';
 import { ConnectionRequest } from '../../dist/dat/connection-request.js';
@@ -121,4 +123,13 @@ test.serial('arrays that cannot be registered are copied, with one warning', asy
   t.is(warnings.length, 2);
   t.regex(warnings[0], /MPI messages are copied: A resizable/);
   t.regex(warnings[1], /MPI messages are copied: raise ulimit -l/);
+});
+
+test.serial('windows that do not fit in shared memory work, with one warning', async (t) => {
+  const command = ['-c', 'ulimit -f 65536 && exec "$0" "$1"', process.execPath];
+  const env = { ...process.env, UDAPL_ADAPTER: 'soft', UDAPL_LINKS: 'shm' };
+  const program = programPath('large-windows');
+  const { stdout, stderr } = await promisify(execFile)('sh', [...command, program], { env });
+  t.is(stdout, '1\n2\n');
+  t.is(stderr.match(/UDAPL_SLOW_PATH.*ulimit -f/g)?.length, 1, stderr);
 });
