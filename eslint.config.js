@@ -6,6 +6,14 @@ import typescript from 'typescript-eslint';
 const TOP = ['cli', 'testing', 'examples', 'bench'];
 const KOFFI = { regex: '^koffi$', message: 'Only ffi/native.ts imports koffi.' };
 const OWN_PACKAGE = { regex: '^udapl(/|$)', message: 'Import the layer below by its path.' };
+const FAKEABLE = [
+  'setTimeout',
+  'setInterval',
+  'setImmediate',
+  'queueMicrotask',
+  'performance',
+  'Date',
+];
 
 const layers = (names, message) => ({ regex: `^(\\.\\./)+(${names.join('|')})/`, message });
 const above = (...names) => layers([...names, ...TOP], 'Imports point down the layers.');
@@ -42,6 +50,19 @@ export default defineConfig(
     rules: {
       '@typescript-eslint/no-duplicate-enum-values': 'off',
       '@typescript-eslint/prefer-literal-enum-member': 'off',
+    },
+  },
+  {
+    files: ['{support,ffi,provider,dat,protocols}/**'],
+    ignores: ['support/timers.ts'],
+    rules: {
+      'no-restricted-globals': [
+        'error',
+        ...FAKEABLE.map((name) => ({
+          name,
+          message: 'Test runners fake it: see support/timers.ts.',
+        })),
+      ],
     },
   },
   restrict(['support/**'], KOFFI, OWN_PACKAGE, above('ffi', 'provider', 'dat', 'protocols')),

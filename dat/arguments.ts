@@ -1,6 +1,5 @@
 /** The general checks on what callers pass in, and those that only the DAT layer needs. */
-import { types } from 'node:util';
-import { checkInteger, invalidParameter } from '../provider/arguments.js';
+import { checkInteger, checkView, invalidParameter } from '../provider/arguments.js';
 import { DatError } from '../provider/errors.js';
 
 export * from '../provider/arguments.js';
@@ -41,27 +40,6 @@ export function checkUint64(name: string, value: unknown): bigint {
     return BigInt.asUintN(64, wide);
   }
   throw invalidParameter(name, 'a safe integer or a bigint that fits 64 bits', value);
-}
-
-/** Whether a view's buffer has been detached, or has shrunk from under it. It then looks empty. */
-export function isGone(view: ArrayBufferView): boolean {
-  try {
-    if (view.byteLength > 0 || types.isDataView(view)) return false;
-    Uint8Array.prototype.at.call(view as Uint8Array, 0);
-    return false;
-  } catch {
-    return true;
-  }
-}
-
-/** Checks that a value is a typed array or a `DataView` that still has its memory. */
-export function checkView<View extends ArrayBufferView>(name: string, view: View): View;
-export function checkView(name: string, view: unknown): ArrayBufferView;
-export function checkView(name: string, view: unknown): ArrayBufferView {
-  if (!ArrayBuffer.isView(view)) throw invalidParameter(name, 'a typed array or a DataView', view);
-  if (!isGone(view)) return view;
-  const message = `${name} is in memory that has been transferred, or has shrunk`;
-  throw new DatError('DAT_INVALID_PARAMETER', message);
 }
 
 /** The caller guarantees that the view has its memory: see `checkView`. */

@@ -14,7 +14,6 @@ import type { ConnectionEnd, ConnectionInfo, IncomingConnection } from '../provi
 import type { ConnectionParameters, DialParameters } from '../provider/contract.js';
 import type { DatError, EndReason } from '../provider/errors.js';
 import type { Resolver } from '../provider/routes.js';
-import { peerError } from '../support/peer-errors.js';
 import { absorbingPeerErrors, inSubscriberContext } from '../support/streams.js';
 import { nextMicrotask } from '../support/timers.js';
 import { invalidState, show } from './arguments.js';
@@ -251,11 +250,14 @@ export class Connection implements ConnectionEvents {
     const { endpoint } = this;
     const cause = this.asSeenFromState((this.cause ??= end));
     const { reason, privateData = new Uint8Array(0) } = cause;
-    const error = peerError(connectionError(cause, this.peer));
+    const error = connectionError(cause, this.peer);
     const started = this.peer !== undefined;
     this.queues.close(error);
     this.error = unhandled ?? (reason === 'disconnected' ? undefined : error);
-    this.endAttempt()?.rejectHandled(error);
+    // A connect that fails leaves no connection to take its error, so it is the caller's to handle.
+    const isRefused = this.state === 'active-connection-pending' && reason !== 'disconnected';
+    if (isRefused) this.endAttempt()?.reject(error);
+    else this.endAttempt()?.rejectHandled(error);
     this.moveTo('disconnected');
     if (started || reason !== 'disconnected') {
       endpoint.adapter.counts[counterOf(reason)]++;

@@ -5,6 +5,8 @@ import { DatError, type ResolutionStep } from '../provider/errors.js';
 import type { Operation } from '../provider/work.js';
 import { describeFull } from '../provider/full.js';
 
+export { rejectionAsFull } from '../provider/full.js';
+
 export type FailedStatus = Exclude<CompletionStatus, 'success'>;
 
 const STATUSES: Record<FailedStatus, [DatErrorCode, meaning: string]> = {

@@ -1,3 +1,4 @@
+import { addressOf } from '../ffi/native.js';
 import type { Domain } from '../provider/contract.js';
 import type { DatagramPeer } from '../provider/datagrams.js';
 import { AddressHandle, readPeer } from './address-handle.js';
@@ -117,4 +118,13 @@ export class ProtectionZone extends AdapterResource {
     if (this.attached) this.domain.close();
     this.attached = false;
   }
+}
+
+/**
+ * @internal Like `zone.register`, but the buffer can still be transferred afterwards. The caller guarantees
+ * that the zone is open, and that no user sees the memory until the region has closed.
+ */
+export function registerUnseen(zone: ProtectionZone, bytes: Uint8Array): LocalMemoryRegion {
+  const backing = new Backing({ address: addressOf(bytes), length: bytes.length, bytes });
+  return new LocalMemoryRegion(zone, backing, {});
 }

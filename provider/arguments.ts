@@ -1,5 +1,5 @@
 /** Checks on what callers pass in. Each failure names the argument, the rule and the value. */
-import { inspect } from 'node:util';
+import { inspect, types } from 'node:util';
 import { DatError } from './errors.js';
 
 /** A value as short, escaped text that is safe to print. */
@@ -75,4 +75,25 @@ export function readOptions<T extends object>(
     copy[name] = Array.isArray(value) && name !== 'cookie' ? value.slice() : value;
   }
   return copy as T;
+}
+
+/** Whether a view's buffer has been detached, or has shrunk from under it. It then looks empty. */
+export function isGone(view: ArrayBufferView): boolean {
+  try {
+    if (view.byteLength > 0 || types.isDataView(view)) return false;
+    Uint8Array.prototype.at.call(view as Uint8Array, 0);
+    return false;
+  } catch {
+    return true;
+  }
+}
+
+/** Checks that a value is a typed array or a `DataView` that still has its memory. */
+export function checkView<View extends ArrayBufferView>(name: string, view: View): View;
+export function checkView(name: string, view: unknown): ArrayBufferView;
+export function checkView(name: string, view: unknown): ArrayBufferView {
+  if (!ArrayBuffer.isView(view)) throw invalidParameter(name, 'a typed array or a DataView', view);
+  if (!isGone(view)) return view;
+  const message = `${name} is in memory that has been transferred, or has shrunk`;
+  throw new DatError('DAT_INVALID_PARAMETER', message);
 }

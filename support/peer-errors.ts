@@ -24,12 +24,6 @@ export function peerError<E extends Error>(error: E, onUnhandled?: (error: E) =>
   return error;
 }
 
-/** Makes a peer error an ordinary one again. */
-export function disownError(error: unknown): unknown {
-  dispositions.delete(error as object);
-  return error;
-}
-
 export const isPeerError = (error: unknown): boolean => dispositionOf(error) !== undefined;
 
 /** Gives an error that nobody handled to its connection. Returns `false` if it is no peer error. */
@@ -93,7 +87,7 @@ export class WatchedPromise<T> extends Promise<T> {
     this.#error = error;
     // The microtask comes just before the handlers, so that no other code finds it reported sooner.
     if (wasObserved) nextMicrotask(() => markReported(error));
-    else nextTurn(() => this.#isObserved || absorb(error));
+    else if (dispositionOf(error)?.onUnhandled) nextTurn(() => this.#isObserved || absorb(error));
   }
 
   static {

@@ -11,6 +11,9 @@ import { MessageChannel } from 'node:worker_threads';
 /** Milliseconds on a monotonic clock. */
 export const now = performance.now.bind(performance);
 
+/** Milliseconds since the epoch, which fake timers do not turn back. */
+export const epochNow = (): number => performance.timeOrigin + now();
+
 const settled = Promise.resolve();
 
 export function nextMicrotask(action: () => void): void {

@@ -1,12 +1,13 @@
 /** Where a peer error goes when nobody handles it and there is no connection to break. */
 
-const warned = new WeakSet<Error>();
+const tallies = new Map<string, number>();
 
-/** For `peerError`. Emits one process warning for each error. */
-export function warnOfUnhandled(error: Error): void {
-  if (warned.has(error)) return;
-  warned.add(error);
-  process.emitWarning(`Nothing handled this failure: ${error.message}`, {
-    code: 'UDAPL_UNHANDLED',
-  });
+/** Warns of the 1st, 10th, 100th and so on of each code, so that no peer can flood a log. */
+export function warnOfUnhandled(error: Error & { readonly code: string }, subject?: string): void {
+  const tally = (tallies.get(error.code) ?? 0) + 1;
+  tallies.set(error.code, tally);
+  if (!/^10*$/.test(`${tally}`)) return;
+  const where = subject === undefined ? '' : ` for ${subject}`;
+  const message = `Unhandled error${where} (${error.code}, ${tally} so far): ${error.message}`;
+  process.emitWarning(message, { code: 'UDAPL_UNHANDLED' });
 }

@@ -2,7 +2,6 @@ import { Observable } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { handled, readOptions } from '../../dat/support.js';
 import { absorbingPeerErrors } from '../../support/streams.js';
-import { disownError } from '../../support/peer-errors.js';
 import { Channel } from './channel.js';
 import { explain, greet, hello, readGreeting, readRefusal, type Refusal } from './greeting.js';
 import { Hub } from './hub.js';
@@ -40,9 +39,7 @@ export async function connect(options: ConnectOptions): Promise<Channel> {
     session?.fail(error);
     const data = error instanceof DatError ? error.privateData : undefined;
     const refusal = data && readRefusal(data);
-    if (data && refusal) throw refused(refusal, data, error);
-    // No channel exists that could take the error if nobody handled it.
-    throw disownError(error);
+    throw data && refusal ? refused(refusal, data, error) : error;
   } finally {
     hub.release();
   }

@@ -3,7 +3,6 @@ import type { DatError, JoinOptions, PrivateDataOptions } from '../../dat/index.
 import { checkGroup, checkJoin, checkObject, invalidState } from '../../dat/support.js';
 import { readOptions, rejection, WAIT_OPTIONS } from '../../dat/support.js';
 import { peerError } from '../../support/peer-errors.js';
-import { warnOfUnhandled } from '../../support/unhandled.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import { settle } from './id-core.js';
 
@@ -103,7 +102,7 @@ export class DatagramId extends CmId {
         const refused = error.reason !== undefined || error.code === 'DAT_TIMEOUT_EXPIRED';
         if (!refused) throw error;
         core.events.push({ type: 'multicast-error', group, error });
-        throw peerError(error, core.events.subscribed ? undefined : warnOfUnhandled);
+        throw core.events.subscribed ? peerError(error) : error;
       }
     });
   }

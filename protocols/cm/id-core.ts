@@ -5,7 +5,6 @@ import { connectionError, DEFAULT_CONNECT_TIMEOUT_MS, describePeer } from '../..
 import { invalidState, NO_BYTES, Pending, privateDataLimits, show } from '../../dat/support.js';
 import { peerError } from '../../support/peer-errors.js';
 import { nextTurn, now } from '../../support/timers.js';
-import { warnOfUnhandled } from '../../support/unhandled.js';
 import type { Candidates } from './candidates.js';
 import { holdAdapter } from './devices.js';
 import { EventQueue, type FailureType, type RouteInfo } from './events.js';
@@ -191,10 +190,10 @@ export class IdCore<Id> {
     if (this.isOver) return;
     const { underWay, candidates } = this;
     const error = this.withRejectData(underWay && candidates ? candidates.summarize(cause) : cause);
-    // Only the side that starts an attempt, and has no other way to hear of it, is warned.
+    // Only the side that starts an attempt, and has no other way to hear of it, must be listening.
     const isClose = error.reason === 'disconnected' || error.code === 'DAT_INVALID_HANDLE';
     if (isClose || this.isPassive || this.events.subscribed) underWay?.rejectHandled(error);
-    else underWay?.reject(error.reason === undefined ? error : peerError(error, warnOfUnhandled));
+    else underWay?.reject(error);
     type ??= this.failureType(error);
     this.error = error;
     this.end('failed');

@@ -1,10 +1,9 @@
 /** What two addresses share for one type of service. It makes links, and outlives them. */
 import { randomInt } from 'node:crypto';
-import { performance } from 'node:perf_hooks';
 import { noop } from 'rxjs';
 import { type AcceptOptions, type ConnectionRequest, DatError } from '../../dat/index.js';
 import { rejectionAsFull } from '../../dat/support.js';
-import { now, Timer } from '../../support/timers.js';
+import { epochNow, now, Timer } from '../../support/timers.js';
 import type { Peer } from './address.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
 import { counters, Violation } from './counters.js';
@@ -189,7 +188,7 @@ export class Connection implements LinkOwner {
       outbox.awaitMap();
     } else if (outbox.nextSequence === 1) {
       // Linux would take our resends for those of an earlier process, unless we count on from its.
-      outbox.nextSequence = Math.floor((performance.timeOrigin + now()) * 1000);
+      outbox.nextSequence = Math.floor(epochNow() * 1000);
     }
     link.start(credits, extras !== undefined);
     counters.connects++;

@@ -1,8 +1,13 @@
 /** What callers pass in, and the checks on it. */
 import { isIP } from 'node:net';
-import { types } from 'node:util';
 import { Umad } from '../../ffi/umad.js';
-import { checkChoice, checkInteger, invalidParameter, readOptions } from '../arguments.js';
+import {
+  checkChoice,
+  checkInteger,
+  checkView,
+  invalidParameter,
+  readOptions,
+} from '../arguments.js';
 import { DatError } from '../errors.js';
 import { DATA_SIZE, isDirected, isReply, isSubnetClass, MAX_HOPS } from './wire.js';
 
@@ -84,25 +89,12 @@ export function checkMethod(value: unknown): number {
   return method;
 }
 
-/** Whether a view's buffer has been detached, or has shrunk from under it. It then looks empty. */
-function hasLostMemory(view: ArrayBufferView): boolean {
-  try {
-    if (view.byteLength === 0 && types.isTypedArray(view)) view.at(0);
-    return false;
-  } catch {
-    return true;
-  }
-}
-
 /**
  * Gives a copy, since the caller may change the original while a request waits.
  * @internal
  */
 export function checkData(data: unknown = new Uint8Array(0)): Uint8Array {
-  if (ArrayBuffer.isView(data) && hasLostMemory(data)) {
-    const message = 'data is in memory that has been transferred, or has shrunk';
-    throw new DatError('DAT_INVALID_PARAMETER', message);
-  }
+  if (ArrayBuffer.isView(data)) checkView('data', data);
   if (!ArrayBuffer.isView(data) || data.byteLength > DATA_SIZE) {
     throw invalidParameter('data', `a typed array of at most ${DATA_SIZE} bytes`, data);
   }

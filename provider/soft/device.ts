@@ -17,10 +17,12 @@ import { SoftQueuePair } from './queue-pair.js';
 import { SoftSharedQueue } from './receive-queue.js';
 import { register } from './registration.js';
 import { SoftResolver } from './resolver.js';
-import { SoftDestination } from './udp/destination.js';
-import { SoftDatagramQueuePair } from './udp/queue-pair.js';
-import { LookupService } from './udp/service.js';
-import { LIMITS as DATAGRAM_LIMITS } from './udp/wire.js';
+import {
+  DATAGRAM_LIMITS,
+  LookupService,
+  SoftDatagramQueuePair,
+  SoftDestination,
+} from './udp/index.js';
 import { SoftWindow } from './window.js';
 
 export const IDENTITY = { name: 'soft', provider: 'soft', transport: 'software' } as const;

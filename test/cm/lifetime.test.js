@@ -10,7 +10,11 @@ for (const [name, title, stdout] of [
   ['closedMidway', 'an attempt that a close ends is no unhandled rejection', ''],
   ['lostRequests', 'a request that has gone does not end a server that does not look', ''],
   ['fakeTimers', 'deadlines hold under fake timers, and afterwards', 'done'],
-  ['refusedWithEvents', 'a failure that goes to a subscriber gives no warning', 'rejected'],
+  [
+    'refusedWithEvents',
+    'a failure that goes to a subscriber is no unhandled rejection',
+    'rejected',
+  ],
   [
     'throwingHandler',
     'a handler that throws costs no other event',
@@ -20,11 +24,10 @@ for (const [name, title, stdout] of [
   test(title, async (t) => t.deepEqual(await run(name), { status: 0, stdout, stderr: '' }));
 }
 
-test('a refusal or a timeout that nobody would hear of is a warning', async (t) => {
+test('a failure that nobody would hear of is an unhandled rejection', async (t) => {
   const { status, stderr } = await run('refusedUnheard');
-  t.is(status, 0);
-  t.regex(stderr, /UDAPL_UNHANDLED.*nobody is listening/);
-  t.regex(stderr, /UDAPL_UNHANDLED.*timed out/);
+  t.is(status, 1);
+  t.regex(stderr, /nobody is listening/);
 });
 
 test('a mistake that nobody would hear of is an unhandled rejection', async (t) => {

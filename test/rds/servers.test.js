@@ -139,7 +139,7 @@ for (const link of LINKS) {
     t.true(held < 40 * MIB, `${held} bytes are held`);
     const { status, stderr } = await ended;
     t.is(status, 0, stderr);
-    const warnings = stderr.match(/UDAPL_RDS_UNHANDLED.*maxBufferedAmount/g);
+    const warnings = stderr.match(/UDAPL_UNHANDLED.*maxBufferedAmount/g);
     t.is(warnings.length, 3, 'for the 1st, 10th and 100th');
     t.regex(warnings[0], new RegExp(`RDS port ${deaf.address().port} of 127.0.0.1`));
   });
@@ -267,7 +267,7 @@ test('idle links of one address lock out no other', async (t) => {
   const risen = counting();
   await crowd[3].send('refused', server.address());
   await until(() => risen().refusedConnects > 0 && connectionsOf(crowd[3])[0].lastError);
-  t.regex(connectionsOf(crowd[3])[0].lastError, /rejected/);
+  t.regex(connectionsOf(crowd[3])[0].lastError, /server is full/);
   const other = new ScriptedPeer(t, server);
   await other.connect();
   t.deepEqual(peersOf(server), [address, address, other.address]);

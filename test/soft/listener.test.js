@@ -1,10 +1,9 @@
 /** Addresses, options, and the bounds on peers that never finish their handshake. */
-import { createConnection } from 'node:net';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
+import { createConnection } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
@@ -109,8 +108,9 @@ test('silent peers are bounded in number and in time, and lock nobody out', asyn
   t.is(endpoint.state, 'connected');
 });
 
-for (const link of ['shm', 'tcp']) test(`a listener with no descriptors says that it is full, and recovers: ${link}`, async (t) => {
-  const program = `
+for (const link of ['shm', 'tcp'])
+  test(`a listener with no descriptors says that it is full, and recovers: ${link}`, async (t) => {
+    const program = `
     import { closeSync, openSync } from 'node:fs';
     import { openAdapter } from 'udapl';
     const zone = openAdapter('soft', { links: ['${link}'] }).createProtectionZone();
@@ -126,26 +126,26 @@ for (const link of ['shm', 'tcp']) test(`a listener with no descriptors says tha
       process.send('done');
     });
     process.send(point.port);`;
-  const shell = ['-c', 'ulimit -n 256 && exec "$@"', 'sh'];
-  const child = spawn('sh', [...shell, process.execPath, '--input-type=module', '-e', program], {
-    stdio: ['ignore', 'inherit', 'inherit', 'ipc'],
+    const shell = ['-c', 'ulimit -n 256 && exec "$@"', 'sh'];
+    const child = spawn('sh', [...shell, process.execPath, '--input-type=module', '-e', program], {
+      stdio: ['ignore', 'inherit', 'inherit', 'ipc'],
+    });
+    t.teardown(() => child.kill());
+    const answer = async () => (await once(child, 'message'))[0];
+    const port = await answer();
+    child.send('hoard');
+    await answer();
+    const ia = openAdapter('soft', { links: [link] });
+    t.teardown(() => ia.close());
+    const attempt = () => ia.createProtectionZone().createEndpoint().connect({ port });
+    for (let i = 0; i < 40; i++) {
+      const message = /the server is full: it has run out of descriptors/;
+      t.like(await t.throwsAsync(attempt(), { message }), { reason: 'peer-rejected' });
+    }
+    child.send('release');
+    await answer();
+    await t.notThrowsAsync(attempt());
   });
-  t.teardown(() => child.kill());
-  const answer = async () => (await once(child, 'message'))[0];
-  const port = await answer();
-  child.send('hoard');
-  await answer();
-  const ia = openAdapter('soft', { links: [link] });
-  t.teardown(() => ia.close());
-  const attempt = () => ia.createProtectionZone().createEndpoint().connect({ port });
-  for (let i = 0; i < 40; i++) {
-    const message = /the server is full: it has run out of descriptors/;
-    t.like(await t.throwsAsync(attempt(), { message }), { reason: 'peer-rejected' });
-  }
-  child.send('release');
-  await answer();
-  await t.notThrowsAsync(attempt());
-});
 
 test('silent peers of one source do not push out a slow peer of another', async (t) => {
   const { port } = acceptAll(openZone(t));

@@ -27,9 +27,6 @@ const programs = {
     await listener.close();
   },
   async refusedUnheard() {
-    const silent = createId();
-    silent.connect({ port, timeout: 20 }).then(() => assert.fail());
-    await new Promise((resolve) => process.once('warning', resolve));
     await listener.close();
     createId().connect({ port });
   },
