@@ -4,8 +4,7 @@ import type { DeviceOptions, Provider } from '../contract.js';
 import { DatError, toDatError } from '../errors.js';
 import { IDENTITY, type OpenLink, SoftDevice } from './device.js';
 import { holdPort } from './held-port.js';
-import { TcpLink } from './iwarp/link.js';
-import { checkIwarpOptions } from './iwarp/options.js';
+import { checkIwarpOptions, TcpLink } from './iwarp/index.js';
 import { ShmLink } from './shm/link.js';
 
 const LOOPBACK = '127.0.0.1';

@@ -34,6 +34,15 @@ export function findListener(remote: SocketAddress): number | undefined {
   return undefined;
 }
 
+/** A listener that is full answers and closes without waiting for the request. */
+function greetUnlessAnswered(opening: Opening, privateData: Uint8Array): void {
+  try {
+    opening.greet(privateData);
+  } catch (error) {
+    if (!['EPIPE', 'ECONNRESET'].includes((error as SystemError).code)) throw error;
+  }
+}
+
 /** The connecting side: it waits for the answer, and then passes everything to the connection. */
 export class Dialer implements Connection, Watched {
   private opening: Opening | undefined;
@@ -58,7 +67,7 @@ export class Dialer implements Connection, Watched {
       const route = { local: { address, port }, remote };
       file = createSealedFile('udapl-mailbox', MAILBOX_SIZE);
       this.opening = new Opening(link, queuePair, socket, route, file, 0);
-      this.opening.greet(privateData);
+      greetUnlessAnswered(this.opening, privateData);
     } catch (error) {
       this.opening?.abandon();
       link.host.descriptors.release(socket);
@@ -72,6 +81,8 @@ export class Dialer implements Connection, Watched {
     try {
       this.readAnswer();
     } catch (cause) {
+      // The listener closed without reading the request. Any answer comes with the next read.
+      if ((cause as SystemError).code === 'ECONNRESET') return;
       const detail = `the listener's answer could not be used: ${(cause as Error).message}`;
       this.giveWay({ reason: 'non-peer-rejected', detail, cause });
     }

@@ -36,13 +36,6 @@ export function readRequest(link: ShmLink, socket: number, port: number): LinkRe
 
 /** Answers whatever has come, or is yet to, with a rejection. */
 export function rejectUnread(socket: number, local: SocketAddress, privateData: Uint8Array): void {
-  try {
-    // Closing a socket that has unread input would make its peer fail before reading the answer.
-    const packet = receivePacket(socket, GREETING_ROOM);
-    if (packet !== undefined) discardPacket(packet);
-  } catch {
-    return;
-  }
   const numbers = { pid: 0, thread: 0, domain: 0, queuePair: 0, nonceAddress: 0 };
   const ends = { port: local.port, from: local.address, to: local.address };
   refuse(socket, {
