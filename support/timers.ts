@@ -8,8 +8,8 @@ import { performance } from 'node:perf_hooks';
 import { scheduler } from 'node:timers/promises';
 import { MessageChannel } from 'node:worker_threads';
 
-/** Milliseconds on a monotonic clock. */
-export const now = performance.now.bind(performance);
+/** Milliseconds on a monotonic clock. A fake `now` is put on the object, and not on its prototype. */
+export const now = (Object.getPrototypeOf(performance) as typeof performance).now.bind(performance);
 
 /** Milliseconds since the epoch, which fake timers do not turn back. */
 export const epochNow = (): number => performance.timeOrigin + now();

@@ -1,5 +1,5 @@
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { bytesOf, handled, Pending, rejection } from '../../dat/support.js';
+import { bytesOf, Pending, rejection } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import { markReported, peerError, wasReported } from '../../support/peer-errors.js';
 import { nextTurn } from '../../support/timers.js';
@@ -258,8 +258,8 @@ export class Outbox {
       this.pumpOrFail();
     } else {
       item.isGivenUp = true;
-      item.pending = new Pending(false);
-      Object.assign(error, { completion: handled(item.pending.promise) });
+      item.pending = Pending.watched(false);
+      Object.assign(error, { completion: item.pending.promise });
     }
   }
 

@@ -120,7 +120,7 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     if (!this.isOver) {
       this.inbox.credit.waive();
       this.outbox.refusal = peerError(ended('The channel has been closed, so it sends no more'));
-      if (this.peer === 'open' || this.peer === 'ended') void handled(this.outbox.mark(Kind.close));
+      if (this.peer === 'open' || this.peer === 'ended') void this.outbox.mark(Kind.close);
       this.proceed();
     }
     this.inbox.pump();

@@ -6,6 +6,7 @@ import { firstValueFrom } from 'rxjs';
 import { discoverFabric } from 'udapl/mad';
 import { runProgram } from '../dat/helpers.js';
 import { range } from '../helpers.js';
+import { detach } from '../hostile.js';
 import { fakeDriver, replyTo, requestOf } from './fake-driver.js';
 
 const REQUEST = { managementClass: 9, attribute: 1 };
@@ -17,11 +18,6 @@ function setUp(t, options) {
   const device = fake.open();
   t.teardown(() => device.close());
   return { ...fake, device, port: device.port() };
-}
-
-function detach(view) {
-  structuredClone(view.buffer, { transfer: [view.buffer] });
-  return view;
 }
 
 test('the silence or the refusal of a node is a warning if nobody looks', async (t) => {

@@ -106,7 +106,7 @@ export function adapterOf(socket) {
   ).adapter;
 }
 
-export const detach = (view) => (structuredClone(view.buffer, { transfer: [view.buffer] }), view);
+export { detach } from '../hostile.js';
 
 /** Sends until the port is congested, and gives the number of messages that were accepted. */
 export async function congest(sender, to) {

@@ -2,8 +2,19 @@
 import closing from './closing.js';
 import connecting from './connecting.js';
 import flow from './flow.js';
+import host from './host.js';
 import memory from './memory.js';
 import messages from './messages.js';
+import peers from './peers.js';
 import processes from './processes.js';
 
-export const suite = { ...messages, ...memory, ...flow, ...connecting, ...closing, ...processes };
+export const suite = {
+  ...messages,
+  ...memory,
+  ...flow,
+  ...connecting,
+  ...closing,
+  ...peers,
+  ...host,
+  ...processes,
+};

@@ -5,17 +5,13 @@ import { setImmediate as turn } from 'node:timers/promises';
 import { DatError } from 'udapl';
 import { describeFull } from '../../../dist/provider/full.js';
 import { failureOf, range, until } from '../../helpers.js';
+import { detach } from '../../hostile.js';
 import { read, text } from './world.js';
 
 const fullOf = (shortage) => (error) =>
   error.reason === 'peer-rejected' &&
   (describeFull(error.privateData) ?? error.message).includes(`the server is full: ${shortage}`);
 const FULL = fullOf('its backlog');
-
-function detach(view) {
-  structuredClone(view.buffer, { transfer: [view.buffer] });
-  return view;
-}
 
 function shrunk() {
   const buffer = new ArrayBuffer(8, { maxByteLength: 8 });

@@ -1,8 +1,13 @@
 /** Real faults. These change the machine, so they run last. */
 import assert from 'node:assert/strict';
+import dns from 'node:dns/promises';
 import { once } from 'node:events';
+import { syncBuiltinESMExports } from 'node:module';
 import { Worker } from 'node:worker_threads';
-import { listAdapters, releaseOnExit } from 'udapl';
+import { firstValueFrom } from 'rxjs';
+import { listAdapters } from 'udapl';
+import { ENDINGS } from '../../dat/endings.js';
+import { runProgram } from '../../dat/helpers.js';
 import { failureOf, until } from '../../helpers.js';
 import { connectedPair, DEVICES, exchange, onDevice, onEach, PROGRAMS } from './support.js';
 import { shell, startProgram } from './support.js';
@@ -36,7 +41,6 @@ export default {
       client.close();
       const before = await census();
       const worker = new Worker(PROGRAMS, { argv: ['server', name] });
-      releaseOnExit(worker);
       const [port] = await once(worker, 'message');
       const visitor = pz.createEndpoint();
       await visitor.connect({ port });
@@ -50,6 +54,41 @@ export default {
   }),
 
   ...onEach(BOTH, {
+    async 'a thread ends cleanly in every way, whatever its peer does then'({ name }) {
+      for (const [thread, how, expected] of ENDINGS) {
+        const env = { UDAPL_ADAPTER: name };
+        const { status, stdout, stderr } = await runProgram('ending', [thread, how], { env });
+        assert.deepEqual({ status, stdout }, expected, `${thread}, ${how}: ${stderr}`);
+      }
+    },
+
+    async 'a name is tried at each of its addresses, and a full server says so'({
+      ia,
+      pz,
+      address,
+      absent,
+    }) {
+      const { lookup } = dns;
+      dns.lookup = async () => [absent, address].map((each) => ({ address: each, family: 4 }));
+      syncBuiltinESMExports();
+      try {
+        const point = ia.listen({ backlog: 1 });
+        const [client, server] = [pz.createEndpoint(), pz.createEndpoint()];
+        const received = client.receive(pz.allocate(8));
+        const connected = client.connect({ host: 'two-addresses', port: point.port });
+        const request = await firstValueFrom(point.requests$);
+        const refusal = await failureOf(
+          pz.createEndpoint().connect({ host: address, port: point.port }),
+        );
+        assert.match(refusal.message, /the server is full/);
+        await Promise.all([connected, request.accept(server)]);
+        await Promise.all([received, server.send(pz.allocate(8))]);
+      } finally {
+        dns.lookup = lookup;
+        syncBuiltinESMExports();
+      }
+    },
+
     async 'the port goes down and comes up'({ ia, pz, name, link }) {
       const changes = recordChanges(ia);
       const pair = await connectedPair(pz);
