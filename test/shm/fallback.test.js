@@ -40,6 +40,7 @@ const CASES = {
     { flags: [...permission, '--allow-addons', `--allow-fs-read=${ROOT}*`] },
   ],
   'a listener whose name is taken': ['tcp', /service point takes peers.*EADDRINUSE/, 'name'],
+  'more allocations than stay mapped': ['shm', /mapped again and again/, 'mappings'],
   'a crowded table of keys': ['shm', /keys are open to peers/, 'keys'],
 };
 

@@ -4,7 +4,7 @@ import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { claimName } from '../../dist/ffi/unix-socket.js';
 import { socketName } from '../../dist/provider/soft/shm/handshake.js';
-import { pattern } from '../helpers.js';
+import { pattern, range } from '../helpers.js';
 import { forbid } from './sandbox.js';
 
 const SIZE = 1 << 20;
@@ -34,6 +34,11 @@ for (let round = 0; round < 2; round++) {
   const sink = pz.allocate(SIZE);
   await Promise.all([a.send(pz.register(pattern(SIZE))), b.receive(sink)]);
   assert.deepEqual(sink.bytes, pattern(SIZE));
+  if (limit === 'mappings') {
+    const regions = range(1100).map(() => pz.allocate(8, { access: ['remote-read'] }));
+    for (const region of [...regions, ...regions])
+      await a.read(sink.segment(0, 8), region.remote());
+  }
   ({ link } = a);
   ia.close();
 }

@@ -70,8 +70,8 @@ export class ShmLink implements LinkDriver {
     parameters: DialParameters,
   ): Connection | undefined {
     const remote = { address: canonical(target.address), port: target.port };
-    if (!isOfThisHost(remote.address)) return undefined;
     try {
+      if (!isOfThisHost(remote.address)) return undefined;
       const socket = findListener(remote);
       const ends = { localAddress: parameters.localAddress, remote };
       if (socket !== undefined) return new Dialer(this, queuePair, socket, ends, privateData);

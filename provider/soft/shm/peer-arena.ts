@@ -2,18 +2,22 @@ import { fstatSync } from 'node:fs';
 import { closeDescriptor } from '../../../ffi/ledger.js';
 import { sealedSize } from '../../../ffi/memfd.js';
 import { pageSize } from '../../../ffi/memory.js';
+import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Directory, DIRECTORY_SIZE } from './directory.js';
 import { Mapping } from './mapping.js';
 import { violation } from './stop.js';
 
 /** Each costs one of the process's mappings, of which Linux allows about 65,000. */
 const MAX_MAPPINGS = 1024;
+const MAX_DROPPED = 16 * MAX_MAPPINGS;
 
 /** Another device's arena. Its allocations are mapped when they are first used. */
 export class PeerArena {
   readonly directory: Directory;
   private readonly table: Mapping;
   private readonly mappings = new Map<number, Mapping>();
+  /** Offsets that were unmapped lately. One that comes back shows that the mappings are too few. */
+  private readonly dropped = new Set<number>();
   private last: Mapping | undefined = undefined;
   private lastOffset = -1;
   private users = 1;
@@ -65,10 +69,20 @@ export class PeerArena {
       this.mappings.delete(oldest);
       this.last = undefined;
       mapping.unmap();
+      this.noteChurn(oldest, offset);
     }
     const mapping = new Mapping(this.file, offset, length);
     this.mappings.set(offset, mapping);
     return mapping;
+  }
+
+  private noteChurn(dropped: number, wanted: number): void {
+    if (this.dropped.has(wanted)) {
+      const cause = `more than ${MAX_MAPPINGS} of its allocations are in use; use fewer, larger ones`;
+      warnOfSlowPath("A peer's shared memory is being mapped again and again", cause);
+    }
+    if (this.dropped.size === MAX_DROPPED) this.dropped.clear();
+    this.dropped.add(dropped);
   }
 
   leave(): void {
