@@ -121,7 +121,7 @@ export class ProtectionZone extends AdapterResource {
 }
 
 /**
- * @internal Like `zone.register`, but the buffer can still be transferred afterwards. The caller guarantees
+ * Like `zone.register`, but the buffer can still be transferred afterwards. The caller guarantees
  * that the zone is open, and that no user sees the memory until the region has closed.
  */
 export function registerUnseen(zone: ProtectionZone, bytes: Uint8Array): LocalMemoryRegion {

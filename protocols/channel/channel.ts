@@ -271,7 +271,7 @@ export class Channel implements AsyncIterable<Message> {
       if (error instanceof DatError && error.code === 'DAT_ABORT') onGivingUp?.(error);
       return rejection(error);
     }
-    const done = Pending.watched<void>();
+    const done: Pending<void> = Pending.watched();
     done.limit(`The ${call}`, options, (error) => {
       done.rejectExpired(error, this.session.breakWith);
       onGivingUp?.(error);

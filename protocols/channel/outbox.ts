@@ -100,7 +100,7 @@ export class Outbox {
     }
     const views = ArrayBuffer.isView(payload) ? [payload] : payload;
     const parts = views.filter((view) => view.byteLength > 0).map(bytesOf);
-    const pending = Pending.watched<void>();
+    const pending: Pending<void> = Pending.watched();
     const item = new Outgoing(Kind.message, parts, length, pending);
     if (options !== undefined) {
       pending.limit('The send', options, (error) => {
@@ -139,7 +139,7 @@ export class Outbox {
 
   /** Queues a frame with no body, or a flush. It is done when all before it have been taken. */
   mark(kind: number): Promise<void> {
-    const pending = Pending.watched<void>();
+    const pending: Pending<void> = Pending.watched();
     this.enqueue(new Outgoing(kind, [], 0, pending));
     return pending.promise;
   }
