@@ -40,7 +40,27 @@ export function lazyLibrary<Name extends string>(
   prototypes: Record<Name, string>,
 ): () => Record<Name, NativeFunction> {
   let functions: Record<Name, NativeFunction> | undefined;
-  return () => (functions ??= loadLibrary(soname, prototypes));
+  const bind = (): Record<Name, NativeFunction> => (functions ??= loadLibrary(soname, prototypes));
+  if (isMainThread) return bind;
+  unbound.set(soname, [...(unbound.get(soname) ?? []), bind]);
+  return () => functions ?? (bindAll(soname), bind());
+}
+
+/** In a worker, the groups of functions that are still to be bound, by their library. */
+const unbound = new Map<string | null, (() => unknown)[]>();
+
+/**
+ * koffi aborts the process if its worker is terminated while it binds a function. Binding a whole
+ * library on first use confines that to the opening of an adapter.
+ */
+function bindAll(soname: string | null): void {
+  for (const bind of unbound.get(soname)?.splice(0) ?? []) {
+    try {
+      bind();
+    } catch {
+      // A group that this system lacks throws again when it is used.
+    }
+  }
 }
 
 // koffi unloads a library whose handle is collected, and devices keep pointers into theirs.
