@@ -7,6 +7,7 @@ import { engine } from './engine.js';
 import { QueueStream } from './event-stream.js';
 import type { DatEvent, EventStream } from './events.js';
 import { Fifo } from '../support/fifo.js';
+import { warnOfUnhandled } from '../support/unhandled.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 import type { NotificationObject } from './notification-object.js';
 import { checkWait, Pending, rejection, type WaitOptions } from './pending.js';
@@ -176,15 +177,18 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
       this.poll();
     }
     this.counts.waits++;
-    const pending = new Pending<DatEvent>();
-    if (this.queue.length >= threshold) {
+    const isReady = this.queue.length >= threshold;
+    const pending = new Pending<DatEvent>(true, !isReady && options.timeout !== undefined);
+    if (isReady) {
       pending.resolve(this.take());
       return pending.promise;
     }
     this.counts.blockedWaits++;
     this.waiter = { pending, threshold };
     this.recount();
-    pending.limit('The wait', options, (error) => this.endWait()?.reject(error));
+    pending.limit('The wait', options, (error) =>
+      this.endWait()?.rejectExpired(error, warnOfUnhandled),
+    );
     return pending.promise;
   }
 

@@ -11,6 +11,7 @@ import { Fifo } from '../support/fifo.js';
 import { absorb } from '../support/peer-errors.js';
 import { captureContext } from '../support/streams.js';
 import { Timer } from '../support/timers.js';
+import { warnOfUnhandled } from '../support/unhandled.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 import { checkWaitOnly, Pending, rejection, type WaitOptions } from './pending.js';
 import { AdapterResource } from './resource.js';
@@ -73,13 +74,13 @@ export class NotificationObject extends AdapterResource {
     } catch (error) {
       return rejection(error);
     }
-    const pending = new Pending<EventDispatcher>();
+    const pending = new Pending<EventDispatcher>(true, options.timeout !== undefined);
     if (dispatcher !== undefined) pending.resolve(dispatcher);
     else {
       this.waiters.push(pending);
       pending.limit('The wait', options, (error) => {
         this.waiters.remove(pending);
-        pending.reject(error);
+        pending.rejectExpired(error, warnOfUnhandled);
       });
     }
     return pending.promise;

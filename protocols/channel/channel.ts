@@ -7,15 +7,16 @@ import { markReported, peerError } from '../../support/peer-errors.js';
 import { absorbingPeerErrors, isHeard, shareInContext } from '../../support/streams.js';
 import { consume, type ConsumeOptions } from './consumer.js';
 import { type Payload, readPayload } from './copy.js';
+import { drain } from './drain.js';
 import { ChannelDuplex } from './duplex.js';
 import type { Registration } from './memory.js';
+import type { Outgoing } from './offers.js';
 import { FLUSH } from './outbox.js';
 import { RawChannel } from './raw.js';
 import type { Message } from './reader.js';
 import { ended, nextStep, receive, type ReceiveOptions } from './receives.js';
 import type { Session } from './session.js';
 import { Kind } from './wire.js';
-import { drain } from './drain.js';
 
 /** A reliable, ordered, two-way stream of messages. It keeps the process alive until it is closed. */
 export class Channel implements AsyncIterable<Message> {
@@ -54,11 +55,14 @@ export class Channel implements AsyncIterable<Message> {
     this.raw = new RawChannel(session);
   }
 
-  /** False once the channel is over, though messages may still be waiting to be read. */
+  /**
+   * False once the channel is over, or its close has failed a send. Messages may still be waiting
+   * to be read.
+   */
   get isOpen(): boolean {
-    const { isOver, outbox } = this.session;
-    if (isOver) outbox.revealRefusal();
-    return !isOver;
+    const { isOpen, outbox } = this.session;
+    if (!isOpen) outbox.revealRefusal();
+    return isOpen;
   }
 
   /** What broke the channel, if anything has. */
@@ -102,13 +106,18 @@ export class Channel implements AsyncIterable<Message> {
 
   /** Resolves when all that was sent so far has left, and a refused `trySend` would succeed. */
   flush(options?: WaitOptions): Promise<void> {
-    return this.limited('flush', options, () => {
-      const { isOver, error, outbox } = this.session;
+    const { outbox } = this.session;
+    let mark: Outgoing | undefined;
+    const start = (): Promise<void> => {
+      const { isOver, error } = this.session;
       // Otherwise a loop of `trySend` and `flush` would never end.
       outbox.revealRefusal();
-      if (!isOver) return outbox.mark(FLUSH);
-      return error === undefined ? Promise.resolve() : rejection(error);
-    });
+      if (isOver) return error === undefined ? Promise.resolve() : rejection(error);
+      const pending: Pending<void> = Pending.watched();
+      mark = outbox.enqueueMark(FLUSH, pending);
+      return pending.promise;
+    };
+    return this.limited('flush', options, start, () => mark && outbox.withdrawFlush(mark));
   }
 
   /** The next message. After the last it fails with `DAT_CONNECTION_EVENT_DISCONNECTED`. */

@@ -3,7 +3,7 @@ import { Observable, type Subscriber } from 'rxjs';
 import type { DatError } from '../../dat/index.js';
 import { checkInteger, invalidParameter, readOptions } from '../../dat/support.js';
 import { captureContext } from '../../support/streams.js';
-import { nextMicrotask } from '../../support/timers.js';
+import { nextMicrotask, nextTurn } from '../../support/timers.js';
 import type { Inbox } from './inbox.js';
 import type { Loan } from './packet-reader.js';
 import { type Message, type PlacementOptions, Reader, type SmallHandler } from './reader.js';
@@ -76,12 +76,19 @@ class Consumer extends Reader {
   /** The results of handlers that are still running come first. */
   end(error: DatError | undefined): void {
     if (this.active > 0) return;
+    this.inbox.detach(this);
     if (error === undefined) this.subscriber.complete();
     else this.subscriber.error(error);
   }
 
   fail(error: unknown): void {
     this.pause();
+    this.subscriber.error(error);
+  }
+
+  /** Detaches first, so that the error handler can subscribe again. */
+  private handlerFailed(error: unknown): void {
+    this.inbox.detach(this);
     this.subscriber.error(error);
   }
 
@@ -99,7 +106,7 @@ class Consumer extends Reader {
       }
       this.subscriber.next(result);
     } catch (error) {
-      this.subscriber.error(error);
+      this.handlerFailed(error);
     }
     loan?.release();
     this.inbox.credit.give(cost);
@@ -121,7 +128,7 @@ class Consumer extends Reader {
         finish();
       },
       (error: unknown) => {
-        this.subscriber.error(error);
+        this.handlerFailed(error);
         finish();
       },
     );
@@ -132,7 +139,7 @@ class Consumer extends Reader {
       try {
         onSmall(view, at, length);
       } catch (error) {
-        this.subscriber.error(error);
+        this.handlerFailed(error);
       }
     };
   }
@@ -152,7 +159,9 @@ export function consume(
     consumer.subscriber = subscriber;
     if (onSmall === undefined) consumer.context = captureContext();
     inbox.attach(consumer);
-    nextMicrotask(() => inbox.pump());
+    // Otherwise `retry()` or `repeat()` on an ended channel would starve the event loop.
+    const later = inbox.hasEndedStream ? nextTurn : nextMicrotask;
+    later(() => inbox.pump());
     return () => inbox.detach(consumer);
   });
 }

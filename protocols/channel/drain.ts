@@ -1,6 +1,6 @@
 /** How `await using` closes a channel: like `close()`, but it cannot wait for ever. */
 import { DatError } from '../../dat/index.js';
-import { wasReported } from '../../support/peer-errors.js';
+import { peerError, wasReported } from '../../support/peer-errors.js';
 import { Timer } from '../../support/timers.js';
 import type { Session } from './session.js';
 
@@ -20,7 +20,7 @@ export async function drain(session: Session): Promise<void> {
     ({ progress } = outbox);
     if (quietTicks < TICKS) return;
     const message = `The close was given up: the peer took nothing for ${STALL_MS} ms`;
-    session.fail((stall = new DatError('DAT_TIMEOUT_EXPIRED', message)));
+    session.fail((stall = peerError(new DatError('DAT_TIMEOUT_EXPIRED', message))));
   });
   const error = await session.over.promise;
   timer.cancel();

@@ -1,6 +1,9 @@
 import { Duplex } from 'node:stream';
-import { absorb } from '../../support/peer-errors.js';
+import { absorb, peerError } from '../../support/peer-errors.js';
 import type { Channel } from './channel.js';
+
+/** How many sends one write may have unfinished. The peer's limit can make each a single byte. */
+const MAX_SENDS = 1024;
 
 /** A channel as a stream of bytes. When both directions have ended, the channel closes. */
 export class ChannelDuplex extends Duplex {
@@ -23,6 +26,7 @@ export class ChannelDuplex extends Duplex {
   /** A peer that breaks the channel must not end a process that has no listener for the error. */
   override emit(event: string | symbol, ...values: unknown[]): boolean {
     const isUnheard = event === 'error' && this.listenerCount('error') === 0;
+    if (isUnheard && this.followsPeersEnd(values[0])) peerError(values[0]);
     return isUnheard && absorb(values[0]) ? false : super.emit(event, ...values);
   }
 
@@ -44,15 +48,8 @@ export class ChannelDuplex extends Duplex {
   }
 
   override _writev(chunks: { chunk: Buffer }[], done: (error?: Error) => void): void {
-    const limit = this.channel.maxMessageSize;
-    const sends = [];
     this.wasWritten = true;
-    for (const { chunk } of chunks) {
-      for (let at = 0; at < chunk.length; at += limit) {
-        sends.push(this.channel.send(chunk.subarray(at, at + limit)));
-      }
-    }
-    Promise.all(sends).then(() => done(), done);
+    this.sendAll(chunks).then(() => done(), done);
   }
 
   override _final(done: (error?: Error) => void): void {
@@ -73,5 +70,23 @@ export class ChannelDuplex extends Duplex {
       this.channel.abort();
       done(error);
     }
+  }
+
+  private async sendAll(chunks: { chunk: Buffer }[]): Promise<void> {
+    const limit = this.channel.maxMessageSize;
+    const sends = [];
+    for (const { chunk } of chunks) {
+      for (let at = 0, { length } = chunk; at < length; at += limit) {
+        sends.push(this.channel.send(chunk.subarray(at, at + limit)));
+        if (sends.length === MAX_SENDS) await Promise.all(sends.splice(0));
+      }
+    }
+    await Promise.all(sends);
+  }
+
+  /** Whether this is Node's error for a write after the peer's end has ended our writing too. */
+  private followsPeersEnd(error: unknown): error is Error {
+    const isLate = (error as { code?: unknown } | undefined)?.code === 'ERR_STREAM_WRITE_AFTER_END';
+    return isLate && this.readableEnded && !this.allowHalfOpen;
   }
 }

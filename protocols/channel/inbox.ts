@@ -8,7 +8,7 @@ import type { Credit } from './credit.js';
 import { type Fetcher, Transfer, unpin } from './fetcher.js';
 import { Pace } from './pace.js';
 import type { Loan } from './packet-reader.js';
-import { type Message, Placement, type Reader } from './reader.js';
+import type { Message, Placement, Reader } from './reader.js';
 import { Run, Slabs } from './run.js';
 import { FRAME_HEADER, frameSpan, lostMemory, MESSAGE_OVERHEAD } from './wire.js';
 
@@ -19,6 +19,8 @@ const PATIENCE_MS = 20;
 export class Inbox {
   /** Whether the packet that is being read may be lent. */
   mayLend = false;
+  /** Whether a stream has been given the end of the messages. */
+  hasEndedStream = false;
   private readonly queue = new Fifo<Run | Transfer>();
   /** The large messages in the queue that have no place yet. */
   private readonly unplaced = new Fifo<Transfer>();
@@ -37,7 +39,6 @@ export class Inbox {
   private eager = false;
 
   private readonly slabs = new Slabs();
-  private readonly placement = new Placement();
   private readonly pace = new Pace(() => this.pump());
   private timer: Timer | undefined = undefined;
   private pumping = false;
@@ -46,6 +47,7 @@ export class Inbox {
   constructor(
     readonly credit: Credit,
     private readonly fetcher: Fetcher,
+    private readonly placement: Placement,
     private readonly window: number,
     private readonly onFailure: (error: unknown) => void,
   ) {}
@@ -109,7 +111,10 @@ export class Inbox {
       if (!(item instanceof Transfer) || item.reader !== reader) continue;
       if (item.inPlace || i < waiters.length - 1) return false;
     }
+    // After a close, the reads that were posted for it still land.
+    if (this.abandoned.some((item) => item.reader === reader && item.inPlace)) return false;
     waiters.remove(reader);
+    reader.isWithdrawn = true;
     return true;
   }
 
@@ -125,6 +130,7 @@ export class Inbox {
   detach(stream: Reader): void {
     if (this.stream !== stream) return;
     this.stream = undefined;
+    stream.isWithdrawn = true;
     this.onDetached?.();
   }
 
@@ -158,7 +164,7 @@ export class Inbox {
         ({ stream } = this);
         if (stream?.context === undefined) this.serve();
         else stream.context.runInAsyncScope(this.serve);
-        if (this.stream === stream) break;
+        if (this.stream === stream || this.hasEndedStream) break;
       }
     } catch (error) {
       this.pumping = false;
@@ -186,13 +192,15 @@ export class Inbox {
       else break;
       // A pause would outlast a rank that only polls, and such a reader runs no user code.
       if (reader.onSmall === undefined) pace.step();
-      if (this.stream !== stream) return;
+      if (this.stream !== stream) break;
     }
+    // Even a stream that has just left: the batch that it had gathered is no longer in the queue.
     stream?.pause();
     if (this.stream !== stream) return;
     // A reader's memory is not its own again until the device has finished with it.
     if (this.ending === undefined || queue.length > 0 || this.fetcher.busy) return;
     while (this.waiters.length > 0) this.waiters.shift().end(this.ending.error);
+    this.hasEndedStream ||= this.stream !== undefined;
     this.stream?.end(this.ending.error);
   }
 
@@ -281,9 +289,9 @@ export class Inbox {
     const head = this.queue.at(0);
     try {
       const target = this.placement.ask(reader, source, at, length);
-      // Its function may have closed the channel, or unsubscribed.
+      // Its function may have closed the channel, aborted its receive, or unsubscribed.
       const unchanged = this.queue.length > 0 && this.queue.at(0) === head;
-      return unchanged && (reader === this.stream || this.waiters.length > 0) ? target : null;
+      return unchanged && !reader.isWithdrawn ? target : null;
     } catch (error) {
       this.waiters.remove(reader);
       this.detach(reader);

@@ -3,6 +3,7 @@ import { isMainThread } from 'node:worker_threads';
 import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index.js';
 import { invalidState, registerUnseen } from '../../dat/support.js';
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
+import { peerError } from '../../support/peer-errors.js';
 import type { Hub } from './hub.js';
 
 /** Memory that large messages leave from and arrive in with no extra copy. */
@@ -145,7 +146,8 @@ export class Memory {
   }
 
   private checkOpen(): void {
-    if (this.closed) throw invalidState('The channel is closed, so it takes no more memory');
+    if (!this.closed) return;
+    throw peerError(invalidState('The channel is closed, so it takes no more memory'));
   }
 
   private pin(region: LocalMemoryRegion): Pinned {

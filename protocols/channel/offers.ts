@@ -139,6 +139,13 @@ export class Offers {
     else this.latest.followers.push(mark);
   }
 
+  withdraw(mark: Outgoing): void {
+    for (const { followers } of this.pieces) {
+      const at = followers.indexOf(mark);
+      if (at !== -1) followers.splice(at, 1);
+    }
+  }
+
   taken(count: number): void {
     if (count > this.pieces.length) throw violation('back more pieces than were offered');
     for (; count > 0; count--) {

@@ -13,6 +13,8 @@ import type { Settings } from './settings.js';
 
 /** How many sends may wait their turn. Each holds only a promise and the caller's own memory. */
 const MAX_WAITING = 1 << 20;
+/** How many sends the peer may fail within one turn. More show a loop that only a break can end. */
+const MAX_UNDECIDED = 1 << 16;
 /** In the queue, like the kinds of frame, but nothing is sent for it. */
 export const FLUSH = 0;
 
@@ -36,6 +38,7 @@ export class Outbox {
   isRefusalKnown = false;
   /** Whether a message that the application counted on may not have arrived. */
   hasLostMessages = false;
+  hasRefusedSend = false;
   /** Failed sends that may yet prove unhandled. No orderly end may overtake the break that follows. */
   undecided = 0;
   private creditReturned = 0;
@@ -95,7 +98,7 @@ export class Outbox {
     if (this.sendSmall(payload, length)) return sent;
     if (this.refusal === undefined) this.checkRoom(length);
     if (this.refusal !== undefined) {
-      this.hasLostMessages = true;
+      this.hasLostMessages = this.hasRefusedSend = true;
       return rejection(this.refusal);
     }
     const views = ArrayBuffer.isView(payload) ? [payload] : payload;
@@ -137,11 +140,24 @@ export class Outbox {
     return length <= MAX_SMALL && length <= this.limit && this.mayBegin ? this.begin(length) : -1;
   }
 
-  /** Queues a frame with no body, or a flush. It is done when all before it have been taken. */
+  /** Queues a frame with no body. It is done when all before it have been taken. */
   mark(kind: number): Promise<void> {
     const pending: Pending<void> = Pending.watched();
-    this.enqueue(new Outgoing(kind, [], 0, pending));
+    this.enqueueMark(kind, pending);
     return pending.promise;
+  }
+
+  enqueueMark(kind: number, pending: Pending<void>): Outgoing {
+    const mark = new Outgoing(kind, [], 0, pending);
+    this.enqueue(mark);
+    return mark;
+  }
+
+  /** A flush that was given up would otherwise stay for as long as the peer does not read. */
+  withdrawFlush(mark: Outgoing): void {
+    if (this.queue.remove(mark)) this.pumpOrFail();
+    else this.offers.withdraw(mark);
+    mark.finish();
   }
 
   credited(bytes: number): void {
@@ -213,10 +229,12 @@ export class Outbox {
     this.undecided++;
     // Two turns, since the verdict on a chained promise is scheduled after this call.
     nextTurn(() => nextTurn(decided));
-    return peerError(error, () => {
+    const breakChannel = (): void => {
       this.hasLostMessages = true;
       this.owner.breakWith(error);
-    });
+    };
+    if (this.undecided > MAX_UNDECIDED) breakChannel();
+    return peerError(error, breakChannel);
   }
 
   private sendSmall(payload: Payload, length: number): boolean {

@@ -2,6 +2,7 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
 import { checkInteger, checkView, invalidParameter } from '../../dat/support.js';
+import { peerError } from '../../support/peer-errors.js';
 import type { Loan } from './packet-reader.js';
 import { LEAD_SIZE } from './wire.js';
 
@@ -40,6 +41,8 @@ export abstract class Reader {
   context: AsyncResource | undefined = undefined;
   /** How many more messages it can take now. */
   room = 1;
+  /** Whether it has been cancelled or unsubscribed. */
+  isWithdrawn = false;
 
   constructor(options: Omit<PlacementOptions, 'into'> & { readonly into?: Reader['into'] }) {
     const { into, headSize, borrow = false } = options;
@@ -74,13 +77,16 @@ export class Placement {
   private readonly head = new Uint8Array(new ArrayBuffer(LEAD_SIZE));
   private headView = new DataView(this.head.buffer, 0, 0);
 
+  /** `breakWith` takes a misfit that nobody handles: the peer chose the message's length. */
+  constructor(private readonly breakWith: (error: DatError) => void) {}
+
   /** The place for the body of the message whose first bytes are at `at`, if the reader has one. */
   ask(reader: Reader, source: Uint8Array, at: number, length: number): Uint8Array | undefined {
     const { into, headSize } = reader;
     const bodyLength = length - headSize;
     if (bodyLength < 0) {
       const message = `A message of ${length} bytes is shorter than headSize, ${headSize}`;
-      throw new DatError('DAT_LENGTH_ERROR', message);
+      throw this.misfit(message);
     }
     const target =
       typeof into === 'function' ? into(this.show(source, at, headSize), bodyLength) : into;
@@ -88,11 +94,15 @@ export class Placement {
     checkView('into', target);
     if (target.byteLength < bodyLength) {
       const message = `A message of ${bodyLength} bytes does not fit into ${target.byteLength}`;
-      throw new DatError('DAT_LENGTH_ERROR', `${message}; it is kept for the next receive`);
+      throw this.misfit(`${message}; it is kept for the next receive`);
     }
     const fits = target.byteLength === bodyLength && bodyLength > 0;
     if (fits && target instanceof Uint8Array) return target;
     return new Uint8Array(target.buffer, target.byteOffset, bodyLength);
+  }
+
+  private misfit(message: string): DatError {
+    return peerError(new DatError('DAT_LENGTH_ERROR', message), this.breakWith);
   }
 
   private show(source: Uint8Array, at: number, size: number): DataView {

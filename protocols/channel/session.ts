@@ -13,6 +13,7 @@ import { Memory } from './memory.js';
 import { Outbox, type OutboxOwner } from './outbox.js';
 import { PacketReader, type Slot } from './packet-reader.js';
 import { MAX_READS, MAX_REQUESTS, PacketWriter } from './packet-writer.js';
+import { Placement } from './reader.js';
 import { ended } from './receives.js';
 import { Run } from './run.js';
 import type { Settings } from './settings.js';
@@ -77,7 +78,8 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     this.awaited = undefined;
     this.outbox = new Outbox(this.packets, memory, settings, this);
     this.fetcher = new Fetcher(endpoint, this.packets, memory, window);
-    this.inbox = new Inbox(new Credit(this.packets, window), this.fetcher, window, fail);
+    const credit = new Credit(this.packets, window);
+    this.inbox = new Inbox(credit, this.fetcher, new Placement(this.breakWith), window, fail);
     this.keepAlive = new KeepAlive(endpoint, settings.keepAlive, fail);
     this.closed = WatchedPromise.create((resolve) => {
       void this.over.promise.then((error) => {
@@ -91,6 +93,16 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
 
   get isClosing(): boolean {
     return this.closing;
+  }
+
+  /**
+   * A close takes turns of the event loop, which a loop of failing sends never gives. So it counts
+   * as over from the first send that it fails.
+   */
+  get isOpen(): boolean {
+    if (this.isOver) return false;
+    const isEnding = this.closing || this.peer === 'closing' || this.peer === 'answered';
+    return !(isEnding && this.outbox.hasRefusedSend);
   }
 
   get isClosedObserved(): boolean {

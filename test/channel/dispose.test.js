@@ -17,6 +17,15 @@ for (const link of ['shm', 'tcp']) {
     t.is(await a.closed, 'broken');
   });
 
+  check('the loss does not escape from a subscriber', async (t, rig) => {
+    const server = await rig.listen();
+    server.channels$.subscribe(async (channel) => {
+      void channel.send(new Uint8Array(9 * MiB));
+      await dispose(channel);
+    });
+    t.is(await (await rig.connect(server)).closed, 'broken');
+  });
+
   check('it is silent about a message whose send has failed already', async (t, rig) => {
     const [a] = await rig.pair();
     await failureOf(a.send(new Uint8Array(9 * MiB), { timeout: 10 }));

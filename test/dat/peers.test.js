@@ -1,4 +1,5 @@
 /** What a peer causes goes to its connection if nobody handles it. ava fails on any that escapes. */
+import { once } from 'node:events';
 import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
 import { connect } from '../helpers.js';
@@ -36,6 +37,15 @@ test("an unhandled timeout of a disconnect is the endpoint's error", async (t) =
   await a.ep.closed;
   for (let i = 0; i < 3; i++) await turn();
   t.is(a.ep.error.code, 'DAT_TIMEOUT_EXPIRED');
+});
+
+test.serial('an unhandled timeout of a wait for events is a warning', async (t) => {
+  const { ia } = open(t);
+  void ia.createEventDispatcher().wait(TIMEOUT);
+  void ia.createNotificationObject().wait(TIMEOUT);
+  const [warning] = await once(process, 'warning');
+  t.is(warning.code, 'UDAPL_UNHANDLED');
+  await t.throwsAsync(ia.createEventDispatcher().wait(TIMEOUT), { code: 'DAT_TIMEOUT_EXPIRED' });
 });
 
 test('a peer that serves no reads breaks only its own connection', async (t) => {

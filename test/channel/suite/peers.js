@@ -1,12 +1,19 @@
 /** What a peer does, or sets, ends at most its own channel. An error that escapes fails the run. */
 import assert from 'node:assert/strict';
 import { setImmediate as turn } from 'node:timers/promises';
-import { lastValueFrom } from 'rxjs';
-import { failureOf, range } from '../../helpers.js';
-import { collect, KiB, MiB, numbered, numberOf } from './rig.js';
+import { lastValueFrom, of, retry } from 'rxjs';
+import { absorbingPeerErrors } from '../../../dist/support/streams.js';
+import { failureOf, pattern, range } from '../../helpers.js';
+import { assertBytes, collect, KiB, MiB, numbered, numberOf } from './rig.js';
 
 const WELCOME = Buffer.from('welcome');
 const ignore = () => undefined;
+
+/** Runs an action as a subscriber to one of our streams does. */
+const inSubscriber = (action) =>
+  of(0)
+    .pipe(absorbingPeerErrors)
+    .subscribe(async () => await action());
 
 /** Ways for a server to greet, none of which handles a failure. */
 const GREETINGS = {
@@ -52,6 +59,74 @@ export default {
     assert.throws(() => b.trySend(WELCOME), { code: 'DAT_LENGTH_ERROR' });
     await Promise.all([b.send(Uint8Array.of(1)), a.receive()]);
     await b.close();
+  },
+
+  async 'a loop of sends while isOpen ends when either side closes'(rig) {
+    for (const side of [0, 1]) {
+      const pair = await rig.pair({ window: 1 });
+      const loop = (async () => {
+        let failures = 0;
+        while (pair[0].isOpen && failures < 9) await pair[0].send(WELCOME).catch(() => failures++);
+        return failures;
+      })();
+      await pair[side].close();
+      assert.ok((await loop) <= 2);
+    }
+  },
+
+  async 'a message that does not fit breaks the channel, unless that is handled'(rig) {
+    for (const use of [
+      (b) => b.consume(ignore, { headSize: 8, into: ignore }).subscribe(),
+      (b) => inSubscriber(() => b.receive({ into: new Uint8Array(2) })),
+    ]) {
+      const [a, b] = await rig.pair();
+      use(b);
+      await a.send(WELCOME);
+      assert.equal(await b.closed, 'broken');
+      assert.equal(b.error.code, 'DAT_LENGTH_ERROR');
+    }
+  },
+
+  async 'memory for a channel that its peer has closed is refused, with no escaping error'(rig) {
+    const [a, b] = await rig.pair();
+    await Promise.all([a.close(), b.closed]);
+    for (const take of [() => b.allocate(8), () => b.register(new Uint8Array(8))]) {
+      assert.throws(take, { code: 'DAT_INVALID_STATE' });
+      inSubscriber(take);
+    }
+    await turn();
+  },
+
+  async "a write to a duplex after the peer's end breaks only the channel"(rig) {
+    const [a, b] = await rig.pair({ window: 1 });
+    const stream = b.duplex().resume();
+    for (let i = 0; i < 3; i++) stream.write(WELCOME);
+    await a.end();
+    while (!stream.writableEnded) await turn();
+    stream.write(WELCOME);
+    assert.equal(await b.closed, 'broken');
+  },
+
+  async "a duplex cuts a write to the peer's limit a part at a time"(rig) {
+    const [a, b] = await rig.pair({ maxMessageSize: 1, window: 4 * KiB }, {});
+    const bytes = pattern(3000);
+    b.duplex().end(bytes);
+    assert.ok(b.bufferedAmount <= 1024);
+    assertBytes(Buffer.concat((await collect(a)).map(({ data }) => data)), bytes);
+  },
+
+  async 'retrying a consumer of a broken channel leaves the event loop running'(rig) {
+    const [a, b] = await rig.pair();
+    a.abort();
+    await b.closed;
+    let gaveUp = false;
+    const retries = b
+      .consume(ignore)
+      .pipe(retry(1000))
+      .subscribe({ error: () => (gaveUp = true) });
+    await turn();
+    retries.unsubscribe();
+    assert.equal(gaveUp, false);
   },
 
   async 'a timeout that nobody handles breaks the channel'(rig) {

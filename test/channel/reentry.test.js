@@ -1,0 +1,83 @@
+/** Calls that come back into a channel from its own handlers, or that pile up behind a peer. */
+import { setImmediate as turn } from 'node:timers/promises';
+import test from 'ava';
+import { failureOf, range } from '../helpers.js';
+import { collect, MiB, numbered, numberOf, Rig } from './suite/rig.js';
+
+const ignore = () => undefined;
+
+for (const link of ['shm', 'tcp']) {
+  const check = (title, body) =>
+    test.serial(`${link}: ${title}`, (t) => Rig.run(link, (rig) => body(t, rig)));
+
+  check('a placer that aborts its receive leaves the message to the next', async (t, rig) => {
+    for (const size of [4, MiB]) {
+      const [a, b] = await rig.pair();
+      const controller = new AbortController();
+      const into = () => void controller.abort();
+      const aborted = failureOf(b.receive({ signal: controller.signal, into }));
+      const next = b.receive();
+      await a.send(numbered(7, size));
+      t.deepEqual([(await aborted).code, numberOf(await next)], ['DAT_ABORT', 7]);
+    }
+  });
+
+  check('a placer that unsubscribes loses none of the batch', async (t, rig) => {
+    const [a, b] = await rig.pair();
+    for (const i of range(4)) await a.send(numbered(i));
+    await a.close();
+    const seen = [];
+    let asked = 0;
+    const into = () => void (++asked === 3 && subscription.unsubscribe());
+    const subscription = b.consume((batch) => seen.push(...batch), { batch: 9, into }).subscribe();
+    await turn();
+    t.deepEqual([...seen, ...(await collect(b))].map(numberOf), range(4));
+  });
+
+  check("a handler's error can be answered by subscribing again", async (t, rig) => {
+    for (const fail of [() => JSON.parse(''), () => Promise.reject(new Error('bad'))]) {
+      const [a, b] = await rig.pair();
+      for (const i of range(2)) await a.send(numbered(i));
+      const next = await new Promise((resolve, reject) => {
+        const again = () => b.consume(numberOf).subscribe({ next: resolve, error: reject });
+        b.consume(fail).subscribe({ error: again });
+      });
+      t.is(next, 1);
+    }
+  });
+
+  check('a receive aborted after a close says when its memory is free', async (t, rig) => {
+    const [a, b] = await rig.pair();
+    const [source, sink] = [Buffer.alloc(64 * MiB, 1), Buffer.alloc(64 * MiB)];
+    a.register(source);
+    b.register(sink);
+    const controller = new AbortController();
+    const failure = failureOf(b.receive({ into: sink, signal: controller.signal }));
+    void a.send(source);
+    while (sink[1000] === 0) await turn();
+    const closed = b.close();
+    controller.abort();
+    await (await failure).completion?.catch(ignore);
+    sink.fill(7);
+    await closed;
+    t.false(sink.includes(1));
+  });
+
+  check('a flush that is given up leaves nothing behind', async (t, rig) => {
+    const [a, b] = await rig.pair({ window: 1 });
+    const { outbox } = a.session;
+    const onOffer = a.send(new Uint8Array(MiB / 2));
+    await failureOf(a.flush({ timeout: 1 }));
+    t.deepEqual(outbox.offers.latest.followers, []);
+    const queued = a.send([]);
+    await failureOf(a.flush({ timeout: 1 }));
+    t.is(outbox.queue.length, 1);
+    await t.notThrowsAsync(Promise.all([onOffer, queued, a.flush(), b.receive(), b.receive()]));
+  });
+
+  check("a loop that never yields is ended by the peer's limit", async (t, rig) => {
+    const [, b] = await rig.pair({ maxMessageSize: 1 }, {});
+    for (let i = 0; b.isOpen && i < 70_000; i++) void b.send(numbered(i));
+    t.is(b.error?.code, 'DAT_LENGTH_ERROR');
+  });
+}
