@@ -25,6 +25,14 @@ export class Fifo<T> {
     return item;
   }
 
+  /** Takes the newest item. The caller guarantees that the queue is not empty. */
+  pop(): T {
+    const slot = this.slot(--this.length);
+    const item = this.items[slot] as T;
+    this.items[slot] = undefined;
+    return item;
+  }
+
   *[Symbol.iterator](): Generator<T> {
     for (let position = 0; position < this.length; position++) yield this.at(position);
   }

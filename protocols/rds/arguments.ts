@@ -1,12 +1,14 @@
 /** Checks on the arguments that only RDS has. */
 import { DatError } from '../../dat/index.js';
 import { bytesOf, checkView, invalidParameter } from '../../dat/support.js';
+import { FRAGMENT_SIZE } from './wire.js';
 import type { RdsAddress } from './address.js';
 import { MAX_MESSAGE_SIZE } from './wire.js';
 
 export function checkBytes(name: string, data: unknown): Uint8Array {
   const view = checkView(name, data);
-  return view instanceof Uint8Array ? view : bytesOf(view);
+  // A longer one is cut with `subarray`, which would run a subclass's constructor.
+  return view instanceof Uint8Array && view.length <= FRAGMENT_SIZE ? view : bytesOf(view);
 }
 
 /** Returns a plain copy, so that no getter runs once the call has looked at the socket. */

@@ -2,7 +2,7 @@
 import { randomInt } from 'node:crypto';
 import { noop } from 'rxjs';
 import { type AcceptOptions, type ConnectionRequest, DatError } from '../../dat/index.js';
-import { rejectionAsFull } from '../../dat/support.js';
+import { MAX_TIMEOUT, rejectionAsFull } from '../../dat/support.js';
 import { epochNow, now, Timer } from '../../support/timers.js';
 import type { Peer } from './address.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
@@ -30,6 +30,12 @@ export interface Station {
 export type ConnectionState = 'idle' | 'waiting' | 'connecting' | 'connected' | 'no-device';
 
 const PROBE_INTERVAL_MS = 1000;
+/** A dial costs about a millisecond, so dead peers past this many are each given a longer wait. */
+const PROMPT_REDIALS = 50;
+const REDIAL_SPACING_MS = 10;
+
+/** This thread's connections that are waiting to dial an unreachable peer again. */
+const redialling = new Set<Connection>();
 
 /** Linux retries only after a rejection that is empty or about versions, so it is told no cause. */
 export function rejectAsFull(request: ConnectionRequest, { extras }: Greeting): void {
@@ -138,8 +144,7 @@ export class Connection implements LinkOwner {
   }
 
   private open(device: Device, request: Greeting | undefined): Link | undefined {
-    this.retryTimer?.cancel();
-    this.retryTimer = undefined;
+    this.stopWaiting();
     this.request = request;
     try {
       return (this.link = new Link(device, this));
@@ -259,10 +264,21 @@ export class Connection implements LinkOwner {
     const { reconnectMinDelay, reconnectMaxDelay } = tunables;
     this.ceiling = Math.min(Math.max(2 * this.ceiling, reconnectMinDelay), reconnectMaxDelay);
     if (!this.wantsLink) return;
-    this.retryTimer = Timer.after(randomInt(reconnectMinDelay, this.ceiling + 1), () => {
-      this.retryTimer = undefined;
+    let delay = randomInt(reconnectMinDelay, this.ceiling + 1);
+    if (this.isUnreachable) {
+      const excess = Math.max(redialling.add(this).size - PROMPT_REDIALS, 0);
+      delay = Math.min(delay + excess * REDIAL_SPACING_MS, MAX_TIMEOUT);
+    }
+    this.retryTimer = Timer.after(delay, () => {
+      this.stopWaiting();
       this.wake();
     }).unref();
+  }
+
+  private stopWaiting(): void {
+    this.retryTimer?.cancel();
+    this.retryTimer = undefined;
+    redialling.delete(this);
   }
 
   /** A host that restarts says nothing, so a link on which we only wait must be tried now and then. */
@@ -281,7 +297,7 @@ export class Connection implements LinkOwner {
   /** Resolves when the link has gone. */
   async close(): Promise<void> {
     this.closed = true;
-    this.retryTimer?.cancel();
+    this.stopWaiting();
     this.probeTimer?.cancel();
     await this.link?.leave();
   }

@@ -5,9 +5,9 @@ import { peerError } from '../../support/peer-errors.js';
 import type { RdsAddress } from './address.js';
 import { counters } from './counters.js';
 import { type Flow, type FlowOwner, type Obstacle, Outgoing } from './flow.js';
+import { Flushes } from './flushes.js';
 import type { Operation } from './operation.js';
 import type { Outbox } from './outbox.js';
-import { reportUnhandled } from './unhandled.js';
 import { WaitingBudget } from './waiting-budget.js';
 import { DISCARD_PORT, FRAGMENT_SIZE } from './wire.js';
 
@@ -23,13 +23,6 @@ export interface SendTerms extends WaitOptions {
   readonly cookie?: bigint;
 }
 
-interface Flush {
-  /** It waits for the `remaining` messages whose index is below this. */
-  readonly before: number;
-  remaining: number;
-  readonly wait: Pending<void>;
-}
-
 const DONE = Promise.resolve();
 
 export class Sender implements FlowOwner {
@@ -40,7 +33,7 @@ export class Sender implements FlowOwner {
   private recentAddress = '';
   private recentServicePort: number | undefined = undefined;
   private issued = 0;
-  private flushes: Flush[] = [];
+  private readonly flushes = new Flushes();
   private readonly budget: WaitingBudget | undefined;
 
   constructor(
@@ -188,32 +181,18 @@ export class Sender implements FlowOwner {
   }
 
   flush(options: WaitOptions): Promise<void> {
-    if (this.outstanding === 0) return DONE;
-    const wait: Pending<void> = Pending.watched();
-    const flush = { before: this.issued, remaining: this.outstanding, wait };
-    this.flushes.push(flush);
-    wait.limit('The flush', options, (error) => {
-      wait.rejectExpired(error, reportUnhandled);
-      this.flushes = this.flushes.filter((each) => each !== flush);
-    });
-    return wait.promise;
+    return this.outstanding === 0 ? DONE : this.flushes.add(this.issued, this.outstanding, options);
   }
 
   /** A flush that waits for the message must not report success. */
   lost({ index }: Outgoing, error: DatError): void {
-    const { flushes } = this;
-    while (index < (flushes.at(-1)?.before ?? 0)) flushes.pop()?.wait.rejectHandled(error);
+    this.flushes.fail(index, error);
   }
 
   settled(message: Outgoing): void {
-    const { index } = message;
     if (message.cost === 0) this.budget?.delete(message);
     this.outstanding--;
-    const { flushes } = this;
-    for (let at = flushes.length - 1; at >= 0 && index < flushes[at].before; at--) {
-      flushes[at].remaining--;
-    }
-    while (flushes.length > 0 && flushes[0].remaining === 0) flushes.shift()?.wait.resolve();
+    this.flushes.settled(message.index);
   }
 
   cancel({ address, port, servicePort }: RdsAddress): number {
@@ -225,7 +204,7 @@ export class Sender implements FlowOwner {
   }
 
   close(error: DatError): void {
-    for (const { wait } of this.flushes.splice(0)) wait.rejectHandled(error);
+    this.flushes.fail(-1, error);
     this.recent = undefined;
     for (const outbox of this.router.outboxes())
       outbox.cancel((flow) => flow.owner === this, error);

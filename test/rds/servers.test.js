@@ -3,6 +3,7 @@ import { setImmediate as turn } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { createSocket } from 'udapl/rds';
+import { Timer } from '../../dist/support/timers.js';
 import { samplesOf } from '../docs/markdown.js';
 import { range, until } from '../helpers.js';
 import { beside, bound, congest, connectionsOf, counting, freshAddress, KIB } from './helpers.js';
@@ -296,4 +297,17 @@ test('cancel needs no room under maxConnections', async (t) => {
   const socket = await bound(t);
   await socket.send('x', await vacant(t));
   t.is(socket.cancel(await vacant(t)), 0);
+});
+
+test('past 50 dead peers, each further one waits longer to be dialled again', async (t) => {
+  tune(t, { reconnectMinDelay: 1000 });
+  const server = await bound(t);
+  const dead = await vacant(t);
+  const { after } = Timer;
+  const delays = [];
+  t.teardown(() => (Timer.after = after));
+  Timer.after = (delay, action) => (delays.push(delay), after(delay, action));
+  for (const host of range(60)) await server.send('x', { ...dead, address: `127.0.9.${host + 1}` });
+  await until(() => delays.includes(1000 + 10 * 10));
+  t.true(delays.includes(1000) && delays.includes(1010));
 });

@@ -305,3 +305,15 @@ test('a send to one more peer than maxConnections is refused', async (t) => {
     message: /maxConnections/,
   });
 });
+
+test('a long message can be a subclass with a constructor of its own', async (t) => {
+  class Image extends Uint8Array {
+    constructor(width, height) {
+      super(width * height);
+    }
+  }
+  const [a, b] = await pair(t);
+  const image = new Image(100, 100).fill(7);
+  await a.send(image, b.address());
+  t.deepEqual((await b.receive()).data, Buffer.from(image));
+});
