@@ -9,27 +9,27 @@ export function prefixLines(text: string): Transform {
   const prefix = Buffer.from(text);
   let held: Buffer[] = [];
   let heldLength = 0;
-  const takeLine = (...end: Buffer[]): Buffer[] => {
-    const line = [prefix, ...held, ...end];
+  const takeLine = (end: Buffer): Buffer => {
+    const line = Buffer.concat([prefix, ...held, end]);
     held = [];
     heldLength = 0;
     return line;
   };
-  const breakLine = (): Buffer[] => takeLine(Buffer.of(NEWLINE));
+  const breakLine = (): Buffer => takeLine(Buffer.of(NEWLINE));
   return new Transform({
     transform(chunk: Buffer, _encoding, done) {
       const parts = [];
       let start = 0;
       for (let end; (end = chunk.indexOf(NEWLINE, start) + 1) > 0; start = end) {
-        parts.push(...takeLine(chunk.subarray(start, end)));
+        parts.push(takeLine(chunk.subarray(start, end)));
       }
       if (start < chunk.length) held.push(chunk.subarray(start));
       heldLength += chunk.length - start;
-      if (heldLength > MAX_LINE) parts.push(...breakLine());
+      if (heldLength > MAX_LINE) parts.push(breakLine());
       done(null, Buffer.concat(parts));
     },
     flush(done) {
-      done(null, heldLength > 0 ? Buffer.concat(breakLine()) : undefined);
+      done(null, heldLength > 0 ? breakLine() : undefined);
     },
   });
 }

@@ -1,6 +1,6 @@
 /** What ranks say to each other, in channel messages. docs/mpi.md describes it. */
 
-export const VERSION = 1;
+export const VERSION = 2;
 
 /** Byte offsets in the head of every message. Numbers are little-endian. */
 export const enum Head {

@@ -17,6 +17,7 @@ export class Envelope {
   landed = false;
   receive: Receiver | undefined = undefined;
   next: Envelope | undefined = undefined;
+  previous: Envelope | undefined = undefined;
 
   constructor(
     readonly source: Inbound,
@@ -32,6 +33,7 @@ export class Envelope {
 /** A call that waits for a message. `from` is a rank in the world. */
 export abstract class Receive<T> extends Pending<T> {
   next: Receiver | undefined = undefined;
+  previous: Receiver | undefined = undefined;
 
   constructor(
     readonly from: number,
@@ -51,32 +53,38 @@ export abstract class Receive<T> extends Pending<T> {
 export type Receiver = Omit<Receive<unknown>, 'resolve'>;
 
 /** A linked list, since matching takes entries out of the middle. */
-class Chain<T extends { next: T | undefined }> {
+class Chain<T extends { next: T | undefined; previous: T | undefined }> {
   first: T | undefined = undefined;
   private last: T | undefined = undefined;
 
   push(item: T): void {
     if (this.last === undefined) this.first = item;
     else this.last.next = item;
+    item.previous = this.last;
     this.last = item;
   }
 
-  unlink(item: T, previous: T | undefined): void {
-    if (previous === undefined) this.first = item.next;
-    else previous.next = item.next;
-    if (this.last === item) this.last = previous;
-    item.next = undefined;
+  has(item: T): boolean {
+    return item.previous !== undefined || this.first === item;
+  }
+
+  unlink(item: T): void {
+    const { previous, next } = item;
+    if (previous === undefined) this.first = next;
+    else previous.next = next;
+    if (next === undefined) this.last = previous;
+    else next.previous = previous;
+    item.next = item.previous = undefined;
   }
 
   extract(test: (item: T) => boolean): T[] {
     const taken = [];
-    let previous;
     for (let item = this.first, next; item !== undefined; item = next) {
       next = item.next;
       if (test(item)) {
-        this.unlink(item, previous);
+        this.unlink(item);
         taken.push(item);
-      } else previous = item;
+      }
     }
     return taken;
   }
@@ -94,13 +102,12 @@ export class Mailbox {
 
   /** Gives the receive that takes a new message. If there is none, the message is kept. */
   arrive(envelope: Envelope): Receiver | undefined {
-    let previous;
     for (let receive = this.posted.first, next; receive !== undefined; receive = next) {
       next = receive.next;
       if (matches(receive.from, receive.tag, envelope)) {
-        this.posted.unlink(receive, previous);
+        this.posted.unlink(receive);
         if (receive.takes(envelope)) return receive;
-      } else previous = receive;
+      }
     }
     this.unexpected.push(envelope);
     return undefined;
@@ -108,15 +115,13 @@ export class Mailbox {
 
   /** Says whether the receive has to wait for its message. */
   post(receive: Receiver): boolean {
-    let previous;
     for (let envelope = this.unexpected.first; envelope !== undefined; envelope = envelope.next) {
       if (matches(receive.from, receive.tag, envelope)) {
         if (!receive.takes(envelope)) return false;
-        this.unexpected.unlink(envelope, previous);
+        this.unexpected.unlink(envelope);
         envelope.source.claim(envelope, receive);
         return false;
       }
-      previous = envelope;
     }
     this.posted.push(receive);
     return true;
@@ -130,7 +135,9 @@ export class Mailbox {
 
   /** Says whether the receive was still unmatched. */
   withdraw(receive: Receiver): boolean {
-    return this.posted.extract((other) => other === receive).length > 0;
+    if (!this.posted.has(receive)) return false;
+    this.posted.unlink(receive);
+    return true;
   }
 
   get awaitsAnyone(): boolean {

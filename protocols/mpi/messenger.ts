@@ -218,7 +218,7 @@ export abstract class Messenger {
       if (receive !== undefined) this.port.post(receive);
       const received: Promise<Message | NoMessage> =
         receive?.promise ?? Promise.resolve(NO_MESSAGE);
-      const both = send === undefined ? received : this.both(send.promise, received, receive);
+      const both = send === undefined ? received : this.both(to as number, send, received, receive);
       if (limits === undefined) return both;
       const errand = this.exchanging(receive, to, send);
       return limit('The exchange', both, limits, this.job.onUnhandled, errand);
@@ -301,10 +301,11 @@ export abstract class Messenger {
     return [from, 'tag' in options ? checkTag('tag', options.tag) : Match.any];
   }
 
-  private both<T>(sent: Promise<void>, received: Promise<T>, receive?: Receiver): Promise<T> {
-    // Once the receive has been called off, the outcome still tells when the data is free again.
+  private both<T>(to: number, send: Send, received: Promise<T>, receive?: Receiver): Promise<T> {
+    const sent = send.promise;
+    // The data must be free when the outcome is known. After a limit, that is the `completion`.
     const outcome = received.catch(async (error: unknown) => {
-      if (isFromALimit(error)) await sent;
+      if (isFromALimit(error) || !(send.isSettled || this.port.takeCopy(to, send))) await sent;
       throw error;
     });
     // A receive that outlived its call would take a message that nobody sees, or write to `into`.

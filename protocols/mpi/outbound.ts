@@ -4,7 +4,7 @@ import { NO_BYTES, Pending } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import { lostMemory, violation } from './errors.js';
 import { costOf, Kind, Limit, newHead, writeHead } from './format.js';
-import { hasLost, startOf, type Type, type TypedArray } from './values.js';
+import { duplicate, hasLost, startOf, type Type, type TypedArray } from './values.js';
 
 /** An ordered, reliable way to a rank. A head may be reused as soon as either call returns. */
 export interface Wire {
@@ -22,7 +22,7 @@ export class Send extends Pending<void> {
     readonly context: number,
     readonly tag: number,
     readonly type: Type,
-    readonly body: TypedArray,
+    public body: TypedArray,
   ) {
     super();
     this.length = body.byteLength;
@@ -87,6 +87,14 @@ export class Outbound {
     return this.waiting.remove(send);
   }
 
+  /** Lets the caller have its array back, by copying it. That is too late for a send that is moving. */
+  takeCopy(send: Send): boolean {
+    if (this.moving.has(send)) return false;
+    if (send.hasLostMemory) send.reject(lostMemory());
+    else if (!send.isSettled) send.body = duplicate(startOf(send.body, send.length));
+    return true;
+  }
+
   credited(units: number): void {
     if ((this.credit += units) > Limit.credit) throw violation('it gave credit that it never had');
   }
@@ -103,7 +111,7 @@ export class Outbound {
     if (!accepted) {
       const message = `Rank ${this.rank} finalized, or closed the communicator, without receiving a message`;
       send.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
-    } else if (send.hasLostMemory) {
+    } else if (send.isSettled || send.hasLostMemory) {
       send.reject(lostMemory());
       // A collective that fails takes the job with it, which tells the peer why.
       if (!isCollective(send.context)) this.tell(Kind.withdrawn, offer + 1);

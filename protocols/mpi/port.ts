@@ -42,6 +42,10 @@ export class Port {
     return this.job.peer(this.members[to].worldRank).outbound.withdraw(send);
   }
 
+  takeCopy(to: number, send: Send): boolean {
+    return this.job.peer(this.members[to].worldRank).outbound.takeCopy(send);
+  }
+
   /** Waiting for a rank connects to it, so that its end is noticed. */
   post(receive: Receiver): void {
     const { from } = receive;

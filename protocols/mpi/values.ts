@@ -160,9 +160,24 @@ export function copy(from: TypedArray, to: TypedArray): TypedArray {
 /** A Buffer's own `slice` does not copy. */
 export const duplicate = (array: TypedArray): TypedArray => copy(array, blankLike(array));
 
+/** Like `subarray`, which fails for a subclass whose constructor takes other arguments. */
+export function rangeOf(array: TypedArray, start: number, end: number): TypedArray {
+  const type = typeOf(array);
+  const { constructor } = array;
+  if (constructor === BODIES[type] || constructor === Buffer) return array.subarray(start, end);
+  const range = viewOf(type, array.buffer, array.byteOffset, array.byteLength).subarray(start, end);
+  try {
+    const own = array.subarray(start, end);
+    const isSame = own.buffer === range.buffer && own.byteOffset === range.byteOffset;
+    return isSame && own.length === range.length ? own : range;
+  } catch {
+    return range;
+  }
+}
+
 /** The first `length` bytes of an array. */
 export function startOf(array: TypedArray, length: number): TypedArray {
-  return array.byteLength === length ? array : array.subarray(0, length / array.BYTES_PER_ELEMENT);
+  return array.byteLength === length ? array : rangeOf(array, 0, length / array.BYTES_PER_ELEMENT);
 }
 
 /** The body, or a copy of it if receiving into `into` would change it. */

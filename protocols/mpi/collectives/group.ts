@@ -3,6 +3,7 @@ import { DatError } from '../../../dat/index.js';
 import { handled } from '../../../dat/support.js';
 import { Fifo } from '../../../support/fifo.js';
 import { isPeerError } from '../../../support/peer-errors.js';
+import { nextTurn } from '../../../support/timers.js';
 import { refusal } from '../arguments.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
@@ -15,9 +16,12 @@ import { Loans } from './loans.js';
 const NAMES = [
   ...['barrier', 'broadcast', 'reduce', 'allReduce', 'scan', 'gather', 'scatter', 'allGather'],
   ...['allToAll', 'split', 'close', 'createWindow', 'fence', 'closing a window'],
+  ...['reduce of a long array', 'allReduce of a long array'],
 ] as const;
 const NAME_BITS = 4;
 const MAX_COUNT = 0x3ff_ffff;
+/** A rank that is alone never waits, so it yields to the event loop after this many collectives. */
+const YIELD_INTERVAL = 256;
 
 export const enum Collective {
   barrier,
@@ -34,6 +38,8 @@ export const enum Collective {
   createWindow,
   fence,
   closeWindow,
+  ringReduce,
+  ringAllReduce,
 }
 
 const nameOfTag = (tag: number): string => NAMES.at(tag & (2 ** NAME_BITS - 1)) ?? 'something else';
@@ -125,6 +131,11 @@ export class Group {
     return promise;
   }
 
+  /** Retags the running collective, so that a rank which chose another algorithm gets an error. */
+  runAs(collective: Collective): void {
+    this.tag = (this.count << NAME_BITS) | collective;
+  }
+
   /** Resolves when the collectives that have been called have ended. */
   async idle(): Promise<void> {
     if (!this.busy) return;
@@ -140,10 +151,12 @@ export class Group {
     this.busy = true;
     this.loans = loans;
     this.count = (this.count + 1) & MAX_COUNT;
-    this.tag = (this.count << NAME_BITS) | collective;
+    this.runAs(collective);
     try {
       if (loans.isBroken) throw lostMemory();
-      return steps(this);
+      const outcome = steps(this);
+      const yields = this.size === 1 && this.count % YIELD_INTERVAL === 0;
+      return yields ? outcome.finally(() => new Promise<void>(nextTurn)) : outcome;
     } catch (error) {
       return refusal(error);
     }

@@ -1,6 +1,6 @@
 /** The shapes that several collectives share. */
 import { NO_BYTES } from '../../../dat/support.js';
-import type { TypedArray } from '../values.js';
+import { rangeOf, type TypedArray } from '../values.js';
 import type { Group } from './group.js';
 
 /** A rank and all below it. Places count round the ring from the root, so they are consecutive. */
@@ -41,7 +41,7 @@ export function rotated<T>(list: readonly T[], root: number): T[] {
 /** Parts `first` to `first + count` of an array that is cut into `parts` of nearly one size. */
 export function partOf(array: TypedArray, parts: number, first: number, count = 1): TypedArray {
   const edge = (part: number): number => Math.floor((array.length * part) / parts);
-  return array.subarray(edge(first), edge(first + count));
+  return rangeOf(array, edge(first), edge(first + count));
 }
 
 export function partsOf(array: TypedArray, parts: number): TypedArray[] {

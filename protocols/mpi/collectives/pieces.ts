@@ -4,7 +4,16 @@
  */
 import { bytesOf, checkView, invalidParameter } from '../../../dat/support.js';
 import { violation } from '../errors.js';
-import { allocate, apartFrom, bodyOf, copy, isPossible, isTypedArray, misfit } from '../values.js';
+import {
+  allocate,
+  rangeOf,
+  apartFrom,
+  bodyOf,
+  copy,
+  isPossible,
+  isTypedArray,
+  misfit,
+} from '../values.js';
 import { type Type, type TypedArray, typeOf, valueOf } from '../values.js';
 import type { Loans } from './loans.js';
 import { partsOf } from './patterns.js';
@@ -102,7 +111,7 @@ export function homesOf(pieces: readonly Piece[], into: TypedArray | undefined):
       if (problem !== undefined) throw problem;
       const start = end;
       end += length / into.BYTES_PER_ELEMENT;
-      home = length === into.byteLength ? into : into.subarray(start, end);
+      home = length === into.byteLength ? into : rangeOf(into, start, end);
     }
     return body === undefined ? home : copy(body, home);
   });

@@ -3,7 +3,7 @@
  * ranks and the length of the array, never on timing, so floating-point results repeat.
  */
 import { allocate, type TypedArray, typeOf } from '../values.js';
-import type { Group } from './group.js';
+import { Collective, type Group } from './group.js';
 import { ArrayReduction, type Reduction } from './operators.js';
 import { circulate, partsOf, treeOf } from './patterns.js';
 
@@ -40,6 +40,7 @@ async function reduceScatter(
 export async function reduce(group: Group, reduction: Reduction, root: number): Promise<unknown> {
   const isRoot = group.rank === root;
   if (suitsRing(group, reduction)) {
+    group.runAs(Collective.ringReduce);
     const home = reduction.home();
     const parts = await reduceScatter(group, reduction, home);
     if (!isRoot) return group.send(root, parts[group.rank]);
@@ -64,6 +65,7 @@ export function allReduce(group: Group, reduction: Reduction): Promise<unknown> 
 }
 
 async function byRing(group: Group, reduction: ArrayReduction): Promise<TypedArray> {
+  group.runAs(Collective.ringAllReduce);
   const home = reduction.home();
   await circulate(group, await reduceScatter(group, reduction, home));
   return home;
