@@ -4,6 +4,7 @@ import { DEFAULT_QKEY } from '../provider/datagrams.js';
 import { DatError } from '../provider/errors.js';
 import type { FabricInfo, PortSpace } from '../provider/routes.js';
 import { peerError } from '../support/peer-errors.js';
+import { warnOfUnhandled } from '../support/unhandled.js';
 import { checkPrivateData, invalidParameter, NO_BYTES, readOptions } from './arguments.js';
 import { checkParameters, PARAMETERS, type PrivateDataOptions } from './connection-parameters.js';
 import type { DatagramEndpoint } from './datagram-endpoint.js';
@@ -92,7 +93,7 @@ export class ConnectionRequest extends AdapterResource {
     } catch (error) {
       // One peer too many for an endpoint must not end the process.
       const taken = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
-      return rejection(taken ? peerError(error) : error);
+      return rejection(taken ? peerError(error, () => this.close()) : error);
     }
     const established = endpoint.connection.accept(this.take(), privateData, parameters, options);
     this.close();
@@ -110,7 +111,16 @@ export class ConnectionRequest extends AdapterResource {
     if (qkey !== DEFAULT_QKEY) {
       throw invalidParameter('The qkey of an endpoint that answers lookups', 'the default', qkey);
     }
-    this.incoming?.answer?.(endpoint.working(), privateData);
+    try {
+      this.incoming?.answer?.(endpoint.working(), privateData);
+    } catch (error) {
+      // The peer chose the address to ask at.
+      if (!(error instanceof DatError) || error.code !== 'DAT_INVALID_ADDRESS') throw error;
+      throw peerError(error, () => {
+        warnOfUnhandled(error);
+        this.close();
+      });
+    }
     this.take();
     this.close();
   }

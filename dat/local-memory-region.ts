@@ -1,5 +1,6 @@
 import { isMainThread } from 'node:worker_threads';
 import { DatError, toDatError } from '../provider/errors.js';
+import { absorb, peerError } from '../support/peer-errors.js';
 import { Access, type Registration } from '../provider/work.js';
 import { checkChoices, checkRange, invalidState, readOptions, restOf } from './arguments.js';
 import { checkBoolean, NO_BYTES, unsupported } from './arguments.js';
@@ -68,6 +69,7 @@ export class LocalMemoryRegion extends AdapterResource {
   operations = 0;
   /** @internal */
   boundWindows = 0;
+  private timeout: DatError | undefined = undefined;
   private registered = true;
 
   /** @internal Takes over the backing, even if it throws. */
@@ -127,6 +129,29 @@ export class LocalMemoryRegion extends AdapterResource {
     this.checkOpen();
     checkRange(offset, length, this.length);
     Atomics.add(fence, 0, 1);
+  }
+
+  override close(): void {
+    try {
+      super.close();
+    } catch (error) {
+      // In a `finally` block this error replaces the timeout, so it must be absorbed like it.
+      const { timeout } = this;
+      if (timeout === undefined) throw error;
+      throw peerError(error as DatError, () => {
+        absorb(timeout);
+        if (this.usedBy() === undefined) this.close();
+      });
+    }
+  }
+
+  /** @internal An operation has timed out, and holds the region until `completion`. */
+  noteTimeout(error: DatError, completion: Promise<unknown>): void {
+    this.timeout = error;
+    const forget = (): void => {
+      if (this.timeout === error) this.timeout = undefined;
+    };
+    completion.then(forget, forget);
   }
 
   /** @internal */

@@ -25,11 +25,15 @@ export function handled<T>(promise: Promise<T>): Promise<T> {
   return promise;
 }
 
-/** What a promise call returns for an error thrown on its way in. */
+/**
+ * What a promise call returns for an error thrown on its way in. A peer's error goes through the
+ * engine, so that a loop which retries the call cannot starve the event loop.
+ */
 export function rejection(error: unknown): Promise<never> {
   if (error instanceof DatError && error.code === 'DAT_INVALID_HANDLE') peerError(error);
   if (!isPeerError(error)) return Promise.reject(error as Error);
-  return WatchedPromise.create((_, reject) => reject(error));
+  engine.wake();
+  return WatchedPromise.create((_, reject) => engine.settle(reject, error));
 }
 
 function aborted(what: string, signal: AbortSignal): DatError {
@@ -141,6 +145,8 @@ export class Pending<T> {
       void handled(this.promise);
       this.beforeHandlers(() => markReported(error));
     }
+    // Only a running engine yields, and a loop of calls that fail at once may never have woken it.
+    engine.wake();
     engine.settle(this.fail, error);
   }
 

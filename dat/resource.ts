@@ -1,5 +1,6 @@
 import { channel } from 'node:diagnostics_channel';
 import { DatError } from '../provider/errors.js';
+import { peerError } from '../support/peer-errors.js';
 import { invalidParameter, invalidState } from './arguments.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 
@@ -78,7 +79,10 @@ export abstract class Resource implements Disposable {
   /** @internal */
   checkOpen(): void {
     if (this.open) return;
-    throw new DatError('DAT_INVALID_HANDLE', `The ${nameOf(this.kind)} is closed; make a new one`);
+    const message = `The ${nameOf(this.kind)} is closed; make a new one`;
+    const error = new DatError('DAT_INVALID_HANDLE', message);
+    // An endpoint is closed when its peer leaves, and its queued completions are delivered after that.
+    throw this.kind === 'endpoint' ? peerError(error) : error;
   }
 
   /** @internal Called last in a constructor, once nothing can fail. */

@@ -178,6 +178,10 @@ export class WorkQueue {
     // The adapter still has the memory, so the real outcome must stay within the caller's reach.
     const outcome = (work.pending = new Pending(false));
     void handled(outcome.promise);
+    if (error.code === 'DAT_TIMEOUT_EXPIRED') {
+      const spans = work.spanCount === 1 ? [work.firstSpan] : work.spans.slice(0, work.spanCount);
+      for (const { region } of spans) region.noteTimeout(error, outcome.promise);
+    }
     // Not enumerable: reading it keeps the process alive, which logging the error must not do.
     Object.defineProperty(error, 'completion', { get: () => outcome.wanted() });
     pending?.reject(error);

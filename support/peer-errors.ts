@@ -28,6 +28,10 @@ export const isPeerError = (error: unknown): boolean => dispositionOf(error) !==
 
 /** Gives an error that nobody handled to its connection. Returns `false` if it is no peer error. */
 export function absorb(error: unknown): boolean {
+  // `using` joins the error of a block with that of its disposal.
+  if (error instanceof Error && 'suppressed' in error && 'error' in error) {
+    return absorb(error.suppressed) && absorb(error.error);
+  }
   const disposition = dispositionOf(error);
   disposition?.onUnhandled?.();
   return disposition !== undefined;

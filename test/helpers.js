@@ -32,3 +32,13 @@ export async function connect(client, server, { listenOn, host } = {}) {
   await Promise.all([client.connect({ host, port: point.port }), accepted]);
   point.close();
 }
+
+/** Whether the event loop gets a turn while `call` is awaited again and again, failing or not. */
+export async function yieldsToEventLoop(call) {
+  // Any turn of the engine that is still running would hide the fault.
+  await new Promise((resolve) => setTimeout(resolve, 10));
+  let hasTurned = false;
+  setImmediate(() => (hasTurned = true));
+  for (let i = 0; i < 100_000 && !hasTurned; i++) await call().catch(() => undefined);
+  return hasTurned;
+}

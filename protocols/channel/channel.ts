@@ -35,7 +35,7 @@ export class Channel implements AsyncIterable<Message> {
   readonly raw: RawChannel;
   /** @internal */
   readonly session: Session;
-  private ending: Promise<void> | undefined = undefined;
+  private ending: Pending<void> | undefined = undefined;
   private stream: Duplex | undefined = undefined;
 
   /** @internal */
@@ -106,18 +106,7 @@ export class Channel implements AsyncIterable<Message> {
 
   /** Resolves when all that was sent so far has left, and a refused `trySend` would succeed. */
   flush(options?: WaitOptions): Promise<void> {
-    const { outbox } = this.session;
-    let mark: Outgoing | undefined;
-    const start = (): Promise<void> => {
-      const { isOver, error } = this.session;
-      // Otherwise a loop of `trySend` and `flush` would never end.
-      outbox.revealRefusal();
-      if (isOver) return error === undefined ? Promise.resolve() : rejection(error);
-      const pending: Pending<void> = Pending.watched();
-      mark = outbox.enqueueMark(FLUSH, pending);
-      return pending.promise;
-    };
-    return this.limited('flush', options, start, () => mark && outbox.withdrawFlush(mark));
+    return this.awaitQueue('flush', options);
   }
 
   /** The next message. After the last it fails with `DAT_CONNECTION_EVENT_DISCONNECTED`. */
@@ -181,13 +170,17 @@ export class Channel implements AsyncIterable<Message> {
    * A timeout or an abort ends only the wait.
    */
   end(options?: WaitOptions): Promise<void> {
+    // Unlike a chain on the first call's promise, this wait is freed when it is given up.
+    if (this.ending?.isSettled === false) return this.awaitQueue('end', options);
     return this.limited('end', options, () => {
       const { outbox } = this.session;
-      if (this.ending !== undefined) return this.ending;
+      if (this.ending !== undefined) return this.ending.promise;
       outbox.isRefusalKnown = true;
       if (outbox.refusal !== undefined) return rejection(outbox.refusal);
       outbox.refusal = peerError(ended('The channel has been ended, so it sends no more'));
-      return (this.ending = outbox.mark(Kind.end));
+      this.ending = Pending.watched();
+      outbox.mark(Kind.end, this.ending);
+      return this.ending.promise;
     });
   }
 
@@ -264,6 +257,22 @@ export class Channel implements AsyncIterable<Message> {
       subscriber.add(() => noteEnd(subscriber));
       return source.subscribe(subscriber);
     }).pipe(absorbingPeerErrors);
+  }
+
+  /** Waits behind all that is queued. */
+  private awaitQueue(call: string, options: WaitOptions | undefined): Promise<void> {
+    const { outbox } = this.session;
+    let mark: Outgoing | undefined;
+    const start = (): Promise<void> => {
+      const { isOver, error } = this.session;
+      // Otherwise a loop of `trySend` and `flush` would never end.
+      outbox.revealRefusal();
+      if (isOver) return error === undefined ? Promise.resolve() : rejection(error);
+      const pending: Pending<void> = Pending.watched();
+      mark = outbox.mark(FLUSH, pending);
+      return pending.promise;
+    };
+    return this.limited(call, options, start, () => mark && outbox.withdrawFlush(mark));
   }
 
   /** Starts something, and stops waiting for it when the caller's timeout or signal says so. */

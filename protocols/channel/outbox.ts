@@ -120,6 +120,7 @@ export class Outbox {
     if (this.sendSmall(payload, length)) return true;
     const { refusal } = this;
     if (refusal !== undefined) {
+      this.hasRefusedSend = true;
       if (!this.isRefusalKnown && !wasReported(refusal) && !this.owner.isClosedObserved)
         return false;
       markReported(refusal);
@@ -140,14 +141,10 @@ export class Outbox {
     return length <= MAX_SMALL && length <= this.limit && this.mayBegin ? this.begin(length) : -1;
   }
 
-  /** Queues a frame with no body. It is done when all before it have been taken. */
-  mark(kind: number): Promise<void> {
-    const pending: Pending<void> = Pending.watched();
-    this.enqueueMark(kind, pending);
-    return pending.promise;
-  }
-
-  enqueueMark(kind: number, pending: Pending<void>): Outgoing {
+  /** Queues a frame with no body, or a flush. It is done when all before it have been taken. */
+  mark(kind: number, pending: Pending<void>): Outgoing {
+    // No send follows an end, so no flush need wait for room.
+    if (kind === Kind.end) this.declined = false;
     const mark = new Outgoing(kind, [], 0, pending);
     this.enqueue(mark);
     return mark;

@@ -42,6 +42,8 @@ abstract class Single<T> extends Reader {
   /** The promise that is about to tell the application of the end. */
   protected ending(): Pending<T> {
     const pending = this.waiting();
+    // This wakes the engine, whose yields keep a loop of such calls from starving the event loop.
+    void pending.wanted();
     pending.beforeHandlers(() => this.session.outbox.revealRefusal());
     return pending;
   }

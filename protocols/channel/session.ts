@@ -132,7 +132,8 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     if (!this.isOver) {
       this.inbox.credit.waive();
       this.outbox.refusal = peerError(ended('The channel has been closed, so it sends no more'));
-      if (this.peer === 'open' || this.peer === 'ended') void this.outbox.mark(Kind.close);
+      if (this.peer === 'open' || this.peer === 'ended')
+        this.outbox.mark(Kind.close, Pending.watched());
       this.proceed();
     }
     this.inbox.pump();

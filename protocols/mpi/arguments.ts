@@ -47,6 +47,13 @@ export function refusal(error: unknown): Promise<never> {
   return error instanceof RankFailedError ? handled(promise) : promise;
 }
 
+/** The result of a call that involves no other rank. A loop of those still yields to the event loop. */
+export function immediate<T>(result: T): Promise<T> {
+  const pending = new Pending<T>();
+  pending.resolve(result);
+  return pending.promise;
+}
+
 export const isFromALimit = (error: unknown): boolean =>
   ['DAT_TIMEOUT_EXPIRED', 'DAT_ABORT'].includes((error as DatError)?.code);
 

@@ -3,7 +3,7 @@ import type { DatError, WaitOptions } from '../../dat/index.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../dat/support.js';
 import { isPeerError } from '../../support/peer-errors.js';
 import { checkNames, checkRank, checkTag, type Errand, limit, limitsOf } from './arguments.js';
-import { isFromALimit, refusal } from './arguments.js';
+import { immediate, isFromALimit, refusal } from './arguments.js';
 import type { Job } from './job.js';
 import { type Envelope, type Mailbox, Match, Receive, type Receiver } from './mailbox.js';
 import type { Send } from './outbound.js';
@@ -160,7 +160,7 @@ export abstract class Messenger {
       const type = typeOf(data);
       const body = to === null ? undefined : bodyOf(type, data);
       this.checkReady('The send', limits);
-      if (to === null) return SENT;
+      if (to === null) return immediate(undefined);
       const send = this.port.send(to, tag, type, body as TypedArray);
       if (send === undefined) return SENT;
       if (limits === undefined) return send.promise;
@@ -182,7 +182,7 @@ export abstract class Messenger {
       const limits = limitsOf(options);
       const into = checkInto(options.into);
       this.checkReady('The receive', limits);
-      if (from === null) return Promise.resolve(NO_MESSAGE);
+      if (from === null) return immediate(NO_MESSAGE);
       const receive = new MessageReceive(from, tag, into, this.ranks);
       return this.post('The receive', receive, limits);
     } catch (error) {
@@ -216,8 +216,7 @@ export abstract class Messenger {
       const receive =
         from === null ? undefined : new MessageReceive(from, wanted ?? Match.any, into, this.ranks);
       if (receive !== undefined) this.port.post(receive);
-      const received: Promise<Message | NoMessage> =
-        receive?.promise ?? Promise.resolve(NO_MESSAGE);
+      const received: Promise<Message | NoMessage> = receive?.promise ?? immediate(NO_MESSAGE);
       const both = send === undefined ? received : this.both(to as number, send, received, receive);
       if (limits === undefined) return both;
       const errand = this.exchanging(receive, to, send);

@@ -1,7 +1,7 @@
 /** Calls that come back into a channel from its own handlers, or that pile up behind a peer. */
 import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
-import { failureOf, range } from '../helpers.js';
+import { failureOf, range, yieldsToEventLoop } from '../helpers.js';
 import { collect, MiB, numbered, numberOf, Rig } from './suite/rig.js';
 
 const ignore = () => undefined;
@@ -73,6 +73,25 @@ for (const link of ['shm', 'tcp']) {
     await failureOf(a.flush({ timeout: 1 }));
     t.is(outbox.queue.length, 1);
     await t.notThrowsAsync(Promise.all([onOffer, queued, a.flush(), b.receive(), b.receive()]));
+  });
+
+  check('a repeated end that is given up leaves nothing behind', async (t, rig) => {
+    const [a, b] = await rig.pair({ window: 1 });
+    void [a.send([]), a.send([])];
+    for (let i = 0; i < 3; i++) await failureOf(a.end({ timeout: 1 }));
+    t.is(a.session.outbox.queue.length, 2);
+    const [messages] = await Promise.all([collect(b), a.end()]);
+    t.is(messages.length, 2);
+  });
+
+  check('a loop of calls that the peer makes end at once still yields', async (t, rig) => {
+    const [a, b] = await rig.pair({ maxMessageSize: 4 }, {});
+    await Promise.all([a.send(numbered(1)), a.end()]);
+    t.true(await yieldsToEventLoop(() => b.send(new Uint8Array(5))));
+    t.true(await yieldsToEventLoop(() => b.receive({ into: new Uint8Array(1) })));
+    await b.receive();
+    t.true(await yieldsToEventLoop(() => b.receive()));
+    t.true(await yieldsToEventLoop(() => collect(b)));
   });
 
   check("a loop that never yields is ended by the peer's limit", async (t, rig) => {

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
-import { connect } from '../helpers.js';
+import { connect, failureOf, until, yieldsToEventLoop } from '../helpers.js';
 import { open, pair } from './helpers.js';
 
 const TIMEOUT = { timeout: 1 };
@@ -48,11 +48,12 @@ test.serial('an unhandled timeout of a wait for events is a warning', async (t) 
   await t.throwsAsync(ia.createEventDispatcher().wait(TIMEOUT), { code: 'DAT_TIMEOUT_EXPIRED' });
 });
 
-test('a peer that serves no reads breaks only its own connection', async (t) => {
+test.serial('a peer that serves no reads breaks only its own connection', async (t) => {
   const { pz } = open(t);
   const [client, server] = [pz.createEndpoint({ maxReadsIn: 0 }), pz.createEndpoint()];
   await connect(client, server);
   const lmr = pz.allocate(8, { access: ['remote-read'] });
+  t.true(await yieldsToEventLoop(() => server.read(lmr, lmr.remote())));
   void server.read(lmr, lmr.remote());
   t.is(await server.closed, 'broken');
   t.is(server.error.code, 'DAT_MODEL_NOT_SUPPORTED');
@@ -84,4 +85,60 @@ test('a service point whose backlog is used up says that it is full', async (t) 
   const attempts = [0, 1].map(() => pz.createEndpoint().connect({ port }));
   const error = await t.throwsAsync(Promise.race(attempts), { message: /server is full.*backlog/ });
   t.deepEqual([error.reason, error.privateData.length], ['peer-rejected', 0]);
+});
+
+/** Runs an action as a subscriber to one of the adapter's streams. */
+function inSubscriber(ia, action) {
+  const evd = ia.createEventDispatcher();
+  evd.events$.subscribe(async () => await action());
+  evd.post();
+}
+
+test('a repost to an endpoint that was closed when its peer left ends nothing', async (t) => {
+  const { a } = await pair(t);
+  a.ep.close();
+  t.throws(() => a.ep.postReceive(a.lmr), { code: 'DAT_INVALID_HANDLE' });
+  await new Promise((resolve) => {
+    inSubscriber(a.ep.adapter, () => [resolve(), a.ep.postReceive(a.lmr)]);
+  });
+  await turn();
+});
+
+test('a region that a timeout keeps from closing breaks only its connection', async (t) => {
+  const join = (error, suppressed) => Object.assign(new Error(), { error, suppressed });
+  for (const combine of [(error) => error, join]) {
+    const { a } = await pair(t);
+    inSubscriber(a.ep.adapter, async () => {
+      const timeout = await failureOf(a.ep.receive(a.lmr, TIMEOUT));
+      throw combine(
+        t.throws(() => a.lmr.close(), { code: 'DAT_INVALID_STATE' }),
+        timeout,
+      );
+    });
+    t.is(await a.ep.closed, 'broken');
+    t.deepEqual([a.ep.error.code, a.lmr.isOpen], ['DAT_TIMEOUT_EXPIRED', false]);
+  }
+});
+
+test('a request whose accept finds the endpoint taken is rejected, not kept', async (t) => {
+  const { ia, pz } = open(t);
+  const [point, server] = [ia.listen(), pz.createEndpoint()];
+  point.requests$.subscribe(async (request) => await request.accept(server));
+  await pz.createEndpoint().connect({ port: point.port });
+  await t.throwsAsync(pz.createEndpoint().connect({ port: point.port }), {
+    code: 'DAT_CONNECTION_EVENT_PEER_REJECTED',
+  });
+  await until(() => ia.resources()['connection-request'] === 0);
+});
+
+test('a lookup that its endpoint cannot answer is rejected, not kept', async (t) => {
+  const { ia, pz } = open(t);
+  const endpoint = pz.createDatagramEndpoint();
+  const point = ia.listen({ portSpace: 'udp', host: '127.0.0.2' });
+  point.requests$.subscribe((request) => request.answer(endpoint));
+  const route = ia.createRoute({ portSpace: 'udp' });
+  await route.resolveAddress({ host: '127.0.0.2', port: point.port });
+  await route.resolveRoute();
+  await t.throwsAsync(route.lookup(), { code: 'DAT_CONNECTION_EVENT_PEER_REJECTED' });
+  t.is(ia.resources()['connection-request'], 0);
 });

@@ -1,6 +1,6 @@
 /** Unusual arrays, failed halves and mismatched ranks give the right bytes or an error. */
 import test from 'ava';
-import { failureOf, range } from '../helpers.js';
+import { failureOf, range, yieldsToEventLoop } from '../helpers.js';
 import { jobFor, onEach } from './jobs.js';
 import { prefixLines } from '../../dist/cli/run/output.js';
 
@@ -72,12 +72,12 @@ test.serial('receives can be withdrawn from anywhere in the list', async (t) => 
   t.is((await Promise.all(outcomes)).join(''), '-a-bc-');
 });
 
-test.serial("a lone rank's loop of collectives lets the event loop turn", async (t) => {
+test.serial("a lone rank's loop of calls lets the event loop turn", async (t) => {
   const [world] = await jobFor(t, 1);
-  let hasTurned = false;
-  setImmediate(() => (hasTurned = true));
-  for (let i = 0; i < 1000; i++) await world.barrier();
-  t.true(hasTurned);
+  t.true(await yieldsToEventLoop(() => world.barrier()));
+  t.true(await yieldsToEventLoop(() => world.send(0, { to: null })));
+  t.true(await yieldsToEventLoop(() => world.receive({ from: null })));
+  t.true(await yieldsToEventLoop(() => world.sendReceive(0, { to: null, from: null })));
 });
 
 test.serial('--prefix takes a line that comes a byte at a time', async (t) => {

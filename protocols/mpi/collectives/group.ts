@@ -3,8 +3,7 @@ import { DatError } from '../../../dat/index.js';
 import { handled } from '../../../dat/support.js';
 import { Fifo } from '../../../support/fifo.js';
 import { isPeerError } from '../../../support/peer-errors.js';
-import { nextTurn } from '../../../support/timers.js';
-import { refusal } from '../arguments.js';
+import { immediate, refusal } from '../arguments.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
 import { type Envelope, type Mailbox, Match, Receive } from '../mailbox.js';
@@ -20,8 +19,6 @@ const NAMES = [
 ] as const;
 const NAME_BITS = 4;
 const MAX_COUNT = 0x3ff_ffff;
-/** A rank that is alone never waits, so it yields to the event loop after this many collectives. */
-const YIELD_INTERVAL = 256;
 
 export const enum Collective {
   barrier,
@@ -154,9 +151,7 @@ export class Group {
     this.runAs(collective);
     try {
       if (loans.isBroken) throw lostMemory();
-      const outcome = steps(this);
-      const yields = this.size === 1 && this.count % YIELD_INTERVAL === 0;
-      return yields ? outcome.finally(() => new Promise<void>(nextTurn)) : outcome;
+      return this.size === 1 ? steps(this).then(immediate) : steps(this);
     } catch (error) {
       return refusal(error);
     }

@@ -4,8 +4,6 @@ import { receiveInquiry, reportDestinations } from '../../../ffi/datagram-socket
 import { EPOLLIN } from '../../../ffi/epoll.js';
 import { familyOf } from '../../../ffi/socket-address.js';
 import { bindSocket, localAddressOf } from '../../../ffi/socket.js';
-import { peerError } from '../../../support/peer-errors.js';
-import { warnOfUnhandled } from '../../../support/unhandled.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { IncomingConnection, Listener } from '../../contract.js';
 import { type DatagramQueuePair, DEFAULT_QKEY } from '../../datagrams.js';
@@ -102,6 +100,8 @@ export class LookupService implements Listener, Watched {
 function checkReachable({ address }: DatagramQueuePair, asked: string): void {
   const wildcard = address === '::' || (address === '0.0.0.0' && !asked.includes(':'));
   if (wildcard || address.split('%')[0] === asked) return;
-  const message = `The lookup came to ${asked}, but the endpoint is at ${address}; give it that localAddress`;
-  throw peerError(new DatError('DAT_INVALID_ADDRESS', message), warnOfUnhandled);
+  throw new DatError(
+    'DAT_INVALID_ADDRESS',
+    `The lookup came to ${asked}, but the endpoint is at ${address}; give it that localAddress`,
+  );
 }
