@@ -1,4 +1,8 @@
 /** `udapl/channel`: fast messages, with no zones, regions or posted receives to think about. */
+// Node opens all the modules of one import depth at once. Starting this tree a level early keeps
+// that within a low `ulimit -n`, such as 64.
+import './channel.js';
+
 export type { Channel } from './channel.js';
 export { connect, connect$, type ConnectOptions } from './connect.js';
 export type { ConsumeOptions } from './consumer.js';
