@@ -55,11 +55,16 @@ export default {
 
   ...onEach(BOTH, {
     async 'a thread ends cleanly in every way, whatever its peer does then'({ name }) {
-      for (const [thread, how, expected] of ENDINGS) {
-        const env = { UDAPL_ADAPTER: name };
-        const { status, stdout, stderr } = await runProgram('ending', [thread, how], { env });
-        assert.deepEqual({ status, stdout }, expected, `${thread}, ${how}: ${stderr}`);
-      }
+      // One run for each of the guest's two processors.
+      await Promise.all(
+        ['main', 'worker'].map(async (thread) => {
+          for (const [, how, expected] of ENDINGS.filter(([each]) => each === thread)) {
+            const env = { UDAPL_ADAPTER: name };
+            const { status, stdout, stderr } = await runProgram('ending', [thread, how], { env });
+            assert.deepEqual({ status, stdout }, expected, `${thread}, ${how}: ${stderr}`);
+          }
+        }),
+      );
     },
 
     async 'a name is tried at each of its addresses, and a full server says so'({
