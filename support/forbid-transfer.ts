@@ -46,17 +46,34 @@ const ASM_MODULE = `(function (stdlib, foreign, heap) {
 })`;
 let linkAsmHeap: ((stdlib: object, foreign: null, heap: ArrayBuffer) => unknown) | undefined;
 
+/** Whether this Node gives an untransferable buffer a detach key, so that nothing can detach it. */
+function probeDetachKey(): boolean {
+  const probe: ArrayBuffer & { transfer?: () => ArrayBuffer } = new ArrayBuffer(1);
+  threads.markAsUntransferable(probe);
+  try {
+    probe.transfer?.();
+    return false;
+  } catch {
+    return true;
+  }
+}
+
+const hasDetachKey = probeDetachKey();
+
 /**
- * A zeroed buffer that nothing can detach, for memory of which users get views. On Node 20 and 22 a web
- * byte stream detaches even an untransferable buffer, but V8 never detaches the heap of an asm.js
- * module. That heap's size is a power of two, so the buffer may be longer than `minLength`, which
- * is at most 16 MiB. Making one takes about 15 µs.
+ * A zeroed buffer that nothing can detach, for memory of which users get views. Its size is a power
+ * of two, so it may be longer than `minLength`, which is at most 16 MiB.
+ *
+ * On Node 20 and 22 a web byte stream detaches even an untransferable buffer, but V8 never detaches
+ * the heap of an asm.js module. Linking one takes about 15 µs, and only a full collection frees it.
  */
 export function undetachableBuffer(minLength: number): ArrayBuffer {
   const buffer = new ArrayBuffer(Math.max(2 ** Math.ceil(Math.log2(minLength)), MIN_ASM_HEAP));
-  // It is text because bundlers strip the directive from code.
-  linkAsmHeap ??= runInThisContext(ASM_MODULE) as NonNullable<typeof linkAsmHeap>;
-  linkAsmHeap({ Uint8Array }, null, buffer);
+  if (!hasDetachKey) {
+    // It is text because bundlers strip the directive from code.
+    linkAsmHeap ??= runInThisContext(ASM_MODULE) as NonNullable<typeof linkAsmHeap>;
+    linkAsmHeap({ Uint8Array }, null, buffer);
+  }
   threads.markAsUntransferable(buffer);
   return buffer;
 }
