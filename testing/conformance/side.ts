@@ -114,6 +114,8 @@ export class Side {
   async join(ep = this.endpoint()): Promise<dat.Endpoint> {
     if (this.role === 'client') await this.connect(ep);
     else await (await this.request()).accept(ep);
+    // Many cases have the server send first, which races with an iWARP client's handshake.
+    if (this.ia.attributes.transport === 'iwarp') await this.meet();
     return ep;
   }
 

@@ -66,7 +66,7 @@ export const connecting: Case[] = [
       const { port } = await side.hear<Target>();
       await side.endpoint().connect({ port });
     },
-    server: (side) => side.join(),
+    server: async (side) => (await side.request()).accept(side.endpoint()),
   },
   {
     name: 'calls that a state does not allow are refused',
@@ -229,7 +229,8 @@ export const connecting: Case[] = [
     name: 'messages sent at the instant of connection come after established',
     async client(side) {
       const memory = side.filled(32, 1);
-      await sendSlots(await side.join(), memory);
+      const { endpoint } = await side.connect(side.endpoint());
+      await sendSlots(endpoint, memory);
     },
     async server(side) {
       const evd = side.dispatcher();
@@ -246,7 +247,7 @@ export const connecting: Case[] = [
   {
     name: 'a message that fails at the instant of connection breaks it only after established',
     async client(side) {
-      const ep = await side.join();
+      const { endpoint: ep } = await side.connect(side.endpoint());
       const memory = side.filled(9, 1);
       await Promise.allSettled([ep.send(slot(memory, 0)), ep.send(memory)]);
       await expectEnd(ep);

@@ -191,7 +191,7 @@ export const dispatchers: Case[] = [
   {
     name: 'one dispatcher can merge every stream',
     async client(side) {
-      const ep = await side.join();
+      const { endpoint: ep } = await side.connect(side.endpoint());
       await ep.send(side.zeros(8));
       await side.meet();
       await ep.send(side.zeros(9)).catch(() => undefined);

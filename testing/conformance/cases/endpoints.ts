@@ -67,7 +67,8 @@ export const endpoints: Case[] = [
   {
     name: 'connectLike reaches the same service point',
     async client(side) {
-      const [first, second] = [await side.join(), side.endpoint()];
+      const [first, second] = [side.endpoint(), side.endpoint()];
+      await side.connect(first);
       await assert.rejects(side.endpoint().connectLike(second), INVALID_STATE);
       await second.connectLike(first, { privateData: Uint8Array.of(7) });
       assert.deepEqual(second.remote, first.remote);

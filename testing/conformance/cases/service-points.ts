@@ -6,7 +6,8 @@ import type { Side, Target } from '../side.js';
 
 const REJECTED = { reason: 'peer-rejected' };
 
-const greet: Script = async (side) => (await side.join()).send(side.filled(8, 1));
+const greet: Script = async (side) =>
+  (await side.connect(side.endpoint())).endpoint.send(side.filled(8, 1));
 
 function expectRejection(side: Side, target: Target): Promise<void> {
   return assert.rejects(side.endpoint().connect(target), REJECTED);
@@ -90,7 +91,7 @@ export const servicePoints: Case[] = [
       side.ia.listen({ endpoint: ep }).close();
       (await side.request({ endpoint: ep })).reject();
       assert.equal(ep.state, 'unconnected');
-      await side.join(ep);
+      await (await side.request()).accept(ep);
       assertPattern((await received).segment.bytes, 1);
     },
   },
