@@ -12,6 +12,7 @@ import { absorb } from '../support/peer-errors.js';
 import { captureContext } from '../support/streams.js';
 import { Timer } from '../support/timers.js';
 import { warnOfUnhandled } from '../support/unhandled.js';
+import { WaitQueue } from '../support/wait-queue.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 import { checkWaitOnly, Pending, rejection, type WaitOptions } from './pending.js';
 import { AdapterResource } from './resource.js';
@@ -34,7 +35,7 @@ export class NotificationObject extends AdapterResource {
   private readonly attached = new Set<EventDispatcher>();
   /** Dispatchers that had events when they were last looked at. */
   private readonly ready = new Fifo<EventDispatcher>();
-  private readonly waiters = new Fifo<Pending<EventDispatcher>>();
+  private readonly waiters = new WaitQueue<Pending<EventDispatcher>>();
   private readonly stream: QueueStream<DatEvent>;
   private readonly forAgent = new Set<EventDispatcher>();
   private currentAgent: NotificationAgent | undefined = undefined;

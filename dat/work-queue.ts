@@ -4,8 +4,8 @@ import type { Endpoint } from './endpoint.js';
 import { engine } from './engine.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import { workError } from './failures.js';
-import { Fifo } from '../support/fifo.js';
 import { peerError } from '../support/peer-errors.js';
+import { WaitQueue } from '../support/wait-queue.js';
 import {
   KNOWN_OPTIONS,
   type PromiseCall,
@@ -55,7 +55,7 @@ export class WorkQueue {
   /** The top of a stack of vacant slots, linked by id. At its bottom is the next to be made. */
   private vacant = 0;
   private readonly onFreed: WorkQueueOwner['onFreed'];
-  private readonly waiting = new Fifo<Work>();
+  private readonly waiting = new WaitQueue<Work>();
   private admissionDue = false;
   private nextSequence = 0;
 

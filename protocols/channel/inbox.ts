@@ -3,6 +3,7 @@ import { invalidState } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import { Timer } from '../../support/timers.js';
 import { peerError } from '../../support/peer-errors.js';
+import { WaitQueue } from '../../support/wait-queue.js';
 import { copyOut } from './copy.js';
 import type { Credit } from './credit.js';
 import { type Fetcher, Transfer, unpin } from './fetcher.js';
@@ -26,7 +27,7 @@ export class Inbox {
   private readonly unplaced = new Fifo<Transfer>();
   /** Those that were dropped, and whose memory the device may still be writing. */
   private readonly abandoned: Transfer[] = [];
-  private readonly waiters = new Fifo<Reader>();
+  private readonly waiters = new WaitQueue<Reader>();
   private stream: Reader | undefined = undefined;
   private onDetached: (() => void) | undefined = undefined;
   /** What follows the queue, once no more will join it. */

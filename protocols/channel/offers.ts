@@ -87,7 +87,7 @@ interface Piece {
   readonly offset: number;
   readonly length: number;
   /** Marks that are done when this piece is. */
-  readonly followers: Outgoing[];
+  readonly followers: Set<Outgoing>;
 }
 
 export class Offers {
@@ -136,14 +136,11 @@ export class Offers {
 
   finishAfterAll(mark: Outgoing): void {
     if (this.latest === undefined) mark.finish();
-    else this.latest.followers.push(mark);
+    else this.latest.followers.add(mark);
   }
 
   withdraw(mark: Outgoing): void {
-    for (const { followers } of this.pieces) {
-      const at = followers.indexOf(mark);
-      if (at !== -1) followers.splice(at, 1);
-    }
+    for (const { followers } of this.pieces) followers.delete(mark);
   }
 
   taken(count: number): void {
@@ -187,7 +184,7 @@ export class Offers {
     pinned.hold();
     message.lent++;
     message.skip(length);
-    return { message, pinned, offset, length, followers: [] };
+    return { message, pinned, offset, length, followers: new Set() };
   }
 
   /** Copies up to the next registered view. */
@@ -202,6 +199,6 @@ export class Offers {
     const offset = this.staging.take(length);
     if (offset === -1) return undefined;
     message.copyTo(this.staging.pinned.bytes, offset, length);
-    return { message, pinned: undefined, offset, length, followers: [] };
+    return { message, pinned: undefined, offset, length, followers: new Set() };
   }
 }

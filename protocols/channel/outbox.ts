@@ -1,8 +1,8 @@
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { bytesOf, Pending, rejection } from '../../dat/support.js';
-import { Fifo } from '../../support/fifo.js';
 import { markReported, peerError, wasReported } from '../../support/peer-errors.js';
 import { nextTurn } from '../../support/timers.js';
+import { WaitQueue } from '../../support/wait-queue.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
 import type { Greeting } from './greeting.js';
 import type { Memory } from './memory.js';
@@ -42,7 +42,7 @@ export class Outbox {
   /** Failed sends that may yet prove unhandled. No orderly end may overtake the break that follows. */
   undecided = 0;
   private creditReturned = 0;
-  private readonly queue = new Fifo<Outgoing>();
+  private readonly queue = new WaitQueue<Outgoing>();
   private readonly offers: Offers;
   private queuedBytes = 0;
   private window = 0;

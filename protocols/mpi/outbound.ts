@@ -2,6 +2,7 @@
 import { DatError } from '../../dat/index.js';
 import { NO_BYTES, Pending } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
+import { WaitQueue } from '../../support/wait-queue.js';
 import { lostMemory, violation } from './errors.js';
 import { costOf, Kind, Limit, newHead, writeHead } from './format.js';
 import { duplicate, hasLost, startOf, type Type, type TypedArray } from './values.js';
@@ -42,7 +43,7 @@ export class Outbound {
   private credit: number = Limit.credit;
   /** Credit for the peer, which rides on the next message. */
   private owed = 0;
-  private readonly waiting = new Fifo<Send>();
+  private readonly waiting = new WaitQueue<Send>();
   private readonly waitingCollectives = new Fifo<Send>();
   private readonly offered = new Map<number, Send>();
   private nextOffer = 0;

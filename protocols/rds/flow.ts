@@ -1,6 +1,7 @@
 /** The messages from one socket to one destination. */
 import type { DatError } from '../../dat/index.js';
 import type { Pending } from '../../dat/support.js';
+import { WaitQueue } from '../../support/wait-queue.js';
 import { describeService } from './address.js';
 import { Chain } from './chain.js';
 import type { Operation } from './operation.js';
@@ -63,7 +64,7 @@ export class Outgoing implements Envelope {
 export class Flow {
   next: Flow | undefined = undefined;
   /** Sends that are waiting for room, and those that have it but are yet to be transmitted. */
-  readonly waiting = new Chain<Outgoing>();
+  readonly waiting = new WaitQueue<Outgoing>();
   readonly ready = new Chain<Outgoing>();
   buffered = 0;
   /** What `waiting` counts for under `maxBufferedAmount`, if that is set. */
@@ -80,7 +81,7 @@ export class Flow {
   ) {}
 
   get isIdle(): boolean {
-    return this.buffered === 0 && this.waiting.head === undefined && this.refusal === undefined;
+    return this.buffered === 0 && this.waiting.length === 0 && this.refusal === undefined;
   }
 
   /** Takes an error of one of its sends or operations that nobody handled. */

@@ -16,6 +16,8 @@ export class Flushes {
   private readonly queue = new Fifo<Flush>();
   /** The sum of every flush's `remaining`. */
   private counted = 0;
+  /** How many flushes have timed out or been aborted since the last compaction. */
+  private expired = 0;
 
   add(issued: number, outstanding: number, options: WaitOptions): Promise<void> {
     const wait: Pending<void> = Pending.watched();
@@ -24,7 +26,7 @@ export class Flushes {
     this.queue.push(flush);
     wait.limit('The flush', options, (error) => {
       wait.rejectExpired(error, reportUnhandled);
-      this.withdraw(flush);
+      if (2 * ++this.expired > this.queue.length) this.compact();
     });
     return wait.promise;
   }
@@ -49,12 +51,18 @@ export class Flushes {
     }
   }
 
-  private withdraw(flush: Flush): void {
-    this.queue.remove(flush);
-    if (flush.remaining === 0) return;
-    const successor = this.firstAwaiting(flush.before - 1);
-    if (successor === undefined) this.counted -= flush.remaining;
-    else successor.remaining += flush.remaining;
+  /** Drops the expired flushes. The messages that each counted pass to the next flush. */
+  private compact(): void {
+    const { queue } = this;
+    let carried = 0;
+    for (let count = queue.length; count > 0; count--) {
+      const flush = queue.shift();
+      flush.remaining += carried;
+      carried = flush.wait.isSettled ? flush.remaining : 0;
+      if (!flush.wait.isSettled) queue.push(flush);
+    }
+    this.counted -= carried;
+    this.expired = 0;
   }
 
   private firstAwaiting(index: number): Flush | undefined {

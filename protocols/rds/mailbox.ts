@@ -5,6 +5,7 @@ import { Pending } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import { absorbingPeerErrors, captureContext } from '../../support/streams.js';
 import { nextMicrotask } from '../../support/timers.js';
+import { WaitQueue } from '../../support/wait-queue.js';
 import { reportUnhandled } from './unhandled.js';
 
 interface Listener<T> {
@@ -35,7 +36,7 @@ class Step<T> implements Pull<T> {
 export class Mailbox<T> {
   readonly observable: Observable<T>;
   private readonly items = new Fifo<T>();
-  private readonly pulls = new Fifo<Pull<T>>();
+  private readonly pulls = new WaitQueue<Pull<T>>();
   /** Replaced, never changed, so that a handler can subscribe or unsubscribe. */
   private subscribers: readonly Listener<T>[] = [];
   private scheduled = false;

@@ -93,7 +93,7 @@ export class Outbox {
   /** What a new send would have to wait for. */
   obstacle(flow: Flow): Obstacle | undefined {
     if (this.congestion.has(flow.port)) return 'congested';
-    return flow.waiting.head === undefined && this.hasRoom(flow) ? undefined : 'full';
+    return flow.waiting.length === 0 && this.hasRoom(flow) ? undefined : 'full';
   }
 
   private hasRoom(flow: Flow): boolean {
@@ -252,8 +252,9 @@ export class Outbox {
     if (flows.length === 0) return 0;
     const messages = [
       this.extractSent(({ flow }) => covers(flow)),
-      ...flows.flatMap(({ ready, waiting }) => [ready.extract(all), waiting.extract(all)]),
+      ...flows.flatMap(({ ready, waiting }) => [ready.extract(all), [...waiting]]),
     ].flat();
+    for (const { waiting } of flows) waiting.clear();
     for (const message of messages) {
       if (isLoss) message.flow.owner.lost(message, error);
       message.admission?.rejectHandled(error);
@@ -311,11 +312,11 @@ export class Outbox {
         continue;
       }
       if (flow.ready.head !== undefined && !flow.scheduled) this.schedule(flow);
-      while (flow.waiting.head !== undefined && this.hasRoom(flow)) {
-        this.admitLate(flow.waiting.shift() as Outgoing);
+      while (flow.waiting.length > 0 && this.hasRoom(flow)) {
+        this.admitLate(flow.waiting.shift());
       }
       const { refusal } = flow;
-      if (flow.waiting.head !== undefined) continue;
+      if (flow.waiting.length > 0) continue;
       if (refusal !== undefined && !this.hasRoom(flow)) continue;
       this.stalled.delete(flow);
       if (refusal === undefined) continue;

@@ -64,7 +64,7 @@ export class WaitingBudget {
     // The first flow that holds at least the mean, since there may be too many to find the largest.
     const count = largest.flows.size - (largest.flows.has(spared) ? 1 : 0);
     for (const flow of largest.flows) {
-      if (flow !== spared && flow.waitingBytes * count >= most) return flow.waiting.head;
+      if (flow !== spared && flow.waitingBytes * count >= most) return flow.waiting.at(0);
     }
     return undefined;
   }

@@ -68,7 +68,7 @@ for (const link of ['shm', 'tcp']) {
     const { outbox } = a.session;
     const onOffer = a.send(new Uint8Array(MiB / 2));
     await failureOf(a.flush({ timeout: 1 }));
-    t.deepEqual(outbox.offers.latest.followers, []);
+    t.is(outbox.offers.latest.followers.size, 0);
     const queued = a.send([]);
     await failureOf(a.flush({ timeout: 1 }));
     t.is(outbox.queue.length, 1);

@@ -36,3 +36,17 @@ test('in every order of events, a flush resolves with the last message before it
     }
   }
 });
+
+test('flushes that expire behind a waiting one do not accumulate', async (t) => {
+  const flushes = new Flushes();
+  const first = flushes.add(1, 1, {});
+  for (const issued of range(100).map((index) => index + 2)) {
+    const controller = new AbortController();
+    const flush = flushes.add(issued, issued, { signal: controller.signal });
+    controller.abort();
+    await t.throwsAsync(flush, { code: 'DAT_ABORT' });
+    t.true(flushes.queue.length <= 2);
+  }
+  flushes.settled(0);
+  await first;
+});
