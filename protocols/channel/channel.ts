@@ -267,9 +267,10 @@ export class Channel implements AsyncIterable<Message> {
       const { isOver, error } = this.session;
       // Otherwise a loop of `trySend` and `flush` would never end.
       outbox.revealRefusal();
-      if (isOver) return error === undefined ? Promise.resolve() : rejection(error);
+      if (error !== undefined) return rejection(error);
       const pending: Pending<void> = Pending.watched();
-      mark = outbox.mark(FLUSH, pending);
+      if (isOver) pending.resolve();
+      else mark = outbox.mark(FLUSH, pending);
       return pending.promise;
     };
     return this.limited(call, options, start, () => mark && outbox.withdrawFlush(mark));

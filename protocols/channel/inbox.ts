@@ -178,7 +178,7 @@ export class Inbox {
   private readonly serve = (): void => {
     const { stream } = this;
     this.deliver();
-    if (this.unplaced.length > 0 && this.stream === stream) this.placeAhead();
+    if (this.unplaced.length > 0 && this.stream === stream && !this.pace.paused) this.placeAhead();
   };
 
   private deliver(): void {
@@ -200,9 +200,10 @@ export class Inbox {
     if (this.stream !== stream) return;
     // A reader's memory is not its own again until the device has finished with it.
     if (this.ending === undefined || queue.length > 0 || this.fetcher.busy) return;
-    while (this.waiters.length > 0) this.waiters.shift().end(this.ending.error);
     this.hasEndedStream ||= this.stream !== undefined;
     this.stream?.end(this.ending.error);
+    // After the stream, whose last handler may have started a receive.
+    while (this.waiters.length > 0) this.waiters.shift().end(this.ending.error);
   }
 
   private readerAt(position: number): Reader | undefined {

@@ -107,7 +107,10 @@ export class Outbox {
     const item = new Outgoing(Kind.message, parts, length, pending);
     if (options !== undefined) {
       pending.limit('The send', options, (error) => {
-        pending.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? this.blamePeer(error) : error);
+        if (error.code === 'DAT_TIMEOUT_EXPIRED') this.blamePeer(error);
+        // That may have broken the channel, which fails every send.
+        if (pending.isSettled) return;
+        pending.reject(error);
         this.giveUp(item, error);
       });
     }
@@ -143,10 +146,13 @@ export class Outbox {
 
   /** Queues a frame with no body, or a flush. It is done when all before it have been taken. */
   mark(kind: number, pending: Pending<void>): Outgoing {
-    // No send follows an end, so no flush need wait for room.
-    if (kind === Kind.end) this.declined = false;
     const mark = new Outgoing(kind, [], 0, pending);
     this.enqueue(mark);
+    if (kind !== FLUSH && this.declined) {
+      // No send follows an end or a close, so no flush need wait for room.
+      this.declined = false;
+      this.pumpOrFail();
+    }
     return mark;
   }
 

@@ -32,7 +32,8 @@ abstract class Single<T> extends Reader {
   }
 
   waiting(): Pending<T> {
-    return (this.pending ??= new Pending(false));
+    // With `into` the peer can fail it, by sending a message that does not fit.
+    return (this.pending ??= new Pending(false, this.into !== undefined));
   }
 
   fail(error: unknown): void {

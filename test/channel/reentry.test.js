@@ -1,6 +1,7 @@
 /** Calls that come back into a channel from its own handlers, or that pile up behind a peer. */
 import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
+import { retry } from 'rxjs';
 import { failureOf, range, yieldsToEventLoop } from '../helpers.js';
 import { collect, MiB, numbered, numberOf, Rig } from './suite/rig.js';
 
@@ -93,6 +94,64 @@ for (const link of ['shm', 'tcp']) {
     t.true(await yieldsToEventLoop(() => b.receive()));
     t.true(await yieldsToEventLoop(() => collect(b)));
   });
+
+  check("a receive from a stream's last handler learns of the end", async (t, rig) => {
+    for (const ending of ['end', 'close', 'abort']) {
+      const [a, b] = await rig.pair();
+      await a[ending]();
+      const { code } = await new Promise((resolve) => {
+        const receive = () => resolve(failureOf(b.receive()));
+        b.messages$.subscribe({ complete: receive, error: receive });
+      });
+      t.is(code, `DAT_CONNECTION_EVENT_${ending === 'abort' ? 'BROKEN' : 'DISCONNECTED'}`);
+    }
+  });
+
+  check('a stream that retries a large message which never fits still yields', async (t, rig) => {
+    const [a, b] = await rig.pair();
+    const ENOUGH = 20_000;
+    let asked = 0;
+    const askedByNextTurn = new Promise((resolve) => {
+      const into = () => {
+        if (++asked === 1) setImmediate(() => resolve(asked));
+        return new Uint8Array(1);
+      };
+      b.consume(ignore, { into }).pipe(retry(ENOUGH)).subscribe({ error: ignore });
+    });
+    void a.send(new Uint8Array(100_000));
+    t.true((await askedByNextTurn) < ENOUGH);
+    b.abort();
+  });
+
+  check('an unhandled receive whose message does not fit breaks the channel', async (t, rig) => {
+    const [a, b] = await rig.pair();
+    void b.receive({ into: new Uint8Array(1) });
+    await a.send(new Uint8Array(2));
+    t.deepEqual([await b.closed, b.error.code], ['broken', 'DAT_LENGTH_ERROR']);
+  });
+
+  check('a flush that waits for room holds up neither an end nor a close', async (t, rig) => {
+    for (const ending of ['end', 'close']) {
+      const [a] = await rig.pair({ window: 1 });
+      t.deepEqual([a.trySend([]), a.trySend([])], [true, false]);
+      const flushed = a.flush();
+      await failureOf(a.flush({ timeout: 20 }));
+      await Promise.all([a[ending](), flushed]);
+      if (ending === 'close') t.true(await yieldsToEventLoop(() => a.flush()));
+    }
+  });
+
+  check(
+    'sends that time out in such numbers that the channel breaks all settle',
+    async (t, rig) => {
+      const [a] = await rig.pair({ window: 1 });
+      await a.send([]);
+      const failures = range(66_000).map(() => failureOf(a.send([], { timeout: 1 })));
+      const completions = (await Promise.all(failures)).map(({ completion }) => completion);
+      await Promise.allSettled(new Set(completions));
+      t.false(a.isOpen);
+    },
+  );
 
   check("a loop that never yields is ended by the peer's limit", async (t, rig) => {
     const [, b] = await rig.pair({ maxMessageSize: 1 }, {});
