@@ -58,6 +58,20 @@ test.serial('lengths that choose different algorithms fail every rank', async (t
   for (const { message } of await onEach(worlds, reduce)) t.regex(message, /of a long array/);
 });
 
+for (const name of ['reduce', 'allReduce']) {
+  test.serial(`${name} fails the job whichever ranks have a long array`, async (t) => {
+    for (const size of [3, 4]) {
+      for (let longRanks = 1; longRanks < 2 ** size - 1; longRanks++) {
+        const outcomes = await onEach(await jobFor(t, size), (world) => {
+          const data = new Float64Array((longRanks >> world.rank) & 1 ? 4096 : 1);
+          return failureOf(world[name](data, 'sum').then(() => world.barrier()));
+        });
+        for (const { message } of outcomes) t.regex(message, /of a long array/);
+      }
+    }
+  });
+}
+
 test.serial('receives can be withdrawn from anywhere in the list', async (t) => {
   const [a, b] = await jobFor(t, 2);
   const controllers = range(6).map(() => new AbortController());
@@ -78,6 +92,10 @@ test.serial("a lone rank's loop of calls lets the event loop turn", async (t) =>
   t.true(await yieldsToEventLoop(() => world.send(0, { to: null })));
   t.true(await yieldsToEventLoop(() => world.receive({ from: null })));
   t.true(await yieldsToEventLoop(() => world.sendReceive(0, { to: null, from: null })));
+  const window = await world.createWindow(Int32Array, 1);
+  t.true(await yieldsToEventLoop(() => window.get({ from: 0, length: 0 })));
+  t.true(await yieldsToEventLoop(() => window.put(0, { to: null })));
+  await window.close();
 });
 
 test.serial('--prefix takes a line that comes a byte at a time', async (t) => {

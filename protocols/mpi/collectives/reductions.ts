@@ -2,6 +2,7 @@
  * The collectives that combine values. What is combined with what depends only on the number of
  * ranks and the length of the array, never on timing, so floating-point results repeat.
  */
+import { NO_BYTES } from '../../../dat/support.js';
 import { allocate, type TypedArray, typeOf } from '../values.js';
 import { Collective, type Group } from './group.js';
 import { ArrayReduction, type Reduction } from './operators.js';
@@ -14,6 +15,17 @@ function suitsRing({ size }: Group, reduction: Reduction): reduction is ArrayRed
   const isLong = size > 1 && reduction.operand.byteLength >= size * MIN_RING_PART;
   return isLong && reduction instanceof ArrayReduction && reduction.isCommutative;
 }
+
+/**
+ * Ranks whose lengths differ may choose different algorithms, and then wait for different ranks. So
+ * a ring first runs the other algorithm on this, and such ranks meet. Two ranks meet in any case.
+ */
+const EMPTY: Reduction = {
+  operand: NO_BYTES,
+  blank: () => NO_BYTES,
+  combine: () => NO_BYTES,
+  resultOf: () => undefined,
+};
 
 /** Leaves in part number `rank` of `home` that part of the result, and gives the parts. */
 async function reduceScatter(
@@ -36,19 +48,31 @@ async function reduceScatter(
   return parts;
 }
 
+export function reduce(group: Group, reduction: Reduction, root: number): Promise<unknown> {
+  return suitsRing(group, reduction)
+    ? byRingToRoot(group, reduction, root)
+    : byTree(group, reduction, root);
+}
+
+async function byRingToRoot(
+  group: Group,
+  reduction: ArrayReduction,
+  root: number,
+): Promise<unknown> {
+  group.runAs(Collective.ringReduce);
+  if (group.size > 2) await byTree(group, EMPTY, 0);
+  const home = reduction.home();
+  const parts = await reduceScatter(group, reduction, home);
+  if (group.rank !== root) return group.send(root, parts[group.rank]);
+  await Promise.all(
+    parts.flatMap((part, rank) => (rank === root ? [] : group.receive(rank, part))),
+  );
+  return home;
+}
+
 /** The tree's top is rank 0, whatever the root, so that operands meet in order of rank. */
-export async function reduce(group: Group, reduction: Reduction, root: number): Promise<unknown> {
+async function byTree(group: Group, reduction: Reduction, root: number): Promise<unknown> {
   const isRoot = group.rank === root;
-  if (suitsRing(group, reduction)) {
-    group.runAs(Collective.ringReduce);
-    const home = reduction.home();
-    const parts = await reduceScatter(group, reduction, home);
-    if (!isRoot) return group.send(root, parts[group.rank]);
-    await Promise.all(
-      parts.flatMap((part, rank) => (rank === root ? [] : group.receive(rank, part))),
-    );
-    return home;
-  }
   const { parent, children } = treeOf(group, 0);
   let mine = reduction.operand;
   for (const { rank } of children) {
@@ -66,6 +90,7 @@ export function allReduce(group: Group, reduction: Reduction): Promise<unknown> 
 
 async function byRing(group: Group, reduction: ArrayReduction): Promise<TypedArray> {
   group.runAs(Collective.ringAllReduce);
+  if (group.size > 2) await byDoubling(group, EMPTY);
   const home = reduction.home();
   await circulate(group, await reduceScatter(group, reduction, home));
   return home;

@@ -8,7 +8,7 @@ import {
   registerUnseen,
   WAIT_OPTIONS,
 } from '../../../dat/support.js';
-import { checkRank, limit, limitEnd, limitsOf, refusal } from '../arguments.js';
+import { checkRank, immediate, limit, limitEnd, limitsOf, refusal } from '../arguments.js';
 import { Collective, type Group } from '../collectives/group.js';
 import { allGather } from '../collectives/movement.js';
 import { barrier } from '../collectives/patterns.js';
@@ -93,9 +93,9 @@ export class Window<T extends TypedArray = TypedArray> {
   put(data: Alike<T> | T[number], options: PutOptions): Promise<void> {
     return this.call('put', options, PUT, (read) => {
       const source = this.arrayOf(data);
-      if (read.to === null) return Promise.resolve();
+      if (read.to === null) return immediate(undefined);
       const [target, remote] = this.reach('to', read.to, read, source.length);
-      if (source.length === 0) return Promise.resolve();
+      if (source.length === 0) return immediate(undefined);
       return this.run(target, async (endpoint, slot) => {
         await this.withSegment(source, remote.length, slot, 'source', (local) =>
           endpoint.write(local, remote),
@@ -111,13 +111,13 @@ export class Window<T extends TypedArray = TypedArray> {
     return this.call('get', options, GET, (read) => {
       const type = typeOf(this.own.data);
       const into = checkInto(read.into);
-      if (read.from === null) return Promise.resolve(allocate(type, 0) as T);
+      if (read.from === null) return immediate(allocate(type, 0) as T);
       const length = 'length' in read ? (read.length ?? NaN) : into?.length;
       const [target, remote] = this.reach('from', read.from, read, length);
       const problem = into && misfit(type, remote.length, into);
       if (problem !== undefined) throw problem;
       const sink = (into ? startOf(into, remote.length) : allocate(type, remote.length)) as T;
-      if (sink.length === 0) return Promise.resolve(sink);
+      if (sink.length === 0) return immediate(sink);
       return this.run(target, async (endpoint, slot) => {
         await this.withSegment(sink, remote.length, slot, into ? 'sink' : 'result', (local) =>
           endpoint.read(local, remote),
