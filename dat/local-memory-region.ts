@@ -46,6 +46,13 @@ export function accessBits(access: readonly RemoteAccess[], readOnly: boolean): 
   return bits;
 }
 
+/** A timeout on an endpoint. It counts until `work`, which uses the region, has completed. */
+interface Timeout {
+  readonly error: DatError;
+  readonly work: { readonly sequence: number };
+  readonly sequence: number;
+}
+
 const fence = new Int32Array(new SharedArrayBuffer(4));
 
 /** Memory that the adapter may use: DAT's LMR, a verbs memory region. */
@@ -69,7 +76,8 @@ export class LocalMemoryRegion extends AdapterResource {
   operations = 0;
   /** @internal */
   boundWindows = 0;
-  private timeout: DatError | undefined = undefined;
+  /** @internal */
+  timeout: Timeout | undefined = undefined;
   private registered = true;
 
   /** @internal Takes over the backing, even if it throws. */
@@ -137,21 +145,12 @@ export class LocalMemoryRegion extends AdapterResource {
     } catch (error) {
       // In a `finally` block this error replaces the timeout, so it must be absorbed like it.
       const { timeout } = this;
-      if (timeout === undefined) throw error;
+      if (timeout === undefined || timeout.work.sequence !== timeout.sequence) throw error;
       throw peerError(error as DatError, () => {
-        absorb(timeout);
+        absorb(timeout.error);
         if (this.usedBy() === undefined) this.close();
       });
     }
-  }
-
-  /** @internal An operation has timed out, and holds the region until `completion`. */
-  noteTimeout(error: DatError, completion: Promise<unknown>): void {
-    this.timeout = error;
-    const forget = (): void => {
-      if (this.timeout === error) this.timeout = undefined;
-    };
-    completion.then(forget, forget);
   }
 
   /** @internal */

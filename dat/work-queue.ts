@@ -167,8 +167,7 @@ export class WorkQueue {
 
   private expire(work: Work, error: DatError): void {
     const pending = work.pending;
-    if (error.code === 'DAT_TIMEOUT_EXPIRED')
-      peerError(error, this.owner.endpoint?.connection.breaker());
+    if (error.code === 'DAT_TIMEOUT_EXPIRED') this.noteTimeout(work, error);
     if (work.id === NOT_POSTED) {
       this.waiting.remove(work);
       this.abandon(work, error);
@@ -178,13 +177,24 @@ export class WorkQueue {
     // The adapter still has the memory, so the real outcome must stay within the caller's reach.
     const outcome = (work.pending = new Pending(false));
     void handled(outcome.promise);
-    if (error.code === 'DAT_TIMEOUT_EXPIRED') {
-      const spans = work.spanCount === 1 ? [work.firstSpan] : work.spans.slice(0, work.spanCount);
-      for (const { region } of spans) region.noteTimeout(error, outcome.promise);
-    }
     // Not enumerable: reading it keeps the process alive, which logging the error must not do.
     Object.defineProperty(error, 'completion', { get: () => outcome.wanted() });
     pending?.reject(error);
+  }
+
+  /** Blames the peer, and tells the regions of posted work, which a `finally` may try to close. */
+  private noteTimeout(expired: Work, error: DatError): void {
+    const { endpoint } = this.owner;
+    peerError(error, endpoint?.connection.breaker());
+    const queues = endpoint ? [endpoint.queues.requests, endpoint.queues.receives] : [this];
+    // The expired work comes last, since it is the likeliest to go on holding its regions.
+    for (const slots of [...queues.map((queue) => queue.slots), [expired]]) {
+      for (const work of slots) {
+        const { sequence, spans, spanCount } = work;
+        if (sequence === NOT_POSTED) continue;
+        for (let i = 0; i < spanCount; i++) spans[i].region.timeout = { error, work, sequence };
+      }
+    }
   }
 
   /** Ends work that never had a slot. */

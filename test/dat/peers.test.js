@@ -120,6 +120,21 @@ test('a region that a timeout keeps from closing breaks only its connection', as
   }
 });
 
+test("a timeout also covers the regions of its endpoint's other operations", async (t) => {
+  const { a } = await pair(t);
+  const other = a.lmr.zone.allocate(8);
+  inSubscriber(a.ep.adapter, async () => {
+    try {
+      void a.ep.send(other);
+      await a.ep.receive(a.lmr, TIMEOUT);
+    } finally {
+      other.close();
+    }
+  });
+  t.is(await a.ep.closed, 'broken');
+  t.deepEqual([a.ep.error.code, other.isOpen], ['DAT_TIMEOUT_EXPIRED', false]);
+});
+
 test('a request whose accept finds the endpoint taken is rejected, not kept', async (t) => {
   const { ia, pz } = open(t);
   const [point, server] = [ia.listen(), pz.createEndpoint()];
