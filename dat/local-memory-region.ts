@@ -46,7 +46,10 @@ export function accessBits(access: readonly RemoteAccess[], readOnly: boolean): 
   return bits;
 }
 
-/** A timeout on an endpoint. It counts until `work`, which uses the region, has completed. */
+/**
+ * A timeout on the endpoint of `work`, a work request that uses the region. The record is stale once
+ * `work.sequence` differs from `sequence`: the request has then completed.
+ */
 interface Timeout {
   readonly error: DatError;
   readonly work: { readonly sequence: number };

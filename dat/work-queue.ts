@@ -36,6 +36,12 @@ export interface WorkQueueOwner {
   readonly onCancelled?: () => void;
 }
 
+function recordTimeout(work: Work, error: DatError): void {
+  const { sequence, spans, spanCount } = work;
+  if (sequence === NOT_POSTED) return;
+  for (let i = 0; i < spanCount; i++) spans[i].region.timeout = { error, work, sequence };
+}
+
 /**
  * A bounded queue of operations. A slot is taken from posting until its outcome has been taken,
  * by a promise or from a dispatcher, and each operation has exactly one outcome.
@@ -58,6 +64,8 @@ export class WorkQueue {
   private readonly waiting = new WaitQueue<Work>();
   private admissionDue = false;
   private nextSequence = 0;
+  /** `nextSequence` at the last timeout. Until it changes, further timeouts need not scan `slots`. */
+  private sequenceAtTimeout = NOT_POSTED;
 
   constructor(
     private readonly owner: WorkQueueOwner,
@@ -182,19 +190,17 @@ export class WorkQueue {
     pending?.reject(error);
   }
 
-  /** Blames the peer, and tells the regions of posted work, which a `finally` may try to close. */
+  /** Makes a timeout a peer error, and records it on the regions that a `finally` may close. */
   private noteTimeout(expired: Work, error: DatError): void {
     const { endpoint } = this.owner;
     peerError(error, endpoint?.connection.breaker());
-    const queues = endpoint ? [endpoint.queues.requests, endpoint.queues.receives] : [this];
-    // The expired work comes last, since it is the likeliest to go on holding its regions.
-    for (const slots of [...queues.map((queue) => queue.slots), [expired]]) {
-      for (const work of slots) {
-        const { sequence, spans, spanCount } = work;
-        if (sequence === NOT_POSTED) continue;
-        for (let i = 0; i < spanCount; i++) spans[i].region.timeout = { error, work, sequence };
-      }
+    for (const queue of endpoint ? [endpoint.queues.requests, endpoint.queues.receives] : [this]) {
+      if (queue.sequenceAtTimeout === queue.nextSequence) continue;
+      queue.sequenceAtTimeout = queue.nextSequence;
+      for (const work of queue.slots) recordTimeout(work, error);
     }
+    // Last, since the expired work is the likeliest to go on holding its regions.
+    recordTimeout(expired, error);
   }
 
   /** Ends work that never had a slot. */

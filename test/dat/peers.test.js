@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
-import { connect, failureOf, until, yieldsToEventLoop } from '../helpers.js';
+import { connect, failureOf, range, until, yieldsToEventLoop } from '../helpers.js';
 import { open, pair } from './helpers.js';
 
 const TIMEOUT = { timeout: 1 };
@@ -133,6 +133,20 @@ test("a timeout also covers the regions of its endpoint's other operations", asy
   });
   t.is(await a.ep.closed, 'broken');
   t.deepEqual([a.ep.error.code, other.isOpen], ['DAT_TIMEOUT_EXPIRED', false]);
+});
+
+test('timeouts of many posted receives visit each a few times, not once for each', async (t) => {
+  const { pz } = open(t);
+  const COUNT = 200;
+  const [ep, lmr] = [pz.createEndpoint({ maxReceives: COUNT }), pz.allocate(8)];
+  let records = 0;
+  Object.defineProperty(lmr, 'timeout', {
+    set() {
+      records++;
+    },
+  });
+  await Promise.all(range(COUNT).map(() => failureOf(ep.receive(lmr, TIMEOUT))));
+  t.true(records >= COUNT && records <= 2 * COUNT, `${records} records`);
 });
 
 test('a request whose accept finds the endpoint taken is rejected, not kept', async (t) => {
