@@ -17,8 +17,9 @@ function suitsRing({ size }: Group, reduction: Reduction): reduction is ArrayRed
 }
 
 /**
- * Ranks whose lengths differ may choose different algorithms, and then wait for different ranks. So
- * a ring first runs the other algorithm on this, and such ranks meet. Two ranks meet in any case.
+ * Ranks with different lengths may choose different algorithms and deadlock, each receiving from a
+ * rank that never sends to it. So a ring first runs the short algorithm on this empty reduction, and
+ * the tag mismatch fails the job. Two ranks need no such pass: each has only one peer.
  */
 const EMPTY: Reduction = {
   operand: NO_BYTES,
