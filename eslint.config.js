@@ -54,13 +54,13 @@ export default defineConfig(
   },
   {
     files: ['{support,ffi,provider,dat,protocols}/**'],
-    ignores: ['support/timers.ts'],
+    ignores: ['runtime/timers.ts'],
     rules: {
       'no-restricted-globals': [
         'error',
         ...FAKEABLE.map((name) => ({
           name,
-          message: 'Test runners fake it: see support/timers.ts.',
+          message: 'Test runners fake it: see runtime/timers.ts.',
         })),
       ],
     },

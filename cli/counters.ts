@@ -1,7 +1,7 @@
 /** `udapl counters`: the error and traffic counters of an InfiniBand port. */
 import { Command } from 'commander';
-import { MAX_LID, MAX_PORT } from '../provider/mad/arguments.js';
-import type { MadPort, MadWaitOptions } from '../provider/mad/index.js';
+import { MAX_LID, MAX_PORT } from '../mad/arguments.js';
+import type { MadPort, MadWaitOptions } from '../mad/index.js';
 import {
   type LocalPortOptions,
   throughLocalPort,

@@ -1,6 +1,6 @@
 /** `udapl fabric`: the nodes of an InfiniBand subnet, and the cables between them. */
 import { Command } from 'commander';
-import { discoverFabric, type Fabric, type FabricPort } from '../provider/mad/index.js';
+import { discoverFabric, type Fabric, type FabricPort } from '../mad/index.js';
 import {
   type LocalPortOptions,
   throughLocalPort,

@@ -8,7 +8,7 @@ import { resolveAddresses } from '../dat/support.js';
 import { checkAddress, standardServicePort } from '../protocols/rds/address.js';
 import { createSocket, info, type FullAddress, type Socket } from '../protocols/rds/index.js';
 import { isLoopback } from '../support/ip.js';
-import { now, Timer } from '../support/timers.js';
+import { now, Timer } from '../runtime/timers.js';
 import { CommandError, integerBetween, printable, printJson } from './terminal.js';
 
 interface Options {

@@ -1,8 +1,8 @@
 /** The general checks on what callers pass in, and those that only the DAT layer needs. */
-import { checkInteger, checkView, invalidParameter } from '../provider/arguments.js';
-import { DatError } from '../provider/errors.js';
+import { checkInteger, checkView, invalidParameter } from '../support/arguments.js';
+import { DatError } from '../support/errors.js';
 
-export * from '../provider/arguments.js';
+export * from '../support/arguments.js';
 
 /** Never given to a user, who could detach it. */
 export const NO_BYTES = new Uint8Array(0);

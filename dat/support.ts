@@ -4,16 +4,16 @@
  */
 export { bytesOf, checkChoice, checkInteger, checkOptions, NO_BYTES, show } from './arguments.js';
 export { checkView, invalidParameter, invalidState, isGone, readOptions } from './arguments.js';
-export { checkKeepAlive } from './connection-parameters.js';
-export { checkWait, checkWaitOnly, handled, Pending, rejection } from './pending.js';
-export { MAX_TIMEOUT, WAIT_OPTIONS } from './pending.js';
+export { checkKeepAlive } from '../support/connection-options.js';
+export { checkWait, checkWaitOnly, handled, Pending, rejection } from '../runtime/pending.js';
+export { MAX_TIMEOUT, WAIT_OPTIONS } from '../runtime/pending.js';
 export { checkBoolean, checkObject, checkPrivateData } from './arguments.js';
-export { checkParameters, checkTarget, PARAMETERS } from './connection-parameters.js';
-export { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
-export { QueueStream } from './event-stream.js';
-export { connectionError, rejectionAsFull } from './failures.js';
-export { checkGroup, checkJoin } from './memberships.js';
-export { describePeer, resolveAddresses, resolveHost, unknownHost } from './peer-names.js';
-export { privateDataLimits } from './port-space.js';
-export { registerUnseen } from './protection-zone.js';
-export { MAX_BACKLOG } from './service-point.js';
+export { checkParameters, checkTarget, PARAMETERS } from '../support/connection-options.js';
+export { DEFAULT_CONNECT_TIMEOUT_MS } from './connection/connection.js';
+export { QueueStream } from '../runtime/event-queue.js';
+export { connectionError, rejectionAsFull } from './endpoint/failures.js';
+export { checkGroup, checkJoin } from './datagram/memberships.js';
+export { describePeer, resolveAddresses, resolveHost, unknownHost } from '../support/host-names.js';
+export { privateDataLimits } from './connection/port-space.js';
+export { registerUnseen } from './memory/protection-zone.js';
+export { MAX_BACKLOG } from './connection/service-point.js';

@@ -4,9 +4,9 @@
  * Hooks run newest first, which destroys children before their parents.
  */
 import { addExitHook, lazyAddress, removeExitHook } from './exit-hooks.js';
-import { libc } from './libc.js';
+import { libc } from './libc/libc.js';
 import { lazyLibrary } from './native.js';
-import { deallocateWindow, windowDeallocator } from './verbs.js';
+import { deallocateWindow, windowDeallocator } from './rdma/verbs.js';
 
 interface Destructor {
   address(handle: number): number;

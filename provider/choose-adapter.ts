@@ -5,7 +5,7 @@ import { findAddress } from '../support/ip.js';
 import type { AdapterInfo } from './attributes.js';
 import type { Device, DeviceEvents, DeviceOptions } from './contract.js';
 import { readRegistry, type RegistryEntry } from './dat-conf.js';
-import { DatError, toDatError } from './errors.js';
+import { DatError, toDatError } from '../support/errors.js';
 import { deviceOpened, getProvider, type Survey, surveyAdapters } from './registry.js';
 
 const SOFT = 'soft';

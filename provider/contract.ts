@@ -12,7 +12,7 @@
  */
 import type { AdapterAttributes, AdapterInfo, Link, SocketAddress } from './attributes.js';
 import type { DatagramDomain, DatagramQueuePair } from './datagrams.js';
-import type { CompletionStatus, EndReason } from './errors.js';
+import type { CompletionStatus, EndReason } from '../support/errors.js';
 import type { FabricInfo, PortSpace, Resolver, RouteOptions } from './routes.js';
 import type { Allocation, Memory, Registration, Window, WorkRequest } from './work.js';
 

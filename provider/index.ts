@@ -4,7 +4,12 @@ export type * from './contract.js';
 export * from './datagrams.js';
 export type * from './routes.js';
 export * from './work.js';
-export { DatError } from './errors.js';
-export type { CompletionStatus, DatErrorCode, DatErrorDetails, EndReason } from './errors.js';
-export type { ResolutionStep } from './errors.js';
+export { DatError } from '../support/errors.js';
+export type {
+  CompletionStatus,
+  DatErrorCode,
+  DatErrorDetails,
+  EndReason,
+} from '../support/errors.js';
+export type { ResolutionStep } from '../support/errors.js';
 export { getProvider, registerProvider } from './registry.js';

@@ -1,7 +1,7 @@
 /** The peer: the least that any program must do to send through koffi and see the completion. */
-import { readPointer, Scratch, viewAt, writePointer } from '../../ffi/memory.js';
-import { ibvQpInitAttr, ibvSendWr, ibvSge, ibvWc } from '../../ffi/verbs-structs.js';
-import { Ibv, operation, verbs } from '../../ffi/verbs.js';
+import { readPointer, Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
+import { ibvQpInitAttr, ibvSendWr, ibvSge, ibvWc } from '../../ffi/rdma/verbs-structs.js';
+import { Ibv, operation, verbs } from '../../ffi/rdma/verbs.js';
 
 const POLL_BATCH = 64;
 const LOCAL_KEY = 1;

@@ -1,7 +1,7 @@
 /** What `udapl fabric` and `udapl counters` share: the port to ask through, and how long to wait. */
 import type { Command } from 'commander';
-import { MAX_PORT, MAX_RETRIES, MAX_TIMEOUT } from '../../provider/mad/arguments.js';
-import { type MadPort, type MadWaitOptions, openMadDevice } from '../../provider/mad/index.js';
+import { MAX_PORT, MAX_RETRIES, MAX_TIMEOUT } from '../../mad/arguments.js';
+import { type MadPort, type MadWaitOptions, openMadDevice } from '../../mad/index.js';
 import { integerBetween } from '../terminal.js';
 
 export interface LocalPortOptions {

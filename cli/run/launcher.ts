@@ -3,7 +3,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { constants } from 'node:os';
 import type { Duplex, Readable } from 'node:stream';
-import { Timer } from '../../support/timers.js';
+import { Timer } from '../../runtime/timers.js';
 import { prefixLines } from './output.js';
 import { PmiServer } from './pmi-server.js';
 

@@ -3,8 +3,8 @@ import { catchError, EMPTY, identity, Observable, type Subscriber, throwError } 
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
 import { checkWaitOnly, invalidParameter, readOptions } from '../../dat/support.js';
 import { Pending, rejection } from '../../dat/support.js';
-import { markReported, peerError } from '../../support/peer-errors.js';
-import { absorbingPeerErrors, isHeard, shareInContext } from '../../support/streams.js';
+import { markReported, peerError } from '../../runtime/peer-errors.js';
+import { absorbingPeerErrors, isHeard, shareInContext } from '../../runtime/streams.js';
 import { consume, type ConsumeOptions } from './consumer.js';
 import { type Payload, readPayload } from './copy.js';
 import { drain } from './drain.js';

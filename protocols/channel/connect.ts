@@ -1,7 +1,7 @@
 import { Observable } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { handled, readOptions } from '../../dat/support.js';
-import { absorbingPeerErrors } from '../../support/streams.js';
+import { absorbingPeerErrors } from '../../runtime/streams.js';
 import { Channel } from './channel.js';
 import { explain, greet, hello, readGreeting, readRefusal, type Refusal } from './greeting.js';
 import { Hub } from './hub.js';

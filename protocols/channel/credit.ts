@@ -1,4 +1,4 @@
-import { Timer } from '../../support/timers.js';
+import { Timer } from '../../runtime/timers.js';
 import type { PacketWriter } from './packet-writer.js';
 import { violation } from './wire.js';
 

@@ -1,7 +1,7 @@
 /** How `await using` closes a channel: like `close()`, but it cannot wait for ever. */
 import { DatError } from '../../dat/index.js';
-import { peerError, wasReported } from '../../support/peer-errors.js';
-import { Timer } from '../../support/timers.js';
+import { peerError, wasReported } from '../../runtime/peer-errors.js';
+import { Timer } from '../../runtime/timers.js';
 import type { Session } from './session.js';
 
 const STALL_MS = 10_000;

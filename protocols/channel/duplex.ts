@@ -1,5 +1,5 @@
 import { Duplex } from 'node:stream';
-import { absorb, peerError } from '../../support/peer-errors.js';
+import { absorb, peerError } from '../../runtime/peer-errors.js';
 import type { Channel } from './channel.js';
 
 /** How many sends one write may have unfinished. The peer's limit can make each a single byte. */

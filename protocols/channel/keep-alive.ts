@@ -3,7 +3,7 @@
  * answer from its kernel or its device may be waited for.
  */
 import { DatError, type Endpoint, RemoteSegment } from '../../dat/index.js';
-import { Timer } from '../../support/timers.js';
+import { Timer } from '../../runtime/timers.js';
 import type { Greeting } from './greeting.js';
 
 export const PROBE = { cookie: 'probe' } as const;

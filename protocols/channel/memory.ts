@@ -3,7 +3,7 @@ import { isMainThread } from 'node:worker_threads';
 import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index.js';
 import { invalidState, registerUnseen } from '../../dat/support.js';
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
-import { peerError } from '../../support/peer-errors.js';
+import { peerError } from '../../runtime/peer-errors.js';
 import type { Hub } from './hub.js';
 
 /** Memory that large messages leave from and arrive in with no extra copy. */

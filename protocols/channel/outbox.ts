@@ -1,7 +1,7 @@
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { bytesOf, Pending, rejection } from '../../dat/support.js';
-import { markReported, peerError, wasReported } from '../../support/peer-errors.js';
-import { nextTurn } from '../../support/timers.js';
+import { markReported, peerError, wasReported } from '../../runtime/peer-errors.js';
+import { nextTurn } from '../../runtime/timers.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
 import type { Greeting } from './greeting.js';

@@ -1,4 +1,4 @@
-import { nextTurn, now as clock } from '../../support/timers.js';
+import { nextTurn, now as clock } from '../../runtime/timers.js';
 
 const BUDGET_MS = 4;
 /** Reading the clock costs as much as delivering a message. */

@@ -1,5 +1,5 @@
 import type { Endpoint, Segment } from '../../dat/index.js';
-import { now } from '../../support/timers.js';
+import { now } from '../../runtime/timers.js';
 import type { Memory } from './memory.js';
 import type { PacketReader } from './packet-reader.js';
 import { Block, FRAME_HEADER, frameSpan, Kind, PACKET_HEADER } from './wire.js';

@@ -2,7 +2,7 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
 import { checkInteger, checkView, invalidParameter } from '../../dat/support.js';
-import { peerError } from '../../support/peer-errors.js';
+import { peerError } from '../../runtime/peer-errors.js';
 import type { Loan } from './packet-reader.js';
 import { LEAD_SIZE } from './wire.js';
 

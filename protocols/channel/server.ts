@@ -4,8 +4,8 @@ import { checkInteger, invalidState, MAX_BACKLOG, readOptions } from '../../dat/
 import { MAX_TIMEOUT } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
 import { BySource } from '../../support/by-source.js';
-import { absorbingPeerErrors, inSubscriberContext, shareInContext } from '../../support/streams.js';
-import { nextMicrotask } from '../../support/timers.js';
+import { absorbingPeerErrors, inSubscriberContext, shareInContext } from '../../runtime/streams.js';
+import { nextMicrotask } from '../../runtime/timers.js';
 import { Channel } from './channel.js';
 import {
   type Greeting,

@@ -1,8 +1,8 @@
 import { timingSafeEqual } from 'node:crypto';
 import { type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
 import { handled, Pending } from '../../dat/support.js';
-import { peerError, WatchedPromise } from '../../support/peer-errors.js';
-import { nextMicrotask } from '../../support/timers.js';
+import { peerError, WatchedPromise } from '../../runtime/peer-errors.js';
+import { nextMicrotask } from '../../runtime/timers.js';
 import { Credit } from './credit.js';
 import { Fetcher, READ, Transfer } from './fetcher.js';
 import type { Greeting } from './greeting.js';

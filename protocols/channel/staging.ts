@@ -1,4 +1,4 @@
-import { Timer } from '../../support/timers.js';
+import { Timer } from '../../runtime/timers.js';
 import type { Pinned } from './memory.js';
 
 const SIZE = 1 << 20;

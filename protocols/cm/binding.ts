@@ -3,7 +3,7 @@ import { Subscription } from 'rxjs';
 import { type AdapterInfo, DatError, listAdapters, watchAdapters } from '../../dat/index.js';
 import type { SocketAddress } from '../../dat/index.js';
 import { warnOfSlowPath } from '../../support/slow-path.js';
-import { Timer } from '../../support/timers.js';
+import { Timer } from '../../runtime/timers.js';
 import { holdAdapter } from './devices.js';
 import type { ListenEvent } from './events.js';
 import type { SharedAdapter } from './shared-adapter.js';

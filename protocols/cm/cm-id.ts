@@ -7,8 +7,8 @@ import { checkInteger, checkParameters, checkPrivateData, checkTarget } from '..
 import { checkWait, connectionError, invalidParameter, readOptions } from '../../dat/support.js';
 import { MAX_BACKLOG, MAX_TIMEOUT, rejection, WAIT_OPTIONS } from '../../dat/support.js';
 import { rejectionAsFull } from '../../dat/support.js';
-import { peerError } from '../../support/peer-errors.js';
-import { absorbingPeerErrors } from '../../support/streams.js';
+import { peerError } from '../../runtime/peer-errors.js';
+import { absorbingPeerErrors } from '../../runtime/streams.js';
 import { Backlog, DISPLACED } from './backlog.js';
 import type { LocalSite } from './binding.js';
 import type { CmEvent, RequestEvent, RouteInfo } from './events.js';

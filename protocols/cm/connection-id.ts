@@ -4,7 +4,7 @@ import type { Route, WaitOptions } from '../../dat/index.js';
 import { checkBoolean, checkInteger, checkParameters, checkWait } from '../../dat/support.js';
 import { checkObject, invalidState, PARAMETERS, rejection } from '../../dat/support.js';
 import { connectionError, readOptions, WAIT_OPTIONS } from '../../dat/support.js';
-import { peerError } from '../../support/peer-errors.js';
+import { peerError } from '../../runtime/peer-errors.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import type { Conclusion } from './id-core.js';
 import { UNLIMITED } from './resolution.js';

@@ -2,7 +2,7 @@ import type { AddressHandle, DatagramEndpoint, DatagramEndpointOptions } from '.
 import type { DatError, JoinOptions, PrivateDataOptions } from '../../dat/index.js';
 import { checkGroup, checkJoin, checkObject, invalidState } from '../../dat/support.js';
 import { readOptions, rejection, WAIT_OPTIONS } from '../../dat/support.js';
-import { peerError } from '../../support/peer-errors.js';
+import { peerError } from '../../runtime/peer-errors.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import { settle } from './id-core.js';
 

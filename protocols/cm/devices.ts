@@ -7,7 +7,7 @@ import { DatError, type InterfaceAdapter, openAdapter } from '../../dat/index.js
 import { show } from '../../dat/support.js';
 import { canonical, isLinkLocal, isLoopback } from '../../support/ip.js';
 import { isMulticast, isWildcard } from '../../support/ip.js';
-import { ownerOf } from '../address-owner.js';
+import { ownerOf } from '../common/address-owner.js';
 import { SharedAdapter } from './shared-adapter.js';
 
 /** The adapter that the user asked for, if any. */

@@ -3,8 +3,8 @@ import { DatError, type InterfaceAdapter, type ProtectionZone } from '../../dat/
 import type { Resource, SocketAddress, WaitOptions } from '../../dat/index.js';
 import { connectionError, DEFAULT_CONNECT_TIMEOUT_MS, describePeer } from '../../dat/support.js';
 import { invalidState, NO_BYTES, Pending, privateDataLimits, show } from '../../dat/support.js';
-import { peerError } from '../../support/peer-errors.js';
-import { nextTurn, now } from '../../support/timers.js';
+import { peerError } from '../../runtime/peer-errors.js';
+import { nextTurn, now } from '../../runtime/timers.js';
 import type { Candidates } from './candidates.js';
 import { holdAdapter } from './devices.js';
 import { EventQueue, type FailureType, type RouteInfo } from './events.js';

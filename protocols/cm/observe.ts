@@ -4,7 +4,7 @@
  */
 import { subscribe } from 'node:diagnostics_channel';
 import type { AsyncEvent, Endpoint, InterfaceAdapter, Resource } from '../../dat/index.js';
-import { nextMicrotask } from '../../support/timers.js';
+import { nextMicrotask } from '../../runtime/timers.js';
 
 export type News = AsyncEvent | { readonly type: 'state-changed' | 'closed' };
 

@@ -1,7 +1,7 @@
 /** Joins this process to its job. */
 import { type AdapterOptions, openAdapter, type WaitOptions } from '../../dat/index.js';
 import { checkWait, handled, invalidState, readOptions, WAIT_OPTIONS } from '../../dat/support.js';
-import { nextTurn } from '../../support/timers.js';
+import { nextTurn } from '../../runtime/timers.js';
 import { limit } from './arguments.js';
 import { World } from './communicator.js';
 import { Job } from './job.js';

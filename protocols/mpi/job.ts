@@ -2,7 +2,7 @@
 import { writeSync } from 'node:fs';
 import { DatError, type InterfaceAdapter } from '../../dat/index.js';
 import { handled, invalidState } from '../../dat/support.js';
-import { nextTurn, Timer } from '../../support/timers.js';
+import { nextTurn, Timer } from '../../runtime/timers.js';
 import type { Group } from './collectives/group.js';
 import { Directory } from './directory.js';
 import { describe, RankFailedError } from './errors.js';

@@ -1,7 +1,7 @@
 /** A communicator's calls between two ranks. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../dat/support.js';
-import { isPeerError } from '../../support/peer-errors.js';
+import { isPeerError } from '../../runtime/peer-errors.js';
 import { checkNames, checkRank, checkTag, type Errand, limit, limitsOf } from './arguments.js';
 import { immediate, isFromALimit, refusal } from './arguments.js';
 import type { Job } from './job.js';

@@ -1,5 +1,5 @@
 import { DatError } from '../../dat/index.js';
-import { now, Timer } from '../../support/timers.js';
+import { now, Timer } from '../../runtime/timers.js';
 
 /** An attempt that was refused, or had no route, fails well within this time. */
 const UNANSWERED_MS = 5000;

@@ -1,4 +1,4 @@
-import { Timer } from '../../support/timers.js';
+import { Timer } from '../../runtime/timers.js';
 import type { Job } from './job.js';
 import { type Mailbox, Match, type Receiver } from './mailbox.js';
 import { Send } from './outbound.js';

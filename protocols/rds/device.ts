@@ -6,7 +6,7 @@ import type { AdapterOptions, CompletionEvent, ConnectionRequest } from '../../d
 import type { EndedEvent, EstablishedEvent, EventDispatcher } from '../../dat/index.js';
 import type { InterfaceAdapter, ProtectionZone, ServicePoint } from '../../dat/index.js';
 import { isLoopback } from '../../support/ip.js';
-import { ownerOf } from '../address-owner.js';
+import { ownerOf } from '../common/address-owner.js';
 import { standardServicePort } from './address.js';
 import { FragmentPool } from './fragment-pool.js';
 import { RegistrationPool } from './registration-pool.js';

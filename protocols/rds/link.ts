@@ -1,7 +1,7 @@
 /** One endpoint under a connection: its rings of fragments, its credits, and its acknowledgements. */
 import { noop } from 'rxjs';
 import type { CompletionEvent, DatError, Endpoint } from '../../dat/index.js';
-import { nextTurn, Timer } from '../../support/timers.js';
+import { nextTurn, Timer } from '../../runtime/timers.js';
 import type { CongestionMap } from './congestion-map.js';
 import { Violation } from './counters.js';
 import type { Device, EventHandler, LinkEvent } from './device.js';

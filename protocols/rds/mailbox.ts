@@ -3,8 +3,8 @@ import { Observable, type Subscriber } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { Pending } from '../../dat/support.js';
 import { Fifo } from '../../support/fifo.js';
-import { absorbingPeerErrors, captureContext } from '../../support/streams.js';
-import { nextMicrotask } from '../../support/timers.js';
+import { absorbingPeerErrors, captureContext } from '../../runtime/streams.js';
+import { nextMicrotask } from '../../runtime/timers.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { reportUnhandled } from './unhandled.js';
 

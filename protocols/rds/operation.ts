@@ -2,7 +2,7 @@
 import { DatError, RemoteSegment } from '../../dat/index.js';
 import type { CompletionStatus, Endpoint, LocalMemoryRegion } from '../../dat/index.js';
 import { handled, Pending } from '../../dat/support.js';
-import { peerError } from '../../support/peer-errors.js';
+import { peerError } from '../../runtime/peer-errors.js';
 import type { Fragment } from './fragment-pool.js';
 import type { RegistrationPool } from './registration-pool.js';
 import { reportUnhandled } from './unhandled.js';

@@ -1,5 +1,5 @@
 import { DatError, type LocalMemoryRegion, type ProtectionZone } from '../../dat/index.js';
-import { Timer } from '../../support/timers.js';
+import { Timer } from '../../runtime/timers.js';
 
 const MAX_IDLE = 64;
 /** Idle registrations keep the user's memory locked and alive, so they are not kept for long. */

@@ -3,7 +3,7 @@
  * layers do, would end nothing here: it is shared by sockets, and it would reconnect.
  */
 import type { DatError } from '../../dat/index.js';
-import { warnOfUnhandled } from '../../support/unhandled.js';
+import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import { counters } from './counters.js';
 
 export function reportUnhandled(error: DatError, destination?: string): void {

@@ -1,8 +1,8 @@
-import { EPOLLIN } from '../../ffi/epoll.js';
-import { acceptSocket, WOULD_BLOCK } from '../../ffi/socket.js';
-import { Errno } from '../../ffi/system-error.js';
+import { EPOLLIN } from '../../ffi/libc/epoll.js';
+import { acceptSocket, WOULD_BLOCK } from '../../ffi/libc/socket.js';
+import { Errno } from '../../ffi/libc/errno.js';
 import { BySource } from '../../support/by-source.js';
-import { rejectionAsFull, type Shortage } from '../full.js';
+import { rejectionAsFull, type Shortage } from '../../support/server-full.js';
 import type { Alarm, DescriptorSet, Watched } from './descriptor-set.js';
 
 /** How many peers may be yet to send their request, and for how long. */

@@ -1,4 +1,4 @@
-import { type Block, copyBytes } from '../../ffi/copy.js';
+import { type Block, copyBytes } from '../../ffi/memory/copy.js';
 import type { WorkRequest } from '../work.js';
 import type { Grant } from './keys.js';
 import type { SoftRegistration } from './registration.js';

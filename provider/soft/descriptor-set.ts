@@ -1,9 +1,9 @@
 /** The descriptors and deadlines of one device, served with or without an event loop. */
-import { Epoll } from '../../ffi/epoll.js';
-import { EventFlag } from '../../ffi/event-flag.js';
+import { Epoll } from '../../ffi/libc/epoll.js';
+import { EventFlag } from '../../ffi/libc/event-flag.js';
 import { closeDescriptor } from '../../ffi/ledger.js';
-import { watchDescriptor, type Watcher } from '../../ffi/watch.js';
-import { type Alarm, Alarms } from '../alarms.js';
+import { watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
+import { type Alarm, Alarms } from '../../runtime/alarms.js';
 
 export type { Alarm };
 

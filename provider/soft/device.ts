@@ -1,10 +1,10 @@
 import { constants as bufferConstants } from 'node:buffer';
-import { Pages } from '../../ffi/memory.js';
+import { Pages } from '../../ffi/memory/memory.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type { CompletionQueue, CompletionQueueOptions, Device, DeviceChange } from '../contract.js';
 import type { DeviceEvents, DeviceOptions, Domain, IncomingConnection } from '../contract.js';
 import type { Listener, ListenOptions } from '../contract.js';
-import { attempt, toDatError } from '../errors.js';
+import { attempt, toDatError } from '../../support/errors.js';
 import type { Resolver, RouteOptions } from '../routes.js';
 import type { Allocation } from '../work.js';
 import { warnOfSlowPath } from '../../support/slow-path.js';

@@ -1,5 +1,5 @@
 /** What every link does alike when it connects. */
-import { SystemError } from '../../ffi/system-error.js';
+import { SystemError } from '../../ffi/libc/errno.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, DialParameters } from '../contract.js';
 

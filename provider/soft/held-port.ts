@@ -1,9 +1,9 @@
 /** Keeps a TCP port from everyone else, with a socket that neither listens nor connects. */
 import { closeDescriptor } from '../../ffi/ledger.js';
-import { familyOf } from '../../ffi/socket-address.js';
-import { allowAddressReuse } from '../../ffi/socket-options.js';
-import { bindSocket, localAddressOf, openStreamSocket } from '../../ffi/socket.js';
-import { SystemError } from '../../ffi/system-error.js';
+import { familyOf } from '../../ffi/libc/socket-address.js';
+import { allowAddressReuse } from '../../ffi/libc/socket-options.js';
+import { bindSocket, localAddressOf, openStreamSocket } from '../../ffi/libc/socket.js';
+import { SystemError } from '../../ffi/libc/errno.js';
 import type { SocketAddress } from '../attributes.js';
 
 export interface HeldPort {

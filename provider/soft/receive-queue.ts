@@ -1,5 +1,5 @@
 import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
-import type { CompletionStatus } from '../errors.js';
+import type { CompletionStatus } from '../../support/errors.js';
 import type { WorkRequest } from '../work.js';
 import { Fifo } from '../../support/fifo.js';
 

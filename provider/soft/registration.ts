@@ -1,4 +1,4 @@
-import type { Block } from '../../ffi/copy.js';
+import type { Block } from '../../ffi/memory/copy.js';
 import type { Domain, RegisterOptions } from '../contract.js';
 import type { Memory, Registration } from '../work.js';
 import type { Grant, KeyTable } from './keys.js';

@@ -1,9 +1,14 @@
 /** Finding the way to a peer, which on `soft` is a question to the kernel's routing table. */
-import { openDatagramSocket } from '../../ffi/datagram-socket.js';
+import { openDatagramSocket } from '../../ffi/libc/datagram-socket.js';
 import { closeDescriptor } from '../../ffi/ledger.js';
-import { familyOf } from '../../ffi/socket-address.js';
-import { setTypeOfService } from '../../ffi/socket-options.js';
-import { bindSocket, localAddressOf, remoteAddressOf, startConnect } from '../../ffi/socket.js';
+import { familyOf } from '../../ffi/libc/socket-address.js';
+import { setTypeOfService } from '../../ffi/libc/socket-options.js';
+import {
+  bindSocket,
+  localAddressOf,
+  remoteAddressOf,
+  startConnect,
+} from '../../ffi/libc/socket.js';
 import { isMulticast } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, DialParameters } from '../contract.js';

@@ -1,9 +1,9 @@
 /** Which IP addresses belong to a port, and which of them suits a peer. */
 import { isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { Scratch } from '../../ffi/memory.js';
+import { Scratch } from '../../ffi/memory/memory.js';
 import { stringAt } from '../../ffi/native.js';
-import { IF_NAMESIZE, verbsLibc } from '../../ffi/verbs-libc.js';
+import { IF_NAMESIZE, verbsLibc } from '../../ffi/rdma/verbs-libc.js';
 import { canonical, findAddress, isLinkLocal, isLoopback, isWildcard } from '../../support/ip.js';
 import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
 import type { Link } from '../attributes.js';

@@ -1,7 +1,7 @@
 /** Translates a context's asynchronous events. */
-import { readPointer, Scratch, viewAt } from '../../ffi/memory.js';
-import { ibvAsyncEvent, ibvContext } from '../../ffi/verbs-structs.js';
-import { AsyncEventType, verbs } from '../../ffi/verbs.js';
+import { readPointer, Scratch, viewAt } from '../../ffi/memory/memory.js';
+import { ibvAsyncEvent, ibvContext } from '../../ffi/rdma/verbs-structs.js';
+import { AsyncEventType, verbs } from '../../ffi/rdma/verbs.js';
 import type { DeviceChange } from '../contract.js';
 import type { EventSource } from './descriptors.js';
 

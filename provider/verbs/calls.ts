@@ -1,8 +1,8 @@
 /** The conventions of rdma-core's calls. */
 import { own, type ResourceKind } from '../../ffi/ledger.js';
 import type { NativeFunction } from '../../ffi/native.js';
-import { SystemError } from '../../ffi/system-error.js';
-import { DatError } from '../errors.js';
+import { SystemError } from '../../ffi/libc/errno.js';
+import { DatError } from '../../support/errors.js';
 
 /** Takes on the result of a call that makes an object, or returns null and sets errno. */
 export function created(kind: ResourceKind, call: string, handle: number): number {

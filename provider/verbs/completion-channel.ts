@@ -2,9 +2,9 @@
  * Decides which completion queues get polled. A queue is hot, and polled on every turn, after a
  * post or an event; otherwise it is armed and costs nothing until the device signals it.
  */
-import { Scratch, viewAt } from '../../ffi/memory.js';
-import { ibvCompChannel } from '../../ffi/verbs-structs.js';
-import { verbs } from '../../ffi/verbs.js';
+import { Scratch, viewAt } from '../../ffi/memory/memory.js';
+import { ibvCompChannel } from '../../ffi/rdma/verbs-structs.js';
+import { verbs } from '../../ffi/rdma/verbs.js';
 import { created } from './calls.js';
 import type { EventSource } from './descriptors.js';
 import type { NativeQueue } from './native-queue.js';

@@ -1,7 +1,7 @@
 /** Hands each work completion to the queue pair that it belongs to. */
-import { Scratch } from '../../ffi/memory.js';
-import { ibvWc } from '../../ffi/verbs-structs.js';
-import { Ibv, WcStatus } from '../../ffi/verbs.js';
+import { Scratch } from '../../ffi/memory/memory.js';
+import { ibvWc } from '../../ffi/rdma/verbs-structs.js';
+import { Ibv, WcStatus } from '../../ffi/rdma/verbs.js';
 import type { QueuePairEvents } from '../contract.js';
 
 /** How many completions one poll takes. */

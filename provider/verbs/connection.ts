@@ -1,6 +1,6 @@
 /** The life of one queue pair's connection, from the first rdma_cm step to its end. */
-import { CmEventType } from '../../ffi/rdmacm.js';
-import type { Alarm } from '../alarms.js';
+import { CmEventType } from '../../ffi/rdma/rdmacm.js';
+import type { Alarm } from '../../runtime/alarms.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, ConnectionInfo, QueuePairOptions } from '../contract.js';
 import type { ConnectionParameters, DialParameters } from '../contract.js';

@@ -1,4 +1,4 @@
-import type { Alarms } from '../alarms.js';
+import type { Alarms } from '../../runtime/alarms.js';
 import type { AsyncEvents } from './async-events.js';
 import type { CmChannel } from './cm.js';
 import type { CompletionChannel } from './completion-channel.js';

@@ -1,10 +1,10 @@
 /** An unreliable datagram queue pair. */
 import { destroy } from '../../ffi/ledger.js';
-import { Scratch, viewAt, writePointer } from '../../ffi/memory.js';
-import { SystemError } from '../../ffi/system-error.js';
-import { Datagram, GRH_SIZE, ibvUdWr } from '../../ffi/verbs-datagrams.js';
-import { ibvQp, ibvQpAttr, ibvWc } from '../../ffi/verbs-structs.js';
-import { Ibv, operation, verbs } from '../../ffi/verbs.js';
+import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
+import { SystemError } from '../../ffi/libc/errno.js';
+import { Datagram, GRH_SIZE, ibvUdWr } from '../../ffi/rdma/verbs-datagrams.js';
+import { ibvQp, ibvQpAttr, ibvWc } from '../../ffi/rdma/verbs-structs.js';
+import { Ibv, operation, verbs } from '../../ffi/rdma/verbs.js';
 import { isWildcard } from '../../support/ip.js';
 import type { CompletionQueue, Domain } from '../contract.js';
 import type { DatagramEvents, DatagramOptions, DatagramPeer } from '../datagrams.js';

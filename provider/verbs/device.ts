@@ -1,11 +1,11 @@
 /** An open device. */
 import { destroy } from '../../ffi/ledger.js';
-import { Pages } from '../../ffi/memory.js';
-import { CmEventType, PortSpace } from '../../ffi/rdmacm.js';
-import { Alarms } from '../alarms.js';
+import { Pages } from '../../ffi/memory/memory.js';
+import { CmEventType, PortSpace } from '../../ffi/rdma/rdmacm.js';
+import { Alarms } from '../../runtime/alarms.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type * as Contract from '../contract.js';
-import { attempt } from '../errors.js';
+import { attempt } from '../../support/errors.js';
 import type { Resolver, RouteOptions } from '../routes.js';
 import type { Allocation } from '../work.js';
 import { AsyncEvents } from './async-events.js';

@@ -2,16 +2,16 @@
 import { closeSync, existsSync, openSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { destroy } from '../../ffi/ledger.js';
-import { readPointer, Scratch, viewAt } from '../../ffi/memory.js';
+import { readPointer, Scratch, viewAt } from '../../ffi/memory/memory.js';
 import { stringAt } from '../../ffi/native.js';
-import { rdmacm } from '../../ffi/rdmacm.js';
-import { ibvDevice } from '../../ffi/verbs-structs.js';
-import { Ibv, verbs } from '../../ffi/verbs.js';
+import { rdmacm } from '../../ffi/rdma/rdmacm.js';
+import { ibvDevice } from '../../ffi/rdma/verbs-structs.js';
+import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
 import { findAddress } from '../../support/ip.js';
 import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
 import type { AdapterInfo } from '../attributes.js';
 import type { DeviceOptions } from '../contract.js';
-import { DatError } from '../errors.js';
+import { DatError } from '../../support/errors.js';
 import { created } from './calls.js';
 import { type DeviceFacts, type Port, queryDevice } from './query.js';
 

@@ -1,8 +1,8 @@
 /** One reliable `ibv_qp` and its states. We move it ourselves, so that it can exist before an id. */
 import { destroy } from '../../ffi/ledger.js';
-import { Scratch, viewAt, writePointer } from '../../ffi/memory.js';
-import { ibvGlobalRoute, ibvQp, ibvQpAttr, ibvQpInitAttr } from '../../ffi/verbs-structs.js';
-import { Ibv, verbs } from '../../ffi/verbs.js';
+import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
+import { ibvGlobalRoute, ibvQp, ibvQpAttr, ibvQpInitAttr } from '../../ffi/rdma/verbs-structs.js';
+import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
 import type { ConnectionParameters, QueuePairOptions } from '../contract.js';
 import { created, succeeded } from './calls.js';
 import type { CmId, ReadDepths } from './cm.js';

@@ -1,9 +1,9 @@
 /** One `ibv_cq`, and the room that work queues have claimed in it. */
 import { destroy } from '../../ffi/ledger.js';
-import { viewAt } from '../../ffi/memory.js';
+import { viewAt } from '../../ffi/memory/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
-import { ibvCq } from '../../ffi/verbs-structs.js';
-import { operation, verbs } from '../../ffi/verbs.js';
+import { ibvCq } from '../../ffi/rdma/verbs-structs.js';
+import { operation, verbs } from '../../ffi/rdma/verbs.js';
 import type { CompletionQueueOptions } from '../contract.js';
 import { created, prepare } from './calls.js';
 import { BATCH, type CompletionRouter } from './completion-router.js';

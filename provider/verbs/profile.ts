@@ -1,5 +1,5 @@
 /** What a device can do. This is the only file that knows devices by their make. */
-import { Ibv } from '../../ffi/verbs.js';
+import { Ibv } from '../../ffi/rdma/verbs.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type { OpenedDevice } from './discovery.js';
 import type { Transport } from './query.js';

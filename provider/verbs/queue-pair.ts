@@ -1,12 +1,12 @@
 /** A reliable queue pair: its work, and what becomes of that when it fails or closes. */
-import { libc } from '../../ffi/libc.js';
-import { SystemError } from '../../ffi/system-error.js';
-import { operation, verbs, WcStatus } from '../../ffi/verbs.js';
+import { libc } from '../../ffi/libc/libc.js';
+import { SystemError } from '../../ffi/libc/errno.js';
+import { operation, verbs, WcStatus } from '../../ffi/rdma/verbs.js';
 import type { SocketAddress } from '../attributes.js';
 import type * as Contract from '../contract.js';
 import type { Resolver } from '../routes.js';
 import type { Span, WorkRequest } from '../work.js';
-import { now } from '../../support/timers.js';
+import { now } from '../../runtime/timers.js';
 import type { ObjectEvent } from './async-events.js';
 import { ours } from './calls.js';
 import { VerbsCompletionQueue } from './completion-queue.js';

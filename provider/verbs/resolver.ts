@@ -1,5 +1,5 @@
 /** An rdma_cm id, taken through its first steps one at a time. */
-import { CmEventType } from '../../ffi/rdmacm.js';
+import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import { isWildcard } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionEnd, DialParameters } from '../contract.js';

@@ -6,9 +6,9 @@
  * the native window is replaced, and the old one is freed, killing its key, as the bind completes.
  */
 import { destroy } from '../../ffi/ledger.js';
-import { Scratch, viewAt, writePointer } from '../../ffi/memory.js';
-import { ibvMw, ibvMwBind, ibvMwBindInfo, ibvSendWr } from '../../ffi/verbs-structs.js';
-import { Ibv, operation } from '../../ffi/verbs.js';
+import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
+import { ibvMw, ibvMwBind, ibvMwBindInfo, ibvSendWr } from '../../ffi/rdma/verbs-structs.js';
+import { Ibv, operation } from '../../ffi/rdma/verbs.js';
 import { type Window, WorkFlag, type WorkRequest } from '../work.js';
 import { created, ours, succeeded } from './calls.js';
 import { accessFlags, VerbsRegistration } from './registration.js';

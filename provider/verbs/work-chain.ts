@@ -2,10 +2,10 @@
  * The hot path: linked lists of work requests, built in place and posted with one call. A driver
  * copies what it is given, so each list starts again at its first entry.
  */
-import { Scratch, writePointer } from '../../ffi/memory.js';
+import { Scratch, writePointer } from '../../ffi/memory/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
-import { ibvRdmaWr, ibvRecvWr, ibvSendWr, ibvSge } from '../../ffi/verbs-structs.js';
-import { Ibv } from '../../ffi/verbs.js';
+import { ibvRdmaWr, ibvRecvWr, ibvSendWr, ibvSge } from '../../ffi/rdma/verbs-structs.js';
+import { Ibv } from '../../ffi/rdma/verbs.js';
 import { type Registration, type Span, WorkFlag, type WorkRequest } from '../work.js';
 import { prepare } from './calls.js';
 import type { VerbsRegistration } from './registration.js';

@@ -6,8 +6,8 @@ import { createConnection } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
 import { closeDescriptor } from '../../dist/ffi/ledger.js';
-import { AF_INET } from '../../dist/ffi/libc.js';
-import { listenOn, openStreamSocket } from '../../dist/ffi/socket.js';
+import { AF_INET } from '../../dist/ffi/libc/libc.js';
+import { listenOn, openStreamSocket } from '../../dist/ffi/libc/socket.js';
 import { open } from './helpers.js';
 
 /** The name "2+3" has the addresses 127.0.0.2 and 127.0.0.3. */

@@ -31,16 +31,16 @@ async function help(...command) {
 
 test('errors.md has every code, status, end reason and asynchronous event', (t) => {
   for (const type of ['DatErrorCode', 'CompletionStatus', 'EndReason']) {
-    assertNames(t, 'docs/errors.md', membersOf('provider/errors.ts', type));
+    assertNames(t, 'docs/errors.md', membersOf('support/errors.ts', type));
   }
   assertNames(t, 'docs/errors.md', membersOf('provider/contract.ts', 'DeviceChange'));
-  const [union] = /type AsyncEvent =[^]*?\n\n/.exec(read('dat/events.ts'));
+  const [union] = /type AsyncEvent =[^]*?\n\n/.exec(read('dat/events/events.ts'));
   assertNames(t, 'docs/errors.md', union.match(/(?<=')[\w-]+(?=')/g));
 });
 
 test('concepts.md draws every state of an endpoint', (t) => {
   const [diagram] = /stateDiagram[^`]*/.exec(read('docs/concepts.md'));
-  const states = membersOf('dat/connection.ts', 'EndpointState');
+  const states = membersOf('dat/connection/connection.ts', 'EndpointState');
   t.true(states.includes('connected'));
   t.deepEqual(
     states.filter((state) => !diagram.includes(state)),

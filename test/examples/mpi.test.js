@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { inflateSync } from 'node:zlib';
 import test from 'ava';
 import { start, succeeds } from '../cli/programs.js';
-import { EXAMPLES } from '../mpi/outcomes.js';
+import { EXAMPLES } from '../protocols/mpi/outcomes.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'udapl-heat-'));
 const picture = join(folder, 'heat.png');

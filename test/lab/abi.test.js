@@ -4,7 +4,7 @@ import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { declarations } from '../../dist/ffi/layout.js';
-import { AsyncEventType } from '../../dist/ffi/verbs.js';
+import { AsyncEventType } from '../../dist/ffi/rdma/verbs.js';
 import { root, testWith } from './lab.js';
 
 const HEADERS = `

@@ -1,5 +1,5 @@
 /** The channel suite on RDMA devices, one to a host, and then what needs both hosts. */
-import { suite } from '../channel/suite/index.js';
+import { suite } from '../protocols/channel/suite/index.js';
 import { acrossHosts } from './channel/two-hosts.js';
 import { declareChecks, labTest, sharedRun } from './lab.js';
 

@@ -25,7 +25,7 @@ const RUNS = {
   },
 };
 
-const boot = sharedRun(`node test/conformance/report.js ${Object.keys(RUNS).join(' ')}`);
+const boot = sharedRun(`node test/testing/report.js ${Object.keys(RUNS).join(' ')}`);
 
 for (const [run, excuses] of Object.entries(RUNS)) {
   labTest(`${run} conforms, and skips only what it is known to lack`, async (t) => {

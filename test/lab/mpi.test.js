@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import test from 'ava';
-import { EXAMPLES, leavesNoProcess, programPath } from '../mpi/outcomes.js';
+import { EXAMPLES, leavesNoProcess, programPath } from '../protocols/mpi/outcomes.js';
 import { labTestWith, root, sharedRun, testWith } from './lab.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'udapl-mpi-'));
@@ -71,8 +71,8 @@ const JOBS = [
   across('rxe0', 2, 'dist/examples/mpi-sort.js --keys 200000'),
   across('rxe0', 2, 'dist/examples/mpi-ep.js'),
   across('rxe0', 2, 'dist/examples/mpi-heat.js --size 48 --steps 20 --output /tmp/heat.png'),
-  across('rxe0', 2, 'test/mpi/programs/devices.js'),
-  across('siw0', 2, 'test/mpi/programs/devices.js'),
+  across('rxe0', 2, 'test/protocols/mpi/programs/devices.js'),
+  across('siw0', 2, 'test/protocols/mpi/programs/devices.js'),
 ];
 
 const boot = sharedRun(`${JOBS.join(' && ')}; status=$?; touch /run/lab/done; exit $status`, {

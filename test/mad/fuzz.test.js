@@ -3,7 +3,7 @@ import test from 'ava';
 import fc from 'fast-check';
 import { DatError } from 'udapl';
 import { discoverFabric } from 'udapl/mad';
-import { decodeMad, encodeMad } from '../../dist/provider/mad/wire.js';
+import { decodeMad, encodeMad } from '../../dist/mad/wire.js';
 import { fuzzSettings } from '../fuzz-settings.js';
 import { fakeDriver, replyTo, requestOf } from './fake-driver.js';
 

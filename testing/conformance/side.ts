@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { firstValueFrom } from 'rxjs';
 import type * as dat from '../../dat/index.js';
 import { RemoteSegment } from '../../dat/index.js';
-import { CHILD_KINDS } from '../../dat/resource.js';
+import { CHILD_KINDS } from '../../dat/adapter/resource.js';
 import { pattern } from './checks.js';
 
 export type Role = 'client' | 'server';

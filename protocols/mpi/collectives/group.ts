@@ -2,7 +2,7 @@
 import { DatError } from '../../../dat/index.js';
 import { handled } from '../../../dat/support.js';
 import { Fifo } from '../../../support/fifo.js';
-import { isPeerError } from '../../../support/peer-errors.js';
+import { isPeerError } from '../../../runtime/peer-errors.js';
 import { immediate, refusal } from '../arguments.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';

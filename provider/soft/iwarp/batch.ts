@@ -1,6 +1,6 @@
-import { type Block, copyBytes, SHORT_COPY } from '../../../ffi/copy.js';
-import { Scratch } from '../../../ffi/memory.js';
-import { IoVector, senderFrom, type Transfer } from '../../../ffi/socket.js';
+import { type Block, copyBytes, SHORT_COPY } from '../../../ffi/memory/copy.js';
+import { Scratch } from '../../../ffi/memory/memory.js';
+import { IoVector, senderFrom, type Transfer } from '../../../ffi/libc/socket.js';
 import type { Cursor } from '../cursor.js';
 import type { Grant } from '../keys.js';
 import { MAX_SEGMENTS } from '../limits.js';

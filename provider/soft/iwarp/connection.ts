@@ -1,13 +1,13 @@
-import { EPOLLIN, EPOLLOUT } from '../../../ffi/epoll.js';
-import { discardInput, peekInput, shutdownOutput, WOULD_BLOCK } from '../../../ffi/socket.js';
-import { Errno, SystemError } from '../../../ffi/system-error.js';
+import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
+import { discardInput, peekInput, shutdownOutput, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
+import { Errno, SystemError } from '../../../ffi/libc/errno.js';
 import type { ConnectionEnd, ConnectionInfo } from '../../contract.js';
 import type { Alarm, Watched } from '../descriptor-set.js';
 import type { Grant } from '../keys.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { lead } from '../serial.js';
-import type { Timer } from '../../../support/timers.js';
+import type { Timer } from '../../../runtime/timers.js';
 import type { Batch } from './batch.js';
 import { Deframer } from './deframer.js';
 import { Debt, Flow } from './flow.js';

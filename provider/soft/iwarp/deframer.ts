@@ -1,6 +1,6 @@
-import { copyBytes } from '../../../ffi/copy.js';
-import { Scratch } from '../../../ffi/memory.js';
-import { IoVector, receiverInto, type Transfer } from '../../../ffi/socket.js';
+import { copyBytes } from '../../../ffi/memory/copy.js';
+import { Scratch } from '../../../ffi/memory/memory.js';
+import { IoVector, receiverInto, type Transfer } from '../../../ffi/libc/socket.js';
 import { Cursor } from '../cursor.js';
 import { crc32c } from './crc32c.js';
 import { Cause, Stop, violation } from './terminate.js';

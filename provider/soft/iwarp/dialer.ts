@@ -1,8 +1,8 @@
-import { EPOLLIN, EPOLLOUT } from '../../../ffi/epoll.js';
-import type { Scratch } from '../../../ffi/memory.js';
-import { familyOf } from '../../../ffi/socket-address.js';
-import { allowAddressReuse, setTypeOfService } from '../../../ffi/socket-options.js';
-import { bindSocket, openStreamSocket, startConnect } from '../../../ffi/socket.js';
+import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
+import type { Scratch } from '../../../ffi/memory/memory.js';
+import { familyOf } from '../../../ffi/libc/socket-address.js';
+import { allowAddressReuse, setTypeOfService } from '../../../ffi/libc/socket-options.js';
+import { bindSocket, openStreamSocket, startConnect } from '../../../ffi/libc/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ConnectionEnd, DialParameters } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';

@@ -1,7 +1,7 @@
 /** Notices a vanished host by its kernel's silence, so a peer that is busy is never taken for dead. */
-import { enableKeepAlive } from '../../../ffi/socket-options.js';
-import { silenceOf } from '../../../ffi/tcp-info.js';
-import { Timer } from '../../../support/timers.js';
+import { enableKeepAlive } from '../../../ffi/libc/socket-options.js';
+import { silenceOf } from '../../../ffi/libc/tcp-info.js';
+import { Timer } from '../../../runtime/timers.js';
 
 const DEFAULT_LIMIT_MS = 30_000;
 const PROBES = 3;

@@ -1,6 +1,6 @@
 /** The TCP link: iWARP over non-blocking sockets. */
-import { disableNagle, maxSegmentSize, stopPacing } from '../../../ffi/socket-options.js';
-import { localAddressOf, remoteAddressOf } from '../../../ffi/socket.js';
+import { disableNagle, maxSegmentSize, stopPacing } from '../../../ffi/libc/socket-options.js';
+import { localAddressOf, remoteAddressOf } from '../../../ffi/libc/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { DialParameters, IwarpOptions, Listener } from '../../contract.js';
 import type { Grant } from '../keys.js';

@@ -1,6 +1,11 @@
-import { familyOf } from '../../../ffi/socket-address.js';
-import { discardInput, listenOn, localAddressOf, openStreamSocket } from '../../../ffi/socket.js';
-import { remoteAddressOf, sendFrom } from '../../../ffi/socket.js';
+import { familyOf } from '../../../ffi/libc/socket-address.js';
+import {
+  discardInput,
+  listenOn,
+  localAddressOf,
+  openStreamSocket,
+} from '../../../ffi/libc/socket.js';
+import { remoteAddressOf, sendFrom } from '../../../ffi/libc/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Listener } from '../../contract.js';
 import { Acceptor, KERNEL_BACKLOG, type RequestReader } from '../acceptor.js';

@@ -1,4 +1,4 @@
-import { checkBoolean, checkInteger, readOptions } from '../../arguments.js';
+import { checkBoolean, checkInteger, readOptions } from '../../../support/arguments.js';
 import type { IwarpOptions } from '../../contract.js';
 import { MAX_PAYLOAD, MIN_PAYLOAD } from './wire.js';
 

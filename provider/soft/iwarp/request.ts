@@ -1,8 +1,8 @@
-import { EPOLLIN } from '../../../ffi/epoll.js';
-import { familyOf } from '../../../ffi/socket-address.js';
-import { setTypeOfService } from '../../../ffi/socket-options.js';
-import { discardInput, localAddressOf, remoteAddressOf } from '../../../ffi/socket.js';
-import { sendFrom, WOULD_BLOCK } from '../../../ffi/socket.js';
+import { EPOLLIN } from '../../../ffi/libc/epoll.js';
+import { familyOf } from '../../../ffi/libc/socket-address.js';
+import { setTypeOfService } from '../../../ffi/libc/socket-options.js';
+import { discardInput, localAddressOf, remoteAddressOf } from '../../../ffi/libc/socket.js';
+import { sendFrom, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ConnectionParameters, ReadDepths } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';

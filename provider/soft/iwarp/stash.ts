@@ -1,4 +1,4 @@
-import { Scratch } from '../../../ffi/memory.js';
+import { Scratch } from '../../../ffi/memory/memory.js';
 import type { Cursor } from '../cursor.js';
 import { isImmediate } from './wire.js';
 

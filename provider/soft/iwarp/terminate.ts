@@ -1,6 +1,6 @@
 /** Why a connection stops, and how a Terminate message says so. */
 import type { ConnectionEnd } from '../../contract.js';
-import type { CompletionStatus } from '../../errors.js';
+import type { CompletionStatus } from '../../../support/errors.js';
 import type { RequestQueue } from '../request-queue.js';
 
 /** The first two bytes of a Terminate: a layer and an error type of four bits each, then a code. */

@@ -1,5 +1,5 @@
-import { EPOLLIN } from '../../../ffi/epoll.js';
-import { WOULD_BLOCK } from '../../../ffi/socket.js';
+import { EPOLLIN } from '../../../ffi/libc/epoll.js';
+import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { ConnectionEnd } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';

@@ -1,8 +1,8 @@
-import { EPOLLIN } from '../../../ffi/epoll.js';
+import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { closeDescriptor } from '../../../ffi/ledger.js';
-import { createSealedFile } from '../../../ffi/memfd.js';
-import { Errno, SystemError } from '../../../ffi/system-error.js';
-import { connectToName, discardPacket, receivePacket } from '../../../ffi/unix-socket.js';
+import { createSealedFile } from '../../../ffi/libc/memfd.js';
+import { Errno, SystemError } from '../../../ffi/libc/errno.js';
+import { connectToName, discardPacket, receivePacket } from '../../../ffi/libc/unix-socket.js';
 import { canonical, isWildcard } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ConnectionEnd } from '../../contract.js';

@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs';
-import { libc } from '../../../ffi/libc.js';
-import { shutdownOutput } from '../../../ffi/socket.js';
-import { peerHasClosed } from '../../../ffi/unix-socket.js';
+import { libc } from '../../../ffi/libc/libc.js';
+import { shutdownOutput } from '../../../ffi/libc/socket.js';
+import { peerHasClosed } from '../../../ffi/libc/unix-socket.js';
 import { readSystemFile } from '../../../support/system-files.js';
-import { now } from '../../../support/timers.js';
+import { now } from '../../../runtime/timers.js';
 import { Board } from './format.js';
 import type { Mailbox } from './mailbox.js';
 

@@ -2,7 +2,7 @@
 import { randomInt } from 'node:crypto';
 import { isIP, isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { takeName } from '../../../ffi/unix-socket.js';
+import { takeName } from '../../../ffi/libc/unix-socket.js';
 import { canonical, isLoopback } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import { MAX_PRIVATE_DATA, MAX_READS } from '../limits.js';

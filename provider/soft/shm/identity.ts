@@ -1,5 +1,5 @@
 /** Whether the other end of a socket is this user, which is the trust boundary of the link. */
-import { peerCredentials } from '../../../ffi/unix-socket.js';
+import { peerCredentials } from '../../../ffi/libc/unix-socket.js';
 import { readSystemFile } from '../../../support/system-files.js';
 
 const DEFAULT_OVERFLOW_UID = 65534;

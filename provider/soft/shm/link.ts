@@ -1,12 +1,12 @@
 /** The shared-memory link, for peers of the same user on the same host. */
 import { closeDescriptor } from '../../../ffi/ledger.js';
-import { libc } from '../../../ffi/libc.js';
-import { Scratch } from '../../../ffi/memory.js';
-import { familyOf } from '../../../ffi/socket-address.js';
-import { bindSocket, localAddressOf, openStreamSocket } from '../../../ffi/socket.js';
-import { receiverInto, senderFrom, type Transfer } from '../../../ffi/socket.js';
-import { Errno, SystemError } from '../../../ffi/system-error.js';
-import { listenAtName, peerCredentials } from '../../../ffi/unix-socket.js';
+import { libc } from '../../../ffi/libc/libc.js';
+import { Scratch } from '../../../ffi/memory/memory.js';
+import { familyOf } from '../../../ffi/libc/socket-address.js';
+import { bindSocket, localAddressOf, openStreamSocket } from '../../../ffi/libc/socket.js';
+import { receiverInto, senderFrom, type Transfer } from '../../../ffi/libc/socket.js';
+import { Errno, SystemError } from '../../../ffi/libc/errno.js';
+import { listenAtName, peerCredentials } from '../../../ffi/libc/unix-socket.js';
 import { canonical } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { DialParameters, Listener } from '../../contract.js';

@@ -1,4 +1,4 @@
-import { sealedSize } from '../../../ffi/memfd.js';
+import { sealedSize } from '../../../ffi/libc/memfd.js';
 import { Board, type LaneShape, REQUEST_LANE, RESPONSE_LANE, Slot, State } from './format.js';
 import { type LanePlace, LaneReader, LaneWriter } from './lane.js';
 import { Mapping } from './mapping.js';

@@ -1,5 +1,5 @@
-import type { Block } from '../../../ffi/copy.js';
-import { Pages } from '../../../ffi/memory.js';
+import type { Block } from '../../../ffi/memory/copy.js';
+import { Pages } from '../../../ffi/memory/memory.js';
 
 /** Part of a shared file that no user sees. It must not be touched after `unmap`. */
 export class Mapping implements Block {

@@ -1,7 +1,7 @@
 import { fstatSync } from 'node:fs';
 import { closeDescriptor } from '../../../ffi/ledger.js';
-import { sealedSize } from '../../../ffi/memfd.js';
-import { pageSize } from '../../../ffi/memory.js';
+import { sealedSize } from '../../../ffi/libc/memfd.js';
+import { pageSize } from '../../../ffi/memory/memory.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Directory, DIRECTORY_SIZE } from './directory.js';
 import { Mapping } from './mapping.js';

@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
-import { type Nonce, readProcess } from '../../../ffi/process-memory.js';
-import { peerCredentials } from '../../../ffi/unix-socket.js';
+import { type Nonce, readProcess } from '../../../ffi/memory/process-memory.js';
+import { peerCredentials } from '../../../ffi/libc/unix-socket.js';
 import type { Cursor } from '../cursor.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Board, Pulls } from './format.js';

@@ -1,7 +1,12 @@
-import { EPOLLIN } from '../../../ffi/epoll.js';
+import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { closeDescriptor } from '../../../ffi/ledger.js';
-import { WOULD_BLOCK } from '../../../ffi/socket.js';
-import { discardPacket, type Packet, receivePacket, sendPacket } from '../../../ffi/unix-socket.js';
+import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
+import {
+  discardPacket,
+  type Packet,
+  receivePacket,
+  sendPacket,
+} from '../../../ffi/libc/unix-socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ReadDepths } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';

@@ -1,4 +1,4 @@
-import { copyShort } from '../../../ffi/copy.js';
+import { copyShort } from '../../../ffi/memory/copy.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { ATOMIC_SIZE } from '../atomics.js';
 import { Cursor } from '../cursor.js';

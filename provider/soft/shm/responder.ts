@@ -1,4 +1,4 @@
-import { copyShort } from '../../../ffi/copy.js';
+import { copyShort } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
 import { applyAtomic, ATOMIC_SIZE, blockOf, describeMisaligned } from '../atomics.js';

@@ -1,9 +1,9 @@
 /** The asking side of service lookup. It asks again and again, until it is answered or closed. */
 import { randomInt } from 'node:crypto';
-import { EPOLLIN } from '../../../ffi/epoll.js';
-import { Scratch } from '../../../ffi/memory.js';
-import { receiveInto, sendFrom, startConnect, WOULD_BLOCK } from '../../../ffi/socket.js';
-import { Errno, SystemError } from '../../../ffi/system-error.js';
+import { EPOLLIN } from '../../../ffi/libc/epoll.js';
+import { Scratch } from '../../../ffi/memory/memory.js';
+import { receiveInto, sendFrom, startConnect, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
+import { Errno, SystemError } from '../../../ffi/libc/errno.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ConnectionEnd } from '../../contract.js';
 import type { Outcome, ServiceInfo } from '../../routes.js';

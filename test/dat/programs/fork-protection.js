@@ -1,6 +1,6 @@
 /** Opens the null device, and prints whether libibverbs was told to protect memory from forks. */
 import { openAdapter } from 'udapl';
-import { verbs } from '../../../dist/ffi/verbs.js';
+import { verbs } from '../../../dist/ffi/rdma/verbs.js';
 
 const STATES = ['disabled', 'enabled', 'unneeded'];
 

@@ -1,7 +1,7 @@
 /** Prints what 1 GiB of regions leaves behind, when they are closed in no order among other memory. */
 import { readFileSync } from 'node:fs';
 import { openAdapter } from 'udapl';
-import { Pages } from '../../../dist/ffi/memory.js';
+import { Pages } from '../../../dist/ffi/memory/memory.js';
 
 const SIZE = (1 << 20) - 100;
 const tables = () => /^VmPTE:\s+(\d+)/m.exec(readFileSync('/proc/self/status', 'utf8'))[1];

@@ -1,6 +1,6 @@
 /** A promise that is settled when a descriptor fires must go on, with no other event to help it. */
-import { EventFlag } from '../../../dist/ffi/event-flag.js';
-import { watchDescriptor } from '../../../dist/ffi/watch.js';
+import { EventFlag } from '../../../dist/ffi/libc/event-flag.js';
+import { watchDescriptor } from '../../../dist/ffi/libc/watch.js';
 
 const flag = new EventFlag();
 const deadline = setTimeout(() => console.log('stalled'), 30_000);

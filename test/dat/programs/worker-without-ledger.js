@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads';
 import { openAdapter, releaseOnExit } from 'udapl';
-import { forbid } from '../../shm/sandbox.js';
+import { forbid } from '../../provider/soft/shm/sandbox.js';
 import { connect } from '../../helpers.js';
 import { leaveDescriptors } from './scarcity.js';
 

@@ -1,6 +1,6 @@
 /** Inside the lab: `HOST [PATTERN]` runs that host's checks, and prints a line for each. */
-import { suite } from '../../channel/suite/index.js';
-import { Rig } from '../../channel/suite/rig.js';
+import { suite } from '../../protocols/channel/suite/index.js';
+import { Rig } from '../../protocols/channel/suite/rig.js';
 import { runCheck } from '../run-checks.js';
 import { acrossHosts, serveThenVanish } from './two-hosts.js';
 

@@ -1,5 +1,5 @@
-import { connectionCases, datagramCases } from '../../cm/suite/index.js';
-import { runCase } from '../../cm/suite/world.js';
+import { connectionCases, datagramCases } from '../../protocols/cm/suite/index.js';
+import { runCase } from '../../protocols/cm/suite/world.js';
 import devices from './devices.js';
 import injected from './injected.js';
 import interop from './interop.js';

@@ -1,8 +1,8 @@
 /** The rdma_cm events that no device here gives on demand, put in place of a step's real one. */
 import assert from 'node:assert/strict';
-import { CmEventType as Type } from '../../../dist/ffi/rdmacm.js';
+import { CmEventType as Type } from '../../../dist/ffi/rdma/rdmacm.js';
 import { CmId } from '../../../dist/provider/verbs/cm.js';
-import { history } from '../../cm/suite/world.js';
+import { history } from '../../protocols/cm/suite/world.js';
 import { failureOf } from '../../helpers.js';
 
 const UNKNOWN = 99;

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { RemoteSegment } from 'udapl';
-import { read } from '../../cm/suite/world.js';
+import { read } from '../../protocols/cm/suite/world.js';
 import { dial, onPeer } from './peer.js';
 
 const HERE = '192.0.2.1';

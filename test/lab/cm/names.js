@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { nameFor } from '../../cm/suite/names.js';
+import { nameFor } from '../../protocols/cm/suite/names.js';
 
 const SIW_HOST = '198.51.100.1';
 

@@ -4,8 +4,15 @@ import { mock } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { rdsPingCommand } from '../../../dist/cli/rds-ping.js';
-import { adapterOf, connectionsOf, counting, cutLinks, MIB, numbered } from '../../rds/helpers.js';
-import { numberOf, pattern, socketInfo, take } from '../../rds/helpers.js';
+import {
+  adapterOf,
+  connectionsOf,
+  counting,
+  cutLinks,
+  MIB,
+  numbered,
+} from '../../protocols/rds/helpers.js';
+import { numberOf, pattern, socketInfo, take } from '../../protocols/rds/helpers.js';
 import { failureOf, range, until } from '../../helpers.js';
 import { digest, KERNEL_HOST, kernelSocket } from './kernel.js';
 import { eachWithSockets, newAddress } from './support.js';

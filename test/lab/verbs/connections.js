@@ -5,7 +5,7 @@ import { createServer } from 'node:net';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
-import { ibvQpAttr } from '../../../dist/ffi/verbs-structs.js';
+import { ibvQpAttr } from '../../../dist/ffi/rdma/verbs-structs.js';
 import { connect, failureOf, pattern, until } from '../../helpers.js';
 import { connectedPair, DEVICES, onDevice, onEach } from './support.js';
 

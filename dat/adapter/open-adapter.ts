@@ -1,0 +1,47 @@
+import type { AdapterInfo } from '../../provider/attributes.js';
+import { openDevice } from '../../provider/choose-adapter.js';
+import type { DeviceOptions } from '../../provider/contract.js';
+import { surveyAdapters } from '../../provider/registry.js';
+import { checkChoice, checkChoices, invalidParameter, readOptions } from '../arguments.js';
+import type { ProgressMode } from '../../runtime/engine.js';
+import { InterfaceAdapter } from './interface-adapter.js';
+
+export interface AdapterOptions extends DeviceOptions {
+  /** How the thread waits for work; `'adaptive'` by default. The most eager open adapter decides. */
+  readonly progress?: ProgressMode;
+}
+
+const LINKS = ['shm', 'tcp'] as const;
+
+/** The adapters of this machine, usable or not: the RDMA devices, then `soft`. It never throws. */
+export function listAdapters(): AdapterInfo[] {
+  return surveyAdapters().adapters;
+}
+
+/**
+ * Opens an adapter by its name, by one of its IP addresses, or by a name in dat.conf; it never
+ * opens another instead. With no name it takes `UDAPL_ADAPTER`, else the first usable RDMA device,
+ * else `soft`.
+ */
+export function openAdapter(name?: string, options: AdapterOptions = {}): InterfaceAdapter {
+  if (name !== undefined && (typeof name !== 'string' || name === '')) {
+    throw invalidParameter('The name of an adapter', 'a string, or undefined', name);
+  }
+  options = readOptions('openAdapter', options, [
+    'progress',
+    'address',
+    'devicePort',
+    'links',
+    'iwarp',
+  ]);
+  const { progress = 'adaptive', ...rest } = options;
+  checkChoice('progress', progress, ['adaptive', 'interrupt', 'busy']);
+  const { UDAPL_ADAPTER, UDAPL_LINKS } = process.env;
+  let links = options.links && checkChoices('links', options.links, LINKS);
+  if (links === undefined && UDAPL_LINKS) {
+    const names = UDAPL_LINKS.split(',').map((link) => link.trim());
+    links = checkChoices('UDAPL_LINKS', names, LINKS);
+  }
+  const wanted = name ?? (UDAPL_ADAPTER === '' ? undefined : UDAPL_ADAPTER);
+  return new InterfaceAdapter((events) => openDevice(wanted, { ...rest, links }, events), progress);
+}

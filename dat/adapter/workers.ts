@@ -1,0 +1,13 @@
+import type { Worker } from 'node:worker_threads';
+import { freePagesOf } from '../../ffi/memory/worker-pages.js';
+import { invalidParameter } from '../arguments.js';
+
+/**
+ * Frees the memory that a worker has allocated as soon as the worker ends. Otherwise that waits for
+ * the next worker that uses udapl. Connections, ports and devices are released either way.
+ */
+export function releaseOnExit(worker: Worker): void {
+  const thread = worker?.threadId;
+  if (!(thread > 0)) throw invalidParameter('worker', 'a Worker that has not ended', worker);
+  worker.prependOnceListener('exit', () => freePagesOf(thread));
+}

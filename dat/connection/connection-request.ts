@@ -1,0 +1,183 @@
+import type { SocketAddress } from '../../provider/attributes.js';
+import type {
+  ConnectionParameters,
+  IncomingConnection,
+  ReadDepths,
+} from '../../provider/contract.js';
+import { DEFAULT_QKEY } from '../../provider/datagrams.js';
+import { DatError } from '../../support/errors.js';
+import type { FabricInfo, PortSpace } from '../../provider/routes.js';
+import { peerError } from '../../runtime/peer-errors.js';
+import { warnOfUnhandled } from '../../runtime/unhandled.js';
+import { checkPrivateData, invalidParameter, NO_BYTES, readOptions } from '../arguments.js';
+import {
+  checkParameters,
+  PARAMETERS,
+  type PrivateDataOptions,
+} from '../../support/connection-options.js';
+import type { DatagramEndpoint } from '../datagram/datagram-endpoint.js';
+import type { Endpoint } from '../endpoint/endpoint.js';
+import type { EstablishedEvent } from '../events/events.js';
+import { checkWait, rejection, type WaitOptions } from '../../runtime/pending.js';
+import { privateDataLimits } from './port-space.js';
+import { AdapterResource, checkResource } from '../adapter/resource.js';
+import type { ServicePoint } from './service-point.js';
+
+export interface AcceptOptions extends PrivateDataOptions, WaitOptions, ConnectionParameters {}
+
+/**
+ * A peer that wants to connect or, in the UDP port space, looks up a service: DAT's CR. Answering
+ * closes it, and closing it rejects.
+ */
+export class ConnectionRequest extends AdapterResource {
+  readonly servicePoint: ServicePoint;
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
+  /** What the peer sent. Zeros may follow it: see `attributes.padsPrivateData`. */
+  readonly privateData: Uint8Array;
+  /**
+   * What the peer asks for, as options for the endpoint that accepts it, and cut to this adapter's
+   * limits. An iWARP peer may not say.
+   */
+  readonly readDepths: ReadDepths | undefined;
+  /** On InfiniBand and RoCE: the GIDs and the path by which it came. */
+  readonly fabric: FabricInfo;
+  /** The endpoint that the service point reserved or made for this request, if it did. */
+  readonly endpoint: Endpoint | undefined;
+  private incoming: IncomingConnection | undefined;
+
+  /** @internal */
+  constructor(point: ServicePoint, incoming: IncomingConnection, endpoint: Endpoint | undefined) {
+    super('connection-request', point.adapter);
+    this.servicePoint = point;
+    this.local = incoming.local;
+    this.remote = incoming.remote;
+    this.privateData = Uint8Array.from(incoming.privateData);
+    const { maxReadsIn, maxReadsOut } = point.adapter.attributes;
+    this.readDepths = incoming.readDepths && {
+      maxReadsIn: Math.min(incoming.readDepths.maxReadsIn, maxReadsIn),
+      maxReadsOut: Math.min(incoming.readDepths.maxReadsOut, maxReadsOut),
+    };
+    this.fabric = incoming.fabric ?? {};
+    this.endpoint = endpoint;
+    this.incoming = incoming;
+    point.unanswered++;
+    this.announce();
+  }
+
+  /**
+   * Connects an endpoint, by default the request's own, to the peer. Post its receives first.
+   * If the arguments are refused, the request can still be answered.
+   */
+  accept(endpoint?: Endpoint, options?: AcceptOptions): Promise<EstablishedEvent>;
+  accept(options: AcceptOptions): Promise<EstablishedEvent>;
+  accept(first?: Endpoint | AcceptOptions, options?: AcceptOptions): Promise<EstablishedEvent> {
+    const optionsOnly = options === undefined && first?.constructor === Object;
+    if (optionsOnly) return this.acceptWith(this.endpoint, first as AcceptOptions);
+    return this.acceptWith((first as Endpoint | undefined) ?? this.endpoint, options);
+  }
+
+  private acceptWith(
+    endpoint: Endpoint | undefined,
+    options: AcceptOptions = {},
+  ): Promise<EstablishedEvent> {
+    let privateData, parameters;
+    try {
+      options = readOptions('accept', options, ['privateData', 'timeout', 'signal', ...PARAMETERS]);
+      this.checkOpen();
+      this.expect('tcp', 'A lookup cannot be accepted; answer it with a datagram endpoint');
+      parameters = checkParameters(options);
+      const limit = this.adapter.attributes.maxPrivateData.accept;
+      privateData = checkPrivateData(options.privateData, 'an accept', limit);
+      checkWait('The accept', options);
+      endpoint = checkResource('endpoint', endpoint as Endpoint, 'endpoint', this.adapter);
+      if (this.endpoint === undefined) endpoint.connection.expect('accept', 'unconnected');
+      else if (endpoint !== this.endpoint) {
+        throw new DatError(
+          'DAT_INVALID_PARAMETER',
+          'The request has an endpoint; accept with that',
+        );
+      }
+    } catch (error) {
+      // One peer too many for an endpoint must not end the process.
+      const taken = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
+      return rejection(taken ? peerError(error, () => this.close()) : error);
+    }
+    const established = endpoint.connection.accept(this.take(), privateData, parameters, options);
+    this.close();
+    return established;
+  }
+
+  /** Tells a lookup where to send its datagrams. If this throws, it can still be answered. */
+  answer(endpoint: DatagramEndpoint, options: PrivateDataOptions = {}): void {
+    options = readOptions('answer', options, ['privateData']);
+    this.checkOpen();
+    this.expect('udp', 'Only a lookup can be answered; accept this request with an endpoint');
+    const limit = privateDataLimits(this.adapter, 'udp').accept;
+    const privateData = checkPrivateData(options.privateData, 'an answer', limit);
+    const { qkey } = checkResource('endpoint', endpoint, 'datagram-endpoint', this.adapter).local;
+    if (qkey !== DEFAULT_QKEY) {
+      throw invalidParameter('The qkey of an endpoint that answers lookups', 'the default', qkey);
+    }
+    try {
+      this.incoming?.answer?.(endpoint.working(), privateData);
+    } catch (error) {
+      // The peer chose the address to ask at.
+      if (!(error instanceof DatError) || error.code !== 'DAT_INVALID_ADDRESS') throw error;
+      throw peerError(error, () => {
+        warnOfUnhandled(error);
+        this.close();
+      });
+    }
+    this.take();
+    this.close();
+  }
+
+  /** Refuses the peer. It does nothing if the request has been answered. */
+  reject(options: PrivateDataOptions = {}): void {
+    options = readOptions('reject', options, ['privateData']);
+    const limit = privateDataLimits(this.adapter, this.servicePoint.portSpace).reject;
+    this.refuse(checkPrivateData(options.privateData, 'a reject', limit));
+    this.close();
+  }
+
+  /** Passes the request to another service point of this adapter, where it arrives anew. */
+  handOff(servicePoint: ServicePoint): void {
+    this.checkOpen();
+    checkResource('servicePoint', servicePoint, 'service-point', this.adapter);
+    this.expect(servicePoint.portSpace, 'That service point is in the other port space');
+    const incoming = this.take();
+    this.close();
+    servicePoint.offer(incoming);
+  }
+
+  private expect(space: PortSpace, otherwise: string): void {
+    if (this.servicePoint.portSpace !== space)
+      throw new DatError('DAT_INVALID_PARAMETER', otherwise);
+  }
+
+  private take(): IncomingConnection {
+    const incoming = this.incoming as IncomingConnection;
+    this.incoming = undefined;
+    return incoming;
+  }
+
+  private refuse(privateData: Uint8Array): void {
+    if (this.incoming === undefined) return;
+    this.adapter.counts.rejected++;
+    this.take().reject(privateData);
+  }
+
+  /** @internal */
+  protected override release(): void {
+    this.refuse(NO_BYTES);
+    const { endpoint } = this;
+    const made = endpoint?.state === 'tentative-connection-pending';
+    if (made || endpoint?.state === 'passive-connection-pending') {
+      endpoint.connection.moveTo('unconnected');
+      if (made) endpoint.close();
+    }
+    this.servicePoint.unanswered--;
+    super.release();
+  }
+}

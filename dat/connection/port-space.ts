@@ -1,0 +1,23 @@
+import type { AdapterAttributes, DatagramAttributes } from '../../provider/attributes.js';
+import type { PortSpace } from '../../provider/routes.js';
+import { checkChoice, unsupported } from '../arguments.js';
+import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
+
+/** Throws if the adapter has no datagrams. */
+export function datagramLimits({ name, attributes }: InterfaceAdapter): DatagramAttributes {
+  if (attributes.datagrams === undefined) throw unsupported(name, 'datagrams', 'datagrams');
+  return attributes.datagrams;
+}
+
+export function checkPortSpace(adapter: InterfaceAdapter, value: unknown = 'tcp'): PortSpace {
+  const space = checkChoice('portSpace', value, ['tcp', 'udp']);
+  if (space === 'udp') datagramLimits(adapter);
+  return space;
+}
+
+export function privateDataLimits(
+  adapter: InterfaceAdapter,
+  space: PortSpace,
+): AdapterAttributes['maxPrivateData'] {
+  return (space === 'udp' ? datagramLimits(adapter) : adapter.attributes).maxPrivateData;
+}

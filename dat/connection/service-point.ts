@@ -1,0 +1,181 @@
+import { map, type Observable } from 'rxjs';
+import type { IncomingConnection, Listener } from '../../provider/contract.js';
+import { DatError } from '../../support/errors.js';
+import type { PortSpace } from '../../provider/routes.js';
+import { rejectionAsFull } from '../../support/server-full.js';
+import { checkInteger, invalidState, NO_BYTES, readOptions } from '../arguments.js';
+import { checkLocalAddress } from '../../support/connection-options.js';
+import { ConnectionRequest } from './connection-request.js';
+import {
+  checkEndpointOptions,
+  type EndpointOptions,
+  readZoneAndOptions,
+} from '../endpoint/endpoint-setup.js';
+import type { Endpoint } from '../endpoint/endpoint.js';
+import { engine } from '../../runtime/engine.js';
+import { EventDispatcher } from '../events/event-dispatcher.js';
+import type { ConnectionRequestEvent } from '../events/events.js';
+import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
+import { checkPortSpace } from './port-space.js';
+import type { ProtectionZone } from '../memory/protection-zone.js';
+import { AdapterResource, checkResource } from '../adapter/resource.js';
+
+export interface ListenOptions {
+  /** A local IP address. By default the adapter's own, which on `soft` is loopback. */
+  readonly host?: string;
+  /** 0, the default, picks a free one. */
+  readonly port?: number;
+  /** With `'udp'` the requests are lookups of a datagram service; the default is `'tcp'`. */
+  readonly portSpace?: PortSpace;
+  /** How many requests may be unanswered before more are rejected; 1024 by default. */
+  readonly backlog?: number;
+  /** Where requests go, instead of to `requests$`. */
+  readonly requests?: EventDispatcher;
+  /** Reserves this endpoint for the first request, and rejects all others: DAT's RSP. */
+  readonly endpoint?: Endpoint;
+  /** Makes an endpoint like this for each request. */
+  readonly createEndpoints?: EndpointOptions & { readonly zone: ProtectionZone };
+}
+
+const DEFAULT_BACKLOG = 1024;
+export const MAX_BACKLOG = 65535;
+
+/** Listens for connections: DAT's PSP, or its RSP. The process stays alive while it is open. */
+export class ServicePoint extends AdapterResource {
+  readonly address: string;
+  readonly port: number;
+  readonly portSpace: PortSpace;
+  /** The endpoint that it reserves, if any. */
+  readonly endpoint: Endpoint | undefined;
+  /** The dispatcher that it was given, if any. */
+  readonly requests: EventDispatcher | undefined;
+  /** @internal Requests that have not been answered. */
+  unanswered = 0;
+  private readonly backlog: number;
+  private readonly listener: Listener;
+  private readonly dispatcher: EventDispatcher;
+  private readonly template: ListenOptions['createEndpoints'];
+  private reservationTaken = false;
+
+  /** @internal */
+  constructor(adapter: InterfaceAdapter, options: ListenOptions) {
+    super('service-point', adapter);
+    checkListenOptions(adapter, options);
+    const address = checkLocalAddress('To listen, host', options.host);
+    const port = checkInteger('port', options.port ?? 0, 0, 65535);
+    const backlog = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
+    this.backlog = backlog;
+    const portSpace = (this.portSpace = checkPortSpace(adapter, options.portSpace));
+    this.template = options.createEndpoints;
+    this.endpoint = options.endpoint;
+    this.requests = options.requests;
+    this.dispatcher =
+      options.requests ??
+      new EventDispatcher(adapter, { streams: ['connection-request'], capacity: backlog }, false);
+    this.listener = adapter.device.listen({ address, port, backlog, portSpace }, (incoming) => {
+      adapter.counts.requests++;
+      engine.defer(() => this.offer(incoming));
+    });
+    this.address = this.listener.local.address;
+    this.port = this.listener.local.port;
+    this.dispatcher.room.reserve(0);
+    this.endpoint?.connection.moveTo('reserved');
+    if (!adapter.unreferenced) engine.hold();
+    this.announce();
+  }
+
+  /** The requests, each of which must be accepted or rejected. They queue until you subscribe. */
+  get requests$(): Observable<ConnectionRequest> {
+    if (this.requests !== undefined) {
+      throw invalidState('This service point sends its requests to a dispatcher; take them there');
+    }
+    return this.dispatcher.events$.pipe(map((event) => (event as ConnectionRequestEvent).request));
+  }
+
+  /** @internal Passes a request to the user, or rejects it if that cannot be done. */
+  offer(incoming: IncomingConnection): void {
+    if (!this.isOpen || this.reservationTaken) this.refuse(incoming, NO_BYTES);
+    else if (this.unanswered >= this.backlog) this.refuse(incoming, rejectionAsFull('backlog'));
+    else this.admit(incoming);
+  }
+
+  private admit(incoming: IncomingConnection): void {
+    let endpoint;
+    try {
+      endpoint = this.endpointForRequest();
+    } catch (error) {
+      const ranOut = error instanceof DatError && error.code === 'DAT_INSUFFICIENT_RESOURCES';
+      this.refuse(incoming, ranOut ? rejectionAsFull('resources') : NO_BYTES);
+      return;
+    }
+    const request = new ConnectionRequest(this, incoming, endpoint);
+    if (this.dispatcher.push({ type: 'connection-request', request })) return;
+    request.reject({ privateData: rejectionAsFull('backlog') });
+  }
+
+  private refuse(incoming: IncomingConnection, privateData: Uint8Array): void {
+    this.adapter.counts.rejected++;
+    if (this.adapter.isUsable) incoming.reject(privateData);
+  }
+
+  private endpointForRequest(): Endpoint | undefined {
+    if (this.endpoint !== undefined) {
+      this.reservationTaken = true;
+      this.endpoint.connection.moveTo('passive-connection-pending');
+      return this.endpoint;
+    }
+    if (this.template === undefined) return undefined;
+    const { zone, ...options } = this.template;
+    const endpoint = zone.createEndpoint(options);
+    endpoint.connection.moveTo('tentative-connection-pending');
+    return endpoint;
+  }
+
+  /** @internal Requests that the user has seen, and connections, live on. */
+  protected override release(): void {
+    this.listener.close();
+    // Once a request has taken the endpoint, any reservation of it is another service point's.
+    if (!this.reservationTaken && this.endpoint?.state === 'reserved') {
+      this.endpoint.connection.moveTo('unconnected');
+    }
+    this.dispatcher.room.release(0);
+    if (this.requests === undefined) {
+      while (this.dispatcher.length > 0) {
+        (this.dispatcher.take() as ConnectionRequestEvent).request.close();
+      }
+      this.dispatcher.close();
+    }
+    if (!this.adapter.unreferenced) engine.release();
+    super.release();
+  }
+}
+
+export function readListenOptions(given: ListenOptions): ListenOptions {
+  const known = ['host', 'port', 'backlog', 'requests', 'endpoint', 'createEndpoints'] as const;
+  const { createEndpoints, ...options } = readOptions('listen', given, [...known, 'portSpace']);
+  if (createEndpoints === undefined) return options;
+  return { ...options, createEndpoints: readZoneAndOptions('createEndpoints', createEndpoints) };
+}
+
+function checkListenOptions(adapter: InterfaceAdapter, options: ListenOptions): void {
+  const { requests, endpoint, createEndpoints } = options;
+  if (options.portSpace === 'udp' && (endpoint ?? createEndpoints) !== undefined) {
+    const message =
+      'A lookup is answered, not accepted, so it takes no endpoint or createEndpoints';
+    throw new DatError('DAT_INVALID_PARAMETER', message);
+  }
+  if (requests !== undefined) {
+    checkResource('requests', requests, 'event-dispatcher', adapter);
+    requests.checkCarries('connection-request', 'The requests');
+  }
+  if (endpoint !== undefined) {
+    checkResource('endpoint', endpoint, 'endpoint', adapter);
+    endpoint.connection.expect('A reserved service point', 'unconnected');
+  }
+  if (createEndpoints === undefined) return;
+  if (endpoint !== undefined) {
+    throw new DatError('DAT_INVALID_PARAMETER', 'Give endpoint or createEndpoints, not both');
+  }
+  const { zone, ...rest } = createEndpoints;
+  checkEndpointOptions(checkResource('zone', zone, 'protection-zone', adapter), rest);
+}

@@ -1,0 +1,168 @@
+import type { ConnectionEnd } from '../../provider/contract.js';
+import type { DatagramDomain, DatagramEvents, DatagramPeer } from '../../provider/datagrams.js';
+import { type DatagramQueuePair, DEFAULT_QKEY } from '../../provider/datagrams.js';
+import { type CompletionStatus, DatError } from '../../support/errors.js';
+import { MAX_QKEY } from './address-handle.js';
+import { checkInteger, readOptions } from '../arguments.js';
+import { checkLocalAddress } from '../../support/connection-options.js';
+import type { DatagramEndpoint } from './datagram-endpoint.js';
+import { type DatagramSlot, DatagramWork } from './datagram-work.js';
+import { DEFAULT_DEPTH, DEFAULT_SEGMENTS } from '../endpoint/endpoint-setup.js';
+import type { EventDispatcher } from '../events/event-dispatcher.js';
+import { datagramLimits } from '../connection/port-space.js';
+import type { ProtectionZone } from '../memory/protection-zone.js';
+import { checkResource } from '../adapter/resource.js';
+import { WorkQueue } from '../endpoint/work-queue.js';
+import type { Work } from '../endpoint/work.js';
+
+export interface DatagramEndpointLimits {
+  /** How many sends, and how many receives, can be outstanding; 64 each by default. */
+  readonly maxRequests: number;
+  readonly maxReceives: number;
+  /** The most segments in one operation; 4 by default. */
+  readonly maxSegments: number;
+}
+
+export interface DatagramEndpointOptions extends Partial<DatagramEndpointLimits> {
+  /** Where posted sends complete, as `'datagram'` events. The promise calls need no dispatcher. */
+  readonly requests?: EventDispatcher;
+  /** Where posted receives complete. */
+  readonly receives?: EventDispatcher;
+  /** Datagrams with another qkey are dropped. The default is rdma_cm's, 0x01234567. */
+  readonly qkey?: number;
+  /** One of the adapter's IP addresses. By default its own, which on `soft` is loopback. */
+  readonly localAddress?: string;
+}
+
+const LIMITS = ['maxRequests', 'maxReceives', 'maxSegments'] as const;
+const DISPATCHERS = ['requests', 'receives'] as const;
+
+export function readDatagramOptions(options: DatagramEndpointOptions): DatagramEndpointOptions {
+  const known = [...DISPATCHERS, ...LIMITS, 'qkey', 'localAddress'] as const;
+  return readOptions('a datagram endpoint', options, known);
+}
+
+function checkLimits(
+  { adapter }: ProtectionZone,
+  options: DatagramEndpointOptions,
+): DatagramEndpointLimits {
+  for (const name of DISPATCHERS) {
+    const dispatcher = options[name];
+    if (dispatcher === undefined) continue;
+    checkResource(name, dispatcher, 'event-dispatcher', adapter);
+    dispatcher.checkCarries('datagram', `The ${name}`);
+    if (dispatcher.notify === 'all') continue;
+    const message = `No datagram is solicited, so the ${name} dispatcher must notify of 'all'`;
+    throw new DatError('DAT_INVALID_PARAMETER', message);
+  }
+  const { maxQueueDepth } = adapter.attributes;
+  const { maxSegments } = datagramLimits(adapter);
+  const limit = (name: (typeof LIMITS)[number], usual: number, min: number, max: number): number =>
+    checkInteger(name, options[name] ?? Math.min(usual, max), min, max);
+  return {
+    maxRequests: limit('maxRequests', DEFAULT_DEPTH, 0, maxQueueDepth),
+    maxReceives: limit('maxReceives', DEFAULT_DEPTH, 0, maxQueueDepth),
+    maxSegments: limit('maxSegments', DEFAULT_SEGMENTS, 1, maxSegments),
+  };
+}
+
+/** A datagram endpoint's data path: its queue pair, its two work queues, and the way back. */
+export class DatagramQueues implements DatagramEvents {
+  readonly limits: DatagramEndpointLimits;
+  readonly qkey: number;
+  readonly requests: WorkQueue;
+  readonly receives: WorkQueue;
+  /** Gone once the endpoint has closed or broken. */
+  queuePair: DatagramQueuePair | undefined;
+  corks = 0;
+  readonly counts = { sends: 0, bytesSent: 0, receives: 0, bytesReceived: 0, failures: 0 };
+  /** The user's dispatchers, or the adapter's own, which serves only promises. */
+  readonly requestsEnd: EventDispatcher;
+  readonly receivesEnd: EventDispatcher;
+  private readonly claims: (() => void)[] = [];
+
+  constructor(
+    endpoint: DatagramEndpoint,
+    zone: ProtectionZone,
+    options: DatagramEndpointOptions,
+    readonly ended: (end: ConnectionEnd) => void,
+  ) {
+    const { maxRequests, maxReceives } = (this.limits = checkLimits(zone, options));
+    const localAddress = checkLocalAddress('localAddress', options.localAddress);
+    this.qkey = checkInteger('qkey', options.qkey ?? DEFAULT_QKEY, 0, MAX_QKEY);
+    this.requestsEnd = options.requests ?? zone.adapter.promiseDispatcher;
+    this.receivesEnd = options.receives ?? zone.adapter.promiseDispatcher;
+    const owner = {
+      endpoint: undefined,
+      maxSegments: () => this.limits.maxSegments,
+      createWork: (queue: WorkQueue, id: number) => new DatagramWork(queue, id, endpoint),
+      start: (work: Work) => this.start(work),
+    };
+    this.requests = new WorkQueue({ ...owner, limitName: 'maxRequests' }, zone, maxRequests);
+    this.receives = new WorkQueue({ ...owner, limitName: 'maxReceives' }, zone, maxReceives);
+    try {
+      this.reserve(this.requestsEnd, maxRequests);
+      this.reserve(this.receivesEnd, maxReceives);
+      const requestQueue = this.requestsEnd.completionQueue;
+      const receiveQueue = this.receivesEnd.completionQueue;
+      const settings = { ...this.limits, requestQueue, receiveQueue, localAddress };
+      const domain = zone.domain.datagrams as DatagramDomain;
+      this.queuePair = domain.createQueuePair({ ...settings, qkey: this.qkey }, this);
+    } catch (error) {
+      this.release();
+      throw error;
+    }
+  }
+
+  start(work: Work): void {
+    const { queuePair } = this;
+    const sends = work.queue === this.requests;
+    if (queuePair === undefined) {
+      work.queue.complete(work, 'flushed', sends ? this.requestsEnd : this.receivesEnd);
+      return;
+    }
+    if (sends) queuePair.postRequest(work);
+    else queuePair.postReceive(work);
+    if (this.corks === 0) queuePair.submit();
+  }
+
+  requestCompleted(id: number, status: CompletionStatus): void {
+    const work = this.requests.slots[id];
+    if (status === 'success') {
+      this.counts.sends++;
+      this.counts.bytesSent += work.length;
+    } else this.counts.failures++;
+    this.requests.complete(work, status, this.requestsEnd);
+  }
+
+  received(id: number, length: number, sender: DatagramPeer, immediate: number | undefined): void {
+    const work: DatagramSlot = this.receives.slots[id];
+    const fits = length <= work.length;
+    if (fits) {
+      this.counts.receives++;
+      this.counts.bytesReceived += length;
+    } else this.counts.failures++;
+    work.length = length;
+    work.sender = sender;
+    work.arrival = immediate === undefined ? undefined : 'send-immediate';
+    work.arrivalValue = immediate ?? 0;
+    this.receives.complete(work, fits ? 'success' : 'local-length', this.receivesEnd);
+  }
+
+  /** Takes the queue pair from the device, and flushes all that has not completed. */
+  close(end: DatError): void {
+    this.queuePair?.close();
+    this.queuePair = undefined;
+    this.requests.flush(end, this.requestsEnd);
+    this.receives.flush(end, this.receivesEnd);
+  }
+
+  release(): void {
+    for (const release of this.claims.splice(0)) release();
+  }
+
+  private reserve({ room }: EventDispatcher, count: number): void {
+    room.reserve(count);
+    this.claims.push(() => room.release(count));
+  }
+}

@@ -1,0 +1,105 @@
+import { isIP } from 'node:net';
+import type { ConnectionEnd } from '../../provider/contract.js';
+import type { DatagramPeer, DatagramQueuePair } from '../../provider/datagrams.js';
+import { DatError, toDatError } from '../../support/errors.js';
+import { canonical, isMulticast } from '../../support/ip.js';
+import { AddressHandle } from './address-handle.js';
+import { checkBoolean, invalidState, readOptions, show } from '../arguments.js';
+import { DEFAULT_CONNECT_TIMEOUT_MS } from '../connection/connection.js';
+import type { DatagramEndpoint } from './datagram-endpoint.js';
+import { engine } from '../../runtime/engine.js';
+import { checkWait, Pending, type WaitOptions } from '../../runtime/pending.js';
+
+export interface JoinOptions extends WaitOptions {
+  /** Joins to send to the group, and not to hear it. */
+  readonly sendOnly?: boolean;
+}
+
+/** One spelling for each group. */
+export function checkGroup(group: unknown): string {
+  if (typeof group === 'string' && isIP(group) !== 0 && isMulticast(group)) return canonical(group);
+  const message = `A group must be a multicast address, such as 239.1.2.3, not ${show(group)}`;
+  throw new DatError('DAT_INVALID_ADDRESS', message);
+}
+
+export function readJoinOptions(options: JoinOptions): JoinOptions {
+  return readOptions('join', options, ['sendOnly', 'timeout', 'signal']);
+}
+
+/** Gives the group's one spelling. */
+export function checkJoin(name: unknown, options: JoinOptions): string {
+  const group = checkGroup(name);
+  options = readJoinOptions(options);
+  checkBoolean('sendOnly', options.sendOnly ?? false);
+  checkWait('The join', options);
+  return group;
+}
+
+interface Membership {
+  readonly joined: Pending<AddressHandle>;
+  native?: { close(): void };
+  handle?: AddressHandle;
+}
+
+/** The multicast groups that one datagram endpoint has joined, or is joining. */
+export class Memberships {
+  private readonly groups = new Map<string, Membership>();
+
+  constructor(private readonly endpoint: DatagramEndpoint) {}
+
+  join(queuePair: DatagramQueuePair, name: string, options: JoinOptions): Promise<AddressHandle> {
+    const group = checkJoin(name, options);
+    const { sendOnly = false, timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal } = options;
+    if (this.groups.has(group)) throw invalidState(`The endpoint has joined ${group} already`);
+
+    const membership: Membership = { joined: new Pending() };
+    const ifCurrent = (action: () => void): void => {
+      engine.defer(() => this.groups.get(group) === membership && action());
+    };
+    this.groups.set(group, membership);
+    membership.joined.limit(`Joining ${group}`, { timeout, signal }, (error) => {
+      this.fail(group, membership, error);
+    });
+    membership.native = queuePair.join(group, sendOnly, {
+      succeeded: (peer) => ifCurrent(() => this.admit(group, membership, peer)),
+      failed: (end) => ifCurrent(() => this.fail(group, membership, failure(group, end))),
+    });
+    return membership.joined.promise;
+  }
+
+  /** Says whether there was anything to leave. */
+  leave(group: string): boolean {
+    const membership = this.groups.get(group);
+    if (membership === undefined) return false;
+    this.groups.delete(group);
+    membership.native?.close();
+    if (membership.handle !== undefined) membership.handle.close();
+    else membership.joined.rejectHandled(new DatError('DAT_ABORT', `${group} was left first`));
+    return true;
+  }
+
+  leaveAll(): void {
+    for (const group of this.groups.keys()) this.leave(group);
+  }
+
+  private admit(group: string, membership: Membership, peer: DatagramPeer): void {
+    try {
+      membership.handle ??= new AddressHandle(this.endpoint.zone, peer, () => this.leave(group));
+      membership.joined.resolve(membership.handle);
+    } catch (error) {
+      this.fail(group, membership, toDatError(`join ${group}`, error));
+    }
+  }
+
+  private fail(group: string, { handle, joined }: Membership, error: DatError): void {
+    const { endpoint } = this;
+    if (handle === undefined) joined.reject(error);
+    else endpoint.adapter.report({ type: 'group-lost', endpoint, group, error });
+    this.leave(group);
+  }
+}
+
+function failure(group: string, { reason, detail, cause }: ConnectionEnd): DatError {
+  const message = `The group ${group} cannot be reached: ${detail}`;
+  return new DatError('DAT_CONNECTION_EVENT_UNREACHABLE', message, { reason, cause });
+}

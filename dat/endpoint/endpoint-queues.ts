@@ -1,0 +1,301 @@
+import type { Arrival, ConnectionEnd, ConnectionInfo } from '../../provider/contract.js';
+import type { QueuePair, QueuePairEvents } from '../../provider/contract.js';
+import type { CompletionStatus, DatError } from '../../support/errors.js';
+import { invalidState } from '../arguments.js';
+import type { EndpointSetup } from './endpoint-setup.js';
+import type { Endpoint } from './endpoint.js';
+import { describeFailure, type FailedStatus } from './failures.js';
+import type { SharedReceiveQueue } from './shared-receive-queue.js';
+import { WorkQueue } from './work-queue.js';
+import type { Work } from './work.js';
+
+/** Successful operations of each kind, the bytes that they moved, and those that did not succeed. */
+export interface EndpointCounters {
+  readonly sends: number;
+  readonly bytesSent: number;
+  readonly receives: number;
+  readonly bytesReceived: number;
+  readonly writes: number;
+  readonly bytesWritten: number;
+  readonly reads: number;
+  readonly bytesRead: number;
+  readonly atomics: number;
+  readonly binds: number;
+  /** Operations that failed for a reason of their own; flushed ones are not counted. */
+  readonly failures: number;
+}
+
+/** The connection's side of the provider's events. */
+export interface ConnectionEvents extends Pick<QueuePairEvents, 'established' | 'ended'> {
+  /** The last request has completed, after `whenDrained` was set. */
+  drained(): void;
+}
+
+/** An endpoint's data path: its queue pair, its two work queues, and the way back from them. */
+export class EndpointQueues implements QueuePairEvents {
+  setup: EndpointSetup;
+  readonly requests: WorkQueue;
+  readonly receives: WorkQueue;
+  /** Gone once the connection has ended. */
+  queuePair: QueuePair | undefined;
+  corks = 0;
+  whenDrained = false;
+  /** Receives that completed before `established`; `undefined` once they need not wait. */
+  private early: Work[] | undefined = [];
+  /** Why one of those broke the connection. That too is told only after `established`. */
+  private earlyBreak: string | undefined = undefined;
+
+  /** Buffers of the shared queue whose events have not been taken, and the limits on them. */
+  held = 0;
+  softWatermark = Infinity;
+  hardWatermark = Infinity;
+  private shared: SharedReceiveQueue | undefined;
+
+  readonly counts = {
+    sends: 0,
+    bytesSent: 0,
+    receives: 0,
+    bytesReceived: 0,
+    writes: 0,
+    bytesWritten: 0,
+    reads: 0,
+    bytesRead: 0,
+    atomics: 0,
+    binds: 0,
+    failures: 0,
+  };
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    setup: EndpointSetup,
+    private readonly connection: ConnectionEvents,
+  ) {
+    this.setup = setup;
+    this.shared = setup.options.sharedQueue;
+    const maxSegments = (): number => this.setup.limits.maxSegments;
+    this.requests = new WorkQueue(
+      {
+        limitName: 'maxRequests',
+        endpoint,
+        maxSegments,
+        start: (work) => this.startRequest(work),
+        onCancelled: () => this.checkDrained(),
+      },
+      setup.zone,
+      setup.limits.maxRequests,
+    );
+    this.receives = new WorkQueue(
+      { limitName: 'maxReceives', endpoint, maxSegments, start: (work) => this.startReceive(work) },
+      setup.zone,
+      setup.limits.maxReceives,
+    );
+    this.queuePair = setup.createQueuePair(this);
+  }
+
+  startRequest(work: Work): void {
+    const queuePair = this.queuePair;
+    if (queuePair === undefined) {
+      this.requests.complete(work, 'flushed', this.setup.requests);
+      return;
+    }
+    queuePair.postRequest(work);
+    if (this.corks === 0) queuePair.submit();
+  }
+
+  startReceive(work: Work): void {
+    const queuePair = this.queuePair;
+    if (queuePair === undefined) {
+      this.receives.complete(work, 'flushed', this.setup.receives);
+      return;
+    }
+    queuePair.postReceive(work);
+    if (this.corks === 0) queuePair.submit();
+  }
+
+  requestCompleted(id: number, status: CompletionStatus): void {
+    const work = this.requests.slots[id];
+    if (status !== 'success') {
+      this.failed(work, status);
+      return;
+    }
+    this.countRequest(work);
+    this.requests.complete(work, status, this.setup.requests);
+    if (this.whenDrained) this.checkDrained();
+  }
+
+  private checkDrained(): void {
+    if (this.whenDrained && this.requests.outstanding === 0) this.connection.drained();
+  }
+
+  private countRequest({ operation, length }: Work): void {
+    const counts = this.counts;
+    if (operation === 'send') {
+      counts.sends++;
+      counts.bytesSent += length;
+    } else this.countOther(operation, length);
+  }
+
+  private countOther(operation: Work['operation'], length: number): void {
+    const counts = this.counts;
+    if (operation === 'write') {
+      counts.writes++;
+      counts.bytesWritten += length;
+    } else if (operation === 'read') {
+      counts.reads++;
+      counts.bytesRead += length;
+    } else if (operation === 'bind') counts.binds++;
+    else counts.atomics++;
+  }
+
+  receiveCompleted(
+    id: number,
+    status: CompletionStatus,
+    length: number,
+    arrival?: Arrival,
+    value?: number,
+  ): void {
+    if (status !== 'success' && this.shared === undefined) {
+      this.failed(this.receives.slots[id], status);
+      return;
+    }
+    const work = this.shared === undefined ? this.receives.slots[id] : this.hold(this.shared, id);
+    work.length = length;
+    work.arrival = arrival;
+    if (arrival !== undefined) this.arrived(work, arrival, value ?? 0);
+    work.status = status;
+    if (status !== 'success' && status !== 'flushed') this.breakFor(work, status);
+    if (this.early === undefined) this.received(work);
+    else this.early.push(work);
+  }
+
+  private arrived(work: Work, arrival: Arrival, value: number): void {
+    work.arrivalValue = value | 0;
+    if (arrival === 'send-invalidate') this.endpoint.adapter.invalidated(value >>> 0);
+  }
+
+  private received(work: Work): void {
+    if (work.status === 'success') {
+      this.counts.receives++;
+      this.counts.bytesReceived += work.length;
+    }
+    work.queue.complete(work, work.status, this.setup.receives);
+  }
+
+  private hold(shared: SharedReceiveQueue, id: number): Work {
+    const work = shared.take(id);
+    work.endpoint = this.endpoint;
+    if (++this.held > this.softWatermark) {
+      this.softWatermark = Infinity;
+      this.endpoint.adapter.report({ type: 'high-watermark', endpoint: this.endpoint });
+    }
+    if (this.held > this.hardWatermark) {
+      this.breakWith(`it held more than its hard watermark of ${this.hardWatermark} receives`);
+    }
+    return work;
+  }
+
+  /** A failure is reported by the flush that follows, in its place among the other work. */
+  private failed(work: Work, status: FailedStatus): void {
+    if (status === 'flushed') return;
+    work.failure = status;
+    this.breakFor(work, status);
+  }
+
+  private breakFor(work: Work, status: FailedStatus): void {
+    this.counts.failures++;
+    this.breakWith(describeFailure(work.operation, status));
+  }
+
+  private breakWith(detail: string): void {
+    if (this.early === undefined) this.ended({ reason: 'broken', detail });
+    else this.earlyBreak ??= detail;
+  }
+
+  established(info: ConnectionInfo): void {
+    this.connection.established(info);
+  }
+
+  ended(end: ConnectionEnd): void {
+    this.connection.ended(end);
+  }
+
+  /** Lets receives through, now that a handler's reply to one would be accepted. */
+  releaseEarly(): void {
+    const early = this.early ?? [];
+    this.early = undefined;
+    for (const work of early) this.received(work);
+    if (this.earlyBreak !== undefined) this.breakWith(this.earlyBreak);
+  }
+
+  private flushEarly(): void {
+    for (const work of this.early?.splice(0) ?? []) {
+      const status = work.status === 'success' ? 'flushed' : work.status;
+      work.queue.complete(work, status, this.setup.receives);
+    }
+  }
+
+  /** Takes the queue pair from the device, and flushes all that has not completed. */
+  close(end: DatError): void {
+    this.whenDrained = false;
+    this.queuePair?.close();
+    this.queuePair = undefined;
+    this.flushEarly();
+    this.requests.flush(end, this.setup.requests);
+    this.receives.flush(end, this.setup.receives);
+  }
+
+  /** Starts afresh after `close`. */
+  reopen(): void {
+    this.setup.renewConnectionRoom();
+    this.queuePair = this.setup.createQueuePair(this);
+    this.requests.end = this.receives.end = undefined;
+    this.corks = 0;
+    this.early = [];
+    this.earlyBreak = undefined;
+  }
+
+  /** Starts afresh after an attempt to connect has failed. Posted receives are kept. */
+  replaceQueuePair(): void {
+    this.queuePair?.close();
+    this.queuePair = undefined;
+    const queuePair = (this.queuePair = this.setup.createQueuePair(this));
+    for (const work of this.receives.posted()) queuePair.postReceive(work);
+    queuePair.submit();
+  }
+
+  /** Moves to new settings, which it takes over even if it throws. Posted receives are kept. */
+  reconfigure(setup: EndpointSetup): void {
+    let queuePair;
+    try {
+      this.checkReceivesFit(setup);
+      queuePair = setup.createQueuePair(this);
+    } catch (error) {
+      setup.release();
+      throw error;
+    }
+    this.queuePair?.close();
+    this.queuePair = queuePair;
+    this.setup.release();
+    this.setup = setup;
+    this.shared = setup.options.sharedQueue;
+    this.requests.zone = this.receives.zone = setup.zone;
+    this.requests.depth = setup.limits.maxRequests;
+    this.receives.depth = setup.limits.maxReceives;
+    for (const work of this.receives.posted()) this.startReceive(work);
+    this.receives.admit();
+  }
+
+  private checkReceivesFit({ zone, limits, options }: EndpointSetup): void {
+    const posted = this.receives.posted();
+    const fits = (work: Work): boolean =>
+      zone === this.setup.zone &&
+      work.spanCount <= limits.maxSegments &&
+      (work.pending !== undefined || options.receives !== undefined);
+    if (this.receives.outstanding > limits.maxReceives || !posted.every(fits)) {
+      throw invalidState(
+        `The endpoint's ${this.receives.outstanding} receives do not fit the new zone, depth, ` +
+          'segment limit or dispatcher; modify it before posting them',
+      );
+    }
+  }
+}

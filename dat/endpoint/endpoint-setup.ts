@@ -1,0 +1,169 @@
+import type { QueuePair, QueuePairEvents } from '../../provider/contract.js';
+import { DatError } from '../../support/errors.js';
+import { checkInteger, readOptions } from '../arguments.js';
+import type { EventDispatcher } from '../events/event-dispatcher.js';
+import type { EventStream } from '../events/events.js';
+import type { ProtectionZone } from '../memory/protection-zone.js';
+import { checkResource } from '../adapter/resource.js';
+import type { SharedReceiveQueue } from './shared-receive-queue.js';
+
+export interface EndpointLimits {
+  /** How many sends, writes, reads, atomics and binds can be outstanding; 64 by default. */
+  readonly maxRequests: number;
+  /** How many receives can be outstanding; 64 by default. */
+  readonly maxReceives: number;
+  /** The most segments in one operation; 4 by default. */
+  readonly maxSegments: number;
+  /** How many of the peer's reads and atomics it serves at once; 16 by default. */
+  readonly maxReadsIn: number;
+  /** How many of its own are in flight at once; 16 by default. More wait their turn. */
+  readonly maxReadsOut: number;
+}
+
+export interface EndpointOptions extends Partial<EndpointLimits> {
+  /** Where posted requests complete. The promise calls need no dispatcher. */
+  readonly requests?: EventDispatcher;
+  /** Where posted receives complete. */
+  readonly receives?: EventDispatcher;
+  /** Where the endpoint reports that it is established, and that it has ended. */
+  readonly connection?: EventDispatcher;
+  /** Takes receives from this queue instead of its own. It needs `receives` too. */
+  readonly sharedQueue?: SharedReceiveQueue;
+}
+
+export const DEFAULT_DEPTH = 64;
+export const DEFAULT_SEGMENTS = 4;
+const DEFAULT_READS = 16;
+/** Established, then ended. */
+const CONNECTION_EVENTS = 2;
+
+const OPTIONS = [
+  'requests',
+  'receives',
+  'connection',
+  'sharedQueue',
+  'maxRequests',
+  'maxReceives',
+  'maxSegments',
+  'maxReadsIn',
+  'maxReadsOut',
+] as const;
+
+export function readEndpointOptions(options: EndpointOptions): EndpointOptions {
+  return readOptions('an endpoint', options, OPTIONS);
+}
+
+export function readZoneAndOptions<T extends EndpointOptions & { readonly zone?: ProtectionZone }>(
+  call: string,
+  options: T,
+): T {
+  return readOptions(call, options, ['zone', ...OPTIONS]);
+}
+
+/** Throws unless an endpoint could be made in this zone with these options. */
+export function checkEndpointOptions(
+  zone: ProtectionZone,
+  options: EndpointOptions,
+): EndpointLimits {
+  const { adapter } = zone;
+  const streams = { requests: 'dto', receives: 'dto', connection: 'connection' } as const;
+  for (const [name, stream] of Object.entries(streams) as [keyof typeof streams, EventStream][]) {
+    const dispatcher = options[name];
+    if (dispatcher === undefined) continue;
+    checkResource(name, dispatcher, 'event-dispatcher', adapter).checkCarries(
+      stream,
+      `The ${name}`,
+    );
+  }
+  if (options.sharedQueue !== undefined) checkSharedQueue(zone, options.sharedQueue, options);
+
+  const limit = (name: keyof EndpointLimits, preferred: number, min: number, max: number): number =>
+    checkInteger(name, options[name] ?? Math.min(preferred, max), min, max);
+  const { maxQueueDepth, maxSegments, maxReadsIn, maxReadsOut } = adapter.attributes;
+  return {
+    maxRequests: limit('maxRequests', DEFAULT_DEPTH, 0, maxQueueDepth),
+    maxReceives: limit('maxReceives', DEFAULT_DEPTH, 0, options.sharedQueue ? 0 : maxQueueDepth),
+    maxSegments: limit('maxSegments', DEFAULT_SEGMENTS, 1, maxSegments),
+    maxReadsIn: limit('maxReadsIn', DEFAULT_READS, 0, maxReadsIn),
+    maxReadsOut: limit('maxReadsOut', DEFAULT_READS, 0, maxReadsOut),
+  };
+}
+
+function checkSharedQueue(
+  zone: ProtectionZone,
+  queue: SharedReceiveQueue,
+  { receives }: EndpointOptions,
+): void {
+  checkResource('sharedQueue', queue, 'shared-receive-queue', zone.adapter);
+  if (queue.zone !== zone) {
+    throw new DatError('DAT_PROTECTION_VIOLATION', 'sharedQueue is in another protection zone');
+  }
+  if (receives === undefined) {
+    const message = 'An endpoint with a sharedQueue needs a receives dispatcher to complete on';
+    throw new DatError('DAT_INVALID_PARAMETER', message);
+  }
+}
+
+/** An endpoint's settings, and the claims that they make on its zone and its dispatchers. */
+export class EndpointSetup {
+  readonly options: EndpointOptions;
+  readonly limits: EndpointLimits;
+  /** The user's dispatchers, or the adapter's own, which serves only promises. */
+  readonly requests: EventDispatcher;
+  readonly receives: EventDispatcher;
+  /** Whether those are the user's, so that posts have somewhere to complete. */
+  readonly postsRequests: boolean;
+  readonly postsReceives: boolean;
+  private readonly claims: (() => void)[] = [];
+
+  constructor(
+    readonly zone: ProtectionZone,
+    options: EndpointOptions,
+  ) {
+    this.limits = checkEndpointOptions(zone, options);
+    this.options = { ...options };
+    this.requests = options.requests ?? zone.adapter.promiseDispatcher;
+    this.receives = options.receives ?? zone.adapter.promiseDispatcher;
+    this.postsRequests = options.requests !== undefined;
+    this.postsReceives = options.receives !== undefined;
+    zone.members++;
+    this.claims.push(() => zone.members--);
+    try {
+      this.reserve(this.requests, this.limits.maxRequests);
+      this.reserve(this.receives, this.limits.maxReceives);
+      if (options.connection) this.reserve(options.connection, CONNECTION_EVENTS);
+      if (options.sharedQueue) this.claims.push(options.sharedQueue.join(this.receives));
+    } catch (error) {
+      this.release();
+      throw error;
+    }
+  }
+
+  createQueuePair(events: QueuePairEvents): QueuePair {
+    return this.zone.domain.createQueuePair(
+      {
+        ...this.limits,
+        requestQueue: this.requests.completionQueue,
+        receiveQueue: this.receives.completionQueue,
+        sharedQueue: this.options.sharedQueue?.native,
+      },
+      events,
+    );
+  }
+
+  /** The last connection's events may still be queued, so the next one needs room beside them. */
+  renewConnectionRoom(): void {
+    const room = this.options.connection?.room;
+    room?.reserve(CONNECTION_EVENTS);
+    room?.release(CONNECTION_EVENTS);
+  }
+
+  release(): void {
+    for (const release of this.claims.splice(0)) release();
+  }
+
+  private reserve({ room }: EventDispatcher, count: number): void {
+    room.reserve(count);
+    this.claims.push(() => room.release(count));
+  }
+}

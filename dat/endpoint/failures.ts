@@ -1,0 +1,97 @@
+/** The errors for work and connections that ended badly. */
+import type { ConnectionEnd } from '../../provider/contract.js';
+import type { CompletionStatus, DatErrorCode, EndReason } from '../../support/errors.js';
+import { DatError, type ResolutionStep } from '../../support/errors.js';
+import type { Operation } from '../../provider/work.js';
+import { describeFull } from '../../support/server-full.js';
+
+export { rejectionAsFull } from '../../support/server-full.js';
+
+export type FailedStatus = Exclude<CompletionStatus, 'success'>;
+
+const STATUSES: Record<FailedStatus, [DatErrorCode, meaning: string]> = {
+  flushed: ['DAT_DTO_ERR_FLUSHED', 'it was flushed'],
+  'local-length': [
+    'DAT_DTO_ERR_LOCAL_LENGTH',
+    'the message was longer than the memory posted for it; post larger receives',
+  ],
+  'local-endpoint': [
+    'DAT_DTO_ERR_LOCAL_EP',
+    'the adapter could not carry it out; for a receive, the message may have been too long',
+  ],
+  'local-protection': ['DAT_DTO_ERR_LOCAL_PROTECTION', 'the adapter could not use its memory'],
+  'bad-response': ['DAT_DTO_ERR_BAD_RESPONSE', "the peer's answer did not match the request"],
+  'remote-access': [
+    'DAT_DTO_ERR_REMOTE_ACCESS',
+    'the peer refused it; check the key, the range and the privileges of the remote segment',
+  ],
+  'remote-responder': [
+    'DAT_DTO_ERR_REMOTE_RESPONDER',
+    "the peer could not carry it out; for a send, the peer's receive may be too short",
+  ],
+  transport: ['DAT_DTO_ERR_TRANSPORT', 'the peer could not be reached'],
+  'receiver-not-ready': [
+    'DAT_DTO_ERR_RECEIVER_NOT_READY',
+    'the peer had no receive posted; post receives before connecting or accepting',
+  ],
+  'bind-failed': ['DAT_RMR_OPERATION_FAILED', 'the adapter refused it'],
+};
+
+const REASONS: Record<EndReason, [DatErrorCode, summary: string]> = {
+  disconnected: ['DAT_CONNECTION_EVENT_DISCONNECTED', 'ended'],
+  broken: ['DAT_CONNECTION_EVENT_BROKEN', 'broke'],
+  'peer-rejected': ['DAT_CONNECTION_EVENT_PEER_REJECTED', 'was rejected'],
+  'non-peer-rejected': ['DAT_CONNECTION_EVENT_NON_PEER_REJECTED', 'was refused'],
+  unreachable: ['DAT_CONNECTION_EVENT_UNREACHABLE', 'could not be made'],
+  'timed-out': ['DAT_TIMEOUT_EXPIRED', 'timed out'],
+  'accept-error': ['DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR', 'could not be accepted'],
+};
+
+/** As a clause: "a write failed because …". */
+export function describeFailure(operation: Operation, status: FailedStatus): string {
+  return `a ${operation} failed because ${STATUSES[status][1]}`;
+}
+
+export function workError(
+  operation: Operation,
+  status: FailedStatus,
+  end: DatError | undefined,
+): DatError {
+  const [code, meaning] = STATUSES[status];
+  if (status !== 'flushed' || end === undefined) {
+    return new DatError(code, `The ${operation} failed: ${meaning}`, { status });
+  }
+  const message = `The ${operation} was flushed. ${end.message}`;
+  return new DatError(code, message, { status, reason: end.reason, cause: end });
+}
+
+/** Puts a full server's rejection into words. Its private data is ours, not the application's. */
+export function explainIfFull(end: ConnectionEnd): ConnectionEnd {
+  const detail = end.reason === 'peer-rejected' ? describeFull(end.privateData) : undefined;
+  return detail === undefined ? end : { ...end, detail, privateData: new Uint8Array(0) };
+}
+
+/** `peer` is the other side as text, if there is one. */
+export function connectionError(
+  end: ConnectionEnd,
+  peer: string | undefined,
+  step?: ResolutionStep,
+): DatError {
+  const { reason, detail, cause, privateData } = end;
+  const [code, summary] = REASONS[reason];
+  const subject = peer === undefined ? 'The connection' : `The connection with ${peer}`;
+  return new DatError(code, `${subject} ${summary}: ${detail}`, {
+    reason,
+    step,
+    cause,
+    privateData: privateData && Uint8Array.from(privateData),
+  });
+}
+
+export function noDispatcher(option: 'requests' | 'receives'): DatError {
+  return new DatError(
+    'DAT_INVALID_STATE',
+    `The endpoint has no ${option} dispatcher for a post to complete on; ` +
+      'give it one, or use the promise calls',
+  );
+}

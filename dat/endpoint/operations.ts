@@ -1,0 +1,203 @@
+/** Checks each kind of operation's arguments and fills in its work request. */
+import { WorkFlag } from '../../provider/work.js';
+import { checkInteger, checkUint64, invalidParameter, unsupported } from '../arguments.js';
+import { RemoteSegment } from '../memory/remote-segment.js';
+import type { LocalMemory } from '../memory/segment.js';
+import { Report, type Work } from './work.js';
+
+export interface CookieOptions {
+  /** Any value. It comes back in the completion, and never leaves the process. */
+  readonly cookie?: unknown;
+}
+
+export interface RequestOptions extends CookieOptions {
+  /** Starts only when earlier reads and atomics have completed. */
+  readonly fence?: boolean;
+}
+
+export interface SendOptions extends RequestOptions {
+  /** Wakes the peer even if its dispatcher notifies of solicited receives only. */
+  readonly solicited?: boolean;
+  /** Revokes this segment's key at the peer, which must have bound it for this endpoint alone. */
+  readonly invalidate?: RemoteSegment;
+}
+
+export interface WriteOptions extends RequestOptions {
+  /** 32 bits that complete one of the peer's receives once the data is in place. */
+  readonly immediate?: number;
+  /** As for a send; it has an effect only with `immediate`. */
+  readonly solicited?: boolean;
+}
+
+/** How a posted operation's success is made known. A failure always is. */
+export interface ReportOptions {
+  /** No event at all. Not for receives. */
+  readonly suppress?: boolean;
+  /** The event is queued, but wakes no waiter, stream or notification object. */
+  readonly unsignalled?: boolean;
+}
+
+const WAIT = ['cookie', 'timeout', 'signal'];
+
+/** What each promise call takes. The post forms do not look for others: that would slow each post. */
+export const KNOWN_OPTIONS = {
+  receive: WAIT,
+  send: [...WAIT, 'fence', 'solicited', 'invalidate'],
+  'a datagram': [...WAIT, 'immediate'],
+  write: [...WAIT, 'fence', 'solicited', 'immediate'],
+  read: [...WAIT, 'fence'],
+  fetchAdd: [...WAIT, 'fence'],
+  compareSwap: [...WAIT, 'fence'],
+  bind: [...WAIT, 'fence', 'access'],
+  unbind: [...WAIT, 'fence'],
+};
+
+export type PromiseCall = keyof typeof KNOWN_OPTIONS;
+
+export const ATOMIC_SIZE = 8;
+
+export type WorkOptions = SendOptions & WriteOptions & ReportOptions;
+
+const scratch: { -readonly [Name in keyof WorkOptions]: WorkOptions[Name] } = {
+  cookie: undefined,
+  fence: undefined,
+  solicited: undefined,
+  invalidate: undefined,
+  immediate: undefined,
+  suppress: undefined,
+  unsignalled: undefined,
+};
+
+/**
+ * Runs the getters of an operation's options, which may post or close, before its state is checked
+ * and its slot is chosen. The copy is reused, so no user code may run until it has been described.
+ */
+export function readWorkOptions(options: WorkOptions | undefined): WorkOptions | undefined {
+  if (!options) return undefined;
+  const { cookie, fence, solicited, invalidate, immediate, suppress, unsignalled } = options;
+  scratch.cookie = cookie;
+  scratch.fence = fence;
+  scratch.solicited = solicited;
+  scratch.invalidate = invalidate;
+  scratch.immediate = immediate;
+  scratch.suppress = suppress;
+  scratch.unsignalled = unsignalled;
+  return scratch;
+}
+
+function takeCookie(work: Work, options: CookieOptions): void {
+  work.cookie = options.cookie;
+  scratch.cookie = undefined;
+}
+
+export function describeReceive(
+  work: Work,
+  sink: LocalMemory,
+  options: (CookieOptions & ReportOptions) | undefined,
+): void {
+  work.setLocal(sink, true);
+  work.operation = 'receive';
+  work.report = options?.unsignalled ? Report.unsignalled : Report.signalled;
+  if (options) takeCookie(work, options);
+}
+
+/** Called last, so that a refused post leaves no cookie behind in its slot. */
+export function describeRequest(
+  work: Work,
+  flags: number,
+  options: (RequestOptions & ReportOptions) | undefined,
+): void {
+  work.flags = flags;
+  work.report = Report.signalled;
+  if (!options) return;
+  takeCookie(work, options);
+  if (options.fence || options.suppress || options.unsignalled) applyOptions(work, options);
+}
+
+function applyOptions(work: Work, options: RequestOptions & ReportOptions): void {
+  if (options.fence) work.flags |= WorkFlag.fence;
+  if (options.suppress) work.report = Report.suppressed;
+  else if (options.unsignalled) work.report = Report.unsignalled;
+}
+
+export function describeSend(
+  work: Work,
+  source: LocalMemory,
+  options: SendOptions | undefined,
+): void {
+  work.setLocal(source, false);
+  work.operation = 'send';
+  const plain = !options || (options.solicited === undefined && options.invalidate === undefined);
+  describeRequest(work, plain ? 0 : describeSendOptions(work, options), options);
+}
+
+/** Returns the flags. */
+function describeSendOptions(work: Work, { solicited, invalidate }: SendOptions): number {
+  const flags = solicited ? WorkFlag.solicited : 0;
+  if (invalidate === undefined) return flags;
+  const { name, attributes } = work.endpoint.adapter;
+  if (!attributes.endpointWindows) {
+    throw unsupported(name, 'sends that invalidate', 'endpointWindows');
+  }
+  if (!(invalidate instanceof RemoteSegment)) {
+    throw invalidParameter('invalidate', 'a RemoteSegment', invalidate);
+  }
+  work.remoteKey = invalidate.keyWord;
+  return flags | WorkFlag.invalidate;
+}
+
+export function describeWrite(
+  work: Work,
+  source: LocalMemory,
+  target: RemoteSegment,
+  options: WriteOptions | undefined,
+): void {
+  work.setLocal(source, false);
+  work.setRemote(target);
+  work.operation = 'write';
+  let flags = 0;
+  if (options?.immediate !== undefined) {
+    work.immediate = checkInteger('immediate', options.immediate, 0, 0xffff_ffff) | 0;
+    flags = options.solicited ? WorkFlag.immediate | WorkFlag.solicited : WorkFlag.immediate;
+  }
+  describeRequest(work, flags, options);
+}
+
+export function describeRead(
+  work: Work,
+  sink: LocalMemory,
+  source: RemoteSegment,
+  maxSegments: number,
+  options: RequestOptions | undefined,
+): void {
+  work.setLocal(sink, true, maxSegments);
+  work.setRemote(source);
+  work.operation = 'read';
+  describeRequest(work, 0, options);
+}
+
+export function describeAtomic(
+  work: Work,
+  result: LocalMemory,
+  target: RemoteSegment,
+  values: { readonly add: unknown } | { readonly compare: unknown; readonly swap: unknown },
+  options: RequestOptions | undefined,
+): void {
+  work.setLocal(result, true, 1);
+  if (work.length !== ATOMIC_SIZE) {
+    throw invalidParameter("The length of an atomic's result", `${ATOMIC_SIZE}`, work.length);
+  }
+  work.setRemote(target);
+  if ((work.remoteAddressLow & (ATOMIC_SIZE - 1)) !== 0) {
+    throw invalidParameter("An atomic's address", `a multiple of ${ATOMIC_SIZE}`, target.address);
+  }
+  if ('add' in values) {
+    work.operation = 'fetch-add';
+    work.operand = checkUint64('The value to add', values.add);
+  } else {
+    work.operation = 'compare-swap';
+    work.compare = checkUint64('The value to compare', values.compare);
+    work.operand = checkUint64('The value to swap in', values.swap);
+  }
+  describeRequest(work, 0, options);
+}

@@ -1,0 +1,294 @@
+import { type CompletionStatus, DatError } from '../../support/errors.js';
+import { checkOptions } from '../arguments.js';
+import type { Endpoint } from './endpoint.js';
+import { engine } from '../../runtime/engine.js';
+import type { EventDispatcher } from '../events/event-dispatcher.js';
+import { workError } from './failures.js';
+import { peerError } from '../../runtime/peer-errors.js';
+import { WaitQueue } from '../../support/wait-queue.js';
+import {
+  KNOWN_OPTIONS,
+  type PromiseCall,
+  readWorkOptions,
+  type WorkOptions,
+} from './operations.js';
+import { checkWait, handled, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
+import type { ProtectionZone } from '../memory/protection-zone.js';
+import { NOT_POSTED, Report, Work } from './work.js';
+
+/** Sequence numbers wrap before V8 would box them. */
+const SEQUENCE_MASK = 2 ** 30 - 1;
+
+export type Describe = (work: Work, options: WorkOptions | undefined) => void;
+
+export interface WorkQueueOwner {
+  /** The option that sets the depth, for messages. */
+  readonly limitName: string;
+  readonly endpoint: Endpoint | undefined;
+  /** For a queue whose slots are more than plain `Work`. */
+  readonly createWork?: (queue: WorkQueue, id: number) => Work;
+  maxSegments(): number;
+  /** Hands work from a promise call to the provider. */
+  start(work: Work): void;
+  /** Called when an event has been taken, just before its slot is used again. */
+  readonly onFreed?: (work: Work) => void;
+  /** Called when a timeout or an abort has ended work that was waiting its turn. */
+  readonly onCancelled?: () => void;
+}
+
+function recordTimeout(work: Work, error: DatError): void {
+  const { sequence, spans, spanCount } = work;
+  if (sequence === NOT_POSTED) return;
+  for (let i = 0; i < spanCount; i++) spans[i].region.timeout = { error, work, sequence };
+}
+
+/**
+ * A bounded queue of operations. A slot is taken from posting until its outcome has been taken,
+ * by a promise or from a dispatcher, and each operation has exactly one outcome.
+ */
+export class WorkQueue {
+  zone: ProtectionZone;
+  readonly maxLength: number;
+  depth: number;
+  /** Slots in use, and how many of them the provider still has. */
+  used = 0;
+  inFlight = 0;
+  /** Set once the connection has ended: all that is posted is then flushed at once. */
+  end: DatError | undefined = undefined;
+
+  /** By id. Slots are made on first use, so that a deep queue costs nothing while it is idle. */
+  readonly slots: Work[] = [];
+  /** The top of a stack of vacant slots, linked by id. At its bottom is the next to be made. */
+  private vacant = 0;
+  private readonly onFreed: WorkQueueOwner['onFreed'];
+  private readonly waiting = new WaitQueue<Work>();
+  private admissionDue = false;
+  private nextSequence = 0;
+  /** `nextSequence` at the last timeout. Until it changes, further timeouts need not scan `slots`. */
+  private sequenceAtTimeout = NOT_POSTED;
+
+  constructor(
+    private readonly owner: WorkQueueOwner,
+    zone: ProtectionZone,
+    depth: number,
+  ) {
+    this.zone = zone;
+    this.maxLength = zone.adapter.attributes.maxMessageSize;
+    this.depth = depth;
+    this.onFreed = owner.onFreed;
+  }
+
+  get maxSegments(): number {
+    return this.owner.maxSegments();
+  }
+
+  get available(): number {
+    return Math.max(0, this.depth - this.used - this.waiting.length);
+  }
+
+  /** Operations that have not ended, posted or still waiting their turn. */
+  get outstanding(): number {
+    return this.inFlight + this.waiting.length;
+  }
+
+  /** The slot for the next post. It can be filled in and then abandoned: only `claim` takes it. */
+  next(): Work {
+    if (this.used >= this.depth || this.waiting.length > 0) this.makeWay();
+    return this.vacantSlot();
+  }
+
+  private makeWay(): void {
+    this.admit();
+    if (this.used >= this.depth) throw this.full();
+  }
+
+  private vacantSlot(): Work {
+    const { slots, vacant } = this;
+    return vacant < slots.length ? slots[vacant] : this.addSlot();
+  }
+
+  private addSlot(): Work {
+    const work = this.newWork(this.slots.length);
+    work.nextVacant = this.slots.push(work);
+    return work;
+  }
+
+  private newWork(id: number): Work {
+    const { createWork, endpoint } = this.owner;
+    return createWork?.(this, id) ?? new Work(this, id, endpoint as Endpoint);
+  }
+
+  private full(): DatError {
+    return new DatError(
+      'DAT_INSUFFICIENT_RESOURCES',
+      `The queue is full: ${this.owner.limitName} is ${this.depth}. ` +
+        'Take its completions first, or raise that limit',
+    );
+  }
+
+  claim(work: Work): void {
+    work.pin(1);
+    this.occupy(work);
+  }
+
+  private occupy(work: Work): void {
+    this.vacant = work.nextVacant;
+    this.used++;
+    this.inFlight++;
+    work.sequence = this.nextSequence;
+    this.nextSequence = (this.nextSequence + 1) & SEQUENCE_MASK;
+  }
+
+  /** The promise form of a post. `describe` checks the arguments and fills in the work. */
+  promise<T>(call: PromiseCall, options: WaitOptions | undefined, describe: Describe): Promise<T> {
+    let limits, hasTurn, work;
+    try {
+      if (options !== undefined) {
+        checkOptions(call, options, KNOWN_OPTIONS[call] as never[]);
+        const { timeout, signal } = options;
+        if (timeout !== undefined || signal !== undefined) limits = { timeout, signal };
+      }
+      const read = readWorkOptions(options as WorkOptions | undefined);
+      if (limits !== undefined) checkWait('The operation', limits);
+      if (this.waiting.length > 0) this.admit();
+      hasTurn = this.used < this.depth;
+      work = hasTurn ? this.vacantSlot() : this.newWork(NOT_POSTED);
+      describe(work, read);
+    } catch (error) {
+      return rejection(error);
+    }
+    const pending = (work.pending = new Pending(true, limits?.timeout !== undefined));
+    work.pin(1);
+    if (limits !== undefined) this.limit(work, pending, limits);
+    if (hasTurn) {
+      this.occupy(work);
+      this.owner.start(work);
+    } else if (this.depth === 0) this.abandon(work, this.full());
+    else if (this.end === undefined) this.waiting.push(work);
+    else this.abandon(work, workError(work.operation, 'flushed', this.end));
+    return pending.promise as Promise<T>;
+  }
+
+  private limit(work: Work, pending: Pending<unknown>, limits: WaitOptions): void {
+    pending.limit(`The ${work.operation}`, limits, (error) => this.expire(work, error));
+  }
+
+  private expire(work: Work, error: DatError): void {
+    const pending = work.pending;
+    if (error.code === 'DAT_TIMEOUT_EXPIRED') this.noteTimeout(work, error);
+    if (work.id === NOT_POSTED) {
+      this.waiting.remove(work);
+      this.abandon(work, error);
+      this.owner.onCancelled?.();
+      return;
+    }
+    // The adapter still has the memory, so the real outcome must stay within the caller's reach.
+    const outcome = (work.pending = new Pending(false));
+    void handled(outcome.promise);
+    // Not enumerable: reading it keeps the process alive, which logging the error must not do.
+    Object.defineProperty(error, 'completion', { get: () => outcome.wanted() });
+    pending?.reject(error);
+  }
+
+  /** Makes a timeout a peer error, and records it on the regions that a `finally` may close. */
+  private noteTimeout(expired: Work, error: DatError): void {
+    const { endpoint } = this.owner;
+    peerError(error, endpoint?.connection.breaker());
+    for (const queue of endpoint ? [endpoint.queues.requests, endpoint.queues.receives] : [this]) {
+      if (queue.sequenceAtTimeout === queue.nextSequence) continue;
+      queue.sequenceAtTimeout = queue.nextSequence;
+      for (const work of queue.slots) recordTimeout(work, error);
+    }
+    // Last, since the expired work is the likeliest to go on holding its regions.
+    recordTimeout(expired, error);
+  }
+
+  /** Ends work that never had a slot. */
+  private abandon(work: Work, error: DatError): void {
+    work.pin(-1);
+    work.status = 'flushed';
+    work.finish?.(work);
+    if (error.status === undefined) work.pending?.reject(error);
+    else work.pending?.rejectHandled(error);
+  }
+
+  /** Gives free slots to the promise calls that have waited longest. */
+  admit(): void {
+    while (this.waiting.length > 0 && this.used < this.depth) {
+      const work = this.waiting.shift();
+      ({ id: work.id, nextVacant: work.nextVacant } = this.vacantSlot());
+      this.slots[work.id] = work;
+      this.occupy(work);
+      this.owner.start(work);
+    }
+  }
+
+  /** Records an outcome and passes it on. It runs no user code, and calls no provider. */
+  complete(work: Work, status: CompletionStatus, dispatcher: EventDispatcher): void {
+    work.sequence = NOT_POSTED;
+    work.status = status;
+    work.pin(-1);
+    this.inFlight--;
+    if (status !== 'success' || work.pending !== undefined || work.finish !== undefined) {
+      this.completeWithCare(work, dispatcher);
+    } else if (work.report === Report.suppressed) this.free(work);
+    else dispatcher.pushCompletion(work);
+  }
+
+  private completeWithCare(work: Work, dispatcher: EventDispatcher): void {
+    const { status, pending, finish } = work;
+    if (status !== 'success') {
+      work.length = 0;
+      work.arrival = undefined;
+      work.report = Report.signalled;
+    }
+    const value = finish?.(work);
+    work.pending = work.finish = undefined;
+    if (pending === undefined && work.report !== Report.suppressed) {
+      dispatcher.pushCompletion(work);
+      return;
+    }
+    if (status === 'success') pending?.resolve(finish === undefined ? work.toEvent() : value);
+    else pending?.rejectHandled(workError(work.operation, status, this.end));
+    this.free(work);
+  }
+
+  free(work: Work): void {
+    this.onFreed?.(work);
+    work.cookie = undefined;
+    if (!work.single || work.firstSpan.region.collectable) work.forgetMemory();
+    work.nextVacant = this.vacant;
+    this.vacant = work.id;
+    this.used--;
+    if (this.waiting.length > 0 && !this.admissionDue) this.admitSoon();
+  }
+
+  private admitSoon(): void {
+    this.admissionDue = true;
+    engine.defer(() => {
+      this.admissionDue = false;
+      this.admit();
+    });
+  }
+
+  /** What the provider has, oldest first. */
+  posted(): Work[] {
+    const age = (work: Work): number => (this.nextSequence - work.sequence) & SEQUENCE_MASK;
+    const posted = this.slots.filter((work) => work.sequence !== NOT_POSTED);
+    return posted.sort((a, b) => age(b) - age(a));
+  }
+
+  /** Ends all work, in order. The caller guarantees that the provider has let go of it. */
+  flush(end: DatError, dispatcher: EventDispatcher): void {
+    this.end = end;
+    for (const work of this.posted()) {
+      const status = work.failure;
+      work.failure = 'flushed';
+      this.complete(work, status, dispatcher);
+    }
+    while (this.waiting.length > 0) {
+      const work = this.waiting.shift();
+      this.abandon(work, workError(work.operation, 'flushed', end));
+    }
+  }
+}

@@ -1,0 +1,243 @@
+import type { Arrival } from '../../provider/contract.js';
+import { type CompletionStatus, DatError } from '../../support/errors.js';
+import type { Destination, Operation, Window } from '../../provider/work.js';
+import { invalidParameter } from '../arguments.js';
+import type { Endpoint } from './endpoint.js';
+import type { CompletionEvent, DatagramEvent } from '../events/events.js';
+import { LocalMemoryRegion } from '../memory/local-memory-region.js';
+import type { Pending } from '../../runtime/pending.js';
+import { RemoteSegment } from '../memory/remote-segment.js';
+import {
+  EMPTY_SEGMENT,
+  EMPTY_SPAN,
+  type LocalMemory,
+  type LocalSpan,
+  Segment,
+} from '../memory/segment.js';
+import type { WorkQueue } from './work-queue.js';
+
+/** How a success is made known. A failure is always signalled. */
+export const enum Report {
+  signalled = 0,
+  unsignalled = 1,
+  suppressed = 2,
+}
+
+export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: CompletionEvent[Key] };
+
+/** One slot of a work queue: the request that a provider sees, and then its outcome. */
+export class Work {
+  operation: Operation = 'send';
+  flags = 0;
+  /** @internal */
+  readonly spans: LocalSpan[] = [EMPTY_SPAN];
+  /** @internal */
+  firstSpan = EMPTY_SPAN;
+  spanCount = 0;
+  length = 0;
+  remoteAddressHigh = 0;
+  remoteAddressLow = 0;
+  remoteKey = 0;
+  immediate = 0;
+  operand = 0n;
+  compare = 0n;
+  window: Window | undefined = undefined;
+  access = 0;
+  destination: Destination | undefined = undefined;
+
+  segment = EMPTY_SEGMENT;
+  /** Whether `segment` is the one span, and has passed every check. */
+  single = false;
+  /** While the slot is vacant, the id of the next vacant one. */
+  nextVacant = 0;
+  cookie: unknown = undefined;
+  report = Report.signalled;
+  pending: Pending<unknown> | undefined = undefined;
+  /** For the few operations that have more to do when they end; it gives the promise's value. */
+  finish: ((work: Work) => unknown) | undefined = undefined;
+
+  /** The order of posting while the provider has it, and `NOT_POSTED` otherwise. */
+  sequence = NOT_POSTED;
+  status: CompletionStatus = 'success';
+  /** The status that a flush will give it. */
+  failure: CompletionStatus = 'flushed';
+  arrival: Arrival | undefined = undefined;
+  arrivalValue = 0;
+
+  constructor(
+    readonly queue: WorkQueue,
+    public id: number,
+    /** A shared queue's work learns its endpoint only on completion. */
+    public endpoint: Endpoint,
+  ) {}
+
+  /**
+   * Checks and takes in the local memory. `written` says whether the adapter will write it. A slot
+   * is mostly given the same segment again, which needs only the checks that time can undo.
+   */
+  setLocal(memory: LocalMemory, written: boolean, maxSegments?: number): void {
+    if (memory === this.segment && this.single) {
+      const { firstSpan } = this;
+      this.checkSpan(firstSpan, written);
+      this.length = firstSpan.length;
+    } else this.setOther(memory, written, maxSegments, true);
+  }
+
+  /** Like `setLocal` for a bind, which moves no bytes and so may be longer than any message. */
+  setBound(memory: LocalMemory): void {
+    this.setOther(memory, false, 1, false);
+  }
+
+  /** Kept apart, like other rare cases: V8 inlines the common path only while that is short. */
+  private setOther(
+    memory: LocalMemory,
+    written: boolean,
+    maxSegments: number | undefined,
+    moved: boolean,
+  ): void {
+    // `instanceof` takes Node 20 as long as the rest of this call.
+    const kind = (memory as object | undefined)?.constructor;
+    const segment = (
+      kind === LocalMemoryRegion ? (memory as LocalMemoryRegion).whole : memory
+    ) as Segment;
+    const single = (kind === Segment || kind === LocalMemoryRegion) && segment.span.length > 0;
+    this.single = false;
+    if (single) {
+      const { span } = segment;
+      this.checkSpan(span, written);
+      this.segment = segment;
+      this.firstSpan = this.spans[0] = span;
+      this.spanCount = 1;
+      this.length = span.length;
+    } else {
+      const list = Array.isArray(memory) ? memory : [memory];
+      this.setList(list, written, maxSegments ?? this.queue.maxSegments);
+    }
+    if (this.length <= this.queue.maxLength) this.single = single;
+    else if (moved) throw this.tooLong();
+  }
+
+  /** A vacant slot must not keep the user's memory from the collector. */
+  forgetMemory(): void {
+    this.single = false;
+    this.segment = EMPTY_SEGMENT;
+    this.firstSpan = EMPTY_SPAN;
+    for (let i = 0; i < this.spanCount; i++) this.spans[i] = EMPTY_SPAN;
+  }
+
+  private setList(list: readonly unknown[], written: boolean, maxSegments: number): void {
+    if (list.length > maxSegments) {
+      const rule = `at most ${maxSegments} (see maxSegments)`;
+      throw invalidParameter('The number of segments', rule, list.length);
+    }
+    this.segment = EMPTY_SEGMENT;
+    this.spanCount = this.length = 0;
+    for (let i = 0; i < list.length; i++) {
+      const entry = list[i];
+      const segment = entry instanceof LocalMemoryRegion ? entry.whole : entry;
+      if (!(segment instanceof Segment)) {
+        throw invalidParameter('Local memory', 'a segment or a region (see pz.register)', entry);
+      }
+      if (i === 0) this.segment = segment;
+      const { span } = segment;
+      if (span.length === 0) continue;
+      this.checkSpan(span, written);
+      if (this.spanCount === 0) this.firstSpan = span;
+      this.spans[this.spanCount++] = span;
+      this.length += span.length;
+    }
+  }
+
+  private checkSpan({ region }: LocalSpan, written: boolean): void {
+    if (region.zone !== this.queue.zone || region.view.length === 0) throw unreachable(region);
+    if (written && region.readOnly) throw readOnly();
+  }
+
+  private tooLong(): DatError {
+    const message = `${this.length} bytes is more than the adapter's ${this.queue.maxLength}`;
+    return new DatError('DAT_LENGTH_ERROR', `${message} for one operation; split it`);
+  }
+
+  setRemote(remote: RemoteSegment): void {
+    if (
+      (remote as object | undefined)?.constructor !== RemoteSegment ||
+      remote.length < this.length
+    ) {
+      throw badRemote(remote, this.length);
+    }
+    this.remoteAddressHigh = remote.addressHigh;
+    this.remoteAddressLow = remote.addressLow;
+    this.remoteKey = remote.keyWord;
+  }
+
+  /** Keeps the regions from closing, or lets them again. */
+  pin(change: 1 | -1): void {
+    if (this.spanCount === 1) this.firstSpan.region.operations += change;
+    else this.pinAll(change);
+  }
+
+  private pinAll(change: 1 | -1): void {
+    for (let i = 0; i < this.spanCount; i++) this.spans[i].region.operations += change;
+  }
+
+  toEvent(): CompletionEvent | DatagramEvent {
+    return this.describe(blankCompletion());
+  }
+
+  /** Fills in an event that is used again and again, and gives the one to hand out. */
+  describe(event: WritableCompletion): CompletionEvent | DatagramEvent {
+    event.operation = this.operation;
+    event.status = this.status;
+    event.length = this.length;
+    event.cookie = this.cookie;
+    event.endpoint = this.endpoint;
+    event.segment = this.segment;
+    event.immediate = event.invalidatedKey = undefined;
+    event.written = false;
+    if (this.arrival !== undefined) this.describeArrival(event);
+    return event;
+  }
+
+  private describeArrival(event: WritableCompletion): void {
+    const field = this.arrival === 'send-invalidate' ? 'invalidatedKey' : 'immediate';
+    event[field] = this.arrivalValue >>> 0;
+    event.written = this.arrival === 'write-immediate';
+  }
+}
+
+export const NOT_POSTED = -1;
+
+export function blankCompletion(): WritableCompletion {
+  return {
+    type: 'completion',
+    operation: 'send',
+    status: 'success',
+    length: 0,
+    cookie: undefined,
+    endpoint: undefined as unknown as Endpoint,
+    segment: EMPTY_SEGMENT,
+    immediate: undefined,
+    written: false,
+    invalidatedKey: undefined,
+  };
+}
+
+function unreachable(region: LocalMemoryRegion): DatError {
+  // Throws if the region is closed or detached.
+  const { length } = region.bytes;
+  const message = `That region of ${length} bytes is in another protection zone`;
+  return new DatError('DAT_PROTECTION_VIOLATION', `${message}; register it in this one too`);
+}
+
+function readOnly(): DatError {
+  const message = 'This operation writes its local memory, but the region is read-only';
+  return new DatError('DAT_PRIVILEGES_VIOLATION', message);
+}
+
+function badRemote(remote: unknown, length: number): DatError {
+  if (!(remote instanceof RemoteSegment)) {
+    return invalidParameter('Remote memory', 'a RemoteSegment', remote);
+  }
+  const message = `${length} local bytes do not fit a remote segment of ${remote.length}`;
+  return new DatError('DAT_LENGTH_ERROR', `${message}; slice the local one`);
+}

@@ -1,0 +1,198 @@
+import { isMainThread } from 'node:worker_threads';
+import { DatError, toDatError } from '../../support/errors.js';
+import { absorb, peerError } from '../../runtime/peer-errors.js';
+import { Access, type Registration } from '../../provider/work.js';
+import { checkChoices, checkRange, invalidState, readOptions, restOf } from '../arguments.js';
+import { checkBoolean, NO_BYTES, unsupported } from '../arguments.js';
+import type { Backing } from './backing.js';
+import type { ProtectionZone } from './protection-zone.js';
+import { RemoteSegment } from './remote-segment.js';
+import { AdapterResource } from '../adapter/resource.js';
+import { Segment } from './segment.js';
+
+export type RemoteAccess = 'remote-read' | 'remote-write' | 'remote-atomic';
+
+export interface RegionOptions {
+  /** What a peer that has the region's key may do. By default, nothing. */
+  readonly access?: readonly RemoteAccess[];
+  /** Forbids the adapter to write the memory: it can only be sent, written out, or read by a peer. */
+  readonly readOnly?: boolean;
+  /**
+   * Lets peers address the first byte as 0. On an RDMA device, memory that is not page-aligned
+   * starts at its offset in the page instead; `remote()` gives the right address either way.
+   * For atomics the memory itself must be aligned to 8 bytes too.
+   */
+  readonly zeroBased?: boolean;
+}
+
+export function readRegionOptions(options: RegionOptions): RegionOptions {
+  return readOptions('a region', options, ['access', 'readOnly', 'zeroBased']);
+}
+
+const BITS: Record<RemoteAccess, number> = {
+  'remote-read': Access.remoteRead,
+  'remote-write': Access.remoteWrite,
+  'remote-atomic': Access.remoteAtomic,
+};
+
+/** Turns privileges into `Access` bits, given whether the memory may be written at all. */
+export function accessBits(access: readonly RemoteAccess[], readOnly: boolean): number {
+  const names = checkChoices('access', access, Object.keys(BITS) as RemoteAccess[]);
+  const bits = names.reduce((all, name) => all | BITS[name], 0);
+  if (readOnly && (bits & ~Access.remoteRead) !== 0) {
+    const message = "A read-only region can be opened to a peer for 'remote-read' only";
+    throw new DatError('DAT_PRIVILEGES_VIOLATION', message);
+  }
+  return bits;
+}
+
+/**
+ * A timeout on the endpoint of `work`, a work request that uses the region. The record is stale once
+ * `work.sequence` differs from `sequence`: the request has then completed.
+ */
+interface Timeout {
+  readonly error: DatError;
+  readonly work: { readonly sequence: number };
+  readonly sequence: number;
+}
+
+const fence = new Int32Array(new SharedArrayBuffer(4));
+
+/** Memory that the adapter may use: DAT's LMR, a verbs memory region. */
+export class LocalMemoryRegion extends AdapterResource {
+  readonly zone: ProtectionZone;
+  readonly length: number;
+  readonly access: readonly RemoteAccess[];
+  readonly readOnly: boolean;
+
+  /** @internal */
+  readonly registration: Registration;
+  /** @internal */
+  readonly backing: Backing;
+  /** @internal */
+  readonly whole: Segment;
+  /** @internal Empty once the region is closed or its buffer detached, so one test finds both. */
+  view: Uint8Array;
+  /** @internal Whether only the collector frees its memory. */
+  readonly collectable: boolean;
+  /** @internal Segments of operations that have not ended. */
+  operations = 0;
+  /** @internal */
+  boundWindows = 0;
+  /** @internal */
+  timeout: Timeout | undefined = undefined;
+  private registered = true;
+
+  /** @internal Takes over the backing, even if it throws. */
+  constructor(zone: ProtectionZone, backing: Backing, options: RegionOptions) {
+    super('local-region', zone.adapter);
+    try {
+      this.registration = register(zone, backing, options);
+    } catch (error) {
+      backing.release();
+      throw toDatError(`register ${backing.memory.length} bytes`, error);
+    }
+    this.zone = zone;
+    this.length = backing.memory.length;
+    this.access = Object.freeze([...(options.access ?? [])]);
+    this.readOnly = Boolean(options.readOnly);
+    this.backing = backing;
+    this.collectable = backing.collectable;
+    this.view = backing.memory.bytes;
+    this.whole = new Segment(this, 0, this.length);
+    zone.members++;
+    this.announce();
+  }
+
+  /** The memory itself, not a copy. It throws once the region is closed. */
+  get bytes(): Uint8Array {
+    if (this.view.length === 0) {
+      this.checkOpen();
+      throw invalidState("The region's buffer has been detached; close the region");
+    }
+    return this.view;
+  }
+
+  /** A range to post, by default all that follows `offset`. */
+  segment(offset = 0, length = restOf(this.length, offset)): Segment {
+    this.checkOpen();
+    return this.whole.slice(offset, length);
+  }
+
+  /** A range for a peer to use. Its key opens the whole region; a remote region's does not. */
+  remote(offset = 0, length = restOf(this.length, offset)): RemoteSegment {
+    this.checkOpen();
+    checkRange(offset, length, this.length);
+    if (this.access.length === 0) {
+      const message = "The region is closed to peers; make it with access: ['remote-read'] or more";
+      throw new DatError('DAT_PRIVILEGES_VIOLATION', message);
+    }
+    const { remoteAddress, remoteKey } = this.registration;
+    return RemoteSegment.from({ address: remoteAddress + offset, length, key: remoteKey >>> 0 });
+  }
+
+  /**
+   * Orders this thread's use of a range against a peer's reads and writes of it. Linux keeps
+   * memory coherent, so this is only a barrier: it is needed when a flag in memory, and no
+   * completion, says that data is ready.
+   */
+  sync(offset = 0, length = restOf(this.length, offset)): void {
+    this.checkOpen();
+    checkRange(offset, length, this.length);
+    Atomics.add(fence, 0, 1);
+  }
+
+  override close(): void {
+    try {
+      super.close();
+    } catch (error) {
+      // In a `finally` block this error replaces the timeout, so it must be absorbed like it.
+      const { timeout } = this;
+      if (timeout === undefined || timeout.work.sequence !== timeout.sequence) throw error;
+      throw peerError(error as DatError, () => {
+        absorb(timeout.error);
+        if (this.usedBy() === undefined) this.close();
+      });
+    }
+  }
+
+  /** @internal */
+  protected override usedBy(): string | undefined {
+    if (this.boundWindows > 0) return 'a remote region; unbind or close that first';
+    if (this.operations === 0) return undefined;
+    return 'posted operations; wait for them, or close their endpoint to flush them';
+  }
+
+  /** @internal */
+  override detach(): void {
+    if (this.registered) this.registration.close();
+    this.registered = false;
+  }
+
+  /** @internal */
+  protected override release(): void {
+    this.view = NO_BYTES;
+    this.backing.release();
+    this.zone.members--;
+    super.release();
+  }
+}
+
+function register(zone: ProtectionZone, backing: Backing, options: RegionOptions): Registration {
+  const { access = [] } = options;
+  const readOnly = checkBoolean('readOnly', options.readOnly ?? false);
+  const zeroBased = checkBoolean('zeroBased', options.zeroBased ?? false);
+  const { attributes } = zone.adapter;
+  const bits = accessBits(access, readOnly) | (readOnly ? 0 : Access.localWrite);
+  if (zeroBased && !attributes.zeroBasedRegions) {
+    throw unsupported(attributes.name, 'zero-based regions', 'zeroBasedRegions');
+  }
+  if (!isMainThread && attributes.directMemoryAccess && !readOnly && backing.diesWithThread) {
+    throw new DatError(
+      'DAT_MODEL_NOT_SUPPORTED',
+      `Terminating this worker would free memory that ${attributes.name} still writes; ` +
+        'use allocate() or a SharedArrayBuffer',
+    );
+  }
+  return zone.domain.register(backing.memory, { access: bits, zeroBased });
+}

@@ -1,0 +1,236 @@
+import { DatError } from '../../support/errors.js';
+import type { Window } from '../../provider/work.js';
+import {
+  checkObject,
+  readOptions,
+  invalidParameter,
+  invalidState,
+  unsupported,
+} from '../arguments.js';
+import type { Endpoint } from '../endpoint/endpoint.js';
+import { accessBits, type LocalMemoryRegion, type RemoteAccess } from './local-memory-region.js';
+import {
+  describeRequest,
+  KNOWN_OPTIONS,
+  type ReportOptions,
+  type RequestOptions,
+} from '../endpoint/operations.js';
+import { rejection, type WaitOptions } from '../../runtime/pending.js';
+import type { ProtectionZone } from './protection-zone.js';
+import { RemoteSegment } from './remote-segment.js';
+import { AdapterResource, checkResource } from '../adapter/resource.js';
+import { EMPTY_SEGMENT, readMemory, type Segment } from './segment.js';
+import type { Work } from '../endpoint/work.js';
+
+export interface RemoteRegionOptions {
+  /** Makes the region work through this endpoint alone, and lets its peer invalidate the key. */
+  readonly endpoint?: Endpoint;
+}
+
+export interface BindOptions extends RequestOptions {
+  /** What the peer may do with the key. By default, read. */
+  readonly access?: readonly RemoteAccess[];
+}
+
+/** What a remote region is bound to. */
+export interface Binding {
+  readonly segment: Segment;
+  readonly access: readonly RemoteAccess[];
+  readonly remote: RemoteSegment;
+}
+
+/**
+ * A key to part of a local region that can be moved and revoked cheaply: DAT's RMR, a verbs memory
+ * window. A bind is queued on an endpoint like a send, and later requests there wait for it.
+ */
+export class RemoteMemoryRegion extends AdapterResource {
+  readonly zone: ProtectionZone;
+  readonly endpoint: Endpoint | undefined;
+  private window: Window | undefined;
+  private current: Binding | undefined = undefined;
+  private bindsOutstanding = 0;
+  private binder: Endpoint | undefined = undefined;
+
+  /** @internal */
+  constructor(zone: ProtectionZone, options: RemoteRegionOptions) {
+    super('remote-region', zone.adapter);
+    this.zone = zone;
+    const scoped = options.endpoint !== undefined;
+    if (scoped) this.checkEndpoint(options.endpoint);
+    const attribute = scoped ? 'endpointWindows' : 'windows';
+    if (!this.adapter.attributes[attribute] || zone.domain.createWindow === undefined) {
+      throw unsupported(this.adapter.name, 'this kind of remote region', attribute);
+    }
+    this.endpoint = options.endpoint;
+    this.window = zone.domain.createWindow({ scoped });
+    zone.members++;
+    this.announce();
+  }
+
+  /** The last bind that completed, unless it has been unbound or invalidated since. */
+  get binding(): Binding | undefined {
+    return this.current;
+  }
+
+  /** Opens a segment to the peer under a new key. The old key is dead once this has resolved. */
+  bind(
+    endpoint: Endpoint,
+    segment: Segment | LocalMemoryRegion,
+    options: BindOptions & WaitOptions = {},
+  ): Promise<RemoteSegment> {
+    const memory = readMemory(segment) as typeof segment;
+    return this.request('bind', endpoint, options, (work, read) => {
+      this.describe(work, endpoint, required(memory), read);
+    });
+  }
+
+  /** Like `bind`, but it completes on the dispatcher. The key can be sent on that endpoint at once. */
+  postBind(
+    endpoint: Endpoint,
+    segment: Segment | LocalMemoryRegion,
+    options: BindOptions & ReportOptions = {},
+  ): RemoteSegment {
+    const memory = readMemory(segment) as typeof segment;
+    options = readPostOptions(options);
+    const work = this.nextRequest(endpoint);
+    this.describe(work, endpoint, required(memory), options);
+    const { segment: bound } = work;
+    endpoint.postRequest(work);
+    return remoteOf(bound, work.remoteKey);
+  }
+
+  /** Kills the key. */
+  unbind(endpoint: Endpoint, options: RequestOptions & WaitOptions = {}): Promise<void> {
+    return this.request('unbind', endpoint, options, (work, read) => {
+      this.describe(work, endpoint, undefined, read);
+    });
+  }
+
+  postUnbind(endpoint: Endpoint, options: RequestOptions & ReportOptions = {}): void {
+    options = readPostOptions(options);
+    const work = this.nextRequest(endpoint);
+    this.describe(work, endpoint, undefined, options);
+    endpoint.postRequest(work);
+  }
+
+  private request<T>(
+    call: 'bind' | 'unbind',
+    endpoint: Endpoint,
+    options: BindOptions & WaitOptions,
+    describe: (work: Work, options: BindOptions) => void,
+  ): Promise<T> {
+    try {
+      options = readOptions(call, options, KNOWN_OPTIONS[call] as never[]);
+      this.checkBinder(endpoint);
+    } catch (error) {
+      return rejection(error);
+    }
+    return endpoint.request(call, options, (work) => describe(work, options));
+  }
+
+  private nextRequest(endpoint: Endpoint): Work {
+    this.checkBinder(endpoint);
+    endpoint.queues.setup.options.requests?.checkCarries('rmr-bind', 'The requests');
+    return endpoint.nextRequest();
+  }
+
+  private checkEndpoint(endpoint: Endpoint): void {
+    checkResource('endpoint', endpoint, 'endpoint', this.adapter);
+    if (endpoint.zone !== this.zone) {
+      throw new DatError('DAT_PROTECTION_VIOLATION', 'The endpoint is in another protection zone');
+    }
+  }
+
+  private checkBinder(endpoint: Endpoint): void {
+    this.checkOpen();
+    this.checkEndpoint(endpoint);
+    if (this.endpoint !== undefined && endpoint !== this.endpoint) {
+      throw new DatError('DAT_INVALID_PARAMETER', 'The region was made for another endpoint');
+    }
+    // Two queues would race, and nobody could tell which key had survived.
+    if (this.bindsOutstanding > 0 && endpoint !== this.binder) {
+      throw invalidState('A bind of this region is outstanding on another endpoint; wait for it');
+    }
+  }
+
+  private describe(
+    work: Work,
+    endpoint: Endpoint,
+    memory: Segment | LocalMemoryRegion | undefined,
+    options: BindOptions,
+  ): void {
+    work.setBound(memory ?? EMPTY_SEGMENT);
+    const { segment } = work;
+    if (memory !== undefined && segment.length === 0) {
+      throw invalidParameter('The length of a segment to bind', 'above 0 (see unbind)', 0);
+    }
+    const { access = ['remote-read'] } = options;
+    work.access = memory === undefined ? 0 : accessBits(access, segment.region.readOnly);
+    work.operation = 'bind';
+    work.window = this.window;
+    work.remoteKey = 0;
+    describeRequest(work, 0, options);
+    const granted = [...access];
+    this.binder = endpoint;
+    this.bindsOutstanding++;
+    work.finish = ({ status, remoteKey }) => {
+      this.bindsOutstanding--;
+      if (status !== 'success') return undefined;
+      const remote = memory && remoteOf(segment, remoteKey);
+      this.setBinding(remote && { segment, access: granted, remote });
+      return remote;
+    };
+  }
+
+  /** @internal */
+  setBinding(binding: Binding | undefined): void {
+    const { boundRegions } = this.adapter;
+    if (this.current !== undefined) {
+      this.current.segment.region.boundWindows--;
+      boundRegions.delete(this.current.remote.key);
+    }
+    this.current = binding;
+    if (binding === undefined) return;
+    binding.segment.region.boundWindows++;
+    boundRegions.set(binding.remote.key, this);
+  }
+
+  /** @internal */
+  protected override usedBy(): string | undefined {
+    return this.bindsOutstanding > 0 ? 'a bind; wait for it, or close its endpoint' : undefined;
+  }
+
+  /** @internal */
+  override detach(): void {
+    this.window?.close();
+    this.window = undefined;
+    this.setBinding(undefined);
+  }
+
+  /** @internal */
+  protected override release(): void {
+    this.zone.members--;
+    super.release();
+  }
+}
+
+/** The post forms ignore options that they do not know. */
+function readPostOptions(options: BindOptions & ReportOptions): BindOptions & ReportOptions {
+  const { cookie, fence, suppress, unsignalled, access } = checkObject('a bind', options);
+  const copy = Array.isArray(access) ? access.slice() : access;
+  return { cookie, fence, suppress, unsignalled, access: copy };
+}
+
+function required<T>(memory: T | undefined): T {
+  if (memory !== undefined) return memory;
+  throw invalidParameter('The memory to bind', 'a segment or a region (see unbind)', memory);
+}
+
+function remoteOf({ span }: Segment, key: number): RemoteSegment {
+  const { registration, offset, length } = span;
+  return RemoteSegment.from({
+    address: registration.remoteAddress + offset,
+    length,
+    key: key >>> 0,
+  });
+}

@@ -1,0 +1,70 @@
+import type { Registration, Span } from '../../provider/work.js';
+import { checkRange, restOf } from '../arguments.js';
+import type { LocalMemoryRegion } from './local-memory-region.js';
+
+/** The local memory of an operation: a segment, a whole region, or a list to gather or scatter. */
+export type LocalMemory = Segment | LocalMemoryRegion | readonly (Segment | LocalMemoryRegion)[];
+
+/** @internal What a provider sees of a segment. It was checked once, so users must not reach it. */
+export class LocalSpan implements Span {
+  readonly registration: Registration;
+  readonly address: number;
+
+  constructor(
+    readonly region: LocalMemoryRegion,
+    readonly offset: number,
+    readonly length: number,
+    registration: Registration | undefined,
+  ) {
+    this.registration = registration as Registration;
+    this.address = (registration?.localAddress ?? 0) + offset;
+  }
+}
+
+/** A range of a local region: DAT's LMR triplet. Make it once and post it many times. */
+export class Segment {
+  /** @internal Behind getters, since freezing would treble the cost of making a segment. */
+  readonly span: LocalSpan;
+  private view: Uint8Array | undefined = undefined;
+
+  /** @internal */
+  constructor(region: LocalMemoryRegion | undefined, offset: number, length: number) {
+    this.span = new LocalSpan(region as LocalMemoryRegion, offset, length, region?.registration);
+  }
+
+  /** From the start of the region. */
+  get offset(): number {
+    return this.span.offset;
+  }
+
+  get length(): number {
+    return this.span.length;
+  }
+
+  /** Only the segment in the completion of an operation on an empty list has none. */
+  get region(): LocalMemoryRegion {
+    return this.span.region;
+  }
+
+  /** A view of the range, not a copy. It throws once the region is closed. */
+  get bytes(): Uint8Array {
+    if (this.length === 0) return new Uint8Array(0);
+    const whole = this.region.bytes;
+    return (this.view ??= whole.subarray(this.offset, this.offset + this.length));
+  }
+
+  /** A part of this segment, by default the rest of it. */
+  slice(offset: number, length = restOf(this.length, offset)): Segment {
+    checkRange(offset, length, this.length);
+    return new Segment(this.region, this.offset + offset, length);
+  }
+}
+
+/** Copies a list, whose getters must not run once a slot is being filled in. */
+export function readMemory(memory: LocalMemory): LocalMemory {
+  return Array.isArray(memory) ? (memory.slice() as LocalMemory) : memory;
+}
+
+export const EMPTY_SEGMENT = new Segment(undefined, 0, 0);
+/** @internal */
+export const EMPTY_SPAN = EMPTY_SEGMENT.span;

@@ -1,0 +1,32 @@
+import { readSync, writeSync } from 'node:fs';
+import { closeDescriptor, own } from '../ledger.js';
+import { O_CLOEXEC, O_NONBLOCK } from './libc.js';
+import { lazyLibrary } from '../native.js';
+import { checked } from './errno.js';
+
+const calls = lazyLibrary(null, { eventfd: 'int eventfd(uint32_t, int)' });
+
+/** A descriptor that is readable while the flag is raised. */
+export class EventFlag {
+  readonly descriptor = checked('eventfd', calls().eventfd(0, O_CLOEXEC | O_NONBLOCK));
+  private readonly counter = new BigUint64Array(1);
+
+  constructor() {
+    own('descriptor', this.descriptor);
+  }
+
+  raise(): void {
+    this.counter[0] = 1n;
+    writeSync(this.descriptor, new Uint8Array(this.counter.buffer));
+  }
+
+  lower(): void {
+    // Whoever polls the descriptor may have read it too; raising it first means ours cannot fail.
+    this.raise();
+    readSync(this.descriptor, this.counter);
+  }
+
+  close(): void {
+    closeDescriptor(this.descriptor);
+  }
+}

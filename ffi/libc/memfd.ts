@@ -1,0 +1,61 @@
+/** Anonymous files that cannot shrink: touching a page that had been cut off would kill us. */
+import { fstatSync, ftruncateSync } from 'node:fs';
+import { constants } from '../layout.js';
+import { closeDescriptor, own } from '../ledger.js';
+import { libc, MFD_CLOEXEC } from './libc.js';
+import { checked } from './errno.js';
+
+const C = constants({
+  MFD_ALLOW_SEALING: 2,
+  F_ADD_SEALS: 1033,
+  F_GET_SEALS: 1034,
+  F_SEAL_SEAL: 1,
+  F_SEAL_SHRINK: 2,
+  FALLOC_FL_KEEP_SIZE: 1,
+  FALLOC_FL_PUNCH_HOLE: 2,
+  SEEK_DATA: 3,
+  SEEK_HOLE: 4,
+});
+
+/** It can still grow, and nobody can add a seal that would stop us writing it. */
+export function createSealedFile(name: string, size: number): number {
+  const file = checked(
+    'memfd_create',
+    libc().memfd_create(name, MFD_CLOEXEC | C.MFD_ALLOW_SEALING),
+  );
+  own('descriptor', file);
+  try {
+    ftruncateSync(file, size);
+    checked('fcntl', libc().fcntl(file, C.F_ADD_SEALS, C.F_SEAL_SHRINK | C.F_SEAL_SEAL));
+    return file;
+  } catch (error) {
+    closeDescriptor(file);
+    throw error;
+  }
+}
+
+/** How many bytes of a file from elsewhere are sure to stay there: 0 unless it is sealed. */
+export function sealedSize(file: number): number {
+  const seals = libc().fcntl(file, C.F_GET_SEALS, 0);
+  return seals !== -1 && (seals & C.F_SEAL_SHRINK) !== 0 ? fstatSync(file).size : 0;
+}
+
+/** The parts of a range that have pages, each as a start and an end within the range. */
+export function* extentsOf(
+  file: number,
+  offset: number,
+  length: number,
+): Generator<[number, number]> {
+  const limit = offset + length;
+  for (let end = offset; end < limit;) {
+    const start = libc().lseek(file, end, C.SEEK_DATA);
+    if (start === -1 || start >= limit) return;
+    end = Math.min(checked('lseek', libc().lseek(file, start, C.SEEK_HOLE)), limit);
+    yield [start - offset, end - offset];
+  }
+}
+
+/** Frees the pages of a range, for every process that maps them. */
+export function punchHole(file: number, offset: number, length: number): void {
+  libc().fallocate(file, C.FALLOC_FL_PUNCH_HOLE | C.FALLOC_FL_KEEP_SIZE, offset, length);
+}

@@ -1,0 +1,191 @@
+/** Non-blocking stream sockets. Calls that move bytes return a count, or minus the errno. */
+import { constants, int, pointer, struct, u32, u64 } from '../layout.js';
+import { closeDescriptor, own } from '../ledger.js';
+import { libc, SOCK_CLOEXEC } from './libc.js';
+import { Scratch, writePointer } from '../memory/memory.js';
+import { errno, lazyLibrary } from '../native.js';
+import { decodeSocketAddress, encodeSocketAddress, type IpAddress } from './socket-address.js';
+import { sockaddrStorage } from './socket-address.js';
+import { allowAddressReuse, allowIpv4 } from './socket-options.js';
+import { checked, Errno, SystemError } from './errno.js';
+
+export const socketCalls = lazyLibrary(null, {
+  accept4: 'int accept4(int, uintptr_t, uintptr_t, int)',
+  bind: 'int bind(int, void *, uint32_t)',
+  connect: 'int connect(int, void *, uint32_t)',
+  getpeername: 'int getpeername(int, void *, void *)',
+  getsockname: 'int getsockname(int, void *, void *)',
+  ioctl: 'int ioctl(int, unsigned long, void *)',
+  listen: 'int listen(int, int)',
+  recv: 'int recv(int, uintptr_t, size_t, int)',
+  recvmsg: 'int recvmsg(int, uintptr_t, int)',
+  send: 'int send(int, uintptr_t, size_t, int)',
+  sendmsg: 'int sendmsg(int, uintptr_t, int)',
+  shutdown: 'int shutdown(int, int)',
+});
+
+const C = constants({
+  SOCK_STREAM: 1,
+  SOCK_NONBLOCK: 0o4000,
+  SHUT_WR: 1,
+  MSG_PEEK: 0x2,
+  MSG_TRUNC: 0x20,
+  MSG_NOSIGNAL: 0x4000,
+  SIOCOUTQNSD: 0x894b,
+});
+
+export const iovec = struct('struct iovec', { iov_base: pointer, iov_len: u64 });
+
+export const msghdr = struct('struct msghdr', {
+  msg_name: pointer,
+  msg_namelen: u32,
+  msg_iov: pointer,
+  msg_iovlen: u64,
+  msg_control: pointer,
+  msg_controllen: u64,
+  msg_flags: int,
+});
+
+export const cmsghdr = struct('struct cmsghdr', { cmsg_len: u64, cmsg_level: int, cmsg_type: int });
+
+/** The result of a transfer that could move nothing yet. */
+export const WOULD_BLOCK = -Errno.EAGAIN;
+
+const FLAGS = C.SOCK_NONBLOCK | SOCK_CLOEXEC;
+export const { MSG_NOSIGNAL, MSG_TRUNC } = C;
+
+export const counted = (result: number): number => (result < 0 ? -errno() : result);
+
+/** Opens a socket and prepares it, leaving nothing behind if that throws. */
+export function openSocket(
+  family: number,
+  type: number,
+  prepare: (socket: number) => void,
+): number {
+  const socket = checked('socket', libc().socket(family, type | FLAGS, 0));
+  own('descriptor', socket);
+  try {
+    prepare(socket);
+  } catch (error) {
+    closeDescriptor(socket);
+    throw error;
+  }
+  return socket;
+}
+
+export function openStreamSocket(family: number, prepare: (socket: number) => void): number {
+  return openSocket(family, C.SOCK_STREAM, prepare);
+}
+
+/** How much of what a TCP socket has taken is yet to be transmitted. */
+export function unsentBytes(socket: number): number {
+  const value = new Int32Array(1);
+  socketCalls().ioctl(socket, C.SIOCOUTQNSD, value);
+  return value[0];
+}
+
+export function bindSocket(socket: number, local: IpAddress): void {
+  const { bytes } = encodeSocketAddress(local);
+  checked('bind', socketCalls().bind(socket, bytes, bytes.length));
+}
+
+/** Binds and listens. The IPv6 wildcard takes IPv4 too. */
+export function listenOn(socket: number, family: number, local: IpAddress, backlog: number): void {
+  allowAddressReuse(socket);
+  allowIpv4(socket, family);
+  bindSocket(socket, local);
+  checked('listen', socketCalls().listen(socket, backlog));
+}
+
+/** A new socket, or minus the errno. */
+export function acceptSocket(listener: number): number {
+  const socket = counted(socketCalls().accept4(listener, 0, 0, FLAGS));
+  if (socket >= 0) own('descriptor', socket);
+  return socket;
+}
+
+/** Starts connecting. A transfer would block until that has worked, and then reports any error. */
+export function startConnect(socket: number, remote: IpAddress): void {
+  const { bytes } = encodeSocketAddress(remote);
+  const result = counted(socketCalls().connect(socket, bytes, bytes.length));
+  if (result < 0 && result !== -Errno.EINPROGRESS) throw new SystemError('connect', result);
+}
+
+function nameOf(call: 'getsockname' | 'getpeername', socket: number): IpAddress {
+  const name = new Uint8Array(sockaddrStorage.size);
+  checked(call, socketCalls()[call](socket, name, Int32Array.of(name.length)));
+  return decodeSocketAddress(new DataView(name.buffer));
+}
+
+export const localAddressOf = (socket: number): IpAddress => nameOf('getsockname', socket);
+export const remoteAddressOf = (socket: number): IpAddress => nameOf('getpeername', socket);
+
+export function shutdownOutput(socket: number): void {
+  socketCalls().shutdown(socket, C.SHUT_WR);
+}
+
+/** Throws away what a TCP socket has received, without copying it. */
+export function discardInput(socket: number): number {
+  return counted(socketCalls().recv(socket, 0, 1 << 24, MSG_TRUNC));
+}
+
+/** What receiving one byte from a TCP socket would return. The byte stays where it is. */
+export function peekInput(socket: number): number {
+  return counted(socketCalls().recv(socket, 0, 1, C.MSG_PEEK | MSG_TRUNC));
+}
+
+export function sendFrom(socket: number, address: number, length: number): number {
+  return counted(socketCalls().send(socket, address, length, MSG_NOSIGNAL));
+}
+
+export function receiveInto(socket: number, address: number, length: number): number {
+  return counted(socketCalls().recv(socket, address, length, 0));
+}
+
+export type Transfer = (socket: number, length: number) => number;
+
+// An address read from a field is boxed anew for each native call; one in a closure is boxed once.
+
+/** `sendFrom` for one address, allocating nothing. */
+export function senderFrom(address: number): Transfer {
+  const { send } = socketCalls();
+  return (socket, length) => counted(send(socket, address, length, MSG_NOSIGNAL));
+}
+
+/** `receiveInto` for one address, allocating nothing. */
+export function receiverInto(address: number): Transfer {
+  const { recv } = socketCalls();
+  return (socket, length) => counted(recv(socket, address, length, 0));
+}
+
+/** Ranges of memory that one call sends or fills. The caller keeps them valid during the call. */
+export class IoVector {
+  /** Each moves the first `count` ranges. */
+  readonly send: (socket: number, count: number) => number;
+  readonly receive: (socket: number, count: number) => number;
+  private readonly view: DataView;
+
+  constructor(capacity: number) {
+    const { view, address } = new Scratch(msghdr.size + capacity * iovec.size);
+    const { sendmsg, recvmsg } = socketCalls();
+    writePointer(view, msghdr.at.msg_iov, address + msghdr.size);
+    this.view = view;
+    this.send = (socket, count) => {
+      view.setInt32(msghdr.at.msg_iovlen, count, true);
+      return counted(sendmsg(socket, address, MSG_NOSIGNAL));
+    };
+    this.receive = (socket, count) => {
+      view.setInt32(msghdr.at.msg_iovlen, count, true);
+      return counted(recvmsg(socket, address, 0));
+    };
+  }
+
+  /** Takes the address in two parts, since their sum would be boxed if this were not inlined. */
+  set(index: number, base: { readonly address: number }, offset: number, length: number): void {
+    const at = msghdr.size + index * iovec.size;
+    const address = base.address + offset;
+    this.view.setUint32(at + iovec.at.iov_base, address >>> 0, true);
+    this.view.setUint32(at + iovec.at.iov_base + 4, address / 2 ** 32, true);
+    this.view.setInt32(at + iovec.at.iov_len, length, true);
+  }
+}

@@ -1,0 +1,140 @@
+/** Non-blocking Unix packet sockets with abstract names, which vanish with their owner. */
+import { array, constants, int, struct, u16, u32, u8 } from '../layout.js';
+import { closeDescriptor, own } from '../ledger.js';
+import { libc, pollfd, POLLRDHUP } from './libc.js';
+import { Scratch, writePointer } from '../memory/memory.js';
+import { SOL_SOCKET } from './socket-options.js';
+import { counted, iovec, MSG_NOSIGNAL, msghdr, openSocket, socketCalls } from './socket.js';
+import { cmsghdr, WOULD_BLOCK } from './socket.js';
+import { checked, SystemError } from './errno.js';
+
+const C = constants({
+  AF_UNIX: 1,
+  SOCK_SEQPACKET: 5,
+  SO_PEERCRED: 17,
+  SCM_RIGHTS: 1,
+  MSG_CTRUNC: 0x8,
+  MSG_CMSG_CLOEXEC: 0x40000000,
+});
+
+const sockaddrUn = struct('struct sockaddr_un', { sun_family: u16, sun_path: array(u8, 108) });
+const ucred = struct('struct ucred', { pid: int, uid: u32, gid: u32 });
+
+const MAX_DESCRIPTORS = 2;
+
+function encodeName(name: string): Uint8Array {
+  const address = Buffer.alloc(sockaddrUn.size);
+  address.writeUInt16LE(C.AF_UNIX, sockaddrUn.at.sun_family);
+  const start = sockaddrUn.at.sun_path + 1;
+  return address.subarray(0, start + address.write(name, start));
+}
+
+function openAt(call: 'bind' | 'connect', name: string, then?: (socket: number) => void): number {
+  return openSocket(C.AF_UNIX, C.SOCK_SEQPACKET, (socket) => {
+    const address = encodeName(name);
+    checked(call, socketCalls()[call](socket, address, address.length));
+    then?.(socket);
+  });
+}
+
+/** Takes a name for as long as the socket is open. It throws EADDRINUSE if another has it. */
+export function claimName(name: string): number {
+  return openAt('bind', name);
+}
+
+export function listenAtName(name: string, backlog: number): number {
+  return openAt('bind', name, (socket) => checked('listen', socketCalls().listen(socket, backlog)));
+}
+
+/** Connects at once, or throws. */
+export function connectToName(name: string): number {
+  return openAt('connect', name);
+}
+
+/** Gives a connected socket a name of its own, and says whether that was free. */
+export function takeName(socket: number, name: string): boolean {
+  const address = encodeName(name);
+  return socketCalls().bind(socket, address, address.length) === 0;
+}
+
+/** Who is at the other end, by the kernel's word. `pid` is 0 if we cannot see that process. */
+export function peerCredentials(socket: number): { pid: number; uid: number } {
+  const { bytes, view } = new Scratch(ucred.size);
+  const size = Int32Array.of(ucred.size);
+  checked('getsockopt', libc().getsockopt(socket, SOL_SOCKET, C.SO_PEERCRED, bytes, size));
+  return { pid: view.getInt32(ucred.at.pid, true), uid: view.getUint32(ucred.at.uid, true) };
+}
+
+/** Whether the other end has closed, without reading what it sent before that. */
+export function peerHasClosed(socket: number): boolean {
+  const { address, view } = new Scratch(pollfd.size);
+  view.setInt32(pollfd.at.fd, socket, true);
+  view.setUint16(pollfd.at.events, POLLRDHUP, true);
+  libc().poll(address, 1, 0);
+  return view.getUint16(pollfd.at.revents, true) !== 0;
+}
+
+/** A `msghdr` with its one `iovec`, room for descriptors, and the data, all in one piece. */
+class Envelope extends Scratch {
+  static readonly control = msghdr.size + iovec.size;
+  static readonly rights = Envelope.control + cmsghdr.size;
+  static readonly data = Envelope.rights + MAX_DESCRIPTORS * int.size;
+
+  constructor(length: number, controlLength: number) {
+    super(Envelope.data + length);
+    const { view, address } = this;
+    writePointer(view, msghdr.at.msg_iov, address + msghdr.size);
+    view.setInt32(msghdr.at.msg_iovlen, 1, true);
+    writePointer(view, msghdr.size + iovec.at.iov_base, address + Envelope.data);
+    view.setInt32(msghdr.size + iovec.at.iov_len, length, true);
+    writePointer(view, msghdr.at.msg_control, address + Envelope.control);
+    view.setInt32(msghdr.at.msg_controllen, controlLength, true);
+  }
+}
+
+export interface Packet {
+  readonly bytes: Uint8Array;
+  /** At most two. Those that arrive are the receiver's to close. */
+  readonly descriptors: readonly number[];
+}
+
+export interface ReceivedPacket extends Packet {
+  /** Whether the kernel dropped some of its descriptors, as it does if we may open no more. */
+  readonly lostDescriptors: boolean;
+}
+
+export function sendPacket(socket: number, { bytes, descriptors }: Packet): void {
+  const controlLength = descriptors.length === 0 ? 0 : cmsghdr.size + descriptors.length * int.size;
+  const envelope = new Envelope(bytes.length, controlLength);
+  const { view } = envelope;
+  view.setInt32(Envelope.control + cmsghdr.at.cmsg_len, controlLength, true);
+  view.setInt32(Envelope.control + cmsghdr.at.cmsg_level, SOL_SOCKET, true);
+  view.setInt32(Envelope.control + cmsghdr.at.cmsg_type, C.SCM_RIGHTS, true);
+  descriptors.forEach((file, i) => view.setInt32(Envelope.rights + i * int.size, file, true));
+  envelope.bytes.set(bytes, Envelope.data);
+  checked('sendmsg', socketCalls().sendmsg(socket, envelope.address, MSG_NOSIGNAL));
+}
+
+/** The next packet, cut to `maxLength`; nothing if none has come; an empty one at the end. */
+export function receivePacket(socket: number, maxLength: number): ReceivedPacket | undefined {
+  const envelope = new Envelope(maxLength, Envelope.data - Envelope.control);
+  const { view } = envelope;
+  const length = counted(socketCalls().recvmsg(socket, envelope.address, C.MSG_CMSG_CLOEXEC));
+  if (length === WOULD_BLOCK) return undefined;
+  if (length < 0) throw new SystemError('recvmsg', length);
+  const hasRights = view.getInt32(Envelope.control + cmsghdr.at.cmsg_type, true) === C.SCM_RIGHTS;
+  const used = view.getInt32(Envelope.control + cmsghdr.at.cmsg_len, true) - cmsghdr.size;
+  const descriptors = Array.from({ length: hasRights ? used / int.size : 0 }, (_, i) =>
+    view.getInt32(Envelope.rights + i * int.size, true),
+  );
+  for (const file of descriptors) own('descriptor', file);
+  return {
+    bytes: envelope.bytes.slice(Envelope.data, Envelope.data + length),
+    descriptors,
+    lostDescriptors: (view.getInt32(msghdr.at.msg_flags, true) & C.MSG_CTRUNC) !== 0,
+  };
+}
+
+export function discardPacket({ descriptors }: Packet): void {
+  descriptors.forEach(closeDescriptor);
+}

@@ -1,0 +1,51 @@
+/** Copies between ranges of memory without making a view of either. */
+import { lazyLibrary } from '../native.js';
+
+const calls = lazyLibrary(null, { memmove: 'void memmove(uintptr_t, uintptr_t, size_t)' });
+
+/** One range of memory, in each of the forms by which it can be reached. */
+export interface Block {
+  readonly address: number;
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+}
+
+/** Up to this many bytes, a loop is as quick as a native call and boxes no address. */
+export const SHORT_COPY = 512;
+
+/**
+ * AMD's Zen 3 does a string copy 17 times slower when the target's place in its page is just past
+ * the source's, as a long ArrayBuffer's is past a whole page's. glibc uses one between these sizes.
+ */
+const STRING_COPY = { above: 2048, below: 1 << 19, slowWithin: 32 };
+const PAGE_MASK = 4095;
+
+/** The caller guarantees that both ranges are in bounds, apart, and in blocks that are attached. */
+export function copyBytes(to: Block, toAt: number, from: Block, at: number, length: number): void {
+  if (length > SHORT_COPY) copyLong(to.address + toAt, from.address + at, length);
+  else copyShort(to.view, toAt, from.view, at, length);
+}
+
+export function copyLong(target: number, source: number, length: number): void {
+  const { memmove } = calls();
+  const lead = (target - source) & PAGE_MASK;
+  const isSlow = lead > 0 && lead < STRING_COPY.slowWithin && length < STRING_COPY.below;
+  const step = isSlow ? STRING_COPY.above : length;
+  for (let done = 0; done < length; done += step) {
+    memmove(target + done, source + done, Math.min(step, length - done));
+  }
+}
+
+export function copyShort(
+  target: DataView,
+  toAt: number,
+  source: DataView,
+  at: number,
+  length: number,
+): void {
+  let done = 0;
+  for (; done + 4 <= length; done += 4) {
+    target.setInt32(toAt + done, source.getInt32(at + done, true), true);
+  }
+  for (; done < length; done++) target.setUint8(toAt + done, source.getUint8(at + done));
+}

@@ -1,0 +1,60 @@
+/** Addresses that stay safe to touch for ever, at no lasting cost in mappings or page tables. */
+import { libc, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE } from '../libc/libc.js';
+import { PROT_NONE, PROT_READ, PROT_WRITE } from '../libc/libc.js';
+
+/** A multiple of what one page table covers, at any page size. */
+const TABLE_SPAN = 2 ** 30;
+
+/** The unbroken runs of addresses that this thread has discarded, found from either side. */
+const endByStart = new Map<number, number>();
+const startByEnd = new Map<number, number>();
+
+/** Reserves double from the first size to the last, so that few are ever made. */
+const FIRST_RESERVE = 2 ** 26;
+const LAST_RESERVE = 2 ** 34;
+let reserveSize = FIRST_RESERVE;
+let reserve = { next: 0, end: 0 };
+
+const roundDown = (value: number, unit: number): number => Math.floor(value / unit) * unit;
+const roundUp = (value: number, unit: number): number => Math.ceil(value / unit) * unit;
+
+/**
+ * Gives an address at which to map pages that will be discarded, or 0 to leave that to the kernel.
+ * Side by side, discarded ranges merge into one mapping. Among other memory each would stay one of
+ * its own, and use up `vm.max_map_count`.
+ */
+export function lastingAddress(length: number): number {
+  const size = roundUp(length, libc().getpagesize());
+  if (size > reserve.end - reserve.next) {
+    if (size > LAST_RESERVE) return 0;
+    const wanted = Math.max(reserveSize, size);
+    const start = libc().mmap(0, wanted, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start === -1) return 0;
+    if (reserve.next < reserve.end) libc().munmap(reserve.next, reserve.end - reserve.next);
+    reserve = { next: start, end: start + wanted };
+    reserveSize = Math.min(2 * wanted, LAST_RESERVE);
+  }
+  // Never given twice, even if mapping it fails: that may leave a hole, which another could fill.
+  reserve.next += size;
+  return reserve.next - size;
+}
+
+/**
+ * Replaces a range with untouched zero pages: its memory is freed, yet stale views stay safe. The
+ * kernel frees a page table only if one call replaces all that it covers, so discarded neighbours
+ * are replaced again with it. The caller guarantees that the range is never unmapped.
+ */
+export function discardPages(address: number, length: number): void {
+  const limit = address + roundUp(length, libc().getpagesize());
+  const start = startByEnd.get(address) ?? address;
+  const end = endByStart.get(limit) ?? limit;
+  startByEnd.delete(address);
+  endByStart.delete(limit);
+  startByEnd.set(end, start);
+  endByStart.set(start, end);
+
+  const from = Math.max(start, roundDown(address, TABLE_SPAN));
+  const to = Math.min(end, roundUp(limit, TABLE_SPAN));
+  const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+  libc().mmap(from, to - from, PROT_READ | PROT_WRITE, flags, -1, 0);
+}

@@ -1,0 +1,42 @@
+/** Linux limits the mappings of a process, and V8 aborts it when none is left. So we stop short. */
+import { readFileSync } from 'node:fs';
+import { Errno, SystemError } from '../libc/errno.js';
+
+/** Left for V8, libc and the user's other libraries. */
+const SPARE = 4096;
+/** Counting is slow, so each count allows a share of what is free. Other threads take theirs. */
+const SHARE = 1 / 4;
+const NEWLINE = 0x0a;
+
+let allowed = 1024;
+
+function countLines(text: Buffer): number {
+  let count = 0;
+  for (let at = text.indexOf(NEWLINE); at !== -1; at = text.indexOf(NEWLINE, at + 1)) count++;
+  return count;
+}
+
+/** Gives nothing if /proc is hidden, or no descriptor is free. */
+function survey(): { limit: number; used: number } | undefined {
+  try {
+    const limit = Number(readFileSync('/proc/sys/vm/max_map_count', 'latin1'));
+    return { limit, used: countLines(readFileSync('/proc/self/maps')) };
+  } catch {
+    return undefined;
+  }
+}
+
+/** Call it before each new mapping. It throws if the process is near the limit. */
+export function claimMapping(): void {
+  if (--allowed >= 0) return;
+  const { limit, used } = survey() ?? { limit: 2 * SPARE, used: 0 };
+  if (limit - used > SPARE) {
+    allowed = Math.max((limit - used - SPARE) * SHARE, SPARE / 16);
+    return;
+  }
+  const error = new SystemError('mmap', Errno.ENOMEM);
+  error.message =
+    `the process has ${used} memory mappings, and vm.max_map_count allows ${limit}; ` +
+    'use segments of fewer, larger regions, or raise that with sysctl';
+  throw error;
+}

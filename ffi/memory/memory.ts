@@ -1,0 +1,116 @@
+/** Native memory: pages that JavaScript can view, and scratch space for C structs. */
+import { copyLong } from './copy.js';
+import { discardPages, lastingAddress } from './lasting-addresses.js';
+import { constants } from '../layout.js';
+import {
+  libc,
+  MAP_ANONYMOUS,
+  MAP_FIXED,
+  MAP_PRIVATE,
+  MAP_SHARED,
+  PROT_READ,
+  PROT_WRITE,
+} from '../libc/libc.js';
+import { claimMapping } from './mapping-budget.js';
+import { addressOf, bufferAt } from '../native.js';
+import { checked } from '../libc/errno.js';
+import { listPages, unlistPages } from './worker-pages.js';
+
+const TWO_TO_32 = 2 ** 32;
+const { MREMAP_MAYMOVE, MREMAP_FIXED } = constants({ MREMAP_MAYMOVE: 1, MREMAP_FIXED: 2 });
+
+export function pageSize(): number {
+  return libc().getpagesize();
+}
+
+interface FilePart {
+  readonly descriptor: number;
+  readonly offset: number;
+}
+
+/** With an address of 0, the kernel chooses one. */
+function map(address: number, length: number, file: FilePart | undefined): number {
+  const sharing = file === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+  const flags = address === 0 ? sharing : sharing | MAP_FIXED;
+  const { descriptor = -1, offset = 0 } = file ?? {};
+  const access = PROT_READ | PROT_WRITE;
+  return checked('mmap', libc().mmap(address, length, access, flags, descriptor, offset));
+}
+
+/** Page-aligned memory outside the JavaScript heap. */
+export class Pages {
+  readonly address: number;
+  readonly bytes: Uint8Array;
+  private released = false;
+
+  /** For pages that a user will see, which end by `release`. */
+  static forUser(length: number, file?: FilePart): Pages {
+    return new Pages(length, file, true);
+  }
+
+  /** Maps new zeroed pages, or part of a file shared with whoever else maps it. */
+  constructor(length: number, file?: FilePart, lasting = false) {
+    claimMapping();
+    this.address = map(lasting ? lastingAddress(length) : 0, length, file);
+    listPages(this.address, length);
+    // Node makes it untransferable. Marking it again would abort Node 26 at exit.
+    this.bytes = new Uint8Array(bufferAt(this.address, length));
+    this.length = length;
+  }
+
+  /** Kept apart from `bytes`, whose buffer a user may have detached. */
+  private readonly length: number;
+
+  /** Puts other pages behind the same addresses, with a copy of the `extents` that hold data. */
+  move(file: FilePart | undefined, extents: Iterable<[start: number, end: number]>): void {
+    const { address, length } = this;
+    const copy = map(0, length, file);
+    for (const [start, end] of extents) copyLong(copy + start, address + start, end - start);
+    checked('mremap', libc().mremap(copy, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, address));
+  }
+
+  /** Gives the memory back but keeps the addresses, since a view of them may live on anywhere. */
+  release(): void {
+    if (this.forget()) discardPages(this.address, this.length);
+  }
+
+  /** Gives the addresses back too. Only for pages that no user has seen and we never touch again. */
+  unmap(): void {
+    if (this.forget()) libc().munmap(this.address, this.length);
+  }
+
+  private forget(): boolean {
+    if (this.released) return false;
+    this.released = true;
+    unlistPages(this.address);
+    return true;
+  }
+}
+
+/** Zeroed space at a fixed address, for structs that C reads or fills. It is garbage collected. */
+export class Scratch {
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+  readonly address: number;
+
+  constructor(length: number) {
+    const buffer = new ArrayBuffer(length);
+    this.bytes = new Uint8Array(buffer);
+    this.view = new DataView(buffer);
+    this.address = addressOf(this.bytes);
+  }
+}
+
+/** A view of a struct that C owns. The caller guarantees that it outlives the view's use. */
+export function viewAt(address: number, length: number): DataView {
+  return new DataView(bufferAt(address, length));
+}
+
+export function readPointer(view: DataView, offset: number): number {
+  return view.getUint32(offset, true) + view.getUint32(offset + 4, true) * TWO_TO_32;
+}
+
+export function writePointer(view: DataView, offset: number, address: number): void {
+  view.setUint32(offset, address >>> 0, true);
+  view.setUint32(offset + 4, address / TWO_TO_32, true);
+}

@@ -1,0 +1,92 @@
+/**
+ * Pages that unrelated processes of one user find by name. They live in a memfd, which a newcomer
+ * opens through /proc from any process that holds it. The kernel frees it with its last holder,
+ * however that ends, so there is never anything to clean up.
+ */
+import { readdirSync, readlinkSync, statSync } from 'node:fs';
+import { constants } from '../layout.js';
+import { closeDescriptor, own } from '../ledger.js';
+import { O_CLOEXEC } from '../libc/libc.js';
+import { createSealedFile, sealedSize } from '../libc/memfd.js';
+import { Pages } from './memory.js';
+import { lazyLibrary } from '../native.js';
+import { SystemError } from '../libc/errno.js';
+import { claimName } from '../libc/unix-socket.js';
+
+const calls = lazyLibrary(null, { open: 'int open(const char *, int)' });
+
+const { O_RDWR } = constants({ O_RDWR: 2 });
+
+/** Another process holds the lock only for as long as it takes to look through /proc. */
+const LOCK_ATTEMPTS = 5000;
+const LOCK_PAUSE_MS = 1;
+
+/** The lock is a socket's name, which also goes when its holder is killed. */
+function lock(name: string): number {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return claimName(name);
+    } catch (error) {
+      const held = error instanceof SystemError && error.code === 'EADDRINUSE';
+      if (!held || attempt === LOCK_ATTEMPTS) throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, LOCK_PAUSE_MS);
+    }
+  }
+}
+
+/** Processes and descriptors come and go while we look at them. */
+function unlessGone<T>(look: () => T): T | undefined {
+  try {
+    return look();
+  } catch {
+    return undefined;
+  }
+}
+
+function openExisting(name: string, user: number): number | undefined {
+  const names = (path: string): boolean =>
+    unlessGone(() => readlinkSync(path)) === `/memfd:${name} (deleted)`;
+  for (const pid of readdirSync('/proc').filter((entry) => /^\d+$/.test(entry))) {
+    if (unlessGone(() => statSync(`/proc/${pid}`).uid) !== user) continue;
+    for (const entry of unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? []) {
+      const path = `/proc/${pid}/fd/${entry}`;
+      const descriptor = names(path) ? calls().open(path, O_RDWR | O_CLOEXEC) : -1;
+      if (descriptor === -1) continue;
+      own('descriptor', descriptor);
+      if (names(`/proc/self/fd/${descriptor}`)) return descriptor;
+      closeDescriptor(descriptor);
+    }
+  }
+  return undefined;
+}
+
+export class SharedPages {
+  readonly pages: Pages;
+  private readonly descriptor: number;
+
+  /** Joins the pages called `key`, whatever their size, or makes them with `length` zero bytes. */
+  constructor(key: string, length: number) {
+    const user = process.geteuid?.() ?? 0;
+    const name = `udapl-shared-${user}-${key}`;
+    const held = lock(name);
+    try {
+      this.descriptor = openExisting(name, user) ?? createSealedFile(name, length);
+    } finally {
+      closeDescriptor(held);
+    }
+    try {
+      this.pages = Pages.forUser(sealedSize(this.descriptor), {
+        descriptor: this.descriptor,
+        offset: 0,
+      });
+    } catch (error) {
+      closeDescriptor(this.descriptor);
+      throw error;
+    }
+  }
+
+  release(): void {
+    this.pages.release();
+    closeDescriptor(this.descriptor);
+  }
+}

@@ -1,0 +1,95 @@
+/**
+ * The pages that a worker has mapped. An exit hook cannot free them, since it passes only one
+ * argument. So they are listed in a memfd, which another thread finds once the worker has ended.
+ */
+import { closeSync, existsSync, openSync, readFileSync, readlinkSync, writeSync } from 'node:fs';
+import { basename } from 'node:path';
+import { isMainThread, threadId } from 'node:worker_threads';
+import { listSystemFolder } from '../../support/system-files.js';
+import { discardPages } from './lasting-addresses.js';
+import { constants } from '../layout.js';
+import { libc, MFD_CLOEXEC } from '../libc/libc.js';
+import { checked } from '../libc/errno.js';
+
+const { LOCK_EX, LOCK_NB } = constants({ LOCK_EX: 2, LOCK_NB: 4 });
+
+/** A list is named after its worker's `threadId`, and its thread's number in the kernel. */
+const NAME = /^\/memfd:udapl-pages-(\d+)-(\d+) /;
+
+/** An entry is an address and a length, which is 0 in a vacant one. */
+const slots = new Map<number, number>();
+const vacantSlots: number[] = [];
+let list: number | undefined;
+let isFirstList = true;
+
+function openList(): number {
+  const thread = basename(readlinkSync('/proc/thread-self'));
+  // A pool replaces the workers that die, so each new one frees what its predecessors left.
+  if (isFirstList) freeLists((_, other) => !existsSync(`/proc/self/task/${other}`));
+  isFirstList = false;
+  const name = `udapl-pages-${threadId}-${thread}`;
+  return checked('memfd_create', libc().memfd_create(name, MFD_CLOEXEC));
+}
+
+/** Opens the list if need be, and returns whether the entry is in it. */
+function write(slot: number, address: number, length: number): boolean {
+  const entry = Float64Array.of(address, length);
+  const size = entry.byteLength;
+  try {
+    return writeSync((list ??= openList()), entry, 0, size, slot * size) === size;
+  } catch {
+    return false;
+  }
+}
+
+/** With no descriptor to spare, or in a sandbox, the pages go unlisted, and leak if the worker dies. */
+export function listPages(address: number, length: number): void {
+  if (isMainThread || !write(vacantSlots.at(-1) ?? slots.size, address, length)) return;
+  slots.set(address, vacantSlots.pop() ?? slots.size);
+}
+
+export function unlistPages(address: number): void {
+  const slot = slots.get(address);
+  if (slot === undefined) return;
+  write(slot, 0, 0);
+  slots.delete(address);
+  vacantSlots.push(slot);
+  if (slots.size === 0 && list !== undefined) {
+    libc().close(list);
+    list = undefined;
+    vacantSlots.length = 0;
+  }
+}
+
+/** The caller guarantees that the worker has ended. */
+export function freePagesOf(worker: number): void {
+  freeLists((other) => other === worker);
+}
+
+function freeLists(hasEnded: (worker: number, thread: number) => boolean): void {
+  for (const descriptor of listSystemFolder('/proc/self/fd')) {
+    try {
+      const name = readlinkSync(`/proc/self/fd/${descriptor}`);
+      const match = NAME.exec(name);
+      if (match && hasEnded(Number(match[1]), Number(match[2]))) freeList(Number(descriptor), name);
+    } catch {
+      // The descriptor has been closed since it was listed.
+    }
+  }
+}
+
+/** Several threads may find one list. Only the holder of its lock frees it, if it is still open. */
+function freeList(descriptor: number, name: string): void {
+  const file = openSync(`/proc/self/fd/${descriptor}`, 'r');
+  const isList = (each: number): boolean => readlinkSync(`/proc/self/fd/${each}`) === name;
+  try {
+    if (!isList(file) || libc().flock(file, LOCK_EX | LOCK_NB) !== 0 || !isList(descriptor)) return;
+    const words = new Float64Array(Uint8Array.from(readFileSync(file)).buffer);
+    for (let at = 0; at + 1 < words.length; at += 2) {
+      if (words[at + 1] > 0) discardPages(words[at], words[at + 1]);
+    }
+    libc().close(descriptor);
+  } finally {
+    closeSync(file);
+  }
+}

@@ -1,0 +1,144 @@
+/** One open port and the agents registered on it. It sorts what arrives. */
+import { SystemError } from '../ffi/libc/errno.js';
+import { Umad } from '../ffi/rdma/umad.js';
+import { DatError, toDatError } from '../support/errors.js';
+import type { Address, Driver, DriverPort, LocalPortInfo, Packet } from './driver.js';
+import { Transactions } from './transactions.js';
+import { decodeMad, hex, isReply, isSubnetClass, type Mad } from './wire.js';
+
+/** Which requests an agent asks for. */
+export interface Interest {
+  readonly managementClass: number;
+  readonly classVersion: number;
+  readonly methods: readonly number[];
+}
+
+export type SendReply = (bytes: Uint8Array) => void;
+export type RequestListener = (request: Mad, packet: Packet, reply: SendReply) => void;
+
+interface Agent extends Interest {
+  readonly id: number;
+  readonly listener?: RequestListener;
+}
+
+const SUBNET_CLASSES = [Umad.UMAD_CLASS_SUBN_LID_ROUTED, Umad.UMAD_CLASS_SUBN_DIRECTED_ROUTE];
+
+export class PortAgents {
+  readonly name: string;
+  readonly transactions = new Transactions(() => this.port.read());
+  closed = false;
+  private readonly port: DriverPort;
+  /** In the order of their registration. */
+  private agents: Agent[] = [];
+
+  /** Opens the port with an agent for each typed query, or leaves nothing behind. */
+  constructor(
+    driver: Driver,
+    device: string,
+    readonly info: LocalPortInfo,
+    failed: (error: unknown) => void,
+  ) {
+    this.name = `${device} port ${info.number}`;
+    this.port = driver.open(device, info.number, { received: (p) => this.received(p), failed });
+    try {
+      const classes = [...(info.subnetManagement ? SUBNET_CLASSES : []), Umad.UMAD_CLASS_PERF_MGMT];
+      for (const managementClass of classes) this.sender(managementClass, 1);
+    } catch (error) {
+      this.close();
+      throw error;
+    }
+  }
+
+  /** How to send requests of a class. Its agent is registered on first use. */
+  sender(
+    managementClass: number,
+    classVersion: number,
+  ): (to: Address, bytes: Uint8Array, timeout: number) => void {
+    const interest = { managementClass, classVersion, methods: [] };
+    const { id } =
+      this.agents.find((agent) => agent.listener === undefined && sameClass(agent, interest)) ??
+      this.register(interest);
+    return (to, bytes, timeout) => this.send(id, to, bytes, timeout);
+  }
+
+  /** Registers an agent that receives requests. Returns how to unregister it. */
+  serve(interest: Interest, listener: RequestListener): () => void {
+    if (interest.methods.some((method) => this.serverOf(interest, method) !== undefined)) {
+      throw this.inUse(interest);
+    }
+    const agent = this.register(interest, listener);
+    return () => this.unregister(agent);
+  }
+
+  /** `cause` is given if the port has failed. */
+  close(cause?: unknown): void {
+    if (this.closed) return;
+    this.closed = true;
+    const why = `${this.name} ${cause === undefined ? 'was closed' : 'has gone'}`;
+    this.transactions.failAll(
+      (action) => new DatError('DAT_ABORT', `Could not ${action}: ${why}`, { cause }),
+    );
+    for (const agent of this.agents.toReversed()) this.unregister(agent);
+    this.port.close();
+  }
+
+  /** Once the port has closed, its descriptor may be another file's. */
+  private checkOpen(): void {
+    if (this.closed) throw new DatError('DAT_INVALID_HANDLE', `${this.name} is closed`);
+  }
+
+  private send(agent: number, to: Address, bytes: Uint8Array, timeout: number): void {
+    this.checkOpen();
+    this.port.send(agent, to, bytes, timeout);
+  }
+
+  private register(interest: Interest, listener?: RequestListener): Agent {
+    const { managementClass, classVersion, methods } = interest;
+    this.checkOpen();
+    try {
+      const id = this.port.register(managementClass, classVersion, methods);
+      const agent = { ...interest, id, listener };
+      this.agents.push(agent);
+      return agent;
+    } catch (cause) {
+      if (isSubnetClass(managementClass) && !this.info.subnetManagement) {
+        const message = `${this.name} has no subnet management, which takes a physical InfiniBand port`;
+        throw new DatError('DAT_MODEL_NOT_SUPPORTED', message, { cause });
+      }
+      const taken = methods.length > 0 && cause instanceof SystemError && cause.code === 'EINVAL';
+      if (taken) throw this.inUse(interest, cause);
+      throw toDatError(`register for class ${hex(managementClass, 2)} on ${this.name}`, cause);
+    }
+  }
+
+  private inUse({ managementClass }: Interest, cause?: unknown): DatError {
+    const what = `one of these methods of class ${hex(managementClass, 2)}`;
+    const message = `On ${this.name} another agent serves ${what} already`;
+    return new DatError('DAT_CONN_QUAL_IN_USE', message, { cause });
+  }
+
+  private unregister(agent: Agent): void {
+    if (!this.agents.includes(agent)) return;
+    this.agents = this.agents.filter((other) => other !== agent);
+    this.port.unregister(agent.id);
+  }
+
+  private serverOf(kind: Omit<Interest, 'methods'>, method: number): Agent | undefined {
+    return this.agents.find((agent) => sameClass(agent, kind) && agent.methods.includes(method));
+  }
+
+  private received(packet: Packet): void {
+    const mad = decodeMad(packet.bytes);
+    if (mad === undefined) return;
+    if (packet.returned) this.transactions.returned(mad);
+    else if (isReply(mad.method)) this.transactions.replied(mad);
+    else {
+      const agent = this.serverOf(mad, mad.method);
+      agent?.listener?.(mad, packet, (bytes) => this.send(agent.id, packet.from, bytes, 0));
+    }
+  }
+}
+
+function sameClass(a: Omit<Interest, 'methods'>, b: Omit<Interest, 'methods'>): boolean {
+  return a.managementClass === b.managementClass && a.classVersion === b.classVersion;
+}

@@ -1,0 +1,287 @@
+/** What can be asked through a port. */
+import { Umad } from '../ffi/rdma/umad.js';
+import { peerError, WatchedPromise } from '../runtime/peer-errors.js';
+import { checkBoolean, checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
+import { DatError, toDatError } from '../support/errors.js';
+import type { PortAgents } from './agents.js';
+import { checkClass, checkData, checkMethod, checkTarget } from './arguments.js';
+import { QUERY_OPTIONS, readFields, readTarget } from './arguments.js';
+import { checkWait, describeTarget, hasPath, MAX_PORT, WAIT_OPTIONS } from './arguments.js';
+import type { LidTarget, MadTarget, MadWaitOptions, PathTarget } from './arguments.js';
+import { decodeExtendedPortCounters, decodePortCounters, decodePortInfo } from './attributes.js';
+import { decodeNodeDescription, decodeNodeInfo } from './attributes.js';
+import type { ExtendedPortCounters, NodeInfo, PortCounters } from './attributes.js';
+import type { PortState, SubnetPortInfo } from './attributes.js';
+import type { Address, LocalPortInfo } from './driver.js';
+import { nodeError } from './transactions.js';
+import { ATTRIBUTE_OFFSET, DATA_SIZE, encodeMad, hex, isSubnetClass } from './wire.js';
+import { type Mad, PERMISSIVE_LID, replyMethodOf, viewOf } from './wire.js';
+
+/** A request to send. See `Mad` for the fields. */
+export interface MadRequest {
+  readonly managementClass: number;
+  /** 1 by default. */
+  readonly classVersion?: number;
+  /** Get by default. */
+  readonly method?: number;
+  readonly attribute: number;
+  readonly modifier?: number;
+  /** Up to 232 bytes, to follow the common header; the rest is zero. */
+  readonly data?: ArrayBufferView;
+}
+
+export interface SubnetQueryOptions extends MadWaitOptions {
+  /** The M_Key, on a subnet whose manager has set one. */
+  readonly managementKey?: bigint;
+}
+
+export interface CounterOptions extends MadWaitOptions {
+  /** Sets the counters to zero after reading them. */
+  readonly reset?: boolean;
+}
+
+interface Attribute<T> {
+  readonly name: string;
+  readonly id: number;
+  decode(view: DataView): T;
+}
+
+const attribute = <T>(name: string, id: number, decode: (view: DataView) => T): Attribute<T> => ({
+  name,
+  id,
+  decode,
+});
+
+const NODE_INFO = attribute('NodeInfo', Umad.UMAD_SM_ATTR_NODE_INFO, decodeNodeInfo);
+const NODE_DESC = attribute('NodeDescription', Umad.UMAD_SM_ATTR_NODE_DESC, decodeNodeDescription);
+const PORT_INFO = attribute('PortInfo', Umad.UMAD_SM_ATTR_PORT_INFO, decodePortInfo);
+const COUNTERS = attribute('PortCounters', 0x12, decodePortCounters);
+const EXTENDED_COUNTERS = attribute('PortCountersExtended', 0x1d, decodeExtendedPortCounters);
+
+const REQUEST_KEYS = [
+  'managementClass',
+  'classVersion',
+  'method',
+  'attribute',
+  'modifier',
+  'data',
+] as const;
+
+/** A port of this machine, with its agents. Its fields are as they were when it was opened. */
+export class MadPort implements LocalPortInfo {
+  readonly number: number;
+  readonly guid: string;
+  readonly lid: number;
+  readonly state: PortState;
+  readonly subnetManagement: boolean;
+
+  /** @internal */
+  constructor(private readonly agents: PortAgents) {
+    const { info } = agents;
+    this.number = info.number;
+    this.guid = info.guid;
+    this.lid = info.lid;
+    this.state = info.state;
+    this.subnetManagement = info.subnetManagement;
+  }
+
+  nodeInfo(target: LidTarget | PathTarget, options?: SubnetQueryOptions): Promise<NodeInfo> {
+    return this.outcome(this.querySubnet(NODE_INFO, target, 0, options));
+  }
+
+  /** Whatever the node's owner wrote: escape it before it reaches a terminal. */
+  nodeDescription(target: LidTarget | PathTarget, options?: SubnetQueryOptions): Promise<string> {
+    return this.outcome(this.querySubnet(NODE_DESC, target, 0, options));
+  }
+
+  /** Port 0 is a switch's own port; on an adapter it is the one that the query comes in through. */
+  portInfo(
+    target: LidTarget | PathTarget,
+    port = 0,
+    options?: SubnetQueryOptions,
+  ): Promise<SubnetPortInfo> {
+    return this.outcome(this.querySubnet(PORT_INFO, target, port, options));
+  }
+
+  /** Counters travel by LID only, so a directed route is first asked for its LID. */
+  portCounters(
+    target: LidTarget | PathTarget,
+    port: number,
+    options?: CounterOptions,
+  ): Promise<PortCounters> {
+    return this.outcome(this.queryCounters(COUNTERS, target, port, options));
+  }
+
+  /** The traffic counters in 64 bits: on a busy link the others stop within seconds. */
+  extendedPortCounters(
+    target: LidTarget | PathTarget,
+    port: number,
+    options?: CounterOptions,
+  ): Promise<ExtendedPortCounters> {
+    return this.outcome(this.queryCounters(EXTENDED_COUNTERS, target, port, options));
+  }
+
+  /** Sends any request, and resolves with its reply, whatever the reply's `status`. */
+  request(target: MadTarget, request: MadRequest, options?: MadWaitOptions): Promise<Mad> {
+    return this.outcome(this.ask(target, request, options));
+  }
+
+  /** Sends a datagram once and awaits no reply. The method is Send by default. */
+  send(target: MadTarget, request: MadRequest): void {
+    const mad = checkRequest(request, Umad.UMAD_METHOD_SEND);
+    const to = checkTarget(readTarget(target), mad.managementClass);
+    try {
+      this.transmitter(to, mad, 0)(this.agents.transactions.nextId());
+    } catch (error) {
+      throw toDatError(`send to ${describeTarget(to)}`, error);
+    }
+  }
+
+  /**
+   * A rejection that a node or a close causes must not end a process that was not looking.
+   * @internal
+   */
+  outcome<T>(work: Promise<T>): Promise<T> {
+    return WatchedPromise.create((resolve, reject) => {
+      work.then(resolve, (error: unknown) => {
+        reject(this.agents.closed && error instanceof DatError ? peerError(error) : error);
+      });
+    });
+  }
+
+  private async ask(
+    target: MadTarget,
+    request: MadRequest,
+    options: MadWaitOptions = {},
+  ): Promise<Mad> {
+    options = readOptions('request', options, WAIT_OPTIONS);
+    target = readTarget(target);
+    const mad = checkRequest(request);
+    if (replyMethodOf(mad.method) === undefined) {
+      throw new DatError('DAT_INVALID_PARAMETER', 'The method Send has no reply; use send()');
+    }
+    return this.exchange(`attribute ${hex(mad.attribute, 4)}`, target, mad, options);
+  }
+
+  private async querySubnet<T>(
+    wanted: Attribute<T>,
+    target: MadTarget,
+    port: number,
+    options: SubnetQueryOptions = {},
+  ): Promise<T> {
+    options = readOptions('a query', options, QUERY_OPTIONS);
+    target = readTarget(target);
+    const { managementKey: key = 0n } = options;
+    if (typeof key !== 'bigint' || key !== BigInt.asUintN(64, key)) {
+      throw invalidParameter('managementKey', 'a bigint of 64 bits', key);
+    }
+    const data = new DataView(new ArrayBuffer(8));
+    data.setBigUint64(0, key);
+    const managementClass = hasPath(target)
+      ? Umad.UMAD_CLASS_SUBN_DIRECTED_ROUTE
+      : Umad.UMAD_CLASS_SUBN_LID_ROUTED;
+    const modifier = checkInteger('port', port, 0, MAX_PORT);
+    return this.query(wanted, target, { managementClass, modifier, data }, options);
+  }
+
+  private async queryCounters<T>(
+    wanted: Attribute<T>,
+    target: MadTarget,
+    port: number,
+    options: CounterOptions = {},
+  ): Promise<T> {
+    options = readOptions('a query', options, [...WAIT_OPTIONS, 'reset']);
+    target = readTarget(target);
+    const { reset = false, ...wait } = options;
+    checkBoolean('reset', reset);
+    const data = new Uint8Array(DATA_SIZE);
+    const fields = viewOf(data.subarray(ATTRIBUTE_OFFSET));
+    fields.setUint8(1, checkInteger('port', port, 0, MAX_PORT));
+    const to = hasPath(target) ? await this.lidOf(target, wait) : target;
+    const request = { managementClass: Umad.UMAD_CLASS_PERF_MGMT, data };
+    const counters = await this.query(wanted, to, request, wait);
+    if (reset) {
+      // CounterSelect, and for PortCounters CounterSelect2, have a bit for each counter.
+      fields.setUint16(2, wanted === COUNTERS ? 0xffff : 0xff);
+      if (wanted === COUNTERS) fields.setUint8(18, 1);
+      await this.query(wanted, to, { ...request, method: Umad.UMAD_METHOD_SET }, wait);
+    }
+    return counters;
+  }
+
+  private async lidOf(target: PathTarget, wait: MadWaitOptions): Promise<LidTarget> {
+    const { lid } = await this.portInfo(target, 0, wait);
+    if (lid !== 0) return { lid };
+    const message = `There are no counters for ${describeTarget(target)} until it has a LID`;
+    throw nodeError('DAT_INVALID_STATE', `${message}; run a subnet manager, such as opensm`);
+  }
+
+  private async query<T>(
+    wanted: Attribute<T>,
+    target: MadTarget,
+    request: Omit<MadRequest, 'attribute'>,
+    wait: MadWaitOptions,
+  ): Promise<T> {
+    const mad = checkRequest({ ...request, attribute: wanted.id });
+    const reply = await this.exchange(wanted.name, target, mad, wait);
+    if (reply.status === 0 && reply.attribute === wanted.id) {
+      return wanted.decode(viewOf(reply.data.subarray(ATTRIBUTE_OFFSET)));
+    }
+    throw refusal(`ask ${describeTarget(target)} for ${wanted.name}`, reply);
+  }
+
+  private exchange(what: string, target: MadTarget, mad: Mad, wait: MadWaitOptions): Promise<Mad> {
+    const { managementClass } = mad;
+    const to = checkTarget(target, managementClass);
+    const limits = checkWait(wait);
+    return this.agents.transactions.start({
+      ...limits,
+      action: `ask ${describeTarget(to)} for ${what}`,
+      managementClass,
+      transmit: this.transmitter(to, mad, limits.timeout),
+    });
+  }
+
+  private transmitter(to: MadTarget, mad: Mad, timeout: number): (id: number) => void {
+    const send = this.agents.sender(mad.managementClass, mad.classVersion);
+    const queuePair = isSubnetClass(mad.managementClass) ? 0 : 1;
+    const path = hasPath(to) ? to.path : undefined;
+    const address: Address = hasPath(to)
+      ? { lid: PERMISSIVE_LID, queuePair }
+      : { lid: 0, ...to, queuePair };
+    return (id) => send(address, encodeMad({ ...mad, transactionId: BigInt(id) }, path), timeout);
+  }
+}
+
+function checkRequest(request: MadRequest, usualMethod: number = Umad.UMAD_METHOD_GET): Mad {
+  request = readFields('the request', request, REQUEST_KEYS);
+  const { classVersion = 1, method = usualMethod, modifier = 0 } = request;
+  return {
+    managementClass: checkClass(request.managementClass),
+    classVersion: checkInteger('classVersion', classVersion, 0, 0xff),
+    method: checkMethod(method),
+    status: 0,
+    transactionId: 0n,
+    attribute: checkInteger('attribute', request.attribute, 0, 0xffff),
+    modifier: checkInteger('modifier', modifier, 0, 0xffffffff),
+    data: checkData(request.data),
+  };
+}
+
+const REFUSALS: Partial<Record<number, [DatError['code'], string]>> = {
+  [Umad.UMAD_STATUS_BUSY]: ['DAT_INSUFFICIENT_RESOURCES', 'it is busy'],
+  [Umad.UMAD_STATUS_REDIRECT]: ['DAT_MODEL_NOT_SUPPORTED', 'it redirects this class elsewhere'],
+  [Umad.UMAD_STATUS_BAD_VERSION]: ['DAT_MODEL_NOT_SUPPORTED', 'it lacks this class or version'],
+  [Umad.UMAD_STATUS_METHOD_NOT_SUPPORTED]: ['DAT_MODEL_NOT_SUPPORTED', 'it lacks this method'],
+  [Umad.UMAD_STATUS_ATTR_NOT_SUPPORTED]: ['DAT_MODEL_NOT_SUPPORTED', 'it lacks this attribute'],
+  [Umad.UMAD_STATUS_INVALID_ATTR_VALUE]: ['DAT_INVALID_PARAMETER', 'it has no such port'],
+};
+
+function refusal(action: string, { status, attribute }: Mad): DatError {
+  if (status === 0) {
+    const message = `Could not ${action}: it replied with attribute ${hex(attribute, 4)}`;
+    return nodeError('DAT_DTO_ERR_BAD_RESPONSE', message);
+  }
+  const [code, why] = REFUSALS[status] ?? ['DAT_DTO_ERR_REMOTE_RESPONDER', 'it refused'];
+  return nodeError(code, `Could not ${action}: ${why} (status ${hex(status, 4)})`);
+}

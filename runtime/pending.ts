@@ -1,0 +1,170 @@
+/** Promises that keep the process alive, and that a timeout or a signal can end. */
+import { DatError } from '../support/errors.js';
+import { isPeerError, markReported, peerError, WatchedPromise } from './peer-errors.js';
+import { nextMicrotask, Timer } from './timers.js';
+import { invalidParameter, readOptions } from '../dat/arguments.js';
+import { engine } from './engine.js';
+
+export interface WaitOptions {
+  /** Milliseconds to wait before failing with `DAT_TIMEOUT_EXPIRED`. */
+  readonly timeout?: number;
+  /** Fails the wait with `DAT_ABORT`, whose `cause` is the signal's reason. */
+  readonly signal?: AbortSignal;
+}
+
+export const WAIT_OPTIONS = ['timeout', 'signal'] as const;
+
+/** Longer delays overflow Node's timers, which then fire at once. */
+export const MAX_TIMEOUT = 2 ** 31 - 1;
+
+const ignore = (): undefined => undefined;
+
+/** Stops a rejection that nobody awaits from ending the process. */
+export function handled<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(ignore);
+  return promise;
+}
+
+/**
+ * What a promise call returns for an error thrown on its way in. A peer's error goes through the
+ * engine, so that a loop which retries the call cannot starve the event loop.
+ */
+export function rejection(error: unknown): Promise<never> {
+  if (error instanceof DatError && error.code === 'DAT_INVALID_HANDLE') peerError(error);
+  if (!isPeerError(error)) return Promise.reject(error as Error);
+  engine.wake();
+  return WatchedPromise.create((_, reject) => engine.settle(reject, error));
+}
+
+function aborted(what: string, signal: AbortSignal): DatError {
+  return new DatError('DAT_ABORT', `${what} was aborted`, { cause: signal.reason });
+}
+
+/** Throws if the options are malformed, or the signal has fired already. */
+export function checkWait(what: string, { timeout, signal }: WaitOptions): void {
+  if (timeout !== undefined && timeout !== Infinity) {
+    if (typeof timeout !== 'number' || !(timeout >= 0 && timeout <= MAX_TIMEOUT)) {
+      throw invalidParameter('timeout', `from 0 to ${MAX_TIMEOUT} ms, or Infinity`, timeout);
+    }
+  }
+  if (signal === undefined) return;
+  if (!(signal instanceof AbortSignal)) throw invalidParameter('signal', 'an AbortSignal', signal);
+  if (signal.aborted) throw aborted(what, signal);
+}
+
+/** For a call that has no other options. Returns a plain copy of them. */
+export function checkWaitOnly(call: string, given: WaitOptions): WaitOptions {
+  const options = readOptions(call, given, WAIT_OPTIONS);
+  checkWait(`The ${call}`, options);
+  return options;
+}
+
+// One listener for each signal: Node warns past ten, and its lists are searched from the start.
+const abortables = new WeakMap<AbortSignal, Set<() => void>>();
+
+function abortablesOf(signal: AbortSignal): Set<() => void> {
+  const known = abortables.get(signal);
+  if (known !== undefined) return known;
+  const waits = new Set<() => void>();
+  abortables.set(signal, waits);
+  signal.addEventListener('abort', () => waits.forEach((abort) => abort()), { once: true });
+  return waits;
+}
+
+export class Pending<T> {
+  readonly promise: Promise<T>;
+  private fulfil!: (value: T) => void;
+  private fail!: (error: DatError) => void;
+  private stopWatching: (() => void) | undefined = undefined;
+  private holding = false;
+  private settled = false;
+
+  /** With `awaited` false the process is not kept alive until `wanted()` is called. */
+  constructor(
+    awaited = true,
+    private readonly isWatched = false,
+  ) {
+    const executor = (resolve: (value: T) => void, reject: (error: DatError) => void): void => {
+      this.fulfil = resolve;
+      this.fail = reject;
+    };
+    this.promise = isWatched ? WatchedPromise.create(executor) : new Promise(executor);
+    if (awaited) void this.wanted();
+  }
+
+  /** For a wait that a peer can fail while the connection lives, as by making it time out. */
+  static watched<T>(awaited = true): Pending<T> {
+    return new Pending<T>(awaited, true);
+  }
+
+  get isSettled(): boolean {
+    return this.settled;
+  }
+
+  /** The promise, for someone who is about to await it. */
+  wanted(): Promise<T> {
+    if (!this.holding && !this.settled) {
+      this.holding = true;
+      engine.hold();
+    }
+    return this.promise;
+  }
+
+  /** Calls `expire` if the timeout passes or the signal fires first. See also `checkWait`. */
+  limit(what: string, { timeout, signal }: WaitOptions, expire: (error: DatError) => void): void {
+    let timer: Timer | undefined;
+    if (timeout !== undefined && timeout !== Infinity) {
+      timer = Timer.after(timeout, () => {
+        // The thread may have been too busy to notice that the work is done.
+        engine.step();
+        if (this.settled) return;
+        expire(new DatError('DAT_TIMEOUT_EXPIRED', `${what} timed out after ${timeout} ms`));
+      });
+    }
+    const abort = (): void => signal && expire(aborted(what, signal));
+    if (signal !== undefined) abortablesOf(signal).add(abort);
+    this.stopWatching = () => {
+      timer?.cancel();
+      if (signal !== undefined) abortablesOf(signal).delete(abort);
+    };
+  }
+
+  /** Runs `action` just before the handlers of the promise. Settle the promise right after. */
+  beforeHandlers(action: () => void): void {
+    engine.settle(nextMicrotask, action);
+  }
+
+  resolve(value: T): void {
+    if (this.finish()) engine.settle(this.fulfil, value);
+  }
+
+  /** A peer error ends no process. Only a watched wait passes an unhandled one to its connection. */
+  reject(error: DatError): void {
+    if (!this.finish()) return;
+    if (!this.isWatched && isPeerError(error)) {
+      void handled(this.promise);
+      this.beforeHandlers(() => markReported(error));
+    }
+    // Only a running engine yields, and a loop of calls that fail at once may never have woken it.
+    engine.wake();
+    engine.settle(this.fail, error);
+  }
+
+  /** For what a peer or a close can cause: it must not end a process that was not looking. */
+  rejectHandled(error: DatError): void {
+    this.reject(peerError(error));
+  }
+
+  /** Rejects with what `limit` gave. A timeout is the peer's doing, and an abort is the caller's. */
+  rejectExpired(error: DatError, onUnhandled?: (error: DatError) => void): void {
+    this.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? peerError(error, onUnhandled) : error);
+  }
+
+  private finish(): boolean {
+    if (this.settled) return false;
+    this.settled = true;
+    this.stopWatching?.();
+    if (this.holding) engine.release();
+    return true;
+  }
+}

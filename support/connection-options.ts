@@ -1,0 +1,76 @@
+/** Checks on the options that say where a connection goes, and how it is carried. */
+import { isIP } from 'node:net';
+import type { ConnectionParameters, DialParameters } from '../provider/contract.js';
+import { DatError } from './errors.js';
+import { checkInteger, invalidParameter, show } from '../dat/arguments.js';
+
+export interface PrivateDataOptions {
+  /** Bytes for the peer, which go with the request or its answer; see `attributes.maxPrivateData`. */
+  readonly privateData?: ArrayBufferView;
+}
+
+export const PARAMETERS = [
+  'retryCount',
+  'rnrRetryCount',
+  'typeOfService',
+  'ackTimeout',
+  'keepAlive',
+] as const;
+export const SOURCE = ['localAddress', 'localPort'] as const;
+
+/** The longest that InfiniBand can express. */
+const MAX_ACK_TIMEOUT_MS = 8_796_093;
+
+function optional(name: string, value: unknown, max: number): number | undefined {
+  return value === undefined ? undefined : checkInteger(name, value, 0, max);
+}
+
+export function checkParameters(options: ConnectionParameters): ConnectionParameters {
+  const { ackTimeout, keepAlive } = options;
+  const inRange = typeof ackTimeout === 'number' && ackTimeout > 0;
+  if (ackTimeout !== undefined && !(inRange && ackTimeout <= MAX_ACK_TIMEOUT_MS)) {
+    throw invalidParameter('ackTimeout', `above 0 and up to ${MAX_ACK_TIMEOUT_MS} ms`, ackTimeout);
+  }
+  return {
+    retryCount: optional('retryCount', options.retryCount, 7),
+    rnrRetryCount: optional('rnrRetryCount', options.rnrRetryCount, 7),
+    typeOfService: optional('typeOfService', options.typeOfService, 255),
+    ackTimeout,
+    keepAlive: keepAlive === undefined ? undefined : checkKeepAlive(keepAlive),
+  };
+}
+
+/** The kernel counts in seconds, of which it takes at most 32767. */
+export function checkKeepAlive(value: unknown): number {
+  return checkInteger('keepAlive', value, 1000, 2 ** 24);
+}
+
+export function checkSource(options: DialParameters): DialParameters {
+  return {
+    localAddress: checkLocalAddress('localAddress', options.localAddress),
+    localPort: optional('localPort', options.localPort, 65535),
+  };
+}
+
+export function checkLocalAddress(name: string, host: unknown): string | undefined {
+  if (host === 'localhost') return '127.0.0.1';
+  if (host === undefined || (typeof host === 'string' && isIP(host) !== 0)) return host;
+  const message = `${name} must be an IP address of this machine, not ${show(host)}`;
+  throw new DatError('DAT_INVALID_ADDRESS', message);
+}
+
+/** With no host, it is this one. */
+export function checkTarget(
+  target: { readonly host?: string; readonly port?: number },
+  portless = false,
+): {
+  host: string;
+  port: number;
+} {
+  const { host = '127.0.0.1' } = target;
+  if (typeof host !== 'string' || host === '') {
+    throw invalidParameter('host', 'an IP address or a host name', host);
+  }
+  if (portless && target.port === undefined) return { host, port: 0 };
+  return { host, port: checkInteger('port', target.port, 1, 65535) };
+}

@@ -1,0 +1,30 @@
+/** From the name of a peer to its address, and to the words for it in a message. */
+import { lookup } from 'node:dns/promises';
+import { isIP, isIPv6 } from 'node:net';
+import type { ConnectionEnd } from '../provider/contract.js';
+import { show } from '../dat/arguments.js';
+
+export function describePeer(host: string, port: number): string {
+  if (isIP(host) === 0) return `${show(host)} port ${port}`;
+  return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+/** Every address of a host, starting with the family of the local one, and then alternating. */
+export async function resolveAddresses(host: string, localAddress: string): Promise<string[]> {
+  if (isIP(host) !== 0) return [host];
+  const found = new Set((await lookup(host, { all: true })).map(({ address }) => address));
+  const ofFamily = (isSame: boolean): string[] =>
+    [...found].filter((address) => (isIPv6(address) === isIPv6(localAddress)) === isSame);
+  const [same, other] = [ofFamily(true), ofFamily(false)];
+  return [...same.flatMap((address) => [address, ...other.splice(0, 1)]), ...other];
+}
+
+/** Prefers the family of the local address, which is what listeners beside it use by default. */
+export async function resolveHost(host: string, localAddress: string): Promise<string> {
+  return (await resolveAddresses(host, localAddress))[0];
+}
+
+/** What a failure of `resolveHost` means for the attempt that needed it. */
+export function unknownHost(cause: unknown): ConnectionEnd {
+  return { reason: 'unreachable', detail: 'the name has no address', cause };
+}

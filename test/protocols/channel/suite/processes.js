@@ -1,0 +1,25 @@
+import assert from 'node:assert/strict';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { pattern, range } from '../../../helpers.js';
+import { assertBytes, MiB } from './rig.js';
+
+export default {
+  async 'a peer that is stopped is waited for, and one that is killed is not'(rig) {
+    const keepAlive = rig.isEmulated ? 3000 : 1000;
+    const server = await rig.listen({ keepAlive });
+    const { child } = rig.start('echo', server.port, 2);
+    const [idle, busy] = [await rig.accept(server), await rig.accept(server)];
+    for (const channel of [idle, busy]) await Promise.all([channel.send([]), channel.receive()]);
+    child.kill('SIGSTOP');
+    const sizes = [...range(40).fill(16_000), MiB];
+    for (const size of sizes) void busy.send(pattern(size));
+    await sleep(1.6 * keepAlive);
+    child.kill('SIGCONT');
+    for (const size of sizes) assertBytes((await busy.receive()).data, pattern(size));
+    await Promise.all([idle.send([]), idle.receive()]);
+
+    child.kill('SIGKILL');
+    await assert.rejects(idle.receive(), { code: 'DAT_CONNECTION_EVENT_BROKEN' });
+    assert.equal(await busy.closed, 'broken');
+  },
+};

@@ -1,0 +1,178 @@
+/** Bad input to ids, and to the DAT objects under them. */
+import dns from 'node:dns/promises';
+import { syncBuiltinESMExports } from 'node:module';
+import test from 'ava';
+import { firstValueFrom } from 'rxjs';
+import { createId } from 'udapl/cm';
+import { open } from '../../dat/helpers.js';
+import { history } from './suite/world.js';
+import { worldOf } from './world-of.js';
+
+process.env.UDAPL_ADAPTER = 'soft';
+
+test('createId names the option that is wrong', (t) => {
+  const { pz } = open(t);
+  for (const [options, message] of [
+    [null, /must be an object/],
+    [{ portspace: 'udp' }, /portspace/],
+    [{ portSpace: 'ib' }, /portSpace/],
+    [{ adapter: 3 }, /adapter must be/],
+    [{ zone: {} }, /zone must be/],
+    [{ zone: pz, adapter: 'soft' }, /zone settles the adapter/],
+    [{ framePrivateData: 'yes' }, /framePrivateData/],
+  ]) {
+    t.throws(() => createId(options), { code: 'DAT_INVALID_PARAMETER', message });
+  }
+});
+
+test('a bad argument is refused by name, and leaves the id idle and silent', async (t) => {
+  const id = worldOf(t).id();
+  for (const [call, options, message] of [
+    ['bind', { port: 65536 }, /port/],
+    ['bind', { host: '' }, /host/],
+    ['bind', { interface: 'no such\n' }, /'no such\\n' has an address; choose from .*lo/],
+    ['bind', { interface: 'lo', host: '127.0.0.1' }, /not both/],
+    ['bind', { host: '192.0.2.200' }, /192\.0\.2\.200/],
+    ['bind', { timeout: -1 }, /timeout must be/],
+    ['listen', { signal: AbortSignal.abort() }, /aborted/],
+    ['listen', { backlog: 0 }, /backlog/],
+    ['listen', { answerTimeout: NaN }, /answerTimeout/],
+    ['resolveAddress', {}, /port/],
+    ['resolveAddress', { port: 1, timeout: -1 }, /timeout/],
+    ['connect', { port: 1, privateData: 'text' }, /privateData/],
+    ['connect', { port: 1, retryCount: 8 }, /retryCount/],
+    ['connect', { port: 1, typeOfService: 256 }, /typeOfService/],
+    ['connect', { port: 1, maxReadsIn: -1 }, /maxReadsIn/],
+    ['connect', { port: 1, signal: AbortSignal.abort() }, /aborted/],
+    ['connect', { port: 1, hots: 'x' }, /hots/],
+  ]) {
+    await t.throwsAsync(id[call](options), { name: 'DatError', message }, call);
+    t.is(id.state, 'idle');
+  }
+  t.deepEqual(await history(id), []);
+});
+
+test('a join that is refused leaves an idle id unbound', async (t) => {
+  const id = worldOf(t).udp();
+  for (const options of [{ sendonly: true }, { sendOnly: 1 }, { timeout: -1 }]) {
+    await t.throwsAsync(id.join('239.255.0.6', options), { code: 'DAT_INVALID_PARAMETER' });
+  }
+  t.is(id.state, 'idle');
+});
+
+test('an id that spans devices has no endpoint, and says how to get one', async (t) => {
+  const { listener } = await worldOf(t).listener({ portSpace: 'udp' }, { host: undefined });
+  t.throws(() => listener.endpoint, { message: /needs a device; bind the id to one address/ });
+});
+
+test('an interface stands for its address', async (t) => {
+  t.like(await worldOf(t).udp().bind({ interface: 'lo' }), { address: '127.0.0.1' });
+});
+
+test('private data is copied when the call is made', async (t) => {
+  const w = worldOf(t);
+  const { listener, target } = await w.listener();
+  const privateData = Uint16Array.of(0x0201);
+  void w
+    .id()
+    .connect({ ...target, privateData })
+    .catch(() => undefined);
+  privateData.fill(0);
+  t.deepEqual([...(await w.request(listener)).privateData.subarray(0, 3)], [1, 2, 0]);
+});
+
+test.serial(
+  'a name with no address, and one that is never answered, fail the first step',
+  async (t) => {
+    const { lookup } = dns;
+    const use = (replacement) => {
+      dns.lookup = replacement;
+      syncBuiltinESMExports();
+    };
+    t.teardown(() => use(lookup));
+    const w = worldOf(t);
+    use(() => Promise.reject(new Error('ENOTFOUND')));
+    const unknown = await t.throwsAsync(w.id().connect({ host: 'peer.test', port: 1 }));
+    t.like(unknown, { reason: 'unreachable', step: 'address', cause: { message: 'ENOTFOUND' } });
+    await t.throwsAsync(w.id().listen({ host: 'peer.test' }), { code: 'DAT_INVALID_ADDRESS' });
+    use(() => new Promise(() => undefined));
+    const silent = await t.throwsAsync(w.id().connect({ host: 'peer.test', port: 1, timeout: 5 }));
+    t.like(silent, { reason: 'timed-out', step: 'address' });
+    for (const call of ['bind', 'listen']) {
+      const [id, host, controller] = [w.id(), 'peer.test', new AbortController()];
+      await t.throwsAsync(id[call]({ host, timeout: 1 }), { code: 'DAT_TIMEOUT_EXPIRED' });
+      const aborted = id[call]({ host, signal: controller.signal });
+      controller.abort();
+      await t.throwsAsync(aborted, { code: 'DAT_ABORT' });
+      t.is(id.state, 'idle');
+      const overtaken = id[call]({ host });
+      await id.close();
+      await t.throwsAsync(overtaken, { code: 'DAT_ABORT' });
+      await t.throwsAsync(id[call]({ host }), { code: 'DAT_INVALID_HANDLE' });
+    }
+  },
+);
+
+test('a route takes its steps in order, once, and a close ends the one under way', async (t) => {
+  const { ia, pz } = open(t);
+  const route = ia.createRoute();
+  await t.throwsAsync(route.resolveRoute(), { message: /next step is resolveAddress/ });
+  const resolving = route.resolveAddress({ port: 1 });
+  await t.throwsAsync(route.resolveAddress({ port: 1 }), { message: /under way/ });
+  await resolving;
+  await t.throwsAsync(route.connect(pz.createEndpoint()), { message: /is resolveRoute/ });
+  const closing = route.resolveRoute();
+  route.close();
+  await t.throwsAsync(closing, { message: /closed the route/ });
+  t.throws(() => ia.createRoute({ localAddress: '192.0.2.200' }), { code: 'DAT_INVALID_ADDRESS' });
+});
+
+test('a datagram endpoint refuses bad options and destinations, and survives', async (t) => {
+  const { ia, pz } = open(t);
+  const requests = ia.createEventDispatcher({ streams: ['dto'] });
+  const receives = ia.createEventDispatcher({ notify: 'solicited' });
+  for (const options of [{ qkey: 2 ** 31 }, { maxSegments: 0 }, { requests }, { receives }]) {
+    const message = new RegExp(Object.keys(options)[0]);
+    t.throws(() => pz.createDatagramEndpoint(options), { message });
+  }
+  const ep = pz.createDatagramEndpoint();
+  const memory = pz.allocate(8);
+  const foreign = ia.createProtectionZone().createAddressHandle(ep.local);
+  for (const [to, message] of [
+    [undefined, /A destination must be/],
+    [{ ...ep.local, address: 'localhost' }, /has an IP address/],
+    [{ ...ep.local, queuePair: 70000 }, /UDP port/],
+    [{ ...ep.local, qkey: -1 }, /qkey/],
+    [foreign, /another protection zone/],
+  ]) {
+    await t.throwsAsync(ep.send(memory, to), { message });
+  }
+  await t.throwsAsync(ep.send(memory, ep.local, { fence: true }), { message: /fence/ });
+  t.throws(() => ep.postSend(memory, ep.local), { message: /no requests dispatcher/ });
+  await t.notThrowsAsync(Promise.all([ep.receive(memory), ep.send(memory, ep.local)]));
+});
+
+test('a peer that is changed between two sends is two destinations', async (t) => {
+  const { pz } = open(t);
+  const [from, ...targets] = [0, 1, 2].map(() => pz.createDatagramEndpoint());
+  const memory = pz.allocate(8);
+  const peer = {};
+  for (const to of targets) {
+    await Promise.all([to.receive(memory), from.send(memory, Object.assign(peer, to.local))]);
+    t.is(to.counters().receives, 1);
+  }
+});
+
+test('a lookup is answered only by an endpoint that its requester can reach', async (t) => {
+  const { ia, pz } = open(t);
+  const point = ia.listen({ portSpace: 'udp' });
+  const looked = worldOf(t).udp().connect({ port: point.port });
+  const request = await firstValueFrom(point.requests$);
+  await t.throwsAsync(request.accept(pz.createEndpoint()), { message: /answer it/ });
+  t.throws(() => request.handOff(ia.listen()), { message: /other port space/ });
+  const answer = (options) => request.answer(pz.createDatagramEndpoint(options));
+  t.throws(() => answer({ qkey: 1 }), { message: /qkey/ });
+  t.throws(() => answer({ localAddress: '127.0.0.2' }), { message: /came to 127\.0\.0\.1/ });
+  answer();
+  await t.notThrowsAsync(looked);
+});

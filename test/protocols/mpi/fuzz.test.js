@@ -1,0 +1,264 @@
+/** Whatever a launcher, a rank's PMI socket or another rank says gets an answer or a clear error. */
+import { EventEmitter } from 'node:events';
+import test from 'ava';
+import fc from 'fast-check';
+import { DatError } from 'udapl';
+import { PmiServer } from '../../../dist/cli/run/pmi-server.js';
+import { bundle, pieceOf, unbundle } from '../../../dist/protocols/mpi/collectives/pieces.js';
+import { readCard, writeCard } from '../../../dist/protocols/mpi/directory.js';
+import { costOf, Kind, Limit, newHead, writeHead } from '../../../dist/protocols/mpi/format.js';
+import { Mailbox, Receive } from '../../../dist/protocols/mpi/mailbox.js';
+import { Send } from '../../../dist/protocols/mpi/outbound.js';
+import { Peer } from '../../../dist/protocols/mpi/peer.js';
+import { PmiClient } from '../../../dist/protocols/mpi/pmi/client.js';
+import { decodeText, encodeText, formatLine } from '../../../dist/protocols/mpi/pmi/lines.js';
+import { LineReader, MAX_LINE } from '../../../dist/protocols/mpi/pmi/lines.js';
+import { misfit } from '../../../dist/protocols/mpi/values.js';
+import { fuzzSettings } from '../../fuzz-settings.js';
+import { jobFor } from './jobs.js';
+
+const SETTINGS = fuzzSettings(500);
+const isViolation = (error) =>
+  error instanceof DatError && error.code === 'DAT_DTO_ERR_BAD_RESPONSE';
+
+function orViolation(action) {
+  try {
+    return action();
+  } catch (error) {
+    if (!isViolation(error)) throw error;
+    return undefined;
+  }
+}
+
+class FakeSocket extends EventEmitter {
+  written = '';
+  writable = true;
+  ref = () => this;
+  unref = () => this;
+  write = (text) => Boolean((this.written += text));
+  destroy = () => (this.writable = false);
+  hear = (text) => this.writable && this.emit('data', Buffer.from(text, 'latin1'));
+}
+
+const junk = fc.oneof(
+  fc.string({ unit: fc.integer({ min: 0, max: 255 }).map(String.fromCharCode) }),
+  fc.nat(3000).map((length) => 'x'.repeat(length)),
+);
+const field = fc
+  .tuple(
+    fc.constantFrom(
+      'key',
+      'value',
+      'rc',
+      'rank',
+      'cause',
+      'exitcode',
+      'pmi_version',
+      'kvsname',
+      'udapl',
+    ),
+    fc.oneof(fc.constantFrom('0', '1', '-1', '2', '256', '', '__proto__', '1e9'), junk),
+  )
+  .map((pair) => pair.join('='));
+const linesOf = (...commands) =>
+  fc.array(
+    fc.oneof(
+      {
+        arbitrary: fc
+          .tuple(fc.constantFrom(...commands), fc.array(field, { maxLength: 3 }))
+          .map(([cmd, fields]) => `${[`cmd=${cmd}`, ...fields].join(' ')}\n`),
+        weight: 12,
+      },
+      junk,
+    ),
+  );
+
+test('PMI lines carry any text, however the stream is cut', (t) => {
+  const property = fc.property(
+    fc.array(fc.string({ unit: 'grapheme' })),
+    fc.nat(40),
+    (texts, step) => {
+      const stream = Buffer.from(
+        texts.map((text) => formatLine('put', { value: encodeText(text) })).join(''),
+      );
+      const reader = new LineReader();
+      const read = [];
+      for (let at = 0; at < stream.length; at += step + 1)
+        read.push(...reader.read(stream.subarray(at, at + step + 1)));
+      t.deepEqual(
+        read.map((fields) => decodeText(fields.get('value'))),
+        texts,
+      );
+    },
+  );
+  fc.assert(property, SETTINGS);
+  t.throws(() => [...new LineReader().read(Buffer.alloc(MAX_LINE, 'x'))], {
+    message: /longer than/,
+  });
+});
+
+test('the PMI server answers in PMI, or fails a rank of the job', (t) => {
+  const lines = linesOf(
+    'init',
+    'put',
+    'get',
+    'barrier_in',
+    'finalize',
+    'abort',
+    'get_maxes',
+    'spawn',
+  );
+  const property = fc.property(lines, lines, (...scripts) => {
+    const server = new PmiServer(2, (rank, cause, status) => {
+      t.true((rank === 0 || rank === 1) && status > 0 && status < 256);
+      t.notRegex(cause, /Cannot read|is not a function/);
+      server.announceFailure(rank, cause);
+    });
+    const sockets = scripts.map(() => new FakeSocket());
+    sockets.forEach((socket, rank) => server.serve(rank, socket));
+    scripts.forEach((script, rank) => script.forEach(sockets[rank].hear));
+    for (const { written } of sockets)
+      t.notThrows(() => [...new LineReader().read(Buffer.from(written, 'latin1'))]);
+  });
+  fc.assert(property, SETTINGS);
+});
+
+test('each question of the PMI client is answered, or rejected with a DatError', async (t) => {
+  const lines = linesOf('response_to_init', 'my_kvsname', 'get_result', 'barrier_out', 'abort');
+  const property = fc.asyncProperty(fc.boolean(), lines, async (startsWell, script) => {
+    const socket = new FakeSocket();
+    const client = new PmiClient(socket, {
+      rankFailed: (rank, cause) => t.true(Number.isInteger(rank) && typeof cause === 'string'),
+      lost: (error) => t.true(error instanceof DatError),
+    });
+    const calls = Promise.allSettled([
+      client
+        .start()
+        .then(() => client.get('key'))
+        .then(() => client.barrier()),
+    ]);
+    const opening = startsWell ? ['cmd=response_to_init rc=0\n', 'cmd=my_kvsname kvsname=k\n'] : [];
+    for (const line of [...opening, ...script]) {
+      socket.hear(line);
+      await new Promise(process.nextTick);
+    }
+    socket.emit('end');
+    const [{ status, reason }] = await calls;
+    t.true(status === 'fulfilled' || reason instanceof DatError, reason?.stack);
+  });
+  await fc.assert(property, SETTINGS);
+});
+
+test("a rank's card gives an address, or is refused", (t) => {
+  const own = { address: '127.0.0.1', port: 7471 };
+  t.deepEqual(readCard(writeCard(own)), own);
+  t.throws(() => readCard(writeCard(own, 'elsewhere')), { message: /loopback on another host/ });
+  const word = fc.oneof(fc.constantFrom('1', '2', '::', '0.0.0.0', '65536', '0', ''), junk);
+  const property = fc.property(fc.array(word, { minLength: 3, maxLength: 5 }), (words) => {
+    const { port = 1 } = orViolation(() => readCard(words.join(' '))) ?? {};
+    t.true(port > 0 && port < 65536);
+  });
+  fc.assert(property, SETTINGS);
+});
+
+test('a damaged bundle is refused, or gives pieces that lie within it', (t) => {
+  const values = fc.array(
+    fc.oneof(fc.double(), fc.string(), fc.int16Array(), fc.constant(new Uint8Array(5000))),
+  );
+  const damage = fc.array(fc.tuple(fc.nat(), fc.nat(255)), { maxLength: 3 });
+  const property = fc.property(values, damage, fc.nat(2), (given, changes, cut) => {
+    const whole = bundle(given.map((value) => pieceOf(value)));
+    for (const [at, byte] of changes) whole[at % whole.length] = byte;
+    const bytes = whole.subarray(0, whole.length - cut);
+    const pieces = orViolation(() => unbundle(bytes, given.length));
+    if (pieces === undefined) t.true(changes.length + cut > 0);
+    else t.true(Buffer.from(bundle(pieces)).equals(bytes));
+  });
+  fc.assert(property, SETTINGS);
+});
+
+class Taker extends Receive {
+  takes({ type, length }) {
+    const problem = this.into && misfit(type, length, this.into);
+    if (problem) this.rejectHandled(problem);
+    return !problem;
+  }
+
+  deliver(_envelope, body) {
+    this.resolve(body);
+  }
+}
+
+test('any run of messages is taken within the limits, or is a violation', (t) => {
+  const length = fc.oneof(fc.constantFrom(0, 8, 16, 16384), fc.constantFrom(1, 16385, 40_000));
+  const rarely = (usual, odd) => fc.oneof({ arbitrary: usual, weight: 20 }, odd);
+  const message = fc.record({
+    kind: rarely(fc.constantFrom(Kind.eager, Kind.eager, Kind.offer, Kind.data), fc.nat(12)),
+    type: rarely(fc.constantFrom(0, 8), fc.nat(255)),
+    credit: rarely(fc.constant(0), fc.nat(0xffff)),
+    context: rarely(fc.constant(0), fc.integer()),
+    tag: rarely(fc.nat(1), fc.integer()),
+    word: rarely(length, fc.integer()),
+    length,
+    isShaped: rarely(fc.constant(true), fc.boolean()),
+  });
+  const own = fc.record({ receive: fc.option(length), send: fc.option(length) });
+  const kinds = new Set();
+  const property = fc.property(fc.array(fc.oneof(message, own), { size: 'large' }), (script) => {
+    const mailbox = new Mailbox(0);
+    const heardOfFailure = (rank) => t.true(rank < 2);
+    const peer = new Peer(1, { size: 2, mailboxes: new Map([[0, mailbox]]), heardOfFailure });
+    peer.connect({ trySend: () => true, send: (_head, _body, sent) => sent?.() });
+    const calls = [];
+    const act = ({ receive, send }) => {
+      const into = receive === null ? undefined : new Uint8Array(receive);
+      mailbox.post(calls[calls.push(new Taker(1, -1, into)) - 1]);
+      if (send !== null)
+        peer.outbound.enqueue(calls[calls.push(new Send(0, 0, 0, new Uint8Array(send))) - 1]);
+    };
+    const hear = ({ kind, word, credit, type, context, tag, isShaped, length: any }) => {
+      const asked =
+        peer.inbound.accepted.length > 0 ? peer.inbound.accepted.at(0).length : undefined;
+      if (isShaped && kind === Kind.data && !(asked < 1 << 20)) return;
+      const size = isShaped ? ({ [Kind.eager]: any & 0x4018, [Kind.data]: asked }[kind] ?? 0) : any;
+      const head = writeHead(newHead(), kind, word, credit, type, context, tag);
+      t.is(peer.inbound.place(head, 0, size).byteLength, size);
+      peer.inbound.landed();
+      kinds.add(kind);
+      const kept = mailbox.unexpected.extract(() => true);
+      kept.forEach((envelope) => mailbox.unexpected.push(envelope));
+      t.true(
+        kept.reduce((sum, { body }) => sum + (body ? costOf(body.byteLength) : 0), 0) <=
+          Limit.credit,
+      );
+    };
+    orViolation(() => script.forEach((step) => ('kind' in step ? hear(step) : act(step))));
+    const end = new DatError('DAT_ABORT', 'The end');
+    peer.close(end);
+    mailbox.close(end);
+    t.true(calls.every(({ isSettled }) => isSettled));
+  });
+  fc.assert(property, SETTINGS);
+  t.true([Kind.eager, Kind.offer, Kind.data].every((kind) => kinds.has(kind)));
+});
+
+for (const [title, bytes, cause] of [
+  ['half a head', new Uint8Array(3), /half a head/],
+  ['an unknown kind', new Uint8Array(16).fill(99, 0, 1), /kind 99/],
+  [
+    'a long body that nobody asked for',
+    new Uint8Array(99_999).fill(Kind.data, 0, 1),
+    /not the one asked/,
+  ],
+]) {
+  test.serial(`a rank that sends ${title} fails the job, and is named`, async (t) => {
+    const worlds = await jobFor(t, 2);
+    await Promise.all(worlds.map((world) => world.barrier()));
+    void worlds[1].job.peer(0).outbound.wire.channel.send(bytes);
+    const error = await t.throwsAsync(worlds[0].receive(), {
+      name: 'RankFailedError',
+      message: cause,
+    });
+    t.is(error.rank, 1);
+  });
+}

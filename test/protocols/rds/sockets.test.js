@@ -1,0 +1,319 @@
+/** Binding, sending, receiving and closing. */
+import { networkInterfaces } from 'node:os';
+import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
+import ava from 'ava';
+import { firstValueFrom, lastValueFrom, take as first, toArray } from 'rxjs';
+import { openAdapter } from 'udapl';
+import { configure, createSocket, info } from 'udapl/rds';
+import { range, until } from '../../helpers.js';
+import { beside, bound, connectionsOf, counting, deviceOf, freshAddress } from './helpers.js';
+import { LINKS, MIB, numbered, numberOf, opened, pair, pattern } from './helpers.js';
+import { socketInfo, take, tune, vacant } from './helpers.js';
+
+// Counters and tunables belong to the whole thread.
+const test = ava.serial;
+const INVALID = { code: 'DAT_INVALID_PARAMETER' };
+
+for (const link of LINKS) {
+  test(`${link}: messages of every size arrive whole, with their sender`, async (t) => {
+    const [a, b] = await pair(t, { link });
+    for (const size of [0, 1, 4095, 4096, 4097, 8192, 100_000, MIB]) {
+      const data = pattern(size, size);
+      await a.send(data, b.address());
+      const message = await b.receive();
+      t.true(message.data.equals(data), `${size} bytes`);
+      t.like(message, a.address());
+      await b.send(message.data, message);
+      t.true((await a.receive()).data.equals(data), `${size} bytes, echoed`);
+    }
+    t.like(connectionsOf(a), [{ state: 'connected', link }]);
+  });
+
+  test(`${link}: sends that are not awaited keep their order, past a full buffer`, async (t) => {
+    const [a, b] = await pair(t, { link, sendBufferSize: 8192 });
+    const sends = range(2000).map((n) => a.send(numbered(n, n % 50 ? 4 : 9000), b.address()));
+    t.deepEqual((await take(b, 2000)).map(numberOf), range(2000));
+    await Promise.all(sends);
+  });
+
+  test(`${link}: the smallest rings carry long messages both ways at once`, async (t) => {
+    tune(t, { sendRing: 8, receiveRing: 8 });
+    const [a, b] = await pair(t, { link });
+    const data = pattern(MIB);
+    await Promise.all([a.send(data, b.address()), b.send(data, a.address())]);
+    for (const socket of [a, b]) t.true((await socket.receive()).data.equals(data));
+    await Promise.all([a.flush(), b.flush()]);
+    t.true(connectionsOf(a)[0].credits <= 8);
+  });
+}
+
+test('a first message on fresh sockets needs only addresses and ports', async (t) => {
+  const [here, there] = [freshAddress(), freshAddress()];
+  const a = await bound(t, { address: here, servicePort: undefined, adapter: undefined });
+  const b = await bound(t, { address: there, port: 4000, servicePort: undefined });
+  await a.send('héllo', { address: there, port: 4000 }, { timeout: 60_000 });
+  const { data, ...sender } = await b.receive({ timeout: 60_000 });
+  t.is(data.toString(), 'héllo');
+  t.like(sender, { address: here, port: a.address().port, servicePort: 18634 });
+});
+
+test('a receive with nothing to take times out or is aborted, and loses nothing', async (t) => {
+  const [a, b] = await pair(t);
+  await t.throwsAsync(b.receive({ timeout: 5 }), { code: 'DAT_TIMEOUT_EXPIRED' });
+  await t.throwsAsync(b.receive({ signal: AbortSignal.timeout(5) }), { code: 'DAT_ABORT' });
+  await a.send('late', b.address());
+  t.is(`${(await b.receive()).data}`, 'late');
+});
+
+test('a wildcard, a foreign address and a held port are told apart', async (t) => {
+  const holder = await bound(t, { port: 7 });
+  const { servicePort } = holder.address();
+  const socket = createSocket({ adapter: 'soft', servicePort });
+  t.teardown(() => socket.close());
+  for (const address of ['0.0.0.0', '::', '255.255.255.255', '224.0.0.1']) {
+    await t.throwsAsync(socket.bind({ address }), { ...INVALID, message: /wildcard/ });
+  }
+  await t.throwsAsync(socket.bind({ address: '203.0.113.9' }), { code: 'DAT_INVALID_ADDRESS' });
+  await t.throwsAsync(socket.bind({ address: 'localhost' }), { ...INVALID, message: /numeric/ });
+  await t.throwsAsync(socket.bind({ port: 1 }), { ...INVALID, message: /reserves/ });
+  await t.throwsAsync(socket.bind({ port: 7 }), {
+    code: 'DAT_CONN_QUAL_IN_USE',
+    message: /Another socket is bound to the RDS port 7/,
+  });
+  t.deepEqual(await socket.bind({ port: 8 }), { address: '127.0.0.1', port: 8, servicePort });
+  await t.throwsAsync(socket.bind(), { code: 'DAT_INVALID_STATE' });
+});
+
+test('a service port that another listener holds is named, and nothing is left open', async (t) => {
+  const other = openAdapter('soft');
+  t.teardown(() => other.close());
+  const { port: servicePort } = other.listen();
+  await until(() => opened('interface-adapter').length === 1);
+  await t.throwsAsync(bound(t, { servicePort }), {
+    code: 'DAT_CONN_QUAL_IN_USE',
+    message: new RegExp(`service port ${servicePort} .* another process`),
+  });
+  t.deepEqual(opened('interface-adapter'), [other]);
+});
+
+test('the sockets of an address share one connection for each peer and type of service', async (t) => {
+  const [a, b] = await pair(t);
+  const senders = [a, await beside(t, a), await beside(t, a, { typeOfService: 32 })];
+  const other = await beside(t, b);
+  t.deepEqual(connectionsOf(a), []);
+  for (const sender of senders) for (const to of [b, other]) await sender.send('x', to.address());
+  const ports = senders.map((sender) => sender.address().port).sort();
+  for (const to of [b, other])
+    t.deepEqual((await take(to, 3)).map(({ port }) => port).sort(), ports);
+  for (const end of [a, b])
+    t.deepEqual(
+      connectionsOf(end)
+        .map(({ typeOfService }) => typeOfService)
+        .sort(),
+      [0, 32],
+    );
+});
+
+test('a socket reaches its own address, itself included', async (t) => {
+  const a = await bound(t);
+  const b = await beside(t, a);
+  for (const to of [a, b]) {
+    await a.send(pattern(5000), to.address());
+    t.true((await to.receive()).data.equals(pattern(5000)));
+  }
+  await a.send('', { ...a.address(), port: 0 });
+  t.like(await a.receive(), { port: 0 });
+});
+
+const hasIPv6 = networkInterfaces().lo?.some(({ address }) => address === '::1');
+
+(hasIPv6 ? test : test.skip)('IPv6 on ::1 works in any spelling, and not with IPv4', async (t) => {
+  const a = await bound(t, { address: '0:0::1' });
+  const b = await bound(t, { address: '::1' });
+  await a.send('x', { ...b.address(), address: '::0001' });
+  t.like(await b.receive(), { address: '::1' });
+  await t.throwsAsync(a.send('x', { address: '127.0.0.1', port: 2 }), {
+    code: 'DAT_INVALID_ADDRESS',
+  });
+});
+
+test('the buffer is reusable once a send resolves, and what is received is kept', async (t) => {
+  const [a, b] = await pair(t);
+  const buffer = new Uint32Array(1);
+  for (buffer[0] = 0; buffer[0] < 1000; buffer[0]++) await a.send(buffer, b.address());
+  const numbers = (await take(b, 1000)).map(({ data }) => data.readUInt32LE());
+  t.deepEqual(numbers, range(1000));
+});
+
+test('messages$ queues, multicasts, leaves the rest after take, and completes', async (t) => {
+  const [a, b] = await pair(t);
+  for (const n of range(5)) await a.send(numbered(n), b.address());
+  await a.flush();
+  const two = () => lastValueFrom(b.messages$.pipe(first(2), toArray()));
+  const both = Promise.all([two(), two()]);
+  await t.throwsAsync(b.receive(), { code: 'DAT_INVALID_STATE' });
+  for (const seen of await both) t.deepEqual(seen.map(numberOf), [0, 1]);
+  t.is(numberOf(await firstValueFrom(b.messages$)), 2);
+  const rest = lastValueFrom(b.messages$.pipe(toArray()));
+  await until(() => socketInfo(b).receiveBuffered === 0);
+  b.close();
+  t.deepEqual((await rest).map(numberOf), [3, 4]);
+});
+
+test('for await can be left and taken up again, and ends on close', async (t) => {
+  const [a, b] = await pair(t);
+  for (const n of range(4)) await a.send(numbered(n), b.address());
+  const seen = [];
+  for await (const message of b) if (seen.push(numberOf(message)) === 2) break;
+  for await (const message of b)
+    if (seen.push(numberOf(message)) === 4) setImmediate(() => b.close());
+  t.deepEqual(seen, range(4));
+});
+
+test('flush resolves once all is acknowledged, also by a port that nobody has', async (t) => {
+  const [a, b] = await pair(t, { port: 5 });
+  const risen = counting();
+  for (const port of [5, 6, 5]) void a.send('x', { ...b.address(), port });
+  t.is(socketInfo(a).sendBuffered, 3 * 256);
+  await a.flush();
+  t.like(risen(), { sent: 3, received: 2, unbound: 1 });
+  t.like(socketInfo(a), { sendBuffered: 0 });
+  t.like(socketInfo(b), { receiveBuffered: 2 * 256 });
+  t.like(connectionsOf(a), [{ nextSendSequence: 4, unsent: 0, unacknowledged: 0 }]);
+  t.like(connectionsOf(b), [{ nextReceiveSequence: 4 }]);
+});
+
+test('a receiver that closes on its message still acknowledges it', async (t) => {
+  for (const link of LINKS) {
+    const [a, b] = await pair(t, { link });
+    b.messages$.subscribe((message) => numberOf(message) === 9 && b.close());
+    for (const n of range(10)) void a.send(numbered(n), b.address());
+    await t.notThrowsAsync(a.flush());
+  }
+});
+
+test('port 0 answers, unless that is turned off', async (t) => {
+  const [a, b] = await pair(t);
+  const target = { ...b.address(), port: 0 };
+  await a.send('anyone?', target);
+  t.like(await a.receive(), { ...target, data: Buffer.alloc(0) });
+  tune(t, { answerPings: false });
+  await a.send('', target);
+  await a.flush();
+  await b.send('next', a.address());
+  t.is(`${(await a.receive()).data}`, 'next');
+});
+
+test('close fails what waits, frees the port at once, and leaves nothing open', async (t) => {
+  const [a, b] = await pair(t, { sendBufferSize: 1 });
+  const [place, nobody] = [a.address(), await vacant(t)];
+  await a.send('x', b.address());
+  await b.receive();
+  await a.send('x', nobody);
+  const waits = [a.send('y', nobody), a.flush(), a.receive()];
+  a.close();
+  a[Symbol.dispose]();
+  // Nobody is looking yet, and that must not end the process.
+  await sleep(5);
+  for (const wait of waits) await t.throwsAsync(wait, { code: 'DAT_ABORT' });
+  await t.throwsAsync(a.send('x', nobody), { code: 'DAT_INVALID_HANDLE' });
+
+  const again = await bound(t, place);
+  await b.send('again', place);
+  t.is(`${(await again.receive()).data}`, 'again');
+  again.close();
+  b.close();
+  await until(() => opened('interface-adapter').length === 0);
+  t.like(info(), { devices: [], connections: [], sockets: [] });
+});
+
+test('closing during a bind aborts it', async (t) => {
+  const first = await bound(t);
+  const { servicePort } = first.address();
+  first.close();
+  const socket = createSocket({ adapter: 'soft', servicePort });
+  const binding = socket.bind();
+  socket.close();
+  await t.throwsAsync(binding, { code: 'DAT_ABORT' });
+  t.is(info().devices.length, 0);
+});
+
+test('a bind that a close overtakes, or follows, is no unhandled rejection', async (t) => {
+  const socket = createSocket({ adapter: 'soft', servicePort: 0 });
+  const overtaken = socket.bind();
+  socket.close();
+  const late = socket.bind();
+  await turn();
+  await t.throwsAsync(overtaken, { code: 'DAT_ABORT' });
+  await t.throwsAsync(late, { code: 'DAT_INVALID_HANDLE' });
+});
+
+test('bad arguments are refused by name, and the socket goes on', async (t) => {
+  const [a, b] = await pair(t);
+  const to = b.address();
+  await t.throwsAsync(a.send(Buffer.alloc(MIB + 1), to), { code: 'DAT_LENGTH_ERROR' });
+  for (const [message, ...args] of [
+    [/message/, 5, to],
+    [/destination/, 'x'],
+    [/destination/, 'x', 4000],
+    [/port/, 'x', { ...to, port: 65536 }],
+    [/port/, 'x', { ...to, port: undefined }],
+    [/address/, 'x', { port: 2 }],
+    [/wildcard/, 'x', { ...to, address: '0.0.0.0' }],
+    [/servicePort/, 'x', { ...to, servicePort: 0 }],
+    [/timeout/, 'x', to, { timeout: -1 }],
+    [/cookie/, 'x', to, { cookie: 5 }],
+    [/timout/, 'x', to, { timout: 5 }],
+  ]) {
+    await t.throwsAsync(a.send(...args), { ...INVALID, message });
+  }
+  for (const name of [
+    'sendBufferSize',
+    'receiveBufferSize',
+    'typeOfService',
+    'servicePort',
+    'type',
+  ]) {
+    t.throws(() => createSocket({ [name]: -1 }), { ...INVALID, message: new RegExp(name) });
+  }
+  await t.throwsAsync(createSocket().send('x', to), { code: 'DAT_INVALID_STATE', message: /bind/ });
+  await t.throwsAsync(beside(t, a, { adapter: 'other' }), { ...INVALID, message: /one adapter/ });
+  await a.send('x', to);
+  t.is(`${(await b.receive()).data}`, 'x');
+});
+
+test('tunables change all or none, and size the next link', async (t) => {
+  const before = configure();
+  t.throws(() => configure({ sendRing: 16, retryCount: 8 }), { ...INVALID, message: /retryCount/ });
+  t.throws(() => configure({ reconnectMinDelay: 5000 }), INVALID);
+  t.throws(() => configure({ answerPings: 1 }), INVALID);
+  t.throws(() => configure({ ring: 16 }), INVALID);
+  t.deepEqual(configure(), before);
+  tune(t, { sendRing: 16, receiveRing: 32 });
+  const [a, b] = await pair(t);
+  await a.send('x', b.address());
+  await a.flush();
+  t.like(deviceOf(a), { adapter: 'soft', present: true, fragments: { inUse: 48, idle: 0 } });
+});
+
+test('a send to one more peer than maxConnections is refused', async (t) => {
+  tune(t, { maxConnections: 1 });
+  const [socket, first, second] = [await bound(t), await vacant(t), await vacant(t)];
+  await socket.send('waits', first);
+  await t.throwsAsync(socket.send('refused', second), {
+    code: 'DAT_INSUFFICIENT_RESOURCES',
+    message: /maxConnections/,
+  });
+});
+
+test('a long message can be a subclass with a constructor of its own', async (t) => {
+  class Image extends Uint8Array {
+    constructor(width, height) {
+      super(width * height);
+    }
+  }
+  const [a, b] = await pair(t);
+  const image = new Image(100, 100).fill(7);
+  await a.send(image, b.address());
+  t.deepEqual((await b.receive()).data, Buffer.from(image));
+});

@@ -1,0 +1,266 @@
+/** What goes over a link, and what bad input costs. The far end is a scripted peer. */
+import ava from 'ava';
+import { range, until } from '../../helpers.js';
+import { Flag, fragments, frame, greeting } from './frames.js';
+import { bound, connectionsOf, counting, freshAddress, KIB, MIB, numbered } from './helpers.js';
+import { numberOf, pattern, socketInfo, take, tune } from './helpers.js';
+import { ScriptedPeer } from './scripted-peer.js';
+
+const test = ava.serial;
+const ROUTE = { from: 4000, to: 4001 };
+
+async function setUp(t, options) {
+  const socket = await bound(t, { port: ROUTE.to, ...options });
+  const peer = new ScriptedPeer(t, socket);
+  return { socket, peer, there: { address: peer.address, port: ROUTE.from } };
+}
+
+const message = (sequence, flags = 0) => frame({ ...ROUTE, sequence, flags }, numbered(sequence));
+
+test('a header with the known checksum 0xDEB8 is taken, and acknowledged', async (t) => {
+  const { socket, peer, there } = await setUp(t);
+  await peer.connect();
+  await peer.send(frame({ ...ROUTE, sequence: 1, flags: 2, checksum: 0xdeb8 }, pattern(5)));
+  t.like(await socket.receive(), { ...there, data: pattern(5) });
+  const ack = await peer.next(({ ack, flags }) => ack === 1 && flags !== Flag.map);
+  t.like(ack, { sequence: 0, length: 0, from: 0, to: 0, flags: 0, isSound: true });
+  await peer.send(frame({ ...ROUTE, sequence: 2, checksum: 0 }, pattern(1)));
+  t.like(await socket.receive(), { data: pattern(1) }, 'a checksum of 0 is not checked');
+});
+
+test('we greet with 3.1, send a map, and repeat the header on each fragment', async (t) => {
+  const { socket, peer, there } = await setUp(t);
+  await socket.send(pattern(4097), there);
+  const request = await peer.request();
+  const expected = greeting('127.0.0.1', peer.address);
+  t.deepEqual(Buffer.from(request.privateData).subarray(0, 13), expected.subarray(0, 13));
+  request.reject();
+  await peer.accept();
+  t.deepEqual(await peer.nextMap(), Buffer.alloc(8192));
+  const [head, tail] = [await peer.next(), await peer.next()];
+  const header = { sequence: head.sequence, length: 4097, from: 4001, to: 4000, isSound: true };
+  t.like(head, { ...header, flags: Flag.ackRequired, payload: pattern(4096) });
+  t.like(tail, { ...header, payload: pattern(1, 4096) });
+});
+
+test('only an acknowledgement frees a message; else it is resent with its sequence', async (t) => {
+  const { socket, peer, there } = await setUp(t);
+  for (const n of range(3)) await socket.send(numbered(n), there);
+  await peer.accept();
+  const sent = [await peer.next(), await peer.next(), await peer.next()];
+  await peer.send(
+    frame({ ack: sent[2].sequence + 1 }),
+    frame({ ack: sent[0].sequence }),
+    frame({}),
+  );
+  await until(() => connectionsOf(socket)[0].unacknowledged !== 3);
+  t.like(connectionsOf(socket), [{ unacknowledged: 2 }]);
+  peer.endpoint.close();
+  await peer.accept();
+  for (const { sequence, payload } of sent.slice(1)) {
+    t.like(await peer.next(), { sequence, payload, flags: Flag.retransmitted | Flag.ackRequired });
+  }
+  await peer.send(frame({ ack: sent[2].sequence }));
+  await socket.flush();
+});
+
+const NEVER_SENT = {
+  'is cancelled': (socket, to) => socket.send('x', to).then(() => socket.cancel(to)),
+  'times out': (socket, to) => socket.fetchAdd(1, to, { cookie: 1n, timeout: 0 }),
+  'cannot be posted': (socket, to) => void socket.fetchAdd(1, to, { cookie: 1n, offset: 4 }),
+};
+
+for (const [fate, follow] of Object.entries(NEVER_SENT)) {
+  test(`an acknowledgement is asked for when what was to end a burst ${fate}`, async (t) => {
+    const { socket, peer, there } = await setUp(t);
+    await socket.send(numbered(0), there);
+    await Promise.allSettled([follow(socket, { ...there, port: 4002 })]);
+    await peer.accept();
+    const { sequence, flags } = await peer.next();
+    t.is(flags, 0);
+    await socket.send(numbered(1), there);
+    const asking = { from: 1, to: 1, length: 0, flags: Flag.ackRequired, isSound: true };
+    const request = await peer.next();
+    t.like(request, asking);
+    t.true(request.sequence > sequence);
+    t.like(await peer.next(), { sequence: request.sequence + 1, payload: numbered(1) });
+    await peer.send(frame({ ack: request.sequence }));
+    await until(() => connectionsOf(socket)[0].unacknowledged === 1);
+  });
+}
+
+test('a flagged repeat is discarded, half a message is forgotten, a restart is taken', async (t) => {
+  const { socket, peer } = await setUp(t);
+  const risen = counting();
+  await peer.connect();
+  const long = (flags) => fragments({ ...ROUTE, sequence: 8, flags }, numbered(8, 5000));
+  await peer.send(message(6), message(7), long(0)[0]);
+  t.deepEqual((await take(socket, 2)).map(numberOf), [6, 7]);
+  await peer.connect();
+  const [head, tail] = long(Flag.retransmitted);
+  await peer.send(message(7, Flag.retransmitted), head, frame({}), tail, message(1));
+  t.deepEqual((await take(socket, 2)).map(numberOf), [8, 1]);
+  t.like(risen(), { duplicates: 1, received: 4 });
+});
+
+test('it sends no more frames than it has credits, and keeps the last for a grant', async (t) => {
+  const { socket, peer, there } = await setUp(t);
+  for (const n of range(9)) await socket.send(numbered(n), there);
+  await peer.accept({ credits: 5 });
+  await peer.nextMap();
+  await until(() => connectionsOf(socket)[0].unsent < 9);
+  t.like(connectionsOf(socket), [{ credits: 1, unacknowledged: 2, unsent: 7 }]);
+  await peer.send(frame({ credits: 3 }));
+  await until(() => connectionsOf(socket)[0].unsent < 7);
+  t.like(connectionsOf(socket), [{ credits: 0, unacknowledged: 6, unsent: 3 }]);
+  t.like(await peer.next(({ credits }) => credits > 0), { credits: 1, payload: numbered(5) });
+});
+
+test('a socket that closes with no credit waits for some, to acknowledge what it took', async (t) => {
+  const { socket, peer, there } = await setUp(t);
+  for (const n of range(9)) await socket.send(numbered(n), there);
+  await peer.accept({ credits: 3 });
+  await peer.nextMap();
+  await peer.send(message(1));
+  await socket.receive();
+  await until(() => connectionsOf(socket)[0].credits === 0);
+  await peer.send(message(2));
+  await socket.receive();
+  socket.close();
+  await peer.send(message(3), frame({ credits: 2 }));
+  t.like(await peer.next(({ ack }) => ack > 1), { ack: 2, length: 0 });
+});
+
+test('each version is answered as Linux answers it', async (t) => {
+  const { peer } = await setUp(t);
+  for (const [terms, answer] of [
+    [{ version: [3, 1] }, [3, 1]],
+    [{ version: [4, 1] }, [4, 1]],
+    [{ version: [4, 1], minors: 1 }, [4, 0]],
+    [{ version: [0, 0] }, [4, 0]],
+  ]) {
+    t.deepEqual([...(await peer.connect(terms)).subarray(8, 10)], answer);
+  }
+});
+
+test('a wrong version or a bad greeting is refused, and counted', async (t) => {
+  const { socket, peer, there } = await setUp(t);
+  const risen = counting();
+  for (const terms of [{ version: [3, 0] }, { version: [5, 0] }, { version: [4, 2], minors: 4 }]) {
+    const { privateData } = await t.throwsAsync(peer.connect(terms));
+    t.deepEqual([...privateData], [1, 0, 0, 0]);
+  }
+  for (const bytes of [Buffer.alloc(5), greeting(freshAddress(), '127.0.0.1')]) {
+    await t.throwsAsync(peer.connect({}, bytes), { code: 'DAT_CONNECTION_EVENT_PEER_REJECTED' });
+  }
+  t.like(risen(), { badVersions: 3, badHandshakes: 2 });
+  t.deepEqual(connectionsOf(socket), []);
+
+  await socket.send('x', there);
+  await peer.accept({ version: [3, 0] }).catch(() => undefined);
+  await peer.endpoint.closed;
+  t.is(risen().badVersions, 4);
+  t.regex(connectionsOf(socket)[0].lastError, /speaks RDS 3\.0/);
+});
+
+const LONG = { ...ROUTE, sequence: 2, length: 5000 };
+const START = frame(LONG, pattern(4096));
+const BAD_INPUT = {
+  'a bad checksum': ['badChecksums', frame({ ...ROUTE, sequence: 2, checksum: 1 })],
+  'a length over 1 MiB': ['badLengths', frame({ ...LONG, length: MIB + 1 }, pattern(4096))],
+  'a frame with half a header': ['badLengths', Buffer.alloc(24)],
+  'a frame longer than a fragment': ['badLengths', frame(LONG, pattern(5000))],
+  'a map of the wrong size': ['badLengths', frame({ flags: Flag.map }, pattern(100))],
+  'a short first fragment': ['badFragments', frame(LONG, pattern(4000))],
+  'a long last fragment': ['badFragments', START, frame(LONG, pattern(905))],
+  'a sequence past 2^53': ['badFragments', frame({ ...ROUTE, sequence: 2n ** 60n })],
+  ...Object.fromEntries(
+    ['sequence', 'length', 'from', 'to'].map((field) => [
+      `a fragment with another '${field}'`,
+      ['badFragments', START, frame({ ...LONG, [field]: 5001 }, pattern(904))],
+    ]),
+  ),
+};
+
+for (const [title, [counter, ...frames]] of Object.entries(BAD_INPUT)) {
+  test(`${title} drops that link alone, and is counted`, async (t) => {
+    const { socket, peer } = await setUp(t);
+    const bystander = await bound(t);
+    await bystander.send(numbered(0), socket.address());
+    await Promise.all([bystander.flush(), peer.connect()]);
+    const risen = counting();
+    await peer.send(message(1), ...frames);
+    await peer.endpoint.closed;
+    await until(() => risen().disconnects > 0);
+    t.like(risen(), { [counter]: 1, disconnects: 1 });
+    await peer.connect();
+    await peer.send(message(2));
+    t.deepEqual((await take(socket, 3)).map(numberOf), [0, 1, 2]);
+  });
+}
+
+for (const size of [0, 64 * KIB]) {
+  test(`a peer that ignores congestion with ${size}-byte messages meets a limit`, async (t) => {
+    tune(t, { congestionAllowance: MIB });
+    const { socket, peer } = await setUp(t, { receiveBufferSize: 64 * KIB });
+    const risen = counting();
+    const batch = (first) =>
+      range(size === 0 ? 64 : 1).flatMap((n) =>
+        fragments({ ...ROUTE, sequence: first + n }, Buffer.alloc(size)),
+      );
+    await peer.connect();
+    await peer.nextMap();
+    for (let first = 1; await peer.send(...batch(first));) first += 64;
+    await until(() => risen().overruns === 1);
+    t.like(socketInfo(socket), { receiveBuffered: MIB + 64 * KIB, congested: true });
+    await peer.connect();
+    t.is((await peer.nextMap())[ROUTE.to >> 3], 1 << (ROUTE.to & 7));
+  });
+}
+
+test('a peer that pings and never acknowledges gets a bounded number of answers', async (t) => {
+  const { socket, peer } = await setUp(t);
+  await peer.connect();
+  await peer.send(...range(5000).map((n) => frame({ sequence: n + 1, from: 2 + n })));
+  await until(() => connectionsOf(socket)[0].nextReceiveSequence === 5001);
+  const [{ unsent, unacknowledged }] = connectionsOf(socket);
+  t.is(unsent + unacknowledged, 4096);
+});
+
+for (const [title, messages, state] of [
+  ['is dialled once, and its answer forgotten', 0, 'idle'],
+  ['is dialled on while a socket has a message for it', 1, 'waiting'],
+]) {
+  test(`a pinger that has gone ${title}`, async (t) => {
+    const { socket, peer, there } = await setUp(t);
+    await peer.connect();
+    await peer.send(frame({ sequence: 1, from: ROUTE.from }));
+    t.like(await peer.next(), { from: 0, to: ROUTE.from });
+    if (messages > 0) await socket.send('x', there);
+    const risen = counting();
+    peer.adapter.close();
+    await until(
+      () => risen().failedConnects > 0 && connectionsOf(socket)[0].state !== 'connecting',
+    );
+    t.like(connectionsOf(socket), [{ state, unacknowledged: 2 * messages }]);
+  });
+}
+
+test('peers cannot make it keep more than maxConnections', async (t) => {
+  tune(t, { maxConnections: 2 });
+  const { socket, peer } = await setUp(t);
+  const [second, third] = [new ScriptedPeer(t, socket), new ScriptedPeer(t, socket)];
+  const risen = counting();
+  await Promise.all([peer.connect(), second.connect()]);
+  const refusal = await t.throwsAsync(third.connect(), {
+    code: 'DAT_CONNECTION_EVENT_PEER_REJECTED',
+  });
+  t.notRegex(refusal.message, /full/);
+  t.is(refusal.privateData.length, 0, 'Linux tries again only after an empty rejection');
+  peer.endpoint.close();
+  await until(() => risen().disconnects === 1);
+  await third.connect();
+  const addresses = connectionsOf(socket).map(({ remote }) => remote.address);
+  t.deepEqual(addresses, [second.address, third.address]);
+  t.is(risen().refusedConnects, 1);
+});
