@@ -1,9 +1,34 @@
 import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
+import { createTypeScriptImportResolver } from 'eslint-import-resolver-typescript';
+import { createNodeResolver, importX } from 'eslint-plugin-import-x';
 import globals from 'globals';
 import typescript from 'typescript-eslint';
 
-const TOP = ['cli', 'testing', 'examples', 'bench'];
+/** From the bottom up. Each may import only those before it. */
+const LAYERS = [
+  'support',
+  'ffi',
+  'runtime',
+  'provider',
+  'dat',
+  'protocols',
+  'mad',
+  'testing',
+  'cli',
+  'examples',
+  'bench',
+];
+/** The other folders of protocols/ that each may import. */
+const PROTOCOLS = {
+  common: [],
+  channel: ['common'],
+  mpi: ['common', 'channel'],
+  cm: ['common'],
+  rds: ['common'],
+};
+const LIBRARY = '{support,ffi,runtime,provider,dat,protocols,mad}/**';
+
 const KOFFI = { regex: '^koffi$', message: 'Only ffi/native.ts imports koffi.' };
 const OWN_PACKAGE = { regex: '^udapl(/|$)', message: 'Import the layer below by its path.' };
 const FAKEABLE = [
@@ -15,12 +40,33 @@ const FAKEABLE = [
   'Date',
 ];
 
-const layers = (names, message) => ({ regex: `^(\\.\\./)+(${names.join('|')})/`, message });
-const above = (...names) => layers([...names, ...TOP], 'Imports point down the layers.');
-const publicOnly = layers(
-  ['ffi', 'provider', 'dat', 'protocols', 'testing'],
-  "Use a public entry point, such as 'udapl'.",
-);
+const forbid = (target, from, message, except) => ({ target, from, message, except });
+
+const ZONES = [
+  ...LAYERS.slice(0, -1).map((layer, index) =>
+    forbid(layer, LAYERS.slice(index + 1), 'Imports point down the layers.'),
+  ),
+  ...Object.entries(PROTOCOLS).map(([name, below]) =>
+    forbid(`protocols/${name}`, 'protocols', 'Imports point down the protocols.', [
+      name,
+      ...below.map((other) => (other === 'common' ? other : `${other}/index.ts`)),
+    ]),
+  ),
+  forbid(
+    'dat',
+    ['provider/verbs', 'provider/soft'],
+    'Ask what a provider can do, not which it is.',
+  ),
+  forbid('protocols', ['ffi', 'provider'], 'Protocols stand on dat/ and runtime/.'),
+  forbid('protocols', 'dat', 'Protocols use the entry point of dat/.', ['index.ts']),
+  forbid('mad', ['dat', 'protocols'], 'mad/ stands on runtime/ and ffi/.'),
+  forbid(
+    'examples',
+    ['ffi', 'runtime', 'provider', 'dat', 'protocols', 'mad', 'testing', 'cli'],
+    "Use a public entry point, such as 'udapl'.",
+  ),
+];
+
 const restrict = (files, ...patterns) => ({
   files,
   rules: { 'no-restricted-imports': ['error', { patterns }] },
@@ -31,10 +77,41 @@ export default defineConfig(
   js.configs.recommended,
   { languageOptions: { globals: globals.node }, rules: { eqeqeq: 'error' } },
   {
+    plugins: { 'import-x': importX },
+    settings: {
+      'import-x/extensions': ['.ts', '.js'],
+      'import-x/resolver-next': [createTypeScriptImportResolver()],
+    },
+    rules: {
+      'import-x/no-duplicates': ['error', { 'prefer-inline': true }],
+      'import-x/order': [
+        'error',
+        {
+          groups: ['builtin', ['external', 'internal'], 'parent', ['sibling', 'index']],
+          alphabetize: { order: 'asc' },
+        },
+      ],
+    },
+  },
+  {
+    // No compiler reads the tests, so this finds their imports of what dist/ no longer has.
+    files: ['test/**/*.js'],
+    settings: { 'import-x/resolver-next': [createNodeResolver()] },
+    rules: {
+      'import-x/no-unresolved': 'error',
+      'import-x/named': 'error',
+      'import-x/namespace': 'error',
+    },
+  },
+  {
     files: ['**/*.ts'],
     extends: [typescript.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
+      'import-x/no-restricted-paths': ['error', { zones: ZONES }],
+      'import-x/no-cycle': ['error', { ignoreExternal: true }],
+      // A type import must be marked, or no-cycle would count it.
+      '@typescript-eslint/consistent-type-imports': ['error', { fixStyle: 'inline-type-imports' }],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
       '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],
       '@typescript-eslint/restrict-template-expressions': ['error', { allowNumber: true }],
@@ -53,7 +130,7 @@ export default defineConfig(
     },
   },
   {
-    files: ['{support,ffi,provider,dat,protocols}/**'],
+    files: [LIBRARY],
     ignores: ['runtime/timers.ts'],
     rules: {
       'no-restricted-globals': [
@@ -65,19 +142,7 @@ export default defineConfig(
       ],
     },
   },
-  restrict(['support/**'], KOFFI, OWN_PACKAGE, above('ffi', 'provider', 'dat', 'protocols')),
-  restrict(['ffi/**'], KOFFI, OWN_PACKAGE, above('provider', 'dat', 'protocols')),
-  restrict(['ffi/native.ts'], OWN_PACKAGE, above('provider', 'dat', 'protocols')),
-  restrict(['provider/**'], KOFFI, OWN_PACKAGE, above('dat', 'protocols')),
-  restrict(['dat/**'], KOFFI, OWN_PACKAGE, above('protocols'), {
-    regex: '/provider/(verbs|soft)/',
-    message: 'dat/ asks what a provider can do, never which one it is.',
-  }),
-  restrict(['protocols/**'], KOFFI, above('ffi', 'provider'), {
-    regex: '/dat/(?!(index|support)\\.js$)',
-    message: "Protocols stand on dat's public API and on dat/support.ts.",
-  }),
-  restrict(['testing/**'], KOFFI, layers(['cli', 'examples', 'bench'], 'Imports point down.')),
-  restrict(['cli/**'], KOFFI, layers(['examples', 'bench'], 'Imports point down.')),
-  restrict(['examples/**'], KOFFI, publicOnly, layers(['cli', 'bench'], 'Examples stand alone.')),
+  restrict(['**/*.ts'], KOFFI),
+  restrict([LIBRARY], KOFFI, OWN_PACKAGE),
+  restrict(['ffi/native.ts'], OWN_PACKAGE),
 );

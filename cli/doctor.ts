@@ -1,11 +1,12 @@
 /** `udapl doctor`: what keeps RDMA from working on this machine, and what to do about it. */
 import { Command } from 'commander';
 import { kernelDevices } from '../provider/verbs/discovery.js';
+import { printable } from '../support/printable.js';
 import { checkAdapter } from './doctor/adapter.js';
 import type { Finding } from './doctor/finding.js';
 import { checkRegistry } from './doctor/registry.js';
 import { checkSystem } from './doctor/system.js';
-import { integerBetween, printable, printJson } from './terminal.js';
+import { integerBetween, printJson } from './terminal.js';
 
 interface Options {
   readonly adapter?: string;

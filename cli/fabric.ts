@@ -1,12 +1,13 @@
 /** `udapl fabric`: the nodes of an InfiniBand subnet, and the cables between them. */
 import { Command } from 'commander';
 import { discoverFabric, type Fabric, type FabricPort } from '../mad/index.js';
+import { printable } from '../support/printable.js';
 import {
   type LocalPortOptions,
   throughLocalPort,
   withLocalPortOptions,
 } from './fabric/local-port.js';
-import { printable, printJson } from './terminal.js';
+import { printJson } from './terminal.js';
 
 export function fabricCommand(): Command {
   return withLocalPortOptions(new Command('fabric'))

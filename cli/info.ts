@@ -1,8 +1,14 @@
 /** `udapl info`: the adapters of this machine, and what each can do. */
 import { Command } from 'commander';
-import { type AdapterAttributes, type AdapterInfo, DatError } from '../dat/index.js';
-import { listAdapters, openAdapter } from '../dat/index.js';
-import { printable, printJson, printTable } from './terminal.js';
+import {
+  type AdapterAttributes,
+  type AdapterInfo,
+  DatError,
+  listAdapters,
+  openAdapter,
+} from '../dat/index.js';
+import { printable } from '../support/printable.js';
+import { printJson, printTable } from './terminal.js';
 
 type Description = AdapterInfo & { readonly attributes?: AdapterAttributes };
 

@@ -3,6 +3,7 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { DatError } from '../dat/index.js';
+import { printable } from '../support/printable.js';
 import { countersCommand } from './counters.js';
 import { doctorCommand } from './doctor.js';
 import { fabricCommand } from './fabric.js';
@@ -10,7 +11,7 @@ import { infoCommand } from './info.js';
 import { perfCommand } from './perf.js';
 import { rdsPingCommand } from './rds-ping.js';
 import { runCommand } from './run.js';
-import { CommandError, printable } from './terminal.js';
+import { CommandError } from './terminal.js';
 
 const { version } = createRequire(import.meta.url)('udapl/package.json') as { version: string };
 

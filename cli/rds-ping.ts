@@ -4,12 +4,13 @@ import { once } from 'node:events';
 import { isIP, isIPv6 } from 'node:net';
 import { Command } from 'commander';
 import { DatError } from '../dat/index.js';
-import { resolveAddresses } from '../dat/support.js';
 import { checkAddress, standardServicePort } from '../protocols/rds/address.js';
-import { createSocket, info, type FullAddress, type Socket } from '../protocols/rds/index.js';
-import { isLoopback } from '../support/ip.js';
+import { createSocket, type FullAddress, info, type Socket } from '../protocols/rds/index.js';
 import { now, Timer } from '../runtime/timers.js';
-import { CommandError, integerBetween, printable, printJson } from './terminal.js';
+import { resolveAddresses } from '../support/host-names.js';
+import { isLoopback } from '../support/ip.js';
+import { printable } from '../support/printable.js';
+import { CommandError, integerBetween, printJson } from './terminal.js';
 
 interface Options {
   readonly count: number;

@@ -3,8 +3,9 @@ import { existsSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';
 import { Command, Option } from 'commander';
+import { printable } from '../support/printable.js';
 import { Launcher } from './run/launcher.js';
-import { CommandError, integerBetween, printable } from './terminal.js';
+import { CommandError, integerBetween } from './terminal.js';
 
 const MAX_RANKS = 1024;
 const DEFAULT_GRACE_MS = 3000;

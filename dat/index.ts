@@ -7,34 +7,39 @@ export type {
   PortInfo,
   SocketAddress,
 } from '../provider/attributes.js';
-export type {
-  ConnectionParameters,
-  DeviceChange,
-  DialParameters,
-  IwarpOptions,
-  ReadDepths,
-} from '../provider/contract.js';
-export type { DatErrorDetails } from '../support/errors.js';
-export type { DatagramPeer } from '../provider/datagrams.js';
-export { DatError } from '../support/errors.js';
-export type {
-  CompletionStatus,
-  DatErrorCode,
-  EndReason,
-  ResolutionStep,
+export type { DeviceChange, IwarpOptions, ReadDepths } from '../provider/contract.js';
+export {
+  type CompletionStatus,
+  DatError,
+  type DatErrorCode,
+  type DatErrorDetails,
+  type EndReason,
+  type ResolutionStep,
 } from '../support/errors.js';
-export type { FabricInfo, PathInfo, PortSpace, ResolvedRoute } from '../provider/routes.js';
-export type { RouteOptions, ServiceInfo } from '../provider/routes.js';
+export type { DatagramPeer } from '../provider/datagrams.js';
+export type {
+  FabricInfo,
+  PathInfo,
+  PortSpace,
+  ResolvedRoute,
+  RouteOptions,
+  ServiceInfo,
+} from '../provider/routes.js';
 export type { Operation } from '../provider/work.js';
 export { AddressHandle } from './datagram/address-handle.js';
-export type { PrivateDataOptions } from '../support/connection-options.js';
+export type {
+  ConnectionParameters,
+  DialParameters,
+  PrivateDataOptions,
+} from '../support/connection-options.js';
 export { type AcceptOptions, ConnectionRequest } from './connection/connection-request.js';
 export type { EndpointState } from './connection/connection.js';
-export { DatagramEndpoint, type DatagramEndpointAttributes } from './datagram/datagram-endpoint.js';
-export type {
-  DatagramCounters,
-  DatagramSendOptions,
-  ReceivedDatagram,
+export {
+  type DatagramCounters,
+  DatagramEndpoint,
+  type DatagramEndpointAttributes,
+  type DatagramSendOptions,
+  type ReceivedDatagram,
 } from './datagram/datagram-endpoint.js';
 export type {
   DatagramEndpointLimits,
@@ -42,19 +47,19 @@ export type {
 } from './datagram/datagram-queues.js';
 export type { EndpointCounters } from './endpoint/endpoint-queues.js';
 export type { EndpointLimits, EndpointOptions } from './endpoint/endpoint-setup.js';
-export { Endpoint } from './endpoint/endpoint.js';
-export type {
-  ConnectOptions,
-  DisconnectOptions,
-  EndpointAttributes,
-  EndpointStatus,
+export {
+  type ConnectOptions,
+  type DisconnectOptions,
+  Endpoint,
+  type EndpointAttributes,
+  type EndpointStatus,
 } from './endpoint/endpoint.js';
 export type { ProgressMode } from '../runtime/engine.js';
-export { EventDispatcher } from './events/event-dispatcher.js';
-export type {
-  DispatcherCounters,
-  DispatcherWaitOptions,
-  EventDispatcherOptions,
+export {
+  type DispatcherCounters,
+  type DispatcherWaitOptions,
+  EventDispatcher,
+  type EventDispatcherOptions,
 } from './events/event-dispatcher.js';
 export type * from './events/events.js';
 export { type AdapterCounters, InterfaceAdapter } from './adapter/interface-adapter.js';
@@ -64,8 +69,11 @@ export {
   type RemoteAccess,
 } from './memory/local-memory-region.js';
 export type { JoinOptions } from './datagram/memberships.js';
-export { NotificationObject } from './events/notification-object.js';
-export type { NotificationAgent, NotificationObjectOptions } from './events/notification-object.js';
+export {
+  type NotificationAgent,
+  NotificationObject,
+  type NotificationObjectOptions,
+} from './events/notification-object.js';
 export { type AdapterOptions, listAdapters, openAdapter } from './adapter/open-adapter.js';
 export type {
   CookieOptions,
@@ -76,12 +84,21 @@ export type {
 } from './endpoint/operations.js';
 export type { WaitOptions } from '../runtime/pending.js';
 export { ProtectionZone } from './memory/protection-zone.js';
-export { RemoteMemoryRegion } from './memory/remote-memory-region.js';
-export type { Binding, BindOptions, RemoteRegionOptions } from './memory/remote-memory-region.js';
+export {
+  type Binding,
+  type BindOptions,
+  RemoteMemoryRegion,
+  type RemoteRegionOptions,
+} from './memory/remote-memory-region.js';
 export { RemoteSegment } from './memory/remote-segment.js';
 export type { Resource, ResourceKind } from './adapter/resource.js';
-export { type LookupOptions, type ResolveAddressOptions, Route } from './connection/route.js';
-export type { ResolveRouteOptions, RouteConnectOptions } from './connection/route.js';
+export {
+  type LookupOptions,
+  type ResolveAddressOptions,
+  type ResolveRouteOptions,
+  Route,
+  type RouteConnectOptions,
+} from './connection/route.js';
 export type { LocalMemory, Segment } from './memory/segment.js';
 export { type ListenOptions, ServicePoint } from './connection/service-point.js';
 export {

@@ -5,7 +5,7 @@
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, isIPv4, type Socket } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
-import { DatError, type Endpoint, type ConnectOptions, type EstablishedEvent } from 'udapl';
+import { type ConnectOptions, DatError, type Endpoint, type EstablishedEvent } from 'udapl';
 import { peerText } from './program.js';
 
 export const GREETING_PORT = 15828;

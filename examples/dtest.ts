@@ -11,8 +11,13 @@
 import { setTimeout } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { firstValueFrom } from 'rxjs';
-import { type CompletionEvent, type Endpoint, type InterfaceAdapter } from 'udapl';
-import { type LocalMemoryRegion, RemoteSegment } from 'udapl';
+import {
+  type CompletionEvent,
+  type Endpoint,
+  type InterfaceAdapter,
+  type LocalMemoryRegion,
+  RemoteSegment,
+} from 'udapl';
 import { connectPatiently, greetClient, GREETING_PORT, hearServer } from './dapl-greeting.js';
 import { integer, runProgram } from './program.js';
 

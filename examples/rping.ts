@@ -6,8 +6,15 @@
  */
 import { parseArgs } from 'node:util';
 import { firstValueFrom } from 'rxjs';
-import { type CompletionEvent, type Endpoint, type InterfaceAdapter } from 'udapl';
-import { listAdapters, type LocalMemoryRegion, type ProtectionZone, RemoteSegment } from 'udapl';
+import {
+  type CompletionEvent,
+  type Endpoint,
+  type InterfaceAdapter,
+  listAdapters,
+  type LocalMemoryRegion,
+  type ProtectionZone,
+  RemoteSegment,
+} from 'udapl';
 import { integer, peerText, runProgram } from './program.js';
 
 const USAGE = `give -s or -c

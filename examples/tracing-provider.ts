@@ -7,8 +7,16 @@
  * Registrations, windows, completion queues, shared queues, resolvers and incoming connections are
  * handed back to the provider that made them, so they pass through unwrapped. Datagrams do too.
  */
-import type { Device, DeviceEvents, Domain, Provider, QueuePair } from 'udapl/provider';
-import type { QueuePairEvents, SocketAddress, WorkRequest } from 'udapl/provider';
+import type {
+  Device,
+  DeviceEvents,
+  Domain,
+  Provider,
+  QueuePair,
+  QueuePairEvents,
+  SocketAddress,
+  WorkRequest,
+} from 'udapl/provider';
 
 /** Takes one line. It is called from inside the provider, so it must not call udapl. */
 export type Trace = (line: string) => void;

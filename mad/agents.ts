@@ -1,7 +1,7 @@
 /** One open port and the agents registered on it. It sorts what arrives. */
-import { SystemError } from '../ffi/libc/errno.js';
 import { Umad } from '../ffi/rdma/umad.js';
 import { DatError, toDatError } from '../support/errors.js';
+import { SystemError } from '../support/system-error.js';
 import type { Address, Driver, DriverPort, LocalPortInfo, Packet } from './driver.js';
 import { Transactions } from './transactions.js';
 import { decodeMad, hex, isReply, isSubnetClass, type Mad } from './wire.js';

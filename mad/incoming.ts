@@ -1,8 +1,8 @@
 /** A request from another node. */
-import { SystemError } from '../ffi/libc/errno.js';
 import { Umad } from '../ffi/rdma/umad.js';
 import { checkInteger } from '../support/arguments.js';
 import { DatError } from '../support/errors.js';
+import { SystemError } from '../support/system-error.js';
 import type { SendReply } from './agents.js';
 import { checkData, readFields } from './arguments.js';
 import type { Packet } from './driver.js';

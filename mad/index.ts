@@ -1,7 +1,15 @@
 /** `udapl/mad`: management datagrams, for asking an InfiniBand subnet about itself. */
 export type { GidTarget, LidTarget, MadTarget, MadWaitOptions, PathTarget } from './arguments.js';
-export type { ExtendedPortCounters, LinkSpeed, NodeInfo, NodeType } from './attributes.js';
-export type { PhysicalState, PortCounters, PortState, SubnetPortInfo } from './attributes.js';
+export type {
+  ExtendedPortCounters,
+  LinkSpeed,
+  NodeInfo,
+  NodeType,
+  PhysicalState,
+  PortCounters,
+  PortState,
+  SubnetPortInfo,
+} from './attributes.js';
 export { listMadDevices, type MadDevice, openMadDevice } from './device.js';
 export type { LocalPortInfo, MadDeviceInfo } from './driver.js';
 export { discoverFabric, type Fabric, type FabricNode, type FabricPort } from './fabric.js';

@@ -4,18 +4,49 @@ import { peerError, WatchedPromise } from '../runtime/peer-errors.js';
 import { checkBoolean, checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
 import { DatError, toDatError } from '../support/errors.js';
 import type { PortAgents } from './agents.js';
-import { checkClass, checkData, checkMethod, checkTarget } from './arguments.js';
-import { QUERY_OPTIONS, readFields, readTarget } from './arguments.js';
-import { checkWait, describeTarget, hasPath, MAX_PORT, WAIT_OPTIONS } from './arguments.js';
-import type { LidTarget, MadTarget, MadWaitOptions, PathTarget } from './arguments.js';
-import { decodeExtendedPortCounters, decodePortCounters, decodePortInfo } from './attributes.js';
-import { decodeNodeDescription, decodeNodeInfo } from './attributes.js';
-import type { ExtendedPortCounters, NodeInfo, PortCounters } from './attributes.js';
-import type { PortState, SubnetPortInfo } from './attributes.js';
+import {
+  checkClass,
+  checkData,
+  checkMethod,
+  checkTarget,
+  checkWait,
+  describeTarget,
+  hasPath,
+  type LidTarget,
+  type MadTarget,
+  type MadWaitOptions,
+  MAX_PORT,
+  type PathTarget,
+  QUERY_OPTIONS,
+  readFields,
+  readTarget,
+  WAIT_OPTIONS,
+} from './arguments.js';
+import {
+  decodeExtendedPortCounters,
+  decodeNodeDescription,
+  decodeNodeInfo,
+  decodePortCounters,
+  decodePortInfo,
+  type ExtendedPortCounters,
+  type NodeInfo,
+  type PortCounters,
+  type PortState,
+  type SubnetPortInfo,
+} from './attributes.js';
 import type { Address, LocalPortInfo } from './driver.js';
 import { nodeError } from './transactions.js';
-import { ATTRIBUTE_OFFSET, DATA_SIZE, encodeMad, hex, isSubnetClass } from './wire.js';
-import { type Mad, PERMISSIVE_LID, replyMethodOf, viewOf } from './wire.js';
+import {
+  ATTRIBUTE_OFFSET,
+  DATA_SIZE,
+  encodeMad,
+  hex,
+  isSubnetClass,
+  type Mad,
+  PERMISSIVE_LID,
+  replyMethodOf,
+  viewOf,
+} from './wire.js';
 
 /** A request to send. See `Mad` for the fields. */
 export interface MadRequest {

@@ -1,14 +1,14 @@
 /** Agents that receive requests, one on each port of a device. */
 import { Observable, type Subscriber, throwError } from 'rxjs';
 import { Umad } from '../ffi/rdma/umad.js';
-import { BySource } from '../support/by-source.js';
 import { absorb } from '../runtime/peer-errors.js';
 import { absorbingPeerErrors, captureContext, inSubscriberContext } from '../runtime/streams.js';
 import { nextMicrotask, refThread, unrefThread } from '../runtime/timers.js';
 import { checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
+import { BySource } from '../support/by-source.js';
 import type { Interest, PortAgents } from './agents.js';
 import { checkClass, checkMethod } from './arguments.js';
-import { type IncomingMad, incomingMad, type MadReply } from './incoming.js';
+import { incomingMad, type IncomingMad, type MadReply } from './incoming.js';
 
 /** A reply to send; or the request has been dealt with and gets none; or it is not for this handler. */
 export type MadOutcome = MadReply | 'consumed' | 'declined';

@@ -1,11 +1,11 @@
 /** Finds and opens ports through libibumad. */
 import { readPointer, Scratch, viewAt } from '../ffi/memory/memory.js';
 import { stringAt } from '../ffi/native.js';
-import { SystemError } from '../ffi/libc/errno.js';
-import { Umad, umad, umadCa, umadDeviceNode, umadPort } from '../ffi/rdma/umad.js';
-import { listSystemFolder, readSystemFile } from '../support/system-files.js';
-import { DatError } from '../support/errors.js';
+import { umad, Umad, umadCa, umadDeviceNode, umadPort } from '../ffi/rdma/umad.js';
 import { cannotOpen, describeFault, nodeFault } from '../provider/verbs/discovery.js';
+import { DatError } from '../support/errors.js';
+import { SystemError } from '../support/system-error.js';
+import { listSystemFolder, readSystemFile } from '../support/system-files.js';
 import { guidAt, portStateOf } from './attributes.js';
 import type { Driver, LocalPortInfo, MadDeviceInfo } from './driver.js';
 import { UmadPort } from './umad-port.js';

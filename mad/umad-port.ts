@@ -1,12 +1,13 @@
 /** One open port of libibumad, read from the event loop. */
 import { disown, own } from '../ffi/ledger.js';
+import { lastError } from '../ffi/libc/errno.js';
 import { libc } from '../ffi/libc/libc.js';
-import { Scratch } from '../ffi/memory/memory.js';
 import { encodeGid, formatIpv6 } from '../ffi/libc/socket-address.js';
-import { Errno, SystemError } from '../ffi/libc/errno.js';
-import { ibUserMad, Umad, umad } from '../ffi/rdma/umad.js';
 import { watchDescriptor, type Watcher } from '../ffi/libc/watch.js';
+import { Scratch } from '../ffi/memory/memory.js';
+import { ibUserMad, umad, Umad } from '../ffi/rdma/umad.js';
 import { Timer } from '../runtime/timers.js';
+import { Errno, SystemError } from '../support/system-error.js';
 import type { Address, DriverPort, Packet, PortListener } from './driver.js';
 
 /** Omni-Path's datagrams are this long. One that does not fit would block all behind it. */
@@ -45,7 +46,7 @@ export class UmadPort implements DriverPort {
     for (const method of methods) mask[method >> 5] |= 1 << (method & 31);
     const agent = umad().umad_register(this.descriptor, managementClass, classVersion, 0, mask);
     // The result is always -EPERM; errno has the cause.
-    if (agent < 0) throw new SystemError('umad_register');
+    if (agent < 0) throw lastError('umad_register');
     return agent;
   }
 
@@ -70,7 +71,7 @@ export class UmadPort implements DriverPort {
     }
     // The result is always -EIO; errno has the cause.
     if (umad().umad_send(this.descriptor, agent, bytes, datagram.length, timeout, 0) < 0) {
-      throw new SystemError('umad_send');
+      throw lastError('umad_send');
     }
   }
 

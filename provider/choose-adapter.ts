@@ -1,11 +1,11 @@
 /** Turns the name that a user gave, or the lack of one, into an open device. */
 import { isIP } from 'node:net';
 import { hostname } from 'node:os';
+import { DatError, toDatError } from '../support/errors.js';
 import { findAddress } from '../support/ip.js';
 import type { AdapterInfo } from './attributes.js';
 import type { Device, DeviceEvents, DeviceOptions } from './contract.js';
 import { readRegistry, type RegistryEntry } from './dat-conf.js';
-import { DatError, toDatError } from '../support/errors.js';
 import { deviceOpened, getProvider, type Survey, surveyAdapters } from './registry.js';
 
 const SOFT = 'soft';

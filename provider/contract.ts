@@ -10,9 +10,11 @@
  * They only take note: they run no user code, and make no call back into the provider but
  * `Destination.close()`.
  */
+import type { ConnectionEnd } from '../support/connection-end.js';
+import type { ConnectionParameters, DialParameters } from '../support/connection-options.js';
+import type { CompletionStatus } from '../support/errors.js';
 import type { AdapterAttributes, AdapterInfo, Link, SocketAddress } from './attributes.js';
 import type { DatagramDomain, DatagramQueuePair } from './datagrams.js';
-import type { CompletionStatus, EndReason } from '../support/errors.js';
 import type { FabricInfo, PortSpace, Resolver, RouteOptions } from './routes.js';
 import type { Allocation, Memory, Registration, Window, WorkRequest } from './work.js';
 
@@ -162,39 +164,6 @@ export interface QueuePairOptions {
   readonly maxReadsOut: number;
 }
 
-/**
- * How one connection is carried. The counts and the timeout are InfiniBand's and RoCE's: iWARP and
- * `soft` leave retransmission to TCP, and ignore them.
- */
-export interface ConnectionParameters {
-  /**
-   * How often an unacknowledged packet is sent again, from 0 to 7, the default. The connecting
-   * side's count holds for both, unless the accepting side gives one for itself.
-   */
-  readonly retryCount?: number;
-  /** How often *the peer* repeats a send that found no receive here; 7, the default, is for ever. */
-  readonly rnrRetryCount?: number;
-  /** The IP type of service, or traffic class, from 0 to 255. */
-  readonly typeOfService?: number;
-  /**
-   * Milliseconds that this side waits for an acknowledgement, rounded up to 4.096 µs times a power
-   * of two. By default it follows from the path.
-   */
-  readonly ackTimeout?: number;
-  /**
-   * Milliseconds of silence after which the TCP link of `soft` takes the peer's host for gone;
-   * 30000 by default. RDMA devices ignore it.
-   */
-  readonly keepAlive?: number;
-}
-
-export interface DialParameters extends ConnectionParameters {
-  /** The adapter's IP address to connect from. By default, the one that suits the peer. */
-  readonly localAddress?: string;
-  /** The port to connect from. By default, a free one. */
-  readonly localPort?: number;
-}
-
 /** One end of one reliable connection. It connects at most once. */
 export interface QueuePair {
   /**
@@ -255,16 +224,6 @@ export interface ConnectionInfo {
   readonly atomics: boolean;
   /** How many reads and atomics may be in flight; the provider holds back the rest. */
   readonly maxReadsOut: number;
-}
-
-export interface ConnectionEnd {
-  readonly reason: EndReason;
-  /** What happened, as a clause for a person: "the peer reset the connection". */
-  readonly detail: string;
-  /** If nobody is listening, its `code` is `'ECONNREFUSED'`. */
-  readonly cause?: unknown;
-  /** What the peer rejected with. */
-  readonly privateData?: Uint8Array;
 }
 
 /** What filled a receive, besides a plain send. */

@@ -1,6 +1,7 @@
 /** The optional part of the provider contract that sends unreliable datagrams. */
-import type { CompletionQueue, ConnectionEnd } from './contract.js';
+import type { ConnectionEnd } from '../support/connection-end.js';
 import type { CompletionStatus } from '../support/errors.js';
+import type { CompletionQueue } from './contract.js';
 import type { Outcome } from './routes.js';
 import type { Destination, WorkRequest } from './work.js';
 

@@ -1,8 +1,8 @@
 /** The providers of this thread. */
 import { nextMicrotask } from '../runtime/timers.js';
+import { DatError } from '../support/errors.js';
 import type { AdapterInfo } from './attributes.js';
 import type { Device, Provider } from './contract.js';
-import { DatError } from '../support/errors.js';
 import { softProvider } from './soft/index.js';
 import { verbsProvider } from './verbs/index.js';
 

@@ -1,6 +1,6 @@
 /** The optional part of the provider contract that finds the way to a peer, step by step. */
+import type { ConnectionEnd } from '../support/connection-end.js';
 import type { SocketAddress } from './attributes.js';
-import type { ConnectionEnd } from './contract.js';
 import type { DatagramPeer } from './datagrams.js';
 
 /** Ports for connections and ports for datagram services are independent, as TCP's and UDP's are. */

@@ -1,5 +1,4 @@
 /** The progress engine: one for each thread, shared by all its adapters. */
-import type { Device } from '../provider/contract.js';
 import { Fifo } from '../support/fifo.js';
 import { nextTurn, now as clock, refThread, unrefThread } from './timers.js';
 
@@ -8,6 +7,12 @@ import { nextTurn, now as clock, refThread, unrefThread } from './timers.js';
  * for as long as something is awaited or subscribed to. All of them share the event loop.
  */
 export type ProgressMode = 'adaptive' | 'interrupt' | 'busy';
+
+/** What the engine needs of a provider's device. */
+interface Device {
+  progress(): boolean;
+  arm(): boolean;
+}
 
 /** Something that has user code to run. */
 export interface Deliverer {

@@ -1,7 +1,7 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { Observable, type Subscriber } from 'rxjs';
-import { absorbingPeerErrors, captureContext } from './streams.js';
 import { type Deliverer, engine } from './engine.js';
+import { absorbingPeerErrors, captureContext } from './streams.js';
 
 /** The most events that one stream delivers before others, and the clock, get a look in. */
 const BATCH = 64;

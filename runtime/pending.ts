@@ -1,9 +1,9 @@
 /** Promises that keep the process alive, and that a timeout or a signal can end. */
+import { invalidParameter, readOptions } from '../support/arguments.js';
 import { DatError } from '../support/errors.js';
+import { engine } from './engine.js';
 import { isPeerError, markReported, peerError, WatchedPromise } from './peer-errors.js';
 import { nextMicrotask, Timer } from './timers.js';
-import { invalidParameter, readOptions } from '../dat/arguments.js';
-import { engine } from './engine.js';
 
 export interface WaitOptions {
   /** Milliseconds to wait before failing with `DAT_TIMEOUT_EXPIRED`. */

@@ -1,8 +1,15 @@
 /** What every public stream does for its subscribers, beyond what RxJS does. */
 import { AsyncResource } from 'node:async_hooks';
 import { types } from 'node:util';
-import { defer, finalize, Observable, type Observer, type Operator, share } from 'rxjs';
-import type { Subscription } from 'rxjs';
+import {
+  defer,
+  finalize,
+  Observable,
+  type Observer,
+  type Operator,
+  share,
+  type Subscription,
+} from 'rxjs';
 import { absorb } from './peer-errors.js';
 
 /** The async context of the caller, for `runInAsyncScope`. Capturing it enables no hook. */

@@ -1,8 +1,41 @@
 /** Checks on the options that say where a connection goes, and how it is carried. */
 import { isIP } from 'node:net';
-import type { ConnectionParameters, DialParameters } from '../provider/contract.js';
+import { checkInteger, invalidParameter, show } from './arguments.js';
 import { DatError } from './errors.js';
-import { checkInteger, invalidParameter, show } from '../dat/arguments.js';
+import { canonical, isMulticast } from './ip.js';
+
+/**
+ * How one connection is carried. The counts and the timeout are InfiniBand's and RoCE's: iWARP and
+ * `soft` leave retransmission to TCP, and ignore them.
+ */
+export interface ConnectionParameters {
+  /**
+   * How often an unacknowledged packet is sent again, from 0 to 7, the default. The connecting
+   * side's count holds for both, unless the accepting side gives one for itself.
+   */
+  readonly retryCount?: number;
+  /** How often *the peer* repeats a send that found no receive here; 7, the default, is for ever. */
+  readonly rnrRetryCount?: number;
+  /** The IP type of service, or traffic class, from 0 to 255. */
+  readonly typeOfService?: number;
+  /**
+   * Milliseconds that this side waits for an acknowledgement, rounded up to 4.096 µs times a power
+   * of two. By default it follows from the path.
+   */
+  readonly ackTimeout?: number;
+  /**
+   * Milliseconds of silence after which the TCP link of `soft` takes the peer's host for gone;
+   * 30000 by default. RDMA devices ignore it.
+   */
+  readonly keepAlive?: number;
+}
+
+export interface DialParameters extends ConnectionParameters {
+  /** The adapter's IP address to connect from. By default, the one that suits the peer. */
+  readonly localAddress?: string;
+  /** The port to connect from. By default, a free one. */
+  readonly localPort?: number;
+}
 
 export interface PrivateDataOptions {
   /** Bytes for the peer, which go with the request or its answer; see `attributes.maxPrivateData`. */
@@ -17,6 +50,9 @@ export const PARAMETERS = [
   'keepAlive',
 ] as const;
 export const SOURCE = ['localAddress', 'localPort'] as const;
+
+export const DEFAULT_CONNECT_TIMEOUT_MS = 30_000;
+export const MAX_BACKLOG = 65535;
 
 /** The longest that InfiniBand can express. */
 const MAX_ACK_TIMEOUT_MS = 8_796_093;
@@ -73,4 +109,11 @@ export function checkTarget(
   }
   if (portless && target.port === undefined) return { host, port: 0 };
   return { host, port: checkInteger('port', target.port, 1, 65535) };
+}
+
+/** Checks a multicast address, and returns its canonical form. */
+export function checkGroup(group: unknown): string {
+  if (typeof group === 'string' && isIP(group) !== 0 && isMulticast(group)) return canonical(group);
+  const message = `A group must be a multicast address, such as 239.1.2.3, not ${show(group)}`;
+  throw new DatError('DAT_INVALID_ADDRESS', message);
 }

@@ -1,4 +1,4 @@
-import { SystemError } from '../ffi/libc/errno.js';
+import { SystemError } from './system-error.js';
 
 /** How an operation ended: DAT's `DAT_DTO_COMPLETION_STATUS`. */
 export type CompletionStatus =

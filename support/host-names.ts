@@ -1,8 +1,8 @@
 /** From the name of a peer to its address, and to the words for it in a message. */
 import { lookup } from 'node:dns/promises';
 import { isIP, isIPv6 } from 'node:net';
-import type { ConnectionEnd } from '../provider/contract.js';
-import { show } from '../dat/arguments.js';
+import { show } from './arguments.js';
+import type { ConnectionEnd } from './connection-end.js';
 
 export function describePeer(host: string, port: number): string {
   if (isIP(host) === 0) return `${show(host)} port ${port}`;

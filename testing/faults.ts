@@ -1,6 +1,6 @@
 /** Faults on demand, so that an application's handlers can be tested without pulling cables. */
-import { checkChoice, invalidParameter } from '../dat/arguments.js';
 import { DatError, type DeviceChange, Endpoint, InterfaceAdapter } from '../dat/index.js';
+import { checkChoice, invalidParameter } from '../support/arguments.js';
 
 const FAULTS: readonly DeviceChange[] = [
   'port-down',

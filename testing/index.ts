@@ -1,5 +1,9 @@
 /** `udapl/testing`: faults for testing an application, and the suite for testing a provider. */
-export { conformanceCases, runConformance } from './conformance/run.js';
-export type { ConformanceOptions, ConformanceResult } from './conformance/run.js';
+export {
+  conformanceCases,
+  type ConformanceOptions,
+  type ConformanceResult,
+  runConformance,
+} from './conformance/run.js';
 export type { PeerPlacement } from './conformance/peer.js';
 export { breakEndpoint, injectFault } from './faults.js';

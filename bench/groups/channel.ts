@@ -1,7 +1,13 @@
-import { compare, type Contender, type Group, type Row, type Settings } from '../comparison.js';
-import type { Target } from '../comparison.js';
-import type { Figure } from '../peers/messages.js';
+import {
+  compare,
+  type Contender,
+  type Group,
+  type Row,
+  type Settings,
+  type Target,
+} from '../comparison.js';
 import type { Kind } from '../peers/messages/end.js';
+import type { Figure } from '../peers/messages.js';
 import { bothEnds, freePort, pathOf } from '../programs.js';
 
 interface Race {

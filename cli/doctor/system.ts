@@ -1,7 +1,12 @@
 /** Checks what stands between a program and a device: libraries, kernel, drivers and ports. */
 import { existsSync } from 'node:fs';
-import { connectionManagerFault, type Examination } from '../../provider/verbs/discovery.js';
-import { examineAdapters, kernelDevices, libraryFault } from '../../provider/verbs/discovery.js';
+import {
+  connectionManagerFault,
+  type Examination,
+  examineAdapters,
+  kernelDevices,
+  libraryFault,
+} from '../../provider/verbs/discovery.js';
 import { type Finding, findingOf } from './finding.js';
 
 export interface SystemReport {

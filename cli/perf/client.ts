@@ -1,9 +1,15 @@
 /** The client of `udapl perf`: it warms up, times rounds of operations, and checks the bytes. */
 import { performance } from 'node:perf_hooks';
 import { SingleBar } from 'cli-progress';
-import { DatError, type Endpoint, type InterfaceAdapter } from '../../dat/index.js';
-import type { Link, RemoteSegment } from '../../dat/index.js';
-import { CommandError, printable } from '../terminal.js';
+import {
+  DatError,
+  type Endpoint,
+  type InterfaceAdapter,
+  type Link,
+  type RemoteSegment,
+} from '../../dat/index.js';
+import { printable } from '../../support/printable.js';
+import { CommandError } from '../terminal.js';
 import { type Areas, fillPattern, type Initiator, Lane, SERVER_SEED } from './lane.js';
 import { LATENCY_DEPTH, latencyInitiator } from './latency.js';
 import { decodeHello, encodeHello, isLatency, operationOf, type Plan } from './plan.js';

@@ -1,9 +1,15 @@
 /** One end of a run: its endpoint, its memory, and the ways of taking its completions. */
 import { setImmediate } from 'node:timers/promises';
-import { takeWhile, tap, lastValueFrom } from 'rxjs';
-import type { CompletionEvent, Endpoint, EventDispatcher } from '../../dat/index.js';
-import type { InterfaceAdapter, LocalMemoryRegion } from '../../dat/index.js';
-import type { RemoteSegment, Segment } from '../../dat/index.js';
+import { lastValueFrom, takeWhile, tap } from 'rxjs';
+import type {
+  CompletionEvent,
+  Endpoint,
+  EventDispatcher,
+  InterfaceAdapter,
+  LocalMemoryRegion,
+  RemoteSegment,
+  Segment,
+} from '../../dat/index.js';
 import { CommandError } from '../terminal.js';
 import type { Plan } from './plan.js';
 

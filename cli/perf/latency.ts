@@ -4,8 +4,15 @@
  */
 import { performance } from 'node:perf_hooks';
 import type { CompletionEvent, RemoteSegment, Segment } from '../../dat/index.js';
-import { type Areas, type Initiator, type Lane, type Reactor, type Responder } from './lane.js';
-import { ReceiveRing, SUPPRESS } from './lane.js';
+import {
+  type Areas,
+  type Initiator,
+  type Lane,
+  type Reactor,
+  ReceiveRing,
+  type Responder,
+  SUPPRESS,
+} from './lane.js';
 import { operationOf } from './plan.js';
 
 export const LATENCY_DEPTH = 64;

@@ -1,8 +1,8 @@
 /** Runs the server of `udapl perf` as a child process, which never outlives its parent. */
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { text } from 'node:stream/consumers';
 import type { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
 import { CommandError } from '../terminal.js';
 
 interface Address {

@@ -1,7 +1,8 @@
 /** The server of `udapl perf`. It learns the plan from its client, and only ever answers. */
 import { concatMap, firstValueFrom } from 'rxjs';
 import type { ConnectionRequest, InterfaceAdapter, ServicePoint } from '../../dat/index.js';
-import { CommandError, printable } from '../terminal.js';
+import { printable } from '../../support/printable.js';
+import { CommandError } from '../terminal.js';
 import { fillPattern, Lane, type Responder, SERVER_SEED } from './lane.js';
 import { LATENCY_DEPTH, latencyResponder } from './latency.js';
 import { decodeHello, encodeHello, isLatency, type Test } from './plan.js';

@@ -7,8 +7,15 @@
  */
 import type { CompletionEvent, RemoteSegment } from '../../dat/index.js';
 import { CommandError } from '../terminal.js';
-import { type Areas, type Initiator, type Lane, type Reactor, type Responder } from './lane.js';
-import { ReceiveRing, SUPPRESS } from './lane.js';
+import {
+  type Areas,
+  type Initiator,
+  type Lane,
+  type Reactor,
+  ReceiveRing,
+  type Responder,
+  SUPPRESS,
+} from './lane.js';
 import { operationOf, type Test } from './plan.js';
 
 /** perftest keeps 128 in flight for bandwidth. */

@@ -1,7 +1,15 @@
 /** A launcher's side of PMI-1: a store of keys and a barrier, for the ranks of one job. */
 import type { Duplex } from 'node:stream';
-import { decodeText, encodeText, type Fields, formatLine } from '../../protocols/mpi/pmi/lines.js';
-import { integerOf, LineReader, MAX_KEY, MAX_VALUE } from '../../protocols/mpi/pmi/lines.js';
+import {
+  decodeText,
+  encodeText,
+  type Fields,
+  formatLine,
+  integerOf,
+  LineReader,
+  MAX_KEY,
+  MAX_VALUE,
+} from '../../protocols/mpi/pmi/lines.js';
 
 const KVS_NAME = 'udapl';
 const MAX_KVS_NAME = 256;

@@ -4,12 +4,18 @@ import type { AdapterAttributes } from '../../provider/attributes.js';
 import type { Device, DeviceChange, DeviceEvents } from '../../provider/contract.js';
 import { deviceClosed } from '../../provider/registry.js';
 import type { RouteOptions } from '../../provider/routes.js';
+import { engine, type ProgressMode } from '../../runtime/engine.js';
 import { nextMicrotask } from '../../runtime/timers.js';
-import { checkBoolean, invalidState, readOptions } from '../arguments.js';
+import { checkBoolean, invalidState, readOptions } from '../../support/arguments.js';
 import { SOURCE } from '../../support/connection-options.js';
+import { Route } from '../connection/route.js';
+import {
+  type ListenOptions,
+  readListenOptions,
+  ServicePoint,
+} from '../connection/service-point.js';
 import { DatagramEndpoint } from '../datagram/datagram-endpoint.js';
 import { Endpoint } from '../endpoint/endpoint.js';
-import { engine, type ProgressMode } from '../../runtime/engine.js';
 import { EventDispatcher, type EventDispatcherOptions } from '../events/event-dispatcher.js';
 import type { AsyncEvent, EventsOfStream, EventStream } from '../events/events.js';
 import {
@@ -18,14 +24,13 @@ import {
 } from '../events/notification-object.js';
 import { ProtectionZone } from '../memory/protection-zone.js';
 import type { RemoteMemoryRegion } from '../memory/remote-memory-region.js';
-import { type AdapterResource, CHILD_KINDS, type ChildKind, Resource } from './resource.js';
-import type { ResourceKind } from './resource.js';
-import { Route } from '../connection/route.js';
 import {
-  type ListenOptions,
-  readListenOptions,
-  ServicePoint,
-} from '../connection/service-point.js';
+  type AdapterResource,
+  CHILD_KINDS,
+  type ChildKind,
+  Resource,
+  type ResourceKind,
+} from './resource.js';
 
 export interface AdapterCounters {
   /** Connection requests that came in, and those that were rejected. */

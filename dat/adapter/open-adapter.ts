@@ -2,8 +2,13 @@ import type { AdapterInfo } from '../../provider/attributes.js';
 import { openDevice } from '../../provider/choose-adapter.js';
 import type { DeviceOptions } from '../../provider/contract.js';
 import { surveyAdapters } from '../../provider/registry.js';
-import { checkChoice, checkChoices, invalidParameter, readOptions } from '../arguments.js';
 import type { ProgressMode } from '../../runtime/engine.js';
+import {
+  checkChoice,
+  checkChoices,
+  invalidParameter,
+  readOptions,
+} from '../../support/arguments.js';
 import { InterfaceAdapter } from './interface-adapter.js';
 
 export interface AdapterOptions extends DeviceOptions {

@@ -1,7 +1,7 @@
 import { channel } from 'node:diagnostics_channel';
-import { DatError } from '../../support/errors.js';
 import { peerError } from '../../runtime/peer-errors.js';
-import { invalidParameter, invalidState } from '../arguments.js';
+import { invalidParameter, invalidState } from '../../support/arguments.js';
+import { DatError } from '../../support/errors.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 
 export type ResourceKind =

@@ -1,8 +1,8 @@
 import { Observable } from 'rxjs';
 import type { AdapterInfo } from '../../provider/attributes.js';
 import { watchProviders } from '../../provider/registry.js';
-import { inSubscriberContext } from '../../runtime/streams.js';
 import { engine } from '../../runtime/engine.js';
+import { inSubscriberContext } from '../../runtime/streams.js';
 import { listAdapters } from './open-adapter.js';
 
 /**

@@ -1,6 +1,6 @@
 import type { Worker } from 'node:worker_threads';
 import { freePagesOf } from '../../ffi/memory/worker-pages.js';
-import { invalidParameter } from '../arguments.js';
+import { invalidParameter } from '../../support/arguments.js';
 
 /**
  * Frees the memory that a worker has allocated as soon as the worker ends. Otherwise that waits for

@@ -1,26 +1,28 @@
 import type { SocketAddress } from '../../provider/attributes.js';
-import type {
-  ConnectionParameters,
-  IncomingConnection,
-  ReadDepths,
-} from '../../provider/contract.js';
+import type { IncomingConnection, ReadDepths } from '../../provider/contract.js';
 import { DEFAULT_QKEY } from '../../provider/datagrams.js';
-import { DatError } from '../../support/errors.js';
 import type { FabricInfo, PortSpace } from '../../provider/routes.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { checkWait, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
-import { checkPrivateData, invalidParameter, NO_BYTES, readOptions } from '../arguments.js';
+import {
+  checkPrivateData,
+  invalidParameter,
+  NO_BYTES,
+  readOptions,
+} from '../../support/arguments.js';
 import {
   checkParameters,
+  type ConnectionParameters,
   PARAMETERS,
   type PrivateDataOptions,
 } from '../../support/connection-options.js';
+import { DatError } from '../../support/errors.js';
+import { AdapterResource, checkResource } from '../adapter/resource.js';
 import type { DatagramEndpoint } from '../datagram/datagram-endpoint.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
 import type { EstablishedEvent } from '../events/events.js';
-import { checkWait, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { privateDataLimits } from './port-space.js';
-import { AdapterResource, checkResource } from '../adapter/resource.js';
 import type { ServicePoint } from './service-point.js';
 
 export interface AcceptOptions extends PrivateDataOptions, WaitOptions, ConnectionParameters {}

@@ -10,21 +10,29 @@ import {
   startWith,
   Subject,
 } from 'rxjs';
-import type { ConnectionEnd, ConnectionInfo, IncomingConnection } from '../../provider/contract.js';
-import type { ConnectionParameters, DialParameters } from '../../provider/contract.js';
-import type { DatError, EndReason } from '../../support/errors.js';
+import type { ConnectionInfo, IncomingConnection } from '../../provider/contract.js';
 import type { Resolver } from '../../provider/routes.js';
+import { engine } from '../../runtime/engine.js';
+import { Pending, type WaitOptions } from '../../runtime/pending.js';
 import { absorbingPeerErrors, inSubscriberContext } from '../../runtime/streams.js';
 import { nextMicrotask } from '../../runtime/timers.js';
-import { invalidState, show } from '../arguments.js';
+import { invalidState, show } from '../../support/arguments.js';
+import {
+  type ConnectionEnd,
+  connectionError,
+  explainIfFull,
+} from '../../support/connection-end.js';
+import {
+  type ConnectionParameters,
+  DEFAULT_CONNECT_TIMEOUT_MS,
+  type DialParameters,
+} from '../../support/connection-options.js';
+import type { DatError, EndReason } from '../../support/errors.js';
+import { describePeer, resolveAddresses, unknownHost } from '../../support/host-names.js';
 import { type ConnectionEvents, EndpointQueues } from '../endpoint/endpoint-queues.js';
 import type { EndpointSetup } from '../endpoint/endpoint-setup.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
-import { engine } from '../../runtime/engine.js';
 import type { EstablishedEvent } from '../events/events.js';
-import { connectionError, explainIfFull } from '../endpoint/failures.js';
-import { describePeer, resolveAddresses, unknownHost } from '../../support/host-names.js';
-import { Pending, type WaitOptions } from '../../runtime/pending.js';
 import { Dial } from './dial.js';
 
 export type EndpointState =
@@ -37,8 +45,6 @@ export type EndpointState =
   | 'connected'
   | 'disconnect-pending'
   | 'disconnected';
-
-export const DEFAULT_CONNECT_TIMEOUT_MS = 30_000;
 
 export interface Target {
   readonly host: string;

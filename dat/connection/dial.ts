@@ -1,6 +1,6 @@
 /** Tries each address of a host name in turn, as `node:net` does. */
-import type { ConnectionEnd } from '../../provider/contract.js';
 import { Timer } from '../../runtime/timers.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
 
 /** How long a silent address holds up the others at first. It doubles each time that one does. */
 const FIRST_WAIT_MS = 250;

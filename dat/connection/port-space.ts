@@ -1,6 +1,6 @@
 import type { AdapterAttributes, DatagramAttributes } from '../../provider/attributes.js';
 import type { PortSpace } from '../../provider/routes.js';
-import { checkChoice, unsupported } from '../arguments.js';
+import { checkChoice, unsupported } from '../../support/arguments.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 
 /** Throws if the adapter has no datagrams. */

@@ -1,19 +1,14 @@
 import { isIP } from 'node:net';
 import type { SocketAddress } from '../../provider/attributes.js';
-import type { ConnectionEnd, ConnectionParameters } from '../../provider/contract.js';
-import { DatError, type ResolutionStep } from '../../support/errors.js';
-import type { Outcome, PortSpace, ResolvedRoute, Resolver } from '../../provider/routes.js';
-import type { RouteOptions, ServiceInfo } from '../../provider/routes.js';
-import { checkPrivateData, invalidState, readOptions } from '../arguments.js';
-import { checkParameters, checkSource, checkTarget } from '../../support/connection-options.js';
-import { PARAMETERS, type PrivateDataOptions } from '../../support/connection-options.js';
-import { DEFAULT_CONNECT_TIMEOUT_MS } from './connection.js';
-import type { Endpoint } from '../endpoint/endpoint.js';
+import type {
+  Outcome,
+  PortSpace,
+  ResolvedRoute,
+  Resolver,
+  RouteOptions,
+  ServiceInfo,
+} from '../../provider/routes.js';
 import { engine } from '../../runtime/engine.js';
-import type { EstablishedEvent } from '../events/events.js';
-import { connectionError, explainIfFull } from '../endpoint/failures.js';
-import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
-import { describePeer, resolveAddresses, unknownHost } from '../../support/host-names.js';
 import {
   checkWait,
   Pending,
@@ -21,9 +16,29 @@ import {
   WAIT_OPTIONS,
   type WaitOptions,
 } from '../../runtime/pending.js';
-import { checkPortSpace, privateDataLimits } from './port-space.js';
+import { checkPrivateData, invalidState, readOptions } from '../../support/arguments.js';
+import {
+  type ConnectionEnd,
+  connectionError,
+  explainIfFull,
+} from '../../support/connection-end.js';
+import {
+  checkParameters,
+  checkSource,
+  checkTarget,
+  type ConnectionParameters,
+  DEFAULT_CONNECT_TIMEOUT_MS,
+  PARAMETERS,
+  type PrivateDataOptions,
+} from '../../support/connection-options.js';
+import { DatError, type ResolutionStep } from '../../support/errors.js';
+import { describePeer, resolveAddresses, unknownHost } from '../../support/host-names.js';
+import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 import { AdapterResource, checkResource } from '../adapter/resource.js';
+import type { Endpoint } from '../endpoint/endpoint.js';
+import type { EstablishedEvent } from '../events/events.js';
 import { AddressFailures } from './dial.js';
+import { checkPortSpace, privateDataLimits } from './port-space.js';
 
 export interface ResolveAddressOptions extends WaitOptions {
   /** An IP address or a name. The default, like any loopback address, means this host. */

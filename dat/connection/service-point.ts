@@ -1,24 +1,24 @@
 import { map, type Observable } from 'rxjs';
 import type { IncomingConnection, Listener } from '../../provider/contract.js';
-import { DatError } from '../../support/errors.js';
 import type { PortSpace } from '../../provider/routes.js';
+import { engine } from '../../runtime/engine.js';
+import { checkInteger, invalidState, NO_BYTES, readOptions } from '../../support/arguments.js';
+import { checkLocalAddress, MAX_BACKLOG } from '../../support/connection-options.js';
+import { DatError } from '../../support/errors.js';
 import { rejectionAsFull } from '../../support/server-full.js';
-import { checkInteger, invalidState, NO_BYTES, readOptions } from '../arguments.js';
-import { checkLocalAddress } from '../../support/connection-options.js';
-import { ConnectionRequest } from './connection-request.js';
+import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
+import { AdapterResource, checkResource } from '../adapter/resource.js';
 import {
   checkEndpointOptions,
   type EndpointOptions,
   readZoneAndOptions,
 } from '../endpoint/endpoint-setup.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
-import { engine } from '../../runtime/engine.js';
 import { EventDispatcher } from '../events/event-dispatcher.js';
 import type { ConnectionRequestEvent } from '../events/events.js';
-import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
-import { checkPortSpace } from './port-space.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
-import { AdapterResource, checkResource } from '../adapter/resource.js';
+import { ConnectionRequest } from './connection-request.js';
+import { checkPortSpace } from './port-space.js';
 
 export interface ListenOptions {
   /** A local IP address. By default the adapter's own, which on `soft` is loopback. */
@@ -38,7 +38,6 @@ export interface ListenOptions {
 }
 
 const DEFAULT_BACKLOG = 1024;
-export const MAX_BACKLOG = 65535;
 
 /** Listens for connections: DAT's PSP, or its RSP. The process stays alive while it is open. */
 export class ServicePoint extends AdapterResource {

@@ -1,9 +1,9 @@
-import { type DatagramDomain, type DatagramPeer } from '../../provider/datagrams.js';
+import type { DatagramDomain, DatagramPeer } from '../../provider/datagrams.js';
 import type { Destination } from '../../provider/work.js';
-import { checkInteger, invalidParameter, isGone } from '../arguments.js';
+import { checkInteger, invalidParameter, isGone } from '../../support/arguments.js';
+import { AdapterResource } from '../adapter/resource.js';
 import { datagramLimits } from '../connection/port-space.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
-import { AdapterResource } from '../adapter/resource.js';
 
 /** Those with the top bit set are the kernel's own. */
 export const MAX_QKEY = 2 ** 31 - 1;

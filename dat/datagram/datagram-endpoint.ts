@@ -1,26 +1,35 @@
-import type { ConnectionEnd } from '../../provider/contract.js';
 import type { DatagramPeer, DatagramQueuePair } from '../../provider/datagrams.js';
-import { DatError } from '../../support/errors.js';
 import { WorkFlag } from '../../provider/work.js';
-import { type AddressHandle, readPeer } from './address-handle.js';
-import { checkInteger, invalidState } from '../arguments.js';
-import type { DatagramEndpointLimits, DatagramEndpointOptions } from './datagram-queues.js';
-import { DatagramQueues } from './datagram-queues.js';
-import type { DatagramSlot } from './datagram-work.js';
-import { Destinations } from './destinations.js';
-import type { EndpointCounters } from '../endpoint/endpoint-queues.js';
 import { engine } from '../../runtime/engine.js';
+import { rejection, type WaitOptions } from '../../runtime/pending.js';
+import { checkInteger, invalidState } from '../../support/arguments.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
+import { checkGroup } from '../../support/connection-options.js';
+import { DatError } from '../../support/errors.js';
+import { AdapterResource } from '../adapter/resource.js';
+import { datagramLimits } from '../connection/port-space.js';
+import type { EndpointCounters } from '../endpoint/endpoint-queues.js';
+import { noDispatcher } from '../endpoint/failures.js';
+import {
+  type CookieOptions,
+  describeReceive,
+  describeRequest,
+  readWorkOptions,
+  type ReportOptions,
+} from '../endpoint/operations.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
 import type { DatagramEvent } from '../events/events.js';
-import { noDispatcher } from '../endpoint/failures.js';
-import { checkGroup, type JoinOptions, Memberships, readJoinOptions } from './memberships.js';
-import { describeReceive, describeRequest, readWorkOptions } from '../endpoint/operations.js';
-import type { CookieOptions, ReportOptions } from '../endpoint/operations.js';
-import { rejection, type WaitOptions } from '../../runtime/pending.js';
-import { datagramLimits } from '../connection/port-space.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
-import { AdapterResource } from '../adapter/resource.js';
 import { type LocalMemory, readMemory } from '../memory/segment.js';
+import { type AddressHandle, readPeer } from './address-handle.js';
+import {
+  type DatagramEndpointLimits,
+  type DatagramEndpointOptions,
+  DatagramQueues,
+} from './datagram-queues.js';
+import type { DatagramSlot } from './datagram-work.js';
+import { Destinations } from './destinations.js';
+import { type JoinOptions, Memberships, readJoinOptions } from './memberships.js';
 
 export interface DatagramSendOptions extends CookieOptions {
   /** 32 bits that arrive beside the payload. */

@@ -1,19 +1,24 @@
-import type { ConnectionEnd } from '../../provider/contract.js';
-import type { DatagramDomain, DatagramEvents, DatagramPeer } from '../../provider/datagrams.js';
-import { type DatagramQueuePair, DEFAULT_QKEY } from '../../provider/datagrams.js';
-import { type CompletionStatus, DatError } from '../../support/errors.js';
-import { MAX_QKEY } from './address-handle.js';
-import { checkInteger, readOptions } from '../arguments.js';
+import {
+  type DatagramDomain,
+  type DatagramEvents,
+  type DatagramPeer,
+  type DatagramQueuePair,
+  DEFAULT_QKEY,
+} from '../../provider/datagrams.js';
+import { checkInteger, readOptions } from '../../support/arguments.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
 import { checkLocalAddress } from '../../support/connection-options.js';
-import type { DatagramEndpoint } from './datagram-endpoint.js';
-import { type DatagramSlot, DatagramWork } from './datagram-work.js';
-import { DEFAULT_DEPTH, DEFAULT_SEGMENTS } from '../endpoint/endpoint-setup.js';
-import type { EventDispatcher } from '../events/event-dispatcher.js';
-import { datagramLimits } from '../connection/port-space.js';
-import type { ProtectionZone } from '../memory/protection-zone.js';
+import { type CompletionStatus, DatError } from '../../support/errors.js';
 import { checkResource } from '../adapter/resource.js';
+import { datagramLimits } from '../connection/port-space.js';
+import { DEFAULT_DEPTH, DEFAULT_SEGMENTS } from '../endpoint/endpoint-setup.js';
 import { WorkQueue } from '../endpoint/work-queue.js';
 import type { Work } from '../endpoint/work.js';
+import type { EventDispatcher } from '../events/event-dispatcher.js';
+import type { ProtectionZone } from '../memory/protection-zone.js';
+import { MAX_QKEY } from './address-handle.js';
+import type { DatagramEndpoint } from './datagram-endpoint.js';
+import { type DatagramSlot, DatagramWork } from './datagram-work.js';
 
 export interface DatagramEndpointLimits {
   /** How many sends, and how many receives, can be outstanding; 64 each by default. */

@@ -1,10 +1,10 @@
 import type { DatagramPeer } from '../../provider/datagrams.js';
-import type { SharedDestination } from './address-handle.js';
-import type { DatagramEndpoint } from './datagram-endpoint.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
-import type { DatagramEvent } from '../events/events.js';
 import type { WorkQueue } from '../endpoint/work-queue.js';
 import { Work, type WritableCompletion } from '../endpoint/work.js';
+import type { DatagramEvent } from '../events/events.js';
+import type { SharedDestination } from './address-handle.js';
+import type { DatagramEndpoint } from './datagram-endpoint.js';
 
 type Writable = { -readonly [Key in keyof DatagramEvent]: DatagramEvent[Key] };
 

@@ -1,7 +1,7 @@
 import type { DatagramPeer } from '../../provider/datagrams.js';
 import { DatError } from '../../support/errors.js';
-import { AddressHandle, SharedDestination } from './address-handle.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
+import { AddressHandle, SharedDestination } from './address-handle.js';
 
 /** Anyone can send a datagram and get a reply, so only this many handles are kept. */
 const KEPT = 256;

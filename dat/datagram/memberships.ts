@@ -1,25 +1,16 @@
-import { isIP } from 'node:net';
-import type { ConnectionEnd } from '../../provider/contract.js';
 import type { DatagramPeer, DatagramQueuePair } from '../../provider/datagrams.js';
-import { DatError, toDatError } from '../../support/errors.js';
-import { canonical, isMulticast } from '../../support/ip.js';
-import { AddressHandle } from './address-handle.js';
-import { checkBoolean, invalidState, readOptions, show } from '../arguments.js';
-import { DEFAULT_CONNECT_TIMEOUT_MS } from '../connection/connection.js';
-import type { DatagramEndpoint } from './datagram-endpoint.js';
 import { engine } from '../../runtime/engine.js';
 import { checkWait, Pending, type WaitOptions } from '../../runtime/pending.js';
+import { checkBoolean, invalidState, readOptions } from '../../support/arguments.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
+import { checkGroup, DEFAULT_CONNECT_TIMEOUT_MS } from '../../support/connection-options.js';
+import { DatError, toDatError } from '../../support/errors.js';
+import { AddressHandle } from './address-handle.js';
+import type { DatagramEndpoint } from './datagram-endpoint.js';
 
 export interface JoinOptions extends WaitOptions {
   /** Joins to send to the group, and not to hear it. */
   readonly sendOnly?: boolean;
-}
-
-/** One spelling for each group. */
-export function checkGroup(group: unknown): string {
-  if (typeof group === 'string' && isIP(group) !== 0 && isMulticast(group)) return canonical(group);
-  const message = `A group must be a multicast address, such as 239.1.2.3, not ${show(group)}`;
-  throw new DatError('DAT_INVALID_ADDRESS', message);
 }
 
 export function readJoinOptions(options: JoinOptions): JoinOptions {
@@ -27,7 +18,7 @@ export function readJoinOptions(options: JoinOptions): JoinOptions {
 }
 
 /** Gives the group's one spelling. */
-export function checkJoin(name: unknown, options: JoinOptions): string {
+function checkJoin(name: unknown, options: JoinOptions): string {
   const group = checkGroup(name);
   options = readJoinOptions(options);
   checkBoolean('sendOnly', options.sendOnly ?? false);

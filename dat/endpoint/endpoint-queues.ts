@@ -1,7 +1,12 @@
-import type { Arrival, ConnectionEnd, ConnectionInfo } from '../../provider/contract.js';
-import type { QueuePair, QueuePairEvents } from '../../provider/contract.js';
+import type {
+  Arrival,
+  ConnectionInfo,
+  QueuePair,
+  QueuePairEvents,
+} from '../../provider/contract.js';
+import { invalidState } from '../../support/arguments.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { CompletionStatus, DatError } from '../../support/errors.js';
-import { invalidState } from '../arguments.js';
 import type { EndpointSetup } from './endpoint-setup.js';
 import type { Endpoint } from './endpoint.js';
 import { describeFailure, type FailedStatus } from './failures.js';

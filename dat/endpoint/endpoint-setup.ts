@@ -1,10 +1,10 @@
 import type { QueuePair, QueuePairEvents } from '../../provider/contract.js';
+import { checkInteger, readOptions } from '../../support/arguments.js';
 import { DatError } from '../../support/errors.js';
-import { checkInteger, readOptions } from '../arguments.js';
+import { checkResource } from '../adapter/resource.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
 import type { EventStream } from '../events/events.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
-import { checkResource } from '../adapter/resource.js';
 import type { SharedReceiveQueue } from './shared-receive-queue.js';
 
 export interface EndpointLimits {

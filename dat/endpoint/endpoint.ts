@@ -1,13 +1,27 @@
 import type { Observable } from 'rxjs';
 import type { Link, SocketAddress } from '../../provider/attributes.js';
-import type { DialParameters } from '../../provider/contract.js';
+import { checkWait, rejection, type WaitOptions } from '../../runtime/pending.js';
+import {
+  checkBoolean,
+  checkInteger,
+  checkPrivateData,
+  invalidState,
+  readOptions,
+} from '../../support/arguments.js';
+import {
+  checkParameters,
+  checkSource,
+  checkTarget,
+  type DialParameters,
+  PARAMETERS,
+  type PrivateDataOptions,
+  SOURCE,
+} from '../../support/connection-options.js';
 import type { DatError, EndReason } from '../../support/errors.js';
-import { checkInteger, checkPrivateData, readOptions } from '../arguments.js';
-import { checkBoolean, invalidState } from '../arguments.js';
-import { checkParameters, checkSource, checkTarget } from '../../support/connection-options.js';
-import type { PrivateDataOptions } from '../../support/connection-options.js';
-import { PARAMETERS, SOURCE } from '../../support/connection-options.js';
+import { checkResource } from '../adapter/resource.js';
 import { Connection, type EndpointState } from '../connection/connection.js';
+import type { EstablishedEvent } from '../events/events.js';
+import type { ProtectionZone } from '../memory/protection-zone.js';
 import type { EndpointCounters, EndpointQueues } from './endpoint-queues.js';
 import {
   type EndpointLimits,
@@ -15,10 +29,6 @@ import {
   EndpointSetup,
   readZoneAndOptions,
 } from './endpoint-setup.js';
-import type { EstablishedEvent } from '../events/events.js';
-import { checkWait, rejection, type WaitOptions } from '../../runtime/pending.js';
-import type { ProtectionZone } from '../memory/protection-zone.js';
-import { checkResource } from '../adapter/resource.js';
 import { Transfers } from './transfers.js';
 
 export interface ConnectOptions extends PrivateDataOptions, WaitOptions, DialParameters {

@@ -1,11 +1,6 @@
-/** The errors for work and connections that ended badly. */
-import type { ConnectionEnd } from '../../provider/contract.js';
-import type { CompletionStatus, DatErrorCode, EndReason } from '../../support/errors.js';
-import { DatError, type ResolutionStep } from '../../support/errors.js';
+/** The errors for work requests that ended badly. */
 import type { Operation } from '../../provider/work.js';
-import { describeFull } from '../../support/server-full.js';
-
-export { rejectionAsFull } from '../../support/server-full.js';
+import { type CompletionStatus, DatError, type DatErrorCode } from '../../support/errors.js';
 
 export type FailedStatus = Exclude<CompletionStatus, 'success'>;
 
@@ -37,16 +32,6 @@ const STATUSES: Record<FailedStatus, [DatErrorCode, meaning: string]> = {
   'bind-failed': ['DAT_RMR_OPERATION_FAILED', 'the adapter refused it'],
 };
 
-const REASONS: Record<EndReason, [DatErrorCode, summary: string]> = {
-  disconnected: ['DAT_CONNECTION_EVENT_DISCONNECTED', 'ended'],
-  broken: ['DAT_CONNECTION_EVENT_BROKEN', 'broke'],
-  'peer-rejected': ['DAT_CONNECTION_EVENT_PEER_REJECTED', 'was rejected'],
-  'non-peer-rejected': ['DAT_CONNECTION_EVENT_NON_PEER_REJECTED', 'was refused'],
-  unreachable: ['DAT_CONNECTION_EVENT_UNREACHABLE', 'could not be made'],
-  'timed-out': ['DAT_TIMEOUT_EXPIRED', 'timed out'],
-  'accept-error': ['DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR', 'could not be accepted'],
-};
-
 /** As a clause: "a write failed because …". */
 export function describeFailure(operation: Operation, status: FailedStatus): string {
   return `a ${operation} failed because ${STATUSES[status][1]}`;
@@ -63,29 +48,6 @@ export function workError(
   }
   const message = `The ${operation} was flushed. ${end.message}`;
   return new DatError(code, message, { status, reason: end.reason, cause: end });
-}
-
-/** Puts a full server's rejection into words. Its private data is ours, not the application's. */
-export function explainIfFull(end: ConnectionEnd): ConnectionEnd {
-  const detail = end.reason === 'peer-rejected' ? describeFull(end.privateData) : undefined;
-  return detail === undefined ? end : { ...end, detail, privateData: new Uint8Array(0) };
-}
-
-/** `peer` is the other side as text, if there is one. */
-export function connectionError(
-  end: ConnectionEnd,
-  peer: string | undefined,
-  step?: ResolutionStep,
-): DatError {
-  const { reason, detail, cause, privateData } = end;
-  const [code, summary] = REASONS[reason];
-  const subject = peer === undefined ? 'The connection' : `The connection with ${peer}`;
-  return new DatError(code, `${subject} ${summary}: ${detail}`, {
-    reason,
-    step,
-    cause,
-    privateData: privateData && Uint8Array.from(privateData),
-  });
 }
 
 export function noDispatcher(option: 'requests' | 'receives'): DatError {

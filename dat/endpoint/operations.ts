@@ -1,6 +1,11 @@
 /** Checks each kind of operation's arguments and fills in its work request. */
 import { WorkFlag } from '../../provider/work.js';
-import { checkInteger, checkUint64, invalidParameter, unsupported } from '../arguments.js';
+import {
+  checkInteger,
+  checkUint64,
+  invalidParameter,
+  unsupported,
+} from '../../support/arguments.js';
 import { RemoteSegment } from '../memory/remote-segment.js';
 import type { LocalMemory } from '../memory/segment.js';
 import { Report, type Work } from './work.js';

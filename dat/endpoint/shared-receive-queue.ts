@@ -1,10 +1,10 @@
 import type { SharedQueue } from '../../provider/contract.js';
-import { checkInteger, invalidState, unsupported } from '../arguments.js';
-import type { EventDispatcher } from '../events/event-dispatcher.js';
-import { describeReceive, type CookieOptions, readWorkOptions } from './operations.js';
-import type { ProtectionZone } from '../memory/protection-zone.js';
+import { checkInteger, invalidState, unsupported } from '../../support/arguments.js';
 import { AdapterResource } from '../adapter/resource.js';
+import type { EventDispatcher } from '../events/event-dispatcher.js';
+import type { ProtectionZone } from '../memory/protection-zone.js';
 import { type LocalMemory, readMemory } from '../memory/segment.js';
+import { type CookieOptions, describeReceive, readWorkOptions } from './operations.js';
 import { WorkQueue } from './work-queue.js';
 import type { Work } from './work.js';
 

@@ -1,18 +1,29 @@
-import type { DatError } from '../../support/errors.js';
 import { peerError } from '../../runtime/peer-errors.js';
-import { invalidState, unsupported } from '../arguments.js';
-import type { Connection } from '../connection/connection.js';
-import type { EndpointQueues } from './endpoint-queues.js';
-import type { CompletionEvent } from '../events/events.js';
-import { noDispatcher } from './failures.js';
-import { ATOMIC_SIZE, describeAtomic, describeRead, describeReceive } from './operations.js';
-import { describeSend, describeWrite, readWorkOptions } from './operations.js';
-import type { CookieOptions, ReportOptions, RequestOptions } from './operations.js';
-import type { PromiseCall, SendOptions, WriteOptions } from './operations.js';
 import type { WaitOptions } from '../../runtime/pending.js';
-import type { RemoteSegment } from '../memory/remote-segment.js';
+import { invalidState, unsupported } from '../../support/arguments.js';
+import type { DatError } from '../../support/errors.js';
 import { AdapterResource } from '../adapter/resource.js';
+import type { Connection } from '../connection/connection.js';
+import type { CompletionEvent } from '../events/events.js';
+import type { RemoteSegment } from '../memory/remote-segment.js';
 import { type LocalMemory, readMemory } from '../memory/segment.js';
+import type { EndpointQueues } from './endpoint-queues.js';
+import { noDispatcher } from './failures.js';
+import {
+  ATOMIC_SIZE,
+  type CookieOptions,
+  describeAtomic,
+  describeRead,
+  describeReceive,
+  describeSend,
+  describeWrite,
+  type PromiseCall,
+  readWorkOptions,
+  type ReportOptions,
+  type RequestOptions,
+  type SendOptions,
+  type WriteOptions,
+} from './operations.js';
 import type { Describe } from './work-queue.js';
 import type { Work } from './work.js';
 

@@ -1,19 +1,19 @@
-import { type CompletionStatus, DatError } from '../../support/errors.js';
-import { checkOptions } from '../arguments.js';
-import type { Endpoint } from './endpoint.js';
 import { engine } from '../../runtime/engine.js';
-import type { EventDispatcher } from '../events/event-dispatcher.js';
-import { workError } from './failures.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { checkWait, handled, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
+import { checkOptions } from '../../support/arguments.js';
+import { type CompletionStatus, DatError } from '../../support/errors.js';
 import { WaitQueue } from '../../support/wait-queue.js';
+import type { EventDispatcher } from '../events/event-dispatcher.js';
+import type { ProtectionZone } from '../memory/protection-zone.js';
+import type { Endpoint } from './endpoint.js';
+import { workError } from './failures.js';
 import {
   KNOWN_OPTIONS,
   type PromiseCall,
   readWorkOptions,
   type WorkOptions,
 } from './operations.js';
-import { checkWait, handled, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
-import type { ProtectionZone } from '../memory/protection-zone.js';
 import { NOT_POSTED, Report, Work } from './work.js';
 
 /** Sequence numbers wrap before V8 would box them. */

@@ -1,11 +1,10 @@
 import type { Arrival } from '../../provider/contract.js';
-import { type CompletionStatus, DatError } from '../../support/errors.js';
 import type { Destination, Operation, Window } from '../../provider/work.js';
-import { invalidParameter } from '../arguments.js';
-import type { Endpoint } from './endpoint.js';
+import type { Pending } from '../../runtime/pending.js';
+import { invalidParameter } from '../../support/arguments.js';
+import { type CompletionStatus, DatError } from '../../support/errors.js';
 import type { CompletionEvent, DatagramEvent } from '../events/events.js';
 import { LocalMemoryRegion } from '../memory/local-memory-region.js';
-import type { Pending } from '../../runtime/pending.js';
 import { RemoteSegment } from '../memory/remote-segment.js';
 import {
   EMPTY_SEGMENT,
@@ -14,6 +13,7 @@ import {
   type LocalSpan,
   Segment,
 } from '../memory/segment.js';
+import type { Endpoint } from './endpoint.js';
 import type { WorkQueue } from './work-queue.js';
 
 /** How a success is made known. A failure is always signalled. */

@@ -1,25 +1,27 @@
 import type { Observable } from 'rxjs';
 import type { CompletionQueue } from '../../provider/contract.js';
-import { DatError } from '../../support/errors.js';
+import { engine } from '../../runtime/engine.js';
+import { QueueStream } from '../../runtime/event-queue.js';
+import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
+import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import {
   checkBoolean,
   checkChoice,
   checkChoices,
   checkInteger,
+  invalidParameter,
+  invalidState,
   readOptions,
-} from '../arguments.js';
-import { invalidParameter, invalidState, unsupported } from '../arguments.js';
-import { engine } from '../../runtime/engine.js';
-import { QueueStream } from '../../runtime/event-queue.js';
-import type { DatEvent, EventStream } from './events.js';
+  unsupported,
+} from '../../support/arguments.js';
+import { DatError } from '../../support/errors.js';
 import { Fifo } from '../../support/fifo.js';
-import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
-import type { NotificationObject } from './notification-object.js';
-import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { AdapterResource, checkResource } from '../adapter/resource.js';
-import { Room } from './room.js';
 import { blankCompletion, Report, Work } from '../endpoint/work.js';
+import type { DatEvent, EventStream } from './events.js';
+import type { NotificationObject } from './notification-object.js';
+import { Room } from './room.js';
 
 export interface EventDispatcherOptions<Stream extends EventStream = EventStream> {
   /** The kinds of event that it may carry. By default, all but `'async'`. */

@@ -1,15 +1,15 @@
 /** Everything that an event dispatcher can carry. Tell events apart by their `type`. */
 import type { DeviceChange } from '../../provider/contract.js';
 import type { DatagramPeer } from '../../provider/datagrams.js';
-import type { CompletionStatus, DatError, EndReason } from '../../support/errors.js';
 import type { Operation } from '../../provider/work.js';
+import type { CompletionStatus, DatError, EndReason } from '../../support/errors.js';
+import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 import type { ConnectionRequest } from '../connection/connection-request.js';
 import type { DatagramEndpoint } from '../datagram/datagram-endpoint.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
-import type { EventDispatcher } from './event-dispatcher.js';
-import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
-import type { Segment } from '../memory/segment.js';
 import type { SharedReceiveQueue } from '../endpoint/shared-receive-queue.js';
+import type { Segment } from '../memory/segment.js';
+import type { EventDispatcher } from './event-dispatcher.js';
 
 /** A send, receive, write, read, atomic or bind has ended. */
 export interface CompletionEvent {

@@ -1,21 +1,21 @@
 import type { AsyncResource } from 'node:async_hooks';
 import type { Observable } from 'rxjs';
 import { EventFlag } from '../../ffi/libc/event-flag.js';
-import { attempt, DatError } from '../../support/errors.js';
-import { invalidParameter, invalidState } from '../arguments.js';
 import { engine } from '../../runtime/engine.js';
-import type { EventDispatcher } from './event-dispatcher.js';
 import { QueueStream } from '../../runtime/event-queue.js';
-import type { DatEvent } from './events.js';
-import { Fifo } from '../../support/fifo.js';
 import { absorb } from '../../runtime/peer-errors.js';
+import { checkWaitOnly, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
 import { Timer } from '../../runtime/timers.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
+import { invalidParameter, invalidState } from '../../support/arguments.js';
+import { attempt, DatError } from '../../support/errors.js';
+import { Fifo } from '../../support/fifo.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
-import { checkWaitOnly, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { AdapterResource } from '../adapter/resource.js';
+import type { EventDispatcher } from './event-dispatcher.js';
+import type { DatEvent } from './events.js';
 
 /** Called with a dispatcher that new events have reached. */
 export type NotificationAgent = (dispatcher: EventDispatcher) => void;

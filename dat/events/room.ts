@@ -1,6 +1,6 @@
 import type { CompletionQueue, CompletionQueueOptions } from '../../provider/contract.js';
+import { checkInteger, invalidState } from '../../support/arguments.js';
 import { DatError } from '../../support/errors.js';
-import { checkInteger, invalidState } from '../arguments.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 
 /**

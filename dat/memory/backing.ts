@@ -2,13 +2,13 @@
 import { constants } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { types } from 'node:util';
-import { addressOf } from '../../ffi/native.js';
 import { SharedPages } from '../../ffi/memory/shared-pages.js';
+import { addressOf } from '../../ffi/native.js';
 import type { Device } from '../../provider/contract.js';
-import { DatError, toDatError } from '../../support/errors.js';
 import type { Memory } from '../../provider/work.js';
+import { bytesOf, checkInteger, invalidParameter, isGone } from '../../support/arguments.js';
+import { DatError, toDatError } from '../../support/errors.js';
 import { forbidTransfer } from '../../support/forbid-transfer.js';
-import { bytesOf, checkInteger, invalidParameter, isGone } from '../arguments.js';
 
 const COOKIE_SIZE = 40;
 

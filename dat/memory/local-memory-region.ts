@@ -1,13 +1,21 @@
 import { isMainThread } from 'node:worker_threads';
-import { DatError, toDatError } from '../../support/errors.js';
-import { absorb, peerError } from '../../runtime/peer-errors.js';
 import { Access, type Registration } from '../../provider/work.js';
-import { checkChoices, checkRange, invalidState, readOptions, restOf } from '../arguments.js';
-import { checkBoolean, NO_BYTES, unsupported } from '../arguments.js';
+import { absorb, peerError } from '../../runtime/peer-errors.js';
+import {
+  checkBoolean,
+  checkChoices,
+  checkRange,
+  invalidState,
+  NO_BYTES,
+  readOptions,
+  restOf,
+  unsupported,
+} from '../../support/arguments.js';
+import { DatError, toDatError } from '../../support/errors.js';
+import { AdapterResource } from '../adapter/resource.js';
 import type { Backing } from './backing.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { RemoteSegment } from './remote-segment.js';
-import { AdapterResource } from '../adapter/resource.js';
 import { Segment } from './segment.js';
 
 export type RemoteAccess = 'remote-read' | 'remote-write' | 'remote-atomic';

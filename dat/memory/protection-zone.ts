@@ -1,21 +1,21 @@
 import { addressOf } from '../../ffi/native.js';
 import type { Domain } from '../../provider/contract.js';
 import type { DatagramPeer } from '../../provider/datagrams.js';
+import { readOptions } from '../../support/arguments.js';
+import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
+import { AdapterResource } from '../adapter/resource.js';
 import { AddressHandle, readPeer } from '../datagram/address-handle.js';
-import { readOptions } from '../arguments.js';
-import { allocateBacking, Backing, sharedBacking, userBacking } from './backing.js';
 import { DatagramEndpoint } from '../datagram/datagram-endpoint.js';
 import { type DatagramEndpointOptions, readDatagramOptions } from '../datagram/datagram-queues.js';
 import { type EndpointOptions, readEndpointOptions } from '../endpoint/endpoint-setup.js';
 import { Endpoint } from '../endpoint/endpoint.js';
-import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
-import { LocalMemoryRegion, readRegionOptions, type RegionOptions } from './local-memory-region.js';
-import { RemoteMemoryRegion, type RemoteRegionOptions } from './remote-memory-region.js';
-import { AdapterResource } from '../adapter/resource.js';
 import {
   SharedReceiveQueue,
   type SharedReceiveQueueOptions,
 } from '../endpoint/shared-receive-queue.js';
+import { allocateBacking, Backing, sharedBacking, userBacking } from './backing.js';
+import { LocalMemoryRegion, readRegionOptions, type RegionOptions } from './local-memory-region.js';
+import { RemoteMemoryRegion, type RemoteRegionOptions } from './remote-memory-region.js';
 
 /** Endpoints can reach only the regions of their own zone: DAT's PZ, a verbs protection domain. */
 export class ProtectionZone extends AdapterResource {
@@ -70,6 +70,15 @@ export class ProtectionZone extends AdapterResource {
     return new LocalMemoryRegion(this, userBacking(this.adapter.device, memory), options);
   }
 
+  /**
+   * @internal Like `register`, but the buffer can still be transferred afterwards. The caller
+   * guarantees that the zone is open, and that no user sees the memory until the region has closed.
+   */
+  registerPrivate(bytes: Uint8Array): LocalMemoryRegion {
+    const backing = new Backing({ address: addressOf(bytes), length: bytes.length, bytes });
+    return new LocalMemoryRegion(this, backing, {});
+  }
+
   createEndpoint(options: EndpointOptions = {}): Endpoint {
     options = readEndpointOptions(options);
     this.checkUsable();
@@ -121,13 +130,4 @@ export class ProtectionZone extends AdapterResource {
     if (this.attached) this.domain.close();
     this.attached = false;
   }
-}
-
-/**
- * Like `zone.register`, but the buffer can still be transferred afterwards. The caller guarantees
- * that the zone is open, and that no user sees the memory until the region has closed.
- */
-export function registerUnseen(zone: ProtectionZone, bytes: Uint8Array): LocalMemoryRegion {
-  const backing = new Backing({ address: addressOf(bytes), length: bytes.length, bytes });
-  return new LocalMemoryRegion(zone, backing, {});
 }

@@ -1,26 +1,26 @@
-import { DatError } from '../../support/errors.js';
 import type { Window } from '../../provider/work.js';
+import { rejection, type WaitOptions } from '../../runtime/pending.js';
 import {
   checkObject,
-  readOptions,
   invalidParameter,
   invalidState,
+  readOptions,
   unsupported,
-} from '../arguments.js';
+} from '../../support/arguments.js';
+import { DatError } from '../../support/errors.js';
+import { AdapterResource, checkResource } from '../adapter/resource.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
-import { accessBits, type LocalMemoryRegion, type RemoteAccess } from './local-memory-region.js';
 import {
   describeRequest,
   KNOWN_OPTIONS,
   type ReportOptions,
   type RequestOptions,
 } from '../endpoint/operations.js';
-import { rejection, type WaitOptions } from '../../runtime/pending.js';
+import type { Work } from '../endpoint/work.js';
+import { accessBits, type LocalMemoryRegion, type RemoteAccess } from './local-memory-region.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { RemoteSegment } from './remote-segment.js';
-import { AdapterResource, checkResource } from '../adapter/resource.js';
 import { EMPTY_SEGMENT, readMemory, type Segment } from './segment.js';
-import type { Work } from '../endpoint/work.js';
 
 export interface RemoteRegionOptions {
   /** Makes the region work through this endpoint alone, and lets its peer invalidate the key. */

@@ -5,7 +5,7 @@ import {
   invalidParameter,
   isGone,
   restOf,
-} from '../arguments.js';
+} from '../../support/arguments.js';
 
 const ENCODED_SIZE = 16;
 const MAX_UINT32 = 0xffff_ffff;

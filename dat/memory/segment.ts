@@ -1,5 +1,5 @@
 import type { Registration, Span } from '../../provider/work.js';
-import { checkRange, restOf } from '../arguments.js';
+import { checkRange, restOf } from '../../support/arguments.js';
 import type { LocalMemoryRegion } from './local-memory-region.js';
 
 /** The local memory of an operation: a segment, a whole region, or a list to gather or scatter. */

@@ -1,12 +1,23 @@
 /** Non-blocking UDP sockets. Calls that move bytes return a count, or minus the errno. */
 import { array, constants, int, struct, u32, u8 } from '../layout.js';
-import { AF_INET, AF_INET6, libc, SOCK_DGRAM } from './libc.js';
 import { Scratch, writePointer } from '../memory/memory.js';
 import { lazyLibrary } from '../native.js';
-import { decodeSocketAddress, encodeSocketAddress, familyOf } from './socket-address.js';
-import { formatIpv6, type IpAddress, sockaddrStorage } from './socket-address.js';
-import { allowIpv4, IPPROTO_IP, IPPROTO_IPV6 } from './socket-options.js';
-import { setSocketOption, SOL_SOCKET } from './socket-options.js';
+import { AF_INET, AF_INET6, libc, SOCK_DGRAM } from './libc.js';
+import {
+  decodeSocketAddress,
+  encodeSocketAddress,
+  familyOf,
+  formatIpv6,
+  type IpAddress,
+  sockaddrStorage,
+} from './socket-address.js';
+import {
+  allowIpv4,
+  IPPROTO_IP,
+  IPPROTO_IPV6,
+  setSocketOption,
+  SOL_SOCKET,
+} from './socket-options.js';
 import { cmsghdr, counted, iovec, MSG_TRUNC, msghdr, openSocket, socketCalls } from './socket.js';
 
 const calls = lazyLibrary(null, {

@@ -1,8 +1,8 @@
 import { readSync, writeSync } from 'node:fs';
 import { closeDescriptor, own } from '../ledger.js';
-import { O_CLOEXEC, O_NONBLOCK } from './libc.js';
 import { lazyLibrary } from '../native.js';
 import { checked } from './errno.js';
+import { O_CLOEXEC, O_NONBLOCK } from './libc.js';
 
 const calls = lazyLibrary(null, { eventfd: 'int eventfd(uint32_t, int)' });
 

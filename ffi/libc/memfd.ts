@@ -2,8 +2,8 @@
 import { fstatSync, ftruncateSync } from 'node:fs';
 import { constants } from '../layout.js';
 import { closeDescriptor, own } from '../ledger.js';
-import { libc, MFD_CLOEXEC } from './libc.js';
 import { checked } from './errno.js';
+import { libc, MFD_CLOEXEC } from './libc.js';
 
 const C = constants({
   MFD_ALLOW_SEALING: 2,

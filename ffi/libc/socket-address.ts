@@ -1,9 +1,9 @@
 /** IPv4 and IPv6 socket addresses, between their text and their C form. */
 import { isIPv4, SocketAddress as NodeSocketAddress } from 'node:net';
 import { array, struct, u16, u32, u64, u8 } from '../layout.js';
-import { AF_INET, AF_INET6 } from './libc.js';
 import { Scratch } from '../memory/memory.js';
 import { lazyLibrary } from '../native.js';
+import { AF_INET, AF_INET6 } from './libc.js';
 
 const sockaddrIn = struct('struct sockaddr_in', {
   sin_family: u16,

@@ -1,7 +1,7 @@
 /** Socket options, but for those that only UDP has. */
 import { constants, int } from '../layout.js';
-import { AF_INET6, libc } from './libc.js';
 import { checked } from './errno.js';
+import { AF_INET6, libc } from './libc.js';
 
 const C = constants({
   SOL_SOCKET: 1,

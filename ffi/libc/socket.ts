@@ -1,13 +1,18 @@
 /** Non-blocking stream sockets. Calls that move bytes return a count, or minus the errno. */
+import { Errno, SystemError } from '../../support/system-error.js';
 import { constants, int, pointer, struct, u32, u64 } from '../layout.js';
 import { closeDescriptor, own } from '../ledger.js';
-import { libc, SOCK_CLOEXEC } from './libc.js';
 import { Scratch, writePointer } from '../memory/memory.js';
 import { errno, lazyLibrary } from '../native.js';
-import { decodeSocketAddress, encodeSocketAddress, type IpAddress } from './socket-address.js';
-import { sockaddrStorage } from './socket-address.js';
+import { checked } from './errno.js';
+import { libc, SOCK_CLOEXEC } from './libc.js';
+import {
+  decodeSocketAddress,
+  encodeSocketAddress,
+  type IpAddress,
+  sockaddrStorage,
+} from './socket-address.js';
 import { allowAddressReuse, allowIpv4 } from './socket-options.js';
-import { checked, Errno, SystemError } from './errno.js';
 
 export const socketCalls = lazyLibrary(null, {
   accept4: 'int accept4(int, uintptr_t, uintptr_t, int)',

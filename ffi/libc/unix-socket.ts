@@ -1,12 +1,21 @@
 /** Non-blocking Unix packet sockets with abstract names, which vanish with their owner. */
+import { SystemError } from '../../support/system-error.js';
 import { array, constants, int, struct, u16, u32, u8 } from '../layout.js';
 import { closeDescriptor, own } from '../ledger.js';
-import { libc, pollfd, POLLRDHUP } from './libc.js';
 import { Scratch, writePointer } from '../memory/memory.js';
+import { checked } from './errno.js';
+import { libc, pollfd, POLLRDHUP } from './libc.js';
 import { SOL_SOCKET } from './socket-options.js';
-import { counted, iovec, MSG_NOSIGNAL, msghdr, openSocket, socketCalls } from './socket.js';
-import { cmsghdr, WOULD_BLOCK } from './socket.js';
-import { checked, SystemError } from './errno.js';
+import {
+  cmsghdr,
+  counted,
+  iovec,
+  MSG_NOSIGNAL,
+  msghdr,
+  openSocket,
+  socketCalls,
+  WOULD_BLOCK,
+} from './socket.js';
 
 const C = constants({
   AF_UNIX: 1,

@@ -1,8 +1,16 @@
 /** Tells the event loop to call us while a descriptor is readable. */
 import { createSocket } from 'node:dgram';
-import { AF_INET, F_GETFL, F_SETFL, libc, O_CLOEXEC, O_NONBLOCK } from './libc.js';
-import { SOCK_CLOEXEC, SOCK_DGRAM } from './libc.js';
 import { checked } from './errno.js';
+import {
+  AF_INET,
+  F_GETFL,
+  F_SETFL,
+  libc,
+  O_CLOEXEC,
+  O_NONBLOCK,
+  SOCK_CLOEXEC,
+  SOCK_DGRAM,
+} from './libc.js';
 
 export interface Watcher {
   /** Stops watching. A second call does nothing. */

@@ -1,6 +1,14 @@
 /** Addresses that stay safe to touch for ever, at no lasting cost in mappings or page tables. */
-import { libc, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE } from '../libc/libc.js';
-import { PROT_NONE, PROT_READ, PROT_WRITE } from '../libc/libc.js';
+import {
+  libc,
+  MAP_ANONYMOUS,
+  MAP_FIXED,
+  MAP_NORESERVE,
+  MAP_PRIVATE,
+  PROT_NONE,
+  PROT_READ,
+  PROT_WRITE,
+} from '../libc/libc.js';
 
 /** A multiple of what one page table covers, at any page size. */
 const TABLE_SPAN = 2 ** 30;

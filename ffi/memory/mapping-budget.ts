@@ -1,6 +1,6 @@
 /** Linux limits the mappings of a process, and V8 aborts it when none is left. So we stop short. */
 import { readFileSync } from 'node:fs';
-import { Errno, SystemError } from '../libc/errno.js';
+import { Errno, SystemError } from '../../support/system-error.js';
 
 /** Left for V8, libc and the user's other libraries. */
 const SPARE = 4096;

@@ -1,7 +1,6 @@
 /** Native memory: pages that JavaScript can view, and scratch space for C structs. */
-import { copyLong } from './copy.js';
-import { discardPages, lastingAddress } from './lasting-addresses.js';
 import { constants } from '../layout.js';
+import { checked } from '../libc/errno.js';
 import {
   libc,
   MAP_ANONYMOUS,
@@ -11,9 +10,10 @@ import {
   PROT_READ,
   PROT_WRITE,
 } from '../libc/libc.js';
-import { claimMapping } from './mapping-budget.js';
 import { addressOf, bufferAt } from '../native.js';
-import { checked } from '../libc/errno.js';
+import { copyLong } from './copy.js';
+import { discardPages, lastingAddress } from './lasting-addresses.js';
+import { claimMapping } from './mapping-budget.js';
 import { listPages, unlistPages } from './worker-pages.js';
 
 const TWO_TO_32 = 2 ** 32;

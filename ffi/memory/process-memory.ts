@@ -1,8 +1,8 @@
 /** Reads the memory of another process, where the kernel allows it. */
 import { addExitHook, lazyAddress, removeExitHook } from '../exit-hooks.js';
-import { Scratch, writePointer } from './memory.js';
-import { lazyLibrary } from '../native.js';
 import { iovec } from '../libc/socket.js';
+import { lazyLibrary } from '../native.js';
+import { Scratch, writePointer } from './memory.js';
 
 const calls = lazyLibrary(null, {
   process_vm_readv: 'long process_vm_readv(int, uintptr_t, size_t, uintptr_t, size_t, size_t)',

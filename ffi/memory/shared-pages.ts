@@ -4,14 +4,14 @@
  * however that ends, so there is never anything to clean up.
  */
 import { readdirSync, readlinkSync, statSync } from 'node:fs';
+import { SystemError } from '../../support/system-error.js';
 import { constants } from '../layout.js';
 import { closeDescriptor, own } from '../ledger.js';
 import { O_CLOEXEC } from '../libc/libc.js';
 import { createSealedFile, sealedSize } from '../libc/memfd.js';
-import { Pages } from './memory.js';
-import { lazyLibrary } from '../native.js';
-import { SystemError } from '../libc/errno.js';
 import { claimName } from '../libc/unix-socket.js';
+import { lazyLibrary } from '../native.js';
+import { Pages } from './memory.js';
 
 const calls = lazyLibrary(null, { open: 'int open(const char *, int)' });
 

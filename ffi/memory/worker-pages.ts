@@ -6,10 +6,10 @@ import { closeSync, existsSync, openSync, readFileSync, readlinkSync, writeSync 
 import { basename } from 'node:path';
 import { isMainThread, threadId } from 'node:worker_threads';
 import { listSystemFolder } from '../../support/system-files.js';
-import { discardPages } from './lasting-addresses.js';
 import { constants } from '../layout.js';
-import { libc, MFD_CLOEXEC } from '../libc/libc.js';
 import { checked } from '../libc/errno.js';
+import { libc, MFD_CLOEXEC } from '../libc/libc.js';
+import { discardPages } from './lasting-addresses.js';
 
 const { LOCK_EX, LOCK_NB } = constants({ LOCK_EX: 2, LOCK_NB: 4 });
 

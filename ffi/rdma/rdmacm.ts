@@ -1,7 +1,7 @@
 /** librdmacm: its calls, structs and constants. */
 import { array, constants, int, pointer, struct, u16, u32, u64, u8 } from '../layout.js';
-import { lazyLibrary } from '../native.js';
 import { sockaddrStorage } from '../libc/socket-address.js';
+import { lazyLibrary } from '../native.js';
 import { ibvAhAttr } from './verbs-structs.js';
 
 export const rdmacm = lazyLibrary('librdmacm.so.1', {

@@ -1,10 +1,10 @@
 import type { Duplex } from 'node:stream';
 import { catchError, EMPTY, identity, Observable, type Subscriber, throwError } from 'rxjs';
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
-import { checkWaitOnly, invalidParameter, readOptions } from '../../dat/support.js';
-import { Pending, rejection } from '../../dat/support.js';
 import { markReported, peerError } from '../../runtime/peer-errors.js';
+import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
 import { absorbingPeerErrors, isHeard, shareInContext } from '../../runtime/streams.js';
+import { invalidParameter, readOptions } from '../../support/arguments.js';
 import { consume, type ConsumeOptions } from './consumer.js';
 import { type Payload, readPayload } from './copy.js';
 import { drain } from './drain.js';

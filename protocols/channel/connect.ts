@@ -1,7 +1,8 @@
 import { Observable } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { handled, readOptions } from '../../dat/support.js';
+import { handled } from '../../runtime/pending.js';
 import { absorbingPeerErrors } from '../../runtime/streams.js';
+import { readOptions } from '../../support/arguments.js';
 import { Channel } from './channel.js';
 import { explain, greet, hello, readGreeting, readRefusal, type Refusal } from './greeting.js';
 import { Hub } from './hub.js';

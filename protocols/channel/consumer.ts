@@ -1,9 +1,9 @@
 /** The reader behind `consume` and `messages$`. */
 import { Observable, type Subscriber } from 'rxjs';
 import type { DatError } from '../../dat/index.js';
-import { checkInteger, invalidParameter, readOptions } from '../../dat/support.js';
 import { captureContext } from '../../runtime/streams.js';
 import { nextMicrotask, nextTurn } from '../../runtime/timers.js';
+import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
 import type { Inbox } from './inbox.js';
 import type { Loan } from './packet-reader.js';
 import { type Message, type PlacementOptions, Reader, type SmallHandler } from './reader.js';

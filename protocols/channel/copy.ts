@@ -1,5 +1,5 @@
 /** Copies that make no views for short lengths, since a view costs more than such a copy. */
-import { bytesOf, checkView, invalidParameter } from '../../dat/support.js';
+import { bytesOf, checkView, invalidParameter } from '../../support/arguments.js';
 import type { Block } from './wire.js';
 
 /** One message: the bytes of a typed array or a `DataView`, or those of a list of them in a row. */

@@ -1,5 +1,5 @@
-import { BySource } from '../../support/by-source.js';
 import { nextTurn, now, Timer } from '../../runtime/timers.js';
+import { BySource } from '../../support/by-source.js';
 import type { Session } from './session.js';
 
 /** While other clients wait, a handshake has only this part of its time. */

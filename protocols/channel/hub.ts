@@ -1,6 +1,12 @@
 import type { Subscription } from 'rxjs';
-import type { CompletionEvent, EndedEvent, EstablishedEvent } from '../../dat/index.js';
-import { type EventDispatcher, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
+import {
+  type CompletionEvent,
+  type EndedEvent,
+  type EstablishedEvent,
+  type EventDispatcher,
+  type InterfaceAdapter,
+  openAdapter,
+} from '../../dat/index.js';
 import type { Settings } from './settings.js';
 
 export type EndpointEvent = CompletionEvent | EstablishedEvent | EndedEvent;

@@ -1,8 +1,8 @@
 import type { DatError } from '../../dat/index.js';
-import { invalidState } from '../../dat/support.js';
-import { Fifo } from '../../support/fifo.js';
-import { Timer } from '../../runtime/timers.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { Timer } from '../../runtime/timers.js';
+import { invalidState } from '../../support/arguments.js';
+import { Fifo } from '../../support/fifo.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { copyOut } from './copy.js';
 import type { Credit } from './credit.js';

@@ -1,9 +1,9 @@
 /** All of a channel's registered memory: its own, and the user's. */
 import { isMainThread } from 'node:worker_threads';
 import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index.js';
-import { invalidState, registerUnseen } from '../../dat/support.js';
-import { undetachableBuffer } from '../../support/forbid-transfer.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { invalidState } from '../../support/arguments.js';
+import { undetachableBuffer } from '../../support/forbid-transfer.js';
 import type { Hub } from './hub.js';
 
 /** Memory that large messages leave from and arrive in with no extra copy. */
@@ -101,7 +101,7 @@ export class Memory {
   direct(bytes: Uint8Array): Pinned | undefined {
     // An RDMA device would have to pin each page, and count it against the locked-memory limit.
     const pays = bytes.length >= MIN_DIRECT && !this.hub.adapter.attributes.directMemoryAccess;
-    return pays ? this.pin(registerUnseen(this.zone, bytes)) : undefined;
+    return pays ? this.pin(this.zone.registerPrivate(bytes)) : undefined;
   }
 
   register(memory: ArrayBufferView | ArrayBufferLike, readable: boolean): Registration {

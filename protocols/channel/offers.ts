@@ -1,6 +1,6 @@
 /** The sending half of a large message: it is offered in pieces, which the peer reads. */
 import type { DatError } from '../../dat/index.js';
-import { type Pending } from '../../dat/support.js';
+import type { Pending } from '../../runtime/pending.js';
 import { Fifo } from '../../support/fifo.js';
 import type { Memory, Pinned } from './memory.js';
 import type { PacketWriter } from './packet-writer.js';

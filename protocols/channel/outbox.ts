@@ -1,15 +1,16 @@
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { bytesOf, Pending, rejection } from '../../dat/support.js';
 import { markReported, peerError, wasReported } from '../../runtime/peer-errors.js';
+import { Pending, rejection } from '../../runtime/pending.js';
 import { nextTurn } from '../../runtime/timers.js';
+import { bytesOf } from '../../support/arguments.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
 import type { Greeting } from './greeting.js';
 import type { Memory } from './memory.js';
 import { Offers, Outgoing } from './offers.js';
 import type { PacketWriter } from './packet-writer.js';
-import { Kind, LEAD_SIZE, MAX_SMALL, MESSAGE_OVERHEAD, violation } from './wire.js';
 import type { Settings } from './settings.js';
+import { Kind, LEAD_SIZE, MAX_SMALL, MESSAGE_OVERHEAD, violation } from './wire.js';
 
 /** How many sends may wait their turn. Each holds only a promise and the caller's own memory. */
 const MAX_WAITING = 1 << 20;

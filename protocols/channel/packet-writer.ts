@@ -2,8 +2,16 @@ import type { Endpoint, Segment } from '../../dat/index.js';
 import { now } from '../../runtime/timers.js';
 import type { Memory } from './memory.js';
 import type { PacketReader } from './packet-reader.js';
-import { Block, FRAME_HEADER, frameSpan, Kind, PACKET_HEADER } from './wire.js';
-import { PACKET_SIZE, PACKET_SLOTS, violation } from './wire.js';
+import {
+  Block,
+  FRAME_HEADER,
+  frameSpan,
+  Kind,
+  PACKET_HEADER,
+  PACKET_SIZE,
+  PACKET_SLOTS,
+  violation,
+} from './wire.js';
 
 export const MAX_READS = 8;
 export const MAX_REQUESTS = 64;

@@ -1,8 +1,8 @@
 /** What those who take messages have in common. */
 import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
-import { checkInteger, checkView, invalidParameter } from '../../dat/support.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { checkInteger, checkView, invalidParameter } from '../../support/arguments.js';
 import type { Loan } from './packet-reader.js';
 import { LEAD_SIZE } from './wire.js';
 

@@ -1,7 +1,8 @@
 /** Readers that take one message each. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { checkOptions, checkWait, handled, Pending } from '../../dat/support.js';
+import { checkWait, handled, Pending } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
+import { checkOptions } from '../../support/arguments.js';
 import type { Loan } from './packet-reader.js';
 import { type Message, type PlacementOptions, type Placer, Reader } from './reader.js';
 import type { Session } from './session.js';

@@ -1,15 +1,16 @@
 import { Observable, type Subscriber } from 'rxjs';
 import type { ConnectionRequest, DatError, ServicePoint } from '../../dat/index.js';
-import { checkInteger, invalidState, MAX_BACKLOG, readOptions } from '../../dat/support.js';
-import { MAX_TIMEOUT } from '../../dat/support.js';
-import { Fifo } from '../../support/fifo.js';
-import { BySource } from '../../support/by-source.js';
+import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { absorbingPeerErrors, inSubscriberContext, shareInContext } from '../../runtime/streams.js';
 import { nextMicrotask } from '../../runtime/timers.js';
+import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
+import { BySource } from '../../support/by-source.js';
+import { MAX_BACKLOG } from '../../support/connection-options.js';
+import { Fifo } from '../../support/fifo.js';
 import { Channel } from './channel.js';
 import {
-  type Greeting,
   greet,
+  type Greeting,
   hello,
   readGreeting,
   type Refusal,

@@ -1,7 +1,7 @@
 import { timingSafeEqual } from 'node:crypto';
 import { type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
-import { handled, Pending } from '../../dat/support.js';
 import { peerError, WatchedPromise } from '../../runtime/peer-errors.js';
+import { handled, Pending } from '../../runtime/pending.js';
 import { nextMicrotask } from '../../runtime/timers.js';
 import { Credit } from './credit.js';
 import { Fetcher, READ, Transfer } from './fetcher.js';
@@ -17,8 +17,18 @@ import { Placement } from './reader.js';
 import { ended } from './receives.js';
 import { Run } from './run.js';
 import type { Settings } from './settings.js';
-import { type FrameSink, Kind, LEAD_SIZE, MAX_SMALL, MESSAGE_OVERHEAD } from './wire.js';
-import { overLimit, PACKET_SLOTS, parsePacket, PROOF_SIZE, violation } from './wire.js';
+import {
+  type FrameSink,
+  Kind,
+  LEAD_SIZE,
+  MAX_SMALL,
+  MESSAGE_OVERHEAD,
+  overLimit,
+  PACKET_SLOTS,
+  parsePacket,
+  PROOF_SIZE,
+  violation,
+} from './wire.js';
 
 /** How long our last packet may take to leave, once all messages have arrived. */
 const FAREWELL_MS = 10_000;

@@ -1,11 +1,6 @@
 import { InterfaceAdapter } from '../../dat/index.js';
-import {
-  bytesOf,
-  checkInteger,
-  checkKeepAlive,
-  invalidParameter,
-  isGone,
-} from '../../dat/support.js';
+import { bytesOf, checkInteger, invalidParameter, isGone } from '../../support/arguments.js';
+import { checkKeepAlive } from '../../support/connection-options.js';
 
 /** What both ends of a channel can set. The two need not agree, except on `token`. */
 export interface ChannelOptions {

@@ -1,6 +1,6 @@
 /** A listener's requests, from their arrival until they are answered or their time is up. */
-import { BySource } from '../../support/by-source.js';
 import { Timer } from '../../runtime/timers.js';
+import { BySource } from '../../support/by-source.js';
 import type { CmEvent, EventQueue } from './events.js';
 
 export interface Request {

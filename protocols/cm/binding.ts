@@ -1,9 +1,14 @@
 /** One port, held or listened on: at one address, or at all that a wildcard stands for. */
 import { Subscription } from 'rxjs';
-import { type AdapterInfo, DatError, listAdapters, watchAdapters } from '../../dat/index.js';
-import type { SocketAddress } from '../../dat/index.js';
-import { warnOfSlowPath } from '../../support/slow-path.js';
+import {
+  type AdapterInfo,
+  DatError,
+  listAdapters,
+  type SocketAddress,
+  watchAdapters,
+} from '../../dat/index.js';
 import { Timer } from '../../runtime/timers.js';
+import { warnOfSlowPath } from '../../support/slow-path.js';
 import { holdAdapter } from './devices.js';
 import type { ListenEvent } from './events.js';
 import type { SharedAdapter } from './shared-adapter.js';

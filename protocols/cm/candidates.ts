@@ -1,6 +1,6 @@
 /** The addresses of a peer's name: which one is being tried, and why those before it failed. */
 import { DatError, type EndReason } from '../../dat/index.js';
-import { DEFAULT_CONNECT_TIMEOUT_MS } from '../../dat/support.js';
+import { DEFAULT_CONNECT_TIMEOUT_MS } from '../../support/connection-options.js';
 
 /** A rejection is not among these: it is the answer of the server that was wanted. */
 const NOT_REACHED: readonly (EndReason | undefined)[] = [

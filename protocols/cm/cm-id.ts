@@ -1,20 +1,32 @@
 import { defer, EMPTY, filter, map, type Observable, takeWhile } from 'rxjs';
-import { type ConnectionRequest, DatError, type InterfaceAdapter } from '../../dat/index.js';
-import type { PortSpace, ProtectionZone, PrivateDataOptions } from '../../dat/index.js';
-import type { ResolveAddressOptions, ResolveRouteOptions } from '../../dat/index.js';
-import type { SocketAddress } from '../../dat/index.js';
-import { checkInteger, checkParameters, checkPrivateData, checkTarget } from '../../dat/support.js';
-import { checkWait, connectionError, invalidParameter, readOptions } from '../../dat/support.js';
-import { MAX_BACKLOG, MAX_TIMEOUT, rejection, WAIT_OPTIONS } from '../../dat/support.js';
-import { rejectionAsFull } from '../../dat/support.js';
+import {
+  type ConnectionRequest,
+  DatError,
+  type InterfaceAdapter,
+  type PortSpace,
+  type PrivateDataOptions,
+  type ProtectionZone,
+  type ResolveAddressOptions,
+  type ResolveRouteOptions,
+  type SocketAddress,
+} from '../../dat/index.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { checkWait, MAX_TIMEOUT, rejection, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { absorbingPeerErrors } from '../../runtime/streams.js';
+import {
+  checkInteger,
+  checkPrivateData,
+  invalidParameter,
+  readOptions,
+} from '../../support/arguments.js';
+import { connectionError } from '../../support/connection-end.js';
+import { checkParameters, checkTarget, MAX_BACKLOG } from '../../support/connection-options.js';
+import { rejectionAsFull } from '../../support/server-full.js';
 import { Backlog, DISPLACED } from './backlog.js';
 import type { LocalSite } from './binding.js';
 import type { CmEvent, RequestEvent, RouteInfo } from './events.js';
 import { type Conclusion, IdCore, type IdState, settle } from './id-core.js';
-import { BIND_OPTIONS, type BindOptions, checkPlace } from './local-end.js';
-import { isName, LocalEnd } from './local-end.js';
+import { BIND_OPTIONS, type BindOptions, checkPlace, isName, LocalEnd } from './local-end.js';
 import { notFramed } from './private-data.js';
 import { type Dialer, Resolution } from './resolution.js';
 import type { Settings } from './settings.js';

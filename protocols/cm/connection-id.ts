@@ -1,10 +1,25 @@
-import type { AcceptOptions, ConnectionParameters, DisconnectOptions } from '../../dat/index.js';
-import type { Endpoint, EndpointOptions, EndReason, ReadDepths } from '../../dat/index.js';
-import type { Route, WaitOptions } from '../../dat/index.js';
-import { checkBoolean, checkInteger, checkParameters, checkWait } from '../../dat/support.js';
-import { checkObject, invalidState, PARAMETERS, rejection } from '../../dat/support.js';
-import { connectionError, readOptions, WAIT_OPTIONS } from '../../dat/support.js';
+import type {
+  AcceptOptions,
+  ConnectionParameters,
+  DisconnectOptions,
+  Endpoint,
+  EndpointOptions,
+  EndReason,
+  ReadDepths,
+  Route,
+  WaitOptions,
+} from '../../dat/index.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { checkWait, rejection, WAIT_OPTIONS } from '../../runtime/pending.js';
+import {
+  checkBoolean,
+  checkInteger,
+  checkObject,
+  invalidState,
+  readOptions,
+} from '../../support/arguments.js';
+import { connectionError } from '../../support/connection-end.js';
+import { checkParameters, PARAMETERS } from '../../support/connection-options.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import type { Conclusion } from './id-core.js';
 import { UNLIMITED } from './resolution.js';

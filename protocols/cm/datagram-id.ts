@@ -1,8 +1,15 @@
-import type { AddressHandle, DatagramEndpoint, DatagramEndpointOptions } from '../../dat/index.js';
-import type { DatError, JoinOptions, PrivateDataOptions } from '../../dat/index.js';
-import { checkGroup, checkJoin, checkObject, invalidState } from '../../dat/support.js';
-import { readOptions, rejection, WAIT_OPTIONS } from '../../dat/support.js';
+import type {
+  AddressHandle,
+  DatagramEndpoint,
+  DatagramEndpointOptions,
+  DatError,
+  JoinOptions,
+  PrivateDataOptions,
+} from '../../dat/index.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { checkWait, rejection, WAIT_OPTIONS } from '../../runtime/pending.js';
+import { checkBoolean, checkObject, invalidState, readOptions } from '../../support/arguments.js';
+import { checkGroup } from '../../support/connection-options.js';
 import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
 import { settle } from './id-core.js';
 
@@ -87,7 +94,9 @@ export class DatagramId extends CmId {
     const { core } = this;
     return settle(core, async () => {
       options = readOptions('join', options, ['sendOnly', ...WAIT_OPTIONS]);
-      checkJoin(group, options);
+      checkGroup(group);
+      checkBoolean('sendOnly', options.sendOnly ?? false);
+      checkWait('The join', options);
       if (core.state === 'idle') {
         this.localEnd.bindToOwnAddress();
         core.state = 'bound';

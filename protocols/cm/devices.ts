@@ -4,9 +4,8 @@ import { once } from 'node:events';
 import { isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { DatError, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
-import { show } from '../../dat/support.js';
-import { canonical, isLinkLocal, isLoopback } from '../../support/ip.js';
-import { isMulticast, isWildcard } from '../../support/ip.js';
+import { show } from '../../support/arguments.js';
+import { canonical, isLinkLocal, isLoopback, isMulticast, isWildcard } from '../../support/ip.js';
 import { ownerOf } from '../common/address-owner.js';
 import { SharedAdapter } from './shared-adapter.js';
 

@@ -1,7 +1,7 @@
 /** What an id reports. The names are rdma_cm's. */
 import type { Observable } from 'rxjs';
 import type { AddressHandle, DatError, ResolvedRoute } from '../../dat/index.js';
-import { QueueStream } from '../../dat/support.js';
+import { QueueStream } from '../../runtime/event-queue.js';
 
 /** The way that was chosen. GIDs, the partition key and the path are InfiniBand's and RoCE's. */
 export interface RouteInfo extends ResolvedRoute {

@@ -1,10 +1,19 @@
 /** An id's state and what it holds, and the rules by which a step ends. */
-import { DatError, type InterfaceAdapter, type ProtectionZone } from '../../dat/index.js';
-import type { Resource, SocketAddress, WaitOptions } from '../../dat/index.js';
-import { connectionError, DEFAULT_CONNECT_TIMEOUT_MS, describePeer } from '../../dat/support.js';
-import { invalidState, NO_BYTES, Pending, privateDataLimits, show } from '../../dat/support.js';
+import {
+  DatError,
+  type InterfaceAdapter,
+  type ProtectionZone,
+  type Resource,
+  type SocketAddress,
+  type WaitOptions,
+} from '../../dat/index.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { Pending } from '../../runtime/pending.js';
 import { nextTurn, now } from '../../runtime/timers.js';
+import { invalidState, NO_BYTES, show, unsupported } from '../../support/arguments.js';
+import { connectionError } from '../../support/connection-end.js';
+import { DEFAULT_CONNECT_TIMEOUT_MS } from '../../support/connection-options.js';
+import { describePeer } from '../../support/host-names.js';
 import type { Candidates } from './candidates.js';
 import { holdAdapter } from './devices.js';
 import { EventQueue, type FailureType, type RouteInfo } from './events.js';
@@ -222,7 +231,11 @@ export class IdCore<Id> {
 
   private limit(message: Message): number {
     const { adapter } = this.shared as SharedAdapter;
-    return privateDataLimits(adapter, this.settings.portSpace)[message];
+    const { attributes } = adapter;
+    if (this.settings.portSpace === 'tcp') return attributes.maxPrivateData[message];
+    if (attributes.datagrams === undefined)
+      throw unsupported(adapter.name, 'datagrams', 'datagrams');
+    return attributes.datagrams.maxPrivateData[message];
   }
 
   private timedOut(timeout: number): DatError {

@@ -1,9 +1,15 @@
 /** The steps that give an id its own address and port: bind and listen. */
 import { isIP } from 'node:net';
-import { type ConnectionRequest, DatError, type SocketAddress } from '../../dat/index.js';
-import type { WaitOptions } from '../../dat/index.js';
-import { checkInteger, DEFAULT_CONNECT_TIMEOUT_MS, invalidParameter } from '../../dat/support.js';
-import { MAX_BACKLOG, Pending, resolveHost, show } from '../../dat/support.js';
+import {
+  type ConnectionRequest,
+  DatError,
+  type SocketAddress,
+  type WaitOptions,
+} from '../../dat/index.js';
+import { Pending } from '../../runtime/pending.js';
+import { checkInteger, invalidParameter, show } from '../../support/arguments.js';
+import { DEFAULT_CONNECT_TIMEOUT_MS, MAX_BACKLOG } from '../../support/connection-options.js';
+import { resolveHost } from '../../support/host-names.js';
 import { canonical, isWildcard } from '../../support/ip.js';
 import { type Binding, type Claimant, type LocalSite, WildcardBinding } from './binding.js';
 import { addressOfInterface, holdAdapter, holdAdapterAt } from './devices.js';

@@ -3,7 +3,7 @@
  * on every adapter, an id either adds those zeros everywhere, or sends the length along.
  */
 import { DatError } from '../../dat/index.js';
-import { checkPrivateData } from '../../dat/support.js';
+import { checkPrivateData } from '../../support/arguments.js';
 
 /** A frame starts with its version and the length of the data, a byte each. */
 const VERSION = 1;

@@ -1,9 +1,14 @@
 /** The two steps that find the way to a peer, and with it the device, for each address of a name. */
 import { isIPv4 } from 'node:net';
-import type { ConnectOptions, ResolvedRoute, Route, RouteOptions } from '../../dat/index.js';
-import type { WaitOptions } from '../../dat/index.js';
-import { connectionError, describePeer, resolveAddresses } from '../../dat/support.js';
-import { unknownHost } from '../../dat/support.js';
+import type {
+  ConnectOptions,
+  ResolvedRoute,
+  Route,
+  RouteOptions,
+  WaitOptions,
+} from '../../dat/index.js';
+import { connectionError } from '../../support/connection-end.js';
+import { describePeer, resolveAddresses, unknownHost } from '../../support/host-names.js';
 import { canonical, isWildcard } from '../../support/ip.js';
 import { Candidates } from './candidates.js';
 import { holdAdapterAt, namesNoDevice, sourceFor } from './devices.js';

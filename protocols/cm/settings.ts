@@ -1,5 +1,10 @@
 import { DatError, InterfaceAdapter, type PortSpace, ProtectionZone } from '../../dat/index.js';
-import { checkBoolean, checkChoice, invalidParameter, readOptions } from '../../dat/support.js';
+import {
+  checkBoolean,
+  checkChoice,
+  invalidParameter,
+  readOptions,
+} from '../../support/arguments.js';
 import type { AdapterChoice } from './devices.js';
 import { FRAMED, PADDED, type PrivateDataFormat } from './private-data.js';
 

@@ -1,7 +1,7 @@
 /** Checks on the ranks and tags that callers give, and limits on how long they wait. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
-import { checkWait, handled, invalidParameter, Pending, readOptions } from '../../dat/support.js';
-import { WAIT_OPTIONS } from '../../dat/support.js';
+import { checkWait, handled, Pending, WAIT_OPTIONS } from '../../runtime/pending.js';
+import { invalidParameter, readOptions } from '../../support/arguments.js';
 import { RankFailedError } from './errors.js';
 
 const MAX_TAG = 2 ** 31 - 1;

@@ -1,13 +1,14 @@
 /** A communicator's collective calls. */
 import type { WaitOptions } from '../../dat/index.js';
-import { checkInteger, invalidState, readOptions, WAIT_OPTIONS } from '../../dat/support.js';
+import { WAIT_OPTIONS } from '../../runtime/pending.js';
+import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
 import { checkRank, limit, limitEnd, limitsOf, refusal } from './arguments.js';
 import { Collective, Group } from './collectives/group.js';
 import type { OperatorName } from './collectives/kernels.js';
+import { Loans } from './collectives/loans.js';
 import { allGather, allToAll, broadcast, gather, scatter } from './collectives/movement.js';
 import { reductionOf } from './collectives/operators.js';
 import { barrier } from './collectives/patterns.js';
-import { Loans } from './collectives/loans.js';
 import { pieceOf, piecesOf } from './collectives/pieces.js';
 import { allReduce, reduce, scan } from './collectives/reductions.js';
 import { split } from './collectives/split.js';

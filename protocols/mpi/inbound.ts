@@ -1,13 +1,12 @@
 /** What one other rank sends to this one. Nothing in it is trusted. */
 import { DatError } from '../../dat/index.js';
-import { NO_BYTES } from '../../dat/support.js';
+import { NO_BYTES } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
 import { lostMemory, violation } from './errors.js';
 import { costOf, Head, Kind, Limit } from './format.js';
 import { Envelope, type Mailbox, type Receiver } from './mailbox.js';
 import { nextNumber, type Outbound } from './outbound.js';
-import { allocate, copy, isPossible, startOf } from './values.js';
-import type { TypedArray } from './values.js';
+import { allocate, copy, isPossible, startOf, type TypedArray } from './values.js';
 
 /** What messages are delivered to. */
 export interface PostOffice {

@@ -1,7 +1,8 @@
 /** Joins this process to its job. */
 import { type AdapterOptions, openAdapter, type WaitOptions } from '../../dat/index.js';
-import { checkWait, handled, invalidState, readOptions, WAIT_OPTIONS } from '../../dat/support.js';
+import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { nextTurn } from '../../runtime/timers.js';
+import { invalidState, readOptions } from '../../support/arguments.js';
 import { limit } from './arguments.js';
 import { World } from './communicator.js';
 import { Job } from './job.js';

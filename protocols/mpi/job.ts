@@ -1,8 +1,9 @@
 /** This rank's part in a job, from its start to its end or its failure. */
 import { writeSync } from 'node:fs';
 import { DatError, type InterfaceAdapter } from '../../dat/index.js';
-import { handled, invalidState } from '../../dat/support.js';
+import { handled } from '../../runtime/pending.js';
 import { nextTurn, Timer } from '../../runtime/timers.js';
+import { invalidState } from '../../support/arguments.js';
 import type { Group } from './collectives/group.js';
 import { Directory } from './directory.js';
 import { describe, RankFailedError } from './errors.js';

@@ -1,6 +1,6 @@
 /** Matches the messages of one context with its receives, each in the order in which they came. */
 import { DatError } from '../../dat/index.js';
-import { Pending } from '../../dat/support.js';
+import { Pending } from '../../runtime/pending.js';
 import type { Inbound } from './inbound.js';
 import type { Type, TypedArray } from './values.js';
 

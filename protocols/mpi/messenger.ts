@@ -1,15 +1,34 @@
 /** A communicator's calls between two ranks. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
-import { checkWait, handled, WAIT_OPTIONS } from '../../dat/support.js';
 import { isPeerError } from '../../runtime/peer-errors.js';
-import { checkNames, checkRank, checkTag, type Errand, limit, limitsOf } from './arguments.js';
-import { immediate, isFromALimit, refusal } from './arguments.js';
+import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
+import {
+  checkNames,
+  checkRank,
+  checkTag,
+  type Errand,
+  immediate,
+  isFromALimit,
+  limit,
+  limitsOf,
+  refusal,
+} from './arguments.js';
 import type { Job } from './job.js';
 import { type Envelope, type Mailbox, Match, Receive, type Receiver } from './mailbox.js';
 import type { Send } from './outbound.js';
 import { type Member, Port, SENT } from './port.js';
-import { apartFrom, bodyOf, checkInto, elementSize, misfit, nameOf } from './values.js';
-import { type TypedArray, type TypeName, typeOf, valueOf } from './values.js';
+import {
+  apartFrom,
+  bodyOf,
+  checkInto,
+  elementSize,
+  misfit,
+  nameOf,
+  type TypedArray,
+  type TypeName,
+  typeOf,
+  valueOf,
+} from './values.js';
 
 export interface SendOptions extends WaitOptions {
   /** `null` is nobody, as MPI_PROC_NULL is: the call does nothing. */

@@ -1,8 +1,15 @@
 /** Makes the one connection between two ranks, when either first needs it. */
 import type { InterfaceAdapter } from '../../dat/index.js';
-import { MAX_BACKLOG, MAX_TIMEOUT, NO_BYTES } from '../../dat/support.js';
-import { type Channel, type ChannelOptions, type ChannelServer } from '../channel/index.js';
-import { connect, listen } from '../channel/index.js';
+import { MAX_TIMEOUT } from '../../runtime/pending.js';
+import { NO_BYTES } from '../../support/arguments.js';
+import { MAX_BACKLOG } from '../../support/connection-options.js';
+import {
+  type Channel,
+  type ChannelOptions,
+  type ChannelServer,
+  connect,
+  listen,
+} from '../channel/index.js';
 import type { Directory } from './directory.js';
 import { violation } from './errors.js';
 import { Head, Kind, newHead, VERSION, writeHead } from './format.js';

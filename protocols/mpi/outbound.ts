@@ -1,6 +1,7 @@
 /** What this rank sends to one other, within the room that the other has given it. */
 import { DatError } from '../../dat/index.js';
-import { NO_BYTES, Pending } from '../../dat/support.js';
+import { Pending } from '../../runtime/pending.js';
+import { NO_BYTES } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { lostMemory, violation } from './errors.js';

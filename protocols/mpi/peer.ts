@@ -1,5 +1,5 @@
 import type { DatError } from '../../dat/index.js';
-import { Pending } from '../../dat/support.js';
+import { Pending } from '../../runtime/pending.js';
 import { Inbound, type PostOffice } from './inbound.js';
 import { Outbound, type Wire } from './outbound.js';
 

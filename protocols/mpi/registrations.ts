@@ -1,7 +1,7 @@
 /** Large arrays are registered, so that they move with no copy, and stay so while they are in use. */
 import { DatError } from '../../dat/index.js';
-import { warnOfSlowPath } from '../../support/slow-path.js';
 import { Timer } from '../../runtime/timers.js';
+import { warnOfSlowPath } from '../../support/slow-path.js';
 import type { Channel, Registration } from '../channel/index.js';
 import { isWorthRegistering, type TypedArray } from './values.js';
 

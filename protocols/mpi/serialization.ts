@@ -2,7 +2,7 @@
 import { Buffer } from 'node:buffer';
 import { DefaultDeserializer, DefaultSerializer } from 'node:v8';
 import { DatError } from '../../dat/index.js';
-import { checkView } from '../../dat/support.js';
+import { checkView } from '../../support/arguments.js';
 import { describe } from './errors.js';
 
 /** Node documents these hooks, which it calls for each view in a value, but does not declare them. */

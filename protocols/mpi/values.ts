@@ -1,7 +1,7 @@
 /** How a value becomes a type and a body, and comes back. */
 import { Buffer } from 'node:buffer';
 import { DatError } from '../../dat/index.js';
-import { checkView, invalidParameter, isGone } from '../../dat/support.js';
+import { checkView, invalidParameter, isGone } from '../../support/arguments.js';
 import { lostMemory } from './errors.js';
 import { deserialize, serialize } from './serialization.js';
 

@@ -1,6 +1,6 @@
 /** The two ways to a rank: a channel, and for this rank itself a copy. */
 import type { DatError } from '../../dat/index.js';
-import { bytesOf } from '../../dat/support.js';
+import { bytesOf } from '../../support/arguments.js';
 import type { Channel } from '../channel/index.js';
 import { violation } from './errors.js';
 import { Head, Limit } from './format.js';

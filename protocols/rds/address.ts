@@ -1,7 +1,8 @@
 /** IP addresses, in one spelling and as bytes. */
 import { isIP, isIPv4 } from 'node:net';
 import { DatError } from '../../dat/index.js';
-import { describePeer, show } from '../../dat/support.js';
+import { show } from '../../support/arguments.js';
+import { describePeer } from '../../support/host-names.js';
 import { canonical, isMulticast, isWildcard } from '../../support/ip.js';
 
 /** Where an RDS socket is. A received message is one, so it can be passed to `send` to reply. */

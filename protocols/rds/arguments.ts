@@ -1,9 +1,8 @@
 /** Checks on the arguments that only RDS has. */
 import { DatError } from '../../dat/index.js';
-import { bytesOf, checkView, invalidParameter } from '../../dat/support.js';
-import { FRAGMENT_SIZE } from './wire.js';
+import { bytesOf, checkView, invalidParameter } from '../../support/arguments.js';
 import type { RdsAddress } from './address.js';
-import { MAX_MESSAGE_SIZE } from './wire.js';
+import { FRAGMENT_SIZE, MAX_MESSAGE_SIZE } from './wire.js';
 
 export function checkBytes(name: string, data: unknown): Uint8Array {
   const view = checkView(name, data);

@@ -2,8 +2,9 @@
 import { randomInt } from 'node:crypto';
 import { noop } from 'rxjs';
 import { type AcceptOptions, type ConnectionRequest, DatError } from '../../dat/index.js';
-import { MAX_TIMEOUT, rejectionAsFull } from '../../dat/support.js';
+import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { epochNow, now, Timer } from '../../runtime/timers.js';
+import { rejectionAsFull } from '../../support/server-full.js';
 import type { Peer } from './address.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
 import { counters, Violation } from './counters.js';

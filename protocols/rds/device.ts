@@ -1,10 +1,19 @@
 /** What RDS holds on an adapter for one local address. All of it goes when the device does. */
 import { existsSync } from 'node:fs';
 import { Subscription } from 'rxjs';
-import { DatError, openAdapter } from '../../dat/index.js';
-import type { AdapterOptions, CompletionEvent, ConnectionRequest } from '../../dat/index.js';
-import type { EndedEvent, EstablishedEvent, EventDispatcher } from '../../dat/index.js';
-import type { InterfaceAdapter, ProtectionZone, ServicePoint } from '../../dat/index.js';
+import {
+  type AdapterOptions,
+  type CompletionEvent,
+  type ConnectionRequest,
+  DatError,
+  type EndedEvent,
+  type EstablishedEvent,
+  type EventDispatcher,
+  type InterfaceAdapter,
+  openAdapter,
+  type ProtectionZone,
+  type ServicePoint,
+} from '../../dat/index.js';
 import { isLoopback } from '../../support/ip.js';
 import { ownerOf } from '../common/address-owner.js';
 import { standardServicePort } from './address.js';

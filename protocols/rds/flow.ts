@@ -1,6 +1,6 @@
 /** The messages from one socket to one destination. */
 import type { DatError } from '../../dat/index.js';
-import type { Pending } from '../../dat/support.js';
+import type { Pending } from '../../runtime/pending.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { describeService } from './address.js';
 import { Chain } from './chain.js';

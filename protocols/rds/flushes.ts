@@ -1,6 +1,6 @@
 /** A socket's flushes, each of which waits for the messages that were issued before it. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
-import { Pending } from '../../dat/support.js';
+import { Pending } from '../../runtime/pending.js';
 import { Fifo } from '../../support/fifo.js';
 import { reportUnhandled } from './unhandled.js';
 

@@ -2,7 +2,7 @@
 import type { Link } from '../../dat/index.js';
 import type { FullAddress, ServiceAddress } from './address.js';
 import type { Connection, ConnectionState } from './connection.js';
-import { type Counters, counters } from './counters.js';
+import { counters, type Counters } from './counters.js';
 import type { Host } from './host.js';
 import { hosts } from './hosts.js';
 import type { Sender } from './sender.js';

@@ -1,10 +1,10 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { Observable, type Subscriber } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { Pending } from '../../dat/support.js';
-import { Fifo } from '../../support/fifo.js';
+import { Pending } from '../../runtime/pending.js';
 import { absorbingPeerErrors, captureContext } from '../../runtime/streams.js';
 import { nextMicrotask } from '../../runtime/timers.js';
+import { Fifo } from '../../support/fifo.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { reportUnhandled } from './unhandled.js';
 

@@ -1,8 +1,13 @@
 /** An RDMA read, write or atomic on a peer's cookie, posted just ahead of a message. */
-import { DatError, RemoteSegment } from '../../dat/index.js';
-import type { CompletionStatus, Endpoint, LocalMemoryRegion } from '../../dat/index.js';
-import { handled, Pending } from '../../dat/support.js';
+import {
+  type CompletionStatus,
+  DatError,
+  type Endpoint,
+  type LocalMemoryRegion,
+  RemoteSegment,
+} from '../../dat/index.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { handled, Pending } from '../../runtime/pending.js';
 import type { Fragment } from './fragment-pool.js';
 import type { RegistrationPool } from './registration-pool.js';
 import { reportUnhandled } from './unhandled.js';

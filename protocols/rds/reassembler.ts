@@ -1,7 +1,13 @@
 import { MAP_SIZE } from './congestion-map.js';
 import { Violation } from './counters.js';
-import { CONGESTION_MAP, FRAGMENT_SIZE, HEADER_SIZE, MAX_MESSAGE_SIZE } from './wire.js';
-import { hasGoodChecksum, Header } from './wire.js';
+import {
+  CONGESTION_MAP,
+  FRAGMENT_SIZE,
+  hasGoodChecksum,
+  Header,
+  HEADER_SIZE,
+  MAX_MESSAGE_SIZE,
+} from './wire.js';
 
 export interface Frame {
   readonly view: DataView;

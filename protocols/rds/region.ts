@@ -1,5 +1,5 @@
 import { DatError, type LocalMemoryRegion, type RemoteAccess } from '../../dat/index.js';
-import { checkBoolean, invalidParameter } from '../../dat/support.js';
+import { checkBoolean, invalidParameter } from '../../support/arguments.js';
 import type { Host } from './host.js';
 import { cookieOf } from './operation.js';
 import { tunables } from './tunables.js';

@@ -1,7 +1,8 @@
 /** A socket's sending side, over all its connections. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { checkInteger, NO_BYTES, Pending } from '../../dat/support.js';
 import { peerError } from '../../runtime/peer-errors.js';
+import { Pending } from '../../runtime/pending.js';
+import { checkInteger, NO_BYTES } from '../../support/arguments.js';
 import type { RdsAddress } from './address.js';
 import { counters } from './counters.js';
 import { type Flow, type FlowOwner, type Obstacle, Outgoing } from './flow.js';

@@ -1,14 +1,19 @@
 import { noop, type Observable } from 'rxjs';
 import { type AdapterOptions, DatError, type WaitOptions } from '../../dat/index.js';
-import { checkBoolean, checkInteger, checkOptions, checkWait } from '../../dat/support.js';
 import {
+  checkWait,
   checkWaitOnly,
   handled,
+  rejection,
+  WAIT_OPTIONS,
+} from '../../runtime/pending.js';
+import {
+  checkBoolean,
+  checkInteger,
+  checkOptions,
   invalidParameter,
   readOptions,
-  rejection,
-} from '../../dat/support.js';
-import { WAIT_OPTIONS } from '../../dat/support.js';
+} from '../../support/arguments.js';
 import type { FullAddress, RdsAddress } from './address.js';
 import { checkBytes, checkCookie, checkMessage, readDestination } from './arguments.js';
 import { counters } from './counters.js';

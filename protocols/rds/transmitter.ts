@@ -1,6 +1,6 @@
 /** A link's sending side: it cuts messages into frames, as far as its ring and its credits allow. */
 import type { CompletionEvent, Endpoint } from '../../dat/index.js';
-import { NO_BYTES } from '../../dat/support.js';
+import { NO_BYTES } from '../../support/arguments.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
 import type { Outgoing } from './flow.js';
 import type { Fragment } from './fragment-pool.js';
@@ -14,8 +14,10 @@ import {
   DISCARD_PORT,
   type Envelope,
   FRAGMENT_SIZE,
+  Header,
+  HEADER_SIZE,
+  writeHeader,
 } from './wire.js';
-import { Header, HEADER_SIZE, writeHeader } from './wire.js';
 
 const ACK_ONLY: Envelope = new Header();
 const MAP: Envelope = Object.assign(new Header(), { length: MAP_SIZE, flags: CONGESTION_MAP });

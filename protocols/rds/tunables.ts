@@ -1,4 +1,5 @@
-import { checkInteger, invalidParameter, MAX_TIMEOUT, readOptions } from '../../dat/support.js';
+import { MAX_TIMEOUT } from '../../runtime/pending.js';
+import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
 
 /** Settings for all of this thread's sockets. Those of a link apply from the next one made. */
 export interface Tunables {

@@ -1,9 +1,10 @@
 import { EPOLLIN } from '../../ffi/libc/epoll.js';
 import { acceptSocket, WOULD_BLOCK } from '../../ffi/libc/socket.js';
-import { Errno } from '../../ffi/libc/errno.js';
+import type { Alarm } from '../../runtime/alarms.js';
 import { BySource } from '../../support/by-source.js';
 import { rejectionAsFull, type Shortage } from '../../support/server-full.js';
-import type { Alarm, DescriptorSet, Watched } from './descriptor-set.js';
+import { Errno } from '../../support/system-error.js';
+import type { DescriptorSet, Watched } from './descriptor-set.js';
 
 /** How many peers may be yet to send their request, and for how long. */
 export const MAX_HANDSHAKES = 128;

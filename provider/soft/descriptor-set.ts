@@ -1,7 +1,7 @@
 /** The descriptors and deadlines of one device, served with or without an event loop. */
+import { closeDescriptor } from '../../ffi/ledger.js';
 import { Epoll } from '../../ffi/libc/epoll.js';
 import { EventFlag } from '../../ffi/libc/event-flag.js';
-import { closeDescriptor } from '../../ffi/ledger.js';
 import { watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
 import { type Alarm, Alarms } from '../../runtime/alarms.js';
 

@@ -1,13 +1,22 @@
 import { constants as bufferConstants } from 'node:buffer';
 import { Pages } from '../../ffi/memory/memory.js';
-import type { AdapterAttributes } from '../attributes.js';
-import type { CompletionQueue, CompletionQueueOptions, Device, DeviceChange } from '../contract.js';
-import type { DeviceEvents, DeviceOptions, Domain, IncomingConnection } from '../contract.js';
-import type { Listener, ListenOptions } from '../contract.js';
 import { attempt, toDatError } from '../../support/errors.js';
+import { warnOfSlowPath } from '../../support/slow-path.js';
+import type { AdapterAttributes } from '../attributes.js';
+import type {
+  CompletionQueue,
+  CompletionQueueOptions,
+  Device,
+  DeviceChange,
+  DeviceEvents,
+  DeviceOptions,
+  Domain,
+  IncomingConnection,
+  Listener,
+  ListenOptions,
+} from '../contract.js';
 import type { Resolver, RouteOptions } from '../routes.js';
 import type { Allocation } from '../work.js';
-import { warnOfSlowPath } from '../../support/slow-path.js';
 import { DescriptorSet } from './descriptor-set.js';
 import { KeyTable } from './keys.js';
 import * as limits from './limits.js';

@@ -1,7 +1,8 @@
 /** What every link does alike when it connects. */
-import { SystemError } from '../../ffi/libc/errno.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
+import type { DialParameters } from '../../support/connection-options.js';
+import { SystemError } from '../../support/system-error.js';
 import type { SocketAddress } from '../attributes.js';
-import type { ConnectionEnd, DialParameters } from '../contract.js';
 
 const THIS_HOST = ['127.0.0.1', '::1'];
 const REFUSALS = new Set(['ECONNREFUSED', 'ECONNRESET', 'EPIPE']);

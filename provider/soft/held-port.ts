@@ -3,7 +3,7 @@ import { closeDescriptor } from '../../ffi/ledger.js';
 import { familyOf } from '../../ffi/libc/socket-address.js';
 import { allowAddressReuse } from '../../ffi/libc/socket-options.js';
 import { bindSocket, localAddressOf, openStreamSocket } from '../../ffi/libc/socket.js';
-import { SystemError } from '../../ffi/libc/errno.js';
+import { SystemError } from '../../support/system-error.js';
 import type { SocketAddress } from '../attributes.js';
 
 export interface HeldPort {

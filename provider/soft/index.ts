@@ -1,7 +1,7 @@
 /** The software device: RDMA semantics on any machine, over whichever link reaches the peer. */
 import { isIP } from 'node:net';
-import type { DeviceOptions, Provider } from '../contract.js';
 import { DatError, toDatError } from '../../support/errors.js';
+import type { DeviceOptions, Provider } from '../contract.js';
 import { IDENTITY, type OpenLink, SoftDevice } from './device.js';
 import { holdPort } from './held-port.js';
 import { checkIwarpOptions, TcpLink } from './iwarp/index.js';

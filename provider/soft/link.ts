@@ -1,7 +1,8 @@
 /** What the device needs from a way of carrying connections, and what it offers in return. */
+import type { ConnectionEnd } from '../../support/connection-end.js';
+import type { ConnectionParameters, DialParameters } from '../../support/connection-options.js';
 import type { SocketAddress } from '../attributes.js';
-import type { ConnectionEnd, DeviceOptions, IncomingConnection, Listener } from '../contract.js';
-import type { ConnectionParameters, DialParameters } from '../contract.js';
+import type { DeviceOptions, IncomingConnection, Listener } from '../contract.js';
 import type { Allocation } from '../work.js';
 import type { DescriptorSet } from './descriptor-set.js';
 import type { Grant } from './keys.js';

@@ -1,6 +1,6 @@
+import { toDatError } from '../../support/errors.js';
 import type { SocketAddress } from '../attributes.js';
 import type { IncomingConnection, Listener, ListenOptions } from '../contract.js';
-import { toDatError } from '../../support/errors.js';
 import type { SoftDevice } from './device.js';
 import type { LinkRequest } from './link.js';
 

@@ -1,11 +1,18 @@
 import { isIPv4 } from 'node:net';
+import type { ConnectionEnd } from '../../support/connection-end.js';
+import type { ConnectionParameters, DialParameters } from '../../support/connection-options.js';
+import { warnOfSlowPath } from '../../support/slow-path.js';
 import type { SocketAddress } from '../attributes.js';
-import type { ConnectionEnd, ConnectionInfo, Domain, IncomingConnection } from '../contract.js';
-import type { QueuePair, QueuePairEvents, QueuePairOptions } from '../contract.js';
-import type { ConnectionParameters, DialParameters } from '../contract.js';
+import type {
+  ConnectionInfo,
+  Domain,
+  IncomingConnection,
+  QueuePair,
+  QueuePairEvents,
+  QueuePairOptions,
+} from '../contract.js';
 import type { Resolver } from '../routes.js';
 import type { WorkRequest } from '../work.js';
-import { warnOfSlowPath } from '../../support/slow-path.js';
 import type { Cursor } from './cursor.js';
 import type { SoftCompletionQueue, SoftDevice } from './device.js';
 import { type HeldPort, holdPort } from './held-port.js';

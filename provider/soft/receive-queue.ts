@@ -1,7 +1,7 @@
-import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
 import type { CompletionStatus } from '../../support/errors.js';
-import type { WorkRequest } from '../work.js';
 import { Fifo } from '../../support/fifo.js';
+import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
+import type { WorkRequest } from '../work.js';
 
 export class SoftSharedQueue implements SharedQueue {
   readonly receives = new Fifo<WorkRequest>();

@@ -1,7 +1,7 @@
+import type { CompletionStatus } from '../../support/errors.js';
 import { Fifo } from '../../support/fifo.js';
 import { isAnswered } from '../answers.js';
 import type { QueuePairEvents } from '../contract.js';
-import type { CompletionStatus } from '../../support/errors.js';
 import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
 import { lead } from './serial.js';

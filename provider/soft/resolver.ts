@@ -1,6 +1,6 @@
 /** Finding the way to a peer, which on `soft` is a question to the kernel's routing table. */
-import { openDatagramSocket } from '../../ffi/libc/datagram-socket.js';
 import { closeDescriptor } from '../../ffi/ledger.js';
+import { openDatagramSocket } from '../../ffi/libc/datagram-socket.js';
 import { familyOf } from '../../ffi/libc/socket-address.js';
 import { setTypeOfService } from '../../ffi/libc/socket-options.js';
 import {
@@ -9,9 +9,10 @@ import {
   remoteAddressOf,
   startConnect,
 } from '../../ffi/libc/socket.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
+import type { DialParameters } from '../../support/connection-options.js';
 import { isMulticast } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
-import type { ConnectionEnd, DialParameters } from '../contract.js';
 import type { Outcome, ResolvedRoute, Resolver, RouteOptions, ServiceInfo } from '../routes.js';
 import type { SoftDevice } from './device.js';
 import { type HeldPort, holdPort } from './held-port.js';

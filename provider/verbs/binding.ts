@@ -1,9 +1,9 @@
 /** Giving an rdma_cm id a local address and port on our device. */
 import { PortSpace } from '../../ffi/rdma/rdmacm.js';
-import { SystemError } from '../../ffi/libc/errno.js';
-import { findAddress, isLoopback, isWildcard } from '../../support/ip.js';
-import type { SocketAddress } from '../attributes.js';
 import { DatError, toDatError } from '../../support/errors.js';
+import { findAddress, isLoopback, isWildcard } from '../../support/ip.js';
+import { SystemError } from '../../support/system-error.js';
+import type { SocketAddress } from '../attributes.js';
 import type { PortSpace as SpaceName } from '../routes.js';
 import type { CmId } from './cm.js';
 import type { Context } from './context.js';

@@ -1,12 +1,13 @@
 /** The conventions of rdma-core's calls. */
 import { own, type ResourceKind } from '../../ffi/ledger.js';
+import { lastError } from '../../ffi/libc/errno.js';
 import type { NativeFunction } from '../../ffi/native.js';
-import { SystemError } from '../../ffi/libc/errno.js';
 import { DatError } from '../../support/errors.js';
+import { SystemError } from '../../support/system-error.js';
 
 /** Takes on the result of a call that makes an object, or returns null and sets errno. */
 export function created(kind: ResourceKind, call: string, handle: number): number {
-  if (handle === 0) throw new SystemError(call);
+  if (handle === 0) throw lastError(call);
   own(kind, handle);
   return handle;
 }

@@ -1,14 +1,23 @@
 /** rdma_cm's event channel and ids, one method for each of its steps. */
 import { closeSync, openSync } from 'node:fs';
 import { destroy, own } from '../../ffi/ledger.js';
+import { checked } from '../../ffi/libc/errno.js';
 import { libc, O_CLOEXEC } from '../../ffi/libc/libc.js';
+import { decodeSocketAddress, encodeSocketAddress } from '../../ffi/libc/socket-address.js';
 import { readPointer, Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
 import { stringAt } from '../../ffi/native.js';
-import { CmEventType, rdmacm, rdmaCmEvent, rdmaCmId } from '../../ffi/rdma/rdmacm.js';
-import { CmOption, rdmacmExtras, rdmaConnParam, rdmaEventChannel } from '../../ffi/rdma/rdmacm.js';
-import { rdmaJoinAttr, rdmaUdEvent } from '../../ffi/rdma/rdmacm.js';
-import { decodeSocketAddress, encodeSocketAddress } from '../../ffi/libc/socket-address.js';
-import { checked } from '../../ffi/libc/errno.js';
+import {
+  CmEventType,
+  CmOption,
+  rdmacm,
+  rdmaCmEvent,
+  rdmacmExtras,
+  rdmaCmId,
+  rdmaConnParam,
+  rdmaEventChannel,
+  rdmaJoinAttr,
+  rdmaUdEvent,
+} from '../../ffi/rdma/rdmacm.js';
 import { verbsLibc } from '../../ffi/rdma/verbs-libc.js';
 import { ibvAhAttr, ibvContext, ibvDevice, ibvQpAttr } from '../../ffi/rdma/verbs-structs.js';
 import { AsyncEventType } from '../../ffi/rdma/verbs.js';

@@ -2,9 +2,9 @@
  * A completion queue of any capacity. A queue pair is tied to its native queue for life, so where
  * that cannot grow, later queue pairs get another.
  */
-import { Errno, SystemError } from '../../ffi/libc/errno.js';
-import type { CompletionQueue, CompletionQueueOptions } from '../contract.js';
 import { toDatError } from '../../support/errors.js';
+import { Errno, SystemError } from '../../support/system-error.js';
+import type { CompletionQueue, CompletionQueueOptions } from '../contract.js';
 import type { Context } from './context.js';
 import { NativeQueue } from './native-queue.js';
 

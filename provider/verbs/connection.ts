@@ -1,9 +1,10 @@
 /** The life of one queue pair's connection, from the first rdma_cm step to its end. */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import type { Alarm } from '../../runtime/alarms.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
+import type { ConnectionParameters, DialParameters } from '../../support/connection-options.js';
 import type { SocketAddress } from '../attributes.js';
-import type { ConnectionEnd, ConnectionInfo, QueuePairOptions } from '../contract.js';
-import type { ConnectionParameters, DialParameters } from '../contract.js';
+import type { ConnectionInfo, QueuePairOptions } from '../contract.js';
 import { chooseRoute, whyNoSource } from './addresses.js';
 import { createId, FREE_PORT_TRIES, isPortClash } from './binding.js';
 import { type CmEvent, type CmId, type Handshake, type ReadDepths, RESOLVE_TIMEOUT } from './cm.js';

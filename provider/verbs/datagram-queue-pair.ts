@@ -1,14 +1,18 @@
 /** An unreliable datagram queue pair. */
 import { destroy } from '../../ffi/ledger.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
-import { SystemError } from '../../ffi/libc/errno.js';
 import { Datagram, GRH_SIZE, ibvUdWr } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvQp, ibvQpAttr, ibvWc } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, operation, verbs } from '../../ffi/rdma/verbs.js';
 import { isWildcard } from '../../support/ip.js';
+import { SystemError } from '../../support/system-error.js';
 import type { CompletionQueue, Domain } from '../contract.js';
-import type { DatagramEvents, DatagramOptions, DatagramPeer } from '../datagrams.js';
-import type { DatagramQueuePair } from '../datagrams.js';
+import type {
+  DatagramEvents,
+  DatagramOptions,
+  DatagramPeer,
+  DatagramQueuePair,
+} from '../datagrams.js';
 import type { Outcome } from '../routes.js';
 import type { Span, WorkRequest } from '../work.js';
 import { chooseRoute } from './addresses.js';

@@ -1,7 +1,7 @@
 /** A device's event descriptors, served by the event loop and on demand. */
 import { libc, pollfd, POLLIN } from '../../ffi/libc/libc.js';
-import { Scratch } from '../../ffi/memory/memory.js';
 import { setNonBlocking, watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
+import { Scratch } from '../../ffi/memory/memory.js';
 import { prepare } from './calls.js';
 
 export interface EventSource {

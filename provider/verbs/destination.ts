@@ -1,12 +1,12 @@
 /** Address handles, and the notes of a way from which they are made. */
 import { isIP } from 'node:net';
 import { destroy } from '../../ffi/ledger.js';
-import { Scratch } from '../../ffi/memory/memory.js';
 import { encodeGid } from '../../ffi/libc/socket-address.js';
+import { Scratch } from '../../ffi/memory/memory.js';
 import { datagramVerbs, GRH_SIZE } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvAhAttr, ibvGlobalRoute, ibvWc } from '../../ffi/rdma/verbs-structs.js';
-import type { DatagramPeer } from '../datagrams.js';
 import { DatError } from '../../support/errors.js';
+import type { DatagramPeer } from '../datagrams.js';
 import type { Destination } from '../work.js';
 import { chooseRoute, whyNoSource } from './addresses.js';
 import { created } from './calls.js';

@@ -7,11 +7,11 @@ import { stringAt } from '../../ffi/native.js';
 import { rdmacm } from '../../ffi/rdma/rdmacm.js';
 import { ibvDevice } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
+import { DatError } from '../../support/errors.js';
 import { findAddress } from '../../support/ip.js';
 import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
 import type { AdapterInfo } from '../attributes.js';
 import type { DeviceOptions } from '../contract.js';
-import { DatError } from '../../support/errors.js';
 import { created } from './calls.js';
 import { type DeviceFacts, type Port, queryDevice } from './query.js';
 

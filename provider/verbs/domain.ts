@@ -2,9 +2,9 @@
 import { destroy } from '../../ffi/ledger.js';
 import { Pages } from '../../ffi/memory/memory.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
+import { attempt } from '../../support/errors.js';
 import type * as Contract from '../contract.js';
 import type { DatagramDomain } from '../datagrams.js';
-import { attempt } from '../../support/errors.js';
 import { Access, type Memory, type Registration, type Span, type Window } from '../work.js';
 import { created } from './calls.js';
 import type { Context } from './context.js';

@@ -1,7 +1,7 @@
 /** The GIDs and the path that rdma_cm has chosen for an id. */
+import { formatIpv6 } from '../../ffi/libc/socket-address.js';
 import { readPointer, viewAt } from '../../ffi/memory/memory.js';
 import { ibvSaPathRec, rdmaCmId } from '../../ffi/rdma/rdmacm.js';
-import { formatIpv6 } from '../../ffi/libc/socket-address.js';
 import type { FabricInfo, PathInfo } from '../routes.js';
 import type { CmId } from './cm.js';
 

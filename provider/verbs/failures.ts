@@ -1,9 +1,9 @@
 /** What the failures of verbs and rdma_cm mean. */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
-import { Errno, SystemError } from '../../ffi/libc/errno.js';
 import { WcStatus } from '../../ffi/rdma/verbs.js';
-import type { ConnectionEnd } from '../contract.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { CompletionStatus } from '../../support/errors.js';
+import { Errno, SystemError } from '../../support/system-error.js';
 import type { CmEvent } from './cm.js';
 
 const COMPLETION_STATUSES: Partial<Record<number, CompletionStatus>> = {

@@ -1,10 +1,10 @@
 /** Listening for connection requests, and for service lookups. */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
+import { attempt } from '../../support/errors.js';
 import { findAddress, isLoopback } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
 import type { IncomingConnection, Listener, ListenOptions, ReadDepths } from '../contract.js';
 import type { DatagramQueuePair } from '../datagrams.js';
-import { attempt } from '../../support/errors.js';
 import type { FabricInfo } from '../routes.js';
 import { boundId, ownAddress } from './binding.js';
 import { type CmEvent, type CmId, lookupHandshake } from './cm.js';

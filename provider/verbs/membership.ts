@@ -1,8 +1,8 @@
 /** A queue pair's place in one multicast group. It has an id of its own, whose end is the leave. */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
-import { SystemError } from '../../ffi/libc/errno.js';
 import { datagramVerbs } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvAhAttr } from '../../ffi/rdma/verbs-structs.js';
+import { SystemError } from '../../support/system-error.js';
 import type { DatagramPeer } from '../datagrams.js';
 import type { Outcome } from '../routes.js';
 import { boundId } from './binding.js';

@@ -1,8 +1,8 @@
 /** What an open device says about itself and its ports. */
 import { readPointer, Scratch } from '../../ffi/memory/memory.js';
-import { SystemError } from '../../ffi/libc/errno.js';
 import { ibvDeviceAttr, ibvGidEntry, ibvPortAttr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
+import { SystemError } from '../../support/system-error.js';
 import type { PortInfo } from '../attributes.js';
 import { addressesOf, type Gid, interfacesOf } from './addresses.js';
 import { succeeded } from './calls.js';

@@ -1,12 +1,13 @@
 /** A reliable queue pair: its work, and what becomes of that when it fails or closes. */
 import { libc } from '../../ffi/libc/libc.js';
-import { SystemError } from '../../ffi/libc/errno.js';
 import { operation, verbs, WcStatus } from '../../ffi/rdma/verbs.js';
+import { now } from '../../runtime/timers.js';
+import type { ConnectionParameters, DialParameters } from '../../support/connection-options.js';
+import { SystemError } from '../../support/system-error.js';
 import type { SocketAddress } from '../attributes.js';
 import type * as Contract from '../contract.js';
 import type { Resolver } from '../routes.js';
 import type { Span, WorkRequest } from '../work.js';
-import { now } from '../../runtime/timers.js';
 import type { ObjectEvent } from './async-events.js';
 import { ours } from './calls.js';
 import { VerbsCompletionQueue } from './completion-queue.js';
@@ -108,7 +109,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   connect(
     remote: SocketAddress,
     privateData: Uint8Array,
-    parameters: Contract.DialParameters,
+    parameters: DialParameters,
     resolver?: Resolver,
   ): void {
     this.connection.connect(
@@ -122,7 +123,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   accept(
     request: Contract.IncomingConnection,
     privateData: Uint8Array,
-    parameters: Contract.ConnectionParameters,
+    parameters: ConnectionParameters,
   ): void {
     this.connection.accept(ours(request, VerbsRequest), privateData, parameters);
   }

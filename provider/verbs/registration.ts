@@ -1,13 +1,13 @@
 /** A memory region. */
 import { destroy, own } from '../../ffi/ledger.js';
 import { pageSize, viewAt } from '../../ffi/memory/memory.js';
-import { SystemError } from '../../ffi/libc/errno.js';
 import { ibvMr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
+import { DatError, toDatError } from '../../support/errors.js';
+import { SystemError } from '../../support/system-error.js';
 import { readSystemFile } from '../../support/system-files.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type { RegisterOptions } from '../contract.js';
-import { DatError, toDatError } from '../../support/errors.js';
 import { Access, type Memory, type Registration } from '../work.js';
 import { created } from './calls.js';
 

@@ -1,8 +1,9 @@
 /** An rdma_cm id, taken through its first steps one at a time. */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
+import type { ConnectionEnd } from '../../support/connection-end.js';
+import type { DialParameters } from '../../support/connection-options.js';
 import { isWildcard } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
-import type { ConnectionEnd, DialParameters } from '../contract.js';
 import type { Outcome, ResolvedRoute, Resolver, RouteOptions, ServiceInfo } from '../routes.js';
 import { chooseRoute, whyNoSource } from './addresses.js';
 import { boundId, createId, ownAddress } from './binding.js';

@@ -3,8 +3,8 @@
  * them here, in front of the user's memory. Behind it comes room for whatever does not fit there,
  * since otherwise one long datagram from anyone would fail the queue pair.
  */
-import { Pages } from '../../ffi/memory/memory.js';
 import { formatIpv6 } from '../../ffi/libc/socket-address.js';
+import { Pages } from '../../ffi/memory/memory.js';
 import { Datagram, GRH_SIZE } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvWc } from '../../ffi/rdma/verbs-structs.js';
 import type { Domain } from '../contract.js';

@@ -1,11 +1,11 @@
 /** A shared receive queue. */
 import { destroy } from '../../ffi/ledger.js';
 import { Scratch } from '../../ffi/memory/memory.js';
-import { SystemError } from '../../ffi/libc/errno.js';
 import { ibvSrqAttr, ibvSrqInitAttr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, operation, verbs } from '../../ffi/rdma/verbs.js';
-import type { SharedQueue, SharedQueueOptions } from '../contract.js';
 import { attempt, DatError } from '../../support/errors.js';
+import { SystemError } from '../../support/system-error.js';
+import type { SharedQueue, SharedQueueOptions } from '../contract.js';
 import type { Span, WorkRequest } from '../work.js';
 import { created, succeeded } from './calls.js';
 import type { VerbsCompletionQueue } from './completion-queue.js';

@@ -4,8 +4,8 @@
  */
 import { statSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
-import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
 import { Timer } from '../../runtime/timers.js';
+import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
 import { KERNEL_DEVICES, kernelDevices } from './discovery.js';
 
 const INTERVAL_MS = 500;

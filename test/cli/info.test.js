@@ -1,6 +1,6 @@
 import test from 'ava';
 import { openAdapter } from 'udapl';
-import { printable } from '../../dist/cli/terminal.js';
+import { printable } from '../../dist/support/printable.js';
 import { fails, start, succeeds } from './programs.js';
 
 const udapl = (t, ...args) => start(t, 'cli/main.js', args);

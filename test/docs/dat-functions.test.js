@@ -1,6 +1,6 @@
 /** Calls each row of dat-functions.md, and checks the differences that it states. */
-import { readFileSync } from 'node:fs';
 import { randomUUID } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { listAdapters, openAdapter } from 'udapl';

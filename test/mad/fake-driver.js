@@ -1,6 +1,6 @@
 /** Stands in for libibumad, to provoke what neither ibsim nor a kernel will do on demand. */
-import { SystemError } from '../../dist/ffi/libc/errno.js';
 import { MadDevice } from '../../dist/mad/device.js';
+import { SystemError } from '../../dist/support/system-error.js';
 
 const infoOf = (number) => ({ number, guid: '', lid: 1, state: 'active', subnetManagement: true });
 

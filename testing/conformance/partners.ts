@@ -1,7 +1,14 @@
 /** Scripts for an end that only plays along. */
-import { assertPattern, expectEvents, numbered, postSlots, range, READ_WRITE } from './checks.js';
-import { slot } from './checks.js';
 import type { Script } from './case.js';
+import {
+  assertPattern,
+  expectEvents,
+  numbered,
+  postSlots,
+  range,
+  READ_WRITE,
+  slot,
+} from './checks.js';
 
 /** Offers a region of `pattern(size, 1)` to read and write. */
 export const offering =

@@ -1,7 +1,12 @@
 /** Runs the cases against an adapter, with no test runner. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { checkChoice, checkInteger, checkOptions, invalidParameter } from '../../dat/arguments.js';
 import { type AdapterOptions, openAdapter } from '../../dat/index.js';
+import {
+  checkChoice,
+  checkInteger,
+  checkOptions,
+  invalidParameter,
+} from '../../support/arguments.js';
 import type { Case } from './case.js';
 import { CASES } from './cases/index.js';
 import { type AdapterChoice, End } from './end.js';

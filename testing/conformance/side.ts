@@ -1,9 +1,9 @@
 /** One end of a running case: its adapter, what it has opened, and its line to the other end. */
 import assert from 'node:assert/strict';
 import { firstValueFrom } from 'rxjs';
+import { CHILD_KINDS } from '../../dat/adapter/resource.js';
 import type * as dat from '../../dat/index.js';
 import { RemoteSegment } from '../../dat/index.js';
-import { CHILD_KINDS } from '../../dat/adapter/resource.js';
 import { pattern } from './checks.js';
 
 export type Role = 'client' | 'server';

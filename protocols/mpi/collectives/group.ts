@@ -1,8 +1,8 @@
 /** What the collectives stand on: the ranks of a communicator, one collective at a time. */
 import { DatError } from '../../../dat/index.js';
-import { handled } from '../../../dat/support.js';
-import { Fifo } from '../../../support/fifo.js';
 import { isPeerError } from '../../../runtime/peer-errors.js';
+import { handled } from '../../../runtime/pending.js';
+import { Fifo } from '../../../support/fifo.js';
 import { immediate, refusal } from '../arguments.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';

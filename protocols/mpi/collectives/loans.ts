@@ -1,4 +1,4 @@
-import { isGone } from '../../../dat/support.js';
+import { isGone } from '../../../support/arguments.js';
 import { isTypedArray, type TypedArray } from '../values.js';
 
 /** The caller's arrays that one collective uses, each with the length that it had at the call. */

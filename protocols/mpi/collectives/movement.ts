@@ -10,8 +10,15 @@ import {
   type Tree,
   treeOf,
 } from './patterns.js';
-import { bundle, homesOf, isLarge, type Piece, unbundle, valuesOf } from './pieces.js';
-import type { WholePiece } from './pieces.js';
+import {
+  bundle,
+  homesOf,
+  isLarge,
+  type Piece,
+  unbundle,
+  valuesOf,
+  type WholePiece,
+} from './pieces.js';
 
 /** From this many bytes for each rank, a ring's bandwidth is worth its extra steps. */
 const MIN_RING_PART = 32768;

@@ -1,7 +1,20 @@
 /** How the values of two ranks are combined. */
-import { invalidParameter } from '../../../dat/support.js';
-import { allocate, apartFrom, blankLike, bodyOf, copy, duplicate, misfit } from '../values.js';
-import { isTypedArray, startOf, Type, type TypedArray, typeOf, valueOf } from '../values.js';
+import { invalidParameter } from '../../../support/arguments.js';
+import {
+  allocate,
+  apartFrom,
+  blankLike,
+  bodyOf,
+  copy,
+  duplicate,
+  isTypedArray,
+  misfit,
+  startOf,
+  Type,
+  type TypedArray,
+  typeOf,
+  valueOf,
+} from '../values.js';
 import { type Combine, type Kernel, kernelFor, type OperatorName } from './kernels.js';
 
 const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> = {

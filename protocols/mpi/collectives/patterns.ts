@@ -1,5 +1,5 @@
 /** The shapes that several collectives share. */
-import { NO_BYTES } from '../../../dat/support.js';
+import { NO_BYTES } from '../../../support/arguments.js';
 import { rangeOf, type TypedArray } from '../values.js';
 import type { Group } from './group.js';
 

@@ -2,19 +2,22 @@
  * The values that collectives move. Small ones travel together, in bundles, along trees. For a
  * large one a bundle has only the type and length, and the body then moves straight into place.
  */
-import { bytesOf, checkView, invalidParameter } from '../../../dat/support.js';
+import { bytesOf, checkView, invalidParameter } from '../../../support/arguments.js';
 import { violation } from '../errors.js';
 import {
   allocate,
-  rangeOf,
   apartFrom,
   bodyOf,
   copy,
   isPossible,
   isTypedArray,
   misfit,
+  rangeOf,
+  type Type,
+  type TypedArray,
+  typeOf,
+  valueOf,
 } from '../values.js';
-import { type Type, type TypedArray, typeOf, valueOf } from '../values.js';
 import type { Loans } from './loans.js';
 import { partsOf } from './patterns.js';
 

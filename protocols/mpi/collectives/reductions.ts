@@ -2,7 +2,7 @@
  * The collectives that combine values. What is combined with what depends only on the number of
  * ranks and the length of the array, never on timing, so floating-point results repeat.
  */
-import { NO_BYTES } from '../../../dat/support.js';
+import { NO_BYTES } from '../../../support/arguments.js';
 import { allocate, type TypedArray, typeOf } from '../values.js';
 import { Collective, type Group } from './group.js';
 import { ArrayReduction, type Reduction } from './operators.js';

@@ -1,8 +1,15 @@
 /** A rank's side of PMI-1, by which it learns its place in a job and finds the other ranks. */
 import type { Socket } from 'node:net';
 import { DatError } from '../../../dat/index.js';
-import { decodeText, encodeText, type Fields, formatLine, integerOf } from './lines.js';
-import { LineReader, protocolError } from './lines.js';
+import {
+  decodeText,
+  encodeText,
+  type Fields,
+  formatLine,
+  integerOf,
+  LineReader,
+  protocolError,
+} from './lines.js';
 
 export interface LauncherEvents {
   /** Only `udapl run` says this. Other launchers just kill the remaining ranks. */

@@ -3,7 +3,7 @@ import { fstatSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { isMainThread } from 'node:worker_threads';
 import type { DatError } from '../../../dat/index.js';
-import { invalidState } from '../../../dat/support.js';
+import { invalidState } from '../../../support/arguments.js';
 import { integerOf } from './lines.js';
 
 export interface Launch {

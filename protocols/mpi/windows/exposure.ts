@@ -1,11 +1,25 @@
 /** One rank's memory in a window, and what the other ranks are told of it. */
-import { type LocalMemoryRegion, RemoteSegment, type Segment } from '../../../dat/index.js';
-import { DatError } from '../../../dat/index.js';
-import { checkInteger, checkView, invalidParameter } from '../../../dat/support.js';
+import {
+  DatError,
+  type LocalMemoryRegion,
+  RemoteSegment,
+  type Segment,
+} from '../../../dat/index.js';
+import { checkInteger, checkView, invalidParameter } from '../../../support/arguments.js';
 import { violation } from '../errors.js';
 import type { Peer } from '../peer.js';
-import { allocate, elementSize, isTypedArray, nameOf, suits, type Type } from '../values.js';
-import { type TypedArray, type TypedArrayType, typeOf, viewOf } from '../values.js';
+import {
+  allocate,
+  elementSize,
+  isTypedArray,
+  nameOf,
+  suits,
+  type Type,
+  type TypedArray,
+  type TypedArrayType,
+  typeOf,
+  viewOf,
+} from '../values.js';
 import type { Door } from './lane.js';
 import type { OneSided } from './one-sided.js';
 

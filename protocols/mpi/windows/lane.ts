@@ -1,6 +1,6 @@
 /** This rank's one-sided operations on one other. They start in call order. */
 import { DatError, type Endpoint, type ProtectionZone, type Segment } from '../../../dat/index.js';
-import { Pending } from '../../../dat/support.js';
+import { Pending } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
 import { persist } from '../patience.js';
 

@@ -1,8 +1,14 @@
 /** The connections behind windows. They are apart from the channels, whose zones are their own. */
 import { randomBytes, timingSafeEqual } from 'node:crypto';
-import type { ConnectionRequest, DatError, Endpoint } from '../../../dat/index.js';
-import type { ProtectionZone, ServicePoint } from '../../../dat/index.js';
-import { MAX_BACKLOG, rejectionAsFull } from '../../../dat/support.js';
+import type {
+  ConnectionRequest,
+  DatError,
+  Endpoint,
+  ProtectionZone,
+  ServicePoint,
+} from '../../../dat/index.js';
+import { MAX_BACKLOG } from '../../../support/connection-options.js';
+import { rejectionAsFull } from '../../../support/server-full.js';
 import type { Job } from '../job.js';
 import { type Door, Lane } from './lane.js';
 

@@ -1,13 +1,21 @@
-import { DatError, type RemoteSegment, type Segment } from '../../../dat/index.js';
-import type { AtomicCompletion, Endpoint, WaitOptions } from '../../../dat/index.js';
-import { bytesOf, checkInteger, checkView, invalidParameter } from '../../../dat/support.js';
 import {
+  type AtomicCompletion,
+  DatError,
+  type Endpoint,
+  type RemoteSegment,
+  type Segment,
+  type WaitOptions,
+} from '../../../dat/index.js';
+import { WAIT_OPTIONS } from '../../../runtime/pending.js';
+import {
+  bytesOf,
+  checkInteger,
+  checkView,
+  invalidParameter,
   invalidState,
   isGone,
   readOptions,
-  registerUnseen,
-  WAIT_OPTIONS,
-} from '../../../dat/support.js';
+} from '../../../support/arguments.js';
 import { checkRank, immediate, limit, limitEnd, limitsOf, refusal } from '../arguments.js';
 import { Collective, type Group } from '../collectives/group.js';
 import { allGather } from '../collectives/movement.js';
@@ -16,8 +24,20 @@ import { pieceOf } from '../collectives/pieces.js';
 import type { Communicator } from '../communicator.js';
 import { lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
-import { allocate, checkInto, isTypedArray, MAX_LENGTH, misfit, nameOf } from '../values.js';
-import { hasLost, startOf, suits, Type, type TypedArray, typeOf } from '../values.js';
+import {
+  allocate,
+  checkInto,
+  hasLost,
+  isTypedArray,
+  MAX_LENGTH,
+  misfit,
+  nameOf,
+  startOf,
+  suits,
+  Type,
+  type TypedArray,
+  typeOf,
+} from '../values.js';
 import { Exposure, type Source, type Target } from './exposure.js';
 import { type Lane, SLOT_SIZE, type Task } from './lane.js';
 
@@ -288,7 +308,7 @@ export class Window<T extends TypedArray = TypedArray> {
       // Nobody has seen a result yet, so it can stay fit for transfer to a worker.
       const region =
         role === 'result'
-          ? registerUnseen(zone, bytesOf(array))
+          ? zone.registerPrivate(bytesOf(array))
           : zone.register(array, { readOnly: isSource });
       await this.moveInPlace(array, region.segment(), move).finally(() => region.close());
     }

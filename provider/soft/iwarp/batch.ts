@@ -1,13 +1,23 @@
+import { IoVector, senderFrom, type Transfer } from '../../../ffi/libc/socket.js';
 import { type Block, copyBytes, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import { Scratch } from '../../../ffi/memory/memory.js';
-import { IoVector, senderFrom, type Transfer } from '../../../ffi/libc/socket.js';
 import type { Cursor } from '../cursor.js';
 import type { Grant } from '../keys.js';
 import { MAX_SEGMENTS } from '../limits.js';
 import { crc32c } from './crc32c.js';
-import { At, CRC_SIZE, DDP_LAST, DDP_TAGGED, DDP_VERSION, LENGTH_SIZE } from './wire.js';
-import { MAX_FRAME, MAX_LONG_PAYLOAD, RDMAP_VERSION } from './wire.js';
-import { TAGGED_HEADER, UNTAGGED_HEADER } from './wire.js';
+import {
+  At,
+  CRC_SIZE,
+  DDP_LAST,
+  DDP_TAGGED,
+  DDP_VERSION,
+  LENGTH_SIZE,
+  MAX_FRAME,
+  MAX_LONG_PAYLOAD,
+  RDMAP_VERSION,
+  TAGGED_HEADER,
+  UNTAGGED_HEADER,
+} from './wire.js';
 
 /** A batch is full once it passes one of these, and has room for one more frame beyond each. */
 const FULL_COPIED = 1 << 16;

@@ -1,12 +1,25 @@
+import { IoVector, receiverInto, type Transfer } from '../../../ffi/libc/socket.js';
 import { copyBytes } from '../../../ffi/memory/copy.js';
 import { Scratch } from '../../../ffi/memory/memory.js';
-import { IoVector, receiverInto, type Transfer } from '../../../ffi/libc/socket.js';
 import { Cursor } from '../cursor.js';
 import { crc32c } from './crc32c.js';
 import { Cause, Stop, violation } from './terminate.js';
-import { At, CRC_SIZE, DDP_TAGGED, DDP_VERSION, DDP_VERSION_MASK, isSend } from './wire.js';
-import { LENGTH_SIZE, MAX_FRAME, OPCODE_MASK, RDMAP_VERSION, RDMAP_VERSION_MASK } from './wire.js';
-import { TAGGED_HEADER, trailerSize, UNTAGGED_HEADER } from './wire.js';
+import {
+  At,
+  CRC_SIZE,
+  DDP_TAGGED,
+  DDP_VERSION,
+  DDP_VERSION_MASK,
+  isSend,
+  LENGTH_SIZE,
+  MAX_FRAME,
+  OPCODE_MASK,
+  RDMAP_VERSION,
+  RDMAP_VERSION_MASK,
+  TAGGED_HEADER,
+  trailerSize,
+  UNTAGGED_HEADER,
+} from './wire.js';
 
 /** Where new input starts. What was left over from the last read is put just before it. */
 const INPUT_AT = MAX_FRAME + 56;

@@ -1,10 +1,11 @@
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
-import type { Scratch } from '../../../ffi/memory/memory.js';
 import { familyOf } from '../../../ffi/libc/socket-address.js';
 import { allowAddressReuse, setTypeOfService } from '../../../ffi/libc/socket-options.js';
 import { bindSocket, openStreamSocket, startConnect } from '../../../ffi/libc/socket.js';
+import type { Scratch } from '../../../ffi/memory/memory.js';
+import type { ConnectionEnd } from '../../../support/connection-end.js';
+import type { DialParameters } from '../../../support/connection-options.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { ConnectionEnd, DialParameters } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import { dialFailure, secondChoice } from '../dialing.js';
 import type { Connection } from '../link.js';

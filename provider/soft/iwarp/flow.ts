@@ -1,6 +1,6 @@
 /** Our extension of iWARP: acknowledgements and credits, carried by Status frames. */
-import { MAX_QUEUE_DEPTH } from '../limits.js';
 import { Fifo } from '../../../support/fifo.js';
+import { MAX_QUEUE_DEPTH } from '../limits.js';
 import { lead } from '../serial.js';
 import type { Batch } from './batch.js';
 import type { Inbox } from './inbox.js';

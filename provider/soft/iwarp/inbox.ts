@@ -1,6 +1,6 @@
+import type { WorkRequest } from '../../work.js';
 import { Cursor, isAttached } from '../cursor.js';
 import type { ReceiveQueue } from '../receive-queue.js';
-import type { WorkRequest } from '../../work.js';
 import { Stash, stashCapacity } from './stash.js';
 import { Cause, detachedMemory, type Stop, violation } from './terminate.js';
 import { arrivalOf, isImmediate, isSolicited } from './wire.js';

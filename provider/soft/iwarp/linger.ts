@@ -1,8 +1,13 @@
 /** Closing a socket with unread input resets it, which would lose what we sent last. */
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
+import {
+  discardInput,
+  sendFrom,
+  shutdownOutput,
+  unsentBytes,
+  WOULD_BLOCK,
+} from '../../../ffi/libc/socket.js';
 import { addressOf } from '../../../ffi/native.js';
-import { discardInput, sendFrom, shutdownOutput } from '../../../ffi/libc/socket.js';
-import { unsentBytes, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { DescriptorSet } from '../descriptor-set.js';
 
 /** How long a peer gets to take our last bytes and close its own half. */

@@ -1,13 +1,14 @@
 /** The TCP link: iWARP over non-blocking sockets. */
 import { disableNagle, maxSegmentSize, stopPacing } from '../../../ffi/libc/socket-options.js';
 import { localAddressOf, remoteAddressOf } from '../../../ffi/libc/socket.js';
+import type { DialParameters } from '../../../support/connection-options.js';
+import { Fifo } from '../../../support/fifo.js';
+import { isLoopback } from '../../../support/ip.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { DialParameters, IwarpOptions, Listener } from '../../contract.js';
+import type { IwarpOptions, Listener } from '../../contract.js';
 import type { Grant } from '../keys.js';
 import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { Fifo } from '../../../support/fifo.js';
-import { isLoopback } from '../../../support/ip.js';
 import { Batch } from './batch.js';
 import { TcpConnection } from './connection.js';
 import { Staging } from './deframer.js';

@@ -4,8 +4,9 @@ import {
   listenOn,
   localAddressOf,
   openStreamSocket,
+  remoteAddressOf,
+  sendFrom,
 } from '../../../ffi/libc/socket.js';
-import { remoteAddressOf, sendFrom } from '../../../ffi/libc/socket.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Listener } from '../../contract.js';
 import { Acceptor, KERNEL_BACKLOG, type RequestReader } from '../acceptor.js';

@@ -1,7 +1,7 @@
 /** MPA start-up (RFC 5044 and 6581): the request, the reply, and the terms that they settle. */
-import { Scratch } from '../../../ffi/memory/memory.js';
 import { receiveInto, sendFrom, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
-import { SystemError } from '../../../ffi/libc/errno.js';
+import { Scratch } from '../../../ffi/memory/memory.js';
+import { SystemError } from '../../../support/system-error.js';
 import type { IwarpOptions, QueuePairOptions } from '../../contract.js';
 
 export type MpaKind = 'request' | 'reply';

@@ -8,13 +8,35 @@ import type { FrameHandler } from './deframer.js';
 import type { Flow } from './flow.js';
 import type { Inbox } from './inbox.js';
 import type { ReadySignal, Terms } from './mpa.js';
-import { Cause, detachedMemory, readCause, statusOf } from './terminate.js';
-import { type Stop, terminated, violation } from './terminate.js';
+import {
+  Cause,
+  detachedMemory,
+  readCause,
+  statusOf,
+  type Stop,
+  terminated,
+  violation,
+} from './terminate.js';
 import type { Transmitter } from './transmitter.js';
-import { At, AtomicOperation, AtomicRequest, AtomicResponse, DDP_LAST } from './wire.js';
-import { DDP_TAGGED, Extent, Immediate, invalidates, isImmediate } from './wire.js';
-import { MAX_LONG_PAYLOAD, NOMINAL_KEY, Opcode, Queue, ReadRequest } from './wire.js';
-import { Status, UNTAGGED_HEADER } from './wire.js';
+import {
+  At,
+  AtomicOperation,
+  AtomicRequest,
+  AtomicResponse,
+  DDP_LAST,
+  DDP_TAGGED,
+  Extent,
+  Immediate,
+  invalidates,
+  isImmediate,
+  MAX_LONG_PAYLOAD,
+  NOMINAL_KEY,
+  Opcode,
+  Queue,
+  ReadRequest,
+  Status,
+  UNTAGGED_HEADER,
+} from './wire.js';
 
 const REFUSALS = {
   key: { cause: Cause.badKey, tagged: Cause.badTaggedKey },

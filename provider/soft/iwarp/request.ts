@@ -1,10 +1,16 @@
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { familyOf } from '../../../ffi/libc/socket-address.js';
 import { setTypeOfService } from '../../../ffi/libc/socket-options.js';
-import { discardInput, localAddressOf, remoteAddressOf } from '../../../ffi/libc/socket.js';
-import { sendFrom, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
+import {
+  discardInput,
+  localAddressOf,
+  remoteAddressOf,
+  sendFrom,
+  WOULD_BLOCK,
+} from '../../../ffi/libc/socket.js';
+import type { ConnectionParameters } from '../../../support/connection-options.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { ConnectionParameters, ReadDepths } from '../../contract.js';
+import type { ReadDepths } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';

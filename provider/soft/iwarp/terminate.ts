@@ -1,5 +1,5 @@
 /** Why a connection stops, and how a Terminate message says so. */
-import type { ConnectionEnd } from '../../contract.js';
+import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { CompletionStatus } from '../../../support/errors.js';
 import type { RequestQueue } from '../request-queue.js';
 

@@ -1,16 +1,33 @@
+import { Fifo } from '../../../support/fifo.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { Cursor } from '../cursor.js';
 import { MAX_READS } from '../limits.js';
 import type { RequestQueue } from '../request-queue.js';
-import { Fifo } from '../../../support/fifo.js';
 import type { Batch } from './batch.js';
 import type { Flow } from './flow.js';
 import type { ReadySignal } from './mpa.js';
-import { Cause, detachedMemory, type Stop, violation } from './terminate.js';
-import { TERMINATE_CONTROL_SIZE, TERMINATE_HAS_HEADER } from './terminate.js';
-import { AtomicOperation, AtomicRequest, AtomicResponse, Extent, Immediate } from './wire.js';
-import { isSend, MAX_PAYLOAD, NOMINAL_KEY, Opcode, Queue, ReadRequest } from './wire.js';
-import { StatusFlag } from './wire.js';
+import {
+  Cause,
+  detachedMemory,
+  type Stop,
+  TERMINATE_CONTROL_SIZE,
+  TERMINATE_HAS_HEADER,
+  violation,
+} from './terminate.js';
+import {
+  AtomicOperation,
+  AtomicRequest,
+  AtomicResponse,
+  Extent,
+  Immediate,
+  isSend,
+  MAX_PAYLOAD,
+  NOMINAL_KEY,
+  Opcode,
+  Queue,
+  ReadRequest,
+  StatusFlag,
+} from './wire.js';
 
 /** A send, a write or a response that is to be cut into frames. */
 export class Outgoing {

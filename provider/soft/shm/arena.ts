@@ -2,9 +2,9 @@ import { ftruncateSync } from 'node:fs';
 import { closeDescriptor } from '../../../ffi/ledger.js';
 import { createSealedFile, extentsOf, punchHole } from '../../../ffi/libc/memfd.js';
 import { Pages, pageSize } from '../../../ffi/memory/memory.js';
+import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Access, type Allocation, type Memory } from '../../work.js';
 import type { Grant } from '../keys.js';
-import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Directory, DIRECTORY_SIZE, Listing } from './directory.js';
 import { Mapping } from './mapping.js';
 

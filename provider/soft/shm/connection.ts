@@ -1,6 +1,6 @@
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
-import type { ConnectionEnd } from '../../contract.js';
+import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';

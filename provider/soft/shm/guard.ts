@@ -2,8 +2,8 @@ import { existsSync } from 'node:fs';
 import { libc } from '../../../ffi/libc/libc.js';
 import { shutdownOutput } from '../../../ffi/libc/socket.js';
 import { peerHasClosed } from '../../../ffi/libc/unix-socket.js';
-import { readSystemFile } from '../../../support/system-files.js';
 import { now } from '../../../runtime/timers.js';
+import { readSystemFile } from '../../../support/system-files.js';
 import { Board } from './format.js';
 import type { Mailbox } from './mailbox.js';
 

@@ -1,22 +1,29 @@
 /** The shared-memory link, for peers of the same user on the same host. */
 import { closeDescriptor } from '../../../ffi/ledger.js';
 import { libc } from '../../../ffi/libc/libc.js';
-import { Scratch } from '../../../ffi/memory/memory.js';
 import { familyOf } from '../../../ffi/libc/socket-address.js';
-import { bindSocket, localAddressOf, openStreamSocket } from '../../../ffi/libc/socket.js';
-import { receiverInto, senderFrom, type Transfer } from '../../../ffi/libc/socket.js';
-import { Errno, SystemError } from '../../../ffi/libc/errno.js';
+import {
+  bindSocket,
+  localAddressOf,
+  openStreamSocket,
+  receiverInto,
+  senderFrom,
+  type Transfer,
+} from '../../../ffi/libc/socket.js';
 import { listenAtName, peerCredentials } from '../../../ffi/libc/unix-socket.js';
+import { Scratch } from '../../../ffi/memory/memory.js';
+import type { DialParameters } from '../../../support/connection-options.js';
 import { canonical } from '../../../support/ip.js';
+import { warnOfSlowPath } from '../../../support/slow-path.js';
+import { Errno, SystemError } from '../../../support/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { DialParameters, Listener } from '../../contract.js';
+import type { Listener } from '../../contract.js';
 import type { Allocation } from '../../work.js';
 import { Acceptor, KERNEL_BACKLOG } from '../acceptor.js';
 import { dialFailure, secondChoice } from '../dialing.js';
 import type { Grant } from '../keys.js';
 import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Arena } from './arena.js';
 import type { ShmConnection } from './connection.js';
 import { Dialer, findListener } from './dialer.js';

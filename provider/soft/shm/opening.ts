@@ -1,8 +1,8 @@
 import { randomInt } from 'node:crypto';
 import { readlinkSync } from 'node:fs';
 import { basename } from 'node:path';
-import { changeOnExit } from '../../../ffi/memory/process-memory.js';
 import { sendPacket } from '../../../ffi/libc/unix-socket.js';
+import { changeOnExit } from '../../../ffi/memory/process-memory.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { ShmConnection } from './connection.js';

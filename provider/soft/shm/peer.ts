@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
-import { type Nonce, readProcess } from '../../../ffi/memory/process-memory.js';
 import { peerCredentials } from '../../../ffi/libc/unix-socket.js';
-import type { Cursor } from '../cursor.js';
+import { type Nonce, readProcess } from '../../../ffi/memory/process-memory.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
+import type { Cursor } from '../cursor.js';
 import { Board, Pulls } from './format.js';
 import type { Greeting } from './handshake.js';
 import type { Mailbox } from './mailbox.js';

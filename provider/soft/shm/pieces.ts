@@ -2,8 +2,7 @@
 import type { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import type { Arena } from './arena.js';
-import { Board, Carrier, MAX_PIECE, Pulls } from './format.js';
-import { Reference, Slot } from './format.js';
+import { Board, Carrier, MAX_PIECE, Pulls, Reference, Slot } from './format.js';
 import type { LaneReader, LaneWriter } from './lane.js';
 import type { Mailbox } from './mailbox.js';
 import { loadFence } from './ordering.js';

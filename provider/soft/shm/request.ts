@@ -1,5 +1,5 @@
-import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { closeDescriptor } from '../../../ffi/ledger.js';
+import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import {
   discardPacket,

@@ -1,8 +1,8 @@
 import { isIP } from 'node:net';
-import type { Scratch } from '../../../ffi/memory/memory.js';
 import { encodeSocketAddress } from '../../../ffi/libc/socket-address.js';
-import { type DatagramPeer, MULTICAST_QUEUE_PAIR } from '../../datagrams.js';
+import type { Scratch } from '../../../ffi/memory/memory.js';
 import { DatError } from '../../../support/errors.js';
+import { type DatagramPeer, MULTICAST_QUEUE_PAIR } from '../../datagrams.js';
 import type { Destination } from '../../work.js';
 import { MULTICAST_PORT } from './wire.js';
 

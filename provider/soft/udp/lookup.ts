@@ -1,13 +1,14 @@
 /** The asking side of service lookup. It asks again and again, until it is answered or closed. */
 import { randomInt } from 'node:crypto';
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
-import { Scratch } from '../../../ffi/memory/memory.js';
 import { receiveInto, sendFrom, startConnect, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
-import { Errno, SystemError } from '../../../ffi/libc/errno.js';
+import { Scratch } from '../../../ffi/memory/memory.js';
+import type { Alarm } from '../../../runtime/alarms.js';
+import type { ConnectionEnd } from '../../../support/connection-end.js';
+import { Errno, SystemError } from '../../../support/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { ConnectionEnd } from '../../contract.js';
 import type { Outcome, ServiceInfo } from '../../routes.js';
-import type { Alarm, DescriptorSet, Watched } from '../descriptor-set.js';
+import type { DescriptorSet, Watched } from '../descriptor-set.js';
 import { decodeLookup, encodeLookup, Kind, LOOKUP_ROOM, type LookupMessage } from './wire.js';
 
 const FIRST_WAIT_MS = 200;

@@ -1,16 +1,26 @@
 /** A datagram queue pair: one UDP socket, whose port is its number, and one more for each group. */
 import { networkInterfaces } from 'node:os';
-import { DatagramBuffer, droppedByKernel } from '../../../ffi/libc/datagram-socket.js';
-import { joinGroup, openDatagramSocket } from '../../../ffi/libc/datagram-socket.js';
-import { setMulticastInterface, setReceiveBuffer } from '../../../ffi/libc/datagram-socket.js';
+import {
+  DatagramBuffer,
+  droppedByKernel,
+  joinGroup,
+  openDatagramSocket,
+  setMulticastInterface,
+  setReceiveBuffer,
+} from '../../../ffi/libc/datagram-socket.js';
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
 import { AF_INET } from '../../../ffi/libc/libc.js';
 import { decodeSocketAddress, familyOf, interfaceIndex } from '../../../ffi/libc/socket-address.js';
 import { allowAddressReuse } from '../../../ffi/libc/socket-options.js';
 import { bindSocket, localAddressOf, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import { Fifo } from '../../../support/fifo.js';
-import type { DatagramEvents, DatagramOptions, DatagramPeer } from '../../datagrams.js';
-import { type DatagramQueuePair, MULTICAST_QUEUE_PAIR } from '../../datagrams.js';
+import {
+  type DatagramEvents,
+  type DatagramOptions,
+  type DatagramPeer,
+  type DatagramQueuePair,
+  MULTICAST_QUEUE_PAIR,
+} from '../../datagrams.js';
 import type { Outcome } from '../../routes.js';
 import { Senders } from '../../senders.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';

@@ -1,13 +1,17 @@
 /** The listening side of service lookup. */
-import { type Inquiry, openDatagramSocket } from '../../../ffi/libc/datagram-socket.js';
-import { receiveInquiry, reportDestinations } from '../../../ffi/libc/datagram-socket.js';
+import {
+  type Inquiry,
+  openDatagramSocket,
+  receiveInquiry,
+  reportDestinations,
+} from '../../../ffi/libc/datagram-socket.js';
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { familyOf } from '../../../ffi/libc/socket-address.js';
 import { bindSocket, localAddressOf } from '../../../ffi/libc/socket.js';
+import { DatError } from '../../../support/errors.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { IncomingConnection, Listener } from '../../contract.js';
 import { type DatagramQueuePair, DEFAULT_QKEY } from '../../datagrams.js';
-import { DatError } from '../../../support/errors.js';
 import type { Watched } from '../descriptor-set.js';
 import type { SoftDevice } from '../device.js';
 import { decodeLookup, encodeLookup, Kind, LOOKUP_ROOM, type LookupMessage } from './wire.js';

@@ -2,8 +2,8 @@
 import { once } from 'node:events';
 import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads';
 import { openAdapter, releaseOnExit } from 'udapl';
-import { forbid } from '../../provider/soft/shm/sandbox.js';
 import { connect } from '../../helpers.js';
+import { forbid } from '../../provider/soft/shm/sandbox.js';
 import { leaveDescriptors } from './scarcity.js';
 
 if (isMainThread) {

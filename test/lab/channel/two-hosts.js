@@ -3,8 +3,8 @@ import assert from 'node:assert/strict';
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { firstValueFrom } from 'rxjs';
 import { connect, listen } from 'udapl/channel';
-import { assertBytes, MiB } from '../../protocols/channel/suite/rig.js';
 import { pattern, until } from '../../helpers.js';
+import { assertBytes, MiB } from '../../protocols/channel/suite/rig.js';
 import { shell } from '../verbs/support.js';
 
 const KEEP_ALIVE_MS = 3000;

@@ -1,8 +1,8 @@
 /** What takes more than one device, or a real fault. These change the machine, so they run last. */
 import assert from 'node:assert/strict';
 import { watchAdapters } from 'udapl';
-import { history } from '../../protocols/cm/suite/world.js';
 import { failureOf, until } from '../../helpers.js';
+import { history } from '../../protocols/cm/suite/world.js';
 import { DEVICES, shell } from '../verbs/support.js';
 import { onPeer } from './peer.js';
 

@@ -2,8 +2,8 @@
 import assert from 'node:assert/strict';
 import { CmEventType as Type } from '../../../dist/ffi/rdma/rdmacm.js';
 import { CmId } from '../../../dist/provider/verbs/cm.js';
-import { history } from '../../protocols/cm/suite/world.js';
 import { failureOf } from '../../helpers.js';
+import { history } from '../../protocols/cm/suite/world.js';
 
 const UNKNOWN = 99;
 const [ENETUNREACH, ETIMEDOUT, EINVAL] = [-101, -110, -22];

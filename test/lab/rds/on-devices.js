@@ -1,6 +1,7 @@
 /** Our sockets at both ends, on the devices of host 1. The last checks change that host. */
 import assert from 'node:assert/strict';
 import { info } from 'udapl/rds';
+import { failureOf, range, until } from '../../helpers.js';
 import {
   connectionsOf,
   cutLinks,
@@ -8,9 +9,9 @@ import {
   MIB,
   numbered,
   numberOf,
+  pattern,
+  take,
 } from '../../protocols/rds/helpers.js';
-import { pattern, take } from '../../protocols/rds/helpers.js';
-import { failureOf, range, until } from '../../helpers.js';
 import { DEVICES, shell } from '../verbs/support.js';
 import { eachWithSockets } from './support.js';
 

@@ -4,6 +4,7 @@ import { mock } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { rdsPingCommand } from '../../../dist/cli/rds-ping.js';
+import { failureOf, range, until } from '../../helpers.js';
 import {
   adapterOf,
   connectionsOf,
@@ -11,9 +12,11 @@ import {
   cutLinks,
   MIB,
   numbered,
+  numberOf,
+  pattern,
+  socketInfo,
+  take,
 } from '../../protocols/rds/helpers.js';
-import { numberOf, pattern, socketInfo, take } from '../../protocols/rds/helpers.js';
-import { failureOf, range, until } from '../../helpers.js';
 import { digest, KERNEL_HOST, kernelSocket } from './kernel.js';
 import { eachWithSockets, newAddress } from './support.js';
 

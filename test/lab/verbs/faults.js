@@ -9,8 +9,16 @@ import { listAdapters } from 'udapl';
 import { ENDINGS } from '../../dat/endings.js';
 import { runProgram } from '../../dat/helpers.js';
 import { failureOf, until } from '../../helpers.js';
-import { connectedPair, DEVICES, exchange, onDevice, onEach, PROGRAMS } from './support.js';
-import { shell, startProgram } from './support.js';
+import {
+  connectedPair,
+  DEVICES,
+  exchange,
+  onDevice,
+  onEach,
+  PROGRAMS,
+  shell,
+  startProgram,
+} from './support.js';
 
 const BOTH = ['rxe0', 'siw0'];
 

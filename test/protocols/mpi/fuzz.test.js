@@ -11,8 +11,13 @@ import { Mailbox, Receive } from '../../../dist/protocols/mpi/mailbox.js';
 import { Send } from '../../../dist/protocols/mpi/outbound.js';
 import { Peer } from '../../../dist/protocols/mpi/peer.js';
 import { PmiClient } from '../../../dist/protocols/mpi/pmi/client.js';
-import { decodeText, encodeText, formatLine } from '../../../dist/protocols/mpi/pmi/lines.js';
-import { LineReader, MAX_LINE } from '../../../dist/protocols/mpi/pmi/lines.js';
+import {
+  decodeText,
+  encodeText,
+  formatLine,
+  LineReader,
+  MAX_LINE,
+} from '../../../dist/protocols/mpi/pmi/lines.js';
 import { misfit } from '../../../dist/protocols/mpi/values.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { jobFor } from './jobs.js';

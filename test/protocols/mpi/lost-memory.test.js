@@ -1,8 +1,18 @@
 /** An array that is detached or shrunk fails its call, and no rank gets a part of it or waits. */
 import test from 'ava';
 import { range, until } from '../../helpers.js';
-import { fill, gone, isIntact, LENGTHS, LINKS, LOSSES, numbers } from './hostile.js';
-import { outcomeOf, outcomesOf, resizable } from './hostile.js';
+import {
+  fill,
+  gone,
+  isIntact,
+  LENGTHS,
+  LINKS,
+  LOSSES,
+  numbers,
+  outcomeOf,
+  outcomesOf,
+  resizable,
+} from './hostile.js';
 import { jobFor, onEach } from './jobs.js';
 
 const INVALID = 'DAT_INVALID_PARAMETER';

@@ -1,8 +1,8 @@
 /** Unusual arrays, failed halves and mismatched ranks give the right bytes or an error. */
 import test from 'ava';
+import { prefixLines } from '../../../dist/cli/run/output.js';
 import { failureOf, range, yieldsToEventLoop } from '../../helpers.js';
 import { jobFor, onEach } from './jobs.js';
-import { prefixLines } from '../../../dist/cli/run/output.js';
 
 class Matrix extends Float64Array {
   constructor(rows, columns) {

@@ -1,7 +1,7 @@
 import test from 'ava';
 import { openAdapter } from 'udapl';
-import { range } from '../../helpers.js';
 import { injectFault } from 'udapl/testing';
+import { range } from '../../helpers.js';
 import { jobFor, onEach } from './jobs.js';
 
 const LONG = 20_000;

@@ -4,9 +4,24 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { range, until } from '../../helpers.js';
-import { beside, bound, connectionsOf, counting, cutLinks, KIB, LINKS } from './helpers.js';
-import { numbered, numberOf, pair, socketInfo, take, tune } from './helpers.js';
-import { congest, MIB, vacant } from './helpers.js';
+import {
+  beside,
+  bound,
+  congest,
+  connectionsOf,
+  counting,
+  cutLinks,
+  KIB,
+  LINKS,
+  MIB,
+  numbered,
+  numberOf,
+  pair,
+  socketInfo,
+  take,
+  tune,
+  vacant,
+} from './helpers.js';
 
 const test = ava.serial;
 const SMALL = { receiveBufferSize: 16 * KIB };

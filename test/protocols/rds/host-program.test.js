@@ -4,8 +4,19 @@ import ava from 'ava';
 import { firstValueFrom, take as first } from 'rxjs';
 import { createSocket } from 'udapl/rds';
 import { range, until } from '../../helpers.js';
-import { bound, connectionsOf, detach, LINKS, numbered, numberOf, pair } from './helpers.js';
-import { pattern, program, take, vacant } from './helpers.js';
+import {
+  bound,
+  connectionsOf,
+  detach,
+  LINKS,
+  numbered,
+  numberOf,
+  pair,
+  pattern,
+  program,
+  take,
+  vacant,
+} from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;

@@ -3,8 +3,8 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createSocket, info } from 'udapl/rds';
 import { breakEndpoint } from 'udapl/testing';
-import { seeded } from '../../provider/soft/iwarp/fixtures.js';
 import { range, until } from '../../helpers.js';
+import { seeded } from '../../provider/soft/iwarp/fixtures.js';
 import { links, pattern, socketInfo } from './helpers.js';
 
 const { address, links: kinds, count, cuts: wanted, seed } = JSON.parse(process.argv[2]);

@@ -2,8 +2,19 @@
 import ava from 'ava';
 import { firstValueFrom, take as first, toArray } from 'rxjs';
 import { range, until } from '../../helpers.js';
-import { adapterOf, bound, cutLinks, deviceOf, LINKS, links, MIB, pair } from './helpers.js';
-import { pattern, tune, vacant } from './helpers.js';
+import {
+  adapterOf,
+  bound,
+  cutLinks,
+  deviceOf,
+  links,
+  LINKS,
+  MIB,
+  pair,
+  pattern,
+  tune,
+  vacant,
+} from './helpers.js';
 
 const test = ava.serial;
 const ALL = ['remote-read', 'remote-write', 'remote-atomic'];

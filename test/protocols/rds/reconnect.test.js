@@ -6,8 +6,21 @@ import ava from 'ava';
 import { injectFault } from 'udapl/testing';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { range, until } from '../../helpers.js';
-import { adapterOf, bound, connectionsOf, counting, cutLinks, deviceOf } from './helpers.js';
-import { freshAddress, LINKS, numbered, numberOf, pair, take, tune } from './helpers.js';
+import {
+  adapterOf,
+  bound,
+  connectionsOf,
+  counting,
+  cutLinks,
+  deviceOf,
+  freshAddress,
+  LINKS,
+  numbered,
+  numberOf,
+  pair,
+  take,
+  tune,
+} from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;

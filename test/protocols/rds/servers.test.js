@@ -6,8 +6,23 @@ import { createSocket } from 'udapl/rds';
 import { Timer } from '../../../dist/runtime/timers.js';
 import { samplesOf } from '../../docs/markdown.js';
 import { range, until } from '../../helpers.js';
-import { beside, bound, congest, connectionsOf, counting, freshAddress, KIB } from './helpers.js';
-import { LINKS, MIB, numbered, numberOf, program, take, tune, vacant } from './helpers.js';
+import {
+  beside,
+  bound,
+  congest,
+  connectionsOf,
+  counting,
+  freshAddress,
+  KIB,
+  LINKS,
+  MIB,
+  numbered,
+  numberOf,
+  program,
+  take,
+  tune,
+  vacant,
+} from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;

@@ -6,9 +6,25 @@ import { firstValueFrom, lastValueFrom, take as first, toArray } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { configure, createSocket, info } from 'udapl/rds';
 import { range, until } from '../../helpers.js';
-import { beside, bound, connectionsOf, counting, deviceOf, freshAddress } from './helpers.js';
-import { LINKS, MIB, numbered, numberOf, opened, pair, pattern } from './helpers.js';
-import { socketInfo, take, tune, vacant } from './helpers.js';
+import {
+  beside,
+  bound,
+  connectionsOf,
+  counting,
+  deviceOf,
+  freshAddress,
+  LINKS,
+  MIB,
+  numbered,
+  numberOf,
+  opened,
+  pair,
+  pattern,
+  socketInfo,
+  take,
+  tune,
+  vacant,
+} from './helpers.js';
 
 // Counters and tunables belong to the whole thread.
 const test = ava.serial;

@@ -2,8 +2,20 @@
 import ava from 'ava';
 import { range, until } from '../../helpers.js';
 import { Flag, fragments, frame, greeting } from './frames.js';
-import { bound, connectionsOf, counting, freshAddress, KIB, MIB, numbered } from './helpers.js';
-import { numberOf, pattern, socketInfo, take, tune } from './helpers.js';
+import {
+  bound,
+  connectionsOf,
+  counting,
+  freshAddress,
+  KIB,
+  MIB,
+  numbered,
+  numberOf,
+  pattern,
+  socketInfo,
+  take,
+  tune,
+} from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;

@@ -1,8 +1,16 @@
 import assert from 'node:assert/strict';
 import type { LocalMemoryRegion } from '../../../dat/index.js';
 import type { Case, Script } from '../case.js';
-import { assertZeros, expectEnd, expectEvents, expectRefusal } from '../checks.js';
-import { INVALID_PARAMETER, range, READ_WRITE, slot } from '../checks.js';
+import {
+  assertZeros,
+  expectEnd,
+  expectEvents,
+  expectRefusal,
+  INVALID_PARAMETER,
+  range,
+  READ_WRITE,
+  slot,
+} from '../checks.js';
 
 const WIDE = 0x8102_0304_f506_0708n;
 const ADDS = 50;

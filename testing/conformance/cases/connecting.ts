@@ -1,10 +1,27 @@
 import assert from 'node:assert/strict';
 import { firstValueFrom } from 'rxjs';
 import { type Case, onBothSides } from '../case.js';
-import { assertBytes, assertPattern, assertZeros, block, expectEvents } from '../checks.js';
-import { expectQuiet, failureOf, FLUSHED, INVALID_PARAMETER, INVALID_STATE } from '../checks.js';
-import { numbered, pattern, postSlots, QUIET_MS, recordStates, sendSlots } from '../checks.js';
-import { expectEnd, slot, TIMED_OUT } from '../checks.js';
+import {
+  assertBytes,
+  assertPattern,
+  assertZeros,
+  block,
+  expectEnd,
+  expectEvents,
+  expectQuiet,
+  failureOf,
+  FLUSHED,
+  INVALID_PARAMETER,
+  INVALID_STATE,
+  numbered,
+  pattern,
+  postSlots,
+  QUIET_MS,
+  recordStates,
+  sendSlots,
+  slot,
+  TIMED_OUT,
+} from '../checks.js';
 import type { Side, Target } from '../side.js';
 
 type Call = 'connect' | 'accept' | 'reject';

@@ -1,8 +1,19 @@
 import assert from 'node:assert/strict';
 import type { Endpoint } from '../../../dat/index.js';
 import { type Case, onBothSides } from '../case.js';
-import { assertPattern, expectEnd, expectEvents, expectQuiet, FLUSHED } from '../checks.js';
-import { numbered, postSlots, range, slot, summarize, take } from '../checks.js';
+import {
+  assertPattern,
+  expectEnd,
+  expectEvents,
+  expectQuiet,
+  FLUSHED,
+  numbered,
+  postSlots,
+  range,
+  slot,
+  summarize,
+  take,
+} from '../checks.js';
 import type { Role, Side } from '../side.js';
 
 const CHUNK = 32 * 1024;

@@ -1,8 +1,23 @@
 import assert from 'node:assert/strict';
 import type { Case } from '../case.js';
-import { assertPattern, expectEvents, expectQuiet, INVALID_PARAMETER } from '../checks.js';
-import { INVALID_STATE, isPending, numbered, postSlots, range, sendSlots } from '../checks.js';
-import { slot, summarize, take, takeAll, TIMED_OUT, until } from '../checks.js';
+import {
+  assertPattern,
+  expectEvents,
+  expectQuiet,
+  INVALID_PARAMETER,
+  INVALID_STATE,
+  isPending,
+  numbered,
+  postSlots,
+  range,
+  sendSlots,
+  slot,
+  summarize,
+  take,
+  takeAll,
+  TIMED_OUT,
+  until,
+} from '../checks.js';
 import { receiving, sending } from '../partners.js';
 
 const TRAFFIC = 600;

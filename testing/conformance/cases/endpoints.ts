@@ -2,8 +2,17 @@ import assert from 'node:assert/strict';
 import { firstValueFrom } from 'rxjs';
 import { breakEndpoint } from '../../faults.js';
 import { type Case, onBothSides } from '../case.js';
-import { assertPattern, expectEnd, expectEvents, expectQuiet, INVALID_STATE } from '../checks.js';
-import { numbered, postSlots, range, READ_WRITE } from '../checks.js';
+import {
+  assertPattern,
+  expectEnd,
+  expectEvents,
+  expectQuiet,
+  INVALID_STATE,
+  numbered,
+  postSlots,
+  range,
+  READ_WRITE,
+} from '../checks.js';
 import { sending } from '../partners.js';
 
 export const endpoints: Case[] = [

@@ -1,7 +1,13 @@
 import assert from 'node:assert/strict';
 import type { Case } from '../case.js';
-import { assertPattern, assertZeros, expectEnd, expectRefusal, isPending } from '../checks.js';
-import { READ_WRITE } from '../checks.js';
+import {
+  assertPattern,
+  assertZeros,
+  expectEnd,
+  expectRefusal,
+  isPending,
+  READ_WRITE,
+} from '../checks.js';
 
 const WRITES = [
   { size: 0, immediate: 0 },

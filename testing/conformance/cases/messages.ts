@@ -1,9 +1,26 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Case, onBothSides } from '../case.js';
-import { assertBytes, assertPattern, assertZeros, block, expectEnd } from '../checks.js';
-import { expectEvents, expectQuiet, numbered, pattern, postSlots, QUIET_MS } from '../checks.js';
-import { beforeArming, range, sendSlots, SIZES, slot, take, until } from '../checks.js';
+import {
+  assertBytes,
+  assertPattern,
+  assertZeros,
+  beforeArming,
+  block,
+  expectEnd,
+  expectEvents,
+  expectQuiet,
+  numbered,
+  pattern,
+  postSlots,
+  QUIET_MS,
+  range,
+  sendSlots,
+  SIZES,
+  slot,
+  take,
+  until,
+} from '../checks.js';
 import { receiving } from '../partners.js';
 
 const SLACK = 16;

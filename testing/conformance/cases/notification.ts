@@ -3,8 +3,17 @@ import { readFileSync } from 'node:fs';
 import { lastValueFrom, take, toArray } from 'rxjs';
 import type { EventDispatcher, NotificationObject } from '../../../dat/index.js';
 import type { Case } from '../case.js';
-import { INVALID_STATE, isPending, numbered, postSlots, range, summarize } from '../checks.js';
-import { takeAll, TIMED_OUT, until } from '../checks.js';
+import {
+  INVALID_STATE,
+  isPending,
+  numbered,
+  postSlots,
+  range,
+  summarize,
+  takeAll,
+  TIMED_OUT,
+  until,
+} from '../checks.js';
 import { sending } from '../partners.js';
 import type { Side } from '../side.js';
 

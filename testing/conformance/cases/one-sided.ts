@@ -1,7 +1,18 @@
 import assert from 'node:assert/strict';
 import { type Case, onBothSides } from '../case.js';
-import { assertBytes, assertPattern, assertZeros, expectEvents, numbered } from '../checks.js';
-import { pattern, range, READ_WRITE, settleWrites, SIZES, slot } from '../checks.js';
+import {
+  assertBytes,
+  assertPattern,
+  assertZeros,
+  expectEvents,
+  numbered,
+  pattern,
+  range,
+  READ_WRITE,
+  settleWrites,
+  SIZES,
+  slot,
+} from '../checks.js';
 import { offering } from '../partners.js';
 
 const LARGEST = Math.max(...SIZES);

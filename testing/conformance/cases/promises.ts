@@ -3,8 +3,19 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import { from, lastValueFrom, mergeMap, toArray } from 'rxjs';
 import type { CompletionEvent } from '../../../dat/index.js';
 import type { Case } from '../case.js';
-import { assertPattern, assertZeros, expectEvents, expectQuiet, failureOf } from '../checks.js';
-import { FLUSHED, INVALID_STATE, QUIET_MS, range, slot, TIMED_OUT } from '../checks.js';
+import {
+  assertPattern,
+  assertZeros,
+  expectEvents,
+  expectQuiet,
+  failureOf,
+  FLUSHED,
+  INVALID_STATE,
+  QUIET_MS,
+  range,
+  slot,
+  TIMED_OUT,
+} from '../checks.js';
 import { offering, receiving, sending } from '../partners.js';
 
 const FLOOD = 2000;

@@ -1,8 +1,18 @@
 import assert from 'node:assert/strict';
 import { type LocalMemoryRegion, RemoteSegment } from '../../../dat/index.js';
 import type { Case } from '../case.js';
-import { assertPattern, assertZeros, expectEnd, expectEvents, expectQuiet } from '../checks.js';
-import { expectRefusal, INVALID_PARAMETER, READ_WRITE, summarize, takeAll } from '../checks.js';
+import {
+  assertPattern,
+  assertZeros,
+  expectEnd,
+  expectEvents,
+  expectQuiet,
+  expectRefusal,
+  INVALID_PARAMETER,
+  READ_WRITE,
+  summarize,
+  takeAll,
+} from '../checks.js';
 import { offering } from '../partners.js';
 import type { Side } from '../side.js';
 

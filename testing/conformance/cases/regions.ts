@@ -5,8 +5,18 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { isMainThread } from 'node:worker_threads';
 import type { Case } from '../case.js';
-import { assertBytes, assertPattern, assertZeros, expectEnd, expectRefusal } from '../checks.js';
-import { INVALID_PARAMETER, INVALID_STATE, pattern, range, READ_WRITE } from '../checks.js';
+import {
+  assertBytes,
+  assertPattern,
+  assertZeros,
+  expectEnd,
+  expectRefusal,
+  INVALID_PARAMETER,
+  INVALID_STATE,
+  pattern,
+  range,
+  READ_WRITE,
+} from '../checks.js';
 import { offering } from '../partners.js';
 import type { Side } from '../side.js';
 

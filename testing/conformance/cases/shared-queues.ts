@@ -2,9 +2,24 @@ import assert from 'node:assert/strict';
 import { firstValueFrom } from 'rxjs';
 import type * as dat from '../../../dat/index.js';
 import type { Case } from '../case.js';
-import { assertPattern, block, expectEnd, expectEvents, expectQuiet } from '../checks.js';
-import { INVALID_STATE, numbered, postSlots, QUIET_MS, range, sendSlots } from '../checks.js';
-import { slot, summarize, take, takeAll, until } from '../checks.js';
+import {
+  assertPattern,
+  block,
+  expectEnd,
+  expectEvents,
+  expectQuiet,
+  INVALID_STATE,
+  numbered,
+  postSlots,
+  QUIET_MS,
+  range,
+  sendSlots,
+  slot,
+  summarize,
+  take,
+  takeAll,
+  until,
+} from '../checks.js';
 import { sending } from '../partners.js';
 import type { Side, Target } from '../side.js';
 

@@ -2,8 +2,15 @@ import assert from 'node:assert/strict';
 import { config, firstValueFrom, lastValueFrom, type Observable, take, toArray } from 'rxjs';
 import type { CompletionEvent, DatEvent, EventDispatcher } from '../../../dat/index.js';
 import type { Case } from '../case.js';
-import { assertPattern, INVALID_STATE, numbered, postSlots, slot, summarize } from '../checks.js';
-import { until } from '../checks.js';
+import {
+  assertPattern,
+  INVALID_STATE,
+  numbered,
+  postSlots,
+  slot,
+  summarize,
+  until,
+} from '../checks.js';
 import { receiving, sending } from '../partners.js';
 import type { Side } from '../side.js';
 

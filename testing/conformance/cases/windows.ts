@@ -2,9 +2,19 @@ import assert from 'node:assert/strict';
 import type * as dat from '../../../dat/index.js';
 import { RemoteSegment } from '../../../dat/index.js';
 import type { Capability, Case } from '../case.js';
-import { assertBytes, assertPattern, assertZeros, expectEnd, expectEvents } from '../checks.js';
-import { expectRefusal, INVALID_STATE, pattern, range, READ_WRITE } from '../checks.js';
-import { settleWrites } from '../checks.js';
+import {
+  assertBytes,
+  assertPattern,
+  assertZeros,
+  expectEnd,
+  expectEvents,
+  expectRefusal,
+  INVALID_STATE,
+  pattern,
+  range,
+  READ_WRITE,
+  settleWrites,
+} from '../checks.js';
 import type { Side } from '../side.js';
 
 const SIZE = 8192;

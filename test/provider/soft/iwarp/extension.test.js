@@ -5,8 +5,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { RemoteSegment } from 'udapl';
-import { acceptForeign, ALL_ACCESS, bytesOf, connectPair, openZone } from './fixtures.js';
-import { regionOf, seeded, statusOf } from './fixtures.js';
+import {
+  acceptForeign,
+  ALL_ACCESS,
+  bytesOf,
+  connectPair,
+  openZone,
+  regionOf,
+  seeded,
+  statusOf,
+} from './fixtures.js';
 import { Mpa, Op, status, tagged, untagged, words } from './foreign-peer.js';
 
 const SIZES = [0, 1, 3, 512, 513, 8176, 8177, 64_744, 64_745, 1 << 20, (3 << 20) + 1];

@@ -6,10 +6,30 @@ import test from 'ava';
 import { RemoteSegment } from 'udapl';
 import { setSocketOption, SOL_SOCKET } from '../../../../dist/ffi/libc/socket-options.js';
 import { localAddressOf, remoteAddressOf } from '../../../../dist/ffi/libc/socket.js';
-import { acceptForeign, ALL_ACCESS, bytesOf, connectForeign, openZone } from './fixtures.js';
-import { READY_BY_WRITE, regionOf, seeded, statusOf } from './fixtures.js';
-import { ForeignPeer, hex, Mpa, mpaFrame, Op, readRequest, Ready } from './foreign-peer.js';
-import { status, tagged, untagged, words } from './foreign-peer.js';
+import {
+  acceptForeign,
+  ALL_ACCESS,
+  bytesOf,
+  connectForeign,
+  openZone,
+  READY_BY_WRITE,
+  regionOf,
+  seeded,
+  statusOf,
+} from './fixtures.js';
+import {
+  ForeignPeer,
+  hex,
+  Mpa,
+  mpaFrame,
+  Op,
+  readRequest,
+  Ready,
+  status,
+  tagged,
+  untagged,
+  words,
+} from './foreign-peer.js';
 
 const ANYWHERE = RemoteSegment.from({
   address: 0xfedc_ba98_7654_3210n,

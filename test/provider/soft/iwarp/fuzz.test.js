@@ -2,8 +2,18 @@
 import test from 'ava';
 import { fuzzSettings } from '../../../fuzz-settings.js';
 import { acceptForeign, ALL_ACCESS, openZone, seeded, statusOf } from './fixtures.js';
-import { ForeignPeer, Mpa, mpaFrame, Op, readRequest, Ready } from './foreign-peer.js';
-import { status, tagged, untagged, words } from './foreign-peer.js';
+import {
+  ForeignPeer,
+  Mpa,
+  mpaFrame,
+  Op,
+  readRequest,
+  Ready,
+  status,
+  tagged,
+  untagged,
+  words,
+} from './foreign-peer.js';
 
 const { numRuns, seed: firstSeed } = fuzzSettings(400);
 const SLOT = 2048;

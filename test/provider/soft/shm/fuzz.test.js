@@ -5,8 +5,15 @@ import { sendPacket } from '../../../../dist/ffi/libc/unix-socket.js';
 import { decodeGreeting } from '../../../../dist/provider/soft/shm/handshake.js';
 import { Mailbox } from '../../../../dist/provider/soft/shm/mailbox.js';
 import { open } from '../../../dat/helpers.js';
-import { acceptNext, call, closeDescriptor, createSealedFile, GREETING } from './raw-peer.js';
-import { DIRECTORY_SIZE, MAILBOX_SIZE } from './raw-peer.js';
+import {
+  acceptNext,
+  call,
+  closeDescriptor,
+  createSealedFile,
+  DIRECTORY_SIZE,
+  GREETING,
+  MAILBOX_SIZE,
+} from './raw-peer.js';
 
 const SETTINGS = {
   numRuns: Number(process.env.FUZZ_RUNS ?? 400),

@@ -5,8 +5,16 @@ import { setImmediate } from 'node:timers/promises';
 import test from 'ava';
 import { peerHasClosed } from '../../../../dist/ffi/libc/unix-socket.js';
 import { open } from '../../../dat/helpers.js';
-import { acceptNext, call, closeDescriptor, createSealedFile, GREETING } from './raw-peer.js';
-import { callSilently, DIRECTORY_SIZE, MAILBOX_SIZE } from './raw-peer.js';
+import {
+  acceptNext,
+  call,
+  callSilently,
+  closeDescriptor,
+  createSealedFile,
+  DIRECTORY_SIZE,
+  GREETING,
+  MAILBOX_SIZE,
+} from './raw-peer.js';
 
 function sealed(t, size) {
   const file = createSealedFile('test', size);
