@@ -1,6 +1,15 @@
-/** The progress engine: one for each thread, shared by all its adapters. */
+/**
+ * The progress engine: one for each thread, shared by all its adapters.
+ *
+ *              wake()                      budget spent
+ *     asleep ----------> polling, one turn -------------> yielding to
+ *            <---------- in each microtask <------------- the event loop
+ *        idle, devices armed                 next immediate
+ *
+ * A turn polls the devices, runs the library's deferred tasks, and then calls subscribers.
+ */
 import { Fifo } from '../support/fifo.js';
-import { nextTurn, now as clock, refThread, unrefThread } from './timers.js';
+import { now as clock, nextTurn, refThread, unrefThread } from './timers.js';
 
 /**
  * `'adaptive'` spins briefly after work, then sleeps. `'interrupt'` never spins. `'busy'` spins
@@ -14,9 +23,9 @@ interface Device {
   arm(): boolean;
 }
 
-/** Something that has user code to run. */
-export interface Deliverer {
-  deliver(): void;
+/** Something that has subscribers or other user code to call. */
+export interface Dispatchable {
+  dispatch(): void;
 }
 
 /** Longer than a sleeping peer needs to wake and answer, so that two peers can start spinning. */
@@ -25,59 +34,91 @@ const SPIN_MS = 0.15;
 const BUDGET_MS = 1;
 /** Reading the clock costs more than an idle turn. */
 const IDLE_TURNS_PER_CLOCK = 16;
-/** Spins that found nothing before we start to skip some, and the most that we skip in a row. */
+/** How many spins in a row may find nothing before some are skipped, and the most that are skipped. */
 const TOLERATED_MISSES = 3;
 const MAX_SKIPPED_SPINS = 64;
-/** How often other devices must find work, and this one none, before it is turned only seldom. */
-const FULL_HEAT = 64;
+/** A device's poll priority after it has found work. Work on another device lowers it by one. */
+const MAX_POLL_PRIORITY = 64;
 
 const settled = Promise.resolve();
 
+/** Fires when the engine has taken a number of turns since `restart()`, or is about to yield. */
+export class TurnTimer {
+  /** 0 while it is not pending. */
+  turnsLeft = 0;
+  /** Whether it is in the engine's list, which it leaves a turn after `cancel()`. */
+  isListed = false;
+
+  /** `action` must run no user code. */
+  constructor(
+    private readonly turns: number,
+    readonly action: () => void,
+  ) {}
+
+  restart(): void {
+    this.turnsLeft = this.turns;
+    if (!this.isListed) engine.addTurnTimer(this);
+  }
+
+  cancel(): void {
+    this.turnsLeft = 0;
+  }
+}
+
 class Engine {
   private devices: Device[] = [];
-  /** For each device. A wildcard listener opens them all, and a look at an idle one is a system call. */
-  private heat: number[] = [];
+  /**
+   * For each device. One at 0 is polled only on the turns that read the clock: a wildcard listener
+   * opens every device, and polling an idle one can cost a system call.
+   */
+  private pollPriorities: number[] = [];
   private readonly modes = new Map<Device, ProgressMode>();
   private mode: ProgressMode = 'interrupt';
 
-  private readonly chores = new Fifo<() => void>();
-  private readonly deliverers = new Fifo<Deliverer>();
-  private readonly postponed = new Fifo<() => void>();
-  private delivering = false;
+  private readonly deferredTasks = new Fifo<() => void>();
+  private readonly dispatchQueue = new Fifo<Dispatchable>();
+  private readonly turnTimers = new Fifo<TurnTimer>();
+  /** Tasks, and settlements of promises, that wait until the event loop has had a turn. */
+  private readonly afterLoopTasks = new Fifo<() => void>();
+  private readonly postponedSettlements = new Fifo<() => void>();
+  private isDispatching = false;
 
   private holds = 0;
   /** The thread is referenced only on going to sleep, which keeps that off the hot path. */
   private isReferenced = false;
 
-  private awake = false;
-  private yielding = false;
+  private isAwake = false;
+  private isYielding = false;
+  private isAwaitingEventLoop = false;
   private idleTurns = 0;
   private idleSince = -Infinity;
-  private yieldAt = -Infinity;
-  /** Whether we slept, but the event loop has not had a turn since. */
-  private budgetRunning = false;
+  /**
+   * When the budget ends; `Infinity` if it has not started. Only a turn of the event loop resets
+   * it, and not a sleep: a loop of promises can wake the engine again without ever yielding.
+   */
+  private yieldAt = Infinity;
   private misses = 0;
   private spinsToSkip = 0;
 
   add(device: Device, mode: ProgressMode): void {
     this.modes.set(device, mode);
-    this.recount();
+    this.devicesChanged();
   }
 
   remove(device: Device): void {
     this.modes.delete(device);
-    this.recount();
+    this.devicesChanged();
   }
 
-  private recount(): void {
+  private devicesChanged(): void {
     this.devices = [...this.modes.keys()];
-    this.heat = this.devices.map(() => FULL_HEAT);
+    this.pollPriorities = this.devices.map(() => MAX_POLL_PRIORITY);
     const modes = new Set(this.modes.values());
     this.mode = modes.has('busy') ? 'busy' : modes.has('adaptive') ? 'adaptive' : 'interrupt';
     this.wake();
   }
 
-  /** Keeps the process alive until the matching `release()`. */
+  /** Keeps the process alive until the matching `release()`. Objects do so through a `LoopRef`. */
   hold(): void {
     this.holds++;
     this.wake();
@@ -90,88 +131,122 @@ class Engine {
   }
 
   wake(): void {
-    if (this.awake) return;
-    this.awake = true;
+    if (this.isAwake) return;
+    this.isAwake = true;
     void settled.then(this.resume);
   }
 
-  /** Runs a task of our own as soon as no provider is on the stack. It must run no user code. */
-  defer(chore: () => void): void {
-    this.chores.push(chore);
+  /** Runs a task of the library's as soon as no provider is on the stack. It must run no user code. */
+  defer(task: () => void): void {
+    this.deferredTasks.push(task);
     this.wake();
   }
 
-  runChores(): void {
-    while (this.chores.length > 0) this.chores.shift()();
+  runDeferredTasks(): void {
+    while (this.deferredTasks.length > 0) this.deferredTasks.shift()();
   }
 
   /** Runs user code from a turn of the engine, never from inside one of the user's own calls. */
-  schedule(deliverer: Deliverer): void {
-    this.deliverers.push(deliverer);
+  schedule(dispatchable: Dispatchable): void {
+    this.dispatchQueue.push(dispatchable);
+    this.wake();
+  }
+
+  /** Runs a task once the event loop has had a turn. A polling engine does not yield early for it. */
+  afterEventLoop(task: () => void): void {
+    this.afterLoopTasks.push(task);
+    if (!this.isAwake) this.awaitEventLoop();
+  }
+
+  /**
+   * For a loop that delivers a backlog outside the engine's turns: whether it has kept timers and
+   * I/O waiting long enough, and should go on from `afterEventLoop`. It reads the clock.
+   */
+  isBudgetSpent(): boolean {
+    const now = clock();
+    if (this.yieldAt !== Infinity) return now >= this.yieldAt;
+    this.yieldAt = now + BUDGET_MS;
+    this.awaitEventLoop();
+    return false;
+  }
+
+  addTurnTimer(timer: TurnTimer): void {
+    timer.isListed = true;
+    this.turnTimers.push(timer);
     this.wake();
   }
 
   /**
-   * Resolves or rejects a promise, but not while the event loop is having its turn: a loop that
-   * awaits work which completes at once would otherwise never leave the microtask queue.
+   * Resolves or rejects a promise, but not while the engine is yielding: a loop that awaits work
+   * which completes at once would otherwise never leave the microtask queue.
    */
   settle<T>(settler: (outcome: T) => void, outcome: T): void {
-    if (this.yielding) this.postpone(settler, outcome);
+    if (this.isYielding) this.postpone(settler, outcome);
     else settler(outcome);
   }
 
+  /** Out of line, so that `settle` allocates no closure context. */
   private postpone<T>(settler: (outcome: T) => void, outcome: T): void {
-    this.postponed.push(() => settler(outcome));
+    this.postponedSettlements.push(() => settler(outcome));
   }
 
-  /** Turns every device once and delivers what is due. Says whether there was any work. */
-  step(coldOnesToo = true): boolean {
+  /** Polls the devices once, and runs what is due. Returns whether there was any work. */
+  step(pollsAllDevices = true): boolean {
     let worked = false;
-    const { devices, heat } = this;
+    const { devices, pollPriorities } = this;
     for (let i = 0; i < devices.length; i++) {
-      if ((!coldOnesToo && heat[i] === 0) || !devices[i].progress()) continue;
+      if ((!pollsAllDevices && pollPriorities[i] === 0) || !devices[i].progress()) continue;
       worked = true;
-      if (devices.length > 1) this.warm(i);
+      if (devices.length > 1) this.prioritize(i);
     }
-    if (this.chores.length > 0) {
-      this.runChores();
+    if (this.deferredTasks.length > 0) {
+      this.runDeferredTasks();
       worked = true;
     }
-    if (this.deliverers.length > 0 && !this.delivering) {
-      this.deliver();
+    if (this.dispatchQueue.length > 0 && !this.isDispatching) {
+      this.dispatch();
       worked = true;
     }
     return worked;
   }
 
-  private warm(device: number): void {
-    const { heat } = this;
-    for (let i = 0; i < heat.length; i++) if (heat[i] > 0) heat[i]--;
-    heat[device] = FULL_HEAT;
+  private prioritize(device: number): void {
+    const priorities = this.pollPriorities;
+    for (let i = 0; i < priorities.length; i++) if (priorities[i] > 0) priorities[i]--;
+    priorities[device] = MAX_POLL_PRIORITY;
   }
 
-  private deliver(): void {
-    this.delivering = true;
+  /** Two passes, so that a protocol's queue, which its completions fill, need not wait for a poll. */
+  private dispatch(): void {
+    const queue = this.dispatchQueue;
+    this.isDispatching = true;
     try {
-      for (let due = this.deliverers.length; due > 0; due--) this.deliverers.shift().deliver();
+      for (let due = queue.length; due > 0; due--) queue.shift().dispatch();
+      for (let due = queue.length; due > 0; due--) queue.shift().dispatch();
     } finally {
-      this.delivering = false;
+      this.isDispatching = false;
+    }
+  }
+
+  private advanceTurnTimers(turns: number): void {
+    for (let listed = this.turnTimers.length; listed > 0; listed--) {
+      const timer = this.turnTimers.shift();
+      timer.isListed = timer.turnsLeft > turns;
+      if (timer.isListed) {
+        timer.turnsLeft -= turns;
+        this.turnTimers.push(timer);
+      } else if (timer.turnsLeft > 0) {
+        timer.turnsLeft = 0;
+        timer.action();
+      }
     }
   }
 
   private readonly resume = (): void => {
-    // After a sleep the budget runs on: a loop of promises may wake us without ever yielding.
-    const now = clock();
-    if (this.yielding || !this.budgetRunning) this.yieldAt = now + BUDGET_MS;
-    this.idleSince = now;
-    this.yielding = false;
-    while (this.postponed.length > 0) this.postponed.shift()();
+    this.isYielding = false;
+    while (this.postponedSettlements.length > 0) this.postponedSettlements.shift()();
     this.idleTurns = 0;
     this.turn();
-  };
-
-  private readonly endBudget = (): void => {
-    this.budgetRunning = false;
   };
 
   /** Turns follow each other as microtasks, so the continuations of promises run in between. */
@@ -179,15 +254,18 @@ class Engine {
     // The clock is read a turn after the work, when any reply is already on its way.
     if (this.idleTurns % IDLE_TURNS_PER_CLOCK === 0 || this.mode === 'interrupt') {
       const now = clock();
+      if (this.yieldAt === Infinity) this.yieldAt = now + BUDGET_MS;
       if (this.idleTurns === 0) this.idleSince = now;
       else if (!this.keepsSpinning(now) && this.sleep()) return;
       if (now >= this.yieldAt) {
-        this.yielding = true;
-        nextTurn(this.resume);
+        this.isYielding = true;
+        this.awaitEventLoop();
+        this.advanceTurnTimers(Infinity);
         return;
       }
     }
     try {
+      if (this.turnTimers.length > 0) this.advanceTurnTimers(1);
       if (this.step(this.idleTurns % IDLE_TURNS_PER_CLOCK === 0)) {
         if (this.idleTurns > IDLE_TURNS_PER_CLOCK) this.misses = 0;
         this.idleTurns = 0;
@@ -197,11 +275,30 @@ class Engine {
     }
   };
 
+  private awaitEventLoop(): void {
+    if (this.isAwaitingEventLoop) return;
+    this.isAwaitingEventLoop = true;
+    nextTurn(this.eventLoopTurned);
+  }
+
+  private readonly eventLoopTurned = (): void => {
+    const tasks = this.afterLoopTasks;
+    this.isAwaitingEventLoop = false;
+    this.yieldAt = Infinity;
+    try {
+      for (let due = tasks.length; due > 0; due--) tasks.shift()();
+    } finally {
+      if (this.isYielding) this.resume();
+      else if (tasks.length > 0) this.awaitEventLoop();
+    }
+  };
+
   /**
    * Spinning that keeps finding nothing is wasted, and starves a peer that needs this core. So
-   * after a few misses only an occasional spin is tried, until one pays off again.
+   * after a few misses only an occasional spin is tried, until one finds work again.
    */
   private keepsSpinning(now: number): boolean {
+    if (this.turnTimers.length > 0) return true;
     if (this.mode === 'interrupt') return false;
     if (this.mode === 'busy' && this.holds > 0) return true;
     if (this.spinsToSkip > 0) {
@@ -216,19 +313,18 @@ class Engine {
     return false;
   }
 
-  /** Arms every device and goes to sleep, unless that turns up more work. */
+  /** Arms every device and goes to sleep, unless arming finds more work. */
   private sleep(): boolean {
     let worked = false;
     for (const device of this.devices) {
       if (device.arm()) worked = true;
     }
-    if (worked || this.chores.length > 0 || this.deliverers.length > 0) {
+    if (worked || this.deferredTasks.length > 0 || this.dispatchQueue.length > 0) {
       this.idleTurns = 0;
       return false;
     }
-    this.awake = false;
-    if (!this.budgetRunning) nextTurn(this.endBudget);
-    this.budgetRunning = true;
+    this.isAwake = false;
+    this.awaitEventLoop();
     if (this.holds > 0 && !this.isReferenced) {
       this.isReferenced = true;
       refThread();

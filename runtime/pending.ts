@@ -1,9 +1,10 @@
 /** Promises that keep the process alive, and that a timeout or a signal can end. */
 import { invalidParameter, readOptions } from '../support/arguments.js';
 import { DatError } from '../support/errors.js';
+import { Deadline } from './deadline.js';
 import { engine } from './engine.js';
 import { isPeerError, markReported, peerError, WatchedPromise } from './peer-errors.js';
-import { nextMicrotask, Timer } from './timers.js';
+import { nextMicrotask } from './timers.js';
 
 export interface WaitOptions {
   /** Milliseconds to wait before failing with `DAT_TIMEOUT_EXPIRED`. */
@@ -112,19 +113,16 @@ export class Pending<T> {
 
   /** Calls `expire` if the timeout passes or the signal fires first. See also `checkWait`. */
   limit(what: string, { timeout, signal }: WaitOptions, expire: (error: DatError) => void): void {
-    let timer: Timer | undefined;
+    let deadline: Deadline | undefined;
     if (timeout !== undefined && timeout !== Infinity) {
-      timer = Timer.after(timeout, () => {
-        // The thread may have been too busy to notice that the work is done.
-        engine.step();
-        if (this.settled) return;
-        expire(new DatError('DAT_TIMEOUT_EXPIRED', `${what} timed out after ${timeout} ms`));
-      });
+      deadline = Deadline.after(timeout, () =>
+        expire(new DatError('DAT_TIMEOUT_EXPIRED', `${what} timed out after ${timeout} ms`)),
+      );
     }
     const abort = (): void => signal && expire(aborted(what, signal));
     if (signal !== undefined) abortablesOf(signal).add(abort);
     this.stopWatching = () => {
-      timer?.cancel();
+      deadline?.cancel();
       if (signal !== undefined) abortablesOf(signal).delete(abort);
     };
   }
@@ -158,6 +156,19 @@ export class Pending<T> {
   /** Rejects with what `limit` gave. A timeout is the peer's doing, and an abort is the caller's. */
   rejectExpired(error: DatError, onUnhandled?: (error: DatError) => void): void {
     this.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? peerError(error, onUnhandled) : error);
+  }
+
+  /**
+   * Like `rejectExpired`, for an operation that has begun and cannot be called off. Returns the
+   * wait for its real outcome, which the caller settles and the error exposes as `completion`.
+   */
+  rejectInFlight(error: DatError, onUnhandled?: (error: DatError) => void): Pending<T> {
+    const outcome = new Pending<T>(false);
+    void handled(outcome.promise);
+    // Not enumerable: reading it keeps the process alive, which logging the error must not do.
+    Object.defineProperty(error, 'completion', { get: () => outcome.wanted() });
+    this.rejectExpired(error, onUnhandled);
+    return outcome;
   }
 
   private finish(): boolean {

@@ -1,5 +1,6 @@
-/** What can be told from the text of an IP address. The caller guarantees that it is one. */
+/** IP addresses as text. The caller guarantees that each is well formed. */
 import { isIPv4, SocketAddress } from 'node:net';
+import { networkInterfaces } from 'node:os';
 
 /** One spelling for each address, with no scope; an IPv4 address mapped into IPv6 becomes IPv4. */
 export function canonical(address: string): string {
@@ -19,4 +20,22 @@ export const isMulticast = matches(/^(22[4-9]\.|23\d\.|ff[\da-f]{2}:)/);
 /** The entry of `addresses` that is the same as `wanted`. */
 export function findAddress(addresses: readonly string[], wanted: string): string | undefined {
   return addresses.find((address) => canonical(address) === canonical(wanted));
+}
+
+/** Sorts IPv4 first, then routable IPv6, then link-local IPv6. */
+export function addressRank(address: string): number {
+  return isIPv4(address) ? 0 : isLinkLocal(address) ? 2 : 1;
+}
+
+/** The addresses of these network interfaces, or of all, best first. Link-local ones have a scope. */
+export function interfaceAddresses(names?: readonly string[]): string[] {
+  const interfaces = Object.entries(networkInterfaces());
+  // An IPv4 alias is listed under a label such as "eth0:1".
+  const ofInterface = (name: string): typeof interfaces =>
+    interfaces.filter(([label]) => label === name || label.split(':')[0] === name);
+  return (names?.flatMap(ofInterface) ?? interfaces)
+    .flatMap(([label, entries = []]) =>
+      entries.map(({ address }) => (isLinkLocal(address) ? `${address}%${label}` : address)),
+    )
+    .sort((a, b) => addressRank(a) - addressRank(b));
 }

@@ -14,8 +14,16 @@ export function pattern(length, seed = 0) {
   return new Uint8Array(Buffer.alloc(length, period).buffer, 0, length);
 }
 
+/** Only there to name a hang, so it is generous enough for an emulated machine under load. */
+const UNTIL_DEADLINE_MS = 120_000;
+
+/** Polls a condition. If it never holds, the error quotes its source and has the caller's stack. */
 export async function until(condition, everyMs = 2) {
-  while (!condition()) await sleep(everyMs);
+  const deadline = performance.now() + UNTIL_DEADLINE_MS;
+  while (!condition()) {
+    if (performance.now() > deadline) assert.fail(`Gave up waiting until ${condition}`);
+    await sleep(everyMs);
+  }
 }
 
 /** The error that a promise rejects with. */

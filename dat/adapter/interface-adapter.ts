@@ -1,10 +1,11 @@
 import { channel } from 'node:diagnostics_channel';
-import type { Observable } from 'rxjs';
+import { type Observable, Subject } from 'rxjs';
 import type { AdapterAttributes } from '../../provider/attributes.js';
 import type { Device, DeviceChange, DeviceEvents } from '../../provider/contract.js';
 import { deviceClosed } from '../../provider/registry.js';
 import type { RouteOptions } from '../../provider/routes.js';
 import { engine, type ProgressMode } from '../../runtime/engine.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import { nextMicrotask } from '../../runtime/timers.js';
 import { checkBoolean, invalidState, readOptions } from '../../support/arguments.js';
 import { SOURCE } from '../../support/connection-options.js';
@@ -76,8 +77,10 @@ export class InterfaceAdapter extends Resource {
     failedAttempts: 0,
     asyncEvents: 0,
   };
-  /** @internal Set before any use, so that only what is awaited keeps the process alive. */
-  unreferenced = false;
+  /** @internal The parent of its objects' references. */
+  readonly loopRef = new LoopRef();
+  /** @internal Each of its objects as it closes, and last the adapter itself. */
+  readonly closes$ = new Subject<Resource>();
   private readonly asyncListeners = new Set<EventDispatcher>();
   private attached = true;
 
@@ -140,6 +143,18 @@ export class InterfaceAdapter extends Resource {
     return engine.step();
   }
 
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.loopRef.ref();
+    return this;
+  }
+
+  /** Lets the process end despite the adapter's subscribers and service points, but not its promises. */
+  unref(): this {
+    this.loopRef.unref();
+    return this;
+  }
+
   /** How many objects of each kind are open. */
   resources(): Record<Exclude<ResourceKind, 'interface-adapter'>, number> {
     const sizes = CHILD_KINDS.map((kind) => [kind, this.children[kind].size]);
@@ -158,7 +173,7 @@ export class InterfaceAdapter extends Resource {
     if (graceful && open.length > 0) {
       throw invalidState(`The adapter still has objects open: ${open.join(', ')}`);
     }
-    engine.runChores();
+    engine.runDeferredTasks();
     // A notification object can close only after its dispatchers, the adapter's own included.
     for (const kind of CHILD_KINDS) {
       if (kind === 'notification-object') this.closeOwnDispatchers();
@@ -187,7 +202,7 @@ export class InterfaceAdapter extends Resource {
   /** @internal Makes progress without running user code. */
   turnDevice(): void {
     if (this.attached) this.device.progress();
-    engine.runChores();
+    engine.runDeferredTasks();
   }
 
   /** @internal */
@@ -244,5 +259,6 @@ export class InterfaceAdapter extends Resource {
   /** @internal */
   protected release(): void {
     this.asyncListeners.clear();
+    this.closes$.next(this);
   }
 }

@@ -125,6 +125,7 @@ export abstract class AdapterResource extends Resource {
   /** @internal */
   protected release(): void {
     this.adapter.children[this.kind].delete(this);
+    this.adapter.closes$.next(this);
   }
 }
 

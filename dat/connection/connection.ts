@@ -13,6 +13,7 @@ import {
 import type { ConnectionInfo, IncomingConnection } from '../../provider/contract.js';
 import type { Resolver } from '../../provider/routes.js';
 import { engine } from '../../runtime/engine.js';
+import type { LoopRef } from '../../runtime/loop-ref.js';
 import { Pending, type WaitOptions } from '../../runtime/pending.js';
 import { absorbingPeerErrors, inSubscriberContext } from '../../runtime/streams.js';
 import { nextMicrotask } from '../../runtime/timers.js';
@@ -82,14 +83,10 @@ export class Connection implements ConnectionEvents {
   }
 
   /** Changes come in a microtask, so that a subscriber never runs in the middle of one. */
-  states(): Observable<EndpointState> {
+  states(loopRef: LoopRef): Observable<EndpointState> {
     return defer(() => {
-      engine.hold();
-      return this.changes.pipe(
-        observeOn(asapScheduler),
-        startWith(this.state),
-        finalize(() => engine.release()),
-      );
+      const release = loopRef.holdForSubscriber();
+      return this.changes.pipe(observeOn(asapScheduler), startWith(this.state), finalize(release));
     }).pipe(inSubscriberContext, absorbingPeerErrors);
   }
 

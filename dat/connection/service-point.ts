@@ -1,7 +1,9 @@
 import { map, type Observable } from 'rxjs';
+import type { SocketAddress } from '../../provider/attributes.js';
 import type { IncomingConnection, Listener } from '../../provider/contract.js';
 import type { PortSpace } from '../../provider/routes.js';
 import { engine } from '../../runtime/engine.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkInteger, invalidState, NO_BYTES, readOptions } from '../../support/arguments.js';
 import { checkLocalAddress, MAX_BACKLOG } from '../../support/connection-options.js';
 import { DatError } from '../../support/errors.js';
@@ -15,7 +17,7 @@ import {
 } from '../endpoint/endpoint-setup.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
 import { EventDispatcher } from '../events/event-dispatcher.js';
-import type { ConnectionRequestEvent } from '../events/events.js';
+import type { ConnectionRequestEvent, DatEvent } from '../events/events.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
 import { ConnectionRequest } from './connection-request.js';
 import { checkPortSpace } from './port-space.js';
@@ -39,6 +41,8 @@ export interface ListenOptions {
 
 const DEFAULT_BACKLOG = 1024;
 
+const requestOf = (event: DatEvent): ConnectionRequest => (event as ConnectionRequestEvent).request;
+
 /** Listens for connections: DAT's PSP, or its RSP. The process stays alive while it is open. */
 export class ServicePoint extends AdapterResource {
   readonly address: string;
@@ -50,6 +54,7 @@ export class ServicePoint extends AdapterResource {
   readonly requests: EventDispatcher | undefined;
   /** @internal Requests that have not been answered. */
   unanswered = 0;
+  private readonly loopRef = new LoopRef(this.adapter.loopRef);
   private readonly backlog: number;
   private readonly listener: Listener;
   private readonly dispatcher: EventDispatcher;
@@ -79,16 +84,48 @@ export class ServicePoint extends AdapterResource {
     this.port = this.listener.local.port;
     this.dispatcher.room.reserve(0);
     this.endpoint?.connection.moveTo('reserved');
-    if (!adapter.unreferenced) engine.hold();
+    this.loopRef.hold();
     this.announce();
+  }
+
+  /** `address` and `port` together. */
+  get local(): SocketAddress {
+    return { address: this.address, port: this.port };
   }
 
   /** The requests, each of which must be accepted or rejected. They queue until you subscribe. */
   get requests$(): Observable<ConnectionRequest> {
-    if (this.requests !== undefined) {
-      throw invalidState('This service point sends its requests to a dispatcher; take them there');
-    }
-    return this.dispatcher.events$.pipe(map((event) => (event as ConnectionRequestEvent).request));
+    return this.ownDispatcher().events$.pipe(map(requestOf));
+  }
+
+  /** The same requests, one at a time, until it closes. Leaving the loop does not close it. */
+  [Symbol.asyncIterator](): AsyncIterator<ConnectionRequest, undefined> {
+    const { stream } = this.ownDispatcher();
+    return {
+      next: async () => {
+        const result = await stream.nextResult();
+        return result.done ? result : { done: false, value: requestOf(result.value) };
+      },
+    };
+  }
+
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.loopRef.ref();
+    if (this.requests === undefined) this.dispatcher.ref();
+    return this;
+  }
+
+  /** Lets the process end while it listens, even if `requests$` or a loop waits for requests. */
+  unref(): this {
+    this.loopRef.unref();
+    if (this.requests === undefined) this.dispatcher.unref();
+    return this;
+  }
+
+  private ownDispatcher(): EventDispatcher {
+    if (this.requests === undefined) return this.dispatcher;
+    throw invalidState('This service point sends its requests to a dispatcher; take them there');
   }
 
   /** @internal Passes a request to the user, or rejects it if that cannot be done. */
@@ -140,11 +177,11 @@ export class ServicePoint extends AdapterResource {
     this.dispatcher.room.release(0);
     if (this.requests === undefined) {
       while (this.dispatcher.length > 0) {
-        (this.dispatcher.take() as ConnectionRequestEvent).request.close();
+        requestOf(this.dispatcher.take()).close();
       }
       this.dispatcher.close();
     }
-    if (!this.adapter.unreferenced) engine.release();
+    this.loopRef.release();
     super.release();
   }
 }

@@ -1,3 +1,4 @@
+import { LoopRef } from '../../runtime/loop-ref.js';
 import type { Observable } from 'rxjs';
 import type { Link, SocketAddress } from '../../provider/attributes.js';
 import { checkWait, rejection, type WaitOptions } from '../../runtime/pending.js';
@@ -77,6 +78,7 @@ export class Endpoint extends Transfers {
   readonly connection: Connection;
   /** @internal */
   readonly queues: EndpointQueues;
+  private readonly loopRef = new LoopRef(this.adapter.loopRef);
 
   /** @internal */
   constructor(zone: ProtectionZone, options: EndpointOptions) {
@@ -89,8 +91,20 @@ export class Endpoint extends Transfers {
       throw error;
     }
     this.queues = this.connection.queues;
-    this.state$ = this.connection.states();
+    this.state$ = this.connection.states(this.loopRef);
     this.announce();
+  }
+
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.loopRef.ref();
+    return this;
+  }
+
+  /** Lets the process end although `state$` has subscribers. Pending promises still keep it alive. */
+  unref(): this {
+    this.loopRef.unref();
+    return this;
   }
 
   get zone(): ProtectionZone {

@@ -1,6 +1,6 @@
 import { engine } from '../../runtime/engine.js';
 import { peerError } from '../../runtime/peer-errors.js';
-import { checkWait, handled, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
+import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { checkOptions } from '../../support/arguments.js';
 import { type CompletionStatus, DatError } from '../../support/errors.js';
 import { WaitQueue } from '../../support/wait-queue.js';
@@ -174,7 +174,6 @@ export class WorkQueue {
   }
 
   private expire(work: Work, error: DatError): void {
-    const pending = work.pending;
     if (error.code === 'DAT_TIMEOUT_EXPIRED') this.noteTimeout(work, error);
     if (work.id === NOT_POSTED) {
       this.waiting.remove(work);
@@ -183,11 +182,7 @@ export class WorkQueue {
       return;
     }
     // The adapter still has the memory, so the real outcome must stay within the caller's reach.
-    const outcome = (work.pending = new Pending(false));
-    void handled(outcome.promise);
-    // Not enumerable: reading it keeps the process alive, which logging the error must not do.
-    Object.defineProperty(error, 'completion', { get: () => outcome.wanted() });
-    pending?.reject(error);
+    work.pending = work.pending?.rejectInFlight(error);
   }
 
   /** Makes a timeout a peer error, and records it on the regions that a `finally` may close. */

@@ -1,8 +1,9 @@
 import type { Observable } from 'rxjs';
 import type { CompletionQueue } from '../../provider/contract.js';
 import { engine } from '../../runtime/engine.js';
-import { QueueStream } from '../../runtime/event-queue.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
+import { QueueStream } from '../../runtime/queue-stream.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import {
   checkBoolean,
@@ -73,7 +74,9 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   /** @internal Whether the notification object has it among those that have events. */
   listed = false;
   private readonly queue = new Fifo<Work | DatEvent>();
-  private readonly stream: QueueStream<DatEvent>;
+  private readonly loopRef = new LoopRef(this.adapter.loopRef);
+  /** @internal */
+  readonly stream: QueueStream<DatEvent>;
   private readonly solicitedOnly: boolean;
   private readonly borrowed = blankCompletion();
   private waiter: { pending: Pending<DatEvent>; threshold: number } | undefined = undefined;
@@ -104,12 +107,14 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
       onSolicited: this.solicitedOnly ? () => this.alert() : undefined,
       onOverflow: () => adapter.report({ type: 'dispatcher-overflow', dispatcher: this }),
     });
-    this.stream = new QueueStream({
-      next: () => (this.isDue() ? this.take() : undefined),
-      isEmpty: () => this.queue.length === 0,
-      subscribedChanged: () => this.recount(),
-      isUnreferenced: () => adapter.unreferenced,
-    });
+    this.stream = new QueueStream(
+      {
+        next: () => (this.isDue() ? this.take() : undefined),
+        isEmpty: () => this.queue.length === 0,
+        readersChanged: () => this.recount(),
+      },
+      this.loopRef,
+    );
     this.events$ = this.stream.observable as Observable<Event>;
     this.notificationObject = options.notificationObject;
     if (visible) this.announce();
@@ -258,6 +263,18 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     if (!waitable) this.endWait()?.rejectHandled(unwaitable());
   }
 
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.loopRef.ref();
+    return this;
+  }
+
+  /** Lets the process end although `events$` has subscribers. A pending `wait` still keeps it alive. */
+  unref(): this {
+    this.loopRef.unref();
+    return this;
+  }
+
   counters(): DispatcherCounters {
     return { ...this.counts };
   }
@@ -269,7 +286,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   /** @internal Whether the notification object should hand it out now. */
   get wantsAttention(): boolean {
-    const free = this.waiter === undefined && !this.stream.subscribed;
+    const free = this.waiter === undefined && !this.stream.hasReader;
     return this.queue.length > 0 && this.isEnabled && free;
   }
 
@@ -338,7 +355,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   /** @internal Called whenever who is listening may have changed. */
   recount(): void {
-    const own = this.waiter !== undefined || this.stream.subscribed;
+    const own = this.waiter !== undefined || this.stream.hasReader;
     const cno = this.isEnabled ? this.cno : undefined;
     this.watched = own || cno !== undefined;
     this.spokenFor = own || cno?.subscribed === true;
@@ -351,7 +368,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   private poll(): void {
     this.room.poll();
-    engine.runChores();
+    engine.runDeferredTasks();
   }
 
   private alert(): void {
@@ -359,7 +376,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
       if (this.queue.length < this.waiter.threshold) return;
       const event = this.take();
       this.endWait()?.resolve(event);
-    } else if (this.stream.subscribed) this.stream.signal();
+    } else if (this.stream.hasReader) this.stream.signal();
     else if (this.wantsAttention) this.cno?.trigger(this);
   }
 

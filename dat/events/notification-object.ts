@@ -2,9 +2,10 @@ import type { AsyncResource } from 'node:async_hooks';
 import type { Observable } from 'rxjs';
 import { EventFlag } from '../../ffi/libc/event-flag.js';
 import { engine } from '../../runtime/engine.js';
-import { QueueStream } from '../../runtime/event-queue.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import { absorb } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
+import { QueueStream } from '../../runtime/queue-stream.js';
 import { captureContext } from '../../runtime/streams.js';
 import { Timer } from '../../runtime/timers.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
@@ -36,6 +37,7 @@ export class NotificationObject extends AdapterResource {
   /** Dispatchers that had events when they were last looked at. */
   private readonly ready = new Fifo<EventDispatcher>();
   private readonly waiters = new WaitQueue<Pending<EventDispatcher>>();
+  private readonly loopRef = new LoopRef(this.adapter.loopRef);
   private readonly stream: QueueStream<DatEvent>;
   private readonly forAgent = new Set<EventDispatcher>();
   private currentAgent: NotificationAgent | undefined = undefined;
@@ -46,11 +48,14 @@ export class NotificationObject extends AdapterResource {
   /** @internal */
   constructor(adapter: InterfaceAdapter, options: NotificationObjectOptions) {
     super('notification-object', adapter);
-    this.stream = new QueueStream({
-      next: () => this.rotate()?.take(),
-      isEmpty: () => this.ready.length === 0,
-      subscribedChanged: () => this.attached.forEach((dispatcher) => dispatcher.recount()),
-    });
+    this.stream = new QueueStream(
+      {
+        next: () => this.rotate()?.take(),
+        isEmpty: () => this.ready.length === 0,
+        readersChanged: () => this.attached.forEach((dispatcher) => dispatcher.recount()),
+      },
+      this.loopRef,
+    );
     this.events$ = this.stream.observable;
     this.agent = options.agent;
     this.announce();
@@ -96,9 +101,9 @@ export class NotificationObject extends AdapterResource {
     if (agent !== undefined) {
       this.checkOpen();
       if (typeof agent !== 'function') throw invalidParameter('agent', 'a function', agent);
-      engine.hold();
+      this.loopRef.hold();
     }
-    if (this.currentAgent !== undefined) engine.release();
+    if (this.currentAgent !== undefined) this.loopRef.release();
     this.currentAgent = agent;
     this.agentContext = agent && captureContext();
     if (agent !== undefined) this.attached.forEach((dispatcher) => dispatcher.recount());
@@ -117,6 +122,18 @@ export class NotificationObject extends AdapterResource {
     return this.flag.descriptor;
   }
 
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.loopRef.ref();
+    return this;
+  }
+
+  /** Lets the process end despite subscribers and an agent. A pending `wait` still keeps it alive. */
+  unref(): this {
+    this.loopRef.unref();
+    return this;
+  }
+
   /** The dispatcher that notified it last. */
   get lastTriggered(): EventDispatcher | undefined {
     return this.latest;
@@ -124,7 +141,7 @@ export class NotificationObject extends AdapterResource {
 
   /** @internal */
   get subscribed(): boolean {
-    return this.stream.subscribed;
+    return this.stream.hasReader;
   }
 
   /** @internal */
@@ -176,7 +193,7 @@ export class NotificationObject extends AdapterResource {
   }
 
   private readonly agentCaller = {
-    deliver: (): void => {
+    dispatch: (): void => {
       const due = [...this.forAgent];
       this.forAgent.clear();
       for (const dispatcher of due) {

@@ -1,4 +1,5 @@
 import type { DatError } from '../../dat/index.js';
+import { engine } from '../../runtime/engine.js';
 import { peerError } from '../../runtime/peer-errors.js';
 import { Timer } from '../../runtime/timers.js';
 import { invalidState } from '../../support/arguments.js';
@@ -7,7 +8,6 @@ import { WaitQueue } from '../../support/wait-queue.js';
 import { copyOut } from './copy.js';
 import type { Credit } from './credit.js';
 import { type Fetcher, Transfer, unpin } from './fetcher.js';
-import { Pace } from './pace.js';
 import type { Loan } from './packet-reader.js';
 import type { Message, Placement, Reader } from './reader.js';
 import { Run, Slabs } from './run.js';
@@ -15,6 +15,8 @@ import { FRAME_HEADER, frameSpan, lostMemory, MESSAGE_OVERHEAD } from './wire.js
 
 /** How long a large message waits for a reader to say where it goes, before it is fetched anyway. */
 const PATIENCE_MS = 20;
+/** Reading the clock costs as much as delivering a message. */
+const DELIVERIES_PER_CLOCK = 64;
 
 /** Hands messages to readers, in order: either to one stream, or to receives that take one each. */
 export class Inbox {
@@ -40,7 +42,9 @@ export class Inbox {
   private eager = false;
 
   private readonly slabs = new Slabs();
-  private readonly pace = new Pace(() => this.pump());
+  /** Whether a backlog has spent the engine's budget, so that delivery waits for the event loop. */
+  private isYielding = false;
+  private deliveriesSinceClock = 0;
   private timer: Timer | undefined = undefined;
   private pumping = false;
   private stopped = false;
@@ -178,12 +182,12 @@ export class Inbox {
   private readonly serve = (): void => {
     const { stream } = this;
     this.deliver();
-    if (this.unplaced.length > 0 && this.stream === stream && !this.pace.paused) this.placeAhead();
+    if (this.unplaced.length > 0 && this.stream === stream && !this.isYielding) this.placeAhead();
   };
 
   private deliver(): void {
-    const { queue, pace, stream } = this;
-    while (queue.length > 0 && !pace.paused) {
+    const { queue, stream } = this;
+    while (queue.length > 0 && !this.isYielding) {
       const reader = this.readerAt(0);
       if (reader === undefined || reader.room === 0) break;
       const item = queue.at(0);
@@ -192,7 +196,8 @@ export class Inbox {
       else if (item.missing === 0) this.deliverLarge(item, reader);
       else break;
       // A pause would outlast a rank that only polls, and such a reader runs no user code.
-      if (reader.onSmall === undefined) pace.step();
+      if (reader.onSmall === undefined && ++this.deliveriesSinceClock === DELIVERIES_PER_CLOCK)
+        this.yieldIfBudgetSpent();
       if (this.stream !== stream) break;
     }
     // Even a stream that has just left: the batch that it had gathered is no longer in the queue.
@@ -204,6 +209,16 @@ export class Inbox {
     this.stream?.end(this.ending.error);
     // After the stream, whose last handler may have started a receive.
     while (this.waiters.length > 0) this.waiters.shift().end(this.ending.error);
+  }
+
+  private yieldIfBudgetSpent(): void {
+    this.deliveriesSinceClock = 0;
+    if (!engine.isBudgetSpent()) return;
+    this.isYielding = true;
+    engine.afterEventLoop(() => {
+      this.isYielding = false;
+      this.pump();
+    });
   }
 
   private readerAt(position: number): Reader | undefined {

@@ -1,5 +1,6 @@
 import type { Endpoint, Segment } from '../../dat/index.js';
-import { now } from '../../runtime/timers.js';
+import { TurnTimer } from '../../runtime/engine.js';
+import { nextMicrotask, now } from '../../runtime/timers.js';
 import type { Memory } from './memory.js';
 import type { PacketReader } from './packet-reader.js';
 import {
@@ -22,11 +23,9 @@ const SUPPRESS = { suppress: true } as const;
 /** A sender is streaming after this many awaited sends in a row, each this soon after the last. */
 const STREAK = 16;
 const STREAK_GAP_MS = 0.05;
-/** A stream's packet waits this many microtasks for the next message, and this long in all. */
-const LINGER_TURNS = 4;
+/** A stream's packet waits this many turns of the engine for the next message, and this long in all. */
+const LINGER_TURNS = 6;
 const LINGER_MS = 0.1;
-
-const settled = Promise.resolve();
 
 /**
  * Puts frames into packets, and sends a packet only when the peer has a receive for it. The last
@@ -55,7 +54,10 @@ export class PacketWriter {
 
   private bursting = false;
   private scheduled = false;
-  private quietTurns = 0;
+  private readonly lingerTimer = new TurnTimer(LINGER_TURNS, () => {
+    this.streak = 0;
+    this.postBurst();
+  });
   private streak = 0;
   private readonly clock = { added: -Infinity, posted: -Infinity };
 
@@ -121,16 +123,15 @@ export class PacketWriter {
       this.post();
       return;
     }
-    this.quietTurns = 0;
     if (this.scheduled) return;
     this.scheduled = true;
-    void settled.then(this.endBurst);
+    nextMicrotask(this.endBurst);
   }
 
   /** The peer has spoken, so the next message may well be an answer that it is waiting for. */
   heardMessage(): void {
     this.streak = 0;
-    this.bursting = this.scheduled;
+    this.bursting = this.scheduled || this.lingerTimer.turnsLeft > 0;
   }
 
   /** A sender that has had to wait for room is streaming, though the wait has broken its streak. */
@@ -193,21 +194,19 @@ export class PacketWriter {
   }
 
   private readonly endBurst = (): void => {
-    if (this.lingers()) {
-      void settled.then(this.endBurst);
-      return;
-    }
-    this.scheduled = this.bursting = false;
-    this.post();
+    this.scheduled = false;
+    if (this.lingers()) this.lingerTimer.restart();
+    else this.postBurst();
   };
+
+  private postBurst(): void {
+    this.lingerTimer.cancel();
+    this.bursting = false;
+    this.post();
+  }
 
   /** A tight loop of awaited sends would otherwise pay for a packet with each. */
   private lingers(): boolean {
-    if (this.quietTurns++ > 0) {
-      if (this.quietTurns <= LINGER_TURNS) return true;
-      this.streak = 0;
-      return false;
-    }
     const { clock } = this;
     const time = now();
     this.streak = time - clock.added < STREAK_GAP_MS ? Math.min(this.streak + 1, STREAK) : 0;

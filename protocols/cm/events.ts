@@ -1,7 +1,8 @@
 /** What an id reports. The names are rdma_cm's. */
 import type { Observable } from 'rxjs';
 import type { AddressHandle, DatError, ResolvedRoute } from '../../dat/index.js';
-import { QueueStream } from '../../runtime/event-queue.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
+import { QueueStream } from '../../runtime/queue-stream.js';
 
 /** The way that was chosen. GIDs, the partition key and the path are InfiniBand's and RoCE's. */
 export interface RouteInfo extends ResolvedRoute {
@@ -42,22 +43,24 @@ export class EventQueue<Id> {
   private readonly queued = new Set<CmEvent<Id>>();
   /** Those that make way for newer ones. */
   private readonly expendable = new Set<CmEvent<Id>>();
-  private readonly stream = new QueueStream<CmEvent<Id>>({
-    next: () => {
-      const [event] = this.queued;
-      this.withdraw(event);
-      return event;
+  private readonly stream = new QueueStream<CmEvent<Id>>(
+    {
+      next: () => {
+        const [event] = this.queued;
+        this.withdraw(event);
+        return event;
+      },
+      isEmpty: () => this.queued.size === 0,
     },
-    isEmpty: () => this.queued.size === 0,
-    subscribedChanged: () => undefined,
-  });
+    new LoopRef(),
+  );
 
   constructor() {
     this.observable = this.stream.observable;
   }
 
   get subscribed(): boolean {
-    return this.stream.subscribed;
+    return this.stream.hasReader;
   }
 
   push(event: CmEvent<Id>): void {

@@ -38,7 +38,7 @@ const alreadyStarted = (): Error =>
 
 function start(options: InitOptions): Promise<World> {
   const adapter = openAdapter(options.adapter, options.adapterOptions);
-  adapter.unreferenced = true;
+  adapter.unref();
   let job: Job;
   try {
     // A getter in adapterOptions may have called init(), or fired the signal.

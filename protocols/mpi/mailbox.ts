@@ -50,7 +50,7 @@ export abstract class Receive<T> extends Pending<T> {
 }
 
 /** A receive, whatever it resolves with. */
-export type Receiver = Omit<Receive<unknown>, 'resolve'>;
+export type Receiver = Omit<Receive<unknown>, 'resolve' | 'rejectInFlight'>;
 
 /** A linked list, since matching takes entries out of the middle. */
 class Chain<T extends { next: T | undefined; previous: T | undefined }> {

@@ -1,7 +1,8 @@
 /** One endpoint under a connection: its rings of fragments, its credits, and its acknowledgements. */
 import { noop } from 'rxjs';
 import type { CompletionEvent, DatError, Endpoint } from '../../dat/index.js';
-import { nextTurn, Timer } from '../../runtime/timers.js';
+import { engine } from '../../runtime/engine.js';
+import { Timer } from '../../runtime/timers.js';
 import type { CongestionMap } from './congestion-map.js';
 import { Violation } from './counters.js';
 import type { Device, EventHandler, LinkEvent } from './device.js';
@@ -28,8 +29,6 @@ export interface LinkOwner {
 
 const MAX_READS = 16;
 const LINGER_MS = 1000;
-
-const resolved = Promise.resolve();
 
 export class Link implements EventHandler {
   touched = false;
@@ -130,18 +129,13 @@ export class Link implements EventHandler {
     const isUrgent = transmitter.owe(first.sequence, (first.flags & ACK_REQUIRED) !== 0);
     if (isUrgent || this.awaitsReply) return;
     this.awaitsReply = true;
-    // Most replies are sent within two microtasks, and making a timer would only hold them up.
-    void resolved.then(noop).then(this.lookForReply);
+    engine.afterEventLoop(this.acknowledgeLate);
   }
 
-  private readonly lookForReply = (): void => {
-    this.awaitsReply = this.transmitter.owesAck;
-    if (this.awaitsReply) nextTurn(this.acknowledgeLate);
-  };
-
-  /** No reply has come to carry the acknowledgement. */
+  /** Sends the acknowledgement by itself, if no reply has carried it by now. */
   private readonly acknowledgeLate = (): void => {
     this.awaitsReply = false;
+    if (!this.transmitter.owesAck) return;
     this.transmitter.hurry();
     this.pump();
   };

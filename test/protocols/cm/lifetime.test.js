@@ -2,7 +2,7 @@ import test from 'ava';
 import { runProgram } from '../../dat/helpers.js';
 
 const run = (name) =>
-  runProgram('../../cm/programs/lifetime', [name], { env: { UDAPL_ADAPTER: 'soft' } });
+  runProgram('../../protocols/cm/programs/lifetime', [name], { env: { UDAPL_ADAPTER: 'soft' } });
 
 for (const [name, title, stdout] of [
   ['connected', 'ids that nobody waits on let the process end', ''],

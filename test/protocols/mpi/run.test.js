@@ -8,7 +8,7 @@ import { leavesNoProcess, programPath } from './outcomes.js';
 
 const run = (t, flags, name, ...args) =>
   start(t, 'cli/main.js', ['run', ...flags, programPath(name), ...args]);
-const alone = (t, args, env) => start(t, '../test/mpi/programs/hello.js', args, env);
+const alone = (t, args, env) => start(t, '../test/protocols/mpi/programs/hello.js', args, env);
 const linesOf = (output) => output.trimEnd().split('\n').sort();
 
 for (const [how, title, status, cause] of [

@@ -1,0 +1,165 @@
+/** The adapters that a protocol's objects share in one thread, as librdmacm shares a device context. */
+import { inspect } from 'node:util';
+import { Subscription } from 'rxjs';
+import {
+  type AsyncEvent,
+  type EventDispatcher,
+  type InterfaceAdapter,
+  openAdapter,
+  type ProtectionZone,
+  type Resource,
+} from '../../dat/index.js';
+import { nextMicrotask } from '../../runtime/timers.js';
+import type { AdapterChoice } from './adapter-choice.js';
+
+/** An asynchronous event about an adapter or an endpoint, or its closing. */
+export type ResourceEvent = AsyncEvent | { readonly type: 'closed' };
+
+type Observer = (event: ResourceEvent) => void;
+
+export const isDeviceLoss = ({ type }: ResourceEvent): boolean =>
+  type === 'device-removed' || type === 'device-failed';
+
+/**
+ * What becomes of the application's objects on a pooled adapter when its last user releases it.
+ * `'abrupt'` closes them with the adapter. With `'graceful'` the adapter closes after the last one.
+ */
+type Closing = 'abrupt' | 'graceful';
+
+const keyOf = (...parts: unknown[]): string =>
+  inspect([...parts, process.env.UDAPL_LINKS], { sorted: true });
+
+/** Each protocol has a pool of its own, so that closing one's adapter never affects another. */
+export class AdapterPool {
+  /** Under each key that has led to it: the choices, its device and address, and the adapter itself. */
+  private readonly entries = new Map<string | InterfaceAdapter, SharedAdapter>();
+
+  constructor(private readonly closing: Closing = 'abrupt') {}
+
+  /**
+   * Returns the chosen adapter, retained until `release()`. One whose device has gone is opened
+   * anew. An adapter that the application opened is borrowed, and never closed.
+   */
+  acquire({ adapter, adapterOptions }: AdapterChoice): SharedAdapter {
+    if (typeof adapter === 'object') {
+      const borrowed = (this.entries.get(adapter) ?? this.share(adapter, undefined)).retain();
+      this.entries.set(adapter, borrowed);
+      return borrowed;
+    }
+    const key = keyOf('choice', adapter, adapterOptions);
+    const shared = this.usable(key) ?? this.open({ adapter, adapterOptions });
+    this.entries.set(key, shared);
+    return shared.retain();
+  }
+
+  private usable(key: string): SharedAdapter | undefined {
+    const shared = this.entries.get(key);
+    return shared?.isUsable ? shared : undefined;
+  }
+
+  /** Two choices can name one device, which shows only once it is open. */
+  private open(choice: AdapterChoice & { adapter: string | undefined }): SharedAdapter {
+    const adapter = openAdapter(choice.adapter, choice.adapterOptions);
+    const { name, devicePort, address } = adapter.attributes;
+    const key = keyOf('device', name, { ...choice.adapterOptions, devicePort, address });
+    const known = this.usable(key);
+    if (known !== undefined) adapter.close();
+    const shared = known ?? this.share(adapter, this.closing);
+    this.entries.set(key, shared).set(shared.adapter, shared);
+    return shared;
+  }
+
+  private share(adapter: InterfaceAdapter, closing: Closing | undefined): SharedAdapter {
+    const shared: SharedAdapter = new SharedAdapter(adapter, closing, () => {
+      for (const [key, entry] of this.entries) if (entry === shared) this.entries.delete(key);
+    });
+    return shared;
+  }
+}
+
+/** One adapter of a pool, with a count of its users. It does not keep the process alive. */
+export class SharedAdapter {
+  private users = 0;
+  private defaultZone: ProtectionZone | undefined = undefined;
+  /** Open only while there are users, so that it never blocks the application's graceful close. */
+  private asyncDispatcher: EventDispatcher<AsyncEvent> | undefined = undefined;
+  private asyncSubscription = Subscription.EMPTY;
+  private readonly closeSubscription: Subscription;
+  private readonly observers = new Map<Resource, Set<Observer>>();
+
+  /** `closing` is `undefined` for a borrowed adapter. */
+  constructor(
+    readonly adapter: InterfaceAdapter,
+    private readonly closing: Closing | undefined,
+    private readonly leavePool: () => void,
+  ) {
+    this.closeSubscription = adapter.closes$.subscribe((resource) => {
+      const isNeeded = this.users === 0 || this.observers.has(resource);
+      // In a microtask, since the adapter may be in the middle of closing all its objects.
+      if (isNeeded) nextMicrotask(() => this.resourceClosed(resource));
+    });
+  }
+
+  /** `false` once the adapter has closed, or its device has gone. */
+  get isUsable(): boolean {
+    return this.adapter.isUsable;
+  }
+
+  /** A protection zone for all its users, made on first use. */
+  get zone(): ProtectionZone {
+    if (!this.defaultZone?.isOpen) this.defaultZone = this.adapter.createProtectionZone();
+    return this.defaultZone;
+  }
+
+  retain(): this {
+    if (this.users === 0) {
+      this.asyncDispatcher = this.adapter.createEventDispatcher({ streams: ['async'] }).unref();
+      this.asyncSubscription = this.asyncDispatcher.events$.subscribe((event) =>
+        this.notify('endpoint' in event ? event.endpoint : this.adapter, event),
+      );
+    }
+    this.users++;
+    return this;
+  }
+
+  release(): void {
+    if (--this.users > 0) return;
+    this.asyncSubscription.unsubscribe();
+    this.asyncDispatcher?.close();
+    this.closeIfUnused();
+  }
+
+  /**
+   * Calls `observer` with each event about the adapter, or about one of its endpoints, until the
+   * returned function is called. The caller must have retained the adapter for that time.
+   */
+  observe(resource: Resource, observer: Observer): () => void {
+    const observers = this.observers.get(resource) ?? new Set();
+    this.observers.set(resource, observers.add(observer));
+    return () => {
+      if (observers.delete(observer) && observers.size === 0) this.observers.delete(resource);
+    };
+  }
+
+  private notify(resource: Resource, event: ResourceEvent): void {
+    for (const observer of this.observers.get(resource) ?? []) observer(event);
+  }
+
+  private resourceClosed(resource: Resource): void {
+    this.notify(resource, { type: 'closed' });
+    this.closeIfUnused();
+  }
+
+  private closeIfUnused(): void {
+    if (this.users > 0 || this.closeSubscription.closed) return;
+    try {
+      if (this.closing !== 'abrupt') this.defaultZone?.close();
+      if (this.closing !== undefined) this.adapter.close({ graceful: this.closing === 'graceful' });
+    } catch {
+      // The application still has objects in the zone or on the adapter. Each close tries again.
+      return;
+    }
+    this.closeSubscription.unsubscribe();
+    this.leavePool();
+  }
+}
