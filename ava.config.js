@@ -1,5 +1,13 @@
+import { quickOrFull } from './test/matrix.js';
+
 export default {
-  files: ['test/**/*.test.js', '!test/lab/**', '!test/package/**'],
+  files: [
+    'test/**/*.test.js',
+    '!test/lab/**',
+    '!test/package/**',
+    // These repeat a suite in another configuration.
+    ...quickOrFull(['!test/**/*.matrix.test.js'], []),
+  ],
   // The adapter treats worker threads differently, so each file gets a process of its own.
   workerThreads: false,
   timeout: '3m',
