@@ -1,5 +1,5 @@
 import { now as clock, Timer } from './timers.js';
-/** Timers that also ring in a program that spins on `progress()` and has no event loop. */
+
 export interface Alarm {
   cancel(): void;
 }
@@ -9,9 +9,13 @@ interface PendingAlarm extends Alarm {
   ring(): void;
 }
 
+/**
+ * Timers that also fire in a program that spins on `progress()` and never returns to the event loop:
+ * a device calls `ringOverdue` each time it is polled.
+ */
 export class Alarms {
   private readonly pending = new Set<PendingAlarm>();
-  /** None is due before this. */
+  /** No alarm is due before this time. */
   private earliest = Infinity;
 
   after(milliseconds: number, action: () => void): Alarm {

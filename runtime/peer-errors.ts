@@ -15,7 +15,7 @@ const dispositionOf = (error: unknown): Disposition | undefined =>
 
 /**
  * Marks an error as one that must not end the process. `onUnhandled` breaks the connection with it,
- * and is left out if the error says that the connection has ended.
+ * and is omitted for an error which reports that the connection has already ended.
  */
 export function peerError<E extends Error>(error: E, onUnhandled?: (error: E) => void): E {
   const disposition = dispositionOf(error) ?? { onUnhandled: undefined, wasReported: false };
@@ -26,7 +26,7 @@ export function peerError<E extends Error>(error: E, onUnhandled?: (error: E) =>
 
 export const isPeerError = (error: unknown): boolean => dispositionOf(error) !== undefined;
 
-/** Gives an error that nobody handled to its connection. Returns `false` if it is no peer error. */
+/** Breaks the connection of a peer error that nobody handled. Returns `false` for any other error. */
 export function absorb(error: unknown): boolean {
   // `using` joins the error of a block with that of its disposal.
   if (error instanceof Error && 'suppressed' in error && 'error' in error) {
@@ -37,7 +37,7 @@ export function absorb(error: unknown): boolean {
   return disposition !== undefined;
 }
 
-/** Notes that the application has been given this error. */
+/** Records that the application has received this error, so that disposal need not throw it again. */
 export function markReported(error: unknown): void {
   const disposition = dispositionOf(error);
   if (disposition !== undefined) disposition.wasReported = true;
@@ -89,13 +89,14 @@ export class WatchedPromise<T> extends Promise<T> {
     void super.then(undefined, ignore);
     this.#isObserved = wasObserved;
     this.#error = error;
-    // The microtask comes just before the handlers, so that no other code finds it reported sooner.
+    // This microtask runs just before the handlers, so the error is not marked as reported any sooner.
     if (wasObserved) nextMicrotask(() => markReported(error));
     else if (dispositionOf(error)?.onUnhandled) nextTurn(() => this.#isObserved || absorb(error));
   }
 
   static {
-    // `await` and `then` both read `constructor`. Answering `Promise` spares `await` a wrapper.
+    // `await` and `then` both read `constructor`, so this getter detects both. It returns `Promise`
+    // so that `await` does not wrap the promise in another.
     void Object.defineProperty(this.prototype, 'constructor', {
       get(this: object): PromiseConstructor {
         if (#isObserved in this) {

@@ -27,7 +27,7 @@ export function handled<T>(promise: Promise<T>): Promise<T> {
 }
 
 /**
- * What a promise call returns for an error thrown on its way in. A peer's error goes through the
+ * The rejection for an error that a promise call's checks threw. A peer error goes through the
  * engine, so that a loop which retries the call cannot starve the event loop.
  */
 export function rejection(error: unknown): Promise<never> {
@@ -72,6 +72,7 @@ function abortablesOf(signal: AbortSignal): Set<() => void> {
   return waits;
 }
 
+/** A promise with its resolvers. It keeps the process alive until it settles. */
 export class Pending<T> {
   readonly promise: Promise<T>;
   private fulfil!: (value: T) => void;
@@ -93,7 +94,7 @@ export class Pending<T> {
     if (awaited) void this.wanted();
   }
 
-  /** For a wait that a peer can fail while the connection lives, as by making it time out. */
+  /** Uses a `WatchedPromise`: for a wait that can fail while its connection lives, as by a timeout. */
   static watched<T>(awaited = true): Pending<T> {
     return new Pending<T>(awaited, true);
   }
@@ -102,7 +103,7 @@ export class Pending<T> {
     return this.settled;
   }
 
-  /** The promise, for someone who is about to await it. */
+  /** Returns the promise, and from now on keeps the process alive until it settles. */
   wanted(): Promise<T> {
     if (!this.holding && !this.settled) {
       this.holding = true;
@@ -136,24 +137,27 @@ export class Pending<T> {
     if (this.finish()) engine.settle(this.fulfil, value);
   }
 
-  /** A peer error ends no process. Only a watched wait passes an unhandled one to its connection. */
+  /**
+   * A peer error never becomes an unhandled rejection: a watched promise passes it to its connection,
+   * and any other is marked as handled.
+   */
   reject(error: DatError): void {
     if (!this.finish()) return;
     if (!this.isWatched && isPeerError(error)) {
       void handled(this.promise);
       this.beforeHandlers(() => markReported(error));
     }
-    // Only a running engine yields, and a loop of calls that fail at once may never have woken it.
+    // A loop of calls that fail at once must still yield to the event loop, which needs the engine awake.
     engine.wake();
     engine.settle(this.fail, error);
   }
 
-  /** For what a peer or a close can cause: it must not end a process that was not looking. */
+  /** Rejects with an error that a peer or a close caused, which must not end the process if ignored. */
   rejectHandled(error: DatError): void {
     this.reject(peerError(error));
   }
 
-  /** Rejects with what `limit` gave. A timeout is the peer's doing, and an abort is the caller's. */
+  /** Rejects with the error from `limit`. A timeout counts as a peer error, and an abort does not. */
   rejectExpired(error: DatError, onUnhandled?: (error: DatError) => void): void {
     this.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? peerError(error, onUnhandled) : error);
   }

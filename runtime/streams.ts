@@ -46,7 +46,7 @@ function rethrowUnlessAbsorbed(error: unknown): void {
 }
 
 function guard<A>(handler: (value: A) => unknown, observer: object): (value: A) => void {
-  // Only an async function's promise is sure to have no other owner.
+  // A promise that a plain function returns may be handled elsewhere, so it is left alone.
   if (types.isAsyncFunction(handler)) {
     return (value) =>
       void (handler.call(observer, value) as Promise<unknown>).catch(rethrowUnlessAbsorbed);
@@ -72,7 +72,7 @@ function guardObserver<T>(observer: Partial<Observer<T>>): Partial<Observer<T>> 
 /** The application's observers, by their subscribers. */
 const observers = new WeakMap<Subscription, Partial<Observer<never>>>();
 
-/** Whether a notification reaches the application. One that goes to an operator is taken to. */
+/** Whether the application has a handler for a notification. Behind an operator, that is assumed. */
 export function isHeard(subscriber: Subscription, notification: 'error' | 'complete'): boolean {
   const observer = observers.get(subscriber);
   return observer === undefined || typeof observer[notification] === 'function';

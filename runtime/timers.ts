@@ -41,7 +41,7 @@ const NOT_QUEUED = -1;
 
 /** A binary heap of the pending timers, the earliest first. */
 const heap: Timer[] = [];
-/** The deadlines for which a wake-up is pending. Each is earlier than the one before it. */
+/** The deadlines for which a socket timer is pending, in descending order. */
 const wakeUps: number[] = [];
 
 /** Like Node's `Timeout`: it keeps the thread alive while it is pending, unless `unref` is called. */

@@ -46,7 +46,7 @@ export function checkObject<T>(call: string, options: T): T {
   throw invalidParameter(`The options of ${call}`, 'an object', options);
 }
 
-/** A misspelt option would otherwise be ignored without a word. */
+/** Refuses unknown options, since a misspelt one would otherwise be silently ignored. */
 export function checkOptions<T extends object>(
   call: string,
   options: T,
@@ -60,7 +60,7 @@ export function checkOptions<T extends object>(
 
 /**
  * Checks the names of the options, and returns a plain copy. Call it before looking at any state:
- * an option's getter may call back into the library, or give another value the next time.
+ * an option's getter may call back into the library, or return another value the next time.
  */
 export function readOptions<T extends object>(
   call: string,
@@ -98,7 +98,7 @@ export function checkView(name: string, view: unknown): ArrayBufferView {
   throw new DatError('DAT_INVALID_PARAMETER', message);
 }
 
-/** Never given to a user, who could detach it. */
+/** A shared empty array. Never hand it to the application, which could detach it. */
 export const NO_BYTES = new Uint8Array(0);
 
 export function invalidState(message: string): DatError {
@@ -122,7 +122,7 @@ export function checkRange(offset: number, length: number, size: number): void {
     refuseRange(offset, length, size);
 }
 
-/** Apart from the check, so that a range that is good costs no message. */
+/** Out of line, so that a valid range builds no error message. */
 function refuseRange(offset: number, length: number, size: number): void {
   checkInteger('offset', offset, 0, size);
   checkInteger(`length, at offset ${offset} of ${size} bytes,`, length, 0, size - offset);

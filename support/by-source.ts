@@ -1,9 +1,9 @@
 /**
- * What peers have waiting in a bounded table, grouped by where each came from. Evicting from the
+ * The entries of a bounded table, grouped by the address that each came from. Evicting from the
  * source that has the most keeps one source from locking out the others.
  */
 export class BySource<T> {
-  /** Both are in order of arrival. */
+  /** Both maps are in order of arrival. */
   private readonly sources = new Map<T, string>();
   private readonly groups = new Map<string, Set<T>>();
 

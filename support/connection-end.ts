@@ -22,7 +22,7 @@ const REASONS: Record<EndReason, [DatErrorCode, summary: string]> = {
   'accept-error': ['DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR', 'could not be accepted'],
 };
 
-/** Puts a full server's rejection into words. Its private data is ours, not the application's. */
+/** Turns a full server's rejection into a message, and hides its private data from the application. */
 export function explainIfFull(end: ConnectionEnd): ConnectionEnd {
   const detail = end.reason === 'peer-rejected' ? describeFull(end.privateData) : undefined;
   return detail === undefined ? end : { ...end, detail, privateData: new Uint8Array(0) };

@@ -76,7 +76,7 @@ export function checkParameters(options: ConnectionParameters): ConnectionParame
   };
 }
 
-/** The kernel counts in seconds, of which it takes at most 32767. */
+/** In milliseconds. TCP's keep-alive options take whole seconds, up to 32767. */
 export function checkKeepAlive(value: unknown): number {
   return checkInteger('keepAlive', value, 1000, 2 ** 24);
 }
@@ -95,7 +95,7 @@ export function checkLocalAddress(name: string, host: unknown): string | undefin
   throw new DatError('DAT_INVALID_ADDRESS', message);
 }
 
-/** With no host, it is this one. */
+/** The host defaults to loopback. With `portless` the port may be left out, and is then 0. */
 export function checkTarget(
   target: { readonly host?: string; readonly port?: number },
   portless = false,

@@ -128,7 +128,7 @@ export function toDatError(action: string, cause: unknown): DatError {
   return new DatError(code ?? 'DAT_INTERNAL_ERROR', `Could not ${action}: ${detail}`, { cause });
 }
 
-/** Runs `steps`, and words any failure as one to do `action`. */
+/** Runs `steps`, and wraps any failure as "Could not <action>". */
 export function attempt<Result>(action: string, steps: () => Result): Result {
   try {
     return steps();

@@ -15,7 +15,10 @@ const stopsCloning = {
   },
 };
 
-/** Only a transfer tells WebAssembly's memory from other, so this starts one and stops it in time. */
+/**
+ * No API identifies WebAssembly's memory, but a transfer list rejects it. This starts a transfer, and
+ * a getter that throws stops it before anything is detached.
+ */
 function isWasmMemory(buffer: ArrayBuffer): boolean {
   if (buffer.byteLength % WASM_PAGE_SIZE !== 0) return false;
   try {

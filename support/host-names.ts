@@ -1,4 +1,4 @@
-/** From the name of a peer to its address, and to the words for it in a message. */
+/** Resolves host names, and formats peers for error messages. */
 import { lookup } from 'node:dns/promises';
 import { isIP, isIPv6 } from 'node:net';
 import { show } from './arguments.js';
@@ -24,7 +24,7 @@ export async function resolveHost(host: string, localAddress: string): Promise<s
   return (await resolveAddresses(host, localAddress))[0];
 }
 
-/** What a failure of `resolveHost` means for the attempt that needed it. */
+/** How a connection attempt ends when its host name cannot be resolved. */
 export function unknownHost(cause: unknown): ConnectionEnd {
   return { reason: 'unreachable', detail: 'the name has no address', cause };
 }

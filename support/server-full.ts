@@ -1,6 +1,8 @@
 /**
- * The private data with which a server that is full rejects a request: "uDfl", the version of this
- * format, and the index of what has run out. The DAT layer turns it into the error's message.
+ * The private data with which a server that is full rejects a request. The DAT layer turns it into
+ * the error's message.
+ *
+ *     | "uDfl" (4 bytes) | version: 1 | index in SHORTAGES |
  */
 const MAGIC = [0x75, 0x44, 0x66, 0x6c, 1];
 
@@ -15,7 +17,7 @@ export function rejectionAsFull(shortage: Shortage): Uint8Array {
   return Uint8Array.of(...MAGIC, Object.keys(SHORTAGES).indexOf(shortage));
 }
 
-/** As a clause for the client, if that is what the private data says. Padding may follow it. */
+/** Returns a clause for the client's error if the private data has this format. It may be padded. */
 export function describeFull(privateData: Uint8Array | undefined): string | undefined {
   if (privateData === undefined || MAGIC.some((byte, i) => privateData[i] !== byte))
     return undefined;

@@ -1,4 +1,4 @@
-/** Tells the user when a limit or a sandbox has cost speed or one-sidedness. */
+/** Warns when a limit or a sandbox has cost speed or one-sidedness. */
 
 const warned = new Set<string>();
 

@@ -1,4 +1,4 @@
-/** What the kernel tells under /sys and /proc, where anything may be missing. */
+/** Reads /sys and /proc, where any file may be missing. */
 import { readdirSync, readFileSync } from 'node:fs';
 
 /** Reads a small text file; empty if it cannot be read. */

@@ -3,6 +3,9 @@ import { Fifo } from './fifo.js';
 /**
  * A queue of distinct waiting operations, any of which can be removed in amortised constant time.
  * A removed item stays in the ring until it reaches the head, or removed items outnumber the rest.
+ *
+ *     ring:       a  b  c  d  e      b and d have been removed
+ *     remaining:  a     c     e      length 3
  */
 export class WaitQueue<T> {
   length = 0;
