@@ -73,7 +73,7 @@ function guardObserver<T>(observer: Partial<Observer<T>>): Partial<Observer<T>> 
 const observers = new WeakMap<Subscription, Partial<Observer<never>>>();
 
 /** Whether the application has a handler for a notification. Behind an operator, that is assumed. */
-export function isHeard(subscriber: Subscription, notification: 'error' | 'complete'): boolean {
+export function hasHandler(subscriber: Subscription, notification: 'error' | 'complete'): boolean {
   const observer = observers.get(subscriber);
   return observer === undefined || typeof observer[notification] === 'function';
 }

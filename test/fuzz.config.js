@@ -9,7 +9,12 @@ console.log(`To repeat this run: FUZZ_RUNS=${numRuns} FUZZ_SEED=${seed} npm run 
 
 export default {
   ...usual,
-  files: ['test/**/fuzz.test.js', 'test/**/model.test.js', 'test/dat/wake-up.test.js'],
+  files: [
+    'test/**/fuzz.test.js',
+    'test/**/*.fuzz.test.js',
+    'test/**/model.test.js',
+    'test/dat/wake-up.test.js',
+  ],
   environmentVariables: {
     FUZZ_RUNS: `${numRuns}`,
     FUZZ_SEED: `${seed}`,

@@ -3,7 +3,7 @@ import { catchError, EMPTY, identity, Observable, type Subscriber, throwError } 
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
 import { markReported, peerError } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
-import { absorbingPeerErrors, isHeard, shareInContext } from '../../runtime/streams.js';
+import { absorbingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
 import { invalidParameter, readOptions } from '../../support/arguments.js';
 import { consume, type ConsumeOptions } from './consumer.js';
 import { type Payload, readPayload } from './copy.js';
@@ -248,8 +248,8 @@ export class Channel implements AsyncIterable<Message> {
     const noteEnd = (subscriber: Subscriber<T>): void => {
       if (!session.inbox.isExhausted) return;
       if (failsOnBreak && session.error !== undefined) {
-        if (isHeard(subscriber, 'error')) markReported(session.error);
-      } else if (isHeard(subscriber, 'complete') && !session.closed.isObserved) {
+        if (hasHandler(subscriber, 'error')) markReported(session.error);
+      } else if (hasHandler(subscriber, 'complete') && !session.closed.isObserved) {
         session.outbox.revealRefusal();
       }
     };

@@ -1,6 +1,7 @@
 /**
  * Each `ts` sample of the manual is compiled and run as a user's program would be, and must print
  * each line that a comment in it promises with "// Prints: ". A `ts fragment` is only compiled.
+ * The quick run compiles them all, and runs those that a new user meets first.
  * The manual's links must lead somewhere.
  */
 import { execFile } from 'node:child_process';
@@ -9,10 +10,12 @@ import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import test from 'ava';
 import ts from 'typescript';
+import { fullMatrix } from '../matrix.js';
 import { compilerOptions, linkedProject, root } from '../package/entry-points.js';
 import { anchorsOf, linksOf, pages, samplesOf } from './markdown.js';
 
 const DEADLINE_MS = 120_000;
+const FIRST_PAGES = ['README.md', 'docs/getting-started.md'];
 
 const project = linkedProject();
 test.after.always(() => rmSync(project, { recursive: true }));
@@ -41,9 +44,9 @@ function typeErrorsOf(path) {
 }
 
 for (const { page, line, mark, source, stem } of samples) {
-  if (mark !== 'ts') {
-    test(`the fragment at ${page}:${line} compiles`, (t) => {
-      t.is(mark, 'ts fragment');
+  if (mark !== 'ts' || !(fullMatrix || FIRST_PAGES.includes(page))) {
+    test(`the sample at ${page}:${line} compiles`, (t) => {
+      t.regex(mark, /^ts( fragment)?$/);
       t.is(typeErrorsOf(`${stem}.mts`), '');
     });
     continue;

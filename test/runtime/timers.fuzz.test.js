@@ -1,6 +1,7 @@
 import test from 'ava';
 import fc from 'fast-check';
 import { now, Timer } from '../../dist/runtime/timers.js';
+import { fuzzSettings } from '../fuzz-settings.js';
 
 const after = (delay) => new Promise((resolve) => Timer.after(delay, resolve));
 
@@ -24,7 +25,7 @@ test('timers fire once, in order and never early, unless they are cancelled', as
     t.true(fired.every(({ entry, at }) => !entry.cut && at >= entry.earliest));
     t.true(fired.slice(1).every(({ entry }, i) => entry.latest >= fired[i].entry.earliest));
   });
-  await fc.assert(property, { numRuns: 40 });
+  await fc.assert(property, fuzzSettings(40));
 });
 
 test('a timer repeats or is refreshed until it is cancelled', async (t) => {
