@@ -1,6 +1,7 @@
 /** Matches the messages of one context with its receives, each in the order in which they came. */
 import { DatError } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
+import { LinkedList } from '../../support/linked-list.js';
 import type { Inbound } from './inbound.js';
 import type { Type, TypedArray } from './values.js';
 
@@ -52,51 +53,13 @@ export abstract class Receive<T> extends Pending<T> {
 /** A receive, whatever it resolves with. */
 export type Receiver = Omit<Receive<unknown>, 'resolve' | 'rejectInFlight'>;
 
-/** A linked list, since matching takes entries out of the middle. */
-class Chain<T extends { next: T | undefined; previous: T | undefined }> {
-  first: T | undefined = undefined;
-  private last: T | undefined = undefined;
-
-  push(item: T): void {
-    if (this.last === undefined) this.first = item;
-    else this.last.next = item;
-    item.previous = this.last;
-    this.last = item;
-  }
-
-  has(item: T): boolean {
-    return item.previous !== undefined || this.first === item;
-  }
-
-  unlink(item: T): void {
-    const { previous, next } = item;
-    if (previous === undefined) this.first = next;
-    else previous.next = next;
-    if (next === undefined) this.last = previous;
-    else next.previous = previous;
-    item.next = item.previous = undefined;
-  }
-
-  extract(test: (item: T) => boolean): T[] {
-    const taken = [];
-    for (let item = this.first, next; item !== undefined; item = next) {
-      next = item.next;
-      if (test(item)) {
-        this.unlink(item);
-        taken.push(item);
-      }
-    }
-    return taken;
-  }
-}
-
 function matches(from: number, tag: number, envelope: Envelope): boolean {
   return (from < 0 || from === envelope.source.rank) && (tag < 0 || tag === envelope.tag);
 }
 
 export class Mailbox {
-  private readonly posted = new Chain<Receiver>();
-  private readonly unexpected = new Chain<Envelope>();
+  private readonly posted = new LinkedList<Receiver>();
+  private readonly unexpected = new LinkedList<Envelope>();
 
   constructor(readonly context: number) {}
 
@@ -105,7 +68,7 @@ export class Mailbox {
     for (let receive = this.posted.first, next; receive !== undefined; receive = next) {
       next = receive.next;
       if (matches(receive.from, receive.tag, envelope)) {
-        this.posted.unlink(receive);
+        this.posted.remove(receive);
         if (receive.takes(envelope)) return receive;
       }
     }
@@ -118,7 +81,7 @@ export class Mailbox {
     for (let envelope = this.unexpected.first; envelope !== undefined; envelope = envelope.next) {
       if (matches(receive.from, receive.tag, envelope)) {
         if (!receive.takes(envelope)) return false;
-        this.unexpected.unlink(envelope);
+        this.unexpected.remove(envelope);
         envelope.source.claim(envelope, receive);
         return false;
       }
@@ -136,7 +99,7 @@ export class Mailbox {
   /** Says whether the receive was still unmatched. */
   withdraw(receive: Receiver): boolean {
     if (!this.posted.has(receive)) return false;
-    this.posted.unlink(receive);
+    this.posted.remove(receive);
     return true;
   }
 
