@@ -224,6 +224,11 @@ export interface ConnectionInfo {
   readonly atomics: boolean;
   /** How many reads and atomics may be in flight; the provider holds back the rest. */
   readonly maxReadsOut: number;
+  /**
+   * @internal Whether a long message moves faster by a copy through allocated memory than straight
+   * from the application's registered memory. It is only a hint, and `false` by default.
+   */
+  readonly prefersStagedSends?: boolean;
 }
 
 /** What filled a receive, besides a plain send. */

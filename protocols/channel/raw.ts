@@ -8,9 +8,12 @@ import type { Session } from './session.js';
 export class RawChannel {
   /** The memory of outgoing packets. */
   readonly view: DataView;
+  /** `false` if the connection is faster when long messages are copied through staging buffers. */
+  readonly sendsInPlace: boolean;
 
   constructor(private readonly session: Session) {
     this.view = session.packets.block.view;
+    this.sendsInPlace = session.endpoint.connection.info?.prefersStagedSends !== true;
   }
 
   /** Where a small message goes, 8-byte aligned, or -1 if it cannot go now. Fill it, then `commit`. */

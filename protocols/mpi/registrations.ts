@@ -21,9 +21,6 @@ function covers({ bytes }: Registration, { buffer, byteOffset, byteLength }: Typ
   return bytes.buffer === buffer && offset >= 0 && offset + byteLength <= bytes.length;
 }
 
-/** Two copies through shared memory, one on each core, beat the kernel's one from our own. */
-export const sendsInPlace = ({ link }: Channel): boolean => link !== 'shm';
-
 export class Registrations {
   /** The one that has gone unused for longest is first. */
   private readonly entries = new Map<Entry, number>();
@@ -44,7 +41,7 @@ export class Registrations {
       () => this.entries.size >= MAX_ENTRIES || this.bytes + array.byteLength > MAX_BYTES,
     );
     try {
-      const registration = sendsInPlace(channel)
+      const registration = channel.raw.sendsInPlace
         ? channel.register(array)
         : channel.raw.registerSink(array);
       this.entries.set({ channel, registration, isIdle: false }, array.byteLength);

@@ -5,7 +5,7 @@ import type { Channel } from '../channel/index.js';
 import { violation } from './errors.js';
 import { Head, Limit } from './format.js';
 import type { Wire } from './outbound.js';
-import { type Registrations, sendsInPlace } from './registrations.js';
+import type { Registrations } from './registrations.js';
 import { copy, elementSize, type TypedArray, typeOf, viewOf } from './values.js';
 
 /** What takes the messages of a wire; see `Inbound`. */
@@ -68,7 +68,7 @@ export class ChannelWire implements Wire {
     const lead = new Uint8Array(Head.size + (isShort ? body.byteLength : 0));
     lead.set(bytesOf(head));
     if (isShort) lead.set(bytesOf(body), Head.size);
-    else if (sendsInPlace(this.channel)) this.registrations.prepare(this.channel, body);
+    else if (this.channel.raw.sendsInPlace) this.registrations.prepare(this.channel, body);
     this.channel.send(isShort ? lead : [lead, body]).then(sent, this.onRefused);
   }
 

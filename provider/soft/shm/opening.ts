@@ -101,6 +101,8 @@ export class Opening {
       sendWaitsForReceive: true,
       immediateData: true,
       atomics: true,
+      // Two copies through shared memory, one on each core, beat one cross-process copy by the kernel.
+      prefersStagedSends: true,
       maxReadsOut: Math.min(queuePair.options.maxReadsOut, greeting.maxReadsIn),
     });
     return connection;
