@@ -59,7 +59,7 @@ const ZONES = [
   ),
   forbid('protocols', ['ffi', 'provider'], 'Protocols stand on dat/ and runtime/.'),
   forbid('protocols', 'dat', 'Protocols use the entry point of dat/.', ['index.ts']),
-  forbid('mad', ['dat', 'protocols'], 'mad/ stands on runtime/ and ffi/.'),
+  forbid('mad', ['provider', 'dat', 'protocols'], 'mad/ stands on runtime/ and ffi/.'),
   forbid(
     'examples',
     ['ffi', 'runtime', 'provider', 'dat', 'protocols', 'mad', 'testing', 'cli'],

@@ -1,8 +1,8 @@
 /** Finds and opens ports through libibumad. */
 import { readPointer, Scratch, viewAt } from '../ffi/memory/memory.js';
 import { stringAt } from '../ffi/native.js';
+import { cannotOpen, describeFault, deviceNodeFault } from '../ffi/rdma/faults.js';
 import { umad, Umad, umadCa, umadDeviceNode, umadPort } from '../ffi/rdma/umad.js';
-import { cannotOpen, describeFault, nodeFault } from '../provider/verbs/discovery.js';
 import { DatError } from '../support/errors.js';
 import { SystemError } from '../support/system-error.js';
 import { listSystemFolder, readSystemFile } from '../support/system-files.js';
@@ -75,7 +75,8 @@ function whyUnopened(device: string, port: number, error: SystemError): string {
       readSystemFile(`${KERNEL_NODES}/${entry}/port`) === `${port}`,
   );
   if (node === undefined) return 'the kernel gives programs no access to it; modprobe ib_umad';
-  const fault = nodeFault(`/dev/infiniband/${node}`, 'run as root, or grant read and write access');
+  const remedy = 'run as root, or grant read and write access';
+  const fault = deviceNodeFault(`/dev/infiniband/${node}`, remedy);
   return fault === undefined ? error.message : describeFault(fault);
 }
 

@@ -1,4 +1,4 @@
-import type { Fault } from '../../provider/verbs/discovery.js';
+import type { Fault } from '../../ffi/rdma/faults.js';
 
 /** The outcome of one check. Its keys and values are those of `udapl doctor --json`. */
 export interface Finding {

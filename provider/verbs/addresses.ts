@@ -1,10 +1,15 @@
 /** Which IP addresses belong to a port, and which of them suits a peer. */
-import { isIPv4 } from 'node:net';
-import { networkInterfaces } from 'node:os';
 import { Scratch } from '../../ffi/memory/memory.js';
 import { stringAt } from '../../ffi/native.js';
 import { IF_NAMESIZE, verbsLibc } from '../../ffi/rdma/verbs-libc.js';
-import { canonical, findAddress, isLinkLocal, isLoopback, isWildcard } from '../../support/ip.js';
+import {
+  addressRank,
+  canonical,
+  findAddress,
+  isLinkLocal,
+  isLoopback,
+  isWildcard,
+} from '../../support/ip.js';
 import { listSystemFolder, readSystemFile } from '../../support/system-files.js';
 import type { Link } from '../attributes.js';
 
@@ -37,25 +42,6 @@ export function interfacesOf(gids: readonly Gid[], transport: Link): string[] {
   return [...new Set([...named, ...matching])];
 }
 
-/** 0 for IPv4, 1 for routable IPv6 and 2 for link-local: only the same kinds can talk. */
-function kindOf(address: string): number {
-  return isIPv4(address) ? 0 : isLinkLocal(address) ? 2 : 1;
-}
-
-/** The interfaces' addresses, the best first. */
-export function addressesOf(interfaces: readonly string[]): string[] {
-  // An IPv4 alias is listed under a label such as "eth0:1".
-  const labels = Object.entries(networkInterfaces());
-  return interfaces
-    .flatMap((name) =>
-      labels
-        .filter(([label]) => label.split(':')[0] === name)
-        .flatMap(([, entries = []]) => entries)
-        .map(({ address }) => (isLinkLocal(address) ? `${address}%${name}` : address)),
-    )
-    .sort((a, b) => kindOf(a) - kindOf(b));
-}
-
 /**
  * The two ends of a connection from an adapter with these addresses, the preferred one first.
  * There is no source if none is of the peer's kind, or if the `wanted` one is not among them.
@@ -71,7 +57,8 @@ export function chooseRoute(
     return { source: addresses[0], destination: addresses[0] };
   }
   const host = canonical(peer);
-  const source = findAddress(addresses, host) ?? addresses.find((a) => kindOf(a) === kindOf(host));
+  const sameKind = (address: string): boolean => addressRank(address) === addressRank(host);
+  const source = findAddress(addresses, host) ?? addresses.find(sameKind);
   const scope = isLinkLocal(host) ? (peer.split('%')[1] ?? source?.split('%')[1]) : undefined;
   return { source, destination: scope === undefined ? host : `${host}%${scope}` };
 }

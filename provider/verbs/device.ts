@@ -1,6 +1,7 @@
 /** An open device. */
 import { destroy } from '../../ffi/ledger.js';
 import { Pages } from '../../ffi/memory/memory.js';
+import { cannotOpen } from '../../ffi/rdma/faults.js';
 import { CmEventType, PortSpace } from '../../ffi/rdma/rdmacm.js';
 import { Alarms } from '../../runtime/alarms.js';
 import { attempt } from '../../support/errors.js';
@@ -15,7 +16,7 @@ import { VerbsCompletionQueue } from './completion-queue.js';
 import { CompletionRouter } from './completion-router.js';
 import type { Context } from './context.js';
 import { Descriptors } from './descriptors.js';
-import { cannotOpen, openDevice, whyNoConnectionManager } from './discovery.js';
+import { openDevice, whyNoConnectionManager } from './discovery.js';
 import { VerbsDomain } from './domain.js';
 import { listen } from './listener.js';
 import { type Profile, profileOf } from './profile.js';

@@ -1,9 +1,9 @@
 /** Finds devices, and says what keeps one from being used. */
-import { closeSync, existsSync, openSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { destroy } from '../../ffi/ledger.js';
 import { readPointer, Scratch, viewAt } from '../../ffi/memory/memory.js';
 import { stringAt } from '../../ffi/native.js';
+import { cannotOpen, describeFault, deviceNodeFault, type Fault } from '../../ffi/rdma/faults.js';
 import { rdmacm } from '../../ffi/rdma/rdmacm.js';
 import { ibvDevice } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
@@ -25,19 +25,6 @@ export interface OpenedDevice {
   readonly port: Port;
   /** The port's addresses, the chosen one first. */
   readonly addresses: readonly string[];
-}
-
-/** One reason why RDMA cannot be used. `udapl doctor` reports the kind. */
-export interface Fault {
-  readonly kind:
-    'library' | 'kernel-device' | 'driver' | 'permission' | 'port' | 'address' | 'open';
-  readonly problem: string;
-  readonly remedy?: string;
-  readonly cause?: unknown;
-}
-
-export function describeFault({ problem, remedy }: Fault): string {
-  return remedy === undefined ? problem : `${problem}; ${remedy}`;
 }
 
 const LIBRARIES = [
@@ -103,29 +90,6 @@ function nodeOf(name: string): string | undefined {
   return node === undefined ? undefined : `/dev/infiniband/${node}`;
 }
 
-/**
- * Why a device node cannot be opened, if it cannot. rdma-core's own errno does not tell: it tries a
- * second path after a refusal, and reports that path's ENOENT.
- */
-export function nodeFault(
-  node: string,
-  remedy = "grant read and write access, as rdma-core's udev rules do",
-): Fault | undefined {
-  if (!existsSync(node)) {
-    const remedy = 'in a container, pass /dev/infiniband in';
-    return { kind: 'kernel-device', problem: `${node} is missing`, remedy };
-  }
-  try {
-    // `access` would answer for the real user, who after `seteuid` is not the one that counts.
-    closeSync(openSync(node, 'r+'));
-    return undefined;
-  } catch (error) {
-    const { code } = error as NodeJS.ErrnoException;
-    if (code !== 'EACCES' && code !== 'EPERM') return undefined;
-    return { kind: 'permission', problem: `this user may not open ${node}`, remedy };
-  }
-}
-
 /** Why libibverbs leaves out a device that the kernel has. */
 function whyUnlisted(name: string): Fault {
   const node = nodeOf(name);
@@ -134,17 +98,19 @@ function whyUnlisted(name: string): Fault {
     return { kind: 'kernel-device', problem, remedy: 'modprobe ib_uverbs' };
   }
   const remedy = 'install one (apt-get install ibverbs-providers)';
-  return nodeFault(node) ?? { kind: 'driver', problem: 'libibverbs has no driver for it', remedy };
+  return (
+    deviceNodeFault(node) ?? { kind: 'driver', problem: 'libibverbs has no driver for it', remedy }
+  );
 }
 
 function whyUnopened(name: string, error: unknown): Fault {
   const node = nodeOf(name);
-  const fault = node === undefined ? undefined : nodeFault(node);
+  const fault = node === undefined ? undefined : deviceNodeFault(node);
   return fault ?? { kind: 'open', problem: (error as Error).message };
 }
 
 export function connectionManagerFault(): Fault | undefined {
-  const fault = nodeFault(CM_NODE);
+  const fault = deviceNodeFault(CM_NODE);
   return fault?.kind === 'kernel-device' ? { ...fault, remedy: 'modprobe rdma_ucm' } : fault;
 }
 
@@ -249,10 +215,6 @@ function choosePort(
   }
   const known = usable.flatMap((port) => port.info.addresses).join(', ');
   throw new DatError('DAT_INVALID_ADDRESS', `${name} has no address ${address}; it has ${known}`);
-}
-
-export function cannotOpen(name: string, problem: string, cause?: unknown): DatError {
-  return new DatError('DAT_PROVIDER_NOT_FOUND', `Could not open ${name}: ${problem}`, { cause });
 }
 
 /** Opens a context of our own. The caller closes it. */

@@ -2,9 +2,10 @@
 import { readPointer, Scratch } from '../../ffi/memory/memory.js';
 import { ibvDeviceAttr, ibvGidEntry, ibvPortAttr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
+import { interfaceAddresses } from '../../support/ip.js';
 import { SystemError } from '../../support/system-error.js';
 import type { PortInfo } from '../attributes.js';
-import { addressesOf, type Gid, interfacesOf } from './addresses.js';
+import { type Gid, interfacesOf } from './addresses.js';
 import { succeeded } from './calls.js';
 
 export type Transport = 'infiniband' | 'roce' | 'iwarp';
@@ -65,7 +66,7 @@ function queryPort(context: number, number: number, iwarp: boolean, gids: Gid[])
       state: PORT_STATES[view.getInt32(at.state, true)] ?? 'down',
       ...(interfaces.length > 0 && { interface: interfaces[0] }),
       ...(mtu >= Ibv.IBV_MTU_256 && { mtu: 256 << (mtu - Ibv.IBV_MTU_256) }),
-      addresses: addressesOf(interfaces),
+      addresses: interfaceAddresses(interfaces),
     },
   };
 }
