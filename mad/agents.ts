@@ -1,5 +1,6 @@
 /** One open port and the agents registered on it. It sorts what arrives. */
 import { Umad } from '../ffi/rdma/umad.js';
+import { peerError } from '../runtime/peer-errors.js';
 import { DatError, toDatError } from '../support/errors.js';
 import { SystemError } from '../support/system-error.js';
 import type { Address, Driver, DriverPort, LocalPortInfo, Packet } from './driver.js';
@@ -25,7 +26,7 @@ const SUBNET_CLASSES = [Umad.UMAD_CLASS_SUBN_LID_ROUTED, Umad.UMAD_CLASS_SUBN_DI
 
 export class PortAgents {
   readonly name: string;
-  readonly transactions = new Transactions(() => this.port.read());
+  readonly transactions = new Transactions();
   closed = false;
   private readonly port: DriverPort;
   /** In the order of their registration. */
@@ -82,9 +83,12 @@ export class PortAgents {
     this.port.close();
   }
 
-  /** Once the port has closed, its descriptor may be another file's. */
+  /**
+   * A closed port's descriptor may have been reused. The error counts as a peer error, since the
+   * device can be removed under a subscriber that then calls `serve` again.
+   */
   private checkOpen(): void {
-    if (this.closed) throw new DatError('DAT_INVALID_HANDLE', `${this.name} is closed`);
+    if (this.closed) throw peerError(new DatError('DAT_INVALID_HANDLE', `${this.name} is closed`));
   }
 
   private send(agent: number, to: Address, bytes: Uint8Array, timeout: number): void {
@@ -130,8 +134,8 @@ export class PortAgents {
   private received(packet: Packet): void {
     const mad = decodeMad(packet.bytes);
     if (mad === undefined) return;
-    if (packet.returned) this.transactions.returned(mad);
-    else if (isReply(mad.method)) this.transactions.replied(mad);
+    if (packet.returned) this.transactions.onSendTimeout(mad);
+    else if (isReply(mad.method)) this.transactions.onReply(mad);
     else {
       const agent = this.serverOf(mad, mad.method);
       agent?.listener?.(mad, packet, (bytes) => this.send(agent.id, packet.from, bytes, 0));

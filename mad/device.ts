@@ -102,7 +102,5 @@ export class MadDevice implements MadDeviceInfo {
   private release(cause?: unknown): void {
     for (const service of [...this.services].reverse()) service.close();
     for (const agents of this.agents.toReversed()) agents.close(cause);
-    // A subscriber may have started another service when its stream completed.
-    for (const service of this.services) service.close();
   }
 }

@@ -53,8 +53,6 @@ export interface DriverPort {
   unregister(agent: number): void;
   /** With a `timeout` of 0 no reply is awaited. */
   send(agent: number, to: Address, bytes: Uint8Array, timeout: number): void;
-  /** Hands what has arrived to the listener now, without waiting for the event loop. */
-  read(): void;
   close(): void;
 }
 

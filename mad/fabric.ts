@@ -167,12 +167,18 @@ function isSameNode(known: Visit, info: NodeInfo, from: Required<FabricPort>['pe
 }
 
 function toNode({ info, description, path, ports, cables }: Visit): FabricNode {
-  const { guid, type, portCount, systemGuid, partitionCapacity, vendorId, deviceId, revision } =
-    info;
-  const isSwitch = type === 'switch';
+  const isSwitch = info.type === 'switch';
   return {
-    ...{ guid, type, description, path, portCount },
-    ...{ systemGuid, partitionCapacity, vendorId, deviceId, revision },
+    guid: info.guid,
+    type: info.type,
+    description,
+    path,
+    portCount: info.portCount,
+    systemGuid: info.systemGuid,
+    partitionCapacity: info.partitionCapacity,
+    vendorId: info.vendorId,
+    deviceId: info.deviceId,
+    revision: info.revision,
     ports: ports.flatMap((port, number) => {
       if (port === undefined || number === 0) return [];
       const { lid = 0, lmc = 0 } = (isSwitch ? ports[0] : port) ?? {};

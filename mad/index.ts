@@ -1,4 +1,5 @@
 /** `udapl/mad`: management datagrams, for asking an InfiniBand subnet about itself. */
+export { DatError } from '../support/errors.js';
 export type { GidTarget, LidTarget, MadTarget, MadWaitOptions, PathTarget } from './arguments.js';
 export type {
   ExtendedPortCounters,

@@ -1,9 +1,10 @@
-/** Agents that receive requests, one on each port of a device. */
-import { Observable, type Subscriber, throwError } from 'rxjs';
+/** The server side of a management class: one agent on each port of a device. */
+import { finalize, type Observable, throwError } from 'rxjs';
 import { Umad } from '../ffi/rdma/umad.js';
+import { EventQueue } from '../runtime/event-queue.js';
+import { LoopRef } from '../runtime/loop-ref.js';
 import { absorb } from '../runtime/peer-errors.js';
-import { absorbingPeerErrors, captureContext, inSubscriberContext } from '../runtime/streams.js';
-import { nextMicrotask, refThread, unrefThread } from '../runtime/timers.js';
+import { captureContext } from '../runtime/streams.js';
 import { checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
 import { BySource } from '../support/by-source.js';
 import type { Interest, PortAgents } from './agents.js';
@@ -34,7 +35,10 @@ const MAX_HELD_WITH_RESERVE = 2 * MAX_HELD;
 
 const senderOf = ({ port, from }: IncomingMad): string => `${port} ${from.gid ?? from.lid}`;
 
-/** Receives the requests of one class. It keeps the process alive until it is closed. */
+/**
+ * Receives the requests of one class, as an agent from `umad_register` with a method mask does. It
+ * keeps the process alive until it is closed or unreferenced.
+ */
 export class MadService {
   /**
    * The requests that no handler took, to `reply` to or `decline`. With no handler they queue until
@@ -43,10 +47,14 @@ export class MadService {
   readonly requests$: Observable<IncomingMad>;
   private readonly handler: ServeOptions['handler'];
   private readonly registrations: (() => void)[] = [];
-  private readonly subscribers = new Set<Subscriber<IncomingMad>>();
-  private readonly backlog: IncomingMad[] = [];
-  /** The requests in the backlog, and those with the handler. */
+  private readonly loopRef = new LoopRef();
+  /** The requests in the queue, and those that the handler is working on. */
   private readonly held = new BySource<IncomingMad>();
+  private readonly queue = new EventQueue<IncomingMad>(this.loopRef, 'requests', (request) =>
+    this.held.delete(request),
+  );
+  /** Running `for await` loops. The queue counts one as a reader only while it waits. */
+  private loopCount = 0;
   /** The async context of the call to `serve`, in which the handler runs. */
   private readonly context = captureContext();
   private closed = false;
@@ -65,13 +73,8 @@ export class MadService {
     ]);
     const interest = checkServeOptions(options);
     this.handler = options.handler;
-    this.requests$ = new Observable<IncomingMad>((subscriber) => {
-      if (this.closed) subscriber.complete();
-      this.subscribers.add(subscriber);
-      nextMicrotask(() => this.deliver());
-      return () => this.subscribers.delete(subscriber);
-    }).pipe(inSubscriberContext, absorbingPeerErrors);
-    refThread();
+    this.requests$ = this.queue.observable.pipe(finalize(() => this.declineUnread()));
+    this.loopRef.hold();
     try {
       for (const port of ports) this.registrations.push(this.register(port, interest));
     } catch (error) {
@@ -84,15 +87,38 @@ export class MadService {
     return !this.closed;
   }
 
+  /** The same requests, one at a time, until the service closes. Leaving the loop does not close it. */
+  async *[Symbol.asyncIterator](): AsyncIterator<IncomingMad, undefined> {
+    this.loopCount++;
+    try {
+      yield* this.queue.iterate();
+    } finally {
+      this.loopCount--;
+      this.declineUnread();
+    }
+  }
+
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.loopRef.ref();
+    return this;
+  }
+
+  /** Lets the process end while the service is open, even if `requests$` or a loop waits on it. */
+  unref(): this {
+    this.loopRef.unref();
+    return this;
+  }
+
   /** Unregisters the agents, the last port's first. Requests that are still held get no reply. */
   close(): void {
     if (this.closed) return;
     this.closed = true;
-    unrefThread();
+    this.loopRef.release();
     for (const unregister of this.registrations.toReversed()) unregister();
-    for (const request of this.backlog.splice(0)) this.held.delete(request);
+    for (const request of this.queue.clear()) this.held.delete(request);
+    this.queue.end();
     this.openServices.delete(this);
-    for (const subscriber of [...this.subscribers]) subscriber.complete();
   }
 
   [Symbol.dispose](): void {
@@ -106,7 +132,7 @@ export class MadService {
       });
       const { handler } = this;
       if (!this.hasRoomFor(senderOf(request))) request.refuse(Umad.UMAD_STATUS_BUSY);
-      else if (handler === undefined) this.publish(request);
+      else if (handler === undefined) this.enqueue(request);
       else this.context.runInAsyncScope(() => void this.handle(handler, request));
     });
   }
@@ -138,25 +164,26 @@ export class MadService {
   private settle(request: IncomingMad, outcome: MadOutcome): void {
     if (outcome === 'consumed') return;
     if (outcome === 'declined') {
-      if (this.subscribers.size > 0) this.publish(request);
+      if (this.hasReader && !this.closed) this.enqueue(request);
       else request.decline();
     } else if (typeof outcome === 'object' && outcome !== null) request.reply(outcome);
     else throw invalidParameter("A handler's result", "a reply, 'consumed' or 'declined'", outcome);
   }
 
-  private publish(request: IncomingMad): void {
-    this.held.add(senderOf(request), request);
-    this.backlog.push(request);
-    this.deliver();
+  private enqueue(request: IncomingMad): void {
+    if (this.queue.push(request)) this.held.add(senderOf(request), request);
   }
 
-  /** One at a time, so that an unsubscribe leaves the rest queued. */
-  private deliver(): void {
-    while (this.subscribers.size > 0) {
-      const request = this.backlog.shift();
-      if (request === undefined) return;
+  private get hasReader(): boolean {
+    return this.queue.hasReader || this.loopCount > 0;
+  }
+
+  /** A request that the handler declined stays queued only for as long as there is a reader. */
+  private declineUnread(): void {
+    if (this.handler === undefined || this.hasReader) return;
+    for (const request of this.queue.clear()) {
       this.held.delete(request);
-      for (const subscriber of [...this.subscribers]) subscriber.next(request);
+      request.decline();
     }
   }
 }

@@ -75,7 +75,15 @@ export class UmadPort implements DriverPort {
     }
   }
 
-  read(): void {
+  close(): void {
+    if (this.closed) return;
+    this.closed = true;
+    this.watcher.close();
+    disown('descriptor', this.descriptor);
+    umad().umad_close_port(this.descriptor);
+  }
+
+  private read(): void {
     for (let count = 0; count < BATCH && !this.closed; count++) {
       this.length[0] = LONGEST_DATAGRAM;
       const result = umad().umad_recv(this.descriptor, this.buffer.bytes, this.length, 0);
@@ -86,14 +94,6 @@ export class UmadPort implements DriverPort {
       }
       this.listener.received(this.packet());
     }
-  }
-
-  close(): void {
-    if (this.closed) return;
-    this.closed = true;
-    this.watcher.close();
-    disown('descriptor', this.descriptor);
-    umad().umad_close_port(this.descriptor);
   }
 
   private packet(): Packet {

@@ -5,8 +5,8 @@ import { SystemError } from '../../dist/support/system-error.js';
 const infoOf = (number) => ({ number, guid: '', lid: 1, state: 'active', subnetManagement: true });
 
 /**
- * `log` lists what was opened and freed, and `fails(entry)` says which of that to refuse.
- * `respond(sent)` may give a reply to each datagram.
+ * `log` lists what was opened and freed, and `fails(entry)` chooses the steps that throw.
+ * `respond(sent)` may return a reply to each datagram.
  */
 export function fakeDriver({ ports = [1], fails = () => false, respond } = {}) {
   const log = [];
@@ -36,13 +36,19 @@ export function fakeDriver({ ports = [1], fails = () => false, respond } = {}) {
           const reply = respond?.(sent.at(-1));
           if (reply !== undefined) queueMicrotask(() => deliver(reply, { port }));
         },
-        read: () => fake.onRead?.(),
         close: () => record(`close ${port}`),
       };
     },
   };
-  const fake = { log, sent, listeners, deliver, open: () => new MadDevice(driver) };
-  return fake;
+  return { log, sent, listeners, deliver, open: () => new MadDevice(driver) };
+}
+
+/** An open device on a fake driver, which closes when the test ends. */
+export function setUp(t, options) {
+  const fake = fakeDriver(options);
+  const device = fake.open();
+  t.teardown(() => device.close());
+  return { ...fake, device, port: device.port() };
 }
 
 /** A reply to these bytes, with the top of the transaction id changed as the kernel does. */

@@ -1,6 +1,7 @@
-/** Programs on a fake port that look at no outcome, or that fake the timers. */
+/** Programs on a fake port that need a process of their own, to end or to fake the timers. */
 import assert from 'node:assert/strict';
 import { mock } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { fakeDriver, replyTo, requestOf } from '../fake-driver.js';
 
@@ -26,6 +27,18 @@ const programs = {
   },
   mistake() {
     port.nodeInfo({ lid: 0 });
+  },
+  async references() {
+    const service = device.serve({ managementClass: 9 });
+    assert.equal(service.unref().ref(), service);
+    // Only the service keeps the process alive until this timer fires.
+    await sleep(50, undefined, { ref: false });
+    console.log('alive');
+    service.requests$.subscribe();
+    const looping = device.serve({ managementClass: 10 }).unref();
+    void looping[Symbol.asyncIterator]().next();
+    service.unref();
+    console.log('unreferenced');
   },
   async fakeTimers() {
     const round = async () => {

@@ -1,24 +1,16 @@
 /** What other nodes, getters, fake timers and async context must not be able to do to a port. */
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
-import { firstValueFrom } from 'rxjs';
+import { firstValueFrom, lastValueFrom } from 'rxjs';
 import { discoverFabric } from 'udapl/mad';
-import { runProgram } from '../dat/helpers.js';
-import { range } from '../helpers.js';
-import { detach } from '../hostile.js';
-import { fakeDriver, replyTo, requestOf } from './fake-driver.js';
+import { runProgram } from '../../dat/helpers.js';
+import { range, until } from '../../helpers.js';
+import { detach } from '../../hostile.js';
+import { replyTo, requestOf, setUp } from '../fake-driver.js';
 
 const REQUEST = { managementClass: 9, attribute: 1 };
 const run = (name) => runProgram('../../mad/programs/unwatched', [name]);
 const statusOf = ({ bytes }) => bytes.readUInt16BE(4);
-
-function setUp(t, options) {
-  const fake = fakeDriver(options);
-  const device = fake.open();
-  t.teardown(() => device.close());
-  return { ...fake, device, port: device.port() };
-}
 
 test('the silence or the refusal of a node is a warning if nobody looks', async (t) => {
   const { status, stderr } = await run('failures');
@@ -34,14 +26,26 @@ test('requests time out and are served under fake timers, and afterwards', async
   t.deepEqual(await run('fakeTimers'), { status: 0, stdout: 'done', stderr: '' });
 });
 
-test('a service that a subscriber starts during a close is closed too', async (t) => {
-  const { device } = setUp(t);
-  let late;
-  const complete = () => (late = device.serve({ managementClass: 10 }));
+test('a service keeps the process alive, unless it is unreferenced', async (t) => {
+  t.deepEqual(await run('references'), { status: 0, stdout: 'alive\nunreferenced', stderr: '' });
+});
+
+test('a subscriber that serves again when its device closes is refused, and ends nothing', async (t) => {
+  const { device, log } = setUp(t);
+  let refusal;
+  const complete = () => {
+    try {
+      device.serve({ managementClass: 10 });
+    } catch (error) {
+      refusal = error;
+      throw error;
+    }
+  };
   device.serve({ managementClass: 9 }).requests$.subscribe({ complete });
   device.close();
-  t.false(late.isOpen);
-  late.close();
+  await until(() => refusal !== undefined);
+  t.is(refusal.code, 'DAT_INVALID_HANDLE');
+  t.is(log.at(-1), 'close 1');
 });
 
 test('a target that changes during a call does not move the reset to another node', async (t) => {
@@ -74,8 +78,7 @@ test('each option and each field is read once', async (t) => {
   port.send(counted({ gid: '::1' }), counted(REQUEST));
   device.serve(counted({ managementClass: 9, handler: () => counted({ status: 7, data }) }));
   deliver(requestOf());
-  await turn();
-  t.is(statusOf(sent.at(-1)), 7);
+  await until(() => statusOf(sent.at(-1)) === 7);
   for (const [names, all] of reads) t.deepEqual(names.sort(), all.sort());
 });
 
@@ -148,7 +151,8 @@ test('the handler and each subscriber keep their async context', async (t) => {
     storage.run(name, () => service.requests$.subscribe({ next: note, complete: note }));
   }
   storage.run('other', () => deliver(requestOf()));
-  await turn();
+  await until(() => seen.length === 3);
   storage.run('other', () => service.close());
+  await lastValueFrom(service.requests$, { defaultValue: undefined });
   t.deepEqual(seen, ['handler', 'first', 'second', 'first', 'second']);
 });

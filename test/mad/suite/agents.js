@@ -1,5 +1,7 @@
 import test from 'ava';
-import { fakeDriver } from './fake-driver.js';
+import { DatError as CoreError } from 'udapl';
+import { DatError } from 'udapl/mad';
+import { fakeDriver } from '../fake-driver.js';
 
 const opening = (port) => [`open ${port}`, ...[1, 129, 4].map((c) => `register ${port}:${c}`)];
 const OPENING = [1, 2, 3].flatMap(opening);
@@ -67,11 +69,17 @@ test('a port that fails takes its device with it', async (t) => {
   t.is(log.at(-1), 'close 1');
 });
 
+test('its errors are of the one class, which the entry point exports', (t) => {
+  t.is(DatError, CoreError);
+  t.throws(() => fakeDriver().open().port(2), { instanceOf: DatError });
+});
+
 test('bad arguments are refused by name, and nothing is sent', async (t) => {
   const { sent, open } = fakeDriver();
   const device = open();
   const port = device.port();
-  const [lid, request] = [{ lid: 1 }, { managementClass: 9, attribute: 1 }];
+  const lid = { lid: 1 };
+  const request = { managementClass: 9, attribute: 1 };
   const cases = [
     [/target must be an object/, () => port.nodeInfo(3)],
     [/lid must be/, () => port.nodeInfo({ lid: 0xc000 })],

@@ -1,7 +1,8 @@
 import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
 import { config, firstValueFrom, take, toArray } from 'rxjs';
-import { fakeDriver, requestOf } from './fake-driver.js';
+import { until } from '../../helpers.js';
+import { fakeDriver, requestOf } from '../fake-driver.js';
 
 function serve(t, options, driverOptions) {
   const fake = fakeDriver({ ports: [1, 2], ...driverOptions });
@@ -65,6 +66,62 @@ test('with no handler requests queue, and an unsubscribe loses none', async (t) 
   t.deepEqual(await end, []);
   rest[0].reply();
   t.deepEqual(sent, []);
+});
+
+test('a loop takes the requests in order, leaving it loses none, and a close ends it', async (t) => {
+  const { service, deliver } = serve(t);
+  for (const attribute of [1, 2]) deliver(requestOf({ attribute }));
+  const seen = [];
+  for await (const { attribute } of service) {
+    seen.push(attribute);
+    break;
+  }
+  t.true(service.isOpen);
+  for await (const { attribute } of service) {
+    seen.push(attribute);
+    setImmediate(() => (attribute === 2 ? deliver(requestOf({ attribute: 3 })) : service.close()));
+  }
+  t.deepEqual(seen, [1, 2, 3]);
+});
+
+test('what is declined waits for a loop that is busy, and is refused once the loop ends', async (t) => {
+  const handler = ({ attribute }) => (attribute === 9 ? { status: 9 } : 'declined');
+  const { service, deliver, statuses } = serve(t, { handler });
+  setImmediate(() => deliver(requestOf({ attribute: 1 })));
+  for await (const request of service) {
+    request.reply({ status: request.attribute });
+    if (request.attribute === 2) break;
+    for (const attribute of [2, 3, 9]) deliver(requestOf({ attribute }));
+    await until(() => statuses().includes(9));
+  }
+  t.deepEqual(statuses(), [1, 9, 2, 0x0c]);
+});
+
+test('what is declined is refused if the last subscriber leaves before it', async (t) => {
+  const { service, deliver, statuses } = serve(t, { handler: () => 'declined' });
+  const first = firstValueFrom(service.requests$);
+  for (const attribute of [1, 2]) deliver(requestOf({ attribute }));
+  t.is((await first).attribute, 1);
+  t.deepEqual(statuses(), [0x0c]);
+});
+
+test('a loop is refused while there is a subscriber', async (t) => {
+  const { service } = serve(t);
+  service.requests$.subscribe();
+  await t.throwsAsync(service[Symbol.asyncIterator]().next(), { code: 'DAT_INVALID_STATE' });
+});
+
+test('a request that a reader has taken no longer counts as held', async (t) => {
+  const { service, deliver, statuses } = serve(t);
+  const requests = service[Symbol.asyncIterator]();
+  for (let count = 0; count < 260; count++) {
+    // One goes straight to the waiting loop, and one through the queue.
+    const both = Promise.all([requests.next(), requests.next()]);
+    deliver(requestOf());
+    deliver(requestOf());
+    t.deepEqual(statuses(), []);
+    await both;
+  }
 });
 
 test('past 256 held requests the sender is told that the service is busy', (t) => {

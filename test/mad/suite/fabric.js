@@ -1,9 +1,9 @@
 /** Subnets that ibsim refuses to simulate. */
 import test from 'ava';
 import { discoverFabric } from 'udapl/mad';
-import { fakeDriver, replyTo } from './fake-driver.js';
+import { fakeDriver, replyTo } from '../fake-driver.js';
 
-/** `nodeAt(path)` gives the node there: its `guid`, its `ports`, and the one that we `enter` by. */
+/** `nodeAt(path)` returns the node there: its `guid`, its `ports`, and the one that we `enter` by. */
 function portInto(nodeAt) {
   const respond = (sent) => {
     const { bytes } = sent;
@@ -53,12 +53,16 @@ test('a signal ends the walk', async (t) => {
   await t.throwsAsync(discoverFabric(port, { signal: controller.signal }), { code: 'DAT_ABORT' });
 });
 
-test('a close ends the walk, and not a process that was not looking', async (t) => {
+test.serial('a close ends the walk, and not a process that was not looking', async (t) => {
   const unhandled = [];
-  process.once('unhandledRejection', (error) => unhandled.push(error));
+  const record = (error) => unhandled.push(error);
+  process.on('unhandledRejection', record);
+  t.teardown(() => process.off('unhandledRejection', record));
   const device = fakeDriver().open();
   const walk = discoverFabric(device.port());
   device.close();
+  // A second walk fails no sooner than the first, and Node then has a turn to report it.
+  await t.throwsAsync(discoverFabric(device.port()));
   await new Promise(setImmediate);
   t.deepEqual(unhandled, []);
   await t.throwsAsync(walk, { code: 'DAT_ABORT' });

@@ -1,17 +1,11 @@
 import { getEventListeners } from 'node:events';
+import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
-import { fakeDriver, replyTo } from './fake-driver.js';
+import { replyTo, setUp } from '../fake-driver.js';
 
 const PATIENT = { timeout: 600_000 };
 const named = (sent, text) => replyTo(sent, { attribute: Buffer.from(text) });
 const idOf = ({ bytes }) => bytes.readUInt32BE(12);
-
-function setUp(t, options) {
-  const fake = fakeDriver(options);
-  const device = fake.open();
-  t.teardown(() => device.close());
-  return { ...fake, fake, port: device.port() };
-}
 
 test('a directed request has its route and key where the specification puts them', (t) => {
   const { port, sent } = setUp(t);
@@ -48,10 +42,16 @@ test('a request that never comes back times out too, with a new id for each try'
   t.is(new Set(sent.map(idOf)).size, 2);
 });
 
-test('a reply that waited for a busy thread is not a timeout', async (t) => {
-  const { port, sent, deliver, fake } = setUp(t);
-  fake.onRead = () => deliver(named(sent[0], 'in time'));
-  t.is(await port.nodeDescription({ lid: 5 }, { timeout: 1, retries: 0 }), 'in time');
+test.serial('a reply that waited for a busy thread is not a timeout', async (t) => {
+  const { port, sent, deliver } = setUp(t);
+  const { port1, port2 } = new MessageChannel();
+  port2.once('message', () => deliver(named(sent[0], 'in time')));
+  // After an immediate the event loop runs its timers before it polls for the message.
+  await turn();
+  const answer = port.nodeDescription({ lid: 5 }, { timeout: 1, retries: 0 });
+  port1.postMessage('readable');
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100);
+  t.is(await answer, 'in time');
 });
 
 test('a busy node is asked again, and each refusal has its own error', async (t) => {
