@@ -1,7 +1,7 @@
 import { Observable } from 'rxjs';
 import type { AdapterInfo } from '../../provider/attributes.js';
 import { watchProviders } from '../../provider/registry.js';
-import { engine } from '../../runtime/engine.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import { inSubscriberContext } from '../../runtime/streams.js';
 import { listAdapters } from './open-adapter.js';
 
@@ -12,9 +12,8 @@ import { listAdapters } from './open-adapter.js';
 export function watchAdapters(): Observable<AdapterInfo[]> {
   return new Observable<AdapterInfo[]>((subscriber) => {
     const report = (): void => subscriber.next(listAdapters());
-    engine.hold();
+    subscriber.add(new LoopRef().holdForSubscriber());
     subscriber.add(watchProviders(report));
-    subscriber.add(() => engine.release());
     report();
   }).pipe(inSubscriberContext);
 }

@@ -99,14 +99,16 @@ export class ServicePoint extends AdapterResource {
   }
 
   /** The same requests, one at a time, until it closes. Leaving the loop does not close it. */
-  [Symbol.asyncIterator](): AsyncIterator<ConnectionRequest, undefined> {
+  [Symbol.asyncIterator](): AsyncIterableIterator<ConnectionRequest, undefined> {
     const { stream } = this.ownDispatcher();
-    return {
+    const iterator: AsyncIterableIterator<ConnectionRequest, undefined> = {
+      [Symbol.asyncIterator]: () => iterator,
       next: async () => {
         const result = await stream.nextResult();
         return result.done ? result : { done: false, value: requestOf(result.value) };
       },
     };
+    return iterator;
   }
 
   /** Undoes `unref()`. */

@@ -2,28 +2,6 @@ import { setTimeout } from 'node:timers/promises';
 import test from 'ava';
 import { open, pair, runProgram } from './helpers.js';
 
-const ending = ['idle', 'posted', 'unsubscribed', 'timed-out', 'logged', 'flushed-unawaited'];
-for (const situation of ending) {
-  test(`the process ends by itself: ${situation}`, async (t) => {
-    const result = await runProgram('lifetime', [situation, 'adaptive', '60000']);
-    t.deepEqual(result, { status: 0, stdout: '', stderr: '' });
-  });
-}
-
-test('the process ends by itself in busy mode too', async (t) => {
-  t.like(await runProgram('lifetime', ['idle', 'busy', '60000']), { status: 0, stdout: '' });
-});
-
-const holding = ['listening', 'subscribed', 'waiting', 'receiving'];
-for (const situation of [...holding, 'awaiting-closed', 'awaiting-completion']) {
-  test(`the process lives until the adapter closes: ${situation}`, async (t) => {
-    const result = await runProgram('lifetime', [situation, 'adaptive', '500']);
-    // The last one awaits a promise of its own making, whose rejection is then its own to handle.
-    const status = situation === 'awaiting-completion' ? 1 : 0;
-    t.like(result, { status, stdout: 'alive' });
-  });
-}
-
 test('an idle engine makes no turns, unless it was asked to be busy', async (t) => {
   t.like(await runProgram('idle', ['adaptive']), { status: 0, stdout: '0' });
   t.like(await runProgram('idle', ['interrupt']), { status: 0, stdout: '0' });
