@@ -7,7 +7,12 @@ export type {
   PortInfo,
   SocketAddress,
 } from '../provider/attributes.js';
-export type { DeviceChange, IwarpOptions, ReadDepths } from '../provider/contract.js';
+export type {
+  DeviceChange,
+  DeviceOptions,
+  IwarpOptions,
+  ReadDepths,
+} from '../provider/contract.js';
 export {
   type CompletionStatus,
   DatError,
@@ -91,7 +96,7 @@ export {
   type RemoteRegionOptions,
 } from './memory/remote-memory-region.js';
 export { RemoteSegment } from './memory/remote-segment.js';
-export type { Resource, ResourceKind } from './adapter/resource.js';
+export type { AdapterResource, Resource, ResourceKind } from './adapter/resource.js';
 export {
   type LookupOptions,
   type ResolveAddressOptions,
@@ -105,6 +110,9 @@ export {
   SharedReceiveQueue,
   type SharedReceiveQueueOptions,
 } from './endpoint/shared-receive-queue.js';
-export type { AtomicCompletion } from './endpoint/transfers.js';
+export type {
+  AtomicCompletion,
+  Transfers as DataTransferOperations,
+} from './endpoint/transfers.js';
 export { watchAdapters } from './adapter/watch-adapters.js';
 export { releaseOnExit } from './adapter/workers.js';

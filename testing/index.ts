@@ -1,4 +1,5 @@
 /** `udapl/testing`: faults for testing an application, and the suite for testing a provider. */
+export { DatError } from '../dat/index.js';
 export {
   conformanceCases,
   type ConformanceOptions,

@@ -107,9 +107,10 @@ export abstract class Resource implements Disposable {
 
 /** An object that belongs to an adapter, and is closed with it. */
 export abstract class AdapterResource extends Resource {
-  declare readonly kind: ChildKind;
+  declare readonly kind: Exclude<ResourceKind, 'interface-adapter'>;
   readonly adapter: InterfaceAdapter;
 
+  /** @internal */
   protected constructor(kind: ChildKind, adapter: InterfaceAdapter) {
     super(kind);
     adapter.checkUsable();

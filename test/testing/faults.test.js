@@ -1,7 +1,7 @@
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
-import { breakEndpoint, injectFault } from 'udapl/testing';
+import { breakEndpoint, DatError, injectFault } from 'udapl/testing';
 import { connect } from '../helpers.js';
 import './providers.js';
 
@@ -143,7 +143,7 @@ test('bad arguments are refused', (t) => {
   const { ia, pz } = open(t);
   const code = 'DAT_INVALID_PARAMETER';
   t.throws(() => injectFault(ia, 'fire'), { code, message: /'port-down'/ });
-  t.throws(() => injectFault(pz, 'port-down'), { code });
+  t.throws(() => injectFault(pz, 'port-down'), { code, instanceOf: DatError });
   t.throws(() => breakEndpoint(ia), { code });
   t.throws(() => breakEndpoint(pz.createEndpoint()), { code: 'DAT_INVALID_STATE' });
   ia.close();
