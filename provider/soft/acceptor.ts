@@ -6,39 +6,51 @@ import { rejectionAsFull, type Shortage } from '../../support/server-full.js';
 import { Errno } from '../../support/system-error.js';
 import type { DescriptorSet, Watched } from './descriptor-set.js';
 
-/** How many peers may be yet to send their request, and for how long. */
+/** How many accepted sockets may be waiting for their connection request, and for how long. */
 export const MAX_HANDSHAKES = 128;
 export const HANDSHAKE_MILLISECONDS = 10_000;
-/** The kernel lowers this to its own limit. */
+/** The backlog for listen(2). The kernel caps it at `net.core.somaxconn`. */
 export const KERNEL_BACKLOG = 4096;
 const ACCEPTS_PER_TURN = 16;
-const REST_MILLISECONDS = 100;
+const BACKOFF_MILLISECONDS = 100;
 
-/** Reads what has come of a request. It gives nothing until that is whole, and throws if it is bad. */
+/** Reads more of a connection request. Returns it once complete, and throws if it is invalid. */
 export type RequestReader<Request> = () => Request | undefined;
 
-/** What differs between links. */
+/** The parts of accepting that differ between the TCP and shared-memory links. */
 export interface AcceptorLink<Request> {
-  /** Who a socket is from, as far as fairness goes. It may throw if the peer has gone. */
+  /**
+   * The peer's address or process id, for sharing the handshake slots fairly. It may throw if the
+   * peer has gone.
+   */
   sourceOf(socket: number): string;
   readerFor(socket: number): RequestReader<Request>;
-  /** Sends a rejection at once, however much of the request has come. It never throws. */
+  /** Sends a rejection at once, even if the request is incomplete. It never throws. */
   reject(socket: number, privateData: Uint8Array): void;
   onRequest(request: Request): void;
 }
 
-interface Handshake<Request> {
+interface PendingRequest<Request> {
   readonly read: RequestReader<Request>;
   readonly deadline: Alarm;
 }
 
-/** Accepts connections on a listening socket, and reports those that send a good request in time. */
+/**
+ * Accepts sockets from a listening socket, and reports each valid connection request that arrives
+ * in time.
+ *
+ * The time limit is an alarm, not a `Deadline`: it must also expire in a program that spins on
+ * `progress()` and never returns to the event loop. `evict` allows for a stall of our own thread.
+ */
 export class Acceptor<Request> implements Watched {
   /** By socket. */
-  private readonly handshakes = new Map<number, Handshake<Request>>();
+  private readonly handshakes = new Map<number, PendingRequest<Request>>();
   private readonly sources = new BySource<number>();
-  /** Set while not even the spare descriptor lets us accept. */
-  private rest: Alarm | undefined = undefined;
+  /**
+   * Set while accept(2) fails even with the spare descriptor. The listening socket is not watched
+   * meanwhile.
+   */
+  private backoff: Alarm | undefined = undefined;
 
   constructor(
     private readonly descriptors: DescriptorSet,
@@ -58,27 +70,31 @@ export class Acceptor<Request> implements Watched {
       const socket = acceptSocket(this.socket);
       if (socket === WOULD_BLOCK) return;
       if (socket >= 0) {
-        this.greet(socket);
+        this.beginHandshake(socket);
       } else if (socket !== -Errno.ECONNABORTED) {
-        // Descriptors run out before the queue is looked at, so only the first try means a peer.
-        if (count === 0 && !this.evictOne('resources')) this.refuseWaiting();
+        // accept(2) fails with EMFILE even when its queue is empty, so only the first call after a
+        // readiness event shows that a peer is waiting.
+        if (count === 0 && !this.evictOne('resources')) this.rejectQueued();
         return;
       }
     }
   }
 
   close(): void {
-    this.rest?.cancel();
+    this.backoff?.cancel();
     for (const socket of this.handshakes.keys()) this.drop(socket);
     this.descriptors.release(this.socket);
   }
 
   private watch(): void {
-    this.descriptors.watch(this.socket, this.rest ? 0 : EPOLLIN, this);
+    this.descriptors.watch(this.socket, this.backoff ? 0 : EPOLLIN, this);
   }
 
-  /** Tells the peers in the kernel's queue that we are full, so that they need not time out. */
-  private refuseWaiting(): void {
+  /**
+   * Uses the spare descriptor to reject the peers in the accept queue as "full", so that they need
+   * not time out.
+   */
+  private rejectQueued(): void {
     for (let count = 0; count < ACCEPTS_PER_TURN; count++) {
       const result = this.descriptors.withSpare(() => {
         const socket = acceptSocket(this.socket);
@@ -89,55 +105,61 @@ export class Acceptor<Request> implements Watched {
       });
       if (result === WOULD_BLOCK) return;
       if (result >= 0 || result === -Errno.ECONNABORTED) continue;
-      this.takeRest();
+      this.backOff();
       return;
     }
   }
 
-  private takeRest(): void {
-    this.rest ??= this.descriptors.after(REST_MILLISECONDS, () => {
-      this.rest = undefined;
+  private backOff(): void {
+    this.backoff ??= this.descriptors.after(BACKOFF_MILLISECONDS, () => {
+      this.backoff = undefined;
       this.watch();
     });
     this.watch();
   }
 
-  private greet(socket: number): void {
+  private beginHandshake(socket: number): void {
     const deadline = this.descriptors.after(HANDSHAKE_MILLISECONDS, () => this.evict(socket));
     this.handshakes.set(socket, { read: this.link.readerFor(socket), deadline });
     try {
       this.sources.add(this.link.sourceOf(socket), socket);
-      this.descriptors.watch(socket, EPOLLIN, { ready: () => this.listenTo(socket) });
+      this.descriptors.watch(socket, EPOLLIN, { ready: () => this.readRequest(socket) });
     } catch {
       this.drop(socket);
     }
-    this.listenTo(socket);
+    this.readRequest(socket);
     if (this.handshakes.size > MAX_HANDSHAKES) this.evictOne('backlog');
   }
 
-  private listenTo(socket: number): void {
+  private readRequest(socket: number): void {
     let request;
     try {
       request = this.handshakes.get(socket)?.read();
     } catch {
-      // Whoever it is, it does not speak our protocol, and there is nobody to tell.
+      // The peer does not speak our protocol, so it would not understand a rejection.
       this.drop(socket);
     }
     if (request === undefined) return;
-    this.forget(socket);
+    this.endHandshake(socket);
     this.link.onRequest(request);
   }
 
-  /** The source that has the most handshakes loses its oldest, so that it cannot lock others out. */
+  /**
+   * Evicts the oldest handshake of the source that has the most, so that one source cannot lock
+   * others out. Returns whether there was one.
+   */
   private evictOne(shortage: Shortage): boolean {
     const socket = this.sources.oldestOfLargest();
     if (socket !== undefined) this.evict(socket, shortage);
     return socket !== undefined;
   }
 
-  /** Looks once more first: it may be we who were slow. */
+  /**
+   * Reads the socket once more before dropping it: the request may have arrived while our own
+   * thread was stalled.
+   */
   private evict(socket: number, shortage?: Shortage): void {
-    this.listenTo(socket);
+    this.readRequest(socket);
     if (shortage !== undefined && this.handshakes.has(socket)) {
       this.link.reject(socket, rejectionAsFull(shortage));
     }
@@ -145,10 +167,10 @@ export class Acceptor<Request> implements Watched {
   }
 
   private drop(socket: number): void {
-    if (this.forget(socket)) this.descriptors.release(socket);
+    if (this.endHandshake(socket)) this.descriptors.release(socket);
   }
 
-  private forget(socket: number): boolean {
+  private endHandshake(socket: number): boolean {
     this.handshakes.get(socket)?.deadline.cancel();
     this.sources.delete(socket);
     return this.handshakes.delete(socket);

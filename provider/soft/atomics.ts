@@ -5,16 +5,16 @@ export const ATOMIC_SIZE = 8;
 
 let atomicResult: Scratch | undefined;
 
-/** An atomic's old value, as memory to copy from. */
-export function blockOf(value: bigint): Scratch {
+/** Returns an atomic's old value as a block to copy from. The next call overwrites the block. */
+export function atomicResultBlock(value: bigint): Scratch {
   atomicResult ??= new Scratch(ATOMIC_SIZE);
   atomicResult.view.setBigUint64(0, value, true);
   return atomicResult;
 }
 
 /**
- * Adds `operand`, or with `compare` swaps it in, atomically also for other threads and processes.
- * Returns the old value, or nothing if the target is not aligned.
+ * Fetch-and-add, or compare-and-swap if `compare` is given; atomic across threads and processes.
+ * Returns the old value, or `undefined` if the target is not aligned.
  */
 export function applyAtomic(
   { block: { bytes }, offset }: Cursor,
@@ -29,7 +29,7 @@ export function applyAtomic(
     : Atomics.compareExchange(word, 0, compare, operand);
 }
 
-/** What a peer asked for, in words, when an atomic at this address could not be done. */
+/** Describes a misaligned atomic for an error message, given the address that the peer sent. */
 export function describeMisaligned(addressLow: number): string {
   return addressLow % ATOMIC_SIZE === 0
     ? 'an atomic operation on a zero-based region whose memory here is not aligned to 8 bytes'

@@ -1,11 +1,12 @@
-/** The descriptors and deadlines of one device, served with or without an event loop. */
+/**
+ * One device's epoll set and timers. They work from the event loop, and also from `progress()`
+ * alone.
+ */
 import { closeDescriptor } from '../../ffi/ledger.js';
 import { Epoll } from '../../ffi/libc/epoll.js';
 import { EventFlag } from '../../ffi/libc/event-flag.js';
 import { watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
 import { type Alarm, Alarms } from '../../runtime/alarms.js';
-
-export type { Alarm };
 
 export interface Watched {
   /** `events` are epoll's bits. A call may be spurious. */
@@ -25,7 +26,9 @@ export class DescriptorSet {
   private readonly watcher: Watcher;
   private readonly targets = new Map<number, Watched>();
   private readonly alarms = new Alarms();
-  /** Held only so that one descriptor can be freed when the process has no other. */
+  /**
+   * A reserve descriptor, which `withSpare` closes to make room when the process has hit its limit.
+   */
   private spare = openSpare();
   private state: 'open' | 'closing' | 'closed' = 'open';
 
@@ -43,7 +46,7 @@ export class DescriptorSet {
     }
   }
 
-  /** Watches a descriptor, or changes its events and hands it to another target. */
+  /** Adds a descriptor to the set, or replaces its events and its target. */
   watch(descriptor: number, events: number, target: Watched): void {
     if (this.targets.has(descriptor)) this.epoll.modify(descriptor, events);
     else this.epoll.add(descriptor, events);
@@ -58,7 +61,7 @@ export class DescriptorSet {
     this.closeIfDone();
   }
 
-  /** Runs `action` with room for one descriptor more, which it must close again. */
+  /** Runs `action` with the reserve descriptor's slot free. `action` must close what it opens. */
   withSpare<Result>(action: () => Result): Result {
     this.spare?.close();
     this.spare = undefined;
@@ -73,7 +76,10 @@ export class DescriptorSet {
     return this.alarms.after(milliseconds, action);
   }
 
-  /** Serves what is ready, and says whether anything was. */
+  /**
+   * Calls the target of each ready descriptor, and the overdue timers. Returns whether any
+   * descriptor was ready.
+   */
   poll(): boolean {
     const { epoll } = this;
     const count = epoll.poll();
@@ -84,7 +90,10 @@ export class DescriptorSet {
     return count > 0;
   }
 
-  /** Closes once the last descriptor is released, and until then serves them by itself. */
+  /**
+   * Closes the set once its last descriptor is released. Until then the event loop polls it
+   * directly, so that lingering sockets can outlive the device.
+   */
   close(): void {
     this.state = 'closing';
     this.closeIfDone();

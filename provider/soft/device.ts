@@ -38,7 +38,7 @@ export const IDENTITY = { name: 'soft', provider: 'soft', transport: 'software' 
 
 export type OpenLink = (host: LinkHost) => LinkDriver;
 
-/** Completions go straight to their queue pair's events, so the queue itself holds nothing. */
+/** Completions go straight to the queue pair's `QueuePairEvents`, so this CQ stores no entries. */
 export interface SoftCompletionQueue extends CompletionQueue {
   readonly onSolicited: (() => void) | undefined;
 }
@@ -49,14 +49,17 @@ const OUTAGES: Partial<Record<DeviceChange, string>> = {
   'device-removed': 'the adapter has been removed',
 };
 
-function nothing(): void {
-  // For what only hardware has to do.
+function noop(): void {
+  // A software device has nothing to free or resize here.
 }
 
 const openDevices = new Set<SoftDevice>();
 
-/** A process that exits on taking a message must not leave its sender thinking that it was lost. */
-function settleBeforeExit(): void {
+/**
+ * Sends the delayed acknowledgements. Otherwise, if a process exits on receiving a message, the
+ * send would fail although it was delivered.
+ */
+function flushBeforeExit(): void {
   for (const device of openDevices) for (const link of device.links) link.arm();
 }
 
@@ -94,7 +97,10 @@ function describe(address: string, { iwarp }: DeviceOptions): AdapterAttributes 
   };
 }
 
-/** A sandbox may forbid what a link needs. Only the link of last resort has to open. */
+/**
+ * A sandbox may forbid the system calls that a link needs. Only the last link, the fallback, has to
+ * open.
+ */
 function openLinks(links: readonly OpenLink[], host: LinkHost): LinkDriver[] {
   const opened: LinkDriver[] = [];
   for (const open of links) {
@@ -115,18 +121,23 @@ function openLinks(links: readonly OpenLink[], host: LinkHost): LinkDriver[] {
   return opened;
 }
 
+/**
+ * The software counterpart of an `ibv_context`. It owns the links, the key table and the epoll set.
+ */
 export class SoftDevice implements Device {
   readonly attributes: AdapterAttributes;
   /** In the order in which they are tried. */
   readonly links: readonly LinkDriver[];
   readonly keys: KeyTable;
-  /** Those that have begun to connect. */
+  /** The queue pairs on which `connect` or `accept` has been called. */
   readonly queuePairs = new Set<SoftQueuePair>();
   readonly listeners = new Set<SoftListener>();
   readonly services = new Set<LookupService>();
-  /** Those that are yet to be answered. */
+  /** The connection requests that have been neither accepted nor rejected. */
   readonly requests = new Set<LinkRequest>();
-  /** Why no connection can be made now. */
+  /**
+   * Set by an injected fault, such as a port going down: the reason why no connection can be made.
+   */
   outage: string | undefined = undefined;
   readonly descriptors: DescriptorSet;
   private turnsUnpolled = 0;
@@ -153,7 +164,7 @@ export class SoftDevice implements Device {
       throw error;
     }
     this.keys = new KeyTable(this.links);
-    if (openDevices.size === 0) process.on('exit', settleBeforeExit);
+    if (openDevices.size === 0) process.on('exit', flushBeforeExit);
     openDevices.add(this);
   }
 
@@ -184,13 +195,13 @@ export class SoftDevice implements Device {
           ),
         createDestination: (peer) => new SoftDestination(peer),
       },
-      close: nothing,
+      close: noop,
     };
     return domain;
   }
 
   createCompletionQueue({ onSolicited }: CompletionQueueOptions): SoftCompletionQueue {
-    return { onSolicited, poll: () => void this.progress(), resize: nothing, close: nothing };
+    return { onSolicited, poll: () => void this.progress(), resize: noop, close: noop };
   }
 
   listen(options: ListenOptions, onRequest: (request: IncomingConnection) => void): Listener {
@@ -212,16 +223,17 @@ export class SoftDevice implements Device {
     if (this.closed) return false;
     const { links } = this;
     let worked = false;
-    let patience = 0;
+    let pollInterval = 0;
     for (let index = 0; index < links.length; index++) {
       const link = links[index];
       if (link.progress()) worked = true;
-      if (link.patience > 0 && (patience === 0 || link.patience < patience)) {
-        patience = link.patience;
+      if (link.pollInterval > 0 && (pollInterval === 0 || link.pollInterval < pollInterval)) {
+        pollInterval = link.pollInterval;
       }
     }
-    // Work that a link has just found goes to its user first, unless others have waited too long.
-    const due = ++this.turnsUnpolled >= (worked ? 2 * patience : patience);
+    // epoll costs a system call. When a link has just found work, deliver that first, unless the
+    // poll is overdue by a whole interval.
+    const due = ++this.turnsUnpolled >= (worked ? 2 * pollInterval : pollInterval);
     return ((due || this.pollDue) && this.poll()) || worked;
   }
 
@@ -239,14 +251,14 @@ export class SoftDevice implements Device {
     this.events.changed(change);
     if (outage === undefined) return;
     this.outage = outage;
-    for (const queuePair of this.queuePairs) queuePair.sever(outage);
+    for (const queuePair of this.queuePairs) queuePair.abort(outage);
   }
 
   close(): void {
     if (this.closed) return;
     this.closed = true;
     openDevices.delete(this);
-    if (openDevices.size === 0) process.off('exit', settleBeforeExit);
+    if (openDevices.size === 0) process.off('exit', flushBeforeExit);
     for (const listener of this.listeners) listener.close();
     for (const service of this.services) service.release();
     for (const request of this.requests) request.drop();

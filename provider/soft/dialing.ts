@@ -1,25 +1,30 @@
-/** What every link does alike when it connects. */
+/** The parts of an outgoing connection attempt that both links share. */
 import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { DialParameters } from '../../support/connection-options.js';
 import { SystemError } from '../../support/system-error.js';
 import type { SocketAddress } from '../attributes.js';
 
 const THIS_HOST = ['127.0.0.1', '::1'];
-const REFUSALS = new Set(['ECONNREFUSED', 'ECONNRESET', 'EPIPE']);
+const REJECTION_CODES = new Set(['ECONNREFUSED', 'ECONNRESET', 'EPIPE']);
 
 export function dialFailure(cause: unknown): ConnectionEnd {
   const { message } = cause as Error;
   if (!(cause instanceof SystemError)) return { reason: 'non-peer-rejected', detail: message };
   const detail = cause.code === 'ECONNREFUSED' ? 'nobody is listening there' : message;
-  return { reason: REFUSALS.has(cause.code) ? 'non-peer-rejected' : 'unreachable', detail, cause };
+  return {
+    reason: REJECTION_CODES.has(cause.code) ? 'non-peer-rejected' : 'unreachable',
+    detail,
+    cause,
+  };
 }
 
 /**
- * Where to try next if nobody listens at `remote`. Loopback means this host, where a listener with
- * no address of its own has the adapter's. But a caller that names its own address tells hosts
- * apart by theirs, and must not reach itself.
+ * The address to try next if nobody listens at `remote`. A loopback target means "this host", and a
+ * listener with no address of its own is bound to the adapter's address, so that is tried too.
+ * There is no fallback when the caller gave a `localAddress`: such a caller uses addresses to tell
+ * hosts apart, and would reach itself.
  */
-export function secondChoice(
+export function fallbackAddress(
   remote: SocketAddress,
   adapterAddress: string,
   { localAddress }: DialParameters,

@@ -1,4 +1,4 @@
-/** Keeps a TCP port from everyone else, with a socket that neither listens nor connects. */
+/** Reserves a TCP port with a socket that is bound, but neither listens nor connects. */
 import { closeDescriptor } from '../../ffi/ledger.js';
 import { familyOf } from '../../ffi/libc/socket-address.js';
 import { allowAddressReuse } from '../../ffi/libc/socket-options.js';
@@ -25,7 +25,8 @@ export function holdPort(wanted: SocketAddress): HeldPort {
     socket = bound(wanted, false);
   } catch (error) {
     if (!(error instanceof SystemError) || error.code !== 'EADDRINUSE') throw error;
-    // Connections that outlive their listener, or have just ended, must not block their port.
+    // Retry with SO_REUSEADDR: connections that outlive their listener, or are in TIME_WAIT, must
+    // not block the port.
     socket = bound(wanted, true);
   }
   return {

@@ -1,10 +1,11 @@
-/** Remote keys, and what each one opens. */
+/** The table of rkeys (STags), like an adapter's memory protection table. */
 import { randomInt } from 'node:crypto';
 import type { Domain } from '../contract.js';
 import type { LinkDriver } from './link.js';
 import type { SoftQueuePair } from './queue-pair.js';
 import type { SoftRegistration } from './registration.js';
 
+/** What an rkey gives access to. */
 export interface GrantTerms {
   readonly domain: Domain;
   readonly registration: SoftRegistration;
@@ -13,10 +14,14 @@ export interface GrantTerms {
   readonly length: number;
   /** `Access` bits. */
   readonly access: number;
-  /** The only queue pair that it serves, whose peer may also invalidate it. */
+  /**
+   * For a type 2 memory window: the only queue pair on which the key is valid. Its peer may
+   * invalidate the key.
+   */
   readonly scope: SoftQueuePair | undefined;
 }
 
+/** One rkey, of a memory region or of a bound window. It is valid only while `open`. */
 export class Grant {
   state: 'reserved' | 'open' | 'revoked' = 'reserved';
 
@@ -32,7 +37,7 @@ export class KeyTable {
 
   constructor(private readonly links: readonly LinkDriver[]) {}
 
-  /** Picks a key that nobody can guess. It opens nothing yet. */
+  /** Allocates a random, unguessable key. The key is not valid until `open`. */
   reserve(terms: GrantTerms): Grant {
     let key: number;
     do key = randomInt(1, 2 ** 32) | 0;

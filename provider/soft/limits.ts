@@ -1,4 +1,4 @@
-/** What the software device can hold, on any link. */
+/** The software device's limits, which are the same on every link. */
 export const MAX_QUEUE_DEPTH = 1 << 16;
 export const MAX_SEGMENTS = 16;
 export const MAX_READS = 128;

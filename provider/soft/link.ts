@@ -1,4 +1,4 @@
-/** What the device needs from a way of carrying connections, and what it offers in return. */
+/** The interface between the software device and its links: shared memory and TCP. */
 import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { ConnectionParameters, DialParameters } from '../../support/connection-options.js';
 import type { SocketAddress } from '../attributes.js';
@@ -13,18 +13,20 @@ export interface LinkHost {
   /** The adapter's own address. */
   readonly address: string;
   readonly descriptors: DescriptorSet;
-  /** Asks for `progress()` and then `arm()`. A link that puts work off must call it. */
+  /**
+   * Asks the engine to call `progress()` and then `arm()`. A link that defers work must call it.
+   */
   readonly wake: () => void;
 }
 
 export interface LinkDriver {
   /**
-   * How many turns of `progress()` may pass between looks at the descriptor set, each of which
-   * costs a system call; 0 while the link has no connection, and so no opinion.
+   * How many turns of `progress()` may pass between polls of the descriptor set, each of which
+   * costs a system call. 0 means no preference: the link is polling no connection.
    */
-  readonly patience: number;
+  readonly pollInterval: number;
 
-  /** Starts connecting, or returns nothing to leave this peer to the next link. */
+  /** Starts connecting, or returns `undefined` to leave this peer to the next link. */
   connect(
     queuePair: SoftQueuePair,
     remote: SocketAddress,
@@ -33,45 +35,49 @@ export interface LinkDriver {
   ): Connection | undefined;
   listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener;
 
-  /** For a link that reaches memory best if it has made that memory itself. It may decline. */
+  /** Allocates memory that the link's peers can access directly. Returns `undefined` to decline. */
   allocate?(length: number): Allocation | undefined;
-  /** A key has come into force. */
+  /** Called when an rkey has become valid. */
   granted?(grant: Grant): void;
-  /** A key is about to die. Once this returns, the link must not touch memory on its authority. */
+  /**
+   * Called before an rkey is revoked. Once this returns, the link must not access memory under that
+   * key.
+   */
   revoking(grant: Grant): void;
 
-  /** As for a `Device`, but only for work that no descriptor announces. */
+  /** As for a `Device`, but only for work that no descriptor's readiness reports. */
   progress(): boolean;
   arm(): boolean;
-  /** Its connections and listeners have been closed already. */
+  /** Called after the link's connections and listeners have been closed. */
   close(): void;
 }
 
-/** A request to connect. Exactly one of its methods is called. */
+/** An incoming connection request. Exactly one of its methods is called. */
 export interface LinkRequest extends IncomingConnection {
-  /** Returns nothing if it has already had to report `ended`. */
+  /** Returns `undefined` if accepting failed, in which case it has called `queuePair.ended`. */
   accept(
     queuePair: SoftQueuePair,
     privateData: Uint8Array,
     parameters: ConnectionParameters,
   ): Connection | undefined;
-  /** Refuses it as if nobody were listening. */
+  /** Closes the socket with no reply, so the peer sees the same as if nobody were listening. */
   drop(): void;
 }
 
 /**
- * The link's side of a queue pair. It takes work from the queue pair's queues and reports there.
- * After any way of ending it touches no posted memory, and every further call does nothing.
+ * The link's side of a queue pair. It takes work requests from the queue pair's queues and
+ * completes them there. Once it has ended, in whichever way, it touches no posted memory and
+ * ignores further calls.
  */
 export interface Connection {
   /** Whether it is connecting, and the peer's host has not answered yet. */
   readonly isUnanswered?: boolean;
-  /** Requests or receives have been posted. */
+  /** The doorbell: requests or receives have been posted. */
   submit(): void;
-  /** Ends in good order, and reports `ended`. */
+  /** Disconnects gracefully, and calls `queuePair.ended`. */
   disconnect(): void;
   /** Ends at once; the peer sees a disconnect. */
   close(): void;
   /** Ends at once and reports `end`; the peer sees a broken connection. */
-  sever(end: ConnectionEnd): void;
+  abort(end: ConnectionEnd): void;
 }

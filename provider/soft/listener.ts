@@ -5,7 +5,10 @@ import type { SoftDevice } from './device.js';
 import type { LinkRequest } from './link.js';
 
 export interface SoftRequest extends IncomingConnection {
-  /** Counts the request as answered, and gives the means to do so. */
+  /**
+   * Removes the request from the device's pending set, and returns the link's request to accept or
+   * reject.
+   */
   take(): LinkRequest;
 }
 
@@ -21,7 +24,7 @@ export class SoftListener implements Listener {
   ) {
     this.local = { address: options.address ?? device.attributes.address, port: options.port };
     try {
-      // The link of last resort goes first, since it is the one that finds a free port.
+      // TCP, the last link, listens first: binding its socket chooses a free port for the others.
       for (const link of device.links.toReversed()) {
         const listener = link.listen(this.local, (request) => this.report(request));
         this.listeners.push(listener);

@@ -20,25 +20,31 @@ import type { Grant } from './keys.js';
 import type { Connection } from './link.js';
 import type { SoftRequest } from './listener.js';
 import { ReceiveQueue, type SoftSharedQueue } from './receive-queue.js';
-import type { Refusal } from './refusal.js';
+import type { AccessError } from './access-error.js';
 import { RequestQueue } from './request-queue.js';
 import type { SoftResolver } from './resolver.js';
 import type { SoftWindow } from './window.js';
 
-/** The queues and the protection of one connection. A link moves the bytes. */
+/**
+ * An RC queue pair: its send and receive queues, and the checks on remote access. A link's
+ * `Connection` moves the bytes.
+ */
 export class SoftQueuePair implements QueuePair {
   readonly requests: RequestQueue;
   readonly receives: ReceiveQueue;
-  /** The keys that serve only this queue pair, which the key table keeps up to date. */
+  /**
+   * The keys of the type 2 windows that are bound through this queue pair. `KeyTable` maintains the
+   * set.
+   */
   readonly grants = new Set<Grant>();
-  /** The local port that was asked for. A link that binds it for itself closes this first. */
+  /** Reserves the requested local port. A link closes this before it binds the port itself. */
   heldPort: HeldPort | undefined = undefined;
-  /** Why a faster link gave way. It is worth a warning only if a slower one then connects. */
+  /** Why shared memory could not be used. It becomes a warning only if TCP then connects. */
   slowPathCause: string | undefined = undefined;
   private connection: Connection | undefined = undefined;
-  /** A way to connect for each link that has not had its turn. */
+  /** One connect function for each link that has not been tried yet. */
   private untried: (() => Connection | undefined)[] = [];
-  private over = false;
+  private isEnded = false;
 
   constructor(
     private readonly device: SoftDevice,
@@ -64,7 +70,7 @@ export class SoftQueuePair implements QueuePair {
     const parameters = { ...given, ...(resolver as SoftResolver | undefined)?.handOver() };
     const { outage, links, queuePairs } = this.device;
     queuePairs.add(this);
-    if (!this.claimSource(remote, parameters)) return;
+    if (!this.reserveSource(remote, parameters)) return;
     if (outage === undefined) {
       this.untried = links.map((link) => () => link.connect(this, remote, privateData, parameters));
     }
@@ -76,8 +82,11 @@ export class SoftQueuePair implements QueuePair {
     return this.connection?.isUnanswered === true;
   }
 
-  /** Checks the local address and port alike for every link, and ends the attempt if they are bad. */
-  private claimSource(remote: SocketAddress, parameters: DialParameters): boolean {
+  /**
+   * Checks the local address and reserves the port, whichever link is used. On failure it ends the
+   * attempt and returns `false`.
+   */
+  private reserveSource(remote: SocketAddress, parameters: DialParameters): boolean {
     const { localAddress, localPort: port = 0 } = parameters;
     if (localAddress === undefined && port === 0) return true;
     const address = localAddress ?? (isIPv4(remote.address) ? '0.0.0.0' : '::');
@@ -111,13 +120,13 @@ export class SoftQueuePair implements QueuePair {
   }
 
   postRequest(request: WorkRequest): void {
-    if (this.over) return;
+    if (this.isEnded) return;
     if (request.operation !== 'bind') this.requests.post(request);
     else this.requests.post(request, (request.window as SoftWindow).prepare(request, this));
   }
 
   postReceive(receive: WorkRequest): void {
-    if (!this.over) this.receives.post(receive);
+    if (!this.isEnded) this.receives.post(receive);
   }
 
   submit(): void {
@@ -129,7 +138,7 @@ export class SoftQueuePair implements QueuePair {
   }
 
   close(): void {
-    this.over = true;
+    this.isEnded = true;
     this.connection?.close();
     this.connection = undefined;
     this.heldPort?.close();
@@ -139,13 +148,16 @@ export class SoftQueuePair implements QueuePair {
     this.device.queuePairs.delete(this);
   }
 
-  sever(detail: string): void {
-    this.connection?.sever({ reason: 'broken', detail });
+  abort(detail: string): void {
+    this.connection?.abort({ reason: 'broken', detail });
   }
 
-  // The rest is for links.
+  // The methods below are called by links.
 
-  /** Connects by the next link that will, or reports `failure`. The last attempt must be closed. */
+  /**
+   * Tries the remaining links in order, and reports `failure` if all decline. The caller must have
+   * closed its own attempt.
+   */
   tryNextLink(failure: ConnectionEnd): void {
     this.connection = undefined;
     while (this.connection === undefined && this.untried.length > 0) {
@@ -166,12 +178,15 @@ export class SoftQueuePair implements QueuePair {
   }
 
   ended(end: ConnectionEnd): void {
-    if (this.over) return;
-    this.over = true;
+    if (this.isEnded) return;
+    this.isEnded = true;
     this.events.ended(end);
   }
 
-  /** Checks what the peer asks for. If it may have it, points `cursor` there. */
+  /**
+   * Checks a remote access: rkey, protection domain, access flags and bounds. On success it points
+   * `cursor` at the range and returns `undefined`.
+   */
   authorize(
     cursor: Cursor,
     key: number,
@@ -179,7 +194,7 @@ export class SoftQueuePair implements QueuePair {
     addressLow: number,
     length: number,
     access: number,
-  ): Refusal | undefined {
+  ): AccessError | undefined {
     const grant = this.device.keys.find(key);
     if (grant === undefined) return 'key';
     const { terms } = grant;
@@ -187,10 +202,10 @@ export class SoftQueuePair implements QueuePair {
     if (terms.domain !== this.domain || (scope !== undefined && scope !== this)) return 'key';
     if (registration.bytes.length === 0) return 'key';
     if ((terms.access & access) === 0) return 'rights';
-    // Inexact above 2^53, which is far out of any bounds.
+    // The sum is inexact above 2^53, but such an address fails the bounds check anyway.
     const offset = (addressHigh >>> 0) * 2 ** 32 + (addressLow >>> 0) - registration.remoteAddress;
     if (offset < terms.offset || offset + length > terms.offset + terms.length) return 'bounds';
-    cursor.overRange(registration, offset < 2 ** 31 ? offset | 0 : offset, length, grant);
+    cursor.pointAtRange(registration, offset < 2 ** 31 ? offset | 0 : offset, length, grant);
     return undefined;
   }
 

@@ -3,9 +3,10 @@ import { Fifo } from '../../support/fifo.js';
 import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
 import type { WorkRequest } from '../work.js';
 
+/** A shared receive queue (SRQ). */
 export class SoftSharedQueue implements SharedQueue {
   readonly receives = new Fifo<WorkRequest>();
-  /** Tells each queue pair that found no receive, the longest waiting first. */
+  /** A callback for each queue pair that found the queue empty, the longest waiting first. */
   readonly waiters = new Set<() => void>();
 
   post(receive: WorkRequest): void {
@@ -27,16 +28,17 @@ export class SoftSharedQueue implements SharedQueue {
   }
 }
 
-/** Where one queue pair's messages go, whether its receives are its own or shared. */
+/** A queue pair's receive queue: either its own receives, or its view of an SRQ. */
 export class ReceiveQueue {
   private readonly receives: Fifo<WorkRequest>;
+  /** The receive that has been taken off the queue for the next or the arriving message. */
   private claimed: WorkRequest | undefined = undefined;
   private completed = 0;
 
   constructor(
     private readonly events: QueuePairEvents,
     private readonly sharedQueue: SoftSharedQueue | undefined,
-    private readonly onShared: () => void,
+    private readonly onSharedReceive: () => void,
     private readonly onSolicited: (() => void) | undefined,
   ) {
     this.receives = sharedQueue?.receives ?? new Fifo();
@@ -46,21 +48,27 @@ export class ReceiveQueue {
     return this.sharedQueue !== undefined;
   }
 
-  /** How many messages, since the first, have had or are sure to find a receive. It wraps. */
+  /**
+   * The number of messages, since the connection began, that have had a receive or are guaranteed
+   * one. An SRQ guarantees only the claimed receive. The count wraps at 32 bits.
+   */
   get credit(): number {
-    const spare = this.sharedQueue === undefined ? this.receives.length : 0;
-    return (this.completed + (this.claimed === undefined ? 0 : 1) + spare) | 0;
+    const unclaimed = this.sharedQueue === undefined ? this.receives.length : 0;
+    return (this.completed + (this.claimed === undefined ? 0 : 1) + unclaimed) | 0;
   }
 
   post(receive: WorkRequest): void {
     this.receives.push(receive);
   }
 
-  /** The receive for the next message. If there is none, `submit()` is called when there is. */
+  /**
+   * Takes the receive for the next message, and returns the same one until it completes. If there
+   * is none, `submit()` is called when one is posted.
+   */
   claim(): WorkRequest | undefined {
     if (this.claimed !== undefined) return this.claimed;
     if (this.receives.length > 0) return (this.claimed = this.receives.shift());
-    this.sharedQueue?.waiters.add(this.onShared);
+    this.sharedQueue?.waiters.add(this.onSharedReceive);
     return undefined;
   }
 
@@ -79,7 +87,7 @@ export class ReceiveQueue {
       this.claimed = undefined;
       this.receives.clear();
     } else {
-      this.sharedQueue.waiters.delete(this.onShared);
+      this.sharedQueue.waiters.delete(this.onSharedReceive);
       this.fail('flushed');
     }
   }

@@ -4,10 +4,11 @@ import type { Memory, Registration } from '../work.js';
 import type { Grant, KeyTable } from './keys.js';
 
 export interface SoftRegistration extends Registration, Block {
-  /** Its own key and those of its windows, which the key table keeps up to date. */
+  /** The region's own key and those of the windows bound to it. `KeyTable` maintains the set. */
   readonly grants: Set<Grant>;
 }
 
+/** The counterpart of `ibv_reg_mr`. Nothing is pinned, and the lkey equals the rkey. */
 export function register(
   keys: KeyTable,
   domain: Domain,

@@ -4,26 +4,36 @@ import { isAnswered } from '../answers.js';
 import type { QueuePairEvents } from '../contract.js';
 import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
-import { lead } from './serial.js';
+import { serialDiff } from './serial.js';
 import type { Binding } from './window.js';
 
 /**
- * Decides when each request may start, and completes them in order. The link numbers the requests
- * that it starts with rising 32-bit tickets, and later says how far the peer has got.
+ * A queue pair's send queue. It decides when each work request may start, and completes them in
+ * order.
+ *
+ * The link gives each request that it starts a *ticket*: a 32-bit sequence number that wraps. It
+ * later reports the ticket up to which the peer has placed the data.
+ *
+ *     posted:  | started, not completed | waiting to start |
+ *              0                        running            length
+ *
+ * A send or write completes when its ticket is placed, a read or atomic when its response has
+ * arrived, and a bind when it reaches the head.
  */
 export class RequestQueue {
   maxReadsOut = 0;
-  /** The first `running` of these have started, and the rest wait. */
+  /** In posting order. The first `running` of them have started. */
   private readonly posted = new Fifo<WorkRequest>();
   private running = 0;
-  /** By id, for those that have started. */
+  /** The ticket of each started request, indexed by the request's id. */
   private readonly tickets: number[] = [];
-  private readonly unanswered = new Fifo<WorkRequest>();
+  /** The started reads and atomics whose responses have not arrived. */
+  private readonly pendingReads = new Fifo<WorkRequest>();
   /** One for each bind in `posted`. */
   private readonly bindings = new Fifo<Binding>();
   private appliedBindings = 0;
-  /** How many of the running reads and atomics have had their answer. */
-  private answers = 0;
+  /** How many reads and atomics have their response, but wait for earlier requests to complete. */
+  private responseCount = 0;
   private lastTicket = 0;
   private placedTicket = 0;
 
@@ -41,9 +51,9 @@ export class RequestQueue {
     return false;
   }
 
-  /** The oldest read or atomic that is yet to be answered. */
-  get awaitedAnswer(): WorkRequest | undefined {
-    return this.unanswered.length > 0 ? this.unanswered.at(0) : undefined;
+  /** The oldest read or atomic whose response has not arrived. */
+  get awaitingResponse(): WorkRequest | undefined {
+    return this.pendingReads.length > 0 ? this.pendingReads.at(0) : undefined;
   }
 
   post(request: WorkRequest, binding?: Binding): void {
@@ -52,17 +62,23 @@ export class RequestQueue {
     if (binding !== undefined) this.bindings.push(binding);
   }
 
-  /** The request that may start now, if any. Binds need no link, and are done on the way. */
+  /**
+   * Returns the request that may start now, if any. Binds ahead of it are local, and are executed
+   * here.
+   */
   next(): WorkRequest | undefined {
     if (!this.hasWaiting) return undefined;
     const request = this.posted.at(this.running);
-    return this.unanswered.length === 0 && this.bindings.length === 0 ? request : this.vet();
+    return this.pendingReads.length === 0 && this.bindings.length === 0
+      ? request
+      : this.nextAfterChecks();
   }
 
-  private vet(): WorkRequest | undefined {
+  /** The slow path of `next`: enforces fences and the read depth (ORD), and executes binds. */
+  private nextAfterChecks(): WorkRequest | undefined {
     while (this.hasWaiting) {
       const request = this.posted.at(this.running);
-      const reads = this.unanswered.length;
+      const reads = this.pendingReads.length;
       if (reads > 0) {
         if ((request.flags & WorkFlag.fence) !== 0) return undefined;
         if (reads >= this.maxReadsOut && isAnswered(request)) return undefined;
@@ -75,33 +91,33 @@ export class RequestQueue {
     return undefined;
   }
 
-  /** Starts the request that `next` gave. */
+  /** Marks the request that `next` returned as started. */
   start(request: WorkRequest, ticket: number): void {
     this.running++;
     this.tickets[request.id] = this.lastTicket = ticket;
-    if (request.operation !== 'send' && isAnswered(request)) this.unanswered.push(request);
+    if (request.operation !== 'send' && isAnswered(request)) this.pendingReads.push(request);
   }
 
-  /** Sends and writes up to this ticket are done, and the link has let go of their memory. */
+  /** Completes the sends and writes up to this ticket. The link must no longer use their memory. */
   placed(ticket: number): void {
     this.placedTicket = ticket;
     this.retire();
   }
 
-  /** The answer to `awaitedAnswer` is in place. */
-  answered(): void {
-    this.unanswered.shift();
-    this.answers++;
+  /** Called when the whole response to `awaitingResponse` has been placed. */
+  responseArrived(): void {
+    this.pendingReads.shift();
+    this.responseCount++;
     this.retire();
   }
 
   /** Fails the oldest running request whose ticket is not below this one. */
   failTicket(ticket: number, status: CompletionStatus): void {
-    this.failFirst(status, ({ id }) => lead(this.tickets[id], ticket) >= 0);
+    this.failFirst(status, ({ id }) => serialDiff(this.tickets[id], ticket) >= 0);
   }
 
-  failAwaited(status: CompletionStatus): void {
-    this.failFirst(status, (request) => request === this.awaitedAnswer);
+  failAwaitingResponse(status: CompletionStatus): void {
+    this.failFirst(status, (request) => request === this.awaitingResponse);
   }
 
   /** Fails the oldest running request whose memory has been detached. */
@@ -109,21 +125,24 @@ export class RequestQueue {
     this.failFirst('local-protection', (request) => !isAttached(request));
   }
 
-  /** Forgets every request, and takes back the keys of binds that did not complete. */
+  /**
+   * Drops every request without a completion, and revokes the keys of binds that did not complete.
+   */
   clear(): void {
     while (this.bindings.length > 0) this.bindings.shift().cancel();
     this.posted.clear();
-    this.unanswered.clear();
-    this.running = this.appliedBindings = this.answers = 0;
+    this.pendingReads.clear();
+    this.running = this.appliedBindings = this.responseCount = 0;
   }
 
-  private failFirst(status: CompletionStatus, isCulprit: (request: WorkRequest) => boolean): void {
+  /** Fails the first running request that matches, flushes those before it, and drops the rest. */
+  private failFirst(status: CompletionStatus, hasFailed: (request: WorkRequest) => boolean): void {
     const { posted, running, events } = this;
-    let culprit = 0;
-    while (culprit < running && !isCulprit(posted.at(culprit))) culprit++;
-    if (culprit === running) return;
-    for (let index = 0; index <= culprit; index++) {
-      events.requestCompleted(posted.at(index).id, index < culprit ? 'flushed' : status);
+    let failed = 0;
+    while (failed < running && !hasFailed(posted.at(failed))) failed++;
+    if (failed === running) return;
+    for (let index = 0; index <= failed; index++) {
+      events.requestCompleted(posted.at(index).id, index < failed ? 'flushed' : status);
     }
     this.clear();
   }
@@ -134,19 +153,19 @@ export class RequestQueue {
       const request = posted.at(0);
       if (request.operation === 'send' || request.operation === 'write') {
         if (((this.tickets[request.id] - this.placedTicket) | 0) > 0) return;
-      } else if (!this.retireOther(request)) return;
+      } else if (!this.retireBindOrRead(request)) return;
       posted.shift();
       this.running--;
       this.events.requestCompleted(request.id, 'success');
     }
   }
 
-  private retireOther({ operation }: WorkRequest): boolean {
+  private retireBindOrRead({ operation }: WorkRequest): boolean {
     if (operation === 'bind') {
       this.bindings.shift();
       this.appliedBindings--;
-    } else if (this.answers === 0) return false;
-    else this.answers--;
+    } else if (this.responseCount === 0) return false;
+    else this.responseCount--;
     return true;
   }
 }

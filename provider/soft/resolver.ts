@@ -1,4 +1,7 @@
-/** Finding the way to a peer, which on `soft` is a question to the kernel's routing table. */
+/**
+ * `rdma_resolve_addr` and `rdma_resolve_route` for `soft`, which consults the kernel's routing
+ * table.
+ */
 import { closeDescriptor } from '../../ffi/ledger.js';
 import { openDatagramSocket } from '../../ffi/libc/datagram-socket.js';
 import { familyOf } from '../../ffi/libc/socket-address.js';
@@ -27,11 +30,11 @@ export class SoftResolver implements Resolver {
   readonly local: SocketAddress | undefined;
   private readonly address: string | undefined;
   private held: HeldPort | undefined;
-  /** In the UDP port space. */
+  /** The bound UDP socket. Only the UDP port space has one. */
   private socket: number | undefined;
   private route: ResolvedRoute | undefined;
   private typeOfService: number | undefined;
-  private asking: Lookup | undefined;
+  private pendingLookup: Lookup | undefined;
 
   constructor(
     private readonly device: SoftDevice,
@@ -40,7 +43,7 @@ export class SoftResolver implements Resolver {
     this.address = localAddress;
     if (localAddress === undefined && localPort === undefined) return;
     const wanted = { address: localAddress ?? device.attributes.address, port: localPort ?? 0 };
-    // With no port to keep, binding only shows that the address is this host's.
+    // With no port to reserve, binding only checks that the address is this host's.
     if (localPort === undefined) holdPort(wanted).close();
     else if (portSpace === 'udp') this.local = localAddressOf(this.bind(wanted));
     else this.local = (this.held = holdPort(wanted)).local;
@@ -72,13 +75,19 @@ export class SoftResolver implements Resolver {
       if (typeOfService !== undefined) {
         setTypeOfService(socket, familyOf(remote.address), typeOfService);
       }
-      this.asking = new Lookup(this.device.descriptors, socket, remote, privateData, outcome);
+      this.pendingLookup = new Lookup(
+        this.device.descriptors,
+        socket,
+        remote,
+        privateData,
+        outcome,
+      );
     } catch (cause) {
       outcome.failed(unreachable(cause));
     }
   }
 
-  /** Lets go of the port, and says how a connection can follow this route. */
+  /** Releases the port, and returns the parameters with which a connection follows this route. */
   handOver(): DialParameters {
     const { typeOfService } = this;
     this.close();
@@ -88,7 +97,7 @@ export class SoftResolver implements Resolver {
   }
 
   close(): void {
-    this.asking?.close();
+    this.pendingLookup?.close();
     this.held?.close();
     if (this.socket !== undefined) this.device.descriptors.release(this.socket);
     this.socket = undefined;
@@ -103,7 +112,8 @@ export class SoftResolver implements Resolver {
   private findRoute(remote: SocketAddress): ResolvedRoute {
     const given = this.local?.address ?? this.address;
     const port = this.local?.port ?? 0;
-    // A group is on the interface of the local address, whatever the routing table would choose.
+    // A multicast group uses the interface of the local address, whatever the routing table would
+    // choose.
     if (isMulticast(remote.address)) {
       return { local: { address: given ?? this.device.attributes.address, port }, remote };
     }

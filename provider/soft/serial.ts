@@ -1,4 +1,7 @@
-/** How far one 32-bit counter is ahead of another, when both wrap. */
-export function lead(counter: number, other: number): number {
+/**
+ * Serial number arithmetic (RFC 1982): how far `counter` is ahead of `other`, when both wrap at 32
+ * bits. It is negative if behind.
+ */
+export function serialDiff(counter: number, other: number): number {
   return (counter - other) | 0;
 }

@@ -4,13 +4,20 @@ import type { Grant, KeyTable } from './keys.js';
 import type { SoftQueuePair } from './queue-pair.js';
 import type { SoftRegistration } from './registration.js';
 
-/** A bind gets its key when it is posted, and takes effect when its turn in the queue comes. */
+/**
+ * A posted bind. Its rkey is allocated at posting, and becomes valid when the send queue reaches
+ * the bind.
+ */
 export interface Binding {
   apply(): void;
-  /** For a bind that never completed, whether or not it was applied. */
+  /** Revokes the key of a bind that never completed, whether or not it was applied. */
   cancel(): void;
 }
 
+/**
+ * A memory window (`ibv_mw`). A `scoped` one is of type 2: valid only on the queue pair that bound
+ * it.
+ */
 export class SoftWindow implements Window {
   private grant: Grant | undefined = undefined;
   private closed = false;

@@ -5,7 +5,7 @@ import { promisify } from 'node:util';
 import test from 'ava';
 import { RemoteSegment } from 'udapl';
 import { HANDSHAKE_MILLISECONDS, MAX_HANDSHAKES } from '../../dist/provider/soft/acceptor.js';
-import { MAILBOX_SIZE } from '../../dist/provider/soft/shm/mailbox.js';
+import { CONNECTION_MEMORY_SIZE } from '../../dist/provider/soft/shm/connection-memory.js';
 import { open, pair } from '../dat/helpers.js';
 import { manifest, root } from '../package/entry-points.js';
 import { read, statedLimits } from './markdown.js';
@@ -63,7 +63,7 @@ test('limits.md has the attributes of soft, and the bounds of its links', (t) =>
   t.like(open(t).ia.attributes, statedLimits('soft'));
   const page = read('docs/limits.md');
   t.true(page.includes(`${MAX_HANDSHAKES} for each link, for ${HANDSHAKE_MILLISECONDS / 1000} s`));
-  t.true(page.includes(`a mapping of ${MAILBOX_SIZE / 1024} KiB`));
+  t.true(page.includes(`a mapping of ${CONNECTION_MEMORY_SIZE / 1024} KiB`));
 });
 
 test('each limit can be reached, and one more is refused by name', async (t) => {

@@ -19,13 +19,16 @@ import {
   UNTAGGED_HEADER,
 } from './wire.js';
 
-/** A batch is full once it passes one of these, and has room for one more frame beyond each. */
+/**
+ * A batch is full once it reaches one of these limits. It has room for one more frame beyond each.
+ */
 const FULL_COPIED = 1 << 16;
-const FULL_LENT = MAX_LONG_PAYLOAD;
+const FULL_REFERENCED = MAX_LONG_PAYLOAD;
 const FULL_PIECES = 256;
 const MAX_PIECES = FULL_PIECES + 2 * MAX_SEGMENTS + 2;
 const SMALL_FRAMES = 512;
 
+/** One `iovec` of the batch. `grant` is set if it points into memory that a peer is reading. */
 class Piece {
   offset = 0;
   length = 0;
@@ -35,8 +38,14 @@ class Piece {
 }
 
 /**
- * Frames on their way to a socket, for one system call. Headers and short payloads are copied
- * into one buffer; long payloads are lent, and the kernel takes them from where they are.
+ * Outgoing frames (FPDUs), gathered for one system call. Headers and short payloads are copied into
+ * one buffer. Long payloads are only referenced, and the kernel copies them from the user's memory.
+ *
+ *     buffer:  | header | payload | CRC | header |                 | CRC | header ...
+ *     pieces:  |            piece 0              | piece 1: user's |    piece 2
+ *                                                  long payload
+ *
+ * A batch with no long payload needs no pieces, and goes out with a plain send(2).
  */
 export class Batch {
   crc = false;
@@ -48,9 +57,9 @@ export class Batch {
   private pieceCount = 0;
   private sentPieces = 0;
   private copied = 0;
-  /** How much of the buffer the pieces cover. */
+  /** How many of the `copied` bytes belong to a piece already. */
   private covered = 0;
-  private lent = 0;
+  private referenced = 0;
   private frameStart = 0;
   private framePayload = 0;
 
@@ -63,10 +72,14 @@ export class Batch {
   }
 
   get full(): boolean {
-    return this.copied >= FULL_COPIED || this.lent >= FULL_LENT || this.pieceCount >= FULL_PIECES;
+    return (
+      this.copied >= FULL_COPIED ||
+      this.referenced >= FULL_REFERENCED ||
+      this.pieceCount >= FULL_PIECES
+    );
   }
 
-  /** Whether none of the memory still to be sent has been detached. */
+  /** Whether every buffer that is still to be sent is attached. */
   get intact(): boolean {
     for (let index = this.sentPieces; index < this.pieceCount; index++) {
       if (this.pieces[index].block.bytes.length === 0) return false;
@@ -74,7 +87,9 @@ export class Batch {
     return true;
   }
 
-  /** Begins a frame. `stated` is the payload size that its length field counts. */
+  /**
+   * Begins a tagged frame. `stated` is the payload size for its length field: 0 after an Extent.
+   */
   tagged(
     opcode: number,
     last: boolean,
@@ -103,7 +118,10 @@ export class Batch {
     this.view.setInt32(at + At.offset, offset);
   }
 
-  /** Begins a message of one frame, and returns where in `view` to write all of its payload. */
+  /**
+   * Begins an untagged message of one frame. Returns the offset in `view` at which the caller must
+   * write the payload.
+   */
   message(opcode: number, queue: number, sequence: number, size: number): number {
     this.untagged(opcode, true, size, 0, queue, sequence, 0);
     this.framePayload = size;
@@ -111,24 +129,28 @@ export class Batch {
     return this.copied - size;
   }
 
-  /** Adds the frame's payload. With a CRC all is copied, so that it cannot change once summed. */
+  /**
+   * Adds the frame's payload. With CRCs on it is always copied, so that it cannot change after the
+   * CRC is computed.
+   */
   payload(source: Cursor, length: number): void {
     this.framePayload = length;
     for (let left = length; left > 0;) {
-      const part = Math.min(left, source.run);
+      const part = Math.min(left, source.contiguous);
       if (part <= SHORT_COPY || this.crc) {
         copyBytes(this.buffer, this.copied, source.block, source.offset, part);
         this.copied += part;
       } else {
-        this.cover();
+        this.addCopiedPiece();
         this.addPiece(source.block, source.offset, part, source.grant);
-        this.lent += part;
+        this.referenced += part;
       }
       source.advance(part);
       left -= part;
     }
   }
 
+  /** Adds the padding and the CRC field, which is 0 when CRCs are off. */
   endFrame(): void {
     const { view } = this;
     view.setInt32(this.copied, 0);
@@ -137,15 +159,18 @@ export class Batch {
     this.copied = end + CRC_SIZE;
   }
 
-  /** Sends what the socket takes, and returns how much or minus the errno. It may end up `empty`. */
+  /**
+   * Sends as much as the socket takes. Returns the byte count or minus the errno. The batch is
+   * `empty` once all is sent.
+   */
   send(socket: number): number {
     let result: number;
     if (this.pieceCount === 0) {
       result = this.sendBuffer(socket, this.copied);
       if (result === this.copied) this.copied = 0;
-      else this.cover();
+      else this.addCopiedPiece();
     } else {
-      this.cover();
+      this.addCopiedPiece();
       const count = this.pieceCount - this.sentPieces;
       for (let index = 0; index < count; index++) {
         const { block, offset, length } = this.pieces[this.sentPieces + index];
@@ -157,8 +182,11 @@ export class Batch {
     return result;
   }
 
-  /** Copies whatever is still to be sent on the authority of a key, so that the key can die. */
-  giveBack(grant: Grant): void {
+  /**
+   * Replaces the unsent references to memory under this rkey with copies, so that the key can be
+   * revoked.
+   */
+  copyUnsent(grant: Grant): void {
     for (let index = this.sentPieces; index < this.pieceCount; index++) {
       const piece = this.pieces[index];
       if (piece.grant !== grant || piece.block.bytes.length === 0) continue;
@@ -168,9 +196,9 @@ export class Batch {
     }
   }
 
-  /** Empties the batch, which must be `intact`, and returns a copy of what was still to be sent. */
-  takeRest(): Buffer {
-    this.cover();
+  /** Empties the batch, which must be `intact`, and returns a copy of its unsent bytes. */
+  takeUnsent(): Buffer {
+    this.addCopiedPiece();
     const rest = this.pieces
       .slice(this.sentPieces, this.pieceCount)
       .map(({ block, offset, length }) => block.bytes.subarray(offset, offset + length));
@@ -183,7 +211,7 @@ export class Batch {
       this.pieces[index].block = this.buffer;
       this.pieces[index].grant = undefined;
     }
-    this.pieceCount = this.sentPieces = this.copied = this.covered = this.lent = 0;
+    this.pieceCount = this.sentPieces = this.copied = this.covered = this.referenced = 0;
   }
 
   private begin(header: number, ddp: number, opcode: number, stated: number, key: number): number {
@@ -197,7 +225,7 @@ export class Batch {
     return at;
   }
 
-  private cover(): void {
+  private addCopiedPiece(): void {
     if (this.covered === this.copied) return;
     this.addPiece(this.buffer, this.covered, this.copied - this.covered, undefined);
     this.covered = this.copied;

@@ -9,23 +9,23 @@ import type { Watched } from '../descriptor-set.js';
 import type { Grant } from '../keys.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { lead } from '../serial.js';
+import { serialDiff } from '../serial.js';
 import type { Batch } from './batch.js';
 import { Deframer } from './deframer.js';
-import { Debt, Flow } from './flow.js';
-import { Inbox } from './inbox.js';
+import { AckUrgency, FlowControl } from './flow-control.js';
+import { ReceiveMatcher } from './receive-matcher.js';
 import { keepAlive } from './keep-alive.js';
 import { CLOSE_MILLISECONDS } from './linger.js';
 import type { TcpLink } from './link.js';
-import type { Terms } from './mpa.js';
+import type { Negotiated } from './mpa.js';
 import { Receiver } from './receiver.js';
-import { detachedMemory, Stop } from './terminate.js';
+import { detachedMemory, Termination } from './terminate.js';
 import { Transmitter } from './transmitter.js';
 
 /** How many bytes one connection may move in each direction before others get a turn. */
 const TURN_BYTES = 1 << 21;
-/** For how many turns a Status waits for a reply that it could ride on. */
-const STATUS_PATIENCE = 12;
+/** Delayed acknowledgement: for how many turns a Status waits to be piggybacked on other frames. */
+const ACK_DELAY_TURNS = 12;
 
 const DISCONNECTED: ConnectionEnd = { reason: 'disconnected', detail: 'this side disconnected' };
 
@@ -34,54 +34,67 @@ export interface Route extends Pick<ConnectionInfo, 'local' | 'remote' | 'privat
   readonly maxPayload: number;
 }
 
-/** One iWARP stream, from the end of its MPA start-up until its socket is handed on to linger. */
+/**
+ * One iWARP stream, from the end of the MPA exchange until its socket is handed to `Lingering`.
+ *
+ *     socket -> Deframer -> Receiver -> ReceiveMatcher -> receives, or the UnexpectedBuffer
+ *                              | reads and atomics to answer
+ *                              v
+ *     send queue ------> Transmitter -> Batch -> socket
+ *
+ * Both directions consult `FlowControl`, which exists only if the peer has our extension.
+ */
 export class TcpConnection implements Connection, Watched {
-  /** Whether the link has it on its list of those that owe a Status. */
-  indebted = false;
+  /** Whether this connection is in the link's queue of pending acknowledgements. */
+  isAckPending = false;
   private readonly socket: number;
-  private readonly inbox: Inbox;
-  private readonly flow: Flow | undefined;
+  private readonly matcher: ReceiveMatcher;
+  private readonly flow: FlowControl | undefined;
   private readonly transmitter: Transmitter;
   private readonly receiver: Receiver;
   private readonly deframer: Deframer;
   /**
-   * - `mute`: a responder may not send before it has heard from the initiator.
-   * - `stopping`: only the responses that are owed still go out, and input is thrown away.
-   * - `draining`: our half is shut, and a foreign peer's last messages are still delivered.
+   * - `awaiting-initiator`: MPA forbids the responder to send before the initiator's first frame.
+   * - `stopping`: only the queued read and atomic responses are still sent, and input is discarded.
+   * - `draining`: our half of the socket is shut down, and a standard peer's last messages are
+   *   still delivered.
    */
-  private state: 'mute' | 'open' | 'stopping' | 'draining' | 'closed';
-  private announced = false;
-  private stop: Stop | undefined = undefined;
+  private state: 'awaiting-initiator' | 'open' | 'stopping' | 'draining' | 'closed';
+  private isEstablished = false;
+  private termination: Termination | undefined = undefined;
   private deadline: Alarm | undefined = undefined;
   private watchdog: Timer | undefined = undefined;
   /** Frames that the socket has not taken yet. */
   private batch: Batch | undefined = undefined;
-  private congested = false;
-  /** The ticket of the last request that the socket has taken whole. */
+  /**
+   * Whether sending waits for EPOLLOUT: the socket is full, or this turn's byte budget is spent.
+   */
+  private sendBlocked = false;
+  /** The ticket of the last request that has been written to the socket in full. */
   private sent = 0;
-  private turnsInDebt = 0;
+  private ackDelayTurns = 0;
 
   constructor(
     private readonly link: TcpLink,
     private readonly queuePair: SoftQueuePair,
     private readonly route: Route,
-    private readonly terms: Terms,
+    private readonly negotiated: Negotiated,
   ) {
     this.socket = route.socket;
-    this.state = terms.initiator ? 'open' : 'mute';
-    this.inbox = new Inbox(queuePair.receives, terms.extended);
-    this.flow = terms.extended ? new Flow(this.inbox) : undefined;
+    this.state = negotiated.initiator ? 'open' : 'awaiting-initiator';
+    this.matcher = new ReceiveMatcher(queuePair.receives, negotiated.extended);
+    this.flow = negotiated.extended ? new FlowControl(this.matcher) : undefined;
     this.transmitter = new Transmitter(queuePair.requests, this.flow, route.maxPayload);
-    this.receiver = new Receiver(queuePair, this.inbox, this.transmitter, this.flow, terms);
-    this.deframer = new Deframer(link.staging, this.receiver, terms.crc);
+    this.receiver = new Receiver(queuePair, this.matcher, this.transmitter, this.flow, negotiated);
+    this.deframer = new Deframer(link.staging, this.receiver, negotiated.crc);
   }
 
   start(silenceLimit: number | undefined): void {
-    const { initiator, signal, crc } = this.terms;
+    const { initiator, signal, crc } = this.negotiated;
     this.link.host.descriptors.watch(this.socket, EPOLLIN, this);
-    const onSilence = (detail: string): void => this.sever({ reason: 'broken', detail });
+    const onSilence = (detail: string): void => this.abort({ reason: 'broken', detail });
     this.watchdog = keepAlive(this.socket, onSilence, silenceLimit);
-    if (initiator || signal === undefined) this.announce();
+    if (initiator || signal === undefined) this.reportEstablished();
     if (!initiator) return;
     const batch = (this.batch = this.link.borrowBatch(crc));
     if (signal !== undefined) this.transmitter.writeReadySignal(batch, signal);
@@ -92,76 +105,86 @@ export class TcpConnection implements Connection, Watched {
   submit(): void {
     if (this.state !== 'open') return;
     try {
-      this.inbox.deliverStashed();
+      this.matcher.deliverUnexpected();
     } catch (error) {
-      this.halt(error);
+      this.beginClose(error);
       return;
     }
-    const relieves = this.flow?.canRelievePeer() === true;
-    if (!this.congested && (relieves || this.transmitter.hasWork)) this.transmit(relieves);
-    this.noteDebt();
+    const unblocksPeer = this.flow?.canUnblockPeer() === true;
+    if (!this.sendBlocked && (unblocksPeer || this.transmitter.hasWork))
+      this.transmit(unblocksPeer);
+    this.scheduleAck();
   }
 
   disconnect(): void {
-    if (this.state === 'open' || this.state === 'mute') this.halt(new Stop(DISCONNECTED));
+    if (this.state === 'open' || this.state === 'awaiting-initiator')
+      this.beginClose(new Termination(DISCONNECTED));
   }
 
   close(): void {
-    this.finish(this.stop ?? new Stop(DISCONNECTED));
+    this.closeNow(this.termination ?? new Termination(DISCONNECTED));
   }
 
-  sever(end: ConnectionEnd): void {
-    this.finish(new Stop(end));
+  abort(end: ConnectionEnd): void {
+    this.closeNow(new Termination(end));
   }
 
   ready(events: number): void {
     if (events !== EPOLLOUT && this.receive() && this.state !== 'closed') {
       this.link.noteActive(this);
     }
-    if ((events & EPOLLOUT) !== 0 && this.congested) this.transmit(false);
+    if ((events & EPOLLOUT) !== 0 && this.sendBlocked) this.transmit(false);
   }
 
-  /** Reads what has come, answers it, and says whether there was anything. */
+  /**
+   * Reads and handles the available input, and sends any responses. Returns whether there was
+   * input.
+   */
   receive(): boolean {
     if (this.state === 'closed') return false;
     const result = this.read();
     if (result === WOULD_BLOCK) return false;
-    if (result <= 0) this.lose(result, 'recv');
-    else if (!this.congested && this.transmitter.hasWork) this.transmit(false);
-    this.noteDebt();
+    if (result <= 0) this.handleSocketEnd(result, 'recv');
+    else if (!this.sendBlocked && this.transmitter.hasWork) this.transmit(false);
+    this.scheduleAck();
     return true;
   }
 
-  /** Called on each turn while `indebted`. Returns `false` while the Status can still wait. */
-  payDebt(now: boolean): boolean {
-    const debt = this.debt();
-    if (debt === Debt.idle && !now && ++this.turnsInDebt < STATUS_PATIENCE) return false;
-    this.indebted = false;
-    if (debt !== Debt.none) this.transmit(true);
+  /**
+   * Sends the pending Status. The link calls it on each turn while `isAckPending`. Returns `false`
+   * if the Status can be delayed further.
+   */
+  flushAck(force: boolean): boolean {
+    const ackUrgency = this.ackUrgency();
+    if (ackUrgency === AckUrgency.delayed && !force && ++this.ackDelayTurns < ACK_DELAY_TURNS)
+      return false;
+    this.isAckPending = false;
+    if (ackUrgency !== AckUrgency.none) this.transmit(true);
     return true;
   }
 
-  giveBack(grant: Grant): void {
-    this.batch?.giveBack(grant);
+  copyUnsent(grant: Grant): void {
+    this.batch?.copyUnsent(grant);
   }
 
-  /** A congested connection owes nothing: its next batch will carry the news. */
-  private debt(): number {
-    if (this.flow === undefined || this.state !== 'open' || this.congested) return Debt.none;
-    return this.flow.debt();
+  /** A connection that cannot send needs no separate Status: its next batch will carry one. */
+  private ackUrgency(): number {
+    if (this.flow === undefined || this.state !== 'open' || this.sendBlocked)
+      return AckUrgency.none;
+    return this.flow.ackUrgency();
   }
 
-  private noteDebt(): void {
-    if (this.indebted || this.debt() === Debt.none) return;
-    this.indebted = true;
-    this.turnsInDebt = 0;
-    this.link.noteDebtor(this);
+  private scheduleAck(): void {
+    if (this.isAckPending || this.ackUrgency() === AckUrgency.none) return;
+    this.isAckPending = true;
+    this.ackDelayTurns = 0;
+    this.link.addPendingAck(this);
   }
 
-  private announce(): void {
+  private reportEstablished(): void {
     const { local, remote, privateData } = this.route;
-    const { extended, maxReadsOut } = this.terms;
-    this.announced = true;
+    const { extended, maxReadsOut } = this.negotiated;
+    this.isEstablished = true;
     this.queuePair.established({
       local,
       remote,
@@ -175,16 +198,19 @@ export class TcpConnection implements Connection, Watched {
     });
   }
 
-  /** Returns a positive number if there was input, 0 at its end, or minus the errno. */
+  /**
+   * Returns a positive number if there was input, 0 at the end of the stream, or minus the errno.
+   */
   private read(): number {
     if (this.state === 'stopping') return discardInput(this.socket);
     const { deframer, socket } = this;
-    if (this.state === 'mute') {
-      // The connection is established before anything that the first frames may do to it.
+    if (this.state === 'awaiting-initiator') {
+      // Report `established` before parsing, since the first frames may complete receives or break
+      // the connection.
       const result = peekInput(socket);
       if (result <= 0) return result;
       this.state = 'open';
-      if (!this.announced) this.announce();
+      if (!this.isEstablished) this.reportEstablished();
     }
     try {
       let total = deframer.read(socket);
@@ -194,17 +220,20 @@ export class TcpConnection implements Connection, Watched {
         if (result <= 0 && result !== WOULD_BLOCK) return result;
         total += result;
       }
-      this.complete();
+      this.completeRequests();
     } catch (error) {
-      this.halt(error);
+      this.beginClose(error);
     }
     return 1;
   }
 
-  /** A request is done once the socket has let go of it, whatever the peer may claim. */
-  private complete(): void {
+  /**
+   * Completes the acknowledged requests, but none whose memory is still in a batch, whatever the
+   * peer acknowledges. Without the extension, a request completes once it is sent.
+   */
+  private completeRequests(): void {
     const placed = this.flow?.acknowledged ?? this.sent;
-    this.queuePair.requests.placed(lead(placed, this.sent) < 0 ? placed : this.sent);
+    this.queuePair.requests.placed(serialDiff(placed, this.sent) < 0 ? placed : this.sent);
   }
 
   private transmit(statusDue: boolean): void {
@@ -213,34 +242,34 @@ export class TcpConnection implements Connection, Watched {
     try {
       result = this.write(statusDue);
     } catch (error) {
-      this.halt(error);
+      this.beginClose(error);
       return;
     }
     if (result < 0 && result !== WOULD_BLOCK) {
-      this.loseOutput(result);
+      this.handleSendError(result);
       return;
     }
-    this.setCongested(result === WOULD_BLOCK);
-    if (this.state === 'stopping' && !this.transmitter.owesResponses) this.conclude();
-    else this.noteDebt();
+    this.setSendBlocked(result === WOULD_BLOCK);
+    if (this.state === 'stopping' && !this.transmitter.hasResponses) this.closeOrDrain();
+    else this.scheduleAck();
   }
 
   /** Returns 0 once all is sent, or else minus the errno. */
   private write(statusDue: boolean): number {
     const { transmitter, link } = this;
-    const batch = (this.batch ??= link.borrowBatch(this.terms.crc));
+    const batch = (this.batch ??= link.borrowBatch(this.negotiated.crc));
     if (batch.empty) transmitter.fill(batch, statusDue);
     else if (!batch.intact) throw detachedMemory();
     for (let total = 0; !batch.empty;) {
       if (total >= TURN_BYTES) return WOULD_BLOCK;
-      const more = batch.full || this.congested;
+      const more = batch.full || this.sendBlocked;
       const result = batch.send(this.socket);
       if (result < 0) return result;
-      this.turnsInDebt = 0;
+      this.ackDelayTurns = 0;
       if (!batch.empty) return WOULD_BLOCK;
       total += result;
       this.sent = transmitter.framed;
-      this.complete();
+      this.completeRequests();
       if (more) transmitter.fill(batch, false);
     }
     this.batch = undefined;
@@ -248,21 +277,21 @@ export class TcpConnection implements Connection, Watched {
     return 0;
   }
 
-  private setCongested(congested: boolean): void {
-    if (congested === this.congested) return;
-    this.congested = congested;
-    this.link.host.descriptors.watch(this.socket, congested ? EPOLLIN | EPOLLOUT : EPOLLIN, this);
-    this.link.noteCongestion(this, congested);
+  private setSendBlocked(sendBlocked: boolean): void {
+    if (sendBlocked === this.sendBlocked) return;
+    this.sendBlocked = sendBlocked;
+    this.link.host.descriptors.watch(this.socket, sendBlocked ? EPOLLIN | EPOLLOUT : EPOLLIN, this);
+    this.link.noteSendBlocked(this, sendBlocked);
   }
 
-  /** What the peer sent before it went may well say why, so that is read first. */
-  private loseOutput(error: number): void {
+  /** Reads the remaining input first, since it may hold a Terminate that explains the failure. */
+  private handleSendError(error: number): void {
     while (this.state === 'open' && this.read() > 0);
-    this.lose(error, 'send');
+    this.handleSocketEnd(error, 'send');
   }
 
-  /** The socket gave the end of the stream, or an error. */
-  private lose(result: number, call: string): void {
+  /** Closes after `recv` or `send` returned the end of the stream (0), or minus an errno. */
+  private handleSocketEnd(result: number, call: string): void {
     const clean = result === 0 || result === -Errno.EPIPE;
     const between = !this.deframer.insideFrame && !this.receiver.insideMessage;
     let end: ConnectionEnd;
@@ -274,33 +303,50 @@ export class TcpConnection implements Connection, Watched {
     } else {
       end = { reason: 'broken', detail: 'the peer went away without disconnecting' };
     }
-    this.finish(this.stop ?? new Stop(this.announced ? end : { ...end, reason: 'accept-error' }));
+    this.closeNow(
+      this.termination ??
+        new Termination(this.isEstablished ? end : { ...end, reason: 'accept-error' }),
+    );
   }
 
-  /** Begins to end. Reads that came before the cause are answered first. */
-  private halt(error: unknown): void {
-    if (!(error instanceof Stop)) throw error;
+  /**
+   * Starts closing. On a disconnect, or when a request of the peer's has failed, the responses to
+   * earlier reads and atomics are sent first.
+   */
+  private beginClose(error: unknown): void {
+    if (!(error instanceof Termination)) throw error;
     if (this.state === 'closed') return;
     const orderly = error.end === DISCONNECTED;
-    const refuses = this.flow !== undefined && error.culprit !== undefined;
-    this.stop = error;
-    if (this.state === 'draining' || !(orderly || refuses) || this.batch?.intact === false) {
-      this.finish(error);
+    const failsPeerRequest = this.flow !== undefined && error.failedTicket !== undefined;
+    this.termination = error;
+    if (
+      this.state === 'draining' ||
+      !(orderly || failsPeerRequest) ||
+      this.batch?.intact === false
+    ) {
+      this.closeNow(error);
       return;
     }
     this.state = 'stopping';
     this.transmitter.stopRequests();
-    if (this.transmitter.owesResponses) {
+    if (this.transmitter.hasResponses) {
       this.setDeadline();
       this.transmit(false);
     } else {
-      this.conclude();
+      this.closeOrDrain();
     }
   }
 
-  /** A foreign peer counts a message as done once sent, so it is heard to the end. */
-  private conclude(): void {
-    if (this.flow !== undefined || this.stop?.end !== DISCONNECTED || this.batch !== undefined) {
+  /**
+   * A peer without the extension completes a send as soon as TCP takes it. So on a graceful
+   * disconnect we half-close, and deliver its messages until it closes too.
+   */
+  private closeOrDrain(): void {
+    if (
+      this.flow !== undefined ||
+      this.termination?.end !== DISCONNECTED ||
+      this.batch !== undefined
+    ) {
       this.close();
       return;
     }
@@ -313,15 +359,16 @@ export class TcpConnection implements Connection, Watched {
     this.deadline ??= this.link.host.descriptors.after(CLOSE_MILLISECONDS, () => this.close());
   }
 
-  private finish(stop: Stop): void {
+  /** Hands the socket and its last frames to `Lingering`, and reports the end to the queue pair. */
+  private closeNow(termination: Termination): void {
     if (this.state === 'closed') return;
     const { link, queuePair, flow } = this;
-    const batch = this.batch ?? link.borrowBatch(this.terms.crc);
-    const rest: Buffer[] = [];
+    const batch = this.batch ?? link.borrowBatch(this.negotiated.crc);
+    const unsent: Buffer[] = [];
     if (batch.intact && this.state !== 'draining') {
-      rest.push(batch.takeRest());
-      this.transmitter.writeFarewell(batch, stop);
-      rest.push(batch.takeRest());
+      unsent.push(batch.takeUnsent());
+      this.transmitter.writeFinalFrames(batch, termination);
+      unsent.push(batch.takeUnsent());
     }
     batch.clear();
     link.returnBatch(batch);
@@ -331,9 +378,9 @@ export class TcpConnection implements Connection, Watched {
     this.watchdog?.cancel();
     link.forget(this);
     // Copied out of Buffer's pool, which a web byte stream elsewhere could detach.
-    link.lingering.add(this.socket, new Uint8Array(Buffer.concat(rest)));
+    link.lingering.add(this.socket, new Uint8Array(Buffer.concat(unsent)));
     queuePair.requests.placed(flow?.acknowledged ?? this.sent);
-    stop.blame?.(queuePair.requests);
-    queuePair.ended(stop.end);
+    termination.failRequest?.(queuePair.requests);
+    queuePair.ended(termination.end);
   }
 }

@@ -1,4 +1,4 @@
-/** CRC32c, eight bytes a step. Node's own `zlib.crc32` has a different polynomial. */
+/** CRC32c by slicing-by-8. Node's own `zlib.crc32` has a different polynomial. */
 const POLYNOMIAL = 0x82f63b78;
 
 /** Slice `n` holds the CRC of each byte followed by `n` zero bytes. */

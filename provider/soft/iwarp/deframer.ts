@@ -3,7 +3,7 @@ import { copyBytes } from '../../../ffi/memory/copy.js';
 import { Scratch } from '../../../ffi/memory/memory.js';
 import { Cursor } from '../cursor.js';
 import { crc32c } from './crc32c.js';
-import { Cause, Stop, violation } from './terminate.js';
+import { Cause, Termination, violation } from './terminate.js';
 import {
   At,
   CRC_SIZE,
@@ -21,40 +21,55 @@ import {
   UNTAGGED_HEADER,
 } from './wire.js';
 
-/** Where new input starts. What was left over from the last read is put just before it. */
+/**
+ * The offset in the staging buffer at which `recv` writes. An incomplete frame from the previous
+ * read is copied to just before it.
+ *
+ *     0                       INPUT_AT                INPUT_AT + INPUT_SIZE
+ *     |          | leftover   | new input             |
+ */
 const INPUT_AT = MAX_FRAME + 56;
 const INPUT_SIZE = 1 << 16;
-/** After a payload this long another is likely, so only enough for its headers is staged. */
+/**
+ * After a payload this long, another long one is likely. So only `HEADERS_ONLY` bytes are staged,
+ * and the rest is read straight into its sink.
+ */
 const LONG_PAYLOAD = 1 << 14;
 const HEADERS_ONLY = 512;
-/** The most payload in a frame that carries no data; a Terminate is the longest. */
+/** The longest payload of a control frame, which is a Terminate's. */
 const MAX_CONTROL_PAYLOAD = 256;
 
-/** Where a device's connections put their input while it is parsed, one connection at a time. */
+/** The buffer in which input is parsed. A device's connections share it, one at a time. */
 export class Staging {
   readonly block = new Scratch(INPUT_AT + INPUT_SIZE);
   readonly receive: Transfer = receiverInto(this.block.address + INPUT_AT);
   readonly vector = new IoVector(2);
 }
 
-/** Each method may throw a `Stop`. `at` is where the frame starts. */
+/**
+ * Handles the parsed frames. Each method may throw a `Termination`. `at` is the frame's offset in
+ * `view`.
+ */
 export interface FrameHandler {
-  /** The payload size that an Extent gave for the next frame, or 0. */
+  /** The next frame's payload size, if an Extent has announced it; otherwise 0. */
   readonly announcedPayload: number;
-  /** A whole frame that carries no data. */
+  /** Handles a complete control frame: any but a Send, a Write or a Read Response. */
   control(view: DataView, at: number, opcode: number, payload: number): void;
-  /** The header of a frame with data. Returns where the payload goes. */
+  /** Handles the header of a data frame. Returns the cursor at which to place the payload. */
   beginData(view: DataView, at: number, opcode: number, payload: number): Cursor;
   endData(): void;
-  /** The cursor from `beginData` is no longer intact. */
-  lostSink(): Stop;
+  /** Returns the error to throw when the cursor from `beginData` is no longer intact. */
+  lostSink(): Termination;
 }
 
 const NO_SINK = new Cursor();
 
-/** Finds the frames in a TCP stream, however it is cut, and puts each payload where it belongs. */
+/**
+ * Splits a TCP stream into frames (FPDUs), wherever the reads cut it, and places each payload in
+ * its sink.
+ */
 export class Deframer {
-  /** Whether the last read got all that it asked for, so that more is probably waiting. */
+  /** Whether the last read filled its buffers, so that more input is probably waiting. */
   saturated = false;
   private sink = NO_SINK;
   private payloadLeft = 0;
@@ -88,12 +103,15 @@ export class Deframer {
     return result;
   }
 
-  /** Has the kernel put the rest of a payload in its place, and stage what follows. */
+  /**
+   * Direct placement: one scatter read puts the rest of the payload in its sink, and what follows
+   * in the staging buffer.
+   */
   private readInPlace(socket: number): number {
     const { sink, inputSize } = this;
     const { vector, block } = this.staging;
     if (!sink.intact) throw this.handler.lostSink();
-    const wanted = Math.min(this.payloadLeft, sink.run);
+    const wanted = Math.min(this.payloadLeft, sink.contiguous);
     const ends = wanted === this.payloadLeft;
     vector.set(0, sink.block, sink.offset, wanted);
     vector.set(1, block, INPUT_AT, inputSize);
@@ -110,7 +128,8 @@ export class Deframer {
   private parse(start: number, end: number): void {
     let at = start;
     while (at < end) {
-      const used = this.trailerLeft > 0 ? this.takeBody(at, end - at) : this.takeHead(at, end - at);
+      const used =
+        this.trailerLeft > 0 ? this.parseBody(at, end - at) : this.parseHeader(at, end - at);
       if (used === 0) break;
       at += used;
     }
@@ -124,11 +143,11 @@ export class Deframer {
     copyBytes(this.leftover, 0, this.staging.block, at, size);
   }
 
-  private takeBody(at: number, available: number): number {
+  private parseBody(at: number, available: number): number {
     const payload = Math.min(this.payloadLeft, available);
     if (payload > 0) {
       if (!this.sink.intact) throw this.handler.lostSink();
-      this.sink.fill(this.staging.block, at, payload);
+      this.sink.copyFrom(this.staging.block, at, payload);
       this.payloadLeft -= payload;
     }
     const trailer = Math.min(this.trailerLeft, available - payload);
@@ -137,22 +156,22 @@ export class Deframer {
     return payload + trailer;
   }
 
-  /** Returns how many bytes it used, which is none if it needs more. */
-  private takeHead(at: number, available: number): number {
+  /** Returns how many bytes it consumed, or 0 if it needs more input. */
+  private parseHeader(at: number, available: number): number {
     if (available < TAGGED_HEADER) return 0;
     const { view, bytes } = this.staging.block;
     const header =
       (view.getUint8(at + At.ddp) & DDP_TAGGED) !== 0 ? TAGGED_HEADER : UNTAGGED_HEADER;
     if (available < header) return 0;
     try {
-      return this.takeFrame(view, at, header, available);
+      return this.parseFrame(view, at, header, available);
     } catch (error) {
-      if (error instanceof Stop) error.header = bytes.slice(at, at + header);
+      if (error instanceof Termination) error.header = bytes.slice(at, at + header);
       throw error;
     }
   }
 
-  private takeFrame(view: DataView, at: number, header: number, available: number): number {
+  private parseFrame(view: DataView, at: number, header: number, available: number): number {
     const { handler } = this;
     const opcode = view.getUint8(at + At.rdmap) & OPCODE_MASK;
     const data = header === TAGGED_HEADER || isSend(opcode);
@@ -166,7 +185,7 @@ export class Deframer {
       throw violation(Cause.badOperation, 'a frame of an impossible length');
     }
     if (this.crc) {
-      // Nothing is placed before it is known to be good.
+      // Wait for the whole frame: no byte may be placed before the CRC is checked.
       if (available < size) return 0;
       const sumAt = at + size - CRC_SIZE;
       if (crc32c(view, at, sumAt) !== view.getInt32(sumAt, true)) {

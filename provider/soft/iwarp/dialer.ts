@@ -7,19 +7,22 @@ import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { DialParameters } from '../../../support/connection-options.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Watched } from '../descriptor-set.js';
-import { dialFailure, secondChoice } from '../dialing.js';
+import { dialFailure, fallbackAddress } from '../dialing.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { defaultSource } from '../source.js';
 import type { TcpLink } from './link.js';
-import { encodeMpa, type MpaFrame, MpaReader, requestFor, sendMpa, termsOf } from './mpa.js';
+import { encodeMpa, type MpaFrame, MpaReader, requestFor, sendMpa, negotiate } from './mpa.js';
 
-/** The initiator's side of start-up. Afterwards it passes every call on to the connection. */
+/**
+ * The MPA initiator: connects, sends the request and reads the reply. Afterwards it forwards every
+ * call to the connection.
+ */
 export class Dialer implements Connection, Watched {
   private readonly request: MpaFrame;
   private readonly encoded: Scratch;
   private socket: number | undefined = undefined;
-  /** There is one once the request has been sent. */
+  /** Set once the MPA request has been sent. */
   private reader: MpaReader | undefined = undefined;
   private connection: Connection | undefined = undefined;
 
@@ -49,7 +52,7 @@ export class Dialer implements Connection, Watched {
         this.link.host.descriptors.watch(socket, EPOLLIN, this);
       }
       const reply = this.reader.read(socket);
-      if (reply !== undefined) this.take(socket, reply);
+      if (reply !== undefined) this.handleReply(socket, reply);
     } catch (error) {
       this.fail(error);
     }
@@ -61,7 +64,7 @@ export class Dialer implements Connection, Watched {
 
   disconnect(): void {
     if (this.connection !== undefined) this.connection.disconnect();
-    else this.sever({ reason: 'disconnected', detail: 'this side disconnected' });
+    else this.abort({ reason: 'disconnected', detail: 'this side disconnected' });
   }
 
   close(): void {
@@ -70,8 +73,8 @@ export class Dialer implements Connection, Watched {
     this.socket = undefined;
   }
 
-  sever(end: ConnectionEnd): void {
-    this.connection?.sever(end);
+  abort(end: ConnectionEnd): void {
+    this.connection?.abort(end);
     this.close();
     this.queuePair.ended(end);
   }
@@ -107,29 +110,29 @@ export class Dialer implements Connection, Watched {
     bindSocket(socket, { address, port: heldPort?.local.port ?? 0 });
   }
 
-  private take(socket: number, reply: MpaFrame): void {
+  private handleReply(socket: number, reply: MpaFrame): void {
     const { privateData } = reply;
     if (reply.rejected) {
       const detail = 'the peer rejected the connection';
-      this.sever({ reason: 'peer-rejected', detail, privateData });
+      this.abort({ reason: 'peer-rejected', detail, privateData });
       return;
     }
     if (reply.markers) throw new Error('the peer needs MPA markers, which are not supported');
-    const terms = termsOf(this.request, reply, true, this.queuePair.options);
-    const connection = this.link.createConnection(this.queuePair, socket, terms, privateData);
+    const negotiated = negotiate(this.request, reply, true, this.queuePair.options);
+    const connection = this.link.createConnection(this.queuePair, socket, negotiated, privateData);
     this.socket = undefined;
     this.connection = connection;
     connection.start(this.parameters.keepAlive);
   }
 
   private fail(error: unknown): void {
-    const next = secondChoice(this.remote, this.link.host.address, this.parameters);
+    const next = fallbackAddress(this.remote, this.link.host.address, this.parameters);
     if (this.reader === undefined && next !== undefined) {
       this.close();
       this.remote = next;
       this.dial();
     } else {
-      this.sever(dialFailure(error));
+      this.abort(dialFailure(error));
     }
   }
 }

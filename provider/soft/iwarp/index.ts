@@ -1,3 +1,3 @@
-/** The TCP link: what the device needs of it. */
+/** The TCP link: the parts that the device imports. */
 export { TcpLink } from './link.js';
 export { checkIwarpOptions } from './options.js';

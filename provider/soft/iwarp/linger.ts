@@ -1,4 +1,7 @@
-/** Closing a socket with unread input resets it, which would lose what we sent last. */
+/**
+ * Lingering close. Closing a socket that has unread input sends a reset, which can destroy our last
+ * output.
+ */
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
 import {
   discardInput,
@@ -10,12 +13,15 @@ import {
 import { addressOf } from '../../../ffi/native.js';
 import type { DescriptorSet } from '../descriptor-set.js';
 
-/** How long a peer gets to take our last bytes and close its own half. */
+/** How long a peer has to read our last bytes and close its own half. */
 export const CLOSE_MILLISECONDS = 10_000;
 
-/** Sockets that are no connection's any more: each sends its last bytes and reads to the end. */
+/**
+ * The sockets of ended connections. Each sends its last bytes, shuts down its output, and discards
+ * input until the peer closes.
+ */
 export class Lingering {
-  /** For each socket, what closes it if it has nothing left to send. */
+  /** For each socket, a function that closes it if all its output has been sent. */
   private readonly sockets = new Map<number, () => void>();
 
   constructor(private readonly descriptors: DescriptorSet) {}
@@ -51,8 +57,10 @@ export class Lingering {
     ready();
   }
 
-  /** The device is closing: only sockets that would otherwise lose data outlive it. */
-  hurry(): void {
+  /**
+   * Called when the device closes. Only sockets that still have output to send outlive the device.
+   */
+  closeFlushed(): void {
     for (const closeIfSent of this.sockets.values()) closeIfSent();
   }
 }

@@ -15,28 +15,38 @@ import { Staging } from './deframer.js';
 import { Dialer } from './dialer.js';
 import { Lingering } from './linger.js';
 import { listenForMpa } from './listener.js';
-import type { Terms } from './mpa.js';
+import type { Negotiated } from './mpa.js';
 import { CRC_SIZE, MAX_LONG_PAYLOAD, MAX_PAYLOAD, MIN_PAYLOAD, UNTAGGED_HEADER } from './wire.js';
 
-/** While one connection has all the traffic, the others are looked at once in this many turns. */
-const HOT_PATIENCE = 16;
-/** For how many turns every descriptor is looked at, after traffic on a second connection. */
-const CROWDED_TURNS = 256;
+/**
+ * While one connection has all the traffic it is read directly, and epoll is called only once in
+ * this many turns.
+ */
+const DIRECT_READ_POLL_INTERVAL = 16;
+/** After input on a second connection, epoll is called on every turn for this many turns. */
+const POLL_ALL_TURNS = 256;
 const SPARE_BATCHES = 4;
 
 export class TcpLink implements LinkDriver {
-  patience = 0;
+  pollInterval = 0;
   readonly options: IwarpOptions;
   readonly staging = new Staging();
   readonly lingering: Lingering;
-  /** The connection that had input last. Reading it directly saves a system call a message. */
-  private hot: TcpConnection | undefined = undefined;
-  private crowdedTurns = 0;
+  /**
+   * The connection that had input last. Reading it without epoll saves one system call for each
+   * message.
+   */
+  private lastActive: TcpConnection | undefined = undefined;
+  private pollAllTurns = 0;
   private connections = 0;
-  private readonly debtors = new Fifo<TcpConnection>();
-  private readonly congested = new Set<TcpConnection>();
+  /** The connections that have a Status to send. */
+  private readonly pendingAcks = new Fifo<TcpConnection>();
+  private readonly sendBlocked = new Set<TcpConnection>();
   private readonly spareBatches = new Fifo<Batch>();
-  /** The last to be borrowed: the only one that a connection which is not congested can hold. */
+  /**
+   * The batch that was borrowed last. Any other batch in use belongs to a connection in
+   * `sendBlocked`.
+   */
   private newestBatch: Batch | undefined = undefined;
 
   constructor(readonly host: LinkHost) {
@@ -57,35 +67,39 @@ export class TcpLink implements LinkDriver {
     return listenForMpa(this, local, onRequest);
   }
 
-  /** All else checks the key before each access, but a batch cannot leave a frame unfinished. */
+  /**
+   * Other code checks the key before each access. A batch cannot abandon a frame that it has begun,
+   * so it copies the bytes instead.
+   */
   revoking(grant: Grant): void {
-    for (const connection of this.congested) connection.giveBack(grant);
-    // A bind takes effect while a batch is being filled, before its socket can prove congested.
-    this.newestBatch?.giveBack(grant);
+    for (const connection of this.sendBlocked) connection.copyUnsent(grant);
+    // A bind can revoke a key while a batch is being filled, before that connection is in
+    // `sendBlocked`.
+    this.newestBatch?.copyUnsent(grant);
   }
 
   progress(): boolean {
-    if (this.debtors.length > 0) this.collectDebts(false);
-    const { hot } = this;
-    if (this.crowdedTurns > 0) this.crowdedTurns--;
-    if (hot === undefined || this.crowdedTurns > 0 || this.congested.size > 0) {
-      this.patience = this.connections > 0 ? 1 : 0;
+    if (this.pendingAcks.length > 0) this.flushAcks(false);
+    const { lastActive } = this;
+    if (this.pollAllTurns > 0) this.pollAllTurns--;
+    if (lastActive === undefined || this.pollAllTurns > 0 || this.sendBlocked.size > 0) {
+      this.pollInterval = this.connections > 0 ? 1 : 0;
       return false;
     }
-    this.patience = HOT_PATIENCE;
-    return hot.receive();
+    this.pollInterval = DIRECT_READ_POLL_INTERVAL;
+    return lastActive.receive();
   }
 
   arm(): boolean {
-    this.collectDebts(true);
-    return this.debtors.length > 0;
+    this.flushAcks(true);
+    return this.pendingAcks.length > 0;
   }
 
   close(): void {
-    this.lingering.hurry();
+    this.lingering.closeFlushed();
   }
 
-  // The rest is for the link's own parts.
+  // The methods below are called by the link's dialers, listeners and connections.
 
   configure(socket: number): void {
     disableNagle(socket);
@@ -94,7 +108,7 @@ export class TcpLink implements LinkDriver {
   createConnection(
     queuePair: SoftQueuePair,
     socket: number,
-    terms: Terms,
+    negotiated: Negotiated,
     privateData: Uint8Array,
   ): TcpConnection {
     const route = {
@@ -102,35 +116,36 @@ export class TcpLink implements LinkDriver {
       local: localAddressOf(socket),
       remote: remoteAddressOf(socket),
       privateData,
-      maxPayload: this.options.maxFrameSize ?? this.payloadSize(socket, terms),
+      maxPayload: this.options.maxFrameSize ?? this.payloadSize(socket, negotiated),
     };
-    // Within a host nothing congests, and BBR would hold bursts to the rate that it has last seen.
+    // There is no congestion within a host, and BBR's pacing would limit a burst to the rate that
+    // it last measured.
     const { local, remote } = route;
     if (isLoopback(remote.address) || remote.address === local.address) stopPacing(socket);
     this.connections++;
-    return new TcpConnection(this, queuePair, route, terms);
+    return new TcpConnection(this, queuePair, route, negotiated);
   }
 
   forget(connection: TcpConnection): void {
     this.connections--;
-    this.congested.delete(connection);
-    if (this.hot === connection) this.hot = undefined;
+    this.sendBlocked.delete(connection);
+    if (this.lastActive === connection) this.lastActive = undefined;
   }
 
   noteActive(connection: TcpConnection): void {
-    if (connection === this.hot) return;
-    if (this.hot !== undefined) this.crowdedTurns = CROWDED_TURNS;
-    this.hot = connection;
+    if (connection === this.lastActive) return;
+    if (this.lastActive !== undefined) this.pollAllTurns = POLL_ALL_TURNS;
+    this.lastActive = connection;
   }
 
-  noteDebtor(connection: TcpConnection): void {
-    this.debtors.push(connection);
+  addPendingAck(connection: TcpConnection): void {
+    this.pendingAcks.push(connection);
     this.host.wake();
   }
 
-  noteCongestion(connection: TcpConnection, congested: boolean): void {
-    if (congested) this.congested.add(connection);
-    else this.congested.delete(connection);
+  noteSendBlocked(connection: TcpConnection, sendBlocked: boolean): void {
+    if (sendBlocked) this.sendBlocked.add(connection);
+    else this.sendBlocked.delete(connection);
   }
 
   /** A connection keeps a batch only while its socket is full, so an idle one holds none. */
@@ -145,17 +160,18 @@ export class TcpLink implements LinkDriver {
     if (this.spareBatches.length < SPARE_BATCHES) this.spareBatches.push(batch);
   }
 
-  private collectDebts(now: boolean): void {
-    const { debtors } = this;
-    for (let count = debtors.length; count > 0; count--) {
-      const debtor = debtors.shift();
-      if (!debtor.payDebt(now)) debtors.push(debtor);
+  private flushAcks(force: boolean): void {
+    const { pendingAcks } = this;
+    for (let count = pendingAcks.length; count > 0; count--) {
+      const connection = pendingAcks.shift();
+      if (!connection.flushAck(force)) pendingAcks.push(connection);
     }
   }
 
-  private payloadSize(socket: number, { extended, crc }: Terms): number {
+  private payloadSize(socket: number, { extended, crc }: Negotiated): number {
     if (extended) return crc ? MAX_PAYLOAD : MAX_LONG_PAYLOAD;
-    // Adapters may want each frame in one TCP segment, and siw wants no padding before its CRC.
+    // Hardware adapters may need each frame to fit one TCP segment, and siw needs a size that takes
+    // no padding before the CRC.
     const fitting = (maxSegmentSize(socket) - UNTAGGED_HEADER - CRC_SIZE) & ~7;
     return Math.min(Math.max(fitting, MIN_PAYLOAD), MAX_PAYLOAD);
   }

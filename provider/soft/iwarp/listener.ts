@@ -15,7 +15,7 @@ import type { TcpLink } from './link.js';
 import { encodeMpa, MpaReader, plainRejection } from './mpa.js';
 import { TcpRequest } from './request.js';
 
-/** Accepts TCP connections, and reports those that send a good MPA request. */
+/** Accepts TCP connections, and reports those that send a valid MPA request. */
 export function listenForMpa(
   link: TcpLink,
   local: SocketAddress,
@@ -23,7 +23,7 @@ export function listenForMpa(
 ): Listener {
   const family = familyOf(local.address);
   const listening = openStreamSocket(family, (socket) => {
-    // Accepted sockets inherit the settings.
+    // Accepted sockets inherit the socket options.
     link.configure(socket);
     listenOn(socket, family, local, KERNEL_BACKLOG);
   });

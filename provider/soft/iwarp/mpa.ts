@@ -1,17 +1,36 @@
-/** MPA start-up (RFC 5044 and 6581): the request, the reply, and the terms that they settle. */
+/**
+ * MPA connection set-up (RFC 5044 and 6581): the request, the reply, and what they negotiate.
+ *
+ *     0                    16      17         18       20        22        24
+ *     | "MPA ID Req Frame" | flags | revision | length | A B IRD | C D ORD | private data ...
+ *       or "... Rep Frame"                             '- if enhanced -----'
+ *
+ *     flags:  0x80 markers   0x40 CRC   0x20 rejected   0x10 enhanced
+ *             0x04 our extension is offered (request)   0x02 it is agreed (reply)
+ *
+ * `length` counts the bytes after it. Bit A asks for peer-to-peer mode, in which the initiator
+ * starts with a ready signal: a Send (B), a Write (C) or a Read (D).
+ */
 import { receiveInto, sendFrom, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import { Scratch } from '../../../ffi/memory/memory.js';
 import { SystemError } from '../../../support/system-error.js';
 import type { IwarpOptions, QueuePairOptions } from '../../contract.js';
 
 export type MpaKind = 'request' | 'reply';
+/**
+ * RFC 6581's ready-to-receive (RTR) indication: a zero-length operation, after which the responder
+ * may send.
+ */
 export type ReadySignal = 'write' | 'read' | 'send';
 
-/** The words that revision 2 adds. */
+/** The fields that revision 2 adds: IRD, ORD and the ready signals. */
 interface Enhancement {
   readonly readsIn: number;
   readonly readsOut: number;
-  /** Those on offer in a request, or the one chosen in a reply; none unless peer-to-peer. */
+  /**
+   * The signals offered in a request, or the one chosen in a reply. Empty unless in peer-to-peer
+   * mode.
+   */
   readonly signals: readonly ReadySignal[];
 }
 
@@ -26,7 +45,7 @@ export interface MpaFrame {
   readonly privateData: Uint8Array;
 }
 
-export interface Terms {
+export interface Negotiated {
   readonly initiator: boolean;
   readonly crc: boolean;
   readonly extended: boolean;
@@ -40,9 +59,12 @@ const HEADER_SIZE = 20;
 const ENHANCEMENT_SIZE = 4;
 const MAX_BODY = 512;
 const Flag = { markers: 0x80, crc: 0x40, rejected: 0x20, enhanced: 0x10 };
-/** Reserved bits. They differ because siw copies a request's flags into its reply. */
+/**
+ * Our extension's flags, which are reserved bits in the RFC. They differ because siw copies a
+ * request's flags into its reply.
+ */
 const EXTENDED = { request: 0x04, reply: 0x02 };
-/** Bits of the two enhanced words, taken as one. */
+/** Bits A to D, with the IRD and ORD fields read as one 32-bit word. */
 const PEER_TO_PEER = 1 << 31;
 const SIGNALS = { write: 0x8000, read: 0x4000, send: 0x4000_0000 };
 const DEPTH_MASK = 0x3fff;
@@ -95,7 +117,10 @@ function decodeMpa(kind: MpaKind, { bytes, view }: Scratch, size: number): MpaFr
   };
 }
 
-/** Sends a frame whole, as a new socket always can; `false` while it is still connecting. */
+/**
+ * Sends a whole frame, for which a new socket always has room. Returns `false` if the socket is
+ * still connecting.
+ */
 export function sendMpa(socket: number, { address, bytes }: Scratch): boolean {
   const result = sendFrom(socket, address, bytes.length);
   if (result === WOULD_BLOCK) return false;
@@ -104,14 +129,17 @@ export function sendMpa(socket: number, { address, bytes }: Scratch): boolean {
   return true;
 }
 
-/** Reads one frame from a socket, and not a byte more. */
+/** Reads one MPA frame from a socket, and leaves the bytes behind it for the deframer. */
 export class MpaReader {
   private readonly buffer = new Scratch(HEADER_SIZE + MAX_BODY);
   private filled = 0;
 
   constructor(private readonly kind: MpaKind) {}
 
-  /** Returns nothing until the frame is whole. Throws if it never will be. */
+  /**
+   * Returns `undefined` until the frame is complete. Throws if it is invalid or the socket has
+   * closed.
+   */
   read(socket: number): MpaFrame | undefined {
     const { buffer, kind } = this;
     for (;;) {
@@ -146,7 +174,10 @@ export function requestFor(
   };
 }
 
-/** Answers in the form that was asked for. */
+/**
+ * Builds the accepting reply. It has the request's revision, and is enhanced only if the request
+ * was.
+ */
 export function replyTo(
   request: MpaFrame,
   { crc = false, extensions = true }: IwarpOptions,
@@ -174,18 +205,28 @@ export function rejectionOf(request: MpaFrame, privateData: Uint8Array): MpaFram
   return { ...reply, rejected: true, extended: false };
 }
 
-/** A rejection in the form that every initiator knows, for a request that has not been read. */
+/**
+ * A revision 1 rejection, which every initiator understands. It is for a request that has not been
+ * read.
+ */
 export function plainRejection(privateData: Uint8Array): MpaFrame {
-  const flags = { markers: false, crc: false, rejected: true, extended: false };
-  return { revision: 1, ...flags, enhancement: undefined, privateData };
+  return {
+    revision: 1,
+    markers: false,
+    crc: false,
+    rejected: true,
+    extended: false,
+    enhancement: undefined,
+    privateData,
+  };
 }
 
-export function termsOf(
+export function negotiate(
   request: MpaFrame,
   reply: MpaFrame,
   initiator: boolean,
   { maxReadsOut }: QueuePairOptions,
-): Terms {
+): Negotiated {
   const peer = initiator ? reply : request;
   const offered = request.enhancement?.signals ?? [];
   return {

@@ -2,7 +2,7 @@ import { checkBoolean, checkInteger, readOptions } from '../../../support/argume
 import type { IwarpOptions } from '../../contract.js';
 import { MAX_PAYLOAD, MIN_PAYLOAD } from './wire.js';
 
-/** Returns a plain copy. */
+/** Validates the `iwarp` option of `openAdapter`, and returns a plain copy. */
 export function checkIwarpOptions(given: IwarpOptions = {}): IwarpOptions {
   const options = readOptions('iwarp', given, ['extensions', 'crc', 'maxFrameSize']);
   const { extensions = true, crc = false, maxFrameSize = MAX_PAYLOAD } = options;

@@ -1,19 +1,19 @@
 import { Access } from '../../work.js';
-import { applyAtomic, ATOMIC_SIZE, blockOf, describeMisaligned } from '../atomics.js';
+import { applyAtomic, ATOMIC_SIZE, atomicResultBlock, describeMisaligned } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import { MAX_MESSAGE_SIZE } from '../limits.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { describeRefused, type Refusal } from '../refusal.js';
+import { describeAccessError, type AccessError } from '../access-error.js';
 import type { FrameHandler } from './deframer.js';
-import type { Flow } from './flow.js';
-import type { Inbox } from './inbox.js';
-import type { ReadySignal, Terms } from './mpa.js';
+import type { FlowControl } from './flow-control.js';
+import type { ReceiveMatcher } from './receive-matcher.js';
+import type { ReadySignal, Negotiated } from './mpa.js';
 import {
   Cause,
   detachedMemory,
   readCause,
   statusOf,
-  type Stop,
+  type Termination,
   terminated,
   violation,
 } from './terminate.js';
@@ -30,7 +30,7 @@ import {
   invalidates,
   isImmediate,
   MAX_LONG_PAYLOAD,
-  NOMINAL_KEY,
+  PLACEHOLDER_KEY,
   Opcode,
   Queue,
   ReadRequest,
@@ -38,30 +38,35 @@ import {
   UNTAGGED_HEADER,
 } from './wire.js';
 
-const REFUSALS = {
+/** DDP reports a Write's bad key or range (`tagged`); RDMAP reports the other access errors. */
+const ACCESS_ERROR_CAUSES = {
   key: { cause: Cause.badKey, tagged: Cause.badTaggedKey },
   bounds: { cause: Cause.badBounds, tagged: Cause.badTaggedBounds },
   rights: { cause: Cause.badRights, tagged: Cause.badRights },
 };
 
-/** Checks each frame from the peer, and does what it says. */
+/** The receive side of DDP and RDMAP: validates each incoming frame, and executes it. */
 export class Receiver implements FrameHandler {
   announcedPayload = 0;
-  /** How much an Extent said is left of the message, or 0. */
+  /** The remaining length of the message, if an Extent has announced it; otherwise 0. */
   private announcedRest = 0;
   /** The MSN that each untagged queue expects. */
   private readonly sequences = [1, 1, 1, 1];
-  /** A ready signal, or the answer to one, that is yet to come and is not the user's. */
+  /**
+   * Set while a ready signal by Send, or the response to ours by Read, is still expected. Neither
+   * completes a work request.
+   */
   private signal: ReadySignal | undefined;
 
   // The frame whose payload is arriving.
   private opcode = 0;
   private last = false;
 
-  // A send, a write and a response may each be partly here. A length counts the frames begun.
+  // A Send, a Write and a Read Response may each be in progress. Each length includes the frame
+  // that is arriving.
   private sending = false;
   private sendLength = 0;
-  private invalidKey = 0;
+  private keyToInvalidate = 0;
   private writing = false;
   private writeLength = 0;
   private readonly writeSink = new Cursor();
@@ -70,10 +75,10 @@ export class Receiver implements FrameHandler {
 
   constructor(
     private readonly queuePair: SoftQueuePair,
-    private readonly inbox: Inbox,
+    private readonly matcher: ReceiveMatcher,
     private readonly transmitter: Transmitter,
-    private readonly flow: Flow | undefined,
-    { signal, initiator }: Terms,
+    private readonly flow: FlowControl | undefined,
+    { signal, initiator }: Negotiated,
   ) {
     this.signal = signal === (initiator ? 'read' : 'send') ? signal : undefined;
   }
@@ -88,8 +93,8 @@ export class Receiver implements FrameHandler {
     this.announcedPayload = this.announcedRest = 0;
     this.opcode = opcode;
     this.last = (ddp & DDP_LAST) !== 0;
-    if (this.flow !== undefined && this.flow.untoldBytes < MAX_LONG_PAYLOAD) {
-      this.flow.untoldBytes += payload;
+    if (this.flow !== undefined && this.flow.unacknowledgedBytes < MAX_LONG_PAYLOAD) {
+      this.flow.unacknowledgedBytes += payload;
     }
     if ((ddp & DDP_TAGGED) === 0) return this.beginSend(view, at, payload, rest);
     if (opcode === Opcode.write) return this.beginWrite(view, at, payload, rest);
@@ -101,19 +106,19 @@ export class Receiver implements FrameHandler {
     if (!this.last) return;
     if (this.opcode === Opcode.write) {
       this.writing = false;
-      this.inbox.countRequest();
+      this.matcher.countRequest();
     } else if (this.opcode === Opcode.readResponse) {
       this.responseLength = 0;
       if (this.signal === 'read') this.signal = undefined;
-      else this.queuePair.requests.answered();
+      else this.queuePair.requests.responseArrived();
     } else {
       this.endSend();
     }
   }
 
-  lostSink(): Stop {
-    if (this.opcode === Opcode.write) return this.refuse(Access.remoteWrite, 'key');
-    if (this.opcode !== Opcode.readResponse) return this.inbox.detached(this.inbox.ticket);
+  lostSink(): Termination {
+    if (this.opcode === Opcode.write) return this.accessViolation(Access.remoteWrite, 'key');
+    if (this.opcode !== Opcode.readResponse) return this.matcher.detached(this.matcher.ticket);
     return detachedMemory();
   }
 
@@ -125,24 +130,25 @@ export class Receiver implements FrameHandler {
       flow.readStatus(view, body, this.transmitter.framed);
     } else if (flow !== undefined && opcode === Opcode.extent) {
       this.checkControl(view, at, Queue.extension, payload >= Extent.size);
-      this.takeExtent(view.getInt32(body + Extent.rest), view.getInt32(body + Extent.payload));
+      this.handleExtent(view.getInt32(body + Extent.rest), view.getInt32(body + Extent.payload));
     } else if (opcode === Opcode.readRequest) {
       this.checkControl(view, at, Queue.read, payload === ReadRequest.size);
       this.serveRead(view, body);
     } else if (flow !== undefined && isImmediate(opcode)) {
       this.checkControl(view, at, Queue.send, payload === Immediate.size && !this.sending);
-      this.inbox.beginMessage();
-      this.inbox.expect(0, 0);
-      this.inbox.endMessage(opcode, this.writeLength, view.getInt32(body + Immediate.value));
+      this.matcher.beginMessage();
+      this.matcher.expect(0, 0);
+      this.matcher.endMessage(opcode, this.writeLength, view.getInt32(body + Immediate.value));
     } else if (flow !== undefined && opcode === Opcode.atomicRequest) {
       this.checkControl(view, at, Queue.read, payload === AtomicRequest.size);
       this.serveAtomic(view, body);
     } else if (flow !== undefined && opcode === Opcode.atomicResponse) {
       this.checkControl(view, at, Queue.atomic, payload === AtomicResponse.size);
-      this.takeAtomicResponse(view, body);
+      this.handleAtomicResponse(view, body);
     } else if (opcode === Opcode.terminate) {
-      // Never answered, however malformed. A short one reads as the padding and CRC behind it.
-      throw this.takeTerminate(view, body);
+      // A Terminate is never answered with another, so it is not validated. If it is too short, its
+      // padding and CRC are read as its control word.
+      throw this.handleTerminate(view, body);
     } else {
       throw violation(Cause.badOpcode, `an untagged frame with opcode ${opcode}`);
     }
@@ -168,7 +174,7 @@ export class Receiver implements FrameHandler {
     if (queue !== Queue.extension) this.sequences[queue] = (this.sequences[queue] + 1) | 0;
   }
 
-  private takeExtent(rest: number, payload: number): void {
+  private handleExtent(rest: number, payload: number): void {
     if (payload <= 0 || payload > rest || payload > MAX_LONG_PAYLOAD) {
       throw violation(Cause.badOperation, 'an Extent of an impossible length');
     }
@@ -177,22 +183,22 @@ export class Receiver implements FrameHandler {
   }
 
   private beginSend(view: DataView, at: number, payload: number, rest: number): Cursor {
-    const { inbox } = this;
+    const { matcher } = this;
     if (!this.sending) this.sendLength = 0;
     this.checkUntagged(view, at, Queue.send, this.sendLength);
     if (this.signal === 'send') {
-      if (payload === 0 && this.last) return inbox.sink;
+      if (payload === 0 && this.last) return matcher.sink;
       throw violation(Cause.badOperation, 'a message in place of its ready signal');
     }
-    this.invalidKey = invalidates(this.opcode) ? view.getInt32(at + At.key) : 0;
-    if (invalidates(this.opcode) && !this.queuePair.mayInvalidate(this.invalidKey)) {
-      throw violation(Cause.cannotInvalidate, 'a key that it may not invalidate', inbox.ticket);
+    this.keyToInvalidate = invalidates(this.opcode) ? view.getInt32(at + At.key) : 0;
+    if (invalidates(this.opcode) && !this.queuePair.mayInvalidate(this.keyToInvalidate)) {
+      throw violation(Cause.cannotInvalidate, 'a key that it may not invalidate', matcher.ticket);
     }
-    if (!this.sending) inbox.beginMessage();
+    if (!this.sending) matcher.beginMessage();
     this.sending = true;
-    inbox.expect(payload, this.sendLength + rest);
+    matcher.expect(payload, this.sendLength + rest);
     this.sendLength += payload;
-    return inbox.sink;
+    return matcher.sink;
   }
 
   private endSend(): void {
@@ -200,16 +206,16 @@ export class Receiver implements FrameHandler {
     this.sequences[Queue.send] = (this.sequences[Queue.send] + 1) | 0;
     if (this.signal === 'send') {
       this.signal = undefined;
-      this.inbox.countRequest();
+      this.matcher.countRequest();
       return;
     }
-    if (this.invalidKey !== 0) this.queuePair.invalidate(this.invalidKey);
-    this.inbox.endMessage(this.opcode, this.sendLength, this.invalidKey);
+    if (this.keyToInvalidate !== 0) this.queuePair.invalidate(this.keyToInvalidate);
+    this.matcher.endMessage(this.opcode, this.sendLength, this.keyToInvalidate);
   }
 
-  /** Checks all that is known to be coming, so that a bad write changes no byte. */
+  /** Checks the whole range that an Extent announced, so that an invalid Write changes no byte. */
   private beginWrite(view: DataView, at: number, payload: number, rest: number): Cursor {
-    if (rest > 0) this.reach(this.writeSink, view, at + At.key, rest, Access.remoteWrite);
+    if (rest > 0) this.authorize(this.writeSink, view, at + At.key, rest, Access.remoteWrite);
     this.writeLength = Math.min((this.writing ? this.writeLength : 0) + payload, MAX_MESSAGE_SIZE);
     this.writing = true;
     return this.writeSink;
@@ -217,12 +223,12 @@ export class Receiver implements FrameHandler {
 
   private beginResponse(view: DataView, at: number, payload: number): Cursor {
     if (this.signal === 'read' && payload === 0 && this.last) return this.responseSink;
-    const read = this.queuePair.requests.awaitedAnswer;
+    const read = this.queuePair.requests.awaitingResponse;
     if (read?.operation !== 'read' || this.signal === 'read') {
       throw violation(Cause.badOpcode, 'a response to no read');
     }
     const length = this.responseLength + payload;
-    if (read.length > 0 && view.getInt32(at + At.key) !== NOMINAL_KEY) {
+    if (read.length > 0 && view.getInt32(at + At.key) !== PLACEHOLDER_KEY) {
       throw this.badResponse(Cause.badTaggedKey);
     }
     if (
@@ -232,7 +238,7 @@ export class Receiver implements FrameHandler {
     ) {
       throw this.badResponse(Cause.badTaggedBounds);
     }
-    if (this.responseLength === 0) this.responseSink.overWork(read);
+    if (this.responseLength === 0) this.responseSink.pointAtWork(read);
     this.responseLength = length;
     return this.responseSink;
   }
@@ -240,23 +246,23 @@ export class Receiver implements FrameHandler {
   private serveRead(view: DataView, at: number): void {
     const response = this.transmitter.newResponse();
     const length = view.getInt32(at + ReadRequest.length);
-    if (length < 0) throw this.refuse(Access.remoteRead, 'bounds');
+    if (length < 0) throw this.accessViolation(Access.remoteRead, 'bounds');
     if (length > 0)
-      this.reach(response.source, view, at + ReadRequest.key, length, Access.remoteRead);
+      this.authorize(response.source, view, at + ReadRequest.key, length, Access.remoteRead);
     response.opcode = Opcode.readResponse;
-    response.ticket = this.inbox.ticket;
+    response.ticket = this.matcher.ticket;
     response.key = view.getInt32(at + ReadRequest.sinkKey);
     response.addressHigh = view.getInt32(at + ReadRequest.sinkHigh);
     response.addressLow = view.getInt32(at + ReadRequest.sinkLow);
     response.length = length;
     this.transmitter.respond(response);
-    this.inbox.countRequest();
+    this.matcher.countRequest();
   }
 
   private serveAtomic(view: DataView, at: number): void {
     const response = this.transmitter.newResponse();
     const low = view.getInt32(at + AtomicRequest.addressLow);
-    this.reach(response.source, view, at + AtomicRequest.key, ATOMIC_SIZE, Access.remoteAtomic);
+    this.authorize(response.source, view, at + AtomicRequest.key, ATOMIC_SIZE, Access.remoteAtomic);
     const operation = view.getInt32(at + AtomicRequest.operation);
     const swap = operation === AtomicOperation.compareSwap;
     const mask = view.getBigInt64(at + AtomicRequest.operandMask);
@@ -269,62 +275,72 @@ export class Receiver implements FrameHandler {
     const original = plain && aligned ? applyAtomic(response.source, operand, compare) : undefined;
     if (original === undefined) {
       const what = plain ? describeMisaligned(low) : 'a masked or unknown atomic operation';
-      throw violation(Cause.badOperation, what, this.inbox.ticket);
+      throw violation(Cause.badOperation, what, this.matcher.ticket);
     }
     response.opcode = Opcode.atomicResponse;
     response.key = view.getInt32(at + AtomicRequest.id);
     response.original = original;
     this.transmitter.respond(response);
-    this.inbox.countRequest();
+    this.matcher.countRequest();
   }
 
-  private takeAtomicResponse(view: DataView, at: number): void {
+  private handleAtomicResponse(view: DataView, at: number): void {
     const { requests } = this.queuePair;
-    const atomic = requests.awaitedAnswer;
+    const atomic = requests.awaitingResponse;
     if (atomic === undefined || atomic.operation === 'read') {
       throw violation(Cause.badOpcode, 'a response to no atomic operation');
     }
     if (view.getInt32(at + AtomicResponse.id) !== atomic.id) {
       throw this.badResponse(Cause.badOperation);
     }
-    this.responseSink.overWork(atomic);
+    this.responseSink.pointAtWork(atomic);
     if (!this.responseSink.intact) throw detachedMemory();
-    const old = blockOf(view.getBigUint64(at + AtomicResponse.value));
-    this.responseSink.fill(old, 0, Math.min(ATOMIC_SIZE, atomic.length));
-    requests.answered();
+    const old = atomicResultBlock(view.getBigUint64(at + AtomicResponse.value));
+    this.responseSink.copyFrom(old, 0, Math.min(ATOMIC_SIZE, atomic.length));
+    requests.responseArrived();
   }
 
-  private takeTerminate(view: DataView, at: number): Stop {
+  private handleTerminate(view: DataView, at: number): Termination {
     const cause = readCause(view, at);
-    const refused = this.flow?.refused;
-    const stop = terminated(view, at);
-    if (refused !== undefined) {
-      stop.blame = (requests) => requests.failTicket(refused, statusOf(cause));
+    const refusedTicket = this.flow?.refusedTicket;
+    const termination = terminated(view, at);
+    if (refusedTicket !== undefined) {
+      termination.failRequest = (requests) => requests.failTicket(refusedTicket, statusOf(cause));
     } else if (cause >= Cause.badKey && cause <= Cause.badBounds) {
-      // A foreign peer names no request, but these causes are only for reads.
-      stop.blame = (requests) => requests.failAwaited('remote-access');
+      // A peer without the extension does not name the failed request, but only a read can cause
+      // these errors.
+      termination.failRequest = (requests) => requests.failAwaitingResponse('remote-access');
     }
-    return stop;
+    return termination;
   }
 
-  /** Every request names memory alike: a key at `at`, then the two halves of an address. */
-  private reach(cursor: Cursor, view: DataView, at: number, length: number, access: number): void {
+  /**
+   * Checks a remote access and points `cursor` at it. In every request the STag is at `at`,
+   * followed by the 64-bit tagged offset.
+   */
+  private authorize(
+    cursor: Cursor,
+    view: DataView,
+    at: number,
+    length: number,
+    access: number,
+  ): void {
     const key = view.getInt32(at);
     const high = view.getInt32(at + 4);
     const low = view.getInt32(at + 8);
-    const refusal = this.queuePair.authorize(cursor, key, high, low, length, access);
-    if (refusal !== undefined) throw this.refuse(access, refusal);
+    const error = this.queuePair.authorize(cursor, key, high, low, length, access);
+    if (error !== undefined) throw this.accessViolation(access, error);
   }
 
-  private refuse(access: number, refusal: Refusal): Stop {
-    const { cause, tagged } = REFUSALS[refusal];
-    const what = describeRefused(access, refusal);
-    return violation(access === Access.remoteWrite ? tagged : cause, what, this.inbox.ticket);
+  private accessViolation(access: number, error: AccessError): Termination {
+    const { cause, tagged } = ACCESS_ERROR_CAUSES[error];
+    const what = describeAccessError(access, error);
+    return violation(access === Access.remoteWrite ? tagged : cause, what, this.matcher.ticket);
   }
 
-  private badResponse(cause: number): Stop {
-    const stop = violation(cause, 'a response that does not match its request');
-    stop.blame = (requests) => requests.failAwaited('bad-response');
-    return stop;
+  private badResponse(cause: number): Termination {
+    const termination = violation(cause, 'a response that does not match its request');
+    termination.failRequest = (requests) => requests.failAwaitingResponse('bad-response');
+    return termination;
   }
 }

@@ -15,9 +15,9 @@ import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import type { TcpLink } from './link.js';
-import { encodeMpa, type MpaFrame, rejectionOf, replyTo, sendMpa, termsOf } from './mpa.js';
+import { encodeMpa, type MpaFrame, rejectionOf, replyTo, sendMpa, negotiate } from './mpa.js';
 
-/** The responder's side of start-up, from the request until it is answered. */
+/** The MPA responder: holds a connection request until it is accepted or rejected. */
 export class TcpRequest implements LinkRequest, Watched {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
@@ -39,7 +39,10 @@ export class TcpRequest implements LinkRequest, Watched {
     link.host.descriptors.watch(socket, EPOLLIN, this);
   }
 
-  /** A peer must be silent until it has the reply, so any input means that it has given up. */
+  /**
+   * The initiator may send nothing before the reply, so any input or end of stream means that it
+   * has given up.
+   */
   ready(): void {
     if (this.socket !== undefined && discardInput(this.socket) !== WOULD_BLOCK) this.drop();
   }
@@ -58,8 +61,8 @@ export class TcpRequest implements LinkRequest, Watched {
       }
       const reply = replyTo(frame, link.options, queuePair.options, privateData);
       if (!sendMpa(socket, encodeMpa('reply', reply))) throw new Error('the socket is full');
-      const terms = termsOf(frame, reply, false, queuePair.options);
-      const connection = link.createConnection(queuePair, socket, terms, new Uint8Array(0));
+      const negotiated = negotiate(frame, reply, false, queuePair.options);
+      const connection = link.createConnection(queuePair, socket, negotiated, new Uint8Array(0));
       connection.start(keepAlive);
       this.socket = undefined;
       return connection;
@@ -72,7 +75,8 @@ export class TcpRequest implements LinkRequest, Watched {
 
   reject(privateData: Uint8Array): void {
     if (this.socket === undefined) return;
-    // No input is unread, so closing loses nothing, and a refused peer holds no descriptor.
+    // There is no unread input, so closing at once sends no reset. With no lingering, rejected
+    // peers cannot use up descriptors.
     const { address, bytes } = encodeMpa('reply', rejectionOf(this.frame, privateData));
     sendFrom(this.socket, address, bytes.length);
     this.drop();

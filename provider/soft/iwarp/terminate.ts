@@ -1,9 +1,15 @@
-/** Why a connection stops, and how a Terminate message says so. */
+/**
+ * The reasons for which a connection ends, and RDMAP's Terminate message (RFC 5040), whose payload
+ * is:
+ *
+ *     0                     1      2             4
+ *     | layer | error type  | code | flags, zero | the offending frame's length and header ...
+ */
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { CompletionStatus } from '../../../support/errors.js';
 import type { RequestQueue } from '../request-queue.js';
 
-/** The first two bytes of a Terminate: a layer and an error type of four bits each, then a code. */
+/** The first two bytes of a Terminate. The layer is 0 for RDMAP, 1 for DDP and 2 for MPA. */
 export const Cause = {
   localFailure: 0x0000,
   badKey: 0x0100,
@@ -42,44 +48,56 @@ const MEANINGS = new Map<number, string>([
 ]);
 
 export const TERMINATE_CONTROL_SIZE = 4;
-/** The flags which say that the offending frame's length and header follow. */
+/** The M and D flags: the offending frame's length and DDP header follow. */
 export const TERMINATE_HAS_HEADER = 0xc0;
+/** Where siw on a little-endian machine puts the flags. In the standard these bits are reserved. */
 const SIW_FLAGS = 0x07;
 
-/** Thrown to stop work on a connection. */
-export class Stop extends Error {
+/** Why a connection ends. Frame handling throws it, and `TcpConnection` catches it and closes. */
+export class Termination extends Error {
   /** The length and header of the frame at fault. */
   header: Uint8Array | undefined = undefined;
-  /** Fails the request of ours that is at fault, once those before it have completed. */
-  blame: ((requests: RequestQueue) => void) | undefined = undefined;
+  /**
+   * Fails our own request that caused the error. It is called after the acknowledged ones have
+   * completed.
+   */
+  failRequest: ((requests: RequestQueue) => void) | undefined = undefined;
 
   constructor(
     readonly end: ConnectionEnd,
-    /** What to send in a Terminate, if the peer is to get one. */
+    /** The `Cause` to send in a Terminate; `undefined` to send none. */
     readonly terminate?: number,
     /** The ticket of the peer's request that failed, if one did. */
-    readonly culprit?: number,
+    readonly failedTicket?: number,
   ) {
     super(end.detail);
   }
 }
 
-/** The peer broke the rules. `what` completes "the peer sent". */
-export function violation(cause: number, what: string, culprit?: number): Stop {
-  return new Stop({ reason: 'broken', detail: `the peer sent ${what}` }, cause, culprit);
+/** A protocol violation by the peer. `what` completes the sentence "the peer sent". */
+export function violation(cause: number, what: string, failedTicket?: number): Termination {
+  return new Termination(
+    { reason: 'broken', detail: `the peer sent ${what}` },
+    cause,
+    failedTicket,
+  );
 }
 
-export function detachedMemory(culprit?: number): Stop {
+export function detachedMemory(failedTicket?: number): Termination {
   const detail = 'the buffer of a posted operation was detached';
-  const stop = new Stop({ reason: 'broken', detail }, Cause.localFailure, culprit);
-  stop.blame = (requests) => requests.failDetached();
-  return stop;
+  const termination = new Termination(
+    { reason: 'broken', detail },
+    Cause.localFailure,
+    failedTicket,
+  );
+  termination.failRequest = (requests) => requests.failDetached();
+  return termination;
 }
 
 export function readCause(view: DataView, at: number): number {
   const cause = view.getUint16(at);
   if ((view.getUint8(at + 2) & SIW_FLAGS) === 0) return cause;
-  // On a little-endian machine siw has its bit fields the wrong way round.
+  // On a little-endian machine, siw swaps the layer and the error type.
   return ((cause & 0x0f00) << 4) | ((cause & 0xf000) >> 4) | (cause & 0xff);
 }
 
@@ -91,9 +109,12 @@ export function statusOf(cause: number): CompletionStatus {
   return isProtectionError(cause) ? 'remote-access' : 'remote-responder';
 }
 
-/** The peer sent a Terminate. */
-export function terminated(view: DataView, at: number): Stop {
+/** The termination for a Terminate message from the peer. */
+export function terminated(view: DataView, at: number): Termination {
   const meaning = MEANINGS.get(readCause(view, at)) ?? 'an error';
   const raw = view.getUint32(at).toString(16).padStart(8, '0');
-  return new Stop({ reason: 'broken', detail: `the peer reported ${meaning} (Terminate ${raw})` });
+  return new Termination({
+    reason: 'broken',
+    detail: `the peer reported ${meaning} (Terminate ${raw})`,
+  });
 }

@@ -4,12 +4,12 @@ import { Cursor } from '../cursor.js';
 import { MAX_READS } from '../limits.js';
 import type { RequestQueue } from '../request-queue.js';
 import type { Batch } from './batch.js';
-import type { Flow } from './flow.js';
+import type { FlowControl } from './flow-control.js';
 import type { ReadySignal } from './mpa.js';
 import {
   Cause,
   detachedMemory,
-  type Stop,
+  type Termination,
   TERMINATE_CONTROL_SIZE,
   TERMINATE_HAS_HEADER,
   violation,
@@ -22,31 +22,35 @@ import {
   Immediate,
   isSend,
   MAX_PAYLOAD,
-  NOMINAL_KEY,
+  PLACEHOLDER_KEY,
   Opcode,
   Queue,
   ReadRequest,
   StatusFlag,
 } from './wire.js';
 
-/** A send, a write or a response that is to be cut into frames. */
+/** An outgoing RDMAP message, a request or a response, and how much of it has been framed. */
 export class Outgoing {
   opcode = 0;
-  /** Ours for a request, and the peer's for a response. */
+  /** For a request, its ticket. For a response, the ticket of the peer's request. */
   ticket = 0;
-  /** For an atomic response, the id of its request. */
+  /** The STag; for an atomic response, the id of its request. */
   key = 0;
   addressHigh = 0;
   addressLow = 0;
   length = 0;
   framed = 0;
+  /** For an atomic response, the target's old value. */
   original = 0n;
   readonly source = new Cursor();
 }
 
-/** Turns requests, and the responses that the peer is owed, into frames. */
+/**
+ * The send side of RDMAP and DDP: segments our requests, and our responses to the peer's, into
+ * frames.
+ */
 export class Transmitter {
-  /** The ticket of the last request that has been put into a batch whole. */
+  /** The ticket of the last request whose frames have all been added to a batch. */
   framed = 0;
   private ticket = 0;
   private sendSequence = 0;
@@ -54,7 +58,7 @@ export class Transmitter {
   private atomicSequence = 0;
   private current: Outgoing | undefined = undefined;
   private readonly request = new Outgoing();
-  /** A write whose immediate data is to follow it. */
+  /** A Write whose Immediate Data message is still to be framed, or an atomic request that is. */
   private trailing: WorkRequest | undefined = undefined;
   private readonly responses = new Fifo<Outgoing>();
   private readonly spareResponses = new Fifo<Outgoing>();
@@ -63,11 +67,11 @@ export class Transmitter {
 
   constructor(
     private readonly requests: RequestQueue,
-    private readonly flow: Flow | undefined,
+    private readonly flow: FlowControl | undefined,
     private readonly maxPayload: number,
   ) {}
 
-  get owesResponses(): boolean {
+  get hasResponses(): boolean {
     return this.responses.length > 0;
   }
 
@@ -76,7 +80,10 @@ export class Transmitter {
     return this.current !== undefined || this.responses.length > 0 || this.requests.hasWaiting;
   }
 
-  /** A blank response, to be filled in and given to `respond`. */
+  /**
+   * Returns a response for the caller to fill in and pass to `respond`. Throws if the peer has too
+   * many reads in flight.
+   */
   newResponse(): Outgoing {
     if (this.responses.length >= MAX_READS) {
       throw violation(Cause.tooManyReads, `more than ${MAX_READS} reads at once`);
@@ -98,37 +105,44 @@ export class Transmitter {
 
   writeReadySignal(batch: Batch, signal: ReadySignal): void {
     if (signal === 'read') {
-      this.writeRead(batch, NOMINAL_KEY, 0, 0, 0);
+      this.writeRead(batch, PLACEHOLDER_KEY, 0, 0, 0);
     } else {
-      batch.tagged(Opcode.write, true, 0, NOMINAL_KEY, 0, 0);
+      batch.tagged(Opcode.write, true, 0, PLACEHOLDER_KEY, 0, 0);
       batch.endFrame();
     }
     this.framed = this.ticket = 1;
   }
 
-  /** Adds frames until the batch is full or nothing more may go. */
+  /**
+   * Adds frames until the batch is full or nothing more may be sent. A changed Status goes in front
+   * of them, or alone if `statusDue`.
+   */
   fill(batch: Batch, statusDue: boolean): void {
     const { flow } = this;
-    let news = flow?.hasNews === true;
+    let hasUpdate = flow?.hasUpdate === true;
     while (!batch.full) {
       const message = (this.current ??= this.choose());
-      if (news && (statusDue || message !== undefined)) {
+      if (hasUpdate && (statusDue || message !== undefined)) {
         flow?.writeStatus(batch, 0, 0);
-        news = false;
+        hasUpdate = false;
       }
       if (message === undefined) break;
       this.writeFrame(batch, message);
     }
-    if (flow?.mustAsk === true) flow.ask(batch);
+    if (flow?.mustRequestCredit === true) flow.writeCreditRequest(batch);
   }
 
-  /** The last frames of a connection, which say how it ends. */
-  writeFarewell(batch: Batch, { end, terminate, culprit, header }: Stop): void {
+  /** Adds a connection's last frames: a closing Status, or a Status and a Terminate. */
+  writeFinalFrames(batch: Batch, { end, terminate, failedTicket, header }: Termination): void {
     if (terminate === undefined) {
       if (end.reason === 'disconnected') this.flow?.writeStatus(batch, StatusFlag.closing, 0);
       return;
     }
-    this.flow?.writeStatus(batch, culprit === undefined ? 0 : StatusFlag.refused, culprit ?? 0);
+    this.flow?.writeStatus(
+      batch,
+      failedTicket === undefined ? 0 : StatusFlag.refused,
+      failedTicket ?? 0,
+    );
     const size = TERMINATE_CONTROL_SIZE + (header?.length ?? 0);
     const at = batch.message(Opcode.terminate, Queue.terminate, 1, size);
     batch.view.setInt32(at, (terminate << 16) | (header ? TERMINATE_HAS_HEADER << 8 : 0));
@@ -138,7 +152,7 @@ export class Transmitter {
     batch.endFrame();
   }
 
-  /** Requests and responses take turns, a whole message at a time. */
+  /** Alternates between requests and responses, a whole message at a time. */
   private choose(): Outgoing | undefined {
     if (this.responses.length === 0) return this.startRequest();
     this.requestsTurn = !this.requestsTurn;
@@ -177,7 +191,7 @@ export class Transmitter {
     request.ticket = this.ticket = ticket;
     request.length = work.length;
     request.framed = 0;
-    request.source.overWork(work);
+    request.source.pointAtWork(work);
     this.requests.start(work, ticket);
     return request;
   }
@@ -205,7 +219,10 @@ export class Transmitter {
     this.framed = message.ticket;
   }
 
-  /** Returns whether that was the message's last frame. */
+  /**
+   * Adds the next frame of a Send, Write or Read Response. Returns whether it was the message's
+   * last.
+   */
   private writeData(batch: Batch, message: Outgoing): boolean {
     const { opcode, key, framed, source } = message;
     const rest = message.length - framed;
@@ -230,7 +247,7 @@ export class Transmitter {
     return last;
   }
 
-  private lostSource(message: Outgoing): Stop {
+  private lostSource(message: Outgoing): Termination {
     if (message === this.request) return detachedMemory();
     this.current = undefined;
     this.responses.clear();
@@ -241,7 +258,7 @@ export class Transmitter {
     const { view } = batch;
     this.readSequence = (this.readSequence + 1) | 0;
     const at = batch.message(Opcode.readRequest, Queue.read, this.readSequence, ReadRequest.size);
-    view.setInt32(at + ReadRequest.sinkKey, NOMINAL_KEY);
+    view.setInt32(at + ReadRequest.sinkKey, PLACEHOLDER_KEY);
     view.setInt32(at + ReadRequest.sinkHigh, 0);
     view.setInt32(at + ReadRequest.sinkLow, 0);
     view.setInt32(at + ReadRequest.length, length);

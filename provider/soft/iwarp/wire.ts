@@ -1,7 +1,23 @@
-/** The frames of MPA, DDP and RDMAP (RFC 5044, 5041, 5040 and 7306), and those of our extension. */
+/**
+ * The frames (FPDUs) of MPA, DDP and RDMAP (RFC 5044, 5041, 5040 and 7306), and of our extension.
+ * Numbers are big-endian, except the CRC.
+ *
+ *               0        2     3       4      8       12      16       20
+ *     tagged    | length | DDP | RDMAP | STag | tagged offset | payload ...
+ *     untagged  | length | DDP | RDMAP | STag | queue | MSN   | offset | payload ...
+ *
+ *     after the payload:  | padding to a multiple of 4 | CRC32c, or 0 |
+ *
+ *     DDP:    0x80 tagged   0x40 last frame of the message   0x03 version
+ *     RDMAP:  0xc0 version  0x0f opcode
+ *
+ * `length` counts the rest of the header and the payload. Writes and Read Responses are tagged. In
+ * an untagged frame, only a Send with Invalidate uses the STag. The code calls the STag `key`, the
+ * tagged offset `address`, and the MSN `sequence`.
+ */
 import type { Arrival } from '../../contract.js';
 
-/** Offsets in a frame, which starts with its length. All is big-endian but the CRC. */
+/** Byte offsets in a frame. */
 export const At = {
   ddp: 2,
   rdmap: 3,
@@ -28,10 +44,13 @@ export const RDMAP_VERSION = 0x40;
 export const RDMAP_VERSION_MASK = 0xc0;
 export const OPCODE_MASK = 0x0f;
 
-/** The range of payload sizes at which we cut messages; the upper keeps within the RFC's 64768. */
+/**
+ * The range of payload sizes at which we segment messages. The maximum keeps the DDP segment within
+ * RFC 5044's 64768 bytes.
+ */
 export const MIN_PAYLOAD = 64;
 export const MAX_PAYLOAD = 64744;
-/** The most bytes in a standard frame that a peer can describe. */
+/** The longest frame that a 16-bit length field can describe, with its padding and CRC. */
 export const MAX_FRAME = 65544;
 /** The most payload in a frame that an Extent announces. */
 export const MAX_LONG_PAYLOAD = 1 << 20;
@@ -55,7 +74,7 @@ export const Opcode = {
 
 export const Queue = { send: 0, read: 1, terminate: 2, atomic: 3, extension: 4 } as const;
 
-/** The payloads of fixed size, as offsets. */
+/** This and the next five objects give the byte offsets in each fixed-size payload. */
 export const ReadRequest = {
   sinkKey: 0,
   sinkHigh: 4,
@@ -83,10 +102,26 @@ export const AtomicRequest = {
 export const AtomicResponse = { id: 0, value: 4, size: 12 } as const;
 export const Immediate = { value: 0, size: 8 } as const;
 /**
- * It is sent padded. The kernel's copy of a payload is many times slower on AMD's Zen 3 if that moves
- * it up to 31 bytes further into a page, as bare headers do for data near the start of one.
+ * Our extension. An Extent precedes a data frame that is not its message's last, or that is too
+ * long for the length field. That frame's length field then counts only its header.
+ *
+ *     0                                    4                           8
+ *     | bytes left in the message, from    | the next frame's payload  | padding ...
+ *     | the start of the next frame        | size                      |
+ *
+ * Before a long frame it is padded to `padded` bytes. On AMD's Zen 3 the kernel's copy is many
+ * times slower if the destination is up to 31 bytes further into its page than the source. Unpadded
+ * headers would cause that shift for a payload that starts near the start of a page.
  */
 export const Extent = { rest: 0, payload: 4, size: 8, padded: 232 } as const;
+/**
+ * Our extension: an acknowledgement and a credit update. docs/iwarp.md specifies the fields.
+ *
+ *     0         1       2      4        8        12        16
+ *     | version | flags | zero | placed | credit | subject |
+ *
+ * `subject` is the credit needed with the `waiting` flag, and the failed ticket with `refused`.
+ */
 export const Status = {
   version: 0,
   flags: 1,
@@ -101,10 +136,11 @@ export const StatusFlag = { shared: 1, waiting: 2, closing: 4, refused: 8 } as c
 export const EXTENSION_VERSION = 1;
 
 /**
- * The key of a ready signal, and of the sink of every read. A response can only fill the oldest
- * read, so no real key need leave the host; some adapters treat 0 specially.
+ * The STag of a ready signal, and the sink STag of every read. A Read Response always belongs to
+ * the oldest read, so the sink's real key need not be sent. It is not 0, which some adapters treat
+ * specially.
  */
-export const NOMINAL_KEY = 1;
+export const PLACEHOLDER_KEY = 1;
 
 /** The bytes after a payload: padding to a multiple of four, then the CRC. */
 export function trailerSize(payload: number): number {

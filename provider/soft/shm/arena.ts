@@ -5,17 +5,17 @@ import { Pages, pageSize } from '../../../ffi/memory/memory.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Access, type Allocation, type Memory } from '../../work.js';
 import type { Grant } from '../keys.js';
-import { Directory, DIRECTORY_SIZE, Listing } from './directory.js';
+import { Directory, DIRECTORY_SIZE, DirectoryEntry } from './directory.js';
 import { Mapping } from './mapping.js';
 
 const REMOTE = Access.remoteRead | Access.remoteWrite | Access.remoteAtomic;
 
-/** Memory in an arena, which a peer can map. */
+/** An allocation in the arena, which peers can map. */
 export class ArenaAllocation implements Allocation {
   readonly address: number;
   readonly bytes: Uint8Array;
   readonly fileLength: number;
-  /** False once it has had to move to private pages. */
+  /** False once an eviction has moved it to private pages, because the arena could not grow. */
   isShared = true;
   private readonly pages: Pages;
 
@@ -30,7 +30,10 @@ export class ArenaAllocation implements Allocation {
     this.bytes = this.pages.bytes;
   }
 
-  /** Moves to new pages behind the same addresses, and returns what frees the old ones. */
+  /**
+   * Copies the contents to new pages and maps them at the same addresses. Returns a function that
+   * frees the old pages.
+   */
   move(): () => void {
     const { arena, fileOffset, fileLength } = this;
     const offset = arena.extend(fileLength);
@@ -53,8 +56,13 @@ function roundToPages(length: number): number {
 }
 
 /**
- * One sparse file that holds all of a device's allocations, behind the directory of its keys.
- * Offsets are never used twice, so a peer's stale mapping can only ever show a hole.
+ * One sparse memfd that holds a device's key directory and all its allocations. Every peer gets its
+ * descriptor.
+ *
+ *     0           DIRECTORY_SIZE                                   size
+ *     | directory | allocation | hole (freed) | allocation | ...   |
+ *
+ * Offsets are never reused, so a peer's stale mapping can only show a hole.
  */
 export class Arena {
   readonly file = createSealedFile('udapl-arena', DIRECTORY_SIZE);
@@ -65,7 +73,7 @@ export class Arena {
   private readonly numbers = new WeakMap<object, number>();
   private lastNumber = 0;
   private size = DIRECTORY_SIZE;
-  /** The link, and each allocation. */
+  /** A reference count: one for the link, and one for each allocation. */
   private holders = 1;
 
   constructor() {
@@ -78,7 +86,7 @@ export class Arena {
     this.directory = new Directory(this.mapping);
   }
 
-  /** Returns nothing if the arena cannot grow. */
+  /** Returns `undefined` if the arena cannot grow. */
   allocate(length: number): Allocation | undefined {
     const offset = this.extend(roundToPages(length));
     if (offset === undefined) return undefined;
@@ -87,7 +95,10 @@ export class Arena {
     return allocation;
   }
 
-  /** The offset of new pages. A limit on file sizes binds the arena, but not private memory. */
+  /**
+   * Grows the file, and returns the offset of the new pages. That can fail where a private
+   * allocation would not, since RLIMIT_FSIZE applies to a memfd.
+   */
   extend(length: number): number | undefined {
     try {
       ftruncateSync(this.file, this.size + length);
@@ -111,22 +122,25 @@ export class Arena {
     return number;
   }
 
-  /** Lists a key, if a peer could do anything with it alone. Other memory it can only read. */
-  list(grant: Grant): void {
+  /**
+   * Publishes a key in the directory, if a peer could use it without our help. Outside the arena a
+   * peer can only read, with `process_vm_readv`.
+   */
+  addKey(grant: Grant): void {
     const { registration, offset, length, access, domain, scope } = grant.terms;
     const { memory } = registration;
     const inArena = this.holds(memory);
-    const listing = new Listing();
-    listing.access = access & (inArena ? REMOTE : Access.remoteRead);
-    if (listing.access === 0) return;
-    listing.domain = this.numberOf(domain);
-    listing.scope = scope === undefined ? 0 : this.numberOf(scope);
-    listing.start = registration.remoteAddress + offset;
-    listing.length = length;
-    listing.fileOffset = inArena ? memory.fileOffset : 0;
-    listing.fileLength = inArena ? memory.fileLength : 0;
-    listing.offset = inArena ? offset : memory.address + offset;
-    const slot = this.directory.add(grant.key, listing);
+    const entry = new DirectoryEntry();
+    entry.access = access & (inArena ? REMOTE : Access.remoteRead);
+    if (entry.access === 0) return;
+    entry.domain = this.numberOf(domain);
+    entry.scope = scope === undefined ? 0 : this.numberOf(scope);
+    entry.start = registration.remoteAddress + offset;
+    entry.length = length;
+    entry.fileOffset = inArena ? memory.fileOffset : 0;
+    entry.fileLength = inArena ? memory.fileLength : 0;
+    entry.offset = inArena ? offset : memory.address + offset;
+    const slot = this.directory.add(grant.key, entry);
     if (slot === -1) {
       const loss = "Peers on this host reach some regions only through this thread's event loop";
       warnOfSlowPath(loss, `${this.slots.size} keys are open to peers, which crowds their table`);
@@ -136,8 +150,11 @@ export class Arena {
     this.grants.set(slot, grant);
   }
 
-  /** Gives the slot that the key had, which peers may still be using, or nothing. */
-  unlist(grant: Grant): number | undefined {
+  /**
+   * Removes a key from the directory. Returns the slot that it had, if any, which peers may still
+   * be using.
+   */
+  removeKey(grant: Grant): number | undefined {
     const slot = this.slots.get(grant);
     if (slot === undefined) return undefined;
     this.directory.remove(slot);
@@ -146,7 +163,10 @@ export class Arena {
     return slot;
   }
 
-  /** Keeps an unlisted slot from being used again, since a stopped peer may yet read its listing. */
+  /**
+   * Keeps a removed key's slot from being reused, since a stopped peer may still read the entry
+   * when it resumes.
+   */
   retire(slot: number): void {
     this.directory.retire(slot);
   }
@@ -155,7 +175,7 @@ export class Arena {
     return this.grants.get(slot);
   }
 
-  /** The listed keys that open some of this memory. */
+  /** The keys in the directory that cover part of this memory. */
   grantsOver(memory: Memory): Grant[] {
     return [...this.slots.keys()].filter(({ terms }) => terms.registration.memory === memory);
   }

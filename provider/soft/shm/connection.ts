@@ -4,65 +4,66 @@ import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { Board, REFUSALS, State } from './format.js';
+import { Control, REMOTE_ERRORS, State } from './format.js';
 import type { ShmLink } from './link.js';
-import type { Mailbox } from './mailbox.js';
-import type { Opening } from './opening.js';
+import type { ConnectionMemory } from './connection-memory.js';
+import type { Handshake } from './handshake.js';
 import { fence } from './ordering.js';
 import type { Peer } from './peer.js';
 import { Requester } from './requester.js';
 import { Responder } from './responder.js';
-import { Stop } from './stop.js';
+import { Termination } from './termination.js';
 
 const DOORBELLS_PER_TURN = 8;
 
 /**
- * One established connection. While it is warm the link polls it; while it is cold the peer rings
- * its doorbell, which is a byte on the socket. The socket's closing is how an end is noticed.
+ * One established connection. While it has traffic, the link polls its rings on each turn. When
+ * idle it is armed instead, like a CQ: it sets its `asleep` flag, and the peer rings the doorbell,
+ * which is a byte on the Unix socket. The socket closing signals the end of the connection.
  */
 export class ShmConnection implements Connection, Watched {
-  warm = false;
-  /** Whether anything has moved since the link last looked. */
+  isPolled = false;
+  /** Whether it has done any work since the link's last sweep for idle connections. */
   active = false;
   private readonly requester: Requester;
   private readonly responder: Responder;
-  /** Whether the peer may have fallen asleep without seeing what we last wrote. */
-  private owesDoorbell = false;
-  private over = false;
+  /** Whether the peer's `asleep` flag was last read without a fence, and so must be read again. */
+  private mustRecheckAsleep = false;
+  private isEnded = false;
 
   constructor(
     private readonly link: ShmLink,
     private readonly queuePair: SoftQueuePair,
     private readonly socket: number,
-    private readonly mailbox: Mailbox,
+    private readonly shared: ConnectionMemory,
     private readonly peer: Peer,
-    private readonly opening: Opening,
+    private readonly handshake: Handshake,
   ) {
-    this.requester = new Requester(queuePair.requests, mailbox, link.arena, peer);
-    this.responder = new Responder(queuePair, mailbox, peer);
+    this.requester = new Requester(queuePair.requests, shared, link.arena, peer);
+    this.responder = new Responder(queuePair, shared, peer);
     link.host.descriptors.watch(socket, EPOLLIN, this);
   }
 
   submit(): void {
-    if (this.over) return;
+    if (this.isEnded) return;
     if (this.queuePair.requests.hasWaiting) {
-      const { sent } = this.mailbox.requestsOut;
+      const { sent } = this.shared.requestsOut;
       try {
         this.requester.pump();
       } catch (error) {
         this.fail(error);
         return;
       }
-      if (this.mailbox.requestsOut.sent !== sent) this.ringIfAsleep();
-      if (this.requester.busy) this.heat();
+      if (this.shared.requestsOut.sent !== sent) this.ringIfAsleep();
+      if (this.requester.busy) this.startPolling();
     }
-    if (this.responder.starved) this.heat();
+    if (this.responder.needsReceive) this.startPolling();
   }
 
-  /** Does what is ready, and says whether there was any. */
+  /** Polls the rings once, and returns whether there was any work. */
   turn(): boolean {
-    if (this.over) return false;
-    if (this.owesDoorbell) this.ringIfAsleep();
+    if (this.isEnded) return false;
+    if (this.mustRecheckAsleep) this.ringIfAsleep();
     const { requester } = this;
     let worked;
     try {
@@ -76,45 +77,50 @@ export class ShmConnection implements Connection, Watched {
       return true;
     }
     if (!worked) return false;
-    // A fence here would hold up the reply. This look misses only a peer that is just dozing off.
-    if (this.mailbox.claimDoorbell()) this.link.ring(this.socket, 1);
-    this.owesDoorbell = this.active = true;
+    // No fence here, since it would delay the reply. So this load of the peer's `asleep` flag may
+    // pass our stores to the rings and miss a peer that is arming. The next turn repeats the check
+    // after a fence.
+    if (this.shared.claimDoorbell()) this.link.ringDoorbell(this.socket, 1);
+    this.mustRecheckAsleep = this.active = true;
     this.link.host.wake();
     return true;
   }
 
   private ringIfAsleep(): void {
-    this.owesDoorbell = false;
+    this.mustRecheckAsleep = false;
     fence();
-    if (this.mailbox.claimDoorbell()) this.link.ring(this.socket, 1);
+    if (this.shared.claimDoorbell()) this.link.ringDoorbell(this.socket, 1);
   }
 
-  heat(): void {
+  startPolling(): void {
     this.active = true;
-    if (this.warm) return;
-    this.mailbox.tell(Board.asleep, 0);
-    this.link.addWarm(this);
+    if (this.isPolled) return;
+    this.shared.store(Control.asleep, 0);
+    this.link.addPolled(this);
   }
 
-  /** Asks for the doorbell and looks once more. Says whether it has gone cold, or ended. */
-  cool(): boolean {
-    if (this.over) return true;
-    this.mailbox.tell(Board.asleep, 1);
+  /**
+   * Sets the `asleep` flag, and polls once more for work that raced with it. Returns `true` if
+   * polling can stop: the connection is armed, or has ended.
+   */
+  tryArm(): boolean {
+    if (this.isEnded) return true;
+    this.shared.store(Control.asleep, 1);
     fence();
     if (!this.turn()) return true;
-    if (!this.over) this.mailbox.tell(Board.asleep, 0);
+    if (!this.isEnded) this.shared.store(Control.asleep, 0);
     return false;
   }
 
   ready(): void {
     for (let count = 0; count < DOORBELLS_PER_TURN; count++) {
-      const result = this.link.hearDoorbell(this.socket, 1);
+      const result = this.link.readDoorbell(this.socket, 1);
       if (result === WOULD_BLOCK) break;
       if (result > 0) continue;
       this.peerLeft();
       return;
     }
-    this.heat();
+    this.startPolling();
     this.turn();
   }
 
@@ -127,7 +133,7 @@ export class ShmConnection implements Connection, Watched {
     this.end(State.closed, undefined);
   }
 
-  sever(end: ConnectionEnd): void {
+  abort(end: ConnectionEnd): void {
     this.end(State.broken, end);
   }
 
@@ -138,46 +144,49 @@ export class ShmConnection implements Connection, Watched {
       return;
     }
     let detail = 'the peer ended without closing the connection';
-    if (state === State.refused) {
-      const { mailbox } = this;
-      const status = REFUSALS.at(mailbox.hear(Board.refusal)) ?? 'remote-responder';
-      this.requester.cutShort();
-      this.queuePair.requests.failTicket(mailbox.hear(Board.refusedTicket), status);
+    if (state === State.requestFailed) {
+      const { shared } = this;
+      const status = REMOTE_ERRORS.at(shared.loadPeer(Control.remoteError)) ?? 'remote-responder';
+      this.requester.markStarted();
+      this.queuePair.requests.failTicket(shared.loadPeer(Control.failedTicket), status);
       detail = 'the peer refused a request';
     } else if (state !== State.open) detail = 'the peer broke the connection';
     this.end(State.broken, { reason: 'broken', detail });
   }
 
-  /** Completes what the peer had finished, and gives its state. It starts nothing new. */
+  /**
+   * Completes the requests that the peer has finished, and returns the peer's `State`. It starts no
+   * new request.
+   */
   private collectLast(): number {
     try {
       this.requester.collect();
-      return this.mailbox.hear(Board.state);
+      return this.shared.loadPeer(Control.state);
     } catch {
       return State.broken;
     }
   }
 
   private fail(error: unknown): void {
-    const refusal = error instanceof Stop ? error.refusal : undefined;
-    if (refusal !== undefined) {
-      this.mailbox.requestsIn.acknowledge();
-      this.mailbox.tell(Board.refusedTicket, this.responder.ticket);
-      this.mailbox.tell(Board.refusal, REFUSALS.indexOf(refusal));
+    const remoteError = error instanceof Termination ? error.remoteError : undefined;
+    if (remoteError !== undefined) {
+      this.shared.requestsIn.acknowledge();
+      this.shared.store(Control.failedTicket, this.responder.ticket);
+      this.shared.store(Control.remoteError, REMOTE_ERRORS.indexOf(remoteError));
     }
-    const cause = error instanceof Stop ? undefined : error;
+    const cause = error instanceof Termination ? undefined : error;
     const end = { reason: 'broken', detail: (error as Error).message, cause } as const;
-    this.end(refusal === undefined ? State.broken : State.refused, end);
+    this.end(remoteError === undefined ? State.broken : State.requestFailed, end);
   }
 
   private end(state: number, end: ConnectionEnd | undefined): void {
-    if (this.over) return;
-    this.over = true;
-    const { opening, peer, link } = this;
-    opening.shutOut(state);
+    if (this.isEnded) return;
+    this.isEnded = true;
+    const { handshake, peer, link } = this;
+    handshake.revokeAll(state);
     this.collectLast();
     link.host.descriptors.release(this.socket);
-    opening.unmap();
+    handshake.unmap();
     peer.arena.leave();
     if (end !== undefined) this.queuePair.ended(end);
   }

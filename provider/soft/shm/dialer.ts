@@ -10,13 +10,16 @@ import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { defaultSource } from '../source.js';
-import { decodeGreeting, GREETING_ROOM, namesFor, takePort } from './handshake.js';
+import { decodeGreeting, GREETING_BUFFER_SIZE, namesFor, takePort } from './greeting.js';
 import { whyUntrusted } from './identity.js';
 import type { ShmLink } from './link.js';
-import { MAILBOX_SIZE } from './mailbox.js';
-import { Opening } from './opening.js';
+import { CONNECTION_MEMORY_SIZE } from './connection-memory.js';
+import { Handshake } from './handshake.js';
 
-/** A socket connected to the listener for this address, if there is one. It must be our own user's. */
+/**
+ * Returns a socket connected to the listener for this address, if there is one. Throws if only
+ * another user listens there.
+ */
 export function findListener(remote: SocketAddress): number | undefined {
   let distrust;
   for (const name of namesFor(remote)) {
@@ -33,21 +36,27 @@ export function findListener(remote: SocketAddress): number | undefined {
   return undefined;
 }
 
-/** A listener that is full answers and closes without waiting for the request. */
-function greetUnlessAnswered(opening: Opening, privateData: Uint8Array): void {
+/**
+ * Ignores a closed socket: a full listener sends its rejection and closes without waiting for the
+ * request.
+ */
+function greetUnlessAnswered(handshake: Handshake, privateData: Uint8Array): void {
   try {
-    opening.greet(privateData);
+    handshake.greet(privateData);
   } catch (error) {
     if (!['EPIPE', 'ECONNRESET'].includes((error as SystemError).code)) throw error;
   }
 }
 
-/** The connecting side: it waits for the answer, and then passes everything to the connection. */
+/**
+ * The connecting side: sends the request and waits for the reply. Afterwards it forwards every call
+ * to the connection.
+ */
 export class Dialer implements Connection, Watched {
-  private opening: Opening | undefined;
+  private handshake: Handshake | undefined;
   private connection: Connection | undefined = undefined;
 
-  /** Takes over the socket, even if it throws. */
+  /** Takes ownership of the socket, even if it throws. */
   constructor(
     private readonly link: ShmLink,
     private readonly queuePair: SoftQueuePair,
@@ -64,11 +73,11 @@ export class Dialer implements Connection, Watched {
       );
       const port = queuePair.heldPort?.local.port ?? takePort(socket);
       const route = { local: { address, port }, remote };
-      file = createSealedFile('udapl-mailbox', MAILBOX_SIZE);
-      this.opening = new Opening(link, queuePair, socket, route, file, 0);
-      greetUnlessAnswered(this.opening, privateData);
+      file = createSealedFile('udapl-mailbox', CONNECTION_MEMORY_SIZE);
+      this.handshake = new Handshake(link, queuePair, socket, route, file, 0);
+      greetUnlessAnswered(this.handshake, privateData);
     } catch (error) {
-      this.opening?.abandon();
+      this.handshake?.abandon();
       link.host.descriptors.release(socket);
       throw error;
     } finally {
@@ -78,25 +87,26 @@ export class Dialer implements Connection, Watched {
 
   ready(): void {
     try {
-      this.readAnswer();
+      this.readReply();
     } catch (cause) {
-      // The listener closed without reading the request. Any answer comes with the next read.
+      // The listener closed without reading the request. If it sent a reply, the next read returns
+      // that.
       if ((cause as SystemError).code === 'ECONNRESET') return;
       const detail = `the listener's answer could not be used: ${(cause as Error).message}`;
-      this.giveWay({ reason: 'non-peer-rejected', detail, cause });
+      this.fallBack({ reason: 'non-peer-rejected', detail, cause });
     }
   }
 
-  /** Only a rejection is the peer's last word. After any other failure the next link is tried. */
-  private giveWay(failure: ConnectionEnd): void {
+  /** Tries the next link. That follows every failure except a rejection, which is final. */
+  private fallBack(failure: ConnectionEnd): void {
     this.close();
     this.queuePair.slowPathCause = failure.detail;
     this.queuePair.tryNextLink(failure);
   }
 
-  private readAnswer(): void {
-    const packet = receivePacket(this.socket, GREETING_ROOM);
-    if (packet === undefined || this.opening === undefined) return;
+  private readReply(): void {
+    const packet = receivePacket(this.socket, GREETING_BUFFER_SIZE);
+    if (packet === undefined || this.handshake === undefined) return;
     let greeting;
     try {
       if (packet.bytes.length === 0) throw new Error('it closed');
@@ -110,16 +120,16 @@ export class Dialer implements Connection, Watched {
     }
     if (greeting.kind === 'decline') {
       const detail = 'the listener has no descriptors to spare for shared memory';
-      this.giveWay({ reason: 'non-peer-rejected', detail });
+      this.fallBack({ reason: 'non-peer-rejected', detail });
       return;
     }
     if (greeting.kind === 'reject') {
       const { privateData } = greeting;
-      this.sever({ reason: 'peer-rejected', detail: 'the peer refused it', privateData });
+      this.abort({ reason: 'peer-rejected', detail: 'the peer refused it', privateData });
       return;
     }
-    this.connection = this.opening.establish(greeting, packet.descriptors[0]);
-    this.opening = undefined;
+    this.connection = this.handshake.establish(greeting, packet.descriptors[0]);
+    this.handshake = undefined;
   }
 
   submit(): void {
@@ -132,14 +142,14 @@ export class Dialer implements Connection, Watched {
 
   close(): void {
     this.connection?.close();
-    if (this.opening === undefined) return;
-    this.opening.abandon();
-    this.opening = undefined;
+    if (this.handshake === undefined) return;
+    this.handshake.abandon();
+    this.handshake = undefined;
     this.link.host.descriptors.release(this.socket);
   }
 
-  sever(end: ConnectionEnd): void {
-    this.connection?.sever(end);
+  abort(end: ConnectionEnd): void {
+    this.connection?.abort(end);
     this.close();
     this.queuePair.ended(end);
   }

@@ -1,18 +1,27 @@
 /**
- * The table at the start of an arena, in which its owner lists the keys that peers may use without
- * its help. A key that is not listed is not thereby refused: the peer asks the owner instead.
+ * The hash table at the start of an arena, in which the owner publishes the rkeys that peers may
+ * use without its help. A key that is missing may still be valid: the peer then sends the request
+ * through the ring, and the owner checks it.
+ *
+ *     0     4        8        12      16      24       32           40           48       56  64
+ *     | key | access | domain | scope | start | length | fileOffset | fileLength | offset |   |
+ *
+ * `key` is written last, and cleared to revoke the entry.
  */
 import type { Mapping } from './mapping.js';
 import { acquire, publish } from './ordering.js';
 
 const SLOTS = 1 << 16;
 const SLOT_SIZE = 64;
-/** A key is in one of this many slots from its own, so removing one needs no marker. */
+/**
+ * Linear probing always searches this many slots from the key's home slot, so removal needs no
+ * tombstone.
+ */
 const NEIGHBOURS = 8;
 
 export const DIRECTORY_SIZE = SLOTS * SLOT_SIZE;
 
-/** Byte offsets: four words, then doubles. */
+/** Byte offsets in an entry: four 32-bit words, then doubles. */
 const enum At {
   key = 0,
   access = 4,
@@ -25,18 +34,24 @@ const enum At {
   offset = 48,
 }
 
-export class Listing {
+export class DirectoryEntry {
   access = 0;
-  /** The numbers of its protection domain and, unless 0, of the one queue pair that it serves. */
+  /**
+   * The numbers of the key's protection domain and, unless 0, of the only queue pair on which it is
+   * valid.
+   */
   domain = 0;
   scope = 0;
-  /** The range, in the addresses that peers use. */
+  /** The range, in remote addresses. */
   start = 0;
   length = 0;
-  /** The allocation in the arena, and where in it the range starts. */
+  /** The position of the allocation in the arena. */
   fileOffset = 0;
   fileLength = 0;
-  /** With a `fileLength` of 0 the memory is not in the arena, and this is its address. */
+  /**
+   * Where the range starts in the allocation. If `fileLength` is 0, the memory is not in the arena,
+   * and this is its address in the owner's process.
+   */
   offset = 0;
 }
 
@@ -45,7 +60,7 @@ const keyIndex = (slot: number): number => (slot * SLOT_SIZE + At.key) / 4;
 export class Directory {
   constructor(private readonly memory: Mapping) {}
 
-  /** The slot that has this key, or -1. No key is 0, which marks an empty slot. */
+  /** Returns the slot that holds this key, or -1. No key is 0, which marks an empty slot. */
   find(key: number, near = key): number {
     for (let step = 0; step < NEIGHBOURS; step++) {
       const slot = (near + step) & (SLOTS - 1);
@@ -58,8 +73,11 @@ export class Directory {
     return acquire(this.memory.words, keyIndex(slot)) === key;
   }
 
-  /** Unless the slot is marked as in use, it can change during the read: check `holds` after it. */
-  read(slot: number, into: Listing): void {
+  /**
+   * The owner may change the entry during the read, unless our `inUse` mark names it. Check `holds`
+   * afterwards.
+   */
+  read(slot: number, into: DirectoryEntry): void {
     const { view } = this.memory;
     const at = slot * SLOT_SIZE;
     into.access = view.getInt32(at + At.access, true);
@@ -72,30 +90,33 @@ export class Directory {
     into.offset = view.getFloat64(at + At.offset, true);
   }
 
-  /** Gives the slot, or -1 if there is no room near the key's own. */
-  add(key: number, listing: Listing): number {
+  /** Returns the slot, or -1 if all of the key's `NEIGHBOURS` slots are taken. */
+  add(key: number, entry: DirectoryEntry): number {
     const slot = this.find(0, key);
     if (slot === -1) return -1;
     const { view, words } = this.memory;
     const at = slot * SLOT_SIZE;
-    view.setInt32(at + At.access, listing.access, true);
-    view.setInt32(at + At.domain, listing.domain, true);
-    view.setInt32(at + At.scope, listing.scope, true);
-    view.setFloat64(at + At.start, listing.start, true);
-    view.setFloat64(at + At.length, listing.length, true);
-    view.setFloat64(at + At.fileOffset, listing.fileOffset, true);
-    view.setFloat64(at + At.fileLength, listing.fileLength, true);
-    view.setFloat64(at + At.offset, listing.offset, true);
+    view.setInt32(at + At.access, entry.access, true);
+    view.setInt32(at + At.domain, entry.domain, true);
+    view.setInt32(at + At.scope, entry.scope, true);
+    view.setFloat64(at + At.start, entry.start, true);
+    view.setFloat64(at + At.length, entry.length, true);
+    view.setFloat64(at + At.fileOffset, entry.fileOffset, true);
+    view.setFloat64(at + At.fileLength, entry.fileLength, true);
+    view.setFloat64(at + At.offset, entry.offset, true);
     publish(words, keyIndex(slot), key);
     return slot;
   }
 
-  /** Where the allocation of a slot is in the arena. */
+  /** The offset in the arena of a slot's allocation. */
   fileOffsetAt(slot: number): number {
     return this.memory.view.getFloat64(slot * SLOT_SIZE + At.fileOffset, true);
   }
 
-  /** Fills a slot for good, with a key that is never looked for there. Its listing stays as it is. */
+  /**
+   * Occupies a slot permanently, with a key whose home slot is far away, so that no lookup matches
+   * it. The rest of the entry is unchanged.
+   */
   retire(slot: number): void {
     publish(this.memory.words, keyIndex(slot), slot + SLOTS / 2);
   }

@@ -4,38 +4,63 @@
 export const VERSION = 1;
 
 /**
- * Revisions of one version can connect. From revision 1 a reader checks after each copy that it was
- * still allowed, where before the owner waited for it.
+ * Revisions of one version interoperate. From revision 1 a reader checks after each copy that its
+ * access was still valid; in revision 0 the owner waited for readers.
  */
 export const REVISION = 1;
 
-/** Processors fetch cache lines in pairs, so words with different writers stay this far apart. */
-const APART = 128 / 4;
+/**
+ * Processors prefetch cache lines in pairs, so words with different writers are kept this many
+ * words apart.
+ */
+const LINE_PAIR = 128 / 4;
 
-/** What one side tells the other, as word indexes from the start of its board. */
-export const enum Board {
-  /** How many of the other side's requests, and responses, it has finished with. */
+/**
+ * A control block, as word indexes. Each side writes its own and reads the peer's.
+ *
+ *     byte   0  | requestsTaken | responsesTaken |
+ *     byte 128  | asleep | state | failedTicket | remoteError | pulls | - | revision |
+ *               | evicted | nonce |
+ *     byte 256  | inUse |
+ */
+export const enum Control {
+  /** Consumer indexes: how many descriptors this side has consumed from the peer's two rings. */
   requestsTaken = 0,
   responsesTaken = 1,
-  /** 1 while it wants the doorbell. Whoever rings clears it. */
-  asleep = APART,
-  state = APART + 1,
-  /** With `State.refused`: the request that it refused, and an index into `REFUSALS`. */
-  refusedTicket = APART + 2,
-  refusal = APART + 3,
-  /** Whether it can read the other's process: a `Pulls`. */
-  pulls = APART + 4,
-  /** `REVISION`. The word before it was the nonce of revision 0, which so never reads our process. */
-  revision = APART + 6,
-  /** 1 once it has given up waiting for the other's write, and moved the memory. */
-  evicted = APART + 7,
-  /** A random word that the other reads through the kernel. It changes when this thread ends. */
-  nonce = APART + 8,
-  /** While it writes the other's memory: the directory slot plus 1. */
-  inUse = 2 * APART,
-  size = 3 * APART,
+  /** 1 while this side is armed and needs the doorbell. The peer clears it when it rings. */
+  asleep = LINE_PAIR,
+  state = LINE_PAIR + 1,
+  /**
+   * With `State.requestFailed`: the ticket of the peer's request that failed, and an index into
+   * `REMOTE_ERRORS`.
+   */
+  failedTicket = LINE_PAIR + 2,
+  remoteError = LINE_PAIR + 3,
+  /** A `Pulls`: whether this side can read the peer's process. */
+  pulls = LINE_PAIR + 4,
+  /**
+   * Holds `REVISION`. The word before it held the nonce in revision 0. It now stays 0, so that a
+   * revision 0 peer never reads our process.
+   */
+  revision = LINE_PAIR + 6,
+  /**
+   * 1 once this side has stopped waiting for the peer's write, and moves the memory to new pages.
+   */
+  evicted = LINE_PAIR + 7,
+  /**
+   * A random word that changes when this side's thread ends. The peer reads it along with each
+   * `process_vm_readv`, to check that the memory was still ours.
+   */
+  nonce = LINE_PAIR + 8,
+  /**
+   * While this side writes to the peer's memory: the directory slot of the key, plus 1. Otherwise
+   * 0.
+   */
+  inUse = 2 * LINE_PAIR,
+  size = 3 * LINE_PAIR,
 }
 
+/** A *pull* is a copy out of the peer's process with `process_vm_readv` (cross-memory attach). */
 export const enum Pulls {
   unknown = 0,
   allowed = 1,
@@ -46,16 +71,26 @@ export const enum State {
   open = 0,
   closed = 1,
   broken = 2,
-  refused = 3,
+  requestFailed = 3,
 }
 
-export const REFUSALS = ['remote-access', 'remote-responder'] as const;
+export const REMOTE_ERRORS = ['remote-access', 'remote-responder'] as const;
 
-/** A descriptor fills one cache line, so a small message crosses in a single transfer. */
+/**
+ * A descriptor, as word indexes. It fills one cache line, so a small message costs one cache miss.
+ *
+ *     0        4      8       12      16    20        28          32                  64
+ *     | ticket | code | total | piece | key | address | immediate | body              |
+ *
+ * A long message is cut into *pieces*, with one descriptor for each.
+ */
 export const enum Slot {
-  /** Written last: the number of the descriptor in its lane, from 1. */
+  /**
+   * The descriptor's sequence number in its ring, from 1. It is written last, which publishes the
+   * descriptor.
+   */
   ticket = 0,
-  /** An `Opcode`, `Flag` bits and a `Carrier`. */
+  /** An `Opcode`, `Flag` bits and a `PayloadLocation`. */
   code = 1,
   /** The length of the whole message, and of the piece of it that this descriptor carries. */
   total = 2,
@@ -64,14 +99,20 @@ export const enum Slot {
   addressLow = 5,
   addressHigh = 6,
   immediate = 7,
-  /** The piece itself, its offset in the lane's data, a `Reference`, or an atomic's two operands. */
+  /**
+   * The piece itself, its offset in the ring's data area, a `Reference`, or an atomic's two
+   * operands.
+   */
   body = 8,
   size = 16,
   /** In bytes, unlike the others. */
   inlineSize = 32,
 }
 
-/** Byte offsets, in a descriptor's body, of doubles. */
+/**
+ * A body that points into the sender's memory, as byte offsets of doubles: the first three for the
+ * arena, or `address` for the process.
+ */
 export const enum Reference {
   fileOffset = 0,
   fileLength = 8,
@@ -82,7 +123,7 @@ export const enum Reference {
 export const enum Opcode {
   send = 1,
   write = 2,
-  /** The immediate data of a write whose bytes have been placed already. */
+  /** Carries only the immediate data of a write whose payload the requester has placed directly. */
   written = 3,
   read = 4,
   fetchAdd = 5,
@@ -97,24 +138,27 @@ export const enum Flag {
   invalidate = 0x40,
 }
 
-/** Where a piece's bytes are. */
-export const enum Carrier {
+/**
+ * Where a piece's bytes are: in the descriptor, the ring's data area, the sender's arena, or
+ * elsewhere in the sender's process.
+ */
+export const enum PayloadLocation {
   inline = 0,
-  lane = 0x100,
+  ring = 0x100,
   arena = 0x200,
   process = 0x300,
   mask = 0x300,
 }
 
-export interface LaneShape {
+export interface RingShape {
   /** Both are powers of two. */
   readonly slots: number;
   readonly dataSize: number;
 }
 
-/** Responses have their own lane, so that they pass a send which is waiting for a receive. */
-export const REQUEST_LANE: LaneShape = { slots: 256, dataSize: 1 << 16 };
-export const RESPONSE_LANE: LaneShape = { slots: 64, dataSize: 1 << 15 };
+/** Responses have their own ring, so that a send that waits for a receive does not block them. */
+export const REQUEST_RING: RingShape = { slots: 256, dataSize: 1 << 16 };
+export const RESPONSE_RING: RingShape = { slots: 64, dataSize: 1 << 15 };
 
-/** The most that is copied in one go, so that timers run and a revocation does not wait long. */
+/** The most bytes in one copy, so that timers run and a revocation does not wait long. */
 export const MAX_PIECE = 1 << 20;

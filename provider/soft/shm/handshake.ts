@@ -1,131 +1,141 @@
-/** How peers find each other, and the one packet that each sends before the lanes take over. */
 import { randomInt } from 'node:crypto';
-import { isIP, isIPv4 } from 'node:net';
-import { networkInterfaces } from 'node:os';
-import { takeName } from '../../../ffi/libc/unix-socket.js';
-import { canonical, isLoopback } from '../../../support/ip.js';
+import { readlinkSync } from 'node:fs';
+import { basename } from 'node:path';
+import { sendPacket } from '../../../ffi/libc/unix-socket.js';
+import { changeOnExit } from '../../../ffi/memory/process-memory.js';
 import type { SocketAddress } from '../../attributes.js';
-import { MAX_PRIVATE_DATA, MAX_READS } from '../limits.js';
-import { VERSION } from './format.js';
+import type { SoftQueuePair } from '../queue-pair.js';
+import { ShmConnection } from './connection.js';
+import { Control, REVISION, State } from './format.js';
+import { RevocationFence } from './revocation-fence.js';
+import { encodeGreeting, type Greeting } from './greeting.js';
+import type { ShmLink } from './link.js';
+import { ConnectionMemory, type Side } from './connection-memory.js';
+import { PeerArena } from './peer-arena.js';
+import { Peer } from './peer.js';
 
-const FIRST_PORT = 1024;
-const LAST_PORT = 32767;
-const PORT_ATTEMPTS = 64;
-
-/** A `reject` is the user's. A `decline` is the link's, and sends the caller on to the next link. */
-const KINDS = ['request', 'accept', 'reject', 'decline'] as const;
-
-export interface Greeting {
-  readonly kind: (typeof KINDS)[number];
-  /** As the sender knows them. */
-  readonly pid: number;
-  readonly thread: number;
-  /** The numbers by which the sender's directory names this queue pair and its domain. */
-  readonly domain: number;
-  readonly queuePair: number;
-  readonly maxReadsIn: number;
-  readonly maxReadsOut: number;
-  readonly port: number;
-  /** Where the sender has the nonce of its board. */
-  readonly nonceAddress: number;
-  /** The sender's IP address, and the one that it asked for. */
-  readonly from: string;
-  readonly to: string;
-  readonly privateData: Uint8Array;
+export interface Route {
+  readonly local: SocketAddress;
+  readonly remote: SocketAddress;
 }
 
-const WORDS = [
-  'pid',
-  'thread',
-  'domain',
-  'queuePair',
-  'maxReadsIn',
-  'port',
-  'maxReadsOut',
-] as const;
-const ADDRESS_SIZE = 64;
-const At = { version: 0, kind: 2, words: 4, nonceAddress: 32, from: 40, to: 104, privateData: 168 };
+let ownThread: number | undefined;
 
-/** One byte more than any good greeting, so that a longer one shows. */
-export const GREETING_ROOM = At.privateData + MAX_PRIVATE_DATA + 1;
-
-export function encodeGreeting(greeting: Greeting): Uint8Array {
-  const bytes = Buffer.alloc(At.privateData + greeting.privateData.length);
-  bytes.writeUInt16LE(VERSION, At.version);
-  bytes.writeUInt16LE(KINDS.indexOf(greeting.kind), At.kind);
-  WORDS.forEach((name, index) => bytes.writeInt32LE(greeting[name], At.words + 4 * index));
-  bytes.writeDoubleLE(greeting.nonceAddress, At.nonceAddress);
-  bytes.write(greeting.from, At.from, ADDRESS_SIZE, 'latin1');
-  bytes.write(greeting.to, At.to, ADDRESS_SIZE, 'latin1');
-  bytes.set(greeting.privateData, At.privateData);
-  return bytes;
-}
-
-export function decodeGreeting(packet: Uint8Array): Greeting {
-  const bytes = Buffer.from(packet);
-  const malformed = (): Error => new Error('its greeting is malformed');
-  if (bytes.length < At.privateData || bytes.length >= GREETING_ROOM) throw malformed();
-  const kind = KINDS.at(bytes.readUInt16LE(At.kind));
-  const [pid, thread, domain, queuePair, maxReadsIn, port, maxReadsOut] = WORDS.map((_, index) =>
-    bytes.readInt32LE(At.words + 4 * index),
-  );
-  const nonceAddress = bytes.readDoubleLE(At.nonceAddress);
-  const [from, to] = [At.from, At.to].map(
-    (at) => bytes.toString('latin1', at, at + ADDRESS_SIZE).split('\0')[0],
-  );
-  if (bytes.readUInt16LE(At.version) !== VERSION || kind === undefined) throw malformed();
-  const depths = [maxReadsIn, maxReadsOut];
-  if (
-    depths.some((depth) => depth < 0 || depth > MAX_READS) ||
-    !Number.isSafeInteger(nonceAddress)
-  ) {
-    throw malformed();
+function threadNumber(): number {
+  try {
+    return (ownThread ??= Number(basename(readlinkSync('/proc/thread-self'))));
+  } catch {
+    return 0; // Without /proc no peer could look for the thread anyway.
   }
-  if (port < 1 || port > 65535 || isIP(from) === 0 || isIP(to) === 0) throw malformed();
-  const privateData = packet.slice(At.privateData);
-  return {
-    kind,
-    pid,
-    thread,
-    domain,
-    queuePair,
-    maxReadsIn,
-    maxReadsOut,
-    port,
-    nonceAddress,
-    from,
-    to,
-    privateData,
-  };
-}
-
-export function isOfThisHost(address: string): boolean {
-  if (isLoopback(address)) return true;
-  const entries = Object.values(networkInterfaces()).flat();
-  return entries.some((entry) => entry !== undefined && canonical(entry.address) === address);
-}
-
-const prefix = (): string => `udapl/shm${VERSION}/${process.geteuid?.()}`;
-
-/** Abstract names, like IP addresses, are private to a network namespace. */
-export function socketName({ address, port }: SocketAddress): string {
-  return `${prefix()}/${port}/${canonical(address)}`;
 }
 
 /**
- * A port by which both sides can tell this connection from the user's others. It is no TCP port,
- * and lies below those that Linux gives to TCP clients.
+ * Connection set-up, which both sides share: maps the connection's memory, sends our greeting, and
+ * builds the connection from the peer's greeting.
+ *
+ *     connecting side                                        accepting side
+ *        | -- request greeting, arena, connection memory --> |
+ *        | <------------------- accept greeting, arena ----- |
+ *
+ * The connection keeps this object, to revoke the peer's access and unmap the memory when it ends.
  */
-export function takePort(socket: number): number {
-  for (let attempt = 0; attempt < PORT_ATTEMPTS; attempt++) {
-    const port = randomInt(FIRST_PORT, LAST_PORT + 1);
-    if (takeName(socket, `${prefix()}/from/${port}`)) return port;
-  }
-  throw new Error('no port is free');
-}
+export class Handshake {
+  private readonly shared: ConnectionMemory;
+  private readonly peerFence: RevocationFence;
+  private readonly nonceAddress: number;
+  private readonly cancelExitHook: () => void;
 
-/** The names of the listeners that TCP would choose among for this address, the best first. */
-export function namesFor({ address, port }: SocketAddress): string[] {
-  const addresses = isIPv4(address) ? [address, '0.0.0.0', '::'] : [address, '::'];
-  return addresses.map((each) => socketName({ address: each, port }));
+  constructor(
+    private readonly link: ShmLink,
+    private readonly queuePair: SoftQueuePair,
+    private readonly socket: number,
+    private readonly route: Route,
+    private readonly memoryFile: number,
+    private readonly side: Side,
+  ) {
+    const shared = (this.shared = new ConnectionMemory(memoryFile, side));
+    shared.store(Control.revision, REVISION);
+    shared.store(Control.nonce, randomInt(1, 2 ** 30));
+    shared.store(Control.asleep, 1);
+    this.nonceAddress = shared.memory.address + (shared.ownControl + Control.nonce) * 4;
+    this.cancelExitHook = changeOnExit(this.nonceAddress);
+    this.peerFence = new RevocationFence(socket, shared);
+    link.revocation.addFence(this.peerFence);
+  }
+
+  /**
+   * Sends our greeting with our arena's descriptor. The connecting side also sends that of the
+   * connection's memory.
+   */
+  greet(privateData: Uint8Array): void {
+    const { arena } = this.link;
+    const { queuePair, route } = this;
+    const bytes = encodeGreeting({
+      kind: this.side === 0 ? 'request' : 'accept',
+      pid: process.pid,
+      thread: threadNumber(),
+      domain: arena.numberOf(queuePair.domain),
+      queuePair: arena.numberOf(queuePair),
+      maxReadsIn: queuePair.options.maxReadsIn,
+      maxReadsOut: queuePair.options.maxReadsOut,
+      port: route.local.port,
+      nonceAddress: this.nonceAddress,
+      from: route.local.address,
+      to: route.remote.address,
+      privateData,
+    });
+    const descriptors = this.side === 0 ? [arena.file, this.memoryFile] : [arena.file];
+    sendPacket(this.socket, { bytes, descriptors });
+  }
+
+  /**
+   * Builds the connection and reports `established`. It takes ownership of `arenaFile`, even if it
+   * throws. The accepting side passes its private data as `replyData`; its greeting is sent only
+   * once nothing else can fail.
+   */
+  establish(greeting: Greeting, arenaFile: number, replyData?: Uint8Array): ShmConnection {
+    const { link, queuePair, socket, shared } = this;
+    const arena = PeerArena.join(arenaFile, link.peerArenas);
+    let connection;
+    try {
+      const peer = new Peer(socket, shared, arena, greeting);
+      this.peerFence.thread = peer.thread;
+      connection = new ShmConnection(link, queuePair, socket, shared, peer, this);
+      if (replyData !== undefined) this.greet(replyData);
+    } catch (error) {
+      arena.leave();
+      throw error;
+    }
+    queuePair.established({
+      ...this.route,
+      link: 'shm',
+      privateData: this.side === 0 ? greeting.privateData : new Uint8Array(0),
+      placesOnCompletion: true,
+      sendWaitsForReceive: true,
+      immediateData: true,
+      atomics: true,
+      // Two copies through shared memory, one on each core, beat one cross-process copy by the kernel.
+      prefersStagedSends: true,
+      maxReadsOut: Math.min(queuePair.options.maxReadsOut, greeting.maxReadsIn),
+    });
+    return connection;
+  }
+
+  /**
+   * Cancels the handshake before `establish`. The peer may already have our arena, so its access
+   * must be revoked.
+   */
+  abandon(): void {
+    this.revokeAll(State.closed);
+    this.unmap();
+  }
+
+  revokeAll(state: number): void {
+    this.link.revocation.revokeAll(this.peerFence, state);
+  }
+
+  unmap(): void {
+    this.cancelExitHook();
+    this.shared.memory.unmap();
+  }
 }

@@ -1,4 +1,7 @@
-/** Whether the other end of a socket is this user, which is the trust boundary of the link. */
+/**
+ * Checks that the peer on a Unix socket is the same user. The user id is this link's trust
+ * boundary.
+ */
 import { peerCredentials } from '../../../ffi/libc/unix-socket.js';
 import { readSystemFile } from '../../../support/system-files.js';
 
@@ -14,8 +17,8 @@ function isAmbiguous(uid: number): boolean {
 }
 
 /**
- * Why the peer is not known to be this user, as a clause; nothing if it is. Any user can take or
- * call any abstract name, so only the kernel's word counts.
+ * Returns `undefined` if the peer is this user, and otherwise the reason, as a clause. Any user can
+ * bind or connect to any abstract name, so only SO_PEERCRED is trusted.
  */
 export function whyUntrusted(socket: number): string | undefined {
   const { uid } = peerCredentials(socket);

@@ -20,29 +20,35 @@ import type { SocketAddress } from '../../attributes.js';
 import type { Listener } from '../../contract.js';
 import type { Allocation } from '../../work.js';
 import { Acceptor, KERNEL_BACKLOG } from '../acceptor.js';
-import { dialFailure, secondChoice } from '../dialing.js';
+import { dialFailure, fallbackAddress } from '../dialing.js';
 import type { Grant } from '../keys.js';
 import type { Connection, LinkDriver, LinkHost, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { Arena } from './arena.js';
 import type { ShmConnection } from './connection.js';
 import { Dialer, findListener } from './dialer.js';
-import { isOfThisHost, socketName } from './handshake.js';
+import { isOfThisHost, socketName } from './greeting.js';
 import type { PeerArena } from './peer-arena.js';
 import { readRequest, rejectUnread } from './request.js';
 import { Revocation } from './revocation.js';
 
-/** A look at the doorbells is a system call, which costs as much as dozens of turns. */
-const WARM_PATIENCE = 512;
-/** A connection that moved nothing in this many looks at all warm ones goes cold. */
-const LOOKS_PER_SWEEP = 1 << 15;
-/** This few cost less to poll than to wake. */
-const ALWAYS_WARM = 2;
-/** After this many empty turns the peer may be waiting for this very core. */
+/**
+ * While rings are being polled, the doorbell sockets are polled once in this many turns: that
+ * system call costs as much as dozens of turns.
+ */
+const DOORBELL_POLL_INTERVAL = 512;
+/**
+ * After this many polls of connections in all, a sweep arms those that have been idle since the
+ * last sweep.
+ */
+const POLLS_PER_SWEEP = 1 << 15;
+/** With this few connections polled there is no sweep: polling them costs less than waking them. */
+const ALWAYS_POLLED = 2;
+/** After this many idle turns we call `sched_yield`, since the peer may be waiting for our core. */
 const TURNS_PER_YIELD = 2048;
 
 function openArena(): Arena {
-  // Under Node's permission model, looking for a peer's thread would throw.
+  // Under Node's permission model, checking a peer's thread in /proc would throw later.
   const { permission } = process as Partial<NodeJS.Process>;
   if (permission?.has('fs.read', '/proc/self') === false) {
     throw new Error('Node does not allow reading /proc; run it with --allow-fs-read=/proc');
@@ -51,23 +57,26 @@ function openArena(): Arena {
 }
 
 export class ShmLink implements LinkDriver {
-  patience = 0;
+  pollInterval = 0;
   readonly arena = openArena();
   readonly peerArenas = new Map<bigint, PeerArena>();
   readonly revocation = new Revocation(this.arena);
-  readonly ring: Transfer;
-  readonly hearDoorbell: Transfer;
+  readonly ringDoorbell: Transfer;
+  readonly readDoorbell: Transfer;
   private readonly doorbell = new Scratch(8);
-  /** With no TCP link behind it, this one must do what that would. */
-  private readonly alone: boolean;
-  private readonly warm: ShmConnection[] = [];
-  private looks = 0;
+  /**
+   * Whether the TCP link is off. This link must then reserve ports and report connection failures
+   * itself.
+   */
+  private readonly isOnlyLink: boolean;
+  private readonly polled: ShmConnection[] = [];
+  private polls = 0;
   private idleTurns = 0;
 
   constructor(readonly host: LinkHost) {
-    this.ring = senderFrom(this.doorbell.address);
-    this.hearDoorbell = receiverInto(this.doorbell.address);
-    this.alone = host.options.links?.includes('tcp') === false;
+    this.ringDoorbell = senderFrom(this.doorbell.address);
+    this.readDoorbell = receiverInto(this.doorbell.address);
+    this.isOnlyLink = host.options.links?.includes('tcp') === false;
   }
 
   connect(
@@ -83,13 +92,13 @@ export class ShmLink implements LinkDriver {
       const ends = { localAddress: parameters.localAddress, remote };
       if (socket !== undefined) return new Dialer(this, queuePair, socket, ends, privateData);
     } catch (error) {
-      if (this.alone) queuePair.ended(dialFailure(error));
+      if (this.isOnlyLink) queuePair.ended(dialFailure(error));
       else queuePair.slowPathCause = (error as Error).message;
       return undefined;
     }
-    // A TCP listener at the address that was asked for comes before any second choice.
-    if (!this.alone) return undefined;
-    const next = secondChoice(remote, canonical(this.host.address), parameters);
+    // The TCP link must try the requested address before any link tries the fallback address.
+    if (!this.isOnlyLink) return undefined;
+    const next = fallbackAddress(remote, canonical(this.host.address), parameters);
     if (next !== undefined) return this.connect(queuePair, next, privateData, parameters);
     const detail = 'nobody of this user listens there for shared memory';
     const cause = new SystemError('connect', Errno.ECONNREFUSED);
@@ -98,8 +107,9 @@ export class ShmLink implements LinkDriver {
   }
 
   listen(wanted: SocketAddress, onRequest: (request: LinkRequest) => void): Listener {
-    // The port is the TCP port's, so that no two listeners can answer to one address.
-    const holder = this.alone
+    // Without the TCP link, reserve the TCP port here, so that no other listener can have the same
+    // address.
+    const holder = this.isOnlyLink
       ? openStreamSocket(familyOf(wanted.address), (socket) => bindSocket(socket, wanted))
       : undefined;
     const local = holder === undefined ? wanted : localAddressOf(holder);
@@ -117,8 +127,8 @@ export class ShmLink implements LinkDriver {
         onRequest,
       });
     } catch (error) {
-      // Another user may have taken the name. Our peers see that too, and come over TCP.
-      if (this.alone) {
+      // Another user may have bound the name. Our peers detect that too, and connect over TCP.
+      if (this.isOnlyLink) {
         close();
         throw error;
       }
@@ -132,7 +142,7 @@ export class ShmLink implements LinkDriver {
   }
 
   granted(grant: Grant): void {
-    this.arena.list(grant);
+    this.arena.addKey(grant);
   }
 
   revoking(grant: Grant): void {
@@ -140,12 +150,12 @@ export class ShmLink implements LinkDriver {
   }
 
   progress(): boolean {
-    const { warm } = this;
-    const warmCount = warm.length;
-    if (warmCount === 0) return false;
+    const { polled } = this;
+    const polledCount = polled.length;
+    if (polledCount === 0) return false;
     let worked = false;
-    for (let index = 0; index < warmCount; index++) if (warm[index].turn()) worked = true;
-    if ((this.looks += warmCount) >= LOOKS_PER_SWEEP) this.sweep();
+    for (let index = 0; index < polledCount; index++) if (polled[index].turn()) worked = true;
+    if ((this.polls += polledCount) >= POLLS_PER_SWEEP) this.sweep();
     if (worked) this.idleTurns = 0;
     else if (++this.idleTurns === TURNS_PER_YIELD) {
       this.idleTurns = 0;
@@ -155,37 +165,37 @@ export class ShmLink implements LinkDriver {
   }
 
   arm(): boolean {
-    this.coolUnless(() => false);
+    this.armUnless(() => false);
     this.revocation.collect();
-    return this.warm.length > 0;
+    return this.polled.length > 0;
   }
 
   close(): void {
     this.arena.drop();
   }
 
-  addWarm(connection: ShmConnection): void {
-    connection.warm = true;
-    this.warm.push(connection);
-    this.patience = WARM_PATIENCE;
+  addPolled(connection: ShmConnection): void {
+    connection.isPolled = true;
+    this.polled.push(connection);
+    this.pollInterval = DOORBELL_POLL_INTERVAL;
     this.host.wake();
   }
 
   private sweep(): void {
-    this.looks = 0;
-    if (this.warm.length > ALWAYS_WARM) this.coolUnless((connection) => connection.active);
+    this.polls = 0;
+    if (this.polled.length > ALWAYS_POLLED) this.armUnless((connection) => connection.active);
   }
 
-  private coolUnless(stays: (connection: ShmConnection) => boolean): void {
-    const { warm } = this;
+  private armUnless(stays: (connection: ShmConnection) => boolean): void {
+    const { polled } = this;
     let kept = 0;
-    for (let index = 0; index < this.warm.length; index++) {
-      const connection = warm[index];
-      connection.warm = stays(connection) || !connection.cool();
+    for (let index = 0; index < this.polled.length; index++) {
+      const connection = polled[index];
+      connection.isPolled = stays(connection) || !connection.tryArm();
       connection.active = false;
-      if (connection.warm) warm[kept++] = connection;
+      if (connection.isPolled) polled[kept++] = connection;
     }
-    warm.length = kept;
-    if (kept === 0) this.patience = 0;
+    polled.length = kept;
+    if (kept === 0) this.pollInterval = 0;
   }
 }

@@ -1,7 +1,10 @@
 import type { Block } from '../../../ffi/memory/copy.js';
 import { Pages } from '../../../ffi/memory/memory.js';
 
-/** Part of a shared file that no user sees. It must not be touched after `unmap`. */
+/**
+ * A mapping of part of a memfd, which is never exposed to the application. It must not be accessed
+ * after `unmap`.
+ */
 export class Mapping implements Block {
   readonly address: number;
   readonly bytes: Uint8Array;

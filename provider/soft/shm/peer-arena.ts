@@ -5,9 +5,11 @@ import { pageSize } from '../../../ffi/memory/memory.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Directory, DIRECTORY_SIZE } from './directory.js';
 import { Mapping } from './mapping.js';
-import { violation } from './stop.js';
+import { violation } from './termination.js';
 
-/** Each costs one of the process's mappings, of which Linux allows about 65,000. */
+/**
+ * The most allocations of one peer that stay mapped. Linux allows a process about 65,000 mappings.
+ */
 const MAX_MAPPINGS = 1024;
 const MAX_DROPPED = 16 * MAX_MAPPINGS;
 
@@ -16,7 +18,10 @@ export class PeerArena {
   readonly directory: Directory;
   private readonly table: Mapping;
   private readonly mappings = new Map<number, Mapping>();
-  /** Offsets that were unmapped lately. One that comes back shows that the mappings are too few. */
+  /**
+   * The offsets of recently unmapped allocations. Mapping one of them again means that the cache is
+   * thrashing.
+   */
   private readonly dropped = new Set<number>();
   private last: Mapping | undefined = undefined;
   private lastOffset = -1;
@@ -30,7 +35,10 @@ export class PeerArena {
     this.directory = new Directory(this.table);
   }
 
-  /** Takes over the descriptor. Connections to one device share one of these, through `known`. */
+  /**
+   * Takes ownership of the descriptor. Connections to one device share a `PeerArena`, which `known`
+   * finds by inode.
+   */
   static join(file: number, known: Map<bigint, PeerArena>): PeerArena {
     let arena;
     try {
@@ -38,16 +46,22 @@ export class PeerArena {
         throw new Error('its arena is too small, or not sealed');
       const { ino } = fstatSync(file, { bigint: true });
       arena = known.get(ino);
-      if (arena === undefined)
-        known.set(ino, (arena = new PeerArena(file, () => known.delete(ino))));
-      else arena.users++;
+      if (arena === undefined) {
+        arena = new PeerArena(file, () => known.delete(ino));
+        known.set(ino, arena);
+      } else {
+        arena.users++;
+      }
       return arena;
     } finally {
       if (arena?.file !== file) closeDescriptor(file);
     }
   }
 
-  /** The allocation that the peer named, checked to hold `length` bytes from `offset`. */
+  /**
+   * Returns the mapping of an allocation, after checking that it holds `length` bytes from
+   * `offset`.
+   */
   map(fileOffset: number, fileLength: number, offset: number, length: number): Mapping {
     let mapping = this.last;
     if (mapping === undefined || fileOffset !== this.lastOffset) {

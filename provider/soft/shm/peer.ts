@@ -3,9 +3,9 @@ import { peerCredentials } from '../../../ffi/libc/unix-socket.js';
 import { type Nonce, readProcess } from '../../../ffi/memory/process-memory.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
 import type { Cursor } from '../cursor.js';
-import { Board, Pulls } from './format.js';
-import type { Greeting } from './handshake.js';
-import type { Mailbox } from './mailbox.js';
+import { Control, Pulls } from './format.js';
+import type { Greeting } from './greeting.js';
+import type { ConnectionMemory } from './connection-memory.js';
 import type { PeerArena } from './peer-arena.js';
 
 export function warnOfForbiddenPulls(): void {
@@ -15,22 +15,25 @@ export function warnOfForbiddenPulls(): void {
   );
 }
 
-/** The thread at the other end of a connection, and the ways into its memory. */
+/**
+ * The thread at the other end of a connection. Its memory is reached through its arena, or by pulls
+ * (`process_vm_readv`).
+ */
 export class Peer {
   readonly domain: number;
   readonly queuePair: number;
-  /** Whether the kernel lets us read its process. */
+  /** Whether we can pull from the peer's process. */
   readonly readable: boolean;
-  /** Its entry in /proc, if we can see it. */
+  /** The /proc path of the peer's thread, if it is visible. */
   readonly thread: string | undefined;
-  /** Whether it does not, although both sides are willing. */
+  /** Whether the peer's revision supports pulls, but the kernel forbids them. */
   readonly isForbidden: boolean;
   private readonly pid: number;
   private readonly nonce: Nonce;
 
   constructor(
     socket: number,
-    mailbox: Mailbox,
+    shared: ConnectionMemory,
     readonly arena: PeerArena,
     greeting: Greeting,
   ) {
@@ -38,25 +41,26 @@ export class Peer {
     this.queuePair = greeting.queuePair;
     this.pid = peerCredentials(socket).pid;
     const thread = `/proc/${this.pid}/task/${greeting.thread}`;
-    // In another namespace its numbers mean nothing here.
+    // If the two pids differ, the peer is in another PID namespace, and its thread id is not valid
+    // here.
     this.thread = greeting.pid === this.pid && existsSync(thread) ? thread : undefined;
     const nonce = (this.nonce = {
       address: greeting.nonceAddress,
-      value: mailbox.hear(Board.nonce),
+      value: shared.loadPeer(Control.nonce),
     });
-    const isWilling = mailbox.peerChecksCopies;
+    const isWilling = shared.peerChecksCopies;
     this.readable = isWilling && this.pid > 0 && readProcess(this.pid, nonce, 0, 0, 0);
     this.isForbidden = isWilling && !this.readable;
-    if (isWilling) mailbox.tell(Board.pulls, this.readable ? Pulls.allowed : Pulls.forbidden);
+    if (isWilling) shared.store(Control.pulls, this.readable ? Pulls.allowed : Pulls.forbidden);
   }
 
   /**
-   * Copies from an address in the peer's process, and moves the cursor on. Returns `false` if the
-   * memory has gone, or the thread that owned it.
+   * Copies from an address in the peer's process, and advances `sink`. Returns `false` if the
+   * memory is unmapped or the peer's thread has ended.
    */
   pull(sink: Cursor, address: number, length: number): boolean {
     for (let done = 0; done < length;) {
-      const part = Math.min(length - done, sink.run);
+      const part = Math.min(length - done, sink.contiguous);
       const to = sink.block.address + sink.offset;
       if (!this.readable || !readProcess(this.pid, this.nonce, address + done, to, part))
         return false;

@@ -1,131 +1,147 @@
-/** Puts the bytes of a message into a lane, and takes them out, a piece for each descriptor. */
+/**
+ * Passes a message's payload through a ring, one piece for each descriptor, by copy or by
+ * reference.
+ */
 import type { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import type { Arena } from './arena.js';
-import { Board, Carrier, MAX_PIECE, Pulls, Reference, Slot } from './format.js';
-import type { LaneReader, LaneWriter } from './lane.js';
-import type { Mailbox } from './mailbox.js';
+import { Control, PayloadLocation, MAX_PIECE, Pulls, Reference, Slot } from './format.js';
+import type { RingReader, RingWriter } from './ring.js';
+import type { ConnectionMemory } from './connection-memory.js';
 import { loadFence } from './ordering.js';
 import { type Peer, warnOfForbiddenPulls } from './peer.js';
-import { Stop, violation } from './stop.js';
+import { Termination, violation } from './termination.js';
 
-/** From these sizes one copy by the receiver beats two through the lane. A pull is a system call. */
+/**
+ * From these sizes, one copy by the receiver is faster than two through the ring. The first is for
+ * the arena; the second for a pull, which costs a system call.
+ */
 const MIN_BY_REFERENCE = 1 << 11;
 export const MIN_PULL = 1 << 14;
 
+/** The byte offset of a descriptor's body, given the descriptor's word index. */
 export const bodyOf = (slot: number): number => (slot + Slot.body) * 4;
 
-/** Copies the next piece into the lane. Gives its length, or -1 if there is no room yet. */
+/**
+ * Copies the next piece into the descriptor or the data area. Returns its length, or -1 if there is
+ * no room yet.
+ */
 export function putCopy(
-  lane: LaneWriter,
+  ring: RingWriter,
   slot: number,
   code: number,
   source: Cursor,
   rest: number,
 ): number {
-  const { memory } = lane;
+  const { memory } = ring;
   let piece = rest;
   if (rest <= Slot.inlineSize) {
-    source.pour(memory, bodyOf(slot), rest);
-    memory.words[slot + Slot.code] = code | Carrier.inline;
+    source.copyTo(memory, bodyOf(slot), rest);
+    memory.words[slot + Slot.code] = code | PayloadLocation.inline;
   } else {
-    piece = Math.min(rest, lane.maxPiece);
-    const offset = lane.reserve(piece);
+    piece = Math.min(rest, ring.maxPiece);
+    const offset = ring.reserve(piece);
     if (offset === -1) return -1;
-    source.pour(memory, lane.place.data + offset, piece);
+    source.copyTo(memory, ring.layout.data + offset, piece);
     memory.words[slot + Slot.body] = offset;
-    memory.words[slot + Slot.code] = code | Carrier.lane;
+    memory.words[slot + Slot.code] = code | PayloadLocation.ring;
   }
   memory.words[slot + Slot.piece] = piece;
   return piece;
 }
 
-/** Tells the peer where to copy the next piece from. Gives its length, or -1 if that would not pay. */
+/**
+ * Writes a reference from which the peer will copy the next piece. Returns its length, or -1 if the
+ * piece is too short or the peer cannot read it.
+ */
 export function putReference(
-  mailbox: Mailbox,
+  shared: ConnectionMemory,
   arena: Arena,
   slot: number,
   code: number,
   source: Cursor,
 ): number {
-  if (source.run < MIN_BY_REFERENCE || !mailbox.peerChecksCopies) return -1;
-  const { view, words } = mailbox.memory;
+  if (source.contiguous < MIN_BY_REFERENCE || !shared.peerChecksCopies) return -1;
+  const { view, words } = shared.memory;
   const { memory } = source.block as SoftRegistration;
   const body = bodyOf(slot);
   if (arena.holds(memory)) {
     view.setFloat64(body + Reference.fileOffset, memory.fileOffset, true);
     view.setFloat64(body + Reference.fileLength, memory.fileLength, true);
     view.setFloat64(body + Reference.offset, source.offset, true);
-    words[slot + Slot.code] = code | Carrier.arena;
+    words[slot + Slot.code] = code | PayloadLocation.arena;
   } else {
-    if (source.run < MIN_PULL) return -1;
-    const pulls = mailbox.hear(Board.pulls);
+    if (source.contiguous < MIN_PULL) return -1;
+    const pulls = shared.loadPeer(Control.pulls);
     if (pulls === Pulls.forbidden) warnOfForbiddenPulls();
     if (pulls !== Pulls.allowed) return -1;
     view.setFloat64(body + Reference.address, memory.address + source.offset, true);
-    words[slot + Slot.code] = code | Carrier.process;
+    words[slot + Slot.code] = code | PayloadLocation.process;
   }
-  const piece = Math.min(source.run, MAX_PIECE);
+  const piece = Math.min(source.contiguous, MAX_PIECE);
   words[slot + Slot.piece] = piece;
   source.advance(piece);
   return piece;
 }
 
-/** The length of a descriptor's piece. Each word is read once, since the peer can still change it. */
-export function pieceOf(lane: LaneReader, slot: number, rest: number): number {
-  const piece = lane.memory.words[slot + Slot.piece];
+/**
+ * Returns the validated length of a descriptor's piece. Each word is read only once, since the peer
+ * can still change it.
+ */
+export function pieceOf(ring: RingReader, slot: number, rest: number): number {
+  const piece = ring.memory.words[slot + Slot.piece];
   if (piece > rest || piece > MAX_PIECE || piece < (rest > 0 ? 1 : 0)) {
     throw violation('a piece of an impossible length');
   }
   return piece;
 }
 
-/** Copies out a piece that is in the lane itself. */
+/** Copies out a piece that is in the descriptor or the data area. */
 export function takeCopy(
-  lane: LaneReader,
+  ring: RingReader,
   slot: number,
-  carrier: number,
+  location: number,
   sink: Cursor,
   piece: number,
 ): void {
-  const { memory, place } = lane;
-  if (carrier === Carrier.inline && piece <= Slot.inlineSize) {
-    sink.fill(memory, bodyOf(slot), piece);
+  const { memory, layout } = ring;
+  if (location === PayloadLocation.inline && piece <= Slot.inlineSize) {
+    sink.copyFrom(memory, bodyOf(slot), piece);
     return;
   }
   const offset = memory.words[slot + Slot.body];
-  if (carrier !== Carrier.lane || offset < 0 || offset + piece > place.dataSize) {
-    throw violation('a piece outside its lane');
+  if (location !== PayloadLocation.ring || offset < 0 || offset + piece > layout.dataSize) {
+    throw violation('a piece outside its ring');
   }
-  sink.fill(memory, place.data + offset, piece);
+  sink.copyFrom(memory, layout.data + offset, piece);
 }
 
 /**
- * Copies a piece from the peer's own memory. Returns `false` if the peer has closed, before or
- * during the copy, and so taken that memory back.
+ * Copies a piece that a reference points to. Returns `false` if the peer closed before or during
+ * the copy, since it may then have reused the memory.
  */
 export function takeReference(
-  mailbox: Mailbox,
+  shared: ConnectionMemory,
   peer: Peer,
   slot: number,
-  carrier: number,
+  location: number,
   sink: Cursor,
   piece: number,
 ): boolean {
-  if (!mailbox.peerIsOpen) return false;
-  const { view } = mailbox.memory;
+  if (!shared.peerIsOpen) return false;
+  const { view } = shared.memory;
   const body = bodyOf(slot);
   let isWhole = true;
-  if (carrier === Carrier.process) {
+  if (location === PayloadLocation.process) {
     isWhole = peer.pull(sink, view.getFloat64(body + Reference.address, true), piece);
   } else {
     const fileOffset = view.getFloat64(body + Reference.fileOffset, true);
     const fileLength = view.getFloat64(body + Reference.fileLength, true);
     const offset = view.getFloat64(body + Reference.offset, true);
-    sink.fill(peer.arena.map(fileOffset, fileLength, offset, piece), offset, piece);
+    sink.copyFrom(peer.arena.map(fileOffset, fileLength, offset, piece), offset, piece);
   }
   loadFence();
-  if (!mailbox.peerIsOpen) return false;
+  if (!shared.peerIsOpen) return false;
   if (isWhole) return true;
-  throw new Stop("the peer's memory could not be read: its thread may have ended");
+  throw new Termination("the peer's memory could not be read: its thread may have ended");
 }

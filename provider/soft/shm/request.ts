@@ -12,21 +12,24 @@ import type { ReadDepths } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { decodeGreeting, encodeGreeting, type Greeting, GREETING_ROOM } from './handshake.js';
+import { decodeGreeting, encodeGreeting, type Greeting, GREETING_BUFFER_SIZE } from './greeting.js';
 import { whyUntrusted } from './identity.js';
 import type { ShmLink } from './link.js';
-import { Opening } from './opening.js';
+import { Handshake } from './handshake.js';
 
-/** Gives nothing until the request has come, and throws if it is bad or another user's. */
+/**
+ * Returns `undefined` until the connection request has arrived. Throws if it is invalid or from
+ * another user.
+ */
 export function readRequest(link: ShmLink, socket: number, port: number): LinkRequest | undefined {
   const distrust = whyUntrusted(socket);
   if (distrust !== undefined) throw new Error(distrust);
-  const packet = receivePacket(socket, GREETING_ROOM);
+  const packet = receivePacket(socket, GREETING_BUFFER_SIZE);
   if (packet === undefined) return undefined;
   try {
     const greeting = decodeGreeting(packet.bytes);
     if (greeting.kind === 'request' && packet.lostDescriptors) {
-      refuse(socket, { ...greeting, kind: 'decline', privateData: new Uint8Array(0) });
+      sendRejection(socket, { ...greeting, kind: 'decline', privateData: new Uint8Array(0) });
       throw new Error('there is no room for its descriptors');
     }
     if (greeting.kind !== 'request' || packet.descriptors.length !== 2) {
@@ -39,21 +42,25 @@ export function readRequest(link: ShmLink, socket: number, port: number): LinkRe
   }
 }
 
-/** Answers whatever has come, or is yet to, with a rejection. */
+/** Sends a rejection without reading the request, which need not have arrived. */
 export function rejectUnread(socket: number, local: SocketAddress, privateData: Uint8Array): void {
-  const numbers = { pid: 0, thread: 0, domain: 0, queuePair: 0, nonceAddress: 0 };
-  const ends = { port: local.port, from: local.address, to: local.address };
-  refuse(socket, {
+  sendRejection(socket, {
     kind: 'reject',
+    pid: 0,
+    thread: 0,
+    domain: 0,
+    queuePair: 0,
     maxReadsIn: 0,
     maxReadsOut: 0,
-    ...numbers,
-    ...ends,
+    port: local.port,
+    nonceAddress: 0,
+    from: local.address,
+    to: local.address,
     privateData,
   });
 }
 
-function refuse(socket: number, answer: Greeting): void {
+function sendRejection(socket: number, answer: Greeting): void {
   try {
     sendPacket(socket, { bytes: encodeGreeting(answer), descriptors: [] });
   } catch {
@@ -61,13 +68,16 @@ function refuse(socket: number, answer: Greeting): void {
   }
 }
 
-/** The listening side, from the request until it is answered. */
+/** The accepting side: holds a connection request until it is accepted or rejected. */
 class ShmRequest implements LinkRequest, Watched {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
   readonly readDepths: ReadDepths;
-  /** Holds the peer's arena and the mailbox, until the request is answered or given up. */
+  /**
+   * Owns the descriptors of the peer's arena and of the connection's memory, until the request is
+   * answered or dropped.
+   */
   private packet: Packet | undefined;
 
   constructor(
@@ -85,25 +95,28 @@ class ShmRequest implements LinkRequest, Watched {
     link.host.descriptors.watch(socket, EPOLLIN, this);
   }
 
-  /** A peer must be silent until it has the answer, so any input means that it has given up. */
+  /**
+   * The peer may send nothing before the reply, so any input or end of stream means that it has
+   * given up.
+   */
   ready(): void {
-    if (this.link.hearDoorbell(this.socket, 1) !== WOULD_BLOCK) this.drop();
+    if (this.link.readDoorbell(this.socket, 1) !== WOULD_BLOCK) this.drop();
   }
 
   accept(queuePair: SoftQueuePair, privateData: Uint8Array): Connection | undefined {
     const { link, socket, local, remote, packet } = this;
-    let opening;
+    let handshake;
     try {
       if (packet === undefined) throw new Error('the peer gave up before it was accepted');
-      const [arenaFile, mailboxFile] = packet.descriptors;
-      opening = new Opening(link, queuePair, socket, { local, remote }, mailboxFile, 1);
-      this.packet = { ...packet, descriptors: [mailboxFile] };
-      const connection = opening.establish(this.greeting, arenaFile, privateData);
-      closeDescriptor(mailboxFile);
+      const [arenaFile, memoryFile] = packet.descriptors;
+      handshake = new Handshake(link, queuePair, socket, { local, remote }, memoryFile, 1);
+      this.packet = { ...packet, descriptors: [memoryFile] };
+      const connection = handshake.establish(this.greeting, arenaFile, privateData);
+      closeDescriptor(memoryFile);
       this.packet = undefined;
       return connection;
     } catch (cause) {
-      opening?.abandon();
+      handshake?.abandon();
       this.drop();
       queuePair.ended({ reason: 'accept-error', detail: (cause as Error).message, cause });
       return undefined;
@@ -112,7 +125,7 @@ class ShmRequest implements LinkRequest, Watched {
 
   reject(privateData: Uint8Array): void {
     if (this.packet === undefined) return;
-    refuse(this.socket, { ...this.greeting, kind: 'reject', privateData });
+    sendRejection(this.socket, { ...this.greeting, kind: 'reject', privateData });
     this.drop();
   }
 

@@ -5,15 +5,15 @@ import { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import type { RequestQueue } from '../request-queue.js';
 import type { Arena } from './arena.js';
-import { Carrier, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
-import type { LaneReader, LaneWriter } from './lane.js';
-import type { Mailbox } from './mailbox.js';
+import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
+import type { RingReader, RingWriter } from './ring.js';
+import type { ConnectionMemory } from './connection-memory.js';
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, putReference, takeCopy } from './pieces.js';
-import { detachedMemory, type Stop, violation } from './stop.js';
+import { detachedMemory, type Termination, violation } from './termination.js';
 
-/** How many bytes one call copies before it lets the rest of the thread have a turn. */
+/** How many bytes one call may copy before it returns to the engine. */
 export const BYTES_PER_TURN = 2 * MAX_PIECE;
 
 const NO_SLOT = -1;
@@ -27,90 +27,109 @@ function flagsOf({ flags }: WorkRequest): number {
   );
 }
 
-/** Carries out one side's requests, in order: by itself where it can, else through the peer. */
+/**
+ * Executes the send queue in order. Reads, writes and atomics access the peer's memory directly
+ * where they can; everything else goes through the request ring.
+ */
 export class Requester {
-  private readonly lane: LaneWriter;
-  private readonly answers: LaneReader;
+  private readonly ring: RingWriter;
+  private readonly responses: RingReader;
   private readonly oneSided: OneSided;
 
-  /** The request that is under way, how much of it has gone, and its slot if it is one-sided. */
+  /**
+   * The request in progress. `done` counts its bytes so far, and `keySlot` is its directory slot if
+   * it is executed directly.
+   */
   private current: WorkRequest | undefined = undefined;
   private readonly local = new Cursor();
   private done = 0;
   private keySlot = NO_SLOT;
-  /** Whether only its immediate data is left to send. */
+  /**
+   * Whether a write's payload has been placed directly, so that only its immediate data is left to
+   * send.
+   */
   private placed = false;
   private budget = 0;
-  /** Whether a descriptor that is not acknowledged may point into our process. */
+  /** Whether an unacknowledged descriptor may hold a reference into our process. */
   private offeredPulls = false;
 
-  private readonly answerSink = new Cursor();
-  private answered = 0;
+  private readonly responseSink = new Cursor();
+  private responseLength = 0;
 
   constructor(
     private readonly requests: RequestQueue,
-    private readonly mailbox: Mailbox,
+    private readonly shared: ConnectionMemory,
     private readonly arena: Arena,
     peer: Peer,
   ) {
-    this.lane = mailbox.requestsOut;
-    this.answers = mailbox.responsesIn;
-    this.oneSided = new OneSided(mailbox, peer);
+    this.ring = shared.requestsOut;
+    this.responses = shared.responsesIn;
+    this.oneSided = new OneSided(shared, peer);
   }
 
-  /** Whether there is anything to look out for. */
+  /** Whether any request is waiting to start, unacknowledged, or waiting for its response. */
   get busy(): boolean {
-    const { lane, requests } = this;
-    return lane.sent !== lane.taken || requests.hasWaiting || requests.awaitedAnswer !== undefined;
+    const { ring, requests } = this;
+    return (
+      ring.sent !== ring.taken || requests.hasWaiting || requests.awaitingResponse !== undefined
+    );
   }
 
-  /** Takes in acknowledgements and answers, and says whether there were any. */
+  /** Processes acknowledgements and responses, and returns whether there were any. */
   collect(): boolean {
-    // In this order, so that the answer to each acknowledged read is seen.
-    const acknowledged = this.lane.refresh();
-    const answered = this.requests.awaitedAnswer !== undefined && this.takeAnswers();
+    // Acknowledgements first: the peer writes a read's response before it acknowledges the read, so
+    // none is missed.
+    const acknowledged = this.ring.refresh();
+    const responseLength = this.requests.awaitingResponse !== undefined && this.takeResponses();
     if (acknowledged && this.offeredPulls) this.checkPulled();
-    if (acknowledged) this.requests.placed(this.lane.taken);
-    return acknowledged || answered;
+    if (acknowledged) this.requests.placed(this.ring.taken);
+    return acknowledged || responseLength;
   }
 
-  /** The peer cannot tell that a buffer was detached before it pulled from it, so we check after. */
+  /**
+   * The peer cannot tell that a buffer was detached before it pulled from it, so we check
+   * afterwards.
+   */
   private checkPulled(): void {
     if (this.requests.hasDetached) throw this.lostMemory();
-    this.offeredPulls = this.lane.taken !== this.lane.sent;
+    this.offeredPulls = this.ring.taken !== this.ring.sent;
   }
 
-  /** Starts what can be started, and says whether anything moved. */
+  /** Starts the requests that can start, and returns whether there was any progress. */
   pump(): boolean {
     const moved = this.current === undefined && this.sendSmall();
-    if (!this.requests.hasWaiting || this.lane.nextSlot() === -1) return moved;
+    if (!this.requests.hasWaiting || this.ring.nextSlot() === -1) return moved;
     return this.pumpAny() || moved;
   }
 
-  /** A short cut for plain sends that fit a descriptor. It leaves anything unusual to `pumpAny`. */
+  /**
+   * The fast path, for sends with no flags that fit inline. It leaves every other case to
+   * `pumpAny`.
+   */
   private sendSmall(): boolean {
-    const { lane, requests } = this;
-    const { words, view } = lane.memory;
-    const { sent } = lane;
-    const first = lane.nextSlot();
+    const { ring, requests } = this;
+    const { words, view } = ring.memory;
+    const { sent } = ring;
+    const first = ring.nextSlot();
     for (let request; (request = requests.next()) !== undefined;) {
       const { length } = request;
       if (request.operation !== 'send' || request.flags !== 0) break;
       if (request.spanCount !== 1 || length > Slot.inlineSize) break;
       const span = request.firstSpan;
       const source = span.registration as SoftRegistration;
-      const slot = lane.nextSlot();
+      const slot = ring.nextSlot();
       if (slot === -1 || source.bytes.length === 0) break;
       copyShort(view, (slot + Slot.body) * 4, source.view, span.offset, length);
-      words[slot + Slot.code] = Opcode.send | Carrier.inline;
+      words[slot + Slot.code] = Opcode.send | PayloadLocation.inline;
       words[slot + Slot.total] = words[slot + Slot.piece] = length;
-      const ticket = lane.count();
-      if (slot !== first) lane.show(slot, ticket);
+      const ticket = ring.count();
+      if (slot !== first) ring.publishTicket(slot, ticket);
       requests.start(request, ticket);
     }
-    if (lane.sent === sent) return false;
-    // The first is shown last: a consumer at our heels would fight us for each cache line.
-    lane.show(first, (sent + 1) | 0);
+    if (ring.sent === sent) return false;
+    // Publish the first descriptor last. Otherwise the consumer would poll each cache line while we
+    // are writing it.
+    ring.publishTicket(first, (sent + 1) | 0);
     return true;
   }
 
@@ -120,29 +139,30 @@ export class Requester {
       const request = this.current ?? this.begin();
       if (request === undefined) break;
       if (!this.local.intact) throw this.lostMemory();
-      const went = this.keySlot === NO_SLOT ? this.ask(request) : this.act(request);
+      const went =
+        this.keySlot === NO_SLOT ? this.postDescriptor(request) : this.executeDirectly(request);
       if (!went) break;
     }
     return moved;
   }
 
-  /** Makes a request that is only partly sent one that a failure can name. */
-  cutShort(): void {
-    if (this.current !== undefined) this.finish(this.current, (this.lane.sent + 1) | 0);
+  /** Marks a partly sent request as started, so that a failure can be reported against it. */
+  markStarted(): void {
+    if (this.current !== undefined) this.finish(this.current, (this.ring.sent + 1) | 0);
   }
 
   private begin(): WorkRequest | undefined {
     const request = this.requests.next();
     if (request === undefined) return undefined;
-    const mayAct = request.operation !== 'send' && request.length > 0;
+    const mayBeDirect = request.operation !== 'send' && request.length > 0;
     this.current = request;
     this.placed = false;
-    this.restart(request, mayAct ? this.oneSided.find(request) : NO_SLOT);
+    this.restart(request, mayBeDirect ? this.oneSided.find(request) : NO_SLOT);
     return request;
   }
 
   private restart(request: WorkRequest, keySlot: number): void {
-    this.local.overWork(request);
+    this.local.pointAtWork(request);
     this.done = 0;
     this.keySlot = keySlot;
   }
@@ -152,10 +172,13 @@ export class Requester {
     this.requests.start(request, ticket);
   }
 
-  /** Moves a piece with no help. It must not overtake what the peer has yet to do. */
-  private act(request: WorkRequest): boolean {
-    const { lane, requests } = this;
-    if (lane.sent !== lane.taken || requests.awaitedAnswer !== undefined) return false;
+  /**
+   * Transfers one piece directly. It returns `false` while earlier requests are in the ring, since
+   * it must not overtake them.
+   */
+  private executeDirectly(request: WorkRequest): boolean {
+    const { ring, requests } = this;
+    if (ring.sent !== ring.taken || requests.awaitingResponse !== undefined) return false;
     const piece = this.oneSided.step(request, this.keySlot, this.local, this.done);
     if (piece === -1) {
       this.restart(request, NO_SLOT);
@@ -169,22 +192,22 @@ export class Requester {
       this.keySlot = NO_SLOT;
       return true;
     }
-    this.finish(request, lane.sent);
-    if (request.operation === 'write') requests.placed(lane.sent);
-    else requests.answered();
+    this.finish(request, ring.sent);
+    if (request.operation === 'write') requests.placed(ring.sent);
+    else requests.responseArrived();
     return true;
   }
 
-  /** Puts one descriptor in the lane. */
-  private ask(request: WorkRequest): boolean {
-    const { lane } = this;
-    const slot = lane.nextSlot();
+  /** Puts the request's next descriptor in the ring. Returns `false` if there is no room. */
+  private postDescriptor(request: WorkRequest): boolean {
+    const { ring } = this;
+    const slot = ring.nextSlot();
     if (slot === -1) return false;
     const { operation, length } = request;
-    const carries = operation === 'send' || (operation === 'write' && !this.placed);
-    if (!carries) this.describe(request, slot);
-    else if (!this.carry(request, slot)) return false;
-    const { words } = lane.memory;
+    const hasPayload = operation === 'send' || (operation === 'write' && !this.placed);
+    if (!hasPayload) this.putOperands(request, slot);
+    else if (!this.putPayload(request, slot)) return false;
+    const { words } = ring.memory;
     words[slot + Slot.total] = length;
     words[slot + Slot.key] = request.remoteKey;
     if (operation !== 'send') {
@@ -192,25 +215,25 @@ export class Requester {
       words[slot + Slot.addressHigh] = request.remoteAddressHigh;
       words[slot + Slot.immediate] = request.immediate;
     }
-    lane.commit(slot);
-    if (!carries || this.done === length) this.finish(request, lane.sent);
+    ring.commit(slot);
+    if (!hasPayload || this.done === length) this.finish(request, ring.sent);
     return true;
   }
 
-  private carry(request: WorkRequest, slot: number): boolean {
+  private putPayload(request: WorkRequest, slot: number): boolean {
     const { local } = this;
     const code = (request.operation === 'send' ? Opcode.send : Opcode.write) | flagsOf(request);
-    let piece = putReference(this.mailbox, this.arena, slot, code, local);
-    if (piece === -1) piece = putCopy(this.lane, slot, code, local, request.length - this.done);
+    let piece = putReference(this.shared, this.arena, slot, code, local);
+    if (piece === -1) piece = putCopy(this.ring, slot, code, local, request.length - this.done);
     if (piece === -1) return false;
-    const carrier = this.lane.memory.words[slot + Slot.code] & Carrier.mask;
-    if (carrier === Carrier.process) this.offeredPulls = true;
+    const location = this.ring.memory.words[slot + Slot.code] & PayloadLocation.mask;
+    if (location === PayloadLocation.process) this.offeredPulls = true;
     this.done += piece;
     return true;
   }
 
-  private describe(request: WorkRequest, slot: number): void {
-    const { words, view } = this.lane.memory;
+  private putOperands(request: WorkRequest, slot: number): void {
+    const { words, view } = this.ring.memory;
     const { operation } = request;
     words[slot + Slot.piece] = 0;
     if (operation === 'write') words[slot + Slot.code] = Opcode.written | flagsOf(request);
@@ -222,32 +245,32 @@ export class Requester {
     }
   }
 
-  private takeAnswers(): boolean {
-    const { answers, answerSink, requests } = this;
+  private takeResponses(): boolean {
+    const { responses, responseSink, requests } = this;
     let count = 0;
-    for (; count < answers.place.slots; count++) {
-      const request = requests.awaitedAnswer;
-      const slot = request === undefined ? -1 : answers.peek();
+    for (; count < responses.layout.slots; count++) {
+      const request = requests.awaitingResponse;
+      const slot = request === undefined ? -1 : responses.peek();
       if (request === undefined || slot === -1) break;
-      const code = answers.memory.words[slot + Slot.code];
+      const code = responses.memory.words[slot + Slot.code];
       if ((code & Opcode.mask) !== Opcode.response)
         throw violation('a request among its responses');
-      if (this.answered === 0) answerSink.overWork(request);
-      if (!answerSink.intact) throw this.lostMemory();
-      const piece = pieceOf(answers, slot, request.length - this.answered);
-      takeCopy(answers, slot, code & Carrier.mask, answerSink, piece);
-      answers.advance();
-      answers.acknowledge();
-      this.answered += piece;
-      if (this.answered < request.length) continue;
-      this.answered = 0;
-      requests.answered();
+      if (this.responseLength === 0) responseSink.pointAtWork(request);
+      if (!responseSink.intact) throw this.lostMemory();
+      const piece = pieceOf(responses, slot, request.length - this.responseLength);
+      takeCopy(responses, slot, code & PayloadLocation.mask, responseSink, piece);
+      responses.advance();
+      responses.acknowledge();
+      this.responseLength += piece;
+      if (this.responseLength < request.length) continue;
+      this.responseLength = 0;
+      requests.responseArrived();
     }
     return count > 0;
   }
 
-  private lostMemory(): Stop {
-    this.cutShort();
+  private lostMemory(): Termination {
+    this.markStarted();
     this.requests.failDetached();
     return detachedMemory();
   }

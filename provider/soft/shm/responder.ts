@@ -1,75 +1,83 @@
 import { copyShort } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
-import { applyAtomic, ATOMIC_SIZE, blockOf, describeMisaligned } from '../atomics.js';
+import { applyAtomic, ATOMIC_SIZE, atomicResultBlock, describeMisaligned } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { describeRefused } from '../refusal.js';
+import { describeAccessError } from '../access-error.js';
 import type { SoftRegistration } from '../registration.js';
-import { Carrier, Flag, Opcode, Slot } from './format.js';
-import type { LaneReader, LaneWriter } from './lane.js';
-import type { Mailbox } from './mailbox.js';
+import { PayloadLocation, Flag, Opcode, Slot } from './format.js';
+import type { RingReader, RingWriter } from './ring.js';
+import type { ConnectionMemory } from './connection-memory.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, takeCopy, takeReference } from './pieces.js';
 import { BYTES_PER_TURN } from './requester.js';
-import { detachedMemory, Stop, violation } from './stop.js';
+import { detachedMemory, Termination, violation } from './termination.js';
 
-/** Bounds the descriptors of one turn, as `BYTES_PER_TURN` does the bytes. */
+/**
+ * What each descriptor costs of the `BYTES_PER_TURN` budget, which limits a turn to 256
+ * descriptors.
+ */
 const DESCRIPTOR_COST = BYTES_PER_TURN / 256;
 
-/** Checks each of the peer's requests, and does what it says. One that must wait stays in its lane. */
+/**
+ * Validates and executes the peer's requests, in order. A request that must wait, for a receive or
+ * for room to respond, stays in the ring.
+ */
 export class Responder {
   /** Whether the next request is waiting for a receive. */
-  starved = false;
-  private readonly lane: LaneReader;
-  private readonly answers: LaneWriter;
+  needsReceive = false;
+  private readonly ring: RingReader;
+  private readonly responses: RingWriter;
   private readonly words: Int32Array;
   private budget = 0;
 
-  /** The request that is under way: its code is 0 between requests. */
+  /** The `Slot.code` of the request in progress; 0 between requests. */
   private code = 0;
   private total = 0;
   private rest = 0;
+  /** The request's immediate data, or the key that it invalidates. */
   private value = 0;
   private readonly memory = new Cursor();
 
   constructor(
     private readonly queuePair: SoftQueuePair,
-    private readonly mailbox: Mailbox,
+    private readonly shared: ConnectionMemory,
     private readonly peer: Peer,
   ) {
-    this.lane = mailbox.requestsIn;
-    this.answers = mailbox.responsesOut;
-    this.words = mailbox.words;
+    this.ring = shared.requestsIn;
+    this.responses = shared.responsesOut;
+    this.words = shared.words;
   }
 
   /** The ticket of the descriptor that is being served. */
   get ticket(): number {
-    return (this.lane.taken + 1) | 0;
+    return (this.ring.taken + 1) | 0;
   }
 
-  /** Serves what has come, and says whether anything moved. */
+  /** Executes the requests in the ring, and returns whether there was any progress. */
   serve(): boolean {
-    const slot = this.lane.peek();
+    const slot = this.ring.peek();
     return slot !== -1 && this.serveFrom(slot);
   }
 
   private serveFrom(slot: number): boolean {
-    const { lane } = this;
+    const { ring } = this;
     this.budget = BYTES_PER_TURN;
     while (slot !== -1 && this.budget > 0 && (this.receiveSmall(slot) || this.step(slot))) {
       this.budget -= DESCRIPTOR_COST;
-      slot = lane.peek();
+      slot = ring.peek();
     }
-    lane.acknowledge();
+    ring.acknowledge();
     return this.budget < BYTES_PER_TURN;
   }
 
-  /** A short cut for a plain send that fits its descriptor. It leaves anything unusual to `step`. */
+  /** The fast path, for an inline send with no flags. It leaves every other case to `step`. */
   private receiveSmall(slot: number): boolean {
     const { words } = this;
     const length = words[slot + Slot.total];
-    if (words[slot + Slot.code] !== (Opcode.send | Carrier.inline) || this.code !== 0) return false;
+    if (words[slot + Slot.code] !== (Opcode.send | PayloadLocation.inline) || this.code !== 0)
+      return false;
     if (length <= 0 || length > Slot.inlineSize || length !== words[slot + Slot.piece])
       return false;
     const { receives } = this.queuePair;
@@ -78,9 +86,9 @@ export class Responder {
     const span = receive.firstSpan;
     const sink = span.registration as SoftRegistration;
     if (sink.bytes.length === 0) return false;
-    copyShort(sink.view, span.offset, this.mailbox.memory.view, (slot + Slot.body) * 4, length);
-    this.starved = false;
-    this.lane.advance();
+    copyShort(sink.view, span.offset, this.shared.memory.view, (slot + Slot.body) * 4, length);
+    this.needsReceive = false;
+    this.ring.advance();
     receives.complete(length, false, undefined, 0);
     return true;
   }
@@ -90,11 +98,11 @@ export class Responder {
     if (this.code === 0 && !this.begin(slot, code)) return false;
     if (!this.memory.intact) throw this.lostMemory();
     const opcode = this.code & Opcode.mask;
-    if (opcode >= Opcode.read) return this.answer();
-    if (!this.place(slot, code & Carrier.mask)) return false;
-    this.lane.advance();
+    if (opcode >= Opcode.read) return this.respond();
+    if (!this.placePiece(slot, code & PayloadLocation.mask)) return false;
+    this.ring.advance();
     if (this.rest === 0) this.end(opcode);
-    else this.lane.acknowledge();
+    else this.ring.acknowledge();
     return true;
   }
 
@@ -115,19 +123,19 @@ export class Responder {
   private beginSend(slot: number, code: number, total: number): boolean {
     const { queuePair } = this;
     const receive = queuePair.receives.claim();
-    this.starved = receive === undefined;
+    this.needsReceive = receive === undefined;
     if (receive === undefined) return false;
     if (total > receive.length) {
       queuePair.receives.fail('local-length');
-      throw new Stop('the peer sent a message longer than its receive', 'remote-responder');
+      throw new Termination('the peer sent a message longer than its receive', 'remote-responder');
     }
     if ((code & Flag.invalidate) !== 0) {
       this.value = this.words[slot + Slot.key];
       if (!queuePair.mayInvalidate(this.value)) {
-        throw new Stop('the peer named a key that it may not invalidate', 'remote-access');
+        throw new Termination('the peer named a key that it may not invalidate', 'remote-access');
       }
     }
-    this.memory.overWork(receive);
+    this.memory.pointAtWork(receive);
     return true;
   }
 
@@ -139,49 +147,58 @@ export class Responder {
       return this.beginAtomic(slot, opcode, total);
     } else if (opcode === Opcode.write || (opcode === Opcode.written && immediate)) {
       this.authorize(slot, opcode === Opcode.write ? total : 0, Access.remoteWrite);
-      this.starved = immediate && this.queuePair.receives.claim() === undefined;
+      this.needsReceive = immediate && this.queuePair.receives.claim() === undefined;
       this.value = this.words[slot + Slot.immediate];
-      return !this.starved;
+      return !this.needsReceive;
     } else throw violation(`the unknown request ${opcode}`);
     return true;
   }
 
-  /** Waits for room first, since its result is kept where the next atomic would overwrite it. */
+  /**
+   * Waits for room in the response ring first: the old value is kept in a scratch block that any
+   * other atomic would overwrite.
+   */
   private beginAtomic(slot: number, opcode: number, total: number): boolean {
     if (total !== ATOMIC_SIZE) throw violation('an atomic of the wrong size');
-    this.answers.refresh();
-    if (this.answers.nextSlot() === -1) return false;
+    this.responses.refresh();
+    if (this.responses.nextSlot() === -1) return false;
     this.authorize(slot, ATOMIC_SIZE, Access.remoteAtomic);
-    const { view } = this.mailbox.memory;
+    const { view } = this.shared.memory;
     const operand = view.getBigUint64(bodyOf(slot), true);
     const swap = opcode === Opcode.compareSwap;
     const compare = swap ? view.getBigUint64(bodyOf(slot) + ATOMIC_SIZE, true) : undefined;
     const low = this.words[slot + Slot.addressLow];
     const old = low % ATOMIC_SIZE === 0 ? applyAtomic(this.memory, operand, compare) : undefined;
     if (old === undefined) {
-      throw new Stop(`the peer asked for ${describeMisaligned(low)}`, 'remote-responder');
+      throw new Termination(`the peer asked for ${describeMisaligned(low)}`, 'remote-responder');
     }
-    this.memory.overRange(blockOf(old), 0, ATOMIC_SIZE, undefined);
+    this.memory.pointAtRange(atomicResultBlock(old), 0, ATOMIC_SIZE, undefined);
     return true;
   }
 
-  /** Checks the whole range, so that a bad request changes no byte. An empty one needs no key. */
+  /**
+   * Checks the whole range, so that an invalid request changes no byte. A zero-length request needs
+   * no valid key.
+   */
   private authorize(slot: number, length: number, access: number): void {
     const { words, memory } = this;
-    memory.overRange(this.mailbox.memory, 0, 0, undefined);
+    memory.pointAtRange(this.shared.memory, 0, 0, undefined);
     if (length === 0) return;
     const key = words[slot + Slot.key];
     const high = words[slot + Slot.addressHigh];
     const low = words[slot + Slot.addressLow];
-    const refusal = this.queuePair.authorize(memory, key, high, low, length, access);
-    if (refusal === undefined) return;
-    throw new Stop(`the peer asked for ${describeRefused(access, refusal)}`, 'remote-access');
+    const error = this.queuePair.authorize(memory, key, high, low, length, access);
+    if (error === undefined) return;
+    throw new Termination(
+      `the peer asked for ${describeAccessError(access, error)}`,
+      'remote-access',
+    );
   }
 
-  private place(slot: number, carrier: number): boolean {
-    const piece = pieceOf(this.lane, slot, this.rest);
-    if (carrier < Carrier.arena) takeCopy(this.lane, slot, carrier, this.memory, piece);
-    else if (!takeReference(this.mailbox, this.peer, slot, carrier, this.memory, piece))
+  private placePiece(slot: number, location: number): boolean {
+    const piece = pieceOf(this.ring, slot, this.rest);
+    if (location < PayloadLocation.arena) takeCopy(this.ring, slot, location, this.memory, piece);
+    else if (!takeReference(this.shared, this.peer, slot, location, this.memory, piece))
       return false;
     this.rest -= piece;
     this.budget -= piece;
@@ -202,28 +219,30 @@ export class Responder {
     queuePair.receives.complete(this.total, (code & Flag.solicited) !== 0, arrival, this.value);
   }
 
-  /** Sends the next piece of an answer. Later requests wait, so a read never sees a later write. */
-  private answer(): boolean {
-    const { answers } = this;
-    answers.refresh();
-    const slot = answers.nextSlot();
+  /**
+   * Sends the next piece of a response. Later requests wait, so a read never sees a later write.
+   */
+  private respond(): boolean {
+    const { responses } = this;
+    responses.refresh();
+    const slot = responses.nextSlot();
     const piece =
-      slot === -1 ? -1 : putCopy(answers, slot, Opcode.response, this.memory, this.rest);
+      slot === -1 ? -1 : putCopy(responses, slot, Opcode.response, this.memory, this.rest);
     if (piece === -1) return false;
-    answers.commit(slot);
+    responses.commit(slot);
     this.rest -= piece;
     this.budget -= piece;
     if (this.rest > 0) return true;
     this.code = 0;
-    this.lane.advance();
+    this.ring.advance();
     return true;
   }
 
-  private lostMemory(): Stop {
+  private lostMemory(): Termination {
     if ((this.code & Opcode.mask) !== Opcode.send) {
-      return new Stop('a key was revoked while the peer was using it', 'remote-access');
+      return new Termination('a key was revoked while the peer was using it', 'remote-access');
     }
     this.queuePair.receives.fail('local-protection');
-    return new Stop(detachedMemory().message, 'remote-responder');
+    return new Termination(detachedMemory().message, 'remote-responder');
   }
 }

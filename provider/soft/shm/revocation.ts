@@ -1,59 +1,72 @@
 /**
- * Takes memory back from peers. A reader needs no waiting for, since it checks its key again after
- * copying. A writer is waited for, unless it is stopped in mid-copy. It is then evicted, and the
- * allocation moves to new pages, so that the rest of its copy lands in orphaned ones.
+ * Revokes peers' direct access to our memory. Readers are not waited for, since they check the key
+ * again after copying. A writer is waited for:
+ *
+ *     writer                          owner
+ *     set the `inUse` mark            remove the key, or store a closed `state`
+ *     fence                           fence
+ *     check the state and the key     wait while the mark names the key's slot
+ *     copy, then clear the mark
+ *
+ * A writer that is stopped in the middle of its copy is evicted instead. The allocation moves to
+ * new pages, so that the rest of the copy lands in the old, orphaned ones.
  */
 import type { Grant } from '../keys.js';
-import { lead } from '../serial.js';
+import { serialDiff } from '../serial.js';
 import type { Arena, ArenaAllocation } from './arena.js';
-import { Board } from './format.js';
-import type { Guard } from './guard.js';
+import { Control } from './format.js';
+import type { RevocationFence } from './revocation-fence.js';
 import { fence } from './ordering.js';
 
-/** Pages that an allocation has left, to which sends that were posted before may still refer. */
+/**
+ * The old pages of a moved allocation. Sends that were posted before the move may still refer to
+ * them.
+ */
 interface Orphan {
   readonly free: () => void;
-  /** For each connection, the ticket of the last such descriptor. */
-  readonly tickets: readonly (readonly [Guard, number])[];
+  /** For each connection, the ticket of the last descriptor that may refer to them. */
+  readonly tickets: readonly (readonly [RevocationFence, number])[];
 }
 
 export class Revocation {
   /** One for each peer that may be using our memory. */
-  private readonly guards = new Set<Guard>();
+  private readonly fences = new Set<RevocationFence>();
   private orphans: Orphan[] = [];
 
   constructor(private readonly arena: Arena) {}
 
-  admit(guard: Guard): void {
-    this.guards.add(guard);
+  addFence(peerFence: RevocationFence): void {
+    this.fences.add(peerFence);
   }
 
-  /** Once this returns, no peer changes the memory with this key. */
+  /** Once this returns, no peer can change the memory with this key. */
   revoke(grant: Grant): void {
     const stopped = this.withdraw(grant);
     if (stopped.length > 0) this.move(grant, stopped);
   }
 
-  /** Announces the end of a connection. Once this returns, its peer changes none of our memory. */
-  shutOut(guard: Guard, state: number): void {
-    guard.mailbox.tell(Board.state, state);
+  /**
+   * Publishes the end of a connection. Once this returns, its peer can change none of our memory.
+   */
+  revokeAll(peerFence: RevocationFence, state: number): void {
+    peerFence.shared.store(Control.state, state);
     fence();
-    this.guards.delete(guard);
-    const slot = guard.slotInUse;
+    this.fences.delete(peerFence);
+    const slot = peerFence.slotInUse;
     const grant = this.arena.grantAt(slot);
-    if (grant === undefined || guard.awaitRelease(slot)) return;
-    guard.evict();
-    const stopped = [guard, ...this.withdraw(grant)];
+    if (grant === undefined || peerFence.awaitRelease(slot)) return;
+    peerFence.evict();
+    const stopped = [peerFence, ...this.withdraw(grant)];
     this.arena.retire(slot);
     this.move(grant, stopped);
-    this.arena.list(grant);
+    this.arena.addKey(grant);
   }
 
   /** Frees the orphaned pages to which no descriptor refers any more. */
   collect(): void {
     if (this.orphans.length === 0) return;
-    const isUnread = ([guard, ticket]: Orphan['tickets'][number]): boolean =>
-      this.guards.has(guard) && lead(guard.mailbox.requestsOut.taken, ticket) < 0;
+    const isUnread = ([peerFence, ticket]: Orphan['tickets'][number]): boolean =>
+      this.fences.has(peerFence) && serialDiff(peerFence.shared.requestsOut.taken, ticket) < 0;
     this.orphans = this.orphans.filter(({ free, tickets }) => {
       const isNeeded = tickets.some(isUnread);
       if (!isNeeded) free();
@@ -61,20 +74,26 @@ export class Revocation {
     });
   }
 
-  /** Unlists a key, waits for those who are writing with it, and returns those that it evicted. */
-  private withdraw(grant: Grant): Guard[] {
-    const stopped: Guard[] = [];
-    const slot = this.arena.unlist(grant);
+  /**
+   * Removes a key from the directory, and waits for the peers that are writing with it. Returns the
+   * fences of those that it evicted.
+   */
+  private withdraw(grant: Grant): RevocationFence[] {
+    const stopped: RevocationFence[] = [];
+    const slot = this.arena.removeKey(grant);
     if (slot === undefined) return stopped;
     fence();
-    for (const guard of this.guards) if (!guard.awaitRelease(slot)) stopped.push(guard);
-    for (const guard of stopped) guard.evict();
+    for (const peerFence of this.fences) if (!peerFence.awaitRelease(slot)) stopped.push(peerFence);
+    for (const peerFence of stopped) peerFence.evict();
     if (stopped.length > 0) this.arena.retire(slot);
     return stopped;
   }
 
-  /** Moves the memory of a key that has been withdrawn. Its other keys are unlisted meanwhile. */
-  private move({ terms }: Grant, stopped: Guard[]): void {
+  /**
+   * Moves the allocation of a withdrawn key to new pages. The allocation's other keys are withdrawn
+   * meanwhile.
+   */
+  private move({ terms }: Grant, stopped: RevocationFence[]): void {
     const { arena } = this;
     const { memory } = terms.registration;
     if (!arena.holds(memory)) return;
@@ -82,15 +101,16 @@ export class Revocation {
     const evicted = [...stopped, ...others.flatMap((grant) => this.withdraw(grant))];
     fence();
     this.orphan(memory, evicted);
-    for (const grant of others) arena.list(grant);
+    for (const grant of others) arena.addKey(grant);
   }
 
-  private orphan(allocation: ArenaAllocation, evicted: Guard[]): void {
+  private orphan(allocation: ArenaAllocation, evicted: RevocationFence[]): void {
     const free = allocation.move();
-    // A reader of revision 0 trusts what it copies, so its pages stay for as long as the arena.
-    if (evicted.some(({ mailbox }) => !mailbox.peerChecksCopies)) return;
-    const tickets = [...this.guards].map(
-      (guard) => [guard, guard.mailbox.requestsOut.sent] as const,
+    // A revision 0 reader does not check after copying, so the old pages must keep their contents
+    // for as long as the arena exists.
+    if (evicted.some(({ shared }) => !shared.peerChecksCopies)) return;
+    const tickets = [...this.fences].map(
+      (peerFence) => [peerFence, peerFence.shared.requestsOut.sent] as const,
     );
     this.orphans.push({ free, tickets });
   }

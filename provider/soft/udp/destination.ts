@@ -6,6 +6,7 @@ import { type DatagramPeer, MULTICAST_QUEUE_PAIR } from '../../datagrams.js';
 import type { Destination } from '../../work.js';
 import { MULTICAST_PORT } from './wire.js';
 
+/** An address handle (`ibv_ah`), with the remote queue pair's number and qkey. */
 export class SoftDestination implements Destination {
   /** A `struct sockaddr`. */
   readonly name: Scratch;
@@ -22,6 +23,6 @@ export class SoftDestination implements Destination {
   }
 
   close(): void {
-    // It holds nothing but memory.
+    // The garbage collector frees `name`.
   }
 }

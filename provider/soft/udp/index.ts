@@ -1,4 +1,4 @@
-/** Datagrams over UDP: what the device needs of them. */
+/** UD queue pairs and service lookup over UDP: the parts that the device imports. */
 export { SoftDestination } from './destination.js';
 export { SoftDatagramQueuePair } from './queue-pair.js';
 export { LookupService } from './service.js';

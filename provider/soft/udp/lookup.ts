@@ -1,4 +1,7 @@
-/** The asking side of service lookup. It asks again and again, until it is answered or closed. */
+/**
+ * The client of service lookup, which stands in for InfiniBand's SIDR. It retransmits with
+ * exponential back-off until it gets a reply or is closed.
+ */
 import { randomInt } from 'node:crypto';
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { receiveInto, sendFrom, startConnect, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
@@ -9,10 +12,16 @@ import { Errno, SystemError } from '../../../support/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Outcome, ServiceInfo } from '../../routes.js';
 import type { DescriptorSet, Watched } from '../descriptor-set.js';
-import { decodeLookup, encodeLookup, Kind, LOOKUP_ROOM, type LookupMessage } from './wire.js';
+import {
+  decodeLookup,
+  encodeLookup,
+  Kind,
+  LOOKUP_BUFFER_SIZE,
+  type LookupMessage,
+} from './wire.js';
 
-const FIRST_WAIT_MS = 200;
-const LONGEST_WAIT_MS = 2000;
+const FIRST_RETRY_MS = 200;
+const LONGEST_RETRY_MS = 2000;
 
 function failure(errno: number): ConnectionEnd {
   const cause = new SystemError('lookup', errno);
@@ -23,11 +32,11 @@ function failure(errno: number): ConnectionEnd {
 export class Lookup implements Watched {
   private readonly serial = randomInt(2 ** 32);
   private readonly request: Scratch;
-  private readonly reply = new Scratch(LOOKUP_ROOM);
+  private readonly reply = new Scratch(LOOKUP_BUFFER_SIZE);
   private alarm: Alarm | undefined;
-  private over = false;
+  private isEnded = false;
 
-  /** The socket stays the caller's, who releases it from the set after `close`. */
+  /** The caller still owns the socket, and releases it from the set after `close`. */
   constructor(
     private readonly descriptors: DescriptorSet,
     private readonly socket: number,
@@ -38,36 +47,37 @@ export class Lookup implements Watched {
     const bytes = encodeLookup({ kind: Kind.lookup, serial: this.serial, privateData });
     this.request = new Scratch(bytes.length);
     this.request.bytes.set(bytes);
-    // A connected socket hears only this peer, and is told if nobody has the port.
+    // A connected UDP socket receives only from this peer, and gets ECONNREFUSED if the port is
+    // closed.
     startConnect(socket, remote);
     descriptors.watch(socket, EPOLLIN, this);
-    this.ask(FIRST_WAIT_MS);
+    this.sendRequest(FIRST_RETRY_MS);
   }
 
   ready(): void {
-    const length = receiveInto(this.socket, this.reply.address, LOOKUP_ROOM);
-    if (length === WOULD_BLOCK || this.over) return;
+    const length = receiveInto(this.socket, this.reply.address, LOOKUP_BUFFER_SIZE);
+    if (length === WOULD_BLOCK || this.isEnded) return;
     if (length < 0) {
       this.fail(failure(length));
       return;
     }
     const message = decodeLookup(this.reply.bytes.subarray(0, length));
-    if (message?.serial === this.serial) this.take(message);
+    if (message?.serial === this.serial) this.handleReply(message);
   }
 
   close(): void {
-    this.over = true;
+    this.isEnded = true;
     this.alarm?.cancel();
   }
 
-  private ask(wait: number): void {
-    const next = Math.min(2 * wait, LONGEST_WAIT_MS);
-    this.alarm = this.descriptors.after(wait, () => this.ask(next));
+  private sendRequest(wait: number): void {
+    const next = Math.min(2 * wait, LONGEST_RETRY_MS);
+    this.alarm = this.descriptors.after(wait, () => this.sendRequest(next));
     const result = sendFrom(this.socket, this.request.address, this.request.bytes.length);
     if (result < 0 && result !== WOULD_BLOCK) this.fail(failure(result));
   }
 
-  private take({ kind, queuePair, qkey, privateData }: LookupMessage): void {
+  private handleReply({ kind, queuePair, qkey, privateData }: LookupMessage): void {
     if (kind === Kind.nobodyListens) this.fail(failure(Errno.ECONNREFUSED));
     else if (kind === Kind.rejection) {
       this.fail({ reason: 'peer-rejected', detail: 'the peer rejected it', privateData });

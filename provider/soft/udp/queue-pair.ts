@@ -1,4 +1,7 @@
-/** A datagram queue pair: one UDP socket, whose port is its number, and one more for each group. */
+/**
+ * A UD queue pair: one UDP socket, whose port is the queue pair's number, and one more socket for
+ * each multicast group that it has joined.
+ */
 import { networkInterfaces } from 'node:os';
 import {
   DatagramBuffer,
@@ -27,18 +30,19 @@ import { WorkFlag, type WorkRequest } from '../../work.js';
 import { Cursor, isAttached } from '../cursor.js';
 import type { Watched } from '../descriptor-set.js';
 import type { SoftDevice } from '../device.js';
-
 import type { SoftDestination } from './destination.js';
 import { DatagramAt, Kind, LIMITS, MULTICAST_PORT } from './wire.js';
 
 const HEADER = DatagramAt.payload;
 const MAX_LENGTH = HEADER + LIMITS.maxSize;
-/** Half of what the kernel may charge for the longest datagram, since it doubles what we ask. */
+/**
+ * Half of the socket buffer that the longest datagram may use, since the kernel doubles SO_RCVBUF.
+ */
 const BUFFER_PER_RECEIVE = 4608;
-/** The most datagrams that one socket gives before others get a look in. */
+/** The most datagrams that are read from one socket in a turn, so that it cannot starve others. */
 const BATCH = 64;
 
-/** The interface that has this address. Loopback serves for a wildcard too. */
+/** The index of the interface that has this address; loopback's for a wildcard. */
 function interfaceOf(address: string): number {
   const [host] = address.split('%');
   const owner = Object.entries(networkInterfaces()).find(([, entries]) =>
@@ -103,7 +107,7 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
       if (this.address !== '::' && familyOf(group) !== familyOf(this.address)) {
         throw new Error(`the endpoint's address ${this.address} is of another family`);
       }
-      if (!sendOnly) socket = this.listenTo(group);
+      if (!sendOnly) socket = this.openGroupSocket(group);
       const { qkey } = this.options;
       outcome.succeeded({ address: group, queuePair: MULTICAST_QUEUE_PAIR, qkey });
     } catch (cause) {
@@ -131,12 +135,15 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
     this.device.descriptors.release(this.socket);
   }
 
-  /** Datagrams wait in the socket while the thread is busy, so it must hold one for each receive. */
+  /**
+   * Datagrams wait in the socket while the thread is busy, so its buffer must hold one for each
+   * receive.
+   */
   private sizeBuffer(socket: number): void {
     setReceiveBuffer(socket, (this.options.maxReceives + 1) * BUFFER_PER_RECEIVE);
   }
 
-  private listenTo(group: string): number {
+  private openGroupSocket(group: string): number {
     const family = familyOf(group);
     const address = family === AF_INET ? group : `${group.split('%')[0]}%${this.interface}`;
     const opened = openDatagramSocket(family, (socket) => {
@@ -179,22 +186,22 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
     buffer.view.setInt32(DatagramAt.kind, immediate ? Kind.datagramWithImmediate : Kind.datagram);
     buffer.view.setInt32(DatagramAt.qkey, qkey);
     buffer.view.setInt32(DatagramAt.immediate, immediate ? request.immediate : 0);
-    cursor.overWork(request);
-    cursor.pour(buffer, HEADER, request.length);
+    cursor.pointAtWork(request);
+    cursor.copyTo(buffer, HEADER, request.length);
     return buffer.send(this.socket, HEADER + request.length, name);
   }
 
   /**
-   * As on a device, a datagram that finds no receive is dropped. But when the receives run out in
-   * the middle of a batch, the user gets a turn in which to post more.
+   * As on hardware, a datagram that finds no receive is dropped. But if the receives run out during
+   * a batch, reading stops, so that the user gets a turn in which to post more.
    */
   private read(socket: number): void {
     const { receives } = this;
-    const starved = receives.length === 0;
-    for (let count = 0; count < BATCH && (starved || receives.length > 0); count++) {
+    const hasNoReceives = receives.length === 0;
+    for (let count = 0; count < BATCH && (hasNoReceives || receives.length > 0); count++) {
       const length = this.buffer.receive(socket);
       if (length < 0) return;
-      if (starved || !this.isForUs(length)) this.dropped++;
+      if (hasNoReceives || !this.isForUs(length)) this.dropped++;
       else if (!this.deliver(length - HEADER)) return;
     }
   }
@@ -207,7 +214,10 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
     return view.getInt32(DatagramAt.qkey) === this.options.qkey;
   }
 
-  /** Says whether the queue pair can go on. */
+  /**
+   * Completes the next receive with the buffered datagram. Returns `false` if the queue pair has
+   * failed.
+   */
   private deliver(length: number): boolean {
     const { buffer, cursor } = this;
     const receive = this.receives.shift();
@@ -216,8 +226,8 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
       this.events.ended({ reason: 'broken', detail: 'the memory of a receive has been detached' });
       return false;
     }
-    cursor.overWork(receive);
-    cursor.fill(buffer, HEADER, Math.min(length, receive.length));
+    cursor.pointAtWork(receive);
+    cursor.copyFrom(buffer, HEADER, Math.min(length, receive.length));
     const plain = buffer.view.getInt32(DatagramAt.kind) === Kind.datagram;
     const immediate = plain ? undefined : buffer.view.getInt32(DatagramAt.immediate);
     this.events.received(receive.id, length, this.sender(), immediate);
@@ -227,7 +237,8 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
   private sender(): DatagramPeer {
     const { senders } = this;
     const { view } = this.buffer.sender;
-    // Family and port, then an IPv4 address and zeros, or an IPv6 address and its scope.
+    // The cache key is from the `sockaddr`: family and port, then the IPv4 address repeated, or the
+    // IPv6 address and its scope.
     const ipv4 = view.getUint16(0, true) === AF_INET;
     senders.key[0] = view.getInt32(0);
     for (let word = 1; word < 6; word++) {

@@ -1,4 +1,7 @@
-/** The listening side of service lookup. */
+/**
+ * The server of service lookup, which stands in for InfiniBand's SIDR. It replies with a queue
+ * pair's number and qkey.
+ */
 import {
   type Inquiry,
   openDatagramSocket,
@@ -14,16 +17,27 @@ import type { IncomingConnection, Listener } from '../../contract.js';
 import { type DatagramQueuePair, DEFAULT_QKEY } from '../../datagrams.js';
 import type { Watched } from '../descriptor-set.js';
 import type { SoftDevice } from '../device.js';
-import { decodeLookup, encodeLookup, Kind, LOOKUP_ROOM, type LookupMessage } from './wire.js';
+import {
+  decodeLookup,
+  encodeLookup,
+  Kind,
+  LOOKUP_BUFFER_SIZE,
+  type LookupMessage,
+} from './wire.js';
 
 const LOOKUPS_PER_TURN = 16;
-/** Replies are kept for requesters that missed them, and ask again. */
-const KEPT_REPLIES = 1024;
+/**
+ * Replies are cached, so that a retransmitted lookup gets the same reply and is not reported twice.
+ */
+const CACHED_REPLIES = 1024;
 
 export class LookupService implements Listener, Watched {
   readonly local: SocketAddress;
   private socket: number | undefined;
-  /** The DAT layer's backlog bounds these. */
+  /**
+   * The lookups that have been reported to the user and not answered. The DAT layer's backlog
+   * bounds them.
+   */
   private readonly unanswered = new Set<string>();
   private readonly replies = new Map<string, Uint8Array>();
   private listening = true;
@@ -45,14 +59,16 @@ export class LookupService implements Listener, Watched {
 
   ready(): void {
     for (let count = 0; count < LOOKUPS_PER_TURN && this.socket !== undefined; count++) {
-      const inquiry = receiveInquiry(this.socket, LOOKUP_ROOM);
+      const inquiry = receiveInquiry(this.socket, LOOKUP_BUFFER_SIZE);
       if (inquiry === undefined) return;
       const message = decodeLookup(inquiry.bytes);
-      if (message?.kind === Kind.lookup) this.consider(inquiry, message);
+      if (message?.kind === Kind.lookup) this.handleLookup(inquiry, message);
     }
   }
 
-  /** The socket stays until the lookups that were reported have been answered through it. */
+  /**
+   * The socket stays open until the reported lookups have been answered, since the replies need it.
+   */
   close(): void {
     this.listening = false;
     if (this.unanswered.size === 0) this.release();
@@ -64,7 +80,7 @@ export class LookupService implements Listener, Watched {
     this.device.services.delete(this);
   }
 
-  private consider(inquiry: Inquiry, { serial, privateData }: LookupMessage): void {
+  private handleLookup(inquiry: Inquiry, { serial, privateData }: LookupMessage): void {
     const key = `${inquiry.from.address} ${inquiry.from.port} ${serial}`;
     if (this.unanswered.has(key) || this.device.outage !== undefined) return;
     const known = this.replies.get(key);
@@ -75,7 +91,7 @@ export class LookupService implements Listener, Watched {
     const reply = (message: Partial<LookupMessage>): void => {
       const bytes = encodeLookup({ ...message, serial });
       if (this.socket !== undefined) inquiry.reply(bytes);
-      this.remember(key, bytes);
+      this.cacheReply(key, bytes);
       if (!this.listening) this.close();
     };
     this.unanswered.add(key);
@@ -92,15 +108,18 @@ export class LookupService implements Listener, Watched {
     });
   }
 
-  private remember(key: string, reply: Uint8Array): void {
+  private cacheReply(key: string, reply: Uint8Array): void {
     this.unanswered.delete(key);
     this.replies.set(key, reply);
     const [oldest] = this.replies.keys();
-    if (this.replies.size > KEPT_REPLIES) this.replies.delete(oldest);
+    if (this.replies.size > CACHED_REPLIES) this.replies.delete(oldest);
   }
 }
 
-/** The requester will send to the address that it asked at. */
+/**
+ * The client will send its datagrams to the address at which it looked up, so the queue pair must
+ * receive there.
+ */
 function checkReachable({ address }: DatagramQueuePair, asked: string): void {
   const wildcard = address === '::' || (address === '0.0.0.0' && !asked.includes(':'));
   if (wildcard || address.split('%')[0] === asked) return;

@@ -1,15 +1,22 @@
-/** What `soft` puts in a UDP datagram. All numbers are big-endian; docs/cm.md has the table. */
+/**
+ * The UDP payloads of `soft`. Numbers are big-endian. docs/cm.md lists the kinds.
+ *
+ *                0      2         3      4        8           12           16
+ *     datagram   | "ud" | version | kind | qkey   | immediate | payload ...
+ *     lookup,    | "ud" | version | kind | serial | qkey      | queue pair | private data ...
+ *     reply
+ */
 import type { DatagramAttributes } from '../../attributes.js';
 import { MAX_SEGMENTS } from '../limits.js';
 
-/** InfiniBand's own limits, so that what works here works there. */
+/** InfiniBand's own limits, so that a program that works on `soft` works on hardware. */
 export const LIMITS: DatagramAttributes = {
   maxSize: 4096,
   maxSegments: MAX_SEGMENTS,
   maxPrivateData: { connect: 180, accept: 136, reject: 136 },
 };
 
-/** A group is one address, as in rdma_cm, so every group has this UDP port. */
+/** rdma_cm names a multicast group by its address alone, so every group uses this UDP port. */
 export const MULTICAST_PORT = 24791;
 
 const VERSION = 1;
@@ -28,8 +35,10 @@ export const Kind = {
 export const DatagramAt = { kind: 0, qkey: 4, immediate: 8, payload: 12 };
 const LookupAt = { kind: 0, serial: 4, qkey: 8, queuePair: 12, privateData: 16 };
 
-/** One byte more than any good lookup or reply, so that a longer one shows. */
-export const LOOKUP_ROOM = LookupAt.privateData + LIMITS.maxPrivateData.connect + 1;
+/**
+ * One byte more than the longest valid lookup or reply, so that an oversized one can be detected.
+ */
+export const LOOKUP_BUFFER_SIZE = LookupAt.privateData + LIMITS.maxPrivateData.connect + 1;
 
 /** A lookup, or the reply that has the same `serial`. */
 export interface LookupMessage {
@@ -51,9 +60,9 @@ export function encodeLookup(message: Partial<LookupMessage>): Uint8Array {
   return bytes;
 }
 
-/** Gives nothing if the length is wrong. The caller checks the kind. */
+/** Returns `undefined` if the length is invalid. The caller checks the kind. */
 export function decodeLookup(bytes: Uint8Array): LookupMessage | undefined {
-  if (bytes.length < LookupAt.privateData || bytes.length >= LOOKUP_ROOM) return undefined;
+  if (bytes.length < LookupAt.privateData || bytes.length >= LOOKUP_BUFFER_SIZE) return undefined;
   const view = new DataView(bytes.buffer, bytes.byteOffset);
   const [kind, serial, qkey, queuePair] = WORDS.map((word) => view.getUint32(LookupAt[word]));
   return { kind, serial, qkey, queuePair, privateData: bytes.slice(LookupAt.privateData) };

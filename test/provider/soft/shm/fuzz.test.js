@@ -2,8 +2,8 @@ import { setImmediate } from 'node:timers/promises';
 import test from 'ava';
 import fc from 'fast-check';
 import { sendPacket } from '../../../../dist/ffi/libc/unix-socket.js';
-import { decodeGreeting } from '../../../../dist/provider/soft/shm/handshake.js';
-import { Mailbox } from '../../../../dist/provider/soft/shm/mailbox.js';
+import { decodeGreeting } from '../../../../dist/provider/soft/shm/greeting.js';
+import { ConnectionMemory } from '../../../../dist/provider/soft/shm/connection-memory.js';
 import { open } from '../../../dat/helpers.js';
 import {
   acceptNext,
@@ -12,7 +12,7 @@ import {
   createSealedFile,
   DIRECTORY_SIZE,
   GREETING,
-  MAILBOX_SIZE,
+  CONNECTION_MEMORY_SIZE,
 } from './raw-peer.js';
 
 const SETTINGS = {
@@ -27,10 +27,10 @@ const mostly = (...usual) =>
   fc.oneof({ weight: 9, arbitrary: fc.constantFrom(...usual) }, fc.integer());
 
 const descriptor = fc.record({
-  lane: fc.constantFrom('requestsOut', 'requestsOut', 'requestsOut', 'responsesOut'),
+  ring: fc.constantFrom('requestsOut', 'requestsOut', 'requestsOut', 'responsesOut'),
   opcode: mostly(1, 1, 2, 2, 3, 4, 5, 6, 7),
   flags: mostly(0, 0, 0, 0x10, 0x20, 0x40),
-  carrier: mostly(0, 0x100, 0x200, 0x300),
+  location: mostly(0, 0x100, 0x200, 0x300),
   total: mostly(0, 1, 8, 8, 32, 33, PAGE, PAGE + 1, -1),
   piece: fc.option(mostly(0, 1, 32, 33, PAGE), { freq: 2 }),
   key: fc.oneof({ weight: 9, arbitrary: fc.constant(null) }, fc.integer()),
@@ -46,17 +46,20 @@ const descriptor = fc.record({
       .map((reference) => Float64Array.from(reference)),
   ),
 });
-const board = fc.array(fc.tuple(fc.constantFrom(0, 1, 32, 33, 34, 35, 36), mostly(0, 1, 2, 3)), {
-  maxLength: 2,
-});
+const controlWords = fc.array(
+  fc.tuple(fc.constantFrom(0, 1, 32, 33, 34, 35, 36), mostly(0, 1, 2, 3)),
+  {
+    maxLength: 2,
+  },
+);
 
-function put(mailbox, remote, { lane, opcode, flags, carrier, total, piece, key, offset, body }) {
-  const slot = mailbox[lane].nextSlot();
+function put(shared, remote, { ring, opcode, flags, location, total, piece, key, offset, body }) {
+  const slot = shared[ring].nextSlot();
   const address = BigInt(remote.address) + BigInt(offset);
   const [low, high] = [address, address >> 32n].map((part) => Number(BigInt.asIntN(32, part)));
-  const head = [opcode | flags | carrier, total, piece ?? total, key ?? remote.key, low, high, 0];
-  mailbox.words.set([...head, ...new Int32Array(body.buffer)], slot + 1);
-  mailbox[lane].commit(slot);
+  const head = [opcode | flags | location, total, piece ?? total, key ?? remote.key, low, high, 0];
+  shared.words.set([...head, ...new Int32Array(body.buffer)], slot + 1);
+  shared[ring].commit(slot);
 }
 
 test('whatever is in the rings, work settles once and no other byte changes', async (t) => {
@@ -72,14 +75,16 @@ test('whatever is in the rings, work settles once and no other byte changes', as
 
   const run = async (descriptors, words) => {
     whole.bytes.fill(UNTOUCHED);
-    const files = [DIRECTORY_SIZE + PAGE, MAILBOX_SIZE].map((size) => createSealedFile('t', size));
-    const mailbox = new Mailbox(files[1], 0);
+    const files = [DIRECTORY_SIZE + PAGE, CONNECTION_MEMORY_SIZE].map((size) =>
+      createSealedFile('t', size),
+    );
+    const shared = new ConnectionMemory(files[1], 0);
     const socket = call(psp, files);
     const ep = pz.createEndpoint();
     await acceptNext(psp, ep);
     const work = [ep.receive(sink), ep.receive(sink), ep.read(sink, remote), ep.send(sink)];
-    for (const each of descriptors) put(mailbox, remote, each);
-    for (const [word, value] of words) mailbox.tell(word, value);
+    for (const each of descriptors) put(shared, remote, each);
+    for (const [word, value] of words) shared.store(word, value);
     sendPacket(socket, { bytes: Uint8Array.of(1), descriptors: [] });
     ia.progress();
     await setImmediate();
@@ -87,13 +92,13 @@ test('whatever is in the rings, work settles once and no other byte changes', as
     const outcomes = await Promise.allSettled(work);
     await ep.closed;
     ep.close();
-    mailbox.memory.unmap();
+    shared.memory.unmap();
     if (outcomes[0].status === 'fulfilled') reached.add('a receive');
     if (page(1).some((byte) => byte !== UNTOUCHED)) reached.add('a write');
     return [0, 2, 4].every((index) => page(index).every((byte) => byte === UNTOUCHED));
   };
   const descriptors = fc.array(descriptor, { minLength: 1, maxLength: 6 });
-  await fc.assert(fc.asyncProperty(descriptors, board, run), SETTINGS);
+  await fc.assert(fc.asyncProperty(descriptors, controlWords, run), SETTINGS);
   t.deepEqual([...reached].sort(), ['a receive', 'a write']);
 });
 

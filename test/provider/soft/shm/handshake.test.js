@@ -13,7 +13,7 @@ import {
   createSealedFile,
   DIRECTORY_SIZE,
   GREETING,
-  MAILBOX_SIZE,
+  CONNECTION_MEMORY_SIZE,
 } from './raw-peer.js';
 
 function sealed(t, size) {
@@ -31,10 +31,16 @@ function shrinkable(t, size) {
 }
 
 const BAD_MEMORY = {
-  'an arena that can shrink': (t) => [shrinkable(t, DIRECTORY_SIZE), sealed(t, MAILBOX_SIZE)],
-  'a mailbox that can shrink': (t) => [sealed(t, DIRECTORY_SIZE), shrinkable(t, MAILBOX_SIZE)],
-  'too small an arena': (t) => [sealed(t, DIRECTORY_SIZE - 1), sealed(t, MAILBOX_SIZE)],
-  'too small a mailbox': (t) => [sealed(t, DIRECTORY_SIZE), sealed(t, MAILBOX_SIZE - 1)],
+  'an arena that can shrink': (t) => [
+    shrinkable(t, DIRECTORY_SIZE),
+    sealed(t, CONNECTION_MEMORY_SIZE),
+  ],
+  'a mailbox that can shrink': (t) => [
+    sealed(t, DIRECTORY_SIZE),
+    shrinkable(t, CONNECTION_MEMORY_SIZE),
+  ],
+  'too small an arena': (t) => [sealed(t, DIRECTORY_SIZE - 1), sealed(t, CONNECTION_MEMORY_SIZE)],
+  'too small a mailbox': (t) => [sealed(t, DIRECTORY_SIZE), sealed(t, CONNECTION_MEMORY_SIZE - 1)],
 };
 
 for (const [name, descriptors] of Object.entries(BAD_MEMORY)) {
@@ -51,7 +57,7 @@ for (const [name, descriptors] of Object.entries(BAD_MEMORY)) {
 test('bad greetings and idle callers do not lock out a good client', async (t) => {
   const { ia, pz } = open(t);
   const psp = ia.listen();
-  const files = [sealed(t, DIRECTORY_SIZE), sealed(t, MAILBOX_SIZE)];
+  const files = [sealed(t, DIRECTORY_SIZE), sealed(t, CONNECTION_MEMORY_SIZE)];
   const future = Uint8Array.of(2, ...GREETING.subarray(1));
   const sockets = [
     call(psp, []),

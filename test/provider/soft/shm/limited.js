@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { claimName } from '../../../../dist/ffi/libc/unix-socket.js';
-import { socketName } from '../../../../dist/provider/soft/shm/handshake.js';
+import { socketName } from '../../../../dist/provider/soft/shm/greeting.js';
 import { pattern, range } from '../../../helpers.js';
 import { forbid } from './sandbox.js';
 

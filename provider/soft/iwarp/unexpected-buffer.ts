@@ -2,29 +2,40 @@ import { Scratch } from '../../../ffi/memory/memory.js';
 import type { Cursor } from '../cursor.js';
 import { isImmediate } from './wire.js';
 
-/** What a message costs in a stash besides its payload. */
-export const STASH_OVERHEAD = 16;
+/** The size of a buffered message's header. */
+export const UNEXPECTED_OVERHEAD = 16;
 
-/** How many bytes a peer may send ahead of its credit. Shared receives cannot be promised. */
-export function stashCapacity(shared: boolean): number {
+/**
+ * How many bytes a peer may send without credit. An SRQ gets more, since it gives no credit in
+ * advance.
+ */
+export function unexpectedCapacity(shared: boolean): number {
   return shared ? 1 << 18 : 1 << 13;
 }
 
 const At = { ticket: 0, opcode: 4, length: 8, value: 12 };
 
-/** Messages that came before their receives, oldest first. Its memory is made when first needed. */
-export class Stash {
-  /** How many messages are whole. One more may be arriving behind them. */
+/**
+ * Holds the messages that arrived before their receives were posted, oldest first. Its memory is
+ * allocated on first use.
+ *
+ *     head                                    arriving                  tail
+ *     | header | payload | header | payload   | header | payload so far |
+ *
+ *     header:  | ticket | opcode | length | immediate data or invalidated key |
+ */
+export class UnexpectedBuffer {
+  /** The number of complete messages. One more may be arriving behind them. */
   count = 0;
   private memory: Scratch | undefined = undefined;
   private head = 0;
-  /** Where the arriving message starts, and where what has been reserved for it ends. */
+  /** The start of the arriving message; `tail` is the end of the space reserved for it. */
   private arriving = 0;
   private tail = 0;
 
   constructor(private readonly capacity: number) {}
 
-  /** These describe the oldest message. */
+  /** This getter and the next three read the oldest message's header. */
   get ticket(): number {
     return this.field(At.ticket);
   }
@@ -41,11 +52,14 @@ export class Stash {
     return this.field(At.value);
   }
 
-  /** Points `sink` at room for more of the arriving message, unless that would pass the bound. */
+  /**
+   * Points `sink` at space for more of the arriving message. Returns `false` if that would exceed
+   * the capacity.
+   */
   reserve(sink: Cursor, payload: number): boolean {
-    const size = payload + (this.tail === this.arriving ? STASH_OVERHEAD : 0);
+    const size = payload + (this.tail === this.arriving ? UNEXPECTED_OVERHEAD : 0);
     if (this.tail - this.head + size > this.capacity) return false;
-    // With twice the room, moving the contents down is rare.
+    // Twice the capacity is allocated, so that compaction is rare.
     const memory = (this.memory ??= new Scratch(2 * this.capacity));
     if (this.head === this.tail || this.tail + size > memory.bytes.length) {
       if (this.head < this.tail) memory.bytes.copyWithin(0, this.head, this.tail);
@@ -54,11 +68,11 @@ export class Stash {
       this.head = 0;
     }
     this.tail += size;
-    sink.overRange(memory, this.tail - payload, payload, undefined);
+    sink.pointAtRange(memory, this.tail - payload, payload, undefined);
     return true;
   }
 
-  /** The arriving message is whole. */
+  /** Completes the arriving message by writing its header. */
   commit(ticket: number, opcode: number, length: number, value: number): void {
     const { view } = this.memory as Scratch;
     view.setInt32(this.arriving + At.ticket, ticket, true);
@@ -72,8 +86,8 @@ export class Stash {
   /** Removes the oldest message, and copies its payload to `sink`. */
   shift(sink: Cursor): void {
     const payload = isImmediate(this.opcode) ? 0 : this.length;
-    sink.fill(this.memory as Scratch, this.head + STASH_OVERHEAD, payload);
-    this.head += STASH_OVERHEAD + payload;
+    sink.copyFrom(this.memory as Scratch, this.head + UNEXPECTED_OVERHEAD, payload);
+    this.head += UNEXPECTED_OVERHEAD + payload;
     this.count--;
   }
 

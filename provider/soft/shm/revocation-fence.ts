@@ -4,32 +4,38 @@ import { shutdownOutput } from '../../../ffi/libc/socket.js';
 import { peerHasClosed } from '../../../ffi/libc/unix-socket.js';
 import { now } from '../../../runtime/timers.js';
 import { readSystemFile } from '../../../support/system-files.js';
-import { Board } from './format.js';
-import type { Mailbox } from './mailbox.js';
+import { Control } from './format.js';
+import type { ConnectionMemory } from './connection-memory.js';
 
-/** How long a peer's thread may be seen stopped or asleep in mid-write before it is evicted. */
+/**
+ * How long a peer's thread may be stopped or asleep in the middle of a write before it is evicted.
+ */
 const STOPPED_MS = 25;
-/** The same for one that is waiting for a core, or whose state we cannot see. */
+/** The same limit for a thread that is runnable, or whose state we cannot see. */
 const RUNNABLE_MS = 500;
 
-/** Watches one peer's use of our memory. It stands from when the peer gets our arena. */
-export class Guard {
-  /** The peer's entry in /proc, if we can see it. */
+/**
+ * Lets a revocation wait until one peer has finished writing our memory. It exists from before the
+ * peer gets our arena's descriptor until the connection ends.
+ */
+export class RevocationFence {
+  /** The /proc path of the peer's thread, if it is visible. */
   thread: string | undefined = undefined;
 
   constructor(
     private readonly socket: number,
-    readonly mailbox: Mailbox,
+    readonly shared: ConnectionMemory,
   ) {}
 
   /** The slot of our directory under whose key the peer is writing, or a negative number. */
   get slotInUse(): number {
-    return this.mailbox.hear(Board.inUse) - 1;
+    return this.shared.loadPeer(Control.inUse) - 1;
   }
 
   /**
-   * Returns `true` once the peer has finished with a slot or is dead, and `false` if it seems
-   * stopped. It marks a slot for one copy only, and runs no user code meanwhile.
+   * Spins until the peer's `inUse` mark leaves the slot. Returns `true` once it has or the peer is
+   * dead, and `false` if the peer seems stopped. The wait is normally short: a peer holds the mark
+   * for one copy, and runs no user code meanwhile.
    */
   awaitRelease(slot: number): boolean {
     if (this.slotInUse !== slot) return true;
@@ -45,18 +51,22 @@ export class Guard {
 
   /** Makes the peer fail its write when it runs again, and end the connection. */
   evict(): void {
-    this.mailbox.tell(Board.evicted, 1);
+    this.shared.store(Control.evicted, 1);
     shutdownOutput(this.socket);
   }
 
-  /** A terminated worker of revision 0 leaves its socket open, so its thread is looked for too. */
+  /**
+   * A terminated worker of revision 0 leaves its socket open, so this also checks that its thread
+   * exists.
+   */
   private peerLives(): boolean {
     return !peerHasClosed(this.socket) && (this.thread === undefined || existsSync(this.thread));
   }
 
   private mayBeRunnable(): boolean {
     if (this.thread === undefined) return true;
-    // The state follows the thread's name: stopped, traced, or asleep as in a frozen cgroup.
+    // In `stat` the state follows the thread's name: T is stopped, t traced, and S asleep, as in a
+    // frozen cgroup.
     return !/\) [TtS] [^)]*$/.test(readSystemFile(`${this.thread}/stat`));
   }
 }

@@ -1,0 +1,144 @@
+/**
+ * A single-producer, single-consumer queue in shared memory: a ring of 64-byte descriptors, and a
+ * ring of data for the payloads that do not fit a descriptor.
+ *
+ *                          taken                     sent
+ *     descriptors  | free  | ticket 8 | 9     | 10   | free    |
+ *                                |      inline   |
+ *                                v               v
+ *     data         | free  | payload 8  | payload 10 | free    |
+ *                          dataFreed                 dataUsed
+ *
+ * There is no shared producer index: the consumer polls the next descriptor until it has the
+ * expected ticket. The consumer publishes `taken` in its control block, which frees descriptors and
+ * their data.
+ */
+import { serialDiff } from '../serial.js';
+import { type RingShape, Slot } from './format.js';
+import type { Mapping } from './mapping.js';
+import { acquire, publish } from './ordering.js';
+import { violation } from './termination.js';
+
+const LINE = 64;
+
+/**
+ * Where a ring's parts are in the mapping. `data` is a byte offset; `firstSlot` and `taken` are
+ * word indexes.
+ */
+export interface RingLayout extends RingShape {
+  readonly firstSlot: number;
+  readonly data: number;
+  readonly taken: number;
+}
+
+export class RingWriter {
+  /**
+   * The producer index, and the consumer index as last read. Both count descriptors, and wrap at 32
+   * bits.
+   */
+  sent = 0;
+  taken = 0;
+  readonly maxPiece: number;
+  private readonly words: Int32Array;
+  /**
+   * The same two indexes for the data, in bytes. `dataEnds` records `dataUsed` after each
+   * descriptor.
+   */
+  private dataUsed = 0;
+  private dataFreed = 0;
+  private readonly dataEnds: Int32Array;
+
+  constructor(
+    readonly memory: Mapping,
+    readonly layout: RingLayout,
+  ) {
+    this.words = memory.words;
+    this.dataEnds = new Int32Array(layout.slots);
+    // Several pieces fit at once, so that both sides copy at the same time.
+    this.maxPiece = layout.dataSize / 4;
+  }
+
+  /** The word index of the next descriptor, or -1 if the ring is full. */
+  nextSlot(): number {
+    const { slots, firstSlot } = this.layout;
+    if (((this.sent - this.taken) | 0) === slots) return -1;
+    return firstSlot + (this.sent & (slots - 1)) * Slot.size;
+  }
+
+  /**
+   * Reserves contiguous, cache-aligned space for the next descriptor's payload. Returns its offset
+   * in the data area, or -1 if there is no room.
+   */
+  reserve(length: number): number {
+    const { dataSize } = this.layout;
+    const size = (length + LINE - 1) & -LINE;
+    const offset = this.dataUsed & (dataSize - 1);
+    const skipped = offset + size > dataSize ? dataSize - offset : 0;
+    if (serialDiff(this.dataUsed, this.dataFreed) + skipped + size > dataSize) return -1;
+    this.dataUsed = (this.dataUsed + skipped + size) | 0;
+    return skipped > 0 ? 0 : offset;
+  }
+
+  commit(slot: number): void {
+    this.publishTicket(slot, this.count());
+  }
+
+  /**
+   * Counts the next descriptor as sent, and returns its ticket. The consumer sees it only after
+   * `publishTicket`.
+   */
+  count(): number {
+    this.dataEnds[this.sent & (this.layout.slots - 1)] = this.dataUsed;
+    return (this.sent = (this.sent + 1) | 0);
+  }
+
+  publishTicket(slot: number, ticket: number): void {
+    publish(this.words, slot + Slot.ticket, ticket);
+  }
+
+  /** Reads the consumer index, and returns whether it has advanced. */
+  refresh(): boolean {
+    if (this.taken === this.sent) return false;
+    const taken = acquire(this.words, this.layout.taken);
+    if (taken === this.taken) return false;
+    if (serialDiff(taken, this.taken) < 0 || serialDiff(this.sent, taken) < 0) {
+      throw violation('an impossible acknowledgement');
+    }
+    this.taken = taken;
+    this.dataFreed = this.dataEnds[(taken - 1) & (this.layout.slots - 1)];
+    return true;
+  }
+}
+
+export class RingReader {
+  taken = 0;
+  private acknowledged = 0;
+  private readonly words: Int32Array;
+
+  constructor(
+    readonly memory: Mapping,
+    readonly layout: RingLayout,
+  ) {
+    this.words = memory.words;
+  }
+
+  /** The word index of the next descriptor, or -1 if it has not come. */
+  peek(): number {
+    const slot = this.layout.firstSlot + (this.taken & (this.layout.slots - 1)) * Slot.size;
+    return acquire(this.words, slot + Slot.ticket) === ((this.taken + 1) | 0) ? slot : -1;
+  }
+
+  advance(): void {
+    this.taken = (this.taken + 1) | 0;
+  }
+
+  /**
+   * Publishes the consumer index, which frees the consumed descriptors. Returns whether it had
+   * advanced.
+   */
+  acknowledge(): boolean {
+    if (this.acknowledged === this.taken) return false;
+    publish(this.words, this.layout.taken, (this.acknowledged = this.taken));
+    return true;
+  }
+}
