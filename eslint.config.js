@@ -73,7 +73,7 @@ const restrict = (files, ...patterns) => ({
 });
 
 export default defineConfig(
-  { ignores: ['dist', 'coverage', 'docs/reference'] },
+  { ignores: ['dist', 'coverage', 'docs/reference', 'test/release/fixtures'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node }, rules: { eqeqeq: 'error' } },
   {
