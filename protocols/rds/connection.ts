@@ -84,7 +84,7 @@ export class Connection implements LinkOwner {
   /** Transmits what it can, connecting first if need be. */
   wake(): void {
     if (this.link !== undefined) {
-      this.link.pump();
+      this.link.transmit();
       if (this.probeTimer === undefined) this.watch();
     } else if (this.retryTimer === undefined && this.wantsLink) this.dial();
   }
@@ -97,7 +97,7 @@ export class Connection implements LinkOwner {
   congestionChanged(): void {
     if (this.link === undefined) return;
     this.link.transmitter.mapDue = true;
-    this.link.pump();
+    this.link.transmit();
   }
 
   private dial(): void {

@@ -1,3 +1,6 @@
+import type { DatError } from '../../dat/index.js';
+import { warnOfUnhandled } from '../../runtime/unhandled.js';
+
 /** What this thread's RDS has done since it was loaded. */
 export interface Counters {
   /** Messages sent for the first time, and sent again on a new link. */
@@ -72,4 +75,13 @@ export class Violation extends Error {
   ) {
     super(message);
   }
+}
+
+/**
+ * Counts and warns of a peer error that the application did not handle. Other layers break the
+ * connection, which would end nothing here: sockets share it, and it would reconnect.
+ */
+export function reportUnhandled(error: DatError, destination?: string): void {
+  counters.unhandledErrors++;
+  warnOfUnhandled(error, destination);
 }

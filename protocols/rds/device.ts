@@ -1,8 +1,7 @@
-/** What RDS holds on an adapter for one local address. All of it goes when the device does. */
+/** The DAT objects that one host has on an adapter. Linux's counterpart is `rds_ib_device`. */
 import { existsSync } from 'node:fs';
 import { Subscription } from 'rxjs';
 import {
-  type AdapterOptions,
   type CompletionEvent,
   type ConnectionRequest,
   DatError,
@@ -10,113 +9,116 @@ import {
   type EstablishedEvent,
   type EventDispatcher,
   type InterfaceAdapter,
-  openAdapter,
   type ProtectionZone,
   type ServicePoint,
 } from '../../dat/index.js';
-import { isLoopback } from '../../support/ip.js';
-import { ownerOf } from '../common/address-owner.js';
+import type { AdapterChoice } from '../common/adapter-choice.js';
+import { AdapterPool, isDeviceLoss, type SharedAdapter } from '../common/adapter-pool.js';
 import { standardServicePort } from './address.js';
 import { FragmentPool } from './fragment-pool.js';
-import { RegistrationPool } from './registration-pool.js';
+import { RegistrationCache } from './registration-cache.js';
 
 export type LinkEvent = CompletionEvent | EstablishedEvent | EndedEvent;
 
-/** The context of each endpoint. */
+/** The `context` of each endpoint, which is its link. */
 export interface EventHandler {
   handle(event: LinkEvent): void;
-  /** Called after a run of events, to answer them all at once. */
-  pump(): void;
-  /** The device's own note that `pump` is due. */
-  touched: boolean;
+  /** Called once after a batch of events, so that the frames which they allow are posted together. */
+  transmit(): void;
+  /** Whether the handler has had an event in the current batch. Only the device uses it. */
+  isInBatch: boolean;
 }
 
-export interface DeviceSettings {
-  /** As for `openAdapter`. */
-  readonly adapter: string | undefined;
-  readonly adapterOptions: AdapterOptions;
-  /** With its scope, if it has one. */
+export interface DeviceSettings extends AdapterChoice {
+  /** The local address, with its scope if it has one. */
   readonly address: string;
   readonly servicePort: number;
 }
 
 export interface DeviceOwner {
   answer(request: ConnectionRequest): void;
+  /** The device was removed or failed, or other code has closed the adapter. */
   deviceLost(): void;
 }
 
-const MAX_RUN = 64;
+/** The most events that are handled before their links transmit. */
+const MAX_BATCH = 64;
 
-/** The local-address check: names the adapter to open, unless the user has or the default will do. */
-export function adapterFor(address: string): string | undefined {
-  if (process.env.UDAPL_ADAPTER) return process.env.UDAPL_ADAPTER;
-  if (isLoopback(address)) return 'soft';
-  // By its address, since a device that returns may have another name.
-  return ownerOf(address, 'socket') === undefined ? undefined : address;
-}
+const adapters = new AdapterPool();
 
+/** None of its objects keeps the process alive: bound sockets do that. */
 export class Device {
   readonly adapter: InterfaceAdapter;
+  /** Not the pool's shared zone, so that a cookie is valid only on the links of its own host. */
   readonly zone: ProtectionZone;
+  /** The completions and connection events of all its links. */
   readonly events: EventDispatcher<LinkEvent>;
   readonly fragments: FragmentPool;
-  readonly registrations: RegistrationPool;
+  readonly registrations: RegistrationCache;
   readonly listener: ServicePoint;
+  private readonly shared: SharedAdapter;
   private readonly subscriptions = new Subscription();
-  private readonly touched: EventHandler[] = [];
-  private run = 0;
+  /** The DAT objects to close, newest first. */
+  private readonly resources: { close(): void }[] = [];
+  private readonly batch: EventHandler[] = [];
+  private eventsInBatch = 0;
 
   constructor(settings: DeviceSettings, owner: DeviceOwner) {
-    const { address } = settings;
-    const adapter = openAdapter(settings.adapter, { ...settings.adapterOptions, address });
+    const adapterOptions = { ...settings.adapterOptions, address: settings.address };
+    this.shared = adapters.acquire({ adapter: settings.adapter, adapterOptions });
+    const adapter = (this.adapter = this.shared.adapter);
     try {
-      this.zone = adapter.createProtectionZone();
-      this.events = adapter.createEventDispatcher({ streams: ['dto', 'connection'] });
-      this.listener = listen(adapter, settings);
+      this.zone = this.own(adapter.createProtectionZone());
+      this.events = this.own(adapter.createEventDispatcher({ streams: ['dto', 'connection'] }));
+      this.listener = this.own(listen(adapter, settings));
     } catch (error) {
-      adapter.close();
+      this.close();
       throw error;
     }
-    this.adapter = adapter;
-    this.fragments = new FragmentPool(this.zone);
-    this.registrations = new RegistrationPool(this.zone);
-    for (const subscription of [
-      this.events.events$.subscribe((event) => this.dispatch(event)),
-      this.listener.requests$.subscribe((request) => owner.answer(request)),
-      adapter.asyncEvents$.subscribe({
-        next: ({ type }) => {
-          if (type === 'device-removed' || type === 'device-failed') owner.deviceLost();
-        },
-        // Something else has closed the adapter, since `close` unsubscribes first.
-        complete: () => owner.deviceLost(),
+    this.fragments = this.own(new FragmentPool(this.zone));
+    this.registrations = this.own(new RegistrationCache(this.zone));
+    const { subscriptions } = this;
+    subscriptions.add(this.events.unref().events$.subscribe((event) => this.dispatch(event)));
+    subscriptions.add(this.listener.unref().requests$.subscribe((each) => owner.answer(each)));
+    subscriptions.add(
+      this.shared.observe(adapter, (event) => {
+        if (isDeviceLoss(event) || event.type === 'closed') owner.deviceLost();
       }),
-    ]) {
-      this.subscriptions.add(subscription);
-    }
+    );
   }
 
+  private own<T extends { close(): void }>(resource: T): T {
+    this.resources.unshift(resource);
+    return resource;
+  }
+
+  /**
+   * Closes each object by itself, since the adapter may stay open for other hosts or for the
+   * application. The caller guarantees that the host's links and regions are closed.
+   */
   close(): void {
     this.subscriptions.unsubscribe();
-    this.registrations.flush();
-    this.adapter.close();
+    for (const resource of this.resources) resource.close();
+    this.shared.release();
   }
 
   private dispatch(event: LinkEvent): void {
     const handler = event.endpoint.context as EventHandler;
     handler.handle(event);
-    if (!handler.touched) {
-      handler.touched = true;
-      this.touched.push(handler);
+    if (!handler.isInBatch) {
+      handler.isInBatch = true;
+      this.batch.push(handler);
     }
-    if (this.events.length > 0 && ++this.run < MAX_RUN) return;
-    this.run = 0;
-    for (let next = this.touched.pop(); next !== undefined; next = this.touched.pop()) {
-      next.touched = false;
-      next.pump();
+    if (this.events.length > 0 && ++this.eventsInBatch < MAX_BATCH) return;
+    this.eventsInBatch = 0;
+    for (let next = this.batch.pop(); next !== undefined; next = this.batch.pop()) {
+      next.isInBatch = false;
+      next.transmit();
     }
   }
 }
 
+/** Listens on the service port. If the port is taken, the error names the likely holder. */
 function listen(adapter: InterfaceAdapter, { address, servicePort }: DeviceSettings): ServicePoint {
   try {
     return adapter.listen({ host: address, port: servicePort });

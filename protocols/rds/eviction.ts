@@ -26,7 +26,8 @@ export function chooseEviction(
 ): Connection | undefined {
   const fairCount = countOf(newcomer) + 1;
   let chosen: Connection | undefined;
-  let [leastHarm, mostCount] = [Infinity, 0];
+  let leastHarm = Infinity;
+  let mostCount = 0;
   for (const connection of connections) {
     const count = countOf(connection.peer);
     const harm = harmOf(connection, count > fairCount);

@@ -3,10 +3,10 @@ import type { DatError } from '../../dat/index.js';
 import type { Pending } from '../../runtime/pending.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { describeService } from './address.js';
-import { Chain } from './chain.js';
+import { LinkedList } from '../../support/linked-list.js';
 import type { Operation } from './operation.js';
 import type { Outbox } from './outbox.js';
-import { reportUnhandled } from './unhandled.js';
+import { reportUnhandled } from './counters.js';
 import type { Envelope } from './wire.js';
 
 /** Why a send cannot be taken now. */
@@ -34,6 +34,7 @@ export interface FlowOwner {
 
 export class Outgoing implements Envelope {
   next: Outgoing | undefined = undefined;
+  previous: Outgoing | undefined = undefined;
   /** 0 until it is first transmitted. */
   sequence = 0;
   flags = 0;
@@ -63,14 +64,13 @@ export class Outgoing implements Envelope {
 /** Each flow has a send buffer of its own, so that one which is stuck holds up no other. */
 export class Flow {
   next: Flow | undefined = undefined;
+  previous: Flow | undefined = undefined;
   /** Sends that are waiting for room, and those that have it but are yet to be transmitted. */
   readonly waiting = new WaitQueue<Outgoing>();
-  readonly ready = new Chain<Outgoing>();
+  readonly ready = new LinkedList<Outgoing>();
   buffered = 0;
   /** What `waiting` counts for under `maxBufferedAmount`, if that is set. */
   waitingBytes = 0;
-  /** Whether it is in line to transmit. */
-  scheduled = false;
   /** What a non-waiting send met, while its owner is yet to be told that this has gone. */
   refusal: Obstacle | undefined = undefined;
 

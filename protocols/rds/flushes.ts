@@ -2,7 +2,7 @@
 import type { DatError, WaitOptions } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
 import { Fifo } from '../../support/fifo.js';
-import { reportUnhandled } from './unhandled.js';
+import { reportUnhandled } from './counters.js';
 
 interface Flush {
   /** The index of the first message that it does not wait for. */
@@ -19,6 +19,11 @@ export class Flushes {
   /** How many flushes have timed out or been aborted since the last compaction. */
   private expired = 0;
 
+  /** The number of flushes that are stored, expired ones included. */
+  get length(): number {
+    return this.queue.length;
+  }
+
   add(issued: number, outstanding: number, options: WaitOptions): Promise<void> {
     const wait: Pending<void> = Pending.watched();
     const flush = { before: issued, remaining: outstanding - this.counted, wait };
@@ -26,7 +31,7 @@ export class Flushes {
     this.queue.push(flush);
     wait.limit('The flush', options, (error) => {
       wait.rejectExpired(error, reportUnhandled);
-      if (2 * ++this.expired > this.queue.length) this.compact();
+      if (2 * ++this.expired > this.length) this.compact();
     });
     return wait.promise;
   }
@@ -67,7 +72,8 @@ export class Flushes {
 
   private firstAwaiting(index: number): Flush | undefined {
     const { queue } = this;
-    let [low, high] = [0, queue.length];
+    let low = 0;
+    let high = queue.length;
     while (low < high) {
       const middle = (low + high) >> 1;
       if (index < queue.at(middle).before) high = middle;

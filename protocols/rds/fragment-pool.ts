@@ -65,6 +65,11 @@ export class FragmentPool {
     if (this.spare.length > MAX_IDLE_BLOCKS) this.spare.shift()?.region.close();
   }
 
+  /** The caller guarantees that no block is in use. */
+  close(): void {
+    for (const { region } of this.spare.splice(0)) region.close();
+  }
+
   private allocate(count: number): Block {
     const region = this.zone.allocate(count * STRIDE);
     const fragments = Array.from(

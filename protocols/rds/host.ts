@@ -3,6 +3,7 @@ import { randomInt } from 'node:crypto';
 import { isIPv4 } from 'node:net';
 import { noop } from 'rxjs';
 import { type ConnectionRequest, DatError } from '../../dat/index.js';
+import { engine } from '../../runtime/engine.js';
 import { peerError } from '../../runtime/peer-errors.js';
 import { Timer } from '../../runtime/timers.js';
 import { checkInteger, NO_BYTES } from '../../support/arguments.js';
@@ -10,7 +11,7 @@ import { canonical } from '../../support/ip.js';
 import { checkAddress, describeService, type Peer, standardServicePort } from './address.js';
 import { CongestionMap } from './congestion-map.js';
 import { Connection, rejectAsFull, type Station } from './connection.js';
-import { counters, Violation } from './counters.js';
+import { counters, reportUnhandled, Violation } from './counters.js';
 import { Device, type DeviceOwner, type DeviceSettings } from './device.js';
 import { chooseEviction } from './eviction.js';
 import { decodeGreeting, INCOMPATIBLE } from './handshake.js';
@@ -18,13 +19,14 @@ import type { Outbox } from './outbox.js';
 import type { Region } from './region.js';
 import { type Router, Sender } from './sender.js';
 import { tunables } from './tunables.js';
-import { reportUnhandled } from './unhandled.js';
 import { DISCARD_PORT, type Envelope, PING_PORT } from './wire.js';
 
 /** What is bound to a port. */
 export interface Recipient {
   /** It throws a `Violation` if there is no room. */
   take(peer: Peer, header: Envelope, payload: Uint8Array): void;
+  /** Closes the socket, and fails its waits with the error. */
+  abort(error: DatError): void;
 }
 
 const FIRST_PORT = DISCARD_PORT + 1;
@@ -65,6 +67,11 @@ export class Host implements Station, Router, DeviceOwner {
     this.servicePort = this.device.listener.port;
     this.peerServicePort = settings.servicePort || standardServicePort(this.address);
     this.settings = { ...settings, servicePort: this.servicePort };
+  }
+
+  /** Whether the application opened the adapter, so that the host can neither close nor reopen it. */
+  get hasBorrowedAdapter(): boolean {
+    return typeof this.settings.adapter === 'object';
   }
 
   /** Gives the port if it is free, or a free one for 0. */
@@ -220,7 +227,13 @@ export class Host implements Station, Router, DeviceOwner {
     }
     for (const region of this.regions.values()) region.close();
     device.close();
-    this.awaitDevice(tunables.reconnectMinDelay);
+    if (this.hasBorrowedAdapter) this.abortSockets();
+    else this.awaitDevice(tunables.reconnectMinDelay);
+  }
+
+  private abortSockets(): void {
+    const message = `The socket was closed, since its adapter ${this.adapterName} has closed or gone`;
+    for (const socket of this.recipients.values()) socket.abort(new DatError('DAT_ABORT', message));
   }
 
   private awaitDevice(delay: number): void {
@@ -235,7 +248,7 @@ export class Host implements Station, Router, DeviceOwner {
       this.adapterName = this.device.adapter.name;
       counters.deviceReturns++;
       for (const connection of this.connections) connection.wake();
-    });
+    }).unref();
   }
 
   /** Resolves when the links have closed and the service port is free. */
@@ -244,7 +257,8 @@ export class Host implements Station, Router, DeviceOwner {
     this.returnTimer?.cancel();
     this.device?.listener.close();
     const closing = [...this.connections].map((connection) => connection.close());
-    await Promise.all([...closing, ...this.leaving.values()]);
+    engine.hold();
+    await Promise.all([...closing, ...this.leaving.values()]).finally(() => engine.release());
     this.device?.close();
   }
 }

@@ -1,8 +1,10 @@
 /** A socket's receiving side: its queue, and the congestion that follows from it. */
+import type { DatError } from '../../dat/index.js';
+import { EventQueue } from '../../runtime/event-queue.js';
+import type { LoopRef } from '../../runtime/loop-ref.js';
 import type { FullAddress, Peer } from './address.js';
 import { counters, Violation } from './counters.js';
 import type { Host, Recipient } from './host.js';
-import { Mailbox } from './mailbox.js';
 import { costOf, Slab } from './slab.js';
 import { tunables } from './tunables.js';
 import { type Envelope, FRAGMENT_SIZE } from './wire.js';
@@ -16,7 +18,7 @@ export interface Message extends FullAddress {
 }
 
 export class Inbox implements Recipient {
-  readonly mailbox = new Mailbox<Message>((message) => this.taken(message));
+  readonly messages: EventQueue<Message>;
   /** Bytes that are unread. */
   buffered = 0;
   congested = false;
@@ -24,7 +26,13 @@ export class Inbox implements Recipient {
   private host!: Host;
   private port = 0;
 
-  constructor(readonly bufferSize: number) {}
+  constructor(
+    readonly bufferSize: number,
+    readersRef: LoopRef,
+    readonly abort: (error: DatError) => void,
+  ) {
+    this.messages = new EventQueue(readersRef, 'messages', (message) => this.taken(message));
+  }
 
   attach(host: Host, port: number): void {
     this.host = host;
@@ -46,7 +54,7 @@ export class Inbox implements Recipient {
     const data = payload.length > FRAGMENT_SIZE ? (payload as Buffer) : this.slab.copy(payload);
     const { sourcePort: port, cookie } = header;
     counters.received++;
-    if (!this.mailbox.push({ data, address, port, servicePort, cookie })) return;
+    if (!this.messages.push({ data, address, port, servicePort, cookie })) return;
     this.buffered += cost;
     if (this.buffered > this.bufferSize && !this.congested) this.setCongested(true);
   }

@@ -1,4 +1,5 @@
 /** `udapl/rds`: reliable datagram sockets that talk to the Linux kernel's RDS. */
+export { DatError } from '../../dat/index.js';
 export type { FullAddress, RdsAddress, ServiceAddress } from './address.js';
 export type { ConnectionState } from './connection.js';
 export type { Counters } from './counters.js';

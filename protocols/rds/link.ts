@@ -1,8 +1,8 @@
 /** One endpoint under a connection: its rings of fragments, its credits, and its acknowledgements. */
 import { noop } from 'rxjs';
 import type { CompletionEvent, DatError, Endpoint } from '../../dat/index.js';
+import { Deadline } from '../../runtime/deadline.js';
 import { engine } from '../../runtime/engine.js';
-import { Timer } from '../../runtime/timers.js';
 import type { CongestionMap } from './congestion-map.js';
 import { Violation } from './counters.js';
 import type { Device, EventHandler, LinkEvent } from './device.js';
@@ -31,7 +31,7 @@ const MAX_READS = 16;
 const LINGER_MS = 1000;
 
 export class Link implements EventHandler {
-  touched = false;
+  isInBatch = false;
   readonly endpoint: Endpoint;
   readonly receives: ReceiveRing;
   readonly transmitter: Transmitter;
@@ -51,19 +51,26 @@ export class Link implements EventHandler {
     const maxReceives = Math.min(tunables.receiveRing, maxQueueDepth);
     const { events, fragments, registrations } = device;
     this.block = registrations.makingRoom(() => fragments.take(maxRequests + maxReceives));
+    let endpoint;
     try {
-      this.endpoint = device.zone.createEndpoint({
-        ...{ requests: events, receives: events, connection: events },
-        ...{ maxRequests, maxReceives, maxSegments: 1 },
+      endpoint = device.zone.createEndpoint({
+        requests: events,
+        receives: events,
+        connection: events,
+        maxRequests,
+        maxReceives,
+        maxSegments: 1,
         maxReadsIn: Math.min(MAX_READS, maxReadsIn),
         maxReadsOut: Math.min(MAX_READS, maxReadsOut),
       });
+      endpoint.context = this;
+      this.endpoint = endpoint;
+      this.receives = new ReceiveRing(endpoint, this.block.fragments.slice(maxRequests));
     } catch (error) {
+      endpoint?.close();
       fragments.give(this.block);
       throw error;
     }
-    this.endpoint.context = this;
-    this.receives = new ReceiveRing(this.endpoint, this.block.fragments.slice(maxRequests));
     const ring = this.block.fragments.slice(0, maxRequests);
     this.transmitter = new Transmitter(this.endpoint, ring, this.receives, registrations, owner);
   }
@@ -97,12 +104,12 @@ export class Link implements EventHandler {
     }
   }
 
-  pump(): void {
+  transmit(): void {
     // If the adapter has been closed, a post would throw before the device has heard of that.
     if (!this.endpoint.isOpen) return;
-    if (this.state === 'up') this.transmitter.pump();
+    if (this.state === 'up') this.transmitter.transmit();
     else if (this.state === 'settling') {
-      this.transmitter.pump();
+      this.transmitter.transmit();
       if (!this.transmitter.owesAck) this.onSettled();
     }
   }
@@ -137,7 +144,7 @@ export class Link implements EventHandler {
     this.awaitsReply = false;
     if (!this.transmitter.owesAck) return;
     this.transmitter.hurry();
-    this.pump();
+    this.transmit();
   };
 
   /** Tells the peer what has arrived, and closes in good order unless that takes too long. */
@@ -145,7 +152,7 @@ export class Link implements EventHandler {
     if (this.state === 'up' && this.endpoint.isOpen) {
       this.state = 'settling';
       this.transmitter.hurry();
-      this.transmitter.pump();
+      this.transmitter.transmit();
       if (this.transmitter.owesAck) await this.settled();
     }
     if (this.state === 'settling') {
@@ -157,9 +164,9 @@ export class Link implements EventHandler {
 
   private settled(): Promise<void> {
     return new Promise((resolve) => {
-      const timer = Timer.after(LINGER_MS, resolve);
+      const deadline = Deadline.after(LINGER_MS, resolve);
       this.onSettled = () => {
-        timer.cancel();
+        deadline.cancel();
         resolve();
       };
     });

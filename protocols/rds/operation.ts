@@ -7,10 +7,10 @@ import {
   RemoteSegment,
 } from '../../dat/index.js';
 import { peerError } from '../../runtime/peer-errors.js';
-import { handled, Pending } from '../../runtime/pending.js';
+import { Pending } from '../../runtime/pending.js';
 import type { Fragment } from './fragment-pool.js';
-import type { RegistrationPool } from './registration-pool.js';
-import { reportUnhandled } from './unhandled.js';
+import type { RegistrationCache } from './registration-cache.js';
+import { reportUnhandled } from './counters.js';
 
 export const ATOMIC_SIZE = 8;
 
@@ -38,7 +38,7 @@ export class Operation {
   state: 'queued' | 'posted' | 'completed' | 'succeeded' | 'failed' = 'queued';
   private acknowledged = false;
   private cancellation: DatError | undefined = undefined;
-  private lease: { pool: RegistrationPool; region: LocalMemoryRegion } | undefined = undefined;
+  private lease: { pool: RegistrationCache; region: LocalMemoryRegion } | undefined = undefined;
 
   constructor(
     private readonly action: Action,
@@ -61,7 +61,7 @@ export class Operation {
   }
 
   /** Says whether it could be posted; if not, it has failed. An atomic's result goes to `scratch`. */
-  post(endpoint: Endpoint, pool: RegistrationPool, scratch: Fragment, cookie: unknown): boolean {
+  post(endpoint: Endpoint, pool: RegistrationCache, scratch: Fragment, cookie: unknown): boolean {
     const { action, remote } = this;
     const result = scratch.segment(ATOMIC_SIZE);
     try {
@@ -121,15 +121,13 @@ export class Operation {
    * operation; if not, the error gets a promise of the real outcome.
    */
   expire(error: DatError): boolean {
-    const awaited = this.outcome;
-    const inTime = this.state === 'queued';
-    if (inTime) this.end('cancelled');
-    else {
-      this.outcome = new Pending(false);
-      Object.assign(error, { completion: handled(this.outcome.promise) });
+    if (this.state !== 'queued') {
+      this.outcome = this.outcome.rejectInFlight(error, this.onUnhandled);
+      return false;
     }
-    awaited.rejectExpired(error, this.onUnhandled);
-    return inTime;
+    this.end('cancelled');
+    this.outcome.rejectExpired(error, this.onUnhandled);
+    return true;
   }
 
   /** Its link has gone. It is never posted again, since it may have taken effect. */

@@ -1,7 +1,7 @@
 /** A connection's sending side, which outlives its links: queues, sequence numbers, congestion. */
 import { DatError } from '../../dat/index.js';
 import type { Peer } from './address.js';
-import { Chain } from './chain.js';
+import { LinkedList } from '../../support/linked-list.js';
 import { CongestionMap } from './congestion-map.js';
 import { counters } from './counters.js';
 import { Flow, type FlowOwner, type Obstacle, type Outgoing } from './flow.js';
@@ -26,14 +26,14 @@ export class Outbox {
 
   private readonly flows = new Map<number, Flow>();
   /** Flows that have something to transmit. They take turns, a message each. */
-  private readonly turns = new Chain<Flow>();
+  private readonly turns = new LinkedList<Flow>();
   /** Flows that are waiting for room, or for their port to clear. */
   private readonly stalled = new Set<Flow>();
   /** Stalled flows that only a congestion map can help, kept apart so that no acknowledgement visits them. */
   private readonly paused = new Set<Flow>();
   /** The part of `buffered` that is for congested ports. */
   private congestedBytes = 0;
-  private readonly sent = new Chain<Outgoing>();
+  private readonly sent = new LinkedList<Outgoing>();
   /** The first of `sent` that the present link has not carried. */
   private resend: Outgoing | undefined = undefined;
   /** Whether resending waits for the link's first congestion map. */
@@ -52,12 +52,12 @@ export class Outbox {
   }
 
   get hasMore(): boolean {
-    return !this.awaitsMap && (this.resend !== undefined || this.turns.head !== undefined);
+    return !this.awaitsMap && (this.resend !== undefined || this.turns.first !== undefined);
   }
 
   /** The oldest sequence that is yet to be acknowledged, or 0. */
   get oldest(): number {
-    return this.sent.head?.sequence ?? 0;
+    return this.sent.first?.sequence ?? 0;
   }
 
   /** Whether it holds anything but answers to pings. */
@@ -126,7 +126,7 @@ export class Outbox {
     this.buffered += cost;
     this.unsent++;
     flow.ready.push(message);
-    if (!flow.scheduled) this.schedule(flow);
+    this.schedule(flow);
   }
 
   private admitLate(message: Outgoing): void {
@@ -146,8 +146,7 @@ export class Outbox {
   }
 
   private schedule(flow: Flow): void {
-    flow.scheduled = true;
-    this.turns.push(flow);
+    if (!this.turns.has(flow)) this.turns.push(flow);
   }
 
   /** The next message for the link. A new one gets its sequence only now, so none has to wait. */
@@ -160,14 +159,13 @@ export class Outbox {
       return again;
     }
     for (let flow = this.turns.shift(); flow !== undefined; flow = this.turns.shift()) {
-      flow.scheduled = false;
       if (this.congestion.has(flow.port)) {
         this.stalled.add(flow);
         continue;
       }
       const message = flow.ready.shift();
       if (message === undefined) continue;
-      if (flow.ready.head !== undefined) this.schedule(flow);
+      if (flow.ready.first !== undefined) this.schedule(flow);
       message.sequence = this.nextSequence++;
       this.unsent--;
       this.unacknowledged++;
@@ -181,10 +179,10 @@ export class Outbox {
   /** Says whether it was news. One that is ahead of us was meant for a predecessor. */
   acknowledge(sequence: number): boolean {
     const { sent } = this;
-    let message = sent.head;
+    let message = sent.first;
     if (message === undefined || sequence < message.sequence) return false;
     if (sequence >= this.nextSequence) return false;
-    for (; message !== undefined && message.sequence <= sequence; message = sent.head) {
+    for (; message !== undefined && message.sequence <= sequence; message = sent.first) {
       if (this.resend === message) this.resend = message.next;
       sent.shift();
       message.operation?.acknowledge();
@@ -236,7 +234,7 @@ export class Outbox {
       message.operation?.lose('flushed');
       this.settle(message);
     }
-    this.resend = this.sent.head;
+    this.resend = this.sent.first;
     this.awaitsMap = false;
     this.retry();
   }
@@ -311,7 +309,7 @@ export class Outbox {
         this.paused.add(flow);
         continue;
       }
-      if (flow.ready.head !== undefined && !flow.scheduled) this.schedule(flow);
+      if (flow.ready.first !== undefined) this.schedule(flow);
       while (flow.waiting.length > 0 && this.hasRoom(flow)) {
         this.admitLate(flow.waiting.shift());
       }

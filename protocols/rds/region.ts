@@ -61,9 +61,10 @@ export class Region implements Disposable {
 
   /** Kills the cookie at once. The memory stays as it is. */
   close(): void {
-    if (!this.isOpen) return;
+    const { regions } = this.host;
     this.registration.close();
-    this.host.regions.delete(this.key);
+    // After an earlier close, the key may belong to a newer region.
+    if (regions.get(this.key) === this) regions.delete(this.key);
   }
 
   [Symbol.dispose](): void {

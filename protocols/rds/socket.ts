@@ -1,5 +1,13 @@
-import { noop, type Observable } from 'rxjs';
-import { type AdapterOptions, DatError, type WaitOptions } from '../../dat/index.js';
+import type { Observable } from 'rxjs';
+import {
+  type AdapterOptions,
+  DatError,
+  type InterfaceAdapter,
+  type SocketAddress,
+  type WaitOptions,
+} from '../../dat/index.js';
+import { EventQueue } from '../../runtime/event-queue.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import {
   checkWait,
   checkWaitOnly,
@@ -14,22 +22,25 @@ import {
   invalidParameter,
   readOptions,
 } from '../../support/arguments.js';
+import { ADAPTER_OPTIONS } from '../common/adapter-choice.js';
 import type { FullAddress, RdsAddress } from './address.js';
 import { checkBytes, checkCookie, checkMessage, readDestination } from './arguments.js';
-import { counters } from './counters.js';
+import { counters, reportUnhandled } from './counters.js';
 import type { Flow, Obstacle } from './flow.js';
 import type { Host } from './host.js';
-import { defaultAddress, release, withHost } from './hosts.js';
+import { closeIfUnused, whenClosed, withHost } from './hosts.js';
 import { Inbox, type Message } from './inbox.js';
-import { Mailbox } from './mailbox.js';
 import { type Action, Operation, type OperationStatus } from './operation.js';
 import { Region, type RegisterOptions } from './region.js';
 import { Sender, type SendTerms } from './sender.js';
 import { DISCARD_PORT } from './wire.js';
 
 export interface SocketOptions {
-  /** An adapter's name. By default, the RDMA device that owns the address, or else `soft`. */
-  readonly adapter?: string;
+  /**
+   * An adapter's name, or an open adapter, which stays yours to close. By default `UDAPL_ADAPTER`,
+   * else the RDMA device that owns the address, else `soft`.
+   */
+  readonly adapter?: string | InterfaceAdapter;
   /** For `openAdapter`. The first socket of an address decides. */
   readonly adapterOptions?: Omit<AdapterOptions, 'address'>;
   /**
@@ -85,8 +96,7 @@ export type Notification =
 const MIB = 1 << 20;
 const MAX_NOTIFICATIONS = 65536;
 const SOCKET_OPTIONS = [
-  'adapter',
-  'adapterOptions',
+  ...ADAPTER_OPTIONS,
   'servicePort',
   'sendBufferSize',
   'maxBufferedAmount',
@@ -97,10 +107,15 @@ const SEND_OPTIONS = ['cookie', ...WAIT_OPTIONS] as const;
 const TRY_SEND_OPTIONS = ['cookie'] as const;
 const OPERATION_OPTIONS = ['offset', 'message', 'fence', 'token', ...SEND_OPTIONS] as const;
 
+/** This thread's bound sockets. */
 export const sockets = new Set<Socket>();
 
+/** Subscribers and iterators never keep the process alive themselves: their bound socket does. */
+const readersRef = new LoopRef();
+readersRef.unref();
+
 /** Sends reliable datagrams to any number of others. While bound, it keeps the process alive. */
-export class Socket implements Disposable, AsyncIterable<Message> {
+export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Message> {
   /** The messages, to every subscriber. They queue while there is none; it completes on close. */
   readonly messages$: Observable<Message>;
   readonly notifications$: Observable<Notification>;
@@ -112,7 +127,9 @@ export class Socket implements Disposable, AsyncIterable<Message> {
   sender: Sender | undefined = undefined;
   private host: Host | undefined = undefined;
   private state: 'unbound' | 'binding' | 'bound' | 'closed' = 'unbound';
-  private readonly notifications = new Mailbox<Notification>(noop);
+  private readonly notifications = new EventQueue<Notification>(readersRef);
+  /** Held while the socket is bound. */
+  private readonly loopRef = new LoopRef();
   private readonly options: SocketOptions;
   private readonly sendBufferSize: number;
   private readonly maxBufferedAmount: number;
@@ -135,8 +152,9 @@ export class Socket implements Disposable, AsyncIterable<Message> {
       maxBufferedAmount === Infinity
         ? Infinity
         : checkInteger('maxBufferedAmount', maxBufferedAmount, 0, Number.MAX_SAFE_INTEGER);
-    this.inbox = new Inbox(checkInteger('receiveBufferSize', receiveBufferSize, 1, 2 ** 40));
-    this.messages$ = this.inbox.mailbox.observable;
+    checkInteger('receiveBufferSize', receiveBufferSize, 1, 2 ** 40);
+    this.inbox = new Inbox(receiveBufferSize, readersRef, (error) => this.abort(error));
+    this.messages$ = this.inbox.messages.observable;
     this.notifications$ = this.notifications.observable;
   }
 
@@ -162,8 +180,7 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     if (this.state !== 'unbound') throw this.wrongState('The socket is bound already');
     this.state = 'binding';
     try {
-      const address = options.address ?? defaultAddress(this.options);
-      await withHost(address, this.options, (host) => this.attach(host, wanted));
+      await withHost(options.address, this.options, (host) => this.attach(host, wanted));
     } finally {
       if (this.state === 'binding') this.state = 'unbound';
     }
@@ -185,6 +202,7 @@ export class Socket implements Disposable, AsyncIterable<Message> {
       this.maxBufferedAmount,
     );
     this.state = 'bound';
+    this.loopRef.hold();
     sockets.add(this);
   }
 
@@ -193,6 +211,28 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     const { port } = this.bound;
     const { address, servicePort } = this.host as Host;
     return { address, port, servicePort };
+  }
+
+  /** The bound address and RDS port; `undefined` before the bind and after the close. */
+  get local(): SocketAddress | undefined {
+    if (this.sender === undefined) return undefined;
+    const { address, port } = this.address();
+    return { address, port };
+  }
+
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.loopRef.ref();
+    return this;
+  }
+
+  /**
+   * Lets the process end although the socket is bound, has subscribers or is being iterated. Pending
+   * promises still keep it alive, but unacknowledged messages do not: `await flush()`.
+   */
+  unref(): this {
+    this.loopRef.unref();
+    return this;
   }
 
   /**
@@ -230,7 +270,7 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     try {
       const wait = options === undefined ? undefined : checkWaitOnly('receive', options);
       if (this.sender === undefined) throw this.notBound();
-      return this.inbox.mailbox.pull(wait);
+      return this.inbox.messages.pull('The receive', wait, reportUnhandled);
     } catch (error) {
       return rejection(error);
     }
@@ -241,7 +281,7 @@ export class Socket implements Disposable, AsyncIterable<Message> {
     const next = (): Promise<IteratorResult<Message, undefined>> => {
       try {
         if (this.sender === undefined && this.isOpen) throw this.notBound();
-        return this.inbox.mailbox.step();
+        return this.inbox.messages.nextResult();
       } catch (error) {
         return rejection(error);
       }
@@ -336,23 +376,37 @@ export class Socket implements Disposable, AsyncIterable<Message> {
 
   /** Frees the port, and discards what is unread or unacknowledged: `await flush()` first. */
   close(): void {
+    if (this.isOpen) this.abort(new DatError('DAT_ABORT', 'The socket was closed'));
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  /**
+   * Like `close`. The last socket of an address on an adapter that you opened also waits, for two
+   * seconds at most, until its links have closed and RDS has no object left on that adapter.
+   */
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.close();
+    if (this.host?.hasBorrowedAdapter) await whenClosed(this.host);
+  }
+
+  private abort(error: DatError): void {
     const { sender, host } = this;
-    if (!this.isOpen) return;
     this.state = 'closed';
     this.sender = undefined;
-    const error = new DatError('DAT_ABORT', 'The socket was closed');
-    this.inbox.mailbox.close(error);
-    this.notifications.close(error);
+    for (const queue of [this.inbox.messages, this.notifications]) {
+      queue.clear();
+      queue.end(error);
+    }
     if (sender === undefined || host === undefined) return;
     sockets.delete(this);
     sender.close(error);
     for (const region of host.regions.values()) if (region.port === sender.port) region.close();
     this.inbox.detach();
-    release(host);
-  }
-
-  [Symbol.dispose](): void {
-    this.close();
+    closeIfUnused(host);
+    this.loopRef.release();
   }
 
   private get bound(): Sender {

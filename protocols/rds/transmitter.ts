@@ -7,7 +7,7 @@ import type { Fragment } from './fragment-pool.js';
 import type { Operation } from './operation.js';
 import type { Outbox } from './outbox.js';
 import type { ReceiveRing } from './receive-ring.js';
-import type { RegistrationPool } from './registration-pool.js';
+import type { RegistrationCache } from './registration-cache.js';
 import {
   ACK_REQUIRED,
   CONGESTION_MAP,
@@ -62,7 +62,7 @@ export class Transmitter {
     private readonly endpoint: Endpoint,
     private readonly ring: readonly Fragment[],
     private readonly receives: ReceiveRing,
-    private readonly registrations: RegistrationPool,
+    private readonly registrations: RegistrationCache,
     private readonly source: { readonly outbox: Outbox; readonly congestion: CongestionMap },
   ) {
     this.size = ring.length;
@@ -75,7 +75,7 @@ export class Transmitter {
   }
 
   /**
-   * A message has come in. Says whether the next `pump` will acknowledge it; if not, the caller must
+   * A message has come in. Says whether the next `transmit` will acknowledge it; if not, the caller must
    * `hurry` soon. While messages are being answered, it is cheaper to let the answer carry it.
    */
   owe(sequence: number, required: boolean): boolean {
@@ -99,7 +99,7 @@ export class Transmitter {
     if (this.busy < this.size >> 1) this.ackUrgent = true;
   }
 
-  pump(): void {
+  transmit(): void {
     const { endpoint, receives } = this;
     endpoint.cork();
     if (receives.needsRefill) receives.refill();

@@ -62,7 +62,8 @@ const exchange =
   };
 
 const connected = (check, options) => async (open) => {
-  const [ours, theirs] = [await open(await newAddress()), await kernelSocket(options)];
+  const ours = await open(await newAddress());
+  const theirs = await kernelSocket(options);
   await toKernel(ours, theirs, 1);
   await check(ours, theirs);
 };
@@ -82,7 +83,8 @@ export default eachWithSockets({
   'the kernel connects with one': exchange(fromKernel, toKernel, { typeOfService: 4, sizes: [1] }),
 
   async 'a flush ends although the last message of a burst was cancelled'(open) {
-    const [ours, theirs] = [await open(await newAddress()), await kernelSocket()];
+    const ours = await open(await newAddress());
+    const theirs = await kernelSocket();
     const other = { address: theirs.address, port: theirs.port + 1 };
     await Promise.all([ours.send(pattern(6), theirs), ours.send('never', other)]);
     assert.equal(ours.cancel(other), 1);
@@ -91,7 +93,8 @@ export default eachWithSockets({
   },
 
   async 'both sides connect at once'(open) {
-    const [ours, theirs] = [await open(await newAddress()), await kernelSocket()];
+    const ours = await open(await newAddress());
+    const theirs = await kernelSocket();
     await Promise.all([theirs.send(ours.address(), 5, 7), ours.send(pattern(6), theirs)]);
     assert.deepEqual((await ours.receive()).data, pattern(5, 7));
     assert.equal((await theirs.receive()).digest, digest(pattern(6)));
@@ -189,7 +192,8 @@ export default eachWithSockets({
 
   'nothing is lost or repeated when the link drops in mid-stream': connected(
     async (ours, theirs) => {
-      const [COUNT, CUTS] = [400, 3];
+      const COUNT = 400;
+      const CUTS = 3;
       const risen = counting();
       const echoed = theirs.echo(COUNT);
       const numbers = [];
@@ -212,7 +216,8 @@ export default eachWithSockets({
 
   async 'the kernel takes the messages of our successor, and delivers to it'(open) {
     const address = await newAddress();
-    const [first, theirs] = [await open(address), await kernelSocket()];
+    const first = await open(address);
+    const theirs = await kernelSocket();
     for (const size of [1, 2, 3]) await toKernel(first, theirs, size);
     first.close();
     await sleep(100);

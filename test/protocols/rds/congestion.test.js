@@ -1,9 +1,11 @@
-/** Send buffers, congestion, and cancelling. */
+/** Send buffers, congestion, cancelling and flushing. */
 import { createHook } from 'node:async_hooks';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
+import { Flushes } from '../../../dist/protocols/rds/flushes.js';
 import { range, until } from '../../helpers.js';
+import { quickOrFull } from '../../matrix.js';
 import {
   beside,
   bound,
@@ -26,9 +28,11 @@ import {
 const test = ava.serial;
 const SMALL = { receiveBufferSize: 16 * KIB };
 
-/** Whether a spell comes with next to no callbacks. Each turn of the engine is one, as is a timer. */
+/**
+ * Whether 100 ms ever pass with almost no callbacks. Each turn of the engine is one, as is a timer.
+ */
 async function fallsAsleep() {
-  for (let spells = 0; spells < 50; spells++) {
+  for (let tries = 0; tries < 50; tries++) {
     let callbacks = 0;
     const hook = createHook({ before: () => callbacks++ }).enable();
     await sleep(100);
@@ -92,7 +96,8 @@ test('news of a cleared port comes even if the link was down at the time', async
 test('a message that is refused past the allowance holds up no other port', async (t) => {
   tune(t, { congestionAllowance: MIB });
   const [early, paused] = await pair(t, SMALL);
-  const [late, other] = [await bound(t), await beside(t, paused)];
+  const late = await bound(t);
+  const other = await beside(t, paused);
   await early.send(numbered(0, MIB), paused.address());
   await early.flush();
   const risen = counting();
@@ -109,12 +114,14 @@ test('a message that is refused past the allowance holds up no other port', asyn
 
 test('a slow consumer slows a flood of sends, and holds little', async (t) => {
   const [sender, receiver] = await pair(t, { ...SMALL, sendBufferSize: 16 * KIB });
-  const sends = range(2000).map((n) => sender.send(numbered(n, KIB), receiver.address()));
-  let [count, most] = [0, 0];
+  const total = quickOrFull(400, 2000);
+  const sends = range(total).map((n) => sender.send(numbered(n, KIB), receiver.address()));
+  let count = 0;
+  let most = 0;
   for await (const message of receiver) {
     if (numberOf(message) !== count) t.fail(`message ${count} is out of place`);
     most = Math.max(most, socketInfo(receiver).receiveBuffered);
-    if (++count === 2000) break;
+    if (++count === total) break;
     if (count % 50 === 0) await sleep(1);
   }
   await Promise.all(sends);
@@ -143,7 +150,8 @@ test('a dead peer fills only its own send buffer', async (t) => {
 test('connectionSendLimit bounds all the sockets of a connection together', async (t) => {
   tune(t, { connectionSendLimit: 2 * KIB });
   const first = await bound(t);
-  const [second, dead] = [await beside(t, first), await vacant(t)];
+  const second = await beside(t, first);
+  const dead = await vacant(t);
   t.true(first.trySend(Buffer.alloc(2 * KIB), dead));
   t.false(second.trySend('x', dead));
   first.close();
@@ -187,7 +195,8 @@ test('a send that times out, is aborted or loses its buffer is withdrawn alone',
 
 test('cancel forgets what one socket sent to one port, and nothing else', async (t) => {
   const sender = await bound(t, { sendBufferSize: 512 });
-  const [other, dead] = [await beside(t, sender), await vacant(t)];
+  const other = await beside(t, sender);
+  const dead = await vacant(t);
   const elsewhere = { ...dead, port: dead.port ^ 1 };
   await Promise.all([sender.send('a', dead), sender.send('b', dead)]);
   const waiting = sender.send('c', dead);
@@ -217,4 +226,54 @@ test('cancelling all that a dead peer is owed ends the attempts to reach it', as
   sender.cancel(dead);
   await until(() => connectionsOf(sender)[0].state === 'idle');
   t.regex(connectionsOf(sender)[0].lastError, /nobody is listening/);
+});
+
+const permutations = (items) =>
+  items.length === 0
+    ? [[]]
+    : items.flatMap((item, at) => permutations(items.toSpliced(at, 1)).map((r) => [item, ...r]));
+
+test('in every order of events, a flush resolves with the last message before it', async (t) => {
+  // Flush number `at` follows this many of the three messages.
+  const BEFORE = [1, 2, 2, 3];
+  const aborts = quickOrFull(['abort 0', 'abort 1'], ['abort 0', 'abort 1', 'abort 3']);
+  for (const events of permutations([0, 1, 2, ...aborts])) {
+    const flushes = new Flushes();
+    const actual = BEFORE.map(() => 'pending');
+    const expected = [...actual];
+    const controllers = BEFORE.map((before, at) => {
+      const controller = new AbortController();
+      flushes.add(before, before, { signal: controller.signal }).then(
+        () => (actual[at] = 'resolved'),
+        () => (actual[at] = 'aborted'),
+      );
+      return controller;
+    });
+    const unsettled = new Set(range(3));
+    for (const event of events) {
+      if (unsettled.delete(event)) flushes.settled(event);
+      else controllers[event.at(-1)].abort();
+      BEFORE.forEach((before, at) => {
+        if (expected[at] !== 'pending') return;
+        if (event === `abort ${at}`) expected[at] = 'aborted';
+        else if (Math.min(...unsettled) >= before) expected[at] = 'resolved';
+      });
+      await turn();
+      t.deepEqual(actual, expected, `${events}`);
+    }
+  }
+});
+
+test('flushes that expire behind a waiting one do not accumulate', async (t) => {
+  const flushes = new Flushes();
+  const first = flushes.add(1, 1, {});
+  for (const issued of range(100).map((index) => index + 2)) {
+    const controller = new AbortController();
+    const flush = flushes.add(issued, issued, { signal: controller.signal });
+    controller.abort();
+    await t.throwsAsync(flush, { code: 'DAT_ABORT' });
+    t.true(flushes.length <= 2);
+  }
+  flushes.settled(0);
+  await first;
 });

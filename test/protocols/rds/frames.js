@@ -43,7 +43,11 @@ export const parse = (bytes) => ({
 });
 
 /** Private data for IPv4, as Linux sends it. */
-export function greeting(source, destination, { version = [3, 1], minors = 3, credits = 0 } = {}) {
+export function connectPrivate(
+  source,
+  destination,
+  { version = [3, 1], minors = 3, credits = 0 } = {},
+) {
   const bytes = Buffer.alloc(32);
   bytes.set([...source.split('.'), ...destination.split('.'), ...version].map(Number));
   bytes.writeUInt16BE(minors, 10);

@@ -1,4 +1,6 @@
-/** Damaged frames and greetings. FUZZ_RUNS sets how many, and FUZZ_SEED which. */
+/** Damaged frames and private data, and random cuts. FUZZ_RUNS sets how many, and FUZZ_SEED which. */
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
 import ava from 'ava';
 import fc from 'fast-check';
 import { Violation } from '../../../dist/protocols/rds/counters.js';
@@ -7,12 +9,13 @@ import { Reassembler } from '../../../dist/protocols/rds/reassembler.js';
 import { Header, writeHeader } from '../../../dist/protocols/rds/wire.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { until } from '../../helpers.js';
-import { checksum, fragments, frame, greeting, parse } from './frames.js';
-import { bound, connectionsOf, MIB, pattern } from './helpers.js';
+import { fullMatrix, quickOrFull } from '../../matrix.js';
+import { checksum, fragments, frame, connectPrivate, parse } from './frames.js';
+import { ALL_LINKS, bound, connectionsOf, freshAddress, MIB, pattern } from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;
-const SETTINGS = fuzzSettings(1000);
+const SETTINGS = fuzzSettings(quickOrFull(150, 1000));
 const PORT = 4001;
 const SOURCE = pattern(13_000);
 
@@ -65,7 +68,7 @@ function apply(frames, { kind, index, at, value, mended }) {
   return frames.toSpliced(target, 1, ...(others[kind] ?? [bytes]));
 }
 
-test('the parser gives a message only as it was sent, and otherwise a violation', (t) => {
+test('the parser returns a message only as it was sent, and otherwise a violation', (t) => {
   const outcomes = new Set();
   const check = (frames) => {
     const reassembler = new Reassembler();
@@ -105,8 +108,10 @@ test('a header that we write reads back the same, with a checksum that others ac
     sequence: fc.maxSafeNat(),
     ack: fc.maxSafeNat(),
     length: fc.nat(MIB),
-    ...{ sourcePort: fc.nat(65535), destinationPort: fc.nat(65535) },
-    ...{ flags: fc.nat(255), credits: fc.nat(255) },
+    sourcePort: fc.nat(65535),
+    destinationPort: fc.nat(65535),
+    flags: fc.nat(255),
+    credits: fc.nat(255),
   });
   const extension = fc.oneof(
     fc.constant({}),
@@ -114,7 +119,8 @@ test('a header that we write reads back the same, with a checksum that others ac
     fc.record({ usedKey: fc.nat(2 ** 32 - 1) }),
   );
   const check = (fields, extra) => {
-    const [bytes, read] = [Buffer.alloc(48, 0xa5), new Header()];
+    const bytes = Buffer.alloc(48, 0xa5);
+    const read = new Header();
     const written = { cookie: undefined, usedKey: undefined, ...fields, ...extra };
     writeHeader(viewOf(bytes), written, written.ack, written.credits);
     read.read(viewOf(bytes));
@@ -125,12 +131,12 @@ test('a header that we write reads back the same, with a checksum that others ac
   t.notThrows(() => fc.assert(fc.property(envelope, extension, check), SETTINGS));
 });
 
-test('a greeting is read, or is a violation', (t) => {
+test('private data is read, or is a violation', (t) => {
   const ends = { source: '127.0.0.2', destination: '127.0.0.3' };
   const outcomes = new Set();
   const changes = fc.array(fc.tuple(fc.nat(31), fc.nat(255)), { maxLength: 3 });
   const check = (kind, changes, length) => {
-    const bytes = Buffer.concat([greeting(ends.source, ends.destination)], length);
+    const bytes = Buffer.concat([connectPrivate(ends.source, ends.destination)], length);
     for (const [at, value] of changes) bytes[at] = value;
     try {
       const read = decodeGreeting(kind, bytes, ends);
@@ -147,7 +153,8 @@ test('a greeting is read, or is a violation', (t) => {
 });
 
 test('a live socket outlasts damaged conversations, and so does its other peer', async (t) => {
-  const [socket, bystander] = [await bound(t, { port: PORT }), await bound(t)];
+  const socket = await bound(t, { port: PORT });
+  const bystander = await bound(t);
   const peer = new ScriptedPeer(t, socket);
   peer.point.close();
   let heard = 0;
@@ -165,3 +172,53 @@ test('a live socket outlasts damaged conversations, and so does its other peer',
   await until(() => heard > 0);
   t.like(connectionsOf(bystander), [{ state: 'connected', lastError: undefined }]);
 });
+
+function startMember(t, settings) {
+  const child = fork(new URL('member.js', import.meta.url), [JSON.stringify(settings)]);
+  t.teardown(() => child.kill());
+  const exited = once(child, 'exit').then(([status]) => status);
+  const ended = async () => Promise.reject(new Error(`A member exited with ${await exited}`));
+  return {
+    child,
+    exited,
+    next: async () => (await Promise.race([once(child, 'message'), ended()]))[0],
+  };
+}
+
+// It is too costly for the quick run, but `npm run fuzz` gives it new seeds.
+const longTest = fullMatrix || process.env.FUZZ_SEED ? test : () => undefined;
+
+longTest(
+  '100,000 messages among three processes survive over 100 cuts, once and in order',
+  async (t) => {
+    const TOTAL = 100_000;
+    const CUTS = 120;
+    const count = Math.ceil(TOTAL / 6);
+    // The third has no shared memory, so both links are cut.
+    const members = [ALL_LINKS, ALL_LINKS, ['tcp']].map((links, index) =>
+      startMember(t, {
+        links,
+        count,
+        cuts: CUTS / 3,
+        seed: SETTINGS.seed * 3 + index,
+        address: freshAddress(),
+      }),
+    );
+    const addresses = await Promise.all(members.map(({ next }) => next()));
+    for (const { child } of members) child.send(addresses);
+    await Promise.all(members.map(({ next }) => next()));
+    for (const { child } of members) child.send('report');
+    const reports = await Promise.all(members.map(({ next }) => next()));
+    const total = (name) => reports.reduce((sum, report) => sum + report[name], 0);
+    t.log({
+      seed: SETTINGS.seed,
+      cuts: total('cuts'),
+      disconnects: total('disconnects'),
+      resent: total('retransmitted'),
+    });
+    for (const report of reports) t.like(report, { faults: [], counts: [count, count] });
+    t.true(total('received') >= TOTAL && total('disconnects') / 2 >= 100);
+    t.true(total('retransmitted') > 0 && total('congestedSends') > 0);
+    t.deepEqual(await Promise.all(members.map(({ exited }) => exited)), [0, 0, 0]);
+  },
+);

@@ -6,15 +6,21 @@ import { on, once } from 'node:events';
 import { configure, createSocket, info } from 'udapl/rds';
 import { breakEndpoint } from 'udapl/testing';
 import { pattern as plainPattern } from '../../helpers.js';
+import { quickOrFull } from '../../matrix.js';
 
 export const KIB = 1 << 10;
 export const MIB = 1 << 20;
-export const LINKS = ['shm', 'tcp'];
+export const ALL_LINKS = ['shm', 'tcp'];
+/** The links on which a test is repeated. */
+export const LINKS = quickOrFull(['shm'], ALL_LINKS);
+
+/** Wraps ava's `test`, for the cases that start processes or wait long: the quick run omits them. */
+export const inFullMatrix = (test) => quickOrFull(() => undefined, test);
 
 /** A loopback address that nobody else is likely to be using. */
 export const freshAddress = () => `127.${randomInt(1, 255)}.${randomInt(256)}.${randomInt(1, 255)}`;
 
-/** A socket that closes with the test. By default it has a service port, so links, of its own. */
+/** A socket that closes with the test. By default it has its own service port and links. */
 export async function bound(t, { address = '127.0.0.1', port, link, ...options } = {}) {
   const adapterOptions = link && { links: [link] };
   const socket = createSocket({ adapter: 'soft', servicePort: 0, adapterOptions, ...options });
@@ -46,7 +52,7 @@ export function tune(t, changes) {
   configure(changes);
 }
 
-/** Gives a function that tells how far the counters have risen since this call. */
+/** Returns a function that tells how far the counters have risen since this call. */
 export function counting() {
   const before = info().counters;
   return () =>
@@ -99,6 +105,7 @@ export function cutLinks() {
   for (const endpoint of links()) breakEndpoint(endpoint);
 }
 
+/** Sockets with the same address and adapter options share it. */
 export function adapterOf(socket) {
   const { address, servicePort } = socket.address();
   return opened('service-point').find(
@@ -108,7 +115,7 @@ export function adapterOf(socket) {
 
 export { detach } from '../../hostile.js';
 
-/** Sends until the port is congested, and gives the number of messages that were accepted. */
+/** Sends until the port is congested, and returns the number of messages that were accepted. */
 export async function congest(sender, to) {
   let count = 0;
   for (; sender.trySend(numbered(count, KIB), to); count++) await sender.flush();

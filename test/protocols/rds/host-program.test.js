@@ -8,6 +8,7 @@ import {
   bound,
   connectionsOf,
   detach,
+  inFullMatrix,
   LINKS,
   numbered,
   numberOf,
@@ -38,7 +39,8 @@ function shrunk() {
 
 test('memory that has gone is refused by every call that takes some', async (t) => {
   const [a, b] = await pair(t);
-  const [to, cookie] = [b.address(), 1n];
+  const to = b.address();
+  const cookie = 1n;
   const invalid = { name: 'DatError', code: 'DAT_INVALID_PARAMETER' };
   for (const gone of [
     detach(new Uint8Array(8)),
@@ -115,7 +117,9 @@ test('each option and each part of a destination is read once', async (t) => {
 });
 
 test('a token that is an array comes back as itself', async (t) => {
-  const [socket, dead, token] = [await bound(t), await vacant(t), []];
+  const socket = await bound(t);
+  const dead = await vacant(t);
+  const token = [];
   void socket.fetchAdd(1, dead, { cookie: 1n, token });
   socket.cancel(dead);
   t.is((await firstValueFrom(socket.notifications$)).token, token);
@@ -147,7 +151,7 @@ for (const link of LINKS) {
     }
   });
 
-  test(`${link}: messages move under fake timers, and afterwards`, async (t) => {
+  inFullMatrix(test)(`${link}: messages move under fake timers, and afterwards`, async (t) => {
     const helpers = new URL('helpers.js', import.meta.url);
     const { next } = program(
       t,
@@ -188,4 +192,25 @@ test('a fake Date does not lower the sequence numbers that Linux is sent', async
   const { sequence, payload } = await peer.next(({ to }) => to === 2);
   t.is(numberOf({ data: payload }), 7);
   t.true(sequence > anHourAgo * 1000);
+});
+
+test('an unreferenced socket lets the process end, but not while a promise is pending', async (t) => {
+  const { next, ended } = program(
+    t,
+    `import { createSocket } from 'udapl/rds';
+    const [a, b] = [0, 1].map(() => createSocket({ servicePort: 0 }).unref());
+    await Promise.all([a.bind(), b.bind()]);
+    createSocket().messages$.subscribe();
+    a.messages$.subscribe();
+    a.notifications$.subscribe();
+    await a.send('x', b.address());
+    const events = [String((await b.receive()).data)];
+    events.push(await b.receive({ timeout: 20 }).catch(({ code }) => code));
+    void b[Symbol.asyncIterator]().next();
+    // Only the referenced socket keeps the process alive until this timer fires.
+    const isChained = a.ref() === a;
+    setTimeout(() => process.send([...events, isChained, a.unref() === a]), 50).unref();`,
+  );
+  t.deepEqual(await next(), ['x', 'DAT_TIMEOUT_EXPIRED', true, true]);
+  t.deepEqual(await ended, { status: 0, stderr: '' });
 });

@@ -14,8 +14,11 @@ const FILLING = pattern(Math.max(...SIZES));
 
 // Small buffers keep the sends, and so the cuts, in step with the traffic, and bring congestion.
 const socket = createSocket({
-  ...{ servicePort: 0, adapter: 'soft', adapterOptions: { links: kinds } },
-  ...{ sendBufferSize: 32_768, receiveBufferSize: 32_768 },
+  servicePort: 0,
+  adapter: 'soft',
+  adapterOptions: { links: kinds },
+  sendBufferSize: 32_768,
+  receiveBufferSize: 32_768,
 });
 process.send(await socket.bind({ address }));
 const [everyone] = await once(process, 'message');
@@ -25,13 +28,14 @@ const counts = [0, 0];
 const faults = [];
 function check({ data, address }) {
   const from = peers.findIndex((peer) => peer.address === address);
-  const [number, size] = [data.readUInt32BE(0), data.readUInt32BE(4)];
+  const number = data.readUInt32BE(0);
+  const size = data.readUInt32BE(4);
   const isWhole = data.subarray(8).equals(FILLING.subarray(8, size));
   if (number !== counts[from] || !isWhole) faults.push({ number, due: counts[from], isWhole });
   counts[from]++;
 }
 
-/** Its pauses make some cuts meet a congested port. */
+/** The consumer's pauses make some cuts meet a congested port. */
 async function consume(pauses) {
   for await (const message of socket) {
     check(message);

@@ -9,20 +9,22 @@ import fc from 'fast-check';
 import { DatError } from 'udapl';
 import { info } from 'udapl/rds';
 import { fuzzSettings } from '../../fuzz-settings.js';
-import { range } from '../../helpers.js';
-import { adapterOf, beside, bound, cutLinks, detach, KIB, LINKS, pattern } from './helpers.js';
+import { range, until } from '../../helpers.js';
+import { quickOrFull } from '../../matrix.js';
+import {
+  adapterOf,
+  beside,
+  bound,
+  cutLinks,
+  detach,
+  freshAddress,
+  KIB,
+  LINKS,
+  pattern,
+} from './helpers.js';
 
 const test = ava.serial;
 const RECEIVERS = 3;
-/** Far more turns of the event loop, each of a millisecond or more, than any sound run needs. */
-const MAX_TURNS = 10_000;
-
-async function eventually(what, condition) {
-  for (let turns = 0; !condition(); turns++) {
-    assert(turns < MAX_TURNS, `never: ${what}`);
-    await new Promise((resolve) => setTimeout(resolve, 1));
-  }
-}
 
 const VIEWS = {
   bytes: (buffer) => new Uint8Array(buffer, 0, buffer.byteLength),
@@ -75,7 +77,13 @@ class World {
   async open(link, maxBufferedAmount) {
     const t = { teardown: (close) => this.closers.push(close) };
     const small = { link, receiveBufferSize: 4 * KIB };
-    this.sender = await bound(t, { link, sendBufferSize: KIB, maxBufferedAmount });
+    // An address of its own, so that closing its adapter leaves the receivers' adapter open.
+    this.sender = await bound(t, {
+      address: freshAddress(),
+      link,
+      sendBufferSize: KIB,
+      maxBufferedAmount,
+    });
     const first = await bound(t, small);
     this.receivers = [first, await beside(t, first, small), await bound(t, small)];
     this.cookies = this.receivers.map(
@@ -173,10 +181,7 @@ class World {
   async finish() {
     for (const to of range(RECEIVERS)) this.read(to);
     if (this.sender.isOpen) this.wait({ kind: 'flush', trap: null });
-    await eventually(
-      'every call settles',
-      () => this.waits === 0 && this.calls.every(({ outcome }) => outcome !== undefined),
-    );
+    await until(() => this.waits === 0 && this.calls.every(({ outcome }) => outcome !== undefined));
     await turn();
     for (const error of this.errors) assert(error instanceof DatError, error);
     for (const { mustFail, outcome } of this.calls) assert(!mustFail || outcome === 'refused');
@@ -273,7 +278,7 @@ for (const link of LINKS) {
         for (const close of world.closers) close();
       }
     });
-    const settings = fuzzSettings(60);
+    const settings = fuzzSettings(quickOrFull(15, 60));
     await fc.assert(property, { ...settings, endOnFailure: true, includeErrorInReport: true });
     const refusals = [
       'ABORT',

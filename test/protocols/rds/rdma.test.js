@@ -2,8 +2,8 @@
 import ava from 'ava';
 import { firstValueFrom, take as first, toArray } from 'rxjs';
 import { range, until } from '../../helpers.js';
+import { quickOrFull } from '../../matrix.js';
 import {
-  adapterOf,
   bound,
   cutLinks,
   deviceOf,
@@ -49,7 +49,7 @@ for (const link of LINKS) {
     t.true(sink.equals(source));
   });
 
-  test(`${link}: atomics give the old value, one after another`, async (t) => {
+  test(`${link}: atomics return the old value, one after another`, async (t) => {
     const memory = BigUint64Array.of(0n, 1n << 40n);
     const { user, at, cookie } = await lend(t, memory, { link });
     const olds = await Promise.all(range(300).map(() => user.fetchAdd(1, at, { cookie })));
@@ -101,7 +101,8 @@ test('a use-once region closes after one operation, with or without a message', 
 
 test('the message of a read or an atomic is fenced, unless the option says not', async (t) => {
   const { user, at, cookie } = await lend(t, new BigUint64Array(1));
-  const endpoint = links().find(({ adapter }) => adapter === adapterOf(user));
+  // The owner connected, so the user's endpoint is on its service port.
+  const endpoint = links().find(({ local }) => local.port === user.address().servicePort);
   const { postSend } = endpoint;
   let fenced;
   endpoint.postSend = (segment, options) => {
@@ -133,20 +134,22 @@ test('only operations that have a token are notified, and none is heard without 
 test('an operation is never repeated when its link drops', async (t) => {
   const memory = new BigUint64Array(1);
   const { user, at, cookie } = await lend(t, memory, { link: 'tcp' });
-  const adds = range(1000).map(() => user.fetchAdd(1, at, { cookie }));
+  const count = quickOrFull(300, 1000);
+  const adds = range(count).map(() => user.fetchAdd(1, at, { cookie }));
   cutLinks();
   const outcomes = await Promise.allSettled(adds);
   const dropped = outcomes.filter(({ reason }) => reason?.code === 'DAT_DTO_ERR_FLUSHED');
   const olds = outcomes.flatMap(({ value }) => value ?? []);
   t.true(dropped.length > 0 && olds.length > 0);
-  t.is(dropped.length + olds.length, 1000);
+  t.is(dropped.length + olds.length, count);
   t.is(new Set(olds).size, olds.length);
-  t.true(memory[0] >= olds.length && memory[0] <= 1000);
+  t.true(memory[0] >= olds.length && memory[0] <= count);
 });
 
 test('an operation that is not yet posted can time out or be cancelled', async (t) => {
   const user = await bound(t);
-  const [dead, cookie] = [await vacant(t), 1n];
+  const dead = await vacant(t);
+  const cookie = 1n;
   const late = user.read(Buffer.alloc(8), dead, { cookie, timeout: 1, token: 'late' });
   t.is((await t.throwsAsync(late, { code: 'DAT_TIMEOUT_EXPIRED' })).completion, undefined);
   const cancelled = user.fetchAdd(1, dead, { cookie, token: 'cancelled' });
@@ -155,9 +158,10 @@ test('an operation that is not yet posted can time out or be cancelled', async (
   t.like(await notices(user, 2), [{ status: 'cancelled' }, { status: 'cancelled' }]);
 });
 
-test('aborting a posted read gives a promise of its real outcome', async (t) => {
+test('the error of an aborted read that was posted has a promise of its real outcome', async (t) => {
   const { user, at, cookie } = await lend(t, pattern(MIB), { link: 'tcp' });
-  const [sink, controller] = [Buffer.alloc(MIB), new AbortController()];
+  const sink = Buffer.alloc(MIB);
+  const controller = new AbortController();
   const read = user.read(sink, at, { cookie, signal: controller.signal });
   controller.abort();
   await (
@@ -166,7 +170,7 @@ test('aborting a posted read gives a promise of its real outcome', async (t) => 
   t.true(sink.equals(pattern(MIB)));
 });
 
-test('registrations of local memory are reused, and let go when idle', async (t) => {
+test('the registration cache reuses an entry, and evicts it when idle', async (t) => {
   const { user, at, cookie } = await lend(t, pattern(8));
   const sink = Buffer.alloc(8);
   for (let n = 0; n < 5; n++) await user.read(sink, at, { cookie });

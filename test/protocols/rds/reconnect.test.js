@@ -1,10 +1,8 @@
 /** Links that break, peers that restart, and devices that go. */
-import { fork } from 'node:child_process';
-import { once } from 'node:events';
 import { performance } from 'node:perf_hooks';
 import ava from 'ava';
+import { firstValueFrom } from 'rxjs';
 import { injectFault } from 'udapl/testing';
-import { fuzzSettings } from '../../fuzz-settings.js';
 import { range, until } from '../../helpers.js';
 import {
   adapterOf,
@@ -24,50 +22,6 @@ import {
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;
-const { seed: SEED } = fuzzSettings(1);
-
-function startMember(t, settings) {
-  const child = fork(new URL('member.js', import.meta.url), [JSON.stringify(settings)]);
-  t.teardown(() => child.kill());
-  const exited = once(child, 'exit').then(([status]) => status);
-  const ended = async () => Promise.reject(new Error(`A member exited with ${await exited}`));
-  return {
-    child,
-    exited,
-    next: async () => (await Promise.race([once(child, 'message'), ended()]))[0],
-  };
-}
-
-test('100,000 messages among three processes survive over 100 cuts, once and in order', async (t) => {
-  const [TOTAL, CUTS] = [100_000, 120];
-  const count = Math.ceil(TOTAL / 6);
-  // The third has no shared memory, so both links are cut.
-  const members = [LINKS, LINKS, ['tcp']].map((links, index) =>
-    startMember(t, {
-      links,
-      count,
-      cuts: CUTS / 3,
-      seed: SEED * 3 + index,
-      address: freshAddress(),
-    }),
-  );
-  const addresses = await Promise.all(members.map(({ next }) => next()));
-  for (const { child } of members) child.send(addresses);
-  await Promise.all(members.map(({ next }) => next()));
-  for (const { child } of members) child.send('report');
-  const reports = await Promise.all(members.map(({ next }) => next()));
-  const total = (name) => reports.reduce((sum, report) => sum + report[name], 0);
-  t.log({
-    seed: SEED,
-    cuts: total('cuts'),
-    disconnects: total('disconnects'),
-    resent: total('retransmitted'),
-  });
-  for (const report of reports) t.like(report, { faults: [], counts: [count, count] });
-  t.true(total('received') >= TOTAL && total('disconnects') / 2 >= 100);
-  t.true(total('retransmitted') > 0 && total('congestedSends') > 0);
-  t.deepEqual(await Promise.all(members.map(({ exited }) => exited)), [0, 0, 0]);
-});
 
 for (const link of LINKS) {
   test(`${link}: two sides that connect at once end with one link`, async (t) => {
@@ -139,15 +93,16 @@ test('an attempt that nobody answers times out, and is made again', async (t) =>
 for (const fault of ['device-removed', 'device-failed']) {
   test(`after '${fault}', connections wait for the device, and regions are closed`, async (t) => {
     tune(t, { reconnectMinDelay: 50 });
-    const [a, b] = await pair(t);
+    const a = await bound(t, { address: freshAddress() });
+    const b = await bound(t);
     const region = a.register(Buffer.alloc(8));
     await a.send(numbered(0), b.address());
     await a.flush();
-    const [adapter, risen] = [adapterOf(a), counting()];
-    const gone = new Promise((resolve) => adapter.asyncEvents$.subscribe(resolve));
+    const adapter = adapterOf(a);
+    const risen = counting();
     for (const n of range(200)) void a.send(numbered(1 + n), b.address());
     injectFault(adapter, fault);
-    await gone;
+    await firstValueFrom(adapter.asyncEvents$);
     t.like(deviceOf(a), { present: false, regions: 0 });
     t.like(connectionsOf(a), [{ state: 'no-device' }]);
     t.false(region.isOpen || adapter.isOpen);
@@ -160,8 +115,23 @@ for (const fault of ['device-removed', 'device-failed']) {
   });
 }
 
+test('hosts that share an adapter both outlast its device, and share the next', async (t) => {
+  const [a, b] = await pair(t, { address: freshAddress() });
+  await a.send(numbered(0), b.address());
+  await a.flush();
+  const first = adapterOf(a);
+  const risen = counting();
+  injectFault(first, 'device-removed');
+  await until(() => risen().deviceReturns === 2);
+  await a.send(numbered(1), b.address());
+  t.deepEqual((await take(b, 2)).map(numberOf), [0, 1]);
+  t.false(first.isOpen);
+  t.is(adapterOf(a), adapterOf(b));
+});
+
 test('messages wait while the port is down', async (t) => {
-  const [a, b] = await pair(t);
+  const a = await bound(t, { address: freshAddress() });
+  const b = await bound(t);
   await a.send(numbered(0), b.address());
   await a.flush();
   const risen = counting();

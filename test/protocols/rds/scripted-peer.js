@@ -1,16 +1,16 @@
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
-import { Flag, greeting, parse } from './frames.js';
+import { Flag, connectPrivate, parse } from './frames.js';
 import { freshAddress } from './helpers.js';
 
-/** A plain endpoint that greets as Linux does, and sends whatever frames the test gives it. */
+/** A plain endpoint that connects as Linux does, and sends whatever frames the test gives it. */
 export class ScriptedPeer {
   address = freshAddress();
   adapter = openAdapter('soft', { address: this.address });
   zone = this.adapter.createProtectionZone();
-  inbox = this.zone.allocate(4144);
+  receiveBuffer = this.zone.allocate(4144);
 
-  /** It listens where `socket` expects a peer that does not say. */
+  /** It listens where `socket` expects a peer that names no service port. */
   constructor(t, socket) {
     t.teardown(() => this.adapter.close());
     this.target = socket.address();
@@ -18,7 +18,7 @@ export class ScriptedPeer {
   }
 
   /** Resolves with the answer's private data. */
-  async connect(terms, privateData = greeting(this.address, this.target.address, terms)) {
+  async connect(terms, privateData = connectPrivate(this.address, this.target.address, terms)) {
     const { address: host, servicePort: port } = this.target;
     this.endpoint = this.zone.createEndpoint();
     const options = { host, port, localAddress: this.address, privateData };
@@ -32,11 +32,11 @@ export class ScriptedPeer {
   async accept(terms) {
     const request = await this.request();
     this.endpoint = this.zone.createEndpoint();
-    const privateData = greeting(this.address, this.target.address, terms);
+    const privateData = connectPrivate(this.address, this.target.address, terms);
     await request.accept(this.endpoint, { privateData });
   }
 
-  /** Says whether the link took them all. */
+  /** Resolves with whether every frame was sent. */
   async send(...frames) {
     const regions = frames.map((bytes) => this.zone.register(bytes));
     const outcomes = await Promise.allSettled(regions.map((each) => this.endpoint.send(each)));
@@ -47,8 +47,8 @@ export class ScriptedPeer {
   /** The next frame that `matches`; by default, one of a message. */
   async next(matches = ({ sequence }) => sequence !== 0) {
     for (;;) {
-      const { length } = await this.endpoint.receive(this.inbox);
-      const header = parse(Buffer.from(this.inbox.bytes.subarray(0, length)));
+      const { length } = await this.endpoint.receive(this.receiveBuffer);
+      const header = parse(Buffer.from(this.receiveBuffer.bytes.subarray(0, length)));
       if (matches(header)) return header;
     }
   }

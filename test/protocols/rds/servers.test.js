@@ -1,5 +1,4 @@
 /** What a client that does not read, stops, dies or crowds can cost a server and its other clients. */
-import { setImmediate as turn } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { createSocket } from 'udapl/rds';
@@ -13,6 +12,7 @@ import {
   connectionsOf,
   counting,
   freshAddress,
+  inFullMatrix,
   KIB,
   LINKS,
   MIB,
@@ -26,9 +26,10 @@ import {
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;
+const matrixTest = inFullMatrix(test);
 const REFUSED = 'DAT_INSUFFICIENT_RESOURCES';
 
-/** Starts sends of numbers. Each entry says what has become of its send so far. */
+/** Starts sends of numbers. Each entry of the result is what has become of its send so far. */
 function sendMany(socket, to, count, length = KIB) {
   const outcomes = range(count).map(() => 'waiting');
   for (const n of range(count)) {
@@ -69,7 +70,8 @@ test('maxBufferedAmount is a whole number or Infinity', (t) => {
 
 test('a waiting operation counts too, and one that is refused is not carried out', async (t) => {
   const user = await bound(t, { sendBufferSize: 1, maxBufferedAmount: 2 * KIB });
-  const [owner, memory] = [await bound(t), new BigUint64Array(1)];
+  const owner = await bound(t);
+  const memory = new BigUint64Array(1);
   const { cookie } = owner.register(memory, { access: ['remote-atomic'] });
   const adds = range(5).map(() => user.fetchAdd(1, owner.address(), { cookie }));
   const outcomes = (await Promise.allSettled(adds)).map(
@@ -91,7 +93,8 @@ for (const [title, makeStuck] of Object.entries({
 })) {
   test(`with the bound filled for ${title}, a reader loses nothing`, async (t) => {
     const server = await bound(t, { sendBufferSize: 1, maxBufferedAmount: 128 * KIB });
-    const [stuck, reader] = [await makeStuck(t), await bound(t)];
+    const stuck = await makeStuck(t);
+    const reader = await bound(t);
     for (const socket of stuck) await congest(server, socket.address());
     const flood = () => stuck.map((socket) => sendMany(server, socket.address(), 100));
     const before = flood();
@@ -107,29 +110,34 @@ for (const [title, makeStuck] of Object.entries({
 
 test('what waited is delivered in order, without what made way for another destination', async (t) => {
   const server = await bound(t, { sendBufferSize: 1, maxBufferedAmount: 16 * KIB });
-  const [early, late] = [await vacant(t), await vacant(t)];
-  const [first, second] = [sendMany(server, early, 9), sendMany(server, late, 3)];
+  const early = await vacant(t);
+  const late = await vacant(t);
+  const first = sendMany(server, early, 9);
+  const second = sendMany(server, late, 3);
   await until(() => isAnswered(first, second) && countOf(first, REFUSED) === 2);
   t.deepEqual((await take(await bound(t, early), 7)).map(numberOf), [0, 3, 4, 5, 6, 7, 8]);
   t.deepEqual((await take(await bound(t, late), 3)).map(numberOf), [0, 1, 2]);
 });
 
-test('a short waiting send does not keep alive the buffer that it is a view of', async (t) => {
-  const { next } = program(
-    t,
-    `import { createSocket } from 'udapl/rds';
+matrixTest(
+  'a short waiting send does not keep alive the buffer that it is a view of',
+  async (t) => {
+    const { next } = program(
+      t,
+      `import { createSocket } from 'udapl/rds';
     const socket = createSocket({ servicePort: 0, sendBufferSize: 1, maxBufferedAmount: 1 << 20 });
     const self = await socket.bind();
     for (let n = 0; n < 500; n++) void socket.send(new Uint8Array(65536).subarray(0, 1), self);
     gc(), gc();
     process.send(process.memoryUsage().arrayBuffers);`,
-    ['--expose-gc'],
-  );
-  t.true((await next()) < 8 * MIB);
-});
+      ['--expose-gc'],
+    );
+    t.true((await next()) < 8 * MIB);
+  },
+);
 
 for (const link of LINKS) {
-  test(`${link}: the manual's echo server outlasts a client that never reads`, async (t) => {
+  matrixTest(`${link}: the manual's echo server outlasts a client that never reads`, async (t) => {
     const [sample] = samplesOf('docs/rds.md');
     const { child, ended, next } = program(
       t,
@@ -142,7 +150,8 @@ for (const link of LINKS) {
       ['--expose-gc'],
     );
     const server = await next();
-    const [deaf, other] = [await bound(t, { link }), await bound(t, { link })];
+    const deaf = await bound(t, { link });
+    const other = await bound(t, { link });
     const data = Buffer.alloc(256 * KIB);
     for (let sent = 0; sent < 96 * MIB; sent += data.length) await deaf.send(data, server);
     await deaf.flush();
@@ -160,23 +169,27 @@ for (const link of LINKS) {
     t.regex(warnings[0], new RegExp(`RDS port ${deaf.address().port} of 127.0.0.1`));
   });
 
-  test(`${link}: a socket closes, and its address is bound again, while its peer is stopped`, async (t) => {
-    const { child, next } = program(
-      t,
-      `import { createSocket } from 'udapl/rds';
+  matrixTest(
+    `${link}: a socket closes, and its address is bound again, while its peer is stopped`,
+    async (t) => {
+      const { child, next } = program(
+        t,
+        `import { createSocket } from 'udapl/rds';
       process.send(await createSocket({ servicePort: 0 }).bind());`,
-    );
-    const [peer, socket] = [await next(), await bound(t, { link })];
-    const place = socket.address();
-    await socket.send('first', peer);
-    await socket.flush();
-    child.kill('SIGSTOP');
-    const outcomes = sendMany(socket, peer, 20, MIB);
-    await t.throwsAsync(socket.flush({ timeout: 20 }), { code: 'DAT_TIMEOUT_EXPIRED' });
-    socket.close();
-    t.deepEqual((await bound(t, { ...place, link })).address(), place);
-    t.is(outcomes.at(-1), 'DAT_ABORT');
-  });
+      );
+      const peer = await next();
+      const socket = await bound(t, { link });
+      const place = socket.address();
+      await socket.send('first', peer);
+      await socket.flush();
+      child.kill('SIGSTOP');
+      const outcomes = sendMany(socket, peer, 20, MIB);
+      await t.throwsAsync(socket.flush({ timeout: 20 }), { code: 'DAT_TIMEOUT_EXPIRED' });
+      socket.close();
+      t.deepEqual((await bound(t, { ...place, link })).address(), place);
+      t.is(outcomes.at(-1), 'DAT_ABORT');
+    },
+  );
 }
 
 // Ava fails the run on an unhandled rejection or an uncaught exception.
@@ -206,8 +219,10 @@ const UNHANDLED = {
 for (const [title, cause] of Object.entries(UNHANDLED)) {
   test(`unhandled, ${title} is counted, and the socket goes on`, async (t) => {
     tune(t, { maxConnections: 2 });
-    const [socket, peer] = [await bound(t, { sendBufferSize: 1 }), await bound(t)];
-    const [dead, spare] = [await vacant(t), await vacant(t)];
+    const socket = await bound(t, { sendBufferSize: 1 });
+    const peer = await bound(t);
+    const dead = await vacant(t);
+    const spare = await vacant(t);
     await Promise.all([socket.send('fills its buffer', dead), socket.send('', peer.address())]);
     await peer.receive();
     const risen = counting();
@@ -220,7 +235,8 @@ for (const [title, cause] of Object.entries(UNHANDLED)) {
 }
 
 test('an error that is handled, or comes of a cancel or a close, is not counted', async (t) => {
-  const [socket, dead] = [await bound(t, { sendBufferSize: 1 }), await vacant(t)];
+  const socket = await bound(t, { sendBufferSize: 1 });
+  const dead = await vacant(t);
   const risen = counting();
   for (const end of [() => socket.cancel(dead), () => socket.close()]) {
     await socket.send('fills its buffer', dead);
@@ -229,16 +245,21 @@ test('an error that is handled, or comes of a cancel or a close, is not counted'
     void socket.fetchAdd(1, dead, { cookie: 1n });
     end();
   }
-  for (let turns = 0; turns < 5; turns++) await turn();
+  // A later timeout takes turns of the event loop, in which an earlier error would be counted.
+  await t.throwsAsync((await bound(t)).receive({ timeout: 1 }), { code: 'DAT_TIMEOUT_EXPIRED' });
   t.like(risen(), { unhandledErrors: 0, cancelled: 6 });
 });
 
-test("an abort is the caller's own doing, so it is an unhandled rejection as usual", async (t) => {
-  const { next } = program(
-    t,
-    `import { createSocket } from 'udapl/rds';
+matrixTest(
+  "an abort is the caller's own doing, so it is an unhandled rejection as usual",
+  async (t) => {
+    const { next } = program(
+      t,
+      `import { createSocket } from 'udapl/rds';
     const socket = createSocket({ servicePort: 0, sendBufferSize: 1 });
-    const [self, controller, messages] = [await socket.bind(), new AbortController(), []];
+    const self = await socket.bind();
+    const controller = new AbortController();
+    const messages = [];
     process.on('unhandledRejection', ({ message }) => messages.push(message));
     const { signal } = controller;
     socket.trySend('x', self);
@@ -247,9 +268,10 @@ test("an abort is the caller's own doing, so it is an unhandled rejection as usu
     controller.abort();
     await socket.flush();
     setImmediate(() => process.send(messages));`,
-  );
-  t.deepEqual(await next(), ['The send was aborted', 'The operation was aborted']);
-});
+    );
+    t.deepEqual(await next(), ['The send was aborted', 'The operation was aborted']);
+  },
+);
 
 const peersOf = (socket) => connectionsOf(socket).map(({ remote }) => remote.address);
 
@@ -274,7 +296,8 @@ test('unfinished handshakes with one address lock out no other', async (t) => {
 
 test('idle links of one address lock out no other', async (t) => {
   tune(t, { maxConnections: 3 });
-  const [server, address] = [await bound(t), freshAddress()];
+  const server = await bound(t);
+  const address = freshAddress();
   const crowd = await Promise.all(range(4).map(() => bound(t, { address })));
   for (const socket of crowd.slice(0, 3)) {
     await socket.send('crowd', server.address());
@@ -292,7 +315,8 @@ test('idle links of one address lock out no other', async (t) => {
 test('dead clients lock out no new one from a bounded socket, and the loss is reported', async (t) => {
   tune(t, { maxConnections: 2 });
   const server = await bound(t, { sendBufferSize: 1, maxBufferedAmount: MIB });
-  const [kept, lost] = [await vacant(t), await vacant(t)];
+  const kept = await vacant(t);
+  const lost = await vacant(t);
   await (await beside(t, server)).send('from a socket with no bound', kept);
   await server.send('lost', lost);
   const waits = Promise.allSettled([server.send('lost too', lost), server.flush()]);
@@ -314,7 +338,7 @@ test('cancel needs no room under maxConnections', async (t) => {
   t.is(socket.cancel(await vacant(t)), 0);
 });
 
-test('past 50 dead peers, each further one waits longer to be dialled again', async (t) => {
+matrixTest('past 50 dead peers, each further one waits longer to be dialled again', async (t) => {
   tune(t, { reconnectMinDelay: 1000 });
   const server = await bound(t);
   const dead = await vacant(t);

@@ -1,16 +1,23 @@
-/** Binding, sending, receiving and closing. */
+/** Binding, the choice of adapter, sending, receiving and closing. */
 import { networkInterfaces } from 'node:os';
-import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as turn } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom, lastValueFrom, take as first, toArray } from 'rxjs';
-import { openAdapter } from 'udapl';
-import { configure, createSocket, info } from 'udapl/rds';
+import { DatError as CoreError, openAdapter } from 'udapl';
+import { registerProvider } from 'udapl/provider';
+import { configure, createSocket, DatError, info } from 'udapl/rds';
+import { injectFault } from 'udapl/testing';
+import { adapterFor } from '../../../dist/protocols/rds/hosts.js';
 import { range, until } from '../../helpers.js';
+import { quickOrFull } from '../../matrix.js';
 import {
+  adapterOf,
+  ALL_LINKS,
   beside,
   bound,
   connectionsOf,
   counting,
+  cutLinks,
   deviceOf,
   freshAddress,
   LINKS,
@@ -30,7 +37,7 @@ import {
 const test = ava.serial;
 const INVALID = { code: 'DAT_INVALID_PARAMETER' };
 
-for (const link of LINKS) {
+for (const link of ALL_LINKS) {
   test(`${link}: messages of every size arrive whole, with their sender`, async (t) => {
     const [a, b] = await pair(t, { link });
     for (const size of [0, 1, 4095, 4096, 4097, 8192, 100_000, MIB]) {
@@ -44,11 +51,14 @@ for (const link of LINKS) {
     }
     t.like(connectionsOf(a), [{ state: 'connected', link }]);
   });
+}
 
+for (const link of LINKS) {
   test(`${link}: sends that are not awaited keep their order, past a full buffer`, async (t) => {
     const [a, b] = await pair(t, { link, sendBufferSize: 8192 });
-    const sends = range(2000).map((n) => a.send(numbered(n, n % 50 ? 4 : 9000), b.address()));
-    t.deepEqual((await take(b, 2000)).map(numberOf), range(2000));
+    const count = quickOrFull(300, 2000);
+    const sends = range(count).map((n) => a.send(numbered(n, n % 50 ? 4 : 9000), b.address()));
+    t.deepEqual((await take(b, count)).map(numberOf), range(count));
     await Promise.all(sends);
   });
 
@@ -64,7 +74,8 @@ for (const link of LINKS) {
 }
 
 test('a first message on fresh sockets needs only addresses and ports', async (t) => {
-  const [here, there] = [freshAddress(), freshAddress()];
+  const here = freshAddress();
+  const there = freshAddress();
   const a = await bound(t, { address: here, servicePort: undefined, adapter: undefined });
   const b = await bound(t, { address: there, port: 4000, servicePort: undefined });
   await a.send('héllo', { address: there, port: 4000 }, { timeout: 60_000 });
@@ -222,7 +233,8 @@ test('port 0 answers, unless that is turned off', async (t) => {
 
 test('close fails what waits, frees the port at once, and leaves nothing open', async (t) => {
   const [a, b] = await pair(t, { sendBufferSize: 1 });
-  const [place, nobody] = [a.address(), await vacant(t)];
+  const place = a.address();
+  const nobody = await vacant(t);
   await a.send('x', b.address());
   await b.receive();
   await a.send('x', nobody);
@@ -230,7 +242,7 @@ test('close fails what waits, frees the port at once, and leaves nothing open', 
   a.close();
   a[Symbol.dispose]();
   // Nobody is looking yet, and that must not end the process.
-  await sleep(5);
+  await turn();
   for (const wait of waits) await t.throwsAsync(wait, { code: 'DAT_ABORT' });
   await t.throwsAsync(a.send('x', nobody), { code: 'DAT_INVALID_HANDLE' });
 
@@ -314,7 +326,9 @@ test('tunables change all or none, and size the next link', async (t) => {
 
 test('a send to one more peer than maxConnections is refused', async (t) => {
   tune(t, { maxConnections: 1 });
-  const [socket, first, second] = [await bound(t), await vacant(t), await vacant(t)];
+  const socket = await bound(t);
+  const first = await vacant(t);
+  const second = await vacant(t);
   await socket.send('waits', first);
   await t.throwsAsync(socket.send('refused', second), {
     code: 'DAT_INSUFFICIENT_RESOURCES',
@@ -333,3 +347,122 @@ test('a long message can be a subclass with a constructor of its own', async (t)
   await a.send(image, b.address());
   t.deepEqual((await b.receive()).data, Buffer.from(image));
 });
+
+const listed = (name, address, problem) => ({
+  name,
+  transport: 'roce',
+  ports: [{ number: 1, state: problem ? 'down' : 'active', addresses: [address] }],
+  problem,
+});
+
+test('an address selects its device, and only a usable device rules out the default', (t) => {
+  const devices = [listed('dead0', '192.0.2.1', 'port 1 is down')];
+  t.teardown(registerProvider({ name: 'listed', list: () => devices, open: () => t.fail() }));
+  t.is(adapterFor('192.0.2.9'), undefined);
+  devices.push(listed('live0', '192.0.2.2'));
+  t.is(adapterFor('192.0.2.2'), '192.0.2.2');
+  t.is(adapterFor('127.0.0.1'), 'soft');
+  t.throws(() => adapterFor('192.0.2.9'), {
+    code: 'DAT_INVALID_ADDRESS',
+    message: /: live0 has 192\.0\.2\.2\. .* the socket the adapter 'soft'/,
+  });
+});
+
+test('local is the bound address and port, and errors are of the exported class', async (t) => {
+  const socket = createSocket({ adapter: 'soft', servicePort: 0 });
+  t.is(socket.local, undefined);
+  await socket.bind({ port: 9 });
+  t.deepEqual(socket.local, { address: '127.0.0.1', port: 9 });
+  await socket[Symbol.asyncDispose]();
+  t.is(socket.local, undefined);
+  t.is(DatError, CoreError);
+  t.throws(() => socket.address(), { instanceOf: DatError, code: 'DAT_INVALID_HANDLE' });
+});
+
+test('hosts share an adapter, which closes with the last, but not their cookies', async (t) => {
+  const address = freshAddress();
+  const [a, b] = await pair(t, { address });
+  const third = await bound(t, { address });
+  const adapter = adapterOf(a);
+  t.is(adapterOf(b), adapter);
+  const { cookie } = third.register(pattern(8));
+  await t.throwsAsync(a.read(Buffer.alloc(8), b.address(), { cookie }), {
+    code: 'DAT_DTO_ERR_REMOTE_ACCESS',
+  });
+  a.close();
+  await until(() => adapter.resources()['protection-zone'] === 2);
+  await b.send('x', third.address());
+  t.is(`${(await third.receive()).data}`, 'x');
+  b.close();
+  third.close();
+  await until(() => !adapter.isOpen);
+});
+
+function ownAdapter(t, options) {
+  const adapter = openAdapter('soft', { address: freshAddress(), ...options });
+  t.teardown(() => adapter.close());
+  return adapter;
+}
+
+for (const link of ALL_LINKS) {
+  test(`${link}: disposal leaves a borrowed adapter open, with nothing of RDS on it`, async (t) => {
+    const adapter = ownAdapter(t, { links: [link] });
+    const before = adapter.resources();
+    const socket = createSocket({ adapter, servicePort: 0 });
+    t.like(await socket.bind(), { address: adapter.attributes.address });
+    t.is(adapterOf(socket), adapter);
+    const peer = await bound(t, { link });
+    const { cookie } = peer.register(pattern(MIB));
+    const read = (length) => socket.read(Buffer.alloc(length), peer.address(), { cookie });
+    // It leaves a region, a cached registration, an accepted link, a posted read and a dial.
+    socket.register(pattern(8));
+    await read(8);
+    await socket.flush();
+    cutLinks();
+    await until(() => info().connections.every(({ state }) => state === 'idle'));
+    await peer.send('x', socket.address());
+    await socket.receive();
+    await socket.send('x', await vacant(t));
+    const posted = read(MIB).catch(() => undefined);
+    await socket[Symbol.asyncDispose]();
+    t.deepEqual(adapter.resources(), before);
+    await Promise.all([posted, peer.flush()]);
+    t.true(adapter.isOpen);
+    adapter.close({ graceful: true });
+  });
+}
+
+test('a bind that fails leaves nothing on a borrowed adapter', async (t) => {
+  const adapter = ownAdapter(t);
+  const { address, port: servicePort } = adapter.listen();
+  const before = adapter.resources();
+  await t.throwsAsync(bound(t, { adapter, address, servicePort }), {
+    code: 'DAT_CONN_QUAL_IN_USE',
+  });
+  await t.throwsAsync(bound(t, { adapter, link: 'tcp' }), { ...INVALID, message: /is open/ });
+  await t.throwsAsync(beside(t, await bound(t), { adapter }), { message: /one adapter/ });
+  t.deepEqual(adapter.resources(), before);
+  adapter.close();
+  await t.throwsAsync(bound(t, { adapter, address }), { code: 'DAT_INVALID_HANDLE' });
+});
+
+for (const [fate, end] of Object.entries({
+  closes: (adapter) => adapter.close(),
+  'loses its device': (adapter) => injectFault(adapter, 'device-removed'),
+})) {
+  test(`the sockets of a borrowed adapter close when it ${fate}`, async (t) => {
+    const adapter = ownAdapter(t);
+    const before = adapter.resources();
+    const socket = await bound(t, { adapter, address: adapter.attributes.address });
+    const neighbour = await beside(t, socket, { adapter });
+    const region = socket.register(pattern(8));
+    await socket.send('x', (await bound(t)).address());
+    await socket.flush();
+    const waiting = socket.receive();
+    end(adapter);
+    await t.throwsAsync(waiting, { code: 'DAT_ABORT', message: /its adapter soft has closed/ });
+    t.false(socket.isOpen || neighbour.isOpen || region.isOpen);
+    t.is(adapter.isOpen, fate !== 'closes');
+    t.deepEqual(adapter.resources(), before);
+  });
+}

@@ -1,12 +1,14 @@
 /** What goes over a link, and what bad input costs. The far end is a scripted peer. */
 import ava from 'ava';
 import { range, until } from '../../helpers.js';
-import { Flag, fragments, frame, greeting } from './frames.js';
+import { quickOrFull } from '../../matrix.js';
+import { Flag, fragments, frame, connectPrivate } from './frames.js';
 import {
   bound,
   connectionsOf,
   counting,
   freshAddress,
+  inFullMatrix,
   KIB,
   MIB,
   numbered,
@@ -40,16 +42,17 @@ test('a header with the known checksum 0xDEB8 is taken, and acknowledged', async
   t.like(await socket.receive(), { data: pattern(1) }, 'a checksum of 0 is not checked');
 });
 
-test('we greet with 3.1, send a map, and repeat the header on each fragment', async (t) => {
+test('we propose 3.1, send a map, and repeat the header on each fragment', async (t) => {
   const { socket, peer, there } = await setUp(t);
   await socket.send(pattern(4097), there);
   const request = await peer.request();
-  const expected = greeting('127.0.0.1', peer.address);
+  const expected = connectPrivate('127.0.0.1', peer.address);
   t.deepEqual(Buffer.from(request.privateData).subarray(0, 13), expected.subarray(0, 13));
   request.reject();
   await peer.accept();
   t.deepEqual(await peer.nextMap(), Buffer.alloc(8192));
-  const [head, tail] = [await peer.next(), await peer.next()];
+  const head = await peer.next();
+  const tail = await peer.next();
   const header = { sequence: head.sequence, length: 4097, from: 4001, to: 4000, isSound: true };
   t.like(head, { ...header, flags: Flag.ackRequired, payload: pattern(4096) });
   t.like(tail, { ...header, payload: pattern(1, 4096) });
@@ -155,14 +158,14 @@ test('each version is answered as Linux answers it', async (t) => {
   }
 });
 
-test('a wrong version or a bad greeting is refused, and counted', async (t) => {
+test('a wrong version or bad private data is refused, and counted', async (t) => {
   const { socket, peer, there } = await setUp(t);
   const risen = counting();
   for (const terms of [{ version: [3, 0] }, { version: [5, 0] }, { version: [4, 2], minors: 4 }]) {
     const { privateData } = await t.throwsAsync(peer.connect(terms));
     t.deepEqual([...privateData], [1, 0, 0, 0]);
   }
-  for (const bytes of [Buffer.alloc(5), greeting(freshAddress(), '127.0.0.1')]) {
+  for (const bytes of [Buffer.alloc(5), connectPrivate(freshAddress(), '127.0.0.1')]) {
     await t.throwsAsync(peer.connect({}, bytes), { code: 'DAT_CONNECTION_EVENT_PEER_REJECTED' });
   }
   t.like(risen(), { badVersions: 3, badHandshakes: 2 });
@@ -211,7 +214,7 @@ for (const [title, [counter, ...frames]] of Object.entries(BAD_INPUT)) {
   });
 }
 
-for (const size of [0, 64 * KIB]) {
+for (const size of quickOrFull([64 * KIB], [0, 64 * KIB])) {
   test(`a peer that ignores congestion with ${size}-byte messages meets a limit`, async (t) => {
     tune(t, { congestionAllowance: MIB });
     const { socket, peer } = await setUp(t, { receiveBufferSize: 64 * KIB });
@@ -230,14 +233,17 @@ for (const size of [0, 64 * KIB]) {
   });
 }
 
-test('a peer that pings and never acknowledges gets a bounded number of answers', async (t) => {
-  const { socket, peer } = await setUp(t);
-  await peer.connect();
-  await peer.send(...range(5000).map((n) => frame({ sequence: n + 1, from: 2 + n })));
-  await until(() => connectionsOf(socket)[0].nextReceiveSequence === 5001);
-  const [{ unsent, unacknowledged }] = connectionsOf(socket);
-  t.is(unsent + unacknowledged, 4096);
-});
+inFullMatrix(test)(
+  'a peer that pings and never acknowledges gets a bounded number of answers',
+  async (t) => {
+    const { socket, peer } = await setUp(t);
+    await peer.connect();
+    await peer.send(...range(5000).map((n) => frame({ sequence: n + 1, from: 2 + n })));
+    await until(() => connectionsOf(socket)[0].nextReceiveSequence === 5001);
+    const [{ unsent, unacknowledged }] = connectionsOf(socket);
+    t.is(unsent + unacknowledged, 4096);
+  },
+);
 
 for (const [title, messages, state] of [
   ['is dialled once, and its answer forgotten', 0, 'idle'],
@@ -261,7 +267,8 @@ for (const [title, messages, state] of [
 test('peers cannot make it keep more than maxConnections', async (t) => {
   tune(t, { maxConnections: 2 });
   const { socket, peer } = await setUp(t);
-  const [second, third] = [new ScriptedPeer(t, socket), new ScriptedPeer(t, socket)];
+  const second = new ScriptedPeer(t, socket);
+  const third = new ScriptedPeer(t, socket);
   const risen = counting();
   await Promise.all([peer.connect(), second.connect()]);
   const refusal = await t.throwsAsync(third.connect(), {

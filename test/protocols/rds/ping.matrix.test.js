@@ -46,7 +46,8 @@ test('it tries each address of a name, and a failure names them all', async (t) 
     const flags = ['-i', 0, '-c', 2, '-W', timeout, '--service-port', servicePort, '--json'];
     return start(t, 'cli/main.js', ['rds-ping', 'several.test', ...flags], resolvingTo(addresses));
   };
-  const [found, lost] = [pingName([dead[0], address], 2000), pingName(dead, 100)];
+  const found = pingName([dead[0], address], 2000);
+  const lost = pingName(dead, 100);
   t.like(JSON.parse(await succeeds(t, found)), { address });
   await fails(t, lost, new RegExp(`${dead[0]}: .*${dead[1]}: `));
 });

@@ -9,7 +9,7 @@ const FLUSH_AFTER_MS = 1000;
  * Registrations for the local side of RDMA, kept for the next operation on the same memory. Those
  * that are open to peers never come here: their keys must die when they are freed.
  */
-export class RegistrationPool {
+export class RegistrationCache {
   inUse = 0;
   private spare: LocalMemoryRegion[] = [];
   private readonly memory = new WeakMap<LocalMemoryRegion, Uint8Array>();
@@ -41,7 +41,7 @@ export class RegistrationPool {
     this.inUse--;
     this.spare.push(region);
     if (this.spare.length > MAX_IDLE) this.spare.shift()?.close();
-    this.timer ??= Timer.after(FLUSH_AFTER_MS, () => this.flush()).unref();
+    this.timer ??= Timer.after(FLUSH_AFTER_MS, () => this.evictAll()).unref();
   }
 
   /** Runs something that locks memory, and again without the idle registrations if that fails. */
@@ -51,12 +51,16 @@ export class RegistrationPool {
     } catch (error) {
       const short = error instanceof DatError && error.code === 'DAT_INSUFFICIENT_RESOURCES';
       if (!short || this.spare.length === 0) throw error;
-      this.flush();
+      this.evictAll();
       return register();
     }
   }
 
-  flush(): void {
+  close(): void {
+    this.evictAll();
+  }
+
+  private evictAll(): void {
     this.timer?.cancel();
     this.timer = undefined;
     for (const region of this.spare) region.close();
