@@ -13,6 +13,7 @@ import type {
 } from '../contract.js';
 import type { Resolver } from '../routes.js';
 import type { WorkRequest } from '../work.js';
+import type { AccessError } from './access-error.js';
 import type { Cursor } from './cursor.js';
 import type { SoftCompletionQueue, SoftDevice } from './device.js';
 import { type HeldPort, holdPort } from './held-port.js';
@@ -20,7 +21,6 @@ import type { Grant } from './keys.js';
 import type { Connection } from './link.js';
 import type { SoftRequest } from './listener.js';
 import { ReceiveQueue, type SoftSharedQueue } from './receive-queue.js';
-import type { AccessError } from './access-error.js';
 import { RequestQueue } from './request-queue.js';
 import type { SoftResolver } from './resolver.js';
 import type { SoftWindow } from './window.js';

@@ -13,11 +13,11 @@ import { serialDiff } from '../serial.js';
 import type { Batch } from './batch.js';
 import { Deframer } from './deframer.js';
 import { AckUrgency, FlowControl } from './flow-control.js';
-import { ReceiveMatcher } from './receive-matcher.js';
 import { keepAlive } from './keep-alive.js';
 import { CLOSE_MILLISECONDS } from './linger.js';
 import type { TcpLink } from './link.js';
 import type { Negotiated } from './mpa.js';
+import { ReceiveMatcher } from './receive-matcher.js';
 import { Receiver } from './receiver.js';
 import { detachedMemory, Termination } from './terminate.js';
 import { Transmitter } from './transmitter.js';
@@ -111,14 +111,16 @@ export class TcpConnection implements Connection, Watched {
       return;
     }
     const unblocksPeer = this.flow?.canUnblockPeer() === true;
-    if (!this.sendBlocked && (unblocksPeer || this.transmitter.hasWork))
+    if (!this.sendBlocked && (unblocksPeer || this.transmitter.hasWork)) {
       this.transmit(unblocksPeer);
+    }
     this.scheduleAck();
   }
 
   disconnect(): void {
-    if (this.state === 'open' || this.state === 'awaiting-initiator')
+    if (this.state === 'open' || this.state === 'awaiting-initiator') {
       this.beginClose(new Termination(DISCONNECTED));
+    }
   }
 
   close(): void {
@@ -155,11 +157,12 @@ export class TcpConnection implements Connection, Watched {
    * if the Status can be delayed further.
    */
   flushAck(force: boolean): boolean {
-    const ackUrgency = this.ackUrgency();
-    if (ackUrgency === AckUrgency.delayed && !force && ++this.ackDelayTurns < ACK_DELAY_TURNS)
+    const urgency = this.ackUrgency();
+    if (urgency === AckUrgency.delayed && !force && ++this.ackDelayTurns < ACK_DELAY_TURNS) {
       return false;
+    }
     this.isAckPending = false;
-    if (ackUrgency !== AckUrgency.none) this.transmit(true);
+    if (urgency !== AckUrgency.none) this.transmit(true);
     return true;
   }
 
@@ -169,8 +172,9 @@ export class TcpConnection implements Connection, Watched {
 
   /** A connection that cannot send needs no separate Status: its next batch will carry one. */
   private ackUrgency(): number {
-    if (this.flow === undefined || this.state !== 'open' || this.sendBlocked)
+    if (this.flow === undefined || this.state !== 'open' || this.sendBlocked) {
       return AckUrgency.none;
+    }
     return this.flow.ackUrgency();
   }
 

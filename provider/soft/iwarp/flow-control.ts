@@ -22,8 +22,8 @@ import { MAX_QUEUE_DEPTH } from '../limits.js';
 import { serialDiff } from '../serial.js';
 import type { Batch } from './batch.js';
 import type { ReceiveMatcher } from './receive-matcher.js';
-import { UNEXPECTED_OVERHEAD, unexpectedCapacity } from './unexpected-buffer.js';
 import { Cause, Termination, violation } from './terminate.js';
+import { UNEXPECTED_OVERHEAD, unexpectedCapacity } from './unexpected-buffer.js';
 import { EXTENSION_VERSION, Opcode, Queue, Status, StatusFlag } from './wire.js';
 
 /**
@@ -119,8 +119,9 @@ export class FlowControl {
    * unexpected-message buffer, unless the peer uses an SRQ.
    */
   admitOneSided(): boolean {
-    if (!this.peerHasSharedQueue && serialDiff(this.messages, this.credit) > 0)
+    if (!this.peerHasSharedQueue && serialDiff(this.messages, this.credit) > 0) {
       return this.blockUntil(this.messages);
+    }
     this.creditRequest = 'none';
     return true;
   }

@@ -1,8 +1,8 @@
 import type { WorkRequest } from '../../work.js';
 import { Cursor, isAttached } from '../cursor.js';
 import type { ReceiveQueue } from '../receive-queue.js';
-import { UnexpectedBuffer, unexpectedCapacity } from './unexpected-buffer.js';
 import { Cause, detachedMemory, type Termination, violation } from './terminate.js';
+import { UnexpectedBuffer, unexpectedCapacity } from './unexpected-buffer.js';
 import { arrivalOf, isImmediate, isSolicited } from './wire.js';
 
 /**

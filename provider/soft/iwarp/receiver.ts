@@ -1,13 +1,13 @@
 import { Access } from '../../work.js';
+import { describeAccessError, type AccessError } from '../access-error.js';
 import { applyAtomic, ATOMIC_SIZE, atomicResultBlock, describeMisaligned } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import { MAX_MESSAGE_SIZE } from '../limits.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { describeAccessError, type AccessError } from '../access-error.js';
 import type { FrameHandler } from './deframer.js';
 import type { FlowControl } from './flow-control.js';
-import type { ReceiveMatcher } from './receive-matcher.js';
 import type { ReadySignal, Negotiated } from './mpa.js';
+import type { ReceiveMatcher } from './receive-matcher.js';
 import {
   Cause,
   detachedMemory,
@@ -247,8 +247,9 @@ export class Receiver implements FrameHandler {
     const response = this.transmitter.newResponse();
     const length = view.getInt32(at + ReadRequest.length);
     if (length < 0) throw this.accessViolation(Access.remoteRead, 'bounds');
-    if (length > 0)
+    if (length > 0) {
       this.authorize(response.source, view, at + ReadRequest.key, length, Access.remoteRead);
+    }
     response.opcode = Opcode.readResponse;
     response.ticket = this.matcher.ticket;
     response.key = view.getInt32(at + ReadRequest.sinkKey);

@@ -74,7 +74,7 @@ export const Opcode = {
 
 export const Queue = { send: 0, read: 1, terminate: 2, atomic: 3, extension: 4 } as const;
 
-/** This and the next five objects give the byte offsets in each fixed-size payload. */
+/** Byte offsets in the payloads of fixed size, from here to `Status`. */
 export const ReadRequest = {
   sinkKey: 0,
   sinkHigh: 4,

@@ -1,8 +1,8 @@
 import { sealedSize } from '../../../ffi/libc/memfd.js';
 import { Control, type RingShape, REQUEST_RING, RESPONSE_RING, Slot, State } from './format.js';
-import { type RingLayout, RingReader, RingWriter } from './ring.js';
 import { Mapping } from './mapping.js';
 import { acquire, fence, publish } from './ordering.js';
+import { type RingLayout, RingReader, RingWriter } from './ring.js';
 
 const WORD = Int32Array.BYTES_PER_ELEMENT;
 const CONTROL_BLOCKS_SIZE = 4096;
@@ -47,8 +47,9 @@ export class ConnectionMemory {
   readonly responsesIn: RingReader;
 
   constructor(file: number, side: Side) {
-    if (sealedSize(file) < CONNECTION_MEMORY_SIZE)
+    if (sealedSize(file) < CONNECTION_MEMORY_SIZE) {
       throw new Error('its memory is too small, or not sealed');
+    }
     const memory = (this.memory = new Mapping(file, 0, CONNECTION_MEMORY_SIZE));
     this.words = memory.words;
     this.ownControl = side * Control.size;

@@ -10,11 +10,11 @@ import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { defaultSource } from '../source.js';
+import { CONNECTION_MEMORY_SIZE } from './connection-memory.js';
 import { decodeGreeting, GREETING_BUFFER_SIZE, namesFor, takePort } from './greeting.js';
+import { Handshake } from './handshake.js';
 import { whyUntrusted } from './identity.js';
 import type { ShmLink } from './link.js';
-import { CONNECTION_MEMORY_SIZE } from './connection-memory.js';
-import { Handshake } from './handshake.js';
 
 /**
  * Returns a socket connected to the listener for this address, if there is one. Throws if only

@@ -5,14 +5,14 @@ import { sendPacket } from '../../../ffi/libc/unix-socket.js';
 import { changeOnExit } from '../../../ffi/memory/process-memory.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { SoftQueuePair } from '../queue-pair.js';
+import { ConnectionMemory, type Side } from './connection-memory.js';
 import { ShmConnection } from './connection.js';
 import { Control, REVISION, State } from './format.js';
-import { RevocationFence } from './revocation-fence.js';
 import { encodeGreeting, type Greeting } from './greeting.js';
 import type { ShmLink } from './link.js';
-import { ConnectionMemory, type Side } from './connection-memory.js';
 import { PeerArena } from './peer-arena.js';
 import { Peer } from './peer.js';
+import { RevocationFence } from './revocation-fence.js';
 
 export interface Route {
   readonly local: SocketAddress;

@@ -1,9 +1,9 @@
 import { Access, type WorkRequest } from '../../work.js';
 import { applyAtomic, ATOMIC_SIZE, atomicResultBlock } from '../atomics.js';
 import { Cursor } from '../cursor.js';
+import type { ConnectionMemory } from './connection-memory.js';
 import { DirectoryEntry } from './directory.js';
 import { Control, MAX_PIECE } from './format.js';
-import type { ConnectionMemory } from './connection-memory.js';
 import { loadFence, storeFence } from './ordering.js';
 import { type Peer, warnOfForbiddenPulls } from './peer.js';
 import { MIN_PULL } from './pieces.js';

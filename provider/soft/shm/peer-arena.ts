@@ -42,8 +42,9 @@ export class PeerArena {
   static join(file: number, known: Map<bigint, PeerArena>): PeerArena {
     let arena;
     try {
-      if (sealedSize(file) < DIRECTORY_SIZE)
+      if (sealedSize(file) < DIRECTORY_SIZE) {
         throw new Error('its arena is too small, or not sealed');
+      }
       const { ino } = fstatSync(file, { bigint: true });
       arena = known.get(ino);
       if (arena === undefined) {

@@ -3,9 +3,9 @@ import { peerCredentials } from '../../../ffi/libc/unix-socket.js';
 import { type Nonce, readProcess } from '../../../ffi/memory/process-memory.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
 import type { Cursor } from '../cursor.js';
+import type { ConnectionMemory } from './connection-memory.js';
 import { Control, Pulls } from './format.js';
 import type { Greeting } from './greeting.js';
-import type { ConnectionMemory } from './connection-memory.js';
 import type { PeerArena } from './peer-arena.js';
 
 export function warnOfForbiddenPulls(): void {
@@ -62,8 +62,9 @@ export class Peer {
     for (let done = 0; done < length;) {
       const part = Math.min(length - done, sink.contiguous);
       const to = sink.block.address + sink.offset;
-      if (!this.readable || !readProcess(this.pid, this.nonce, address + done, to, part))
+      if (!this.readable || !readProcess(this.pid, this.nonce, address + done, to, part)) {
         return false;
+      }
       sink.advance(part);
       done += part;
     }

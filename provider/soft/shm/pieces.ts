@@ -5,11 +5,11 @@
 import type { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import type { Arena } from './arena.js';
-import { Control, PayloadLocation, MAX_PIECE, Pulls, Reference, Slot } from './format.js';
-import type { RingReader, RingWriter } from './ring.js';
 import type { ConnectionMemory } from './connection-memory.js';
+import { Control, PayloadLocation, MAX_PIECE, Pulls, Reference, Slot } from './format.js';
 import { loadFence } from './ordering.js';
 import { type Peer, warnOfForbiddenPulls } from './peer.js';
+import type { RingReader, RingWriter } from './ring.js';
 import { Termination, violation } from './termination.js';
 
 /**

@@ -13,9 +13,9 @@ import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { decodeGreeting, encodeGreeting, type Greeting, GREETING_BUFFER_SIZE } from './greeting.js';
+import { Handshake } from './handshake.js';
 import { whyUntrusted } from './identity.js';
 import type { ShmLink } from './link.js';
-import { Handshake } from './handshake.js';
 
 /**
  * Returns `undefined` until the connection request has arrived. Throws if it is invalid or from

@@ -5,12 +5,12 @@ import { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import type { RequestQueue } from '../request-queue.js';
 import type { Arena } from './arena.js';
-import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
-import type { RingReader, RingWriter } from './ring.js';
 import type { ConnectionMemory } from './connection-memory.js';
+import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, putReference, takeCopy } from './pieces.js';
+import type { RingReader, RingWriter } from './ring.js';
 import { detachedMemory, type Termination, violation } from './termination.js';
 
 /** How many bytes one call may copy before it returns to the engine. */
@@ -80,10 +80,10 @@ export class Requester {
     // Acknowledgements first: the peer writes a read's response before it acknowledges the read, so
     // none is missed.
     const acknowledged = this.ring.refresh();
-    const responseLength = this.requests.awaitingResponse !== undefined && this.takeResponses();
+    const responded = this.requests.awaitingResponse !== undefined && this.takeResponses();
     if (acknowledged && this.offeredPulls) this.checkPulled();
     if (acknowledged) this.requests.placed(this.ring.taken);
-    return acknowledged || responseLength;
+    return acknowledged || responded;
   }
 
   /**
@@ -253,8 +253,9 @@ export class Requester {
       const slot = request === undefined ? -1 : responses.peek();
       if (request === undefined || slot === -1) break;
       const code = responses.memory.words[slot + Slot.code];
-      if ((code & Opcode.mask) !== Opcode.response)
+      if ((code & Opcode.mask) !== Opcode.response) {
         throw violation('a request among its responses');
+      }
       if (this.responseLength === 0) responseSink.pointAtWork(request);
       if (!responseSink.intact) throw this.lostMemory();
       const piece = pieceOf(responses, slot, request.length - this.responseLength);

@@ -1,17 +1,17 @@
 import { copyShort } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
+import { describeAccessError } from '../access-error.js';
 import { applyAtomic, ATOMIC_SIZE, atomicResultBlock, describeMisaligned } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
-import { describeAccessError } from '../access-error.js';
 import type { SoftRegistration } from '../registration.js';
-import { PayloadLocation, Flag, Opcode, Slot } from './format.js';
-import type { RingReader, RingWriter } from './ring.js';
 import type { ConnectionMemory } from './connection-memory.js';
+import { PayloadLocation, Flag, Opcode, Slot } from './format.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, takeCopy, takeReference } from './pieces.js';
 import { BYTES_PER_TURN } from './requester.js';
+import type { RingReader, RingWriter } from './ring.js';
 import { detachedMemory, Termination, violation } from './termination.js';
 
 /**
@@ -76,10 +76,12 @@ export class Responder {
   private receiveSmall(slot: number): boolean {
     const { words } = this;
     const length = words[slot + Slot.total];
-    if (words[slot + Slot.code] !== (Opcode.send | PayloadLocation.inline) || this.code !== 0)
+    if (words[slot + Slot.code] !== (Opcode.send | PayloadLocation.inline) || this.code !== 0) {
       return false;
-    if (length <= 0 || length > Slot.inlineSize || length !== words[slot + Slot.piece])
+    }
+    if (length <= 0 || length > Slot.inlineSize || length !== words[slot + Slot.piece]) {
       return false;
+    }
     const { receives } = this.queuePair;
     const receive = receives.claim();
     if (receive === undefined || receive.spanCount !== 1 || length > receive.length) return false;
@@ -198,8 +200,9 @@ export class Responder {
   private placePiece(slot: number, location: number): boolean {
     const piece = pieceOf(this.ring, slot, this.rest);
     if (location < PayloadLocation.arena) takeCopy(this.ring, slot, location, this.memory, piece);
-    else if (!takeReference(this.shared, this.peer, slot, location, this.memory, piece))
+    else if (!takeReference(this.shared, this.peer, slot, location, this.memory, piece)) {
       return false;
+    }
     this.rest -= piece;
     this.budget -= piece;
     return true;

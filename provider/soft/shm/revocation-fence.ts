@@ -4,8 +4,8 @@ import { shutdownOutput } from '../../../ffi/libc/socket.js';
 import { peerHasClosed } from '../../../ffi/libc/unix-socket.js';
 import { now } from '../../../runtime/timers.js';
 import { readSystemFile } from '../../../support/system-files.js';
-import { Control } from './format.js';
 import type { ConnectionMemory } from './connection-memory.js';
+import { Control } from './format.js';
 
 /**
  * How long a peer's thread may be stopped or asleep in the middle of a write before it is evicted.

@@ -15,8 +15,8 @@ import type { Grant } from '../keys.js';
 import { serialDiff } from '../serial.js';
 import type { Arena, ArenaAllocation } from './arena.js';
 import { Control } from './format.js';
-import type { RevocationFence } from './revocation-fence.js';
 import { fence } from './ordering.js';
+import type { RevocationFence } from './revocation-fence.js';
 
 /**
  * The old pages of a moved allocation. Sends that were posted before the move may still refer to
