@@ -1,10 +1,10 @@
 /** What two of our own peers do, and what happens to one that abuses the extension. */
 import { spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { RemoteSegment } from 'udapl';
+import { quickOrFull } from '../../../matrix.js';
 import {
   acceptForeign,
   ALL_ACCESS,
@@ -17,8 +17,25 @@ import {
 } from './fixtures.js';
 import { Mpa, Op, status, tagged, untagged, words } from './foreign-peer.js';
 
-const SIZES = [0, 1, 3, 512, 513, 8176, 8177, 64_744, 64_745, 1 << 20, (3 << 20) + 1];
+const LONG_SIZES = quickOrFull([(1 << 20) + 1], [1 << 20, (3 << 20) + 1]);
+const SIZES = [0, 1, 3, 512, 513, 8176, 8177, 64_744, 64_745, ...LONG_SIZES];
 const SETTINGS = [{}, { crc: true }, { maxFrameSize: 4096 }, { extensions: false }];
+/**
+ * Far more than the socket buffers hold. The tests that use it are serial: on a loaded machine they
+ * could block the thread for longer than another test's foreign peer may take over its handshake.
+ */
+const HUGE = quickOrFull(32 << 20, 64 << 20);
+
+/**
+ * Two reads, which no waiting send holds up. After the first, `endpoint` has all that its peer had
+ * sent. After the second, the peer has any acknowledgement of that.
+ */
+async function roundTrip(endpoint, peer) {
+  const remote = peer.zone.allocate(1, { access: ['remote-read'] }).remote();
+  const sink = endpoint.zone.allocate(1);
+  await endpoint.read(sink, remote);
+  await endpoint.read(sink, remote);
+}
 
 for (const iwarp of SETTINGS) {
   test(`moves every size intact with ${JSON.stringify(iwarp)}`, async (t) => {
@@ -61,7 +78,8 @@ for (const size of [8, 100_000]) {
     const theirs = server.zone.allocate(size, { access: ALL_ACCESS });
     const requests = [client.send(ours), client.write(ours, theirs.remote())];
     await server.read(server.zone.allocate(size), ours.remote());
-    t.is(await Promise.race([...requests, sleep(30, 'waiting')]), 'waiting');
+    await roundTrip(server, client);
+    t.is(client.status().requests, 2);
     t.is(theirs.bytes[0], 0);
     t.is((await server.receive(server.zone.allocate(size))).length, size);
     await Promise.all(requests);
@@ -77,14 +95,15 @@ for (const shared of [false, true]) {
     const server = zone.createEndpoint({ receives, sharedQueue });
     const { client } = await connectPair(t, { server, adapter: { iwarp: { maxFrameSize: 3000 } } });
     const data = randomBytes(400_000);
-    const [source, sink] = [regionOf(client.zone, data), zone.allocate(data.length)];
+    const source = regionOf(client.zone, data);
+    const sink = zone.allocate(data.length);
     const next = seeded(1);
-    const sizes = Array.from({ length: 600 }, (_, i) =>
+    const sizes = Array.from({ length: quickOrFull(200, 600) }, (_, i) =>
       next([9, 5000, 30_000, 399_000][i % 50 ? next(3) : 3]),
     );
     const sends = sizes.map((size, index) => client.send(source.segment(index, size)));
     for (const [index, size] of sizes.entries()) {
-      if (index % 100 === 0) await sleep(5);
+      if (index % 100 === 0) await roundTrip(server, client);
       (sharedQueue ?? server).postReceive(sink);
       const { length } = await receives.wait();
       t.true(bytesOf(sink, length).equals(data.subarray(index, index + size)));
@@ -118,14 +137,14 @@ for (const posted of ['before', 'after']) {
     const send = () => statusOf(client.send(client.zone.allocate(9)));
     const receive = () => statusOf(server.receive(server.zone.allocate(8)));
     const [first, second] = posted === 'before' ? [receive, send] : [send, receive];
-    const statuses = await Promise.all([first(), sleep(20).then(second)]);
+    const statuses = await Promise.all([first(), roundTrip(server, client).then(second)]);
     t.deepEqual(statuses.sort(), ['local-length', 'remote-responder']);
   });
 }
 
-test('a read of a region that closes meanwhile fails as remote-access', async (t) => {
+test.serial('a read of a region that closes meanwhile fails as remote-access', async (t) => {
   const { client, server } = await connectPair(t);
-  const sink = client.zone.allocate(64 << 20);
+  const sink = client.zone.allocate(HUGE);
   const source = regionOf(server.zone, Buffer.alloc(sink.length, 1), { access: ALL_ACCESS });
   const read = statusOf(client.read(sink, source.remote()));
   while (sink.bytes[0] === 0) client.zone.adapter.progress();
@@ -133,7 +152,7 @@ test('a read of a region that closes meanwhile fails as remote-access', async (t
   t.is(await read, 'remote-access');
 });
 
-test('an abrupt close pays its acknowledgements, and is a disconnect', async (t) => {
+test('an abrupt close sends its delayed acknowledgements, and is a disconnect', async (t) => {
   const { client, server } = await connectPair(t);
   const received = server.receive(server.zone.allocate(8));
   const sent = statusOf(client.send(client.zone.allocate(8)));
@@ -143,9 +162,9 @@ test('an abrupt close pays its acknowledgements, and is a disconnect', async (t)
   t.is(await client.closed, 'disconnected');
 });
 
-test('so is a close in the middle of a long write', async (t) => {
+test.serial('a close in the middle of a long write is a disconnect', async (t) => {
   const { client, server } = await connectPair(t);
-  const source = client.zone.allocate(64 << 20);
+  const source = client.zone.allocate(HUGE);
   const target = server.zone.allocate(source.length, { access: ALL_ACCESS });
   const written = statusOf(client.write(source, target.remote()));
   client.zone.adapter.close();
@@ -200,9 +219,9 @@ function detach(buffer) {
 }
 
 for (const side of ['source', 'target']) {
-  test(`a ${side} detached in the middle of a write is not touched again`, async (t) => {
+  test.serial(`a ${side} detached in the middle of a write is not touched again`, async (t) => {
     const { client, server } = await connectPair(t);
-    const memory = { source: new Uint8Array(64 << 20).fill(1), target: new Uint8Array(64 << 20) };
+    const memory = { source: new Uint8Array(HUGE).fill(1), target: new Uint8Array(HUGE) };
     const target = server.zone.register(memory.target, { access: ALL_ACCESS });
     const written = statusOf(client.write(client.zone.register(memory.source), target.remote()));
     while (memory.target[0] === 0) client.zone.adapter.progress();
@@ -243,8 +262,8 @@ const ABUSES = {
   'an acknowledgement that goes back': [() => [status({ placed: -1 })], /acknowledgement/],
   'too much credit': [() => [status({ credit: 1 << 20 })], /impossible credit/],
   'credit taken back': [() => [status({ credit: 2 }), status({ credit: 1 })], /impossible credit/],
-  'a wish for too much credit': [() => [status({ flags: 2, subject: 2 })], /cannot need/],
-  'more than the stash holds': [
+  'a request for too much credit': [() => [status({ flags: 2, subject: 2 })], /cannot need/],
+  'more unexpected messages than the buffer holds': [
     () =>
       Array.from({ length: 513 }, (_, index) => untagged(Op.send, undefined, { msn: index + 1 })),
     /no receive/,
@@ -254,7 +273,7 @@ const ABUSES = {
   'an Extent out of bounds': [(remote) => [extent(65, 8), tagged(Op.write, remote)], /bounds/],
   'a misaligned atomic': [(remote) => [atomic(remote.slice(1), 0n)], /a misaligned atomic/],
   'a masked atomic': [(remote) => [atomic(remote, 1n)], /a masked or unknown atomic/],
-  'an answer to no atomic': [
+  'a response to no atomic': [
     () => [untagged(Op.atomicResponse, words(0, 0n), { queue: 3 })],
     /no atomic/,
   ],

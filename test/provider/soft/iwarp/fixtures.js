@@ -62,9 +62,15 @@ export async function connectForeign(t, endpoint, reply = {}, ...behindReply) {
   return { peer, request, established: await established };
 }
 
+/**
+ * An MPA exchange with a new foreign peer. Afterwards the adapter has handled its earlier input, and
+ * the other foreign peers have received its earlier output.
+ */
+export const foreignRoundTrip = (t, zone) => acceptForeign(t, zone.createEndpoint());
+
 export const READY_BY_WRITE = tagged(Op.write, { key: 1, address: 0 });
 
-/** A small seeded generator: `next(n)` gives a whole number below `n`. */
+/** A small seeded generator: `next(n)` returns a whole number below `n`. */
 export function seeded(seed) {
   let state = seed;
   return (bound) => {

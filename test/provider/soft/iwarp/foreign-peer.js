@@ -104,7 +104,7 @@ export class ForeignPeer {
     return peer;
   }
 
-  /** Gives a port, and a promise of the first peer to connect to it. */
+  /** Returns a port, and a promise of the first peer to connect to it. */
   static async listen(t) {
     const server = createServer().listen(0, '127.0.0.1');
     t.teardown(() => server.close());
@@ -178,7 +178,7 @@ export class ForeignPeer {
     return { ...frames[0], frames, payload: Buffer.concat(frames.map(({ payload }) => payload)) };
   }
 
-  /** Skips to the Terminate, and gives its layer, type and code as four hex digits. */
+  /** Skips to the Terminate, and returns its layer, type and code as four hex digits. */
   async takeTerminate() {
     for (;;) {
       const { opcode, payload } = await this.takeFrame();

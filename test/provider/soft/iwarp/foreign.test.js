@@ -1,16 +1,18 @@
 /** Standard iWARP with a peer that is not this package. */
 import { randomBytes } from 'node:crypto';
 import { readdirSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
 import { RemoteSegment } from 'udapl';
 import { setSocketOption, SOL_SOCKET } from '../../../../dist/ffi/libc/socket-options.js';
 import { localAddressOf, remoteAddressOf } from '../../../../dist/ffi/libc/socket.js';
+import { crc32c } from '../../../../dist/provider/soft/iwarp/crc32c.js';
+import { until } from '../../../helpers.js';
 import {
   acceptForeign,
   ALL_ACCESS,
   bytesOf,
   connectForeign,
+  foreignRoundTrip,
   openZone,
   READY_BY_WRITE,
   regionOf,
@@ -18,6 +20,7 @@ import {
   statusOf,
 } from './fixtures.js';
 import {
+  bitwiseCrc32c,
   ForeignPeer,
   hex,
   Mpa,
@@ -50,7 +53,8 @@ for (const revision of [1, 2]) {
       t.like(reply, { revision, flags: request.flags | (revision === 2 ? Mpa.enhanced : 0) });
       t.deepEqual(reply.privateData, Buffer.from('welcome'));
 
-      const [message, data] = [randomBytes(1203), randomBytes(3001)];
+      const message = randomBytes(1203);
+      const data = randomBytes(3001);
       const remote = target.remote();
       const stream = Buffer.concat([
         untagged(Op.send, message.subarray(0, 601), { last: false }),
@@ -84,7 +88,8 @@ for (const revision of [1, 2]) {
     const zone = openZone(t);
     const endpoint = zone.createEndpoint();
     const data = randomBytes(200_001);
-    const [source, sink] = [regionOf(zone, data), zone.allocate(5)];
+    const source = regionOf(zone, data);
+    const sink = zone.allocate(5);
     const received = endpoint.receive(sink);
     // Like siw, this peer copies the request's flags, and speaks at once.
     const reply = { revision, flags: Mpa.offer };
@@ -116,7 +121,7 @@ test('a responder is silent until it has heard from the initiator', async (t) =>
   const endpoint = zone.createEndpoint();
   const { peer } = await acceptForeign(t, endpoint);
   const sent = endpoint.send(regionOf(zone, Buffer.from('first')));
-  await sleep(50);
+  await foreignRoundTrip(t, zone);
   t.is(peer.unread, 0);
   peer.send(READY_BY_WRITE);
   await sent;
@@ -155,7 +160,7 @@ test('a bad frame right behind the ready signal breaks an established connection
   t.is(await endpoint.closed, 'broken');
 });
 
-test('gives a ready signal by read if the responder picks that', async (t) => {
+test('sends a ready signal by read if the responder picks that', async (t) => {
   const zone = openZone(t);
   const endpoint = zone.createEndpoint();
   const { peer } = await connectForeign(t, endpoint, { ready: Ready.peerToPeer + Ready.read });
@@ -175,10 +180,11 @@ test('keeps to the read depth of the peer', async (t) => {
   const { peer } = await connectForeign(t, endpoint, { readsIn: 1 });
   const sink = zone.allocate(4);
   const reads = [0, 1].map(() => endpoint.read(sink, ANYWHERE));
-  for (const read of reads) {
-    await peer.takeFrame();
-    await sleep(20);
-    t.is(peer.unread, 0);
+  for (const [index, read] of reads.entries()) {
+    t.like(await peer.takeFrame(), { opcode: Op.read, msn: index + 1 });
+    // A second Read Request would arrive before the response to this one.
+    peer.send(readRequest({ key: 1, address: 0, length: 0 }, index + 1));
+    t.like(await peer.takeFrame(), { opcode: Op.response });
     peer.send(tagged(Op.response, { key: 1, address: 0 }, words(7)));
     await read;
   }
@@ -239,10 +245,8 @@ for (const [name, [make, code]] of Object.entries(BAD_FRAMES)) {
   test(`${name} draws Terminate ${code} and changes no byte`, async (t) => {
     const zone = openZone(t);
     const endpoint = zone.createEndpoint();
-    const [open, shut] = [
-      zone.allocate(64, { access: ALL_ACCESS }),
-      zone.allocate(64, { access: ['remote-atomic'] }),
-    ];
+    const open = zone.allocate(64, { access: ALL_ACCESS });
+    const shut = zone.allocate(64, { access: ['remote-atomic'] });
     void statusOf(endpoint.receive(shut));
     const { peer } = await acceptForeign(t, endpoint, { flags: Mpa.crc });
     peer.send(make({ open: open.remote(), shut: shut.remote() }));
@@ -315,7 +319,7 @@ test('closing the adapter loses nothing that has completed, even with unread inp
   await endpoint.send(regionOf(zone, data));
   zone.adapter.close();
   peer.send(READY_BY_WRITE);
-  await sleep(20);
+  await foreignRoundTrip(t, openZone(t));
   peer.socket.resume();
   t.true((await peer.takeMessage()).payload.equals(data));
   await peer.closed;
@@ -329,7 +333,7 @@ test('a region closed in the middle of a frame gets no further byte', async (t) 
   const { peer } = await acceptForeign(t, endpoint);
   const frame = tagged(Op.write, region.remote(), Buffer.alloc(2000, 1));
   peer.send(frame.subarray(0, 1016));
-  while (memory[999] === 0) await sleep(1);
+  await until(() => memory[999] !== 0);
   region.close();
   peer.send(frame.subarray(1016));
   t.is(await peer.takeTerminate(), '1100');
@@ -371,7 +375,8 @@ function setSendBuffer({ local, remote }, size) {
 test('a response framed just before a fenced unbind is not read after it', async (t) => {
   const zone = openZone(t);
   const endpoint = zone.createEndpoint();
-  const [region, window] = [zone.allocate(512 << 10), zone.createRemoteRegion()];
+  const region = zone.allocate(512 << 10);
+  const window = zone.createRemoteRegion();
   const { peer } = await acceptForeign(t, endpoint);
   peer.send(READY_BY_WRITE);
   const remote = await window.bind(endpoint, region, { access: ['remote-read'] });
@@ -412,4 +417,45 @@ test('a reject is told apart from a stranger, and carries its data', async (t) =
   (await peer).send(Buffer.from('SSH-2.0\r\n'));
   t.is((await attempt).reason, 'non-peer-rejected');
   t.regex((await attempt).message, /does not speak iWARP/);
+});
+
+const sum = (bytes, start, end) =>
+  crc32c(new DataView(bytes.buffer, bytes.byteOffset, bytes.length), start, end) >>> 0;
+
+test('CRC32c returns the check value', (t) => {
+  t.is(sum(Buffer.from('123456789'), 0, 9), 0xe3069283);
+});
+
+test('CRC32c agrees with a bitwise one at every length and alignment', (t) => {
+  const bytes = randomBytes(80);
+  for (let start = 0; start < 8; start++) {
+    for (let end = start; end <= bytes.length; end++) {
+      t.is(sum(bytes, start, end), bitwiseCrc32c(bytes.subarray(start, end)));
+    }
+  }
+});
+
+test('the ready signal and a first send are the bytes that siw accepts', async (t) => {
+  const zone = openZone(t);
+  const endpoint = zone.createEndpoint();
+  const reply = { flags: Mpa.crc, ready: Ready.peerToPeer + Ready.write };
+  const { peer } = await connectForeign(t, endpoint, reply);
+  await endpoint.send(regionOf(zone, Buffer.from('hi')));
+  t.deepEqual((await peer.takeFrame()).bytes, hex('000ec140 00000001 00000000 00000000 ebd34c5f'));
+  t.deepEqual(
+    (await peer.takeFrame()).bytes,
+    hex('00144143 00000000 00000000 00000001 00000000 68690000 0b3ab392'),
+  );
+});
+
+test('a request asks for revision 2, peer to peer, and offers the extension', async (t) => {
+  const endpoint = openZone(t).createEndpoint({ maxReadsIn: 4, maxReadsOut: 2 });
+  const { request } = await connectForeign(t, endpoint);
+  t.deepEqual(request, {
+    key: 'MPA ID Req Frame',
+    flags: Mpa.enhanced | Mpa.offer,
+    revision: 2,
+    words: 0x8004c002,
+    privateData: Buffer.from('hello'),
+  });
 });

@@ -1,6 +1,7 @@
 /** Damaged conversations. FUZZ_RUNS sets how many, and FUZZ_SEED the seed of the first. */
 import test from 'ava';
 import { fuzzSettings } from '../../../fuzz-settings.js';
+import { quickOrFull } from '../../../matrix.js';
 import { acceptForeign, ALL_ACCESS, openZone, seeded, statusOf } from './fixtures.js';
 import {
   ForeignPeer,
@@ -15,7 +16,7 @@ import {
   words,
 } from './foreign-peer.js';
 
-const { numRuns, seed: firstSeed } = fuzzSettings(400);
+const { numRuns, seed: firstSeed } = fuzzSettings(quickOrFull(200, 400));
 const SLOT = 2048;
 const GUARD = 0xa5;
 const EDGES = [0, 1, -1, 8, SLOT, SLOT + 1, 0xffff, 1 << 20, 2 ** 31 - 1, 2 ** 31];
@@ -127,7 +128,7 @@ function damagedMpa(next, kind) {
   return damage(next, [frame]);
 }
 
-/** Each has a peer say its piece and close, and gives how our side took it. */
+/** Each has a peer send one MPA frame and close, and returns the outcome on our side. */
 const HANDSHAKES = {
   async request(zone, endpoint, speak) {
     const point = zone.adapter.listen();

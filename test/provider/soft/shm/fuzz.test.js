@@ -2,9 +2,11 @@ import { setImmediate } from 'node:timers/promises';
 import test from 'ava';
 import fc from 'fast-check';
 import { sendPacket } from '../../../../dist/ffi/libc/unix-socket.js';
-import { decodeGreeting } from '../../../../dist/provider/soft/shm/greeting.js';
 import { ConnectionMemory } from '../../../../dist/provider/soft/shm/connection-memory.js';
+import { decodeGreeting } from '../../../../dist/provider/soft/shm/greeting.js';
 import { open } from '../../../dat/helpers.js';
+import { fuzzSettings } from '../../../fuzz-settings.js';
+import { quickOrFull } from '../../../matrix.js';
 import {
   acceptNext,
   call,
@@ -15,10 +17,7 @@ import {
   CONNECTION_MEMORY_SIZE,
 } from './raw-peer.js';
 
-const SETTINGS = {
-  numRuns: Number(process.env.FUZZ_RUNS ?? 400),
-  seed: Number(process.env.FUZZ_SEED ?? 1),
-};
+const SETTINGS = fuzzSettings(quickOrFull(100, 400));
 const PAGE = 4096;
 const UNTOUCHED = 0xee;
 

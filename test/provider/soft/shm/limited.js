@@ -28,7 +28,8 @@ for (let round = 0; round < 2; round++) {
   if (limit === 'keys' && round === 0) {
     for (let i = 0; i < 50_000; i++) pz.register(word, { access: ['remote-read'] });
   }
-  const [a, b] = [pz.createEndpoint(), pz.createEndpoint()];
+  const a = pz.createEndpoint();
+  const b = pz.createEndpoint();
   const accepted = firstValueFrom(point.requests$).then((request) => request.accept(b));
   await Promise.all([a.connect({ port: point.port }), accepted]);
   const sink = pz.allocate(SIZE);

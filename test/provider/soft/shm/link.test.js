@@ -1,19 +1,41 @@
 import { spawn } from 'node:child_process';
 import { randomFillSync } from 'node:crypto';
 import { once } from 'node:events';
-import { readdirSync, readFileSync } from 'node:fs';
+import {
+  closeSync,
+  ftruncateSync,
+  mkdtempSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+} from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter, RemoteSegment } from 'udapl';
+import { peerHasClosed } from '../../../../dist/ffi/libc/unix-socket.js';
 import { open } from '../../../dat/helpers.js';
-import { connect } from '../../../helpers.js';
+import { connect, until } from '../../../helpers.js';
+import { fullMatrix, quickOrFull } from '../../../matrix.js';
+import {
+  acceptNext,
+  call,
+  callSilently,
+  closeDescriptor,
+  CONNECTION_MEMORY_SIZE,
+  createSealedFile,
+  DIRECTORY_SIZE,
+  GREETING,
+} from './raw-peer.js';
 
 const SIZE = 1 << 20;
 const PEER = fileURLToPath(new URL('peer.js', import.meta.url));
 
-/** Starts peer.js. `accept` gives its next connection, and the memory that it offers. */
+/** Starts peer.js. `accept` returns its next connection, and the memory that it offers. */
 function meet(t, role, { restriction, links, shell = '' } = {}) {
   const { ia, pz } = open(t, { links });
   const psp = ia.listen();
@@ -31,7 +53,7 @@ function meet(t, role, { restriction, links, shell = '' } = {}) {
   return { ia, pz, child, exited, accept };
 }
 
-/** Moves a megabyte of user memory by every means, and gives the link that carried it. */
+/** Moves a megabyte of user memory by every means, and returns the link that carried it. */
 async function exchange(t, { pz, accept }) {
   const { ep, remote } = await accept();
   const [source, sink] = [0, 1].map(() => pz.register(new Uint8Array(SIZE)));
@@ -50,29 +72,33 @@ test.serial('a peer of this user on this host is reached through shared memory',
   t.is(await exchange(t, meet(t, 'echo registered')), 'shm');
 });
 
-test.serial('it still is where process_vm_readv is forbidden', async (t) => {
-  t.is(await exchange(t, meet(t, 'echo registered', { restriction: 'process_vm_readv' })), 'shm');
-});
+// The quick run leaves these to fallback.test.js, which needs no second process for a peer.
+if (fullMatrix) {
+  test.serial('it still is where process_vm_readv is forbidden', async (t) => {
+    t.is(await exchange(t, meet(t, 'echo registered', { restriction: 'process_vm_readv' })), 'shm');
+  });
 
-test.serial('it still is when a limit on file sizes stops the arena from growing', async (t) => {
-  const blocks = (4.5 * 2 ** 20) / 512;
-  t.is(await exchange(t, meet(t, 'echo allocated', { shell: `ulimit -f ${blocks}` })), 'shm');
-});
+  test.serial('it still is when a limit on file sizes stops the arena from growing', async (t) => {
+    const blocks = (4.5 * 2 ** 20) / 512;
+    t.is(await exchange(t, meet(t, 'echo allocated', { shell: `ulimit -f ${blocks}` })), 'shm');
+  });
 
-test.serial('a process that may not make a memfd uses TCP', async (t) => {
-  t.is(await exchange(t, meet(t, 'echo allocated', { restriction: 'memfd_create' })), 'tcp');
-});
+  test.serial('a process that may not make a memfd uses TCP', async (t) => {
+    t.is(await exchange(t, meet(t, 'echo allocated', { restriction: 'memfd_create' })), 'tcp');
+  });
 
-const asRoot = process.getuid() === 0 || process.env.CI ? test.serial : test.serial.skip;
-asRoot('another user is reached over TCP (needs root)', async (t) => {
-  t.is(await exchange(t, meet(t, 'echo allocated', { restriction: 'another user' })), 'tcp');
-});
+  const asRoot = process.getuid() === 0 || process.env.CI ? test.serial : test.serial.skip;
+  asRoot('another user is reached over TCP (needs root)', async (t) => {
+    t.is(await exchange(t, meet(t, 'echo allocated', { restriction: 'another user' })), 'tcp');
+  });
+}
 
 test.serial('writes, reads and atomics complete while the target computes', async (t) => {
   const { pz, accept, exited } = meet(t, 'compute');
   const { ep, remote } = await accept();
   const [source, sink, word] = [SIZE - 32, SIZE - 32, 8].map((size) => pz.allocate(size));
-  const [body, counter] = [remote.slice(16, SIZE - 32), remote.slice(8, 8)];
+  const body = remote.slice(16, SIZE - 32);
+  const counter = remote.slice(8, 8);
   while (word.bytes[0] === 0) await ep.read(word, remote);
 
   randomFillSync(source.bytes);
@@ -90,7 +116,7 @@ test.serial('writes, reads and atomics complete while the target computes', asyn
 
 const WRITABLE = { access: ['remote-write'] };
 
-/** Each opens `memory` to the peer, and gives the key and the way to take it back. */
+/** Each opens `memory` to the peer, and returns the remote segment and a function that revokes it. */
 const REVOCATIONS = {
   "a region's close": ({ pz, memory }) => {
     const alias = pz.register(memory, WRITABLE);
@@ -106,19 +132,20 @@ const REVOCATIONS = {
   ],
 };
 
-for (const [name, grant] of Object.entries(REVOCATIONS)) {
+for (const name of quickOrFull(["a region's close"], Object.keys(REVOCATIONS))) {
   test.serial(`no write lands after ${name}`, async (t) => {
     const { pz, accept } = meet(t, 'write');
-    const [memory, note] = [pz.allocate(SIZE), pz.allocate(16)];
+    const memory = pz.allocate(SIZE);
+    const note = pz.allocate(16);
     const { bytes } = memory;
     let { ep } = await accept();
-    for (let round = 0; round < 20; round++) {
-      const [target, revoke] = await grant({ pz, ep, memory });
+    for (let round = 0; round < quickOrFull(4, 20); round++) {
+      const [target, revoke] = await REVOCATIONS[name]({ pz, ep, memory });
       note.bytes.set(target.encode());
       await ep.send(note);
-      while (bytes[0] === 0) await setImmediate();
+      await until(() => bytes[0] !== 0, 0);
       await revoke();
-      // The end first, since that is where a copy that is still running has yet to get.
+      // Clear the end first, since a copy that is still running would write there last.
       bytes.fill(0, SIZE - 4096).fill(0);
       ep.close();
       // The peer comes back only once it has stopped writing.
@@ -128,14 +155,15 @@ for (const [name, grant] of Object.entries(REVOCATIONS)) {
   });
 }
 
-for (const link of ['shm', 'tcp']) {
+for (const link of quickOrFull(['shm'], ['shm', 'tcp'])) {
   test.serial(
     `a peer killed in mid-transfer over ${link} breaks the connection once`,
     async (t) => {
       const { ia, pz, child, accept } = meet(t, 'stream', { links: [link] });
       const evd = ia.createEventDispatcher();
       const { ep } = await accept({ requests: evd, receives: evd, connection: evd });
-      const [sink, note] = [pz.allocate(SIZE), pz.allocate(8)];
+      const sink = pz.allocate(SIZE);
+      const note = pz.allocate(8);
       const seen = [];
       let posted = 0;
       const postReceive = () => ep.postReceive(sink, { cookie: posted++ });
@@ -149,7 +177,7 @@ for (const link of ['shm', 'tcp']) {
       ep.postSend(note, { cookie: 'waiting' });
       await ep.closed;
       const completed = () => seen.filter(({ type }) => type === 'completion');
-      while (completed().length <= posted) await setImmediate();
+      await until(() => completed().length > posted);
 
       const others = seen.filter(({ type }) => type !== 'completion').map(({ type }) => type);
       t.deepEqual(others, ['established', 'broken']);
@@ -171,7 +199,8 @@ test.serial('the memory is in memfds, and none is left after a close', async (t)
   const descriptors = readdirSync('/proc/self/fd').length;
   const ia = openAdapter('soft');
   const pz = ia.createProtectionZone();
-  const [a, b] = [pz.createEndpoint(), pz.createEndpoint()];
+  const a = pz.createEndpoint();
+  const b = pz.createEndpoint();
   await connect(a, b);
   await Promise.all([a.send(pz.allocate(SIZE)), b.receive(pz.allocate(SIZE))]);
   t.regex(maps(), /memfd:udapl-mailbox/);
@@ -180,4 +209,66 @@ test.serial('the memory is in memfds, and none is left after a close', async (t)
   await setImmediate();
   t.notRegex(maps(), /memfd:udapl/);
   t.is(readdirSync('/proc/self/fd').length, descriptors);
+});
+
+function sealed(t, size) {
+  const file = createSealedFile('test', size);
+  t.teardown(() => closeDescriptor(file));
+  return file;
+}
+
+function shrinkable(t, size) {
+  const folder = mkdtempSync(join(tmpdir(), 'udapl-'));
+  const file = openSync(join(folder, 'memory'), 'w+');
+  ftruncateSync(file, size);
+  t.teardown(() => (closeSync(file), rmSync(folder, { recursive: true })));
+  return file;
+}
+
+const BAD_MEMORY = {
+  'an arena that can shrink': (t) => [
+    shrinkable(t, DIRECTORY_SIZE),
+    sealed(t, CONNECTION_MEMORY_SIZE),
+  ],
+  'connection memory that can shrink': (t) => [
+    sealed(t, DIRECTORY_SIZE),
+    shrinkable(t, CONNECTION_MEMORY_SIZE),
+  ],
+  'too small an arena': (t) => [sealed(t, DIRECTORY_SIZE - 1), sealed(t, CONNECTION_MEMORY_SIZE)],
+  'too little connection memory': (t) => [
+    sealed(t, DIRECTORY_SIZE),
+    sealed(t, CONNECTION_MEMORY_SIZE - 1),
+  ],
+};
+
+for (const [name, descriptors] of Object.entries(BAD_MEMORY)) {
+  test(`${name} fails the accept`, async (t) => {
+    const { ia, pz } = open(t);
+    const psp = ia.listen();
+    const socket = call(psp, descriptors(t));
+    await t.throwsAsync(acceptNext(psp, pz.createEndpoint()), { message: /not sealed/ });
+    t.true(peerHasClosed(socket));
+    closeDescriptor(socket);
+  });
+}
+
+test('bad greetings and idle callers do not lock out a good client', async (t) => {
+  const { ia, pz } = open(t);
+  const psp = ia.listen();
+  const files = [sealed(t, DIRECTORY_SIZE), sealed(t, CONNECTION_MEMORY_SIZE)];
+  const future = Uint8Array.of(2, ...GREETING.subarray(1));
+  const sockets = [
+    call(psp, []),
+    call(psp, files.slice(1)),
+    call(psp, files, GREETING.subarray(0, 100)),
+    call(psp, files, future),
+    call(psp, files, Buffer.concat([GREETING, Buffer.alloc(1000)])),
+  ];
+  await until(() => sockets.every(peerHasClosed));
+  for (let i = 0; i < 200; i++) sockets.push(callSilently(psp));
+  t.teardown(() => sockets.forEach(closeDescriptor));
+  const client = pz.createEndpoint();
+  await Promise.all([client.connect({ port: psp.port }), acceptNext(psp, pz.createEndpoint())]);
+  t.is(client.link, 'shm');
+  t.true(peerHasClosed(sockets[5]), 'the oldest idle caller was dropped');
 });

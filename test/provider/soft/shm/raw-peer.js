@@ -3,9 +3,9 @@ import { firstValueFrom } from 'rxjs';
 import { closeDescriptor } from '../../../../dist/ffi/ledger.js';
 import { createSealedFile } from '../../../../dist/ffi/libc/memfd.js';
 import { connectToName, sendPacket } from '../../../../dist/ffi/libc/unix-socket.js';
+import { CONNECTION_MEMORY_SIZE } from '../../../../dist/provider/soft/shm/connection-memory.js';
 import { DIRECTORY_SIZE } from '../../../../dist/provider/soft/shm/directory.js';
 import { encodeGreeting, socketName } from '../../../../dist/provider/soft/shm/greeting.js';
-import { CONNECTION_MEMORY_SIZE } from '../../../../dist/provider/soft/shm/connection-memory.js';
 
 export { closeDescriptor, createSealedFile, DIRECTORY_SIZE, CONNECTION_MEMORY_SIZE };
 

@@ -6,20 +6,24 @@ const NUMBERS = {
   arm64: { process_vm_readv: 270, memfd_create: 279 },
 }[process.arch];
 
-const [PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER] = [22, 38, 2];
-const [LOAD_WORD, JUMP_IF_EQUAL, RETURN] = [0x20, 0x15, 0x06];
-const [FAIL_WITH_EPERM, ALLOW] = [0x00050001, 0x7fff0000];
+const PR_SET_SECCOMP = 22;
+const PR_SET_NO_NEW_PRIVS = 38;
+const SECCOMP_MODE_FILTER = 2;
+const Bpf = { loadWord: 0x20, jumpIfEqual: 0x15, return: 0x06 };
+const FAIL_WITH_EPERM = 0x00050001;
+const ALLOW = 0x7fff0000;
 
 export function forbid(call) {
   const prctl = koffi.load(null).func('int prctl(int, long, void *, long, long)');
-  const skipOneUnlessEqual = JUMP_IF_EQUAL | (1 << 24);
-  const filter = Uint32Array.of(
-    ...[LOAD_WORD, 0],
-    ...[skipOneUnlessEqual, NUMBERS[call]],
-    ...[RETURN, FAIL_WITH_EPERM],
-    ...[RETURN, ALLOW],
-  );
-  const program = BigUint64Array.of(BigInt(filter.length / 2), koffi.address(filter));
+  const skipOneUnlessEqual = Bpf.jumpIfEqual | (1 << 24);
+  const instructions = [
+    [Bpf.loadWord, 0],
+    [skipOneUnlessEqual, NUMBERS[call]],
+    [Bpf.return, FAIL_WITH_EPERM],
+    [Bpf.return, ALLOW],
+  ];
+  const filter = Uint32Array.from(instructions.flat());
+  const program = BigUint64Array.of(BigInt(instructions.length), koffi.address(filter));
   const installed =
     prctl(PR_SET_NO_NEW_PRIVS, 1, null, 0, 0) === 0 &&
     prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0) === 0;

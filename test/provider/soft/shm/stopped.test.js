@@ -2,16 +2,16 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { setImmediate } from 'node:timers/promises';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { open } from '../../../dat/helpers.js';
-import { connect, pattern } from '../../../helpers.js';
+import { connect, pattern, until } from '../../../helpers.js';
+import { quickOrFull } from '../../../matrix.js';
 
 const SIZE = 4 << 20;
 const ACCESS = { access: ['remote-read', 'remote-write'] };
 
-/** Starts a copier, and stops it while it is copying. `resume` gives what it has to report. */
+/** Starts a copier, and stops it while it is copying. `resume` returns its report. */
 function meet(t) {
   const { ia, pz } = open(t, { links: ['shm'] });
   const point = ia.listen();
@@ -29,7 +29,7 @@ function meet(t) {
       child.send({ operation, remote: remote && [...remote.encode()] });
       await once(child, 'message');
       child.kill('SIGSTOP');
-      while (!/\) T /.test(readFileSync(`/proc/${child.pid}/stat`, 'utf8'))) await setImmediate();
+      await until(() => /\) T /.test(readFileSync(`/proc/${child.pid}/stat`, 'utf8')));
     },
     async resume() {
       child.kill('SIGCONT');
@@ -38,7 +38,7 @@ function meet(t) {
   };
 }
 
-/** Each opens part of `memory` to the peer, and gives the key and the way to take it back. */
+/** Each opens part of `memory` to the peer, and returns the remote segment and a function that revokes it. */
 const REVOCATIONS = {
   "a region's close": ({ pz, memory }) => {
     const alias = pz.register(memory, ACCESS);
@@ -51,18 +51,20 @@ const REVOCATIONS = {
   "an endpoint's close": ({ ep, memory }) => [memory.remote(0, SIZE), () => ep.close()],
 };
 
-for (const [name, grant] of Object.entries(REVOCATIONS)) {
+for (const name of quickOrFull(["an endpoint's close"], Object.keys(REVOCATIONS))) {
   test.serial(`a stopped writer does not hold up ${name}, and lands nothing after`, async (t) => {
     const { pz, accept, stopDuring, resume } = meet(t);
     const memory = pz.allocate(2 * SIZE, ACCESS);
-    const [written, kept] = [memory.bytes.subarray(0, SIZE), memory.bytes.subarray(SIZE)];
+    const written = memory.bytes.subarray(0, SIZE);
+    const kept = memory.bytes.subarray(SIZE);
     kept.set(pattern(SIZE));
-    const [reader, other] = [pz.createEndpoint(), pz.createEndpoint()];
+    const reader = pz.createEndpoint();
+    const other = pz.createEndpoint();
     await connect(reader, other);
     // It is nearly always in a copy, but the test must not end before it has been caught in one.
     for (let report; !/stopped in mid-write/.test(report?.error);) {
       const ep = await accept();
-      const [remote, revoke] = await grant({ pz, ep, memory });
+      const [remote, revoke] = await REVOCATIONS[name]({ pz, ep, memory });
       await stopDuring('write', remote);
       // This send refers to the pages that the allocation is about to leave.
       const sent = other.send(memory.segment(SIZE));
@@ -86,14 +88,14 @@ const MEMORY = {
   registered: (pz) => pz.register(new Uint8Array(SIZE), ACCESS),
 };
 
-for (const [kind, make] of Object.entries(MEMORY)) {
-  for (const operation of ['read', 'receive']) {
+for (const kind of quickOrFull(['allocated'], Object.keys(MEMORY))) {
+  for (const operation of quickOrFull(['read'], ['read', 'receive'])) {
     test.serial(
       `a stopped ${operation} of ${kind} memory gets no byte from after a close`,
       async (t) => {
         const { pz, accept, stopDuring, resume } = meet(t);
-        const memory = make(pz);
-        for (let round = 0; round < 12; round++) {
+        const memory = MEMORY[kind](pz);
+        for (let round = 0; round < quickOrFull(4, 12); round++) {
           const ep = await accept();
           memory.bytes.fill(1);
           // Pieces of one copy each, so that the copy in which it is stopped would complete one.

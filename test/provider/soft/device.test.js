@@ -1,4 +1,4 @@
-/** Addresses, options, and the bounds on peers that never finish their handshake. */
+/** The device on both links: addresses, options, and peers that never finish their handshake. */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
@@ -7,9 +7,14 @@ import { networkInterfaces } from 'node:os';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
-import { MAX_HANDSHAKES } from '../../../../dist/provider/soft/acceptor.js';
-import { connectPair, openZone } from './fixtures.js';
-import { ForeignPeer, mpaFrame } from './foreign-peer.js';
+import { injectFault } from 'udapl/testing';
+import { MAX_HANDSHAKES } from '../../../dist/provider/soft/acceptor.js';
+import { open, runProgram } from '../../dat/helpers.js';
+import { connect } from '../../helpers.js';
+import { fullMatrix, quickOrFull } from '../../matrix.js';
+import { connectPair, openZone } from './iwarp/fixtures.js';
+import { ForeignPeer, mpaFrame } from './iwarp/foreign-peer.js';
+import { acceptNext } from './shm/raw-peer.js';
 
 const hasIpv6 = Object.values(networkInterfaces())
   .flat()
@@ -21,7 +26,7 @@ function acceptAll(zone) {
   return point;
 }
 
-test.serial('closing an adapter gives back every descriptor', async (t) => {
+test.serial('closing an adapter closes every descriptor', async (t) => {
   const count = () => readdirSync('/proc/self/fd').length;
   const cycle = async () => {
     const { client, server } = await connectPair(t);
@@ -95,7 +100,7 @@ test('a request may come a byte at a time; accepting after its peer has left fai
   t.is((await t.throwsAsync(request.accept(zone.createEndpoint()))).reason, 'accept-error');
 });
 
-test('silent peers are bounded in number and in time, and lock nobody out', async (t) => {
+test(`silent peers are bounded in ${quickOrFull('number', 'number and time')}, and lock nobody out`, async (t) => {
   const zone = openZone(t);
   const { port } = acceptAll(zone);
   const peers = [];
@@ -104,11 +109,12 @@ test('silent peers are bounded in number and in time, and lock nobody out', asyn
   t.false(peers.at(-1).socket.destroyed);
   const endpoint = zone.createEndpoint();
   await endpoint.connect({ port });
-  await Promise.all(peers.map(({ closed }) => closed));
+  // The rest are dropped after ten seconds.
+  if (fullMatrix) await Promise.all(peers.map(({ closed }) => closed));
   t.is(endpoint.state, 'connected');
 });
 
-for (const link of ['shm', 'tcp'])
+for (const link of quickOrFull(['tcp'], ['shm', 'tcp'])) {
   test(`a listener with no descriptors says that it is full, and recovers: ${link}`, async (t) => {
     const program = `
     import { closeSync, openSync } from 'node:fs';
@@ -146,6 +152,7 @@ for (const link of ['shm', 'tcp'])
     await answer();
     await t.notThrowsAsync(attempt());
   });
+}
 
 test('silent peers of one source do not push out a slow peer of another', async (t) => {
   const { port } = acceptAll(openZone(t));
@@ -167,10 +174,59 @@ test('a port that is down breaks connections and refuses new ones until it is up
   const { zone } = server;
   const { port } = acceptAll(zone);
   const attempt = (from) => from.createEndpoint().connect({ port });
-  zone.adapter.device.inject('port-down');
+  injectFault(zone.adapter, 'port-down');
   t.deepEqual(await Promise.all([client.closed, server.closed]), ['broken', 'broken']);
   t.is((await t.throwsAsync(attempt(zone))).reason, 'unreachable');
   t.is((await t.throwsAsync(attempt(client.zone))).reason, 'non-peer-rejected');
-  zone.adapter.device.inject('port-up');
+  injectFault(zone.adapter, 'port-up');
   await t.notThrowsAsync(attempt(client.zone));
 });
+
+test('for want of descriptors a connection takes TCP, or fails with the cause', async (t) => {
+  const { stdout } = await runProgram('few-descriptors');
+  const { fallback, declined, noSocket, noMailbox } = JSON.parse(stdout);
+  t.is(fallback, 'tcp');
+  t.regex(declined, /^non-peer-rejected: .*listener has no descriptors/);
+  t.regex(noSocket, /^unreachable: .*socket.*EMFILE/);
+  t.regex(noMailbox, /^unreachable: .*memfd_create.*EMFILE/);
+});
+
+for (const link of ['shm', 'tcp']) {
+  const options = { links: [link], address: '127.0.0.2' };
+
+  test(`loopback means this host, whichever address the adapter has: ${link}`, async (t) => {
+    const { pz } = open(t, options);
+    const client = pz.createEndpoint();
+    const psp = pz.adapter.listen();
+    const connected = client.connect({ host: '127.0.0.1', port: psp.port });
+    await Promise.all([connected, acceptNext(psp, pz.createEndpoint())]);
+    t.is(client.remote.address, '127.0.0.2');
+    const named = { host: '127.0.0.1', port: psp.port, localAddress: '127.0.0.2' };
+    const { cause } = await t.throwsAsync(pz.createEndpoint().connect(named));
+    t.is(cause.code, 'ECONNREFUSED');
+  });
+
+  (hasIpv6 ? test : test.skip)(`the source is of the peer's family: ${link}`, async (t) => {
+    const { ia, pz } = open(t, options);
+    const client = pz.createEndpoint();
+    const server = pz.createEndpoint();
+    const psp = ia.listen({ host: '::1' });
+    await Promise.all([client.connect({ host: '::1', port: psp.port }), acceptNext(psp, server)]);
+    t.deepEqual([client.local.address, server.remote.address], ['::1', '::1']);
+  });
+}
+
+for (const link of ['shm', 'tcp']) {
+  test(`an atomic on misaligned zero-based memory fails with that cause: ${link}`, async (t) => {
+    const { pz } = open(t, { links: [link] });
+    const access = ['remote-atomic'];
+    const region = pz.register(new Uint8Array(64).subarray(4), { access, zeroBased: true });
+    const client = pz.createEndpoint();
+    const server = pz.createEndpoint();
+    await connect(client, server);
+    const added = client.fetchAdd(pz.allocate(8), region.remote(), 1);
+    await t.throwsAsync(added, { code: 'DAT_DTO_ERR_REMOTE_RESPONDER' });
+    await server.closed;
+    t.regex(server.error.message, /zero-based region whose memory/);
+  });
+}
