@@ -8,7 +8,7 @@ import { Transactions } from './transactions.js';
 import { decodeMad, hex, isReply, isSubnetClass, type Mad } from './wire.js';
 
 /** Which requests an agent asks for. */
-export interface Interest {
+export interface AgentFilter {
   readonly managementClass: number;
   readonly classVersion: number;
   readonly methods: readonly number[];
@@ -17,7 +17,7 @@ export interface Interest {
 export type SendReply = (bytes: Uint8Array) => void;
 export type RequestListener = (request: Mad, packet: Packet, reply: SendReply) => void;
 
-interface Agent extends Interest {
+interface Agent extends AgentFilter {
   readonly id: number;
   readonly listener?: RequestListener;
 }
@@ -55,19 +55,19 @@ export class PortAgents {
     managementClass: number,
     classVersion: number,
   ): (to: Address, bytes: Uint8Array, timeout: number) => void {
-    const interest = { managementClass, classVersion, methods: [] };
+    const filter = { managementClass, classVersion, methods: [] };
     const { id } =
-      this.agents.find((agent) => agent.listener === undefined && sameClass(agent, interest)) ??
-      this.register(interest);
+      this.agents.find((agent) => agent.listener === undefined && sameClass(agent, filter)) ??
+      this.register(filter);
     return (to, bytes, timeout) => this.send(id, to, bytes, timeout);
   }
 
   /** Registers an agent that receives requests. Returns how to unregister it. */
-  serve(interest: Interest, listener: RequestListener): () => void {
-    if (interest.methods.some((method) => this.serverOf(interest, method) !== undefined)) {
-      throw this.inUse(interest);
+  serve(filter: AgentFilter, listener: RequestListener): () => void {
+    if (filter.methods.some((method) => this.serverOf(filter, method) !== undefined)) {
+      throw this.inUse(filter);
     }
-    const agent = this.register(interest, listener);
+    const agent = this.register(filter, listener);
     return () => this.unregister(agent);
   }
 
@@ -96,12 +96,12 @@ export class PortAgents {
     this.port.send(agent, to, bytes, timeout);
   }
 
-  private register(interest: Interest, listener?: RequestListener): Agent {
-    const { managementClass, classVersion, methods } = interest;
+  private register(filter: AgentFilter, listener?: RequestListener): Agent {
+    const { managementClass, classVersion, methods } = filter;
     this.checkOpen();
     try {
       const id = this.port.register(managementClass, classVersion, methods);
-      const agent = { ...interest, id, listener };
+      const agent = { ...filter, id, listener };
       this.agents.push(agent);
       return agent;
     } catch (cause) {
@@ -110,12 +110,12 @@ export class PortAgents {
         throw new DatError('DAT_MODEL_NOT_SUPPORTED', message, { cause });
       }
       const taken = methods.length > 0 && cause instanceof SystemError && cause.code === 'EINVAL';
-      if (taken) throw this.inUse(interest, cause);
+      if (taken) throw this.inUse(filter, cause);
       throw toDatError(`register for class ${hex(managementClass, 2)} on ${this.name}`, cause);
     }
   }
 
-  private inUse({ managementClass }: Interest, cause?: unknown): DatError {
+  private inUse({ managementClass }: AgentFilter, cause?: unknown): DatError {
     const what = `one of these methods of class ${hex(managementClass, 2)}`;
     const message = `On ${this.name} another agent serves ${what} already`;
     return new DatError('DAT_CONN_QUAL_IN_USE', message, { cause });
@@ -127,14 +127,14 @@ export class PortAgents {
     this.port.unregister(agent.id);
   }
 
-  private serverOf(kind: Omit<Interest, 'methods'>, method: number): Agent | undefined {
+  private serverOf(kind: Omit<AgentFilter, 'methods'>, method: number): Agent | undefined {
     return this.agents.find((agent) => sameClass(agent, kind) && agent.methods.includes(method));
   }
 
   private received(packet: Packet): void {
     const mad = decodeMad(packet.bytes);
     if (mad === undefined) return;
-    if (packet.returned) this.transactions.onSendTimeout(mad);
+    if (packet.timedOut) this.transactions.onSendTimeout(mad);
     else if (isReply(mad.method)) this.transactions.onReply(mad);
     else {
       const agent = this.serverOf(mad, mad.method);
@@ -143,6 +143,6 @@ export class PortAgents {
   }
 }
 
-function sameClass(a: Omit<Interest, 'methods'>, b: Omit<Interest, 'methods'>): boolean {
+function sameClass(a: Omit<AgentFilter, 'methods'>, b: Omit<AgentFilter, 'methods'>): boolean {
   return a.managementClass === b.managementClass && a.classVersion === b.classVersion;
 }

@@ -34,7 +34,7 @@ export interface Address {
 /** @internal */
 export interface Packet {
   /** Whether this is a datagram of our own, handed back because no reply came. */
-  readonly returned: boolean;
+  readonly timedOut: boolean;
   readonly from: Address;
   readonly bytes: Uint8Array;
 }

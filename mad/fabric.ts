@@ -51,7 +51,7 @@ const FATAL = ['DAT_ABORT', 'DAT_INVALID_HANDLE'];
 
 /** Finds every node that `port` can reach, and the cables between them. It needs no subnet manager. */
 export function discoverFabric(port: MadPort, options: SubnetQueryOptions = {}): Promise<Fabric> {
-  if (port instanceof MadPort) return port.outcome(walk(port, options));
+  if (port instanceof MadPort) return port.watched(walk(port, options));
   return Promise.reject(invalidParameter('port', 'a MadPort', port));
 }
 

@@ -117,12 +117,12 @@ export class MadPort implements LocalPortInfo {
   }
 
   nodeInfo(target: LidTarget | PathTarget, options?: SubnetQueryOptions): Promise<NodeInfo> {
-    return this.outcome(this.querySubnet(NODE_INFO, target, 0, options));
+    return this.watched(this.querySubnet(NODE_INFO, target, 0, options));
   }
 
   /** Whatever the node's owner wrote: escape it before it reaches a terminal. */
   nodeDescription(target: LidTarget | PathTarget, options?: SubnetQueryOptions): Promise<string> {
-    return this.outcome(this.querySubnet(NODE_DESC, target, 0, options));
+    return this.watched(this.querySubnet(NODE_DESC, target, 0, options));
   }
 
   /** Port 0 is a switch's own port; on an adapter it is the one that the query comes in through. */
@@ -131,7 +131,7 @@ export class MadPort implements LocalPortInfo {
     port = 0,
     options?: SubnetQueryOptions,
   ): Promise<SubnetPortInfo> {
-    return this.outcome(this.querySubnet(PORT_INFO, target, port, options));
+    return this.watched(this.querySubnet(PORT_INFO, target, port, options));
   }
 
   /** Counters travel by LID only, so a directed route is first asked for its LID. */
@@ -140,7 +140,7 @@ export class MadPort implements LocalPortInfo {
     port: number,
     options?: CounterOptions,
   ): Promise<PortCounters> {
-    return this.outcome(this.queryCounters(COUNTERS, target, port, options));
+    return this.watched(this.queryCounters(COUNTERS, target, port, options));
   }
 
   /** The traffic counters in 64 bits: on a busy link the others stop within seconds. */
@@ -149,12 +149,12 @@ export class MadPort implements LocalPortInfo {
     port: number,
     options?: CounterOptions,
   ): Promise<ExtendedPortCounters> {
-    return this.outcome(this.queryCounters(EXTENDED_COUNTERS, target, port, options));
+    return this.watched(this.queryCounters(EXTENDED_COUNTERS, target, port, options));
   }
 
   /** Sends any request, and resolves with its reply, whatever the reply's `status`. */
   request(target: MadTarget, request: MadRequest, options?: MadWaitOptions): Promise<Mad> {
-    return this.outcome(this.ask(target, request, options));
+    return this.watched(this.sendRequest(target, request, options));
   }
 
   /** Sends a datagram once and awaits no reply. The method is Send by default. */
@@ -172,7 +172,7 @@ export class MadPort implements LocalPortInfo {
    * A rejection that a node or a close causes must not end a process that was not looking.
    * @internal
    */
-  outcome<T>(work: Promise<T>): Promise<T> {
+  watched<T>(work: Promise<T>): Promise<T> {
     return WatchedPromise.create((resolve, reject) => {
       work.then(resolve, (error: unknown) => {
         reject(this.agents.closed && error instanceof DatError ? peerError(error) : error);
@@ -180,7 +180,7 @@ export class MadPort implements LocalPortInfo {
     });
   }
 
-  private async ask(
+  private async sendRequest(
     target: MadTarget,
     request: MadRequest,
     options: MadWaitOptions = {},
@@ -191,7 +191,7 @@ export class MadPort implements LocalPortInfo {
     if (replyMethodOf(mad.method) === undefined) {
       throw new DatError('DAT_INVALID_PARAMETER', 'The method Send has no reply; use send()');
     }
-    return this.exchange(`attribute ${hex(mad.attribute, 4)}`, target, mad, options);
+    return this.transact(`attribute ${hex(mad.attribute, 4)}`, target, mad, options);
   }
 
   private async querySubnet<T>(
@@ -254,14 +254,14 @@ export class MadPort implements LocalPortInfo {
     wait: MadWaitOptions,
   ): Promise<T> {
     const mad = checkRequest({ ...request, attribute: wanted.id });
-    const reply = await this.exchange(wanted.name, target, mad, wait);
+    const reply = await this.transact(wanted.name, target, mad, wait);
     if (reply.status === 0 && reply.attribute === wanted.id) {
       return wanted.decode(viewOf(reply.data.subarray(ATTRIBUTE_OFFSET)));
     }
-    throw refusal(`ask ${describeTarget(target)} for ${wanted.name}`, reply);
+    throw statusError(`ask ${describeTarget(target)} for ${wanted.name}`, reply);
   }
 
-  private exchange(what: string, target: MadTarget, mad: Mad, wait: MadWaitOptions): Promise<Mad> {
+  private transact(what: string, target: MadTarget, mad: Mad, wait: MadWaitOptions): Promise<Mad> {
     const { managementClass } = mad;
     const to = checkTarget(target, managementClass);
     const limits = checkWait(wait);
@@ -299,7 +299,7 @@ function checkRequest(request: MadRequest, usualMethod: number = Umad.UMAD_METHO
   };
 }
 
-const REFUSALS: Partial<Record<number, [DatError['code'], string]>> = {
+const STATUS_ERRORS: Partial<Record<number, [DatError['code'], string]>> = {
   [Umad.UMAD_STATUS_BUSY]: ['DAT_INSUFFICIENT_RESOURCES', 'it is busy'],
   [Umad.UMAD_STATUS_REDIRECT]: ['DAT_MODEL_NOT_SUPPORTED', 'it redirects this class elsewhere'],
   [Umad.UMAD_STATUS_BAD_VERSION]: ['DAT_MODEL_NOT_SUPPORTED', 'it lacks this class or version'],
@@ -308,11 +308,11 @@ const REFUSALS: Partial<Record<number, [DatError['code'], string]>> = {
   [Umad.UMAD_STATUS_INVALID_ATTR_VALUE]: ['DAT_INVALID_PARAMETER', 'it has no such port'],
 };
 
-function refusal(action: string, { status, attribute }: Mad): DatError {
+function statusError(action: string, { status, attribute }: Mad): DatError {
   if (status === 0) {
     const message = `Could not ${action}: it replied with attribute ${hex(attribute, 4)}`;
     return nodeError('DAT_DTO_ERR_BAD_RESPONSE', message);
   }
-  const [code, why] = REFUSALS[status] ?? ['DAT_DTO_ERR_REMOTE_RESPONDER', 'it refused'];
+  const [code, why] = STATUS_ERRORS[status] ?? ['DAT_DTO_ERR_REMOTE_RESPONDER', 'it refused'];
   return nodeError(code, `Could not ${action}: ${why} (status ${hex(status, 4)})`);
 }

@@ -7,7 +7,7 @@ import { absorb } from '../runtime/peer-errors.js';
 import { captureContext } from '../runtime/streams.js';
 import { checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
 import { BySource } from '../support/by-source.js';
-import type { Interest, PortAgents } from './agents.js';
+import type { AgentFilter, PortAgents } from './agents.js';
 import { checkClass, checkMethod } from './arguments.js';
 import { incomingMad, type IncomingMad, type MadReply } from './incoming.js';
 
@@ -71,12 +71,12 @@ export class MadService {
       'methods',
       'handler',
     ]);
-    const interest = checkServeOptions(options);
+    const filter = checkServeOptions(options);
     this.handler = options.handler;
     this.requests$ = this.queue.observable.pipe(finalize(() => this.declineUnread()));
     this.loopRef.hold();
     try {
-      for (const port of ports) this.registrations.push(this.register(port, interest));
+      for (const port of ports) this.registrations.push(this.register(port, filter));
     } catch (error) {
       this.close();
       throw error;
@@ -125,8 +125,8 @@ export class MadService {
     this.close();
   }
 
-  private register(port: PortAgents, interest: Interest): () => void {
-    return port.serve(interest, (mad, packet, send) => {
+  private register(port: PortAgents, filter: AgentFilter): () => void {
+    return port.serve(filter, (mad, packet, send) => {
       const request = incomingMad(mad, packet, port.info.number, (bytes) => {
         if (!this.closed) send(bytes);
       });
@@ -188,7 +188,7 @@ export class MadService {
   }
 }
 
-function checkServeOptions(options: ServeOptions): Interest {
+function checkServeOptions(options: ServeOptions): AgentFilter {
   const { classVersion = 1, handler } = options;
   const methods: unknown = options.methods ?? [Umad.UMAD_METHOD_GET, Umad.UMAD_METHOD_SET];
   if (handler !== undefined && typeof handler !== 'function') {

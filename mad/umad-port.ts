@@ -11,16 +11,16 @@ import { Errno, SystemError } from '../support/system-error.js';
 import type { Address, DriverPort, Packet, PortListener } from './driver.js';
 
 /** Omni-Path's datagrams are this long. One that does not fit would block all behind it. */
-const LONGEST_DATAGRAM = 2048;
+const MAX_DATAGRAM_SIZE = 2048;
 /** The most datagrams read in one turn of the event loop. */
 const BATCH = 64;
 const HOP_LIMIT = 64;
-const SIMULATOR_POLL_INTERVAL = 1;
+const SIMULATOR_POLL_INTERVAL_MS = 1;
 
 const { at } = ibUserMad;
 
 export class UmadPort implements DriverPort {
-  private readonly buffer = new Scratch(ibUserMad.size + LONGEST_DATAGRAM);
+  private readonly buffer = new Scratch(ibUserMad.size + MAX_DATAGRAM_SIZE);
   private readonly length = new Int32Array(1);
   private readonly watcher: Watcher;
   private closed = false;
@@ -36,7 +36,7 @@ export class UmadPort implements DriverPort {
       this.watcher = watchDescriptor(descriptor, () => this.read());
     } else {
       // ibsim makes its descriptors up, so the kernel cannot watch them.
-      const timer = Timer.every(SIMULATOR_POLL_INTERVAL, () => this.read()).unref();
+      const timer = Timer.every(SIMULATOR_POLL_INTERVAL_MS, () => this.read()).unref();
       this.watcher = { close: () => timer.cancel() };
     }
   }
@@ -85,7 +85,7 @@ export class UmadPort implements DriverPort {
 
   private read(): void {
     for (let count = 0; count < BATCH && !this.closed; count++) {
-      this.length[0] = LONGEST_DATAGRAM;
+      this.length[0] = MAX_DATAGRAM_SIZE;
       const result = umad().umad_recv(this.descriptor, this.buffer.bytes, this.length, 0);
       if (result === -Errno.EAGAIN) return;
       if (result < 0) {
@@ -100,7 +100,7 @@ export class UmadPort implements DriverPort {
     const { bytes, view } = this.buffer;
     const routed = view.getUint8(at['addr.grh_present']) !== 0;
     return {
-      returned: view.getUint32(at.status, true) !== 0,
+      timedOut: view.getUint32(at.status, true) !== 0,
       from: {
         lid: view.getUint16(at['addr.lid']),
         queuePair: view.getUint32(at['addr.qpn']),

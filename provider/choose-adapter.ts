@@ -45,20 +45,20 @@ const isHardware = (adapter: AdapterInfo): boolean => adapter.transport !== 'sof
 let warned = false;
 
 function openDefault({ adapters }: Survey, open: Open): Device {
-  const passedOver = [];
+  const skipped = [];
   for (const adapter of adapters.filter(isHardware)) {
     try {
       if (adapter.problem === undefined) return open({ adapter });
-      passedOver.push(`${adapter.name}: ${adapter.problem}`);
+      skipped.push(`${adapter.name}: ${adapter.problem}`);
     } catch (error) {
-      passedOver.push(`${adapter.name}: ${(error as Error).message}`);
+      skipped.push(`${adapter.name}: ${(error as Error).message}`);
     }
   }
-  if (passedOver.length > 0 && !warned) {
+  if (skipped.length > 0 && !warned) {
     warned = true;
     process.emitWarning('No RDMA device can be used, so udapl is using its software device', {
       code: 'UDAPL_SOFT_FALLBACK',
-      detail: passedOver.join('\n'),
+      detail: skipped.join('\n'),
     });
   }
   return openNamed(SOFT, { adapters, problems: [] }, open);
@@ -71,20 +71,20 @@ function openNamed(name: string, { adapters, problems }: Survey, open: Open): De
   if (owner !== undefined) return open(owner);
 
   const registry = readRegistry();
-  const passedOver = [];
+  const skipped = [];
   for (const entry of registry.entries.filter((each) => each.name === name)) {
     const where = `${registry.path} line ${entry.line}`;
     const candidate = resolveEntry(adapters.filter(isHardware), entry);
     try {
       if (candidate !== undefined) return open(candidate);
-      passedOver.push(`${where}: no RDMA device goes by ${JSON.stringify(entry.target)}`);
+      skipped.push(`${where}: no RDMA device goes by ${JSON.stringify(entry.target)}`);
     } catch (error) {
-      passedOver.push(`${where}: ${(error as Error).message}`);
+      skipped.push(`${where}: ${(error as Error).message}`);
     }
   }
-  if (passedOver.length === 0) passedOver.push(`${registry.path}: it has no entry of that name`);
+  if (skipped.length === 0) skipped.push(`${registry.path}: it has no entry of that name`);
   const others = adapters.map((adapter) => `${adapter.name}: ${whyNot(adapter)}`);
-  const lines = [...others, ...problems, ...passedOver, ...registry.problems];
+  const lines = [...others, ...problems, ...skipped, ...registry.problems];
   throw new DatError(
     'DAT_PROVIDER_NOT_FOUND',
     [`No adapter answers to ${JSON.stringify(name)}. Tried:`, ...lines].join('\n  '),

@@ -84,19 +84,19 @@ export function peerHasClosed(socket: number): boolean {
 }
 
 /** A `msghdr` with its one `iovec`, room for descriptors, and the data, all in one piece. */
-class Envelope extends Scratch {
+class MessageBuffer extends Scratch {
   static readonly control = msghdr.size + iovec.size;
-  static readonly rights = Envelope.control + cmsghdr.size;
-  static readonly data = Envelope.rights + MAX_DESCRIPTORS * int.size;
+  static readonly rights = MessageBuffer.control + cmsghdr.size;
+  static readonly data = MessageBuffer.rights + MAX_DESCRIPTORS * int.size;
 
   constructor(length: number, controlLength: number) {
-    super(Envelope.data + length);
+    super(MessageBuffer.data + length);
     const { view, address } = this;
     writePointer(view, msghdr.at.msg_iov, address + msghdr.size);
     view.setInt32(msghdr.at.msg_iovlen, 1, true);
-    writePointer(view, msghdr.size + iovec.at.iov_base, address + Envelope.data);
+    writePointer(view, msghdr.size + iovec.at.iov_base, address + MessageBuffer.data);
     view.setInt32(msghdr.size + iovec.at.iov_len, length, true);
-    writePointer(view, msghdr.at.msg_control, address + Envelope.control);
+    writePointer(view, msghdr.at.msg_control, address + MessageBuffer.control);
     view.setInt32(msghdr.at.msg_controllen, controlLength, true);
   }
 }
@@ -114,31 +114,32 @@ export interface ReceivedPacket extends Packet {
 
 export function sendPacket(socket: number, { bytes, descriptors }: Packet): void {
   const controlLength = descriptors.length === 0 ? 0 : cmsghdr.size + descriptors.length * int.size;
-  const envelope = new Envelope(bytes.length, controlLength);
-  const { view } = envelope;
-  view.setInt32(Envelope.control + cmsghdr.at.cmsg_len, controlLength, true);
-  view.setInt32(Envelope.control + cmsghdr.at.cmsg_level, SOL_SOCKET, true);
-  view.setInt32(Envelope.control + cmsghdr.at.cmsg_type, C.SCM_RIGHTS, true);
-  descriptors.forEach((file, i) => view.setInt32(Envelope.rights + i * int.size, file, true));
-  envelope.bytes.set(bytes, Envelope.data);
-  checked('sendmsg', socketCalls().sendmsg(socket, envelope.address, MSG_NOSIGNAL));
+  const message = new MessageBuffer(bytes.length, controlLength);
+  const { view } = message;
+  view.setInt32(MessageBuffer.control + cmsghdr.at.cmsg_len, controlLength, true);
+  view.setInt32(MessageBuffer.control + cmsghdr.at.cmsg_level, SOL_SOCKET, true);
+  view.setInt32(MessageBuffer.control + cmsghdr.at.cmsg_type, C.SCM_RIGHTS, true);
+  descriptors.forEach((file, i) => view.setInt32(MessageBuffer.rights + i * int.size, file, true));
+  message.bytes.set(bytes, MessageBuffer.data);
+  checked('sendmsg', socketCalls().sendmsg(socket, message.address, MSG_NOSIGNAL));
 }
 
 /** The next packet, cut to `maxLength`; nothing if none has come; an empty one at the end. */
 export function receivePacket(socket: number, maxLength: number): ReceivedPacket | undefined {
-  const envelope = new Envelope(maxLength, Envelope.data - Envelope.control);
-  const { view } = envelope;
-  const length = counted(socketCalls().recvmsg(socket, envelope.address, C.MSG_CMSG_CLOEXEC));
+  const message = new MessageBuffer(maxLength, MessageBuffer.data - MessageBuffer.control);
+  const { view } = message;
+  const length = counted(socketCalls().recvmsg(socket, message.address, C.MSG_CMSG_CLOEXEC));
   if (length === WOULD_BLOCK) return undefined;
   if (length < 0) throw new SystemError('recvmsg', length);
-  const hasRights = view.getInt32(Envelope.control + cmsghdr.at.cmsg_type, true) === C.SCM_RIGHTS;
-  const used = view.getInt32(Envelope.control + cmsghdr.at.cmsg_len, true) - cmsghdr.size;
+  const hasRights =
+    view.getInt32(MessageBuffer.control + cmsghdr.at.cmsg_type, true) === C.SCM_RIGHTS;
+  const used = view.getInt32(MessageBuffer.control + cmsghdr.at.cmsg_len, true) - cmsghdr.size;
   const descriptors = Array.from({ length: hasRights ? used / int.size : 0 }, (_, i) =>
-    view.getInt32(Envelope.rights + i * int.size, true),
+    view.getInt32(MessageBuffer.rights + i * int.size, true),
   );
   for (const file of descriptors) own('descriptor', file);
   return {
-    bytes: envelope.bytes.slice(Envelope.data, Envelope.data + length),
+    bytes: message.bytes.slice(MessageBuffer.data, MessageBuffer.data + length),
     descriptors,
     lostDescriptors: (view.getInt32(msghdr.at.msg_flags, true) & C.MSG_CTRUNC) !== 0,
   };

@@ -18,10 +18,10 @@ const endByStart = new Map<number, number>();
 const startByEnd = new Map<number, number>();
 
 /** Reserves double from the first size to the last, so that few are ever made. */
-const FIRST_RESERVE = 2 ** 26;
-const LAST_RESERVE = 2 ** 34;
-let reserveSize = FIRST_RESERVE;
-let reserve = { next: 0, end: 0 };
+const FIRST_ARENA_SIZE = 2 ** 26;
+const MAX_ARENA_SIZE = 2 ** 34;
+let nextArenaSize = FIRST_ARENA_SIZE;
+let arena = { next: 0, end: 0 };
 
 const roundDown = (value: number, unit: number): number => Math.floor(value / unit) * unit;
 const roundUp = (value: number, unit: number): number => Math.ceil(value / unit) * unit;
@@ -33,18 +33,18 @@ const roundUp = (value: number, unit: number): number => Math.ceil(value / unit)
  */
 export function lastingAddress(length: number): number {
   const size = roundUp(length, libc().getpagesize());
-  if (size > reserve.end - reserve.next) {
-    if (size > LAST_RESERVE) return 0;
-    const wanted = Math.max(reserveSize, size);
+  if (size > arena.end - arena.next) {
+    if (size > MAX_ARENA_SIZE) return 0;
+    const wanted = Math.max(nextArenaSize, size);
     const start = libc().mmap(0, wanted, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start === -1) return 0;
-    if (reserve.next < reserve.end) libc().munmap(reserve.next, reserve.end - reserve.next);
-    reserve = { next: start, end: start + wanted };
-    reserveSize = Math.min(2 * wanted, LAST_RESERVE);
+    if (arena.next < arena.end) libc().munmap(arena.next, arena.end - arena.next);
+    arena = { next: start, end: start + wanted };
+    nextArenaSize = Math.min(2 * wanted, MAX_ARENA_SIZE);
   }
   // Never given twice, even if mapping it fails: that may leave a hole, which another could fill.
-  reserve.next += size;
-  return reserve.next - size;
+  arena.next += size;
+  return arena.next - size;
 }
 
 /**

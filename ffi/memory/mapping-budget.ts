@@ -8,7 +8,7 @@ const SPARE = 4096;
 const SHARE = 1 / 4;
 const NEWLINE = 0x0a;
 
-let allowed = 1024;
+let mappingsUntilRecount = 1024;
 
 function countLines(text: Buffer): number {
   let count = 0;
@@ -17,7 +17,7 @@ function countLines(text: Buffer): number {
 }
 
 /** Gives nothing if /proc is hidden, or no descriptor is free. */
-function survey(): { limit: number; used: number } | undefined {
+function countMappings(): { limit: number; used: number } | undefined {
   try {
     const limit = Number(readFileSync('/proc/sys/vm/max_map_count', 'latin1'));
     return { limit, used: countLines(readFileSync('/proc/self/maps')) };
@@ -28,10 +28,10 @@ function survey(): { limit: number; used: number } | undefined {
 
 /** Call it before each new mapping. It throws if the process is near the limit. */
 export function claimMapping(): void {
-  if (--allowed >= 0) return;
-  const { limit, used } = survey() ?? { limit: 2 * SPARE, used: 0 };
+  if (--mappingsUntilRecount >= 0) return;
+  const { limit, used } = countMappings() ?? { limit: 2 * SPARE, used: 0 };
   if (limit - used > SPARE) {
-    allowed = Math.max((limit - used - SPARE) * SHARE, SPARE / 16);
+    mappingsUntilRecount = Math.max((limit - used - SPARE) * SHARE, SPARE / 16);
     return;
   }
   const error = new SystemError('mmap', Errno.ENOMEM);

@@ -31,7 +31,7 @@ const NONCE_SIZE = 4;
 const NONCE_AT = 4 * iovec.size;
 let scratch: Scratch | undefined;
 
-function setRange(view: DataView, index: number, address: number, length: number): void {
+function setIovec(view: DataView, index: number, address: number, length: number): void {
   writePointer(view, index * iovec.size + iovec.at.iov_base, address);
   view.setInt32(index * iovec.size + iovec.at.iov_len, length, true);
 }
@@ -48,10 +48,10 @@ export function readProcess(
   length: number,
 ): boolean {
   const { view, address } = (scratch ??= new Scratch(NONCE_AT + NONCE_SIZE));
-  setRange(view, 0, to, length);
-  setRange(view, 1, address + NONCE_AT, NONCE_SIZE);
-  setRange(view, 2, from, length);
-  setRange(view, 3, nonce.address, NONCE_SIZE);
+  setIovec(view, 0, to, length);
+  setIovec(view, 1, address + NONCE_AT, NONCE_SIZE);
+  setIovec(view, 2, from, length);
+  setIovec(view, 3, nonce.address, NONCE_SIZE);
   const copied = calls().process_vm_readv(pid, address, 2, address + 2 * iovec.size, 2, 0);
   return copied === length + NONCE_SIZE && view.getInt32(NONCE_AT, true) === nonce.value;
 }

@@ -3,7 +3,7 @@ import { readPointer, Scratch, viewAt } from '../../ffi/memory/memory.js';
 import { ibvAsyncEvent, ibvContext } from '../../ffi/rdma/verbs-structs.js';
 import { AsyncEventType, verbs } from '../../ffi/rdma/verbs.js';
 import type { DeviceChange } from '../contract.js';
-import type { EventSource } from './descriptors.js';
+import type { DescriptorReader } from './event-descriptors.js';
 
 /** What can happen to a queue pair, a completion queue or a shared queue. */
 export type ObjectEvent =
@@ -49,7 +49,7 @@ const BY_NUMBER = new Map<number, Translation>(
   ]),
 );
 
-export class AsyncEvents implements EventSource {
+export class AsyncEvents implements DescriptorReader {
   readonly descriptor: number;
   /** By the address of the native object. */
   readonly handlers = new Map<number, (event: ObjectEvent) => void>();

@@ -12,7 +12,7 @@ import type { Profile } from './profile.js';
 /** On iWARP, a port that rdma_cm picks as free may be taken by a TCP socket. */
 export const FREE_PORT_TRIES = 8;
 
-export const isPortClash = (error: unknown): boolean =>
+export const isPortInUse = (error: unknown): boolean =>
   error instanceof SystemError && (error.code === 'EADDRINUSE' || error.code === 'EADDRNOTAVAIL');
 
 export function createId({ cm }: Context, space: SpaceName | undefined): CmId {
@@ -52,7 +52,7 @@ export function boundId(
       id?.destroy();
       if (!known && cause instanceof SystemError && cause.code !== 'EADDRINUSE')
         throw foreign(cause);
-      if (!isPortClash(cause)) throw toDatError(action, cause);
+      if (!isPortInUse(cause)) throw toDatError(action, cause);
       if (local.port !== 0 || tries === FREE_PORT_TRIES) {
         const message = `Could not ${action}: the port is in use; choose another, or 0 for any`;
         throw new DatError('DAT_CONN_QUAL_IN_USE', message, { cause });

@@ -18,7 +18,10 @@ export function succeeded(call: string, result: number): void {
 }
 
 /** Narrows an object of the contract to the class that this provider made it from. */
-export function ours<Instance>(value: unknown, type: new (...args: never[]) => Instance): Instance {
+export function downcast<Instance>(
+  value: unknown,
+  type: new (...args: never[]) => Instance,
+): Instance {
   if (value instanceof type) return value;
   throw new DatError('DAT_INVALID_HANDLE', 'That object was made by another provider');
 }
@@ -27,6 +30,6 @@ export function ours<Instance>(value: unknown, type: new (...args: never[]) => I
  * Fixes the arguments of a hot call. V8 boxes an address anew each time that it is read from a
  * field, while a closure keeps the one box.
  */
-export function prepare(call: NativeFunction, a: number, b: number, c: number): () => number {
+export function bindArguments(call: NativeFunction, a: number, b: number, c: number): () => number {
   return () => call(a, b, c);
 }

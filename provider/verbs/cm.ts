@@ -23,7 +23,7 @@ import { ibvAhAttr, ibvContext, ibvDevice, ibvQpAttr } from '../../ffi/rdma/verb
 import { AsyncEventType } from '../../ffi/rdma/verbs.js';
 import type { SocketAddress } from '../attributes.js';
 import { created } from './calls.js';
-import type { EventSource } from './descriptors.js';
+import type { DescriptorReader } from './event-descriptors.js';
 
 /** How many reads and atomics this side serves, and issues, at once. */
 export interface ReadDepths {
@@ -31,7 +31,7 @@ export interface ReadDepths {
   readonly readsOut: number;
 }
 
-export interface Handshake extends ReadDepths {
+export interface ConnParam extends ReadDepths {
   readonly privateData: Uint8Array;
   readonly qpNumber: number;
   readonly usesSharedQueue: boolean;
@@ -55,10 +55,10 @@ export interface CmEvent extends ReadDepths {
   };
 }
 
-export const RESOLVE_TIMEOUT = 4000;
+export const RESOLVE_TIMEOUT_MS = 4000;
 
 /** A lookup and its answer carry nothing else. */
-export function lookupHandshake(privateData: Uint8Array, qpNumber: number): Handshake {
+export function lookupConnParam(privateData: Uint8Array, qpNumber: number): ConnParam {
   const unused = { readsIn: 0, readsOut: 0, retryCount: 0, rnrRetryCount: 0 };
   return { ...unused, usesSharedQueue: false, privateData, qpNumber };
 }
@@ -69,7 +69,7 @@ const PARAMETERS = rdmaCmEvent.at['param.conn'];
 const DATA_POINTER = PARAMETERS + rdmaConnParam.at.private_data;
 const DATA_LENGTH = PARAMETERS + rdmaConnParam.at.private_data_len;
 
-export class CmChannel implements EventSource {
+export class CmChannel implements DescriptorReader {
   readonly descriptor: number;
   private readonly handle: number;
   private readonly ids = new Map<number, CmId>();
@@ -215,11 +215,11 @@ export class CmId {
     return { attributes, mask: mask[0] };
   }
 
-  connect(parameters: Handshake): void {
+  connect(parameters: ConnParam): void {
     checked('rdma_connect', rdmacm().rdma_connect(this.handle, encode(parameters)));
   }
 
-  accept(parameters: Handshake): void {
+  accept(parameters: ConnParam): void {
     checked('rdma_accept', rdmacm().rdma_accept(this.handle, encode(parameters)));
   }
 
@@ -267,11 +267,11 @@ export class CmId {
   releaseRemovedDevice(): void {
     const context = this.libraryContext();
     if (context === undefined) return;
-    const harmless = openSync('/dev/null', 'r');
+    const devNull = openSync('/dev/null', 'r');
     for (const field of [ibvContext.at.cmd_fd, ibvContext.at.async_fd]) {
-      libc().dup3(harmless, context.getInt32(field, true), O_CLOEXEC);
+      libc().dup3(devNull, context.getInt32(field, true), O_CLOEXEC);
     }
-    closeSync(harmless);
+    closeSync(devNull);
   }
 
   destroy(): void {
@@ -293,7 +293,7 @@ export class CmId {
 }
 
 /** An `rdma_conn_param`, followed by the private data that it points to. */
-function encode(parameters: Handshake): Uint8Array {
+function encode(parameters: ConnParam): Uint8Array {
   const { privateData } = parameters;
   const { at, size } = rdmaConnParam;
   const { address, bytes, view } = new Scratch(size + privateData.length);

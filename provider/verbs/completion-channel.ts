@@ -6,23 +6,23 @@ import { Scratch, viewAt } from '../../ffi/memory/memory.js';
 import { ibvCompChannel } from '../../ffi/rdma/verbs-structs.js';
 import { verbs } from '../../ffi/rdma/verbs.js';
 import { created } from './calls.js';
-import type { EventSource } from './descriptors.js';
-import type { NativeQueue } from './native-queue.js';
+import type { DescriptorReader } from './event-descriptors.js';
+import type { NativeCompletionQueue } from './native-completion-queue.js';
 
 /** Polling this many queues in vain is cheaper than taking an interrupt for one of them. */
-const ALWAYS_HOT = 8;
+const ALWAYS_POLLED = 8;
 /** Beyond that, a queue cools after so many empty polls. */
-const IDLE_POLLS = 256;
+const MAX_IDLE_POLLS = 256;
 
-export class CompletionChannel implements EventSource {
+export class CompletionChannel implements DescriptorReader {
   readonly handle: number;
   readonly descriptor: number;
   /** Each queue's `cq_context` is its key here. */
-  private readonly queues = new Map<number, NativeQueue>();
+  private readonly queues = new Map<number, NativeCompletionQueue>();
   private lastKey = 0;
-  /** Only the first `hotCount` count: shrinking an array would make it allocate when it regrows. */
-  private readonly hot: (NativeQueue | undefined)[] = [];
-  private hotCount = 0;
+  /** Only the first `polledCount` count: shrinking an array would make it allocate when it regrows. */
+  private readonly polled: (NativeCompletionQueue | undefined)[] = [];
+  private polledCount = 0;
   private readonly event = new Scratch(16);
   private readonly eventWords = new Uint32Array(this.event.bytes.buffer);
 
@@ -36,37 +36,37 @@ export class CompletionChannel implements EventSource {
   }
 
   get idle(): boolean {
-    return this.hotCount === 0;
+    return this.polledCount === 0;
   }
 
   /** Returns the queue's key. */
-  add(queue: NativeQueue): number {
+  add(queue: NativeCompletionQueue): number {
     this.queues.set(++this.lastKey, queue);
     return this.lastKey;
   }
 
   remove(key: number): void {
-    const index = this.hot.indexOf(this.queues.get(key));
-    if (index >= 0 && index < this.hotCount) this.dropHot(index);
+    const index = this.polled.indexOf(this.queues.get(key));
+    if (index >= 0 && index < this.polledCount) this.stopPolling(index);
     this.queues.delete(key);
   }
 
-  heat(queue: NativeQueue): void {
-    queue.hot = true;
+  startPolling(queue: NativeCompletionQueue): void {
+    queue.isPolled = true;
     queue.idlePolls = 0;
-    this.hot[this.hotCount++] = queue;
+    this.polled[this.polledCount++] = queue;
     this.wake();
   }
 
   progress(): boolean {
     let found = false;
-    for (let index = this.hotCount - 1; index >= 0; index--) {
-      const queue = this.hot[index] as NativeQueue;
+    for (let index = this.polledCount - 1; index >= 0; index--) {
+      const queue = this.polled[index] as NativeCompletionQueue;
       if (queue.drain()) {
         queue.idlePolls = 0;
         found = true;
-      } else if (this.hotCount > ALWAYS_HOT && ++queue.idlePolls > IDLE_POLLS) {
-        found = this.cool(index) || found;
+      } else if (this.polledCount > ALWAYS_POLLED && ++queue.idlePolls > MAX_IDLE_POLLS) {
+        found = this.armAndStopPolling(index) || found;
       }
     }
     return found;
@@ -74,7 +74,8 @@ export class CompletionChannel implements EventSource {
 
   arm(): boolean {
     let found = false;
-    for (let index = this.hotCount - 1; index >= 0; index--) found = this.cool(index) || found;
+    for (let index = this.polledCount - 1; index >= 0; index--)
+      found = this.armAndStopPolling(index) || found;
     return found;
   }
 
@@ -86,22 +87,22 @@ export class CompletionChannel implements EventSource {
     for (let left = Math.max(this.queues.size, 1); left > 0; left--) {
       if (ibv_get_cq_event(this.handle, address, address + 8) !== 0) return;
       ibv_ack_cq_events(words[0] + words[1] * 2 ** 32, 1);
-      this.queues.get(words[2])?.signalled();
+      this.queues.get(words[2])?.onCqEvent();
     }
   }
 
   /** Arming tells only of later completions, so a last look follows. Says if that found any. */
-  private cool(index: number): boolean {
-    const queue = this.hot[index] as NativeQueue;
+  private armAndStopPolling(index: number): boolean {
+    const queue = this.polled[index] as NativeCompletionQueue;
     queue.arm();
     if (queue.drain()) return true;
-    this.dropHot(index);
+    this.stopPolling(index);
     return false;
   }
 
-  private dropHot(index: number): void {
-    (this.hot[index] as NativeQueue).hot = false;
-    this.hot[index] = this.hot[--this.hotCount];
-    this.hot[this.hotCount] = undefined;
+  private stopPolling(index: number): void {
+    (this.polled[index] as NativeCompletionQueue).isPolled = false;
+    this.polled[index] = this.polled[--this.polledCount];
+    this.polled[this.polledCount] = undefined;
   }
 }

@@ -6,10 +6,10 @@ import { toDatError } from '../../support/errors.js';
 import { Errno, SystemError } from '../../support/system-error.js';
 import type { CompletionQueue, CompletionQueueOptions } from '../contract.js';
 import type { Context } from './context.js';
-import { NativeQueue } from './native-queue.js';
+import { NativeCompletionQueue } from './native-completion-queue.js';
 
 export class VerbsCompletionQueue implements CompletionQueue {
-  private readonly natives: NativeQueue[] = [];
+  private readonly natives: NativeCompletionQueue[] = [];
   private capacity: number;
 
   constructor(
@@ -22,13 +22,13 @@ export class VerbsCompletionQueue implements CompletionQueue {
 
   poll(): void {
     const { natives } = this;
-    if (!(natives.length === 1 ? natives[0].drain() : this.drainAll())) this.context.tick();
+    if (!(natives.length === 1 ? natives[0].drain() : this.drainAll())) this.context.checkEvents();
   }
 
   resize(capacity: number): void {
     const last = this.natives[this.natives.length - 1];
     const before = last.size;
-    const share = Math.max(capacity - (this.totalSize() - before), last.claimed, 1);
+    const share = Math.max(capacity - (this.totalSize() - before), last.reserved, 1);
     const size = Math.min(share, this.context.profile.maxCompletions);
     const failure = size === before ? 0 : last.resize(size);
     // A queue that stays too large does no harm, and one that cannot resize gets company later.
@@ -44,14 +44,14 @@ export class VerbsCompletionQueue implements CompletionQueue {
     this.capacity = capacity;
   }
 
-  /** Finds room for `count` completions. The caller gives it back by lowering `claimed`. */
-  claim(count: number): NativeQueue {
+  /** Finds room for `count` completions. The caller gives it back by lowering `reserved`. */
+  reserve(count: number): NativeCompletionQueue {
     const total = this.totalSize();
     const native =
-      this.natives.find((candidate) => candidate.makeRoom(count)) ??
+      this.natives.find((candidate) => candidate.ensureCapacity(count)) ??
       // At least doubling keeps the number of queues to poll small.
       this.addNative(Math.max(count, total, this.capacity - total));
-    native.claimed += count;
+    native.reserved += count;
     return native;
   }
 
@@ -70,9 +70,9 @@ export class VerbsCompletionQueue implements CompletionQueue {
     return this.natives.reduce((sum, native) => sum + native.size, 0);
   }
 
-  private addNative(size: number): NativeQueue {
+  private addNative(size: number): NativeCompletionQueue {
     const allowed = Math.min(Math.max(size, 1), this.context.profile.maxCompletions);
-    const native = new NativeQueue(this.context, allowed, this.options);
+    const native = new NativeCompletionQueue(this.context, allowed, this.options);
     this.natives.push(native);
     return native;
   }

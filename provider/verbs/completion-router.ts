@@ -10,16 +10,16 @@ export const BATCH = 64;
 /**
  * A `wr_id` has the request's id in its low word and a tag in its high word: the queue pair's slot
  * and one of these kinds. A failed completion has no valid opcode, so the kind cannot come from that.
- * The queue pair makes sense of its `own` work itself: that is a bind, or a datagram's receive.
+ * The queue pair makes sense of its `custom` work itself: that is a bind, or a datagram's receive.
  */
-export const WorkKind = { request: 0, receive: 1, own: 2, sharedReceive: 3 } as const;
+export const WorkKind = { request: 0, receive: 1, custom: 2, sharedReceive: 3 } as const;
 export const tagOf = (slot: number, kind: number): number => (slot << 2) | kind;
 
 export interface CompletionTarget {
   /** Only a target that posts receives as such needs to take their completions. */
   readonly events: Pick<QueuePairEvents, 'requestCompleted'> | QueuePairEvents;
   /** `at` is the byte at which the `ibv_wc` is in the batch. */
-  ownCompleted(id: number, at: number): void;
+  customCompleted(id: number, at: number): void;
   /** `status` is an `ibv_wc_status` other than success. */
   workFailed(kind: number, id: number, status: number): void;
 }
@@ -38,7 +38,7 @@ const { IBV_WC_RECV_RDMA_WITH_IMM } = Ibv;
 const INVALIDATED = Ibv.IBV_WC_WITH_INV | Ibv.IBV_WC_IP_CSUM_OK;
 const NOT_PLAIN = Ibv.IBV_WC_WITH_IMM | INVALIDATED;
 const { IBV_WC_SUCCESS } = WcStatus;
-const { request: REQUEST, own: OWN, sharedReceive: SHARED_RECEIVE } = WorkKind;
+const { request: REQUEST, custom: CUSTOM, sharedReceive: SHARED_RECEIVE } = WorkKind;
 
 export class CompletionRouter {
   /** Where every poll of this device puts its completions. Nothing that `route` calls may poll. */
@@ -46,25 +46,25 @@ export class CompletionRouter {
   private readonly words = new Int32Array(this.batch.bytes.buffer);
   private readonly bySlot: (CompletionTarget | undefined)[] = [];
   private readonly byNumber = new Map<number, CompletionTarget>();
-  private readonly vacantSlots: number[] = [];
+  private readonly freeSlots: number[] = [];
 
   /** Returns the queue pair's slot. */
   add(target: CompletionTarget, qpNumber: number): number {
-    const slot = this.vacantSlots.pop() ?? this.bySlot.length;
+    const slot = this.freeSlots.pop() ?? this.bySlot.length;
     this.bySlot[slot] = target;
     this.byNumber.set(qpNumber, target);
     return slot;
   }
 
   /** From now on the queue pair's completions are dropped. */
-  silence(slot: number, qpNumber: number): void {
+  remove(slot: number, qpNumber: number): void {
     this.bySlot[slot] = undefined;
     this.byNumber.delete(qpNumber);
   }
 
   /** The caller guarantees that no queue holds a completion with this slot. */
-  vacate(slot: number): void {
-    this.vacantSlots.push(slot);
+  freeSlot(slot: number): void {
+    this.freeSlots.push(slot);
   }
 
   route(count: number): void {
@@ -86,7 +86,7 @@ export class CompletionRouter {
     const id = words[at + ID];
     const status = words[at + STATUS];
     if (status !== IBV_WC_SUCCESS) target.workFailed(kind, id, status);
-    else if (kind === OWN) target.ownCompleted(id, 4 * at);
+    else if (kind === CUSTOM) target.customCompleted(id, 4 * at);
     else if ((words[at + FLAGS] & NOT_PLAIN) === 0) {
       (target.events as QueuePairEvents).receiveCompleted(id, 'success', words[at + LENGTH]);
     } else this.routeArrival(target.events as QueuePairEvents, id, at);

@@ -6,20 +6,26 @@ import type { ConnectionParameters, DialParameters } from '../../support/connect
 import type { SocketAddress } from '../attributes.js';
 import type { ConnectionInfo, QueuePairOptions } from '../contract.js';
 import { chooseRoute, whyNoSource } from './addresses.js';
-import { createId, FREE_PORT_TRIES, isPortClash } from './binding.js';
-import { type CmEvent, type CmId, type Handshake, type ReadDepths, RESOLVE_TIMEOUT } from './cm.js';
+import { createId, FREE_PORT_TRIES, isPortInUse } from './binding.js';
+import {
+  type CmEvent,
+  type CmId,
+  type ConnParam,
+  type ReadDepths,
+  RESOLVE_TIMEOUT_MS,
+} from './cm.js';
 import type { Context } from './context.js';
 import { connectErrorOf, connectFailureOf } from './failures.js';
-import type { VerbsRequest } from './listener.js';
+import type { VerbsIncomingConnection } from './listener.js';
 import type { NativeQueuePair } from './native-queue-pair.js';
 import type { VerbsResolver } from './resolver.js';
 
 /** How long a peer has to confirm a disconnect. Its program must do that, and may be busy or gone. */
-const DISCONNECT_TIMEOUT = 2000;
+const DISCONNECT_TIMEOUT_MS = 2000;
 /** How long the news of an iWARP disconnect may trail behind the flush that it causes. */
-const EXPLANATION_TIMEOUT = 2000;
-const MOST_RETRIES = 7;
-const RETRY_FOR_EVER = 7;
+const DISCONNECT_EVENT_TIMEOUT_MS = 2000;
+const MAX_RETRY_COUNT = 7;
+const INFINITE_RNR_RETRY = 7;
 
 const NO_DATA = new Uint8Array(0);
 const WE_DISCONNECTED: ConnectionEnd = { reason: 'disconnected', detail: 'this side disconnected' };
@@ -35,7 +41,7 @@ type State =
 
 export interface ConnectionOwner {
   /** Reports the completions and faults that the device has already seen. */
-  catchUp(): void;
+  pollDevice(): void;
   established(connection: ConnectionInfo): void;
   ended(end: ConnectionEnd): void;
 }
@@ -73,7 +79,7 @@ export class Connection {
     const { addresses, attributes } = this.context.profile;
     const { localAddress, localPort = 0 } = (this.parameters = {
       ...parameters,
-      ...resolver?.terms(),
+      ...resolver?.dialParameters(),
     });
     const sources = resolver && localAddress !== undefined ? [localAddress] : addresses;
     const { source, destination } = chooseRoute(sources, remote.address, localAddress);
@@ -90,17 +96,21 @@ export class Connection {
       this.adopt(createId(this.context, 'tcp')).resolveAddress(
         { address: source, port: localPort },
         { address: destination, port: remote.port },
-        RESOLVE_TIMEOUT,
+        RESOLVE_TIMEOUT_MS,
       );
     };
-    this.step(resolver ? () => this.sendRequest(this.adopt(resolver.handOver())) : this.restart);
+    this.step(resolver ? () => this.sendRequest(this.adopt(resolver.takeId())) : this.restart);
   }
 
   get isResolving(): boolean {
     return this.state === 'resolving';
   }
 
-  accept(request: VerbsRequest, privateData: Uint8Array, parameters: ConnectionParameters): void {
+  accept(
+    request: VerbsIncomingConnection,
+    privateData: Uint8Array,
+    parameters: ConnectionParameters,
+  ): void {
     if (this.state !== 'idle') {
       request.reject(NO_DATA);
       return;
@@ -112,7 +122,7 @@ export class Connection {
     const id = this.adopt(request.id);
     this.step(() => {
       this.openQueuePair(id, { readsIn, readsOut });
-      id.accept(this.handshake());
+      id.accept(this.connParam());
     });
   }
 
@@ -120,19 +130,19 @@ export class Connection {
     if (this.state !== 'connected') return;
     // The queue pair stays up meanwhile, so that what the peer has already sent still succeeds.
     this.state = 'disconnecting';
-    if (this.id?.disconnect()) this.endAfter(DISCONNECT_TIMEOUT, WE_DISCONNECTED);
+    if (this.id?.disconnect()) this.endAfter(DISCONNECT_TIMEOUT_MS, WE_DISCONNECTED);
     else this.end(WE_DISCONNECTED);
   }
 
   /** A message has come before the end of the handshake. */
-  heardFromPeer(): void {
+  onFirstMessage(): void {
     if (this.state === 'accepting') this.id?.notifyEstablished();
   }
 
   /** The queue pair has stopped without saying why. On iWARP a plain disconnect begins like this. */
-  stalled(end: ConnectionEnd): void {
+  failWithoutCause(end: ConnectionEnd): void {
     if (this.state === 'disconnecting' || this.state === 'ended') return;
-    if (this.context.profile.iwarp) this.endAfter(EXPLANATION_TIMEOUT, end);
+    if (this.context.profile.iwarp) this.endAfter(DISCONNECT_EVENT_TIMEOUT_MS, end);
     else this.end(end);
   }
 
@@ -141,12 +151,12 @@ export class Connection {
     // A failure of the very first message can overtake the news that the connection is up.
     const early = this.state === 'accepting' && end.reason === 'broken';
     if (early) this.establish(NO_DATA);
-    this.hangUp();
+    this.abort();
     this.owner.ended(end);
   }
 
   /** Stops the queue pair and tells the peer, but reports nothing. */
-  hangUp(): void {
+  abort(): void {
     if (this.state === 'ended') return;
     if (this.state === 'connected' || this.state === 'accepting') this.id?.disconnect();
     this.state = 'ended';
@@ -154,7 +164,7 @@ export class Connection {
     this.queuePair.stop();
   }
 
-  /** After `hangUp`: calls `destroyQueuePair` as soon as that would not block, then frees the id. */
+  /** After `abort`: calls `destroyQueuePair` as soon as that would not block, then frees the id. */
   release(destroyQueuePair: () => void): void {
     const { id } = this;
     if (id === undefined || !this.awaitsReply) {
@@ -222,7 +232,7 @@ export class Connection {
     const { id, privateData } = event;
     switch (event.type) {
       case CmEventType.RDMA_CM_EVENT_ADDR_RESOLVED: {
-        id.resolveRoute(RESOLVE_TIMEOUT, this.parameters.typeOfService);
+        id.resolveRoute(RESOLVE_TIMEOUT_MS, this.parameters.typeOfService);
         return;
       }
       case CmEventType.RDMA_CM_EVENT_ROUTE_RESOLVED: {
@@ -251,10 +261,10 @@ export class Connection {
 
   private sendRequest(id: CmId): void {
     try {
-      id.connect(this.handshake());
+      id.connect(this.connParam());
     } catch (error) {
       const anyPort = !this.parameters.localPort;
-      if (!anyPort || !isPortClash(error) || ++this.portTries === FREE_PORT_TRIES) throw error;
+      if (!anyPort || !isPortInUse(error) || ++this.portTries === FREE_PORT_TRIES) throw error;
       return this.restart?.();
     }
     this.state = 'connecting';
@@ -287,7 +297,7 @@ export class Connection {
       return;
     }
     // A peer also disconnects after a fault, and then the fault is the better reason.
-    this.owner.catchUp();
+    this.owner.pollDevice();
     const failed = !this.context.profile.iwarp && this.queuePair.failed;
     this.end(failed ? { reason: 'broken', detail: SILENT_FAILURE } : PEER_DISCONNECTED);
   }
@@ -300,14 +310,14 @@ export class Connection {
     this.queuePair.open(id, this.depths, this.parameters);
   }
 
-  private handshake(): Handshake {
+  private connParam(): ConnParam {
     return {
       ...this.depths,
       privateData: this.privateData,
       qpNumber: this.queuePair.number,
       usesSharedQueue: this.options.sharedQueue !== undefined,
-      retryCount: this.parameters.retryCount ?? MOST_RETRIES,
-      rnrRetryCount: this.parameters.rnrRetryCount ?? RETRY_FOR_EVER,
+      retryCount: this.parameters.retryCount ?? MAX_RETRY_COUNT,
+      rnrRetryCount: this.parameters.rnrRetryCount ?? INFINITE_RNR_RETRY,
     };
   }
 

@@ -20,5 +20,5 @@ export interface Context {
   readonly reaper: Reaper;
   readonly queuePairs: Set<VerbsQueuePair>;
   /** Notes a turn of a polling loop. Every so often it looks for events, and says if it found any. */
-  tick(): boolean;
+  checkEvents(): boolean;
 }

@@ -17,15 +17,15 @@ import type { Outcome } from '../routes.js';
 import type { Span, WorkRequest } from '../work.js';
 import { chooseRoute } from './addresses.js';
 import { boundId, ownAddress } from './binding.js';
-import { ours, succeeded } from './calls.js';
+import { downcast, succeeded } from './calls.js';
 import { VerbsCompletionQueue } from './completion-queue.js';
 import { type CompletionTarget, tagOf, WorkKind } from './completion-router.js';
 import type { Context } from './context.js';
 import type { VerbsDestination } from './destination.js';
 import { completionStatusOf } from './failures.js';
-import { Membership } from './membership.js';
-import { createNative } from './native-queue-pair.js';
-import type { Dependent, NativeQueue } from './native-queue.js';
+import { MulticastMembership } from './multicast-membership.js';
+import { createNativeQueuePair } from './native-queue-pair.js';
+import type { Dependent, NativeCompletionQueue } from './native-completion-queue.js';
 import { HIDDEN_SEGMENTS, RoutingHeaders } from './routing-headers.js';
 import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
 
@@ -45,12 +45,12 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
   readonly number: number;
   private readonly handle: number;
   private readonly headers: RoutingHeaders;
-  private readonly requestQueue: NativeQueue;
-  private readonly receiveQueue: NativeQueue;
+  private readonly requestQueue: NativeCompletionQueue;
+  private readonly receiveQueue: NativeCompletionQueue;
   private readonly requests: SendChain;
   private readonly receives: ReceiveChain;
   /** A receive as the device gets it. */
-  private readonly framed = { id: 0, spans: [] as Span[], spanCount: 0 };
+  private readonly withHiddenSegments = { id: 0, spans: [] as Span[], spanCount: 0 };
   /** Run from last to first. */
   private readonly teardown: (() => unknown)[] = [];
   private usable = true;
@@ -69,8 +69,8 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
       boundId(context, 'udp', { address: this.address, port: 0 }).destroy();
     let maxInline;
     try {
-      this.requestQueue = this.claim(options.requestQueue, maxRequests);
-      this.receiveQueue = this.claim(options.receiveQueue, maxReceives);
+      this.requestQueue = this.reserve(options.requestQueue, maxRequests);
+      this.receiveQueue = this.reserve(options.receiveQueue, maxReceives);
       this.headers = new RoutingHeaders(domain, options, profile.mtu);
       this.teardown.push(() => this.headers.close());
       const queues = {
@@ -79,7 +79,13 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
         shared: 0,
       };
       const depths = { maxRequests, maxReceives, maxSegments: maxSegments + HIDDEN_SEGMENTS };
-      const native = createNative(profile, domain.handle, Datagram.IBV_QPT_UD, queues, depths);
+      const native = createNativeQueuePair(
+        profile,
+        domain.handle,
+        Datagram.IBV_QPT_UD,
+        queues,
+        depths,
+      );
       ({ handle: this.handle, maxInline } = native);
       this.number = viewAt(this.handle, ibvQp.size).getInt32(ibvQp.at.qp_num, true);
     } catch (error) {
@@ -90,8 +96,8 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
     this.teardown.push(() => {
       destroy('queue-pair', this.handle);
       this.drain();
-      router.silence(slot, this.number);
-      router.vacate(slot);
+      router.remove(slot, this.number);
+      router.freeSlot(slot);
     });
     try {
       this.makeReady(options.qkey);
@@ -110,7 +116,7 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
       onFailure: (errno) => this.break(new SystemError(`ibv_${call}`, errno).message),
     });
     this.requests = new SendChain(chain('post_send', WorkKind.request, maxRequests), maxInline);
-    this.receives = new ReceiveChain(chain('post_recv', WorkKind.own, maxReceives));
+    this.receives = new ReceiveChain(chain('post_recv', WorkKind.custom, maxReceives));
     asyncEvents.handlers.set(this.handle, (event) => {
       if (event.type === 'failed') this.break(event.detail);
     });
@@ -123,29 +129,29 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
 
   postReceive({ id, spans, spanCount }: WorkRequest): void {
     if (!this.usable) return;
-    const { framed, headers } = this;
-    framed.id = id;
-    framed.spanCount = spanCount + HIDDEN_SEGMENTS;
-    framed.spans[0] = headers.placeFor(id);
-    for (let index = 0; index < spanCount; index++) framed.spans[index + 1] = spans[index];
-    framed.spans[spanCount + 1] = headers.overflow;
-    this.receives.add(framed);
+    const { withHiddenSegments: receive, headers } = this;
+    receive.id = id;
+    receive.spanCount = spanCount + HIDDEN_SEGMENTS;
+    receive.spans[0] = headers.headerSpan(id);
+    for (let index = 0; index < spanCount; index++) receive.spans[index + 1] = spans[index];
+    receive.spans[spanCount + 1] = headers.overflow;
+    this.receives.add(receive);
   }
 
   submit(): void {
     if (this.receives.count !== 0) this.receives.submit();
     if (this.requests.count !== 0) {
       this.requests.submit();
-      this.requestQueue.heat();
+      this.requestQueue.startPolling();
     }
-    this.receiveQueue.heat();
+    this.receiveQueue.startPolling();
   }
 
   join(group: string, sendOnly: boolean, outcome: Outcome<DatagramPeer>): { close(): void } {
     const { addresses } = this.context.profile;
     const own = isWildcard(this.address) ? addresses : [this.address, ...addresses];
     const address = chooseRoute(own, group).source ?? own[0];
-    return new Membership(
+    return new MulticastMembership(
       this.context,
       { queuePair: this.handle, address, group, sendOnly },
       outcome,
@@ -172,7 +178,7 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
     this.events.ended({ reason: 'broken', detail });
   }
 
-  ownCompleted(id: number, at: number): void {
+  customCompleted(id: number, at: number): void {
     const { view } = this.context.router.batch;
     const length = view.getInt32(at + ibvWc.at.byte_len, true) - GRH_SIZE;
     const plain = (view.getInt32(at + ibvWc.at.wc_flags, true) & Ibv.IBV_WC_WITH_IMM) === 0;
@@ -186,11 +192,11 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
     this.break(`the device failed it: ${String(verbs().ibv_wc_status_str(code))}`);
   }
 
-  private claim(completionQueue: CompletionQueue, depth: number): NativeQueue {
-    const queue = ours(completionQueue, VerbsCompletionQueue).claim(depth);
+  private reserve(completionQueue: CompletionQueue, depth: number): NativeCompletionQueue {
+    const queue = downcast(completionQueue, VerbsCompletionQueue).reserve(depth);
     queue.dependents.add(this);
     this.teardown.push(() => {
-      queue.claimed -= depth;
+      queue.reserved -= depth;
       queue.dependents.delete(this);
     });
     return queue;

@@ -34,7 +34,7 @@ function cannotAddress(address: string, why: string): DatError {
 }
 
 /** On RoCE an IP address is a GID, and the kernel finds the rest. */
-function fromAddress({ handle, profile }: Context, address: string): Scratch {
+function ahAttrFromAddress({ handle, profile }: Context, address: string): Scratch {
   const { transport, addresses, attributes } = profile;
   if (transport !== 'roce' || isIP(address) === 0) {
     throw cannotAddress(address, "it has no path; use a lookup's answer, or a datagram's sender");
@@ -47,31 +47,33 @@ function fromAddress({ handle, profile }: Context, address: string): Scratch {
     .sort((a, b) => a.type - b.type)
     .at(-1);
   if (gid === undefined) throw cannotAddress(address, whyNoSource(attributes.name, addresses));
-  const way = new Scratch(ibvAhAttr.size);
-  way.bytes.set(encodeGid(destination), ibvGlobalRoute.at.dgid);
-  way.view.setUint8(ibvGlobalRoute.at.sgid_index, gid.index);
-  way.view.setUint8(ibvGlobalRoute.at.hop_limit, HOP_LIMIT);
-  way.view.setUint8(ibvAhAttr.at.is_global, 1);
-  return way;
+  const ahAttr = new Scratch(ibvAhAttr.size);
+  ahAttr.bytes.set(encodeGid(destination), ibvGlobalRoute.at.dgid);
+  ahAttr.view.setUint8(ibvGlobalRoute.at.sgid_index, gid.index);
+  ahAttr.view.setUint8(ibvGlobalRoute.at.hop_limit, HOP_LIMIT);
+  ahAttr.view.setUint8(ibvAhAttr.at.is_global, 1);
+  return ahAttr;
 }
 
-function wayTo(context: Context, { address, path }: DatagramPeer): Scratch {
-  const way = new Scratch(ibvAhAttr.size);
+function ahAttrOf(context: Context, { address, path }: DatagramPeer): Scratch {
+  const ahAttr = new Scratch(ibvAhAttr.size);
   if (path?.length === ibvAhAttr.size) {
-    way.bytes.set(path);
-    return way;
+    ahAttr.bytes.set(path);
+    return ahAttr;
   }
   if (path?.length === SENDER_PATH_SIZE) {
     const copy = new Scratch(path.length);
     copy.bytes.set(path);
     const { handle, profile } = context;
-    const [completion, header] = [copy.bytes, copy.bytes.subarray(ibvWc.size)];
+    const completion = copy.bytes;
+    const header = copy.bytes.subarray(ibvWc.size);
     const { devicePort } = profile.attributes;
     const { ibv_init_ah_from_wc } = datagramVerbs();
     // This fails for a datagram that was sent to a group, which names no address of ours.
-    if (ibv_init_ah_from_wc(handle, devicePort, completion, header, way.bytes) === 0) return way;
+    if (ibv_init_ah_from_wc(handle, devicePort, completion, header, ahAttr.bytes) === 0)
+      return ahAttr;
   }
-  return fromAddress(context, address);
+  return ahAttrFromAddress(context, address);
 }
 
 export class VerbsDestination implements Destination {
@@ -80,7 +82,7 @@ export class VerbsDestination implements Destination {
   readonly qkey: number;
 
   constructor(context: Context, domain: number, peer: DatagramPeer) {
-    const { view, bytes } = wayTo(context, peer);
+    const { view, bytes } = ahAttrOf(context, peer);
     view.setUint8(ibvAhAttr.at.port_num, context.profile.attributes.devicePort);
     const handle = datagramVerbs().ibv_create_ah(domain, bytes);
     this.handle = created('address-handle', 'ibv_create_ah', handle);

@@ -15,7 +15,7 @@ import { CompletionChannel } from './completion-channel.js';
 import { VerbsCompletionQueue } from './completion-queue.js';
 import { CompletionRouter } from './completion-router.js';
 import type { Context } from './context.js';
-import { Descriptors } from './descriptors.js';
+import { EventDescriptors } from './event-descriptors.js';
 import { openDevice, whyNoConnectionManager } from './discovery.js';
 import { VerbsDomain } from './domain.js';
 import { listen } from './listener.js';
@@ -39,7 +39,7 @@ export class VerbsDevice implements Contract.Device, Context {
   readonly reaper = new Reaper();
   readonly queuePairs = new Set<VerbsQueuePair>();
 
-  private readonly descriptors: Descriptors;
+  private readonly descriptors: EventDescriptors;
   /** Removal is announced only to rdma_cm ids, so one is always bound to the device. */
   private readonly sentinel: CmId;
   /** Run from last to first. */
@@ -72,7 +72,7 @@ export class VerbsDevice implements Contract.Device, Context {
       this.sentinel = attempt(`open ${name} at ${this.attributes.address}`, () =>
         this.bindSentinel(),
       );
-      this.descriptors = new Descriptors([this.channel, this.asyncEvents, this.cm]);
+      this.descriptors = new EventDescriptors([this.channel, this.asyncEvents, this.cm]);
       this.teardown.push(() => this.descriptors.close());
     } catch (error) {
       this.release();
@@ -107,10 +107,10 @@ export class VerbsDevice implements Contract.Device, Context {
 
   progress(): boolean {
     const found = this.channel.progress();
-    return this.tick() || found;
+    return this.checkEvents() || found;
   }
 
-  tick(): boolean {
+  checkEvents(): boolean {
     // With no queue to poll there is no message to delay by looking.
     if (--this.turnsToCheck > 0 && !this.channel.idle) return false;
     this.turnsToCheck = TURNS_PER_CHECK;

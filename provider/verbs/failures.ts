@@ -26,8 +26,8 @@ export function completionStatusOf(status: number): CompletionStatus {
 }
 
 /** InfiniBand's reasons for a refusal. */
-const NO_LISTENER = 8;
-const REJECTED_BY_PROGRAM = 28;
+const INVALID_SERVICE_ID = 8;
+const CONSUMER_REJECT = 28;
 
 const NOBODY_LISTENS = 'nobody is listening on that port';
 
@@ -36,14 +36,17 @@ function nobodyListens(): ConnectionEnd {
   return { reason: 'non-peer-rejected', detail: NOBODY_LISTENS, cause };
 }
 
-function refusal({ status, privateData }: Pick<CmEvent, 'status' | 'privateData'>): ConnectionEnd {
+function rejectionOf({
+  status,
+  privateData,
+}: Pick<CmEvent, 'status' | 'privateData'>): ConnectionEnd {
   // Some iWARP devices report a program's refusal like a closed port, but only it can carry data.
-  const byProgram =
-    status === REJECTED_BY_PROGRAM ||
+  const byConsumer =
+    status === CONSUMER_REJECT ||
     status === -Errno.ECONNRESET ||
     (status === -Errno.ECONNREFUSED && privateData.length > 0);
-  if (byProgram) return { reason: 'peer-rejected', detail: 'the peer rejected it', privateData };
-  if (status === NO_LISTENER || status === -Errno.ECONNREFUSED) return nobodyListens();
+  if (byConsumer) return { reason: 'peer-rejected', detail: 'the peer rejected it', privateData };
+  if (status === INVALID_SERVICE_ID || status === -Errno.ECONNREFUSED) return nobodyListens();
   const detail = `the peer's connection manager refused it with reason ${status}`;
   return { reason: 'non-peer-rejected', detail };
 }
@@ -65,7 +68,7 @@ export function connectFailureOf(
         ? { reason: 'timed-out', detail: 'the peer did not answer', cause }
         : { reason: 'unreachable', detail: `${source} cannot reach it (${code})`, cause };
     case CmEventType.RDMA_CM_EVENT_REJECTED:
-      return refusal(event);
+      return rejectionOf(event);
     case CmEventType.RDMA_CM_EVENT_CONNECT_ERROR:
     case CmEventType.RDMA_CM_EVENT_DISCONNECTED:
       return { reason: 'non-peer-rejected', detail: `the handshake failed (${code})`, cause };
@@ -75,13 +78,13 @@ export function connectFailureOf(
 }
 
 /** A lookup's refusal comes as "unreachable", with one of these in place of an errno. */
-const LOOKUP_REASONS: Partial<Record<number, number>> = { 1: NO_LISTENER, 2: REJECTED_BY_PROGRAM };
+const SIDR_REASONS: Partial<Record<number, number>> = { 1: INVALID_SERVICE_ID, 2: CONSUMER_REJECT };
 
 /** Like `connectFailureOf`, for a service lookup. */
 export function lookupFailureOf(event: CmEvent, source: string): ConnectionEnd | undefined {
   const refused = event.type === CmEventType.RDMA_CM_EVENT_UNREACHABLE;
-  const status = refused ? LOOKUP_REASONS[event.status] : undefined;
-  return status === undefined ? connectFailureOf(event, source) : refusal({ ...event, status });
+  const status = refused ? SIDR_REASONS[event.status] : undefined;
+  return status === undefined ? connectFailureOf(event, source) : rejectionOf({ ...event, status });
 }
 
 const UNREACHABLE_CODES = [

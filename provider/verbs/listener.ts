@@ -7,11 +7,11 @@ import type { IncomingConnection, Listener, ListenOptions, ReadDepths } from '..
 import type { DatagramQueuePair } from '../datagrams.js';
 import type { FabricInfo } from '../routes.js';
 import { boundId, ownAddress } from './binding.js';
-import { type CmEvent, type CmId, lookupHandshake } from './cm.js';
+import { type CmEvent, type CmId, lookupConnParam } from './cm.js';
 import type { Context } from './context.js';
-import { fabricOf } from './fabric.js';
+import { fabricInfoOf } from './path-record.js';
 
-export class VerbsRequest implements IncomingConnection {
+export class VerbsIncomingConnection implements IncomingConnection {
   readonly id: CmId;
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
@@ -25,12 +25,12 @@ export class VerbsRequest implements IncomingConnection {
     this.remote = event.id.remote;
     this.privateData = event.privateData;
     this.readDepths = { maxReadsIn: event.readsIn, maxReadsOut: event.readsOut };
-    this.fabric = iwarp ? {} : fabricOf(event.id);
+    this.fabric = iwarp ? {} : fabricInfoOf(event.id);
   }
 
   answer({ number }: DatagramQueuePair, privateData: Uint8Array): void {
     if (this.id.destroyed) return;
-    attempt('answer a lookup', () => this.id.accept(lookupHandshake(privateData, number)));
+    attempt('answer a lookup', () => this.id.accept(lookupConnParam(privateData, number)));
     this.id.destroy();
   }
 
@@ -52,12 +52,12 @@ export function listen(
   const id = boundId(context, options.portSpace, { address, port: options.port }, options.backlog);
   id.onEvent = (event) => {
     if (event.type !== CmEventType.RDMA_CM_EVENT_CONNECT_REQUEST) return;
-    const request = new VerbsRequest(event, iwarp);
+    const request = new VerbsIncomingConnection(event, iwarp);
     // A wildcard listener hears every device, but our queue pairs are on this one.
-    const welcome =
+    const isForUs =
       event.id.deviceName === attributes.name &&
       (!hostOnly || findAddress(addresses, request.remote.address) !== undefined);
-    if (welcome) onRequest(request);
+    if (isForUs) onRequest(request);
     else request.reject(new Uint8Array(0));
   };
   return { local: { address, port: id.local.port }, close: () => id.destroy() };

@@ -7,7 +7,7 @@ import type { ConnectionParameters } from '../../support/connection-options.js';
 import type { QueuePairOptions } from '../contract.js';
 import { created, succeeded } from './calls.js';
 import type { CmId, ReadDepths } from './cm.js';
-import { TIME_UNIT_MS } from './fabric.js';
+import { TIME_UNIT_MS } from './path-record.js';
 import type { Profile } from './profile.js';
 
 /** 0.64 ms before a send that found no receive is tried again. rdma_cm's default is 655 ms. */
@@ -35,7 +35,7 @@ export interface NativeQueues {
 }
 
 /** Makes an `ibv_qp` of this `ibv_qp_type`, with as much inline data as the device allows. */
-export function createNative(
+export function createNativeQueuePair(
   profile: Profile,
   domain: number,
   type: number,
@@ -74,7 +74,13 @@ export class NativeQueuePair {
   private stopped = false;
 
   constructor(profile: Profile, domain: number, queues: NativeQueues, options: QueuePairOptions) {
-    const { handle, maxInline } = createNative(profile, domain, Ibv.IBV_QPT_RC, queues, options);
+    const { handle, maxInline } = createNativeQueuePair(
+      profile,
+      domain,
+      Ibv.IBV_QPT_RC,
+      queues,
+      options,
+    );
     this.handle = handle;
     this.maxInline = maxInline;
     this.number = viewAt(handle, ibvQp.size).getInt32(ibvQp.at.qp_num, true);

@@ -35,7 +35,7 @@ export interface Profile {
   /** A send or a write may complete before a read that was posted ahead of it. */
   readonly reordersRequests: boolean;
   /** After a lost packet, a read that is in flight together with a send may fail or go wrong. */
-  readonly confusesAnswers: boolean;
+  readonly failsMixedReads: boolean;
 }
 
 export function profileOf(name: string, { facts, port, addresses }: OpenedDevice): Profile {
@@ -70,7 +70,7 @@ export function profileOf(name: string, { facts, port, addresses }: OpenedDevice
     misreportsLongMessages: rxe,
     misreportsLostPeers: siw,
     reordersRequests: siw,
-    confusesAnswers: rxe,
+    failsMixedReads: rxe,
     attributes: {
       name,
       provider: 'verbs',

@@ -9,24 +9,24 @@ import type * as Contract from '../contract.js';
 import type { Resolver } from '../routes.js';
 import type { Span, WorkRequest } from '../work.js';
 import type { ObjectEvent } from './async-events.js';
-import { ours } from './calls.js';
+import { downcast } from './calls.js';
 import { VerbsCompletionQueue } from './completion-queue.js';
 import { type CompletionTarget, tagOf, WorkKind } from './completion-router.js';
 import { Connection, SILENT_FAILURE } from './connection.js';
 import type { Context } from './context.js';
 import { completionStatusOf } from './failures.js';
-import { VerbsRequest } from './listener.js';
+import { VerbsIncomingConnection } from './listener.js';
 import { NativeQueuePair } from './native-queue-pair.js';
-import type { Dependent, NativeQueue } from './native-queue.js';
+import type { Dependent, NativeCompletionQueue } from './native-completion-queue.js';
 import { ReadGate } from './read-gate.js';
 import { RequestOrder } from './request-order.js';
 import { VerbsResolver } from './resolver.js';
 import { VerbsSharedQueue } from './shared-queue.js';
-import { Binder } from './window.js';
+import { WindowBinder } from './window.js';
 import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
 
 /** How long `close` waits for the device to hand back shared receives. It takes microseconds. */
-const LAST_RECEIVE_TIMEOUT = 100;
+const LAST_WQE_TIMEOUT_MS = 100;
 
 export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dependent {
   readonly events: Contract.QueuePairEvents;
@@ -34,18 +34,18 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   private readonly gate: ReadGate | undefined;
   private readonly native: NativeQueuePair;
   private readonly slot: number;
-  private readonly requestQueue: NativeQueue;
-  private readonly receiveQueue: NativeQueue;
+  private readonly requestQueue: NativeCompletionQueue;
+  private readonly receiveQueue: NativeCompletionQueue;
   private readonly sharedQueue: VerbsSharedQueue | undefined;
   private readonly requests: RequestChain;
   private readonly receives: ReceiveChain;
   private readonly connection: Connection;
-  private binder: Binder | undefined;
+  private binder: WindowBinder | undefined;
   /** What gives back the room that it has claimed in completion queues. */
-  private readonly claims: (() => void)[] = [];
+  private readonly reservations: (() => void)[] = [];
   private usable = true;
   private closed = false;
-  private sawLastReceive = false;
+  private sawLastWqe = false;
 
   constructor(
     private readonly context: Context,
@@ -59,12 +59,12 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     const submit = (): void => {
       if (this.usable) this.submit();
     };
-    this.gate = context.profile.confusesAnswers ? new ReadGate(events, start, submit) : undefined;
+    this.gate = context.profile.failsMixedReads ? new ReadGate(events, start, submit) : undefined;
     this.events = this.order?.events ?? this.gate?.events ?? events;
-    this.sharedQueue = options.sharedQueue && ours(options.sharedQueue, VerbsSharedQueue);
+    this.sharedQueue = options.sharedQueue && downcast(options.sharedQueue, VerbsSharedQueue);
     try {
-      this.requestQueue = this.claim(options.requestQueue, options.maxRequests);
-      this.receiveQueue = this.claim(options.receiveQueue, options.maxReceives, this.sharedQueue);
+      this.requestQueue = this.reserve(options.requestQueue, options.maxRequests);
+      this.receiveQueue = this.reserve(options.receiveQueue, options.maxReceives, this.sharedQueue);
       const queues = {
         requests: this.requestQueue.handle,
         receives: this.receiveQueue.handle,
@@ -72,7 +72,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       };
       this.native = new NativeQueuePair(context.profile, domain, queues, options);
     } catch (error) {
-      for (const giveBack of this.claims) giveBack();
+      for (const release of this.reservations) release();
       throw error;
     }
     this.slot = context.router.add(this, this.native.number);
@@ -92,7 +92,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     this.receives = new ReceiveChain(chain('post_recv', WorkKind.receive, maxReceives));
 
     this.connection = new Connection(context, this.native, options, {
-      catchUp: () => {
+      pollDevice: () => {
         this.drain();
         context.asyncEvents.read();
       },
@@ -102,7 +102,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
         events.ended(end);
       },
     });
-    for (const set of this.memberships()) set.add(this);
+    for (const set of this.dependentSets()) set.add(this);
     context.asyncEvents.handlers.set(this.native.handle, (event) => this.handle(event));
   }
 
@@ -116,7 +116,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       remote,
       privateData,
       parameters,
-      resolver && ours(resolver, VerbsResolver),
+      resolver && downcast(resolver, VerbsResolver),
     );
   }
 
@@ -125,7 +125,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     privateData: Uint8Array,
     parameters: ConnectionParameters,
   ): void {
-    this.connection.accept(ours(request, VerbsRequest), privateData, parameters);
+    this.connection.accept(downcast(request, VerbsIncomingConnection), privateData, parameters);
   }
 
   postRequest(request: WorkRequest): void {
@@ -142,9 +142,9 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     if (this.receives.count !== 0) this.receives.submit();
     if (this.requests.count !== 0) {
       this.requests.submit();
-      this.requestQueue.heat();
+      this.requestQueue.startPolling();
     }
-    this.receiveQueue.heat();
+    this.receiveQueue.startPolling();
   }
 
   disconnect(): void {
@@ -160,20 +160,20 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     this.closed = true;
     this.refuseWork();
     const { router, asyncEvents } = this.context;
-    this.connection.hangUp();
-    this.awaitLastReceive();
+    this.connection.abort();
+    this.awaitLastWqe();
     // Some drivers discard a queue pair's completions as they destroy it; others add the last ones.
     this.drain();
     this.binder?.close();
     asyncEvents.handlers.delete(this.native.handle);
-    for (const set of this.memberships()) set.delete(this);
-    if (this.connection.lingers) router.silence(this.slot, this.native.number);
+    for (const set of this.dependentSets()) set.delete(this);
+    if (this.connection.lingers) router.remove(this.slot, this.native.number);
     this.connection.release(() => {
       this.native.destroy();
       this.drain();
-      router.silence(this.slot, this.native.number);
-      router.vacate(this.slot);
-      for (const giveBack of this.claims) giveBack();
+      router.remove(this.slot, this.native.number);
+      router.freeSlot(this.slot);
+      for (const release of this.reservations) release();
     });
   }
 
@@ -183,16 +183,16 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
 
   /** Ends the connection if the device has failed it without a word. */
   checkHealth(): void {
-    if (this.usable && this.native.failed) this.stalled(SILENT_FAILURE);
+    if (this.usable && this.native.failed) this.failWithoutCause(SILENT_FAILURE);
   }
 
-  ownCompleted(id: number): void {
+  customCompleted(id: number): void {
     this.binder?.completed(id);
     this.events.requestCompleted(id, 'success');
   }
 
   workFailed(kind: number, id: number, code: number): void {
-    const isRequest = kind === WorkKind.request || kind === WorkKind.own;
+    const isRequest = kind === WorkKind.request || kind === WorkKind.custom;
     const actual = this.corrected(code, isRequest);
     const status = completionStatusOf(actual);
     if (kind === WorkKind.sharedReceive || status !== 'flushed') {
@@ -200,7 +200,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       else this.events.receiveCompleted(id, status, 0);
     }
     if (status === 'flushed') {
-      this.stalled(SILENT_FAILURE);
+      this.failWithoutCause(SILENT_FAILURE);
       return;
     }
     const meaning = String(verbs().ibv_wc_status_str(actual));
@@ -214,21 +214,21 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     return misreportsLongMessages ? WcStatus.IBV_WC_LOC_LEN_ERR : code;
   }
 
-  private claim(
+  private reserve(
     completionQueue: Contract.CompletionQueue,
     depth: number,
     shared?: VerbsSharedQueue,
-  ): NativeQueue {
-    const queue = ours(completionQueue, VerbsCompletionQueue);
-    const native = shared?.attach(queue) ?? queue.claim(depth);
-    this.claims.push(() => {
-      if (shared === undefined) native.claimed -= depth;
+  ): NativeCompletionQueue {
+    const queue = downcast(completionQueue, VerbsCompletionQueue);
+    const native = shared?.attach(queue) ?? queue.reserve(depth);
+    this.reservations.push(() => {
+      if (shared === undefined) native.reserved -= depth;
       else shared.detach(queue);
     });
     return native;
   }
 
-  private memberships(): Set<Dependent>[] {
+  private dependentSets(): Set<Dependent>[] {
     const queues = [this.requestQueue, this.receiveQueue, this.sharedQueue];
     return [this.context.queuePairs, ...queues.flatMap((queue) => queue?.dependents ?? [])];
   }
@@ -247,33 +247,33 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
 
   private refuseWork(): void {
     this.usable = false;
-    this.requests.shut();
+    this.requests.disable();
     this.receives.count = 0;
   }
 
   private bind(request: WorkRequest): void {
-    const tag = tagOf(this.slot, WorkKind.own);
-    this.binder ??= new Binder(this.context.handle, this.native.handle, tag);
+    const tag = tagOf(this.slot, WorkKind.custom);
+    this.binder ??= new WindowBinder(this.context.handle, this.native.handle, tag);
     try {
       this.binder.post(request);
-      this.requestQueue.heat();
+      this.requestQueue.startPolling();
     } catch (error) {
       this.postFailed(error as Error);
     }
   }
 
   private postFailed(cause: Error): void {
-    this.stalled(`the device refused work: ${cause.message}`, cause);
+    this.failWithoutCause(`the device refused work: ${cause.message}`, cause);
   }
 
-  private stalled(detail: string, cause?: Error): void {
+  private failWithoutCause(detail: string, cause?: Error): void {
     this.refuseWork();
-    this.connection.stalled({ reason: 'broken', detail, cause });
+    this.connection.failWithoutCause({ reason: 'broken', detail, cause });
   }
 
   private handle(event: ObjectEvent): void {
     if (event.type === 'first-message') {
-      this.connection.heardFromPeer();
+      this.connection.onFirstMessage();
       return;
     }
     // A failed completion says more than the event does.
@@ -282,8 +282,8 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       this.break(event.detail);
       return;
     }
-    this.sawLastReceive = true;
-    this.stalled(SILENT_FAILURE);
+    this.sawLastWqe = true;
+    this.failWithoutCause(SILENT_FAILURE);
   }
 
   private drain(): void {
@@ -292,10 +292,10 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   /** Until this event, the device may hold a shared receive that destroying it would lose. */
-  private awaitLastReceive(): void {
+  private awaitLastWqe(): void {
     if (this.sharedQueue === undefined || this.context.profile.iwarp || !this.native.opened) return;
-    const deadline = now() + LAST_RECEIVE_TIMEOUT;
-    while (!this.sawLastReceive && now() < deadline) {
+    const deadline = now() + LAST_WQE_TIMEOUT_MS;
+    while (!this.sawLastWqe && now() < deadline) {
       libc().sched_yield();
       this.context.asyncEvents.read();
     }

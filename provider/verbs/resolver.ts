@@ -7,10 +7,10 @@ import type { SocketAddress } from '../attributes.js';
 import type { Outcome, ResolvedRoute, Resolver, RouteOptions, ServiceInfo } from '../routes.js';
 import { chooseRoute, whyNoSource } from './addresses.js';
 import { boundId, createId, ownAddress } from './binding.js';
-import { type CmEvent, type CmId, lookupHandshake, RESOLVE_TIMEOUT } from './cm.js';
+import { type CmEvent, type CmId, lookupConnParam, RESOLVE_TIMEOUT_MS } from './cm.js';
 import type { Context } from './context.js';
 import { peerOf } from './destination.js';
-import { fabricOf } from './fabric.js';
+import { fabricInfoOf } from './path-record.js';
 import { connectErrorOf, connectFailureOf, lookupFailureOf } from './failures.js';
 
 export class VerbsResolver implements Resolver {
@@ -58,7 +58,7 @@ export class VerbsResolver implements Resolver {
         this.id ??= createId(context, this.options.portSpace);
         const from = { address: source, port: local?.port ?? 0 };
         const to = { address: destination, port: remote.port };
-        this.id.resolveAddress(bound ? undefined : from, to, RESOLVE_TIMEOUT);
+        this.id.resolveAddress(bound ? undefined : from, to, RESOLVE_TIMEOUT_MS);
       },
     );
   }
@@ -70,7 +70,7 @@ export class VerbsResolver implements Resolver {
       outcome,
       () => this.describe(),
       () => {
-        this.id?.resolveRoute(RESOLVE_TIMEOUT, typeOfService);
+        this.id?.resolveRoute(RESOLVE_TIMEOUT_MS, typeOfService);
       },
     );
   }
@@ -81,12 +81,12 @@ export class VerbsResolver implements Resolver {
       peer: peerOf(id.remote.address, event),
       privateData: event.privateData,
     });
-    const ask = (): void => id.connect(lookupHandshake(privateData, 0));
+    const ask = (): void => id.connect(lookupConnParam(privateData, 0));
     this.step(CmEventType.RDMA_CM_EVENT_ESTABLISHED, outcome, answer, ask, lookupFailureOf);
   }
 
   /** What it takes to resolve the same route again. Only a port that was bound must be kept. */
-  terms(): DialParameters {
+  dialParameters(): DialParameters {
     const { address } = (this.id as CmId).local;
     return {
       localAddress: address,
@@ -96,7 +96,7 @@ export class VerbsResolver implements Resolver {
   }
 
   /** Gives up the id, whose route has been resolved. */
-  handOver(): CmId {
+  takeId(): CmId {
     const id = this.id as CmId;
     this.id = undefined;
     return id;
@@ -109,7 +109,11 @@ export class VerbsResolver implements Resolver {
 
   private describe(): ResolvedRoute {
     const id = this.id as CmId;
-    return { local: id.local, remote: id.remote, ...(!this.context.profile.iwarp && fabricOf(id)) };
+    return {
+      local: id.local,
+      remote: id.remote,
+      ...(!this.context.profile.iwarp && fabricInfoOf(id)),
+    };
   }
 
   /** Starts a step, and waits for the event that ends it well or for one that ends it badly. */

@@ -49,7 +49,7 @@ export class RoutingHeaders {
     this.overflow = this.span(headers, maxSize);
   }
 
-  placeFor(id: number): Span {
+  headerSpan(id: number): Span {
     return (this.spans[id] ??= this.span(id * GRH_SIZE, GRH_SIZE));
   }
 

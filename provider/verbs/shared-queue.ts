@@ -11,7 +11,7 @@ import { created, succeeded } from './calls.js';
 import type { VerbsCompletionQueue } from './completion-queue.js';
 import { tagOf, WorkKind } from './completion-router.js';
 import type { Context } from './context.js';
-import type { Dependent, NativeQueue } from './native-queue.js';
+import type { Dependent, NativeCompletionQueue } from './native-completion-queue.js';
 import { ReceiveChain } from './work-chain.js';
 
 export class VerbsSharedQueue implements SharedQueue {
@@ -22,7 +22,10 @@ export class VerbsSharedQueue implements SharedQueue {
   private failed = false;
   private readonly chain: ReceiveChain;
   /** However many queue pairs share it, its depth is claimed once in each completion queue. */
-  private readonly claims = new Map<VerbsCompletionQueue, { native: NativeQueue; users: number }>();
+  private readonly reservations = new Map<
+    VerbsCompletionQueue,
+    { native: NativeCompletionQueue; userCount: number }
+  >();
 
   constructor(
     private readonly context: Context,
@@ -62,8 +65,8 @@ export class VerbsSharedQueue implements SharedQueue {
 
   resize(depth: number): void {
     const growth = depth - this.depth;
-    const natives = [...this.claims.values()].map(({ native }) => native);
-    if (!natives.every((native) => native.makeRoom(growth))) {
+    const natives = [...this.reservations.values()].map(({ native }) => native);
+    if (!natives.every((native) => native.ensureCapacity(growth))) {
       const message = `A dispatcher of this shared receive queue cannot hold ${depth} receives`;
       throw new DatError('DAT_INSUFFICIENT_RESOURCES', message);
     }
@@ -77,23 +80,26 @@ export class VerbsSharedQueue implements SharedQueue {
       });
       this.nativeDepth = depth;
     }
-    for (const native of natives) native.claimed += growth;
+    for (const native of natives) native.reserved += growth;
     this.depth = depth;
   }
 
   /** Returns the native queue on which a new queue pair's receives are to complete. */
-  attach(queue: VerbsCompletionQueue): NativeQueue {
-    const claim = this.claims.get(queue) ?? { native: queue.claim(this.depth), users: 0 };
-    claim.users++;
-    this.claims.set(queue, claim);
-    return claim.native;
+  attach(queue: VerbsCompletionQueue): NativeCompletionQueue {
+    const reservation = this.reservations.get(queue) ?? {
+      native: queue.reserve(this.depth),
+      userCount: 0,
+    };
+    reservation.userCount++;
+    this.reservations.set(queue, reservation);
+    return reservation.native;
   }
 
   detach(queue: VerbsCompletionQueue): void {
-    const claim = this.claims.get(queue);
-    if (claim === undefined || --claim.users > 0) return;
-    claim.native.claimed -= this.depth;
-    this.claims.delete(queue);
+    const reservation = this.reservations.get(queue);
+    if (reservation === undefined || --reservation.userCount > 0) return;
+    reservation.native.reserved -= this.depth;
+    this.reservations.delete(queue);
   }
 
   close(): void {

@@ -10,7 +10,7 @@ import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
 import { ibvMw, ibvMwBind, ibvMwBindInfo, ibvSendWr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, operation } from '../../ffi/rdma/verbs.js';
 import { type Window, WorkFlag, type WorkRequest } from '../work.js';
-import { created, ours, succeeded } from './calls.js';
+import { created, downcast, succeeded } from './calls.js';
 import { accessFlags, VerbsRegistration } from './registration.js';
 
 /** A bind changes only the low byte of a key, so after this many an old key would come back. */
@@ -82,7 +82,7 @@ export class VerbsWindow implements Window {
   }
 }
 
-export class Binder {
+export class WindowBinder {
   private readonly pending = new Map<number, { retired?: NativeWindow; bound?: NativeWindow }>();
   /** A bound type 2 window keeps its queue pair from being destroyed. */
   private readonly scoped = new Set<NativeWindow>();
@@ -96,7 +96,7 @@ export class Binder {
 
   /** Posts a bind at once. The caller has submitted the requests before it. */
   post(request: WorkRequest): void {
-    const window = ours(request.window, VerbsWindow);
+    const window = downcast(request.window, VerbsWindow);
     const unbinding = request.spanCount === 0;
     const retired = window.retire(unbinding);
     this.pending.set(request.id, { retired });
@@ -151,7 +151,7 @@ export class Binder {
   private setRange(offset: number, { spans: [span], access }: WorkRequest): void {
     const { view } = this.work;
     const { at } = ibvMwBindInfo;
-    const registration = ours(span.registration, VerbsRegistration);
+    const registration = downcast(span.registration, VerbsRegistration);
     writePointer(view, offset + at.mr, registration.handle);
     writePointer(view, offset + at.addr, registration.remoteAddress + span.offset);
     writePointer(view, offset + at.length, span.length);

@@ -7,7 +7,7 @@ import type { NativeFunction } from '../../ffi/native.js';
 import { ibvRdmaWr, ibvRecvWr, ibvSendWr, ibvSge } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv } from '../../ffi/rdma/verbs.js';
 import { type Registration, type Span, WorkFlag, type WorkRequest } from '../work.js';
-import { prepare } from './calls.js';
+import { bindArguments } from './calls.js';
 import type { VerbsRegistration } from './registration.js';
 
 /** A longer list saves no more, and would keep the device waiting. */
@@ -86,7 +86,7 @@ class WorkChain {
     this.last = this.capacity - 1;
     this.endAt(0);
     const badRequest = address + this.capacity * size;
-    this.post = prepare(options.post, options.queue, address, badRequest);
+    this.post = bindArguments(options.post, options.queue, address, badRequest);
     this.emptySpan = options.emptySpan;
     this.onFailure = options.onFailure;
   }
@@ -114,7 +114,7 @@ class WorkChain {
     return at;
   }
 
-  protected standInForNoSegment(at: number): void {
+  protected useEmptySpan(at: number): void {
     if (this.emptySpan === undefined) return;
     this.words[at + SEGMENT_COUNT] = 1;
     this.setSegment(at, 0, this.emptySpan);
@@ -147,7 +147,7 @@ export class ReceiveChain extends WorkChain {
 
   add(receive: Segments): void {
     const at = this.begin(receive);
-    if (receive.spanCount === 0) this.standInForNoSegment(at);
+    if (receive.spanCount === 0) this.useEmptySpan(at);
   }
 }
 
@@ -190,7 +190,7 @@ export class RequestChain extends WorkChain {
   }
 
   /** Drops what is waiting, and makes `addPlain` refuse from now on. */
-  shut(): void {
+  disable(): void {
     this.count = this.plainLimit = 0;
   }
 
@@ -207,7 +207,7 @@ export class RequestChain extends WorkChain {
       if (this.fitsInline(request)) flags |= IBV_SEND_INLINE;
     } else if (operation === 'read') {
       this.setRemote(at, IBV_WR_RDMA_READ, request);
-      if (request.spanCount === 0) this.standInForNoSegment(at);
+      if (request.spanCount === 0) this.useEmptySpan(at);
     } else this.setAtomic(at, request);
     words[at + FLAGS] = flags;
     if (request.flags !== 0) this.applyFlags(at, request);

@@ -16,8 +16,8 @@ export function fakeDriver({ ports = [1], fails = () => false, respond } = {}) {
     if (fails(entry)) throw new SystemError(entry, 12);
     log.push(entry);
   };
-  const deliver = (bytes, { port = ports[0], returned = false, from = { lid: 7 } } = {}) =>
-    listeners.get(port).received({ bytes, returned, from });
+  const deliver = (bytes, { port = ports[0], timedOut = false, from = { lid: 7 } } = {}) =>
+    listeners.get(port).received({ bytes, timedOut, from });
   const driver = {
     list: () => [{ name: 'fake0', guid: '', ports: ports.map(infoOf) }],
     open(_device, port, listener) {

@@ -55,7 +55,7 @@ test('a damaged reply gives a sound value or a DatError', async (t) => {
     const args = query.startsWith('node') ? [] : [1];
     const answer = device.port()[query]({ lid: 1 }, ...args, { retries: 0 });
     deliver(spoil(replyTo(sent[0], { attribute })));
-    deliver(sent[0].bytes, { returned: true });
+    deliver(sent[0].bytes, { timedOut: true });
     return answer.then(isSound, (error) => error instanceof DatError).finally(() => device.close());
   };
   const property = fc.asyncProperty(fc.constantFrom(...QUERIES), bytesOf(192), damage, check);

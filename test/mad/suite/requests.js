@@ -30,7 +30,7 @@ test('replies are matched by transaction id and class, in any order', async (t) 
 test('a request that comes back is sent again under the same id, until its tries end', async (t) => {
   const { port, sent, deliver } = setUp(t);
   const answer = port.nodeInfo({ lid: 5 }, { ...PATIENT, retries: 2 });
-  for (const index of [0, 1, 2]) deliver(sent[index].bytes.subarray(0, 24), { returned: true });
+  for (const index of [0, 1, 2]) deliver(sent[index].bytes.subarray(0, 24), { timedOut: true });
   await t.throwsAsync(answer, { code: 'DAT_TIMEOUT_EXPIRED', message: /LID 5.*3 tries/ });
   t.deepEqual(sent.map(idOf), Array(3).fill(idOf(sent[0])));
 });

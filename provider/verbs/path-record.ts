@@ -8,7 +8,7 @@ import type { CmId } from './cm.js';
 /** InfiniBand gives times as this many milliseconds times a power of two. */
 export const TIME_UNIT_MS = 0.004096;
 
-export function fabricOf(id: CmId): FabricInfo {
+export function fabricInfoOf(id: CmId): FabricInfo {
   const { at } = rdmaCmId;
   const fields = id.fields();
   const gids = {

@@ -19,7 +19,7 @@ export interface Join {
   readonly sendOnly: boolean;
 }
 
-export class Membership {
+export class MulticastMembership {
   private id: CmId | undefined;
   private detach: (() => unknown) | undefined;
 

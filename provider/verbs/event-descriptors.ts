@@ -2,22 +2,22 @@
 import { libc, pollfd, POLLIN } from '../../ffi/libc/libc.js';
 import { setNonBlocking, watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
 import { Scratch } from '../../ffi/memory/memory.js';
-import { prepare } from './calls.js';
+import { bindArguments } from './calls.js';
 
-export interface EventSource {
+export interface DescriptorReader {
   readonly descriptor: number;
   /** Handles what is waiting, without blocking. */
   read(): void;
 }
 
-export class Descriptors {
+export class EventDescriptors {
   private readonly table: Scratch;
   private readonly poll: () => number;
   private readonly watchers: Watcher[];
 
-  constructor(private readonly sources: readonly EventSource[]) {
+  constructor(private readonly sources: readonly DescriptorReader[]) {
     this.table = new Scratch(sources.length * pollfd.size);
-    this.poll = prepare(libc().poll, this.table.address, sources.length, 0);
+    this.poll = bindArguments(libc().poll, this.table.address, sources.length, 0);
     this.watchers = sources.map((source, index) => {
       setNonBlocking(source.descriptor);
       this.table.view.setInt32(index * pollfd.size + pollfd.at.fd, source.descriptor, true);

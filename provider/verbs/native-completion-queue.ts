@@ -5,7 +5,7 @@ import type { NativeFunction } from '../../ffi/native.js';
 import { ibvCq } from '../../ffi/rdma/verbs-structs.js';
 import { operation, verbs } from '../../ffi/rdma/verbs.js';
 import type { CompletionQueueOptions } from '../contract.js';
-import { created, prepare } from './calls.js';
+import { created, bindArguments } from './calls.js';
 import { BATCH, type CompletionRouter } from './completion-router.js';
 import type { Context } from './context.js';
 
@@ -17,13 +17,13 @@ export interface Dependent {
   break(detail: string): void;
 }
 
-export class NativeQueue {
+export class NativeCompletionQueue {
   readonly handle: number;
   /** How many completions can be outstanding from the work queues that use it. */
-  claimed = 0;
+  reserved = 0;
   readonly dependents = new Set<Dependent>();
   /** These two belong to the completion channel. */
-  hot = false;
+  isPolled = false;
   idlePolls = 0;
 
   private armed = false;
@@ -48,7 +48,12 @@ export class NativeQueue {
       throw error;
     }
     this.router = router;
-    this.poll = prepare(operation(handle, 'poll_cq'), this.handle, BATCH, router.batch.address);
+    this.poll = bindArguments(
+      operation(handle, 'poll_cq'),
+      this.handle,
+      BATCH,
+      router.batch.address,
+    );
     this.notify = operation(handle, 'req_notify_cq');
     context.asyncEvents.handlers.set(this.handle, (event) => {
       if (event.type === 'failed') this.fail(event.detail);
@@ -67,8 +72,8 @@ export class NativeQueue {
   }
 
   /** Whether `count` more completions fit, if need be by growing. */
-  makeRoom(count: number): boolean {
-    const needed = this.claimed + count;
+  ensureCapacity(count: number): boolean {
+    const needed = this.reserved + count;
     if (needed <= this.size) return true;
     return needed <= this.context.profile.maxCompletions && this.resize(needed) === 0;
   }
@@ -87,8 +92,8 @@ export class NativeQueue {
   }
 
   /** Completions are likely soon. */
-  heat(): void {
-    if (!this.hot) this.context.channel.heat(this);
+  startPolling(): void {
+    if (!this.isPolled) this.context.channel.startPolling(this);
   }
 
   arm(): void {
@@ -98,7 +103,7 @@ export class NativeQueue {
   }
 
   /** The device has sent the event that `arm` asked for. */
-  signalled(): void {
+  onCqEvent(): void {
     this.armed = false;
     const { onSolicited } = this.options;
     if (onSolicited !== undefined) {
@@ -107,7 +112,7 @@ export class NativeQueue {
       this.drain();
       onSolicited();
     }
-    this.heat();
+    this.startPolling();
   }
 
   close(): void {
