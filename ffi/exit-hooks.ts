@@ -20,7 +20,7 @@ export function lazyAddress(soname: string | null, name: string): () => number {
   return () => (address ??= calls().dlsym(calls().dlopen(soname, RTLD_LAZY), name));
 }
 
-/** Arranges the call of the C function at `address`, with one argument. */
+/** Registers the C function at `address`, to be called with `argument` when this thread ends. */
 export function addExitHook(address: number, argument: number): void {
   // Node aborts on a duplicate, as when someone else has closed our descriptor and it is reused.
   removeExitHook(address, argument);

@@ -31,14 +31,14 @@ export function array(element: CType, count: number): CType {
 /** Each entry is a C expression and the value that we rely on. */
 export const declarations: [expression: string, value: number][] = [];
 
-// We use only the offsets, so the type table needs none of ref's native accessors.
+// Only offsets are needed, so ref-struct-di gets a stub in place of the native `ref` module.
 const defineStruct = injectRef({
   coerceType: ({ size, alignment }: CType) => ({ size, alignment, indirection: 1 }),
 });
 
 /**
- * Lays out a struct. A field whose name starts with `_` only takes up room and is not checked.
- * `prefix` marks a struct of which we declare only the first fields, and never allocate.
+ * Lays out a struct. A field whose name starts with `_` is padding, which the ABI test skips.
+ * `prefix` marks a struct of which we declare only the first fields, and which we never allocate.
  */
 export function struct<Field extends string>(
   cName: string,

@@ -1,7 +1,10 @@
 /**
- * The descriptors and rdma-core objects that this thread owns. Each has an exit hook, so a worker
- * that dies frees its ports and connections, and no device touches a heap that is being freed.
- * Hooks run newest first, which destroys children before their parents.
+ * The ledger of the descriptors and rdma-core objects that this thread owns. Each has an exit hook,
+ * so a worker that dies frees its ports and connections, and no device touches a heap that is being
+ * freed. Hooks run newest first, which destroys children before their parents.
+ *
+ *     create --> own() --+--> destroy()    removes the hook, then calls the C destructor
+ *                        +--> thread ends  Node runs the hook, which is the C destructor
  */
 import { addExitHook, lazyAddress, removeExitHook } from './exit-hooks.js';
 import { libc } from './libc/libc.js';
@@ -38,12 +41,15 @@ const DESTRUCTORS = {
 
 export type ResourceKind = keyof typeof DESTRUCTORS;
 
-/** Call after creating a resource. */
+/** Adds the exit hook of a resource that has just been created. */
 export function own(kind: ResourceKind, handle: number): void {
   addExitHook(DESTRUCTORS[kind].address(handle), handle);
 }
 
-/** Call before destroying it: a leak is better than releasing it twice. */
+/**
+ * Removes the hook. Call it before destroying: if the thread dies in between, the resource leaks
+ * rather than being freed twice.
+ */
 export function disown(kind: ResourceKind, handle: number): void {
   removeExitHook(DESTRUCTORS[kind].address(handle), handle);
 }

@@ -58,7 +58,7 @@ function bindAll(soname: string | null): void {
     try {
       bind();
     } catch {
-      // A group that this system lacks throws again when it is used.
+      // A group of functions that this system lacks throws again when it is first used.
     }
   }
 }
@@ -86,12 +86,12 @@ export function errno(): number {
   return koffi().errno();
 }
 
-/** A buffer over native memory. The caller guarantees that the range stays mapped. */
+/** Returns a buffer over native memory. The caller guarantees that the range stays mapped. */
 export function bufferAt(address: number, length: number): ArrayBuffer {
   return koffi().view(BigInt(address), length);
 }
 
-/** Where a view's first byte is. V8 never moves a buffer once its address has been asked for. */
+/** Returns the address of a view's first byte. V8 never moves a buffer once that has been taken. */
 export function addressOf(view: ArrayBufferView): number {
   return Number(koffi().address(view));
 }

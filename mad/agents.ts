@@ -1,4 +1,6 @@
-/** One open port and the agents registered on it. It sorts what arrives. */
+/**
+ * One open umad port and its agents. It passes replies to `Transactions`, and requests to services.
+ */
 import { Umad } from '../ffi/rdma/umad.js';
 import { peerError } from '../runtime/peer-errors.js';
 import { DatError, toDatError } from '../support/errors.js';
@@ -7,7 +9,7 @@ import type { Address, Driver, DriverPort, LocalPortInfo, Packet } from './drive
 import { Transactions } from './transactions.js';
 import { decodeMad, hex, isReply, isSubnetClass, type Mad } from './wire.js';
 
-/** Which requests an agent asks for. */
+/** The class and the methods that an agent registers for. With no methods it gets only replies. */
 export interface AgentFilter {
   readonly managementClass: number;
   readonly classVersion: number;
@@ -32,7 +34,10 @@ export class PortAgents {
   /** In the order of their registration. */
   private agents: Agent[] = [];
 
-  /** Opens the port with an agent for each typed query, or leaves nothing behind. */
+  /**
+   * Opens the port, with agents for the subnet and performance classes. If it throws, nothing stays
+   * open.
+   */
   constructor(
     driver: Driver,
     device: string,
@@ -50,7 +55,10 @@ export class PortAgents {
     }
   }
 
-  /** How to send requests of a class. Its agent is registered on first use. */
+  /**
+   * Returns a function that sends requests of a class. The class's agent is registered on first
+   * use.
+   */
   sender(
     managementClass: number,
     classVersion: number,
@@ -62,7 +70,7 @@ export class PortAgents {
     return (to, bytes, timeout) => this.send(id, to, bytes, timeout);
   }
 
-  /** Registers an agent that receives requests. Returns how to unregister it. */
+  /** Registers an agent that receives requests. Returns a function that unregisters it. */
   serve(filter: AgentFilter, listener: RequestListener): () => void {
     if (filter.methods.some((method) => this.serverOf(filter, method) !== undefined)) {
       throw this.inUse(filter);

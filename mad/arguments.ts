@@ -1,4 +1,4 @@
-/** What callers pass in, and the checks on it. */
+/** The targets and options of requests, and the checks on them. */
 import { isIP } from 'node:net';
 import { Umad } from '../ffi/rdma/umad.js';
 import {
@@ -90,7 +90,7 @@ export function checkMethod(value: unknown): number {
 }
 
 /**
- * Gives a copy, since the caller may change the original while a request waits.
+ * Returns a copy, since the caller may change the original while a request waits.
  * @internal
  */
 export function checkData(data: unknown = new Uint8Array(0)): Uint8Array {
@@ -135,7 +135,7 @@ export function readTarget(target: MadTarget): MadTarget {
 }
 
 /**
- * Gives a copy of a target that this class can reach. It comes from `readTarget`.
+ * Checks that a result of `readTarget` is valid for this management class, and returns a copy.
  * @internal
  */
 export function checkTarget(target: MadTarget, managementClass: number): MadTarget {

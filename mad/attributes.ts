@@ -1,9 +1,11 @@
-/** The attributes that have a type, as chapters 14 and 16 of the InfiniBand specification lay them out. */
+/**
+ * Decoders of the attributes that have typed queries: InfiniBand specification, chapters 14 and 16.
+ */
 import { hex } from './wire.js';
 
 export type NodeType = 'adapter' | 'switch' | 'router' | 'unknown';
 
-/** Who a node is. Each GUID is `0x` and 16 hex digits. */
+/** The NodeInfo attribute. Each GUID is `0x` and 16 hex digits. */
 export interface NodeInfo {
   readonly type: NodeType;
   /** Not counting port 0 of a switch. */
@@ -40,14 +42,16 @@ export interface SubnetPortInfo {
   readonly localPort: number;
   readonly state: PortState;
   readonly physicalState: PhysicalState;
-  /** How many lanes are active, and how fast each is; 0 and `'unknown'` for a code we lack. */
+  /**
+   * The active link width in lanes, and each lane's speed; 0 and `'unknown'` for an unknown code.
+   */
   readonly width: number;
   readonly speed: LinkSpeed;
-  /** The MTU agreed with the neighbour, in bytes; 0 for a code we lack. */
+  /** NeighborMTU in bytes; 0 for an unknown code. */
   readonly mtu: number;
 }
 
-/** Counts of 4 to 32 bits, which stop at their maximum. A word is 4 bytes. */
+/** The PortCounters attribute: counts of 4 to 32 bits, which saturate. A word is 4 bytes. */
 export interface PortCounters {
   readonly symbolErrors: number;
   readonly linkRecoveries: number;
@@ -69,7 +73,7 @@ export interface PortCounters {
   readonly sendWaits: number;
 }
 
-/** Counts of 64 bits. A device may leave the unicast and multicast ones at 0. */
+/** The PortCountersExtended attribute. A device may leave the unicast and multicast counts at 0. */
 export interface ExtendedPortCounters {
   readonly wordsSent: bigint;
   readonly wordsReceived: bigint;

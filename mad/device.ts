@@ -1,4 +1,4 @@
-/** A device with agents on every port. */
+/** Lists and opens the local devices that carry MADs. */
 import { invalidParameter } from '../support/arguments.js';
 import { DatError } from '../support/errors.js';
 import { PortAgents } from './agents.js';
@@ -7,14 +7,18 @@ import { MadPort } from './port.js';
 import { MadService, type ServeOptions } from './service.js';
 import { umadDriver } from './umad-driver.js';
 
-/** The InfiniBand and RoCE devices of this machine. It throws if libibumad is not installed. */
+/**
+ * Lists this machine's InfiniBand and RoCE devices: `umad_get_ca_device_list`. It throws if
+ * libibumad is not installed.
+ */
 export function listMadDevices(): MadDeviceInfo[] {
   return umadDriver.list();
 }
 
 /**
- * Registers agents on every port of a device; if one fails, none is left. With no name it takes
- * the device with the best port: see `MadDevice.port`.
+ * Opens every port of a device, as `umad_open_port` does, and registers agents on each. If one port
+ * fails, none stays open. With no name it takes the device with the best port: see
+ * `MadDevice.port`.
  */
 export function openMadDevice(name?: string): MadDevice {
   return new MadDevice(umadDriver, name);
@@ -43,6 +47,7 @@ function choose(devices: MadDeviceInfo[], name: string | undefined): MadDeviceIn
   );
 }
 
+/** An open device, which libibumad calls a CA, with agents on every port. */
 export class MadDevice implements MadDeviceInfo {
   readonly name: string;
   readonly guid: string;
@@ -83,7 +88,7 @@ export class MadDevice implements MadDeviceInfo {
     throw invalidParameter(`A port of ${this.name}`, numbers, number);
   }
 
-  /** Receives the requests of a class on every port; if one port refuses, on none. */
+  /** Registers for a class's requests on every port, or on none if one refuses: `umad_register`. */
   serve(options: ServeOptions): MadService {
     const service = new MadService(this.agents, options, this.services);
     this.services.add(service);

@@ -33,7 +33,7 @@ export interface Address {
 
 /** @internal */
 export interface Packet {
-  /** Whether this is a datagram of our own, handed back because no reply came. */
+  /** Whether this is one of our own requests, which the kernel hands back when no reply came. */
   readonly timedOut: boolean;
   readonly from: Address;
   readonly bytes: Uint8Array;
@@ -48,7 +48,10 @@ export interface PortListener {
 
 /** @internal */
 export interface DriverPort {
-  /** Gives an agent's id. It receives the replies to its requests, and requests with `methods`. */
+  /**
+   * Returns the new agent's id. The agent receives replies to its requests, and requests with
+   * `methods`.
+   */
   register(managementClass: number, classVersion: number, methods: readonly number[]): number;
   unregister(agent: number): void;
   /** With a `timeout` of 0 no reply is awaited. */

@@ -30,26 +30,36 @@ export interface FabricNode extends Omit<NodeInfo, 'localPort' | 'portGuid'> {
 export interface Fabric {
   /** This node first, then the others by their distance. */
   readonly nodes: readonly FabricNode[];
-  /** What did not answer, or made no sense. If there is any, the picture may be incomplete. */
+  /**
+   * The nodes that did not answer, or were inconsistent. If there are any, `nodes` may be
+   * incomplete.
+   */
   readonly problems: readonly string[];
 }
 
+/** What the walk knows of one node. */
 interface Visit {
   readonly info: NodeInfo;
   readonly path: readonly number[];
+  /** By port number. */
   readonly cables: Map<number, Pick<FabricPort, 'guid' | 'peer'>>;
   description: string;
   /** By port number. */
   ports: (SubnetPortInfo | undefined)[];
 }
 
-/** Nodes that are asked at once. With 255 ports each, their requests still fit a port's queue. */
+/**
+ * How many nodes are queried at once. Even with 255 ports each, the requests fit a port's queue.
+ */
 const BATCH = 8;
 
-/** What says that the walk cannot go on, rather than that one node is at fault. */
+/** The error codes that end the walk. Any other is one node's fault, and goes into `problems`. */
 const FATAL = ['DAT_ABORT', 'DAT_INVALID_HANDLE'];
 
-/** Finds every node that `port` can reach, and the cables between them. It needs no subnet manager. */
+/**
+ * Finds every node that `port` can reach, and the cables between them, as `ibnetdiscover` does. It
+ * needs no subnet manager.
+ */
 export function discoverFabric(port: MadPort, options: SubnetQueryOptions = {}): Promise<Fabric> {
   if (port instanceof MadPort) return port.watched(walk(port, options));
   return Promise.reject(invalidParameter('port', 'a MadPort', port));
@@ -82,7 +92,7 @@ class Walk {
           this.tolerate(this.port.nodeInfo({ path: [...from.path, exit] }, this.options)),
         ),
       );
-      // In the order of asking, so that the result does not depend on who answered first.
+      // Linked in request order, so that the result does not depend on which node answered first.
       found.forEach((info, index) => info && this.link(exits[index].from, exits[index].exit, info));
     }
     return { nodes: this.queue.map(toNode), problems: this.problems.sort() };
@@ -111,7 +121,10 @@ class Walk {
     visit.ports = ports;
   }
 
-  /** Only a switch passes a directed route on; an adapter can start one, from its own port. */
+  /**
+   * Returns the ports of a node that lead to unexplored cables. Only a switch forwards a directed
+   * route; an adapter can only start one, from the local port.
+   */
   private exitsOf({ info, path, ports, cables }: Visit): number[] {
     const forwards = (number: number): boolean =>
       info.type === 'switch' ? number > 0 : path.length === 0 && number === info.localPort;
@@ -155,7 +168,11 @@ class Walk {
   }
 }
 
-/** A second node with the same GUID gives itself away by a port that is cabled elsewhere, or not at all. */
+/**
+ * Tells a node that was reached twice from a second node with the same GUID. It is a duplicate if
+ * its type differs, or if on the known node the port that we came in by is down or cabled
+ * elsewhere.
+ */
 function isSameNode(known: Visit, info: NodeInfo, from: Required<FabricPort>['peer']): boolean {
   const peer = known.cables.get(info.localPort)?.peer ?? from;
   return (

@@ -47,14 +47,14 @@ export function incomingMad(mad: Mad, packet: Packet, port: number, send: SendRe
     try {
       send(encodeReply(packet.bytes, { ...mad, method, status, data }));
     } catch (error) {
-      // The sender chose the address, and must not be able to end this process with a bad one.
+      // The reply goes to an address that the sender chose, so a failed send must not throw.
       if (!(error instanceof SystemError)) throw error;
     }
   }
 
   function refuse(status: number): void {
     const awaited = mad.method === Umad.UMAD_METHOD_GET || mad.method === Umad.UMAD_METHOD_SET;
-    // `mad.data` is the user's, who may have changed or transferred it.
+    // The data is decoded again, since the user may have changed or transferred `mad.data`.
     if (awaited && !answered) reply({ status, data: decodeMad(packet.bytes)?.data });
     answered = true;
   }

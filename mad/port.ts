@@ -1,4 +1,4 @@
-/** What can be asked through a port. */
+/** The queries and raw requests that can be sent through a local port. */
 import { Umad } from '../ffi/rdma/umad.js';
 import { peerError, WatchedPromise } from '../runtime/peer-errors.js';
 import { checkBoolean, checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
@@ -116,16 +116,23 @@ export class MadPort implements LocalPortInfo {
     this.subnetManagement = info.subnetManagement;
   }
 
+  /** Gets the NodeInfo attribute, as `smpquery nodeinfo` does. */
   nodeInfo(target: LidTarget | PathTarget, options?: SubnetQueryOptions): Promise<NodeInfo> {
     return this.watched(this.querySubnet(NODE_INFO, target, 0, options));
   }
 
-  /** Whatever the node's owner wrote: escape it before it reaches a terminal. */
+  /**
+   * Gets the NodeDescription attribute, as `smpquery nodedesc` does. The text is untrusted: escape
+   * it before it reaches a terminal.
+   */
   nodeDescription(target: LidTarget | PathTarget, options?: SubnetQueryOptions): Promise<string> {
     return this.watched(this.querySubnet(NODE_DESC, target, 0, options));
   }
 
-  /** Port 0 is a switch's own port; on an adapter it is the one that the query comes in through. */
+  /**
+   * Gets the PortInfo attribute, as `smpquery portinfo` does. Port 0 is a switch's management port;
+   * on an adapter it means the port that the query comes in through.
+   */
   portInfo(
     target: LidTarget | PathTarget,
     port = 0,
@@ -134,7 +141,10 @@ export class MadPort implements LocalPortInfo {
     return this.watched(this.querySubnet(PORT_INFO, target, port, options));
   }
 
-  /** Counters travel by LID only, so a directed route is first asked for its LID. */
+  /**
+   * Gets the PortCounters attribute, as `perfquery` does. Performance MADs are routed only by LID,
+   * so a `path` target is first asked for its LID.
+   */
   portCounters(
     target: LidTarget | PathTarget,
     port: number,
@@ -143,7 +153,10 @@ export class MadPort implements LocalPortInfo {
     return this.watched(this.queryCounters(COUNTERS, target, port, options));
   }
 
-  /** The traffic counters in 64 bits: on a busy link the others stop within seconds. */
+  /**
+   * Gets the 64-bit traffic counters, as `perfquery -x` does. On a busy link the 32-bit ones
+   * saturate within seconds.
+   */
   extendedPortCounters(
     target: LidTarget | PathTarget,
     port: number,
@@ -152,12 +165,15 @@ export class MadPort implements LocalPortInfo {
     return this.watched(this.queryCounters(EXTENDED_COUNTERS, target, port, options));
   }
 
-  /** Sends any request, and resolves with its reply, whatever the reply's `status`. */
+  /**
+   * Sends any request, and resolves with its reply, whatever its `status`: `umad_send`,
+   * `umad_recv`.
+   */
   request(target: MadTarget, request: MadRequest, options?: MadWaitOptions): Promise<Mad> {
     return this.watched(this.sendRequest(target, request, options));
   }
 
-  /** Sends a datagram once and awaits no reply. The method is Send by default. */
+  /** Sends a datagram once and awaits no reply: `umad_send`. The method is Send by default. */
   send(target: MadTarget, request: MadRequest): void {
     const mad = checkRequest(request, Umad.UMAD_METHOD_SEND);
     const to = checkTarget(readTarget(target), mad.managementClass);
@@ -169,7 +185,8 @@ export class MadPort implements LocalPortInfo {
   }
 
   /**
-   * A rejection that a node or a close causes must not end a process that was not looking.
+   * Wraps a public call's promise, so that an error caused by a remote node or by a close is never
+   * an unhandled rejection.
    * @internal
    */
   watched<T>(work: Promise<T>): Promise<T> {

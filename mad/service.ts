@@ -11,7 +11,9 @@ import type { AgentFilter, PortAgents } from './agents.js';
 import { checkClass, checkMethod } from './arguments.js';
 import { incomingMad, type IncomingMad, type MadReply } from './incoming.js';
 
-/** A reply to send; or the request has been dealt with and gets none; or it is not for this handler. */
+/**
+ * A handler's result: a reply, `'consumed'` to send none, or `'declined'` to pass the request on.
+ */
 export type MadOutcome = MadReply | 'consumed' | 'declined';
 
 export interface ServeOptions {
@@ -29,7 +31,9 @@ export interface ServeOptions {
 
 /** The most requests that may be with the handler or waiting for a subscriber. */
 const MAX_HELD = 256;
-/** Past that a sender may still have this many, so that one sender cannot lock out the others. */
+/**
+ * Past that limit a sender may still have this many, so that one sender cannot lock out the others.
+ */
 const RESERVED_PER_SENDER = 4;
 const MAX_HELD_WITH_RESERVE = 2 * MAX_HELD;
 
@@ -156,7 +160,7 @@ export class MadService {
     } catch (error) {
       this.held.delete(request);
       request.decline();
-      // RxJS reports it as it does a subscriber's exception.
+      // A stream with no error handler sends the exception to RxJS's unhandled-error path.
       if (!absorb(error)) throwError(() => error).subscribe();
     }
   }

@@ -11,7 +11,7 @@ import type { Driver, LocalPortInfo, MadDeviceInfo } from './driver.js';
 import { UmadPort } from './umad-port.js';
 
 const KERNEL_NODES = '/sys/class/infiniband_mad';
-/** The capability IsSMdisabled, by which a port says that it has no queue pair 0. */
+/** The IsSMdisabled bit of CapabilityMask, set on a port that has no queue pair 0. */
 const NO_SUBNET_MANAGEMENT = 1 << 10;
 
 function load(): void {
@@ -52,7 +52,7 @@ function describePort(address: number): LocalPortInfo {
   };
 }
 
-/** Gives nothing for a device that has gone since it was named. */
+/** Returns an empty array for a device that has been removed since it was listed. */
 function describe(name: string): MadDeviceInfo[] {
   const { bytes, view } = new Scratch(umadCa.size);
   if (umad().umad_get_ca(name, bytes) < 0) return [];
@@ -66,7 +66,7 @@ function describe(name: string): MadDeviceInfo[] {
   return [{ name, guid, ports }];
 }
 
-/** libibumad answers EIO for whatever keeps it from opening the node. */
+/** Diagnoses a failure of `umad_open_port`, which returns EIO whatever the cause. */
 function whyUnopened(device: string, port: number, error: SystemError): string {
   const node = listSystemFolder(KERNEL_NODES).find(
     (entry) =>

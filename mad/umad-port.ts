@@ -10,7 +10,7 @@ import { Timer } from '../runtime/timers.js';
 import { Errno, SystemError } from '../support/system-error.js';
 import type { Address, DriverPort, Packet, PortListener } from './driver.js';
 
-/** Omni-Path's datagrams are this long. One that does not fit would block all behind it. */
+/** The size of an Omni-Path MAD. A datagram too long for the buffer would block all behind it. */
 const MAX_DATAGRAM_SIZE = 2048;
 /** The most datagrams read in one turn of the event loop. */
 const BATCH = 64;
@@ -35,7 +35,7 @@ export class UmadPort implements DriverPort {
     if (real) {
       this.watcher = watchDescriptor(descriptor, () => this.read());
     } else {
-      // ibsim makes its descriptors up, so the kernel cannot watch them.
+      // ibsim's descriptors are not real ones, so the event loop cannot watch them.
       const timer = Timer.every(SIMULATOR_POLL_INTERVAL_MS, () => this.read()).unref();
       this.watcher = { close: () => timer.cancel() };
     }

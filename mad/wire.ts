@@ -1,4 +1,13 @@
-/** The 256 bytes of a management datagram. All numbers in it are big-endian. */
+/**
+ * The 256 bytes of a management datagram, all big-endian. The right-hand column is the layout of
+ * `data` in a directed-route SMP.
+ *
+ *       0  base version, class, class version, method      24  M_Key
+ *       4  status, hop pointer, hop count                  32  DrSLID, DrDLID, reserved
+ *       8  transaction id                                  64  the attribute
+ *      16  attribute id, reserved                         128  initial path
+ *      20  attribute modifier                             192  return path
+ */
 import { Umad, umadHeader, umadSmp } from '../ffi/rdma/umad.js';
 
 /** A management datagram (MAD). */
@@ -22,7 +31,7 @@ export const DATA_SIZE = MAD_SIZE - umadHeader.size;
 /** Where in `data` the attribute starts, in the subnet and performance classes. */
 export const ATTRIBUTE_OFFSET = umadSmp.at.data - umadHeader.size;
 export const MAX_HOPS = Umad.UMAD_SMP_MAX_HOPS - 1;
-/** Stands for both ends of a route that is directed all the way. */
+/** The LID of both ends of a route that is directed all the way. */
 export const PERMISSIVE_LID = 0xffff;
 
 const { at } = umadHeader;
@@ -42,7 +51,7 @@ export const isSubnetClass = (managementClass: number): boolean =>
 export const isReply = (method: number): boolean =>
   method >= Umad.UMAD_METHOD_RESP_MASK || method === Umad.UMAD_METHOD_TRAP_REPRESS;
 
-/** The method that answers a request, if any does. */
+/** Returns the method of the reply to a request, or `undefined` for Send, which has none. */
 export function replyMethodOf(method: number): number | undefined {
   if (method === Umad.UMAD_METHOD_SEND) return undefined;
   if (method === Umad.UMAD_METHOD_TRAP) return Umad.UMAD_METHOD_TRAP_REPRESS;
@@ -50,7 +59,7 @@ export function replyMethodOf(method: number): number | undefined {
   return method | Umad.UMAD_METHOD_RESP_MASK;
 }
 
-/** With a `path`, the route takes the place of whatever `data` holds in its fields. */
+/** With a `path`, the directed-route fields overwrite whatever `data` holds at their offsets. */
 export function encodeMad(mad: Mad, path?: readonly number[]): Uint8Array {
   const bytes = new Uint8Array(MAD_SIZE);
   const view = viewOf(bytes);
@@ -72,7 +81,7 @@ export function encodeMad(mad: Mad, path?: readonly number[]): Uint8Array {
   return bytes;
 }
 
-/** A reply by directed route takes its way back from the bytes of the `request`. */
+/** A directed-route reply sets the direction bit, and copies its route from the `request`. */
 export function encodeReply(request: Uint8Array, reply: Mad): Uint8Array {
   if (!isDirected(reply.managementClass)) return encodeMad(reply);
   const bytes = encodeMad({ ...reply, status: reply.status | Umad.UMAD_SMP_DIRECTION });

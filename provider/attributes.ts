@@ -1,4 +1,4 @@
-/** How adapters describe themselves. */
+/** Descriptions of adapters and their ports, limits and capabilities. */
 
 export interface SocketAddress {
   /** A numeric IPv4 or IPv6 address. */
@@ -38,11 +38,11 @@ export interface DatagramAttributes {
   /** The longest payload in bytes. On an RDMA device it is the port's MTU. */
   readonly maxSize: number;
   readonly maxSegments: number;
-  /** For a service lookup, its answer, and its rejection. */
+  /** The most private data in a service lookup, in its reply, and in its rejection. */
   readonly maxPrivateData: AdapterAttributes['maxPrivateData'];
 }
 
-/** The limits and behaviour of an open adapter: DAT's `dat_ia_query`. */
+/** The limits and behaviour of an open adapter: `dat_ia_query`, `ibv_query_device`. */
 export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider' | 'transport'> {
   /** The local IP address and the device port that were chosen. */
   readonly address: string;

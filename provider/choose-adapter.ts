@@ -1,4 +1,8 @@
-/** Turns the name that a user gave, or the lack of one, into an open device. */
+/**
+ * Opens the device that a name stands for. The name is tried as an adapter's, then as an IP
+ * address, then as a dat.conf entry. With no name it is the first usable RDMA device, or else
+ * `soft`.
+ */
 import { isIP } from 'node:net';
 import { hostname } from 'node:os';
 import { DatError, toDatError } from '../support/errors.js';
@@ -12,7 +16,7 @@ const SOFT = 'soft';
 
 interface Candidate {
   readonly adapter: AdapterInfo;
-  /** What the name implies. The user's own options come first. */
+  /** The address or port that the name selects. The user's own options override these. */
   readonly implied?: Pick<DeviceOptions, 'address' | 'devicePort'>;
 }
 

@@ -4,10 +4,10 @@
  * The DAT layer checks every argument, state, bound, privilege and queue depth before it calls a
  * provider, and closes children before their parents. A provider checks only what comes from a
  * peer, and fails by throwing a `DatError`. It never blocks, except that a close or an unbind may
- * wait for a peer or the device to let go of memory.
+ * wait for a peer or the device to stop accessing memory.
  *
  * A provider may call the `…Events` interfaces at any moment, also from inside a call made to it.
- * They only take note: they run no user code, and make no call back into the provider but
+ * They only record the event: they run no user code, and make no call back into the provider but
  * `Destination.close()`.
  */
 import type { ConnectionEnd } from '../support/connection-end.js';
@@ -18,14 +18,18 @@ import type { DatagramDomain, DatagramQueuePair } from './datagrams.js';
 import type { FabricInfo, PortSpace, Resolver, RouteOptions } from './routes.js';
 import type { Allocation, Memory, Registration, Window, WorkRequest } from './work.js';
 
+/** A driver for one kind of device, like a provider library of libibverbs or of DAT. */
 export interface Provider {
   readonly name: string;
-  /** The adapters that exist now, usable or not. Throws, with a remedy, if it cannot look. */
+  /**
+   * Returns the adapters that exist now, usable or not. Throws, with a remedy, if listing fails.
+   */
   list(): Omit<AdapterInfo, 'provider'>[];
   open(adapter: string, options: DeviceOptions, events: DeviceEvents): Device;
   /**
    * For a provider whose adapters come and go: calls `onChange` from the event loop whenever
-   * `list()` may have changed, until the result is called. It must not keep the process alive.
+   * `list()` may have changed, until the returned function is called. It must not keep the process
+   * alive.
    */
   watch?(onChange: () => void): () => void;
 }
@@ -53,7 +57,7 @@ export interface IwarpOptions {
   readonly maxFrameSize?: number;
 }
 
-/** What happened to a device as a whole. After the last two, the DAT layer closes it. */
+/** An event of the whole device. The DAT layer closes a device that has failed or been removed. */
 export type DeviceChange =
   'port-down' | 'port-up' | 'address-changed' | 'device-failed' | 'device-removed';
 
@@ -63,31 +67,33 @@ export interface DeviceEvents {
   changed(change: DeviceChange): void;
 }
 
+/** An open device on one port: an `ibv_context`. */
 export interface Device {
   readonly attributes: AdapterAttributes;
 
-  /** Zeroed, page-aligned memory, from wherever this device reaches it best. */
+  /** Returns zeroed, page-aligned memory, of the kind that this device accesses fastest. */
   allocate(length: number): Allocation;
   createDomain(): Domain;
   createCompletionQueue(options: CompletionQueueOptions): CompletionQueue;
   /** With no address it listens on the adapter's own; with port 0, on a free port. */
   listen(options: ListenOptions, onRequest: (request: IncomingConnection) => void): Listener;
-  /** Routes, and so `udapl/cm`, need this. */
+  /** Optional; routes, and so `udapl/cm`, need it. */
   createResolver?(options: RouteOptions): Resolver;
 
   /**
-   * Does the work that is ready and says whether there was any. It is called in a tight loop, so
-   * it must not allocate, and its cost must follow what is active, not what exists. A loop of
-   * these calls must be enough for everything to move, connections too, with no event loop.
+   * Does the work that is ready, and returns whether there was any. It is called in a tight loop,
+   * so it must not allocate, and its cost must depend on the active objects, not on all that exist.
+   * A loop of these calls must drive everything, connection set-up included, with no event loop.
    */
   progress(): boolean;
   /**
-   * The thread is about to sleep: from now on any new work must lead to `wake()`. Looks once more
-   * after arming, and returns `true` if it found work, in which case the thread stays awake.
+   * The thread is about to sleep: from now on any new work must lead to `wake()`, as after
+   * `ibv_req_notify_cq`. It polls once more after arming, and returns `true` if that found work, in
+   * which case the thread stays awake.
    */
   arm(): boolean;
 
-  /** Behaves as if the change had happened. Only devices made of software have this. */
+  /** Simulates the change, for `injectFault`. Only software devices have this. */
   inject?(change: DeviceChange): void;
   /** Releases the device at once. Memory from `allocate` stays valid until it is released. */
   close(): void;
@@ -101,13 +107,13 @@ export interface CompletionQueueOptions {
   readonly onOverflow: () => void;
 }
 
-/** Carries completions to the `QueuePairEvents` of the queue pairs that use it. */
+/** An `ibv_cq`. It delivers completions to the `QueuePairEvents` of the queue pairs that use it. */
 export interface CompletionQueue {
-  /** Like `Device.progress`, by the shortest way that finds this queue's completions. */
+  /** Like `Device.progress`, but it need only find this queue's completions: `ibv_poll_cq`. */
   poll(): void;
   /**
-   * Makes room for `capacity` completions, losing none, or throws and changes nothing. The
-   * capacity always covers the depths of the queue pairs that use the queue, before they are made.
+   * Resizes to `capacity` completions, losing none, or throws and changes nothing. The DAT layer
+   * grows the queue to cover a queue pair's depths before it creates that queue pair.
    */
   resize(capacity: number): void;
   close(): void;
@@ -116,11 +122,11 @@ export interface CompletionQueue {
 export interface RegisterOptions {
   /** `Access` bits. Remote write and remote atomic always come with local write. */
   readonly access: number;
-  /** Whether a peer addresses the first byte, or else the start of its page, as 0. */
+  /** Whether remote addresses start from 0, at the first byte or else at the start of its page. */
   readonly zeroBased: boolean;
 }
 
-/** A protection domain. */
+/** A protection domain: an `ibv_pd`. */
 export interface Domain {
   register(memory: Memory, options: RegisterOptions): Registration;
   /**
@@ -143,10 +149,10 @@ export interface SharedQueueOptions {
   readonly onFailure: () => void;
 }
 
-/** Receives for many queue pairs. Each completes on the queue pair that took it. */
+/** A shared receive queue: an `ibv_srq`. Each receive completes on the queue pair that took it. */
 export interface SharedQueue {
   post(receive: WorkRequest): void;
-  /** Makes room for `depth` receives, never fewer than are posted, or throws and changes nothing. */
+  /** Resizes to `depth` receives, never fewer than are posted, or throws and changes nothing. */
   resize(depth: number): void;
   close(): void;
 }
@@ -164,12 +170,15 @@ export interface QueuePairOptions {
   readonly maxReadsOut: number;
 }
 
-/** One end of one reliable connection. It connects at most once. */
+/**
+ * One end of a reliable connection: an RC `ibv_qp` with its `rdma_cm_id`. It connects at most once.
+ */
 export interface QueuePair {
   /**
-   * Starts connecting; `established` or `ended` follows, and it throws nothing. The address is
-   * numeric, and a loopback address means this host, whichever address the adapter has. If there is
-   * a `resolver`, it has resolved its route to `remote`, and the connection takes that over.
+   * Starts connecting, as `rdma_connect` does; `established` or `ended` follows, and it throws
+   * nothing. The address is numeric, and a loopback address means this host, whichever address the
+   * adapter has. A `resolver` has already resolved its route to `remote`, and the connection takes
+   * that over.
    */
   connect(
     remote: SocketAddress,
@@ -182,7 +191,9 @@ export interface QueuePair {
    * @internal
    */
   readonly isUnanswered?: boolean;
-  /** Takes over a request that came to this device; otherwise like `connect`. */
+  /**
+   * Accepts a request that came to this device, as `rdma_accept` does; otherwise like `connect`.
+   */
   accept(
     request: IncomingConnection,
     privateData: Uint8Array,
@@ -190,8 +201,9 @@ export interface QueuePair {
   ): void;
 
   /**
-   * Adds a request, which need not start before the next `submit()`. It is called only after
-   * `established`, and throws nothing: a queue pair that has failed ignores the request.
+   * Adds a request to the send queue, where it need not start before the next `submit()`. It is
+   * called only after `established`, and throws nothing: a queue pair that has failed ignores the
+   * request.
    */
   postRequest(request: WorkRequest): void;
   /** Adds a receive in the same way. It may be called before connecting. */
@@ -213,7 +225,7 @@ export interface ConnectionInfo {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly link: Link;
-  /** What the peer accepted with; empty on the accepting side. */
+  /** The private data of the peer's accept; empty on the accepting side. */
   readonly privateData: Uint8Array;
   /** Whether a completed send or write has been placed in the peer's memory. */
   readonly placesOnCompletion: boolean;
@@ -231,7 +243,7 @@ export interface ConnectionInfo {
   readonly prefersStagedSends?: boolean;
 }
 
-/** What filled a receive, besides a plain send. */
+/** The operation that consumed a receive, if it was not a plain send. */
 export type Arrival = 'send-immediate' | 'send-invalidate' | 'write-immediate';
 
 /**
@@ -250,7 +262,9 @@ export interface QueuePairEvents {
     value?: number,
   ): void;
   established(connection: ConnectionInfo): void;
-  /** The queue pair can do no more, whatever the cause. Only the first call counts. */
+  /**
+   * The connection has ended or failed to start, whatever the cause. Only the first call counts.
+   */
   ended(end: ConnectionEnd): void;
 }
 
@@ -262,13 +276,16 @@ export interface ListenOptions {
   readonly portSpace?: PortSpace;
 }
 
+/** A listening port: an `rdma_cm_id` after `rdma_listen`. */
 export interface Listener {
   readonly local: SocketAddress;
   /** Refuses new requests. Those already reported, and connections, live on. */
   close(): void;
 }
 
-/** The depths of reads and atomics that would match a peer's, as this side's limits. */
+/**
+ * The peer's read depths (IRD and ORD), expressed as the limits on this side that would match them.
+ */
 export interface ReadDepths {
   /** How many the peer wants to have in flight. */
   readonly maxReadsIn: number;
@@ -281,10 +298,13 @@ export interface IncomingConnection {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
-  /** Absent if the peer did not say. */
+  /** Absent if the request carried none. */
   readonly readDepths?: ReadDepths;
   readonly fabric?: FabricInfo;
-  /** Tells a lookup of this queue pair, which has the default qkey. A throw answers nothing. */
+  /**
+   * Replies to a service lookup with this queue pair, which has the default qkey. If it throws, the
+   * lookup is still unanswered.
+   */
   answer?(queuePair: DatagramQueuePair, privateData: Uint8Array): void;
   reject(privateData: Uint8Array): void;
 }

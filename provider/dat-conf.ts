@@ -43,7 +43,7 @@ function splitFields(line: string): string[] {
   }
 }
 
-/** Gives nothing for a line that is valid but not for us: a kernel or a non-default entry. */
+/** Returns `undefined` for a valid line that does not apply: a kernel or a non-default entry. */
 function parseEntry(fields: string[], line: number): RegistryEntry | undefined {
   if (fields.length !== FIELD_COUNT) {
     throw new BadLine(`it has ${fields.length} fields, not ${FIELD_COUNT}`);
@@ -81,7 +81,9 @@ export function parseRegistry(text: string, path: string): Registry {
   return registry;
 }
 
-/** The decoder drops a byte order mark, which is also how Windows editors announce UTF-16. */
+/**
+ * Decodes UTF-8, or UTF-16 with a byte order mark as Windows editors write it. The mark is dropped.
+ */
 function decode(bytes: Buffer): string {
   const mark = bytes.subarray(0, 2).toString('hex');
   if (mark === 'feff') return decode(bytes.subarray(0, bytes.length & ~1).swap16());

@@ -10,7 +10,7 @@ export const DEFAULT_QKEY = 0x0123_4567;
 /** The queue pair number that stands for every member of a group. */
 export const MULTICAST_QUEUE_PAIR = 0xff_ffff;
 
-/** A datagram endpoint somewhere, or a multicast group. */
+/** The address of a datagram endpoint or of a multicast group. */
 export interface DatagramPeer {
   /** An IP address. A sender on InfiniBand has its GID here or, failing that, `lid:` and its LID. */
   readonly address: string;
@@ -18,13 +18,13 @@ export interface DatagramPeer {
   readonly queuePair: number;
   /** A datagram is dropped unless this is the qkey of the endpoint that it reaches. */
   readonly qkey: number;
-  /** The adapter's own note of the way there. InfiniBand cannot do without it. */
+  /** Opaque routing data from the adapter, such as an `ibv_ah_attr`. InfiniBand requires it. */
   readonly path?: Uint8Array;
 }
 
 export interface DatagramDomain {
   createQueuePair(options: DatagramOptions, events: DatagramEvents): DatagramQueuePair;
-  /** `path` may be anything, and without it the address is numeric. */
+  /** `ibv_create_ah`. `path` is unchecked user input. Without it the address is numeric. */
   createDestination(peer: DatagramPeer): Destination;
 }
 
@@ -38,7 +38,10 @@ export interface DatagramOptions {
   readonly localAddress: string | undefined;
 }
 
-/** It is ready when made. Posting and closing are as for a `QueuePair`, but it only sends. */
+/**
+ * A UD `ibv_qp`, ready to use once created. Posting and closing are as for a `QueuePair`, but its
+ * only request is a send.
+ */
 export interface DatagramQueuePair {
   readonly address: string;
   readonly number: number;
@@ -47,11 +50,12 @@ export interface DatagramQueuePair {
   postReceive(receive: WorkRequest): void;
   submit(): void;
   /**
-   * Starts joining a group, which has a multicast address and has not been joined. A failure may
-   * also follow a success. Closing the result leaves the group, and comes before `close()`.
+   * Starts joining a group, as `rdma_join_multicast` does. The address is a multicast one that has
+   * not been joined. A failure may also follow a success. Closing the result leaves the group,
+   * which the DAT layer does before `close()`.
    */
   join(group: string, sendOnly: boolean, outcome: Outcome<DatagramPeer>): { close(): void };
-  /** How many datagrams have reached it and been dropped, if the device can tell. */
+  /** Returns how many incoming datagrams have been dropped, if the device counts them. */
   drops(): number | undefined;
   close(): void;
 }
@@ -61,6 +65,6 @@ export interface DatagramEvents {
   requestCompleted(id: number, status: CompletionStatus): void;
   /** `length` is the payload's. If that is more than the receive holds, the rest has been lost. */
   received(id: number, length: number, sender: DatagramPeer, immediate: number | undefined): void;
-  /** The queue pair can do no more. */
+  /** The queue pair has failed for good. */
   ended(end: ConnectionEnd): void;
 }

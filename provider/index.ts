@@ -1,4 +1,6 @@
-/** `udapl/provider`: what it takes to put another kind of device under the DAT layer. */
+/**
+ * `udapl/provider`: the contract and the registry, for putting another device under the DAT layer.
+ */
 export type { ConnectionEnd } from '../support/connection-end.js';
 export type { ConnectionParameters, DialParameters } from '../support/connection-options.js';
 export {

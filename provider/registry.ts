@@ -1,4 +1,4 @@
-/** The providers of this thread. */
+/** The registry of this thread's providers. */
 import { nextMicrotask } from '../runtime/timers.js';
 import { DatError } from '../support/errors.js';
 import type { AdapterInfo } from './attributes.js';
@@ -12,7 +12,10 @@ const providers = new Map(BUILT_IN.map((provider) => [provider.name, provider]))
 const watchers = new Set<() => void>();
 const openDevices = new Map<Provider, number>();
 
-/** Adds a provider, whose adapters can then be opened by name. Returns how to remove it again. */
+/**
+ * Adds a provider, whose adapters can then be opened by name: `dat_registry_add_provider`. Returns
+ * a function that removes it again.
+ */
 export function registerProvider(provider: Provider): () => void {
   const { name, list, open } = (provider ?? {}) as unknown as Record<string, unknown>;
   if (typeof name !== 'string' || typeof list !== 'function' || typeof open !== 'function') {
@@ -34,7 +37,7 @@ export function registerProvider(provider: Provider): () => void {
   };
 }
 
-/** A registered provider, such as `'verbs'` or `'soft'`, for another to build on. */
+/** Returns a registered provider, such as `'verbs'` or `'soft'`, for another to build on. */
 export function getProvider(name: string): Provider {
   const provider = providers.get(name);
   if (provider !== undefined) return provider;
@@ -61,7 +64,7 @@ export function deviceClosed(device: Device): void {
 
 export interface Survey {
   readonly adapters: AdapterInfo[];
-  /** Why a provider could not look for its adapters, a line for each. */
+  /** One line for each provider whose `list()` threw. */
   readonly problems: string[];
 }
 
@@ -79,7 +82,9 @@ export function surveyAdapters(only?: string): Survey {
   return survey;
 }
 
-/** Calls `onChange` whenever a survey may find something new, until the result is called. */
+/**
+ * Calls `onChange` whenever `surveyAdapters` may have changed. Returns a function that stops that.
+ */
 export function watchProviders(onChange: () => void): () => void {
   const watchAll = (): Stop[] => [...providers.values()].map((each) => each.watch?.(onChange));
   let stops = watchAll();

@@ -1,4 +1,4 @@
-/** The optional part of the provider contract that finds the way to a peer, step by step. */
+/** The optional part of the provider contract that resolves a peer's address and route. */
 import type { ConnectionEnd } from '../support/connection-end.js';
 import type { SocketAddress } from './attributes.js';
 import type { DatagramPeer } from './datagrams.js';
@@ -14,18 +14,18 @@ export interface PathInfo {
   readonly hopLimit: number;
   readonly flowLabel: number;
   readonly serviceLevel: number;
-  /** These two are 0 on RoCE. */
+  /** Both LIDs are 0 on RoCE. */
   readonly sourceLid: number;
   readonly destinationLid: number;
   /** The milliseconds for which a packet may be on its way. */
   readonly packetLifetime: number;
 }
 
-/** What only InfiniBand and RoCE have to say about a route. GIDs are written as IP addresses. */
+/** The details of a route that only InfiniBand and RoCE have. GIDs are written as IP addresses. */
 export interface FabricInfo {
   readonly sourceGid?: string;
   readonly destinationGid?: string;
-  /** These two are known once the route has been resolved. */
+  /** The partition key and the path are known once the route has been resolved. */
   readonly partitionKey?: number;
   readonly path?: PathInfo;
 }
@@ -53,18 +53,22 @@ export interface RouteOptions {
   readonly portSpace?: PortSpace;
   /** The adapter's IP address to start from. By default, the one that suits the peer. */
   readonly localAddress?: string;
-  /** With this the route is bound at once, and keeps the port from everyone else. 0 picks one. */
+  /** Binds the route to this port at once, so that nothing else can take it. 0 picks a free one. */
   readonly localPort?: number;
 }
 
-/** The steps come in order, one at a time and at most once each. They throw nothing. */
+/**
+ * An `rdma_cm_id` before it connects. Its steps are called in order, one at a time and at most once
+ * each. They throw nothing.
+ */
 export interface Resolver {
-  /** Where it was bound when it was made, if it was. */
+  /** The address and port, if `RouteOptions.localPort` bound it. */
   readonly local: SocketAddress | undefined;
-  /** The address is numeric. */
+  /** `rdma_resolve_addr`. The address is numeric. */
   resolveAddress(remote: SocketAddress, outcome: Outcome<ResolvedRoute>): void;
+  /** `rdma_resolve_route`. */
   resolveRoute(typeOfService: number | undefined, outcome: Outcome<ResolvedRoute>): void;
-  /** For a device that has datagrams: asks the UDP service at the other end where they go. */
+  /** For a device that has datagrams: asks the remote UDP service for its queue pair (SIDR). */
   lookup?(privateData: Uint8Array, outcome: Outcome<ServiceInfo>): void;
   /** Reports nothing more. It is also called after `QueuePair.connect` has taken over. */
   close(): void;

@@ -1,4 +1,6 @@
-/** Describes each sender of datagrams once, so that receiving from a known one allocates nothing. */
+/**
+ * A direct-mapped cache of datagram senders, so that receiving from a known one allocates nothing.
+ */
 import type { DatagramPeer } from './datagrams.js';
 
 /** Anyone can send a datagram, so only this many senders are remembered. */
@@ -6,7 +8,9 @@ const SLOTS = 256;
 const KEY_WORDS = 6;
 
 export class Senders {
-  /** Fill all of this in with what tells the sender apart, then call `find`. */
+  /**
+   * The sender's identity, such as its address and queue pair. Set every word, then call `find`.
+   */
   readonly key = new Int32Array(KEY_WORDS);
   private readonly keys = new Int32Array(SLOTS * KEY_WORDS);
   private readonly peers = new Array<DatagramPeer | undefined>(SLOTS).fill(undefined);
@@ -23,7 +27,7 @@ export class Senders {
     return this.peers[slot];
   }
 
-  /** Remembers the sender that `find` has just missed. */
+  /** Caches the sender that `find` has just missed, evicting whichever had its slot. */
   add(peer: DatagramPeer): DatagramPeer {
     this.keys.set(this.key, this.slot * KEY_WORDS);
     return (this.peers[this.slot] = Object.freeze(peer));

@@ -19,13 +19,15 @@ export interface Memory {
   readonly bytes: Uint8Array;
 }
 
-/** Memory from `Device.allocate`. That very object is given to `register`, maybe more than once. */
+/** Memory from `Device.allocate`. The same object is passed to `register`, maybe more than once. */
 export interface Allocation extends Memory {
   /** Frees the memory, but leaves its addresses mapped, since a view of it may live on. */
   release(): void;
 }
 
-/** A memory region. Its keys are signed 32-bit words, like those of a `WorkRequest`. */
+/**
+ * A memory region: an `ibv_mr`. Its keys are signed 32-bit words, like those of a `WorkRequest`.
+ */
 export interface Registration {
   readonly memory: Memory;
   /** The address by which local work names the first byte. */
@@ -38,19 +40,19 @@ export interface Registration {
   close(): void;
 }
 
-/** A memory window. A `'bind'` request binds and unbinds it. */
+/** A memory window: an `ibv_mw`. A `'bind'` request binds and unbinds it. */
 export interface Window {
   /** Revokes the key at once, whatever became of the queue pair that bound it. */
   close(): void;
 }
 
-/** Where a datagram goes: an address handle. */
+/** Where a datagram goes: an address handle, `ibv_ah`, with a queue pair number and a qkey. */
 export interface Destination {
-  /** No request names it any more. This may be called from inside the completion of the last. */
+  /** Called once no request uses it, which may be from inside the last request's completion. */
   close(): void;
 }
 
-/** A range inside a registration. */
+/** A range inside a registration: an `ibv_sge`. */
 export interface Span {
   readonly registration: Registration;
   readonly offset: number;
@@ -75,22 +77,23 @@ export const WorkFlag = {
 } as const;
 
 /**
- * One operation. The object stays as it is until the operation completes or its queue pair is
- * closed, so a provider may keep it instead of copying it. Then it is used again.
+ * One operation: an `ibv_send_wr` or an `ibv_recv_wr`. The object stays unchanged until the
+ * operation completes or its queue pair is closed, so a provider may keep it instead of copying it.
+ * After that it is reused.
  *
- * Keys, addresses and immediate data are given as signed 32-bit words, which V8 never boxes.
- * Fields that an operation does not use hold stale values.
+ * Keys, addresses and immediate data are signed 32-bit words, which V8 never boxes. Fields that an
+ * operation does not use hold stale values.
  */
 export interface WorkRequest {
   /** Names the request within its queue; from 0 up to the greatest depth that the queue has had. */
   readonly id: number;
   readonly operation: Operation;
   readonly flags: number;
-  /** Only the first `spanCount` count. There may be none, but none of them is empty. */
+  /** Only the first `spanCount` are valid. There may be none, but none of them is empty. */
   readonly spans: readonly Span[];
   readonly spanCount: number;
   /**
-   * `spans[0]`, without the trip through the array.
+   * `spans[0]`, which saves the hot path an array access.
    * @internal
    */
   readonly firstSpan: Span;
@@ -112,7 +115,7 @@ export interface WorkRequest {
 
   /**
    * A bind opens the one span to the peer with the `Access` bits in `access`, at the registration's
-   * remote addresses, and kills the window's old key. With no span it only kills the key.
+   * remote addresses, and revokes the window's old key. With no span it only revokes the key.
    */
   readonly window: Window | undefined;
   readonly access: number;

@@ -36,7 +36,7 @@ const C = constants({
   MCAST_JOIN_GROUP: 42,
 });
 
-/** Where `SO_MEMINFO` puts its count of drops: `SK_MEMINFO_DROPS`. */
+/** `SK_MEMINFO_DROPS`: the index of the count of drops in `SO_MEMINFO`'s array. */
 const DROPS = 8;
 
 const inPktinfo = struct('struct in_pktinfo', {
@@ -52,7 +52,7 @@ const ipMreqn = struct('struct ip_mreqn', {
 });
 const groupReq = struct('struct group_req', { gr_interface: u32, gr_group: sockaddrStorage });
 
-/** An IPv6 socket takes IPv4 too. */
+/** Opens a UDP socket. An IPv6 one carries IPv4 too. */
 export function openDatagramSocket(family: number, prepare: (socket: number) => void): number {
   return openSocket(family, SOCK_DGRAM, (socket) => {
     allowIpv4(socket, family);
@@ -60,7 +60,9 @@ export function openDatagramSocket(family: number, prepare: (socket: number) => 
   });
 }
 
-/** The kernel doubles this for its overhead, after cutting it to `net.core.rmem_max`. */
+/**
+ * Sets `SO_RCVBUF`. The kernel caps it at `net.core.rmem_max`, then doubles it for its overhead.
+ */
 export function setReceiveBuffer(socket: number, bytes: number): void {
   setSocketOption(socket, SOL_SOCKET, C.SO_RCVBUF, bytes);
 }
@@ -72,7 +74,7 @@ export function droppedByKernel(socket: number): number {
   return info[DROPS];
 }
 
-/** Chooses where multicast leaves, for each family that the socket can send. */
+/** Sets the interface for outgoing multicast, for each address family that the socket can send. */
 export function setMulticastInterface(socket: number, family: number, index: number): void {
   const request = new Scratch(ipMreqn.size);
   request.view.setInt32(ipMreqn.at.imr_ifindex, index, true);
@@ -80,22 +82,22 @@ export function setMulticastInterface(socket: number, family: number, index: num
   if (family === AF_INET6) setSocketOption(socket, IPPROTO_IPV6, C.IPV6_MULTICAST_IF, index);
 }
 
-/** The socket is in the group, on that interface, until it is closed. */
+/** Joins a multicast group on the interface with this index, until the socket is closed. */
 export function joinGroup(socket: number, group: string, index: number): void {
   const request = new Scratch(groupReq.size);
   request.view.setUint32(groupReq.at.gr_interface, index, true);
   request.bytes.set(encodeSocketAddress({ address: group, port: 0 }).bytes, groupReq.at.gr_group);
   const ipv4 = familyOf(group) === AF_INET;
-  // Otherwise it would also hear the group on interfaces where only other sockets have joined.
+  // By default Linux also delivers the group from interfaces where only other sockets have joined.
   if (ipv4) setSocketOption(socket, IPPROTO_IP, C.IP_MULTICAST_ALL, 0);
   setSocketOption(socket, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, C.MCAST_JOIN_GROUP, request.bytes);
 }
 
-/** Room for one datagram and its sender, and calls on it that allocate nothing. */
+/** A buffer for one datagram and its sender's address, with socket calls that allocate nothing. */
 export class DatagramBuffer extends Scratch {
   /** The `struct sockaddr` of the last datagram's sender. */
   readonly sender = new Scratch(sockaddrStorage.size + int.size);
-  /** Gives the datagram's whole length, even if it did not fit. */
+  /** Returns the datagram's whole length, even if it was truncated. */
   readonly receive: (socket: number) => number;
   readonly send: (socket: number, length: number, to: Scratch) => number;
 
@@ -114,7 +116,7 @@ export class DatagramBuffer extends Scratch {
   }
 }
 
-/** A datagram that can be answered from the very address that it was sent to. */
+/** A received datagram whose `reply` leaves from the local address that it was sent to. */
 export interface Inquiry {
   readonly bytes: Uint8Array;
   readonly from: IpAddress;
@@ -122,18 +124,21 @@ export interface Inquiry {
   reply(bytes: Uint8Array): void;
 }
 
-/** Prepares a socket for `receiveInquiry`. */
+/** Turns on `IP_PKTINFO` or its IPv6 counterpart, which `receiveInquiry` needs. */
 export function reportDestinations(socket: number, family: number): void {
   if (family === AF_INET) setSocketOption(socket, IPPROTO_IP, C.IP_PKTINFO, 1);
   else setSocketOption(socket, IPPROTO_IPV6, C.IPV6_RECVPKTINFO, 1);
 }
 
+/** Offsets in one buffer: | msghdr | iovec | sockaddr | control data | payload | */
 const VECTOR = msghdr.size;
 const NAME = VECTOR + iovec.size;
 const CONTROL = NAME + sockaddrStorage.size;
 const DATA = CONTROL + 64;
 
-/** Takes up to `size` bytes of the next datagram, if there is one. A reply may be as long. */
+/**
+ * Receives up to `size` bytes of the next datagram, if there is one. The reply has the same limit.
+ */
 export function receiveInquiry(socket: number, size: number): Inquiry | undefined {
   const { address, view, bytes } = new Scratch(DATA + size);
   const { at } = msghdr;
@@ -158,7 +163,7 @@ export function receiveInquiry(socket: number, size: number): Inquiry | undefine
       ? bytes.subarray(local, local + 4).join('.')
       : formatIpv6(view, info + in6Pktinfo.at.ipi6_addr),
     reply(answer) {
-      // The name and the control data that came in are just what sends it back the same way.
+      // The `msghdr` is reused: its name addresses the sender, and its pktinfo sets our source.
       bytes.set(answer, DATA);
       view.setUint32(VECTOR + iovec.at.iov_len, answer.length, true);
       socketCalls().sendmsg(socket, address, 0);

@@ -1,4 +1,4 @@
-/** A level-triggered epoll set that is never waited on. */
+/** A level-triggered epoll set. It is polled with a timeout of 0, and so never blocks. */
 import { constants, struct, u32, u64 } from '../layout.js';
 import { closeDescriptor, own } from '../ledger.js';
 import { Scratch } from '../memory/memory.js';
@@ -30,7 +30,7 @@ const MAX_EVENTS = 64;
 
 export class Epoll {
   readonly descriptor: number;
-  /** How many descriptors are ready now. `descriptorAt` and `eventsAt` describe them. */
+  /** Returns how many descriptors are ready. `descriptorAt` and `eventsAt` describe them. */
   readonly poll: () => number;
   private readonly ready: DataView;
   private readonly change = new Scratch(epollEvent.size);

@@ -6,7 +6,7 @@ import { O_CLOEXEC, O_NONBLOCK } from './libc.js';
 
 const calls = lazyLibrary(null, { eventfd: 'int eventfd(uint32_t, int)' });
 
-/** A descriptor that is readable while the flag is raised. */
+/** An eventfd that is readable while the flag is raised. */
 export class EventFlag {
   readonly descriptor = checked('eventfd', calls().eventfd(0, O_CLOEXEC | O_NONBLOCK));
   private readonly counter = new BigUint64Array(1);
@@ -21,7 +21,8 @@ export class EventFlag {
   }
 
   lower(): void {
-    // Whoever polls the descriptor may have read it too; raising it first means ours cannot fail.
+    // The application may have read the eventfd itself. Raising it first keeps our read from
+    // EAGAIN.
     this.raise();
     readSync(this.descriptor, this.counter);
   }

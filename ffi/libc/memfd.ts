@@ -1,4 +1,4 @@
-/** Anonymous files that cannot shrink: touching a page that had been cut off would kill us. */
+/** memfds that are sealed against shrinking, since touching a truncated page raises SIGBUS. */
 import { fstatSync, ftruncateSync } from 'node:fs';
 import { constants } from '../layout.js';
 import { closeDescriptor, own } from '../ledger.js';
@@ -17,7 +17,10 @@ const C = constants({
   SEEK_HOLE: 4,
 });
 
-/** It can still grow, and nobody can add a seal that would stop us writing it. */
+/**
+ * Creates a memfd that can grow but not shrink. `F_SEAL_SEAL` keeps a peer from adding a write
+ * seal.
+ */
 export function createSealedFile(name: string, size: number): number {
   const file = checked(
     'memfd_create',
@@ -34,13 +37,17 @@ export function createSealedFile(name: string, size: number): number {
   }
 }
 
-/** How many bytes of a file from elsewhere are sure to stay there: 0 unless it is sealed. */
+/**
+ * Returns how many bytes of a peer's file are safe to map: 0 unless it is sealed against shrinking.
+ */
 export function sealedSize(file: number): number {
   const seals = libc().fcntl(file, C.F_GET_SEALS, 0);
   return seals !== -1 && (seals & C.F_SEAL_SHRINK) !== 0 ? fstatSync(file).size : 0;
 }
 
-/** The parts of a range that have pages, each as a start and an end within the range. */
+/**
+ * Yields the parts of a range that are not holes, each as a start and an end relative to `offset`.
+ */
 export function* extentsOf(
   file: number,
   offset: number,

@@ -40,12 +40,14 @@ export function familyOf(address: string): number {
   return isIPv4(address) ? AF_INET : AF_INET6;
 }
 
-/** 0 if there is no such network interface. */
+/** Returns a network interface's index, or 0 if there is no such interface. */
 export function interfaceIndex(name: string): number {
   return resolver().if_nametoindex(name);
 }
 
-/** A `struct sockaddr` of the exact size. The caller guarantees that the address is numeric. */
+/**
+ * Returns a `sockaddr_in` or a `sockaddr_in6`. The caller guarantees that the address is numeric.
+ */
 export function encodeSocketAddress({ address, port }: IpAddress): Scratch {
   const family = familyOf(address);
   const encoded = new Scratch(family === AF_INET ? sockaddrIn.size : sockaddrIn6.size);
@@ -80,7 +82,7 @@ export function decodeSocketAddress(view: DataView, offset = 0): IpAddress {
   return { address: scope === 0 ? address : `${address}%${scope}`, port };
 }
 
-/** The usual short text of 16 address bytes, or dotted text if they hold a mapped IPv4 address. */
+/** Formats 16 address bytes as IPv6 text, or as dotted IPv4 if they hold a mapped IPv4 address. */
 export function formatIpv6(view: DataView, offset: number): string {
   const groups = Array.from({ length: 8 }, (_, i) => view.getUint16(offset + 2 * i).toString(16));
   const { address } = new NodeSocketAddress({ address: groups.join(':'), family: 'ipv6' });

@@ -1,4 +1,4 @@
-/** Socket options, but for those that only UDP has. */
+/** Socket options. Those that only UDP has are in datagram-socket.ts. */
 import { constants, int } from '../layout.js';
 import { checked } from './errno.js';
 import { AF_INET6, libc } from './libc.js';
@@ -52,7 +52,10 @@ export function disableNagle(socket: number): void {
   setSocketOption(socket, IPPROTO_TCP, C.TCP_NODELAY, 1);
 }
 
-/** Moves to Reno, which every kernel has and which does not pace. A refusal only costs speed. */
+/**
+ * Selects Reno congestion control, which every kernel has and which does not pace. A failure is
+ * ignored, since it only costs speed.
+ */
 export function stopPacing(socket: number): void {
   const name = Buffer.from('reno');
   libc().setsockopt(socket, C.IPPROTO_TCP, C.TCP_CONGESTION, name, name.length);

@@ -53,12 +53,13 @@ export const msghdr = struct('struct msghdr', {
 
 export const cmsghdr = struct('struct cmsghdr', { cmsg_len: u64, cmsg_level: int, cmsg_type: int });
 
-/** The result of a transfer that could move nothing yet. */
+/** What a send or a receive returns if it could move no bytes yet. */
 export const WOULD_BLOCK = -Errno.EAGAIN;
 
 const FLAGS = C.SOCK_NONBLOCK | SOCK_CLOEXEC;
 export const { MSG_NOSIGNAL, MSG_TRUNC } = C;
 
+/** Turns a call's -1 into minus its errno, and passes a count through. */
 export const counted = (result: number): number => (result < 0 ? -errno() : result);
 
 /** Opens a socket and prepares it, leaving nothing behind if that throws. */
@@ -82,7 +83,7 @@ export function openStreamSocket(family: number, prepare: (socket: number) => vo
   return openSocket(family, C.SOCK_STREAM, prepare);
 }
 
-/** How much of what a TCP socket has taken is yet to be transmitted. */
+/** Returns how many bytes in a TCP socket's send buffer have not been transmitted yet. */
 export function unsentBytes(socket: number): number {
   const value = new Int32Array(1);
   socketCalls().ioctl(socket, C.SIOCOUTQNSD, value);
@@ -102,14 +103,16 @@ export function listenOn(socket: number, family: number, local: IpAddress, backl
   checked('listen', socketCalls().listen(socket, backlog));
 }
 
-/** A new socket, or minus the errno. */
+/** Returns the accepted socket, or minus the errno. */
 export function acceptSocket(listener: number): number {
   const socket = counted(socketCalls().accept4(listener, 0, 0, FLAGS));
   if (socket >= 0) own('descriptor', socket);
   return socket;
 }
 
-/** Starts connecting. A transfer would block until that has worked, and then reports any error. */
+/**
+ * Starts connecting. Sends and receives return `WOULD_BLOCK` until that ends, and then any error.
+ */
 export function startConnect(socket: number, remote: IpAddress): void {
   const { bytes } = encodeSocketAddress(remote);
   const result = counted(socketCalls().connect(socket, bytes, bytes.length));
@@ -134,7 +137,7 @@ export function discardInput(socket: number): number {
   return counted(socketCalls().recv(socket, 0, 1 << 24, MSG_TRUNC));
 }
 
-/** What receiving one byte from a TCP socket would return. The byte stays where it is. */
+/** Returns what receiving one byte from a TCP socket would, but consumes nothing. */
 export function peekInput(socket: number): number {
   return counted(socketCalls().recv(socket, 0, 1, C.MSG_PEEK | MSG_TRUNC));
 }
@@ -149,7 +152,8 @@ export function receiveInto(socket: number, address: number, length: number): nu
 
 export type Transfer = (socket: number, length: number) => number;
 
-// An address read from a field is boxed anew for each native call; one in a closure is boxed once.
+// V8 allocates a heap number each time that an address is read from a field, whereas a closure
+// keeps one. So the calls below bind their addresses in closures.
 
 /** `sendFrom` for one address, allocating nothing. */
 export function senderFrom(address: number): Transfer {
@@ -163,9 +167,11 @@ export function receiverInto(address: number): Transfer {
   return (socket, length) => counted(recv(socket, address, length, 0));
 }
 
-/** Ranges of memory that one call sends or fills. The caller keeps them valid during the call. */
+/**
+ * An iovec array for `sendmsg` and `recvmsg`. The caller keeps its ranges valid during each call.
+ */
 export class IoVector {
-  /** Each moves the first `count` ranges. */
+  /** These two use the first `count` ranges. */
   readonly send: (socket: number, count: number) => number;
   readonly receive: (socket: number, count: number) => number;
   private readonly view: DataView;
@@ -185,7 +191,9 @@ export class IoVector {
     };
   }
 
-  /** Takes the address in two parts, since their sum would be boxed if this were not inlined. */
+  /**
+   * Takes a base and an offset, since passing their sum would allocate if this were not inlined.
+   */
   set(index: number, base: { readonly address: number }, offset: number, length: number): void {
     const at = msghdr.size + index * iovec.size;
     const address = base.address + offset;

@@ -1,3 +1,4 @@
+/** Reads `TCP_INFO`, to tell whether a peer's host has stopped answering. */
 import { array, constants, struct, u32, u8 } from '../layout.js';
 import { libc } from './libc.js';
 import { IPPROTO_TCP } from './socket-options.js';
@@ -17,14 +18,14 @@ const tcpInfo = struct(
 );
 
 export interface Silence {
-  /** Since the last acknowledgement. */
+  /** The time since the last acknowledgement arrived. */
   readonly milliseconds: number;
-  /** Those that have had no answer. */
+  /** The probes, and the retransmissions, that are still unanswered. */
   readonly probes: number;
   readonly retransmissions: number;
 }
 
-/** How long a TCP socket's peer has been quiet. It is all zeros if the kernel does not say. */
+/** Returns how long a TCP socket's peer has been silent, or all zeros if `getsockopt` fails. */
 export function silenceOf(socket: number): Silence {
   const bytes = Buffer.alloc(tcpInfo.size);
   libc().getsockopt(socket, IPPROTO_TCP, C.TCP_INFO, bytes, Int32Array.of(bytes.length));

@@ -1,4 +1,6 @@
-/** Non-blocking Unix packet sockets with abstract names, which vanish with their owner. */
+/**
+ * Non-blocking `SOCK_SEQPACKET` Unix sockets with abstract names, which vanish with their owner.
+ */
 import { SystemError } from '../../support/system-error.js';
 import { array, constants, int, struct, u16, u32, u8 } from '../layout.js';
 import { closeDescriptor, own } from '../ledger.js';
@@ -46,7 +48,9 @@ function openAt(call: 'bind' | 'connect', name: string, then?: (socket: number) 
   });
 }
 
-/** Takes a name for as long as the socket is open. It throws EADDRINUSE if another has it. */
+/**
+ * Returns a socket that holds `name` until it closes. It throws EADDRINUSE if the name is taken.
+ */
 export function claimName(name: string): number {
   return openAt('bind', name);
 }
@@ -60,13 +64,13 @@ export function connectToName(name: string): number {
   return openAt('connect', name);
 }
 
-/** Gives a connected socket a name of its own, and says whether that was free. */
+/** Binds a connected socket to a name. Returns whether the name was free. */
 export function takeName(socket: number, name: string): boolean {
   const address = encodeName(name);
   return socketCalls().bind(socket, address, address.length) === 0;
 }
 
-/** Who is at the other end, by the kernel's word. `pid` is 0 if we cannot see that process. */
+/** `SO_PEERCRED`. `pid` is 0 if the peer's process is not in our PID namespace. */
 export function peerCredentials(socket: number): { pid: number; uid: number } {
   const { bytes, view } = new Scratch(ucred.size);
   const size = Int32Array.of(ucred.size);
@@ -83,7 +87,7 @@ export function peerHasClosed(socket: number): boolean {
   return view.getUint16(pollfd.at.revents, true) !== 0;
 }
 
-/** A `msghdr` with its one `iovec`, room for descriptors, and the data, all in one piece. */
+/** One buffer for `sendmsg` or `recvmsg`: | msghdr | iovec | cmsghdr | descriptors | data | */
 class MessageBuffer extends Scratch {
   static readonly control = msghdr.size + iovec.size;
   static readonly rights = MessageBuffer.control + cmsghdr.size;
@@ -103,12 +107,12 @@ class MessageBuffer extends Scratch {
 
 export interface Packet {
   readonly bytes: Uint8Array;
-  /** At most two. Those that arrive are the receiver's to close. */
+  /** At most two, passed by `SCM_RIGHTS`. The receiver must close those that arrive. */
   readonly descriptors: readonly number[];
 }
 
 export interface ReceivedPacket extends Packet {
-  /** Whether the kernel dropped some of its descriptors, as it does if we may open no more. */
+  /** `MSG_CTRUNC`: the kernel dropped descriptors, as it does when we are at `RLIMIT_NOFILE`. */
   readonly lostDescriptors: boolean;
 }
 
@@ -124,7 +128,10 @@ export function sendPacket(socket: number, { bytes, descriptors }: Packet): void
   checked('sendmsg', socketCalls().sendmsg(socket, message.address, MSG_NOSIGNAL));
 }
 
-/** The next packet, cut to `maxLength`; nothing if none has come; an empty one at the end. */
+/**
+ * Returns the next packet, truncated to `maxLength`, or `undefined` if none is waiting. An empty
+ * packet means that the peer has closed.
+ */
 export function receivePacket(socket: number, maxLength: number): ReceivedPacket | undefined {
   const message = new MessageBuffer(maxLength, MessageBuffer.data - MessageBuffer.control);
   const { view } = message;

@@ -3,7 +3,7 @@ import { lazyLibrary } from '../native.js';
 
 const calls = lazyLibrary(null, { memmove: 'void memmove(uintptr_t, uintptr_t, size_t)' });
 
-/** One range of memory, in each of the forms by which it can be reached. */
+/** One range of memory: its address for native calls, and two views for JavaScript. */
 export interface Block {
   readonly address: number;
   readonly bytes: Uint8Array;
@@ -14,13 +14,14 @@ export interface Block {
 export const SHORT_COPY = 512;
 
 /**
- * AMD's Zen 3 does a string copy 17 times slower when the target's place in its page is just past
- * the source's, as a long ArrayBuffer's is past a whole page's. glibc uses one between these sizes.
+ * AMD's Zen 3 runs `rep movsb` 17 times slower when the target's page offset is 1 to 31 bytes past
+ * the source's, as when copying from page-aligned memory to a large ArrayBuffer. glibc uses that
+ * instruction between these two sizes, so such a copy is cut into pieces of the smaller.
  */
 const STRING_COPY = { above: 2048, below: 1 << 19, slowWithin: 32 };
 const PAGE_MASK = 4095;
 
-/** The caller guarantees that both ranges are in bounds, apart, and in blocks that are attached. */
+/** The caller guarantees that both ranges are in bounds, do not overlap, and are not detached. */
 export function copyBytes(to: Block, toAt: number, from: Block, at: number, length: number): void {
   if (length > SHORT_COPY) copyLong(to.address + toAt, from.address + at, length);
   else copyShort(to.view, toAt, from.view, at, length);

@@ -1,4 +1,11 @@
-/** Addresses that stay safe to touch for ever, at no lasting cost in mappings or page tables. */
+/**
+ * Address space for memory that a user has seen. A view of such memory may outlive its release, so
+ * its addresses stay mapped for ever. They come from arenas, where released neighbours merge into
+ * one mapping and keep no page tables.
+ *
+ *     arena:  | discarded | discarded | in use | discarded | not yet handed out |
+ *              \_ one kernel mapping _/                    ^ next               ^ end
+ */
 import {
   libc,
   MAP_ANONYMOUS,
@@ -13,11 +20,11 @@ import {
 /** A multiple of what one page table covers, at any page size. */
 const TABLE_SPAN = 2 ** 30;
 
-/** The unbroken runs of addresses that this thread has discarded, found from either side. */
+/** The contiguous ranges that this thread has discarded, indexed by both ends for merging. */
 const endByStart = new Map<number, number>();
 const startByEnd = new Map<number, number>();
 
-/** Reserves double from the first size to the last, so that few are ever made. */
+/** Each arena is twice as large as the last, up to the maximum, so that few are ever mapped. */
 const FIRST_ARENA_SIZE = 2 ** 26;
 const MAX_ARENA_SIZE = 2 ** 34;
 let nextArenaSize = FIRST_ARENA_SIZE;
@@ -27,9 +34,9 @@ const roundDown = (value: number, unit: number): number => Math.floor(value / un
 const roundUp = (value: number, unit: number): number => Math.ceil(value / unit) * unit;
 
 /**
- * Gives an address at which to map pages that will be discarded, or 0 to leave that to the kernel.
- * Side by side, discarded ranges merge into one mapping. Among other memory each would stay one of
- * its own, and use up `vm.max_map_count`.
+ * Returns an address at which to map pages that will end in `discardPages`, or 0 to let the kernel
+ * choose. Scattered among other memory, each discarded range would stay a mapping of its own, and
+ * use up `vm.max_map_count`.
  */
 export function lastingAddress(length: number): number {
   const size = roundUp(length, libc().getpagesize());
@@ -42,7 +49,7 @@ export function lastingAddress(length: number): number {
     arena = { next: start, end: start + wanted };
     nextArenaSize = Math.min(2 * wanted, MAX_ARENA_SIZE);
   }
-  // Never given twice, even if mapping it fails: that may leave a hole, which another could fill.
+  // A range is never reused, even if mapping it fails: that may leave a hole for another `mmap`.
   arena.next += size;
   return arena.next - size;
 }

@@ -1,10 +1,12 @@
-/** Linux limits the mappings of a process, and V8 aborts it when none is left. So we stop short. */
+/** Keeps the process below `vm.max_map_count`, since V8 aborts when it cannot map memory. */
 import { readFileSync } from 'node:fs';
 import { Errno, SystemError } from '../../support/system-error.js';
 
-/** Left for V8, libc and the user's other libraries. */
+/** The mappings left for V8, libc and the user's other libraries. */
 const SPARE = 4096;
-/** Counting is slow, so each count allows a share of what is free. Other threads take theirs. */
+/**
+ * Counting is slow, so each count allows this share of the free mappings. Other threads map too.
+ */
 const SHARE = 1 / 4;
 const NEWLINE = 0x0a;
 
@@ -16,7 +18,7 @@ function countLines(text: Buffer): number {
   return count;
 }
 
-/** Gives nothing if /proc is hidden, or no descriptor is free. */
+/** Returns `undefined` if /proc is hidden, or no descriptor is free. */
 function countMappings(): { limit: number; used: number } | undefined {
   try {
     const limit = Number(readFileSync('/proc/sys/vm/max_map_count', 'latin1'));

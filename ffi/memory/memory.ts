@@ -43,7 +43,7 @@ export class Pages {
   readonly bytes: Uint8Array;
   private released = false;
 
-  /** For pages that a user will see, which end by `release`. */
+  /** Maps pages that a user will see. Free them with `release`, never with `unmap`. */
   static forUser(length: number, file?: FilePart): Pages {
     return new Pages(length, file, true);
   }
@@ -58,10 +58,13 @@ export class Pages {
     this.length = length;
   }
 
-  /** Kept apart from `bytes`, whose buffer a user may have detached. */
+  /** Not read from `bytes`, whose buffer a user may have detached. */
   private readonly length: number;
 
-  /** Puts other pages behind the same addresses, with a copy of the `extents` that hold data. */
+  /**
+   * Replaces the backing with `file`, or with anonymous memory, at the same addresses. Only the
+   * `extents` are copied over, and the rest is left as the new backing has it.
+   */
   move(file: FilePart | undefined, extents: Iterable<[start: number, end: number]>): void {
     const { address, length } = this;
     const copy = map(0, length, file);
@@ -69,12 +72,14 @@ export class Pages {
     checked('mremap', libc().mremap(copy, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, address));
   }
 
-  /** Gives the memory back but keeps the addresses, since a view of them may live on anywhere. */
+  /** Frees the memory but keeps the addresses mapped, since a view of them may live on anywhere. */
   release(): void {
     if (this.forget()) discardPages(this.address, this.length);
   }
 
-  /** Gives the addresses back too. Only for pages that no user has seen and we never touch again. */
+  /**
+   * Frees the addresses too. Only for pages that no user has seen and that we never touch again.
+   */
   unmap(): void {
     if (this.forget()) libc().munmap(this.address, this.length);
   }

@@ -1,4 +1,4 @@
-/** Reads the memory of another process, where the kernel allows it. */
+/** Reads the memory of another process with `process_vm_readv`, where the kernel allows it. */
 import { addExitHook, lazyAddress, removeExitHook } from '../exit-hooks.js';
 import { iovec } from '../libc/socket.js';
 import { lazyLibrary } from '../native.js';
@@ -8,26 +8,27 @@ const calls = lazyLibrary(null, {
   process_vm_readv: 'long process_vm_readv(int, uintptr_t, size_t, uintptr_t, size_t, size_t)',
 });
 
-/** Adds 1 to the word at its one argument, which suits an exit hook. */
+/** `sem_post` increments the word that its one argument points to, so it can be an exit hook. */
 const increment = lazyAddress(null, 'sem_post');
 
 /**
- * Makes a word change when this thread ends, before its heap is freed. The word is aligned to 8
- * bytes, is below 2^30, and is followed by zeros. Call the result before unmapping it.
+ * Increments the word at `address` when this thread ends, before its heap is freed. The word must
+ * pass for a `sem_t`: aligned to 8 bytes, below 2^30, and followed by zeros. The returned function
+ * cancels this, and must be called before the word is unmapped.
  */
 export function changeOnExit(address: number): () => void {
   addExitHook(increment(), address);
   return () => removeExitHook(increment(), address);
 }
 
-/** A word in another process that has this value for as long as the thread that we read lives. */
+/** A word in the other process that keeps `value` for as long as the source's thread is alive. */
 export interface Nonce {
   readonly address: number;
   readonly value: number;
 }
 
 const NONCE_SIZE = 4;
-/** Two local ranges, two remote ones, and room for the nonce. */
+/** The scratch space holds two local iovecs, two remote ones, and then the nonce that was read. */
 const NONCE_AT = 4 * iovec.size;
 let scratch: Scratch | undefined;
 
@@ -37,8 +38,8 @@ function setIovec(view: DataView, index: number, address: number, length: number
 }
 
 /**
- * Copies a range and then the nonce, in one system call. Returns whether every byte came, from a
- * thread that was still alive afterwards. The caller guarantees that the local range is its own.
+ * Copies a range and then the nonce, in one system call. Returns whether every byte was copied and
+ * the source's thread was still alive afterwards. The caller guarantees that it owns the target.
  */
 export function readProcess(
   pid: number,

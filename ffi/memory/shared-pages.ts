@@ -17,11 +17,11 @@ const calls = lazyLibrary(null, { open: 'int open(const char *, int)' });
 
 const { O_RDWR } = constants({ O_RDWR: 2 });
 
-/** Another process holds the lock only for as long as it takes to look through /proc. */
+/** Another process holds the lock only while it searches /proc, so these few seconds are ample. */
 const LOCK_ATTEMPTS = 5000;
 const LOCK_PAUSE_MS = 1;
 
-/** The lock is a socket's name, which also goes when its holder is killed. */
+/** The lock is an abstract socket name, which the kernel releases even if its holder is killed. */
 function lock(name: string): number {
   for (let attempt = 1; ; attempt++) {
     try {
@@ -34,7 +34,7 @@ function lock(name: string): number {
   }
 }
 
-/** Processes and descriptors come and go while we look at them. */
+/** Ignores errors, since processes and descriptors can vanish during the search of /proc. */
 function unlessGone<T>(look: () => T): T | undefined {
   try {
     return look();
@@ -64,7 +64,7 @@ export class SharedPages {
   readonly pages: Pages;
   private readonly descriptor: number;
 
-  /** Joins the pages called `key`, whatever their size, or makes them with `length` zero bytes. */
+  /** Maps the pages called `key`, whatever their size, or creates them with `length` zero bytes. */
   constructor(key: string, length: number) {
     const user = process.geteuid?.() ?? 0;
     const name = `udapl-shared-${user}-${key}`;

@@ -1,6 +1,9 @@
 /**
- * The pages that a worker has mapped. An exit hook cannot free them, since it passes only one
- * argument. So they are listed in a memfd, which another thread finds once the worker has ended.
+ * Frees the pages of a worker that has died. An exit hook cannot, since it passes only one argument
+ * and `mmap` needs more. So each worker lists its mappings in a memfd, which another thread finds
+ * through /proc/self/fd once the worker has ended.
+ *
+ *     memfd:  | address | length | address | length | ...   float64s; a vacant slot has length 0
  */
 import { closeSync, existsSync, openSync, readFileSync, readlinkSync, writeSync } from 'node:fs';
 import { basename } from 'node:path';
@@ -13,10 +16,10 @@ import { discardPages } from './lasting-addresses.js';
 
 const { LOCK_EX, LOCK_NB } = constants({ LOCK_EX: 2, LOCK_NB: 4 });
 
-/** A list is named after its worker's `threadId`, and its thread's number in the kernel. */
+/** A list's name holds its worker's `threadId`, and then the kernel's thread id. */
 const NAME = /^\/memfd:udapl-pages-(\d+)-(\d+) /;
 
-/** An entry is an address and a length, which is 0 in a vacant one. */
+/** The slot of each listed mapping, by its address. */
 const slots = new Map<number, number>();
 const vacantSlots: number[] = [];
 let list: number | undefined;
@@ -24,14 +27,14 @@ let isFirstList = true;
 
 function openList(): number {
   const thread = basename(readlinkSync('/proc/thread-self'));
-  // A pool replaces the workers that die, so each new one frees what its predecessors left.
+  // A worker pool replaces workers that die, so each new worker frees what earlier ones left.
   if (isFirstList) freeLists((_, other) => !existsSync(`/proc/self/task/${other}`));
   isFirstList = false;
   const name = `udapl-pages-${threadId}-${thread}`;
   return checked('memfd_create', libc().memfd_create(name, MFD_CLOEXEC));
 }
 
-/** Opens the list if need be, and returns whether the entry is in it. */
+/** Writes one slot, creating the list on first use. Returns whether that worked. */
 function write(slot: number, address: number, length: number): boolean {
   const entry = Float64Array.of(address, length);
   const size = entry.byteLength;

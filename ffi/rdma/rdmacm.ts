@@ -22,7 +22,7 @@ export const rdmacm = lazyLibrary('librdmacm.so.1', {
   rdma_disconnect: 'int rdma_disconnect(uintptr_t)',
 });
 
-/** The calls that a plain connection does without. */
+/** The calls for options and multicast, bound separately since a plain connection needs neither. */
 export const rdmacmExtras = lazyLibrary('librdmacm.so.1', {
   rdma_set_option: 'int rdma_set_option(uintptr_t, int, int, void *, size_t)',
   rdma_join_multicast_ex: 'int rdma_join_multicast_ex(uintptr_t, void *, uintptr_t)',

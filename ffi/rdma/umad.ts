@@ -86,7 +86,7 @@ export const umadPort = struct('struct umad_port', {
   link_layer: name,
 });
 
-/** What comes before each datagram in a buffer. */
+/** The header that precedes each MAD in the buffers of `umad_send` and `umad_recv`. */
 export const ibUserMad = struct('struct ib_user_mad', {
   agent_id: u32,
   status: u32,
@@ -108,7 +108,7 @@ export const ibUserMad = struct('struct ib_user_mad', {
   'addr.reserved': array(u8, 6),
 });
 
-/** The header that every datagram starts with. */
+/** The common header that every MAD starts with. */
 export const umadHeader = struct('struct umad_hdr', {
   base_version: u8,
   mgmt_class: u8,

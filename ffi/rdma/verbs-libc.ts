@@ -1,4 +1,4 @@
-/** The libc calls that working with rdma-core takes. */
+/** The libc calls that the verbs provider needs. */
 import { constants } from '../layout.js';
 import { lazyLibrary } from '../native.js';
 

@@ -68,7 +68,9 @@ export const ibvDeviceAttr = struct('struct ibv_device_attr', {
   phys_port_cnt: u8,
 });
 
-/** The exported `ibv_query_port` fills no more than this, however the struct grows. */
+/**
+ * The exported `ibv_query_port` fills only these fields, even where the header's struct has more.
+ */
 export const ibvPortAttr = struct(
   'struct ibv_port_attr',
   {

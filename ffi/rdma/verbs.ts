@@ -46,7 +46,9 @@ const boundOperations = new Map<string, NativeFunction>();
 const pointerAt = (address: number): number =>
   Number(new DataView(bufferAt(address, 8)).getBigUint64(0, true));
 
-/** One of a context's operations. libibverbs gives a driver's missing ones a stub that fails. */
+/**
+ * Binds an entry of a context's `ops`. None is NULL: libibverbs fills gaps with a stub that fails.
+ */
 export function operation(context: number, name: keyof typeof OPERATIONS): NativeFunction {
   const address = pointerAt(context + ibvContext.at[`ops.${name}`]);
   const key = `${name} ${address}`;
@@ -56,7 +58,7 @@ export function operation(context: number, name: keyof typeof OPERATIONS): Nativ
   return bound;
 }
 
-/** The address of the function that frees this window. */
+/** Returns the address of the driver's `dealloc_mw` for this window, for use as an exit hook. */
 export function windowDeallocator(window: number): number {
   return pointerAt(pointerAt(window + ibvMw.at.context) + ibvContext.at['ops.dealloc_mw']);
 }

@@ -28,7 +28,7 @@ function interfaceName(index: number): string[] {
   return verbsLibc().if_indextoname(index, name.address) === 0 ? [] : [stringAt(name.address)];
 }
 
-/** The network interfaces that sit on a port with these GIDs. */
+/** Returns the names of the network interfaces that belong to the port with these GIDs. */
 export function interfacesOf(gids: readonly Gid[], transport: Link): string[] {
   const named = [...new Set(gids.map((gid) => gid.interfaceIndex))].flatMap(interfaceName);
   if (transport === 'roce') return named;
@@ -43,8 +43,9 @@ export function interfacesOf(gids: readonly Gid[], transport: Link): string[] {
 }
 
 /**
- * The two ends of a connection from an adapter with these addresses, the preferred one first.
- * There is no source if none is of the peer's kind, or if the `wanted` one is not among them.
+ * Chooses a connection's source among `all` the adapter's addresses, which come best first, and
+ * normalizes its destination. The source must be of the peer's kind: IPv4, routable IPv6 or
+ * link-local. It is `undefined` if there is none, or if the `wanted` address is not among them.
  */
 export function chooseRoute(
   all: readonly string[],
@@ -63,7 +64,7 @@ export function chooseRoute(
   return { source, destination: scope === undefined ? host : `${host}%${scope}` };
 }
 
-/** Why `chooseRoute` found no source. */
+/** Returns the error text for when `chooseRoute` found no source. */
 export function whyNoSource(device: string, addresses: readonly string[], wanted?: string): string {
   const lack = wanted === undefined ? 'of that kind' : `${wanted} for that peer`;
   return `${device} has no address ${lack}, only ${addresses.join(', ')}`;

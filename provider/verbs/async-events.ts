@@ -1,11 +1,11 @@
-/** Translates a context's asynchronous events. */
+/** Reads `ibv_get_async_event`, and passes each event to the device or to the object concerned. */
 import { readPointer, Scratch, viewAt } from '../../ffi/memory/memory.js';
 import { ibvAsyncEvent, ibvContext } from '../../ffi/rdma/verbs-structs.js';
 import { AsyncEventType, verbs } from '../../ffi/rdma/verbs.js';
 import type { DeviceChange } from '../contract.js';
 import type { DescriptorReader } from './event-descriptors.js';
 
-/** What can happen to a queue pair, a completion queue or a shared queue. */
+/** An asynchronous event of a queue pair, a completion queue or a shared receive queue. */
 export type ObjectEvent =
   | { readonly type: 'failed'; readonly detail: string }
   | { readonly type: 'first-message' }
@@ -51,7 +51,7 @@ const BY_NUMBER = new Map<number, Translation>(
 
 export class AsyncEvents implements DescriptorReader {
   readonly descriptor: number;
-  /** By the address of the native object. */
+  /** Keyed by the address of the `ibv_qp`, `ibv_cq` or `ibv_srq`. */
   readonly handlers = new Map<number, (event: ObjectEvent) => void>();
   private readonly event = new Scratch(ibvAsyncEvent.size);
 
@@ -67,7 +67,7 @@ export class AsyncEvents implements DescriptorReader {
     const { ibv_get_async_event, ibv_ack_async_event } = verbs();
     const { address, view } = this.event;
     while (ibv_get_async_event(this.context, address) === 0) {
-      // Destroying an object waits for its events to be acknowledged, so that comes first.
+      // Acknowledge first: a handler may destroy the object, which blocks on unacknowledged events.
       ibv_ack_async_event(address);
       const translation = BY_NUMBER.get(view.getInt32(ibvAsyncEvent.at.event_type, true));
       if (translation !== undefined) this.dispatch(translation);

@@ -1,4 +1,4 @@
-/** Giving an rdma_cm id a local address and port on our device. */
+/** Binds rdma_cm ids to a local address and port on our device. */
 import { PortSpace } from '../../ffi/rdma/rdmacm.js';
 import { DatError, toDatError } from '../../support/errors.js';
 import { findAddress, isLoopback, isWildcard } from '../../support/ip.js';
@@ -19,13 +19,15 @@ export function createId({ cm }: Context, space: SpaceName | undefined): CmId {
   return cm.createId(space === 'udp' ? PortSpace.RDMA_PS_UDP : PortSpace.RDMA_PS_TCP);
 }
 
-/** Devices have no loopback address. The nearest thing is their own. */
+/**
+ * Returns the address to bind to. RDMA devices have no loopback address, so that maps to their own.
+ */
 export function ownAddress({ addresses, attributes }: Profile, wanted: string | undefined): string {
   if (wanted === undefined || isLoopback(wanted)) return attributes.address;
   return findAddress(addresses, wanted) ?? wanted;
 }
 
-/** A new id at `local`. With a `backlog` it listens too. */
+/** Creates an id and binds it to `local`. With a `backlog` it also calls `rdma_listen`. */
 export function boundId(
   context: Context,
   space: SpaceName | undefined,

@@ -1,11 +1,13 @@
-/** The conventions of rdma-core's calls. */
+/** Helpers for calling rdma-core and checking its results. */
 import { own, type ResourceKind } from '../../ffi/ledger.js';
 import { lastError } from '../../ffi/libc/errno.js';
 import type { NativeFunction } from '../../ffi/native.js';
 import { DatError } from '../../support/errors.js';
 import { SystemError } from '../../support/system-error.js';
 
-/** Takes on the result of a call that makes an object, or returns null and sets errno. */
+/**
+ * Checks a call that returns a new object, or NULL with errno, and adds the object to the ledger.
+ */
 export function created(kind: ResourceKind, call: string, handle: number): number {
   if (handle === 0) throw lastError(call);
   own(kind, handle);
@@ -17,7 +19,7 @@ export function succeeded(call: string, result: number): void {
   if (result !== 0) throw new SystemError(call, result);
 }
 
-/** Narrows an object of the contract to the class that this provider made it from. */
+/** Narrows an interface of the provider contract to this provider's class, or throws. */
 export function downcast<Instance>(
   value: unknown,
   type: new (...args: never[]) => Instance,
@@ -27,8 +29,8 @@ export function downcast<Instance>(
 }
 
 /**
- * Fixes the arguments of a hot call. V8 boxes an address anew each time that it is read from a
- * field, while a closure keeps the one box.
+ * Binds the arguments of a hot native call. V8 allocates a heap number each time that an address is
+ * read from a field, whereas a closure keeps one.
  */
 export function bindArguments(call: NativeFunction, a: number, b: number, c: number): () => number {
   return () => call(a, b, c);

@@ -1,4 +1,6 @@
-/** rdma_cm's event channel and ids, one method for each of its steps. */
+/**
+ * Thin wrappers of `rdma_event_channel` and `rdma_cm_id`, with one method for each rdma_cm call.
+ */
 import { closeSync, openSync } from 'node:fs';
 import { destroy, own } from '../../ffi/ledger.js';
 import { checked } from '../../ffi/libc/errno.js';
@@ -25,12 +27,15 @@ import type { SocketAddress } from '../attributes.js';
 import { created } from './calls.js';
 import type { DescriptorReader } from './event-descriptors.js';
 
-/** How many reads and atomics this side serves, and issues, at once. */
+/**
+ * `responder_resources` and `initiator_depth`: the reads and atomics served, and issued, at once.
+ */
 export interface ReadDepths {
   readonly readsIn: number;
   readonly readsOut: number;
 }
 
+/** The fields of an `rdma_conn_param`. */
 export interface ConnParam extends ReadDepths {
   readonly privateData: Uint8Array;
   readonly qpNumber: number;
@@ -39,15 +44,18 @@ export interface ConnParam extends ReadDepths {
   readonly rnrRetryCount: number;
 }
 
+/** A copy of an `rdma_cm_event`, which has been acknowledged already. */
 export interface CmEvent extends ReadDepths {
   /** A `CmEventType`. */
   readonly type: number;
-  /** A negative errno, or the transport's reason for a refusal. */
+  /** A negative errno, or the transport's reject reason. */
   readonly status: number;
   readonly privateData: Uint8Array;
   /** The id concerned: for a connection request, a new one. */
   readonly id: CmId;
-  /** It means something only in a lookup's answer and in a join. */
+  /**
+   * `param.ud`, valid only in a lookup's reply and a multicast join. `path` is its `ibv_ah_attr`.
+   */
   readonly datagram: {
     readonly queuePair: number;
     readonly qkey: number;
@@ -57,7 +65,7 @@ export interface CmEvent extends ReadDepths {
 
 export const RESOLVE_TIMEOUT_MS = 4000;
 
-/** A lookup and its answer carry nothing else. */
+/** The parameters of a service lookup (SIDR) or its reply, which carry only these two fields. */
 export function lookupConnParam(privateData: Uint8Array, qpNumber: number): ConnParam {
   const unused = { readsIn: 0, readsOut: 0, retryCount: 0, rnrRetryCount: 0 };
   return { ...unused, usesSharedQueue: false, privateData, qpNumber };
@@ -108,8 +116,9 @@ export class CmChannel implements DescriptorReader {
   }
 
   /**
-   * Copies an event and acknowledges it, since destroying an id waits for that. No JavaScript
-   * function is called in between: that is where a terminated worker would stop.
+   * Copies the next event and acknowledges it; returns `false` if there is none. `rdma_destroy_id`
+   * blocks on an unacknowledged event, and a terminated worker stops at a call of a JavaScript
+   * function. So only native functions are called between the get and the acknowledgement.
    */
   private fetch(): boolean {
     const { rdma_get_cm_event, rdma_ack_cm_event } = rdmacm();
@@ -149,7 +158,7 @@ export class CmChannel implements DescriptorReader {
   }
 }
 
-/** Its steps throw a `SystemError`; once it is destroyed they must not be called. */
+/** An `rdma_cm_id`. Its methods throw a `SystemError`, and must not be called after `destroy`. */
 export class CmId {
   onEvent: ((event: CmEvent) => void) | undefined;
   destroyed = false;
@@ -182,7 +191,7 @@ export class CmId {
     checked('rdma_listen', rdmacm().rdma_listen(this.handle, backlog));
   }
 
-  /** An id that is bound needs no source. */
+  /** `source` is `undefined` for an id that is bound already. */
   resolveAddress(
     source: SocketAddress | undefined,
     destination: SocketAddress,
@@ -234,35 +243,35 @@ export class CmId {
     view.setUint32(at.comp_mask, given, true);
     view.setUint32(at.join_flags, sendOnly ? sender : full, true);
     writePointer(view, at.addr, address + size);
-    // The context comes back in place of private data, so with none there is nothing to copy.
+    // The join event returns the context in `private_data`. A NULL one keeps `fetch` from copying.
     checked('rdma_join_multicast', rdmacmExtras().rdma_join_multicast_ex(this.handle, bytes, 0));
   }
 
-  /** Sends the last message of the handshake, once the queue pair is ready. */
+  /** Sends the RTU, the handshake's last message. Call it once the queue pair is in RTS. */
   establish(): void {
     checked('rdma_establish', rdmacm().rdma_establish(this.handle));
   }
 
-  /** Data has arrived, so the handshake is over even if its last message was lost. */
+  /** `rdma_notify`: data has arrived, so the connection is established even if the RTU was lost. */
   notifyEstablished(): void {
     rdmacm().rdma_notify(this.handle, AsyncEventType.IBV_EVENT_COMM_EST);
   }
 
-  /** This fails only if the requester has gone, which is as good. */
+  /** The result is ignored: `rdma_reject` fails only if the requester has gone already. */
   reject(privateData: Uint8Array): void {
     const data = privateData.length === 0 ? null : privateData;
     rdmacm().rdma_reject(this.handle, data, privateData.length);
   }
 
-  /** Says whether there was a connection to end. */
+  /** Returns whether there was a connection to end. */
   disconnect(): boolean {
     return rdmacm().rdma_disconnect(this.handle) === 0;
   }
 
   /**
-   * librdmacm opens a context of its own on each device that it meets, and has no call that closes
-   * it, while the kernel cannot finish removing a device that is open. This takes the descriptors
-   * from under that context and leaves harmless ones, so it is only for a device that has gone.
+   * Lets the kernel finish removing a device, which it cannot while the device is open. librdmacm
+   * opens a context of its own on each device and has no call to close it, so this replaces that
+   * context's descriptors with /dev/null. Call it only for a device that has been removed.
    */
   releaseRemovedDevice(): void {
     const context = this.libraryContext();
@@ -281,7 +290,7 @@ export class CmId {
     destroy('cm-id', this.handle);
   }
 
-  /** The `rdma_cm_id`. */
+  /** Returns a view of the `rdma_cm_id` struct. */
   fields(): DataView {
     return viewAt(this.handle, rdmaCmId.size);
   }

@@ -1,6 +1,11 @@
 /**
- * Decides which completion queues get polled. A queue is hot, and polled on every turn, after a
- * post or an event; otherwise it is armed and costs nothing until the device signals it.
+ * The device's `ibv_comp_channel`, and the list of CQs to poll. A CQ on the list is polled on every
+ * turn of the engine. Any other is armed, and costs nothing until its event arrives.
+ *
+ *              a post, or its CQ event
+ *     armed ------------------------------> polled
+ *           <------------------------------
+ *             the engine sleeps, or the CQ idles on a long list
  */
 import { Scratch, viewAt } from '../../ffi/memory/memory.js';
 import { ibvCompChannel } from '../../ffi/rdma/verbs-structs.js';
@@ -9,18 +14,20 @@ import { created } from './calls.js';
 import type { DescriptorReader } from './event-descriptors.js';
 import type { NativeCompletionQueue } from './native-completion-queue.js';
 
-/** Polling this many queues in vain is cheaper than taking an interrupt for one of them. */
+/**
+ * Up to this many CQs stay on the list while idle: their empty polls cost less than one interrupt.
+ */
 const ALWAYS_POLLED = 8;
-/** Beyond that, a queue cools after so many empty polls. */
+/** On a longer list, a CQ is armed and taken off after this many empty polls in a row. */
 const MAX_IDLE_POLLS = 256;
 
 export class CompletionChannel implements DescriptorReader {
   readonly handle: number;
   readonly descriptor: number;
-  /** Each queue's `cq_context` is its key here. */
+  /** Keyed by each CQ's `cq_context`. */
   private readonly queues = new Map<number, NativeCompletionQueue>();
   private lastKey = 0;
-  /** Only the first `polledCount` count: shrinking an array would make it allocate when it regrows. */
+  /** Only the first `polledCount` entries are valid: a shrunk array would allocate as it regrew. */
   private readonly polled: (NativeCompletionQueue | undefined)[] = [];
   private polledCount = 0;
   private readonly event = new Scratch(16);
@@ -39,7 +46,7 @@ export class CompletionChannel implements DescriptorReader {
     return this.polledCount === 0;
   }
 
-  /** Returns the queue's key. */
+  /** Returns the `cq_context` to create the CQ with. */
   add(queue: NativeCompletionQueue): number {
     this.queues.set(++this.lastKey, queue);
     return this.lastKey;
@@ -83,7 +90,7 @@ export class CompletionChannel implements DescriptorReader {
     const { ibv_get_cq_event, ibv_ack_cq_events } = verbs();
     const { address } = this.event;
     const words = this.eventWords;
-    // Each queue has one event at most, so with a single queue no call is spent on finding none.
+    // A CQ has at most one event pending, so this bound saves the call that would find none.
     for (let left = Math.max(this.queues.size, 1); left > 0; left--) {
       if (ibv_get_cq_event(this.handle, address, address + 8) !== 0) return;
       ibv_ack_cq_events(words[0] + words[1] * 2 ** 32, 1);
@@ -91,7 +98,10 @@ export class CompletionChannel implements DescriptorReader {
     }
   }
 
-  /** Arming tells only of later completions, so a last look follows. Says if that found any. */
+  /**
+   * `ibv_req_notify_cq` covers only later completions, so one more poll follows it. Returns whether
+   * that poll found any, in which case the CQ stays on the list.
+   */
   private armAndStopPolling(index: number): boolean {
     const queue = this.polled[index] as NativeCompletionQueue;
     queue.arm();

@@ -1,6 +1,6 @@
 /**
- * A completion queue of any capacity. A queue pair is tied to its native queue for life, so where
- * that cannot grow, later queue pairs get another.
+ * A completion queue of any capacity, made of one or more `ibv_cq`s. A queue pair keeps its
+ * `ibv_cq` for life, so when `ibv_resize_cq` cannot grow that, later queue pairs get a new one.
  */
 import { toDatError } from '../../support/errors.js';
 import { Errno, SystemError } from '../../support/system-error.js';
@@ -31,7 +31,7 @@ export class VerbsCompletionQueue implements CompletionQueue {
     const share = Math.max(capacity - (this.totalSize() - before), last.reserved, 1);
     const size = Math.min(share, this.context.profile.maxCompletions);
     const failure = size === before ? 0 : last.resize(size);
-    // A queue that stays too large does no harm, and one that cannot resize gets company later.
+    // A failure to shrink is harmless. If the device cannot resize at all, `reserve` adds a CQ.
     if (
       failure !== 0 &&
       size > before &&
@@ -44,7 +44,9 @@ export class VerbsCompletionQueue implements CompletionQueue {
     this.capacity = capacity;
   }
 
-  /** Finds room for `count` completions. The caller gives it back by lowering `reserved`. */
+  /**
+   * Reserves `count` entries in one `ibv_cq`. The caller releases them by lowering its `reserved`.
+   */
   reserve(count: number): NativeCompletionQueue {
     const total = this.totalSize();
     const native =

@@ -4,21 +4,27 @@ import { ibvWc } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, WcStatus } from '../../ffi/rdma/verbs.js';
 import type { QueuePairEvents } from '../contract.js';
 
-/** How many completions one poll takes. */
+/** The most completions that one `ibv_poll_cq` returns. */
 export const BATCH = 64;
 
 /**
- * A `wr_id` has the request's id in its low word and a tag in its high word: the queue pair's slot
- * and one of these kinds. A failed completion has no valid opcode, so the kind cannot come from that.
- * The queue pair makes sense of its `custom` work itself: that is a bind, or a datagram's receive.
+ * The kind of work in a `wr_id`; `ibv_wc.opcode` is not valid in a failed completion. `custom` work
+ * is a window bind or a datagram receive, whose `ibv_wc` the queue pair decodes itself. A shared
+ * receive has no slot, and is routed by `ibv_wc.qp_num`.
+ *
+ *      63                 34 33  32 31                 0
+ *     +---------------------+------+--------------------+
+ *     | queue pair's slot   | kind | WorkRequest.id     |
+ *     +---------------------+------+--------------------+
+ *      \______________ tag _______/
  */
 export const WorkKind = { request: 0, receive: 1, custom: 2, sharedReceive: 3 } as const;
 export const tagOf = (slot: number, kind: number): number => (slot << 2) | kind;
 
 export interface CompletionTarget {
-  /** Only a target that posts receives as such needs to take their completions. */
+  /** `receiveCompleted` is needed only by a target that posts the two kinds of plain receive. */
   readonly events: Pick<QueuePairEvents, 'requestCompleted'> | QueuePairEvents;
-  /** `at` is the byte at which the `ibv_wc` is in the batch. */
+  /** A `custom` work request has succeeded. `at` is the byte offset of its `ibv_wc` in `batch`. */
   customCompleted(id: number, at: number): void;
   /** `status` is an `ibv_wc_status` other than success. */
   workFailed(kind: number, id: number, status: number): void;
@@ -34,14 +40,19 @@ const IMMEDIATE = ibvWc.at.imm_data / 4;
 const QP_NUMBER = ibvWc.at.qp_num / 4;
 const FLAGS = ibvWc.at.wc_flags / 4;
 const { IBV_WC_RECV_RDMA_WITH_IMM } = Ibv;
-/** rxe passes on the kernel's flag, whose bit here means a checksum, which connections never have. */
+/**
+ * rxe reports an invalidation with the kernel's flag, whose bit is `IBV_WC_IP_CSUM_OK` in user
+ * space. An RC queue pair never reports a checksum, so either bit means an invalidation.
+ */
 const INVALIDATED = Ibv.IBV_WC_WITH_INV | Ibv.IBV_WC_IP_CSUM_OK;
 const NOT_PLAIN = Ibv.IBV_WC_WITH_IMM | INVALIDATED;
 const { IBV_WC_SUCCESS } = WcStatus;
 const { request: REQUEST, custom: CUSTOM, sharedReceive: SHARED_RECEIVE } = WorkKind;
 
 export class CompletionRouter {
-  /** Where every poll of this device puts its completions. Nothing that `route` calls may poll. */
+  /**
+   * The `ibv_wc` array that all of the device's CQs poll into, so `route` must not lead to a poll.
+   */
   readonly batch = new Scratch(BATCH * ibvWc.size);
   private readonly words = new Int32Array(this.batch.bytes.buffer);
   private readonly bySlot: (CompletionTarget | undefined)[] = [];
@@ -62,7 +73,7 @@ export class CompletionRouter {
     this.byNumber.delete(qpNumber);
   }
 
-  /** The caller guarantees that no queue holds a completion with this slot. */
+  /** Allows a slot's reuse. The caller guarantees that no CQ still holds a completion with it. */
   freeSlot(slot: number): void {
     this.freeSlots.push(slot);
   }

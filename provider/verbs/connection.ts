@@ -1,4 +1,9 @@
-/** The life of one queue pair's connection, from the first rdma_cm step to its end. */
+/**
+ * The rdma_cm state machine of one RC queue pair. Any state can also go straight to `ended`.
+ *
+ *     idle --+--> resolving --> connecting --+--> connected --> disconnecting --> ended
+ *            +--> accepting -----------------+
+ */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import type { Alarm } from '../../runtime/alarms.js';
 import type { ConnectionEnd } from '../../support/connection-end.js';
@@ -20,9 +25,9 @@ import type { VerbsIncomingConnection } from './listener.js';
 import type { NativeQueuePair } from './native-queue-pair.js';
 import type { VerbsResolver } from './resolver.js';
 
-/** How long a peer has to confirm a disconnect. Its program must do that, and may be busy or gone. */
+/** How long to wait for the peer's DREP. Its program must send that, and may be busy or gone. */
 const DISCONNECT_TIMEOUT_MS = 2000;
-/** How long the news of an iWARP disconnect may trail behind the flush that it causes. */
+/** How long an iWARP disconnect event may lag behind the flush that the disconnect causes. */
 const DISCONNECT_EVENT_TIMEOUT_MS = 2000;
 const MAX_RETRY_COUNT = 7;
 const INFINITE_RNR_RETRY = 7;
@@ -40,7 +45,7 @@ type State =
   'idle' | 'resolving' | 'connecting' | 'accepting' | 'connected' | 'disconnecting' | 'ended';
 
 export interface ConnectionOwner {
-  /** Reports the completions and faults that the device has already seen. */
+  /** Drains the CQs and reads the asynchronous events, which may end the connection. */
   pollDevice(): void;
   established(connection: ConnectionInfo): void;
   ended(end: ConnectionEnd): void;
@@ -51,13 +56,14 @@ export class Connection {
   private id: CmId | undefined;
   private depths: ReadDepths;
   private deadline: Alarm | undefined;
-  /** Names our end in messages. */
+  /** The local device and address, for error messages. */
   private source = '';
   private privateData: Uint8Array = NO_DATA;
   private parameters: DialParameters = {};
+  /** Resolves the address again on a new id, for when the ephemeral port turns out to be taken. */
   private restart: (() => void) | undefined;
   private portTries = 0;
-  /** Whether an iWARP request is on its way, which the kernel does not let anyone cancel. */
+  /** Whether an iWARP connection request is outstanding. The kernel cannot cancel one. */
   private awaitsReply = false;
 
   constructor(
@@ -134,12 +140,15 @@ export class Connection {
     else this.end(WE_DISCONNECTED);
   }
 
-  /** A message has come before the end of the handshake. */
+  /** `IBV_EVENT_COMM_EST`: a message has arrived before the handshake's RTU. */
   onFirstMessage(): void {
     if (this.state === 'accepting') this.id?.notifyEstablished();
   }
 
-  /** The queue pair has stopped without saying why. On iWARP a plain disconnect begins like this. */
+  /**
+   * The queue pair has failed with no cause reported. An orderly iWARP disconnect also begins with
+   * a flush, so there the disconnect event is awaited before the connection counts as broken.
+   */
   failWithoutCause(end: ConnectionEnd): void {
     if (this.state === 'disconnecting' || this.state === 'ended') return;
     if (this.context.profile.iwarp) this.endAfter(DISCONNECT_EVENT_TIMEOUT_MS, end);
@@ -148,14 +157,14 @@ export class Connection {
 
   end(end: ConnectionEnd): void {
     if (this.state === 'ended') return;
-    // A failure of the very first message can overtake the news that the connection is up.
+    // The first message's failed completion can arrive before RDMA_CM_EVENT_ESTABLISHED.
     const early = this.state === 'accepting' && end.reason === 'broken';
     if (early) this.establish(NO_DATA);
     this.abort();
     this.owner.ended(end);
   }
 
-  /** Stops the queue pair and tells the peer, but reports nothing. */
+  /** Disconnects and moves the queue pair to the error state, without notifying the owner. */
   abort(): void {
     if (this.state === 'ended') return;
     if (this.state === 'connected' || this.state === 'accepting') this.id?.disconnect();
@@ -164,7 +173,9 @@ export class Connection {
     this.queuePair.stop();
   }
 
-  /** After `abort`: calls `destroyQueuePair` as soon as that would not block, then frees the id. */
+  /**
+   * After `abort`: calls `destroyQueuePair` as soon as that would not block, then destroys the id.
+   */
   release(destroyQueuePair: () => void): void {
     const { id } = this;
     if (id === undefined || !this.awaitsReply) {
@@ -181,6 +192,7 @@ export class Connection {
     };
   }
 
+  /** Whether `release` will have to put off destroying the queue pair: see `Reaper`. */
   get lingers(): boolean {
     return this.awaitsReply;
   }
@@ -202,7 +214,8 @@ export class Connection {
   }
 
   private handle(event: CmEvent): void {
-    // The device hears of these two through an id of its own.
+    // `VerbsDevice` reports address changes and removal, which it learns of through its sentinel
+    // id.
     if (event.type === CmEventType.RDMA_CM_EVENT_ADDR_CHANGE) return;
     this.awaitsReply = false;
     if (event.type === CmEventType.RDMA_CM_EVENT_DEVICE_REMOVAL) {
@@ -246,7 +259,8 @@ export class Connection {
         return;
       }
       case CmEventType.RDMA_CM_EVENT_ESTABLISHED: {
-        // An iWARP device readies the queue pair itself, and drivers differ on the event's depths.
+        // iWARP only, where the kernel moves the queue pair to RTS. Drivers differ on the read
+        // depths in this event, so the queue pair is queried instead.
         const readsOut = Math.min(this.depths.readsOut, this.queuePair.readsOut || Infinity);
         this.depths = { ...this.depths, readsOut };
         this.establish(privateData);
@@ -277,7 +291,7 @@ export class Connection {
       return;
     }
     if (event.type === CmEventType.RDMA_CM_EVENT_DISCONNECTED) {
-      // Only a peer that saw the connection up disconnects, and its messages may have arrived.
+      // The peer disconnects only from an established connection, and may have sent messages first.
       this.establish(NO_DATA);
       this.handleWhenConnected(event);
       return;
@@ -289,14 +303,14 @@ export class Connection {
   }
 
   private handleWhenConnected({ type }: CmEvent): void {
-    // An acceptor that closes before it has heard the end of the handshake rejects instead.
+    // An acceptor that closes before our RTU reaches it sends a reject, not a disconnect.
     const { RDMA_CM_EVENT_DISCONNECTED, RDMA_CM_EVENT_REJECTED } = CmEventType;
     if (type !== RDMA_CM_EVENT_DISCONNECTED && type !== RDMA_CM_EVENT_REJECTED) return;
     if (this.state === 'disconnecting') {
       this.end(WE_DISCONNECTED);
       return;
     }
-    // A peer also disconnects after a fault, and then the fault is the better reason.
+    // A peer also disconnects after an error. If our side saw that error, report it as the reason.
     this.owner.pollDevice();
     const failed = !this.context.profile.iwarp && this.queuePair.failed;
     this.end(failed ? { reason: 'broken', detail: SILENT_FAILURE } : PEER_DISCONNECTED);
@@ -341,7 +355,7 @@ export class Connection {
 
   private endAfter(milliseconds: number, end: ConnectionEnd): void {
     this.deadline ??= this.context.alarms.after(milliseconds, () => {
-      // The thread may have been busy for so long that the answer is waiting.
+      // Our thread may have stalled, with the awaited event already in the channel.
       this.context.cm.read();
       this.end(end);
     });

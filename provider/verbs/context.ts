@@ -19,6 +19,9 @@ export interface Context {
   readonly alarms: Alarms;
   readonly reaper: Reaper;
   readonly queuePairs: Set<VerbsQueuePair>;
-  /** Notes a turn of a polling loop. Every so often it looks for events, and says if it found any. */
+  /**
+   * Call it on each turn of a polling loop. Every so many turns it reads the CQ, asynchronous and
+   * rdma_cm events. Returns whether it found any.
+   */
   checkEvents(): boolean;
 }

@@ -1,4 +1,4 @@
-/** An unreliable datagram queue pair. */
+/** An unreliable datagram (UD) queue pair. */
 import { destroy } from '../../ffi/ledger.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
 import { Datagram, GRH_SIZE, ibvUdWr } from '../../ffi/rdma/verbs-datagrams.js';
@@ -49,9 +49,9 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
   private readonly receiveQueue: NativeCompletionQueue;
   private readonly requests: SendChain;
   private readonly receives: ReceiveChain;
-  /** A receive as the device gets it. */
+  /** The receive being posted, with the two segments of `RoutingHeaders` around the user's. */
   private readonly withHiddenSegments = { id: 0, spans: [] as Span[], spanCount: 0 };
-  /** Run from last to first. */
+  /** Clean-up steps, run in reverse order. */
   private readonly teardown: (() => unknown)[] = [];
   private usable = true;
 
@@ -64,7 +64,7 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
     const { profile, router, asyncEvents } = context;
     const { maxRequests, maxReceives, maxSegments, localAddress } = options;
     this.address = ownAddress(profile, localAddress);
-    // Binding tells whether the address is this device's.
+    // A trial bind throws if the address is not this device's.
     if (localAddress !== undefined)
       boundId(context, 'udp', { address: this.address, port: 0 }).destroy();
     let maxInline;
@@ -158,7 +158,7 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
     );
   }
 
-  /** Devices count what they drop for a whole port, if at all. */
+  /** Devices count drops for a whole port, if at all, and never for one queue pair. */
   drops(): undefined {
     return undefined;
   }

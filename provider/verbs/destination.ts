@@ -1,4 +1,4 @@
-/** Address handles, and the notes of a way from which they are made. */
+/** Address handles (`ibv_ah`), and the `ibv_ah_attr` from which each is made. */
 import { isIP } from 'node:net';
 import { destroy } from '../../ffi/ledger.js';
 import { encodeGid } from '../../ffi/libc/socket-address.js';
@@ -15,13 +15,13 @@ import type { Context } from './context.js';
 import { queryGids } from './query.js';
 
 /**
- * A peer's `path` is either an `ibv_ah_attr`, or the completion and routing header of a datagram
- * from it. Turning the second into the first is slow, so that waits until someone wants to reply.
+ * A `DatagramPeer.path` is either an `ibv_ah_attr` or, at this size, the `ibv_wc` and GRH of a
+ * datagram from that peer. `ibv_init_ah_from_wc` is slow, so it is put off until someone replies.
  */
 export const SENDER_PATH_SIZE = ibvWc.size + GRH_SIZE;
 const HOP_LIMIT = 64;
 
-/** The service or group that an event of the UDP port space tells of. */
+/** Returns the datagram service or multicast group that an `RDMA_PS_UDP` event describes. */
 export function peerOf(address: string, { datagram }: CmEvent): DatagramPeer {
   return { address, ...datagram };
 }
@@ -33,7 +33,7 @@ function cannotAddress(address: string, why: string): DatError {
   );
 }
 
-/** On RoCE an IP address is a GID, and the kernel finds the rest. */
+/** Only for RoCE, where an IP address is a GID and the kernel resolves the MAC address. */
 function ahAttrFromAddress({ handle, profile }: Context, address: string): Scratch {
   const { transport, addresses, attributes } = profile;
   if (transport !== 'roce' || isIP(address) === 0) {
@@ -41,7 +41,7 @@ function ahAttrFromAddress({ handle, profile }: Context, address: string): Scrat
   }
   const { source, destination } = chooseRoute(addresses, address);
   const hex = source && encodeGid(source).toString('hex');
-  // Each address has a GID for each version of RoCE, and the newest is the one that is routed.
+  // An address has a GID for each version of RoCE. Take the highest, since only v2 is routable.
   const gid = queryGids(handle)
     .filter((each) => each.port === attributes.devicePort && each.hex === hex)
     .sort((a, b) => a.type - b.type)
@@ -69,7 +69,7 @@ function ahAttrOf(context: Context, { address, path }: DatagramPeer): Scratch {
     const header = copy.bytes.subarray(ibvWc.size);
     const { devicePort } = profile.attributes;
     const { ibv_init_ah_from_wc } = datagramVerbs();
-    // This fails for a datagram that was sent to a group, which names no address of ours.
+    // This fails for a multicast datagram, whose destination GID is not one of our port's.
     if (ibv_init_ah_from_wc(handle, devicePort, completion, header, ahAttr.bytes) === 0)
       return ahAttr;
   }

@@ -1,4 +1,4 @@
-/** An open device. */
+/** An open device: an `ibv_context` on one port, with its completion and rdma_cm event channels. */
 import { destroy } from '../../ffi/ledger.js';
 import { Pages } from '../../ffi/memory/memory.js';
 import { cannotOpen } from '../../ffi/rdma/faults.js';
@@ -24,7 +24,7 @@ import type { VerbsQueuePair } from './queue-pair.js';
 import { Reaper } from './reaper.js';
 import { VerbsResolver } from './resolver.js';
 
-/** A look at the descriptors is a system call, which costs as much as several polls. */
+/** Checking the event descriptors is a system call, which costs as much as several CQ polls. */
 const TURNS_PER_CHECK = 64;
 
 export class VerbsDevice implements Contract.Device, Context {
@@ -40,9 +40,9 @@ export class VerbsDevice implements Contract.Device, Context {
   readonly queuePairs = new Set<VerbsQueuePair>();
 
   private readonly descriptors: EventDescriptors;
-  /** Removal is announced only to rdma_cm ids, so one is always bound to the device. */
+  /** Device removal is reported only to rdma_cm ids, so this one stays bound to the device. */
   private readonly sentinel: CmId;
-  /** Run from last to first. */
+  /** Clean-up steps, run in reverse order. */
   private readonly teardown: (() => unknown)[] = [];
   private turnsToCheck = TURNS_PER_CHECK;
   private removed = false;
@@ -111,7 +111,7 @@ export class VerbsDevice implements Contract.Device, Context {
   }
 
   checkEvents(): boolean {
-    // With no queue to poll there is no message to delay by looking.
+    // While no CQ is being polled the system call delays no message, so it is made on every turn.
     if (--this.turnsToCheck > 0 && !this.channel.idle) return false;
     this.turnsToCheck = TURNS_PER_CHECK;
     if (this.closed) return false;
@@ -147,7 +147,7 @@ export class VerbsDevice implements Contract.Device, Context {
 
   private bindSentinel(): CmId {
     const { name, address } = this.attributes;
-    // In this port space it takes no port that a listener might want.
+    // RDMA_PS_IB has ports of its own, so the sentinel takes none that a listener might want.
     const sentinel = this.cm.createId(PortSpace.RDMA_PS_IB);
     sentinel.bind({ address, port: 0 });
     const owner = sentinel.deviceName ?? 'no device';

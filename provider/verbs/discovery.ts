@@ -1,4 +1,4 @@
-/** Finds devices, and says what keeps one from being used. */
+/** Lists and opens devices, and diagnoses those that cannot be used. */
 import { isIP } from 'node:net';
 import { destroy } from '../../ffi/ledger.js';
 import { readPointer, Scratch, viewAt } from '../../ffi/memory/memory.js';
@@ -32,7 +32,7 @@ const LIBRARIES = [
   [rdmacm, 'librdmacm', 'librdmacm1'],
 ] as const;
 
-/** Loads rdma-core, and names the first library that is missing. */
+/** Loads rdma-core. Returns a fault for the first library that is missing. */
 export function libraryFault(): Fault | undefined {
   for (const [library, name, debianPackages] of LIBRARIES) {
     try {
@@ -49,7 +49,9 @@ export function libraryFault(): Fault | undefined {
 /** The devices that the kernel has, whether or not programs can use them. */
 export const kernelDevices = (): string[] => listSystemFolder(KERNEL_DEVICES);
 
-/** Lends out the devices that libibverbs has a driver for, by name. */
+/**
+ * Calls `use` with `ibv_get_device_list`'s devices by name. They are valid only during the call.
+ */
 function withDevices<Result>(use: (devices: Map<string, number>) => Result): Result {
   const fault = libraryFault();
   if (fault !== undefined) {
@@ -57,7 +59,7 @@ function withDevices<Result>(use: (devices: Map<string, number>) => Result): Res
   }
   const count = new Scratch(4);
   const list = verbs().ibv_get_device_list(count.address);
-  // With no RDMA in the kernel there is not even an empty list.
+  // The list is NULL, rather than empty, if the kernel has no RDMA support.
   if (list === 0) return use(new Map());
   try {
     const devices = Array.from({ length: count.view.getInt32(0, true) }, (_, index) =>
@@ -90,7 +92,7 @@ function nodeOf(name: string): string | undefined {
   return node === undefined ? undefined : `/dev/infiniband/${node}`;
 }
 
-/** Why libibverbs leaves out a device that the kernel has. */
+/** Diagnoses a device that the kernel has but `ibv_get_device_list` leaves out. */
 function whyUnlisted(name: string): Fault {
   const node = nodeOf(name);
   if (node === undefined) {
@@ -114,7 +116,7 @@ export function connectionManagerFault(): Fault | undefined {
   return fault?.kind === 'kernel-device' ? { ...fault, remedy: 'modprobe rdma_ucm' } : fault;
 }
 
-/** Why rdma_cm gave no event channel. */
+/** Returns the error text for a failure of `rdma_create_event_channel`. */
 export function whyNoConnectionManager(error: unknown): string {
   const fault = connectionManagerFault();
   return fault === undefined ? (error as Error).message : describeFault(fault);
@@ -140,11 +142,13 @@ function faultOf({ info, transport }: Port): Fault | undefined {
 
 const faultsOf = (ports: readonly Port[]): Fault[] => ports.flatMap((port) => faultOf(port) ?? []);
 
+/** Describes the ports' faults if every port has one, and otherwise returns `undefined`. */
 function problemOfAll(ports: readonly Port[]): string | undefined {
   const faults = faultsOf(ports);
   return faults.length < ports.length ? undefined : faults.map(describeFault).join('; ');
 }
 
+/** An adapter with its faults, for `udapl doctor`. */
 export interface Examination {
   readonly adapter: Omit<AdapterInfo, 'provider'>;
   /** An adapter can be used in spite of a fault, if it has another port. */
@@ -217,7 +221,7 @@ function choosePort(
   throw new DatError('DAT_INVALID_ADDRESS', `${name} has no address ${address}; it has ${known}`);
 }
 
-/** Opens a context of our own. The caller closes it. */
+/** Opens an `ibv_context`, separate from librdmacm's, and chooses a port. The caller closes it. */
 export function openDevice(name: string, options: DeviceOptions): OpenedDevice {
   const { context, facts } = withDevices((devices) => {
     const device = devices.get(name);
@@ -225,7 +229,7 @@ export function openDevice(name: string, options: DeviceOptions): OpenedDevice {
       if (!kernelDevices().includes(name)) throw cannotOpen(name, 'there is no such device');
       throw cannotOpen(name, describeFault(whyUnlisted(name)));
     }
-    // Since Linux 5.12 a fork leaves pinned pages alone, and this reports that nothing is needed.
+    // Since Linux 5.12 pinned pages survive a fork, and this returns IBV_FORK_UNNEEDED.
     if (verbs().ibv_is_fork_initialized() === Ibv.IBV_FORK_DISABLED) verbs().ibv_fork_init();
     try {
       return openAndQuery(device);

@@ -1,4 +1,4 @@
-/** A protection domain. */
+/** A protection domain: an `ibv_pd`. */
 import { destroy } from '../../ffi/ledger.js';
 import { Pages } from '../../ffi/memory/memory.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
@@ -70,13 +70,15 @@ export class VerbsDomain implements Contract.Domain {
     this.context.reaper.whenSafe(() => destroy('domain', this.handle));
   }
 
-  /** A valid segment of no bytes, if the device needs one. */
+  /**
+   * Returns a registered segment of length 0, on a device that refuses work with no segment (siw).
+   */
   private emptySpan(): Span | undefined {
     if (this.placeholder === undefined && this.context.profile.needsSegment) {
       const pages = new Pages(1);
       const { address, bytes } = pages;
       try {
-        // iWARP places a read's response as if the peer had written it.
+        // iWARP places a read response like an RDMA write, so its target needs remote write access.
         const options = { access: Access.localWrite | Access.remoteWrite, zeroBased: false };
         const registration = this.register({ address, bytes, length: 1 }, options);
         this.placeholder = { pages, span: { registration, address, offset: 0, length: 0 } };

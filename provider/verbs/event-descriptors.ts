@@ -1,4 +1,6 @@
-/** A device's event descriptors, served by the event loop and on demand. */
+/**
+ * A device's event descriptors. The event loop watches them, and a busy loop polls them by `check`.
+ */
 import { libc, pollfd, POLLIN } from '../../ffi/libc/libc.js';
 import { setNonBlocking, watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
 import { Scratch } from '../../ffi/memory/memory.js';
@@ -6,7 +8,7 @@ import { bindArguments } from './calls.js';
 
 export interface DescriptorReader {
   readonly descriptor: number;
-  /** Handles what is waiting, without blocking. */
+  /** Handles the pending events, without blocking. */
   read(): void;
 }
 
@@ -26,7 +28,7 @@ export class EventDescriptors {
     });
   }
 
-  /** Reads the sources that are ready, and says whether there were any. */
+  /** Reads the sources that `poll(2)` finds readable, and returns whether there were any. */
   check(): boolean {
     if (this.poll() <= 0) return false;
     for (let index = 0; index < this.sources.length; index++) {

@@ -1,4 +1,4 @@
-/** What the failures of verbs and rdma_cm mean. */
+/** Translates work completion statuses and rdma_cm errors to the provider contract's terms. */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import { WcStatus } from '../../ffi/rdma/verbs.js';
 import type { ConnectionEnd } from '../../support/connection-end.js';
@@ -25,7 +25,7 @@ export function completionStatusOf(status: number): CompletionStatus {
   return COMPLETION_STATUSES[status] ?? 'transport';
 }
 
-/** InfiniBand's reasons for a refusal. */
+/** Reject reasons of the InfiniBand CM: nobody listens, and the listener called `rdma_reject`. */
 const INVALID_SERVICE_ID = 8;
 const CONSUMER_REJECT = 28;
 
@@ -40,7 +40,8 @@ function rejectionOf({
   status,
   privateData,
 }: Pick<CmEvent, 'status' | 'privateData'>): ConnectionEnd {
-  // Some iWARP devices report a program's refusal like a closed port, but only it can carry data.
+  // Some iWARP devices report `rdma_reject` as ECONNREFUSED, like a closed port. Only private data
+  // tells the two apart.
   const byConsumer =
     status === CONSUMER_REJECT ||
     status === -Errno.ECONNRESET ||
@@ -51,7 +52,9 @@ function rejectionOf({
   return { reason: 'non-peer-rejected', detail };
 }
 
-/** Why this event ends an attempt to connect from `source`, or undefined if it does not. */
+/**
+ * Returns how this event ends an attempt to connect from `source`, or `undefined` if it does not.
+ */
 export function connectFailureOf(
   event: Pick<CmEvent, 'type' | 'status' | 'privateData'>,
   source: string,
@@ -77,7 +80,9 @@ export function connectFailureOf(
   }
 }
 
-/** A lookup's refusal comes as "unreachable", with one of these in place of an errno. */
+/**
+ * A rejected lookup arrives as UNREACHABLE, with a SIDR status. This maps those to reject reasons.
+ */
 const SIDR_REASONS: Partial<Record<number, number>> = { 1: INVALID_SERVICE_ID, 2: CONSUMER_REJECT };
 
 /** Like `connectFailureOf`, for a service lookup. */
@@ -96,7 +101,7 @@ const UNREACHABLE_CODES = [
   'EADDRINUSE',
 ];
 
-/** The same for a step that failed at once. */
+/** Like `connectFailureOf`, for an rdma_cm call that failed synchronously. */
 export function connectErrorOf(cause: unknown, source: string): ConnectionEnd {
   const code = cause instanceof SystemError ? cause.code : '';
   if (code === 'ECONNREFUSED')

@@ -11,6 +11,7 @@ import { type CmEvent, type CmId, lookupConnParam } from './cm.js';
 import type { Context } from './context.js';
 import { fabricInfoOf } from './path-record.js';
 
+/** An `RDMA_CM_EVENT_CONNECT_REQUEST`, with the new id that it brought. */
 export class VerbsIncomingConnection implements IncomingConnection {
   readonly id: CmId;
   readonly local: SocketAddress;
@@ -53,7 +54,7 @@ export function listen(
   id.onEvent = (event) => {
     if (event.type !== CmEventType.RDMA_CM_EVENT_CONNECT_REQUEST) return;
     const request = new VerbsIncomingConnection(event, iwarp);
-    // A wildcard listener hears every device, but our queue pairs are on this one.
+    // A wildcard id gets requests from every device, but our queue pairs are only on this one.
     const isForUs =
       event.id.deviceName === attributes.name &&
       (!hostOnly || findAddress(addresses, request.remote.address) !== undefined);

@@ -1,4 +1,6 @@
-/** A queue pair's place in one multicast group. It has an id of its own, whose end is the leave. */
+/**
+ * A UD queue pair's membership of one multicast group. Destroying its rdma_cm id leaves the group.
+ */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import { datagramVerbs } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvAhAttr } from '../../ffi/rdma/verbs-structs.js';
@@ -56,7 +58,7 @@ export class MulticastMembership {
     if (event.type !== CmEventType.RDMA_CM_EVENT_MULTICAST_JOIN) return;
     const { queuePair, group, sendOnly } = this.join;
     if (!sendOnly) {
-      // The group's GID is the first thing in the path.
+      // `path` is an `ibv_ah_attr`, whose first field is the group's GID.
       const gid = event.datagram.path.slice();
       const lid = new DataView(gid.buffer).getUint16(ibvAhAttr.at.dlid, true);
       succeeded('ibv_attach_mcast', datagramVerbs().ibv_attach_mcast(queuePair, gid, lid));

@@ -1,4 +1,7 @@
-/** One `ibv_cq`, and the room that work queues have claimed in it. */
+/**
+ * One `ibv_cq`, with a count of the entries that work queues have reserved, so that it cannot
+ * overflow.
+ */
 import { destroy } from '../../ffi/ledger.js';
 import { viewAt } from '../../ffi/memory/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
@@ -12,7 +15,7 @@ import type { Context } from './context.js';
 /** V8 folds a module's own constants, but loads an imported one each time. */
 const FULL_BATCH = BATCH;
 
-/** Something that can fail because a queue that it uses has failed. */
+/** A queue pair, which must be broken when a CQ or an SRQ that it uses fails. */
 export interface Dependent {
   break(detail: string): void;
 }
@@ -22,7 +25,7 @@ export class NativeCompletionQueue {
   /** How many completions can be outstanding from the work queues that use it. */
   reserved = 0;
   readonly dependents = new Set<Dependent>();
-  /** These two belong to the completion channel. */
+  /** `CompletionChannel` maintains these two. */
   isPolled = false;
   idlePolls = 0;
 
@@ -61,24 +64,24 @@ export class NativeCompletionQueue {
     this.arm();
   }
 
-  /** Devices round sizes up. */
+  /** The actual number of entries, which devices round up from the size that was asked for. */
   get size(): number {
     return viewAt(this.handle, ibvCq.size).getInt32(ibvCq.at.cqe, true);
   }
 
-  /** Returns 0, or an errno if nothing has changed. */
+  /** `ibv_resize_cq`. Returns 0, or an errno if the size is unchanged. */
   resize(size: number): number {
     return Math.abs(verbs().ibv_resize_cq(this.handle, size));
   }
 
-  /** Whether `count` more completions fit, if need be by growing. */
+  /** Grows the CQ if `count` more reservations would not fit. Returns whether they fit now. */
   ensureCapacity(count: number): boolean {
     const needed = this.reserved + count;
     if (needed <= this.size) return true;
     return needed <= this.context.profile.maxCompletions && this.resize(needed) === 0;
   }
 
-  /** Reports all that has completed, and says whether there was any. */
+  /** Polls until the CQ is empty, and routes the completions. Returns whether there were any. */
   drain(): boolean {
     const count = this.poll();
     if (count <= 0) return false;
@@ -91,11 +94,12 @@ export class NativeCompletionQueue {
     if (!this.closed) this.drain();
   }
 
-  /** Completions are likely soon. */
+  /** Puts the CQ on the channel's list to poll, since completions are likely soon. */
   startPolling(): void {
     if (!this.isPolled) this.context.channel.startPolling(this);
   }
 
+  /** `ibv_req_notify_cq`, for solicited completions only if there is an `onSolicited`. */
   arm(): void {
     if (this.armed) return;
     this.armed = true;
@@ -107,7 +111,8 @@ export class NativeCompletionQueue {
     this.armed = false;
     const { onSolicited } = this.options;
     if (onSolicited !== undefined) {
-      // A completion does not say that it was solicited. Only this event does, so none may be missed.
+      // An `ibv_wc` has no solicited flag. Only this event shows it, so the CQ is armed again at
+      // once.
       this.arm();
       this.drain();
       onSolicited();

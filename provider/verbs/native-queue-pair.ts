@@ -1,4 +1,7 @@
-/** One reliable `ibv_qp` and its states. We move it ourselves, so that it can exist before an id. */
+/**
+ * One RC `ibv_qp` and its state transitions. We call `ibv_modify_qp` ourselves, rather than use
+ * `rdma_create_qp`, so that the queue pair can exist and take receives before it has an rdma_cm id.
+ */
 import { destroy } from '../../ffi/ledger.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
 import { ibvGlobalRoute, ibvQp, ibvQpAttr, ibvQpInitAttr } from '../../ffi/rdma/verbs-structs.js';
@@ -10,10 +13,10 @@ import type { CmId, ReadDepths } from './cm.js';
 import { TIME_UNIT_MS } from './path-record.js';
 import type { Profile } from './profile.js';
 
-/** 0.64 ms before a send that found no receive is tried again. rdma_cm's default is 655 ms. */
+/** `min_rnr_timer`: a send that finds no receive is retried after 0.64 ms, not rdma_cm's 655 ms. */
 const RNR_TIMER = 12;
 
-/** The exponent that stands for this timeout or the next longer one. 0 would mean none at all. */
+/** Encodes `ibv_qp_attr.timeout`, rounding up. It is never 0, which would mean no timeout. */
 function ackExponent(milliseconds: number): number {
   return Math.min(Math.max(Math.ceil(Math.log2(milliseconds / TIME_UNIT_MS)), 1), 31);
 }
@@ -27,6 +30,7 @@ function applyParameters(view: DataView, parameters: ConnectionParameters): void
   view.setUint8(at.ah_attr + ibvGlobalRoute.at.traffic_class, typeOfService);
 }
 
+/** The addresses of a queue pair's send CQ, receive CQ and SRQ. */
 export interface NativeQueues {
   readonly requests: number;
   readonly receives: number;
@@ -69,7 +73,7 @@ export class NativeQueuePair {
   readonly handle: number;
   readonly number: number;
   readonly maxInline: number;
-  /** Whether it has ever been able to take a message from a peer. */
+  /** Whether `open` has been called, from when the queue pair may have consumed receives. */
   opened = false;
   private stopped = false;
 
@@ -92,7 +96,7 @@ export class NativeQueuePair {
     }
   }
 
-  /** Whether the device has put it in error, which some do without a word. */
+  /** Whether the queue pair is in the error state, which some devices enter without an event. */
   get failed(): boolean {
     return this.query(Ibv.IBV_QP_STATE).getInt32(ibvQpAttr.at.qp_state, true) === Ibv.IBV_QPS_ERR;
   }
@@ -102,7 +106,7 @@ export class NativeQueuePair {
     return this.query(Ibv.IBV_QP_MAX_QP_RD_ATOMIC).getUint8(ibvQpAttr.at.max_rd_atomic);
   }
 
-  /** Readies it for the path of `id`, which has had the peer's request or reply. */
+  /** Moves through INIT and RTR to RTS, once `id` has received the peer's request or reply. */
   open(id: CmId, depths: ReadDepths, parameters: ConnectionParameters): void {
     this.opened = true;
     for (const state of [Ibv.IBV_QPS_INIT, Ibv.IBV_QPS_RTR, Ibv.IBV_QPS_RTS]) {
@@ -116,7 +120,10 @@ export class NativeQueuePair {
     }
   }
 
-  /** Puts it in error, which flushes its work. If that fails, the device has gone and so has it. */
+  /**
+   * Moves to the error state, which flushes posted work. The result is ignored: the call fails only
+   * if the device has gone, and the queue pair with it.
+   */
   stop(): void {
     if (this.stopped) return;
     this.stopped = true;
@@ -129,7 +136,7 @@ export class NativeQueuePair {
     destroy('queue-pair', this.handle);
   }
 
-  /** From INIT on it takes receives. */
+  /** Moves to INIT, from which state receives can be posted. */
   private initialize({ iwarp, attributes }: Profile): void {
     const { address, view } = new Scratch(ibvQpAttr.size);
     const access = Ibv.IBV_ACCESS_REMOTE_WRITE | Ibv.IBV_ACCESS_REMOTE_READ;

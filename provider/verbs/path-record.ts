@@ -1,11 +1,11 @@
-/** The GIDs and the path that rdma_cm has chosen for an id. */
+/** Reads the GIDs and the path record that rdma_cm has resolved for an id. */
 import { formatIpv6 } from '../../ffi/libc/socket-address.js';
 import { readPointer, viewAt } from '../../ffi/memory/memory.js';
 import { ibvSaPathRec, rdmaCmId } from '../../ffi/rdma/rdmacm.js';
 import type { FabricInfo, PathInfo } from '../routes.js';
 import type { CmId } from './cm.js';
 
-/** InfiniBand gives times as this many milliseconds times a power of two. */
+/** InfiniBand encodes a time as an exponent n, which stands for 4.096 µs × 2^n. */
 export const TIME_UNIT_MS = 0.004096;
 
 export function fabricInfoOf(id: CmId): FabricInfo {
@@ -17,7 +17,7 @@ export function fabricInfoOf(id: CmId): FabricInfo {
   };
   const address = readPointer(fields, at['route.path_rec']);
   if (address === 0) return gids;
-  // The id has a partition key of its own, but on RoCE that is 0.
+  // The P_Key is read from the path record, since the id's own field is 0 on RoCE.
   const record = viewAt(address, ibvSaPathRec.size);
   return { ...gids, partitionKey: record.getUint16(ibvSaPathRec.at.pkey), path: pathOf(record) };
 }

@@ -1,4 +1,4 @@
-/** What a device can do. This is the only file that knows devices by their make. */
+/** A device's attributes, and the driver bugs to work around. No other file looks at the vendor. */
 import { Ibv } from '../../ffi/rdma/verbs.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type { OpenedDevice } from './discovery.js';
@@ -15,26 +15,30 @@ const MAX_DISPATCHER_CAPACITY = 1 << 22;
 const MAX_READ_DEPTH = 254;
 const MAX_MESSAGE_SIZE = 2 ** 31 - 1;
 
+/** In these comments rxe is Soft-RoCE, and siw is soft-iWARP. */
 export interface Profile {
   readonly attributes: AdapterAttributes;
   readonly transport: Transport;
   readonly iwarp: boolean;
   /** The port's addresses, the chosen one first. */
   readonly addresses: readonly string[];
+  /** `max_cqe`: the most entries in one `ibv_cq`. */
   readonly maxCompletions: number;
   readonly mtu: number;
   readonly hasType1Windows: boolean;
-  /** How much inline data to ask for, in turn: verbs cannot tell what a device allows. */
+  /** Values of `max_inline_data` to try in order, since verbs has no query for the limit. */
   readonly inlineSizes: readonly number[];
-  /** Whether a receive or read of no bytes must still name a segment. */
+  /** siw: a receive or a read of no bytes must still have one segment. */
   readonly needsSegment: boolean;
-  /** Whether a message too long for its receive is reported as a fault of the queue pair. */
+  /** rxe: a message too long for its receive completes with `IBV_WC_LOC_QP_OP_ERR`. */
   readonly misreportsLongMessages: boolean;
-  /** Whether a request that meets a dead socket is reported in that same way. */
+  /** siw: a request on a dead TCP connection completes with `IBV_WC_LOC_QP_OP_ERR`. */
   readonly misreportsLostPeers: boolean;
-  /** A send or a write may complete before a read that was posted ahead of it. */
+  /** siw: a send or a write may complete before a read that was posted ahead of it. */
   readonly reordersRequests: boolean;
-  /** After a lost packet, a read that is in flight together with a send may fail or go wrong. */
+  /**
+   * rxe: after a lost packet, a read that is in flight together with a send may fail or go wrong.
+   */
   readonly failsMixedReads: boolean;
 }
 

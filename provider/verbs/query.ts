@@ -1,4 +1,4 @@
-/** What an open device says about itself and its ports. */
+/** `ibv_query_device`, `ibv_query_port` and `ibv_query_gid_table`. */
 import { readPointer, Scratch } from '../../ffi/memory/memory.js';
 import { ibvDeviceAttr, ibvGidEntry, ibvPortAttr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';

@@ -1,4 +1,4 @@
-/** A reliable queue pair: its work, and what becomes of that when it fails or closes. */
+/** An RC queue pair: posting its work, and handling failure and close. `Connection` does the CM. */
 import { libc } from '../../ffi/libc/libc.js';
 import { operation, verbs, WcStatus } from '../../ffi/rdma/verbs.js';
 import { now } from '../../runtime/timers.js';
@@ -25,7 +25,7 @@ import { VerbsSharedQueue } from './shared-queue.js';
 import { WindowBinder } from './window.js';
 import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
 
-/** How long `close` waits for the device to hand back shared receives. It takes microseconds. */
+/** How long `close` waits for `IBV_EVENT_QP_LAST_WQE_REACHED`, which usually takes microseconds. */
 const LAST_WQE_TIMEOUT_MS = 100;
 
 export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dependent {
@@ -41,7 +41,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   private readonly receives: ReceiveChain;
   private readonly connection: Connection;
   private binder: WindowBinder | undefined;
-  /** What gives back the room that it has claimed in completion queues. */
+  /** Each function releases the entries reserved in one completion queue. */
   private readonly reservations: (() => void)[] = [];
   private usable = true;
   private closed = false;
@@ -181,7 +181,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     this.connection.end({ reason: 'broken', detail });
   }
 
-  /** Ends the connection if the device has failed it without a word. */
+  /** Ends the connection if the queue pair has entered the error state without an event. */
   checkHealth(): void {
     if (this.usable && this.native.failed) this.failWithoutCause(SILENT_FAILURE);
   }
@@ -207,6 +207,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     this.break(`a ${isRequest ? 'request' : 'receive'} failed: ${meaning}`);
   }
 
+  /** Returns the `ibv_wc_status` that the device should have reported: see `Profile`. */
   private corrected(code: number, isRequest: boolean): number {
     if (code !== WcStatus.IBV_WC_LOC_QP_OP_ERR) return code;
     const { misreportsLostPeers, misreportsLongMessages } = this.context.profile;
@@ -228,6 +229,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     return native;
   }
 
+  /** The sets through which a failure of the device, a CQ or the SRQ reaches this queue pair. */
   private dependentSets(): Set<Dependent>[] {
     const queues = [this.requestQueue, this.receiveQueue, this.sharedQueue];
     return [this.context.queuePairs, ...queues.flatMap((queue) => queue?.dependents ?? [])];
@@ -238,7 +240,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   private postOther(request: WorkRequest): void {
-    // A bind is posted by itself, so what came before it must go first.
+    // A bind is posted outside the chain, so the requests before it are submitted first.
     if (this.usable && (request.operation === 'bind' || this.requests.full)) this.submit();
     if (!this.usable) return;
     if (request.operation === 'bind') this.bind(request);
@@ -276,7 +278,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       this.connection.onFirstMessage();
       return;
     }
-    // A failed completion says more than the event does.
+    // Drain first, since a failed completion has a more precise cause than the event.
     this.drain();
     if (event.type === 'failed') {
       this.break(event.detail);
@@ -291,7 +293,10 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     if (this.receiveQueue !== this.requestQueue) this.receiveQueue.drainIfOpen();
   }
 
-  /** Until this event, the device may hold a shared receive that destroying it would lose. */
+  /**
+   * Until the last-WQE event the queue pair may hold an SRQ receive, which destroying it would
+   * lose.
+   */
   private awaitLastWqe(): void {
     if (this.sharedQueue === undefined || this.context.profile.iwarp || !this.native.opened) return;
     const deadline = now() + LAST_WQE_TIMEOUT_MS;

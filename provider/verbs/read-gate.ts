@@ -5,11 +5,12 @@ import { WorkFlag, type WorkRequest } from '../work.js';
 import { withRequestCompleted } from './request-order.js';
 
 /**
- * Never lets reads and atomics be in flight together with other requests, for a device that confuses
- * their answers once a packet has been lost. It keeps fences too, so the device meets none that waits.
+ * Works around `Profile.failsMixedReads`: reads and atomics are never in flight together with other
+ * requests. It also holds back fenced requests itself, so that the device never has to wait on a
+ * fence.
  */
 export class ReadGate {
-  /** The same events, which also start the requests whose turn has come. */
+  /** Wraps the target's events, so that a completion starts the requests that it was holding up. */
   readonly events: QueuePairEvents;
   private readonly held = new Fifo<WorkRequest>();
   private inFlight = 0;
@@ -22,12 +23,12 @@ export class ReadGate {
   ) {
     this.events = withRequestCompleted(target, (id, status) => {
       target.requestCompleted(id, status);
-      // A failure ends the connection, whose flush then settles all that is held.
+      // A failure ends the connection, and the DAT layer then flushes the held requests.
       if (status === 'success' && --this.inFlight === 0 && this.held.length > 0) this.release();
     });
   }
 
-  /** Says whether the request may be posted now. If not, it is given to `start` later. */
+  /** Returns whether the request may be posted now. If not, it is passed to `start` later. */
   admit(request: WorkRequest): boolean {
     if (this.held.length === 0 && this.enter(request)) return true;
     this.held.push(request);

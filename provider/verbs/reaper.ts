@@ -8,15 +8,15 @@ export class Reaper {
   private waiting: { readonly after: object[]; readonly action: () => unknown }[] = [];
 
   /**
-   * Destroys something now, or once the queue pairs that linger now have gone. Trying at once is
-   * no shortcut: siw unmaps a completion queue before it learns that the queue is busy.
+   * Runs `action` now, or once the queue pairs that linger now have been destroyed. It cannot just
+   * be tried and repeated on EBUSY: siw unmaps a CQ before it learns that the CQ is in use.
    */
   whenSafe(action: () => unknown): void {
     if (this.lingering.size === 0) action();
     else this.waiting.push({ after: [...this.lingering], action });
   }
 
-  /** Notes a lingering queue pair. Call the result once it has been destroyed. */
+  /** Records a lingering queue pair. Call the returned function once that has been destroyed. */
   linger(): () => void {
     const token = {};
     this.lingering.add(token);

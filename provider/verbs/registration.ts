@@ -1,4 +1,4 @@
-/** A memory region. */
+/** A memory region: an `ibv_mr`. */
 import { destroy, own } from '../../ffi/ledger.js';
 import { pageSize, viewAt } from '../../ffi/memory/memory.js';
 import { ibvMr } from '../../ffi/rdma/verbs-structs.js';
@@ -29,8 +29,9 @@ export class VerbsRegistration implements Registration {
   readonly remoteAddress: number;
   readonly remoteKey: number;
   /**
-   * Empty unless the driver may copy inline data from a span's address: that is no pointer in a
-   * zero-based region, and a dangling one once the buffer has been detached.
+   * Has length 0 if the region must not be sent inline. For an inline send the driver dereferences
+   * the segment's address, which is an offset in a zero-based region, and dangles in a detached
+   * buffer.
    */
   readonly inlineSource: Uint8Array;
   private closed = false;
@@ -43,7 +44,7 @@ export class VerbsRegistration implements Registration {
   ) {
     if (zeroBased) checkZeroBased(attributes);
     const flags = accessFlags(access) | (attributes.windows ? Ibv.IBV_ACCESS_MW_BIND : 0);
-    // A device keeps each byte's offset in its page, so 0 is the start of the first page.
+    // The iova must have the same page offset as the address, so 0 is the start of the first page.
     const base = zeroBased ? memory.address % pageSize() : memory.address;
     try {
       const region = verbs().ibv_reg_mr_iova2(domain, memory.address, memory.length, base, flags);
@@ -64,7 +65,8 @@ export class VerbsRegistration implements Registration {
     const result = destroy('registration', this.handle) as number;
     this.closed = result === 0;
     if (this.closed) return;
-    // Peers can still reach the memory, so the caller must not take it for free.
+    // The region is still registered and peers can reach it, so the caller must not free its
+    // memory.
     own('registration', this.handle);
     throw toDatError('deregister memory', new SystemError('ibv_dereg_mr', result));
   }
@@ -76,7 +78,7 @@ function checkZeroBased({ name, zeroBasedRegions }: AdapterAttributes): void {
   }
 }
 
-/** The kernel answers ENOMEM above the locked-memory limit, and EPERM if that limit is 0. */
+/** Explains a failed registration: ENOMEM above `RLIMIT_MEMLOCK`, and EPERM if that limit is 0. */
 function explain(length: number, cause: unknown): DatError {
   const limit = /^Max locked memory\s+(\d+)/m.exec(readSystemFile('/proc/self/limits'))?.[1];
   const refused = cause instanceof SystemError && ['ENOMEM', 'EPERM'].includes(cause.code);

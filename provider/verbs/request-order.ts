@@ -1,6 +1,7 @@
 import { Fifo } from '../../support/fifo.js';
 import type { QueuePairEvents } from '../contract.js';
 
+/** Returns events that forward to `target`, but for `requestCompleted`, which is replaced. */
 export function withRequestCompleted(
   target: QueuePairEvents,
   requestCompleted: QueuePairEvents['requestCompleted'],
@@ -14,15 +15,17 @@ export function withRequestCompleted(
   };
 }
 
-/** Reports requests in the order of posting, on a device where a write can finish before a read. */
+/** Works around `Profile.reordersRequests`: reports completions in the order of posting. */
 export class RequestOrder {
-  /** The same events, with each successful request held until those before it have completed. */
+  /**
+   * Wraps the target's events, and holds each success until the requests before it have completed.
+   */
   readonly events: QueuePairEvents;
   private readonly posted = new Fifo<number>();
   private readonly done: boolean[] = [];
 
   constructor(private readonly target: QueuePairEvents) {
-    // A failure ends the connection, whose flush then settles all that is held.
+    // A failure ends the connection, and the DAT layer then flushes the held requests.
     this.events = withRequestCompleted(target, (id, status) =>
       status === 'success' ? this.succeeded(id) : target.requestCompleted(id, status),
     );

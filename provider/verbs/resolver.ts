@@ -1,4 +1,6 @@
-/** An rdma_cm id, taken through its first steps one at a time. */
+/**
+ * Runs `rdma_resolve_addr`, `rdma_resolve_route` and a service lookup on one id, a call at a time.
+ */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { DialParameters } from '../../support/connection-options.js';
@@ -18,7 +20,7 @@ export class VerbsResolver implements Resolver {
   private readonly address: string | undefined;
   private typeOfService: number | undefined;
   private id: CmId | undefined;
-  /** Names our end in messages. */
+  /** The local device and address, for error messages. */
   private source: string;
 
   constructor(
@@ -31,7 +33,7 @@ export class VerbsResolver implements Resolver {
     const address = ownAddress(context.profile, localAddress);
     this.address = address;
     this.id = boundId(context, portSpace, { address, port: localPort ?? 0 });
-    // With no port to keep, binding has only shown that the address is this device's.
+    // With no port to hold, the bind served only to check that the address is this device's.
     if (localPort === undefined) this.close();
     else this.local = { address, port: this.id.local.port };
   }
@@ -52,7 +54,7 @@ export class VerbsResolver implements Resolver {
       outcome,
       () => this.describe(),
       () => {
-        // From a wildcard the kernel might choose another device.
+        // An id bound to the wildcard might resolve to another device, so a new id is used.
         if (anywhere) this.close();
         const bound = this.id !== undefined;
         this.id ??= createId(context, this.options.portSpace);
@@ -85,7 +87,9 @@ export class VerbsResolver implements Resolver {
     this.step(CmEventType.RDMA_CM_EVENT_ESTABLISHED, outcome, answer, ask, lookupFailureOf);
   }
 
-  /** What it takes to resolve the same route again. Only a port that was bound must be kept. */
+  /**
+   * Returns the parameters that resolve the same route on a new id. The port is set only if bound.
+   */
   dialParameters(): DialParameters {
     const { address } = (this.id as CmId).local;
     return {
@@ -95,7 +99,7 @@ export class VerbsResolver implements Resolver {
     };
   }
 
-  /** Gives up the id, whose route has been resolved. */
+  /** Transfers ownership of the id, whose route has been resolved, to the caller. */
   takeId(): CmId {
     const id = this.id as CmId;
     this.id = undefined;
@@ -116,7 +120,7 @@ export class VerbsResolver implements Resolver {
     };
   }
 
-  /** Starts a step, and waits for the event that ends it well or for one that ends it badly. */
+  /** Calls `start`, and reports the first `success` or failure event to `outcome`. */
   private step<Value>(
     success: number,
     outcome: Outcome<Value>,

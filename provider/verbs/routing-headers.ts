@@ -1,7 +1,11 @@
 /**
- * A device puts 40 bytes of routing header ahead of each datagram. Each receive gets a place for
- * them here, in front of the user's memory. Behind it comes room for whatever does not fit there,
- * since otherwise one long datagram from anyone would fail the queue pair.
+ * The two hidden segments of each UD receive. The first takes the 40-byte global routing header
+ * (GRH) that the device puts ahead of each datagram. The last takes what does not fit the user's
+ * memory, since otherwise one long datagram from anyone would fail the queue pair.
+ *
+ *     +--------------------+---------------------+----------------------------+
+ *     | GRH, one per id    | the user's segments | overflow, one MTU, shared  |
+ *     +--------------------+---------------------+----------------------------+
  */
 import { formatIpv6 } from '../../ffi/libc/socket-address.js';
 import { Pages } from '../../ffi/memory/memory.js';
@@ -16,7 +20,9 @@ import { SENDER_PATH_SIZE } from './destination.js';
 /** Each receive has a segment for the routing header, and one for what does not fit. */
 export const HIDDEN_SEGMENTS = 2;
 
-/** An IPv4 header fills the last 20 bytes, and leaves the first 20 undefined. */
+/**
+ * On RoCE v2 over IPv4, the IP header fills the GRH's last 20 bytes. The first 20 are undefined.
+ */
 const IPV4 = 20;
 const IPV4_SOURCE = IPV4 + 12;
 const IPV6_SOURCE = 8;
@@ -53,7 +59,7 @@ export class RoutingHeaders {
     return (this.spans[id] ??= this.span(id * GRH_SIZE, GRH_SIZE));
   }
 
-  /** Who sent what the receive holds. Its `ibv_wc` is at byte `at` of `completions`. */
+  /** Returns the sender of receive `id`, whose `ibv_wc` is at byte `at` of `completions`. */
   senderOf(id: number, completions: DataView, at: number): DatagramPeer {
     const { view, senders } = this;
     const header = id * GRH_SIZE;
@@ -91,7 +97,7 @@ export class RoutingHeaders {
     return { registration, offset, length, address: registration.localAddress + offset };
   }
 
-  /** Either half may look like the start of a header by chance, but only IPv4's checksum adds up. */
+  /** Either half of the GRH may look like an IP header by chance, so the IPv4 checksum decides. */
   private isIpv4(header: number): boolean {
     const { view } = this;
     if (view.getUint8(header) >> 4 !== 6) return true;

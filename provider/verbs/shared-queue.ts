@@ -1,4 +1,4 @@
-/** A shared receive queue. */
+/** A shared receive queue: an `ibv_srq`. */
 import { destroy } from '../../ffi/ledger.js';
 import { Scratch } from '../../ffi/memory/memory.js';
 import { ibvSrqAttr, ibvSrqInitAttr } from '../../ffi/rdma/verbs-structs.js';
@@ -21,7 +21,9 @@ export class VerbsSharedQueue implements SharedQueue {
   private nativeDepth: number;
   private failed = false;
   private readonly chain: ReceiveChain;
-  /** However many queue pairs share it, its depth is claimed once in each completion queue. */
+  /**
+   * The SRQ's depth is reserved once in each completion queue, however many queue pairs use both.
+   */
   private readonly reservations = new Map<
     VerbsCompletionQueue,
     { native: NativeCompletionQueue; userCount: number }
@@ -70,7 +72,7 @@ export class VerbsSharedQueue implements SharedQueue {
       const message = `A dispatcher of this shared receive queue cannot hold ${depth} receives`;
       throw new DatError('DAT_INSUFFICIENT_RESOURCES', message);
     }
-    // A native queue that is too deep does no harm, so every device can shrink.
+    // Shrinking leaves the `ibv_srq` as it is, so it works on devices that cannot resize one.
     if (depth > this.nativeDepth) {
       attempt(`grow a shared receive queue to ${depth} entries`, () => {
         const { address, view } = new Scratch(ibvSrqAttr.size);
@@ -84,7 +86,7 @@ export class VerbsSharedQueue implements SharedQueue {
     this.depth = depth;
   }
 
-  /** Returns the native queue on which a new queue pair's receives are to complete. */
+  /** Returns the `ibv_cq` on which a new queue pair's receives are to complete. */
   attach(queue: VerbsCompletionQueue): NativeCompletionQueue {
     const reservation = this.reservations.get(queue) ?? {
       native: queue.reserve(this.depth),

@@ -1,6 +1,6 @@
 /**
- * Notices devices, ports and addresses that come and go. The kernel's own announcements of devices
- * do not reach a container, so this looks at a few files instead, and only while someone watches.
+ * Detects changes of devices, ports and addresses by polling sysfs, and only while someone watches.
+ * The kernel's own announcements of devices do not reach a container.
  */
 import { statSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
@@ -28,7 +28,7 @@ export function watchDevices(onChange: () => void): () => void {
   const timer = Timer.every(INTERVAL_MS, () => {
     const now = fingerprint();
     const changed = now !== last;
-    // A device's node and its GIDs trail behind the rest, so each change is told once more.
+    // A new device's /dev node and GIDs appear a little later, so each change is reported twice.
     if (changed || settling) onChange();
     settling = changed;
     last = now;

@@ -1,9 +1,9 @@
 /**
- * Memory windows, and the binds of one queue pair.
+ * Memory windows (`ibv_mw`), and the binds of one queue pair.
  *
- * Only a bound type 1 window can safely be bound again. Invalidating a type 2 window races with
- * the peer doing the same, and rxe crashes on an unbind that names no region. So in those cases
- * the native window is replaced, and the old one is freed, killing its key, as the bind completes.
+ * Only a bound type 1 window can safely be bound again. Invalidating a type 2 window races with the
+ * peer doing the same, and rxe crashes on an unbind that names no region. So in those cases a new
+ * `ibv_mw` replaces the old, which is deallocated, revoking its key, when the bind completes.
  */
 import { destroy } from '../../ffi/ledger.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
@@ -19,7 +19,7 @@ const KEYS_PER_WINDOW = 255;
 class NativeWindow {
   readonly handle: number;
   binds = 0;
-  /** Those who must forget this window when it is freed. */
+  /** The sets that hold this window. `free` removes it from each. */
   readonly holders = new Set<Set<NativeWindow>>();
 
   constructor(context: number, domain: number, type: number) {
@@ -68,7 +68,9 @@ export class VerbsWindow implements Window {
     return this.current;
   }
 
-  /** Gives up the native window if the coming bind cannot kill its key. The caller frees it. */
+  /**
+   * Detaches and returns the `ibv_mw` if the next bind cannot revoke its key. The caller frees it.
+   */
   retire(unbinding: boolean): NativeWindow | undefined {
     const { current } = this;
     const limit = unbinding || this.type === Ibv.IBV_MW_TYPE_2 ? 1 : KEYS_PER_WINDOW;
@@ -82,9 +84,12 @@ export class VerbsWindow implements Window {
   }
 }
 
+/** Posts the binds of one queue pair, and frees the windows that they replace. */
 export class WindowBinder {
   private readonly pending = new Map<number, { retired?: NativeWindow; bound?: NativeWindow }>();
-  /** A bound type 2 window keeps its queue pair from being destroyed. */
+  /**
+   * The type 2 windows bound through this queue pair, which cannot be destroyed while they exist.
+   */
   private readonly scoped = new Set<NativeWindow>();
   private readonly work = new Scratch(ibvSendWr.size + 8);
 
@@ -103,7 +108,8 @@ export class WindowBinder {
     this.work.bytes.fill(0);
     this.work.view.setInt32(ibvSendWr.at.wr_id, request.id, true);
     this.work.view.setInt32(ibvSendWr.at.wr_id + 4, this.tag, true);
-    // A write of no bytes needs no key and changes nothing, but completes in its turn.
+    // An unbind is posted as an empty RDMA write. That needs no key and changes nothing, but it
+    // completes in order, and its completion frees the retired window.
     if (unbinding) {
       this.postSend(Ibv.IBV_WR_RDMA_WRITE, request);
       return;
@@ -121,7 +127,7 @@ export class WindowBinder {
     this.pending.delete(id);
   }
 
-  /** Nobody knows whether a flushed bind took effect, so both of its keys are killed. */
+  /** A flushed bind may or may not have taken effect, so its old and new windows are both freed. */
   close(): void {
     for (const { retired, bound } of this.pending.values()) {
       retired?.free();

@@ -1,6 +1,12 @@
 /**
- * The hot path: linked lists of work requests, built in place and posted with one call. A driver
- * copies what it is given, so each list starts again at its first entry.
+ * The hot path: linked lists of work requests, laid out once and posted with one native call. The
+ * driver copies what it is given, so each list starts again at entry 0. Only the `next` of the last
+ * entry changes: it is set to NULL, and restored when a list of another length is posted.
+ *
+ *     +------------+------+------------+------+-     -+------------+------+--------+
+ *     | ibv_*_wr 0 | SGEs | ibv_*_wr 1 | SGEs |  ...  | ibv_*_wr n | SGEs | bad_wr |
+ *     +------------+------+------------+------+-     -+------------+------+--------+
+ *        next ------------^  next ------------^
  */
 import { Scratch, writePointer } from '../../ffi/memory/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
@@ -10,11 +16,11 @@ import { type Registration, type Span, WorkFlag, type WorkRequest } from '../wor
 import { bindArguments } from './calls.js';
 import type { VerbsRegistration } from './registration.js';
 
-/** A longer list saves no more, and would keep the device waiting. */
+/** A longer list saves no more time for each request, and delays the first. */
 const MAX_CHAIN = 64;
 const TWO_TO_32 = 2 ** 32;
 
-// Offsets in 32-bit words. Sends and receives start alike.
+// Offsets in 32-bit words. `ibv_send_wr` and `ibv_recv_wr` begin with the same fields.
 const ID = ibvRecvWr.at.wr_id / 4;
 const NEXT = ibvRecvWr.at.next / 4;
 const SEGMENT_COUNT = ibvRecvWr.at.num_sge / 4;
@@ -42,10 +48,11 @@ export interface ChainOptions {
   /** `post_send`, `post_recv` or `post_srq_recv`, and the queue to call it on. */
   readonly post: NativeFunction;
   readonly queue: number;
+  /** The high word of each `wr_id`: see `WorkKind`. */
   readonly tag: number;
   readonly depth: number;
   readonly maxSegments: number;
-  /** Stands in for no segment at all, on a device that insists on one. */
+  /** Posted in place of an empty list of segments, on a device with `Profile.needsSegment`. */
   readonly emptySpan: Span | undefined;
   readonly onFailure: (errno: number) => void;
 }
@@ -60,8 +67,9 @@ class WorkChain {
   protected readonly capacity: number;
   protected readonly emptySpan: Span | undefined;
   private readonly headerWords: number;
-  /** The entry whose link is cut. It stays so, as the next list is likely to be as long. */
+  /** The entry whose `next` is NULL. It is left so, since the next list is likely to be as long. */
   private last: number;
+  /** Each entry's original `next` pointer, as two words. */
   private readonly links: Int32Array;
   private readonly post: () => number;
   private readonly onFailure: (errno: number) => void;
@@ -103,7 +111,9 @@ class WorkChain {
     if (errno !== 0) this.onFailure(errno);
   }
 
-  /** Fills in the id and the segments of the next entry, and returns where that starts. */
+  /**
+   * Fills in the id and the segments of the next entry, and returns the entry's offset in words.
+   */
   protected begin(request: Segments): number {
     if (this.full) this.submit();
     const at = this.count++ * this.stride;
@@ -151,8 +161,11 @@ export class ReceiveChain extends WorkChain {
   }
 }
 
-/** Takes every request but a bind. All are signalled, since each must be reported. */
+/** The send queue's chain, for every request but a bind. All are signalled, as each is reported. */
 export class RequestChain extends WorkChain {
+  /**
+   * The chain's capacity, or 0 once disabled, so that `addPlain` tests both with one comparison.
+   */
   private plainLimit: number;
 
   constructor(
@@ -164,8 +177,8 @@ export class RequestChain extends WorkChain {
   }
 
   /**
-   * Adds the commonest requests, a plain send or write of one segment, and says whether this was
-   * one. It is `add` in a straight line, which V8 compiles whole.
+   * The fast path of `add`, for a send or write with one segment and no flags. Returns `false` for
+   * any other request. It is straight-line code, so that V8 compiles it as one piece.
    */
   addPlain(request: WorkRequest): boolean {
     const { count, words } = this;
@@ -189,7 +202,9 @@ export class RequestChain extends WorkChain {
     return true;
   }
 
-  /** Drops what is waiting, and makes `addPlain` refuse from now on. */
+  /**
+   * Drops the entries that have not been posted, and makes `addPlain` return `false` from now on.
+   */
   disable(): void {
     this.count = this.plainLimit = 0;
   }
