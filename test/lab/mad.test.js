@@ -115,7 +115,8 @@ test('typed attributes agree with smpquery, by LID and by route', async (t, { ca
     ['leaf two', 4],
     ['second port only', 2],
   ].flatMap(([name, port]) => {
-    const [lid, { path }] = [lidOf(name), nodeOf(name)];
+    const lid = lidOf(name);
+    const { path } = nodeOf(name);
     return [
       { target: { lid }, port, address: [lid] },
       { target: { path }, port, address: ['--Direct', [0, ...path].join()] },

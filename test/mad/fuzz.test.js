@@ -5,9 +5,10 @@ import { DatError } from 'udapl';
 import { discoverFabric } from 'udapl/mad';
 import { decodeMad, encodeMad } from '../../dist/mad/wire.js';
 import { fuzzSettings } from '../fuzz-settings.js';
+import { quickOrFull } from '../matrix.js';
 import { fakeDriver, replyTo, requestOf } from './fake-driver.js';
 
-const settings = fuzzSettings(200);
+const settings = fuzzSettings(quickOrFull(30, 200));
 
 const bytesOf = (length) => fc.uint8Array({ minLength: length, maxLength: length });
 const byte = fc.nat(255);

@@ -5,11 +5,13 @@ import test from 'ava';
 import fc from 'fast-check';
 import { parseRegistry } from '../../dist/provider/dat-conf.js';
 import { fuzzSettings } from '../fuzz-settings.js';
+import { quickOrFull } from '../matrix.js';
 
 const clean = readFileSync(new URL('dat.conf', import.meta.url), 'utf8');
 const REST = 'u2.0 threadsafe default libdaplofa.so.2 dapl.2.0 "eth2 0" ""';
 
-const holds = (t, property) => t.notThrows(() => fc.assert(property, fuzzSettings(300)));
+const holds = (t, property) =>
+  t.notThrows(() => fc.assert(property, fuzzSettings(quickOrFull(40, 300))));
 
 const awkward = fc.constantFrom(
   '"',
@@ -67,7 +69,7 @@ test('any name survives quoting', (t) => {
 });
 
 test('the longest line that a file can hold is skipped', (t) => {
-  for (const unit of ['a', 'a ', '"', '\\"', '\\', ' 1']) {
+  for (const unit of quickOrFull(['\\"'], ['a', 'a ', '"', '\\"', '\\', ' 1'])) {
     const line = `"${unit.repeat(2 ** 20 / unit.length)}`;
     t.like(parseRegistry(line, 'fuzz'), { entries: [], problems: { length: 1 } });
   }

@@ -7,7 +7,9 @@ import { listMadDevices, openMadDevice } from 'udapl/mad';
 if (!existsSync('/run/lab/settings')) throw new Error('This deletes a device: run it in the lab');
 
 const managementClass = 0x09;
-const [ECHO, SWALLOW, UNKNOWN] = [1, 2, 3];
+const ECHO = 1;
+const SWALLOW = 2;
+const UNKNOWN = 3;
 const self = { gid: 'fe80::5054:ff:fe00:1' };
 const patient = { timeout: 60_000 };
 
@@ -24,7 +26,8 @@ async function exchange() {
   const descriptors = () => readdirSync('/proc/self/fd').length;
   openMadDevice().close();
   const before = descriptors();
-  const [server, client] = [openMadDevice('rxe0'), openMadDevice('rxe0')];
+  const server = openMadDevice('rxe0');
+  const client = openMadDevice('rxe0');
   const swallowed = [];
   let sender;
   server.serve({

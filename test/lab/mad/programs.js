@@ -3,7 +3,10 @@ import { once } from 'node:events';
 import { openMadDevice } from 'udapl/mad';
 
 const managementClass = 0x09;
-const [ECHO, SWALLOW, STREAMED, UNKNOWN] = [0xf1, 0xf2, 0xf3, 0xf4];
+const ECHO = 0xf1;
+const SWALLOW = 0xf2;
+const STREAMED = 0xf3;
+const UNKNOWN = 0xf4;
 
 const outcomeOf = (promise) => promise.catch(({ code, message }) => ({ code, message }));
 

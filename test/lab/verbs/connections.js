@@ -115,7 +115,8 @@ export default {
         return events.dequeue();
       };
       const options = { requests: events, receives: events, connection: events };
-      const [client, server] = [pz.createEndpoint(options), pz.createEndpoint(options)];
+      const client = pz.createEndpoint(options);
+      const server = pz.createEndpoint(options);
       const sink = pz.allocate(8);
       server.postReceive(sink);
       client.connect({ port: ia.listen({ requests: events }).port });

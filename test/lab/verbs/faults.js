@@ -86,7 +86,8 @@ export default {
       syncBuiltinESMExports();
       try {
         const point = ia.listen({ backlog: 1 });
-        const [client, server] = [pz.createEndpoint(), pz.createEndpoint()];
+        const client = pz.createEndpoint();
+        const server = pz.createEndpoint();
         const received = client.receive(pz.allocate(8));
         const connected = client.connect({ host: 'two-addresses', port: point.port });
         const request = await firstValueFrom(point.requests$);

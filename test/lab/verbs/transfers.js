@@ -44,14 +44,16 @@ export default {
     },
 
     async 'corked batches of changing length keep their order'({ ia, pz }) {
-      const [requests, receives] = [ia.createEventDispatcher(), ia.createEventDispatcher()];
+      const requests = ia.createEventDispatcher();
+      const receives = ia.createEventDispatcher();
       const limits = { maxRequests: 200, maxReceives: 200 };
       const [client, server] = await connectedPair(
         pz,
         { requests, ...limits },
         { receives, ...limits },
       );
-      const [source, sink] = [pz.allocate(200), pz.allocate(200)];
+      const source = pz.allocate(200);
+      const sink = pz.allocate(200);
       for (const count of [3, 1, 64, 200, 2]) {
         const indexes = [...Array(count).keys()];
         randomFillSync(source.bytes);
@@ -209,7 +211,8 @@ export default {
 
     async 'no key comes back in 600 binds'({ pz }) {
       const [, server] = await connectedPair(pz);
-      const [lmr, rmr] = [pz.allocate(64), pz.createRemoteRegion()];
+      const lmr = pz.allocate(64);
+      const rmr = pz.createRemoteRegion();
       const binds = await Promise.all(
         Array.from({ length: 600 }, () => rmr.bind(server, lmr, ALL)),
       );
@@ -219,7 +222,8 @@ export default {
 
     async 'a peer invalidates a window, which can be bound again'({ pz }) {
       const [client, server] = await connectedPair(pz);
-      const [lmr, rmr] = [pz.allocate(64), pz.createRemoteRegion({ endpoint: server })];
+      const lmr = pz.allocate(64);
+      const rmr = pz.createRemoteRegion({ endpoint: server });
       const first = await rmr.bind(server, lmr, ALL);
       const [arrival] = await Promise.all([
         server.receive([]),

@@ -1,13 +1,16 @@
+/** The provider registry, the choice of an adapter by name, and dat.conf. */
 import { once } from 'node:events';
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { DatError, listAdapters, openAdapter } from 'udapl';
-import { getProvider, registerProvider } from 'udapl/provider';
+import { DatError as ProviderError, getProvider, registerProvider } from 'udapl/provider';
+import { readRegistry } from '../../dist/provider/dat-conf.js';
 
-process.env.DAT_OVERRIDE = fileURLToPath(new URL('dat.conf', import.meta.url));
+const DAT_CONF = fileURLToPath(new URL('dat.conf', import.meta.url));
+process.env.DAT_OVERRIDE = DAT_CONF;
 delete process.env.UDAPL_ADAPTER;
 // The choice must not depend on the devices of the machine that runs the test.
 getProvider('verbs').list = () => {
@@ -21,7 +24,7 @@ const CARD = {
   ports: [port(1, 'ib1', ['127.0.1.1']), port(2, 'ib0', ['127.0.1.2', '::ffff:0:1'])],
 };
 
-/** Adapters that look like hardware. Gives the list of the opens that reach them. */
+/** Adapters that look like hardware. Returns the list of the opens that reach them. */
 function install(t, ...adapters) {
   const opens = [];
   const remove = registerProvider({
@@ -38,13 +41,28 @@ function install(t, ...adapters) {
   return { opens, remove };
 }
 
+/** Points `DAT_OVERRIDE` at a file that does not exist yet, for one test. Returns its path. */
+function overrideRegistry(t) {
+  const folder = mkdtempSync(join(tmpdir(), 'udapl-registry-'));
+  t.teardown(() => {
+    process.env.DAT_OVERRIDE = DAT_CONF;
+    rmSync(folder, { recursive: true });
+  });
+  return (process.env.DAT_OVERRIDE = join(folder, 'dat.conf'));
+}
+
+test.serial('udapl/provider exports the one class of error', (t) => {
+  t.is(ProviderError, DatError);
+});
+
 test.serial('with no device the default is soft, without a warning', async (t) => {
   const warnings = [];
   const listener = (warning) => warnings.push(warning);
   process.on('warning', listener);
   const ia = openAdapter();
   ia.close();
-  await new Promise(setImmediate);
+  // Node emits a warning on the next tick.
+  await new Promise(process.nextTick);
   process.off('warning', listener);
   t.deepEqual([ia.name, warnings], ['soft', []]);
   t.deepEqual(
@@ -104,18 +122,12 @@ test.serial('a failed open lists each candidate and why it was passed over', (t)
 
 test.serial('dat.conf is not needed, and its bad entries spoil only themselves', (t) => {
   const { opens } = install(t, CARD);
-  const folder = mkdtempSync(join(tmpdir(), 'udapl-registry-'));
-  const usual = process.env.DAT_OVERRIDE;
-  t.teardown(() => {
-    process.env.DAT_OVERRIDE = usual;
-    rmSync(folder, { recursive: true });
-  });
-  process.env.DAT_OVERRIDE = join(folder, 'dat.conf');
+  const path = overrideRegistry(t);
   for (const name of [undefined, 'mlx5_0']) openAdapter(name).close();
 
   const entry = (name, link) => `${name} u2.0 threadsafe default libdaplofa.so.2 x "${link} 0" ""`;
   const lines = [entry('stale', 'ib7'), 'malformed', entry('good', 'ib7'), entry('good', 'ib0')];
-  writeFileSync(process.env.DAT_OVERRIDE, lines.join('\n'));
+  writeFileSync(path, lines.join('\n'));
   openAdapter('good').close();
   t.throws(() => openAdapter('stale'), {
     message: /mlx5_0: .*line 1: .*"ib7".*line 2 was skipped/s,
@@ -136,4 +148,81 @@ test.serial('a provider is registered once, and cannot go while it is in use', (
   ia.close();
   remove();
   t.throws(() => getProvider('mock'), { code: 'DAT_PROVIDER_NOT_FOUND' });
+});
+
+// Reading dat.conf
+
+const clean = readFileSync(DAT_CONF, 'utf8');
+const ENTRIES = [
+  { name: 'ofa-v2-ib0', line: 2, target: 'ib0', devicePort: undefined },
+  { name: 'ofa-v2-mlx5_0-2', line: 3, target: 'mlx5_0', devicePort: 2 },
+  { name: 'ofa-v2-mlx5_0-1u', line: 4, target: 'mlx5_0', devicePort: 1 },
+];
+
+function read(t, content) {
+  const path = overrideRegistry(t);
+  if (content !== undefined) writeFileSync(path, content);
+  return readRegistry();
+}
+
+const utf16 = Buffer.from(`\ufeff${clean}`, 'utf16le');
+const forms = {
+  clean,
+  CRLF: clean.replaceAll('\n', '\r\n'),
+  CR: clean.replaceAll('\n', '\r'),
+  'a byte order mark': `\ufeff${clean}`,
+  'UTF-16': utf16,
+  'big-endian UTF-16': Buffer.from(utf16).swap16(),
+  tabs: clean.replaceAll(' ', '\t'),
+  'trailing comments': clean.replaceAll('\n', ' # a "comment\n'),
+  'comments right after a quote': clean.replaceAll('\n', '#comment\n'),
+  indents: clean.replaceAll('\n', '  \n  '),
+  'no last newline': clean.trimEnd(),
+  'library paths': clean.replaceAll('libdapl', '/usr/lib/libdapl'),
+};
+
+for (const [form, content] of Object.entries(forms)) {
+  test.serial(`a file reads the same with ${form}`, (t) => {
+    const { entries, problems } = read(t, content);
+    t.deepEqual({ entries, problems }, { entries: ENTRIES, problems: [] });
+  });
+}
+
+test.serial('a bad line is skipped with its number and cause, and the rest load', (t) => {
+  const good = 'good u2.0 threadsafe default libdaplofa.so.2 dapl.2.0 "eth2 0" ""';
+  const lines = [
+    [good.replace(' ""', ''), /line 1 .* 7 fields, not 8/],
+    [good.replace('u2.0', '2.0'), /line 2 .* "2.0" is not an API version/],
+    [good.replace('" ""', ' ""'), /line 3 .* quote is not closed/],
+    [good.replace('threadsafe', 'safe'), /line 4 .* "safe" is not threadsafe/],
+    [good.replace('libdaplofa', 'lib\x1bother'), /line 5 .* "lib\\u001bother.so.2" is not a cma/],
+    [good.replace('eth2 0', 'eth2'), /line 6 .* "eth2" is not a name and a number/],
+  ];
+  const { entries, problems } = read(t, [...lines.map(([line]) => line), good].join('\n'));
+  t.deepEqual(entries, [{ name: 'good', line: 7, target: 'eth2', devicePort: undefined }]);
+  t.is(problems.length, lines.length);
+  lines.forEach(([, expected], index) => t.regex(problems[index], expected));
+});
+
+test.serial(
+  'quotes keep blanks, # and escapes; kernel and nondefault entries are left out',
+  (t) => {
+    const rest = 'libdaplofa.so.2 dapl.2.0 "eth2 0" ""';
+    const { entries, problems } = read(
+      t,
+      [
+        `"my #1 \\"card\\"" u2.0 threadsafe default ${rest}`,
+        `a#b u2.0 threadsafe default ${rest}`,
+        `kernel k2.0 threadsafe default ${rest}`,
+        `spare u2.0 threadsafe nondefault ${rest}`,
+      ].join('\n'),
+    );
+    t.deepEqual([entries.map(({ name }) => name), problems], [['my #1 "card"', 'a#b'], []]);
+  },
+);
+
+test.serial('an override that cannot be read is reported, with no fallback', (t) => {
+  t.like(read(t), { entries: [] });
+  t.regex(read(t).problems[0], /was not read.*ENOENT/);
+  t.regex(read(t, Buffer.alloc(2 << 20)).problems[0], /larger than/);
 });
