@@ -2,6 +2,7 @@
 import { inspect } from 'node:util';
 import { Subscription } from 'rxjs';
 import {
+  type AdapterOptions,
   type AsyncEvent,
   type EventDispatcher,
   type InterfaceAdapter,
@@ -10,7 +11,9 @@ import {
   type Resource,
 } from '../../dat/index.js';
 import { nextMicrotask } from '../../runtime/timers.js';
+import { canonical } from '../../support/ip.js';
 import type { AdapterChoice } from './adapter-choice.js';
+import { ownerOf } from './address-owner.js';
 
 /** An asynchronous event about an adapter or an endpoint, or its closing. */
 export type ResourceEvent = AsyncEvent | { readonly type: 'closed' };
@@ -49,6 +52,22 @@ export class AdapterPool {
     const key = keyOf('choice', adapter, adapterOptions);
     const shared = this.usable(key) ?? this.open({ adapter, adapterOptions });
     this.entries.set(key, shared);
+    return shared.retain();
+  }
+
+  /**
+   * Like `acquire`, for the adapter that has a local address: see `ownerOf`. That lists every device,
+   * which is slow, so the result is remembered for as long as the adapter is usable.
+   */
+  acquireOwnerOf(address: string, options: AdapterOptions, asker: 'id' | 'socket'): SharedAdapter {
+    const key = keyOf('address', canonical(address), options);
+    let shared = this.usable(key);
+    if (shared === undefined) {
+      const owner = ownerOf(address, asker);
+      const adapterOptions = { ...options, devicePort: owner?.devicePort };
+      shared = this.open({ adapter: owner?.name, adapterOptions });
+      this.entries.set(key, shared);
+    }
     return shared.retain();
   }
 
@@ -113,7 +132,12 @@ export class SharedAdapter {
 
   retain(): this {
     if (this.users === 0) {
-      this.asyncDispatcher = this.adapter.createEventDispatcher({ streams: ['async'] }).unref();
+      // A full dispatcher drops its oldest event, and a device's loss is followed by one for each
+      // endpoint. Unused capacity costs nothing.
+      const capacity = this.adapter.attributes.maxDispatcherCapacity;
+      this.asyncDispatcher = this.adapter
+        .createEventDispatcher({ streams: ['async'], capacity })
+        .unref();
       this.asyncSubscription = this.asyncDispatcher.events$.subscribe((event) =>
         this.notify('endpoint' in event ? event.endpoint : this.adapter, event),
       );

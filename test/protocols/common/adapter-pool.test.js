@@ -3,7 +3,7 @@ import { openAdapter } from 'udapl';
 import { injectFault } from 'udapl/testing';
 import { checkAdapterChoice } from '../../../dist/protocols/common/adapter-choice.js';
 import { AdapterPool, isDeviceLoss } from '../../../dist/protocols/common/adapter-pool.js';
-import { until } from '../../helpers.js';
+import { range, until } from '../../helpers.js';
 
 const soft = (adapterOptions) => checkAdapterChoice({ adapter: 'soft', adapterOptions });
 
@@ -55,6 +55,30 @@ test('a lost device is reported to its users, and opened anew for the next', asy
   fresh.release();
   fresh.release();
   t.deepEqual([lost.adapter.isOpen, fresh.adapter.isOpen], [false, false]);
+});
+
+test("a device's loss is not pushed out by the events of its many endpoints", async (t) => {
+  const shared = new AdapterPool().acquire(soft());
+  t.teardown(() => shared.release());
+  const last = range(300)
+    .map(() => shared.zone.createEndpoint({ maxRequests: 1, maxReceives: 1 }))
+    .at(-1);
+  const types = [];
+  for (const each of [shared.adapter, last]) shared.observe(each, ({ type }) => types.push(type));
+  injectFault(shared.adapter, 'device-removed');
+  await until(() => types.includes('endpoint-broken'));
+  t.is(types[0], 'device-removed');
+});
+
+test('an address leads to the adapter that has it', (t) => {
+  const pool = new AdapterPool();
+  const all = [
+    pool.acquire(soft()),
+    ...range(2).map(() => pool.acquireOwnerOf('127.0.0.1', {}, 'id')),
+  ];
+  t.is(new Set(all).size, 1);
+  for (const shared of all) shared.release();
+  t.false(all[0].adapter.isOpen);
 });
 
 test('a wrong choice is refused by name', (t) => {
