@@ -1,4 +1,6 @@
-/** What a group of benchmarks is, and how one of our figures is set beside its peer's. */
+/**
+ * Groups of benchmarks, and how a figure is compared with that of its peer: the baseline program.
+ */
 
 export interface Settings {
   /** How many times each figure is measured, each time straight after its peer. */
@@ -8,10 +10,10 @@ export interface Settings {
 }
 
 export interface Group {
-  /** What selects it on the command line. */
+  /** Selects the group on the command line. */
   readonly name: string;
   readonly title: string;
-  /** By Debian package, a program or an absolute path that shows it is installed. */
+  /** Maps each Debian package needed to a program or absolute path that shows it is installed. */
   readonly needs: Readonly<Record<string, string>>;
   run(settings: Settings): Promise<Row[]>;
 }
@@ -26,7 +28,7 @@ export interface Row {
   readonly peer?: { readonly name: string; readonly value: number };
   /** The median of the pairs' ratios, which noise moves less than the ratio of the medians. */
   readonly ratio?: number;
-  /** A figure without one is only shown. */
+  /** A figure with no target is shown, and counts as met. */
   readonly target?: Target;
 }
 
@@ -56,7 +58,7 @@ export function median(values: readonly number[]): number {
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
 
-/** Measures in turns, so that whatever else the machine does falls on both sides alike. */
+/** Interleaves the peer's measurements with ours, so that background load affects both alike. */
 export async function compare(pairs: number, peer: Peer, contenders: Contender[]): Promise<Row[]> {
   const theirs: number[] = [];
   const ours = contenders.map((): number[] => []);
@@ -67,7 +69,7 @@ export async function compare(pairs: number, peer: Peer, contenders: Contender[]
   return contenders.map((contender, i) => rowOf(contender, ours[i], peer, theirs));
 }
 
-/** For measurements that were taken in turns: each of `ours` is set beside one of `theirs`. */
+/** Builds a row from interleaved measurements, pairing `ours[i]` with `theirs[i]`. */
 export function rowOf(
   { figure, target }: Omit<Contender, 'measure'>,
   ours: readonly number[],

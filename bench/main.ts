@@ -7,13 +7,13 @@ import { Argument, Command } from 'commander';
 import { integerBetween, parseCpus } from '../cli/terminal.js';
 import { type Group, isMet, type Row, type Settings } from './comparison.js';
 import { channel } from './groups/channel.js';
-import { growth, sharing } from './groups/crowd.js';
 import { datagrams } from './groups/datagrams.js';
 import { mpi } from './groups/mpi.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
 import { rds, rdsRxe } from './groups/rds.js';
 import { rxe } from './groups/rxe.js';
+import { growth, sharing } from './groups/scaling.js';
 import { ucxShm, ucxTcp } from './groups/ucx.js';
 import { printRows, saveChart, updateDocs } from './report.js';
 
@@ -42,14 +42,14 @@ type Outcome =
   | { readonly status: 'ran'; readonly rows: (Row & { readonly met: boolean })[] }
   | { readonly status: 'not-run' | 'failed'; readonly reason: string };
 
-function isInstalled(evidence: string): boolean {
+function isInstalled(programOrPath: string): boolean {
   const folders = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin'];
-  return folders.some((folder) => existsSync(resolve(folder, evidence)));
+  return folders.some((folder) => existsSync(resolve(folder, programOrPath)));
 }
 
 async function attempt(group: Group, settings: Settings): Promise<Outcome> {
   const missing = Object.entries({ 'util-linux': 'taskset', ...group.needs })
-    .filter(([, evidence]) => !isInstalled(evidence))
+    .filter(([, programOrPath]) => !isInstalled(programOrPath))
     .map(([name]) => name);
   if (missing.length > 0) {
     return { status: 'not-run', reason: `run: apt-get install ${missing.join(' ')}` };

@@ -18,7 +18,7 @@ interface RunOptions {
   readonly cwd?: string;
 }
 
-/** A path from the compiled bench folder. */
+/** Resolves a path relative to dist/bench/. */
 export const pathOf = (relative: string): string =>
   fileURLToPath(new URL(relative, import.meta.url));
 
@@ -34,7 +34,9 @@ export async function run(command: string[], options: RunOptions = {}): Promise<
   return String((await start(command, options)).stdout);
 }
 
-/** Pins a server and a client, starts the client once the server is `ready`, and gives its output. */
+/**
+ * Pins a server and a client, starts the client once the server is `ready`, and returns its output.
+ */
 export async function runPair(
   { cpus }: Settings,
   commands: { server: string[]; ready: RegExp; client: string[] },
@@ -62,7 +64,10 @@ export async function runPair(
   }
 }
 
-/** Runs `PROGRAM ROLE ARGS` as a server and as a client, and gives the number that the client prints. */
+/**
+ * Runs `PROGRAM ROLE ARGS` as a server and as a client, and returns the number that the client
+ * prints.
+ */
 export async function bothEnds(
   settings: Settings,
   program: string[],
@@ -90,7 +95,7 @@ export interface PerfRun {
   readonly link: Link;
 }
 
-/** Gives one figure from `udapl perf`, having made sure that it used the link that was meant. */
+/** Returns one figure from `udapl perf`. Throws if the run used another link than `link`. */
 export async function perf(
   { cpus }: Settings,
   field: 'p50Micros' | 'messagesPerSecond' | 'mebibytesPerSecond',

@@ -13,7 +13,9 @@ const inProject = (path: string): string => pathOf(`../../${path}`);
 function cells(row: Row): string[] {
   const { peer, ratio, target } = row;
   return [
-    ...[row.figure, row.unit, figure(row.ours)],
+    row.figure,
+    row.unit,
+    figure(row.ours),
     peer === undefined ? '' : `${figure(peer.value)} (${peer.name})`,
     ratio === undefined ? '' : figure(ratio),
     ...(target === undefined ? ['', ''] : [bound(target), isMet(row) ? 'met' : 'MISSED']),
@@ -27,7 +29,7 @@ export function printRows(rows: readonly Row[]): void {
   printTable(HEAD, rows.map(cells));
 }
 
-/** Gives the chart's path in the project, or nothing if there was no ratio to draw. */
+/** Returns the chart's path in the project, or undefined if there was no ratio to draw. */
 export async function saveChart(
   { name, title }: Group,
   rows: readonly Row[],
@@ -41,10 +43,11 @@ export async function saveChart(
   return path;
 }
 
-/** Replaces what stands between the group's two marks. */
+/** Replaces the table between the group's two HTML comments in docs/performance.md. */
 export async function updateDocs({ name }: Group, rows: readonly Row[]): Promise<void> {
   const page = inProject('docs/performance.md');
-  const [start, end] = [`<!-- ${name} -->`, `<!-- /${name} -->`];
+  const start = `<!-- ${name} -->`;
+  const end = `<!-- /${name} -->`;
   const text = await readFile(page, 'utf8');
   if (!text.includes(start) || !text.includes(end)) {
     throw new Error(`docs/performance.md needs the marks ${start} and ${end}`);

@@ -1,4 +1,4 @@
-/** `udapl counters`: the error and traffic counters of an InfiniBand port. */
+/** `udapl counters`: the error and traffic counters of an InfiniBand port, like perfquery. */
 import { Command } from 'commander';
 import { MAX_LID, MAX_PORT } from '../mad/arguments.js';
 import type { MadPort, MadWaitOptions } from '../mad/index.js';

@@ -35,7 +35,7 @@ async function examine(wanted: string | undefined, timeout: number): Promise<Fin
   if (wanted === SOFT) return checkAdapter(SOFT, timeout);
   const { findings, usable, complete } = checkSystem(wanted);
   if (complete) findings.push(...checkRegistry());
-  // A device that is known to be unusable would only give the same reason again.
+  // `checkSystem` has reported each unusable device, and opening one would repeat that finding.
   const diagnosed = (name: string): boolean =>
     kernelDevices().includes(name) && !usable.includes(name);
   for (const name of wanted === undefined ? [...usable, SOFT] : [wanted]) {

@@ -1,4 +1,7 @@
-/** `udapl fabric`: the nodes of an InfiniBand subnet, and the cables between them. */
+/**
+ * `udapl fabric`: the nodes of an InfiniBand subnet, and the cables between them, like
+ * ibnetdiscover.
+ */
 import { Command } from 'commander';
 import { discoverFabric, type Fabric, type FabricPort } from '../mad/index.js';
 import { printable } from '../support/printable.js';

@@ -1,4 +1,4 @@
-/** `udapl info`: the adapters of this machine, and what each can do. */
+/** `udapl info`: the adapters of this machine, and what each can do, like ibv_devinfo. */
 import { Command } from 'commander';
 import {
   type AdapterAttributes,
@@ -40,8 +40,13 @@ function print(adapters: Description[]): void {
     ['Adapter', 'Transport', 'Port', 'State', 'Interface', 'MTU', 'Addresses'],
     adapters.flatMap(({ name, transport, ports }) =>
       ports.map((port) => [
-        ...[name, transport, `${port.number}`, port.state],
-        ...[port.interface ?? '', `${port.mtu ?? ''}`, port.addresses],
+        name,
+        transport,
+        `${port.number}`,
+        port.state,
+        port.interface ?? '',
+        `${port.mtu ?? ''}`,
+        port.addresses,
       ]),
     ),
   );

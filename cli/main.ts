@@ -27,7 +27,7 @@ const program = new Command('udapl')
   .addCommand(perfCommand())
   .addCommand(runCommand());
 
-// A reader that has seen enough, such as `head`, is not a failure.
+// A reader that closes the pipe early, such as `head`, is not a failure.
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {
   if (error.code !== 'EPIPE') throw error;
 });

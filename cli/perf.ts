@@ -1,8 +1,11 @@
-/** `udapl perf`: latency, message rate and bandwidth between two processes. */
+/**
+ * `udapl perf`: latency, message rate and bandwidth between two processes, as perftest measures
+ * them.
+ */
 import { execFileSync } from 'node:child_process';
-import { isIPv6 } from 'node:net';
 import { Argument, Command, Option } from 'commander';
 import { type InterfaceAdapter, openAdapter } from '../dat/index.js';
+import { describePeer } from '../support/host-names.js';
 import { DEFAULT_WARM_UP_MS, measure, type Result } from './perf/client.js';
 import { announceToParent, withLocalServer } from './perf/local-server.js';
 import { defaultSize, MAX_SIZE, type Style, STYLES, type Test, TESTS } from './perf/plan.js';
@@ -87,7 +90,7 @@ async function runServer(
   const listener = adapter.listen({ host, port: options.port ?? DEFAULT_PORT });
   const { address, port } = listener;
   if (!announceToParent({ host: address, port })) {
-    console.error(`Listening on ${isIPv6(address) ? `[${address}]` : address}:${port}`);
+    console.error(`Listening on ${describePeer(address, port)}`);
   }
   await serve(adapter, listener, test);
 }
@@ -101,7 +104,9 @@ async function runClient(
   const run = (server: { host: string; port: number }): Promise<Result> =>
     measure(adapter, server, { test, style, size }, { iterations, warmUp });
   const serverArguments = [
-    ...[test, `--adapter=${options.adapter ?? adapter.name}`, `--port=${port ?? 0}`],
+    test,
+    `--adapter=${options.adapter ?? adapter.name}`,
+    `--port=${port ?? 0}`,
     ...(cpus ? [`--cpus=${cpus.join()}`] : []),
   ];
   const result = await (host === undefined

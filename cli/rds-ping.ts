@@ -1,4 +1,4 @@
-/** `udapl rds-ping`: times the answers of a host's RDS, the kernel's or ours, from port 0. */
+/** `udapl rds-ping`: times round trips to RDS port 0 of a host, which Linux or udapl answers. */
 import { createSocket as createUdpSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { isIP, isIPv6 } from 'node:net';
@@ -27,11 +27,11 @@ interface Options {
 /** One address of the host. */
 interface Candidate {
   readonly target: FullAddress;
-  /** It keeps the connection open from one ping to the next. */
-  readonly anchor: Socket;
+  /** Stays bound for the whole run, which keeps the connection open between pings. */
+  readonly socket: Socket;
 }
 
-const HOUR = 3_600_000;
+const HOUR_MS = 3_600_000;
 
 const sleep = (ms: number): Promise<void> => new Promise((resolve) => Timer.after(ms, resolve));
 
@@ -40,8 +40,8 @@ export function rdsPingCommand(): Command {
     .description("time the answers of a host's RDS, the kernel's or udapl's")
     .argument('<host>', 'its IP address or name')
     .option('-c, --count <n>', 'how many pings', integerBetween(1, 1_000_000), 5)
-    .option('-i, --interval <ms>', 'the pause between them', integerBetween(0, HOUR), 1000)
-    .option('-W, --timeout <ms>', 'how long to wait for each', integerBetween(1, HOUR), 5000)
+    .option('-i, --interval <ms>', 'the pause between them', integerBetween(0, HOUR_MS), 1000)
+    .option('-W, --timeout <ms>', 'how long to wait for each', integerBetween(1, HOUR_MS), 5000)
     .option('-Q, --type-of-service <n>', 'as in an IP header', integerBetween(0, 255), 0)
     .option('-I, --source <address>', 'the local address (default: by the route to the host)')
     .option('--adapter <name>', 'the adapter (default: the one that owns the local address)')
@@ -52,10 +52,13 @@ export function rdsPingCommand(): Command {
 }
 
 async function run(host: string, options: Options): Promise<void> {
-  const say = (line: string): void => {
+  const report = (line: string): void => {
     if (!options.json) console.log(printable(line));
   };
-  const { candidates, problems } = await prepare(await resolve(host, options.source), options);
+  const { candidates, problems } = await bindCandidates(
+    await resolve(host, options.source),
+    options,
+  );
   const roundTripMicros: (number | null)[] = [];
   let answering: Candidate | undefined;
   let address, source;
@@ -64,28 +67,32 @@ async function run(host: string, options: Options): Promise<void> {
       if (number > 1 && options.interval > 0) await sleep(options.interval);
       let micros = null;
       for (const candidate of answering === undefined ? candidates : [answering]) {
-        micros = await ping(candidate.anchor.address(), candidate.target, options);
+        micros = await ping(candidate.socket.address(), candidate.target, options);
         if (micros === null) continue;
         answering = candidate;
         break;
       }
       roundTripMicros.push(micros);
-      say(`${number}: ${micros === null ? 'no answer' : `${micros} µs`}`);
+      report(`${number}: ${micros === null ? 'no answer' : `${micros} µs`}`);
     }
-    const { target, anchor } = answering ?? candidates[0];
-    [address, source] = [target.address, anchor.address().address];
+    const { target, socket } = answering ?? candidates[0];
+    address = target.address;
+    source = socket.address().address;
     problems.push(...candidates.map(({ target }) => problemOf(target)));
   } finally {
-    for (const { anchor } of candidates) anchor.close();
+    for (const { socket } of candidates) socket.close();
   }
   const answered = roundTripMicros.filter((micros) => micros !== null).length;
-  say(`${address} answered ${answered} of ${options.count} pings from ${source}`);
+  report(`${address} answered ${answered} of ${options.count} pings from ${source}`);
   if (options.json) printJson({ address, source, answered, roundTripMicros });
   if (answered > 0) return;
   throw new CommandError([`No answer came within ${options.timeout} ms`, ...problems].join('. '));
 }
 
-/** IPv4 comes first, and with a source only its family is of use. */
+/**
+ * Returns the host's addresses, starting with IPv4. With a source, returns only those of its
+ * family.
+ */
 async function resolve(host: string, source: string | undefined): Promise<string[]> {
   if (isIP(host) !== 0) return [host];
   const family = isIP(source ?? '');
@@ -95,8 +102,8 @@ async function resolve(host: string, source: string | undefined): Promise<string
   return usable;
 }
 
-/** Binds a socket for each address that can be tried, and says what is wrong with the others. */
-async function prepare(
+/** Binds a socket for each address that can be tried, and returns why the others cannot. */
+async function bindCandidates(
   addresses: string[],
   options: Options,
 ): Promise<{ candidates: Candidate[]; problems: string[] }> {
@@ -107,7 +114,7 @@ async function prepare(
       const address = checkAddress(given);
       const servicePort = options.servicePort ?? standardServicePort(address);
       const target = { address, port: 0, servicePort };
-      candidates.push({ target, anchor: await bindFor(target, options) });
+      candidates.push({ target, socket: await bindFor(target, options) });
     } catch (error) {
       if (addresses.length === 1) throw error;
       problems.push(`${given}: ${(error as Error).message}`);
@@ -124,7 +131,7 @@ function problemOf({ address }: FullAddress): string {
   return `${address}: ${connection?.lastError ?? 'it was silent'}`;
 }
 
-/** Connecting a UDP socket asks the routing table, and sends nothing. */
+/** Returns the route's source address. Connecting a UDP socket looks that up, and sends nothing. */
 async function sourceFor({ address, servicePort }: FullAddress): Promise<string> {
   const probe = createUdpSocket(isIPv6(address) ? 'udp6' : 'udp4');
   try {
@@ -139,8 +146,9 @@ async function sourceFor({ address, servicePort }: FullAddress): Promise<string>
 }
 
 /**
- * Linux knows a peer by its address alone, so a second RDS here would take over the link of the
- * first. A free service port is therefore the default only for a target on this host.
+ * Linux identifies a peer by its IP address alone, so a second RDS instance at our address would
+ * take over the first one's connection. Binding the standard service port detects that conflict. A
+ * free service port is therefore the default only for a target on this host.
  */
 async function bindFor(target: FullAddress, options: Options): Promise<Socket> {
   const address = options.source ?? (await sourceFor(target));
@@ -154,7 +162,7 @@ async function bindFor(target: FullAddress, options: Options): Promise<Socket> {
   return socket;
 }
 
-/** Each has a socket of its own, so that a late answer is not taken for the next. */
+/** Returns microseconds, or null on a timeout. A socket for each ping keeps late answers apart. */
 async function ping(
   { address, servicePort }: FullAddress,
   target: FullAddress,

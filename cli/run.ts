@@ -1,4 +1,4 @@
-/** `udapl run`: starts an MPI-like job on this machine. */
+/** `udapl run`: starts the ranks of a job on this machine, like mpiexec. */
 import { existsSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';

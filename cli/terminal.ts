@@ -1,9 +1,7 @@
-/** What every command needs to read its arguments and talk to a terminal. */
+/** Argument parsers and terminal output for all the commands. */
 import Table from 'cli-table3';
 import { InvalidArgumentError } from 'commander';
 import { printable } from '../support/printable.js';
-
-export { printable };
 
 /** A failure that the user can act on. It is printed without a stack trace. */
 export class CommandError extends Error {}

@@ -4,8 +4,8 @@
  *     node dist/examples/channel-copy.js receive DESTINATION [--host ADDRESS] [--port PORT]
  *     node dist/examples/channel-copy.js send SOURCE [--host HOST] --port PORT
  *
- * The receiver never replaces a file, keeps none that was cut short, and answers with the digest
- * of what it wrote. If COPY_TOKEN is set, both sides must have the same.
+ * The receiver never replaces a file, deletes an incomplete one, and answers with the digest
+ * of what it wrote. If COPY_TOKEN is set, both sides must have the same value.
  */
 import { createHash, type Hash } from 'node:crypto';
 import { open, rm } from 'node:fs/promises';
@@ -20,7 +20,7 @@ import { integer, runProgram } from './program.js';
 const CHUNK = 2 ** 20;
 const USAGE = 'Give "receive DESTINATION" or "send SOURCE --port PORT"';
 
-/** A step of a pipeline that passes its chunks on, and hashes and counts them. */
+/** A pipeline stage that hashes and counts the chunks that pass through it. */
 const hashing = (hash: Hash, onBytes?: (count: number) => void) =>
   async function* (chunks: AsyncIterable<Buffer>): AsyncIterable<Buffer> {
     for await (const chunk of chunks) {
@@ -70,7 +70,7 @@ async function receive(path: string, options: ConnectOptions): Promise<void> {
     try {
       channel = await firstValueFrom(server.channels$);
       server.close();
-      // Reading a stream to its end would destroy it, and there is an answer yet to write.
+      // Reading a stream to its end would destroy it, and the digest has still to be sent.
       const chunks = channel.duplex({ allowHalfOpen: true }).iterator({ destroyOnReturn: false });
       await pipeline(chunks, hashing(hash), file.createWriteStream());
     } catch (error) {

@@ -5,8 +5,8 @@
  *
  *     numbers ──channel──▶ filter ──channel──▶ tally
  *
- * The filter is by far the slowest stage, and yet nothing piles up in front of it: `consume` gives
- * credit back only as its handler finishes, and `send` waits for credit.
+ * The filter is by far the slowest stage, yet nothing piles up in front of it: `consume` returns
+ * credit only as its handler finishes, and `send` waits for credit.
  */
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
@@ -17,7 +17,7 @@ import { integer, runProgram } from './program.js';
 
 const BATCH = 50_000;
 
-/** A message's data is aligned, so it can be read as numbers where it lies. */
+/** A message's data is aligned, so it can be viewed as numbers with no copy. */
 const numbersOf = ({ data }: Message): Uint32Array =>
   new Uint32Array(data.buffer, data.byteOffset, data.length / 4);
 
@@ -56,7 +56,7 @@ async function tally(below: number): Promise<void> {
   console.log(`Primes below ${below}: ${count}, the last being ${last} (over ${input.link})`);
 }
 
-/** Starts the stage before this one in a process of its own, and gives the channel from it. */
+/** Starts the stage before this one in a process of its own, and returns the channel from it. */
 async function start(stage: string, below: number): Promise<Channel> {
   const server = await listen();
   const args = [`--stage=${stage}`, `--port=${server.port}`, `--below=${below}`];
@@ -75,7 +75,7 @@ await runProgram('channel-pipeline', async () => {
     await (values.stage === 'filter' ? filter : numbers)(below, output);
     await output.close();
   } catch (error) {
-    // Ending without a close breaks this stage's channels, so both its neighbours fail too.
+    // Exiting without a close breaks this stage's channels, so both its neighbours fail too.
     console.error(`${values.stage}: ${(error as Error).message}`);
     process.exit(1);
   }

@@ -1,5 +1,5 @@
 /**
- * Before they connect, uDAPL's test programs say over plain TCP where the server is: 128 bytes
+ * Before they connect, uDAPL's test programs send the server's address over plain TCP: 128 bytes
  * that hold a C string, "lid:qpn:scope:address:adapter". With rdma_cm the first three are zero.
  */
 import { once } from 'node:events';
@@ -21,14 +21,14 @@ export interface Greeting {
 
 export function encodeGreeting({ address, adapter }: Greeting): Buffer {
   if (!isIPv4(address)) throw new Error(`uDAPL needs an IPv4 address, not ${address}`);
-  // The address is printed as a little-endian host would read it.
+  // uDAPL prints the address's four bytes as one integer, on a little-endian host.
   const hex = Buffer.from(address.split('.').map(Number)).reverse().toString('hex');
   const bytes = Buffer.alloc(GREETING_SIZE);
   bytes.write(`0000:00000000:00000000:${hex}:${adapter}`, 0, GREETING_SIZE - 1);
   return bytes;
 }
 
-/** Waits for one client, and greets it. */
+/** Waits for one client, and sends it the greeting. */
 export async function greetClient(
   greeting: Greeting,
   port: number,
@@ -40,7 +40,7 @@ export async function greetClient(
   onListening((server.address() as AddressInfo).port);
   const [socket] = (await once(server, 'connection')) as [Socket];
   server.close();
-  // Some clients never close their end, and the real connection tells us of any failure.
+  // Some clients never close this socket, so unref it. Failures show on the RDMA connection.
   socket
     .on('error', () => undefined)
     .resume()
@@ -48,8 +48,12 @@ export async function greetClient(
     .write(bytes);
 }
 
-/** Hears the server's greeting. Some servers want a `reply` in the same form. */
-export async function hearServer(host: string, port: number, reply?: Greeting): Promise<Greeting> {
+/** Reads the server's greeting. Some servers expect a `reply` in the same form. */
+export async function readGreeting(
+  host: string,
+  port: number,
+  reply?: Greeting,
+): Promise<Greeting> {
   const socket = connect(port, host).setTimeout(GREETING_TIMEOUT_MS);
   socket.on('timeout', () => socket.destroy(new Error('the server sent no greeting')));
   if (reply !== undefined) socket.write(encodeGreeting(reply));
@@ -64,7 +68,7 @@ export async function hearServer(host: string, port: number, reply?: Greeting): 
 }
 
 /** uDAPL's servers listen only after they have greeted, so a first attempt may be refused. */
-export async function connectPatiently(
+export async function connectWithRetry(
   endpoint: Endpoint,
   options: ConnectOptions,
   postReceives: () => void,

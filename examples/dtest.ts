@@ -5,8 +5,8 @@
  *     dtest [-P adapter] [-b bytes] [-B writes]             the server
  *     dtest -h server [-P adapter] [-b bytes] [-B writes]   the client
  *
- * Give both ends the same -b. The original's two ports are fixed; between two of ours,
- * --greeting-port and --port can move them.
+ * Give both ends the same -b. The original's two ports are fixed; between two copies of this
+ * program, --greeting-port and --port can move them.
  */
 import { setTimeout } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
@@ -18,7 +18,7 @@ import {
   type LocalMemoryRegion,
   RemoteSegment,
 } from 'udapl';
-import { connectPatiently, greetClient, GREETING_PORT, hearServer } from './dapl-greeting.js';
+import { connectWithRetry, greetClient, GREETING_PORT, readGreeting } from './dapl-greeting.js';
 import { integer, runProgram } from './program.js';
 
 const DESCRIPTOR_SIZE = 16;
@@ -26,7 +26,9 @@ const DESCRIPTORS = 3;
 const WRITES_IN_FLIGHT = 16;
 const READS = 4;
 const PINGS = 100;
-/** The original posts its receives for the pings late, and counts on this pause. */
+/**
+ * The original posts its receives for the pings late, and relies on the client pausing this long.
+ */
 const PAUSE_MS = 1000;
 
 const countFrom = (first: number): Uint8Array =>
@@ -42,13 +44,13 @@ const startsWith = (bytes: Uint8Array, start: Uint8Array): boolean =>
 
 class Test {
   readonly endpoint: Endpoint;
-  /** The peer writes and reads `shared`; the rest is ours alone. */
+  /** Only `shared` has remote access: the peer writes and reads it. */
   private readonly shared: LocalMemoryRegion;
-  private readonly outbox: LocalMemoryRegion;
-  private readonly inbox: LocalMemoryRegion;
-  private readonly myDescriptor: LocalMemoryRegion;
+  private readonly sendBuffer: LocalMemoryRegion;
+  private readonly receiveBuffer: LocalMemoryRegion;
+  private readonly localDescriptor: LocalMemoryRegion;
   private readonly descriptors: LocalMemoryRegion;
-  private arrivals: Promise<CompletionEvent>[] = [];
+  private postedReceives: Promise<CompletionEvent>[] = [];
 
   constructor(
     adapter: InterfaceAdapter,
@@ -57,9 +59,9 @@ class Test {
   ) {
     const zone = adapter.createProtectionZone();
     this.shared = zone.allocate(size, { access: ['remote-read', 'remote-write'] });
-    this.outbox = zone.allocate(size);
-    this.inbox = zone.allocate(size);
-    this.myDescriptor = zone.register(this.shared.remote().encode());
+    this.sendBuffer = zone.allocate(size);
+    this.receiveBuffer = zone.allocate(size);
+    this.localDescriptor = zone.register(this.shared.remote().encode());
     this.descriptors = zone.allocate(DESCRIPTORS * DESCRIPTOR_SIZE);
     this.endpoint = zone.createEndpoint({
       maxReceives: DESCRIPTORS + PINGS,
@@ -70,24 +72,24 @@ class Test {
 
   /** Every message of the test is known beforehand, so all their receives can be posted now. */
   postReceives(): void {
-    this.arrivals = Array.from({ length: DESCRIPTORS + PINGS }, (_, i) =>
+    this.postedReceives = Array.from({ length: DESCRIPTORS + PINGS }, (_, i) =>
       this.endpoint.receive(
         i < DESCRIPTORS
           ? this.descriptors.segment(i * DESCRIPTOR_SIZE, DESCRIPTOR_SIZE)
-          : this.inbox,
+          : this.receiveBuffer,
       ),
     );
   }
 
   async run(writes: number): Promise<void> {
-    const target = await this.swapDescriptors();
+    const target = await this.exchangeDescriptors();
     await this.timed(`${writes} RDMA writes`, () => this.write(target, writes));
-    const source = await this.swapDescriptors(this.role === 'server');
+    const source = await this.exchangeDescriptors(this.role === 'server');
     this.expect(this.shared, `${ROLES[this.role].peer} RDMA write data...`, 'what the peer wrote');
 
     this.label(this.shared, 'read');
     await this.timed(`${READS} RDMA reads`, () => this.read(source));
-    await this.swapDescriptors();
+    await this.exchangeDescriptors();
 
     if (this.role === 'client') await setTimeout(PAUSE_MS);
     await this.timed(`${PINGS} round trips`, () => this.pingPong());
@@ -95,45 +97,45 @@ class Test {
     else await this.endpoint.closed;
   }
 
-  /** This also marks the end of a phase, since a send never overtakes a write. */
-  private async swapDescriptors(listenFirst = false): Promise<RemoteSegment> {
-    const heard = this.hear(DESCRIPTOR_SIZE);
-    if (listenFirst) await heard;
-    void this.endpoint.send(this.myDescriptor);
-    const remote = RemoteSegment.decode(await heard);
+  /** Exchanges buffer descriptors. That also ends a phase, since a send never overtakes a write. */
+  private async exchangeDescriptors(receiveFirst = false): Promise<RemoteSegment> {
+    const received = this.nextMessage(DESCRIPTOR_SIZE);
+    if (receiveFirst) await received;
+    void this.endpoint.send(this.localDescriptor);
+    const remote = RemoteSegment.decode(await received);
     if (remote.length === this.size) return remote;
     throw new Error(`the peer's buffer has ${remote.length} bytes; give both ends the same -b`);
   }
 
-  private async hear(size: number): Promise<Uint8Array> {
-    const { length, segment } = await (this.arrivals.shift() as Promise<CompletionEvent>);
+  private async nextMessage(size: number): Promise<Uint8Array> {
+    const { length, segment } = await (this.postedReceives.shift() as Promise<CompletionEvent>);
     if (length !== size) throw new Error(`a message had ${length} bytes instead of ${size}`);
     return segment.bytes;
   }
 
   private async write(target: RemoteSegment, count: number): Promise<void> {
-    this.label(this.outbox, 'write');
+    this.label(this.sendBuffer, 'write');
     const writer = async (): Promise<void> => {
-      while (count-- > 0) await this.endpoint.write(this.outbox, target);
+      while (count-- > 0) await this.endpoint.write(this.sendBuffer, target);
     };
     await Promise.all(Array.from({ length: WRITES_IN_FLIGHT }, writer));
   }
 
   private async read(source: RemoteSegment): Promise<void> {
-    for (let i = 0; i < READS; i++) await this.endpoint.read(this.inbox, source);
-    // The peer may not have replaced our label with its own yet, so check what both share.
-    this.expect(this.inbox, ' RDMA ', 'what was read', 'client'.length);
+    for (let i = 0; i < READS; i++) await this.endpoint.read(this.receiveBuffer, source);
+    // The peer may not have replaced our label with its own yet, so check the text common to both.
+    this.expect(this.receiveBuffer, ' RDMA ', 'what was read', 'client'.length);
   }
 
   private async pingPong(): Promise<void> {
     const { ping, peer } = ROLES[this.role];
-    this.outbox.bytes[0] = ping;
+    this.sendBuffer.bytes[0] = ping;
     for (let i = 0; i < PINGS; i++) {
-      if (this.role === 'client') void this.endpoint.send(this.outbox);
-      const [first] = await this.hear(this.size);
+      if (this.role === 'client') void this.endpoint.send(this.sendBuffer);
+      const [first] = await this.nextMessage(this.size);
       if (first !== ROLES[peer].ping) throw new Error(`message ${i} has the wrong data`);
-      this.inbox.bytes[0] = 0;
-      if (this.role === 'server') void this.endpoint.send(this.outbox);
+      this.receiveBuffer.bytes[0] = 0;
+      if (this.role === 'server') void this.endpoint.send(this.sendBuffer);
     }
   }
 
@@ -188,10 +190,10 @@ await runProgram('dtest', async (openAdapter) => {
     }
     await request.accept(test.endpoint, { privateData: ROLES.server.privateData });
   } else {
-    const server = await hearServer(values.host, greetingPort);
+    const server = await readGreeting(values.host, greetingPort);
     test = new Test(openAdapter(values.adapter ?? server.adapter), 'client', size);
     const options = { host: server.address, port, privateData: ROLES.client.privateData };
-    const accepted = await connectPatiently(test.endpoint, options, () => test.postReceives());
+    const accepted = await connectWithRetry(test.endpoint, options, () => test.postReceives());
     if (!startsWith(accepted.privateData, ROLES.server.privateData)) {
       throw new Error("the server's private data is wrong");
     }

@@ -3,9 +3,9 @@
  *
  *     npm start [path]
  *
- * The receiver opens a window of its memory to the sender. For each windowful of the file, the
- * sender *writes* it there and *reads* it back, neither of which runs any of the receiver's code.
- * Then it *sends* a message that asks the receiver to hash what is in the window.
+ * The receiver registers a buffer for remote access. The sender takes the file a chunk at a time.
+ * It *writes* each chunk to that buffer and *reads* it back, neither of which runs any of the
+ * receiver's code. Then it *sends* a request that asks the receiver to hash the buffer.
  *
  * It uses an RDMA device if there is one, and the built-in software device if not.
  */
@@ -18,8 +18,8 @@ import { lastValueFrom, map, reduce, take } from 'rxjs';
 import { type CompletionEvent, type InterfaceAdapter, openAdapter, RemoteSegment } from 'udapl';
 
 const MEBIBYTE = 2 ** 20;
-const WINDOW = MEBIBYTE;
-const PIECE = 128 * 1024;
+const CHUNK_SIZE = MEBIBYTE;
+const PIECE_SIZE = 128 * 1024;
 const DIGEST_SIZE = 32;
 const PING_MS = 500;
 const RECEIVER_FLAG = '--receiver';
@@ -29,34 +29,34 @@ interface Address {
   port: number;
 }
 
-/** The receiver: it shares a window, and answers each message with its digest so far. */
+/** The receiver: it shares a buffer, and answers each request with its digest so far. */
 async function receive(adapter: InterfaceAdapter): Promise<void> {
   const zone = adapter.createProtectionZone();
-  const window = zone.allocate(WINDOW, { access: ['remote-write', 'remote-read'] });
-  const filled = new DataView(new ArrayBuffer(4));
-  const question = zone.register(filled);
-  const answer = zone.allocate(DIGEST_SIZE);
+  const target = zone.allocate(CHUNK_SIZE, { access: ['remote-write', 'remote-read'] });
+  const chunkLength = new DataView(new ArrayBuffer(4));
+  const request = zone.register(chunkLength);
+  const reply = zone.allocate(DIGEST_SIZE);
   const hash = createHash('sha256');
-  answer.bytes.set(hash.copy().digest());
+  reply.bytes.set(hash.copy().digest());
 
   // A message needs a receive to land in, so post one before the sender can connect.
   const endpoint = zone.createEndpoint();
-  let asked = endpoint.receive(question);
+  let nextRequest = endpoint.receive(request);
 
-  // Accepting hands the sender the window's address and key.
+  // Accepting hands the sender the buffer's address and key.
   const listener = adapter.listen({ endpoint });
-  listener.requests$.subscribe((request) => {
-    void request.accept(endpoint, { privateData: window.remote().encode() });
+  listener.requests$.subscribe((connectionRequest) => {
+    void connectionRequest.accept(endpoint, { privateData: target.remote().encode() });
   });
   process.send?.({ host: listener.address, port: listener.port });
 
   // When the sender disconnects, the receive that is waiting is flushed and its promise rejects.
-  while (await asked.catch(() => undefined)) {
-    const length = filled.getUint32(0);
-    if (length > 0) answer.bytes.set(hash.update(window.bytes.subarray(0, length)).copy().digest());
-    asked = endpoint.receive(question);
-    // Without this wait, answers would pile up for a sender that asks and never receives.
-    await endpoint.send(answer).catch(() => undefined);
+  while (await nextRequest.catch(() => undefined)) {
+    const length = chunkLength.getUint32(0);
+    if (length > 0) reply.bytes.set(hash.update(target.bytes.subarray(0, length)).copy().digest());
+    nextRequest = endpoint.receive(request);
+    // Without this wait, replies would pile up if the sender posted no receives for them.
+    await endpoint.send(reply).catch(() => undefined);
   }
   if (endpoint.error) throw endpoint.error;
 }
@@ -68,31 +68,32 @@ async function send(
   receiver: Address,
 ): Promise<Record<string, string>> {
   const zone = adapter.createProtectionZone();
-  const outgoing = zone.allocate(WINDOW);
-  const returned = zone.allocate(WINDOW);
-  const filled = new DataView(new ArrayBuffer(4));
-  const question = zone.register(filled);
-  const answer = zone.allocate(DIGEST_SIZE);
+  const outgoing = zone.allocate(CHUNK_SIZE);
+  const returned = zone.allocate(CHUNK_SIZE);
+  const chunkLength = new DataView(new ArrayBuffer(4));
+  const request = zone.register(chunkLength);
+  const reply = zone.allocate(DIGEST_SIZE);
 
   const completions = adapter.createEventDispatcher({ streams: ['dto'] });
   const endpoint = zone.createEndpoint({ requests: completions });
   const { privateData } = await endpoint.connect(receiver);
-  const window = RemoteSegment.decode(privateData);
+  const target = RemoteSegment.decode(privateData);
 
-  /** Messages, with promises: asks the receiver to hash the first `length` bytes of its window. */
-  async function ask(length: number): Promise<void> {
-    filled.setUint32(0, length);
-    await Promise.all([endpoint.receive(answer), endpoint.send(question)]);
+  /** Messages, with promises: asks the receiver to hash the first `length` bytes of its buffer. */
+  async function requestDigest(length: number): Promise<void> {
+    chunkLength.setUint32(0, length);
+    await Promise.all([endpoint.receive(reply), endpoint.send(request)]);
   }
 
   /** RDMA, with a stream: posts many operations at once, and adds up their completions. */
   function writeAndReadBack(length: number): Promise<number> {
     const pieces = [];
-    for (let at = 0; at < length; at += PIECE) pieces.push([at, Math.min(PIECE, length - at)]);
+    for (let at = 0; at < length; at += PIECE_SIZE)
+      pieces.push([at, Math.min(PIECE_SIZE, length - at)]);
     for (const [at, size] of pieces)
-      endpoint.postWrite(outgoing.segment(at, size), window.slice(at));
+      endpoint.postWrite(outgoing.segment(at, size), target.slice(at));
     for (const [at, size] of pieces)
-      endpoint.postRead(returned.segment(at, size), window.slice(at));
+      endpoint.postRead(returned.segment(at, size), target.slice(at));
     return lastValueFrom(
       completions.events$.pipe(
         take(2 * pieces.length),
@@ -102,12 +103,15 @@ async function send(
     );
   }
 
-  const roundTripMs = await medianMs(() => ask(0));
+  const roundTripMs = await medianMs(() => requestDigest(0));
 
-  const [original, readBack] = [createHash('sha256'), createHash('sha256')];
-  let [size, moved, movingMs] = [0, 0, 0];
+  const original = createHash('sha256');
+  const readBack = createHash('sha256');
+  let size = 0;
+  let moved = 0;
+  let movingMs = 0;
   for (;;) {
-    const { bytesRead } = await file.read(outgoing.bytes, 0, WINDOW);
+    const { bytesRead } = await file.read(outgoing.bytes, 0, CHUNK_SIZE);
     if (bytesRead === 0) break;
     size += bytesRead;
     original.update(outgoing.bytes.subarray(0, bytesRead));
@@ -117,11 +121,11 @@ async function send(
     movingMs += performance.now() - start;
 
     readBack.update(returned.bytes.subarray(0, bytesRead));
-    await ask(bytesRead);
+    await requestDigest(bytesRead);
   }
 
   const digest = original.digest('hex');
-  if (Buffer.from(answer.bytes).toString('hex') !== digest) throw new Error('The copy differs');
+  if (Buffer.from(reply.bytes).toString('hex') !== digest) throw new Error('The copy differs');
   if (readBack.digest('hex') !== digest) throw new Error('What was read back differs');
   const link = endpoint.link ?? '';
   await endpoint.disconnect();
@@ -162,7 +166,7 @@ async function openFile(path: string): Promise<FileHandle> {
 
 /** Starts the receiver as a second process, and sends it the file: by default, Node itself. */
 async function main(adapter: InterfaceAdapter, name = process.execPath): Promise<void> {
-  // npm runs scripts in the package's folder, and says in INIT_CWD where the user was.
+  // npm runs scripts in the package's folder, and puts the user's folder in INIT_CWD.
   const path = resolve(process.env.INIT_CWD ?? '', name);
   const file = await openFile(path);
   const child = fork(new URL(import.meta.url), [RECEIVER_FLAG]);

@@ -33,7 +33,7 @@ class Uniform {
     [this.high, this.low] = halves(x);
   }
 
-  /** Between -1 and 1. */
+  /** Returns a number between -1 and 1. */
   next(): number {
     const { high, low } = this;
     const carry = ((A_LOW * low) / HALF) | 0;

@@ -35,7 +35,8 @@ const bandOf = (plane: Float64Array): Float64Array => plane.subarray(size, -size
 
 function heat(plane: Float64Array, firstRow: number): void {
   for (let i = 0; i < plane.length; i++) {
-    const [x, y] = [(i % size) / size, (firstRow - 1 + Math.floor(i / size)) / size];
+    const x = (i % size) / size;
+    const y = (firstRow - 1 + Math.floor(i / size)) / size;
     const isHot = HOT_SPOTS.some((spot) => Math.hypot(x - spot.x, y - spot.y) < spot.radius);
     plane[i] = isHot && y >= 0 && y < 1 ? 1 : 0;
   }
@@ -57,7 +58,10 @@ function serial(): Float64Array {
   return bandOf(planes[steps % 2]);
 }
 
-/** The two planes take turns, so a neighbour never writes the halo that this rank is reading. */
+/**
+ * Steps alternate between two planes, so a neighbour never writes the halo that this rank is
+ * reading.
+ */
 async function parallel(): Promise<Float64Array> {
   const { rank } = world;
   const firstRow = (of: number): number => Math.floor((size * of) / world.size);

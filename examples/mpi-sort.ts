@@ -1,6 +1,6 @@
 /**
- * A sample sort of random keys. The ranks agree on splitters, trade their keys in one all-to-all,
- * and end with sorted runs that follow each other in order of rank.
+ * A sample sort of random keys. The ranks agree on splitters, exchange their keys in one
+ * all-to-all, and end with sorted runs that follow each other in order of rank.
  *
  *     udapl run -n 4 dist/examples/mpi-sort.js [--keys 1000000]
  */
@@ -11,7 +11,8 @@ import { integer } from './program.js';
 
 /** How many keys of a sorted array are less than this one. */
 function countBelow(sorted: Uint32Array, key: number): number {
-  let [low, high] = [0, sorted.length];
+  let low = 0;
+  let high = sorted.length;
   while (low < high) {
     const middle = (low + high) >>> 1;
     if (sorted[middle] < key) low = middle + 1;
@@ -27,7 +28,11 @@ function evenlySpaced(sorted: Uint32Array, count: number): Uint32Array {
 
 function sortedUnion(runs: Uint32Array[]): Uint32Array {
   const all = new Uint32Array(runs.reduce((sum, { length }) => sum + length, 0));
-  runs.reduce((at, run) => (all.set(run, at), at + run.length), 0);
+  let offset = 0;
+  for (const run of runs) {
+    all.set(run, offset);
+    offset += run.length;
+  }
   return all.sort();
 }
 
@@ -40,7 +45,9 @@ async function sampleSort(ranks: Communicator, keys: Uint32Array): Promise<Uint3
   return sortedUnion(await ranks.allToAll(buckets));
 }
 
-/** The count, and two sums modulo 2^32, of the keys of all the ranks. Order does not change it. */
+/**
+ * The count, and two sums modulo 2^32, of the keys of all the ranks. Sorting must not change them.
+ */
 function fingerprint(ranks: Communicator, keys: Uint32Array): Promise<Uint32Array> {
   const own = Uint32Array.of(keys.length, 0, 0);
   for (const key of keys) {

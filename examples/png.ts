@@ -11,7 +11,7 @@ function word(value: number): Buffer {
   return bytes;
 }
 
-/** A gzip stream ends with this and the length. `zlib.crc32` needs Node 20.15. */
+/** Takes the CRC from a gzip trailer, since `zlib.crc32` needs Node 20.15. */
 const crc32 = (bytes: Buffer): number => gzipSync(bytes, { level: 0 }).subarray(-8).readUInt32LE();
 
 function chunk(type: string, ...parts: Buffer[]): Buffer {
@@ -19,7 +19,7 @@ function chunk(type: string, ...parts: Buffer[]): Buffer {
   return Buffer.concat([word(body.length - type.length), body, word(crc32(body))]);
 }
 
-/** `pixels` has red, green and blue for each, row by row. */
+/** `pixels` has a red, a green and a blue byte for each pixel, row by row. */
 export function encodePng(pixels: Uint8ClampedArray, width: number): Buffer {
   const stride = 3 * width;
   const rows = Array.from({ length: pixels.length / stride }, (_, row) =>

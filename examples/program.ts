@@ -1,4 +1,4 @@
-/** What the examples that take flags have in common. */
+/** Helpers for the examples that take flags. */
 import { type InterfaceAdapter, openAdapter } from 'udapl';
 
 /** Runs a program, closes the adapters that it opened, and turns a failure into exit status 1. */
@@ -27,7 +27,9 @@ export function integer(flag: string, text: string, min: number, max: number): n
   throw new Error(`${flag} must be a whole number from ${min} to ${max}`);
 }
 
-/** A C string from a peer, with anything that could drive a terminal replaced. */
+/**
+ * Decodes a C string from a peer, replacing all but printable ASCII so that it is safe to print.
+ */
 export function peerText(bytes: Uint8Array): string {
   const [text] = Buffer.from(bytes).toString('latin1').split('\0', 1);
   return text.replace(/[^ -~]/g, '?');

@@ -1,8 +1,8 @@
 /**
  * An RDMA ping-pong that interoperates with rdma-core's `rping`, as client or as server.
  *
- * In each round the client describes a buffer, which the server reads, and then another, into
- * which the server writes the same text. The server says "go on" after each.
+ * In each round the client advertises a buffer, which the server reads, and then another, into
+ * which the server writes the same text. The server sends a go-ahead message after each.
  */
 import { parseArgs } from 'node:util';
 import { firstValueFrom } from 'rxjs';
@@ -33,39 +33,39 @@ interface Settings {
   readonly verbose: boolean;
 }
 
-/** The 16-byte messages: address, key and length, big-endian. The two ends take turns. */
-class Conversation {
+/** rping's 16-byte control messages: address, rkey and length, big-endian. The ends alternate. */
+class ControlMessages {
   readonly endpoint: Endpoint;
   private readonly incoming = Buffer.alloc(MESSAGE_SIZE);
   private readonly outgoing = Buffer.alloc(MESSAGE_SIZE);
-  private readonly inbox: LocalMemoryRegion;
-  private readonly outbox: LocalMemoryRegion;
-  private arrival: Promise<CompletionEvent>;
+  private readonly receiveRegion: LocalMemoryRegion;
+  private readonly sendRegion: LocalMemoryRegion;
+  private postedReceive: Promise<CompletionEvent>;
 
   constructor(zone: ProtectionZone) {
     this.endpoint = zone.createEndpoint({ maxReadsIn: 1, maxReadsOut: 1 });
-    this.inbox = zone.register(this.incoming);
-    this.outbox = zone.register(this.outgoing);
-    this.arrival = this.endpoint.receive(this.inbox);
+    this.receiveRegion = zone.register(this.incoming);
+    this.sendRegion = zone.register(this.outgoing);
+    this.postedReceive = this.endpoint.receive(this.receiveRegion);
   }
 
-  /** With no segment it means "go on". If the send fails, so does the next `hear`. */
-  say(segment?: RemoteSegment): void {
+  /** With no segment it sends a go-ahead. If the send fails, so does the next `receive`. */
+  send(segment?: RemoteSegment): void {
     this.outgoing.writeBigUInt64BE(segment?.address ?? 0n, 0);
     this.outgoing.writeUInt32BE(segment?.key ?? 0, 8);
     this.outgoing.writeUInt32BE(segment?.length ?? 0, 12);
-    void this.endpoint.send(this.outbox);
+    void this.endpoint.send(this.sendRegion);
   }
 
-  async hear(): Promise<RemoteSegment> {
-    const { length } = await this.arrival;
+  async receive(): Promise<RemoteSegment> {
+    const { length } = await this.postedReceive;
     if (length !== MESSAGE_SIZE) throw new Error(`the peer sent ${length} bytes, so is not rping`);
     const segment = RemoteSegment.from({
       address: this.incoming.readBigUInt64BE(0),
       key: this.incoming.readUInt32BE(8),
       length: this.incoming.readUInt32BE(12),
     });
-    this.arrival = this.endpoint.receive(this.inbox);
+    this.postedReceive = this.endpoint.receive(this.receiveRegion);
     return segment;
   }
 }
@@ -76,14 +76,14 @@ async function client(adapter: InterfaceAdapter, settings: Settings): Promise<vo
   const zone = adapter.createProtectionZone();
   const source = zone.allocate(size, { access: ['remote-read'] });
   const sink = zone.allocate(size, { access: ['remote-write'] });
-  const server = new Conversation(zone);
+  const server = new ControlMessages(zone);
   await server.endpoint.connect({ host, port });
 
   for (let round = 0; round < count; round++) {
     writePing(source.bytes, round);
     for (const buffer of [source, sink]) {
-      server.say(buffer.remote());
-      await server.hear();
+      server.send(buffer.remote());
+      await server.receive();
     }
     if (settings.validate && Buffer.compare(source.bytes, sink.bytes) !== 0) {
       throw new Error(`data mismatch in round ${round}`);
@@ -104,7 +104,7 @@ async function server(adapter: InterfaceAdapter, settings: Settings): Promise<vo
   const { host, port, count, size } = settings;
   const zone = adapter.createProtectionZone();
   const buffer = zone.allocate(size);
-  const client = new Conversation(zone);
+  const client = new ControlMessages(zone);
   const { endpoint } = client;
   const listener = adapter.listen({ host, port, endpoint });
   console.log(`listening on ${listener.address} port ${listener.port}`);
@@ -113,9 +113,9 @@ async function server(adapter: InterfaceAdapter, settings: Settings): Promise<vo
   for (let round = 0; ; round++) {
     let source;
     try {
-      source = await client.hear();
+      source = await client.receive();
     } catch (error) {
-      // Between rounds is where a client says goodbye.
+      // A client that has finished disconnects between rounds.
       if (endpoint.state !== 'disconnected' || endpoint.error !== undefined) throw error;
       if (count === Infinity || round >= count) return;
       throw new Error(`the client left after ${round} of ${count} rounds`, { cause: error });
@@ -124,12 +124,12 @@ async function server(adapter: InterfaceAdapter, settings: Settings): Promise<vo
     const ping = buffer.segment(0, source.length);
     await endpoint.read(ping, source);
     if (settings.verbose) console.log(`server ping data: ${peerText(ping.bytes)}`);
-    client.say();
+    client.send();
 
-    const sink = await client.hear();
+    const sink = await client.receive();
     const end = ping.bytes.indexOf(0);
     await endpoint.write(end === -1 ? ping : ping.slice(0, end + 1), sink);
-    client.say();
+    client.send();
   }
 }
 

@@ -10,10 +10,10 @@ import type { Kind } from '../peers/messages/end.js';
 import type { Figure } from '../peers/messages.js';
 import { bothEnds, freePort, pathOf } from '../programs.js';
 
-interface Race {
+interface Comparison {
   readonly figure: Figure;
   readonly peer: readonly [kind: Kind, name: string];
-  /** The first has the targets, if the race has any. */
+  /** `targets` apply to the first of these only. */
   readonly ours: readonly (readonly [kind: Kind, title: string])[];
   readonly targets?: Record<'tcp' | 'shm', Target>;
 }
@@ -25,8 +25,10 @@ const UNITS: Record<Figure, string> = {
 };
 const FASTER = { tcp: { atLeast: 1 }, shm: { atLeast: 3 } };
 
-/** Memory to keep races memory to keep, and reused memory races reused memory. */
-const RACES: readonly Race[] = [
+/**
+ * Like is compared with like: both receivers keep each message's memory, or both reuse a buffer.
+ */
+const COMPARISONS: readonly Comparison[] = [
   {
     figure: 'round-trip',
     peer: ['net-borrow', 'node:net'],
@@ -69,7 +71,10 @@ async function measure(settings: Settings, kind: Kind, figure: Figure, link = ''
   return bothEnds(settings, program, [await freePort()], { env: { UDAPL_LINKS: link } });
 }
 
-function race(settings: Settings, { figure, peer, ours, targets }: Race): Promise<Row[]> {
+function runComparison(
+  settings: Settings,
+  { figure, peer, ours, targets }: Comparison,
+): Promise<Row[]> {
   const contenders = (['tcp', 'shm'] as const).flatMap((link) =>
     ours.map(([kind, title], index): Contender => ({
       figure: `${title}, ${link}`,
@@ -88,7 +93,7 @@ export const channel: Group = {
   needs: {},
   async run(settings) {
     const rows = [];
-    for (const one of RACES) rows.push(...(await race(settings, one)));
+    for (const one of COMPARISONS) rows.push(...(await runComparison(settings, one)));
     return rows;
   },
 };

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { type Group, type Row, rowOf, type Settings } from '../comparison.js';
 import { pathOf, run } from '../programs.js';
 
-/** By the name that both programs print, each figure and its greatest ratio. */
+/** For each figure: the name that both programs print, its title, and the highest ratio allowed. */
 const FIGURES = [
   ['small-ping-pong', '8-byte ping-pong, round trip', 2],
   ['barrier', 'barrier', 2],
@@ -17,7 +17,7 @@ function launch({ cpus }: Settings, ...command: string[]): Promise<string> {
   return run(['mpiexec.hydra', '-n', '2', '-bind-to', `user:${cpus.join()}`, ...command]);
 }
 
-async function race(settings: Settings, peer: string): Promise<Row[]> {
+async function compareWith(settings: Settings, peer: string): Promise<Row[]> {
   const theirs: string[] = [];
   const ours: string[] = [];
   for (let pair = 0; pair < settings.pairs; pair++) {
@@ -41,7 +41,7 @@ export const mpi: Group = {
     try {
       const peer = join(folder, 'mpi');
       await run(['mpicc.mpich', '-O2', '-o', peer, pathOf('../peers/mpi.c')]);
-      return await race(settings, peer);
+      return await compareWith(settings, peer);
     } finally {
       await rm(folder, { recursive: true });
     }

@@ -1,4 +1,6 @@
-/** The part of the rds-rxe group that runs inside the lab. It prints its rows as one line of JSON. */
+/**
+ * The part of the rds-rxe group that runs inside the lab. It prints its rows as one line of JSON.
+ */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { rowOf, type Settings } from '../comparison.js';
@@ -33,11 +35,13 @@ async function roundTrip(over: Round['over'], warmUpMs: number): Promise<number>
   return ask(client, round);
 }
 
-// Compiling takes an emulated processor a long time, and a new connection undoes some of it.
+// The JIT is slow on an emulated processor, and each new connection deoptimizes some code.
 for (const over of ['endpoint', 'rds', 'endpoint', 'rds'] as const) {
   await roundTrip(over, WARM_UP_MS.first);
 }
-const [endpoint, rds, kernel]: number[][] = [[], [], []];
+const endpoint: number[] = [];
+const rds: number[] = [];
+const kernel: number[] = [];
 for (let pair = 0; pair < settings.pairs; pair++) {
   endpoint.push(await roundTrip('endpoint', WARM_UP_MS.later));
   rds.push(await roundTrip('rds', WARM_UP_MS.later));
@@ -45,7 +49,8 @@ for (let pair = 0; pair < settings.pairs; pair++) {
 }
 for (const end of [client, server]) end.kill();
 
-const [figure, unit] = ['64-byte round trip', 'µs'];
+const figure = '64-byte round trip';
+const unit = 'µs';
 const target = { atMost: 1.5 };
 const rows = [
   rowOf({ figure, target }, rds, { name: 'plain endpoint, promises', unit }, endpoint),

@@ -25,7 +25,7 @@ export const labGroup = (
     const guest = [process.execPath, pathOf(program), `${pairs}`];
     const output = await run([pathOf('../../test/lab/rdma-lab'), ...guest], {
       cwd: pathOf('../..'),
-      // The lab keeps its own time, and stops its guest.
+      // Leave the time limit to the lab, which also stops its guest.
       env: { RDMA_LAB_TIMEOUT: `${pairs * SECONDS_PER_PAIR}` },
       timeout: 0,
     }).catch((error: unknown) => {

@@ -3,7 +3,7 @@ import { compare, type Contender, type Group, type Peer, type Settings } from '.
 import { freePort, perf, runPair } from '../programs.js';
 
 /** One link of the software device, the same transport in UCX, and the ratios to reach. */
-interface Column {
+interface LinkSetup {
   readonly link: 'tcp' | 'shm';
   readonly env: NodeJS.ProcessEnv;
   /** Enough for UCX to run for about a second. */
@@ -18,7 +18,7 @@ interface Column {
 const SMALL = 8;
 const LARGE = 2 ** 20;
 
-/** Each of our figures, and where ucx_perftest prints the same. Its "MB" is 2^20 bytes. */
+/** For each of our figures, its column in ucx_perftest's output. UCX's "MB" is 2^20 bytes. */
 const FIGURES = {
   p50Micros: { unit: 'µs', position: 1 },
   mebibytesPerSecond: { unit: 'MiB/s', position: 5 },
@@ -30,12 +30,12 @@ type Entry = Omit<Contender, 'measure'> & { readonly test: Test; readonly style?
 
 function ucxPeer(
   settings: Settings,
-  column: Column,
+  setup: LinkSetup,
   test: string,
   size: number,
   field: Field,
 ): Peer {
-  const iterations = column.iterations[size === SMALL ? 'small' : 'large'];
+  const iterations = setup.iterations[size === SMALL ? 'small' : 'large'];
   const flags = `-t ${test} -s ${size} -n ${iterations} -w ${iterations / 10} -f -v`.split(' ');
   const measure = async (): Promise<number> => {
     const server = ['ucx_perftest', '-p', await freePort()];
@@ -43,7 +43,7 @@ function ucxPeer(
     const output = await runPair(
       settings,
       { server, ready: /Waiting/, client },
-      { env: column.env },
+      { env: setup.env },
     );
     const figures = new RegExp(`^ *${iterations}[ ,].*`, 'm').exec(output)?.[0];
     return Number(figures?.trim().split(/[ ,]+/)[FIGURES[field].position]);
@@ -51,14 +51,14 @@ function ucxPeer(
   return { name: test, unit: FIGURES[field].unit, measure };
 }
 
-function ucxGroup(column: Column): Group {
-  const { link } = column;
+function ucxGroup(setup: LinkSetup): Group {
+  const { link } = setup;
   return {
     name: `ucx-${link}`,
     title: `the software device over ${link}, against ucx_perftest`,
     needs: { 'ucx-utils': 'ucx_perftest' },
     async run(settings) {
-      const race = (
+      const compareWith = (
         peer: string,
         size: number,
         field: Field,
@@ -66,13 +66,13 @@ function ucxGroup(column: Column): Group {
       ): ReturnType<typeof compare> =>
         compare(
           settings.pairs,
-          ucxPeer(settings, column, peer, size, field),
+          ucxPeer(settings, setup, peer, size, field),
           entries.map(({ test, style = 'poll', ...entry }) => ({
             ...entry,
             measure: () => perf(settings, field, { test, size, style, adapter: 'soft', link }),
           })),
         );
-      const latencies = Object.entries(column.latency).map(([style, atMost]): Entry => ({
+      const latencies = Object.entries(setup.latency).map(([style, atMost]): Entry => ({
         figure: `8-byte send latency, ${style}`,
         test: 'send-lat',
         style: style as Style,
@@ -81,14 +81,14 @@ function ucxGroup(column: Column): Group {
       const entry = (figure: string, test: Test, atLeast: number): Entry[] => [
         { figure, test, target: { atLeast } },
       ];
-      const rate = entry('8-byte message rate, corked', 'send-rate', column.rate);
-      const send = entry('1 MiB send bandwidth', 'send-bw', column.sendBandwidth);
-      const write = entry('1 MiB write bandwidth', 'write-bw', column.writeBandwidth);
+      const rate = entry('8-byte message rate, corked', 'send-rate', setup.rate);
+      const send = entry('1 MiB send bandwidth', 'send-bw', setup.sendBandwidth);
+      const write = entry('1 MiB write bandwidth', 'write-bw', setup.writeBandwidth);
       return [
-        ...(await race('tag_lat', SMALL, 'p50Micros', latencies)),
-        ...(await race('tag_bw', SMALL, 'messagesPerSecond', rate)),
-        ...(await race('tag_bw', LARGE, 'mebibytesPerSecond', send)),
-        ...(await race(column.writePeer, LARGE, 'mebibytesPerSecond', write)),
+        ...(await compareWith('tag_lat', SMALL, 'p50Micros', latencies)),
+        ...(await compareWith('tag_bw', SMALL, 'messagesPerSecond', rate)),
+        ...(await compareWith('tag_bw', LARGE, 'mebibytesPerSecond', send)),
+        ...(await compareWith(setup.writePeer, LARGE, 'mebibytesPerSecond', write)),
       ];
     },
   };

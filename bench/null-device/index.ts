@@ -16,7 +16,7 @@ export interface NullDeviceResult {
   /** `postSend` and `drain`: one at a time, and corked in batches of 32. */
   readonly singleNanos: number;
   readonly corkedNanos: number;
-  /** Those two over `bareNanos`, round by round. */
+  /** Those two divided by `bareNanos`, round by round. */
   readonly singleRatio: number;
   readonly corkedRatio: number;
   /** Garbage collections during 10 million operations of each kind, after warm-up. */
@@ -24,8 +24,8 @@ export interface NullDeviceResult {
 }
 
 /**
- * Lends out an environment in which a process finds the null device in place of rdma-core. It needs
- * gcc, libibverbs-dev and librdmacm-dev, but no RDMA device.
+ * Calls `use` with an environment in which a process loads the null device in place of rdma-core.
+ * It needs gcc, libibverbs-dev and librdmacm-dev, but no RDMA device.
  */
 export async function withNullDevice<Result>(
   use: (env: NodeJS.ProcessEnv) => Promise<Result>,
@@ -42,7 +42,7 @@ export async function withNullDevice<Result>(
   }
 }
 
-/** `cpu` pins it to a core. */
+/** `cpu` pins the measuring process to a core. */
 export async function measureNullDevice({ cpu }: { cpu?: number } = {}): Promise<NullDeviceResult> {
   const pinning = cpu === undefined ? [] : ['taskset', '-c', String(cpu)];
   const [command, ...args] = [...pinning, process.execPath, pathOf('measure.js')];

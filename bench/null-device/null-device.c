@@ -160,13 +160,13 @@ int ibv_fork_init(void) {
   return 0;
 }
 
-/* NULL_DEVICE_OLD_KERNEL stands for a kernel before 5.12, whose fork does not spare pinned pages. */
+/* NULL_DEVICE_OLD_KERNEL stands for a kernel before 5.12, whose fork does not copy pinned pages. */
 enum ibv_fork_status ibv_is_fork_initialized(void) {
   if (fork_initialized) return IBV_FORK_ENABLED;
   return getenv("NULL_DEVICE_OLD_KERNEL") ? IBV_FORK_DISABLED : IBV_FORK_UNNEEDED;
 }
 
-/* The rest ignore their arguments, so they take their C names from the assembler. */
+/* These stubs ignore their arguments. Assembler names avoid a clash with the prototypes. */
 #define RETURNS(value, name) \
   long stub_##name(void) __asm__(#name); \
   long stub_##name(void) { return value; }

@@ -21,7 +21,7 @@ const port = Number(process.argv[4]);
 const micros: number[] = [];
 let last = 0;
 
-/** Notes a round trip, and says whether another is due. */
+/** Records a round trip, and returns whether another is due. */
 function lap(): boolean {
   const now = performance.now();
   micros.push((now - last) * 1000);
@@ -51,22 +51,22 @@ async function withUdapl(): Promise<void> {
   const evd = id.adapter.createEventDispatcher({ streams: ['datagram'] });
   const endpoint = id.createEndpoint({ requests: evd, receives: evd });
   const message = id.zone.allocate(SIZE).segment(0, SIZE);
-  const quietly = { suppress: true };
+  const suppress = { suppress: true };
   for (let count = 0; count < 2; count++) endpoint.postReceive(message);
 
   const more = role === 'server' ? ({ length }: DatagramEvent): boolean => length > 0 : lap;
   const subscription = evd.events$.subscribe((event) => {
     if (event.sender === undefined) throw new Error(`A datagram ended as ${event.status}`);
     if (more(event)) {
-      endpoint.postSend(message, event.sender, quietly);
+      endpoint.postSend(message, event.sender, suppress);
       endpoint.postReceive(message);
       return;
     }
-    if (role === 'client') endpoint.postSend([], event.sender, quietly);
+    if (role === 'client') endpoint.postSend([], event.sender, suppress);
     subscription.unsubscribe();
     void id.close();
   });
-  if (role === 'client') endpoint.postSend(message, (await id.connect()).handle, quietly);
+  if (role === 'client') endpoint.postSend(message, (await id.connect()).handle, suppress);
   else {
     id.requests$.subscribe((request) => void request.accept({ endpoint }));
     console.log('listening');

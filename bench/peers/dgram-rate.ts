@@ -8,7 +8,8 @@ import { rateMeter, SIZE } from './rate.js';
 const HOST = '127.0.0.1';
 const BURST = 256;
 
-const [role, port] = [process.argv[2], Number(process.argv[3])];
+const role = process.argv[2];
+const port = Number(process.argv[3]);
 const socket = createSocket({ type: 'udp4', recvBufferSize: 1 << 26 });
 
 if (role === 'server') {
@@ -29,6 +30,6 @@ if (role === 'server') {
     console.log(rate.toString());
     socket.close();
   });
-  // What is sent just after the server has closed is refused.
+  // Sends fail with ECONNREFUSED once the server has closed.
   socket.on('error', () => undefined).connect(port, HOST, flood);
 }

@@ -1,6 +1,7 @@
 /**
  * One end of a measurement of messages: `KIND FIGURE server|client PORT`. The client prints the
- * figure. Each kind runs the same three exchanges, and its server checks the length of each message.
+ * figure. Each kind runs the same three exchanges, and its server checks the length of each
+ * message.
  */
 import { performance } from 'node:perf_hooks';
 import { median } from '../comparison.js';
@@ -11,11 +12,11 @@ import { netEnd } from './messages/net.js';
 export type Figure = 'round-trip' | 'rate' | 'bandwidth';
 
 const SIZES: Record<Figure, number> = { 'round-trip': 64, rate: 64, bandwidth: 2 ** 20 };
-/** The compiler shares the one processor that each end is pinned to. */
+/** The warm-up is long because the JIT shares the one processor that each end is pinned to. */
 const WARM_UP_MS = 3000;
 const MEASURED_MS = 800;
 
-/** The median, in µs. */
+/** Returns the median round trip, in µs. */
 function roundTrip(end: End, ms: number): Promise<number> {
   const micros: number[] = [];
   const start = performance.now();
@@ -32,14 +33,14 @@ function roundTrip(end: End, ms: number): Promise<number> {
   });
 }
 
-/** Messages a second, up to when the server says that it has had the last. */
+/** Returns messages per second. The clock stops when the server echoes the end marker. */
 async function stream(end: End, burst: number, ms: number): Promise<number> {
   const start = performance.now();
   let count = 0;
   for (; performance.now() - start < ms; count += burst) await end.sendMany(burst);
   await new Promise((resolve) => {
     end.onMessage = resolve;
-    end.sendMark();
+    end.sendEndMarker();
   });
   return count / ((performance.now() - start) / 1000);
 }
@@ -49,7 +50,7 @@ const size = SIZES[figure];
 const open = kind.startsWith('net') ? netEnd : channelEnd;
 
 function serve(length: number, end: End): void {
-  if (length === 0) end.sendMark();
+  if (length === 0) end.sendEndMarker();
   else if (length !== size) throw new Error(`A message of ${length} bytes came, not ${size}`);
   else if (figure === 'round-trip') end.sendOne();
 }

@@ -3,7 +3,7 @@ import { init } from '../../protocols/mpi/index.js';
 import { median } from '../comparison.js';
 
 const COUNT = 2 ** 20 / Float64Array.BYTES_PER_ELEMENT;
-/** V8 compiles on the core that the rank is pinned to, for the first few thousand steps. */
+/** Rounds of warm-up. For the first few thousand steps, V8's JIT shares the rank's one core. */
 const WARM_UP = 30;
 const ROUNDS = 15;
 

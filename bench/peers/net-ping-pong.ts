@@ -11,7 +11,8 @@ const WARM_UP = 10_000;
 const TRIPS = 15_000;
 const HOST = '127.0.0.1';
 
-const [role, port] = [process.argv[2], Number(process.argv[3])];
+const role = process.argv[2];
+const port = Number(process.argv[3]);
 
 if (role === 'server') {
   const server = createServer({ noDelay: true }, (socket) => {
@@ -21,7 +22,8 @@ if (role === 'server') {
 } else {
   const ping = Buffer.alloc(SIZE, 1);
   const micros: number[] = [];
-  let [received, last] = [0, 0];
+  let received = 0;
+  let last = 0;
   const callback = (length: number): boolean => {
     if ((received += length) % SIZE !== 0) return true;
     if (received < (WARM_UP + TRIPS) * SIZE) socket.write(ping);

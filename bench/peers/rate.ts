@@ -1,4 +1,4 @@
-/** How the receivers of the datagram benchmarks count. */
+/** The rate meter that the receivers of the datagram benchmarks share. */
 import { performance } from 'node:perf_hooks';
 
 export const SIZE = 64;
@@ -6,10 +6,11 @@ const WARM_UP_MS = 500;
 const RUN_MS = 700;
 const MESSAGES_PER_CLOCK = 1024;
 
-/** Gives a function to call for each message. After a time it calls `done` once, with the rate. */
+/** Returns a function to call for each message. After a warm-up and a timed run it calls `done`. */
 export function rateMeter(done: (perSecond: number) => void): () => void {
   let phase: 'idle' | 'warming' | 'timing' | 'done' = 'idle';
-  let [count, since] = [0, 0];
+  let count = 0;
+  let since = 0;
   return () => {
     if (++count % MESSAGES_PER_CLOCK !== 0 || phase === 'done') return;
     const now = performance.now();
@@ -19,7 +20,8 @@ export function rateMeter(done: (perSecond: number) => void): () => void {
       done((count * 1000) / (now - since));
     } else if (phase === 'idle' || now - since >= WARM_UP_MS) {
       phase = phase === 'idle' ? 'warming' : 'timing';
-      [count, since] = [0, now];
+      count = 0;
+      since = now;
     }
   };
 }

@@ -43,7 +43,7 @@ int main(int argc, char **argv) {
     if (!is_server && recv(fd, message, SIZE, 0) != SIZE) err(1, "recv");
     trips[trip] = micros() - start;
   }
-  /* Closing discards what is unacknowledged, so the server waits for a last word. */
+  /* Closing discards what is unacknowledged, so the server waits for a final message. */
   if (is_server) return recv(fd, message, SIZE, 0) < 0;
   qsort(trips + WARM_UP, TRIPS, sizeof *trips, ascending);
   printf("%f\n", trips[WARM_UP + TRIPS / 2]);

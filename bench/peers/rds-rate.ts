@@ -14,7 +14,7 @@ const socket = createSocket({
 });
 await socket.bind({ port: server.port });
 
-/** It ends when the socket closes. */
+/** Sends until the socket closes, which rejects the send. */
 async function flood(): Promise<never> {
   const message = Buffer.alloc(SIZE, 1);
   for (;;) await socket.send(message, server);

@@ -1,7 +1,7 @@
 /**
  * One end of 64-byte ping-pongs on an RDMA device, over a plain endpoint with promises or over
  * udapl/rds. Node starts slowly in the lab, so one process serves every round that its parent asks
- * for; only one of the two is open at a time. It is run as `ROLE ADDRESS`.
+ * for; the endpoint and the socket are never open together. It is run as `ROLE ADDRESS`.
  */
 import { performance } from 'node:perf_hooks';
 import { firstValueFrom } from 'rxjs';
@@ -21,9 +21,11 @@ const DEPTH = 64;
 
 const [role, address] = process.argv.slice(2);
 const isServer = role === 'server';
-const tell = (micros?: number): unknown => process.send?.({ micros });
+const reportToParent = (micros?: number): unknown => process.send?.({ micros });
 
-/** As `udapl perf` does, it reads the clock and calls `meanwhile` while the message travels. */
+/**
+ * As `udapl perf` does, it reads the clock and calls `meanwhile` while the message is in flight.
+ */
 async function time(
   warmUpMs: number,
   send: () => unknown,
@@ -50,23 +52,25 @@ async function overEndpoint({ port, warmUpMs }: Round): Promise<number | undefin
   const adapter = openAdapter(address);
   const zone = adapter.createProtectionZone();
   const endpoint = zone.createEndpoint();
-  const [inbox, outbox] = [zone.allocate(SIZE).segment(), zone.allocate(SIZE).segment()];
-  const posted = Array.from({ length: DEPTH - 1 }, () => endpoint.receive(inbox));
-  const receive = (): Promise<{ length: number }> => posted.shift() ?? endpoint.receive(inbox);
-  const repost = (): void => void posted.push(endpoint.receive(inbox));
+  const receiveBuffer = zone.allocate(SIZE).segment();
+  const sendBuffer = zone.allocate(SIZE).segment();
+  const posted = Array.from({ length: DEPTH - 1 }, () => endpoint.receive(receiveBuffer));
+  const receive = (): Promise<{ length: number }> =>
+    posted.shift() ?? endpoint.receive(receiveBuffer);
+  const repost = (): void => void posted.push(endpoint.receive(receiveBuffer));
   let micros;
   if (isServer) {
     const { requests$ } = adapter.listen({ port });
-    tell();
+    reportToParent();
     await (await firstValueFrom(requests$)).accept(endpoint);
     while ((await receive()).length > 0) {
-      void endpoint.send(inbox);
+      void endpoint.send(receiveBuffer);
       repost();
     }
   } else {
     await endpoint.connect({ host: address, port });
-    micros = await time(warmUpMs, () => endpoint.send(outbox), receive, repost);
-    void endpoint.send(outbox.slice(0, 0));
+    micros = await time(warmUpMs, () => endpoint.send(sendBuffer), receive, repost);
+    void endpoint.send(sendBuffer.slice(0, 0));
     await endpoint.closed;
   }
   adapter.close();
@@ -79,7 +83,7 @@ async function overRds({ port, warmUpMs }: Round): Promise<number | undefined> {
   await socket.bind({ address, port: server.port });
   let micros;
   if (isServer) {
-    tell();
+    reportToParent();
     for await (const message of socket) {
       if (message.data.length === 0) break;
       void socket.send(message.data, message);
@@ -99,6 +103,6 @@ async function overRds({ port, warmUpMs }: Round): Promise<number | undefined> {
 
 process.on('message', (round: Round) => {
   void (round.over === 'rds' ? overRds(round) : overEndpoint(round)).then((micros) => {
-    if (!isServer) tell(micros);
+    if (!isServer) reportToParent(micros);
   });
 });

@@ -1,10 +1,12 @@
-/** Tries an adapter for real: registers memory, and moves bytes from one endpoint to another. */
+/**
+ * Tests an adapter by using it: registers memory, and transfers data over a loopback connection.
+ */
 import { randomFillSync } from 'node:crypto';
 import { firstValueFrom } from 'rxjs';
 import { DatError, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
 import type { Finding } from './finding.js';
 
-/** Less than this is used up by the buffers of a few connections. */
+/** The least registrable memory that passes. A few connections' buffers would exhaust less. */
 const WANTED_MEBIBYTES = 64;
 /** Several packets at any MTU, yet within the smallest usual limit on locked memory. */
 const TRANSFER_SIZE = 12 * 1024;
@@ -25,7 +27,7 @@ export async function checkAdapter(name: string, timeout: number): Promise<Findi
   }
 }
 
-/** The limit alone does not tell: a privileged process is exempt from it. */
+/** Registers memory instead of reading RLIMIT_MEMLOCK, since a privileged process is exempt. */
 function checkMemory(adapter: InterfaceAdapter): Finding {
   const subject = { check: 'memlock', status: 'ok', adapter: adapter.name } as const;
   try {
@@ -60,34 +62,38 @@ async function checkLoopback(adapter: InterfaceAdapter, timeout: number): Promis
   }
 }
 
-/** Names the first operation whose bytes differ. Closing the adapter frees what this makes. */
+/**
+ * Returns the first operation that damaged its bytes, if any. Closing the adapter frees the
+ * objects.
+ */
 async function transfer(adapter: InterfaceAdapter, timeout: number): Promise<string | undefined> {
   const zone = adapter.createProtectionZone();
-  const [client, server] = [zone.createEndpoint(), zone.createEndpoint()];
-  const near = zone.allocate(TRANSFER_SIZE);
-  const far = zone.allocate(TRANSFER_SIZE, { access: ['remote-read', 'remote-write'] });
-  const point = adapter.listen();
+  const client = zone.createEndpoint();
+  const server = zone.createEndpoint();
+  const clientRegion = zone.allocate(TRANSFER_SIZE);
+  const serverRegion = zone.allocate(TRANSFER_SIZE, { access: ['remote-read', 'remote-write'] });
+  const listener = adapter.listen();
   await Promise.all([
-    firstValueFrom(point.requests$).then((request) => request.accept(server, { timeout })),
-    client.connect({ host: point.address, port: point.port, timeout }),
+    firstValueFrom(listener.requests$).then((request) => request.accept(server, { timeout })),
+    client.connect({ host: listener.address, port: listener.port, timeout }),
   ]);
   const wait = { timeout };
   const operations = {
-    send: () => Promise.all([server.receive(far, wait), client.send(near, wait)]),
+    send: () => Promise.all([server.receive(serverRegion, wait), client.send(clientRegion, wait)]),
     // A write may complete before it is placed, but a send cannot overtake it.
     write: () =>
       Promise.all([
         server.receive([], wait),
-        client.write(near, far.remote(), wait),
+        client.write(clientRegion, serverRegion.remote(), wait),
         client.send([], wait),
       ]),
-    read: () => client.read(near, far.remote(), wait),
+    read: () => client.read(clientRegion, serverRegion.remote(), wait),
   };
   for (const [name, operation] of Object.entries(operations)) {
     const expected = randomFillSync(Buffer.alloc(TRANSFER_SIZE));
-    (name === 'read' ? far : near).bytes.set(expected);
+    (name === 'read' ? serverRegion : clientRegion).bytes.set(expected);
     await operation();
-    if (!expected.equals((name === 'read' ? near : far).bytes)) return name;
+    if (!expected.equals((name === 'read' ? clientRegion : serverRegion).bytes)) return name;
   }
   return undefined;
 }

@@ -3,7 +3,7 @@ import type { Fault } from '../../ffi/rdma/faults.js';
 /** The outcome of one check. Its keys and values are those of `udapl doctor --json`. */
 export interface Finding {
   readonly check: Fault['kind'] | 'memlock' | 'dat-conf' | 'loopback';
-  /** A warning is something that nothing on this machine is known to need. */
+  /** A warning is a fault in something that may be unused. It does not fail the command. */
   readonly status: 'ok' | 'warning' | 'failed';
   readonly adapter?: string;
   readonly message: string;

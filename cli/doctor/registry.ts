@@ -3,12 +3,17 @@ import { DatError, openAdapter } from '../../dat/index.js';
 import { readRegistry } from '../../provider/dat-conf.js';
 import type { Finding } from './finding.js';
 
-/** Each name costs a survey of the devices. Debian's own file has about sixty. */
+/**
+ * Opening a name enumerates every device, so the count is bounded. Debian's own file has about
+ * sixty.
+ */
 const MAX_NAMES = 256;
 const MAX_SHOWN = 5;
 
-/** The lines of `openAdapter`'s error that are about entries which match no device or port. */
-function whyStale(name: string, lines: string[]): string[] {
+/**
+ * Returns the reasons in `openAdapter`'s error that concern entries with no such device or port.
+ */
+function whyStale(name: string, linePrefixes: string[]): string[] {
   try {
     openAdapter(name).close();
     return [];
@@ -16,7 +21,7 @@ function whyStale(name: string, lines: string[]): string[] {
     if (!(error instanceof DatError)) throw error;
     return error.message
       .split('\n  ')
-      .filter((reason) => lines.some((line) => reason.startsWith(line)))
+      .filter((reason) => linePrefixes.some((prefix) => reason.startsWith(prefix)))
       .filter((reason) => !reason.includes(': Could not open '));
   }
 }
@@ -27,8 +32,8 @@ export function checkRegistry(): Finding[] {
   const names = allNames.slice(0, MAX_NAMES);
   const stale = names.flatMap((name) => {
     const own = entries.filter((entry) => entry.name === name);
-    const lines = own.map(({ line }) => `${path} line ${line}: `);
-    return whyStale(name, lines);
+    const linePrefixes = own.map(({ line }) => `${path} line ${line}: `);
+    return whyStale(name, linePrefixes);
   });
   const faults = [...problems, ...stale];
   if (allNames.length > MAX_NAMES)

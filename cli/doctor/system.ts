@@ -1,4 +1,4 @@
-/** Checks what stands between a program and a device: libraries, kernel, drivers and ports. */
+/** Checks the RDMA stack: rdma-core's libraries, the kernel's devices, their drivers and ports. */
 import { existsSync } from 'node:fs';
 import {
   connectionManagerFault,
@@ -13,7 +13,9 @@ export interface SystemReport {
   readonly findings: Finding[];
   /** The RDMA devices that should now open. */
   readonly usable: string[];
-  /** Whether every device told its ports, so that a name can be known to match none. */
+  /**
+   * Whether every device's ports could be listed. Only then can a dat.conf name be called stale.
+   */
   readonly complete: boolean;
 }
 
@@ -22,7 +24,7 @@ export function checkSystem(wanted: string | undefined): SystemReport {
   const devices = kernelDevices();
   const missing = libraryFault();
   const examined = missing === undefined ? examineAdapters() : [];
-  const noManager = examined.length > 0 ? connectionManagerFault() : undefined;
+  const cmFault = examined.length > 0 ? connectionManagerFault() : undefined;
   const findings: Finding[] = [
     missing === undefined
       ? { check: 'library', status: 'ok', message: 'libibverbs and librdmacm are installed' }
@@ -30,13 +32,13 @@ export function checkSystem(wanted: string | undefined): SystemReport {
     devices.length > 0
       ? { check: 'kernel-device', status: 'ok', message: `the kernel has ${devices.join(', ')}` }
       : noKernelDevice(),
-    ...(noManager === undefined ? [] : [findingOf(noManager, 'failed')]),
+    ...(cmFault === undefined ? [] : [findingOf(cmFault, 'failed')]),
     ...examined.flatMap((examination) => findingsOf(examination, wanted)),
   ];
   const adapters = examined.map(({ adapter }) => adapter);
   return {
     findings,
-    usable: adapters.flatMap(({ name, problem }) => ((problem ?? noManager) ? [] : name)),
+    usable: adapters.flatMap(({ name, problem }) => ((problem ?? cmFault) ? [] : name)),
     complete: adapters.filter(({ ports }) => ports.length > 0).length >= devices.length,
   };
 }

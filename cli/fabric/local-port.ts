@@ -1,4 +1,6 @@
-/** What `udapl fabric` and `udapl counters` share: the port to ask through, and how long to wait. */
+/**
+ * The options that `udapl fabric` and `udapl counters` share: the local port, timeout and retries.
+ */
 import type { Command } from 'commander';
 import { MAX_PORT, MAX_RETRIES, MAX_TIMEOUT } from '../../mad/arguments.js';
 import { type MadPort, type MadWaitOptions, openMadDevice } from '../../mad/index.js';
@@ -23,11 +25,11 @@ export function withLocalPortOptions(command: Command): Command {
 
 export async function throughLocalPort<Result>(
   { adapter, devicePort, timeout, retries }: LocalPortOptions,
-  ask: (port: MadPort, wait: MadWaitOptions) => Promise<Result>,
+  query: (port: MadPort, wait: MadWaitOptions) => Promise<Result>,
 ): Promise<Result> {
   const device = openMadDevice(adapter);
   try {
-    return await ask(device.port(devicePort), { timeout, retries });
+    return await query(device.port(devicePort), { timeout, retries });
   } finally {
     device.close();
   }

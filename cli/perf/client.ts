@@ -10,7 +10,13 @@ import {
 } from '../../dat/index.js';
 import { printable } from '../../support/printable.js';
 import { CommandError } from '../terminal.js';
-import { type Areas, fillPattern, type Initiator, Lane, SERVER_SEED } from './lane.js';
+import {
+  type Buffers,
+  fillPattern,
+  type Initiator,
+  Connection,
+  SERVER_SEED,
+} from './connection.js';
 import { LATENCY_DEPTH, latencyInitiator } from './latency.js';
 import { decodeHello, encodeHello, isLatency, operationOf, type Plan } from './plan.js';
 import { throughputDepth, throughputInitiator } from './throughput.js';
@@ -31,14 +37,19 @@ export interface Result extends Plan, Figures {
 export interface Timing {
   /** By default, about a second's worth. */
   readonly iterations?: number;
-  /** The warm-up ends after this many milliseconds, if the run is still getting faster. */
+  /** The longest warm-up, in milliseconds. It ends sooner once the rate has stopped rising. */
   readonly warmUp?: number;
+  /** Called between the warm-up and the timed run. */
   readonly onWarm?: () => void;
 }
 
 export const DEFAULT_WARM_UP_MS = 4000;
 
-/** The JIT needs both time and repetitions; a slow link or a large message needs fewer of those. */
+/**
+ * The JIT needs both time and repetitions. The warm-up ends once it has done `operations` or moved
+ * `bytes`, and the rate has not risen by a factor of `gain` for `steadyMs`. Its rounds double in
+ * length until one takes `roundMs`.
+ */
 const WARM_UP = {
   steadyMs: 300,
   gain: 1.1,
@@ -46,7 +57,9 @@ const WARM_UP = {
   bytes: 2 ** 29,
   roundMs: 50,
 };
-/** Progress is drawn between rounds, while the clock is stopped. */
+/**
+ * The length of a timed round. The progress bar is drawn between rounds, with the clock stopped.
+ */
 const ROUND_MS = 250;
 const DEFAULT_RUN_MS = 1000;
 const SILENCE_MS = 30_000;
@@ -59,10 +72,14 @@ export async function measure(
   { iterations, warmUp = DEFAULT_WARM_UP_MS, onWarm }: Timing,
 ): Promise<Result> {
   const latency = isLatency(plan.test);
-  const lane = new Lane(adapter, plan, latency ? LATENCY_DEPTH : throughputDepth(plan.test));
-  const initiator = latency ? latencyInitiator(lane) : throughputInitiator(lane);
-  const run = new Run(lane, initiator, await connect(lane, address));
-  const { endpoint } = lane;
+  const connection = new Connection(
+    adapter,
+    plan,
+    latency ? LATENCY_DEPTH : throughputDepth(plan.test),
+  );
+  const initiator = latency ? latencyInitiator(connection) : throughputInitiator(connection);
+  const run = new Run(connection, initiator, await connect(connection, address));
+  const { endpoint } = connection;
   const link = endpoint.link as Link;
   const watchdog = watchForSilence(endpoint);
   let figures;
@@ -70,7 +87,7 @@ export async function measure(
     const perMs = await run.warmUp(warmUp);
     onWarm?.();
     figures = await run.time(iterations ?? Math.ceil(perMs * DEFAULT_RUN_MS), perMs);
-    await run.sayFarewell();
+    await run.signalFinished();
   } catch (error) {
     if (endpoint.state !== 'disconnected') throw error;
     throw endpoint.error ?? new CommandError('The server went away or fell silent during the run');
@@ -82,21 +99,21 @@ export async function measure(
 }
 
 async function connect(
-  lane: Lane,
+  connection: Connection,
   address: { host: string; port: number },
-): Promise<Areas<RemoteSegment>> {
-  const privateData = encodeHello(lane.plan, lane.region.remote());
+): Promise<Buffers<RemoteSegment>> {
+  const privateData = encodeHello(connection.plan, connection.region.remote());
   try {
-    const accepted = await lane.endpoint.connect({ ...address, privateData });
-    return lane.locate(decodeHello(accepted.privateData).memory);
+    const accepted = await connection.endpoint.connect({ ...address, privateData });
+    return connection.peerBuffers(decodeHello(accepted.privateData).memory);
   } catch (error) {
-    const said = error instanceof DatError ? error.privateData : undefined;
-    const [reason] = new TextDecoder().decode(said).split('\0');
+    const rejection = error instanceof DatError ? error.privateData : undefined;
+    const [reason] = new TextDecoder().decode(rejection).split('\0');
     throw reason === '' ? error : new CommandError(`The server refused: ${printable(reason)}`);
   }
 }
 
-/** A host that loses power closes nothing, so only the lack of completions shows it. */
+/** Disconnects if completions stop, which is the only sign of a host that has lost power. */
 function watchForSilence(endpoint: Endpoint): NodeJS.Timeout {
   let before = 0;
   return setInterval(() => {
@@ -111,22 +128,28 @@ class Run {
   private seed = SERVER_SEED;
 
   constructor(
-    private readonly lane: Lane,
+    private readonly connection: Connection,
     private readonly initiator: Initiator,
-    private readonly server: Areas<RemoteSegment>,
+    private readonly server: Buffers<RemoteSegment>,
   ) {}
 
-  /** Runs until it has stopped getting faster. Gives the rate that it reached, in operations a millisecond. */
+  /** Runs until the rate stops rising. Returns that rate, in operations per millisecond. */
   async warmUp(maxMs: number): Promise<number> {
-    const wanted = Math.min(WARM_UP.operations, WARM_UP.bytes / this.lane.plan.size);
-    let [total, totalMs, perMs, fasterAt] = [0, 0, 0, 0];
-    const isWarm = (): boolean => total >= wanted && totalMs - fasterAt >= WARM_UP.steadyMs;
-    this.renewBytes();
+    const wanted = Math.min(WARM_UP.operations, WARM_UP.bytes / this.connection.plan.size);
+    let total = 0;
+    let totalMs = 0;
+    let perMs = 0;
+    let lastGainMs = 0;
+    const isWarm = (): boolean => total >= wanted && totalMs - lastGainMs >= WARM_UP.steadyMs;
+    this.resetBuffers();
     for (let count = 1; totalMs < maxMs && !isWarm();) {
       const ms = await this.round(count, this.samples(count));
       total += count;
       totalMs += ms;
-      if (count / ms > perMs * WARM_UP.gain) [perMs, fasterAt] = [count / ms, totalMs];
+      if (count / ms > perMs * WARM_UP.gain) {
+        perMs = count / ms;
+        lastGainMs = totalMs;
+      }
       if (ms < WARM_UP.roundMs) count *= 2;
     }
     await this.checkBytes();
@@ -134,9 +157,9 @@ class Run {
   }
 
   async time(iterations: number, perMs: number): Promise<Figures> {
-    const { test, size } = this.lane.plan;
-    // Each round ends with an empty pipeline, so it must be many times longer than that.
-    const perRound = Math.max(Math.ceil(perMs * ROUND_MS), 16 * this.lane.depth);
+    const { test, size } = this.connection.plan;
+    // The send queue drains at the end of each round, so a round must be many times its depth.
+    const perRound = Math.max(Math.ceil(perMs * ROUND_MS), 16 * this.connection.depth);
     const micros = this.samples(iterations);
     const bar = new SingleBar({
       format: `${test} {bar} {percentage}%`,
@@ -144,7 +167,7 @@ class Run {
       linewrap: true,
     });
     let ms = 0;
-    this.renewBytes();
+    this.resetBuffers();
     bar.start(iterations, 0);
     try {
       for (let done = 0; done < iterations; done += perRound) {
@@ -161,16 +184,18 @@ class Run {
     return { iterations, messagesPerSecond, mebibytesPerSecond };
   }
 
-  /** The read proves that the write has landed, which a completion does not on iWARP. */
-  async sayFarewell(): Promise<void> {
-    const { endpoint, mine } = this.lane;
-    mine.farewell.bytes.fill(1);
-    await endpoint.write(mine.farewell, this.server.farewell);
-    await endpoint.read(mine.farewell, this.server.farewell);
+  /**
+   * Sets the server's flag. On iWARP a completed write may not be placed yet, so a read follows.
+   */
+  async signalFinished(): Promise<void> {
+    const { endpoint, local } = this.connection;
+    local.finishedFlag.bytes.fill(1);
+    await endpoint.write(local.finishedFlag, this.server.finishedFlag);
+    await endpoint.read(local.finishedFlag, this.server.finishedFlag);
   }
 
   private samples(count: number): Float32Array {
-    return new Float32Array(isLatency(this.lane.plan.test) ? count : 0);
+    return new Float32Array(isLatency(this.connection.plan.test) ? count : 0);
   }
 
   private async round(count: number, micros: Float32Array): Promise<number> {
@@ -179,27 +204,30 @@ class Run {
     return performance.now() - start;
   }
 
-  /** Makes sure that what earlier rounds left behind cannot pass the next check. */
-  private renewBytes(): void {
-    const { mine, plan } = this.lane;
-    if (operationOf(plan.test) !== 'read') fillPattern(mine.outbox.bytes, ++this.seed);
+  /** Changes the buffers, so that data left by earlier rounds cannot pass the next `checkBytes`. */
+  private resetBuffers(): void {
+    const { local, plan } = this.connection;
+    if (operationOf(plan.test) !== 'read') fillPattern(local.sendBuffer.bytes, ++this.seed);
     else {
-      fillPattern(mine.outbox.bytes, SERVER_SEED);
-      mine.inbox.bytes.fill(0);
+      fillPattern(local.sendBuffer.bytes, SERVER_SEED);
+      local.receiveBuffer.bytes.fill(0);
     }
   }
 
-  /** The inbox holds an echo or what was read; otherwise we fetch what the server got. */
+  /**
+   * Compares the last message with what was sent. Without an echo or a read, it is fetched first.
+   */
   private async checkBytes(): Promise<void> {
-    const { endpoint, mine, plan } = this.lane;
+    const { endpoint, local, plan } = this.connection;
     if (!isLatency(plan.test) && plan.test !== 'read-bw') {
-      await endpoint.read(mine.inbox, this.server.inbox);
+      await endpoint.read(local.receiveBuffer, this.server.receiveBuffer);
     }
-    if (Buffer.compare(mine.inbox.bytes, mine.outbox.bytes) === 0) return;
+    if (Buffer.compare(local.receiveBuffer.bytes, local.sendBuffer.bytes) === 0) return;
     throw new CommandError('The bytes that arrived differ from those that were sent');
   }
 }
 
+/** `legs` is 2 to report half a round trip, and 1 to report a whole one. */
 function percentiles(micros: Float32Array, legs: number): { p50Micros: number; p99Micros: number } {
   micros.sort();
   const at = (share: number): number =>

@@ -1,18 +1,19 @@
 /**
  * The latency tests: one operation at a time. The server echoes a send or a write, and has no part
- * in a read. Each end posts first, and reads the clock and reposts while the message travels.
+ * in a read. Each end posts its next message first, and only then reads the clock and reposts its
+ * receive, so that this work overlaps with the message's flight.
  */
 import { performance } from 'node:perf_hooks';
 import type { CompletionEvent, RemoteSegment, Segment } from '../../dat/index.js';
 import {
-  type Areas,
+  type Buffers,
   type Initiator,
-  type Lane,
-  type Reactor,
+  type Connection,
+  type CompletionHandler,
   ReceiveRing,
   type Responder,
   SUPPRESS,
-} from './lane.js';
+} from './connection.js';
 import { operationOf } from './plan.js';
 
 export const LATENCY_DEPTH = 64;
@@ -21,41 +22,55 @@ const IMMEDIATE = { immediate: 0 } as const;
 const SUPPRESSED_IMMEDIATE = { immediate: 0, suppress: true } as const;
 
 /**
- * A write completes nothing at its target. A polling end watches the last byte, as perftest does;
- * the other styles need an event, from immediate data or, failing that, from an empty send.
+ * An RDMA write has no completion at its target. The poll style polls the buffer's last byte, as
+ * perftest does. The other styles need a completion: from immediate data or, on an adapter without
+ * that, from an empty send.
  */
-const watchesMemory = ({ plan }: Lane): boolean =>
+const pollsMemory = ({ plan }: Connection): boolean =>
   plan.test === 'write-lat' && plan.style === 'poll';
 
-/** Gives the function that starts one leg of a trip, with a post. */
-function poster(lane: Lane, source: Segment, peer: Areas<RemoteSegment>): () => void {
-  const { endpoint, mine, nothing } = lane;
-  const operation = operationOf(lane.plan.test);
+/** Returns a function that posts one leg of a round trip, for the poll and stream styles. */
+function postingLeg(
+  connection: Connection,
+  source: Segment,
+  peer: Buffers<RemoteSegment>,
+): () => void {
+  const { endpoint, local, empty } = connection;
+  const operation = operationOf(connection.plan.test);
   if (operation === 'send') return () => endpoint.postSend(source, SUPPRESS);
-  if (operation === 'read') return () => endpoint.postRead(mine.inbox, peer.outbox);
-  if (watchesMemory(lane)) return () => endpoint.postWrite(source, peer.inbox, SUPPRESS);
+  if (operation === 'read') return () => endpoint.postRead(local.receiveBuffer, peer.sendBuffer);
+  if (pollsMemory(connection))
+    return () => endpoint.postWrite(source, peer.receiveBuffer, SUPPRESS);
   if (endpoint.attributes.immediateData) {
-    return () => endpoint.postWrite(source, peer.inbox, SUPPRESSED_IMMEDIATE);
+    return () => endpoint.postWrite(source, peer.receiveBuffer, SUPPRESSED_IMMEDIATE);
   }
   return () => {
     endpoint.cork();
-    endpoint.postWrite(source, peer.inbox, SUPPRESS);
-    endpoint.postSend(nothing, SUPPRESS);
+    endpoint.postWrite(source, peer.receiveBuffer, SUPPRESS);
+    endpoint.postSend(empty, SUPPRESS);
     endpoint.uncork();
   };
 }
 
-/** The same with a promise call. Nobody need await a send or a write: its failure ends receives. */
-function caller(lane: Lane, source: Segment, peer: Areas<RemoteSegment>): () => Promise<unknown> {
-  const { endpoint, mine, nothing } = lane;
-  const operation = operationOf(lane.plan.test);
+/**
+ * The same for the promise style. A send or write need not be awaited: if one fails, the connection
+ * ends and the awaited receive is flushed.
+ */
+function promiseLeg(
+  connection: Connection,
+  source: Segment,
+  peer: Buffers<RemoteSegment>,
+): () => Promise<unknown> {
+  const { endpoint, local, empty } = connection;
+  const operation = operationOf(connection.plan.test);
   if (operation === 'send') return () => endpoint.send(source);
-  if (operation === 'read') return () => endpoint.read(mine.inbox, peer.outbox);
-  if (endpoint.attributes.immediateData) return () => endpoint.write(source, peer.inbox, IMMEDIATE);
+  if (operation === 'read') return () => endpoint.read(local.receiveBuffer, peer.sendBuffer);
+  if (endpoint.attributes.immediateData)
+    return () => endpoint.write(source, peer.receiveBuffer, IMMEDIATE);
   return () => {
     endpoint.cork();
-    void endpoint.write(source, peer.inbox);
-    const sent = endpoint.send(nothing);
+    void endpoint.write(source, peer.receiveBuffer);
+    const sent = endpoint.send(empty);
     endpoint.uncork();
     return sent;
   };
@@ -64,6 +79,7 @@ function caller(lane: Lane, source: Segment, peer: Areas<RemoteSegment>): () => 
 /** Times back-to-back trips with one reading of the clock each. */
 class Stopwatch {
   laps = 0;
+  /** It starts as a fraction so that V8 stores the field as a double from the beginning. */
   private last = 0.5;
   private micros: Float32Array = new Float32Array(0);
 
@@ -80,65 +96,69 @@ class Stopwatch {
   }
 }
 
-class Pinger implements Initiator, Reactor {
+/** The client in the poll and stream styles. */
+class LatencyClient implements Initiator, CompletionHandler {
   done = false;
   protected post: (() => void) | undefined = undefined;
   private count = 0;
   private readonly stopwatch = new Stopwatch();
 
-  constructor(protected readonly lane: Lane) {
-    lane.postReceives(lane.mine.inbox);
+  constructor(protected readonly connection: Connection) {
+    connection.postReceives(connection.local.receiveBuffer);
   }
 
-  run(server: Areas<RemoteSegment>, count: number, micros: Float32Array): Promise<void> {
-    this.post ??= poster(this.lane, this.lane.mine.outbox, server);
+  run(server: Buffers<RemoteSegment>, count: number, micros: Float32Array): Promise<void> {
+    this.post ??= postingLeg(this.connection, this.connection.local.sendBuffer, server);
     this.count = count;
     this.done = false;
     this.stopwatch.start(micros);
     this.ping();
-    return this.lane.drive(this);
+    return this.connection.drive(this);
   }
 
-  react(event: CompletionEvent): void {
-    this.answered();
-    if (event.operation === 'receive') this.lane.endpoint.postReceive(event.segment);
+  onCompletion(event: CompletionEvent): void {
+    this.onEcho();
+    if (event.operation === 'receive') this.connection.endpoint.postReceive(event.segment);
   }
 
   protected ping(): void {
     this.post?.();
   }
 
-  protected answered(): void {
+  protected onEcho(): void {
     this.done = this.stopwatch.laps + 1 === this.count;
     if (!this.done) this.ping();
     this.stopwatch.lap();
   }
 }
 
-class WatchingPinger extends Pinger {
-  private readonly sent = this.lane.mine.outbox.bytes.subarray(-1);
-  private readonly echoed = this.lane.mine.inbox.bytes.subarray(-1);
+/**
+ * The client of a polled `write-lat`. The last byte is a sequence number, which the server echoes.
+ */
+class MemoryPollingClient extends LatencyClient {
+  private readonly sent = this.connection.local.sendBuffer.bytes.subarray(-1);
+  private readonly echoed = this.connection.local.receiveBuffer.bytes.subarray(-1);
 
   protected override ping(): void {
     this.sent[0] = this.echoed[0] + 1;
     super.ping();
   }
 
-  look(): void {
-    if (this.echoed[0] === this.sent[0]) this.answered();
+  pollMemory(): void {
+    if (this.echoed[0] === this.sent[0]) this.onEcho();
   }
 }
 
-export function latencyInitiator(lane: Lane): Initiator {
-  if (lane.plan.style !== 'promise')
-    return new (watchesMemory(lane) ? WatchingPinger : Pinger)(lane);
-  const echoes = new ReceiveRing(lane, lane.mine.inbox);
+export function latencyInitiator(connection: Connection): Initiator {
+  if (connection.plan.style !== 'promise')
+    return new (pollsMemory(connection) ? MemoryPollingClient : LatencyClient)(connection);
+  const echoes = new ReceiveRing(connection, connection.local.receiveBuffer);
   const stopwatch = new Stopwatch();
-  const isEchoed = lane.plan.test !== 'read-lat';
+  const isEchoed = connection.plan.test !== 'read-lat';
   let ping: (() => Promise<unknown>) | undefined;
   return {
     async run(server, count, micros) {
-      ping ??= caller(lane, lane.mine.outbox, server);
+      ping ??= promiseLeg(connection, connection.local.sendBuffer, server);
       stopwatch.start(micros);
       let started = ping();
       for (let left = count; left > 0; left--) {
@@ -151,14 +171,17 @@ export function latencyInitiator(lane: Lane): Initiator {
   };
 }
 
-export function latencyResponder(lane: Lane, client: Areas<RemoteSegment>): Responder {
-  const { endpoint } = lane;
-  const { inbox } = lane.mine;
-  if (lane.plan.style === 'promise') {
-    const pings = new ReceiveRing(lane, inbox);
+export function latencyResponder(
+  connection: Connection,
+  client: Buffers<RemoteSegment>,
+): Responder {
+  const { endpoint } = connection;
+  const { receiveBuffer } = connection.local;
+  if (connection.plan.style === 'promise') {
+    const pings = new ReceiveRing(connection, receiveBuffer);
     return {
       async run() {
-        const echo = caller(lane, inbox, client);
+        const echo = promiseLeg(connection, receiveBuffer, client);
         for (;;) {
           await pings.take();
           void echo();
@@ -167,22 +190,26 @@ export function latencyResponder(lane: Lane, client: Areas<RemoteSegment>): Resp
       },
     };
   }
-  lane.postReceives(inbox);
+  connection.postReceives(receiveBuffer);
   return {
     run() {
-      const echo = poster(lane, inbox, client);
-      const stamp = inbox.bytes.subarray(-1);
+      const echo = postingLeg(connection, receiveBuffer, client);
+      const sequence = receiveBuffer.bytes.subarray(-1);
       let seen = 0;
-      const react = (): void => {
+      const onCompletion = (): void => {
         echo();
-        endpoint.postReceive(inbox);
+        endpoint.postReceive(receiveBuffer);
       };
-      const look = (): void => {
-        if (stamp[0] === seen) return;
-        seen = stamp[0];
+      const pollMemory = (): void => {
+        if (sequence[0] === seen) return;
+        seen = sequence[0];
         echo();
       };
-      return lane.drive({ done: false, react, look: watchesMemory(lane) ? look : undefined });
+      return connection.drive({
+        done: false,
+        onCompletion,
+        pollMemory: pollsMemory(connection) ? pollMemory : undefined,
+      });
     },
   };
 }

@@ -10,7 +10,7 @@ interface Address {
   readonly port: number;
 }
 
-const CHILD_MARK = 'UDAPL_PERF_CHILD';
+const CHILD_VARIABLE = 'UDAPL_PERF_CHILD';
 
 export async function withLocalServer<T>(
   serverArguments: string[],
@@ -19,15 +19,15 @@ export async function withLocalServer<T>(
   const main = new URL('../main.js', import.meta.url);
   const child = fork(main, ['perf', '--server', ...serverArguments], {
     stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
-    env: { ...process.env, [CHILD_MARK]: '1' },
+    env: { ...process.env, [CHILD_VARIABLE]: '1' },
   });
-  const complaint = text(child.stderr as Readable);
+  const stderr = text(child.stderr as Readable);
   const exited = once(child, 'exit') as Promise<[number | null, string | null]>;
   const failure = async (): Promise<never> => {
     const [status, signal] = await exited;
-    const said = (await complaint).trim().replace(/^error: /, '');
+    const message = (await stderr).trim().replace(/^error: /, '');
     throw new CommandError(
-      `The server failed: ${said || `it ended with ${signal ?? status ?? 0}`}`,
+      `The server failed: ${message || `it ended with ${signal ?? status ?? 0}`}`,
     );
   };
   try {
@@ -40,9 +40,9 @@ export async function withLocalServer<T>(
   }
 }
 
-/** In a server that `withLocalServer` started, tells it where to connect. Says whether it did. */
+/** Sends the server's address to `withLocalServer`. Returns false if that is not our parent. */
 export function announceToParent(address: Address): boolean {
-  if (process.env[CHILD_MARK] === undefined || process.send === undefined) return false;
+  if (process.env[CHILD_VARIABLE] === undefined || process.send === undefined) return false;
   if (!process.connected) process.exit(1);
   process.send(address);
   process.on('disconnect', () => process.exit(1));

@@ -1,8 +1,8 @@
-/** What a client asks of a server, and how that travels in the private data of its connect. */
+/** The parameters of a test, and the handshake that carries them in private data. */
 import { RemoteSegment } from '../../dat/index.js';
 import { CommandError } from '../terminal.js';
 
-/** The handshake carries positions in these two lists, so add only at their ends. */
+/** The handshake carries indexes into these two lists, so add only at their ends. */
 export const TESTS = [
   'send-lat',
   'write-lat',
@@ -33,7 +33,12 @@ export const operationOf = (test: Test): 'send' | 'write' | 'read' =>
 
 const MAGIC = 'uprf';
 const VERSION = 1;
-/** Offsets in the handshake, whose numbers are big-endian. */
+/**
+ * Offsets in the private data of the connect and of the accept. Numbers are big-endian.
+ *
+ *     0       4         5      6       7   8      12                           28
+ *     | uprf  | version | test | style | 0 | size | the region's RemoteSegment |
+ */
 const AT = { version: 4, test: 5, style: 6, size: 8, memory: 12, end: 28 } as const;
 
 export function encodeHello({ test, style, size }: Plan, memory: RemoteSegment): Uint8Array {

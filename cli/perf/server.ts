@@ -1,16 +1,16 @@
-/** The server of `udapl perf`. It learns the plan from its client, and only ever answers. */
+/** The server of `udapl perf`. The client chooses the plan, and the server only responds. */
 import { concatMap, firstValueFrom } from 'rxjs';
 import type { ConnectionRequest, InterfaceAdapter, ServicePoint } from '../../dat/index.js';
 import { printable } from '../../support/printable.js';
 import { CommandError } from '../terminal.js';
-import { fillPattern, Lane, type Responder, SERVER_SEED } from './lane.js';
+import { fillPattern, Connection, type Responder, SERVER_SEED } from './connection.js';
 import { LATENCY_DEPTH, latencyResponder } from './latency.js';
 import { decodeHello, encodeHello, isLatency, type Test } from './plan.js';
 import { throughputDepth, throughputResponder } from './throughput.js';
 
 interface Admitted {
   readonly request: ConnectionRequest;
-  readonly lane: Lane;
+  readonly connection: Connection;
   readonly responder: Responder;
 }
 
@@ -20,34 +20,40 @@ export async function serve(
   listener: ServicePoint,
   test: Test,
 ): Promise<void> {
-  const { request, lane, responder } = await firstValueFrom(
+  const { request, connection, responder } = await firstValueFrom(
     listener.requests$.pipe(concatMap((request) => admit(adapter, request, test))),
   );
-  const { endpoint, plan, region, mine } = lane;
+  const { endpoint, plan, region, local } = connection;
   await request.accept(endpoint, { privateData: encodeHello(plan, region.remote()) });
   listener.close();
   try {
     await responder.run();
   } catch (error) {
-    if (mine.farewell.bytes[0] !== 0) return;
+    if (local.finishedFlag.bytes[0] !== 0) return;
     if (endpoint.state !== 'disconnected') throw error;
     throw endpoint.error ?? new CommandError('The client went away before it had finished');
   }
 }
 
-/** Gets ready for a client, or tells it why not. */
+/** Sets up an endpoint for a request. On failure, rejects it with the reason and returns []. */
 function admit(adapter: InterfaceAdapter, request: ConnectionRequest, test: Test): Admitted[] {
-  let lane;
+  let connection;
   try {
     const { plan, memory } = decodeHello(request.privateData);
     if (plan.test !== test) throw new CommandError(`the server runs ${test}, not ${plan.test}`);
-    lane = new Lane(adapter, plan, isLatency(test) ? LATENCY_DEPTH : throughputDepth(test));
-    const client = lane.locate(memory);
-    fillPattern(lane.mine.outbox.bytes, SERVER_SEED);
-    const responder = isLatency(test) ? latencyResponder(lane, client) : throughputResponder(lane);
-    return [{ request, lane, responder }];
+    connection = new Connection(
+      adapter,
+      plan,
+      isLatency(test) ? LATENCY_DEPTH : throughputDepth(test),
+    );
+    const client = connection.peerBuffers(memory);
+    fillPattern(connection.local.sendBuffer.bytes, SERVER_SEED);
+    const responder = isLatency(test)
+      ? latencyResponder(connection, client)
+      : throughputResponder(connection);
+    return [{ request, connection, responder }];
   } catch (error) {
-    lane?.close();
+    connection?.close();
     const { message } = error as Error;
     const limit = adapter.attributes.maxPrivateData.reject;
     request.reject({ privateData: Buffer.from(message).subarray(0, limit) });

@@ -1,125 +1,137 @@
 /**
  * The rate and bandwidth tests: many operations in flight, posted in corked batches.
  *
- * iWARP breaks a connection that sends with no receive posted, so the server grants credit: an
- * empty message for each quarter of its queue that it has reposted. The client ends a round of
- * sends or writes with an empty message, and the server's answer to that, its tally, stops the clock.
+ * On iWARP a send that finds no receive breaks the connection, so sends need credit. The client
+ * starts with a credit for each of the server's receives.
+ *
+ *     client                              server
+ *       ── data, a credit for each send ──▶
+ *       ◀──────── empty: a credit grant ───   after reposting a quarter of its receives
+ *       ── empty: the end of the round ───▶   after sends or writes, but not after reads
+ *       ◀──── 4 bytes: its message count ──   which stops the client's clock
  */
 import type { CompletionEvent, RemoteSegment } from '../../dat/index.js';
 import { CommandError } from '../terminal.js';
 import {
-  type Areas,
+  type Buffers,
   type Initiator,
-  type Lane,
-  type Reactor,
+  type Connection,
+  type CompletionHandler,
   ReceiveRing,
   type Responder,
   SUPPRESS,
-} from './lane.js';
+} from './connection.js';
 import { operationOf, type Test } from './plan.js';
 
 /** perftest keeps 128 in flight for bandwidth. */
 export const throughputDepth = (test: Test): number => (test === 'send-rate' ? 1024 : 128);
 
-const grantOf = (lane: Lane): number => lane.depth / 4;
-const batchOf = (lane: Lane): number => lane.depth / 8;
-const TALLY_MASK = 2 ** 30 - 1;
+const grantSize = (connection: Connection): number => connection.depth / 4;
+const batchSize = (connection: Connection): number => connection.depth / 8;
+/** Counts wrap at 30 bits, so that V8 keeps them as small integers. */
+const COUNT_MASK = 2 ** 30 - 1;
 
-const tallyOf = ({ mine }: Lane): DataView =>
-  new DataView(mine.tally.bytes.buffer, mine.tally.bytes.byteOffset, mine.tally.length);
+const messageCountView = ({ local }: Connection): DataView =>
+  new DataView(
+    local.messageCount.bytes.buffer,
+    local.messageCount.bytes.byteOffset,
+    local.messageCount.length,
+  );
 
-/** What the client may send, and what it has sent. */
-class Account {
+/** The client's credit, and its count of sent messages to compare with the server's. */
+class CreditLedger {
   credit: number;
   private sent = 0;
   private readonly grant: number;
-  private readonly tally: DataView;
+  private readonly messageCount: DataView;
 
-  constructor(lane: Lane) {
-    this.credit = lane.depth;
-    this.grant = grantOf(lane);
-    this.tally = tallyOf(lane);
+  constructor(connection: Connection) {
+    this.credit = connection.depth;
+    this.grant = grantSize(connection);
+    this.messageCount = messageCountView(connection);
   }
 
   spend(messages: number): void {
     this.credit -= messages;
-    this.sent = (this.sent + messages) & TALLY_MASK;
+    this.sent = (this.sent + messages) & COUNT_MASK;
   }
 
-  /** Takes in a message from the server, and says whether it ends the round. */
-  settle({ length }: CompletionEvent): boolean {
+  /** Handles a credit grant or a message count. Returns true for a count, which ends the round. */
+  onServerMessage({ length }: CompletionEvent): boolean {
     if (length === 0) {
       this.credit += this.grant;
       return false;
     }
-    const received = this.tally.getUint32(0);
+    const received = this.messageCount.getUint32(0);
     if (received === this.sent) return true;
     throw new CommandError(`The server counted ${received} messages, but ${this.sent} were sent`);
   }
 }
 
-class Streamer implements Initiator, Reactor {
+/** The client in the poll and stream styles. */
+class ThroughputClient implements Initiator, CompletionHandler {
   done = false;
-  private server: Areas<RemoteSegment> | undefined = undefined;
+  private server: Buffers<RemoteSegment> | undefined = undefined;
   private unposted = 0;
   private batchesInFlight = 0;
-  private tallyWanted = false;
+  private needsEndMarker = false;
   private readonly operation: 'send' | 'write' | 'read';
   private readonly batch: number;
-  private readonly account: Account;
+  private readonly ledger: CreditLedger;
 
-  constructor(private readonly lane: Lane) {
-    this.operation = operationOf(lane.plan.test);
-    this.batch = batchOf(lane);
-    this.account = new Account(lane);
-    lane.postReceives(lane.mine.tally);
+  constructor(private readonly connection: Connection) {
+    this.operation = operationOf(connection.plan.test);
+    this.batch = batchSize(connection);
+    this.ledger = new CreditLedger(connection);
+    connection.postReceives(connection.local.messageCount);
   }
 
-  run(server: Areas<RemoteSegment>, count: number): Promise<void> {
+  run(server: Buffers<RemoteSegment>, count: number): Promise<void> {
     this.server = server;
     this.unposted = count;
-    this.tallyWanted = this.operation !== 'read';
+    this.needsEndMarker = this.operation !== 'read';
     this.done = false;
-    this.fill();
-    return this.lane.drive(this);
+    this.fillSendQueue();
+    return this.connection.drive(this);
   }
 
-  react(event: CompletionEvent): void {
+  onCompletion(event: CompletionEvent): void {
     if (event.operation === 'receive') {
-      if (this.account.settle(event)) this.done = true;
-      this.lane.endpoint.postReceive(event.segment);
+      if (this.ledger.onServerMessage(event)) this.done = true;
+      this.connection.endpoint.postReceive(event.segment);
     } else if (--this.batchesInFlight === 0 && this.operation === 'read') {
       this.done = this.unposted === 0;
     }
-    this.fill();
+    this.fillSendQueue();
   }
 
-  private fill(): void {
-    const { endpoint, nothing } = this.lane;
-    const { account } = this;
+  private fillSendQueue(): void {
+    const { endpoint, empty } = this.connection;
+    const { ledger } = this;
     while (this.unposted > 0) {
       const count = Math.min(this.batch, this.unposted);
       const messages = this.operation === 'send' ? count : 0;
-      if (endpoint.requestsAvailable < count || account.credit < messages) return;
-      account.spend(messages);
+      if (endpoint.requestsAvailable < count || ledger.credit < messages) return;
+      ledger.spend(messages);
       this.postBatch(count);
     }
-    if (!this.tallyWanted || endpoint.requestsAvailable === 0 || account.credit === 0) return;
-    this.tallyWanted = false;
-    account.spend(1);
-    endpoint.postSend(nothing, SUPPRESS);
+    if (!this.needsEndMarker || endpoint.requestsAvailable === 0 || ledger.credit === 0) return;
+    this.needsEndMarker = false;
+    ledger.spend(1);
+    endpoint.postSend(empty, SUPPRESS);
   }
 
-  /** Operations complete in order, so one event speaks for the batch. */
+  /** Operations complete in order, so only the last of a batch needs a completion. */
   private postBatch(count: number): void {
-    const { endpoint, mine } = this.lane;
-    const server = this.server as Areas<RemoteSegment>;
+    const { endpoint, local } = this.connection;
+    const server = this.server as Buffers<RemoteSegment>;
     endpoint.cork();
     for (let left = count; left > 0; left--) {
       const options = left > 1 ? SUPPRESS : undefined;
-      if (this.operation === 'send') endpoint.postSend(mine.outbox, options);
-      else if (this.operation === 'write') endpoint.postWrite(mine.outbox, server.inbox, options);
-      else endpoint.postRead(mine.inbox, server.outbox, options);
+      if (this.operation === 'send') endpoint.postSend(local.sendBuffer, options);
+      else if (this.operation === 'write')
+        endpoint.postWrite(local.sendBuffer, server.receiveBuffer, options);
+      else endpoint.postRead(local.receiveBuffer, server.sendBuffer, options);
     }
     endpoint.uncork();
     this.unposted -= count;
@@ -127,111 +139,117 @@ class Streamer implements Initiator, Reactor {
   }
 }
 
-class PromiseStreamer implements Initiator {
+class PromiseThroughputClient implements Initiator {
   private readonly operation: 'send' | 'write' | 'read';
-  private readonly account: Account;
-  private readonly notes: ReceiveRing;
+  private readonly ledger: CreditLedger;
+  private readonly receives: ReceiveRing;
 
-  constructor(private readonly lane: Lane) {
-    this.operation = operationOf(lane.plan.test);
-    this.account = new Account(lane);
-    this.notes = new ReceiveRing(lane, lane.mine.tally);
+  constructor(private readonly connection: Connection) {
+    this.operation = operationOf(connection.plan.test);
+    this.ledger = new CreditLedger(connection);
+    this.receives = new ReceiveRing(connection, connection.local.messageCount);
   }
 
-  async run(server: Areas<RemoteSegment>, count: number): Promise<void> {
-    const { lane, account, operation } = this;
-    const batch = batchOf(lane);
+  async run(server: Buffers<RemoteSegment>, count: number): Promise<void> {
+    const { connection, ledger, operation } = this;
+    const batch = batchSize(connection);
     const inFlight = [];
     for (let left = count; left > 0; left -= batch) {
       const size = Math.min(batch, left);
-      if (inFlight.length * batch === lane.depth) await inFlight.shift();
+      if (inFlight.length * batch === connection.depth) await inFlight.shift();
       if (operation === 'send') {
-        while (account.credit < size) await this.hear();
-        account.spend(size);
+        while (ledger.credit < size) await this.receiveFromServer();
+        ledger.spend(size);
       }
       inFlight.push(this.startBatch(server, size));
     }
-    if (operation !== 'read') await this.awaitTally();
+    if (operation !== 'read') await this.endRound();
     await Promise.all(inFlight);
   }
 
-  /** Operations complete in order, so the last promise speaks for the batch. */
-  private startBatch(server: Areas<RemoteSegment>, count: number): Promise<unknown> {
-    const { endpoint, mine } = this.lane;
+  /** Operations complete in order, so only the last promise of a batch is awaited. */
+  private startBatch(server: Buffers<RemoteSegment>, count: number): Promise<unknown> {
+    const { endpoint, local } = this.connection;
     let last;
     endpoint.cork();
     do {
-      if (this.operation === 'send') last = endpoint.send(mine.outbox);
-      else if (this.operation === 'write') last = endpoint.write(mine.outbox, server.inbox);
-      else last = endpoint.read(mine.inbox, server.outbox);
+      if (this.operation === 'send') last = endpoint.send(local.sendBuffer);
+      else if (this.operation === 'write')
+        last = endpoint.write(local.sendBuffer, server.receiveBuffer);
+      else last = endpoint.read(local.receiveBuffer, server.sendBuffer);
     } while (--count > 0);
     endpoint.uncork();
     return last;
   }
 
-  private async awaitTally(): Promise<void> {
-    while (this.account.credit === 0) await this.hear();
-    this.account.spend(1);
-    void this.lane.endpoint.send(this.lane.nothing);
-    while (!(await this.hear()));
+  private async endRound(): Promise<void> {
+    while (this.ledger.credit === 0) await this.receiveFromServer();
+    this.ledger.spend(1);
+    void this.connection.endpoint.send(this.connection.empty);
+    while (!(await this.receiveFromServer()));
   }
 
-  private async hear(): Promise<boolean> {
-    const note = await this.notes.take();
-    this.notes.refill();
-    return this.account.settle(note);
+  private async receiveFromServer(): Promise<boolean> {
+    const message = await this.receives.take();
+    this.receives.refill();
+    return this.ledger.onServerMessage(message);
   }
 }
 
-export function throughputInitiator(lane: Lane): Initiator {
-  return lane.plan.style === 'promise' ? new PromiseStreamer(lane) : new Streamer(lane);
+export function throughputInitiator(connection: Connection): Initiator {
+  return connection.plan.style === 'promise'
+    ? new PromiseThroughputClient(connection)
+    : new ThroughputClient(connection);
 }
 
-/** Counts messages, and reposts their receives a grant at a time. */
-class Sink implements Responder, Reactor {
+/** The server. It counts messages, and reposts their receives in batches, each with a grant. */
+class ThroughputServer implements Responder, CompletionHandler {
   readonly done = false;
   private received = 0;
-  private used = 0;
+  private consumed = 0;
   private readonly grant: number;
-  private readonly tally: DataView;
+  private readonly messageCount: DataView;
   private readonly ring: ReceiveRing | undefined = undefined;
 
-  constructor(private readonly lane: Lane) {
-    this.grant = grantOf(lane);
-    this.tally = tallyOf(lane);
-    if (lane.plan.style === 'promise') this.ring = new ReceiveRing(lane, lane.mine.inbox);
-    else lane.postReceives(lane.mine.inbox);
+  constructor(private readonly connection: Connection) {
+    this.grant = grantSize(connection);
+    this.messageCount = messageCountView(connection);
+    if (connection.plan.style === 'promise')
+      this.ring = new ReceiveRing(connection, connection.local.receiveBuffer);
+    else connection.postReceives(connection.local.receiveBuffer);
   }
 
   async run(): Promise<void> {
-    const { lane } = this;
-    // As in perftest, a server whose device does all the work leaves its processor free.
-    const isBystander =
-      operationOf(lane.plan.test) !== 'send' &&
-      !lane.endpoint.adapter.attributes.needsTargetProgress;
-    if (this.ring === undefined) return lane.drive(this, isBystander ? 'stream' : lane.plan.style);
-    for (;;) this.react(await this.ring.take());
+    const { connection } = this;
+    // As in perftest, the target of one-sided operations does not spin if its device does the work.
+    const isPassive =
+      operationOf(connection.plan.test) !== 'send' &&
+      !connection.endpoint.adapter.attributes.needsTargetProgress;
+    if (this.ring === undefined)
+      return connection.drive(this, isPassive ? 'stream' : connection.plan.style);
+    for (;;) this.onCompletion(await this.ring.take());
   }
 
-  react({ length }: CompletionEvent): void {
-    const { endpoint, mine, plan } = this.lane;
-    this.received = (this.received + 1) & TALLY_MASK;
-    if (++this.used === this.grant) this.grantCredit();
+  onCompletion({ length }: CompletionEvent): void {
+    const { endpoint, local, plan } = this.connection;
+    this.received = (this.received + 1) & COUNT_MASK;
+    if (++this.consumed === this.grant) this.grantCredit();
     if (length === plan.size) return;
     if (length !== 0) throw new CommandError(`A message had ${length} bytes, not ${plan.size}`);
-    this.tally.setUint32(0, this.received);
-    endpoint.postSend(mine.tally, SUPPRESS);
+    this.messageCount.setUint32(0, this.received);
+    endpoint.postSend(local.messageCount, SUPPRESS);
   }
 
   private grantCredit(): void {
-    const { endpoint, mine, nothing } = this.lane;
+    const { endpoint, local, empty } = this.connection;
     endpoint.cork();
     if (this.ring !== undefined) this.ring.refill();
-    else for (let i = 0; i < this.used; i++) endpoint.postReceive(mine.inbox);
+    else for (let i = 0; i < this.consumed; i++) endpoint.postReceive(local.receiveBuffer);
     endpoint.uncork();
-    endpoint.postSend(nothing, SUPPRESS);
-    this.used = 0;
+    endpoint.postSend(empty, SUPPRESS);
+    this.consumed = 0;
   }
 }
 
-export const throughputResponder = (lane: Lane): Responder => new Sink(lane);
+export const throughputResponder = (connection: Connection): Responder =>
+  new ThroughputServer(connection);

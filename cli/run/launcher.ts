@@ -1,4 +1,4 @@
-/** Starts the ranks of a job on this machine, and sees that they all end. */
+/** Starts the ranks of a job on this machine, and makes sure that they all end. */
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { constants } from 'node:os';
@@ -17,22 +17,25 @@ export interface JobPlan {
 
 export interface Failure {
   readonly rank: number;
-  /** It completes "rank 2 …". */
+  /** The rest of a sentence that starts with "rank 2", such as "exited with status 1". */
   readonly cause: string;
   readonly status: number;
 }
 
 const PMI_FD = 3;
-const PASSED_ON = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR2', 'SIGCONT'] as const;
-/** The last words of a rank that has exited are ready at once, unless a child holds its socket. */
-const LAST_WORDS_MS = 200;
+const FORWARDED_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR2', 'SIGCONT'] as const;
+/**
+ * How long to wait for an exited rank's PMI socket to close, so that its last commands are read. It
+ * closes at once, unless a child of the rank has inherited it.
+ */
+const PMI_DRAIN_MS = 200;
 
 export class Launcher {
   private readonly server: PmiServer;
-  /** Each leads a process group, which holds whatever it has started. */
+  /** The pids of live ranks. Each leads a process group, which includes its children. */
   private readonly running = new Set<number>();
   private failure: Failure | undefined = undefined;
-  private deadline: Timer | undefined = undefined;
+  private graceTimer: Timer | undefined = undefined;
   private interrupted = false;
 
   constructor(private readonly plan: JobPlan) {
@@ -43,8 +46,8 @@ export class Launcher {
 
   /** Resolves, with the first failure if there was one, when no rank is left. */
   async run(): Promise<Failure | undefined> {
-    for (const signal of PASSED_ON) process.on(signal, () => this.passOn(signal));
-    // A group with no terminal ignores SIGTSTP.
+    for (const signal of FORWARDED_SIGNALS) process.on(signal, () => this.forward(signal));
+    // The ranks' process groups have no terminal, so they would ignore SIGTSTP.
     process.on('SIGTSTP', () => {
       this.signalAll('SIGSTOP');
       process.kill(process.pid, 'SIGSTOP');
@@ -52,7 +55,7 @@ export class Launcher {
     process.on('exit', () => this.signalAll('SIGKILL'));
     for (const stream of [process.stdout, process.stderr]) stream.setMaxListeners(0);
     await Promise.all(Array.from({ length: this.plan.size }, (_, rank) => this.runRank(rank)));
-    this.deadline?.cancel();
+    this.graceTimer?.cancel();
     return this.failure;
   }
 
@@ -67,7 +70,7 @@ export class Launcher {
     }
     const group = child.pid as number;
     const socket = child.stdio[PMI_FD] as Duplex;
-    const heard = new Promise((resolve) => socket.on('close', resolve));
+    const socketClosed = new Promise((resolve) => socket.on('close', resolve));
     this.running.add(group);
     this.server.serve(rank, socket);
     if (this.plan.prefix) {
@@ -77,8 +80,8 @@ export class Launcher {
     const [status, signal] = (await once(child, 'exit')) as [number, NodeJS.Signals | null];
     signalGroup(group, 'SIGKILL');
     this.running.delete(group);
-    const late = new Promise<void>((resolve) => Timer.after(LAST_WORDS_MS, resolve).unref());
-    await Promise.race([heard, late]);
+    const timedOut = new Promise<void>((resolve) => Timer.after(PMI_DRAIN_MS, resolve).unref());
+    await Promise.race([socketClosed, timedOut]);
     socket.destroy();
     if (signal !== null) {
       this.fail({
@@ -93,29 +96,34 @@ export class Launcher {
   private start(rank: number): ChildProcess {
     const [program, ...args] = this.plan.command;
     const output = this.plan.prefix ? 'pipe' : 'inherit';
-    const place = { PMI_FD: `${PMI_FD}`, PMI_RANK: `${rank}`, PMI_SIZE: `${this.plan.size}` };
+    const pmiVariables = {
+      PMI_FD: `${PMI_FD}`,
+      PMI_RANK: `${rank}`,
+      PMI_SIZE: `${this.plan.size}`,
+    };
     return spawn(program, args, {
       detached: true,
       stdio: [rank === 0 ? 'inherit' : 'ignore', output, output, 'pipe'],
-      env: { ...process.env, ...place },
+      env: { ...process.env, ...pmiVariables },
     });
   }
 
   private relay(rank: number, from: Readable, to: NodeJS.WriteStream): void {
     from.pipe(prefixLines(`[${rank}] `)).pipe(to, { end: false });
-    // When the reader has gone, the rank must find that out instead of waiting for ever.
+    // If our own reader has gone, close the rank's pipe too, or its writes would block for ever.
     to.on('error', () => from.destroy());
   }
 
   private fail(failure: Failure): void {
     this.failure ??= failure;
-    // Nobody waits for a rank that has finalized, so the others may finish what they are doing.
-    if (this.deadline !== undefined || this.server.isFinalized(failure.rank)) return;
+    // No rank waits for one that has finalized, so its failure does not start the grace period.
+    if (this.graceTimer !== undefined || this.server.isFinalized(failure.rank)) return;
     this.server.announceFailure(failure.rank, failure.cause);
-    this.deadline = Timer.after(this.plan.grace, () => this.signalAll('SIGKILL'));
+    this.graceTimer = Timer.after(this.plan.grace, () => this.signalAll('SIGKILL'));
   }
 
-  private passOn(signal: NodeJS.Signals): void {
+  /** A second SIGINT kills the ranks. */
+  private forward(signal: NodeJS.Signals): void {
     this.signalAll(signal === 'SIGINT' && this.interrupted ? 'SIGKILL' : signal);
     this.interrupted ||= signal === 'SIGINT';
   }
@@ -129,6 +137,6 @@ function signalGroup(group: number, signal: NodeJS.Signals): void {
   try {
     process.kill(-group, signal);
   } catch {
-    // Nothing is left of it.
+    // The group has no processes left.
   }
 }

@@ -1,10 +1,10 @@
 import { Transform } from 'node:stream';
 
 const NEWLINE = 0x0a;
-/** A longer line is broken, so that a rank which never ends one cannot fill the memory. */
+/** A longer line is split, which bounds the memory for a rank that never prints a newline. */
 const MAX_LINE = 1 << 20;
 
-/** Passes on whole lines only, each behind a prefix, so that those of two ranks never mix. */
+/** Emits only whole lines, each with a prefix, so that two ranks' output never mixes in a line. */
 export function prefixLines(text: string): Transform {
   const prefix = Buffer.from(text);
   let held: Buffer[] = [];

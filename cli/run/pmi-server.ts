@@ -1,4 +1,4 @@
-/** A launcher's side of PMI-1: a store of keys and a barrier, for the ranks of one job. */
+/** The launcher's side of PMI-1: a key-value store and a barrier, for the ranks of one job. */
 import type { Duplex } from 'node:stream';
 import {
   decodeText,
@@ -20,11 +20,11 @@ type Answer = Parameters<typeof formatLine>;
 interface Client {
   readonly rank: number;
   readonly socket: Duplex;
-  state: 'silent' | 'started' | 'finalized';
+  state: 'uninitialized' | 'initialized' | 'finalized';
   keys: number;
 }
 
-/** `cause` completes "rank 2 …", and `status` is what the job should exit with. */
+/** `cause` continues a sentence that starts with "rank 2". `status` is the job's exit status. */
 export type OnFailure = (rank: number, cause: string, status: number) => void;
 
 export class PmiServer {
@@ -42,10 +42,10 @@ export class PmiServer {
   }
 
   serve(rank: number, socket: Duplex): void {
-    const client: Client = { rank, socket, state: 'silent', keys: 0 };
+    const client: Client = { rank, socket, state: 'uninitialized', keys: 0 };
     const reader = new LineReader();
     this.clients.set(rank, client);
-    // A rank's end is learnt from its process.
+    // The launcher detects a rank's end from the exit of its process, not from this socket.
     socket.on('error', () => socket.destroy());
     socket.on('drain', () => socket.resume());
     socket.on('data', (chunk: Buffer) => {
@@ -66,16 +66,18 @@ export class PmiServer {
     return this.clients.get(rank)?.state === 'finalized';
   }
 
-  /** A rank has exited with status 0, which still fails the job if others will wait for it. */
+  /**
+   * Records that a rank exited with status 0. That still fails the job if others will wait for it.
+   */
   left(rank: number): void {
-    if (this.clients.get(rank)?.state === 'started') {
+    if (this.clients.get(rank)?.state === 'initialized') {
       this.onFailure(rank, 'exited without calling finalize()', 1);
     }
     this.firstToLeave ??= rank;
     this.checkBarrier();
   }
 
-  /** Our one addition to PMI-1: the other ranks are told who failed. */
+  /** Tells the other ranks which rank failed. This is our only extension of PMI-1. */
   announceFailure(rank: number, cause: string): void {
     const line = formatLine('abort', { rank, cause: encodeText(cause) });
     for (const { socket, state } of this.clients.values()) {
@@ -88,7 +90,7 @@ export class PmiServer {
     switch (cmd) {
       case 'init': {
         const rc = fields.get('pmi_version') === '1' ? 0 : -1;
-        client.state = 'started';
+        client.state = 'initialized';
         return ['response_to_init', { pmi_version: 1, pmi_subversion: 1, rc, udapl: 1 }];
       }
       case 'get_maxes':

@@ -1,4 +1,4 @@
-/** What is sent, and the check on what comes back. */
+/** Random payloads, and the comparison of their echoes. */
 import { randomBytes, randomInt } from 'node:crypto';
 
 export const MAX_SIZE = 1 << 20;
@@ -7,7 +7,7 @@ const noise = randomBytes(2 * MAX_SIZE);
 
 export const oneOf = (...choices) => choices[randomInt(choices.length)];
 
-/** From 1 to `max`, with small numbers as likely as large ones. */
+/** From 1 to `max`, on a logarithmic scale. */
 export const upTo = (max) => Math.ceil(max ** Math.random());
 
 /** Bytes that no earlier message is likely to have left in a buffer. */
@@ -16,7 +16,7 @@ export function payload(maxSize) {
   return noise.subarray(start, start + upTo(maxSize));
 }
 
-/** Gives the number of bytes that it has checked. */
+/** Throws if the bytes differ. Returns how many it compared. */
 export function checkBytes(actual, expected) {
   if (expected.equals(actual)) return actual.length;
   const at = expected.findIndex((byte, index) => byte !== actual[index]);

@@ -1,8 +1,8 @@
-/** Tells the errors that a lost peer causes from those that are faults. */
+/** Separates the errors that a killed peer causes, which are expected, from real faults. */
 import { DatError } from 'udapl';
 
 /** Far longer than anything takes on a machine that is merely busy. */
-export const PATIENCE_MS = 120_000;
+export const STALL_MS = 120_000;
 
 const LOST_WORK = ['flushed', 'transport'];
 
@@ -12,16 +12,16 @@ export const isLoss = (error) =>
     ? error.reason !== undefined || error.code === 'DAT_ABORT'
     : LOST_WORK.includes(error.status));
 
-/** Any other error goes unhandled, which ends the process. */
+/** Rethrows any other error. That goes unhandled, which ends the process. */
 export function ignoreLoss(error) {
   if (!isLoss(error)) throw error;
 }
 
-/** Fails with `complaint` if the promise stalls. */
-export function inTime(promise, complaint, cause) {
+/** Rejects with `message` if the promise has not settled after STALL_MS. */
+export function failIfStalled(promise, message, cause) {
   let timer;
   const late = new Promise((_, reject) => {
-    timer = setTimeout(() => reject(new Error(complaint, { cause })), PATIENCE_MS);
+    timer = setTimeout(() => reject(new Error(message, { cause })), STALL_MS);
   });
   return Promise.race([promise, late]).finally(() => clearTimeout(timer));
 }

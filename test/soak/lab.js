@@ -1,19 +1,19 @@
-/** The soak between the lab's two hosts. They keep in step by files, which lose no packets. */
+/** The soak between the lab's two hosts. They coordinate by shared files, not the lossy network. */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { runRound } from './reaper.js';
+import { runRound } from './peer-killer.js';
 
 const pathOf = (name) => `/run/lab/soak-${name}`;
 const OVER = pathOf('over');
-/** For booting, and for rounds that end late. */
+/** Extra time for booting, and for rounds that end late. */
 const SPARE_SECONDS = 900;
 
 export const inLab = existsSync('/run/lab/settings');
 
-/** The software device would stay on loopback. */
+/** The software device needs an explicit address, since its default is loopback. */
 export const labAddress = (adapter, host) =>
   adapter === 'soft' ? `198.51.100.${host}` : undefined;
 
@@ -22,7 +22,7 @@ function post(name, value) {
   renameSync(pathOf(`${name}.part`), pathOf(name));
 }
 
-/** Gives nothing if the other host has ended. */
+/** Waits for a value that `post` has written. Returns undefined if the other host has ended. */
 async function collect(name) {
   while (!existsSync(pathOf(name))) {
     if (existsSync(OVER)) return undefined;
@@ -33,24 +33,24 @@ async function collect(name) {
 
 let rounds = 0;
 
-/** On host 1: has host 2 run a round. */
-export async function runRoundRemotely(invitation, milliseconds) {
-  post(`round-${++rounds}`, { invitation, milliseconds });
+/** On host 1: asks host 2 to run a round, and returns its number of kills. */
+export async function runRoundRemotely(peerSettings, milliseconds) {
+  post(`round-${++rounds}`, { peerSettings, milliseconds });
   const kills = await collect(`kills-${rounds}`);
   if (kills === undefined) throw new Error('The other host has failed');
   return kills;
 }
 
-/** On host 2. */
+/** On host 2: runs each round that host 1 asks for. */
 export async function serveRounds() {
   for (let order; (order = await collect(`round-${++rounds}`));) {
-    const { invitation, milliseconds } = order;
-    const settings = { ...invitation, address: labAddress(invitation.adapter, 2) };
+    const { peerSettings, milliseconds } = order;
+    const settings = { ...peerSettings, address: labAddress(peerSettings.adapter, 2) };
     post(`kills-${rounds}`, await runRound(settings, milliseconds, ['tcp', 'tcp']));
   }
 }
 
-/** Boots the lab, and runs the soak in it. Gives the exit status. */
+/** Boots the lab, and runs the soak in it. Returns the exit status. */
 export async function soakInLab({ adapter, duration, loss }) {
   const onLossyHost = (command) =>
     'for link in roce0 iwarp0; do tc qdisc add dev $link root netem loss $SOAK_LOSS% || exit; done; ' +

@@ -3,7 +3,7 @@ import { randomInt } from 'node:crypto';
 import { Command, InvalidArgumentError } from 'commander';
 import { integerBetween, printTable } from '../../dist/cli/terminal.js';
 import { inLab, labAddress, runRoundRemotely, soakInLab } from './lab.js';
-import { runRound } from './reaper.js';
+import { runRound } from './peer-killer.js';
 import { startSurvivor } from './survivor.js';
 import { describeUsage, growthOf } from './usage.js';
 
@@ -12,7 +12,10 @@ function percentage(text) {
   throw new InvalidArgumentError('It must be a number from 0 to 20.');
 }
 
-/** An address that nobody else listens on, even once a killed peer's port is free again. */
+/**
+ * An address that nobody else listens on, so that a reconnect to a killed peer's port reaches no
+ * stranger.
+ */
 const privateLoopback = () => `127.${randomInt(1, 255)}.${randomInt(256)}.${randomInt(1, 255)}`;
 
 async function soak({ adapter, duration, loss }) {
@@ -26,8 +29,8 @@ async function soak({ adapter, duration, loss }) {
   let kills = 0;
   for (let round = 0; round < rounds; round++) {
     const share = Math.max(end - performance.now(), 0) / (rounds - round);
-    kills += await (twoHosts ? runRoundRemotely : runRound)(survivor.invitation, share);
-    usages.push(await survivor.rest());
+    kills += await (twoHosts ? runRoundRemotely : runRound)(survivor.peerSettings, share);
+    usages.push(await survivor.measureWhenIdle());
     console.log(
       `Round ${round + 1} of ${rounds}: ${kills} killed, ${describeUsage(usages.at(-1))}`,
     );

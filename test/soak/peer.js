@@ -1,20 +1,26 @@
-/** A process that trades with the survivor until it is killed. If it ends otherwise, that is a fault. */
+/**
+ * A process that exchanges traffic with the survivor until it is killed. Any other end is a fault.
+ */
 import { connect } from 'udapl/channel';
-import { PATIENCE_MS } from './faults.js';
-import { Station } from './station.js';
+import { STALL_MS } from './faults.js';
+import { Participant } from './participant.js';
 
 process.on('disconnect', () => process.exit(1));
 
-const { lobby, addresses, ...settings } = JSON.parse(process.argv[2]);
-const station = await Station.open(settings);
+const { controlServer, addresses, ...settings } = JSON.parse(process.argv[2]);
+const participant = await Participant.open(settings);
 const never = new Promise(() => {});
-station.admit(addresses, never);
+participant.admit(addresses, never);
 process.send('started');
 
-// The end of this channel is how the survivor learns of the death.
-const line = await connect({ adapter: station.adapter, ...lobby, timeout: PATIENCE_MS });
-await line.send(Buffer.from(JSON.stringify(station.addresses)));
-await line.receive();
-const proved = new Promise((resolve) => station.visit(addresses, never, resolve));
-await Promise.all([proved, line.receive()]);
-process.send('proved');
+// The survivor detects this process's death by the end of this channel.
+const control = await connect({
+  adapter: participant.adapter,
+  ...controlServer,
+  timeout: STALL_MS,
+});
+await control.send(Buffer.from(JSON.stringify(participant.addresses)));
+await control.receive();
+const verified = new Promise((resolve) => participant.visit(addresses, never, resolve));
+await Promise.all([verified, control.receive()]);
+process.send('verified');

@@ -1,48 +1,50 @@
-/** The process that must outlive its peers, and not grow. It plays host to each of them. */
+/**
+ * The process that must outlive its peers, and not grow. Each peer opens a control channel to it.
+ */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { listen } from 'udapl/channel';
-import { ignoreLoss, inTime, PATIENCE_MS } from './faults.js';
-import { Station } from './station.js';
+import { failIfStalled, ignoreLoss, STALL_MS } from './faults.js';
+import { Participant } from './participant.js';
 import { countsOf, measure } from './usage.js';
 
 const SIGNAL = new Uint8Array(0);
 
 export async function startSurvivor(settings) {
-  const station = await Station.open(settings);
-  const { adapter } = station;
+  const participant = await Participant.open(settings);
+  const { adapter } = participant;
 
-  async function entertain(line) {
-    const addresses = JSON.parse(Buffer.from((await line.receive()).data));
-    station.admit(addresses, line.closed);
-    const signal = () => line.send(SIGNAL).catch(ignoreLoss);
+  async function servePeer(control) {
+    const addresses = JSON.parse(Buffer.from((await control.receive()).data));
+    participant.admit(addresses, control.closed);
+    const signal = () => control.send(SIGNAL).catch(ignoreLoss);
     signal();
-    await station.visit(addresses, line.closed, signal);
+    await participant.visit(addresses, control.closed, signal);
   }
 
-  const guests = new Set();
-  const lobby = await listen({ adapter, handshakeTimeout: PATIENCE_MS });
-  lobby.channels$.subscribe(async (line) => {
-    const stay = entertain(line).catch(ignoreLoss);
-    guests.add(stay);
-    await stay;
-    line.abort();
-    guests.delete(stay);
+  const sessions = new Set();
+  const controlServer = await listen({ adapter, handshakeTimeout: STALL_MS });
+  controlServer.channels$.subscribe(async (control) => {
+    const session = servePeer(control).catch(ignoreLoss);
+    sessions.add(session);
+    await session;
+    control.abort();
+    sessions.delete(session);
   });
   let idle = { objects: countsOf(adapter).objects, descriptors: Infinity };
 
   return {
-    totals: station.totals,
-    /** What a peer needs to know. */
-    invitation: {
+    totals: participant.totals,
+    /** The settings and addresses that each peer is started with. */
+    peerSettings: {
       ...settings,
-      lobby: { host: lobby.address, port: lobby.port },
-      addresses: station.addresses,
+      controlServer: { host: controlServer.address, port: controlServer.port },
+      addresses: participant.addresses,
     },
 
-    /** Measures the process, once it has had time to notice that its peers have all gone. */
-    async rest() {
-      await inTime(Promise.all(guests), 'The death of a peer went unnoticed');
-      const deadline = performance.now() + PATIENCE_MS;
+    /** Measures the process, once it has released what its dead peers were using. */
+    async measureWhenIdle() {
+      await failIfStalled(Promise.all(sessions), 'The death of a peer went unnoticed');
+      const deadline = performance.now() + STALL_MS;
       const isBusy = () => Object.entries(countsOf(adapter)).some(([name, n]) => n > idle[name]);
       do await sleep(100);
       while (isBusy() && performance.now() < deadline);
@@ -51,8 +53,8 @@ export async function startSurvivor(settings) {
     },
 
     close() {
-      lobby.close();
-      station.close();
+      controlServer.close();
+      participant.close();
     },
   };
 }

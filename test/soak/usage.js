@@ -1,4 +1,4 @@
-/** What this process holds, and whether that has grown. */
+/** Measures this process's descriptors, objects and memory, and detects their growth. */
 import { readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import koffi from 'koffi';

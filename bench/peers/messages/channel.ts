@@ -24,7 +24,7 @@ export async function channelEnd(plan: Plan): Promise<End> {
     sendOne: () => void channel.send(message),
     async sendMany(count) {
       if (borrow && awaits) {
-        // These resolve only once they have been read, so the next burst must not wait for that.
+        // A zero-copy send resolves only once the peer has read it, so keep two bursts in flight.
         const previous = burst;
         burst = Promise.all(Array.from({ length: count }, () => channel.send(message)));
         await previous;
@@ -34,7 +34,7 @@ export async function channelEnd(plan: Plan): Promise<End> {
         if (awaits || !channel.trySend(message)) await channel.send(message);
       }
     },
-    sendMark: () => void channel.send([]),
+    sendEndMarker: () => void channel.send([]),
     close: () => channel.close(),
   };
   async function iterate(): Promise<void> {

@@ -1,6 +1,6 @@
 /**
  * - `net`, `channel`: each message is in memory that the receiver may keep.
- * - `net-borrow`, `channel-borrow`: it is valid only during the call, which saves copies.
+ * - `net-borrow`, `channel-borrow`: a message is valid only during its handler, which saves copies.
  * - `net-packed`: like `net`, but the sender copies a whole burst into one buffer for one write.
  * - `channel-await`: like `channel`, with `await send()` and `for await`.
  */
@@ -20,10 +20,10 @@ export interface Plan {
 export interface End {
   onMessage: (length: number) => void;
   sendOne(): void;
-  /** Heeds back-pressure. */
+  /** Sends a burst, and waits under back-pressure. */
   sendMany(count: number): Promise<void>;
   /** Sends an empty message. */
-  sendMark(): void;
+  sendEndMarker(): void;
   close(): Promise<void>;
 }
 

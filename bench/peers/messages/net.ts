@@ -52,10 +52,12 @@ export async function netEnd({ kind, size, isServer, port, onMessage }: Plan): P
     (length) => (borrow ? reused.subarray(0, length) : Buffer.allocUnsafe(length)),
     (message) => end.onMessage(message.length),
   );
-  // Only a socket that connects can read into a buffer of ours, so the server's end does that.
+  // `onread` works only on the connecting socket, so the server connects back to the client.
   const buffer = Buffer.alloc(READ_SIZE);
   const onread = { buffer, callback: (length: number) => (parse(buffer, length), true) };
-  const socket = await (isServer ? callBack(port, borrow ? onread : undefined) : beCalled(port));
+  const socket = await (isServer
+    ? connectBack(port, borrow ? onread : undefined)
+    : awaitConnectBack(port));
   socket.on('data', (chunk: Buffer) => parse(chunk, chunk.length));
 
   const body = Buffer.alloc(size, 1);
@@ -79,7 +81,7 @@ export async function netEnd({ kind, size, isServer, port, onMessage }: Plan): P
       socket.uncork();
       if (socket.writableNeedDrain) await once(socket, 'drain');
     },
-    sendMark: () => socket.write(Buffer.alloc(PREFIX)),
+    sendEndMarker: () => socket.write(Buffer.alloc(PREFIX)),
     close: () => new Promise((resolve) => socket.end(resolve)),
   };
   return end;
@@ -94,12 +96,13 @@ async function acceptOne(port: number, onListening: (port: number) => void): Pro
   return socket;
 }
 
-/** Hears where the client listens, and connects there. */
-async function callBack(port: number, onread: OnReadOpts | undefined): Promise<Socket> {
+/** The server's side: reads the client's port from a first connection, and connects to it. */
+async function connectBack(port: number, onread: OnReadOpts | undefined): Promise<Socket> {
   const caller = await acceptOne(port, () => console.log('listening'));
   return connect({ host: HOST, port: Number(await text(caller)), noDelay: true, onread });
 }
 
-function beCalled(port: number): Promise<Socket> {
+/** The client's side: listens, and sends its port to the server. */
+function awaitConnectBack(port: number): Promise<Socket> {
   return acceptOne(0, (own) => connect({ host: HOST, port }).end(`${own}`).resume());
 }

@@ -8,7 +8,7 @@
  */
 import assert from 'node:assert/strict';
 import { openAdapter, RemoteSegment } from 'udapl';
-import { connectPatiently } from '../../../dist/examples/dapl-greeting.js';
+import { connectWithRetry } from '../../../dist/examples/dapl-greeting.js';
 
 const [name, host, corrupt] = process.argv.slice(2);
 
@@ -70,7 +70,7 @@ async function order() {
   const control = zone.createEndpoint({ maxReadsIn: 4, maxReadsOut: 4 });
   const answer = zone.allocate(CONTROL_SIZE);
   let answered;
-  await connectPatiently(control, { host, port: CONTROL_PORT }, () => {
+  await connectWithRetry(control, { host, port: CONTROL_PORT }, () => {
     answered = control.receive(answer);
   });
   const hello = [VERSION, LITTLE_ENDIAN, TRANSACTION_TEST, 1];

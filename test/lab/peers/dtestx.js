@@ -50,9 +50,9 @@ if (host === undefined) {
   await dapl.greetClient(greeting, dapl.GREETING_PORT, () => console.log('listening'));
   await (await firstValueFrom(listener.requests$)).accept();
 } else {
-  const { address } = await dapl.hearServer(host, dapl.GREETING_PORT, greeting);
+  const { address } = await dapl.readGreeting(host, dapl.GREETING_PORT, greeting);
   const options = { host: address, port: PORT, privateData: new Uint8Array(4) };
-  await dapl.connectPatiently(endpoint, options, postReceives);
+  await dapl.connectWithRetry(endpoint, options, postReceives);
 }
 
 await endpoint.send(zone.register(target.remote().encode()));

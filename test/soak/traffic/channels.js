@@ -1,7 +1,7 @@
 /** Channels: bursts of messages of every size, echoed. */
 import { connect, listen } from 'udapl/channel';
 import { checkBytes, MAX_SIZE, oneOf, payload, upTo } from '../bytes.js';
-import { ignoreLoss, PATIENCE_MS } from '../faults.js';
+import { ignoreLoss, STALL_MS } from '../faults.js';
 
 const ECHOES = [
   (channel) => channel.consume(({ data }) => channel.send(data)).forEach(() => {}),
@@ -13,7 +13,7 @@ const ECHOES = [
 ];
 
 export async function serve({ adapter }) {
-  const server = await listen({ adapter, handshakeTimeout: PATIENCE_MS });
+  const server = await listen({ adapter, handshakeTimeout: STALL_MS });
   server.channels$.subscribe((channel) =>
     oneOf(...ECHOES)(channel)
       .then(() => channel.close())
@@ -24,7 +24,7 @@ export async function serve({ adapter }) {
 
 export async function visit({ adapter }, { host, port }, checked) {
   const window = oneOf(1 << 16, undefined);
-  const channel = await connect({ adapter, host, port, window, timeout: PATIENCE_MS });
+  const channel = await connect({ adapter, host, port, window, timeout: STALL_MS });
   let memory;
   try {
     memory = oneOf(true, false) ? channel.allocate(MAX_SIZE) : undefined;
@@ -38,7 +38,7 @@ export async function visit({ adapter }, { host, port }, checked) {
       };
       await Promise.all([...sends, check()]);
     }
-    // Each way of leaving, with a message in flight.
+    // Close or abort, with a message in flight.
     channel.send(payload(MAX_SIZE)).catch(ignoreLoss);
     if (oneOf(true, true, false)) await channel.close();
   } finally {

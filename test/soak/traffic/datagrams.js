@@ -14,18 +14,18 @@ async function bind({ adapter }, servicePort) {
   return socket;
 }
 
-export async function serve(station) {
-  const socket = await bind(station, 0);
-  station.servicePort = socket.address().servicePort;
+export async function serve(participant) {
+  const socket = await bind(participant, 0);
+  participant.servicePort = socket.address().servicePort;
   /** For the service port of each peer that is alive, the sockets that it has sent from. */
-  const callers = new Map();
+  const portsOfPeer = new Map();
 
   async function echo({ data, cookie, address, port, servicePort }) {
-    if (!callers.get(servicePort)?.add(port)) return;
+    if (!portsOfPeer.get(servicePort)?.add(port)) return;
     const from = { address, port, servicePort };
-    // With a cookie, the message has the length of a region to read.
+    // A message with a cookie is as long as the region to read, and serves as the read's sink.
     if (cookie !== undefined) await socket.read(data, from, { cookie });
-    if (callers.has(servicePort)) await socket.send(data, from);
+    if (portsOfPeer.has(servicePort)) await socket.send(data, from);
   }
   socket.messages$.subscribe((message) => echo(message).catch(ignoreLoss));
 
@@ -33,18 +33,19 @@ export async function serve(station) {
     address: socket.address(),
     /** RDS would try for ever to deliver to a peer that has gone. */
     admit({ address, servicePort }, gone) {
-      callers.set(servicePort, new Set());
+      portsOfPeer.set(servicePort, new Set());
       gone.then(() => {
-        for (const port of callers.get(servicePort)) socket.cancel({ address, port, servicePort });
-        callers.delete(servicePort);
+        for (const port of portsOfPeer.get(servicePort))
+          socket.cancel({ address, port, servicePort });
+        portsOfPeer.delete(servicePort);
       });
     },
     close: () => socket.close(),
   };
 }
 
-export async function visit(station, to, checked, signal) {
-  const socket = await bind(station, station.servicePort);
+export async function visit(participant, to, checked, signal) {
+  const socket = await bind(participant, participant.servicePort);
   const check = async (expected) =>
     checked(checkBytes((await socket.receive({ signal })).data, expected));
   try {

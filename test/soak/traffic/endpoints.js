@@ -2,12 +2,12 @@
 import assert from 'node:assert/strict';
 import { RemoteSegment } from 'udapl';
 import { checkBytes, oneOf, payload, upTo } from '../bytes.js';
-import { ignoreLoss, PATIENCE_MS } from '../faults.js';
+import { ignoreLoss, STALL_MS } from '../faults.js';
 
 const SIZE = 1 << 17;
 const SLOTS = 4;
 const COUNTER_SIZE = 8;
-const SILENCE_MS = PATIENCE_MS / 4;
+const SILENCE_MS = STALL_MS / 4;
 
 const memoryOf = (zone, size, options) =>
   oneOf(
@@ -29,7 +29,7 @@ async function echo({ adapter, lossy }, request) {
   const slot = (index, length = SIZE) => slots.segment(index * SIZE, length);
   const expect = (cookie) => (sharedQueue ?? endpoint).postReceive(slot(cookie), { cookie });
   for (let index = 0; index < SLOTS; index++) expect(index);
-  // A killed peer's farewell can be lost, and a device does not watch an idle connection.
+  // A killed peer's disconnect request can be lost, and a device does not probe idle connections.
   const silence = lossy ? setTimeout(() => endpoint.close(), SILENCE_MS) : undefined;
   events.events$.subscribe(({ operation, status, length, cookie }) => {
     silence?.refresh();
@@ -38,7 +38,7 @@ async function echo({ adapter, lossy }, request) {
     else endpoint.postSend(slot(cookie, length), { cookie });
   });
   try {
-    await request.accept(endpoint, { privateData: target.remote().encode(), timeout: PATIENCE_MS });
+    await request.accept(endpoint, { privateData: target.remote().encode(), timeout: STALL_MS });
     await endpoint.closed;
   } finally {
     clearTimeout(silence);
@@ -46,9 +46,9 @@ async function echo({ adapter, lossy }, request) {
   }
 }
 
-export function serve(station) {
-  const point = station.adapter.listen();
-  point.requests$.subscribe((request) => echo(station, request).catch(ignoreLoss));
+export function serve(participant) {
+  const point = participant.adapter.listen();
+  point.requests$.subscribe((request) => echo(participant, request).catch(ignoreLoss));
   return { address: { host: point.address, port: point.port }, close: () => point.close() };
 }
 
@@ -58,7 +58,7 @@ export async function visit({ adapter }, { host, port }, checked) {
   const [source, sink] = [memoryOf(zone, SIZE), memoryOf(zone, SIZE)];
   const window = adapter.attributes.windows ? zone.createRemoteRegion() : undefined;
   try {
-    const { privateData } = await endpoint.connect({ host, port, timeout: PATIENCE_MS });
+    const { privateData } = await endpoint.connect({ host, port, timeout: STALL_MS });
     const remote = RemoteSegment.decode(privateData);
     const target = remote.slice(COUNTER_SIZE, SIZE);
     let additions = 0n;
@@ -77,7 +77,7 @@ export async function visit({ adapter }, { host, port }, checked) {
         assert.equal(value, additions++);
       }
     }
-    // Each way of leaving, with work in flight.
+    // Disconnect gracefully, abruptly or by closing, with work in flight.
     endpoint.receive(sink).catch(ignoreLoss);
     endpoint.send(source).catch(ignoreLoss);
     if (oneOf(true, true, false)) await endpoint.disconnect({ abrupt: oneOf(true, false) });

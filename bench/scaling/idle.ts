@@ -2,14 +2,14 @@
 import { mergeMap } from 'rxjs';
 import type { Endpoint, ProtectionZone } from '../../dat/index.js';
 
-export function acceptIdlers(zone: ProtectionZone, port: number): number {
-  const inbox = zone.allocate(8);
+export function acceptIdle(zone: ProtectionZone, port: number): number {
+  const receiveBuffer = zone.allocate(8);
   const listener = zone.adapter.listen({ port });
   const accepted = listener.requests$.pipe(
     mergeMap(async (request) => {
       const endpoint = zone.createEndpoint();
-      const first = endpoint.receive(inbox);
-      void endpoint.receive(inbox);
+      const first = endpoint.receive(receiveBuffer);
+      void endpoint.receive(receiveBuffer);
       await request.accept(endpoint);
       await first;
     }),
@@ -18,7 +18,7 @@ export function acceptIdlers(zone: ProtectionZone, port: number): number {
   return listener.port;
 }
 
-export async function connectIdlers(
+export async function connectIdle(
   zone: ProtectionZone,
   port: number,
   count: number,

@@ -1,10 +1,12 @@
-/** `ping-pong ROLE PORT IDLE_PORT STYLE IDLERS`: send-lat, beside idle connections and a timer. */
+/**
+ * `ping-pong ROLE PORT IDLE_PORT STYLE IDLE_COUNT`: send-lat, beside idle connections and a timer.
+ */
 import { performance } from 'node:perf_hooks';
 import { measure } from '../../cli/perf/client.js';
 import type { Style } from '../../cli/perf/plan.js';
 import { serve } from '../../cli/perf/server.js';
 import { openAdapter } from '../../dat/index.js';
-import { acceptIdlers, connectIdlers } from './idle.js';
+import { acceptIdle, connectIdle } from './idle.js';
 
 export interface PingPongResult {
   readonly p50Micros: number;
@@ -13,7 +15,7 @@ export interface PingPongResult {
 
 const TIMER_MS = 2;
 
-/** Gives the function that stops the timer, and says how late it was at the 99th percentile. */
+/** Returns a function that stops the timer and returns its lateness at the 99th percentile. */
 function startTimer(): () => number {
   const lateness: number[] = [];
   let due = performance.now() + TIMER_MS;
@@ -24,23 +26,23 @@ function startTimer(): () => number {
   }, TIMER_MS);
   return () => {
     clearInterval(timer);
-    // A timer that was starved to the end must count too.
+    // Count the last interval too, in case the timer was starved until the end.
     lateness.push(performance.now() - due);
     return lateness.sort((a, b) => a - b)[Math.ceil(lateness.length * 0.99) - 1];
   };
 }
 
-const [role, port, idlePort, style, idlers] = process.argv.slice(2);
+const [role, port, idlePort, style, idleCount] = process.argv.slice(2);
 const adapter = openAdapter('soft');
 const zone = adapter.createProtectionZone();
 
 if (role === 'server') {
-  acceptIdlers(zone, Number(idlePort));
+  acceptIdle(zone, Number(idlePort));
   const listener = adapter.listen({ port: Number(port) });
   console.log('listening');
   await serve(adapter, listener, 'send-lat');
 } else {
-  await connectIdlers(zone, Number(idlePort), Number(idlers));
+  await connectIdle(zone, Number(idlePort), Number(idleCount));
   let stopTimer = (): number => NaN;
   const onWarm = (): void => void (stopTimer = startTimer());
   const plan = { test: 'send-lat', style: style as Style, size: 8 } as const;

@@ -1,24 +1,31 @@
+/**
+ * The groups that measure udapl against itself: beside other work, and with ten times the objects.
+ */
 import type { Style } from '../../cli/perf/plan.js';
 import type { Link } from '../../dat/index.js';
 import { compare, type Group, median, type Row, type Settings } from '../comparison.js';
-import type { GrowthResult } from '../crowd/growth.js';
-import type { PingPongResult } from '../crowd/ping-pong.js';
+import type { GrowthResult } from '../scaling/growth.js';
+import type { PingPongResult } from '../scaling/ping-pong.js';
 import { freePort, pathOf, perf, run, runPair } from '../programs.js';
 
 const LINKS = ['shm', 'tcp'] as const;
-const IDLERS = 1000;
+const IDLE_COUNT = 1000;
 const GROWTH = 10;
 
 async function pingPong(
   settings: Settings,
   link: Link,
   style: Style,
-  idlers: number,
+  idleCount: number,
 ): Promise<PingPongResult> {
   const ports = await Promise.all([freePort(), freePort()]);
   const end = (role: string): string[] => [
-    ...[process.execPath, pathOf('crowd/ping-pong.js'), role],
-    ...[...ports, style, `${idlers}`],
+    process.execPath,
+    pathOf('scaling/ping-pong.js'),
+    role,
+    ...ports,
+    style,
+    `${idleCount}`,
   ];
   const commands = { server: end('server'), ready: /listening/, client: end('client') };
   const output = await runPair(settings, commands, { env: { UDAPL_LINKS: link } });
@@ -27,20 +34,20 @@ async function pingPong(
 
 async function sharingRows(settings: Settings, link: Link): Promise<Row[]> {
   const lateness = { stream: [] as number[], promise: [] as number[] };
-  const latency = async (style: keyof typeof lateness, idlers: number): Promise<number> => {
-    const { p50Micros, timerLateMs } = await pingPong(settings, link, style, idlers);
-    if (idlers === 0) lateness[style].push(timerLateMs);
+  const latency = async (style: keyof typeof lateness, idleCount: number): Promise<number> => {
+    const { p50Micros, timerLateMs } = await pingPong(settings, link, style, idleCount);
+    if (idleCount === 0) lateness[style].push(timerLateMs);
     return p50Micros;
   };
   const rows: Row[] = [];
   for (const style of ['stream', 'promise'] as const) {
     const alone = { name: 'alone', unit: 'µs', measure: () => latency(style, 0) };
-    const crowded = {
+    const besideIdle = {
       figure: `${link}: latency beside 1,000 idle connections, ${style}`,
       target: { atMost: 1.2 },
-      measure: () => latency(style, IDLERS),
+      measure: () => latency(style, IDLE_COUNT),
     };
-    rows.push(...(await compare(settings.pairs, alone, [crowded])), {
+    rows.push(...(await compare(settings.pairs, alone, [besideIdle])), {
       figure: `${link}: a timer's lateness, 99th percentile, ${style}`,
       unit: 'ms',
       ours: median(lateness[style]),
@@ -50,7 +57,7 @@ async function sharingRows(settings: Settings, link: Link): Promise<Row[]> {
   return rows;
 }
 
-async function hardshipRows(settings: Settings, link: Link): Promise<Row[]> {
+async function oneCoreAndKillRows(settings: Settings, link: Link): Promise<Row[]> {
   const repeated = async (measure: () => Promise<number>): Promise<number> => {
     const values = [];
     while (values.length < settings.pairs) values.push(await measure());
@@ -58,7 +65,7 @@ async function hardshipRows(settings: Settings, link: Link): Promise<Row[]> {
   };
   const oneCore: Settings = { ...settings, cpus: [settings.cpus[0], settings.cpus[0]] };
   const plan = { test: 'send-lat', size: 8, style: 'promise', adapter: 'soft', link } as const;
-  const kill = [process.execPath, pathOf('crowd/killed-peer.js')];
+  const kill = [process.execPath, pathOf('scaling/killed-peer.js')];
   return [
     {
       figure: `${link}: latency with both ends on one core, promise`,
@@ -81,7 +88,10 @@ export const sharing: Group = {
   async run(settings) {
     const rows = [];
     for (const link of LINKS) {
-      rows.push(...(await sharingRows(settings, link)), ...(await hardshipRows(settings, link)));
+      rows.push(
+        ...(await sharingRows(settings, link)),
+        ...(await oneCoreAndKillRows(settings, link)),
+      );
     }
     return rows;
   },
@@ -96,11 +106,11 @@ async function growthRows(
   const grow = async (count: number, field: keyof GrowthResult): Promise<number> => {
     // V8 enlarges its young generation by tens of megabytes at a time, which would hide the rest.
     const flags = field === 'ms' ? [] : ['--expose-gc', '--max-semi-space-size=1'];
-    const command = [process.execPath, ...flags, pathOf('crowd/growth.js'), kind, `${count}`];
+    const command = [process.execPath, ...flags, pathOf('scaling/growth.js'), kind, `${count}`];
     return (JSON.parse(await run(command, { env: { UDAPL_LINKS: link } })) as GrowthResult)[field];
   };
   const many = few * GROWTH;
-  const race = (field: keyof GrowthResult, unit: string, what: string): Promise<Row[]> =>
+  const compareGrowth = (field: keyof GrowthResult, unit: string, what: string): Promise<Row[]> =>
     compare(
       pairs,
       { name: `for ${few.toLocaleString('en')}`, unit, measure: () => grow(few, field) },
@@ -112,8 +122,8 @@ async function growthRows(
         },
       ],
     );
-  const [time] = await race('ms', 'ms', 'making and closing');
-  const [memory] = await race('kibibytes', 'KiB', 'the memory of');
+  const [time] = await compareGrowth('ms', 'ms', 'making and closing');
+  const [memory] = await compareGrowth('kibibytes', 'KiB', 'the memory of');
   if (kind === 'regions') return [time, memory];
   const figure = `${link}: an idle connection, both ends`;
   return [time, memory, { figure, unit: 'KiB', ours: memory.ours / many, target: { atMost: 256 } }];

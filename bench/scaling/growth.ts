@@ -1,8 +1,10 @@
-/** `growth connections|regions COUNT`: the time to make and close them, and the memory they hold. */
+/**
+ * `growth connections|regions COUNT`: the time to make and close them, and the memory they hold.
+ */
 import { performance } from 'node:perf_hooks';
 import { openAdapter } from '../../dat/index.js';
 import { lazyLibrary } from '../../ffi/native.js';
-import { acceptIdlers, connectIdlers } from './idle.js';
+import { acceptIdle, connectIdle } from './idle.js';
 
 export interface GrowthResult {
   readonly ms: number;
@@ -16,7 +18,7 @@ const malloc = lazyLibrary(null, { malloc_trim: 'int malloc_trim(size_t)' });
 const [kind, count] = process.argv.slice(2);
 const adapter = openAdapter('soft');
 const zone = adapter.createProtectionZone();
-const port = acceptIdlers(zone, 0);
+const port = acceptIdle(zone, 0);
 
 function allocate(length: number): { close(): void }[] {
   return Array.from({ length }, () => {
@@ -27,9 +29,11 @@ function allocate(length: number): { close(): void }[] {
 }
 
 const make = async (length: number): Promise<{ close(): void }[]> =>
-  kind === 'regions' ? allocate(length) : connectIdlers(zone, port, length);
+  kind === 'regions' ? allocate(length) : connectIdle(zone, port, length);
 
-/** Room that the two heaps keep free would hide a small count, so it is left out. */
+/**
+ * Resident memory, less the free space of V8's and malloc's heaps, which would hide small growth.
+ */
 function usedKibibytes(): number {
   globalThis.gc?.();
   malloc().malloc_trim(0);
@@ -37,7 +41,7 @@ function usedKibibytes(): number {
   return (rss - heapTotal + heapUsed) / 1024;
 }
 
-// The first one pays for loading.
+// Keep the one-off cost of loading out of the measurement.
 await make(1);
 const before = usedKibibytes();
 const started = performance.now();

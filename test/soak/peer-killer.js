@@ -9,11 +9,14 @@ const PEER = fileURLToPath(new URL('peer.js', import.meta.url));
 const MAX_LIFE_MS = 2000;
 const MAX_EARLY_LIFE_MS = 100;
 
-/** It dies either while it is setting up, or after every kind of traffic has gone both ways. */
-async function liveAndDie(settings, link, early, maxLife) {
+/**
+ * Runs one peer, and kills it while it sets up (`early`), or after every kind of traffic has gone
+ * both ways.
+ */
+async function runAndKillPeer(settings, link, early, maxLife) {
   const env = { ...process.env, UDAPL_LINKS: link };
   const peer = fork(PEER, [JSON.stringify(settings)], { env, execArgv: [] });
-  const [moment, life] = early ? ['started', MAX_EARLY_LIFE_MS] : ['proved', maxLife];
+  const [moment, life] = early ? ['started', MAX_EARLY_LIFE_MS] : ['verified', maxLife];
   peer.on('message', async (message) => {
     if (message !== moment) return;
     await sleep(early ? upTo(life) : Math.random() * life);
@@ -25,20 +28,20 @@ async function liveAndDie(settings, link, early, maxLife) {
 }
 
 /**
- * Keeps a peer on each of the software device's `links` for this long. Gives how many it has
- * killed, when none is left.
+ * Keeps a peer on each of the software device's `links` for this long. Resolves with the number
+ * killed, once none is left.
  */
 export async function runRound(settings, milliseconds, links = ['shm', 'tcp']) {
   const end = performance.now() + milliseconds;
   let kills = 0;
-  const successions = links.map(async (link) => {
+  const loops = links.map(async (link) => {
     let early = false;
     do {
-      await liveAndDie(settings, link, early, Math.min(milliseconds, MAX_LIFE_MS));
+      await runAndKillPeer(settings, link, early, Math.min(milliseconds, MAX_LIFE_MS));
       kills++;
       early = oneOf(true, false, false, false);
     } while (performance.now() < end);
   });
-  await Promise.all(successions);
+  await Promise.all(loops);
   return kills;
 }

@@ -1,4 +1,6 @@
-/** Kills a peer in mid-transfer, and prints the milliseconds until all our work has been flushed. */
+/**
+ * Kills a peer in mid-transfer, and prints the milliseconds until all our work has been flushed.
+ */
 import { fork } from 'node:child_process';
 import { performance } from 'node:perf_hooks';
 import { firstValueFrom } from 'rxjs';
