@@ -6,8 +6,8 @@ import { fileURLToPath } from 'node:url';
 const DEADLINE_MS = 150_000;
 
 /**
- * Starts a file under dist/, and ends it with the test. `ended` gives its status and output, once
- * it and any process that it started have let go of their streams.
+ * Starts a file under dist/, and ends it with the test. `ended` resolves with its status and output, once
+ * it and any process that it started have closed their streams.
  */
 export function start(t, file, args, env = {}) {
   const path = fileURLToPath(new URL(`../../dist/${file}`, import.meta.url));
@@ -26,19 +26,19 @@ export function start(t, file, args, env = {}) {
   /** Resolves with the match once the program has printed it. */
   const prints = (pattern) =>
     new Promise((resolve, reject) => {
-      const look = () => {
+      const check = () => {
         const match = pattern.exec(output.stdout + output.stderr);
         if (match !== null) resolve(match);
       };
-      child.stdout.on('data', look);
-      child.stderr.on('data', look);
-      look();
+      child.stdout.on('data', check);
+      child.stderr.on('data', check);
+      check();
       ended.then(({ stderr }) => reject(new Error(`It ended without ${pattern}: ${stderr}`)));
     });
   return { child, ended, prints };
 }
 
-/** Asserts that the program succeeded, and gives what it printed. */
+/** Asserts that the program succeeded, and returns what it printed. */
 export async function succeeds(t, { ended }) {
   const { status, stdout, stderr } = await ended;
   t.is(status, 0, stderr);

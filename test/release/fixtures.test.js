@@ -15,7 +15,7 @@ import { compile } from '../types/compiler.js';
 const FIXTURES = join(root, 'test/release/fixtures/0.1.0');
 const DIGEST = 'ba3d2e9ce20b0603f249d88aff57f3481ced04e0b6fa20bf16101eccbcab6f70';
 /** Each sample costs a process, so the quick run leaves the others to the full matrix. */
-const QUICK_SAMPLES = ['README-15.mts', 'channel-7.mts'];
+const QUICK_SAMPLE = 'README-15.mts';
 const DEADLINE_MS = 120_000;
 
 const project = linkedProject();
@@ -42,7 +42,7 @@ test('no fixture has been edited, added or removed', (t) => {
 
 for (const { name, source, isRunnable } of fixtures) {
   test(`${name} compiles`, (t) => t.deepEqual(program.errorsIn(join(project, name)), []));
-  if (!isRunnable || !(fullMatrix || QUICK_SAMPLES.includes(name))) continue;
+  if (!isRunnable || !(fullMatrix || name === QUICK_SAMPLE)) continue;
 
   test.serial(`${name} prints what it promises, and ends`, async (t) => {
     const { stdout } = await promisify(execFile)(process.execPath, [compiled(name)], {

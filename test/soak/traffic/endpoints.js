@@ -22,10 +22,8 @@ async function echo({ adapter, lossy }, request) {
   const endpoint = zone.createEndpoint({ requests: events, receives: events, sharedQueue });
   const atomic = adapter.attributes.atomics ? ['remote-atomic'] : [];
   const access = ['remote-read', 'remote-write', ...atomic];
-  const [slots, target] = [
-    memoryOf(zone, SLOTS * SIZE),
-    memoryOf(zone, COUNTER_SIZE + SIZE, { access }),
-  ];
+  const slots = memoryOf(zone, SLOTS * SIZE);
+  const target = memoryOf(zone, COUNTER_SIZE + SIZE, { access });
   const slot = (index, length = SIZE) => slots.segment(index * SIZE, length);
   const expect = (cookie) => (sharedQueue ?? endpoint).postReceive(slot(cookie), { cookie });
   for (let index = 0; index < SLOTS; index++) expect(index);
@@ -55,7 +53,8 @@ export function serve(participant) {
 export async function visit({ adapter }, { host, port }, checked) {
   const zone = adapter.createProtectionZone();
   const endpoint = zone.createEndpoint();
-  const [source, sink] = [memoryOf(zone, SIZE), memoryOf(zone, SIZE)];
+  const source = memoryOf(zone, SIZE);
+  const sink = memoryOf(zone, SIZE);
   const window = adapter.attributes.windows ? zone.createRemoteRegion() : undefined;
   try {
     const { privateData } = await endpoint.connect({ host, port, timeout: STALL_MS });

@@ -27,21 +27,21 @@ for (const size of [0, 5 * 2 ** 20 + 17]) {
   test(`a file of ${size} bytes is copied, with a progress bar`, async (t) => {
     const bytes = randomBytes(size);
     await writeFile(join(folder, `${size}`), bytes);
-    const far = await receiver(t, `${size} copy`);
-    const near = copy(t, 'send', `${size}`, '--port', far.port);
-    t.true((await succeeds(t, near)).includes(createHash('sha256').update(bytes).digest('hex')));
-    t.regex((await near.ended).stderr, new RegExp(`█ 100% \\| ${size} of ${size} bytes`));
-    await succeeds(t, far);
+    const receiving = await receiver(t, `${size} copy`);
+    const sending = copy(t, 'send', `${size}`, '--port', receiving.port);
+    t.true((await succeeds(t, sending)).includes(createHash('sha256').update(bytes).digest('hex')));
+    t.regex((await sending.ended).stderr, new RegExp(`█ 100% \\| ${size} of ${size} bytes`));
+    await succeeds(t, receiving);
     t.true(bytes.equals(await readFile(join(folder, `${size} copy`))));
   });
 }
 
 test('a copy that is cut short leaves no file', async (t) => {
-  const far = await receiver(t, 'cut');
-  const channel = await connect({ adapter: 'soft', port: far.port });
+  const receiving = await receiver(t, 'cut');
+  const channel = await connect({ adapter: 'soft', port: receiving.port });
   await channel.send(channel.register(randomBytes(1 << 16)).bytes);
   channel.abort();
-  await fails(t, far, /channel broke|connection .* broke/);
+  await fails(t, receiving, /channel broke|connection .* broke/);
   t.false(existsSync(join(folder, 'cut')));
 });
 

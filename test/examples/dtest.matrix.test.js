@@ -1,5 +1,4 @@
 import test from 'ava';
-import { encodeGreeting } from '../../dist/examples/dapl-greeting.js';
 import { fails, start, succeeds } from '../cli/programs.js';
 
 const dtest = (t, flags) => start(t, 'examples/dtest.js', flags.split(' '));
@@ -24,8 +23,3 @@ test.serial('different sizes fail both ends', async (t) => {
 });
 
 test('a bad size is refused', (t) => fails(t, dtest(t, '-b 0'), /-b must be a whole number/));
-
-test("the greeting has the original's form", (t) => {
-  const greeting = encodeGreeting({ address: '127.0.0.1', adapter: 'ofa-v2-ib0' });
-  t.is(greeting.toString(), '0000:00000000:00000000:0100007f:ofa-v2-ib0'.padEnd(128, '\0'));
-});

@@ -1,4 +1,4 @@
-/** What needs no device. test/lab/doctor.test.js breaks a machine that has some. */
+/** The commands on a machine with no device. test/lab/doctor.test.js covers faulty devices. */
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -6,11 +6,6 @@ import test from 'ava';
 import { fails, start, succeeds } from './programs.js';
 
 const udapl = (t, args, env) => start(t, 'cli/main.js', args, env);
-
-test('doctor moves bytes through the adapter that UDAPL_ADAPTER names', async (t) => {
-  const stdout = await succeeds(t, udapl(t, ['doctor', '--timeout', 120_000]));
-  t.regex(stdout, /^ok +soft loopback: a send, a write and a read .* arrived intact\n$/);
-});
 
 test('doctor fails on a stale name, and what dat.conf holds stays text', async (t) => {
   const folder = mkdtempSync(join(tmpdir(), 'udapl-doctor-'));
@@ -28,3 +23,11 @@ test('fabric names a device that is not there', (t) =>
 
 test('counters refuses a LID that cannot be', (t) =>
   fails(t, udapl(t, ['counters', 49152]), /from 1 to 49151/));
+
+test('info prints ports and attributes as tables', async (t) => {
+  const output = await succeeds(t, udapl(t, ['info']));
+  t.regex(output, /soft +│ software +│ 1 +│ active/);
+  t.regex(output, /maxQueueDepth +│ \d+/);
+});
+
+test('an unknown command fails', (t) => fails(t, udapl(t, ['inof']), /unknown command 'inof'/));

@@ -39,8 +39,9 @@ function isListening(port) {
 for (const name of TESTS) {
   for (const style of STYLES) {
     test.serial(`${name} runs both ends in the ${style} style`, async (t) => {
-      // Neither number is round, and the larger needs more than one grant of credit.
-      const [size, iterations] = [1001, name.endsWith('-lat') ? 51 : 1501];
+      // Neither number is round, and 1501 sends need more than one grant of credit.
+      const size = 1001;
+      const iterations = name.endsWith('-lat') ? 51 : 1501;
       const flags = ['--style', style, '--size', size, '--iterations', iterations, '--json'];
       const result = JSON.parse(await succeeds(t, perf(t, name, ...flags, '--warm-up', 10)));
       t.like(result, { test: name, style, size, iterations, adapter: 'soft' });

@@ -16,7 +16,7 @@ test.after.always(() => rm(folder, { recursive: true }));
 const transfer = (t, name, env) =>
   start(t, 'examples/file-transfer.js', [name], { INIT_CWD: folder, ...env });
 
-/** Writes a file of random bytes, and gives a pattern for the line that has its digest. */
+/** Writes a file of random bytes, and returns a pattern for the line that has its digest. */
 async function randomFile(name, size) {
   const bytes = randomBytes(size);
   await writeFile(join(folder, name), bytes);
@@ -59,7 +59,7 @@ test('a wrong adapter is named', (t) =>
   fails(t, transfer(t, '.', { UDAPL_ADAPTER: 'nothing' }), /No adapter answers to "nothing"/));
 
 test.serial(
-  'the receiver takes no more questions from a sender that hears no answer',
+  'the receiver takes no more requests from a sender that receives no reply',
   async (t) => {
     const program = new URL('../../dist/examples/file-transfer.js', import.meta.url);
     const env = { ...process.env, UDAPL_ADAPTER: 'soft', UDAPL_LINKS: 'shm' };
@@ -67,10 +67,11 @@ test.serial(
     const adapter = openAdapter('soft', { links: ['shm'] });
     t.teardown(() => (adapter.close(), receiver.kill()));
     const zone = adapter.createProtectionZone();
-    const [endpoint, question] = [zone.createEndpoint(), zone.allocate(4)];
+    const endpoint = zone.createEndpoint();
+    const request = zone.allocate(4);
     await endpoint.connect((await once(receiver, 'message'))[0]);
     const flood = async () => {
-      for (let count = 0; count < 1000; count++) await endpoint.send(question, { timeout: 300 });
+      for (let count = 0; count < 1000; count++) await endpoint.send(request, { timeout: 300 });
     };
     await t.throwsAsync(flood, { code: 'DAT_TIMEOUT_EXPIRED' });
   },

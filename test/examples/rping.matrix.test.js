@@ -37,7 +37,8 @@ test.serial('-V notices a server that writes nothing back', async (t) => {
   const adapter = openAdapter('soft');
   t.teardown(() => adapter.close());
   const zone = adapter.createProtectionZone();
-  const [endpoint, message] = [zone.createEndpoint(), zone.allocate(16)];
+  const endpoint = zone.createEndpoint();
+  const message = zone.allocate(16);
   const listener = adapter.listen({ endpoint });
   const client = rping(t, `-c -a 127.0.0.1 -p ${listener.port} -C 1 -V`);
   await (await firstValueFrom(listener.requests$)).accept();
