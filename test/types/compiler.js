@@ -20,7 +20,9 @@ export function compile(sources) {
         message: ts.flattenDiagnosticMessageText(messageText, '\n'),
       }));
     },
-    /** Writes an `.mjs` file beside each source. */
-    emit: () => program.emit(),
+    /** Writes an `.mjs` file beside each source. Emitting all at once would check every library. */
+    emit() {
+      for (const path of sources.keys()) program.emit(program.getSourceFile(path));
+    },
   };
 }
