@@ -37,6 +37,15 @@ export function absorb(error: unknown): boolean {
   return disposition !== undefined;
 }
 
+/**
+ * Runs `action` once the promises that a peer error is about to reject have been either handled or
+ * absorbed. A `WatchedPromise` decides a turn of the event loop after its rejection, and one that is
+ * derived from it rejects some microtasks later, so this waits for two turns.
+ */
+export function afterAbsorption(action: () => void): void {
+  nextTurn(() => nextTurn(action));
+}
+
 /** Records that the application has received this error, so that disposal need not throw it again. */
 export function markReported(error: unknown): void {
   const disposition = dispositionOf(error);

@@ -165,10 +165,14 @@ export class Pending<T> {
   /**
    * Like `rejectExpired`, for an operation that has begun and cannot be called off. Returns the
    * wait for its real outcome, which the caller settles and the error exposes as `completion`.
+   * The failure of a watched `outcome` counts as reported only once the application has awaited it.
    */
-  rejectInFlight(error: DatError, onUnhandled?: (error: DatError) => void): Pending<T> {
-    const outcome = new Pending<T>(false);
-    void handled(outcome.promise);
+  rejectInFlight(
+    error: DatError,
+    onUnhandled?: (error: DatError) => void,
+    outcome = new Pending<T>(false),
+  ): Pending<T> {
+    if (!outcome.isWatched) void handled(outcome.promise);
     // Not enumerable: reading it keeps the process alive, which logging the error must not do.
     Object.defineProperty(error, 'completion', { get: () => outcome.wanted() });
     this.rejectExpired(error, onUnhandled);
