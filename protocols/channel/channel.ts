@@ -1,41 +1,49 @@
 import type { Duplex } from 'node:stream';
 import { catchError, EMPTY, identity, Observable, type Subscriber, throwError } from 'rxjs';
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
-import { markReported, peerError } from '../../runtime/peer-errors.js';
+import { markReported } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
 import { absorbingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
 import { invalidParameter, readOptions } from '../../support/arguments.js';
+import { closeUnlessStalled } from './async-dispose.js';
 import { consume, type ConsumeOptions } from './consumer.js';
-import { type Payload, readPayload } from './copy.js';
-import { drain } from './drain.js';
+import { type Payload, snapshotPayload } from './copy.js';
 import { ChannelDuplex } from './duplex.js';
+import { disconnectedError } from './errors.js';
 import type { Registration } from './memory.js';
 import type { Outgoing } from './offers.js';
 import { FLUSH } from './outbox.js';
 import { RawChannel } from './raw.js';
 import type { Message } from './reader.js';
-import { ended, nextStep, receive, type ReceiveOptions } from './receives.js';
+import { receive, receiveNext, type ReceiveOptions } from './receives.js';
 import type { Session } from './session.js';
-import { Kind } from './wire.js';
+import { FrameKind } from './wire.js';
 
-/** A reliable, ordered, two-way stream of messages. It keeps the process alive until it is closed. */
+/**
+ * A reliable, ordered, two-way stream of messages over one endpoint, like a `SOCK_SEQPACKET` socket.
+ * It keeps the process alive until it is closed, unless `unref()` is called.
+ */
 export class Channel implements AsyncIterable<Message> {
   /**
    * The messages, to every subscriber; they queue while there is none. Credit is returned as each
    * is emitted, so a slow operator further on does not slow the sender: use `consume` for that.
-   * It completes when the channel breaks too: `error` tells that from an orderly end.
+   * It also completes when the channel breaks: `error` distinguishes that from an orderly end.
    */
   readonly messages$: Observable<Message>;
-  /** Resolves when the channel is over: `'disconnected'` after an orderly close by either side. */
+  /** Resolves when the connection has ended: `'disconnected'` after an orderly close by either side. */
   readonly closed: Promise<'disconnected' | 'broken'>;
+  /** What carries the connection. */
   readonly link: Link;
+  /** As from `getsockname` or `rdma_get_local_addr`. */
   readonly local: SocketAddress;
+  /** As from `getpeername` or `rdma_get_peer_addr`. */
   readonly remote: SocketAddress;
   /** @internal */
   readonly raw: RawChannel;
   /** @internal */
   readonly session: Session;
-  private ending: Pending<void> | undefined = undefined;
+  /** The first call of `end()`. */
+  private pendingEnd: Pending<void> | undefined = undefined;
   private stream: Duplex | undefined = undefined;
 
   /** @internal */
@@ -47,7 +55,7 @@ export class Channel implements AsyncIterable<Message> {
       catchError((error: unknown) => (error === session.error ? EMPTY : throwError(() => error))),
       shareInContext,
     );
-    this.messages$ = this.publish(messages$, false);
+    this.messages$ = this.publicStream(messages$, false);
     this.closed = session.closed;
     this.link = endpoint.link as Link;
     this.local = endpoint.local as SocketAddress;
@@ -56,12 +64,12 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * False once the channel is over, or its close has failed a send. Messages may still be waiting
-   * to be read.
+   * False once the connection has ended, or a send has failed because it is closing. Messages may
+   * still be waiting to be read.
    */
   get isOpen(): boolean {
     const { isOpen, outbox } = this.session;
-    if (!isOpen) outbox.revealRefusal();
+    if (!isOpen) outbox.markSendErrorReported();
     return isOpen;
   }
 
@@ -82,13 +90,14 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * Sends one message, waiting for as long as the peer's window is full. Leave the memory alone
-   * until this resolves, which does not mean that it has arrived. Sends keep their call order.
-   * A timeout or an abort withdraws a message that has not begun; else the error has `completion`.
+   * Sends one message, like a blocking `sendmsg`: it waits for as long as the peer's window is full.
+   * Leave the memory alone until this resolves, which does not mean that the message has arrived.
+   * Sends keep their call order. A timeout or an abort withdraws a message that has not begun to
+   * move. Otherwise the message still goes, and the error has `completion`.
    */
   send(payload: Payload, options?: WaitOptions): Promise<void> {
     try {
-      payload = readPayload(payload);
+      payload = snapshotPayload(payload);
       if (options !== undefined) options = checkWaitOnly('send', options);
       return this.session.outbox.send(payload, options);
     } catch (error) {
@@ -97,19 +106,23 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * Sends a copy, unless it would have to wait. After `false`, use `send` or await `flush()`. Once
-   * the channel has closed it returns `false` too, and throws when you have been told of that.
+   * Sends a copy, or returns `false` if it would have to wait, as with `MSG_DONTWAIT`. After `false`,
+   * use `send` or await `flush()`. On a closed channel it returns `false` until the close has been
+   * reported to you, as by `closed` or `isOpen`, and then throws.
    */
   trySend(payload: Payload): boolean {
-    return this.session.outbox.trySend(readPayload(payload));
+    return this.session.outbox.trySend(snapshotPayload(payload));
   }
 
-  /** Resolves when all that was sent so far has left, and a refused `trySend` would succeed. */
+  /** Resolves when all that was sent so far has left, and `trySend` would succeed again. */
   flush(options?: WaitOptions): Promise<void> {
     return this.awaitQueue('flush', options);
   }
 
-  /** The next message. After the last it fails with `DAT_CONNECTION_EVENT_DISCONNECTED`. */
+  /**
+   * The next message, like `recvmsg`. After the last it fails with
+   * `DAT_CONNECTION_EVENT_DISCONNECTED`.
+   */
   receive(options?: ReceiveOptions): Promise<Message> {
     try {
       return receive(this.session, options);
@@ -124,7 +137,7 @@ export class Channel implements AsyncIterable<Message> {
     return {
       next() {
         try {
-          return nextStep(session);
+          return receiveNext(session);
         } catch (error) {
           return rejection(error);
         }
@@ -146,12 +159,13 @@ export class Channel implements AsyncIterable<Message> {
     options?: ConsumeOptions & { readonly batch?: undefined },
   ): Observable<Awaited<R>>;
   consume(handler: (input: never) => unknown, options: ConsumeOptions = {}): Observable<unknown> {
-    return this.publish(consume(this.session.inbox, handler, options), true);
+    return this.publicStream(consume(this.session.inbox, handler, options), true);
   }
 
   /**
-   * Lets large messages leave from this memory, and arrive `into` it, with no extra copy. The peer
-   * can read all of it until the registration or the channel closes. It cannot be transferred again.
+   * Registers memory, like `ibv_reg_mr`, so that large messages leave from it and arrive `into` it
+   * with no extra copy. The peer can read all of it until the registration or the channel closes.
+   * Its buffer can never be transferred again.
    */
   register(memory: ArrayBufferView | ArrayBufferLike): Registration {
     return this.session.memory.register(memory, true);
@@ -166,66 +180,77 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * Tells the peer that no more will be sent, once all earlier messages have. Receiving goes on.
-   * A timeout or an abort ends only the wait.
+   * Ends sending, after all earlier messages, like `shutdown(SHUT_WR)`. Receiving goes on. A timeout
+   * or an abort ends only the wait.
    */
   end(options?: WaitOptions): Promise<void> {
-    // Unlike a chain on the first call's promise, this wait is freed when it is given up.
-    if (this.ending?.isSettled === false) return this.awaitQueue('end', options);
-    return this.limited('end', options, () => {
+    // A wait in the queue is freed when it times out. One chained on the first promise would not be.
+    if (this.pendingEnd?.isSettled === false) return this.awaitQueue('end', options);
+    return this.withWaitOptions('end', options, () => {
       const { outbox } = this.session;
-      if (this.ending !== undefined) return this.ending.promise;
-      outbox.isRefusalKnown = true;
-      if (outbox.refusal !== undefined) return rejection(outbox.refusal);
-      outbox.refusal = peerError(ended('The channel has been ended, so it sends no more'));
-      this.ending = Pending.watched();
-      outbox.mark(Kind.end, this.ending);
-      return this.ending.promise;
+      if (this.pendingEnd !== undefined) return this.pendingEnd.promise;
+      outbox.markSendErrorReported();
+      if (outbox.sendError !== undefined) return rejection(outbox.sendError);
+      outbox.stopSending(disconnectedError('The channel has been ended, so it sends no more'));
+      this.pendingEnd = Pending.watched();
+      outbox.mark(FrameKind.end, this.pendingEnd);
+      return this.pendingEnd.promise;
     });
   }
 
   /**
-   * Drops unread messages, waits until the peer has all that was sent, and disconnects. It fails
-   * if the channel breaks first; a timeout or an abort breaks it.
+   * Drops unread messages, waits until the peer has all that was sent, and disconnects, like `close`
+   * with `SO_LINGER`. It fails if the channel breaks first; a timeout or an abort breaks the channel.
    */
   close(options?: WaitOptions): Promise<void> {
     const { session } = this;
     const start = (): Promise<void> => {
       session.close();
-      return session.over.promise.then((error) => error && Promise.reject(error));
+      return session.finished.promise.then((error) => error && Promise.reject(error));
     };
-    return this.limited('close', options === undefined ? {} : options, start, (error) => {
+    return this.withWaitOptions('close', options === undefined ? {} : options, start, (error) => {
       if (error.code === 'DAT_ABORT' && !session.isClosing) this.abort();
       else session.fail(error);
       markReported(session.error);
     });
   }
 
-  /** Breaks the channel at once. Messages that have not been read, by either side, may be lost. */
+  /** Breaks the channel at once, like a TCP reset. Either side's unread messages may be lost. */
   abort(): void {
     const { session } = this;
     const error = new DatError('DAT_ABORT', 'The channel was aborted', { reason: 'broken' });
     session.finish(error);
     session.inbox.stop(session.error);
-    session.outbox.isRefusalKnown = true;
+    session.outbox.markSendErrorReported();
     markReported(session.error);
   }
 
-  /** @internal Resolves when nothing is subscribed to the messages. */
-  consumed(): Promise<void> {
-    return new Promise((resolve) => this.session.inbox.whenDetached(resolve));
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.session.loopRef.ref();
+    return this;
   }
 
+  /**
+   * Lets the process end while the channel is open, like `socket.unref()`, even if a subscriber, a
+   * loop or `closed` is waiting. The pending promise of a call, such as `receive()`, still holds it.
+   */
+  unref(): this {
+    this.session.loopRef.unref();
+    return this;
+  }
+
+  /** Aborts. */
   [Symbol.dispose](): void {
     this.abort();
   }
 
   /**
    * Closes, but gives up after 10 s in which the peer has taken nothing. It throws only if messages
-   * were lost, and you have not been told of the break.
+   * were lost, and the break has not been reported to you.
    */
   [Symbol.asyncDispose](): Promise<void> {
-    return drain(this.session);
+    return closeUnlessStalled(this.session);
   }
 
   /**
@@ -242,58 +267,61 @@ export class Channel implements AsyncIterable<Message> {
     return stream;
   }
 
-  /** Makes a stream of the messages public, and notes when its end tells the application of ours. */
-  private publish<T>(source: Observable<T>, failsOnBreak: boolean): Observable<T> {
+  /**
+   * Wraps a stream of the messages for the application. If the subscriber has a handler for the
+   * stream's error or completion, the end of the channel then counts as reported.
+   */
+  private publicStream<T>(source: Observable<T>, failsOnBreak: boolean): Observable<T> {
     const { session } = this;
-    const noteEnd = (subscriber: Subscriber<T>): void => {
+    const markEndReported = (subscriber: Subscriber<T>): void => {
       if (!session.inbox.isExhausted) return;
       if (failsOnBreak && session.error !== undefined) {
         if (hasHandler(subscriber, 'error')) markReported(session.error);
       } else if (hasHandler(subscriber, 'complete') && !session.closed.isObserved) {
-        session.outbox.revealRefusal();
+        session.outbox.markSendErrorReported();
       }
     };
     return new Observable<T>((subscriber) => {
-      subscriber.add(() => noteEnd(subscriber));
+      subscriber.add(() => markEndReported(subscriber));
       return source.subscribe(subscriber);
     }).pipe(absorbingPeerErrors);
   }
 
-  /** Waits behind all that is queued. */
+  /** Resolves when all the sends that are queued have left. */
   private awaitQueue(call: string, options: WaitOptions | undefined): Promise<void> {
     const { outbox } = this.session;
     let mark: Outgoing | undefined;
     const start = (): Promise<void> => {
-      const { isOver, error } = this.session;
-      // Otherwise a loop of `trySend` and `flush` would never end.
-      outbox.revealRefusal();
+      const { isFinished, error } = this.session;
+      // On a closed channel `trySend` must now throw, or a loop of it and `flush` would never end.
+      outbox.markSendErrorReported();
       if (error !== undefined) return rejection(error);
       const pending: Pending<void> = Pending.watched();
-      if (isOver) pending.resolve();
+      if (isFinished) pending.resolve();
       else mark = outbox.mark(FLUSH, pending);
       return pending.promise;
     };
-    return this.limited(call, options, start, () => mark && outbox.withdrawFlush(mark));
+    return this.withWaitOptions(call, options, start, () => mark && outbox.withdrawFlush(mark));
   }
 
-  /** Starts something, and stops waiting for it when the caller's timeout or signal says so. */
-  private limited(
+  /** Calls `start`, and waits for its promise until the timeout passes or the signal fires. */
+  private withWaitOptions(
     call: string,
     options: WaitOptions | undefined,
     start: () => Promise<void>,
-    onGivingUp?: (error: DatError) => void,
+    onExpiry?: (error: DatError) => void,
   ): Promise<void> {
     if (options === undefined) return start();
     try {
       options = checkWaitOnly(call, options);
     } catch (error) {
-      if (error instanceof DatError && error.code === 'DAT_ABORT') onGivingUp?.(error);
+      if (error instanceof DatError && error.code === 'DAT_ABORT') onExpiry?.(error);
       return rejection(error);
     }
     const done: Pending<void> = Pending.watched();
     done.limit(`The ${call}`, options, (error) => {
       done.rejectExpired(error, this.session.breakWith);
-      onGivingUp?.(error);
+      onExpiry?.(error);
     });
     start().then(
       () => done.resolve(),

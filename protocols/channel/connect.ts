@@ -1,13 +1,20 @@
 import { Observable } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { handled } from '../../runtime/pending.js';
+import { handled, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { absorbingPeerErrors } from '../../runtime/streams.js';
 import { readOptions } from '../../support/arguments.js';
 import { Channel } from './channel.js';
-import { explain, greet, hello, readGreeting, readRefusal, type Refusal } from './greeting.js';
-import { Hub } from './hub.js';
+import {
+  decodeGreeting,
+  decodeReject,
+  describeReject,
+  encodeGreeting,
+  helloProof,
+  type RejectReason,
+} from './private-data.js';
 import { Session } from './session.js';
-import { CHANNEL_OPTIONS, type ChannelOptions, settingsOf } from './settings.js';
+import { CHANNEL_OPTIONS, type ChannelOptions, checkSettings } from './settings.js';
+import { SharedDispatcher } from './shared-dispatcher.js';
 
 export interface ConnectOptions extends ChannelOptions, WaitOptions {
   /** An IP address or a name; this host by default. */
@@ -15,39 +22,43 @@ export interface ConnectOptions extends ChannelOptions, WaitOptions {
   readonly port: number;
 }
 
-const KNOWN = [...CHANNEL_OPTIONS, 'host', 'port', 'timeout', 'signal'] as const;
-/** How long an unsubscribe gives the messages that were sent to arrive. */
-const DRAIN_MS = 10_000;
+const CONNECT_OPTIONS = [...CHANNEL_OPTIONS, 'host', 'port', ...WAIT_OPTIONS] as const;
+/** How long sent messages have to arrive after an unsubscribe from `connect$`. */
+const CLOSE_TIMEOUT_MS = 10_000;
 
-/** Opens a channel to a server. The timeout is 30 seconds unless one is given. */
+/**
+ * Opens a channel to a server, like `net.connect`, `rdma_connect` or `dat_ep_connect`. The timeout
+ * is 30 seconds unless one is given.
+ */
 export async function connect(options: ConnectOptions): Promise<Channel> {
-  options = readOptions('connect', options, KNOWN);
+  options = readOptions('connect', options, CONNECT_OPTIONS);
   const { host, port, timeout, signal } = options;
-  const settings = settingsOf(options);
-  const hub = Hub.acquire(settings);
+  const settings = checkSettings(options);
+  const shared = SharedDispatcher.acquire(settings);
   let session;
   try {
-    session = new Session(hub, settings);
-    const privateData = greet(settings, hub.adapter);
-    const parameters = { timeout, signal, privateData, keepAlive: settings.keepAlive };
-    const answer = await session.endpoint.connect({ host, port, ...parameters });
-    const peer = readGreeting(answer.privateData, settings.token, privateData);
-    if (typeof peer === 'string') throw refused(peer, answer.privateData);
-    if (session.isOver) throw session.error ?? refused('stranger', answer.privateData);
-    session.openAsClient(peer, hello(settings.token, privateData, peer.bytes));
+    session = new Session(shared, settings);
+    const privateData = encodeGreeting(settings, shared.adapter);
+    const { keepAlive, token } = settings;
+    const parameters = { host, port, timeout, signal, privateData, keepAlive };
+    const answer = await session.endpoint.connect(parameters);
+    const peer = decodeGreeting(answer.privateData, token, privateData);
+    if (typeof peer === 'string') throw rejectedError(peer, answer.privateData);
+    if (session.isFinished) throw session.error ?? rejectedError('protocol', answer.privateData);
+    session.openAsClient(peer, helloProof(token, privateData, peer.bytes));
     return new Channel(session);
   } catch (error) {
     session?.fail(error);
     const data = error instanceof DatError ? error.privateData : undefined;
-    const refusal = data && readRefusal(data);
-    throw data && refusal ? refused(refusal, data, error) : error;
+    const reason = data && decodeReject(data);
+    throw data && reason ? rejectedError(reason, data, error) : error;
   } finally {
-    hub.release();
+    shared.release();
   }
 }
 
-function refused(refusal: Refusal, data: Uint8Array, cause?: unknown): DatError {
-  const message = `The channel could not be opened: ${explain(refusal, data)}`;
+function rejectedError(reason: RejectReason, data: Uint8Array, cause?: unknown): DatError {
+  const message = `The channel could not be opened: ${describeReject(reason, data)}`;
   const details = { reason: 'peer-rejected', cause } as const;
   return new DatError('DAT_CONNECTION_EVENT_PEER_REJECTED', message, details);
 }
@@ -57,24 +68,22 @@ function refused(refusal: Refusal, data: Uint8Array, cause?: unknown): DatError 
  * when the channel closes and fails when it breaks, so `repeat` and `retry` reconnect.
  */
 export function connect$(options: Omit<ConnectOptions, 'signal'>): Observable<Channel> {
-  options = readOptions(
-    'connect$',
-    options,
-    KNOWN.filter((name) => name !== 'signal'),
-  );
+  const known = CONNECT_OPTIONS.filter((name) => name !== 'signal');
+  options = readOptions('connect$', options, known);
   return new Observable<Channel>((subscriber) => {
     const attempt = new AbortController();
     subscriber.add(() => attempt.abort());
     connect({ ...options, signal: attempt.signal }).then(
       async (channel) => {
+        const { session } = channel;
         let isOpen = true;
-        subscriber.add(() => isOpen && void handled(channel.close({ timeout: DRAIN_MS })));
+        subscriber.add(() => isOpen && void handled(channel.close({ timeout: CLOSE_TIMEOUT_MS })));
         subscriber.next(channel);
-        await channel.session.over.promise;
+        await session.finished.promise;
         isOpen = false;
-        // An error would cut off a consumer that has yet to see the last messages.
-        await channel.consumed();
-        channel.session.outbox.isRefusalKnown = true;
+        // Failing now would unsubscribe a consumer that has yet to see the last messages.
+        await new Promise<void>((resolve) => session.inbox.whenDetached(resolve));
+        session.outbox.markSendErrorReported();
         if (channel.error === undefined) subscriber.complete();
         else subscriber.error(channel.error);
       },

@@ -1,24 +1,30 @@
-/** The reader behind `consume` and `messages$`. */
+/**
+ * The reader behind `consume` and `messages$`.
+ *
+ * It is not a `QueueStream`, which takes finished events from a queue in a later pass of the engine.
+ * A consumer is called while its packet is still in the receive buffer, which is what lets `borrow`
+ * and `into` save a copy. It also chooses a message's buffer before the message has arrived, and
+ * stops delivery while `concurrency` handlers are unfinished.
+ */
 import { Observable, type Subscriber } from 'rxjs';
 import type { DatError } from '../../dat/index.js';
 import { captureContext } from '../../runtime/streams.js';
-import { nextMicrotask, nextTurn } from '../../runtime/timers.js';
 import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
 import type { Inbox } from './inbox.js';
 import type { Loan } from './packet-reader.js';
-import { type Message, type PlacementOptions, Reader, type SmallHandler } from './reader.js';
+import { type Message, type PlacementOptions, Reader, type EagerHandler } from './reader.js';
 
 export interface ConsumeOptions extends PlacementOptions {
   /** How many calls of the handler may be unfinished at once; 1 by default. */
   readonly concurrency?: number;
-  /** Gives the handler an array of the messages that are there, up to this many. */
+  /** Calls the handler with an array of the messages that have arrived, up to this many. */
   readonly batch?: number;
 }
 
 type Handler = (input: never) => unknown;
 
-const KNOWN = ['concurrency', 'batch', 'into', 'headSize', 'borrow'] as const;
-/** More than any window holds. */
+const CONSUME_OPTIONS = ['concurrency', 'batch', 'into', 'headSize', 'borrow'] as const;
+/** More messages than any window holds, and still a small integer to V8. */
 const UNLIMITED = 2 ** 29;
 
 const isThenable = (value: unknown): value is PromiseLike<unknown> =>
@@ -28,8 +34,9 @@ class Consumer extends Reader {
   subscriber!: Subscriber<unknown>;
   private readonly concurrency: number;
   private readonly batchSize: number | undefined;
+  /** Calls of the handler that have returned a promise, and not finished. */
   private active = 0;
-  /** The batch that is being gathered. */
+  /** The batch that is being gathered: its messages, their borrowed buffers and their credit. */
   private messages: Message[] = [];
   private loans: Loan[] = [];
   private cost = 0;
@@ -38,7 +45,7 @@ class Consumer extends Reader {
     private readonly inbox: Inbox,
     private readonly handler: Handler,
     options: ConsumeOptions,
-    onSmall: SmallHandler | undefined,
+    onEager: EagerHandler | undefined,
   ) {
     super(options);
     const { concurrency = 1, batch, into } = options;
@@ -47,8 +54,8 @@ class Consumer extends Reader {
     this.concurrency =
       concurrency === Infinity ? UNLIMITED : checkInteger('concurrency', concurrency, 1, UNLIMITED);
     this.batchSize = batch === undefined ? batch : checkInteger('batch', batch, 1, UNLIMITED);
-    this.onSmall = onSmall && this.guard(onSmall);
-    this.measureRoom();
+    this.onEager = onEager && this.catchErrors(onEager);
+    this.updateCapacity();
   }
 
   take(message: Message, cost: number, loan: Loan | undefined): void {
@@ -59,21 +66,21 @@ class Consumer extends Reader {
     this.messages.push(message);
     this.cost += cost;
     if (loan !== undefined) this.loans.push(loan);
-    if (this.messages.length === this.batchSize) this.pause();
-    else this.measureRoom();
+    if (this.messages.length === this.batchSize) this.flushBatch();
+    else this.updateCapacity();
   }
 
-  override pause(): void {
+  override flushBatch(): void {
     if (this.messages.length === 0) return;
     const { messages, cost, loans } = this;
     this.messages = [];
     this.loans = [];
     this.cost = 0;
     this.call(messages, cost, { release: () => loans.forEach((loan) => loan.release()) });
-    this.measureRoom();
+    this.updateCapacity();
   }
 
-  /** The results of handlers that are still running come first. */
+  /** While handlers are running this does nothing. The inbox calls it again as each finishes. */
   end(error: DatError | undefined): void {
     if (this.active > 0) return;
     this.inbox.detach(this);
@@ -82,7 +89,7 @@ class Consumer extends Reader {
   }
 
   fail(error: unknown): void {
-    this.pause();
+    this.flushBatch();
     this.subscriber.error(error);
   }
 
@@ -92,16 +99,17 @@ class Consumer extends Reader {
     this.subscriber.error(error);
   }
 
-  private measureRoom(): void {
-    const room = (this.concurrency - this.active) * (this.batchSize ?? 1) - this.messages.length;
-    this.room = Math.min(room, UNLIMITED);
+  private updateCapacity(): void {
+    const capacity =
+      (this.concurrency - this.active) * (this.batchSize ?? 1) - this.messages.length;
+    this.capacity = Math.min(capacity, UNLIMITED);
   }
 
   private call(input: Message | Message[], cost: number, loan: Loan | undefined): void {
     try {
       const result = this.handler(input as never);
       if (isThenable(result)) {
-        this.await(result, cost, loan);
+        this.awaitResult(result, cost, loan);
         return;
       }
       this.subscriber.next(result);
@@ -112,16 +120,16 @@ class Consumer extends Reader {
     this.inbox.credit.give(cost);
   }
 
-  private await(result: PromiseLike<unknown>, cost: number, loan: Loan | undefined): void {
+  private awaitResult(result: PromiseLike<unknown>, cost: number, loan: Loan | undefined): void {
     const finish = (): void => {
       this.active--;
-      this.measureRoom();
+      this.updateCapacity();
       loan?.release();
       this.inbox.credit.give(cost);
       this.inbox.pump();
     };
     this.active++;
-    this.measureRoom();
+    this.updateCapacity();
     Promise.resolve(result).then(
       (value) => {
         this.subscriber.next(value);
@@ -134,10 +142,10 @@ class Consumer extends Reader {
     );
   }
 
-  private guard(onSmall: SmallHandler): SmallHandler {
+  private catchErrors(onEager: EagerHandler): EagerHandler {
     return (view, at, length) => {
       try {
-        onSmall(view, at, length);
+        onEager(view, at, length);
       } catch (error) {
         this.handlerFailed(error);
       }
@@ -149,19 +157,16 @@ export function consume(
   inbox: Inbox,
   handler: Handler,
   given: ConsumeOptions,
-  onSmall?: SmallHandler,
+  onEager?: EagerHandler,
 ): Observable<unknown> {
-  const options = readOptions('consume', given, KNOWN);
-  // Bad arguments are reported now, not to each subscriber.
-  new Consumer(inbox, handler, options, onSmall);
+  const options = readOptions('consume', given, CONSUME_OPTIONS);
+  // The constructor checks the arguments, so bad ones throw here and not at each subscription.
+  new Consumer(inbox, handler, options, onEager);
   return new Observable((subscriber) => {
-    const consumer = new Consumer(inbox, handler, options, onSmall);
+    const consumer = new Consumer(inbox, handler, options, onEager);
     consumer.subscriber = subscriber;
-    if (onSmall === undefined) consumer.context = captureContext();
+    if (onEager === undefined) consumer.context = captureContext();
     inbox.attach(consumer);
-    // Otherwise `retry()` or `repeat()` on an ended channel would starve the event loop.
-    const later = inbox.hasEndedStream ? nextTurn : nextMicrotask;
-    later(() => inbox.pump());
     return () => inbox.detach(consumer);
   });
 }

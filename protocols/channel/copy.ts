@@ -1,6 +1,6 @@
-/** Copies that make no views for short lengths, since a view costs more than such a copy. */
+/** Checking and copying payloads. Short copies make no view, which would cost more than the copy. */
 import { bytesOf, checkView, invalidParameter } from '../../support/arguments.js';
-import type { Block } from './wire.js';
+import type { BufferViews } from './wire.js';
 
 /** One message: the bytes of a typed array or a `DataView`, or those of a list of them in a row. */
 export type Payload = ArrayBufferView | readonly ArrayBufferView[];
@@ -10,12 +10,12 @@ const SHORT = 32;
 const asBytes = (view: ArrayBufferView): Uint8Array =>
   view instanceof Uint8Array ? view : bytesOf(view);
 
-/** Copies a list, whose getters must not run once a packet is being filled. */
-export function readPayload(payload: Payload): Payload {
+/** Copies a list of views, so that no getter on it can run while a packet is being filled. */
+export function snapshotPayload(payload: Payload): Payload {
   return Array.isArray(payload) ? (payload.slice() as Payload) : payload;
 }
 
-/** Checks a payload, and gives its length. */
+/** Checks a payload, and returns its length. */
 export function lengthOf(payload: Payload): number {
   if (payload instanceof Uint8Array && payload.length > 0) return payload.length;
   if (!Array.isArray(payload)) return lengthOfView(payload);
@@ -31,7 +31,7 @@ function lengthOfView(view: unknown): number {
   return checkView('A message', view).byteLength;
 }
 
-/** The caller guarantees that the payload has been checked, and fits. */
+/** Copies a payload to `at` in `target`. The caller guarantees that it has been checked, and fits. */
 export function gather(target: Uint8Array, at: number, payload: Payload): void {
   if (payload instanceof Uint8Array) target.set(payload, at);
   else if (ArrayBuffer.isView(payload)) target.set(bytesOf(payload), at);
@@ -43,10 +43,11 @@ export function gather(target: Uint8Array, at: number, payload: Payload): void {
   }
 }
 
+/** Copies `length` bytes from `at` in `source` to `to` in `target`. */
 export function copyOut(
   target: Uint8Array,
   to: number,
-  source: Block,
+  source: BufferViews,
   at: number,
   length: number,
 ): void {
@@ -55,6 +56,6 @@ export function copyOut(
   else for (let i = 0; i < length; i++) target[to + i] = bytes[at + i];
 }
 
-/** Memory with a buffer of its own. It is not zeroed: the caller must fill all that it hands out. */
+/** A new buffer, outside `Buffer`'s pool. It is not zeroed: the caller must fill all that it exposes. */
 export const uninitialised = (length: number): ArrayBufferLike =>
   Buffer.allocUnsafeSlow(length).buffer;

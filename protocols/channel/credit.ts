@@ -1,8 +1,8 @@
 import { Timer } from '../../runtime/timers.js';
 import type { PacketWriter } from './packet-writer.js';
-import { violation } from './wire.js';
+import { protocolError } from './errors.js';
 
-const RELIEF_MS = 1;
+const GRANT_DELAY_MS = 1;
 
 /** The receiver's account of its window: what the peer has used, and what has been consumed. */
 export class Credit {
@@ -19,18 +19,18 @@ export class Credit {
   /** Messages have come. The last of them may overdraw, if there was any credit left for it. */
   charge(cost: number, lastCost: number): void {
     if (this.used + this.packets.creditOwed + cost - lastCost >= this.window) {
-      throw violation('a message for which it had no credit');
+      throw protocolError('a message for which it had no credit');
     }
     this.used += cost;
     if (this.waived) this.waive();
-    else if (this.used >= this.window && this.consumed > 0) this.relieveSoon();
+    else if (this.used >= this.window && this.consumed > 0) this.grantSoon();
   }
 
   give(cost: number): void {
     if (this.waived) return;
     this.consumed += cost;
     if (this.consumed >= this.window >>> 2) this.grant();
-    else if (this.used >= this.window) this.relieveSoon();
+    else if (this.used >= this.window) this.grantSoon();
   }
 
   /** Returns all credit, now and from now on. */
@@ -47,8 +47,8 @@ export class Credit {
   }
 
   /** The application may hold most of the window for long, and still expect the rest to be used. */
-  private relieveSoon(): void {
-    this.timer ??= Timer.after(RELIEF_MS, () => {
+  private grantSoon(): void {
+    this.timer ??= Timer.after(GRANT_DELAY_MS, () => {
       this.timer = undefined;
       this.grant();
     });

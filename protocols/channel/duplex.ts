@@ -2,7 +2,7 @@ import { Duplex } from 'node:stream';
 import { absorb, peerError } from '../../runtime/peer-errors.js';
 import type { Channel } from './channel.js';
 
-/** How many sends one write may have unfinished. The peer's limit can make each a single byte. */
+/** The most unfinished sends of one write. The peer's `maxMessageSize` can make each a single byte. */
 const MAX_SENDS = 1024;
 
 /** A channel as a stream of bytes. When both directions have ended, the channel closes. */
@@ -15,7 +15,7 @@ export class ChannelDuplex extends Duplex {
   constructor(private readonly channel: Channel) {
     super({ allowHalfOpen: false });
     this.messages = channel[Symbol.asyncIterator]();
-    // A stream that is being read fails in its turn, after the messages that did arrive.
+    // A stream that is being read gets the error from `_read`, after the messages that did arrive.
     void channel.closed.then(() => {
       if (channel.error && this.readableFlowing === null && !this.wasRead) {
         this.destroy(channel.error);
@@ -25,9 +25,9 @@ export class ChannelDuplex extends Duplex {
 
   /** A peer that breaks the channel must not end a process that has no listener for the error. */
   override emit(event: string | symbol, ...values: unknown[]): boolean {
-    const isUnheard = event === 'error' && this.listenerCount('error') === 0;
-    if (isUnheard && this.followsPeersEnd(values[0])) peerError(values[0]);
-    return isUnheard && absorb(values[0]) ? false : super.emit(event, ...values);
+    const isUnhandled = event === 'error' && this.listenerCount('error') === 0;
+    if (isUnhandled && this.isWriteAfterPeerEnd(values[0])) peerError(values[0]);
+    return isUnhandled && absorb(values[0]) ? false : super.emit(event, ...values);
   }
 
   override [Symbol.asyncDispose](): Promise<void> {
@@ -53,15 +53,15 @@ export class ChannelDuplex extends Duplex {
   }
 
   override _final(done: (error?: Error) => void): void {
-    // With the peer gone in good order, there is nobody left to tell.
+    // `end()` fails if the peer has closed in good order, which is no error for the stream.
     const finish = (error?: Error): void => done(this.channel.error && error);
     this.channel.end().then(() => done(), finish);
   }
 
-  /** Unless all was written, the peer must not take the end for a whole stream's. */
+  /** Aborts unless all was written, so that the peer cannot take a truncated stream for a whole one. */
   override _destroy(error: Error | null, done: (error?: Error | null) => void): void {
     const isWhole = this.writableFinished || (this.readableEnded && !this.wasWritten);
-    // Node gives a stream that `for await` has read to its end an AbortError.
+    // Node destroys a stream with an AbortError when `for await` has read it to its end.
     if (isWhole && (error === null || error.name === 'AbortError')) {
       const { channel } = this;
       const closing = this.isDisposing ? channel[Symbol.asyncDispose]() : channel.close();
@@ -84,8 +84,8 @@ export class ChannelDuplex extends Duplex {
     await Promise.all(sends);
   }
 
-  /** Whether this is Node's error for a write after the peer's end has ended our writing too. */
-  private followsPeersEnd(error: unknown): error is Error {
+  /** Whether this is Node's error for a write after the peer's end, which ended our writing too. */
+  private isWriteAfterPeerEnd(error: unknown): error is Error {
     const isLate = (error as { code?: unknown } | undefined)?.code === 'ERR_STREAM_WRITE_AFTER_END';
     return isLate && this.readableEnded && !this.allowHalfOpen;
   }

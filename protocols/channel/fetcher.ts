@@ -7,7 +7,8 @@ import type { Loan } from './packet-reader.js';
 import { MAX_READS, type PacketWriter } from './packet-writer.js';
 import type { Reader } from './reader.js';
 import { MAX_CHUNK, Staging } from './staging.js';
-import { LEAD_SIZE, lostMemory, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
+import { detachedMemoryError, protocolError } from './errors.js';
+import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
 /** Short enough that completions keep coming on a slow link, and show that the peer is there. */
 const MAX_READ = 1 << 22;
@@ -105,13 +106,13 @@ export class Fetcher {
 
   addPiece(bytes: Uint8Array, at: number): void {
     const transfer = this.announced;
-    if (transfer === undefined) throw violation('a piece of no message');
+    if (transfer === undefined) throw protocolError('a piece of no message');
     const remote = RemoteSegment.decode(bytes.subarray(at, at + PIECE_SIZE));
     if (remote.length === 0 || remote.length > transfer.unoffered) {
-      throw violation('a piece that does not fit its message');
+      throw protocolError('a piece that does not fit its message');
     }
     if (++this.unreturned + this.packets.piecesOwed > MAX_PIECES) {
-      throw violation('too many pieces');
+      throw protocolError('too many pieces');
     }
     const position = transfer.length - transfer.unoffered;
     this.pieces.push({ transfer, remote, position, asked: 0 });
@@ -161,7 +162,7 @@ export class Fetcher {
     if (staged !== -1) {
       const chunk = this.staging.pinned.bytes.subarray(staged, staged + length);
       if (transfer.isIntact) transfer.body?.set(chunk, offset);
-      else if (!this.discarding) throw lostMemory();
+      else if (!this.discarding) throw detachedMemoryError();
       this.staging.give(staged, length);
     }
     this.bytesReading -= length;
@@ -183,7 +184,7 @@ export class Fetcher {
   private read(piece: Piece): boolean {
     const { transfer, remote, asked } = piece;
     if (transfer.body === undefined) return false;
-    if (!transfer.isIntact) throw lostMemory();
+    if (!transfer.isIntact) throw detachedMemoryError();
     const offset = piece.position + asked - transfer.headSize;
     const length = Math.min(remote.length - asked, transfer.sink ? MAX_READ : MAX_CHUNK);
     let sink = transfer.sink?.slice(offset, length);

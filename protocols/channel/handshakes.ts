@@ -1,69 +1,82 @@
-import { nextTurn, now, Timer } from '../../runtime/timers.js';
+import { Deadline } from '../../runtime/deadline.js';
+import { now } from '../../runtime/timers.js';
 import { BySource } from '../../support/by-source.js';
 import type { Session } from './session.js';
 
-/** While other clients wait, a handshake has only this part of its time. */
-const SHARE_WHEN_CROWDED = 0.1;
+/** While other clients wait for room, a handshake gets only this fraction of its timeout. */
+const TIMEOUT_FRACTION_UNDER_LOAD = 0.1;
 
-/** A server's half-open channels, which hold memory and so are bounded in number and in time. */
+/**
+ * A server's half-open channels: accepted, but with no hello frame from the client yet. Each holds
+ * registered memory, so they are bounded in number and in time, like a TCP listener's SYN queue.
+ */
 export class Handshakes {
   /** When each began, oldest first. */
-  private readonly started = new Map<Session, number>();
+  private readonly startTimes = new Map<Session, number>();
   private readonly sources = new BySource<Session>();
-  private crowded = false;
-  private timer: Timer | undefined = undefined;
+  private hasWaitingClients = false;
+  /** One deadline serves them all. It is set for the oldest, and expires at `expiryTime`. */
+  private deadline: Deadline | undefined = undefined;
+  private expiryTime = Infinity;
 
   constructor(
     private readonly limit: number,
-    private readonly timeout: number,
+    private readonly timeoutMs: number,
   ) {}
 
+  /** How many come from this source address. */
   count(source: string): number {
     return this.sources.count(source);
   }
 
-  /** Past the limit there is room for one of each other source, so that none locks out the rest. */
+  /**
+   * Past the limit, and up to twice that, a source address that has no handshake may still start
+   * one. So one source cannot lock out the others.
+   */
   hasRoomFor(source: string): boolean {
-    return this.started.size < (this.count(source) === 0 ? 2 * this.limit : this.limit);
+    return this.startTimes.size < (this.count(source) === 0 ? 2 * this.limit : this.limit);
   }
 
   add(source: string, session: Session): void {
     this.sources.add(source, session);
-    this.started.set(session, now());
+    this.startTimes.set(session, now());
   }
 
-  /** Says whether it was half open. */
+  /** Returns whether the session was half open. */
   delete(session: Session): boolean {
     this.sources.delete(session);
-    return this.started.delete(session);
+    return this.startTimes.delete(session);
   }
 
-  /** Sets the next deadline. Call it after any change. */
-  watch(crowded: boolean): void {
-    this.crowded = crowded;
-    this.timer?.cancel();
-    const [oldest] = this.started.values();
-    if (oldest === undefined) return;
-    const deadline = oldest + this.allowance;
-    // Our own thread may have been the slow one, so what has come meanwhile is read first.
-    const expire = (): void => nextTurn(() => nextTurn(() => this.expire(deadline)));
-    this.timer = Timer.after(deadline - now(), expire);
+  /** Call it after adding or deleting, and when clients start or stop waiting for room. */
+  updateDeadline(hasWaitingClients: boolean): void {
+    this.hasWaitingClients = hasWaitingClients;
+    const [oldest = Infinity] = this.startTimes.values();
+    const expiryTime = oldest + this.allowedMs;
+    // Restarting an unchanged deadline would let a flood of requests postpone it for ever.
+    if (expiryTime === this.expiryTime) return;
+    this.expiryTime = expiryTime;
+    this.deadline?.cancel();
+    if (expiryTime === Infinity) return;
+    this.deadline = Deadline.after(expiryTime - now(), () => this.expire()).unref();
   }
 
   close(): void {
-    this.timer?.cancel();
-    for (const session of this.started.keys()) session.fail('its server closed');
-    this.started.clear();
+    this.deadline?.cancel();
+    for (const session of this.startTimes.keys()) session.fail('its server closed');
+    this.startTimes.clear();
   }
 
-  private get allowance(): number {
-    return this.crowded ? this.timeout * SHARE_WHEN_CROWDED : this.timeout;
+  private get allowedMs(): number {
+    return this.hasWaitingClients ? this.timeoutMs * TIMEOUT_FRACTION_UNDER_LOAD : this.timeoutMs;
   }
 
-  private expire(deadline: number): void {
-    for (const [session, started] of this.started) {
-      if (started + this.allowance > deadline) break;
+  /** The server deletes each failed session, and then updates the deadline. */
+  private expire(): void {
+    for (const [session, startTime] of this.startTimes) {
+      if (startTime + this.allowedMs > this.expiryTime) break;
       session.fail('its handshake did not finish');
     }
+    this.expiryTime = Infinity;
   }
 }

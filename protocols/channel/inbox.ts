@@ -1,5 +1,5 @@
 import type { DatError } from '../../dat/index.js';
-import { engine } from '../../runtime/engine.js';
+import { type Dispatchable, engine } from '../../runtime/engine.js';
 import { peerError } from '../../runtime/peer-errors.js';
 import { Timer } from '../../runtime/timers.js';
 import { invalidState } from '../../support/arguments.js';
@@ -11,19 +11,20 @@ import { type Fetcher, Transfer, unpin } from './fetcher.js';
 import type { Loan } from './packet-reader.js';
 import type { Message, Placement, Reader } from './reader.js';
 import { Run, Slabs } from './run.js';
-import { FRAME_HEADER, frameSpan, lostMemory, MESSAGE_OVERHEAD } from './wire.js';
+import { detachedMemoryError } from './errors.js';
+import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How long a large message waits for a reader to say where it goes, before it is fetched anyway. */
-const PATIENCE_MS = 20;
+const PREFETCH_DELAY_MS = 20;
 /** Reading the clock costs as much as delivering a message. */
 const DELIVERIES_PER_CLOCK = 64;
 
 /** Hands messages to readers, in order: either to one stream, or to receives that take one each. */
-export class Inbox {
+export class Inbox implements Dispatchable {
   /** Whether the packet that is being read may be lent. */
   mayLend = false;
-  /** Whether a stream has been given the end of the messages. */
-  hasEndedStream = false;
+  /** Whether the end of the messages has been delivered to a subscriber. */
+  private hasEndedStream = false;
   private readonly queue = new Fifo<Run | Transfer>();
   /** The large messages in the queue that have no place yet. */
   private readonly unplaced = new Fifo<Transfer>();
@@ -39,7 +40,7 @@ export class Inbox {
   /** The last reader, whose habits the next is expected to have. */
   private borrowing = false;
   /** Only large messages tell: a program may take a header plainly, and choose its body's place. */
-  private eager = false;
+  private prefetches = false;
 
   private readonly slabs = new Slabs();
   /** Whether a backlog has spent the engine's budget, so that delivery waits for the event loop. */
@@ -75,10 +76,10 @@ export class Inbox {
    */
   bypass(view: DataView, at: number, end: number): number {
     const { stream } = this;
-    if (stream?.onSmall === undefined || this.queue.length > 0) return at;
+    if (stream?.onEager === undefined || this.queue.length > 0) return at;
     while (at < end && this.stream === stream && !this.stopped) {
       const length = view.getUint16(at, true);
-      stream.onSmall(view, at + FRAME_HEADER, length);
+      stream.onEager(view, at + FRAME_HEADER, length);
       this.credit.give(length + MESSAGE_OVERHEAD);
       at += frameSpan(length);
     }
@@ -90,13 +91,13 @@ export class Inbox {
     if (run.slot !== undefined && !(this.borrowing && this.mayLend)) this.slabs.adopt(run);
   }
 
-  checkFree(): void {
+  checkNoSubscriber(): void {
     if (this.stream === undefined) return;
     throw invalidState('The messages go to a subscriber; unsubscribe before receiving');
   }
 
   wait(reader: Reader): void {
-    this.checkFree();
+    this.checkNoSubscriber();
     this.keep(undefined);
     this.waiters.push(reader);
     this.pump();
@@ -119,7 +120,7 @@ export class Inbox {
     // After a close, the reads that were posted for it still land.
     if (this.abandoned.some((item) => item.reader === reader && item.inPlace)) return false;
     waiters.remove(reader);
-    reader.isWithdrawn = true;
+    reader.isCancelled = true;
     return true;
   }
 
@@ -130,12 +131,18 @@ export class Inbox {
     }
     this.keep(undefined);
     this.stream = stream;
+    // The engine's turns yield to the event loop, so `retry()` on an ended channel cannot starve it.
+    engine.schedule(this);
+  }
+
+  dispatch(): void {
+    this.pump();
   }
 
   detach(stream: Reader): void {
     if (this.stream !== stream) return;
     this.stream = undefined;
-    stream.isWithdrawn = true;
+    stream.isCancelled = true;
     this.onDetached?.();
   }
 
@@ -189,19 +196,19 @@ export class Inbox {
     const { queue, stream } = this;
     while (queue.length > 0 && !this.isYielding) {
       const reader = this.readerAt(0);
-      if (reader === undefined || reader.room === 0) break;
+      if (reader === undefined || reader.capacity === 0) break;
       const item = queue.at(0);
-      if (item instanceof Run) this.deliverSmall(item, reader);
+      if (item instanceof Run) this.deliverEager(item, reader);
       else if (item.body === undefined) this.place(item, reader);
-      else if (item.missing === 0) this.deliverLarge(item, reader);
+      else if (item.missing === 0) this.deliverRendezvous(item, reader);
       else break;
       // A pause would outlast a rank that only polls, and such a reader runs no user code.
-      if (reader.onSmall === undefined && ++this.deliveriesSinceClock === DELIVERIES_PER_CLOCK)
+      if (reader.onEager === undefined && ++this.deliveriesSinceClock === DELIVERIES_PER_CLOCK)
         this.yieldIfBudgetSpent();
       if (this.stream !== stream) break;
     }
     // Even a stream that has just left: the batch that it had gathered is no longer in the queue.
-    stream?.pause();
+    stream?.flushBatch();
     if (this.stream !== stream) return;
     // A reader's memory is not its own again until the device has finished with it.
     if (this.ending === undefined || queue.length > 0 || this.fetcher.busy) return;
@@ -225,12 +232,12 @@ export class Inbox {
     return position < this.waiters.length ? this.waiters.at(position) : this.stream;
   }
 
-  private deliverSmall(run: Run, reader: Reader): void {
+  private deliverEager(run: Run, reader: Reader): void {
     const length = run.block.view.getUint16(run.at, true);
     const cost = length + MESSAGE_OVERHEAD;
-    const { headSize, onSmall } = reader;
+    const { headSize, onEager } = reader;
     let data;
-    if (onSmall === undefined) {
+    if (onEager === undefined) {
       if (reader.into !== undefined) {
         data = this.ask(reader, run.block.bytes, run.at + FRAME_HEADER, length);
         if (data === null) return;
@@ -246,8 +253,8 @@ export class Inbox {
       this.queue.shift();
       run.leaveSlot();
     }
-    if (onSmall !== undefined) {
-      onSmall(block.view, at, length);
+    if (onEager !== undefined) {
+      onEager(block.view, at, length);
       slot?.release();
       this.credit.give(cost);
     } else if (data === undefined) {
@@ -260,9 +267,9 @@ export class Inbox {
     }
   }
 
-  private deliverLarge(transfer: Transfer, reader: Reader): void {
+  private deliverRendezvous(transfer: Transfer, reader: Reader): void {
     if (!transfer.isIntact) {
-      const error = peerError(lostMemory());
+      const error = peerError(detachedMemoryError());
       this.stop(error);
       this.onFailure(error);
       return;
@@ -286,7 +293,7 @@ export class Inbox {
       data = target ?? data;
     }
     this.queue.shift();
-    this.eager = reader.into === undefined && !reader.borrow;
+    this.prefetches = reader.into === undefined && !reader.borrow;
     this.hand(reader, { data }, transfer.length + MESSAGE_OVERHEAD, loan);
   }
 
@@ -305,10 +312,10 @@ export class Inbox {
   ): Uint8Array | undefined | null {
     const head = this.queue.at(0);
     try {
-      const target = this.placement.ask(reader, source, at, length);
+      const target = this.placement.bufferFor(reader, source, at, length);
       // Its function may have closed the channel, aborted its receive, or unsubscribed.
       const unchanged = this.queue.length > 0 && this.queue.at(0) === head;
-      return unchanged && !reader.isWithdrawn ? target : null;
+      return unchanged && !reader.isCancelled ? target : null;
     } catch (error) {
       this.waiters.remove(reader);
       this.detach(reader);
@@ -334,15 +341,15 @@ export class Inbox {
       const reader = this.readerAt(position);
       if (item instanceof Run || reader === undefined) break;
       if (item.body === undefined) {
-        const hasTurn = reader !== this.stream || position < reader.room;
+        const hasTurn = reader !== this.stream || position < reader.capacity;
         if (!hasTurn && (reader.into !== undefined || item.length > this.window)) break;
         this.place(item, reader);
       }
       if (item.reader !== reader || this.stream !== stream) break;
     }
-    if (this.eager) this.prefetch();
+    if (this.prefetches) this.prefetch();
     else if (unplaced.length > 0 && !this.fetcher.busy && unplaced.at(0).length <= this.window) {
-      this.timer ??= Timer.after(PATIENCE_MS, this.losePatience);
+      this.timer ??= Timer.after(PREFETCH_DELAY_MS, this.startPrefetching);
     }
   }
 
@@ -354,10 +361,10 @@ export class Inbox {
     }
   }
 
-  private readonly losePatience = (): void => {
+  private readonly startPrefetching = (): void => {
     this.timer = undefined;
     if (this.unplaced.length === 0 || this.fetcher.busy) return;
-    this.eager = true;
+    this.prefetches = true;
     this.pump();
   };
 

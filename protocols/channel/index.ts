@@ -3,6 +3,7 @@
 // that within a low `ulimit -n`, such as 64.
 import './channel.js';
 
+export { DatError } from '../../dat/index.js';
 export type { Channel } from './channel.js';
 export { connect, connect$, type ConnectOptions } from './connect.js';
 export type { ConsumeOptions } from './consumer.js';

@@ -1,37 +1,44 @@
 /**
- * Notices a host that has vanished. A peer that is computing answers nothing itself, so only an
- * answer from its kernel or its device may be waited for.
+ * Detects a host that has vanished, by probing an idle connection with zero-length RDMA operations.
+ * A peer that is computing cannot answer, so a probe must be one that its kernel or device answers.
  */
-import { DatError, type Endpoint, RemoteSegment } from '../../dat/index.js';
+import { type Endpoint, RemoteSegment } from '../../dat/index.js';
 import { Timer } from '../../runtime/timers.js';
-import type { Greeting } from './greeting.js';
+import { brokenError } from './errors.js';
+import type { Greeting } from './private-data.js';
 
 export const PROBE = { cookie: 'probe' } as const;
-/** Counting ticks, not time, means that our own thread being busy counts for one at most. */
-const TICKS = 5;
-const NOWHERE = RemoteSegment.from({ address: 0, length: 0, key: 0 });
+/** Silence is counted in timer ticks, so a stall of our own thread counts as one tick at most. */
+const MAX_SILENT_TICKS = 5;
+/** The address and key of a zero-length operation are not checked. */
+const EMPTY_SEGMENT = RemoteSegment.from({ address: 0, length: 0, key: 0 });
 
 export class KeepAlive {
-  /** Set by anything that shows the peer's host to be there. */
-  heard = true;
-  private probing = false;
+  private hasCompletionSinceTick = true;
+  private isProbing = false;
   private silentTicks = 0;
   private timer: Timer | undefined = undefined;
 
   constructor(
     private readonly endpoint: Endpoint,
-    private readonly limit: number,
+    private readonly timeoutMs: number,
     private readonly onFailure: (error: unknown) => void,
   ) {}
 
   start(peer: Greeting): void {
-    // The software device watches its own sockets.
+    // The software device has TCP's own keep-alive on its sockets.
     if (this.endpoint.adapter.attributes.needsTargetProgress) return;
-    this.timer = Timer.every(this.limit / (TICKS + 1), () => this.tick(peer)).unref();
+    const periodMs = this.timeoutMs / (MAX_SILENT_TICKS + 1);
+    this.timer = Timer.every(periodMs, () => this.tick(peer)).unref();
   }
 
-  answered(): void {
-    this.probing = false;
+  /** Any successful completion shows that the peer's host is there. */
+  noteCompletion(): void {
+    this.hasCompletionSinceTick = true;
+  }
+
+  probeCompleted(): void {
+    this.isProbing = false;
   }
 
   stop(): void {
@@ -40,17 +47,17 @@ export class KeepAlive {
 
   private tick(peer: Greeting): void {
     const { endpoint } = this;
-    this.silentTicks = this.heard ? 0 : this.silentTicks + 1;
-    this.heard = false;
+    this.silentTicks = this.hasCompletionSinceTick ? 0 : this.silentTicks + 1;
+    this.hasCompletionSinceTick = false;
     if (this.silentTicks === 0 || endpoint.state !== 'connected') return;
-    if (!this.probing) {
-      this.probing = true;
-      // A software peer's thread would have to answer a read. A write makes TCP find out instead.
-      if (peer.needsProgress) endpoint.postWrite([], NOWHERE, PROBE);
-      else endpoint.postRead([], NOWHERE, PROBE);
-    } else if (this.silentTicks >= TICKS && !peer.needsProgress) {
-      const message = `The channel broke: the peer's host has not answered for ${this.limit} ms`;
-      this.onFailure(new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken' }));
+    if (!this.isProbing) {
+      this.isProbing = true;
+      // A software peer's thread would have to answer a read. A write needs only TCP's ACK, and
+      // TCP breaks the connection if none comes.
+      if (peer.needsTargetProgress) endpoint.postWrite([], EMPTY_SEGMENT, PROBE);
+      else endpoint.postRead([], EMPTY_SEGMENT, PROBE);
+    } else if (this.silentTicks >= MAX_SILENT_TICKS && !peer.needsTargetProgress) {
+      this.onFailure(brokenError(`the peer's host has not answered for ${this.timeoutMs} ms`));
     }
   }
 }

@@ -4,7 +4,7 @@ import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index
 import { peerError } from '../../runtime/peer-errors.js';
 import { invalidState } from '../../support/arguments.js';
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
-import type { Hub } from './hub.js';
+import type { SharedDispatcher } from './shared-dispatcher.js';
 
 /** Memory that large messages leave from and arrive in with no extra copy. */
 export interface Registration extends Disposable {
@@ -70,10 +70,10 @@ export class Memory {
   private readonly byBuffer = new Map<ArrayBufferLike, Set<Pinned>>();
   private closed = false;
 
-  /** It holds the hub until the last of its memory has been freed. */
-  constructor(private readonly hub: Hub) {
-    this.zone = hub.adapter.createProtectionZone();
-    hub.retain();
+  /** It holds the shared until the last of its memory has been freed. */
+  constructor(private readonly shared: SharedDispatcher) {
+    this.zone = shared.adapter.createProtectionZone();
+    shared.retain();
   }
 
   /** Memory to send from. The adapter's own is what a peer on this host reaches fastest. */
@@ -92,7 +92,7 @@ export class Memory {
   }
 
   private pinSink(size: number, make: (size: number) => ArrayBuffer): Pinned {
-    const shared = !isMainThread && this.hub.adapter.attributes.directMemoryAccess;
+    const shared = !isMainThread && this.shared.adapter.attributes.directMemoryAccess;
     const buffer = shared ? new SharedArrayBuffer(size) : make(size);
     return this.pin(this.zone.register(new Uint8Array(buffer, 0, size)));
   }
@@ -100,7 +100,7 @@ export class Memory {
   /** Opens a new message's own buffer to the device, if that costs less than a copy into it. */
   direct(bytes: Uint8Array): Pinned | undefined {
     // An RDMA device would have to pin each page, and count it against the locked-memory limit.
-    const pays = bytes.length >= MIN_DIRECT && !this.hub.adapter.attributes.directMemoryAccess;
+    const pays = bytes.length >= MIN_DIRECT && !this.shared.adapter.attributes.directMemoryAccess;
     return pays ? this.pin(this.zone.registerPrivate(bytes)) : undefined;
   }
 
@@ -165,7 +165,7 @@ export class Memory {
   private releaseIfEmpty(): void {
     if (!this.closed || this.open.size > 0) return;
     this.zone.close();
-    this.hub.release();
+    this.shared.release();
   }
 
   private publish(pinned: Pinned): Registration {

@@ -5,7 +5,8 @@ import { Fifo } from '../../support/fifo.js';
 import type { Memory, Pinned } from './memory.js';
 import type { PacketWriter } from './packet-writer.js';
 import { MAX_CHUNK, Staging } from './staging.js';
-import { Kind, LEAD_SIZE, lostMemory, MAX_PIECES, PIECE_SIZE, violation } from './wire.js';
+import { detachedMemoryError, protocolError } from './errors.js';
+import { FrameKind, LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
 /** A shorter view costs less to copy than to read by itself. */
 const MIN_IN_PLACE = 4096;
@@ -23,7 +24,7 @@ export class Outgoing {
   /** The allocations that it lies in, for as long as it is queued. */
   held: readonly Pinned[] | undefined = undefined;
   /** Whether its send has failed already, by a timeout or an abort. */
-  isGivenUp = false;
+  isAbandoned = false;
   private failure: DatError | undefined = undefined;
 
   constructor(
@@ -37,7 +38,7 @@ export class Outgoing {
 
   /** Whether the application counts on it to arrive. */
   get isOwed(): boolean {
-    return this.kind === Kind.message && !this.isGivenUp;
+    return this.kind === FrameKind.message && !this.isAbandoned;
   }
 
   get isDetached(): boolean {
@@ -59,7 +60,7 @@ export class Outgoing {
   copyTo(target: Uint8Array, at: number, length: number): void {
     for (const end = at + length; at < end;) {
       const source = this.parts[this.part].subarray(this.offset, this.offset + end - at);
-      if (source.length === 0) throw lostMemory();
+      if (source.length === 0) throw detachedMemoryError();
       target.set(source, at);
       at += source.length;
       this.skip(source.length);
@@ -109,7 +110,7 @@ export class Offers {
   }
 
   announce(message: Outgoing): boolean {
-    const at = this.packets.add(Kind.large, 4 + LEAD_SIZE);
+    const at = this.packets.add(FrameKind.large, 4 + LEAD_SIZE);
     if (at === -1) return false;
     const { view, bytes } = this.packets.block;
     view.setUint32(at, message.length, true);
@@ -120,12 +121,12 @@ export class Offers {
   /** Offers as much of an announced message as there is room for. */
   offer(message: Outgoing): void {
     while (message.rest > 0 && this.pieces.length < MAX_PIECES && this.packets.fits(PIECE_SIZE)) {
-      if (message.parts[message.part].length === 0) throw lostMemory();
+      if (message.parts[message.part].length === 0) throw detachedMemoryError();
       const piece = this.lend(message) ?? this.stage(message);
       if (piece === undefined) break;
       const { region } = piece.pinned ?? this.staging.pinned;
       const encoded = region.remote(piece.offset, piece.length).encode();
-      this.packets.block.bytes.set(encoded, this.packets.add(Kind.piece, PIECE_SIZE));
+      this.packets.block.bytes.set(encoded, this.packets.add(FrameKind.piece, PIECE_SIZE));
       this.pieces.push((this.latest = piece));
       this.bytes += piece.length;
       // The peer can read this chunk while the next is being copied.
@@ -144,9 +145,9 @@ export class Offers {
   }
 
   taken(count: number): void {
-    if (count > this.pieces.length) throw violation('back more pieces than were offered');
+    if (count > this.pieces.length) throw protocolError('back more pieces than were offered');
     for (; count > 0; count--) {
-      if (this.pieces.at(0).pinned?.bytes.length === 0) throw lostMemory();
+      if (this.pieces.at(0).pinned?.bytes.length === 0) throw detachedMemoryError();
       const piece = this.shift();
       if (piece.pinned === undefined) this.staging.give(piece.offset, piece.length);
       piece.message.finish();

@@ -1,16 +1,21 @@
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { markReported, peerError, wasReported } from '../../runtime/peer-errors.js';
+import {
+  afterAbsorption,
+  markReported,
+  peerError,
+  wasReported,
+} from '../../runtime/peer-errors.js';
 import { Pending, rejection } from '../../runtime/pending.js';
-import { nextTurn } from '../../runtime/timers.js';
 import { bytesOf } from '../../support/arguments.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
-import type { Greeting } from './greeting.js';
+import type { Greeting } from './private-data.js';
 import type { Memory } from './memory.js';
 import { Offers, Outgoing } from './offers.js';
 import type { PacketWriter } from './packet-writer.js';
 import type { Settings } from './settings.js';
-import { Kind, LEAD_SIZE, MAX_SMALL, MESSAGE_OVERHEAD, violation } from './wire.js';
+import { protocolError } from './errors.js';
+import { FrameKind, LEAD_SIZE, MAX_EAGER, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How many sends may wait their turn. Each holds only a promise and the caller's own memory. */
 const MAX_WAITING = 1 << 20;
@@ -26,7 +31,7 @@ export interface OutboxOwner {
   /** Breaks the channel with this very error. */
   readonly breakWith: (error: DatError) => void;
   /** Does whatever has become possible. */
-  proceed(): void;
+  tryProgress(): void;
   /** Whether the application has seen `closed` resolve. */
   readonly isClosedObserved: boolean;
 }
@@ -34,12 +39,12 @@ export interface OutboxOwner {
 /** Sends messages in call order, each as soon as the peer has given credit for it. */
 export class Outbox {
   /** Why no more can be sent. */
-  refusal: DatError | undefined = undefined;
-  /** Whether the application knows that no more can be sent, by other means than `refusal` itself. */
-  isRefusalKnown = false;
+  sendError: DatError | undefined = undefined;
+  /** Whether the application knows that no more can be sent, by other means than `sendError` itself. */
+  private isSendErrorReported = false;
   /** Whether a message that the application counted on may not have arrived. */
   hasLostMessages = false;
-  hasRefusedSend = false;
+  hasFailedSend = false;
   /** Failed sends that may yet prove unhandled. No orderly end may overtake the break that follows. */
   undecided = 0;
   private creditReturned = 0;
@@ -51,7 +56,7 @@ export class Outbox {
   private credit = 0;
   private limit = 0;
   /** Whether `trySend` has said no since the last flush, which must then wait for room too. */
-  private declined = false;
+  private trySendFailed = false;
 
   constructor(
     private readonly packets: PacketWriter,
@@ -86,33 +91,38 @@ export class Outbox {
   }
 
   /** The application has been told that the messages have ended. If sends have too, it knows. */
-  revealRefusal(): void {
-    if (this.refusal !== undefined) this.isRefusalKnown = true;
+  markSendErrorReported(): void {
+    if (this.sendError !== undefined) this.isSendErrorReported = true;
+  }
+
+  /** For the application's own `end()` or `close()`: later sends fail, and queued ones still go. */
+  stopSending(error: DatError): void {
+    this.sendError = peerError(error);
+    this.isSendErrorReported = true;
   }
 
   private get mayBegin(): boolean {
-    return this.queue.length === 0 && this.credit > 0 && this.refusal === undefined;
+    return this.queue.length === 0 && this.credit > 0 && this.sendError === undefined;
   }
 
   send(payload: Payload, options: WaitOptions | undefined): Promise<void> {
     const length = this.measure(payload);
-    if (this.sendSmall(payload, length)) return sent;
-    if (this.refusal === undefined) this.checkRoom(length);
-    if (this.refusal !== undefined) {
-      this.hasLostMessages = this.hasRefusedSend = true;
-      return rejection(this.refusal);
+    if (this.sendEager(payload, length)) return sent;
+    if (this.sendError === undefined) this.checkRoom(length);
+    if (this.sendError !== undefined) {
+      this.hasLostMessages = this.hasFailedSend = true;
+      return rejection(this.sendError);
     }
     const views = ArrayBuffer.isView(payload) ? [payload] : payload;
     const parts = views.filter((view) => view.byteLength > 0).map(bytesOf);
     const pending: Pending<void> = Pending.watched();
-    const item = new Outgoing(Kind.message, parts, length, pending);
+    const item = new Outgoing(FrameKind.message, parts, length, pending);
     if (options !== undefined) {
       pending.limit('The send', options, (error) => {
-        if (error.code === 'DAT_TIMEOUT_EXPIRED') this.blamePeer(error);
+        if (error.code === 'DAT_TIMEOUT_EXPIRED') this.asPeerError(error);
         // That may have broken the channel, which fails every send.
         if (pending.isSettled) return;
-        pending.reject(error);
-        this.giveUp(item, error);
+        this.expire(item, pending, error);
       });
     }
     this.enqueue(item);
@@ -121,37 +131,37 @@ export class Outbox {
 
   trySend(payload: Payload): boolean {
     const length = this.measure(payload);
-    if (this.sendSmall(payload, length)) return true;
-    const { refusal } = this;
-    if (refusal !== undefined) {
-      this.hasRefusedSend = true;
-      if (!this.isRefusalKnown && !wasReported(refusal) && !this.owner.isClosedObserved)
+    if (this.sendEager(payload, length)) return true;
+    const { sendError } = this;
+    if (sendError !== undefined) {
+      this.hasFailedSend = true;
+      if (!this.isSendErrorReported && !wasReported(sendError) && !this.owner.isClosedObserved)
         return false;
-      markReported(refusal);
-      throw refusal;
+      markReported(sendError);
+      throw sendError;
     }
-    if (length <= MAX_SMALL || !this.mayBegin) {
-      this.declined = true;
+    if (length <= MAX_EAGER || !this.mayBegin) {
+      this.trySendFailed = true;
       return false;
     }
     const copy = new Uint8Array(uninitialised(length));
     gather(copy, 0, payload);
-    this.enqueue(new Outgoing(Kind.message, [copy], length, undefined));
+    this.enqueue(new Outgoing(FrameKind.message, [copy], length, undefined));
     return true;
   }
 
   /** Where to put a small message that can go now, or -1. */
   reserve(length: number): number {
-    return length <= MAX_SMALL && length <= this.limit && this.mayBegin ? this.begin(length) : -1;
+    return length <= MAX_EAGER && length <= this.limit && this.mayBegin ? this.begin(length) : -1;
   }
 
   /** Queues a frame with no body, or a flush. It is done when all before it have been taken. */
   mark(kind: number, pending: Pending<void>): Outgoing {
     const mark = new Outgoing(kind, [], 0, pending);
     this.enqueue(mark);
-    if (kind !== FLUSH && this.declined) {
+    if (kind !== FLUSH && this.trySendFailed) {
       // No send follows an end or a close, so no flush need wait for room.
-      this.declined = false;
+      this.trySendFailed = false;
       this.pumpOrFail();
     }
     return mark;
@@ -167,7 +177,7 @@ export class Outbox {
   credited(bytes: number): void {
     this.credit += bytes;
     this.creditReturned += bytes;
-    if (this.credit > this.window) throw violation('more credit than was used');
+    if (this.credit > this.window) throw protocolError('more credit than was used');
   }
 
   taken(pieces: number): void {
@@ -182,9 +192,9 @@ export class Outbox {
   }
 
   /** Fails what is still queued, and all later sends. */
-  refuse(error: DatError): void {
-    this.isRefusalKnown ||= wasReported(this.refusal);
-    this.refusal = peerError(error);
+  failSends(error: DatError): void {
+    this.isSendErrorReported ||= wasReported(this.sendError);
+    this.sendError = peerError(error);
     while (this.queue.length > 0) this.dequeue().fail(error);
     this.queuedBytes = 0;
   }
@@ -193,7 +203,7 @@ export class Outbox {
   close(error: DatError): void {
     const isAnyQueued = [...this.queue].some((item) => item.isOwed);
     this.hasLostMessages ||= isAnyQueued || this.offers.isAnyOwed || this.packets.unconfirmed > 0;
-    this.refuse(error);
+    this.failSends(error);
     this.offers.close(error);
     this.packets.messageBytes = 0;
   }
@@ -206,7 +216,7 @@ export class Outbox {
       'DAT_LENGTH_ERROR',
       `${message}; raise maxMessageSize on both sides`,
     );
-    throw length <= this.settings.maxMessageSize ? this.blamePeer(error) : error;
+    throw length <= this.settings.maxMessageSize ? this.asPeerError(error) : error;
   }
 
   /** Bounds what a peer that does not read can make us hold. */
@@ -221,18 +231,17 @@ export class Outbox {
       );
     } else if (waiting >= MAX_WAITING) {
       const message = `${MAX_WAITING} sends are waiting for the peer already; await some of them`;
-      throw this.blamePeer(new DatError('DAT_INSUFFICIENT_RESOURCES', message));
+      throw this.asPeerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message));
     }
   }
 
   /** For a send that the peer has made fail. If nobody handles the error, it breaks the channel. */
-  private blamePeer(error: DatError): DatError {
+  private asPeerError(error: DatError): DatError {
     const decided = (): void => {
-      if (--this.undecided === 0) this.owner.proceed();
+      if (--this.undecided === 0) this.owner.tryProgress();
     };
     this.undecided++;
-    // Two turns, since the verdict on a chained promise is scheduled after this call.
-    nextTurn(() => nextTurn(decided));
+    afterAbsorption(decided);
     const breakChannel = (): void => {
       this.hasLostMessages = true;
       this.owner.breakWith(error);
@@ -241,7 +250,7 @@ export class Outbox {
     return peerError(error, breakChannel);
   }
 
-  private sendSmall(payload: Payload, length: number): boolean {
+  private sendEager(payload: Payload, length: number): boolean {
     const at = this.reserve(length);
     if (at === -1) return false;
     gather(this.packets.block.bytes, at, payload);
@@ -250,7 +259,7 @@ export class Outbox {
   }
 
   private begin(length: number): number {
-    const at = this.packets.add(Kind.message, length);
+    const at = this.packets.add(FrameKind.message, length);
     if (at === -1) return -1;
     this.credit -= length + MESSAGE_OVERHEAD;
     this.packets.countMessage(length);
@@ -272,16 +281,17 @@ export class Outbox {
     }
   }
 
-  /** Withdraws a message or, if the peer has heard of it, puts its real outcome on the error. */
-  private giveUp(item: Outgoing, error: DatError): void {
+  /** Fails a send for its timeout or signal. Its message is withdrawn, unless it has been announced. */
+  private expire(item: Outgoing, pending: Pending<void>, error: DatError): void {
     if (item.rest === item.length && this.queue.remove(item)) {
+      pending.rejectExpired(error);
       item.leaveQueue();
       this.queuedBytes -= item.length;
       this.pumpOrFail();
     } else {
-      item.isGivenUp = true;
-      item.pending = Pending.watched(false);
-      Object.assign(error, { completion: item.pending.promise });
+      item.isAbandoned = true;
+      // Watched, so that a break which only fails an unread `completion` is not taken as reported.
+      item.pending = pending.rejectInFlight(error, undefined, Pending.watched(false));
     }
   }
 
@@ -293,11 +303,11 @@ export class Outbox {
 
   /** Takes an item as far as it can go, and says whether the next may start. */
   private advance(item: Outgoing): boolean {
-    if (item.kind !== Kind.message) return this.advanceMark(item);
+    if (item.kind !== FrameKind.message) return this.advanceMark(item);
     if (item.rest === item.length) {
       if (this.credit <= 0) return false;
       if (item.isDetached) return this.dropDetached(item);
-      if (item.length <= MAX_SMALL) return this.advanceSmall(item);
+      if (item.length <= MAX_EAGER) return this.advanceEager(item);
       if (!this.offers.announce(item)) return false;
       this.credit -= item.length + MESSAGE_OVERHEAD;
       this.queuedBytes -= LEAD_SIZE;
@@ -308,7 +318,7 @@ export class Outbox {
     return item.rest === 0;
   }
 
-  private advanceSmall(item: Outgoing): boolean {
+  private advanceEager(item: Outgoing): boolean {
     const at = this.begin(item.length);
     if (at === -1) return false;
     gather(this.packets.block.bytes, at, item.parts);
@@ -321,10 +331,10 @@ export class Outbox {
   private advanceMark(item: Outgoing): boolean {
     if (item.kind !== FLUSH) {
       if (this.undecided > 0 || this.packets.add(item.kind, 0) === -1) return false;
-    } else if (this.declined) {
+    } else if (this.trySendFailed) {
       this.packets.post();
       if (this.credit <= 0 || !this.packets.hasRoom) return false;
-      this.declined = false;
+      this.trySendFailed = false;
     }
     this.offers.finishAfterAll(item);
     return true;

@@ -1,6 +1,6 @@
 import type { Endpoint, Segment } from '../../dat/index.js';
 import type { Memory } from './memory.js';
-import { Block, PACKET_SIZE, PACKET_SLOTS } from './wire.js';
+import { BufferViews, PACKET_SIZE, PACKET_SLOTS } from './wire.js';
 
 /** So few that the peer always has slots left, and a borrower can never stall the connection. */
 const MAX_LENT = PACKET_SLOTS / 4;
@@ -27,7 +27,7 @@ export class Slot implements Loan {
 
 /** The receives that the peer's packets land in. */
 export class PacketReader {
-  readonly block: Block;
+  readonly block: BufferViews;
   /** Slots that are free again, of which the peer has not been told. */
   owed = 0;
   private out = 0;
@@ -39,7 +39,7 @@ export class PacketReader {
     memory: Memory,
   ) {
     const { region, bytes } = memory.undetachableSink(PACKET_SLOTS * PACKET_SIZE);
-    this.block = new Block(bytes.buffer);
+    this.block = new BufferViews(bytes.buffer);
     for (let index = 0; index < PACKET_SLOTS; index++) {
       const slot = new Slot(this, region.segment(index * PACKET_SIZE, PACKET_SIZE));
       endpoint.postReceive(slot.segment, slot.postOptions);

@@ -3,15 +3,15 @@ import { TurnTimer } from '../../runtime/engine.js';
 import { nextMicrotask, now } from '../../runtime/timers.js';
 import type { Memory } from './memory.js';
 import type { PacketReader } from './packet-reader.js';
+import { protocolError } from './errors.js';
 import {
-  Block,
+  BufferViews,
   FRAME_HEADER,
   frameSpan,
-  Kind,
+  FrameKind,
   PACKET_HEADER,
   PACKET_SIZE,
   PACKET_SLOTS,
-  violation,
 } from './wire.js';
 
 export const MAX_READS = 8;
@@ -32,7 +32,7 @@ const LINGER_MS = 0.1;
  * such slot is kept for a packet that gives slots back, so that the two sides cannot deadlock.
  */
 export class PacketWriter {
-  readonly block: Block;
+  readonly block: BufferViews;
   /** What the peer is yet to be told: pieces that we have finished with, and bytes of credit. */
   piecesOwed = 0;
   creditOwed = 0;
@@ -46,7 +46,7 @@ export class PacketWriter {
   private readonly slots: Segment[] = [];
   /** What was last sent from each slot. Packets of one length are common, and then make nothing. */
   private readonly sent: Segment[];
-  private vacancies = PACKET_SLOTS;
+  private freePeerSlots = PACKET_SLOTS;
   private index = 0;
   /** In the open packet: where the next frame goes and where the last one ends. 0 if none is open. */
   private next = 0;
@@ -67,7 +67,7 @@ export class PacketWriter {
     private readonly reader: PacketReader,
   ) {
     const { region, bytes } = memory.source(PACKET_SLOTS * PACKET_SIZE);
-    this.block = new Block(bytes.buffer);
+    this.block = new BufferViews(bytes.buffer);
     for (let index = 0; index < PACKET_SLOTS; index++) {
       this.slots.push(region.segment(index * PACKET_SIZE, PACKET_SIZE));
     }
@@ -77,7 +77,9 @@ export class PacketWriter {
   /** Whether a frame of any length could be added now. */
   get hasRoom(): boolean {
     const open = this.next === 0 ? 0 : 1;
-    return this.vacancies - open > 1 && this.endpoint.requestsAvailable - open > RESERVED_REQUESTS;
+    return (
+      this.freePeerSlots - open > 1 && this.endpoint.requestsAvailable - open > RESERVED_REQUESTS
+    );
   }
 
   /** How many packets with small messages, at most, are not known to have reached the peer. */
@@ -129,7 +131,7 @@ export class PacketWriter {
   }
 
   /** The peer has spoken, so the next message may well be an answer that it is waiting for. */
-  heardMessage(): void {
+  messageReceived(): void {
     this.streak = 0;
     this.bursting = this.scheduled || this.lingerTimer.turnsLeft > 0;
   }
@@ -146,15 +148,15 @@ export class PacketWriter {
     const { endpoint, reader, index } = this;
     const start = index * PACKET_SIZE;
     if (this.creditOwed > 0 && this.next + frameSpan(4) <= start + PACKET_SIZE) {
-      this.block.view.setUint32(this.append(Kind.credit, 4), this.creditOwed, true);
+      this.block.view.setUint32(this.append(FrameKind.credit, 4), this.creditOwed, true);
       this.creditOwed = 0;
     }
-    if (reader.returnable >= PACKET_SLOTS / 4 || this.vacancies === 1) reader.repost();
+    if (reader.returnable >= PACKET_SLOTS / 4 || this.freePeerSlots === 1) reader.repost();
     this.block.view.setInt32(start, reader.owed | (this.piecesOwed << 8), true);
     const length = this.end - start;
     reader.owed = this.piecesOwed = this.messageBytes = this.next = 0;
     this.index = (index + 1) % PACKET_SLOTS;
-    this.vacancies--;
+    this.freePeerSlots--;
     this.posted++;
     if (endpoint.state !== 'connected') return;
     if (this.sent[index].length !== length) this.sent[index] = this.slots[index].slice(0, length);
@@ -169,7 +171,7 @@ export class PacketWriter {
     const { returnable } = this.reader;
     if (returnable < PACKET_SLOTS / 2 && this.piecesOwed === 0 && this.creditOwed === 0) return;
     if (this.next === 0) {
-      if (this.vacancies < (returnable > 0 ? 1 : 2)) return;
+      if (this.freePeerSlots < (returnable > 0 ? 1 : 2)) return;
       if (this.endpoint.requestsAvailable <= RESERVED_REQUESTS) return;
       this.next = this.end = this.index * PACKET_SIZE + PACKET_HEADER;
       this.reader.repost();
@@ -180,9 +182,9 @@ export class PacketWriter {
   }
 
   returned(slots: number): void {
-    this.vacancies += slots;
+    this.freePeerSlots += slots;
     this.slotsReturned += slots;
-    if (this.vacancies > PACKET_SLOTS) throw violation('back more slots than it was using');
+    if (this.freePeerSlots > PACKET_SLOTS) throw protocolError('back more slots than it was using');
   }
 
   private append(kind: number, length: number): number {

@@ -2,7 +2,7 @@
 import type { Observable } from 'rxjs';
 import { consume, type ConsumeOptions } from './consumer.js';
 import type { Registration } from './memory.js';
-import type { SmallHandler } from './reader.js';
+import type { EagerHandler } from './reader.js';
 import type { Session } from './session.js';
 
 export class RawChannel {
@@ -12,7 +12,7 @@ export class RawChannel {
   readonly sendsInPlace: boolean;
 
   constructor(private readonly session: Session) {
-    this.view = session.packets.block.view;
+    this.view = session.packetWriter.block.view;
     this.sendsInPlace = session.endpoint.connection.info?.prefersStagedSends !== true;
   }
 
@@ -23,16 +23,16 @@ export class RawChannel {
 
   /** Sends it at once. */
   commit(): void {
-    this.session.packets.post();
+    this.session.packetWriter.post();
   }
 
-  /** Like the channel's, but small messages go to `onSmall` where they lie, and cost no allocation. */
+  /** Like the channel's, but small messages go to `onEager` where they lie, and cost no allocation. */
   consume(
-    onSmall: SmallHandler,
-    onLarge: () => void,
+    onEager: EagerHandler,
+    onRendezvous: () => void,
     options: ConsumeOptions,
   ): Observable<unknown> {
-    return consume(this.session.inbox, onLarge, options, onSmall);
+    return consume(this.session.inbox, onRendezvous, options, onEager);
   }
 
   /** Like the channel's `register`, but what is sent from this memory is still copied. */

@@ -1,4 +1,4 @@
-/** What those who take messages have in common. */
+/** The base class of whatever takes messages from the inbox, and the choice of their buffers. */
 import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
 import { peerError } from '../../runtime/peer-errors.js';
@@ -29,20 +29,21 @@ export interface PlacementOptions {
   readonly borrow?: boolean;
 }
 
-/** Takes a small message where it lies, for the duration of the call. */
-export type SmallHandler = (view: DataView, at: number, length: number) => void;
+/** Reads an eager message in the buffer that holds it. `view` is valid only during the call. */
+export type EagerHandler = (view: DataView, at: number, length: number) => void;
 
+/** A posted receive, which takes one message, or a subscriber, which takes many. */
 export abstract class Reader {
   readonly into: Placer | ArrayBufferView | undefined;
   readonly headSize: number;
   readonly borrow: boolean;
-  onSmall: SmallHandler | undefined = undefined;
-  /** For a stream: the async context in which it subscribed, and in which it is called. */
+  onEager: EagerHandler | undefined = undefined;
+  /** For a subscriber: the async context in which it subscribed, and in which it is called. */
   context: AsyncResource | undefined = undefined;
   /** How many more messages it can take now. */
-  room = 1;
+  capacity = 1;
   /** Whether it has been cancelled or unsubscribed. */
-  isWithdrawn = false;
+  isCancelled = false;
 
   constructor(options: Omit<PlacementOptions, 'into'> & { readonly into?: Reader['into'] }) {
     const { into, headSize, borrow = false } = options;
@@ -59,53 +60,64 @@ export abstract class Reader {
     this.borrow = borrow;
   }
 
-  /** The reader must return the credit, and release the loan, when it is done with the message. */
+  /**
+   * Delivers a message. When the reader is done with it, it must return `cost` bytes of credit, and
+   * release `loan`, the channel's buffer that the message is in.
+   */
   abstract take(message: Message, cost: number, loan: Loan | undefined): void;
-  /** No more will come: after an orderly end, with no error. */
+  /** No more messages will come. `error` is `undefined` after an orderly end. */
   abstract end(error: DatError | undefined): void;
-  /** Its `into` has failed. The message stays for the next reader. */
+  /** The reader's `into` has thrown, or is too short. The message stays for the next reader. */
   abstract fail(error: unknown): void;
 
-  /** No more have come for now. */
-  pause(): void {
-    // Only a reader of batches cares.
+  /** Called when no more messages can be delivered for now. */
+  flushBatch(): void {
+    // Only a consumer with `batch` holds messages back.
   }
 }
 
-/** Asks readers where a message should go. */
+/** Resolves a reader's `into` to the buffer for one message. */
 export class Placement {
   private readonly head = new Uint8Array(new ArrayBuffer(LEAD_SIZE));
   private headView = new DataView(this.head.buffer, 0, 0);
 
-  /** `breakWith` takes a misfit that nobody handles: the peer chose the message's length. */
+  /** The peer chooses a message's length, so an unhandled length error goes to `breakWith`. */
   constructor(private readonly breakWith: (error: DatError) => void) {}
 
-  /** The place for the body of the message whose first bytes are at `at`, if the reader has one. */
-  ask(reader: Reader, source: Uint8Array, at: number, length: number): Uint8Array | undefined {
+  /**
+   * Returns the buffer for the body of a message of `length` bytes that starts at `at` in `source`,
+   * or `undefined` if the reader leaves the choice to the channel.
+   */
+  bufferFor(
+    reader: Reader,
+    source: Uint8Array,
+    at: number,
+    length: number,
+  ): Uint8Array | undefined {
     const { into, headSize } = reader;
     const bodyLength = length - headSize;
     if (bodyLength < 0) {
       const message = `A message of ${length} bytes is shorter than headSize, ${headSize}`;
-      throw this.misfit(message);
+      throw this.lengthError(message);
     }
     const target =
-      typeof into === 'function' ? into(this.show(source, at, headSize), bodyLength) : into;
+      typeof into === 'function' ? into(this.copyHead(source, at, headSize), bodyLength) : into;
     if (target === undefined) return undefined;
     checkView('into', target);
     if (target.byteLength < bodyLength) {
       const message = `A message of ${bodyLength} bytes does not fit into ${target.byteLength}`;
-      throw this.misfit(`${message}; it is kept for the next receive`);
+      throw this.lengthError(`${message}; it is kept for the next receive`);
     }
     const fits = target.byteLength === bodyLength && bodyLength > 0;
     if (fits && target instanceof Uint8Array) return target;
     return new Uint8Array(target.buffer, target.byteOffset, bodyLength);
   }
 
-  private misfit(message: string): DatError {
+  private lengthError(message: string): DatError {
     return peerError(new DatError('DAT_LENGTH_ERROR', message), this.breakWith);
   }
 
-  private show(source: Uint8Array, at: number, size: number): DataView {
+  private copyHead(source: Uint8Array, at: number, size: number): DataView {
     const { head } = this;
     for (let i = 0; i < size; i++) head[i] = source[at + i];
     if (this.headView.byteLength !== size) this.headView = new DataView(head.buffer, 0, size);

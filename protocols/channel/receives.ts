@@ -1,8 +1,10 @@
-/** Readers that take one message each. */
-import { DatError, type WaitOptions } from '../../dat/index.js';
-import { checkWait, handled, Pending } from '../../runtime/pending.js';
+/** The readers behind `receive()` and `for await`, which take one message each. */
+import type { DatError, WaitOptions } from '../../dat/index.js';
+import { engine } from '../../runtime/engine.js';
+import { checkWait, Pending, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
 import { checkOptions } from '../../support/arguments.js';
+import { disconnectedError } from './errors.js';
 import type { Loan } from './packet-reader.js';
 import { type Message, type PlacementOptions, type Placer, Reader } from './reader.js';
 import type { Session } from './session.js';
@@ -12,13 +14,13 @@ export interface ReceiveOptions extends Omit<PlacementOptions, 'into'>, WaitOpti
   readonly into?: ArrayBufferView | Placer;
 }
 
-const KNOWN = ['into', 'headSize', 'borrow', 'timeout', 'signal'] as const;
+const RECEIVE_OPTIONS = ['into', 'headSize', 'borrow', ...WAIT_OPTIONS] as const;
 const NO_OPTIONS: ReceiveOptions = {};
 
-abstract class Single<T> extends Reader {
-  /** A message that is there already needs none. */
+abstract class PostedReceive<T> extends Reader {
+  /** Made only if the receive must wait. A message that is queued already goes to `result`. */
   pending: Pending<T> | undefined = undefined;
-  private outcome: T | undefined = undefined;
+  private result: T | undefined = undefined;
 
   constructor(
     private readonly session: Session,
@@ -27,62 +29,73 @@ abstract class Single<T> extends Reader {
     super(options);
   }
 
-  start(): Promise<T> {
+  post(): Promise<T> {
     this.session.inbox.wait(this);
-    return this.outcome === undefined ? this.waiting().wanted() : Promise.resolve(this.outcome);
+    return this.result === undefined ? this.wait(this.getPending()) : Promise.resolve(this.result);
   }
 
-  waiting(): Pending<T> {
-    // With `into` the peer can fail it, by sending a message that does not fit.
+  /** Returns the promise of a receive that must wait, and wakes the engine to poll for it. */
+  protected abstract wait(pending: Pending<T>): Promise<T>;
+
+  private getPending(): Pending<T> {
+    // Watched if there is an `into`: the peer can then fail it with a message that does not fit.
     return (this.pending ??= new Pending(false, this.into !== undefined));
   }
 
   fail(error: unknown): void {
-    this.waiting().reject(error as DatError);
+    this.getPending().reject(error as DatError);
   }
 
-  /** The promise that is about to tell the application of the end. */
-  protected ending(): Pending<T> {
-    const pending = this.waiting();
+  /** Returns the promise that reports the end of the messages. The caller settles it at once. */
+  protected pendingForEnd(): Pending<T> {
+    const pending = this.getPending();
     // This wakes the engine, whose yields keep a loop of such calls from starving the event loop.
     void pending.wanted();
-    pending.beforeHandlers(() => this.session.outbox.revealRefusal());
+    pending.beforeHandlers(() => this.session.outbox.markSendErrorReported());
     return pending;
   }
 
-  protected accept(outcome: T, cost: number, loan: Loan | undefined): void {
+  protected complete(result: T, cost: number, loan: Loan | undefined): void {
     if (loan !== undefined) this.session.inbox.keep(loan);
-    if (this.pending === undefined) this.outcome = outcome;
-    else this.pending.resolve(outcome);
+    if (this.pending === undefined) this.result = result;
+    else this.pending.resolve(result);
     this.session.inbox.credit.give(cost);
   }
 }
 
-class Receive extends Single<Message> {
+class MessageReceive extends PostedReceive<Message> {
+  protected wait(pending: Pending<Message>): Promise<Message> {
+    return pending.wanted();
+  }
+
   take(message: Message, cost: number, loan: Loan | undefined): void {
-    this.accept(message, cost, loan);
+    this.complete(message, cost, loan);
   }
 
   end(error: DatError | undefined): void {
-    this.ending().rejectHandled(
-      error ?? ended('No more messages will come: the channel has ended'),
+    this.pendingForEnd().rejectHandled(
+      error ?? disconnectedError('No more messages will come: the channel has ended'),
     );
   }
 }
 
-class Step extends Single<IteratorResult<Message, undefined>> {
+type Iteration = IteratorResult<Message, undefined>;
+
+class IteratorReceive extends PostedReceive<Iteration> {
+  /** A loop, like a subscriber, keeps the process alive only through its channel's reference. */
+  protected wait(pending: Pending<Iteration>): Promise<Iteration> {
+    engine.wake();
+    return pending.promise;
+  }
+
   take(value: Message, cost: number, loan: Loan | undefined): void {
-    this.accept({ value, done: false }, cost, loan);
+    this.complete({ value, done: false }, cost, loan);
   }
 
   end(error: DatError | undefined): void {
-    if (error === undefined) this.ending().resolve({ value: undefined, done: true });
-    else this.ending().rejectHandled(error);
+    if (error === undefined) this.pendingForEnd().resolve({ value: undefined, done: true });
+    else this.pendingForEnd().rejectHandled(error);
   }
-}
-
-export function ended(message: string): DatError {
-  return new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message, { reason: 'disconnected' });
 }
 
 function inCallerContext(placer: Placer): Placer {
@@ -93,27 +106,24 @@ function inCallerContext(placer: Placer): Placer {
 export function receive(session: Session, options = NO_OPTIONS): Promise<Message> {
   const { inbox } = session;
   if (options !== NO_OPTIONS) {
-    checkOptions('receive', options, KNOWN);
+    checkOptions('receive', options, RECEIVE_OPTIONS);
     const { into, headSize, borrow, timeout, signal } = options;
     const placer = typeof into === 'function' ? inCallerContext(into) : into;
     options = { into: placer, headSize, borrow, timeout, signal };
     checkWait('The receive', options);
   }
-  const reader = new Receive(session, options);
-  if (options.timeout === undefined && options.signal === undefined) return reader.start();
-  inbox.checkFree();
+  const reader = new MessageReceive(session, options);
+  if (options.timeout === undefined && options.signal === undefined) return reader.post();
+  inbox.checkNoSubscriber();
   const pending = (reader.pending = Pending.watched(false));
   pending.limit('The receive', options, (error) => {
-    if (!inbox.cancel(reader)) {
-      // Its message is on its way into its memory, so the outcome must stay within reach.
-      reader.pending = new Pending(false);
-      Object.assign(error, { completion: handled(reader.pending.promise) });
-    }
-    pending.rejectExpired(error, session.breakWith);
+    if (inbox.cancel(reader)) pending.rejectExpired(error, session.breakWith);
+    else reader.pending = pending.rejectInFlight(error, session.breakWith);
   });
-  return reader.start();
+  return reader.post();
 }
 
-export function nextStep(session: Session): Promise<IteratorResult<Message, undefined>> {
-  return new Step(session, NO_OPTIONS).start();
+/** One step of `for await`. */
+export function receiveNext(session: Session): Promise<Iteration> {
+  return new IteratorReceive(session, NO_OPTIONS).post();
 }

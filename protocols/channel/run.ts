@@ -2,7 +2,7 @@
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
 import { copyOut } from './copy.js';
 import type { Slot } from './packet-reader.js';
-import { Block, FRAME_HEADER } from './wire.js';
+import { BufferViews, FRAME_HEADER } from './wire.js';
 
 /** Slabs double from the first size, which keeps an idle channel small, to the last, which is cheap. */
 const FIRST_SLAB_SIZE = 1 << 13;
@@ -10,7 +10,7 @@ const LAST_SLAB_SIZE = 1 << 16;
 
 export class Run {
   constructor(
-    public block: Block,
+    public block: BufferViews,
     /** The next frame, and the end of the last. */
     public at: number,
     public end: number,
@@ -29,7 +29,7 @@ export class Run {
  * cannot be detached, which would take away a message's neighbours too.
  */
 export class Slabs {
-  private slab: Block | undefined = undefined;
+  private slab: BufferViews | undefined = undefined;
   private used = 0;
 
   /** Moves what is left of a run out of its receive. */
@@ -40,7 +40,7 @@ export class Slabs {
     let block = this.slab;
     if (block === undefined || this.used + length > block.bytes.length) {
       const size = Math.min(block ? 2 * block.bytes.length : FIRST_SLAB_SIZE, LAST_SLAB_SIZE);
-      block = this.slab = new Block(undetachableBuffer(Math.max(size, length)));
+      block = this.slab = new BufferViews(undetachableBuffer(Math.max(size, length)));
       this.used = 0;
     }
     const at = this.used;

@@ -1,25 +1,24 @@
-import { Observable, type Subscriber } from 'rxjs';
-import type { ConnectionRequest, DatError, ServicePoint } from '../../dat/index.js';
+import type { Observable } from 'rxjs';
+import type { ConnectionRequest, ServicePoint, SocketAddress } from '../../dat/index.js';
+import { EventQueue } from '../../runtime/event-queue.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import { MAX_TIMEOUT } from '../../runtime/pending.js';
-import { absorbingPeerErrors, inSubscriberContext, shareInContext } from '../../runtime/streams.js';
-import { nextMicrotask } from '../../runtime/timers.js';
 import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
 import { BySource } from '../../support/by-source.js';
 import { MAX_BACKLOG } from '../../support/connection-options.js';
-import { Fifo } from '../../support/fifo.js';
 import { Channel } from './channel.js';
-import {
-  greet,
-  type Greeting,
-  hello,
-  readGreeting,
-  type Refusal,
-  writeRefusal,
-} from './greeting.js';
 import { Handshakes } from './handshakes.js';
-import { Hub } from './hub.js';
+import {
+  decodeGreeting,
+  encodeGreeting,
+  encodeReject,
+  type Greeting,
+  helloProof,
+  type RejectReason,
+} from './private-data.js';
 import { Session } from './session.js';
-import { CHANNEL_OPTIONS, type ChannelOptions, type Settings, settingsOf } from './settings.js';
+import { CHANNEL_OPTIONS, type ChannelOptions, checkSettings, type Settings } from './settings.js';
+import { SharedDispatcher } from './shared-dispatcher.js';
 
 export interface ListenOptions extends ChannelOptions {
   /** A local IP address. By default the adapter's own, which on `soft` is loopback. */
@@ -32,17 +31,27 @@ export interface ListenOptions extends ChannelOptions {
   readonly handshakeTimeout?: number;
 }
 
-const KNOWN = [...CHANNEL_OPTIONS, 'host', 'port', 'backlog', 'handshakeTimeout'] as const;
+const LISTEN_OPTIONS = [...CHANNEL_OPTIONS, 'host', 'port', 'backlog', 'handshakeTimeout'] as const;
 
-const MAX_WAITING = 1024;
+const MAX_WAITING_REQUESTS = 1024;
 
-interface Waiting {
+interface WaitingRequest {
   readonly request: ConnectionRequest;
   readonly peer: Greeting;
 }
 
-/** Accepts channels. It keeps the process alive until it is closed. */
-export class ChannelServer implements Disposable {
+/*
+ * A client passes through three bounded stages:
+ *
+ *     connection    valid      waiting   accept    handshakes    hello    accept    channels$,
+ *     request    -> greeting   requests  ------>   (half open)   ---->    queue  -> for await
+ */
+
+/**
+ * Accepts channels, like a `net.Server` or an `rdma_cm_id` after `rdma_listen`. It keeps the process
+ * alive until it is closed, unless `unref()` is called.
+ */
+export class ChannelServer implements AsyncIterable<Channel>, Disposable {
   readonly address: string;
   readonly port: number;
   /** New channels, to every subscriber; they queue while there is none. It fails with the device. */
@@ -50,149 +59,174 @@ export class ChannelServer implements Disposable {
 
   private readonly settings: Settings;
   private readonly backlog: number;
-  private readonly hub: Hub;
-  private readonly point: ServicePoint;
+  private readonly shared: SharedDispatcher;
+  private readonly servicePoint: ServicePoint;
+  private readonly loopRef: LoopRef;
   /** Requests that wait for room among the handshakes. */
-  private readonly waiting = new BySource<Waiting>();
+  private readonly waiting = new BySource<WaitingRequest>();
   private readonly handshakes: Handshakes;
-  private readonly unclaimed = new Fifo<Channel>();
-  private subscriber: Subscriber<Channel> | undefined = undefined;
+  /** Open channels that the application has not taken yet. */
+  private readonly acceptQueue: EventQueue<Channel>;
   private open = true;
-  private error: DatError | undefined = undefined;
 
   /** @internal */
   constructor(options: ListenOptions) {
-    options = readOptions('listen', options, KNOWN);
+    options = readOptions('listen', options, LISTEN_OPTIONS);
     const { host, port, backlog = 128, handshakeTimeout = 30_000 } = options;
-    this.settings = settingsOf(options);
+    this.settings = checkSettings(options);
     this.backlog = checkInteger('backlog', backlog, 1, MAX_BACKLOG);
     checkInteger('handshakeTimeout', handshakeTimeout, 1, MAX_TIMEOUT);
     this.handshakes = new Handshakes(backlog, handshakeTimeout);
-    this.hub = Hub.acquire(this.settings);
+    this.shared = SharedDispatcher.acquire(this.settings);
+    const { adapter } = this.shared;
     try {
-      // Our own limit must come first, since it chooses whom to refuse.
-      this.point = this.hub.adapter.listen({ host, port, backlog: 2 * MAX_WAITING });
+      // Our limit on waiting requests must be reached first, since only ours is fair to each source.
+      this.servicePoint = adapter.listen({ host, port, backlog: 2 * MAX_WAITING_REQUESTS });
     } catch (error) {
-      this.hub.release();
+      this.shared.release();
       throw error;
     }
-    this.address = this.point.address;
-    this.port = this.point.port;
-    this.point.requests$.subscribe({
-      next: (request) => this.consider(request),
-      complete: () => this.lost(),
+    this.address = this.servicePoint.address;
+    this.port = this.servicePoint.port;
+    this.loopRef = new LoopRef(adapter.loopRef);
+    this.acceptQueue = new EventQueue(this.loopRef, 'channels', (channel) => channel.ref());
+    this.channels$ = this.acceptQueue.observable;
+    this.servicePoint.requests$.subscribe({
+      next: (request) => this.onRequest(request),
+      complete: () => this.onServicePointClosed(),
     });
-    this.channels$ = new Observable<Channel>((subscriber) => {
-      this.subscriber = subscriber;
-      this.deliverSoon();
-      return () => (this.subscriber = undefined);
-    }).pipe(inSubscriberContext, shareInContext, absorbingPeerErrors);
   }
 
   get isOpen(): boolean {
     return this.open;
   }
 
+  /** `address` and `port` together, as from `getsockname` or `rdma_get_local_addr`. */
+  get local(): SocketAddress {
+    return this.servicePoint.local;
+  }
+
+  /**
+   * The same channels as `channels$`, one at a time, until the server closes: a loop of `accept`.
+   * Leaving the loop closes nothing. It fails with the device, and while `channels$` has a subscriber.
+   */
+  [Symbol.asyncIterator](): AsyncIterator<Channel, undefined> {
+    return this.acceptQueue.iterate();
+  }
+
+  /** Undoes `unref()`. */
+  ref(): this {
+    this.loopRef.ref();
+    this.servicePoint.ref();
+    return this;
+  }
+
+  /**
+   * Lets the process end while the server listens, even if a subscriber or a loop waits for channels.
+   * As with a `net.Server`, the channels that it has handed out are not affected.
+   */
+  unref(): this {
+    this.loopRef.unref();
+    this.servicePoint.unref();
+    return this;
+  }
+
   /** Stops listening, and completes `channels$`. The channels that it has emitted live on. */
   close(): void {
     if (!this.open) return;
     this.open = false;
-    this.point.close();
-    for (const entry of this.waiting) this.turnAway(entry);
+    this.servicePoint.close();
+    for (const entry of this.waiting) this.rejectWaiting(entry);
     this.handshakes.close();
-    while (this.unclaimed.length > 0) this.unclaimed.shift().abort();
-    this.hub.release();
-    this.deliverSoon();
+    for (const channel of this.acceptQueue.clear()) channel.abort();
+    this.acceptQueue.end();
+    this.shared.release();
   }
 
   [Symbol.dispose](): void {
     this.close();
   }
 
-  /** Those that cannot succeed are refused before they cost any memory. */
-  private consider(request: ConnectionRequest): void {
-    const peer = readGreeting(request.privateData, this.settings.token);
-    if (typeof peer === 'string') refuse(request, peer);
-    else this.enqueue({ request, peer });
-    this.admit();
+  /** A request with a bad greeting is rejected before any memory is registered for it. */
+  private onRequest(request: ConnectionRequest): void {
+    const peer = decodeGreeting(request.privateData, this.settings.token);
+    if (typeof peer === 'string') reject(request, peer);
+    else this.addWaiting({ request, peer });
+    this.acceptWaiting();
   }
 
-  /** When too many wait, one is refused from the source that has the most. */
-  private enqueue(entry: Waiting): void {
+  /** When too many requests wait, one is rejected from the source address that has the most. */
+  private addWaiting(entry: WaitingRequest): void {
     const { waiting } = this;
     const source = entry.request.remote.address;
     waiting.add(source, entry);
-    if (waiting.size <= MAX_WAITING) return;
-    this.turnAway(waiting.oldestOfLargest(waiting.count(source)) ?? entry);
+    if (waiting.size <= MAX_WAITING_REQUESTS) return;
+    this.rejectWaiting(waiting.oldestOfLargest(waiting.count(source)) ?? entry);
   }
 
-  private turnAway(entry: Waiting): void {
+  private rejectWaiting(entry: WaitingRequest): void {
     this.waiting.delete(entry);
-    refuse(entry.request, 'busy');
+    reject(entry.request, 'busy');
   }
 
-  private admit(): void {
-    const { waiting, handshakes } = this;
+  /** Starts handshakes while there is room, first for the source address that has the fewest. */
+  private acceptWaiting(): void {
+    const { waiting, handshakes, acceptQueue } = this;
     for (let entry; (entry = waiting.oldestOfBest((source) => -handshakes.count(source)));) {
       const { request, peer } = entry;
       if (!handshakes.hasRoomFor(request.remote.address)) break;
       waiting.delete(entry);
-      const isFull = this.subscriber === undefined && this.unclaimed.length >= this.backlog;
+      const isFull = !acceptQueue.hasReader && acceptQueue.length >= this.backlog;
       try {
-        if (isFull) refuse(request, 'busy');
+        if (isFull) reject(request, 'busy');
         else this.accept(request, peer);
       } catch {
         // Memory or descriptors have run out, which must not end the server.
-        refuse(request, 'busy');
+        reject(request, 'busy');
       }
     }
-    handshakes.watch(waiting.size > 0);
+    handshakes.updateDeadline(waiting.size > 0);
   }
 
   private accept(request: ConnectionRequest, peer: Greeting): void {
     const { settings, handshakes } = this;
-    const privateData = greet(settings, this.hub.adapter, peer.bytes);
-    const session = new Session(this.hub, settings);
-    const makeWay = (): void => {
-      if (handshakes.delete(session)) this.admit();
+    const privateData = encodeGreeting(settings, this.shared.adapter, peer.bytes);
+    const session = new Session(this.shared, settings);
+    // The application cannot unreference a channel that it has not seen, so it starts unreferenced.
+    session.loopRef.unref();
+    const endHandshake = (): void => {
+      if (handshakes.delete(session)) this.acceptWaiting();
     };
     handshakes.add(request.remote.address, session);
-    void session.over.promise.then(makeWay);
-    session.openAsServer(peer, hello(settings.token, peer.bytes, privateData), () => {
-      this.unclaimed.push(new Channel(session));
-      this.deliverSoon();
-      makeWay();
+    void session.finished.promise.then(endHandshake);
+    session.openAsServer(peer, helloProof(settings.token, peer.bytes, privateData), () => {
+      const channel = new Channel(session);
+      const isQueued = this.acceptQueue.push(channel);
+      if (!isQueued) channel.ref();
+      endHandshake();
     });
     request
       .accept(session.endpoint, { privateData, timeout: Infinity, keepAlive: settings.keepAlive })
       .catch((error: unknown) => session.fail(error));
   }
 
-  /** The service point has closed under us. */
-  private lost(): void {
-    const { adapter } = this.hub;
+  /** Unless this server or the application's adapter was closed, the device has gone. */
+  private onServicePointClosed(): void {
+    const { adapter } = this.shared;
     if (this.open && adapter.isOpen) {
-      this.error = invalidState(`The server has stopped, because ${adapter.name} has gone`);
+      for (const channel of this.acceptQueue.clear()) channel.abort();
+      const error = invalidState(`The server has stopped, because ${adapter.name} has gone`);
+      this.acceptQueue.fail(error);
     }
     this.close();
   }
-
-  private deliverSoon(): void {
-    nextMicrotask(() => {
-      while (this.subscriber && this.unclaimed.length > 0) {
-        this.subscriber.next(this.unclaimed.shift());
-      }
-      if (this.error !== undefined) this.subscriber?.error(this.error);
-      else if (!this.open) this.subscriber?.complete();
-    });
-  }
 }
 
-function refuse(request: ConnectionRequest, refusal: Refusal): void {
-  request.reject({ privateData: writeRefusal(refusal) });
+function reject(request: ConnectionRequest, reason: RejectReason): void {
+  request.reject({ privateData: encodeReject(reason) });
 }
 
-/** Starts a server. */
+/** Starts a server, like `rdma_bind_addr` and `rdma_listen`, or `dat_psp_create`. */
 export function listen(options: ListenOptions = {}): Promise<ChannelServer> {
   return new Promise((resolve) => resolve(new ChannelServer(options)));
 }

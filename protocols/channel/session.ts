@@ -1,104 +1,139 @@
+/**
+ * One channel's connection: its endpoint, the state of its handshake and close, and the parts that
+ * move its messages.
+ *
+ *     send -> Outbox --eager------------------------> PacketWriter -> sends
+ *                    --rendezvous--> Offers --------^
+ *
+ *     receives -> PacketReader -> Session --eager-------------------> Inbox -> Reader
+ *                                         --rendezvous--> Fetcher --^    `-> Credit
+ *                                                         (RDMA reads)
+ *
+ * An orderly close. Both sides may also ask at once, and each then answers the other.
+ *
+ *     closer                              peer
+ *       | -- last messages, Close frame --> |  'closing': fails its sends, finishes its reads
+ *       | <------------------ Closed frame  |  'closed'
+ *       | <-------------------- disconnect  |
+ */
 import { timingSafeEqual } from 'node:crypto';
 import { type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import { peerError, WatchedPromise } from '../../runtime/peer-errors.js';
 import { handled, Pending } from '../../runtime/pending.js';
 import { nextMicrotask } from '../../runtime/timers.js';
 import { Credit } from './credit.js';
+import { brokenError, disconnectedError, oversizeError, protocolError } from './errors.js';
 import { Fetcher, READ, Transfer } from './fetcher.js';
-import type { Greeting } from './greeting.js';
-import type { EndpointEvent, EndpointOwner, Hub } from './hub.js';
 import { Inbox } from './inbox.js';
 import { KeepAlive, PROBE } from './keep-alive.js';
 import { Memory } from './memory.js';
 import { Outbox, type OutboxOwner } from './outbox.js';
 import { PacketReader, type Slot } from './packet-reader.js';
 import { MAX_READS, MAX_REQUESTS, PacketWriter } from './packet-writer.js';
+import type { Greeting } from './private-data.js';
 import { Placement } from './reader.js';
-import { ended } from './receives.js';
 import { Run } from './run.js';
 import type { Settings } from './settings.js';
+import type { EndpointEvent, EndpointOwner, SharedDispatcher } from './shared-dispatcher.js';
 import {
+  FrameKind,
   type FrameSink,
-  Kind,
   LEAD_SIZE,
-  MAX_SMALL,
+  MAX_EAGER,
   MESSAGE_OVERHEAD,
-  overLimit,
   PACKET_SLOTS,
   parsePacket,
   PROOF_SIZE,
-  violation,
 } from './wire.js';
 
-/** How long our last packet may take to leave, once all messages have arrived. */
-const FAREWELL_MS = 10_000;
+/** How long the packet with our Closed frame may take to leave. All messages have arrived by then. */
+const DISCONNECT_TIMEOUT_MS = 10_000;
 
-/** One connection: it passes each frame to the part that it is for, and ends them all together. */
+/**
+ * `'ended'` after the peer's End frame, and `'closing'` after its Close frame. `'closed'` once a
+ * Closed frame has been sent or received, after which a disconnect is orderly.
+ */
+type PeerState = 'open' | 'ended' | 'closing' | 'closed';
+
+interface ExpectedHello {
+  readonly proof: Uint8Array;
+  readonly onOpen: () => void;
+}
+
+/** Passes each completion and frame to the part that handles it, and ends all the parts together. */
 export class Session implements EndpointOwner, FrameSink, OutboxOwner {
   readonly memory: Memory;
   readonly endpoint: Endpoint;
-  readonly packets: PacketWriter;
+  readonly packetWriter: PacketWriter;
   readonly outbox: Outbox;
   readonly inbox: Inbox;
-  /** Resolves when it is over, with what broke it if anything did. */
-  readonly over = new Pending<DatError | undefined>(false);
+  /** Held until the session has finished. */
+  readonly loopRef: LoopRef;
+  /** Resolves with `error` when the session has finished. */
+  readonly finished = new Pending<DatError | undefined>(false);
+  isFinished = false;
+  /** What broke the connection, if anything has. */
   error: DatError | undefined = undefined;
-  isOver = false;
-  /** The application's view of `over`. */
+  /** The application's view of `finished`. */
   readonly closed: WatchedPromise<'disconnected' | 'broken'>;
   private hasResolvedClosed = false;
 
-  private readonly receives: PacketReader;
+  private readonly packetReader: PacketReader;
   private readonly fetcher: Fetcher;
   private readonly keepAlive: KeepAlive;
-  /** On the server, until the client's first frame has come. */
-  private awaited: { readonly hello: Uint8Array; readonly onHello: () => void } | undefined;
-  /** How far the peer has got: no more messages, then wanting to close, then answered. */
-  private peer: 'open' | 'ended' | 'closing' | 'answered' = 'open';
+  /** Set on the server, until the client's hello frame has arrived. */
+  private expectedHello: ExpectedHello | undefined = undefined;
+  private peerState: PeerState = 'open';
   private closing = false;
-  /** Whether the peer has answered our close. */
-  private confirmed = false;
-  /** The packet that is being read, and its runs. */
+  /** Whether the peer has answered our Close frame. */
+  private isCloseAcknowledged = false;
+  /** The packet that is being parsed: its receive slot, its end, and the runs queued from it. */
   private slot!: Slot;
   private packetEnd = 0;
   private readonly runs: Run[] = [];
 
   constructor(
-    private readonly hub: Hub,
+    shared: SharedDispatcher,
     private readonly settings: Settings,
   ) {
-    const { dispatcher } = hub;
-    const memory = (this.memory = new Memory(hub));
+    const { adapter, dispatcher } = shared;
+    const memory = (this.memory = new Memory(shared));
     const fail = (error: unknown): void => this.fail(error);
     let endpoint;
     try {
       endpoint = this.endpoint = memory.zone.createEndpoint({
-        ...{ requests: dispatcher, receives: dispatcher, connection: dispatcher },
-        ...{ maxRequests: MAX_REQUESTS, maxReceives: PACKET_SLOTS, maxSegments: 1 },
-        maxReadsOut: Math.min(MAX_READS, hub.adapter.attributes.maxReadsOut),
+        requests: dispatcher,
+        receives: dispatcher,
+        connection: dispatcher,
+        maxRequests: MAX_REQUESTS,
+        maxReceives: PACKET_SLOTS,
+        maxSegments: 1,
+        maxReadsOut: Math.min(MAX_READS, adapter.attributes.maxReadsOut),
       });
-      this.receives = new PacketReader(endpoint, memory);
-      this.packets = new PacketWriter(endpoint, memory, this.receives);
+      this.packetReader = new PacketReader(endpoint, memory);
+      this.packetWriter = new PacketWriter(endpoint, memory, this.packetReader);
     } catch (error) {
       endpoint?.close();
       memory.close();
       throw error;
     }
     const { window } = settings;
-    this.awaited = undefined;
-    this.outbox = new Outbox(this.packets, memory, settings, this);
-    this.fetcher = new Fetcher(endpoint, this.packets, memory, window);
-    const credit = new Credit(this.packets, window);
+    this.outbox = new Outbox(this.packetWriter, memory, settings, this);
+    this.fetcher = new Fetcher(endpoint, this.packetWriter, memory, window);
+    const credit = new Credit(this.packetWriter, window);
     this.inbox = new Inbox(credit, this.fetcher, new Placement(this.breakWith), window, fail);
     this.keepAlive = new KeepAlive(endpoint, settings.keepAlive, fail);
     this.closed = WatchedPromise.create((resolve) => {
-      void this.over.promise.then((error) => {
+      void this.finished.promise.then((error) => {
+        // Queued before `resolve`, so that the flag is set just before the application's handlers run.
         nextMicrotask(() => (this.hasResolvedClosed = true));
         resolve(error === undefined ? 'disconnected' : 'broken');
       });
     });
     endpoint.context = this;
-    hub.listen();
+    this.loopRef = new LoopRef(adapter.loopRef);
+    this.loopRef.hold();
   }
 
   get isClosing(): boolean {
@@ -106,99 +141,168 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
   }
 
   /**
-   * A close takes turns of the event loop, which a loop of failing sends never gives. So it counts
-   * as over from the first send that it fails.
+   * A close needs turns of the event loop, and `while (isOpen) send()` allows none once sends fail
+   * at once. So a closing channel counts as closed from the first send that fails.
    */
   get isOpen(): boolean {
-    if (this.isOver) return false;
-    const isEnding = this.closing || this.peer === 'closing' || this.peer === 'answered';
-    return !(isEnding && this.outbox.hasRefusedSend);
+    if (this.isFinished) return false;
+    const isEnding = this.closing || this.peerState === 'closing' || this.peerState === 'closed';
+    return !(isEnding && this.outbox.hasFailedSend);
   }
 
   get isClosedObserved(): boolean {
     return this.hasResolvedClosed && this.closed.isObserved;
   }
 
-  /** The client speaks first, since on iWARP the server cannot. */
-  openAsClient(peer: Greeting, hello: Uint8Array): void {
-    this.packets.block.bytes.set(hello, this.packets.add(Kind.hello, PROOF_SIZE));
-    this.packets.post();
+  /** Sends the hello frame. On iWARP the passive side cannot send until the active side has. */
+  openAsClient(peer: Greeting, helloProof: Uint8Array): void {
+    const { packetWriter } = this;
+    packetWriter.block.bytes.set(helloProof, packetWriter.add(FrameKind.hello, PROOF_SIZE));
+    packetWriter.post();
     this.open(peer);
   }
 
-  openAsServer(peer: Greeting, hello: Uint8Array, onOpen: () => void): void {
-    const onHello = (): void => {
-      this.open(peer);
-      onOpen();
+  /** Calls `onOpen` when the client's first frame is a hello with this proof. */
+  openAsServer(peer: Greeting, helloProof: Uint8Array, onOpen: () => void): void {
+    this.expectedHello = {
+      proof: helloProof,
+      onOpen: () => {
+        this.open(peer);
+        onOpen();
+      },
     };
-    this.awaited = { hello, onHello };
   }
 
-  /** Stops receiving, and asks the peer to disconnect once it has all that we sent. */
+  private open(peer: Greeting): void {
+    this.outbox.open(peer);
+    this.keepAlive.start(peer);
+  }
+
+  /** Drops unread messages, and asks the peer to disconnect once it has all that we sent. */
   close(): void {
     if (this.closing) return;
-    this.closing = this.outbox.isRefusalKnown = true;
-    this.inbox.stop(undefined);
-    if (!this.isOver) {
-      this.inbox.credit.waive();
-      this.outbox.refusal = peerError(ended('The channel has been closed, so it sends no more'));
-      if (this.peer === 'open' || this.peer === 'ended')
-        this.outbox.mark(Kind.close, Pending.watched());
-      this.proceed();
+    const { inbox, outbox } = this;
+    this.closing = true;
+    inbox.stop(undefined);
+    if (this.isFinished) outbox.markSendErrorReported();
+    else {
+      inbox.credit.waive();
+      outbox.stopSending(disconnectedError('The channel has been closed, so it sends no more'));
+      const hasPeerAsked = this.peerState === 'closing' || this.peerState === 'closed';
+      if (!hasPeerAsked) outbox.mark(FrameKind.close, Pending.watched());
+      this.tryProgress();
     }
-    this.inbox.pump();
+    inbox.pump();
   }
 
+  /** Breaks the connection. A cause that is not itself a break is wrapped in one. */
   fail(cause: unknown): void {
     const detail = cause instanceof Error ? cause.message : String(cause);
-    const isOwn = cause instanceof DatError && cause.reason === 'broken';
-    this.finish(isOwn ? cause : broken(detail, cause));
+    const isBreak = cause instanceof DatError && cause.reason === 'broken';
+    this.finish(isBreak ? cause : brokenError(detail, cause));
   }
 
   readonly breakWith = (error: DatError): void => this.finish(error);
 
-  /** Ends at once. With no error, both sides have agreed to. */
+  /** Closes the endpoint and all the parts at once. With no error, it ends an orderly close. */
   finish(error: DatError | undefined): void {
-    if (this.isOver) return;
-    this.isOver = true;
+    if (this.isFinished) return;
+    const { endpoint, inbox, outbox } = this;
+    this.isFinished = true;
     this.error = error && peerError(error);
-    this.endpoint.context = undefined;
-    this.endpoint.close();
+    endpoint.context = undefined;
+    endpoint.close();
     this.keepAlive.stop();
-    this.outbox.close(error ?? this.outbox.refusal ?? ended('The channel has closed'));
+    outbox.close(error ?? outbox.sendError ?? disconnectedError('The channel has closed'));
     this.fetcher.close();
-    this.inbox.credit.close();
-    this.inbox.end(error, true);
-    this.inbox.releaseAbandoned();
-    this.hub.unlisten();
+    inbox.credit.close();
+    inbox.end(error, true);
+    inbox.releaseAbandoned();
+    this.loopRef.release();
     this.memory.close();
-    this.over.resolve(error);
-    nextMicrotask(() => this.inbox.pump());
+    this.finished.resolve(error);
+    // Not at once: the application's own call, such as `abort()`, may be on the stack.
+    nextMicrotask(() => inbox.pump());
   }
 
-  handle(event: EndpointEvent): void {
+  handleEvent(event: EndpointEvent): void {
     try {
       if (event.type === 'completion') {
-        // The event that ends the connection follows a failure, and says more.
-        if (event.status === 'success') this.completed(event);
-      } else if (event.type !== 'established') {
-        const agreed = this.peer === 'answered';
-        this.finish(agreed ? undefined : (event.error ?? broken(this.whyEnded())));
-      }
+        // A failed completion is followed by a connection event, which has the better diagnosis.
+        if (event.status === 'success') this.onCompletion(event);
+      } else if (event.type !== 'established') this.onDisconnect(event.error);
     } catch (error) {
       this.fail(error);
     }
   }
 
-  returned(slots: number, pieces: number): void {
-    this.packets.returned(slots);
+  private onDisconnect(error: DatError | undefined): void {
+    const { isOpen } = this.endpoint;
+    const detail = isOpen ? 'the peer went away without closing' : 'its adapter was closed';
+    this.finish(this.peerState === 'closed' ? undefined : (error ?? brokenError(detail)));
+  }
+
+  private onCompletion({ operation, cookie, length }: CompletionEvent): void {
+    if (operation === 'receive') this.onPacket(cookie as Slot, length);
+    else if (cookie === READ.cookie) {
+      this.fetcher.completed();
+      // Release the sender's memory first, since a handler may run for long.
+      this.packetWriter.report();
+      this.inbox.pump();
+    } else if (cookie === PROBE.cookie) this.keepAlive.probeCompleted();
+    this.keepAlive.noteCompletion();
+    this.progress();
+  }
+
+  private onPacket(slot: Slot, length: number): void {
+    const { packetReader, inbox, runs } = this;
+    const start = slot.segment.offset;
+    packetReader.open((this.slot = slot));
+    inbox.mayLend = packetReader.mayLend;
+    this.packetEnd = start + length;
+    parsePacket(packetReader.block.view, start, this.packetEnd, this.settings.maxMessageSize, this);
+    inbox.pump();
+    while (runs.length > 0) inbox.settle(runs.pop() as Run);
+    slot.release();
+  }
+
+  tryProgress(): void {
+    try {
+      this.progress();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  /** Posts the reads, sends and acknowledgements that have become possible. */
+  private progress(): void {
+    if (this.isFinished) return;
+    if (this.isCloseAcknowledged) {
+      this.finish(undefined);
+      return;
+    }
+    this.fetcher.pump();
+    this.outbox.pump();
+    if (this.expectedHello === undefined) this.packetWriter.report();
+    if (this.peerState === 'closing' && this.fetcher.isDone) this.acknowledgeClose();
+  }
+
+  private acknowledgeClose(): void {
+    if (this.outbox.undecided > 0 || this.packetWriter.add(FrameKind.closed, 0) === -1) return;
+    this.packetWriter.post();
+    this.peerState = 'closed';
+    void handled(this.endpoint.disconnect({ timeout: DISCONNECT_TIMEOUT_MS }));
+  }
+
+  onHeader(slots: number, pieces: number): void {
+    this.packetWriter.returned(slots);
     if (pieces > 0) this.outbox.taken(pieces);
   }
 
-  messages(at: number, end: number, cost: number, lastCost: number): void {
-    this.admit(cost, lastCost);
-    const { block } = this.receives;
-    // A reader may end the session, so it hears nothing while frames are left to parse.
+  onEagerFrames(at: number, end: number, cost: number, lastCost: number): void {
+    this.admitMessages(cost, lastCost);
+    const { block } = this.packetReader;
+    // A handler may end the session, so frames bypass the queue only if none is left to parse.
     const rest = end === this.packetEnd ? this.inbox.bypass(block.view, at, end) : at;
     if (rest >= end) return;
     const run = new Run(block, rest, end, this.slot);
@@ -207,116 +311,59 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     this.inbox.add(run);
   }
 
-  control(kind: number, body: number): void {
-    const { bytes, view } = this.receives.block;
-    if (this.awaited !== undefined || kind === Kind.hello) this.greeted(kind, body);
-    else if (kind === Kind.piece) this.fetcher.addPiece(bytes, body);
-    else if (kind === Kind.credit) this.outbox.credited(view.getUint32(body, true));
-    else if (kind === Kind.large) this.announced(view.getUint32(body, true), body + 4);
-    else if (kind === Kind.closed) {
-      if (!this.closing) throw violation('an answer to a close that was not asked for');
-      this.peer = 'answered';
-      this.confirmed = true;
-    } else this.peerEnded(kind === Kind.close);
+  onControlFrame(kind: number, body: number): void {
+    const { bytes, view } = this.packetReader.block;
+    if (this.expectedHello !== undefined || kind === FrameKind.hello) this.onHello(kind, body);
+    else if (kind === FrameKind.piece) this.fetcher.addPiece(bytes, body);
+    else if (kind === FrameKind.credit) this.outbox.credited(view.getUint32(body, true));
+    else if (kind === FrameKind.large) this.onRendezvous(view.getUint32(body, true), body + 4);
+    else if (kind === FrameKind.closed) this.onCloseAcknowledged();
+    else this.onPeerEnd(kind === FrameKind.close);
   }
 
-  private open(peer: Greeting): void {
-    this.outbox.open(peer);
-    this.keepAlive.start(peer);
-  }
-
-  private whyEnded(): string {
-    return this.endpoint.isOpen ? 'the peer went away without closing' : 'its adapter was closed';
-  }
-
-  private completed({ operation, cookie, length }: CompletionEvent): void {
-    if (operation === 'receive') this.read(cookie as Slot, length);
-    else if (cookie === READ.cookie) {
-      this.fetcher.completed();
-      // The sender has its memory back before any handler runs.
-      this.packets.report();
-      this.inbox.pump();
-    } else if (cookie === PROBE.cookie) this.keepAlive.answered();
-    this.keepAlive.heard = true;
-    this.advance();
-  }
-
-  private read(slot: Slot, length: number): void {
-    const { receives, inbox, runs } = this;
-    const start = slot.segment.offset;
-    receives.open((this.slot = slot));
-    inbox.mayLend = receives.mayLend;
-    this.packetEnd = start + length;
-    parsePacket(receives.block.view, start, this.packetEnd, this.settings.maxMessageSize, this);
-    inbox.pump();
-    while (runs.length > 0) inbox.settle(runs.pop() as Run);
-    slot.release();
-  }
-
-  proceed(): void {
-    try {
-      this.advance();
-    } catch (error) {
-      this.fail(error);
-    }
-  }
-
-  private advance(): void {
-    if (this.isOver) return;
-    if (this.confirmed) {
-      this.finish(undefined);
-      return;
-    }
-    this.fetcher.pump();
-    this.outbox.pump();
-    if (this.awaited === undefined) this.packets.report();
-    if (this.peer === 'closing' && this.fetcher.isDone) this.answerClose();
-  }
-
-  private admit(cost: number, lastCost: number): void {
-    if (this.awaited !== undefined) throw violation('a message before its hello');
-    if (this.peer !== 'open') throw violation('a message after its last');
-    if (this.fetcher.announced !== undefined) throw violation('a message inside another');
+  /** Checks that the peer may send messages now, and charges them to its credit. */
+  private admitMessages(cost: number, lastCost: number): void {
+    if (this.expectedHello !== undefined) throw protocolError('a message before its hello');
+    if (this.peerState !== 'open') throw protocolError('a message after its last');
+    if (this.fetcher.announced !== undefined) throw protocolError('a message inside another');
     this.inbox.credit.charge(cost, lastCost);
-    this.packets.heardMessage();
+    this.packetWriter.messageReceived();
   }
 
-  private announced(length: number, lead: number): void {
+  /** A Large frame announces a rendezvous. The message's first bytes lie at `leadAt`. */
+  private onRendezvous(length: number, leadAt: number): void {
     const { maxMessageSize } = this.settings;
-    if (length > maxMessageSize) throw overLimit(length, maxMessageSize);
-    if (length <= MAX_SMALL) throw violation('a small message as a large one');
-    this.admit(length + MESSAGE_OVERHEAD, length + MESSAGE_OVERHEAD);
-    const transfer = new Transfer(length, this.receives.block.bytes.slice(lead, lead + LEAD_SIZE));
-    this.inbox.add((this.fetcher.announced = transfer));
+    if (length > maxMessageSize) throw oversizeError(length, maxMessageSize);
+    if (length <= MAX_EAGER) throw protocolError('a small message as a large one');
+    this.admitMessages(length + MESSAGE_OVERHEAD, length + MESSAGE_OVERHEAD);
+    const lead = this.packetReader.block.bytes.slice(leadAt, leadAt + LEAD_SIZE);
+    this.inbox.add((this.fetcher.announced = new Transfer(length, lead)));
   }
 
-  private greeted(kind: number, body: number): void {
-    const { awaited } = this;
-    const proof = this.receives.block.bytes.subarray(body, body + PROOF_SIZE);
-    if (awaited === undefined || kind !== Kind.hello || !timingSafeEqual(proof, awaited.hello)) {
-      throw violation('a wrong hello');
+  /** Handles a server's first frame, which must be a hello, and any hello, which must be that frame. */
+  private onHello(kind: number, body: number): void {
+    const expected = this.expectedHello;
+    const proof = this.packetReader.block.bytes.subarray(body, body + PROOF_SIZE);
+    const isExpected = expected !== undefined && kind === FrameKind.hello;
+    if (!isExpected || !timingSafeEqual(proof, expected.proof))
+      throw protocolError('a wrong hello');
+    this.expectedHello = undefined;
+    expected.onOpen();
+  }
+
+  private onPeerEnd(isClose: boolean): void {
+    const isInOrder = this.peerState === 'open' || (isClose && this.peerState === 'ended');
+    if (!isInOrder || this.fetcher.announced !== undefined) {
+      throw protocolError('an end out of turn');
     }
-    this.awaited = undefined;
-    awaited.onHello();
-  }
-
-  private peerEnded(closes: boolean): void {
-    const inOrder = this.peer === 'open' || (closes && this.peer === 'ended');
-    if (!inOrder || this.fetcher.announced !== undefined) throw violation('an end out of turn');
-    this.peer = closes ? 'closing' : 'ended';
+    this.peerState = isClose ? 'closing' : 'ended';
     this.inbox.end(undefined, false);
-    if (closes) this.outbox.refuse(ended('The peer has closed the channel'));
+    if (isClose) this.outbox.failSends(disconnectedError('The peer has closed the channel'));
   }
 
-  private answerClose(): void {
-    if (this.outbox.undecided > 0 || this.packets.add(Kind.closed, 0) === -1) return;
-    this.packets.post();
-    this.peer = 'answered';
-    void handled(this.endpoint.disconnect({ timeout: FAREWELL_MS }));
+  private onCloseAcknowledged(): void {
+    if (!this.closing) throw protocolError('an answer to a close that was not asked for');
+    this.peerState = 'closed';
+    this.isCloseAcknowledged = true;
   }
-}
-
-function broken(detail: string, cause?: unknown): DatError {
-  const details = { reason: 'broken', cause } as const;
-  return new DatError('DAT_CONNECTION_EVENT_BROKEN', `The channel broke: ${detail}`, details);
 }

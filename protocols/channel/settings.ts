@@ -1,16 +1,23 @@
-import { InterfaceAdapter } from '../../dat/index.js';
+import type { AdapterOptions, InterfaceAdapter } from '../../dat/index.js';
 import { bytesOf, checkInteger, invalidParameter, isGone } from '../../support/arguments.js';
 import { checkKeepAlive } from '../../support/connection-options.js';
+import {
+  ADAPTER_OPTIONS,
+  type AdapterChoice,
+  checkAdapterChoice,
+} from '../common/adapter-choice.js';
 
 /** What both ends of a channel can set. The two need not agree, except on `token`. */
 export interface ChannelOptions {
   /** A name for `openAdapter`, or an open adapter, which the channel then leaves open. */
   readonly adapter?: string | InterfaceAdapter;
+  /** Options for `openAdapter`. They cannot be given with an open adapter. */
+  readonly adapterOptions?: AdapterOptions;
   /** A secret that the peer must have too. It is never sent, but messages are not encrypted. */
   readonly token?: string | ArrayBufferView;
   /** How many bytes the peer may send ahead of the consumer; 8 MiB by default. */
   readonly window?: number;
-  /** The longest message, either way; 1 GiB by default. The lower of the two sides' holds. */
+  /** The longest message, either way; 1 GiB by default. The lower of the two sides' limits applies. */
   readonly maxMessageSize?: number;
   /**
    * The most bytes that sends may have waiting for the peer, each counting 64 more than its length.
@@ -21,13 +28,14 @@ export interface ChannelOptions {
   readonly keepAlive?: number;
 }
 
-export interface Settings extends Required<Omit<ChannelOptions, 'adapter' | 'token'>> {
-  readonly adapter: ChannelOptions['adapter'];
+/** The options after checking, with their defaults. With no token, `token` is empty. */
+export interface Settings
+  extends AdapterChoice, Required<Omit<ChannelOptions, keyof AdapterChoice | 'token'>> {
   readonly token: Uint8Array;
 }
 
 export const CHANNEL_OPTIONS = [
-  'adapter',
+  ...ADAPTER_OPTIONS,
   'token',
   'window',
   'maxMessageSize',
@@ -35,22 +43,18 @@ export const CHANNEL_OPTIONS = [
   'keepAlive',
 ] as const;
 
-/** Together they fit the 32 bits of a credit frame. */
+/** A Credit frame returns up to a window and one message more, which must fit its 32 bits. */
 export const MAX_WINDOW = 2 ** 30;
 const MAX_MESSAGE_SIZE = 2 ** 31;
 
-export function settingsOf(options: ChannelOptions): Settings {
-  const { adapter, token, window = 8 * 2 ** 20, maxMessageSize = 2 ** 30 } = options;
+export function checkSettings(options: ChannelOptions): Settings {
+  const { token, window = 8 * 2 ** 20, maxMessageSize = 2 ** 30 } = options;
   const { maxBufferedAmount = Infinity } = options;
   if (maxBufferedAmount !== Infinity) {
     checkInteger('maxBufferedAmount', maxBufferedAmount, 0, Number.MAX_SAFE_INTEGER);
   }
-  const named = adapter === undefined || typeof adapter === 'string';
-  if (!named && !(adapter instanceof InterfaceAdapter)) {
-    throw invalidParameter('adapter', 'a name or an open adapter', adapter);
-  }
   return {
-    adapter,
+    ...checkAdapterChoice(options),
     token: token === undefined ? new Uint8Array(0) : tokenBytes(token),
     window: checkInteger('window', window, 1, MAX_WINDOW),
     maxMessageSize: checkInteger('maxMessageSize', maxMessageSize, 1, MAX_MESSAGE_SIZE),

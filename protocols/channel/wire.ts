@@ -1,26 +1,41 @@
-/** The format of packets, and their parser. docs/channel.md describes it. All is little-endian. */
-import { DatError } from '../../dat/index.js';
+/**
+ * The format of packets, and their parser. docs/channel.md specifies it. All is little-endian.
+ *
+ * A packet is one send. Its header returns receive slots and rendezvous pieces to the peer.
+ *
+ *     0       1        2      4
+ *     | slots | pieces | zero | frame | frame | ...
+ *
+ * A frame starts 4 bytes past a multiple of 8, so that its body is 8-byte aligned.
+ *
+ *     0        2      4
+ *     | length | kind | body: `length` bytes | padding |
+ *
+ * A small message is sent eagerly, as the body of one frame. A large one goes by rendezvous, which
+ * offers.ts draws.
+ */
+import { oversizeError, protocolError } from './errors.js';
 
-/** How many receives each side keeps posted. */
+/** How many receives each side keeps posted. Each is a slot for one packet. */
 export const PACKET_SLOTS = 16;
-/** The first bytes of a large message travel with its announcement. */
+/** The lead is the start of a large message. It travels in the frame that announces the message. */
 export const LEAD_SIZE = 64;
 /** The longest message that goes in a packet: 16 KiB, and room for a header of the user's. */
-export const MAX_SMALL = 16384 + LEAD_SIZE;
-export const PACKET_SIZE = MAX_SMALL + 64;
+export const MAX_EAGER = 16384 + LEAD_SIZE;
+export const PACKET_SIZE = MAX_EAGER + 64;
 
-/** Both are 4 bytes, so a frame's body is 8-byte aligned. */
 export const PACKET_HEADER = 4;
 export const FRAME_HEADER = 4;
 
 /** What a message costs in credit besides its length, so that empty ones are bounded too. */
 export const MESSAGE_OVERHEAD = 64;
-/** How many pieces of large messages may be on offer at once. */
+/** A piece is a remote segment of a large message. The peer may have this many unreturned. */
 export const MAX_PIECES = 64;
+/** The size of an encoded `RemoteSegment`. */
 export const PIECE_SIZE = 16;
 export const PROOF_SIZE = 16;
 
-export const Kind = {
+export const FrameKind = {
   message: 1,
   large: 2,
   piece: 3,
@@ -32,20 +47,20 @@ export const Kind = {
 } as const;
 
 const BODY_SIZES: Partial<Record<number, number>> = {
-  [Kind.large]: 4 + LEAD_SIZE,
-  [Kind.piece]: PIECE_SIZE,
-  [Kind.credit]: 4,
-  [Kind.end]: 0,
-  [Kind.close]: 0,
-  [Kind.closed]: 0,
-  [Kind.hello]: PROOF_SIZE,
+  [FrameKind.large]: 4 + LEAD_SIZE,
+  [FrameKind.piece]: PIECE_SIZE,
+  [FrameKind.credit]: 4,
+  [FrameKind.end]: 0,
+  [FrameKind.close]: 0,
+  [FrameKind.closed]: 0,
+  [FrameKind.hello]: PROOF_SIZE,
 };
 
-/** How far the next frame is from one whose body has this length. */
+/** The bytes that a frame with a body of this length takes up, with its header and padding. */
 export const frameSpan = (length: number): number => (length + FRAME_HEADER + 7) & ~7;
 
-/** Memory in the forms by which it is reached, each of them over the whole buffer. */
-export class Block {
+/** A buffer with a byte view and a `DataView` of all of it, made once since views are costly. */
+export class BufferViews {
   readonly bytes: Uint8Array;
   readonly view: DataView;
 
@@ -55,26 +70,16 @@ export class Block {
   }
 }
 
-export function violation(what: string): DatError {
-  const message = `The channel broke: the peer sent ${what}`;
-  return new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken' });
-}
-
-export function lostMemory(): DatError {
-  const message = 'The channel broke: the memory of a message was transferred while it was moving';
-  return new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken' });
-}
-
 export interface FrameSink {
   /** The peer has reposted this many receives, and has finished with this many pieces. */
-  returned(slots: number, pieces: number): void;
-  /** Message frames lie from `at` to `end`. Together they cost `cost`, and the last `lastCost`. */
-  messages(at: number, end: number, cost: number, lastCost: number): void;
-  /** Any other frame, whose body has the right length for its kind. */
-  control(kind: number, body: number): void;
+  onHeader(slots: number, pieces: number): void;
+  /** Message frames lie from `at` to `end`. They cost `cost` in credit, of which the last `lastCost`. */
+  onEagerFrames(at: number, end: number, cost: number, lastCost: number): void;
+  /** Any other frame. Its body is at the offset `body`, and has the right length for its kind. */
+  onControlFrame(kind: number, body: number): void;
 }
 
-/** Checks the shape of the packet from `start` to `end`, and passes on what is in it. */
+/** Checks the shape of the packet from `start` to `end`, and passes its contents to the sink. */
 export function parsePacket(
   view: DataView,
   start: number,
@@ -82,34 +87,31 @@ export function parsePacket(
   maxMessageSize: number,
   sink: FrameSink,
 ): void {
-  if (end - start < PACKET_HEADER) throw violation('a packet with no header');
+  if (end - start < PACKET_HEADER) throw protocolError('a packet with no header');
   const header = view.getInt32(start, true);
-  if (header >>> 16 !== 0) throw violation('a packet with unknown flags');
-  if (header !== 0) sink.returned(header & 0xff, header >>> 8);
+  if (header >>> 16 !== 0) throw protocolError('a packet with unknown flags');
+  if (header !== 0) sink.onHeader(header & 0xff, header >>> 8);
   let at = start + PACKET_HEADER;
-  let run = at;
+  let runStart = at;
   let cost = 0;
   let lastCost = 0;
   while (at < end) {
-    if (at + FRAME_HEADER > end) throw violation('a frame with half a header');
+    if (at + FRAME_HEADER > end) throw protocolError('a frame with half a header');
     const length = view.getUint16(at, true);
     const kind = view.getUint16(at + 2, true);
-    if (at + FRAME_HEADER + length > end) throw violation('a frame longer than its packet');
-    if (kind === Kind.message) {
-      if (length > maxMessageSize) throw overLimit(length, maxMessageSize);
+    if (at + FRAME_HEADER + length > end) throw protocolError('a frame longer than its packet');
+    if (kind === FrameKind.message) {
+      if (length > maxMessageSize) throw oversizeError(length, maxMessageSize);
       cost += lastCost = length + MESSAGE_OVERHEAD;
     } else {
-      if (BODY_SIZES[kind] !== length) throw violation(`a frame of kind ${kind}, ${length} long`);
-      if (cost > 0) sink.messages(run, at, cost, lastCost);
-      sink.control(kind, at + FRAME_HEADER);
-      run = at + frameSpan(length);
+      if (BODY_SIZES[kind] !== length)
+        throw protocolError(`a frame of kind ${kind}, ${length} long`);
+      if (cost > 0) sink.onEagerFrames(runStart, at, cost, lastCost);
+      sink.onControlFrame(kind, at + FRAME_HEADER);
+      runStart = at + frameSpan(length);
       cost = 0;
     }
     at += frameSpan(length);
   }
-  if (cost > 0) sink.messages(run, end, cost, lastCost);
-}
-
-export function overLimit(length: number, limit: number): DatError {
-  return violation(`a message of ${length} bytes, and maxMessageSize is ${limit}`);
+  if (cost > 0) sink.onEagerFrames(runStart, end, cost, lastCost);
 }

@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import test from 'ava';
-import { greet } from '../../../dist/protocols/channel/greeting.js';
-import { settingsOf } from '../../../dist/protocols/channel/settings.js';
+import { encodeGreeting } from '../../../dist/protocols/channel/private-data.js';
+import { checkSettings } from '../../../dist/protocols/channel/settings.js';
 import { range } from '../../helpers.js';
 import { Rig } from './suite/rig.js';
 
@@ -12,7 +12,7 @@ test('half-open channels of one source do not lock out another', (t) =>
   Rig.run('tcp', async (rig) => {
     const server = await rig.listen({ backlog: BACKLOG, handshakeTimeout: 2 ** 30 });
     const zone = rig.own(rig.adapter.createProtectionZone());
-    const privateData = greet(settingsOf({}), rig.adapter);
+    const privateData = encodeGreeting(checkSettings({}), rig.adapter);
     const options = {
       port: server.port,
       localAddress: '127.0.0.2',

@@ -4,8 +4,8 @@ import test from 'ava';
 import fc from 'fast-check';
 import { firstValueFrom, take, toArray } from 'rxjs';
 import { DatError } from 'udapl';
-import { greet, readGreeting, readRefusal } from '../../../dist/protocols/channel/greeting.js';
-import { settingsOf } from '../../../dist/protocols/channel/settings.js';
+import { encodeGreeting, decodeGreeting, decodeReject } from '../../../dist/protocols/channel/private-data.js';
+import { checkSettings } from '../../../dist/protocols/channel/settings.js';
 import { parsePacket } from '../../../dist/protocols/channel/wire.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { pattern } from '../../helpers.js';
@@ -74,9 +74,9 @@ test.serial('the parser refuses a packet, or passes on only what lies inside it'
     // The view ends with the packet, so that reading past it throws a RangeError.
     const view = new DataView(Uint8Array.from([...pattern(8), ...bytes]).buffer);
     const sink = {
-      returned: (slots, pieces) => assert.deepEqual([slots, pieces], [bytes[0], bytes[1]]),
-      control: (_, body) => assert.ok(body + view.getUint16(body - 4, true) <= view.byteLength),
-      messages(at, end, cost) {
+      onHeader: (slots, pieces) => assert.deepEqual([slots, pieces], [bytes[0], bytes[1]]),
+      onControlFrame: (_, body) => assert.ok(body + view.getUint16(body - 4, true) <= view.byteLength),
+      onEagerFrames(at, end, cost) {
         for (let length; at < end; at += (length + 11) & ~7, cost -= length + 64) {
           length = view.getUint16(at, true);
           assert.equal(view.getUint16(at + 2, true), Kind.message);
@@ -95,12 +95,12 @@ test.serial('the parser refuses a packet, or passes on only what lies inside it'
 });
 
 test.serial('no damaged greeting is taken for a good one', (t) => {
-  const settings = settingsOf({ token: 'secret' });
-  const good = greet(settings, { attributes: {} });
+  const settings = checkSettings({ token: 'secret' });
+  const good = encodeGreeting(settings, { attributes: {} });
   const property = fc.property(damages, (harm) => {
     const bytes = harm.reduce(damage, Buffer.from(good));
-    readRefusal(bytes);
-    return (typeof readGreeting(bytes, settings.token) === 'object') === bytes.equals(good);
+    decodeReject(bytes);
+    return (typeof decodeGreeting(bytes, settings.token) === 'object') === bytes.equals(good);
   });
   return holds(t, 500, property);
 });

@@ -1,8 +1,8 @@
 /** What shows only in a process of its own, or is the same on every adapter. */
 import test from 'ava';
 import { connect, connect$, listen } from 'udapl/channel';
-import { greet } from '../../../dist/protocols/channel/greeting.js';
-import { settingsOf } from '../../../dist/protocols/channel/settings.js';
+import { encodeGreeting } from '../../../dist/protocols/channel/private-data.js';
+import { checkSettings } from '../../../dist/protocols/channel/settings.js';
 import { pattern } from '../../helpers.js';
 import { assertBytes, MiB, Rig } from './suite/rig.js';
 
@@ -47,7 +47,7 @@ check('loops of sends and receives leave timers their turns', async (t, rig) => 
 check('a stalled handshake makes way early for a client that waits', async (t, rig) => {
   const server = await rig.listen({ backlog: 1, handshakeTimeout: 20_000 });
   const stalled = rig.bareEndpoint();
-  await stalled.connect({ port: server.port, privateData: greet(settingsOf({}), rig.adapter) });
+  await stalled.connect({ port: server.port, privateData: encodeGreeting(checkSettings({}), rig.adapter) });
   await Promise.all([rig.connect(server, { timeout: 18_000 }), rig.accept(server)]);
   await stalled.closed;
   t.is(stalled.state, 'disconnected');

@@ -1,14 +1,14 @@
 import assert from 'node:assert/strict';
 import { firstValueFrom, map, repeat, retry, switchMap, take, toArray } from 'rxjs';
 import { connect$ } from 'udapl/channel';
-import { greet, readRefusal } from '../../../../dist/protocols/channel/greeting.js';
-import { settingsOf } from '../../../../dist/protocols/channel/settings.js';
+import { encodeGreeting, decodeReject } from '../../../../dist/protocols/channel/private-data.js';
+import { checkSettings } from '../../../../dist/protocols/channel/settings.js';
 import { range, until } from '../../../helpers.js';
 import { collect, lull, numbered, numberOf } from './rig.js';
 
 const REJECTED = { code: 'DAT_CONNECTION_EVENT_PEER_REJECTED' };
 const endpoints = (rig) => rig.adapter.resources().endpoint;
-const greeting = (rig) => greet(settingsOf({}), rig.adapter);
+const greeting = (rig) => encodeGreeting(checkSettings({}), rig.adapter);
 
 /** A client that is accepted, and then never says its hello. */
 async function stall(rig, { port }) {
@@ -22,11 +22,11 @@ export default {
     const server = await rig.listen();
     const later = Object.assign(greeting(rig), { 4: 2 });
     for (const [privateData, why] of [
-      [Buffer.from('GET / HTTP/1.1'), 'stranger'],
+      [Buffer.from('GET / HTTP/1.1'), 'protocol'],
       [later, 'version'],
     ]) {
       const attempt = rig.bareEndpoint().connect({ port: server.port, privateData });
-      await assert.rejects(attempt, (error) => readRefusal(error.privateData) === why);
+      await assert.rejects(attempt, (error) => decodeReject(error.privateData) === why);
     }
     await Promise.all([rig.connect(server), rig.accept(server)]);
   },

@@ -1,0 +1,33 @@
+/** How `await using` closes a channel: like `close()`, but it cannot wait for ever. */
+import { DatError } from '../../dat/index.js';
+import { peerError, wasReported } from '../../runtime/peer-errors.js';
+import { Timer } from '../../runtime/timers.js';
+import type { Session } from './session.js';
+
+const STALL_MS = 10_000;
+/** A stall is counted in timer ticks, so a stall of our own thread counts as one tick at most. */
+const STALL_TICKS = 10;
+
+/**
+ * Closes, and breaks the channel if the peer takes nothing for `STALL_MS`. It throws only if
+ * messages were lost, and the break has not been reported to the application.
+ */
+export async function closeUnlessStalled(session: Session): Promise<void> {
+  const { outbox } = session;
+  session.close();
+  let stallError: DatError | undefined;
+  let { progress } = outbox;
+  let stalledTicks = 0;
+  const timer = Timer.every(STALL_MS / STALL_TICKS, () => {
+    stalledTicks = outbox.progress === progress ? stalledTicks + 1 : 0;
+    ({ progress } = outbox);
+    if (stalledTicks < STALL_TICKS) return;
+    const message = `The close was given up: the peer took nothing for ${STALL_MS} ms`;
+    stallError = peerError(new DatError('DAT_TIMEOUT_EXPIRED', message));
+    session.fail(stallError);
+  });
+  const error = await session.finished.promise;
+  timer.cancel();
+  if (error === undefined || !outbox.hasLostMessages) return;
+  if (!wasReported(error) && !session.isClosedObserved) throw stallError ?? error;
+}

@@ -1,0 +1,129 @@
+/**
+ * The private data of a connect, an accept and a reject, and the proofs that both sides have the
+ * token. docs/channel.md specifies them.
+ *
+ *     client                                  server
+ *       | -- connect: greeting ---------------> |
+ *       | <------------------ accept: greeting  |   or a reject, with a reason
+ *       | -- first packet: hello frame -------> |   the server now emits the channel
+ *
+ * A greeting, in little-endian. A reject is its first 8 bytes.
+ *
+ *     0      4         5       6        8        12               16      32      48
+ *     | uDch | version | flags | reason | window | maxMessageSize | nonce | proof |
+ */
+import { createHmac, randomFillSync, timingSafeEqual } from 'node:crypto';
+import type { InterfaceAdapter } from '../../dat/index.js';
+import { MAX_WINDOW, type Settings } from './settings.js';
+import { PROOF_SIZE } from './wire.js';
+
+/** This and the greetings avoid `Buffer`'s pool, which a web byte stream can detach. */
+const MAGIC = Buffer.alloc(4, 'uDch');
+const VERSION = 1;
+const Offset = {
+  version: 4,
+  flags: 5,
+  reason: 6,
+  window: 8,
+  maxMessageSize: 12,
+  nonce: 16,
+  proof: 32,
+} as const;
+const GREETING_SIZE = Offset.proof + PROOF_SIZE;
+const FLAG_NEEDS_TARGET_PROGRESS = 1;
+
+/** A reject carries the index of its reason. */
+const REJECT_REASONS = ['protocol', 'version', 'token', 'busy'] as const;
+export type RejectReason = (typeof REJECT_REASONS)[number];
+
+/** The peer's connection parameters. */
+export interface Greeting {
+  readonly bytes: Buffer;
+  readonly window: number;
+  readonly maxMessageSize: number;
+  /** Whether the peer's device is software, and answers an RDMA read only when its thread is free. */
+  readonly needsTargetProgress: boolean;
+}
+
+function emptyGreeting(): Buffer {
+  const bytes = Buffer.alloc(GREETING_SIZE);
+  MAGIC.copy(bytes);
+  bytes[Offset.version] = VERSION;
+  return bytes;
+}
+
+/** An HMAC of the step's name, the prover's greeting up to its proof, and the greeting it answers. */
+function proofOf(token: Uint8Array, step: string, own: Buffer, answered?: Buffer): Buffer {
+  const hmac = createHmac('sha256', token).update(step).update(own.subarray(0, Offset.proof));
+  if (answered !== undefined) hmac.update(answered);
+  return hmac.digest().subarray(0, PROOF_SIZE);
+}
+
+const greetingProof = (token: Uint8Array, greeting: Buffer, clientGreeting?: Buffer): Buffer =>
+  proofOf(token, clientGreeting ? 'accept' : 'connect', greeting, clientGreeting);
+
+/** The body of the hello frame. It covers the server's nonce, so a replayed connect cannot make it. */
+export const helloProof = (token: Uint8Array, client: Buffer, server: Buffer): Buffer =>
+  proofOf(token, 'hello', client, server);
+
+/** Returns a client's greeting or, given `clientGreeting`, the server's answer to it. */
+export function encodeGreeting(
+  settings: Settings,
+  adapter: InterfaceAdapter,
+  clientGreeting?: Buffer,
+): Buffer {
+  const bytes = emptyGreeting();
+  bytes[Offset.flags] = adapter.attributes.needsTargetProgress ? FLAG_NEEDS_TARGET_PROGRESS : 0;
+  bytes.writeUInt32LE(settings.window, Offset.window);
+  bytes.writeUInt32LE(settings.maxMessageSize, Offset.maxMessageSize);
+  randomFillSync(bytes, Offset.nonce, Offset.proof - Offset.nonce);
+  greetingProof(settings.token, bytes, clientGreeting).copy(bytes, Offset.proof);
+  return bytes;
+}
+
+const hasMagic = (bytes: Buffer): boolean =>
+  bytes.length > Offset.version && MAGIC.equals(bytes.subarray(0, MAGIC.length));
+
+/** Verifies a client's greeting or, given `clientGreeting`, the server's answer to it. */
+export function decodeGreeting(
+  data: Uint8Array,
+  token: Uint8Array,
+  clientGreeting?: Buffer,
+): Greeting | RejectReason {
+  const bytes = Buffer.from(Uint8Array.from(data.subarray(0, GREETING_SIZE)).buffer);
+  if (!hasMagic(bytes)) return 'protocol';
+  if (bytes[Offset.version] !== VERSION) return 'version';
+  if (bytes.length < GREETING_SIZE) return 'protocol';
+  const proof = greetingProof(token, bytes, clientGreeting);
+  if (!timingSafeEqual(proof, bytes.subarray(Offset.proof))) return 'token';
+  const window = bytes.readUInt32LE(Offset.window);
+  const maxMessageSize = bytes.readUInt32LE(Offset.maxMessageSize);
+  if (window === 0 || window > MAX_WINDOW || maxMessageSize === 0) return 'protocol';
+  const needsTargetProgress = (bytes[Offset.flags] & FLAG_NEEDS_TARGET_PROGRESS) !== 0;
+  return { bytes, window, maxMessageSize, needsTargetProgress };
+}
+
+export function encodeReject(reason: RejectReason): Buffer {
+  const bytes = emptyGreeting().subarray(0, Offset.window);
+  bytes[Offset.reason] = REJECT_REASONS.indexOf(reason);
+  return bytes;
+}
+
+/** Returns `undefined` if the reject is not from a channel server. */
+export function decodeReject(data: Uint8Array): RejectReason | undefined {
+  const bytes = Buffer.from(data);
+  if (!hasMagic(bytes)) return undefined;
+  return bytes[Offset.version] === VERSION ? REJECT_REASONS[bytes[Offset.reason]] : 'version';
+}
+
+/** Returns a clause for the client's error message. `data` is the server's private data. */
+export function describeReject(reason: RejectReason, data: Uint8Array): string {
+  return {
+    protocol: 'what listens there is not a channel server; check the host and the port',
+    version:
+      `the server speaks version ${data[Offset.version]} of the channel protocol, and this is ` +
+      `version ${VERSION}; upgrade the older side`,
+    token: 'the two sides do not have the same token',
+    busy: 'the server is full, and has no room for another channel; try again later',
+  }[reason];
+}

@@ -1,0 +1,64 @@
+import type { Subscription } from 'rxjs';
+import type {
+  CompletionEvent,
+  EndedEvent,
+  EstablishedEvent,
+  EventDispatcher,
+  InterfaceAdapter,
+} from '../../dat/index.js';
+import type { AdapterChoice } from '../common/adapter-choice.js';
+import { AdapterPool, type SharedAdapter } from '../common/adapter-pool.js';
+
+export type EndpointEvent = CompletionEvent | EstablishedEvent | EndedEvent;
+
+/** The `context` of an endpoint that reports to a shared dispatcher. */
+export interface EndpointOwner {
+  handleEvent(event: EndpointEvent): void;
+}
+
+const pool = new AdapterPool();
+const dispatchers = new Map<SharedAdapter, SharedDispatcher>();
+
+/**
+ * The one event dispatcher, and so the one CQ, of all the channels on an adapter: an idle channel
+ * adds nothing to a poll. It passes each event to the owner of its endpoint. It does not keep the
+ * process alive, which each channel and server does for itself.
+ */
+export class SharedDispatcher {
+  readonly adapter: InterfaceAdapter;
+  readonly dispatcher: EventDispatcher<EndpointEvent>;
+  private readonly subscription: Subscription;
+  private users = 0;
+
+  private constructor(private readonly pooled: SharedAdapter) {
+    this.adapter = pooled.adapter;
+    this.dispatcher = this.adapter.createEventDispatcher({ streams: ['dto', 'connection'] });
+    this.subscription = this.dispatcher.unref().events$.subscribe((event) => {
+      (event.endpoint.context as EndpointOwner | undefined)?.handleEvent(event);
+    });
+    dispatchers.set(pooled.retain(), this);
+  }
+
+  /** Returns the dispatcher of the chosen adapter. Both are retained until `release()`. */
+  static acquire(choice: AdapterChoice): SharedDispatcher {
+    const pooled = pool.acquire(choice);
+    try {
+      return (dispatchers.get(pooled) ?? new SharedDispatcher(pooled)).retain();
+    } finally {
+      pooled.release();
+    }
+  }
+
+  retain(): this {
+    this.users++;
+    return this;
+  }
+
+  release(): void {
+    if (--this.users > 0) return;
+    dispatchers.delete(this.pooled);
+    this.subscription.unsubscribe();
+    this.dispatcher.close();
+    this.pooled.release();
+  }
+}
