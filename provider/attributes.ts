@@ -31,6 +31,11 @@ export interface AdapterInfo {
   readonly ports: readonly PortInfo[];
   /** Why it cannot be used now and what to do about it; absent if it can. */
   readonly problem?: string;
+  /**
+   * @internal Whether it runs on the host's sockets, and so can bind any of the host's addresses or
+   * a wildcard, whatever its ports list. Not enumerable, so that JSON and copies leave it out.
+   */
+  readonly bindsAnyAddress?: boolean;
 }
 
 /** The limits of an adapter's unreliable datagrams. */

@@ -73,8 +73,12 @@ export function surveyAdapters(only?: string): Survey {
   for (const provider of providers.values()) {
     if (only !== undefined && provider.name !== only) continue;
     try {
-      const adapters = provider.list();
-      survey.adapters.push(...adapters.map((info) => ({ ...info, provider: provider.name })));
+      const adapters = provider.list().map((info) =>
+        Object.defineProperty({ ...info, provider: provider.name }, 'bindsAnyAddress', {
+          value: info.bindsAnyAddress,
+        }),
+      );
+      survey.adapters.push(...adapters);
     } catch (error) {
       survey.problems.push(`${provider.name}: ${(error as Error).message}`);
     }

@@ -36,7 +36,10 @@ function checkAddress(address: string): void {
 export const softProvider: Provider = {
   name: IDENTITY.provider,
 
-  list: () => [{ ...IDENTITY, ports: [{ number: 1, state: 'active', addresses: [LOOPBACK] }] }],
+  list() {
+    const ports = [{ number: 1, state: 'active', addresses: [LOOPBACK] } as const];
+    return [Object.defineProperty({ ...IDENTITY, ports }, 'bindsAnyAddress', { value: true })];
+  },
 
   open(_adapter, options, events) {
     const { address = LOOPBACK, devicePort = 1 } = options;
