@@ -1,44 +1,47 @@
-/** Which device an address selects. */
+/** Which adapter an id uses: the one that the application chose, or the one that has its address. */
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { isIPv4 } from 'node:net';
-import { networkInterfaces } from 'node:os';
-import { DatError, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
-import { show } from '../../support/arguments.js';
-import { canonical, isLinkLocal, isLoopback, isMulticast, isWildcard } from '../../support/ip.js';
-import { ownerOf } from '../common/address-owner.js';
-import { SharedAdapter } from './shared-adapter.js';
+import { canonical, isLoopback, isMulticast, isWildcard } from '../../support/ip.js';
+import type { AdapterChoice } from '../common/adapter-choice.js';
+import { AdapterPool, type SharedAdapter } from '../common/adapter-pool.js';
 
-/** The adapter that the user asked for, if any. */
-export type AdapterChoice = string | InterfaceAdapter | undefined;
+/** Graceful, because memory and dispatchers that the application made may outlive the last id. */
+export const pool = new AdapterPool('graceful');
 
-export const SOFT = 'soft';
-/** Any port will do for asking the routing table. */
+/** The port does not affect a lookup in the routing table. */
 const DISCARD_PORT = 9;
 
-export function holdAdapter(choice: AdapterChoice, devicePort?: number): SharedAdapter {
-  if (typeof choice === 'object') return SharedAdapter.borrow(choice);
-  const key = `named ${choice ?? ''} ${devicePort ?? ''}`;
-  return SharedAdapter.open(key, () => openAdapter(choice, { devicePort }));
+/** Whether the choice is one open adapter, as opposed to a device on any of its ports and addresses. */
+export function isSingleAdapter({ adapter, adapterOptions }: AdapterChoice): boolean {
+  const { address, devicePort } = adapterOptions;
+  return typeof adapter === 'object' || address !== undefined || devicePort !== undefined;
 }
 
-/** Whether the address says nothing about a device, and so means the default one. */
-export const namesNoDevice = (address: string): boolean =>
+/** Whether the application has chosen the device, so that addresses do not select it. */
+export const isDeviceChosen = (choice: AdapterChoice): boolean =>
+  choice.adapter !== undefined || isSingleAdapter(choice);
+
+/** Whether the address belongs to no device in particular, and so means the default adapter. */
+export const meansDefaultAdapter = (address: string): boolean =>
   isLoopback(address) || isWildcard(address) || isMulticast(address);
 
-/** The device that has this local address. It is `soft` only where no RDMA device can be used. */
-export function holdAdapterAt(choice: AdapterChoice, address: string | undefined): SharedAdapter {
-  if (choice !== undefined || address === undefined || namesNoDevice(address)) {
-    return holdAdapter(choice);
+/**
+ * Acquires the chosen adapter, or else the one that has the local address. That falls back to the
+ * software device only on a host where no RDMA device can be used.
+ */
+export function acquireAdapterAt(
+  choice: AdapterChoice,
+  address: string | undefined,
+): SharedAdapter {
+  if (isDeviceChosen(choice) || address === undefined || meansDefaultAdapter(address)) {
+    return pool.acquire(choice);
   }
-  return SharedAdapter.open(`at ${canonical(address)}`, () => {
-    const owner = ownerOf(address, 'id');
-    return openAdapter(owner?.name, { devicePort: owner?.devicePort });
-  });
+  return pool.acquireOwnerOf(address, choice.adapterOptions, 'id');
 }
 
-/** The local address that the routing table gives for a peer. Nothing is sent. */
-export async function sourceFor(peer: string): Promise<string> {
+/** Returns the routing table's source address for a peer. Connecting a UDP socket sends nothing. */
+export async function sourceAddressFor(peer: string): Promise<string> {
   const ipv4 = isIPv4(canonical(peer));
   const probe = createSocket(ipv4 ? 'udp4' : 'udp6');
   try {
@@ -48,23 +51,4 @@ export async function sourceFor(peer: string): Promise<string> {
   } finally {
     probe.close();
   }
-}
-
-/** The addresses of this host, or of one network interface: IPv4 first, and link-local last. */
-export function hostAddresses(only?: string): string[] {
-  const rank = (address: string): number => (isIPv4(address) ? 0 : isLinkLocal(address) ? 2 : 1);
-  return Object.entries(networkInterfaces())
-    .filter(([name]) => name === (only ?? name))
-    .flatMap(([name, entries = []]) =>
-      entries.map(({ address }) => (isLinkLocal(address) ? `${address}%${name}` : address)),
-    )
-    .sort((a, b) => rank(a) - rank(b));
-}
-
-export function addressOfInterface(name: unknown): string {
-  const [address] = typeof name === 'string' ? hostAddresses(name) : [];
-  if (address !== undefined) return address;
-  const known = Object.keys(networkInterfaces()).join(', ');
-  const message = `No interface called ${show(name)} has an address; choose from ${known}`;
-  throw new DatError('DAT_INVALID_ADDRESS', message);
 }

@@ -9,6 +9,7 @@ import type {
   Route,
   WaitOptions,
 } from '../../dat/index.js';
+import { withoutRef } from '../../runtime/loop-ref.js';
 import { peerError } from '../../runtime/peer-errors.js';
 import { checkWait, rejection, WAIT_OPTIONS } from '../../runtime/pending.js';
 import {
@@ -18,199 +19,201 @@ import {
   invalidState,
   readOptions,
 } from '../../support/arguments.js';
-import { connectionError } from '../../support/connection-end.js';
 import { checkParameters, PARAMETERS } from '../../support/connection-options.js';
-import { CmId, DIAL_OPTIONS, type DialOptions, type Established } from './cm-id.js';
-import type { Conclusion } from './id-core.js';
-import { UNLIMITED } from './resolution.js';
+import { CmId, type Commit, type Established, type IdState } from './cm-id.js';
+import { DIAL_OPTIONS, type DialOptions } from './options.js';
 
+/** With the fields of `rdma_conn_param`. */
 export type CmConnectOptions = DialOptions & ConnectionParameters & Partial<ReadDepths>;
+/** With the fields of `rdma_conn_param`. */
 export type CmAcceptOptions = AcceptOptions & Partial<ReadDepths>;
 
-const DEPTHS = ['maxReadsIn', 'maxReadsOut'] as const;
-/** rdma_cm carries each depth in a byte. */
-const MAX_DEPTH = 255;
+const READ_DEPTHS = ['maxReadsIn', 'maxReadsOut'] as const;
+/** `rdma_conn_param` has one byte for each depth. */
+const MAX_READ_DEPTH = 255;
 
-/** An id of the TCP port space: one end of a reliable connection, or a listener for them. */
+const CAN_CREATE_ENDPOINT: readonly IdState[] = [
+  'idle',
+  'bound',
+  'address-resolved',
+  'resolving-route',
+  'route-resolved',
+  'connecting',
+  'requested',
+];
+
+const CAN_DISCONNECT: readonly IdState[] = [
+  'connecting',
+  'accepting',
+  'connected',
+  'disconnecting',
+  'disconnected',
+];
+
+/** An `rdma_cm_id` of `RDMA_PS_TCP`: one end of a reliable connection, or a listener for them. */
 export class ConnectionId extends CmId {
   declare readonly portSpace: 'tcp';
-  private own: Endpoint | undefined = undefined;
-  /** Whether the user has the endpoint. Until then, each address can be tried with a new one. */
-  private isEndpointSeen = false;
+  private ownEndpoint: Endpoint | undefined = undefined;
+  /** Whether the application has the endpoint. Until then, each address is tried with a new one. */
+  private isEndpointExposed = false;
 
-  /** The id's endpoint, which closes with it. Unless `createEndpoint` came first, this makes one. */
+  /**
+   * The `qp` of an `rdma_cm_id`, which closes with the id. Unless `createEndpoint` came first,
+   * reading this makes one.
+   */
   get endpoint(): Endpoint {
-    return this.reveal(this.own ?? this.makeEndpoint({}));
+    return this.expose(this.ownEndpoint ?? this.makeEndpoint({}));
   }
 
-  /** For a request: the depths that match the peer's, which its endpoint has by default. */
+  /**
+   * For a request: the `responder_resources` and `initiator_depth` that match the peer's. The id's
+   * endpoint has them by default.
+   */
   get readDepths(): ReadDepths | undefined {
-    return this.request?.readDepths;
+    return this.connectionRequest?.readDepths;
   }
 
   /** `rdma_create_qp`. An idle id can do it only if it was given an adapter. */
   createEndpoint(options: EndpointOptions = {}): Endpoint {
-    return this.reveal(this.makeEndpoint({ ...checkObject('an endpoint', options) }));
+    return this.expose(this.makeEndpoint({ ...checkObject('an endpoint', options) }));
   }
 
-  /** Connects the endpoint. The timeout, 30 seconds by default, covers all the steps that it takes. */
+  /**
+   * `rdma_connect`, after whichever of `resolveAddress` and `resolveRoute` have not been called. The
+   * timeout, 30 seconds by default, covers all of these steps.
+   */
   connect(options: CmConnectOptions = {}): Promise<Established> {
     try {
-      options = readOptions('connect', options, [...DIAL_OPTIONS, ...PARAMETERS, ...DEPTHS]);
+      options = readOptions('connect', options, [...DIAL_OPTIONS, ...PARAMETERS, ...READ_DEPTHS]);
       const parameters = checkParameters(options);
-      // The route takes that.
+      // The type of service is set when the route is resolved.
       Reflect.deleteProperty(parameters, 'typeOfService');
-      const depths = checkDepths(options);
-      return this.dial(options, (privateData) => ({
-        dial: (route, wait) =>
-          this.connectAlong(route, depths, { ...parameters, ...wait, privateData: privateData() }),
+      const depths = checkReadDepths(options);
+      return this.runConnect(options, {
+        dial: (route, step) => this.connectEndpoint(route, depths, { ...parameters, ...step }),
         undo: () => this.discardEndpoint(),
-      }));
+      });
     } catch (error) {
       return rejection(error);
     }
   }
 
-  /** Accepts a request. Post the endpoint's receives first. */
+  /** `rdma_accept`. Post the endpoint's receives first. */
   accept(options: CmAcceptOptions = {}): Promise<Established> {
-    const { core } = this;
-    const known = ['privateData', ...WAIT_OPTIONS, ...PARAMETERS, ...DEPTHS] as const;
-    return this.answering('accept', options, known, (request, options) => {
+    const known = ['privateData', ...WAIT_OPTIONS, ...PARAMETERS, ...READ_DEPTHS] as const;
+    return this.answerRequest('accept', options, known, (request, options) => {
       const parameters = checkParameters(options);
-      const privateData = core.encode(options.privateData, 'accept');
+      const privateData = this.encodePrivateData(options.privateData, 'accept');
       checkWait('The accept', options);
-      const endpoint = this.prepare(checkDepths(options));
-      core.state = 'accepting';
-      return core.attempt(options, async () => {
-        await request.accept(endpoint, { ...parameters, privateData, ...UNLIMITED });
-        return () => this.connected(endpoint);
-      });
+      const endpoint = this.endpointWith(checkReadDepths(options));
+      // `runAccept` applies the timeout.
+      return this.runAccept(options, () =>
+        request.accept(endpoint, { ...parameters, privateData, timeout: Infinity }),
+      );
     });
   }
 
-  /** As the endpoint's `disconnect`. Either side may call it, and neither needs to answer. */
+  /** `rdma_disconnect`, as the endpoint's `disconnect`. One side's call is enough. */
   disconnect(options: DisconnectOptions = {}): Promise<EndReason> {
     try {
       options = readOptions('disconnect', options, ['abrupt', ...WAIT_OPTIONS]);
-      this.expectConnection();
-      const { core, own } = this;
-      const isUnused = own === undefined || ['unconnected', 'disconnected'].includes(own.state);
-      if (own !== undefined && !(isUnused && core.state === 'connecting')) {
-        return own.isOpen ? own.disconnect(options) : own.closed;
+      this.checkCanDisconnect();
+      const endpoint = this.ownEndpoint;
+      const isIdle = endpoint?.state === 'unconnected' || endpoint?.state === 'disconnected';
+      if (endpoint !== undefined && !(isIdle && this.state === 'connecting')) {
+        return endpoint.isOpen ? endpoint.disconnect(options) : endpoint.closed;
       }
-      // The id is between two addresses.
+      // The attempt is between two of the peer's addresses, so the endpoint has nothing to end.
       checkBoolean('abrupt', options.abrupt ?? false);
       checkWait('The disconnect', options);
-      const end = { reason: 'disconnected', detail: 'this side disconnected' } as const;
-      core.fail(connectionError(end, core.peer));
-      return Promise.resolve(end.reason);
+      this.abandonAttempt();
+      return Promise.resolve('disconnected');
     } catch (error) {
       return rejection(error);
     }
   }
 
   /** @internal */
-  protected sibling(): this {
-    return new ConnectionId(this.core.settings) as this;
+  protected createRequestId(): this {
+    return new ConnectionId(this.settings) as this;
   }
 
-  private expectConnection(): void {
-    const { core } = this;
+  /** @internal */
+  protected override get connectionEndpoint(): Endpoint | undefined {
+    return this.ownEndpoint;
+  }
+
+  private checkCanDisconnect(): void {
     const hasFailed = this.state === 'failed';
-    if (hasFailed && this.own?.remote !== undefined) return;
+    if (hasFailed && this.ownEndpoint?.remote !== undefined) return;
     try {
-      const pending = ['connecting', 'accepting'] as const;
-      core.expect('disconnect', ...pending, 'connected', 'disconnecting', 'disconnected');
+      this.expect('disconnect', ...CAN_DISCONNECT);
     } catch (error) {
-      // The peer decides whether an attempt has failed by the time of the call.
+      // Whether the attempt has failed by the time of the call depends on the peer.
       throw hasFailed ? peerError(error as Error) : error;
     }
   }
 
   private makeEndpoint(options: EndpointOptions): Endpoint {
-    const { core } = this;
-    const resolved = ['address-resolved', 'resolving-route', 'route-resolved'] as const;
-    core.expect('createEndpoint', 'idle', 'bound', ...resolved, 'connecting', 'requested');
-    if (this.own !== undefined) throw invalidState('The id has an endpoint already');
-    const settings = { ...this.readDepths, ...options };
-    const endpoint = (this.own = core.zone('An endpoint').createEndpoint(settings));
-    core.catchUp = () => this.own && this.follow(this.own);
-    core.ownEndpoint(endpoint, core.catchUp);
+    this.expect('createEndpoint', ...CAN_CREATE_ENDPOINT);
+    if (this.ownEndpoint !== undefined) throw invalidState('The id has an endpoint already');
+    const zone = this.requireZone('An endpoint');
+    const endpoint = (this.ownEndpoint = zone.createEndpoint({ ...this.readDepths, ...options }));
+    const states = endpoint.state$.pipe(withoutRef).subscribe(() => this.syncWithEndpoint());
+    this.onEnd(() => {
+      states.unsubscribe();
+      endpoint.close();
+    });
     return endpoint;
   }
 
-  private reveal(endpoint: Endpoint): Endpoint {
-    this.isEndpointSeen = true;
-    this.core.fixDevice();
+  /** Returns the id's endpoint, made or modified to have the read depths that were given. */
+  private endpointWith(depths: Partial<ReadDepths>): Endpoint {
+    if (this.ownEndpoint === undefined) return this.makeEndpoint(depths);
+    if (Object.keys(depths).length > 0) this.ownEndpoint.modify(depths);
+    return this.ownEndpoint;
+  }
+
+  private expose(endpoint: Endpoint): Endpoint {
+    this.isEndpointExposed = true;
+    this.pinDevice();
     return endpoint;
   }
 
+  /** Returns whether another address can be tried. An exposed endpoint cannot be replaced. */
   private discardEndpoint(): boolean {
-    if (this.isEndpointSeen) return this.own?.state === 'unconnected';
-    this.own?.close();
-    this.own = undefined;
+    if (this.isEndpointExposed) return this.ownEndpoint?.state === 'unconnected';
+    this.ownEndpoint?.close();
+    this.ownEndpoint = undefined;
     return true;
   }
 
-  private async connectAlong(
+  private async connectEndpoint(
     route: Route,
     depths: Partial<ReadDepths>,
     options: ConnectionParameters & WaitOptions & { readonly privateData: Uint8Array },
-  ): Promise<Conclusion<Established>> {
-    const { core, resolution } = this;
-    const endpoint = this.prepare(depths);
-    const { hasAlternatives } = resolution;
-    if (hasAlternatives) {
-      // The caller may take the endpoint right after its call, to post receives.
+  ): Promise<Commit<Established>> {
+    const endpoint = this.endpointWith(depths);
+    const { hasOtherAddresses } = this;
+    if (hasOtherAddresses) {
+      // Lets the caller of `connect` go on, since it may take the endpoint to post receives.
       await Promise.resolve();
-      core.checkAlive();
+      this.checkNotEnded();
     }
-    // A failure along a route flushes the receives. The endpoint's own connect keeps them.
-    const { privateData } = await (hasAlternatives && this.isEndpointSeen
-      ? endpoint.connect({ ...options, ...resolution.handOver() })
+    // A failed `route.connect` flushes the receives. `endpoint.connect` keeps them for the next address.
+    const { privateData } = await (hasOtherAddresses && this.isEndpointExposed
+      ? endpoint.connect({ ...options, ...this.handOverToEndpoint() })
       : route.connect(endpoint, options));
     return () => {
-      if (hasAlternatives) this.followAddress(endpoint);
-      return this.connected(endpoint, privateData);
+      if (hasOtherAddresses) this.adoptEndpointRoute(endpoint);
+      return this.establish(privateData);
     };
-  }
-
-  /** The endpoint may have reached another address than the one that was resolved. */
-  private followAddress({ local, remote }: Endpoint): void {
-    const { core } = this;
-    if (!local || !remote || !core.route || remote.address === core.route.remote.address) return;
-    core.route = { adapter: core.route.adapter, devicePort: core.route.devicePort, local, remote };
-    core.setRemote(remote);
-  }
-
-  private prepare(depths: Partial<ReadDepths>): Endpoint {
-    if (this.own === undefined) return this.makeEndpoint(depths);
-    if (Object.keys(depths).length > 0) this.own.modify(depths);
-    return this.own;
-  }
-
-  private connected(endpoint: Endpoint, privateData?: Uint8Array): Established {
-    const established = this.establish(privateData);
-    this.core.local = endpoint.local;
-    this.follow(endpoint);
-    return established;
-  }
-
-  private follow({ state, error }: Endpoint): void {
-    const { core } = this;
-    if (core.state !== 'connected' && core.state !== 'disconnecting') return;
-    if (state === 'disconnect-pending') core.state = 'disconnecting';
-    else if (state !== 'connected') {
-      core.state = 'disconnected';
-      core.error = error;
-      core.events.push({ type: 'disconnected', error });
-    }
   }
 }
 
-function checkDepths(options: Partial<ReadDepths>): Partial<ReadDepths> {
-  const given = DEPTHS.filter((name) => options[name] !== undefined);
+function checkReadDepths(options: Partial<ReadDepths>): Partial<ReadDepths> {
+  const given = READ_DEPTHS.filter((name) => options[name] !== undefined);
   return Object.fromEntries(
-    given.map((name) => [name, checkInteger(name, options[name], 0, MAX_DEPTH)]),
+    given.map((name) => [name, checkInteger(name, options[name], 0, MAX_READ_DEPTH)]),
   );
 }

@@ -1,29 +1,31 @@
-/** What an id reports. The names are rdma_cm's. */
-import type { Observable } from 'rxjs';
+/** The events of an id, and their queue. */
 import type { AddressHandle, DatError, ResolvedRoute } from '../../dat/index.js';
-import { LoopRef } from '../../runtime/loop-ref.js';
-import { QueueStream } from '../../runtime/queue-stream.js';
+import { EventQueue } from '../../runtime/event-queue.js';
+import type { LoopRef } from '../../runtime/loop-ref.js';
 
-/** The way that was chosen. GIDs, the partition key and the path are InfiniBand's and RoCE's. */
+/** An `rdma_route` and its device. Only InfiniBand and RoCE have GIDs, a partition key and a path. */
 export interface RouteInfo extends ResolvedRoute {
   readonly adapter: string;
   readonly devicePort: number;
 }
 
+/** `RDMA_CM_EVENT_ADDR_ERROR`, `ROUTE_ERROR`, `REJECTED`, `UNREACHABLE` and `CONNECT_ERROR`. */
 export type FailureType =
   'address-error' | 'route-error' | 'rejected' | 'unreachable' | 'connect-error';
 
-/** A wildcard listener has gained an address, lost one, or cannot have one for now. */
+/** A wildcard listener has gained an address, lost one, or failed to bind one and will retry. */
 export type ListenEvent = { readonly adapter: string; readonly address: string } & (
   | { readonly type: 'listen-started' | 'listen-ended' }
   | { readonly type: 'listen-error'; readonly error: DatError }
 );
 
+/** `RDMA_CM_EVENT_CONNECT_REQUEST`, or the expiry of a request that was not answered in time. */
 export interface RequestEvent<Id> {
   readonly type: 'connect-request' | 'request-expired';
   readonly request: Id;
 }
 
+/** An `rdma_cm_event`. It needs no `rdma_ack_cm_event`. */
 export type CmEvent<Id> =
   | { readonly type: 'address-resolved' | 'route-resolved'; readonly route: RouteInfo }
   | RequestEvent<Id>
@@ -35,49 +37,29 @@ export type CmEvent<Id> =
   | { readonly type: 'multicast-error'; readonly group: string; readonly error: DatError }
   | ListenEvent;
 
-/** How many events wait for a subscriber, besides the requests, which the backlog bounds. */
+/** The most events that wait for a reader, apart from requests, which the backlog bounds. */
 const MAX_QUEUED = 256;
 
-export class EventQueue<Id> {
-  readonly observable: Observable<CmEvent<Id>>;
-  private readonly queued = new Set<CmEvent<Id>>();
-  /** Those that make way for newer ones. */
-  private readonly expendable = new Set<CmEvent<Id>>();
-  private readonly stream = new QueueStream<CmEvent<Id>>(
-    {
-      next: () => {
-        const [event] = this.queued;
-        this.withdraw(event);
-        return event;
-      },
-      isEmpty: () => this.queued.size === 0,
-    },
-    new LoopRef(),
-  );
+/** An id's `rdma_event_channel`. Past `MAX_QUEUED` it drops the oldest event that is not a request. */
+export class IdEventQueue<Id> extends EventQueue<CmEvent<Id>> {
+  /** The queued events that are not requests, oldest first. */
+  private readonly droppable: Set<CmEvent<Id>>;
 
-  constructor() {
-    this.observable = this.stream.observable;
+  constructor(ref: LoopRef) {
+    const droppable = new Set<CmEvent<Id>>();
+    super(ref, "id's events", (event) => droppable.delete(event));
+    this.droppable = droppable;
   }
 
-  get subscribed(): boolean {
-    return this.stream.hasReader;
-  }
-
-  push(event: CmEvent<Id>): void {
-    this.queued.add(event);
-    if (event.type !== 'connect-request') this.expendable.add(event);
-    const [oldest] = this.expendable;
-    if (this.expendable.size > MAX_QUEUED) this.withdraw(oldest);
-    this.stream.signal();
-  }
-
-  /** Says whether the event was still queued. */
-  withdraw(event: CmEvent<Id>): boolean {
-    this.expendable.delete(event);
-    return this.queued.delete(event);
-  }
-
-  end(): void {
-    this.stream.end();
+  override push(event: CmEvent<Id>): boolean {
+    const { droppable } = this;
+    const isQueued = super.push(event);
+    if (isQueued && event.type !== 'connect-request') droppable.add(event);
+    if (droppable.size > MAX_QUEUED) {
+      const [oldest] = droppable;
+      droppable.delete(oldest);
+      this.remove(oldest);
+    }
+    return isQueued;
   }
 }

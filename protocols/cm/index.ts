@@ -1,16 +1,15 @@
 /** `udapl/cm`: rdma_cm's ids, with a promise for each step. docs/cm.md is its manual. */
 import { ConnectionId } from './connection-id.js';
 import { DatagramId } from './datagram-id.js';
-import { checkIdOptions, type IdOptions } from './settings.js';
+import { checkIdOptions, type IdOptions } from './options.js';
 
-export type { LocalSite } from './binding.js';
-export type { CmId, DialOptions, Established, ListenOptions } from './cm-id.js';
+export { DatError } from '../../dat/index.js';
+export type { CmId, Established, IdState } from './cm-id.js';
 export type { CmAcceptOptions, CmConnectOptions, ConnectionId } from './connection-id.js';
 export type { AnswerOptions, DatagramId, Service } from './datagram-id.js';
 export type { CmEvent, FailureType, ListenEvent, RequestEvent, RouteInfo } from './events.js';
-export type { IdState } from './id-core.js';
-export type { BindOptions } from './local-end.js';
-export type { IdOptions } from './settings.js';
+export type { BindOptions, DialOptions, IdOptions, ListenOptions } from './options.js';
+export type { LocalSite } from './wildcard-binding.js';
 
 /** `rdma_create_id`. The id opens nothing until a step needs it. */
 export function createId(options?: IdOptions & { readonly portSpace?: 'tcp' }): ConnectionId;

@@ -1,21 +1,22 @@
-/** The addresses of a peer's name: which one is being tried, and why those before it failed. */
+/** The addresses of a peer's host name: which one is being tried, and why the earlier ones failed. */
 import { DatError, type EndReason } from '../../dat/index.js';
 import { DEFAULT_CONNECT_TIMEOUT_MS } from '../../support/connection-options.js';
 
-/** A rejection is not among these: it is the answer of the server that was wanted. */
+/** The failures that lead to the next address. `'peer-rejected'` is the server's own, final answer. */
 const NOT_REACHED: readonly (EndReason | undefined)[] = [
   'unreachable',
   'non-peer-rejected',
   'timed-out',
 ];
-/** A server that is slow to accept looks like an address that is silent. */
-const MIN_SHARE_MS = 1000;
+/** The least time for one address, since a server that is slow to accept looks like a silent one. */
+const MIN_TIMEOUT_MS = 1000;
 
+/** How many steps succeeded before the failure: none, the address, or the route too. */
 const progressOf = ({ step }: DatError): number =>
   step === undefined ? 2 : step === 'route' ? 1 : 0;
 
-export class Candidates {
-  address: string;
+export class PeerAddresses {
+  current: string;
   private readonly untried: string[];
   private readonly requeued = new Set<string>();
   private readonly failures: DatError[] = [];
@@ -25,37 +26,40 @@ export class Candidates {
     readonly port: number,
     addresses: readonly string[],
   ) {
-    [this.address, ...this.untried] = addresses;
+    [this.current, ...this.untried] = addresses;
   }
 
   get hasMore(): boolean {
     return this.untried.length > 0;
   }
 
-  /** How long a step may wait for the current address, so that the others have time too. */
-  shareOf(remainingMs: number): number {
+  /** Returns the current address's equal share of the remaining time. The last needs no limit. */
+  timeoutWithin(remainingMs: number): number {
     if (!this.hasMore) return Infinity;
     const budgetMs = remainingMs === Infinity ? DEFAULT_CONNECT_TIMEOUT_MS : remainingMs;
-    return Math.max(Math.round(budgetMs / (this.untried.length + 1)), MIN_SHARE_MS);
+    return Math.max(Math.round(budgetMs / (this.untried.length + 1)), MIN_TIMEOUT_MS);
   }
 
-  /** Whether the failure leaves another address to try. */
-  canMoveOn(error: unknown): error is DatError {
+  /** Whether another address should be tried after this failure. */
+  canAdvance(error: unknown): error is DatError {
     return this.hasMore && error instanceof DatError && NOT_REACHED.includes(error.reason);
   }
 
-  /** An address that used up its share gets a second turn, after the others. */
-  moveOn(failure: DatError): void {
-    const { address } = this;
+  /** Moves to the next address. One that timed out is tried once more, after the others. */
+  advance(failure: DatError): void {
+    const address = this.current;
     this.failures.push(failure);
     if (failure.reason === 'timed-out' && !this.requeued.has(address)) {
       this.requeued.add(address);
       this.untried.push(address);
     }
-    this.address = this.untried.shift() as string;
+    this.current = this.untried.shift() as string;
   }
 
-  /** Adds the earlier failures to the last. If no server answered, the one that got furthest counts. */
+  /**
+   * Returns one error with the messages of all the failures. Its reason is that of the last if that
+   * is a timeout or a server's answer, and otherwise that of the failure that got furthest.
+   */
   summarize(last: DatError): DatError {
     if (this.failures.length === 0 || last.reason === undefined) return last;
     const all = [...this.failures, last];

@@ -1,19 +1,23 @@
 /**
- * InfiniBand adds zeros to private data and forgets its length. So that a program sees the same
- * on every adapter, an id either adds those zeros everywhere, or sends the length along.
+ * InfiniBand pads private data with zeros and does not carry its length. So that a program sees the
+ * same on every adapter, an id either pads everywhere, or sends the length in a frame:
+ *
+ *     0             1        2            2 + length
+ *     +-------------+--------+------------+----------------------+
+ *     | version = 1 | length | data       | any padding, ignored |
+ *     +-------------+--------+------------+----------------------+
  */
 import { DatError } from '../../dat/index.js';
 import { checkPrivateData } from '../../support/arguments.js';
 
-/** A frame starts with its version and the length of the data, a byte each. */
 const VERSION = 1;
-const HEADER = 2;
-const MAX_FRAMED = 255;
+const HEADER_BYTES = 2;
+const MAX_FRAMED_BYTES = 255;
 
 export interface PrivateDataFormat {
-  /** `limit` is the transport's. */
+  /** Returns a checked copy. `limit` is the most bytes that the transport carries with `call`. */
   encode(data: unknown, call: string, limit: number): Uint8Array;
-  /** Returns a copy for the user, or nothing if the bytes are not in this format. */
+  /** Returns a copy for the application, or `undefined` if the bytes are not in this format. */
   decode(bytes: Uint8Array, limit: number): Uint8Array | undefined;
 }
 
@@ -28,16 +32,16 @@ export const PADDED: PrivateDataFormat = {
 
 export const FRAMED: PrivateDataFormat = {
   encode(data, call, limit) {
-    const room = Math.min(limit - HEADER, MAX_FRAMED);
-    const bytes = checkPrivateData(data, `${call} that is framed`, room);
+    const maxLength = Math.min(limit - HEADER_BYTES, MAX_FRAMED_BYTES);
+    const bytes = checkPrivateData(data, `${call} that is framed`, maxLength);
     return Uint8Array.of(VERSION, bytes.length, ...bytes);
   },
   decode(bytes) {
-    // A listener that refuses by itself, say for its backlog, sends no frame.
+    // A rejection that is not the application's, such as that of an expired request, has no frame.
     if (bytes.every((byte) => byte === 0)) return new Uint8Array(0);
     const [version, length = Infinity] = bytes;
-    if (version !== VERSION || HEADER + length > bytes.length) return undefined;
-    return Uint8Array.from(bytes.subarray(HEADER, HEADER + length));
+    if (version !== VERSION || HEADER_BYTES + length > bytes.length) return undefined;
+    return Uint8Array.from(bytes.subarray(HEADER_BYTES, HEADER_BYTES + length));
   },
 };
 

@@ -1,39 +1,43 @@
-/** The addresses that a wildcard stands for. */
+/** Expands a wildcard into the addresses of each device port. */
 import { isIPv4 } from 'node:net';
-import type { AdapterInfo, PortSpace } from '../../dat/index.js';
-import { findAddress } from '../../support/ip.js';
-import { hostAddresses, SOFT } from './devices.js';
+import type { AdapterInfo, AdapterOptions, PortSpace } from '../../dat/index.js';
+import { findAddress, interfaceAddresses } from '../../support/ip.js';
 
 /** One local address of one device port. */
-export interface Site {
+export interface DeviceAddress {
   readonly adapter: string;
   readonly devicePort: number;
   readonly address: string;
 }
 
 export interface Wildcard {
-  /** `0.0.0.0` or `::`. With neither, `soft` keeps to loopback. */
+  /** `0.0.0.0` or `::`. With neither, each adapter has only the addresses that it lists. */
   readonly host: string | undefined;
   readonly portSpace: PortSpace;
-  /** The one adapter that it is limited to, if any. */
+  /** The name of the one adapter that the wildcard is limited to, if any. */
   readonly adapter: string | undefined;
+  readonly adapterOptions: AdapterOptions;
 }
 
-export function sitesOf(adapters: readonly AdapterInfo[], wildcard: Wildcard): Site[] {
+export function expandWildcard(
+  adapters: readonly AdapterInfo[],
+  wildcard: Wildcard,
+): DeviceAddress[] {
   const { host, portSpace } = wildcard;
-  const chosen = adapters
+  const usable = adapters
     .filter(({ name, problem }) => problem === undefined && name === (wildcard.adapter ?? name))
     .filter(({ transport }) => portSpace === 'tcp' || transport !== 'iwarp');
-  const covered = (address: string): boolean => host !== '0.0.0.0' || isIPv4(address);
-  const iwarp = chosen.filter(({ transport }) => transport === 'iwarp').flatMap(ownSites);
-  return chosen
+  const iwarp = usable.filter(({ transport }) => transport === 'iwarp').flatMap(listedAddresses);
+  return usable
     .flatMap((info) =>
-      info.name === SOFT && host !== undefined ? softSites(host, iwarp) : ownSites(info),
+      info.bindsAnyAddress && host !== undefined
+        ? hostAddresses(info, host, iwarp)
+        : listedAddresses(info),
     )
-    .filter(({ address }) => covered(address));
+    .filter(({ address }) => host !== '0.0.0.0' || isIPv4(address));
 }
 
-function ownSites({ name, ports }: AdapterInfo): Site[] {
+function listedAddresses({ name, ports }: AdapterInfo): DeviceAddress[] {
   return ports
     .filter(({ state }) => state === 'active')
     .flatMap(({ number, addresses }) =>
@@ -41,10 +45,17 @@ function ownSites({ name, ports }: AdapterInfo): Site[] {
     );
 }
 
-/** iWARP listens on TCP ports too, so beside it `soft` can have only the other addresses. */
-function softSites(host: string, iwarp: readonly Site[]): Site[] {
+/**
+ * For an adapter on the host's sockets, which can bind the wildcard itself. An iWARP device takes
+ * its ports from the host's TCP stack too, so beside one the adapter binds each remaining address.
+ */
+function hostAddresses(
+  { name, ports }: AdapterInfo,
+  wildcard: string,
+  iwarp: readonly DeviceAddress[],
+): DeviceAddress[] {
   const taken = iwarp.map(({ address }) => address);
   const isFree = (address: string): boolean => findAddress(taken, address) === undefined;
-  const addresses = taken.length === 0 ? [host] : hostAddresses().filter(isFree);
-  return addresses.map((address) => ({ adapter: SOFT, devicePort: 1, address }));
+  const addresses = taken.length === 0 ? [wildcard] : interfaceAddresses().filter(isFree);
+  return addresses.map((address) => ({ adapter: name, devicePort: ports[0].number, address }));
 }

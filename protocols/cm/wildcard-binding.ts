@@ -1,4 +1,4 @@
-/** One port, held or listened on: at one address, or at all that a wildcard stands for. */
+/** One port, bound or listened on at every address that a wildcard covers. */
 import { Subscription } from 'rxjs';
 import {
   type AdapterInfo,
@@ -7,48 +7,48 @@ import {
   type SocketAddress,
   watchAdapters,
 } from '../../dat/index.js';
+import { withoutRef } from '../../runtime/loop-ref.js';
 import { Timer } from '../../runtime/timers.js';
 import { warnOfSlowPath } from '../../support/slow-path.js';
-import { holdAdapter } from './devices.js';
+import type { SharedAdapter } from '../common/adapter-pool.js';
+import { pool } from './adapters.js';
 import type { ListenEvent } from './events.js';
-import type { SharedAdapter } from './shared-adapter.js';
-import { type Site, sitesOf, type Wildcard } from './sites.js';
+import type { BindAddress } from './options.js';
+import { type DeviceAddress, expandWildcard, type Wildcard } from './wildcard-addresses.js';
 
-export interface Claim {
+/** A port at one address: a route that reserves it, or a service point that listens on it. */
+export interface BoundPort {
   readonly local: SocketAddress;
   close(): void;
 }
 
-/** Takes a port at one address. It calls `onLoss` if the device takes that away again. */
-export type Claimant = (
-  shared: SharedAdapter,
-  wanted: { readonly address: string | undefined; readonly port: number },
-  onLoss: () => void,
-) => Claim;
+/** Binds a port on one adapter. It calls `onLoss` if the port is lost with its device. */
+export type Binder = (shared: SharedAdapter, at: BindAddress, onLoss: () => void) => BoundPort;
 
-/** An address at which an id listens. */
+/** An address at which an id is bound or listens, and the adapter that has it. */
 export interface LocalSite {
   readonly adapter: string;
   readonly address: string;
 }
 
-export interface Binding extends Claim {
-  readonly sites: readonly LocalSite[];
+/** An id's port, at one address or at several. */
+export interface Binding extends BoundPort {
+  readonly addresses: readonly LocalSite[];
 }
 
-/** A port that is free at the first address may be taken at another. */
-const FREE_PORT_TRIES = 16;
-const FIRST_RETRY_MS = 1000;
-const LAST_RETRY_MS = 30_000;
+/** How many ephemeral ports to try, since one that is free at the first address may not be at all. */
+const EPHEMERAL_PORT_TRIES = 16;
+const MIN_BACKOFF_MS = 1000;
+const MAX_BACKOFF_MS = 30_000;
 
-const keyOf = ({ adapter, devicePort, address }: Site): string =>
+const keyOf = ({ adapter, devicePort, address }: DeviceAddress): string =>
   `${adapter} ${devicePort} ${address}`;
 
-const isClash = (error: unknown): boolean =>
+const isPortInUse = (error: unknown): boolean =>
   error instanceof DatError && error.code === 'DAT_CONN_QUAL_IN_USE';
 
-/** A wildcard opens its adapters by name, so the default adapter's warning does not cover it. */
-function warnIfOnlySoft(adapters: readonly AdapterInfo[]): void {
+/** `openAdapter` warns of this only for the default adapter, and a wildcard opens each by name. */
+function warnIfOnlySoftware(adapters: readonly AdapterInfo[]): void {
   const hardware = adapters.filter(({ transport }) => transport !== 'software');
   if (hardware.length === 0 || hardware.some(({ problem }) => problem === undefined)) return;
   const causes = hardware.map(({ name, problem = '' }) => `${name}: ${problem}`).join('; ');
@@ -56,31 +56,31 @@ function warnIfOnlySoft(adapters: readonly AdapterInfo[]): void {
 }
 
 /**
- * It takes each address by itself, not the kernel's wildcard, because a request must arrive at the
- * adapter whose endpoint will accept it.
+ * Binds each address separately instead of using the kernel's wildcard, because a request must
+ * arrive at the adapter whose endpoint will accept it. It does not keep the process alive.
  */
 export class WildcardBinding implements Binding {
   readonly local: SocketAddress;
-  private wanted: readonly Site[];
-  private readonly claims = new Map<string, { site: Site; claim: Claim }>();
-  /** They are held while a port is down too: only an open adapter lets its device be removed. */
+  private wanted: readonly DeviceAddress[];
+  private readonly bound = new Map<string, { at: DeviceAddress; port: BoundPort }>();
+  /** Retained even while their ports are down, as only an open adapter sees its device's removal. */
   private readonly adapters = new Set<SharedAdapter>();
-  private readonly watch = new Subscription();
+  private readonly adapterWatch = new Subscription();
   private report: ((event: ListenEvent) => void) | undefined = undefined;
-  /** The sites whose failure has been reported. */
+  /** The keys of the addresses whose failure has been reported. */
   private failing = new Set<string>();
-  private retry: Timer | undefined = undefined;
+  private retryTimer: Timer | undefined = undefined;
 
   constructor(
     private readonly wildcard: Wildcard,
     port: number,
-    private readonly claimant: Claimant,
+    private readonly binder: Binder,
   ) {
     const adapters = listAdapters();
-    this.wanted = sitesOf(adapters, wildcard);
-    if (wildcard.adapter === undefined) warnIfOnlySoft(adapters);
+    this.wanted = expandWildcard(adapters, wildcard);
+    if (wildcard.adapter === undefined) warnIfOnlySoftware(adapters);
     try {
-      const first = this.claimAll(port, port === 0 ? FREE_PORT_TRIES : 1);
+      const first = this.bindAll(port, port === 0 ? EPHEMERAL_PORT_TRIES : 1);
       this.local = { address: wildcard.host ?? first.address, port: first.port };
     } catch (error) {
       this.close();
@@ -88,45 +88,42 @@ export class WildcardBinding implements Binding {
     }
   }
 
-  get sites(): LocalSite[] {
-    return [...this.claims.values()].map(({ site: { adapter, address } }) => ({
-      adapter,
-      address,
-    }));
+  get addresses(): LocalSite[] {
+    return [...this.bound.values()].map(({ at }) => ({ adapter: at.adapter, address: at.address }));
   }
 
-  /** From now on it follows the devices and addresses that come and go. */
-  follow(report: (event: ListenEvent) => void): void {
+  /** From now on, binds the addresses that appear and unbinds those that go, and reports each. */
+  followDevices(report: (event: ListenEvent) => void): void {
     this.report = report;
-    const replan = (adapters: AdapterInfo[]): void => {
-      this.wanted = sitesOf(adapters, this.wildcard);
-      this.update(FIRST_RETRY_MS);
+    const devicesChanged = (adapters: AdapterInfo[]): void => {
+      this.wanted = expandWildcard(adapters, this.wildcard);
+      this.reconcile(MIN_BACKOFF_MS);
     };
-    this.watch.add(watchAdapters().subscribe(replan));
+    this.adapterWatch.add(watchAdapters().pipe(withoutRef).subscribe(devicesChanged));
   }
 
   close(): void {
-    this.watch.unsubscribe();
-    this.retry?.cancel();
-    this.dropAll();
+    this.adapterWatch.unsubscribe();
+    this.retryTimer?.cancel();
+    this.unbindAll();
     for (const shared of this.adapters) shared.release();
     this.adapters.clear();
   }
 
-  /** One address that cannot be had does not stop the others, unless someone else has the port. */
-  private claimAll(port: number, tries: number): SocketAddress {
+  /** Skips an address that fails, unless the port is in use there. Returns the first that is bound. */
+  private bindAll(port: number, tries: number): SocketAddress {
     let first: SocketAddress | undefined;
     let failure: unknown;
-    for (const site of this.wanted) {
+    for (const at of this.wanted) {
       try {
-        const { local } = this.claim(site, first?.port ?? port);
+        const { local } = this.bind(at, first?.port ?? port);
         first ??= local;
       } catch (error) {
         failure ??= error;
-        if (!isClash(error)) continue;
+        if (!isPortInUse(error)) continue;
         if (tries === 1) throw error;
-        this.dropAll();
-        return this.claimAll(port, tries - 1);
+        this.unbindAll();
+        return this.bindAll(port, tries - 1);
       }
     }
     if (first !== undefined) return first;
@@ -136,57 +133,60 @@ export class WildcardBinding implements Binding {
     throw new DatError('DAT_INVALID_ADDRESS', message);
   }
 
-  private claim(site: Site, port: number): Claim {
-    const shared = holdAdapter(site.adapter, site.devicePort);
+  private bind(at: DeviceAddress, portNumber: number): BoundPort {
+    const adapterOptions = { ...this.wildcard.adapterOptions, devicePort: at.devicePort };
+    const shared = pool.acquire({ adapter: at.adapter, adapterOptions });
     if (this.adapters.has(shared)) shared.release();
     this.adapters.add(shared);
-    const claim = this.claimant(shared, { address: site.address, port }, () => {
-      this.drop(site);
-      this.retryAfter(FIRST_RETRY_MS);
+    const port = this.binder(shared, { host: at.address, port: portNumber }, () => {
+      this.unbind(at);
+      this.retryAfter(MIN_BACKOFF_MS);
     });
-    this.claims.set(keyOf(site), { site, claim });
-    return claim;
+    this.bound.set(keyOf(at), { at, port });
+    return port;
   }
 
-  private update(patience: number): void {
-    this.retry?.cancel();
+  /** Makes `bound` match `wanted`. Addresses that fail are tried again after the back-off. */
+  private reconcile(backoffMs: number): void {
+    this.retryTimer?.cancel();
     const keys = new Set(this.wanted.map(keyOf));
-    for (const [key, { site }] of this.claims) if (!keys.has(key)) this.drop(site);
+    for (const [key, { at }] of this.bound) if (!keys.has(key)) this.unbind(at);
     for (const shared of this.adapters) {
-      if (!shared.usable && this.adapters.delete(shared)) shared.release();
+      if (!shared.isUsable && this.adapters.delete(shared)) shared.release();
     }
-    const missing = this.wanted.filter((site) => !this.claims.has(keyOf(site)));
-    this.failing = new Set(missing.filter((site) => !this.start(site)).map(keyOf));
-    if (this.failing.size > 0) this.retryAfter(patience);
+    const missing = this.wanted.filter((at) => !this.bound.has(keyOf(at)));
+    this.failing = new Set(missing.filter((at) => !this.tryBind(at)).map(keyOf));
+    if (this.failing.size > 0) this.retryAfter(backoffMs);
   }
 
-  private start(site: Site): boolean {
-    const { adapter, address } = site;
+  private tryBind(at: DeviceAddress): boolean {
+    const { adapter, address } = at;
     try {
-      this.claim(site, this.local.port);
+      this.bind(at, this.local.port);
       this.report?.({ type: 'listen-started', adapter, address });
       return true;
     } catch (error) {
-      const known = this.failing.has(keyOf(site));
-      if (!known)
+      if (!this.failing.has(keyOf(at))) {
         this.report?.({ type: 'listen-error', adapter, address, error: error as DatError });
+      }
       return false;
     }
   }
 
-  private retryAfter(wait: number): void {
-    this.retry?.cancel();
-    this.retry = Timer.after(wait, () => this.update(Math.min(2 * wait, LAST_RETRY_MS)));
+  private retryAfter(backoffMs: number): void {
+    const retry = (): void => this.reconcile(Math.min(2 * backoffMs, MAX_BACKOFF_MS));
+    this.retryTimer?.cancel();
+    this.retryTimer = Timer.after(backoffMs, retry).unref();
   }
 
-  private drop(site: Site): void {
-    this.claims.get(keyOf(site))?.claim.close();
-    this.claims.delete(keyOf(site));
-    this.report?.({ type: 'listen-ended', adapter: site.adapter, address: site.address });
+  private unbind(at: DeviceAddress): void {
+    this.bound.get(keyOf(at))?.port.close();
+    this.bound.delete(keyOf(at));
+    this.report?.({ type: 'listen-ended', adapter: at.adapter, address: at.address });
   }
 
-  private dropAll(): void {
-    for (const { claim } of this.claims.values()) claim.close();
-    this.claims.clear();
+  private unbindAll(): void {
+    for (const { port } of this.bound.values()) port.close();
+    this.bound.clear();
   }
 }

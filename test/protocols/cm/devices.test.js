@@ -1,9 +1,9 @@
 /** Devices that come and go, and the failures that only a made-up one gives on demand. */
 import test from 'ava';
-import { openAdapter, watchAdapters } from 'udapl';
+import { listAdapters, openAdapter, watchAdapters } from 'udapl';
 import { registerProvider } from 'udapl/provider';
 import { injectFault } from 'udapl/testing';
-import { sitesOf } from '../../../dist/protocols/cm/sites.js';
+import { expandWildcard } from '../../../dist/protocols/cm/wildcard-addresses.js';
 import { failureOf, until } from '../../helpers.js';
 import { pluggedProvider } from './plugged-provider.js';
 import { history, nextEvent } from './suite/world.js';
@@ -292,9 +292,9 @@ test('a wildcard stands for active ports, and soft gives way to iWARP', (t) => {
     ['active', '192.0.2.2', '2001:db8::2'],
   );
   const iwarp = adapter('iwarp', 'iwarp', ['active', '127.0.0.1']);
-  const soft = adapter('soft', 'software', ['active', '127.0.0.1']);
+  const soft = listAdapters().find(({ name }) => name === 'soft');
   const sites = (adapters, wildcard) =>
-    sitesOf(adapters, { portSpace: 'tcp', ...wildcard }).map((site) =>
+    expandWildcard(adapters, { portSpace: 'tcp', ...wildcard }).map((site) =>
       Object.values(site).join(' '),
     );
   t.deepEqual(sites([roce, soft], { host: '0.0.0.0' }), ['roce 2 192.0.2.2', 'soft 1 0.0.0.0']);
