@@ -34,10 +34,10 @@ import {
 } from './resource.js';
 
 export interface AdapterCounters {
-  /** Connection requests that came in, and those that were rejected. */
+  /** Connection requests that arrived, and those that were rejected. */
   readonly requests: number;
   readonly rejected: number;
-  /** Connections that were made, and how they or the attempts at them ended. */
+  /** Connections that were established, how they ended, and attempts that failed. */
   readonly established: number;
   readonly disconnected: number;
   readonly broken: number;
@@ -47,23 +47,33 @@ export interface AdapterCounters {
 
 const asyncEventPublished = channel('udapl:async-event');
 
-/** An open device: DAT's IA. Closing it closes everything that was made from it. */
+/**
+ * An open device: DAT's IA, a verbs device context (`ibv_context`) with one port. Closing it closes
+ * every object that was made from it.
+ */
 export class InterfaceAdapter extends Resource {
   readonly name: string;
+  /** Its limits and capabilities: `dat_ia_query`, `ibv_query_device`. */
   readonly attributes: AdapterAttributes;
-  /** Holds the events that no call asked for. If nobody takes them, the oldest are dropped. */
+  /**
+   * Queues the asynchronous events: DAT's async EVD, `ibv_get_async_event`. When it is full, the
+   * oldest are dropped.
+   */
   readonly asyncDispatcher: EventDispatcher<AsyncEvent>;
   /** The stream of `asyncDispatcher`. */
   readonly asyncEvents$: Observable<AsyncEvent>;
 
   /** @internal */
   readonly device: Device;
-  /** @internal */
+  /** @internal The open objects of each kind. */
   readonly children = Object.fromEntries(CHILD_KINDS.map((kind) => [kind, new Set()])) as Record<
     ChildKind,
     Set<AdapterResource>
   >;
-  /** @internal Stands in for the dispatchers that an endpoint was not given; it queues nothing. */
+  /**
+   * @internal Supplies the completion queue of an endpoint that was given no dispatcher. Only
+   * promise calls complete on it, so it never queues an event.
+   */
   readonly promiseDispatcher: EventDispatcher;
   /** @internal Bound remote regions, by key. */
   readonly boundRegions = new Map<number, RemoteMemoryRegion>();
@@ -77,19 +87,21 @@ export class InterfaceAdapter extends Resource {
     failedAttempts: 0,
     asyncEvents: 0,
   };
-  /** @internal The parent of its objects' references. */
+  /** @internal The parent of each child's `LoopRef`, so that `unref()` covers them all. */
   readonly loopRef = new LoopRef();
-  /** @internal Each of its objects as it closes, and last the adapter itself. */
+  /** @internal Emits each child as it closes, and last the adapter itself. */
   readonly closes$ = new Subject<Resource>();
-  private readonly asyncListeners = new Set<EventDispatcher>();
-  private attached = true;
+  /** Every dispatcher that carries the `'async'` stream. */
+  private readonly asyncDispatchers = new Set<EventDispatcher>();
+  /** False once the device has been closed, by `close()` or because it was lost. */
+  private isAttached = true;
 
   /** @internal */
   constructor(open: (events: DeviceEvents) => Device, mode: ProgressMode) {
     super('interface-adapter');
     this.device = open({
       wake: () => engine.wake(),
-      changed: (change) => engine.defer(() => this.changed(change)),
+      changed: (change) => engine.defer(() => this.onDeviceChange(change)),
     });
     const { attributes } = this.device;
     const maxPrivateData = Object.freeze({ ...attributes.maxPrivateData });
@@ -98,16 +110,20 @@ export class InterfaceAdapter extends Resource {
     this.promiseDispatcher = new EventDispatcher(this, { streams: ['dto'] }, false);
     this.asyncDispatcher = new EventDispatcher(this, { streams: ['async'] }, false);
     this.asyncEvents$ = this.asyncDispatcher.events$;
-    this.asyncListeners.add(this.asyncDispatcher);
+    this.asyncDispatchers.add(this.asyncDispatcher);
     engine.add(this.device, mode);
-    this.announce();
+    this.finishOpening();
   }
 
+  /** `dat_pz_create`, `ibv_alloc_pd`. */
   createProtectionZone(): ProtectionZone {
     return new ProtectionZone(this);
   }
 
-  /** One that carries the `'async'` stream gets a copy of each event of `asyncDispatcher`. */
+  /**
+   * `dat_evd_create`, `ibv_create_cq`. A dispatcher that carries the `'async'` stream gets a copy
+   * of each event of `asyncDispatcher`.
+   */
   createEventDispatcher<Stream extends EventStream = Exclude<EventStream, 'async'>>(
     options: EventDispatcherOptions<Stream> = {},
   ): EventDispatcher<EventsOfStream[Stream]> {
@@ -118,26 +134,34 @@ export class InterfaceAdapter extends Resource {
       'notificationObject',
     ]);
     const dispatcher = new EventDispatcher<EventsOfStream[Stream]>(this, options);
-    if (dispatcher.streams.includes('async')) this.asyncListeners.add(dispatcher);
+    if (dispatcher.streams.includes('async')) this.asyncDispatchers.add(dispatcher);
     return dispatcher;
   }
 
+  /** `dat_cno_create`, `ibv_create_comp_channel`. */
   createNotificationObject(options: NotificationObjectOptions = {}): NotificationObject {
     return new NotificationObject(this, readOptions('a notification object', options, ['agent']));
   }
 
-  /** For the steps that `endpoint.connect` takes by itself, and for looking up datagram services. */
+  /**
+   * `rdma_create_id`. Use a route to take the steps of `endpoint.connect` one at a time, or to look
+   * up a datagram service.
+   */
   createRoute(options: RouteOptions = {}): Route {
     return new Route(this, readOptions('a route', options, ['portSpace', ...SOURCE]));
   }
 
+  /**
+   * Listens for connection requests: `dat_psp_create`, or with `endpoint` `dat_rsp_create`;
+   * `rdma_bind_addr` and `rdma_listen`.
+   */
   listen(options: ListenOptions = {}): ServicePoint {
     return new ServicePoint(this, readListenOptions(options));
   }
 
   /**
-   * Turns this thread's progress engine once, for code that does not return to the event loop.
-   * Subscribers may be called from here. It says whether there was anything to do.
+   * Runs one turn of this thread's progress engine, for code that does not return to the event
+   * loop. Subscribers may be called from here. Returns whether there was any work.
    */
   progress(): boolean {
     return engine.step();
@@ -149,23 +173,30 @@ export class InterfaceAdapter extends Resource {
     return this;
   }
 
-  /** Lets the process end despite the adapter's subscribers and service points, but not its promises. */
+  /**
+   * Lets the process end despite the subscribers, agents and service points of all the adapter's
+   * objects, later ones included. Pending promises still keep the process alive.
+   */
   unref(): this {
     this.loopRef.unref();
     return this;
   }
 
-  /** How many objects of each kind are open. */
+  /** Returns how many objects of each kind are open. */
   resources(): Record<Exclude<ResourceKind, 'interface-adapter'>, number> {
     const sizes = CHILD_KINDS.map((kind) => [kind, this.children[kind].size]);
     return Object.fromEntries(sizes) as Record<ChildKind, number>;
   }
 
+  /** `dat_ib_query_counters`. */
   counters(): AdapterCounters {
     return { ...this.counts };
   }
 
-  /** Closes every child, in order. With `graceful` it throws instead if any is still open. */
+  /**
+   * Closes every child, and then the device: `dat_ia_close`, `ibv_close_device`. With `graceful` it
+   * throws instead if any child is still open.
+   */
   override close(options: { readonly graceful?: boolean } = {}): void {
     options = readOptions('close', options, ['graceful']);
     const graceful = checkBoolean('graceful', options.graceful ?? false);
@@ -174,7 +205,7 @@ export class InterfaceAdapter extends Resource {
       throw invalidState(`The adapter still has objects open: ${open.join(', ')}`);
     }
     engine.runDeferredTasks();
-    // A notification object can close only after its dispatchers, the adapter's own included.
+    // A notification object cannot close before its dispatchers, which may include the adapter's own.
     for (const kind of CHILD_KINDS) {
       if (kind === 'notification-object') this.closeOwnDispatchers();
       for (const child of this.children[kind]) child.close();
@@ -187,50 +218,52 @@ export class InterfaceAdapter extends Resource {
     this.asyncDispatcher.close();
   }
 
-  /** @internal */
+  /** @internal Whether the adapter is open, and its device has not been lost. */
   get isUsable(): boolean {
-    return this.attached;
+    return this.isAttached;
   }
 
   /** @internal */
   checkUsable(): void {
     this.checkOpen();
-    if (this.attached) return;
+    if (this.isAttached) return;
     throw invalidState(`The device ${this.name} has gone; close the adapter, and open another`);
   }
 
-  /** @internal Makes progress without running user code. */
-  turnDevice(): void {
-    if (this.attached) this.device.progress();
+  /** @internal Polls the device and runs the deferred tasks, but calls no subscriber. */
+  pollDevice(): void {
+    if (this.isAttached) this.device.progress();
     engine.runDeferredTasks();
   }
 
-  /** @internal */
-  report(event: AsyncEvent): void {
+  /** @internal Queues the event on every async dispatcher, and publishes it for diagnostics. */
+  reportAsyncEvent(event: AsyncEvent): void {
     this.counts.asyncEvents++;
-    for (const dispatcher of this.asyncListeners) {
+    for (const dispatcher of this.asyncDispatchers) {
       if (dispatcher.isOpen) dispatcher.push(event);
-      else this.asyncListeners.delete(dispatcher);
+      else this.asyncDispatchers.delete(dispatcher);
     }
     if (!asyncEventPublished.hasSubscribers) return;
     nextMicrotask(() => asyncEventPublished.publish({ adapter: this, event }));
   }
 
-  /** @internal A peer has invalidated this key. */
-  invalidated(key: number): void {
+  /** @internal Unbinds the remote region whose key a peer's send has invalidated. */
+  keyInvalidated(key: number): void {
     this.boundRegions.get(key)?.setBinding(undefined);
   }
 
-  private changed(change: DeviceChange): void {
-    if (!this.attached) return;
-    this.report({ type: change, adapter: this });
+  private onDeviceChange(change: DeviceChange): void {
+    if (!this.isAttached) return;
+    this.reportAsyncEvent({ type: change, adapter: this });
     if (change === 'device-removed') this.abandonDevice(`the device ${this.name} was removed`);
     if (change === 'device-failed') this.abandonDevice(`the device ${this.name} failed`);
   }
 
   /**
-   * The kernel waits for us to let go of a device, so that cannot wait for the user. The objects
-   * stay open, with their memory and their queued events, until they are closed as usual.
+   * Ends all work, and frees every native resource at once. The kernel blocks a device's removal
+   * until that is done, so it cannot be left to the application's `close()`. Service points,
+   * connection requests and routes close. The other objects stay open, with their memory and their
+   * queued events, until the application closes them.
    */
   private abandonDevice(detail: string): void {
     for (const kind of CHILD_KINDS) {
@@ -247,8 +280,8 @@ export class InterfaceAdapter extends Resource {
 
   /** @internal */
   override detach(): void {
-    if (!this.attached) return;
-    this.attached = false;
+    if (!this.isAttached) return;
+    this.isAttached = false;
     this.promiseDispatcher.detach();
     this.asyncDispatcher.detach();
     engine.remove(this.device);
@@ -258,7 +291,7 @@ export class InterfaceAdapter extends Resource {
 
   /** @internal */
   protected release(): void {
-    this.asyncListeners.clear();
+    this.asyncDispatchers.clear();
     this.closes$.next(this);
   }
 }

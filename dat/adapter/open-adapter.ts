@@ -12,21 +12,27 @@ import {
 import { InterfaceAdapter } from './interface-adapter.js';
 
 export interface AdapterOptions extends DeviceOptions {
-  /** How the thread waits for work; `'adaptive'` by default. The most eager open adapter decides. */
+  /**
+   * How the thread waits for work; `'adaptive'` by default. If its open adapters differ, `'busy'`
+   * overrides `'adaptive'`, which overrides `'interrupt'`.
+   */
   readonly progress?: ProgressMode;
 }
 
 const LINKS = ['shm', 'tcp'] as const;
 
-/** The adapters of this machine, usable or not: the RDMA devices, then `soft`. It never throws. */
+/**
+ * Returns the adapters of this machine, usable or not: the RDMA devices, then `soft`. It never
+ * throws. `dat_registry_list_providers`, `ibv_get_device_list`.
+ */
 export function listAdapters(): AdapterInfo[] {
   return surveyAdapters().adapters;
 }
 
 /**
- * Opens an adapter by its name, by one of its IP addresses, or by a name in dat.conf; it never
- * opens another instead. With no name it takes `UDAPL_ADAPTER`, else the first usable RDMA device,
- * else `soft`.
+ * Opens an adapter: `dat_ia_open`, `ibv_open_device`. `name` is its name, one of its IP addresses,
+ * or a name in dat.conf, and there is no fallback if that adapter cannot be opened. The default is
+ * `UDAPL_ADAPTER`, else the first usable RDMA device, else `soft`.
  */
 export function openAdapter(name?: string, options: AdapterOptions = {}): InterfaceAdapter {
   if (name !== undefined && (typeof name !== 'string' || name === '')) {

@@ -21,7 +21,7 @@ export type ResourceKind =
 
 export type ChildKind = Exclude<ResourceKind, 'interface-adapter'>;
 
-/** The objects of an adapter, in the order in which it closes them. */
+/** The kinds of an adapter's children, in closing order: each comes before those that it uses. */
 export const CHILD_KINDS: readonly ChildKind[] = [
   'service-point',
   'connection-request',
@@ -42,14 +42,14 @@ const closed = channel('udapl:close');
 
 const nameOf = (kind: ResourceKind): string => kind.replaceAll('-', ' ');
 
-/** What every DAT object has. */
+/** The base of every DAT object: a `DAT_HANDLE`. */
 export abstract class Resource implements Disposable {
-  /** DAT's handle type. */
+  /** `dat_get_handle_type`. */
   readonly kind: ResourceKind;
-  /** Yours to use: DAT's consumer context. */
+  /** Any value of the application's: `dat_set_consumer_context`, `dat_get_consumer_context`. */
   context: unknown = undefined;
   private open = true;
-  private announced = false;
+  private isPublished = false;
 
   protected constructor(kind: ResourceKind) {
     this.kind = kind;
@@ -59,7 +59,10 @@ export abstract class Resource implements Disposable {
     return this.open;
   }
 
-  /** Releases the object. A second call does nothing; a call that throws changes nothing. */
+  /**
+   * Releases the object, as its `dat_*_free` or `ibv_destroy_*` does. A second call does nothing.
+   * It throws, and changes nothing, if another object still uses this one.
+   */
   close(): void {
     if (!this.open) return;
     const user = this.usedBy();
@@ -69,7 +72,7 @@ export abstract class Resource implements Disposable {
     this.detach();
     this.open = false;
     this.release();
-    if (this.announced && closed.hasSubscribers) closed.publish({ resource: this });
+    if (this.isPublished && closed.hasSubscribers) closed.publish({ resource: this });
   }
 
   [Symbol.dispose](): void {
@@ -81,27 +84,31 @@ export abstract class Resource implements Disposable {
     if (this.open) return;
     const message = `The ${nameOf(this.kind)} is closed; make a new one`;
     const error = new DatError('DAT_INVALID_HANDLE', message);
-    // An endpoint is closed when its peer leaves, and its queued completions are delivered after that.
+    // Applications close an endpoint when its peer leaves. The handlers of its queued completions
+    // may still post to it, so on an endpoint this error counts as one that the peer caused.
     throw this.kind === 'endpoint' ? peerError(error) : error;
   }
 
-  /** @internal Called last in a constructor, once nothing can fail. */
-  protected announce(): void {
-    this.announced = true;
+  /** @internal Publishes `udapl:open`. A constructor calls it last, once nothing can fail. */
+  protected finishOpening(): void {
+    this.isPublished = true;
     if (opened.hasSubscribers) opened.publish({ resource: this });
   }
 
-  /** @internal What keeps the object from closing, and what to do about it. */
+  /** @internal Returns what prevents a close and the remedy, as the end of an error message. */
   protected usedBy(): string | undefined {
     return undefined;
   }
 
-  /** @internal Lets go of the device. It is called on closing, and before that if the device goes. */
+  /**
+   * @internal Frees the native resources. It is called by `close()`, and before that if the device
+   * is lost, so it must be safe to call twice.
+   */
   detach(): void {
-    // Most objects hold nothing of the device's.
+    // Most objects hold no native resource.
   }
 
-  /** @internal Lets go of everything else. */
+  /** @internal Frees what `detach` does not. It is called once, by `close()`. */
   protected abstract release(): void;
 }
 
@@ -118,9 +125,9 @@ export abstract class AdapterResource extends Resource {
   }
 
   /** @internal */
-  protected override announce(): void {
+  protected override finishOpening(): void {
     this.adapter.children[this.kind].add(this);
-    super.announce();
+    super.finishOpening();
   }
 
   /** @internal */

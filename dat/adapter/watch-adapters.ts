@@ -6,8 +6,9 @@ import { inSubscriberContext } from '../../runtime/streams.js';
 import { listAdapters } from './open-adapter.js';
 
 /**
- * What `listAdapters()` gives: at once, and again whenever a device, a port or an address may have
- * come or gone. Two lists in a row can be equal, as when a device has been deleted and added again.
+ * Emits the result of `listAdapters()` at once, and again whenever a device, a port or an address
+ * may have come or gone. Two lists in a row can be equal, as when a device has been deleted and
+ * added again. A subscriber keeps the process alive.
  */
 export function watchAdapters(): Observable<AdapterInfo[]> {
   return new Observable<AdapterInfo[]>((subscriber) => {

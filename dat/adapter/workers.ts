@@ -3,8 +3,8 @@ import { freePagesOf } from '../../ffi/memory/worker-pages.js';
 import { invalidParameter } from '../../support/arguments.js';
 
 /**
- * Frees the memory that a worker has allocated as soon as the worker ends. Otherwise that waits for
- * the next worker that uses udapl. Connections, ports and devices are released either way.
+ * Frees the memory that a worker has allocated as soon as the worker ends. Without this call, the
+ * next worker that uses udapl frees it. Connections, ports and devices are released either way.
  */
 export function releaseOnExit(worker: Worker): void {
   const thread = worker?.threadId;

@@ -28,8 +28,9 @@ import type { ServicePoint } from './service-point.js';
 export interface AcceptOptions extends PrivateDataOptions, WaitOptions, ConnectionParameters {}
 
 /**
- * A peer that wants to connect or, in the UDP port space, looks up a service: DAT's CR. Answering
- * closes it, and closing it rejects.
+ * A peer's request to connect or, in the UDP port space, to look up a service: DAT's CR,
+ * `RDMA_CM_EVENT_CONNECT_REQUEST`. Its properties are those of `dat_cr_query`. Accepting, answering
+ * or rejecting closes it, and closing it rejects.
  */
 export class ConnectionRequest extends AdapterResource {
   readonly servicePoint: ServicePoint;
@@ -38,14 +39,15 @@ export class ConnectionRequest extends AdapterResource {
   /** What the peer sent. Zeros may follow it: see `attributes.padsPrivateData`. */
   readonly privateData: Uint8Array;
   /**
-   * What the peer asks for, as options for the endpoint that accepts it, and cut to this adapter's
-   * limits. An iWARP peer may not say.
+   * The RDMA read depths (IRD and ORD) that the peer asks for, as options for the endpoint that
+   * accepts it, reduced to this adapter's limits. An iWARP peer may send none.
    */
   readonly readDepths: ReadDepths | undefined;
-  /** On InfiniBand and RoCE: the GIDs and the path by which it came. */
+  /** On InfiniBand and RoCE: the GIDs and the path by which the request came. */
   readonly fabric: FabricInfo;
-  /** The endpoint that the service point reserved or made for this request, if it did. */
+  /** The endpoint that the service point reserved or created for this request, if any. */
   readonly endpoint: Endpoint | undefined;
+  /** The provider's request, until it has been answered or handed off. */
   private incoming: IncomingConnection | undefined;
 
   /** @internal */
@@ -63,13 +65,14 @@ export class ConnectionRequest extends AdapterResource {
     this.fabric = incoming.fabric ?? {};
     this.endpoint = endpoint;
     this.incoming = incoming;
-    point.unanswered++;
-    this.announce();
+    point.pendingRequests++;
+    this.finishOpening();
   }
 
   /**
-   * Connects an endpoint, by default the request's own, to the peer. Post its receives first.
-   * If the arguments are refused, the request can still be answered.
+   * Connects an endpoint, by default the request's own, to the peer: `dat_cr_accept`,
+   * `rdma_accept`. Post its receives first. If the arguments are invalid, the request can still be
+   * answered.
    */
   accept(endpoint?: Endpoint, options?: AcceptOptions): Promise<EstablishedEvent>;
   accept(options: AcceptOptions): Promise<EstablishedEvent>;
@@ -87,13 +90,16 @@ export class ConnectionRequest extends AdapterResource {
     try {
       options = readOptions('accept', options, ['privateData', 'timeout', 'signal', ...PARAMETERS]);
       this.checkOpen();
-      this.expect('tcp', 'A lookup cannot be accepted; answer it with a datagram endpoint');
+      this.expectPortSpace(
+        'tcp',
+        'A lookup cannot be accepted; answer it with a datagram endpoint',
+      );
       parameters = checkParameters(options);
       const limit = this.adapter.attributes.maxPrivateData.accept;
       privateData = checkPrivateData(options.privateData, 'an accept', limit);
       checkWait('The accept', options);
       endpoint = checkResource('endpoint', endpoint as Endpoint, 'endpoint', this.adapter);
-      if (this.endpoint === undefined) endpoint.connection.expect('accept', 'unconnected');
+      if (this.endpoint === undefined) endpoint.connection.expectState('accept', 'unconnected');
       else if (endpoint !== this.endpoint) {
         throw new DatError(
           'DAT_INVALID_PARAMETER',
@@ -101,20 +107,31 @@ export class ConnectionRequest extends AdapterResource {
         );
       }
     } catch (error) {
-      // One peer too many for an endpoint must not end the process.
-      const taken = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
-      return rejection(taken ? peerError(error, () => this.close()) : error);
+      // An extra peer can find the endpoint in use. If nobody handles that, reject the request.
+      const isInUse = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
+      return rejection(isInUse ? peerError(error, () => this.close()) : error);
     }
-    const established = endpoint.connection.accept(this.take(), privateData, parameters, options);
+    const established = endpoint.connection.accept(
+      this.takeIncoming(),
+      privateData,
+      parameters,
+      options,
+    );
     this.close();
     return established;
   }
 
-  /** Tells a lookup where to send its datagrams. If this throws, it can still be answered. */
+  /**
+   * Answers a lookup with the address, queue pair number and qkey of a datagram endpoint:
+   * `rdma_accept` in `RDMA_PS_UDP`. If this throws, the lookup can still be answered.
+   */
   answer(endpoint: DatagramEndpoint, options: PrivateDataOptions = {}): void {
     options = readOptions('answer', options, ['privateData']);
     this.checkOpen();
-    this.expect('udp', 'Only a lookup can be answered; accept this request with an endpoint');
+    this.expectPortSpace(
+      'udp',
+      'Only a lookup can be answered; accept this request with an endpoint',
+    );
     const limit = privateDataLimits(this.adapter, 'udp').accept;
     const privateData = checkPrivateData(options.privateData, 'an answer', limit);
     const { qkey } = checkResource('endpoint', endpoint, 'datagram-endpoint', this.adapter).local;
@@ -122,64 +139,67 @@ export class ConnectionRequest extends AdapterResource {
       throw invalidParameter('The qkey of an endpoint that answers lookups', 'the default', qkey);
     }
     try {
-      this.incoming?.answer?.(endpoint.working(), privateData);
+      this.incoming?.answer?.(endpoint.usableQueuePair(), privateData);
     } catch (error) {
-      // The peer chose the address to ask at.
+      // The peer chose which local address to look up, so a mismatch is a peer error.
       if (!(error instanceof DatError) || error.code !== 'DAT_INVALID_ADDRESS') throw error;
       throw peerError(error, () => {
         warnOfUnhandled(error);
         this.close();
       });
     }
-    this.take();
+    this.takeIncoming();
     this.close();
   }
 
-  /** Refuses the peer. It does nothing if the request has been answered. */
+  /** `dat_cr_reject`, `rdma_reject`. It does nothing if the request has been answered. */
   reject(options: PrivateDataOptions = {}): void {
     options = readOptions('reject', options, ['privateData']);
     const limit = privateDataLimits(this.adapter, this.servicePoint.portSpace).reject;
-    this.refuse(checkPrivateData(options.privateData, 'a reject', limit));
+    this.rejectIncoming(checkPrivateData(options.privateData, 'a reject', limit));
     this.close();
   }
 
-  /** Passes the request to another service point of this adapter, where it arrives anew. */
+  /**
+   * Passes the request to another service point of this adapter, where it arrives as a new request:
+   * `dat_cr_handoff`.
+   */
   handOff(servicePoint: ServicePoint): void {
     this.checkOpen();
     checkResource('servicePoint', servicePoint, 'service-point', this.adapter);
-    this.expect(servicePoint.portSpace, 'That service point is in the other port space');
-    const incoming = this.take();
+    this.expectPortSpace(servicePoint.portSpace, 'That service point is in the other port space');
+    const incoming = this.takeIncoming();
     this.close();
-    servicePoint.offer(incoming);
+    servicePoint.deliver(incoming);
   }
 
-  private expect(space: PortSpace, otherwise: string): void {
-    if (this.servicePoint.portSpace !== space)
-      throw new DatError('DAT_INVALID_PARAMETER', otherwise);
+  private expectPortSpace(space: PortSpace, message: string): void {
+    if (this.servicePoint.portSpace === space) return;
+    throw new DatError('DAT_INVALID_PARAMETER', message);
   }
 
-  private take(): IncomingConnection {
+  private takeIncoming(): IncomingConnection {
     const incoming = this.incoming as IncomingConnection;
     this.incoming = undefined;
     return incoming;
   }
 
-  private refuse(privateData: Uint8Array): void {
+  private rejectIncoming(privateData: Uint8Array): void {
     if (this.incoming === undefined) return;
     this.adapter.counts.rejected++;
-    this.take().reject(privateData);
+    this.takeIncoming().reject(privateData);
   }
 
   /** @internal */
   protected override release(): void {
-    this.refuse(NO_BYTES);
+    this.rejectIncoming(NO_BYTES);
     const { endpoint } = this;
-    const made = endpoint?.state === 'tentative-connection-pending';
-    if (made || endpoint?.state === 'passive-connection-pending') {
-      endpoint.connection.moveTo('unconnected');
-      if (made) endpoint.close();
+    const wasCreated = endpoint?.state === 'tentative-connection-pending';
+    if (wasCreated || endpoint?.state === 'passive-connection-pending') {
+      endpoint.connection.setState('unconnected');
+      if (wasCreated) endpoint.close();
     }
-    this.servicePoint.unanswered--;
+    this.servicePoint.pendingRequests--;
     super.release();
   }
 }

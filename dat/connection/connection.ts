@@ -1,4 +1,20 @@
-/** An endpoint's state machine. */
+/**
+ * An endpoint's state machine, with DAT's states (`DAT_EP_STATE_*`).
+ *
+ *     unconnected
+ *       |- connect() ------------> active-connection-pending --------------------------+
+ *       |- accept() ---------------------------------------------+                     |
+ *       |- listen({ endpoint }) -> reserved                      |                     |
+ *       |                            | a request arrives         |                     |
+ *       |                          passive-connection-pending ---+ accept()            |
+ *       '- createEndpoints ------> tentative-connection-pending -+                     |
+ *                                                                v                     v
+ *                                                       completion-pending ------> connected
+ *                   reset()                                           disconnect()     |
+ *     unconnected <--------- disconnected <---- disconnect-pending <-------------------+
+ *
+ * A failure, an abrupt disconnect or a close leads straight to `disconnected`.
+ */
 import { channel } from 'node:diagnostics_channel';
 import { isIP } from 'node:net';
 import {
@@ -34,7 +50,7 @@ import { type ConnectionEvents, EndpointQueues } from '../endpoint/endpoint-queu
 import type { EndpointSetup } from '../endpoint/endpoint-setup.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
 import type { EstablishedEvent } from '../events/events.js';
-import { Dial } from './dial.js';
+import { AddressFallback } from './address-fallback.js';
 
 export type EndpointState =
   | 'unconnected'
@@ -50,7 +66,9 @@ export type EndpointState =
 export interface Target {
   readonly host: string;
   readonly port: number;
-  /** The addresses of a name that has been looked up already. `resolver` has a route to the first. */
+  /**
+   * The addresses of `host`, if a `Route` has looked them up. `resolver` has a route to the first.
+   */
   readonly addresses?: readonly string[];
   readonly resolver?: Resolver;
 }
@@ -61,18 +79,25 @@ export class Connection implements ConnectionEvents {
   readonly queues: EndpointQueues;
   state: EndpointState = 'unconnected';
   info: ConnectionInfo | undefined = undefined;
-  /** Why it ended, unless that was an orderly disconnect. */
+  /** Why the connection ended, unless that was an orderly disconnect. */
   error: DatError | undefined = undefined;
-  /** Whether this side connected, so that the peer's port is a service point's. */
-  dialed = false;
+  /** Whether this side called `connect`, so that the peer's port is a service point's. */
+  isActiveSide = false;
+  /**
+   * Resolves when the connection ends. `reset` replaces it, so it also identifies one connection.
+   */
   ending = new Pending<EndReason>(false);
 
   private readonly changes = new Subject<EndpointState>();
+  /** The promise of the `connect` or `accept` that is under way. */
   private attempt: Pending<EstablishedEvent> | undefined = undefined;
-  /** While the addresses of a host name are being tried. */
-  private dial: Dial | undefined = undefined;
-  private peer: string | undefined = undefined;
-  /** The first cause of the end; teardown follows as soon as no provider is on the stack. */
+  /** Set while the addresses of a host name are being tried. */
+  private fallback: AddressFallback | undefined = undefined;
+  /** The peer's host and port, for error messages. It is unset until an attempt starts. */
+  private peerName: string | undefined = undefined;
+  /**
+   * The first reported cause of the end. Teardown is deferred until no provider is on the stack.
+   */
   private cause: ConnectionEnd | undefined = undefined;
 
   constructor(
@@ -82,7 +107,9 @@ export class Connection implements ConnectionEvents {
     this.queues = new EndpointQueues(endpoint, setup, this);
   }
 
-  /** Changes come in a microtask, so that a subscriber never runs in the middle of one. */
+  /**
+   * Builds `state$`. Changes are emitted in a microtask, so no subscriber runs during a transition.
+   */
   states(loopRef: LoopRef): Observable<EndpointState> {
     return defer(() => {
       const release = loopRef.holdForSubscriber();
@@ -90,14 +117,15 @@ export class Connection implements ConnectionEvents {
     }).pipe(inSubscriberContext, absorbingPeerErrors);
   }
 
-  moveTo(state: EndpointState): void {
+  setState(state: EndpointState): void {
     this.state = state;
     this.changes.next(state);
     if (!stateChanged.hasSubscribers) return;
     nextMicrotask(() => stateChanged.publish({ endpoint: this.endpoint, state }));
   }
 
-  expect(call: string, ...states: EndpointState[]): void {
+  /** Throws, naming `call`, unless the endpoint is open and in one of the states. */
+  expectState(call: string, ...states: EndpointState[]): void {
     this.endpoint.checkOpen();
     if (states.includes(this.state)) return;
     const hint = this.state === 'disconnected' ? '; reset it first' : '';
@@ -113,9 +141,13 @@ export class Connection implements ConnectionEvents {
   ): Promise<EstablishedEvent> {
     const { queues } = this;
     const { host, port } = target;
-    const attempt = this.begin('active-connection-pending', describePeer(host, port), options);
+    const attempt = this.beginAttempt(
+      'active-connection-pending',
+      describePeer(host, port),
+      options,
+    );
     let isFirst = true;
-    const dial = (address: string): void => {
+    const connectTo = (address: string): void => {
       const resolver = isFirst ? target.resolver : undefined;
       try {
         if (!isFirst) queues.replaceQueuePair();
@@ -126,21 +158,21 @@ export class Connection implements ConnectionEvents {
       queues.queuePair?.connect({ address, port }, privateData, parameters, resolver);
     };
     const isUnanswered = (): boolean => {
-      // The thread may have been too busy to notice the answer.
-      this.endpoint.adapter.turnDevice();
+      // Poll first: the answer may have arrived while this thread was busy.
+      this.endpoint.adapter.pollDevice();
       const isCurrent = this.attempt === attempt && this.cause === undefined;
       return isCurrent && queues.queuePair?.isUnanswered === true;
     };
-    const dialEach = (addresses: readonly string[]): void => {
+    const tryEach = (addresses: readonly string[]): void => {
       if (this.attempt !== attempt) return;
-      this.dial = new Dial([...addresses], { dial, isUnanswered });
-      this.dial.next();
+      this.fallback = new AddressFallback([...addresses], { connectTo, isUnanswered });
+      this.fallback.next();
     };
-    if (isIP(host) !== 0) dial(host);
-    else if (target.addresses !== undefined) dialEach(target.addresses);
+    if (isIP(host) !== 0) connectTo(host);
+    else if (target.addresses !== undefined) tryEach(target.addresses);
     else {
       const { localAddress = this.endpoint.adapter.attributes.address } = parameters;
-      resolveAddresses(host, localAddress).then(dialEach, (cause: unknown) => {
+      resolveAddresses(host, localAddress).then(tryEach, (cause: unknown) => {
         if (this.attempt === attempt) this.ended(unknownHost(cause));
       });
     }
@@ -154,40 +186,41 @@ export class Connection implements ConnectionEvents {
     options: WaitOptions,
   ): Promise<EstablishedEvent> {
     const { address, port } = request.remote;
-    const attempt = this.begin('completion-pending', describePeer(address, port), options);
+    const attempt = this.beginAttempt('completion-pending', describePeer(address, port), options);
     this.queues.queuePair?.accept(request, privateData, parameters);
     return attempt.promise;
   }
 
-  private begin(
+  private beginAttempt(
     state: EndpointState,
     peer: string,
     { timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal }: WaitOptions,
   ): Pending<EstablishedEvent> {
     const attempt = (this.attempt = Pending.watched());
-    this.peer = peer;
-    this.dialed = state === 'active-connection-pending';
+    this.peerName = peer;
+    this.isActiveSide = state === 'active-connection-pending';
     attempt.limit(`Connecting with ${peer}`, { timeout, signal }, (error) => {
       if (error.code === 'DAT_ABORT') {
         this.endAttempt()?.reject(error);
         this.endNow({ reason: 'disconnected', detail: 'the attempt was aborted' });
       } else {
         const end = { reason: 'timed-out', detail: `no answer came within ${timeout} ms` } as const;
-        this.endNow(this.dial?.giveUp(end) ?? end);
+        this.endNow(this.fallback?.giveUp(end) ?? end);
       }
     });
-    this.moveTo(state);
-    // Receives held back by a cork must be in place before the peer can send.
+    this.setState(state);
+    // Corked receives must be posted before the peer can send.
     this.queues.queuePair?.submit();
     return attempt;
   }
 
+  /** The provider's event: the handshake has succeeded. */
   established(info: ConnectionInfo): void {
     const { endpoint, attempt } = this;
     if (attempt === undefined || this.cause !== undefined) return;
     this.endAttempt();
     this.info = info;
-    this.moveTo('connected');
+    this.setState('connected');
     endpoint.adapter.counts.established++;
     const privateData = Uint8Array.from(info.privateData);
     const event = { type: 'established', endpoint, privateData } as const;
@@ -196,7 +229,9 @@ export class Connection implements ConnectionEvents {
     this.queues.releaseEarly();
   }
 
-  /** Lets the requests finish, then closes in agreement with the peer. */
+  /**
+   * A graceful disconnect: waits for the outstanding requests, and then disconnects the queue pair.
+   */
   disconnect(options: WaitOptions): Promise<EndReason> {
     const done = Pending.watched<EndReason>();
     const { ending } = this;
@@ -209,7 +244,7 @@ export class Connection implements ConnectionEvents {
       this.endNow({ reason: 'disconnected', detail: 'this side gave up waiting for its requests' });
     });
     if (this.state === 'connected') {
-      this.moveTo('disconnect-pending');
+      this.setState('disconnect-pending');
       this.queues.corks = 0;
       this.queues.queuePair?.submit();
       this.queues.whenDrained = true;
@@ -218,6 +253,7 @@ export class Connection implements ConnectionEvents {
     return done.promise;
   }
 
+  /** The last request has completed during a graceful disconnect. */
   drained(): void {
     const { queuePair } = this.queues;
     this.queues.whenDrained = false;
@@ -226,20 +262,26 @@ export class Connection implements ConnectionEvents {
     });
   }
 
+  /**
+   * The provider's event: the connection or the attempt is over. Any next address is then tried.
+   */
   ended(end: ConnectionEnd): void {
     if (this.cause !== undefined) return;
     const cause = (this.cause = explainIfFull(end));
     engine.defer(() => {
       if (this.cause !== cause || this.state === 'disconnected') return;
-      const last = this.dial === undefined ? cause : this.dial.failed(cause);
+      const last = this.fallback === undefined ? cause : this.fallback.failed(cause);
       this.cause = last;
-      if (last === undefined) this.dial?.next();
+      if (last === undefined) this.fallback?.next();
       else this.endNow(last);
     });
   }
 
-  /** Returns what breaks the present connection, and no later one, with an error that nobody handled. */
-  breaker(): (error: DatError) => void {
+  /**
+   * Returns the handler for a peer error that the application leaves unhandled. It breaks the
+   * current connection, and does nothing after a `reset`.
+   */
+  breakOnUnhandled(): (error: DatError) => void {
     const { ending } = this;
     return (error) => {
       if (this.ending !== ending || this.info === undefined) return;
@@ -247,52 +289,56 @@ export class Connection implements ConnectionEvents {
     };
   }
 
-  /** Ends the connection before returning. An earlier cause, if there is one, stands. */
+  /**
+   * Closes the queue pair, flushes all work and reports the end, before returning. A cause that
+   * `ended` has recorded takes precedence over `end`. `unhandled` becomes `endpoint.error`.
+   */
   endNow(end: ConnectionEnd, unhandled?: DatError): void {
     if (this.state === 'disconnected') return;
     const { endpoint } = this;
-    const cause = this.asSeenFromState((this.cause ??= end));
+    const cause = this.withAcceptError((this.cause ??= end));
     const { reason, privateData = new Uint8Array(0) } = cause;
-    const error = connectionError(cause, this.peer);
-    const started = this.peer !== undefined;
+    const error = connectionError(cause, this.peerName);
+    const started = this.peerName !== undefined;
     this.queues.close(error);
     this.error = unhandled ?? (reason === 'disconnected' ? undefined : error);
-    // A connect that fails leaves no connection to take its error, so it is the caller's to handle.
-    const isRefused = this.state === 'active-connection-pending' && reason !== 'disconnected';
-    if (isRefused) this.endAttempt()?.reject(error);
+    // A failed connect is the caller's to handle: there is no connection that could absorb its error.
+    const isFailedConnect = this.state === 'active-connection-pending' && reason !== 'disconnected';
+    if (isFailedConnect) this.endAttempt()?.reject(error);
     else this.endAttempt()?.rejectHandled(error);
-    this.moveTo('disconnected');
+    this.setState('disconnected');
     if (started || reason !== 'disconnected') {
       endpoint.adapter.counts[counterOf(reason)]++;
       const event = { type: reason, endpoint, privateData, error: this.error };
       this.queues.setup.options.connection?.pushReserved(event);
     }
-    if (reason === 'broken') endpoint.adapter.report({ type: 'endpoint-broken', endpoint, error });
+    if (reason === 'broken')
+      endpoint.adapter.reportAsyncEvent({ type: 'endpoint-broken', endpoint, error });
     this.ending.resolve(reason);
   }
 
-  /** The accepting side has one reason for whatever the network does to its attempt. */
-  private asSeenFromState(end: ConnectionEnd): ConnectionEnd {
+  /** DAT reports any failure of an accept as `'accept-error'`, whatever the provider's reason. */
+  private withAcceptError(end: ConnectionEnd): ConnectionEnd {
     const accepting = this.state === 'completion-pending';
     return accepting && end.reason !== 'disconnected' ? { ...end, reason: 'accept-error' } : end;
   }
 
   private endAttempt(): Pending<EstablishedEvent> | undefined {
     const { attempt } = this;
-    this.dial?.stop();
-    this.attempt = this.dial = undefined;
+    this.fallback?.stop();
+    this.attempt = this.fallback = undefined;
     return attempt;
   }
 
   reset(): void {
     this.queues.reopen();
-    this.info = this.error = this.cause = this.peer = undefined;
+    this.info = this.error = this.cause = this.peerName = undefined;
     this.ending = new Pending(false);
-    this.moveTo('unconnected');
+    this.setState('unconnected');
   }
 
-  /** The endpoint has closed, so its state will never change again. */
-  finish(): void {
+  /** Completes `state$`, when the endpoint has closed. */
+  completeStates(): void {
     this.changes.complete();
   }
 }

@@ -1,3 +1,4 @@
+/** rdma_cm's port spaces: `RDMA_PS_TCP` for connections, `RDMA_PS_UDP` for datagram lookups. */
 import type { AdapterAttributes, DatagramAttributes } from '../../provider/attributes.js';
 import type { PortSpace } from '../../provider/routes.js';
 import { checkChoice, unsupported } from '../../support/arguments.js';

@@ -37,7 +37,7 @@ import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 import { AdapterResource, checkResource } from '../adapter/resource.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
 import type { EstablishedEvent } from '../events/events.js';
-import { AddressFailures } from './dial.js';
+import { AddressFailures } from './address-fallback.js';
 import { checkPortSpace, privateDataLimits } from './port-space.js';
 
 export interface ResolveAddressOptions extends WaitOptions {
@@ -57,26 +57,28 @@ export type RouteConnectOptions = PrivateDataOptions &
 
 const CONNECT_PARAMETERS = PARAMETERS.filter((name) => name !== 'typeOfService');
 
-/** What the route is ready for, while no step is under way. */
+/** The steps of a route, in order. The last is `connect` or `lookup`, by the port space. */
 type Call = 'resolveAddress' | 'resolveRoute' | 'connect' | 'lookup';
 
 /**
- * The way to one peer, found step by step: the first half of an rdma_cm id. It is used once, by
- * `connect` or `lookup`. That closes it, and so does a step that fails. Each step has 30 seconds
- * unless it is given a timeout.
+ * An `rdma_cm_id` before it connects: it resolves one peer's address, and then the route there. DAT
+ * has no counterpart. A route is used once, by `connect` or `lookup`, which closes it. So does a
+ * step that fails. The default timeout of each step is 30 seconds.
  */
 export class Route extends AdapterResource {
   readonly portSpace: PortSpace;
-  /** Where it is bound, if it was made with a `localPort`. */
+  /** The address that it is bound to (`rdma_bind_addr`), if it was made with a `localPort`. */
   readonly local: SocketAddress | undefined;
   private readonly settings: RouteOptions;
   private resolver: Resolver | undefined;
-  private next: Call | undefined = 'resolveAddress';
-  /** The peer, with the addresses that have not failed. The route leads to the first. */
+  /** The only call that is allowed now; `undefined` while a step is under way. */
+  private nextCall: Call | undefined = 'resolveAddress';
+  /** The peer, with the addresses that have not failed. The resolver is for the first of them. */
   private target = { host: '', port: 0, addresses: [] as string[] };
   private typeOfService: number | undefined = undefined;
-  private peer: string | undefined = undefined;
-  private underWay: ((end: ConnectionEnd) => void) | undefined = undefined;
+  /** The peer's host and port, for error messages. */
+  private peerName: string | undefined = undefined;
+  private failCurrentStep: ((end: ConnectionEnd) => void) | undefined = undefined;
 
   /** @internal */
   constructor(adapter: InterfaceAdapter, options: RouteOptions) {
@@ -92,21 +94,23 @@ export class Route extends AdapterResource {
       throw new DatError('DAT_MODEL_NOT_SUPPORTED', `${adapter.name} does not look up services`);
     }
     this.local = this.resolver.local;
-    this.announce();
+    this.finishOpening();
   }
 
-  /** Finds the peer's address, and the local one that reaches it. */
+  /**
+   * Resolves the peer's address, and picks the local address that reaches it: `rdma_resolve_addr`.
+   */
   resolveAddress(options: ResolveAddressOptions): Promise<ResolvedRoute> {
     try {
       options = readOptions('resolveAddress', options, ['host', 'port', ...WAIT_OPTIONS]);
       const { host, port } = checkTarget(options, this.portSpace === 'udp');
-      this.begin('resolveAddress', options);
-      this.peer = describePeer(host, port);
-      return this.step('address', 'resolveRoute', options, (outcome) => {
+      this.beginCall('resolveAddress', options);
+      this.peerName = describePeer(host, port);
+      return this.runStep('address', 'resolveRoute', options, (outcome) => {
         const { localAddress = this.adapter.attributes.address } = this.settings;
         resolveAddresses(host, localAddress).then(
           (addresses) => {
-            // A bound port cannot pass to another attempt without being let go.
+            // Another address needs a new resolver, which would release a bound port in between.
             this.target = { host, port, addresses: this.local ? addresses.slice(0, 1) : addresses };
             this.resolveEach(outcome, new AddressFailures());
           },
@@ -118,6 +122,7 @@ export class Route extends AdapterResource {
     }
   }
 
+  /** Tries the target's addresses in turn, each with a new resolver, until one resolves. */
   private resolveEach(outcome: Outcome<ResolvedRoute>, failures: AddressFailures): void {
     const { host, port, addresses } = this.target;
     const tryNext = (): void => {
@@ -144,15 +149,17 @@ export class Route extends AdapterResource {
     );
   }
 
-  /** Finds the path. On InfiniBand this is a question to the subnet administrator. */
+  /**
+   * Resolves the path: `rdma_resolve_route`. On InfiniBand this queries the subnet administrator.
+   */
   resolveRoute(options: ResolveRouteOptions = {}): Promise<ResolvedRoute> {
     try {
       options = readOptions('resolveRoute', options, ['typeOfService', ...WAIT_OPTIONS]);
       const { typeOfService } = checkParameters(options);
-      const resolver = this.begin('resolveRoute', options);
+      const resolver = this.beginCall('resolveRoute', options);
       this.typeOfService = typeOfService;
       const next = this.portSpace === 'tcp' ? 'connect' : 'lookup';
-      return this.step('route', next, options, (outcome) => {
+      return this.runStep('route', next, options, (outcome) => {
         resolver.resolveRoute(typeOfService, outcome);
       });
     } catch (error) {
@@ -160,7 +167,7 @@ export class Route extends AdapterResource {
     }
   }
 
-  /** In the TCP port space: connects an endpoint along the route. */
+  /** In the TCP port space: connects an endpoint along the route, as `rdma_connect` does. */
   connect(endpoint: Endpoint, options: RouteConnectOptions = {}): Promise<EstablishedEvent> {
     try {
       options = readOptions('connect', options, [
@@ -172,12 +179,20 @@ export class Route extends AdapterResource {
       const limit = this.adapter.attributes.maxPrivateData.connect;
       const privateData = checkPrivateData(options.privateData, 'a connect', limit);
       const { connection } = checkResource('endpoint', endpoint, 'endpoint', this.adapter);
-      connection.expect('connect', 'unconnected');
-      const resolver = this.begin('connect', options);
-      // The resolver has these two for the first address, but not for the others.
-      const terms = { localAddress: this.settings.localAddress, typeOfService: this.typeOfService };
+      connection.expectState('connect', 'unconnected');
+      const resolver = this.beginCall('connect', options);
+      // The resolver applies these to the first address. Attempts at the others need them too.
+      const routeParameters = {
+        localAddress: this.settings.localAddress,
+        typeOfService: this.typeOfService,
+      };
       const target = { ...this.target, resolver };
-      const done = connection.connect(target, privateData, { ...parameters, ...terms }, options);
+      const done = connection.connect(
+        target,
+        privateData,
+        { ...parameters, ...routeParameters },
+        options,
+      );
       this.close();
       return done;
     } catch (error) {
@@ -185,16 +200,20 @@ export class Route extends AdapterResource {
     }
   }
 
-  /** In the UDP port space: asks the service at the other end where its datagrams go. */
+  /**
+   * In the UDP port space: asks the peer's service for the queue pair number and qkey of its
+   * datagram endpoint. It is `rdma_connect` in `RDMA_PS_UDP`, which sends a SIDR request.
+   */
   lookup(options: LookupOptions = {}): Promise<ServiceInfo> {
     try {
       options = readOptions('lookup', options, ['privateData', ...WAIT_OPTIONS]);
       const limit = privateDataLimits(this.adapter, this.portSpace).connect;
       const privateData = checkPrivateData(options.privateData, 'a lookup', limit);
-      if (this.next === 'lookup' && this.target.port === 0)
+      if (this.nextCall === 'lookup' && this.target.port === 0) {
         throw invalidState('A lookup needs a route that has a port');
-      const resolver = this.begin('lookup', options);
-      return this.step(undefined, undefined, options, (outcome) => {
+      }
+      const resolver = this.beginCall('lookup', options);
+      return this.runStep(undefined, undefined, options, (outcome) => {
         resolver.lookup?.(privateData, outcome);
       });
     } catch (error) {
@@ -202,19 +221,26 @@ export class Route extends AdapterResource {
     }
   }
 
-  /** The last of a call's checks. */
-  private begin(call: Call, options: WaitOptions): Resolver {
+  /**
+   * Checks that `call` is the next step, and marks it as under way. Call it after all other checks.
+   */
+  private beginCall(call: Call, options: WaitOptions): Resolver {
     this.checkOpen();
     checkWait(`The ${call}`, options);
-    if (this.next !== call) {
-      const due = this.next === undefined ? 'a step is under way' : `its next step is ${this.next}`;
+    if (this.nextCall !== call) {
+      const due =
+        this.nextCall === undefined ? 'a step is under way' : `its next step is ${this.nextCall}`;
       throw invalidState(`The route is not ready for ${call}: ${due}`);
     }
-    this.next = undefined;
+    this.nextCall = undefined;
     return this.resolver as Resolver;
   }
 
-  private step<Value>(
+  /**
+   * Runs a step of the resolver with a time limit. Success allows `next`, or closes the route if
+   * there is none. The provider's outcome is handled in a deferred task, off the provider's stack.
+   */
+  private runStep<Value>(
     step: ResolutionStep | undefined,
     next: Call | undefined,
     { timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal }: WaitOptions,
@@ -222,24 +248,24 @@ export class Route extends AdapterResource {
   ): Promise<Value> {
     const pending = new Pending<Value>();
     const fail = (end: ConnectionEnd): void => {
-      const error = connectionError(explainIfFull(end), this.peer, step);
+      const error = connectionError(explainIfFull(end), this.peerName, step);
       if (end.reason === 'disconnected') pending.rejectHandled(error);
       else pending.reject(error);
     };
-    const unlessOver = (action: () => void): void => {
-      engine.defer(() => this.underWay === fail && action());
+    const deferIfCurrent = (action: () => void): void => {
+      engine.defer(() => this.failCurrentStep === fail && action());
     };
-    this.underWay = fail;
-    pending.limit(`The attempt to reach ${this.peer ?? ''}`, { timeout, signal }, (error) => {
+    this.failCurrentStep = fail;
+    pending.limit(`The attempt to reach ${this.peerName ?? ''}`, { timeout, signal }, (error) => {
       if (error.code === 'DAT_ABORT') pending.reject(error);
       this.abandon({ reason: 'timed-out', detail: `no answer came within ${timeout} ms` });
     });
     start({
-      failed: (end) => unlessOver(() => this.abandon(end)),
+      failed: (end) => deferIfCurrent(() => this.abandon(end)),
       succeeded: (value) =>
-        unlessOver(() => {
-          this.underWay = undefined;
-          this.next = next;
+        deferIfCurrent(() => {
+          this.failCurrentStep = undefined;
+          this.nextCall = next;
           if (next === undefined) this.close();
           pending.resolve(value);
         }),
@@ -247,17 +273,17 @@ export class Route extends AdapterResource {
     return pending.promise;
   }
 
-  /** @internal Fails the step that is under way, and closes. */
+  /** @internal Fails the step that is under way, and closes the route. */
   abandon(end: ConnectionEnd): void {
-    this.underWay?.(end);
-    this.underWay = undefined;
+    this.failCurrentStep?.(end);
+    this.failCurrentStep = undefined;
     this.close();
   }
 
   /** @internal */
   override detach(): void {
-    this.underWay?.({ reason: 'disconnected', detail: 'this side closed the route' });
+    this.failCurrentStep?.({ reason: 'disconnected', detail: 'this side closed the route' });
     this.resolver?.close();
-    this.resolver = this.underWay = undefined;
+    this.resolver = this.failCurrentStep = undefined;
   }
 }

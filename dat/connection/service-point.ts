@@ -35,7 +35,7 @@ export interface ListenOptions {
   readonly requests?: EventDispatcher;
   /** Reserves this endpoint for the first request, and rejects all others: DAT's RSP. */
   readonly endpoint?: Endpoint;
-  /** Makes an endpoint like this for each request. */
+  /** Creates an endpoint with these options for each request: `DAT_PSP_PROVIDER_FLAG`. */
   readonly createEndpoints?: EndpointOptions & { readonly zone: ProtectionZone };
 }
 
@@ -43,7 +43,11 @@ const DEFAULT_BACKLOG = 1024;
 
 const requestOf = (event: DatEvent): ConnectionRequest => (event as ConnectionRequestEvent).request;
 
-/** Listens for connections: DAT's PSP, or its RSP. The process stays alive while it is open. */
+/**
+ * Listens for connection requests: DAT's PSP or RSP, an `rdma_cm_id` after `rdma_listen`. Its
+ * properties are those of `dat_psp_query`, and `close()` is `dat_psp_free`. It keeps the process
+ * alive while it is open, unless `unref()` is called.
+ */
 export class ServicePoint extends AdapterResource {
   readonly address: string;
   readonly port: number;
@@ -52,14 +56,15 @@ export class ServicePoint extends AdapterResource {
   readonly endpoint: Endpoint | undefined;
   /** The dispatcher that it was given, if any. */
   readonly requests: EventDispatcher | undefined;
-  /** @internal Requests that have not been answered. */
-  unanswered = 0;
+  /** @internal How many requests have been queued or handed out, and not yet answered. */
+  pendingRequests = 0;
   private readonly loopRef = new LoopRef(this.adapter.loopRef);
   private readonly backlog: number;
   private readonly listener: Listener;
+  /** `requests`, or else a private dispatcher that feeds `requests$` and `for await`. */
   private readonly dispatcher: EventDispatcher;
-  private readonly template: ListenOptions['createEndpoints'];
-  private reservationTaken = false;
+  private readonly endpointTemplate: ListenOptions['createEndpoints'];
+  private isReservationTaken = false;
 
   /** @internal */
   constructor(adapter: InterfaceAdapter, options: ListenOptions) {
@@ -70,7 +75,7 @@ export class ServicePoint extends AdapterResource {
     const backlog = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
     this.backlog = backlog;
     const portSpace = (this.portSpace = checkPortSpace(adapter, options.portSpace));
-    this.template = options.createEndpoints;
+    this.endpointTemplate = options.createEndpoints;
     this.endpoint = options.endpoint;
     this.requests = options.requests;
     this.dispatcher =
@@ -78,27 +83,34 @@ export class ServicePoint extends AdapterResource {
       new EventDispatcher(adapter, { streams: ['connection-request'], capacity: backlog }, false);
     this.listener = adapter.device.listen({ address, port, backlog, portSpace }, (incoming) => {
       adapter.counts.requests++;
-      engine.defer(() => this.offer(incoming));
+      engine.defer(() => this.deliver(incoming));
     });
     this.address = this.listener.local.address;
     this.port = this.listener.local.port;
-    this.dispatcher.room.reserve(0);
-    this.endpoint?.connection.moveTo('reserved');
+    // An empty reservation only keeps the dispatcher from closing.
+    this.dispatcher.reservations.reserve(0);
+    this.endpoint?.connection.setState('reserved');
     this.loopRef.hold();
-    this.announce();
+    this.finishOpening();
   }
 
-  /** `address` and `port` together. */
+  /** `address` and `port` together: `rdma_get_local_addr`. */
   get local(): SocketAddress {
     return { address: this.address, port: this.port };
   }
 
-  /** The requests, each of which must be accepted or rejected. They queue until you subscribe. */
+  /**
+   * The requests, each of which must be accepted or rejected. They queue until you subscribe. The
+   * stream completes when the service point closes.
+   */
   get requests$(): Observable<ConnectionRequest> {
     return this.ownDispatcher().events$.pipe(map(requestOf));
   }
 
-  /** The same requests, one at a time, until it closes. Leaving the loop does not close it. */
+  /**
+   * Yields the requests one at a time, as `rdma_get_request` does, until the service point closes.
+   * Leaving the loop does not close it. A loop fails while `requests$` has a subscriber.
+   */
   [Symbol.asyncIterator](): AsyncIterableIterator<ConnectionRequest, undefined> {
     const { stream } = this.ownDispatcher();
     const iterator: AsyncIterableIterator<ConnectionRequest, undefined> = {
@@ -118,7 +130,10 @@ export class ServicePoint extends AdapterResource {
     return this;
   }
 
-  /** Lets the process end while it listens, even if `requests$` or a loop waits for requests. */
+  /**
+   * Lets the process end although the service point is listening, even if `requests$` or a loop
+   * waits for requests. A dispatcher that was given as `requests` has an `unref()` of its own.
+   */
   unref(): this {
     this.loopRef.unref();
     if (this.requests === undefined) this.dispatcher.unref();
@@ -130,20 +145,22 @@ export class ServicePoint extends AdapterResource {
     throw invalidState('This service point sends its requests to a dispatcher; take them there');
   }
 
-  /** @internal Passes a request to the user, or rejects it if that cannot be done. */
-  offer(incoming: IncomingConnection): void {
-    if (!this.isOpen || this.reservationTaken) this.refuse(incoming, NO_BYTES);
-    else if (this.unanswered >= this.backlog) this.refuse(incoming, rejectionAsFull('backlog'));
-    else this.admit(incoming);
+  /** @internal Queues a request for the application, or rejects it if there is no place for it. */
+  deliver(incoming: IncomingConnection): void {
+    if (!this.isOpen || this.isReservationTaken) this.reject(incoming, NO_BYTES);
+    else if (this.pendingRequests >= this.backlog)
+      this.reject(incoming, rejectionAsFull('backlog'));
+    else this.enqueue(incoming);
   }
 
-  private admit(incoming: IncomingConnection): void {
+  private enqueue(incoming: IncomingConnection): void {
     let endpoint;
     try {
       endpoint = this.endpointForRequest();
     } catch (error) {
-      const ranOut = error instanceof DatError && error.code === 'DAT_INSUFFICIENT_RESOURCES';
-      this.refuse(incoming, ranOut ? rejectionAsFull('resources') : NO_BYTES);
+      const isOutOfResources =
+        error instanceof DatError && error.code === 'DAT_INSUFFICIENT_RESOURCES';
+      this.reject(incoming, isOutOfResources ? rejectionAsFull('resources') : NO_BYTES);
       return;
     }
     const request = new ConnectionRequest(this, incoming, endpoint);
@@ -151,32 +168,32 @@ export class ServicePoint extends AdapterResource {
     request.reject({ privateData: rejectionAsFull('backlog') });
   }
 
-  private refuse(incoming: IncomingConnection, privateData: Uint8Array): void {
+  private reject(incoming: IncomingConnection, privateData: Uint8Array): void {
     this.adapter.counts.rejected++;
     if (this.adapter.isUsable) incoming.reject(privateData);
   }
 
   private endpointForRequest(): Endpoint | undefined {
     if (this.endpoint !== undefined) {
-      this.reservationTaken = true;
-      this.endpoint.connection.moveTo('passive-connection-pending');
+      this.isReservationTaken = true;
+      this.endpoint.connection.setState('passive-connection-pending');
       return this.endpoint;
     }
-    if (this.template === undefined) return undefined;
-    const { zone, ...options } = this.template;
+    if (this.endpointTemplate === undefined) return undefined;
+    const { zone, ...options } = this.endpointTemplate;
     const endpoint = zone.createEndpoint(options);
-    endpoint.connection.moveTo('tentative-connection-pending');
+    endpoint.connection.setState('tentative-connection-pending');
     return endpoint;
   }
 
-  /** @internal Requests that the user has seen, and connections, live on. */
+  /** @internal Requests that the application has taken, and established connections, stay open. */
   protected override release(): void {
     this.listener.close();
-    // Once a request has taken the endpoint, any reservation of it is another service point's.
-    if (!this.reservationTaken && this.endpoint?.state === 'reserved') {
-      this.endpoint.connection.moveTo('unconnected');
+    // If a request took the endpoint and it is 'reserved' again, another service point reserved it.
+    if (!this.isReservationTaken && this.endpoint?.state === 'reserved') {
+      this.endpoint.connection.setState('unconnected');
     }
-    this.dispatcher.room.release(0);
+    this.dispatcher.reservations.release(0);
     if (this.requests === undefined) {
       while (this.dispatcher.length > 0) {
         requestOf(this.dispatcher.take()).close();
@@ -208,7 +225,7 @@ function checkListenOptions(adapter: InterfaceAdapter, options: ListenOptions): 
   }
   if (endpoint !== undefined) {
     checkResource('endpoint', endpoint, 'endpoint', adapter);
-    endpoint.connection.expect('A reserved service point', 'unconnected');
+    endpoint.connection.expectState('A reserved service point', 'unconnected');
   }
   if (createEndpoints === undefined) return;
   if (endpoint !== undefined) {

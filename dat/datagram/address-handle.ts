@@ -5,11 +5,11 @@ import { AdapterResource } from '../adapter/resource.js';
 import { datagramLimits } from '../connection/port-space.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
 
-/** Those with the top bit set are the kernel's own. */
+/** Q_Keys with the top bit set are privileged ("controlled"), and reserved for the kernel. */
 export const MAX_QKEY = 2 ** 31 - 1;
 const MAX_QUEUE_PAIR = 2 ** 24 - 1;
 
-/** A plain copy, so that no getter runs once the state has been checked. */
+/** Returns a plain copy, so that no getter runs after the endpoint's state has been checked. */
 export function readPeer(peer: DatagramPeer): DatagramPeer {
   if (typeof peer !== 'object' || peer === null) return peer;
   const { address, queuePair, qkey, path } = peer;
@@ -32,11 +32,14 @@ function checkPeer(peer: DatagramPeer): DatagramPeer {
   });
 }
 
-/** A provider's destination. Its maker and each send to it are users, and the last one closes it. */
+/**
+ * A provider's address handle, with a reference count. Its creator holds one reference and each
+ * outstanding send another, so closing it early harms no send.
+ */
 export class SharedDestination {
   readonly peer: DatagramPeer;
   readonly native: Destination;
-  private users = 1;
+  private refCount = 1;
 
   constructor(zone: ProtectionZone, peer: DatagramPeer) {
     datagramLimits(zone.adapter);
@@ -44,17 +47,23 @@ export class SharedDestination {
     this.native = (zone.domain.datagrams as DatagramDomain).createDestination(this.peer);
   }
 
+  /** Takes a reference (1) or drops one (-1). */
   use(change: 1 | -1): void {
-    this.users += change;
-    if (this.users === 0) this.native.close();
+    this.refCount += change;
+    if (this.refCount === 0) this.native.close();
   }
 }
 
-/** Where datagrams go: a verbs AH, with the queue pair number and qkey that complete it. */
+/**
+ * The destination of datagrams: a verbs address handle (`ibv_ah`), with the remote queue pair
+ * number and qkey. `close()` is `dat_ib_ud_ah_free` or `ibv_destroy_ah`.
+ */
 export class AddressHandle extends AdapterResource {
   readonly zone: ProtectionZone;
   readonly peer: DatagramPeer;
-  /** @internal Gone once the handle is closed. Sends that were posted before still go out. */
+  /**
+   * @internal `undefined` once the handle is closed. Sends that were posted before still go out.
+   */
   destination: SharedDestination | undefined;
 
   /** @internal */
@@ -67,8 +76,8 @@ export class AddressHandle extends AdapterResource {
     this.zone = zone;
     this.destination = new SharedDestination(zone, peer);
     this.peer = this.destination.peer;
-    zone.members++;
-    this.announce();
+    zone.useCount++;
+    this.finishOpening();
   }
 
   /** @internal */
@@ -80,7 +89,7 @@ export class AddressHandle extends AdapterResource {
   /** @internal */
   protected override release(): void {
     this.onClose?.();
-    this.zone.members--;
+    this.zone.useCount--;
     super.release();
   }
 }

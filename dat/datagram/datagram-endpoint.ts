@@ -28,11 +28,11 @@ import {
   DatagramQueues,
 } from './datagram-queues.js';
 import type { DatagramSlot } from './datagram-work.js';
-import { Destinations } from './destinations.js';
+import { DestinationCache } from './destination-cache.js';
 import { type JoinOptions, Memberships, readJoinOptions } from './memberships.js';
 
 export interface DatagramSendOptions extends CookieOptions {
-  /** 32 bits that arrive beside the payload. */
+  /** 32 bits that arrive beside the payload: `IBV_WR_SEND_WITH_IMM`. */
   readonly immediate?: number;
 }
 
@@ -45,7 +45,10 @@ export interface DatagramCounters extends Pick<
   EndpointCounters,
   'sends' | 'bytesSent' | 'receives' | 'bytesReceived' | 'failures'
 > {
-  /** Datagrams that came, and found no receive, no room or another qkey. Only `soft` can tell. */
+  /**
+   * Datagrams that were dropped on arrival: no receive was posted, a queue was full, or the qkey
+   * was wrong. Only `soft` counts them.
+   */
   readonly drops: number | undefined;
 }
 
@@ -54,19 +57,21 @@ export interface ReceivedDatagram extends DatagramEvent {
 }
 
 /**
- * Sends single packets to anyone, which may be lost or overtake each other: a verbs UD queue pair.
- * It is ready when made. Each call has a post form and a promise form, as on an `Endpoint`.
+ * Sends single packets to any peer, which may be lost or reordered: DAT's UD endpoint, a verbs UD
+ * queue pair. It is ready to send when made. Each call has a post form and a promise form, as on an
+ * `Endpoint`. It has no `unref()`, because only its pending promises keep the process alive.
  */
 export class DatagramEndpoint extends AdapterResource {
   readonly zone: ProtectionZone;
   readonly attributes: DatagramEndpointAttributes;
-  /** What others need in order to send to it. */
+  /** The address, queue pair number and qkey that peers need in order to send to it. */
   readonly local: DatagramPeer;
   /** @internal */
   readonly queues: DatagramQueues;
-  private readonly destinations: Destinations;
+  private readonly destinations: DestinationCache;
   private readonly memberships = new Memberships(this);
   private failure: DatError | undefined = undefined;
+  /** The queue pair's last count of drops, kept after it has closed. */
   private drops: number | undefined = undefined;
 
   /** @internal */
@@ -74,18 +79,18 @@ export class DatagramEndpoint extends AdapterResource {
     super('datagram-endpoint', zone.adapter);
     const { maxSize } = datagramLimits(zone.adapter);
     this.zone = zone;
-    this.destinations = new Destinations(zone);
+    this.destinations = new DestinationCache(zone);
     this.queues = new DatagramQueues(this, zone, options, (end) => {
       engine.defer(() => this.break(end));
     });
     const { address, number } = this.queues.queuePair as DatagramQueuePair;
     this.local = Object.freeze({ address, queuePair: number, qkey: this.queues.qkey });
     this.attributes = Object.freeze({ ...this.queues.limits, maxSize });
-    zone.members++;
-    this.announce();
+    zone.useCount++;
+    this.finishOpening();
   }
 
-  /** Why the device stopped it, if it has. All work is flushed from then on. */
+  /** Why the device stopped the endpoint, if it has. All work is flushed from then on. */
   get error(): DatError | undefined {
     return this.failure;
   }
@@ -100,32 +105,38 @@ export class DatagramEndpoint extends AdapterResource {
     return this.queues.receives.available;
   }
 
+  /** `dat_ib_query_counters`. */
   counters(): DatagramCounters {
     return { ...this.queues.counts, drops: this.queues.queuePair?.drops() ?? this.drops };
   }
 
-  /** Holds back what is posted until the matching `uncork()`. */
+  /** Holds back posts until the matching `uncork()`, which submits them together. */
   cork(): void {
     this.queues.corks++;
   }
 
+  /** Undoes one `cork()`. The last submits what was held back. */
   uncork(): void {
     const { queues } = this;
     if (queues.corks > 0 && --queues.corks === 0) queues.queuePair?.submit();
   }
 
-  /** Offers memory for the payload of one datagram. A longer one fails only this receive. */
+  /**
+   * Posts a buffer for the payload of one datagram: `dat_ib_post_recv_ud`, `ibv_post_recv`. It
+   * needs no 40 bytes for a GRH. A longer datagram fails only this receive.
+   */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
     sink = readMemory(sink);
     options = readWorkOptions(options);
-    const { receives, receivesEnd } = this.queues;
-    this.checkPost('receives', receivesEnd);
+    const { receives, receiveDispatcher } = this.queues;
+    this.checkPost('receives', receiveDispatcher);
     const work = receives.next();
     describeReceive(work, sink, options);
     receives.claim(work);
     this.queues.start(work);
   }
 
+  /** The promise form of `postReceive`. */
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<ReceivedDatagram> {
     sink = readMemory(sink);
     return this.queues.receives.promise('receive', options, (work, read) => {
@@ -134,7 +145,10 @@ export class DatagramEndpoint extends AdapterResource {
     });
   }
 
-  /** Sends to an address handle, or to a peer such as a datagram's `sender`. */
+  /**
+   * Sends to an address handle, or to a peer such as a datagram's `sender`: `dat_ib_post_send_ud`,
+   * `ibv_post_send`.
+   */
   postSend(
     source: LocalMemory,
     to: AddressHandle | DatagramPeer,
@@ -143,15 +157,18 @@ export class DatagramEndpoint extends AdapterResource {
     source = readMemory(source);
     const peer = readPeer(to as DatagramPeer);
     options = readWorkOptions(options);
-    const { requests, requestsEnd } = this.queues;
-    this.checkPost('requests', requestsEnd);
+    const { requests, requestDispatcher } = this.queues;
+    this.checkPost('requests', requestDispatcher);
     const work = requests.next();
     this.describeSend(work, source, to, peer, options);
     requests.claim(work);
     this.queues.start(work);
   }
 
-  /** It resolves when the datagram has left, which says nothing of its arrival. */
+  /**
+   * The promise form of `postSend`. It resolves when the datagram has left, whether or not it
+   * arrives.
+   */
   send(
     source: LocalMemory,
     to: AddressHandle | DatagramPeer,
@@ -165,23 +182,29 @@ export class DatagramEndpoint extends AdapterResource {
     });
   }
 
-  /** Joins a multicast group, and gives the handle that sends to it. Closing that leaves again. */
+  /**
+   * Joins a multicast group: `rdma_join_multicast`, `ibv_attach_mcast`. Resolves with the address
+   * handle that sends to the group. Closing that handle leaves the group.
+   */
   join(group: string, options: JoinOptions = {}): Promise<AddressHandle> {
     try {
       options = readJoinOptions(options);
-      return this.memberships.join(this.working(), group, options);
+      return this.memberships.join(this.usableQueuePair(), group, options);
     } catch (error) {
       return rejection(error);
     }
   }
 
-  /** Leaves a group, or gives up joining it. It says whether there was anything to leave. */
+  /**
+   * Leaves a group, or gives up joining it: `rdma_leave_multicast`. Returns whether the endpoint
+   * was a member, or joining.
+   */
   leave(group: string): boolean {
     return this.memberships.leave(checkGroup(group));
   }
 
-  /** @internal */
-  working(): DatagramQueuePair {
+  /** @internal Returns the queue pair, or throws if the endpoint is closed or broken. */
+  usableQueuePair(): DatagramQueuePair {
     this.checkOpen();
     if (this.queues.queuePair !== undefined) return this.queues.queuePair;
     throw invalidState(`${this.failure?.message ?? ''}; make a new one`);
@@ -206,21 +229,23 @@ export class DatagramEndpoint extends AdapterResource {
     if (immediate !== undefined) {
       work.immediate = checkInteger('immediate', immediate, 0, 0xffff_ffff) | 0;
     }
-    // A broken endpoint may have no device left to make a handle on.
-    const target = this.failure === undefined ? this.destinations.of(to, peer) : undefined;
+    // A broken endpoint flushes the send, and may have no device to create an address handle on.
+    const target = this.failure === undefined ? this.destinations.get(to, peer) : undefined;
     work.target = target;
     work.destination = target?.native;
     work.operation = 'send';
     describeRequest(work, immediate === undefined ? 0 : WorkFlag.immediate, options);
   }
 
-  /** @internal */
+  /**
+   * @internal Flushes all work and reports the failure. The endpoint stays open until it is closed.
+   */
   break({ detail, cause }: Pick<ConnectionEnd, 'detail' | 'cause'>): void {
     if (this.queues.queuePair === undefined) return;
     const message = `The datagram endpoint broke: ${detail}`;
     const error = new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken', cause });
     this.stop((this.failure = error));
-    this.adapter.report({ type: 'datagram-endpoint-broken', endpoint: this, error });
+    this.adapter.reportAsyncEvent({ type: 'datagram-endpoint-broken', endpoint: this, error });
   }
 
   private stop(error: DatError): void {
@@ -240,7 +265,7 @@ export class DatagramEndpoint extends AdapterResource {
   /** @internal */
   protected override release(): void {
     this.queues.release();
-    this.zone.members--;
+    this.zone.useCount--;
     super.release();
   }
 }

@@ -71,20 +71,24 @@ function checkLimits(
   };
 }
 
-/** A datagram endpoint's data path: its queue pair, its two work queues, and the way back. */
+/**
+ * A datagram endpoint's data path. It posts the work requests of the send queue (`requests`) and
+ * the receive queue to the provider's queue pair, and handles their completions.
+ */
 export class DatagramQueues implements DatagramEvents {
   readonly limits: DatagramEndpointLimits;
   readonly qkey: number;
   readonly requests: WorkQueue;
   readonly receives: WorkQueue;
-  /** Gone once the endpoint has closed or broken. */
+  /** `undefined` once the endpoint has closed or broken. */
   queuePair: DatagramQueuePair | undefined;
+  /** The nesting depth of `cork()`. While it is above 0, posts are not submitted to the device. */
   corks = 0;
   readonly counts = { sends: 0, bytesSent: 0, receives: 0, bytesReceived: 0, failures: 0 };
-  /** The user's dispatchers, or the adapter's own, which serves only promises. */
-  readonly requestsEnd: EventDispatcher;
-  readonly receivesEnd: EventDispatcher;
-  private readonly claims: (() => void)[] = [];
+  /** The application's dispatchers, or else the adapter's `promiseDispatcher`. */
+  readonly requestDispatcher: EventDispatcher;
+  readonly receiveDispatcher: EventDispatcher;
+  private readonly cleanups: (() => void)[] = [];
 
   constructor(
     endpoint: DatagramEndpoint,
@@ -95,8 +99,8 @@ export class DatagramQueues implements DatagramEvents {
     const { maxRequests, maxReceives } = (this.limits = checkLimits(zone, options));
     const localAddress = checkLocalAddress('localAddress', options.localAddress);
     this.qkey = checkInteger('qkey', options.qkey ?? DEFAULT_QKEY, 0, MAX_QKEY);
-    this.requestsEnd = options.requests ?? zone.adapter.promiseDispatcher;
-    this.receivesEnd = options.receives ?? zone.adapter.promiseDispatcher;
+    this.requestDispatcher = options.requests ?? zone.adapter.promiseDispatcher;
+    this.receiveDispatcher = options.receives ?? zone.adapter.promiseDispatcher;
     const owner = {
       endpoint: undefined,
       maxSegments: () => this.limits.maxSegments,
@@ -106,10 +110,10 @@ export class DatagramQueues implements DatagramEvents {
     this.requests = new WorkQueue({ ...owner, limitName: 'maxRequests' }, zone, maxRequests);
     this.receives = new WorkQueue({ ...owner, limitName: 'maxReceives' }, zone, maxReceives);
     try {
-      this.reserve(this.requestsEnd, maxRequests);
-      this.reserve(this.receivesEnd, maxReceives);
-      const requestQueue = this.requestsEnd.completionQueue;
-      const receiveQueue = this.receivesEnd.completionQueue;
+      this.reserve(this.requestDispatcher, maxRequests);
+      this.reserve(this.receiveDispatcher, maxReceives);
+      const requestQueue = this.requestDispatcher.completionQueue;
+      const receiveQueue = this.receiveDispatcher.completionQueue;
       const settings = { ...this.limits, requestQueue, receiveQueue, localAddress };
       const domain = zone.domain.datagrams as DatagramDomain;
       this.queuePair = domain.createQueuePair({ ...settings, qkey: this.qkey }, this);
@@ -123,7 +127,7 @@ export class DatagramQueues implements DatagramEvents {
     const { queuePair } = this;
     const sends = work.queue === this.requests;
     if (queuePair === undefined) {
-      work.queue.complete(work, 'flushed', sends ? this.requestsEnd : this.receivesEnd);
+      work.queue.complete(work, 'flushed', sends ? this.requestDispatcher : this.receiveDispatcher);
       return;
     }
     if (sends) queuePair.postRequest(work);
@@ -137,7 +141,7 @@ export class DatagramQueues implements DatagramEvents {
       this.counts.sends++;
       this.counts.bytesSent += work.length;
     } else this.counts.failures++;
-    this.requests.complete(work, status, this.requestsEnd);
+    this.requests.complete(work, status, this.requestDispatcher);
   }
 
   received(id: number, length: number, sender: DatagramPeer, immediate: number | undefined): void {
@@ -151,23 +155,24 @@ export class DatagramQueues implements DatagramEvents {
     work.sender = sender;
     work.arrival = immediate === undefined ? undefined : 'send-immediate';
     work.arrivalValue = immediate ?? 0;
-    this.receives.complete(work, fits ? 'success' : 'local-length', this.receivesEnd);
+    this.receives.complete(work, fits ? 'success' : 'local-length', this.receiveDispatcher);
   }
 
-  /** Takes the queue pair from the device, and flushes all that has not completed. */
+  /** Destroys the queue pair, and flushes all work that has not completed. */
   close(end: DatError): void {
     this.queuePair?.close();
     this.queuePair = undefined;
-    this.requests.flush(end, this.requestsEnd);
-    this.receives.flush(end, this.receivesEnd);
+    this.requests.flush(end, this.requestDispatcher);
+    this.receives.flush(end, this.receiveDispatcher);
   }
 
+  /** Releases the capacity reservations on the dispatchers. */
   release(): void {
-    for (const release of this.claims.splice(0)) release();
+    for (const release of this.cleanups.splice(0)) release();
   }
 
-  private reserve({ room }: EventDispatcher, count: number): void {
-    room.reserve(count);
-    this.claims.push(() => room.release(count));
+  private reserve({ reservations }: EventDispatcher, count: number): void {
+    reservations.reserve(count);
+    this.cleanups.push(() => reservations.release(count));
   }
 }

@@ -8,17 +8,20 @@ import type { DatagramEndpoint } from './datagram-endpoint.js';
 
 type Writable = { -readonly [Key in keyof DatagramEvent]: DatagramEvent[Key] };
 
-/** For each completion that a dispatcher lends out, the datagram event that takes its place. */
-const standIns = new WeakMap<WritableCompletion, Writable>();
+/**
+ * `drain` reuses one completion object, which has the wrong shape for a datagram. This maps each
+ * such object to the reusable datagram event that is handed out in its place.
+ */
+const reusedEvents = new WeakMap<WritableCompletion, Writable>();
 
 export interface DatagramSlot extends Work {
-  /** For a send. */
+  /** A send's destination, which the work request holds a reference to until it completes. */
   target?: SharedDestination;
-  /** For a receive that has been filled. */
+  /** The source of a receive that has completed. */
   sender?: DatagramPeer;
 }
 
-/** One slot of a datagram endpoint's queue. */
+/** A work request of a datagram endpoint. */
 export class DatagramWork extends Work implements DatagramSlot {
   target: SharedDestination | undefined = undefined;
   sender: DatagramPeer | undefined = undefined;
@@ -51,9 +54,9 @@ export class DatagramWork extends Work implements DatagramSlot {
     };
   }
 
-  override describe(lent: WritableCompletion): DatagramEvent {
-    const event = standIns.get(lent) ?? this.standInFor(lent);
-    lent.cookie = this.cookie;
+  override describe(completion: WritableCompletion): DatagramEvent {
+    const event = reusedEvents.get(completion) ?? this.createReusedEvent(completion);
+    completion.cookie = this.cookie;
     event.operation = this.operation as 'send' | 'receive';
     event.status = this.status;
     event.length = this.length;
@@ -64,15 +67,17 @@ export class DatagramWork extends Work implements DatagramSlot {
     return event;
   }
 
-  /** The cookie stays in the completion, where the dispatcher lets go of it after the handler. */
-  private standInFor(lent: WritableCompletion): Writable {
+  /**
+   * `cookie` is read from the completion, because `drain` clears it there to let it be collected.
+   */
+  private createReusedEvent(completion: WritableCompletion): Writable {
     const event = {
       ...this.toEvent(),
       get cookie(): unknown {
-        return lent.cookie;
+        return completion.cookie;
       },
     };
-    standIns.set(lent, event);
+    reusedEvents.set(completion, event);
     return event;
   }
 }

@@ -9,7 +9,7 @@ import { AddressHandle } from './address-handle.js';
 import type { DatagramEndpoint } from './datagram-endpoint.js';
 
 export interface JoinOptions extends WaitOptions {
-  /** Joins to send to the group, and not to hear it. */
+  /** Joins to send to the group, and not to receive from it. */
   readonly sendOnly?: boolean;
 }
 
@@ -17,7 +17,7 @@ export function readJoinOptions(options: JoinOptions): JoinOptions {
   return readOptions('join', options, ['sendOnly', 'timeout', 'signal']);
 }
 
-/** Gives the group's one spelling. */
+/** Checks the arguments, and returns the group's address in canonical form. */
 function checkJoin(name: unknown, options: JoinOptions): string {
   const group = checkGroup(name);
   options = readJoinOptions(options);
@@ -44,7 +44,7 @@ export class Memberships {
     if (this.groups.has(group)) throw invalidState(`The endpoint has joined ${group} already`);
 
     const membership: Membership = { joined: new Pending() };
-    const ifCurrent = (action: () => void): void => {
+    const deferIfCurrent = (action: () => void): void => {
       engine.defer(() => this.groups.get(group) === membership && action());
     };
     this.groups.set(group, membership);
@@ -52,13 +52,13 @@ export class Memberships {
       this.fail(group, membership, error);
     });
     membership.native = queuePair.join(group, sendOnly, {
-      succeeded: (peer) => ifCurrent(() => this.admit(group, membership, peer)),
-      failed: (end) => ifCurrent(() => this.fail(group, membership, failure(group, end))),
+      succeeded: (peer) => deferIfCurrent(() => this.onJoined(group, membership, peer)),
+      failed: (end) => deferIfCurrent(() => this.fail(group, membership, failure(group, end))),
     });
     return membership.joined.promise;
   }
 
-  /** Says whether there was anything to leave. */
+  /** Returns whether the endpoint was a member of the group, or joining it. */
   leave(group: string): boolean {
     const membership = this.groups.get(group);
     if (membership === undefined) return false;
@@ -73,7 +73,7 @@ export class Memberships {
     for (const group of this.groups.keys()) this.leave(group);
   }
 
-  private admit(group: string, membership: Membership, peer: DatagramPeer): void {
+  private onJoined(group: string, membership: Membership, peer: DatagramPeer): void {
     try {
       membership.handle ??= new AddressHandle(this.endpoint.zone, peer, () => this.leave(group));
       membership.joined.resolve(membership.handle);
@@ -82,10 +82,11 @@ export class Memberships {
     }
   }
 
+  /** Rejects a pending join, or reports the loss of a group that had been joined. */
   private fail(group: string, { handle, joined }: Membership, error: DatError): void {
     const { endpoint } = this;
     if (handle === undefined) joined.reject(error);
-    else endpoint.adapter.report({ type: 'group-lost', endpoint, group, error });
+    else endpoint.adapter.reportAsyncEvent({ type: 'group-lost', endpoint, group, error });
     this.leave(group);
   }
 }

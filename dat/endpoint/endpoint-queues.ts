@@ -26,31 +26,41 @@ export interface EndpointCounters {
   readonly bytesRead: number;
   readonly atomics: number;
   readonly binds: number;
-  /** Operations that failed for a reason of their own; flushed ones are not counted. */
+  /** Operations that failed, not counting those that were only flushed. */
   readonly failures: number;
 }
 
-/** The connection's side of the provider's events. */
+/** The events that are passed on to the endpoint's state machine. */
 export interface ConnectionEvents extends Pick<QueuePairEvents, 'established' | 'ended'> {
   /** The last request has completed, after `whenDrained` was set. */
   drained(): void;
 }
 
-/** An endpoint's data path: its queue pair, its two work queues, and the way back from them. */
+/**
+ * An endpoint's data path. It posts the work requests of the send queue (`requests`) and the
+ * receive queue to the provider's queue pair, and handles their completions.
+ */
 export class EndpointQueues implements QueuePairEvents {
   setup: EndpointSetup;
   readonly requests: WorkQueue;
   readonly receives: WorkQueue;
-  /** Gone once the connection has ended. */
+  /** `undefined` once the connection has ended. */
   queuePair: QueuePair | undefined;
+  /** The nesting depth of `cork()`. While it is above 0, posts are not submitted to the device. */
   corks = 0;
+  /** Set during a graceful disconnect, to have `drained` called when no request is outstanding. */
   whenDrained = false;
-  /** Receives that completed before `established`; `undefined` once they need not wait. */
+  /**
+   * Receives that completed before the provider reported `established`, and are held back until it
+   * does. `undefined` from then on.
+   */
   private early: Work[] | undefined = [];
-  /** Why one of those broke the connection. That too is told only after `established`. */
+  /** Why an early receive broke the connection. The break is also held back until `established`. */
   private earlyBreak: string | undefined = undefined;
 
-  /** Buffers of the shared queue whose events have not been taken, and the limits on them. */
+  /**
+   * How many consumed receives of the shared queue have events still queued, and its watermarks.
+   */
   held = 0;
   softWatermark = Infinity;
   hardWatermark = Infinity;
@@ -175,7 +185,7 @@ export class EndpointQueues implements QueuePairEvents {
 
   private arrived(work: Work, arrival: Arrival, value: number): void {
     work.arrivalValue = value | 0;
-    if (arrival === 'send-invalidate') this.endpoint.adapter.invalidated(value >>> 0);
+    if (arrival === 'send-invalidate') this.endpoint.adapter.keyInvalidated(value >>> 0);
   }
 
   private received(work: Work): void {
@@ -186,12 +196,13 @@ export class EndpointQueues implements QueuePairEvents {
     work.queue.complete(work, work.status, this.setup.receives);
   }
 
+  /** Takes a completed receive from the shared queue, and checks the watermarks. */
   private hold(shared: SharedReceiveQueue, id: number): Work {
     const work = shared.take(id);
     work.endpoint = this.endpoint;
     if (++this.held > this.softWatermark) {
       this.softWatermark = Infinity;
-      this.endpoint.adapter.report({ type: 'high-watermark', endpoint: this.endpoint });
+      this.endpoint.adapter.reportAsyncEvent({ type: 'high-watermark', endpoint: this.endpoint });
     }
     if (this.held > this.hardWatermark) {
       this.breakWith(`it held more than its hard watermark of ${this.hardWatermark} receives`);
@@ -199,7 +210,10 @@ export class EndpointQueues implements QueuePairEvents {
     return work;
   }
 
-  /** A failure is reported by the flush that follows, in its place among the other work. */
+  /**
+   * Records a failure and breaks the connection. The flush that follows reports the failure, so
+   * that completions stay in posting order.
+   */
   private failed(work: Work, status: FailedStatus): void {
     if (status === 'flushed') return;
     work.failure = status;
@@ -224,7 +238,7 @@ export class EndpointQueues implements QueuePairEvents {
     this.connection.ended(end);
   }
 
-  /** Lets receives through, now that a handler's reply to one would be accepted. */
+  /** Delivers the early receives. The endpoint is now connected, so their handlers can reply. */
   releaseEarly(): void {
     const early = this.early ?? [];
     this.early = undefined;
@@ -239,7 +253,7 @@ export class EndpointQueues implements QueuePairEvents {
     }
   }
 
-  /** Takes the queue pair from the device, and flushes all that has not completed. */
+  /** Destroys the queue pair, and flushes all work that has not completed. */
   close(end: DatError): void {
     this.whenDrained = false;
     this.queuePair?.close();
@@ -249,9 +263,9 @@ export class EndpointQueues implements QueuePairEvents {
     this.receives.flush(end, this.setup.receives);
   }
 
-  /** Starts afresh after `close`. */
+  /** Creates a new queue pair after `close`, for a reset. */
   reopen(): void {
-    this.setup.renewConnectionRoom();
+    this.setup.renewConnectionReservation();
     this.queuePair = this.setup.createQueuePair(this);
     this.requests.end = this.receives.end = undefined;
     this.corks = 0;
@@ -259,7 +273,7 @@ export class EndpointQueues implements QueuePairEvents {
     this.earlyBreak = undefined;
   }
 
-  /** Starts afresh after an attempt to connect has failed. Posted receives are kept. */
+  /** Creates a new queue pair for an attempt at another address, and posts the receives again. */
   replaceQueuePair(): void {
     this.queuePair?.close();
     this.queuePair = undefined;
@@ -268,7 +282,10 @@ export class EndpointQueues implements QueuePairEvents {
     queuePair.submit();
   }
 
-  /** Moves to new settings, which it takes over even if it throws. Posted receives are kept. */
+  /**
+   * Switches to a new setup and queue pair, and posts the receives again. On failure it releases
+   * `setup`.
+   */
   reconfigure(setup: EndpointSetup): void {
     let queuePair;
     try {

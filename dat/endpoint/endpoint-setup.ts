@@ -8,33 +8,42 @@ import type { ProtectionZone } from '../memory/protection-zone.js';
 import type { SharedReceiveQueue } from './shared-receive-queue.js';
 
 export interface EndpointLimits {
-  /** How many sends, writes, reads, atomics and binds can be outstanding; 64 by default. */
+  /**
+   * How many sends, writes, reads, atomics and binds can be outstanding (`max_send_wr`); 64 by
+   * default.
+   */
   readonly maxRequests: number;
-  /** How many receives can be outstanding; 64 by default. */
+  /** How many receives can be outstanding (`max_recv_wr`); 64 by default. */
   readonly maxReceives: number;
-  /** The most segments in one operation; 4 by default. */
+  /** The most segments in one operation (`max_send_sge`, `max_recv_sge`); 4 by default. */
   readonly maxSegments: number;
-  /** How many of the peer's reads and atomics it serves at once; 16 by default. */
+  /**
+   * How many of the peer's reads and atomics it serves at once (`responder_resources`); 16 by
+   * default.
+   */
   readonly maxReadsIn: number;
-  /** How many of its own are in flight at once; 16 by default. More wait their turn. */
+  /**
+   * How many of its own reads and atomics are in flight at once (`initiator_depth`); 16 by default.
+   * Further ones wait in the send queue.
+   */
   readonly maxReadsOut: number;
 }
 
 export interface EndpointOptions extends Partial<EndpointLimits> {
-  /** Where posted requests complete. The promise calls need no dispatcher. */
+  /** Where posted requests complete (`send_cq`). The promise calls need no dispatcher. */
   readonly requests?: EventDispatcher;
-  /** Where posted receives complete. */
+  /** Where posted receives complete (`recv_cq`). */
   readonly receives?: EventDispatcher;
   /** Where the endpoint reports that it is established, and that it has ended. */
   readonly connection?: EventDispatcher;
-  /** Takes receives from this queue instead of its own. It needs `receives` too. */
+  /** Takes receives from this queue instead of its own (`srq`). It needs `receives` too. */
   readonly sharedQueue?: SharedReceiveQueue;
 }
 
 export const DEFAULT_DEPTH = 64;
 export const DEFAULT_SEGMENTS = 4;
 const DEFAULT_READS = 16;
-/** Established, then ended. */
+/** A connection queues two events at most: that it is established, and that it has ended. */
 const CONNECTION_EVENTS = 2;
 
 const OPTIONS = [
@@ -104,17 +113,20 @@ function checkSharedQueue(
   }
 }
 
-/** An endpoint's settings, and the claims that they make on its zone and its dispatchers. */
+/**
+ * An endpoint's checked options. Until `release`, it keeps the zone and the shared queue open, and
+ * holds the capacity reservations on the dispatchers. `modify` replaces it as a whole.
+ */
 export class EndpointSetup {
   readonly options: EndpointOptions;
   readonly limits: EndpointLimits;
-  /** The user's dispatchers, or the adapter's own, which serves only promises. */
+  /** The application's dispatchers, or else the adapter's `promiseDispatcher`. */
   readonly requests: EventDispatcher;
   readonly receives: EventDispatcher;
-  /** Whether those are the user's, so that posts have somewhere to complete. */
+  /** Whether the application gave the dispatcher, which the post calls need. */
   readonly postsRequests: boolean;
   readonly postsReceives: boolean;
-  private readonly claims: (() => void)[] = [];
+  private readonly cleanups: (() => void)[] = [];
 
   constructor(
     readonly zone: ProtectionZone,
@@ -126,13 +138,13 @@ export class EndpointSetup {
     this.receives = options.receives ?? zone.adapter.promiseDispatcher;
     this.postsRequests = options.requests !== undefined;
     this.postsReceives = options.receives !== undefined;
-    zone.members++;
-    this.claims.push(() => zone.members--);
+    zone.useCount++;
+    this.cleanups.push(() => zone.useCount--);
     try {
       this.reserve(this.requests, this.limits.maxRequests);
       this.reserve(this.receives, this.limits.maxReceives);
       if (options.connection) this.reserve(options.connection, CONNECTION_EVENTS);
-      if (options.sharedQueue) this.claims.push(options.sharedQueue.join(this.receives));
+      if (options.sharedQueue) this.cleanups.push(options.sharedQueue.addEndpoint(this.receives));
     } catch (error) {
       this.release();
       throw error;
@@ -151,19 +163,22 @@ export class EndpointSetup {
     );
   }
 
-  /** The last connection's events may still be queued, so the next one needs room beside them. */
-  renewConnectionRoom(): void {
-    const room = this.options.connection?.room;
-    room?.reserve(CONNECTION_EVENTS);
-    room?.release(CONNECTION_EVENTS);
+  /**
+   * Before a reset: grows the `connection` dispatcher to fit the next connection's events beside
+   * the last one's, which may still be queued.
+   */
+  renewConnectionReservation(): void {
+    const reservations = this.options.connection?.reservations;
+    reservations?.reserve(CONNECTION_EVENTS);
+    reservations?.release(CONNECTION_EVENTS);
   }
 
   release(): void {
-    for (const release of this.claims.splice(0)) release();
+    for (const release of this.cleanups.splice(0)) release();
   }
 
-  private reserve({ room }: EventDispatcher, count: number): void {
-    room.reserve(count);
-    this.claims.push(() => room.release(count));
+  private reserve({ reservations }: EventDispatcher, count: number): void {
+    reservations.reserve(count);
+    this.cleanups.push(() => reservations.release(count));
   }
 }

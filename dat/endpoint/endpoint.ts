@@ -1,6 +1,6 @@
-import { LoopRef } from '../../runtime/loop-ref.js';
 import type { Observable } from 'rxjs';
 import type { Link, SocketAddress } from '../../provider/attributes.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, rejection, type WaitOptions } from '../../runtime/pending.js';
 import {
   checkBoolean,
@@ -43,7 +43,10 @@ export interface DisconnectOptions extends WaitOptions {
   readonly abrupt?: boolean;
 }
 
-/** An endpoint's limits, and what its adapter can do or, once connected, can do with this peer. */
+/**
+ * An endpoint's limits and capabilities: the adapter's or, once connected, those agreed with the
+ * peer.
+ */
 export interface EndpointAttributes extends EndpointLimits {
   readonly placesOnCompletion: boolean;
   readonly sendWaitsForReceive: boolean;
@@ -53,10 +56,10 @@ export interface EndpointAttributes extends EndpointLimits {
 
 export interface EndpointStatus {
   readonly state: EndpointState;
-  /** Operations that have not ended, those still waiting their turn included. */
+  /** Operations that have not completed, including promise calls that wait for a free slot. */
   readonly requests: number;
   readonly receives: number;
-  /** Buffers taken from a shared queue whose events have not been taken. */
+  /** Receives of a shared queue that it has consumed, and whose events are still queued. */
   readonly heldReceives: number;
 }
 
@@ -70,9 +73,16 @@ const CONNECT_OPTIONS = [
   ...SOURCE,
 ] as const;
 
-/** One end of a reliable connection: DAT's EP, a verbs queue pair with its rdma_cm id. */
+/**
+ * One end of a reliable connection: DAT's EP, a verbs RC queue pair (`ibv_qp`) with its
+ * `rdma_cm_id`. Its properties are those of `dat_ep_query`. `close()` is `dat_ep_free` or
+ * `ibv_destroy_qp`, and flushes the outstanding operations.
+ */
 export class Endpoint extends Transfers {
-  /** The current state at once, then each change. It completes when the endpoint is closed. */
+  /**
+   * Emits the current state at once, and then each change. It completes when the endpoint is
+   * closed.
+   */
   readonly state$: Observable<EndpointState>;
   /** @internal */
   readonly connection: Connection;
@@ -92,7 +102,7 @@ export class Endpoint extends Transfers {
     }
     this.queues = this.connection.queues;
     this.state$ = this.connection.states(this.loopRef);
-    this.announce();
+    this.finishOpening();
   }
 
   /** Undoes `unref()`. */
@@ -136,14 +146,17 @@ export class Endpoint extends Transfers {
     return this.connection.info?.link;
   }
 
+  /** `rdma_get_local_addr`. */
   get local(): SocketAddress | undefined {
     return this.connection.info?.local;
   }
 
+  /** `rdma_get_peer_addr`. */
   get remote(): SocketAddress | undefined {
     return this.connection.info?.remote;
   }
 
+  /** `dat_ep_query`, `ibv_query_qp`. */
   get attributes(): EndpointAttributes {
     const { info } = this.connection;
     const { limits } = this.queues.setup;
@@ -160,6 +173,7 @@ export class Endpoint extends Transfers {
     };
   }
 
+  /** `dat_ep_get_status`, `dat_ep_recv_query`. */
   status(): EndpointStatus {
     const { requests, receives, held } = this.queues;
     const { state } = this;
@@ -171,11 +185,15 @@ export class Endpoint extends Transfers {
     };
   }
 
+  /** `dat_ib_query_counters`. */
   counters(): EndpointCounters {
     return { ...this.queues.counts };
   }
 
-  /** Connects to a service point. The timeout is 30 seconds unless one is given. */
+  /**
+   * Connects to a service point: `dat_ep_connect`, or `rdma_resolve_addr`, `rdma_resolve_route` and
+   * `rdma_connect`. The default timeout is 30 seconds.
+   */
   connect(options: ConnectOptions): Promise<EstablishedEvent> {
     try {
       options = readOptions('connect', options, CONNECT_OPTIONS);
@@ -184,14 +202,14 @@ export class Endpoint extends Transfers {
       const limit = this.adapter.attributes.maxPrivateData.connect;
       const privateData = checkPrivateData(options.privateData, 'a connect', limit);
       checkWait('The connect', options);
-      this.connection.expect('connect', 'unconnected');
+      this.connection.expectState('connect', 'unconnected');
       return this.connection.connect(target, privateData, parameters, options);
     } catch (error) {
       return rejection(error);
     }
   }
 
-  /** Connects to the same service point as an endpoint that is connected: DAT's dup-connect. */
+  /** Connects to the same service point as an endpoint that is connected: `dat_ep_dup_connect`. */
   connectLike(
     other: Endpoint,
     options: Omit<ConnectOptions, 'host' | 'port'> = {},
@@ -199,8 +217,8 @@ export class Endpoint extends Transfers {
     try {
       options = readOptions('connectLike', options as ConnectOptions, CONNECT_OPTIONS);
       checkResource('The other endpoint', other, 'endpoint', this.adapter);
-      other.connection.expect('connectLike', 'connected');
-      if (!other.connection.dialed) {
+      other.connection.expectState('connectLike', 'connected');
+      if (!other.connection.isActiveSide) {
         throw invalidState(
           'connectLike needs an endpoint that connected, not one that was accepted',
         );
@@ -213,8 +231,9 @@ export class Endpoint extends Transfers {
   }
 
   /**
-   * Ends the connection and resolves with the reason. Outstanding requests finish first, unless it
-   * is `abrupt`; a timeout or an abort makes it so. Receives are flushed either way.
+   * Ends the connection, and resolves with the reason: `dat_ep_disconnect`, `rdma_disconnect`.
+   * Outstanding requests finish first, unless `abrupt` is set, the timeout passes or the signal
+   * fires. Receives are always flushed.
    */
   disconnect(options: DisconnectOptions = {}): Promise<EndReason> {
     const { connection } = this;
@@ -224,7 +243,7 @@ export class Endpoint extends Transfers {
       checkWait('The disconnect', options);
       const open = ['connected', 'disconnect-pending'] as const;
       const pending = ['active-connection-pending', 'completion-pending'] as const;
-      if (this.state !== 'disconnected') connection.expect('disconnect', ...open, ...pending);
+      if (this.state !== 'disconnected') connection.expectState('disconnect', ...open, ...pending);
       if (abrupt || !open.some((state) => state === this.state)) {
         connection.endNow({ reason: 'disconnected', detail: 'this side disconnected' });
       }
@@ -234,26 +253,37 @@ export class Endpoint extends Transfers {
     }
   }
 
-  /** Makes a disconnected endpoint ready to connect again. */
+  /**
+   * Makes a disconnected endpoint ready to connect again, with a new queue pair: `dat_ep_reset`.
+   */
   reset(): void {
-    this.connection.expect('reset', 'disconnected', 'unconnected');
+    this.connection.expectState('reset', 'disconnected', 'unconnected');
     this.adapter.checkUsable();
     if (this.state === 'disconnected') this.connection.reset();
   }
 
-  /** Changes options, or the zone, before connecting or accepting. Posted receives are kept. */
+  /**
+   * Changes options, or the zone, before connecting or accepting: `dat_ep_modify`. The queue pair
+   * is replaced, and posted receives are kept.
+   */
   modify(changes: EndpointOptions & { readonly zone?: ProtectionZone }): void {
     const { zone = this.zone, ...options } = readZoneAndOptions('modify', changes);
     checkResource('zone', zone, 'protection-zone', this.adapter);
     const reserved =
       zone === this.zone ? (['reserved', 'passive-connection-pending'] as const) : [];
-    this.connection.expect('modify', 'unconnected', 'tentative-connection-pending', ...reserved);
+    this.connection.expectState(
+      'modify',
+      'unconnected',
+      'tentative-connection-pending',
+      ...reserved,
+    );
     this.queues.reconfigure(new EndpointSetup(zone, { ...this.queues.setup.options, ...options }));
   }
 
   /**
-   * Limits how many buffers of its shared queue the endpoint may hold. Passing `soft` gives one
-   * `'high-watermark'` event; passing `hard` breaks the connection. One left out is cleared.
+   * Limits how many receives of its shared queue the endpoint may hold: `dat_ep_set_watermark`.
+   * Exceeding `soft` causes one `'high-watermark'` event, and exceeding `hard` breaks the
+   * connection. A watermark that is left out is cleared.
    */
   setWatermarks(marks: { readonly soft?: number; readonly hard?: number }): void {
     marks = readOptions('setWatermarks', marks, ['soft', 'hard']);
@@ -261,9 +291,8 @@ export class Endpoint extends Transfers {
     if (this.queues.setup.options.sharedQueue === undefined) {
       throw invalidState('Watermarks are for an endpoint that has a sharedQueue');
     }
-    const [soft, hard] = (['soft', 'hard'] as const).map((name) =>
-      marks[name] === undefined ? Infinity : checkInteger(name, marks[name], 0, 2 ** 31),
-    );
+    const soft = checkWatermark('soft', marks.soft);
+    const hard = checkWatermark('hard', marks.hard);
     this.queues.softWatermark = soft;
     this.queues.hardWatermark = hard;
   }
@@ -283,8 +312,12 @@ export class Endpoint extends Transfers {
   /** @internal */
   protected override release(): void {
     this.queues.setup.release();
-    this.connection.finish();
-    this.adapter.asyncDispatcher.dropUnwatched(this);
+    this.connection.completeStates();
+    this.adapter.asyncDispatcher.dropEventsOf(this);
     super.release();
   }
+}
+
+function checkWatermark(name: string, mark: number | undefined): number {
+  return mark === undefined ? Infinity : checkInteger(name, mark, 0, 2 ** 31);
 }

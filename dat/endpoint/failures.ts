@@ -1,4 +1,4 @@
-/** The errors for work requests that ended badly. */
+/** The errors for work requests that did not succeed. */
 import type { Operation } from '../../provider/work.js';
 import { type CompletionStatus, DatError, type DatErrorCode } from '../../support/errors.js';
 
@@ -32,11 +32,14 @@ const STATUSES: Record<FailedStatus, [DatErrorCode, meaning: string]> = {
   'bind-failed': ['DAT_RMR_OPERATION_FAILED', 'the adapter refused it'],
 };
 
-/** As a clause: "a write failed because …". */
+/** Returns a clause for the error of the broken connection: "a write failed because …". */
 export function describeFailure(operation: Operation, status: FailedStatus): string {
   return `a ${operation} failed because ${STATUSES[status][1]}`;
 }
 
+/**
+ * Returns the error for a promise call. `end` is the connection's error, which explains a flush.
+ */
 export function workError(
   operation: Operation,
   status: FailedStatus,

@@ -1,4 +1,4 @@
-/** Checks each kind of operation's arguments and fills in its work request. */
+/** Each `describe*` function checks an operation's arguments, and fills in its work request. */
 import { WorkFlag } from '../../provider/work.js';
 import {
   checkInteger,
@@ -11,40 +11,52 @@ import type { LocalMemory } from '../memory/segment.js';
 import { Report, type Work } from './work.js';
 
 export interface CookieOptions {
-  /** Any value. It comes back in the completion, and never leaves the process. */
+  /** Any value, as the `wr_id`. It comes back in the completion, and never leaves the process. */
   readonly cookie?: unknown;
 }
 
 export interface RequestOptions extends CookieOptions {
-  /** Starts only when earlier reads and atomics have completed. */
+  /** Starts only when earlier reads and atomics have completed: `IBV_SEND_FENCE`. */
   readonly fence?: boolean;
 }
 
 export interface SendOptions extends RequestOptions {
-  /** Wakes the peer even if its dispatcher notifies of solicited receives only. */
+  /** Wakes the peer even if its dispatcher has `notify: 'solicited'`: `IBV_SEND_SOLICITED`. */
   readonly solicited?: boolean;
-  /** Revokes this segment's key at the peer, which must have bound it for this endpoint alone. */
+  /**
+   * Revokes this segment's key at the peer, which must have bound it for this endpoint alone:
+   * `dat_ep_post_send_with_invalidate`, `IBV_WR_SEND_WITH_INV`.
+   */
   readonly invalidate?: RemoteSegment;
 }
 
 export interface WriteOptions extends RequestOptions {
-  /** 32 bits that complete one of the peer's receives once the data is in place. */
+  /**
+   * 32 bits that complete one of the peer's receives once the data is in place:
+   * `dat_ib_post_rdma_write_immed`, `IBV_WR_RDMA_WRITE_WITH_IMM`.
+   */
   readonly immediate?: number;
   /** As for a send; it has an effect only with `immediate`. */
   readonly solicited?: boolean;
 }
 
-/** How a posted operation's success is made known. A failure always is. */
+/** How a posted operation's success is reported. A failure always queues an event, and notifies. */
 export interface ReportOptions {
-  /** No event at all. Not for receives. */
+  /**
+   * Queues no event, like a request without `IBV_SEND_SIGNALED`: `DAT_COMPLETION_SUPPRESS_FLAG`.
+   * Not for receives.
+   */
   readonly suppress?: boolean;
-  /** The event is queued, but wakes no waiter, stream or notification object. */
+  /**
+   * Queues the event, but wakes no wait, subscriber or notification object:
+   * `DAT_COMPLETION_UNSIGNALLED_FLAG`.
+   */
   readonly unsignalled?: boolean;
 }
 
 const WAIT = ['cookie', 'timeout', 'signal'];
 
-/** What each promise call takes. The post forms do not look for others: that would slow each post. */
+/** The options of each promise call. The post calls ignore unknown ones, since checking is slow. */
 export const KNOWN_OPTIONS = {
   receive: WAIT,
   send: [...WAIT, 'fence', 'solicited', 'invalidate'],
@@ -74,8 +86,9 @@ const scratch: { -readonly [Name in keyof WorkOptions]: WorkOptions[Name] } = {
 };
 
 /**
- * Runs the getters of an operation's options, which may post or close, before its state is checked
- * and its slot is chosen. The copy is reused, so no user code may run until it has been described.
+ * Copies an operation's options. That runs their getters, which may post or close, so it must come
+ * before the state is checked and a slot is chosen. All calls share one copy, so no user code may
+ * run until the work request has been filled in.
  */
 export function readWorkOptions(options: WorkOptions | undefined): WorkOptions | undefined {
   if (!options) return undefined;
@@ -90,6 +103,7 @@ export function readWorkOptions(options: WorkOptions | undefined): WorkOptions |
   return scratch;
 }
 
+/** Clears the shared copy, which would keep the cookie from being collected. */
 function takeCookie(work: Work, options: CookieOptions): void {
   work.cookie = options.cookie;
   scratch.cookie = undefined;
@@ -106,7 +120,10 @@ export function describeReceive(
   if (options) takeCookie(work, options);
 }
 
-/** Called last, so that a refused post leaves no cookie behind in its slot. */
+/**
+ * Sets what all requests have. Call it after every check, so that a throw leaves no cookie in the
+ * slot.
+ */
 export function describeRequest(
   work: Work,
   flags: number,
@@ -136,7 +153,7 @@ export function describeSend(
   describeRequest(work, plain ? 0 : describeSendOptions(work, options), options);
 }
 
-/** Returns the flags. */
+/** Returns the `WorkFlag` bits. */
 function describeSendOptions(work: Work, { solicited, invalidate }: SendOptions): number {
   const flags = solicited ? WorkFlag.solicited : 0;
   if (invalidate === undefined) return flags;

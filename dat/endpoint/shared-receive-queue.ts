@@ -19,18 +19,23 @@ export interface SharedReceiveQueueOptions {
 
 const DEFAULT_DEPTH = 256;
 
-/** Receives that many endpoints draw on: DAT's and verbs' SRQ. */
+/**
+ * Receives that many endpoints consume: DAT's SRQ, `ibv_srq`. Its properties are those of
+ * `dat_srq_query`, and `close()` is `dat_srq_free` or `ibv_destroy_srq`.
+ */
 export class SharedReceiveQueue extends AdapterResource {
   readonly zone: ProtectionZone;
   readonly maxSegments: number;
   /** @internal */
   readonly native: SharedQueue;
   private readonly queue: WorkQueue;
-  /** How many endpoints complete on each dispatcher. Each dispatcher has room for the whole queue. */
-  private readonly dispatchers = new Map<EventDispatcher, number>();
-  private unfilled = 0;
-  private mark = 0;
-  private attached = true;
+  /**
+   * How many endpoints complete on each dispatcher. The queue's whole depth is reserved on each.
+   */
+  private readonly endpointCounts = new Map<EventDispatcher, number>();
+  private postedCount = 0;
+  private watermark = 0;
+  private isAttached = true;
 
   /** @internal */
   constructor(zone: ProtectionZone, options: SharedReceiveQueueOptions) {
@@ -55,14 +60,14 @@ export class SharedReceiveQueue extends AdapterResource {
       },
     };
     this.queue = new WorkQueue(owner, zone, depth);
-    this.mark = checkInteger('lowWatermark', options.lowWatermark ?? 0, 0, depth);
+    this.watermark = checkInteger('lowWatermark', options.lowWatermark ?? 0, 0, depth);
     this.native = zone.domain.createSharedQueue({
       depth,
       maxSegments: this.maxSegments,
-      onFailure: () => this.adapter.report({ type: 'shared-queue-failed', queue: this }),
+      onFailure: () => this.adapter.reportAsyncEvent({ type: 'shared-queue-failed', queue: this }),
     });
-    zone.members++;
-    this.announce();
+    zone.useCount++;
+    this.finishOpening();
   }
 
   get maxReceives(): number {
@@ -76,43 +81,52 @@ export class SharedReceiveQueue extends AdapterResource {
 
   /** How many receives are waiting for a message. */
   get length(): number {
-    return this.unfilled;
+    return this.postedCount;
   }
 
-  /** Offers memory to whichever endpoint needs it next. It completes on that one's dispatcher. */
+  /**
+   * Posts a receive for whichever endpoint gets the next message: `dat_srq_post_recv`,
+   * `ibv_post_srq_recv`. It completes on that endpoint's dispatcher.
+   */
   postReceive(sink: LocalMemory, options?: CookieOptions): void {
     sink = readMemory(sink);
     options = readWorkOptions(options);
-    if (!this.attached) this.checkUsable();
+    if (!this.isAttached) this.checkUsable();
     const work = this.queue.next();
     describeReceive(work, sink, options);
     this.queue.claim(work);
-    this.unfilled++;
+    this.postedCount++;
     this.native.post(work);
   }
 
-  /** Asks for one `'low-watermark'` event, as soon as `length` is below `mark`: at once if it is now. */
+  /**
+   * Asks for one `'low-watermark'` event as soon as `length` is below `mark`, which may be at once:
+   * `dat_srq_set_lw`, `ibv_modify_srq` with `IBV_SRQ_LIMIT`.
+   */
   setLowWatermark(mark: number): void {
     this.checkOpen();
-    this.mark = checkInteger('The low watermark', mark, 0, this.maxReceives);
-    if (this.unfilled < mark) this.reportLow();
+    this.watermark = checkInteger('The low watermark', mark, 0, this.maxReceives);
+    if (this.postedCount < mark) this.reportLowWatermark();
   }
 
-  /** The mark that is set; 0 once its event has been given. */
+  /** The watermark that is set. It returns to 0 when its event is queued. */
   get lowWatermark(): number {
-    return this.mark;
+    return this.watermark;
   }
 
-  private reportLow(): void {
-    this.mark = 0;
-    this.adapter.report({ type: 'low-watermark', queue: this });
+  private reportLowWatermark(): void {
+    this.watermark = 0;
+    this.adapter.reportAsyncEvent({ type: 'low-watermark', queue: this });
   }
 
-  /** Changes `maxReceives`, keeping what is posted. On failure the old size stays. */
+  /**
+   * Changes `maxReceives`: `dat_srq_resize`, `ibv_modify_srq` with `IBV_SRQ_MAX_WR`. Posted
+   * receives are kept, and on failure the old size stays.
+   */
   resize(maxReceives: number): void {
     this.checkUsable();
     this.checkDepth(maxReceives);
-    const floor = Math.max(this.queue.used, this.mark);
+    const floor = Math.max(this.queue.used, this.watermark);
     if (maxReceives < floor) {
       throw invalidState(
         `The queue cannot shrink to ${maxReceives}: its receives or its watermark need ${floor}`,
@@ -120,36 +134,41 @@ export class SharedReceiveQueue extends AdapterResource {
     }
     const old = this.maxReceives;
     const growth = Math.max(0, maxReceives - old);
+    // Temporary reservations grow every dispatcher first, so that a failure leaves the depth as it is.
     const grown = [];
     try {
-      for (const { room } of this.dispatchers.keys()) {
-        room.reserve(growth);
-        grown.push(room);
+      for (const { reservations } of this.endpointCounts.keys()) {
+        reservations.reserve(growth);
+        grown.push(reservations);
       }
       this.native.resize(maxReceives);
     } finally {
-      for (const room of grown) room.release(growth);
+      for (const reservations of grown) reservations.release(growth);
     }
     this.queue.depth = maxReceives;
-    for (const { room } of this.dispatchers.keys()) room.adjust(maxReceives - old);
+    for (const { reservations } of this.endpointCounts.keys())
+      reservations.adjust(maxReceives - old);
   }
 
-  /** @internal Adds an endpoint that completes on `dispatcher`, and returns how to remove it. */
-  join(dispatcher: EventDispatcher): () => void {
-    const count = (): number => this.dispatchers.get(dispatcher) ?? 0;
-    if (count() === 0) dispatcher.room.reserve(this.maxReceives);
-    this.dispatchers.set(dispatcher, count() + 1);
+  /**
+   * @internal Counts an endpoint that completes on `dispatcher`. Returns the function that undoes
+   * it.
+   */
+  addEndpoint(dispatcher: EventDispatcher): () => void {
+    const count = (): number => this.endpointCounts.get(dispatcher) ?? 0;
+    if (count() === 0) dispatcher.reservations.reserve(this.maxReceives);
+    this.endpointCounts.set(dispatcher, count() + 1);
     return () => {
-      this.dispatchers.set(dispatcher, count() - 1);
+      this.endpointCounts.set(dispatcher, count() - 1);
       if (count() > 0) return;
-      this.dispatchers.delete(dispatcher);
-      dispatcher.room.release(this.maxReceives);
+      this.endpointCounts.delete(dispatcher);
+      dispatcher.reservations.release(this.maxReceives);
     };
   }
 
-  /** @internal An endpoint has used this receive. */
+  /** @internal Returns the work request of a receive that an endpoint has consumed. */
   take(id: number): Work {
-    if (--this.unfilled < this.mark) this.reportLow();
+    if (--this.postedCount < this.watermark) this.reportLowWatermark();
     return this.queue.slots[id];
   }
 
@@ -164,21 +183,23 @@ export class SharedReceiveQueue extends AdapterResource {
 
   /** @internal */
   protected override usedBy(): string | undefined {
-    return this.dispatchers.size > 0 ? 'an endpoint; close that first' : undefined;
+    return this.endpointCounts.size > 0 ? 'an endpoint; close that first' : undefined;
   }
 
-  /** @internal Receives that no endpoint took have no dispatcher, so they end without an event. */
+  /**
+   * @internal Receives that no endpoint consumed have no dispatcher, so they end without an event.
+   */
   override detach(): void {
-    if (!this.attached) return;
+    if (!this.isAttached) return;
     this.native.close();
-    this.attached = false;
-    this.unfilled = 0;
+    this.isAttached = false;
+    this.postedCount = 0;
     for (const work of this.queue.posted()) work.pin(-1);
   }
 
   /** @internal */
   protected override release(): void {
-    this.zone.members--;
+    this.zone.useCount--;
     super.release();
   }
 }

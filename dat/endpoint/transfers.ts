@@ -33,9 +33,10 @@ export interface AtomicCompletion extends CompletionEvent {
 }
 
 /**
- * The calls of an endpoint that move data. Each has two forms. `postSend` throws if the queue is
- * full, allocates nothing, and completes on a dispatcher. `send` waits its turn, and settles its
- * promise instead. Either way the memory must be left alone until the operation has completed.
+ * The calls of an `Endpoint` that move data: DAT's data transfer operations (DTOs), `ibv_post_send`
+ * and `ibv_post_recv`. Each has two forms. `postSend` throws if the queue is full, allocates
+ * nothing, and completes on a dispatcher. `send` waits for a free slot, and settles its promise
+ * instead. Either way the memory must be left alone until the operation has completed.
  */
 export abstract class Transfers extends AdapterResource {
   /** @internal */
@@ -53,17 +54,24 @@ export abstract class Transfers extends AdapterResource {
     return this.queues.receives.available;
   }
 
-  /** Holds back what is posted until the matching `uncork()`, which starts it all in one call. */
+  /**
+   * Holds back posts until the matching `uncork()`, which submits them together, like a chain of
+   * work requests in one `ibv_post_send`.
+   */
   cork(): void {
     this.queues.corks++;
   }
 
+  /** Undoes one `cork()`. The last submits what was held back. */
   uncork(): void {
     const queues = this.queues;
     if (queues.corks > 0 && --queues.corks === 0) queues.queuePair?.submit();
   }
 
-  /** Offers memory for the peer's next send. It can be posted before connecting. */
+  /**
+   * Posts a buffer for the peer's next send: `dat_ep_post_recv`, `ibv_post_recv`. It can be posted
+   * before connecting.
+   */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
     sink = readMemory(sink);
     options = readWorkOptions(options);
@@ -77,6 +85,7 @@ export abstract class Transfers extends AdapterResource {
     queues.startReceive(work);
   }
 
+  /** The promise form of `postReceive`. */
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<CompletionEvent> {
     sink = readMemory(sink);
     return this.queues.receives.promise('receive', options, (work, read) => {
@@ -85,7 +94,10 @@ export abstract class Transfers extends AdapterResource {
     });
   }
 
-  /** Sends one message, into the oldest receive that the peer has posted. */
+  /**
+   * Sends one message, into the oldest receive that the peer has posted: `dat_ep_post_send`,
+   * `IBV_WR_SEND`.
+   */
   postSend(source: LocalMemory, options?: SendOptions & ReportOptions): void {
     source = readMemory(source);
     options = readWorkOptions(options);
@@ -94,12 +106,15 @@ export abstract class Transfers extends AdapterResource {
     this.postRequest(work);
   }
 
+  /** The promise form of `postSend`. */
   send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
     source = readMemory(source);
     return this.request('send', options, (work, read) => describeSend(work, source, read));
   }
 
-  /** Writes all of `source` to the start of `target`. */
+  /**
+   * Writes all of `source` to the start of `target`: `dat_ep_post_rdma_write`, `IBV_WR_RDMA_WRITE`.
+   */
   postWrite(
     source: LocalMemory,
     target: RemoteSegment,
@@ -112,6 +127,7 @@ export abstract class Transfers extends AdapterResource {
     this.postRequest(work);
   }
 
+  /** The promise form of `postWrite`. */
   write(
     source: LocalMemory,
     target: RemoteSegment,
@@ -123,7 +139,9 @@ export abstract class Transfers extends AdapterResource {
     );
   }
 
-  /** Fills all of `sink` from the start of `source`. */
+  /**
+   * Fills all of `sink` from the start of `source`: `dat_ep_post_rdma_read`, `IBV_WR_RDMA_READ`.
+   */
   postRead(
     sink: LocalMemory,
     source: RemoteSegment,
@@ -136,6 +154,7 @@ export abstract class Transfers extends AdapterResource {
     this.postRequest(work);
   }
 
+  /** The promise form of `postRead`. */
   read(
     sink: LocalMemory,
     source: RemoteSegment,
@@ -147,7 +166,10 @@ export abstract class Transfers extends AdapterResource {
     );
   }
 
-  /** Adds to the 8 aligned bytes at the start of `target`. The old value lands in `result`. */
+  /**
+   * Adds to the 8 aligned bytes at the start of `target`, and stores their old value in `result`:
+   * `dat_ib_post_fetch_and_add`, `IBV_WR_ATOMIC_FETCH_AND_ADD`.
+   */
   postFetchAdd(
     result: LocalMemory,
     target: RemoteSegment,
@@ -162,6 +184,7 @@ export abstract class Transfers extends AdapterResource {
     this.postRequest(work);
   }
 
+  /** The promise form of `postFetchAdd`. */
   fetchAdd(
     result: LocalMemory,
     target: RemoteSegment,
@@ -176,7 +199,10 @@ export abstract class Transfers extends AdapterResource {
     });
   }
 
-  /** Stores `swap` if the 8 aligned bytes equal `compare`. The old value lands in `result`. */
+  /**
+   * Replaces the 8 aligned bytes at the start of `target` with `swap` if they equal `compare`, and
+   * stores their old value in `result`: `dat_ib_post_cmp_and_swap`, `IBV_WR_ATOMIC_CMP_AND_SWP`.
+   */
   postCompareSwap(
     result: LocalMemory,
     target: RemoteSegment,
@@ -192,6 +218,7 @@ export abstract class Transfers extends AdapterResource {
     this.postRequest(work);
   }
 
+  /** The promise form of `postCompareSwap`. */
   compareSwap(
     result: LocalMemory,
     target: RemoteSegment,
@@ -207,7 +234,7 @@ export abstract class Transfers extends AdapterResource {
     });
   }
 
-  /** @internal The slot for a posted request; see `postRequest`. */
+  /** @internal Checks the state, and returns a vacant slot to fill in and pass to `postRequest`. */
   nextRequest(): Work {
     const { setup, requests } = this.queues;
     if (this.connection.state !== 'connected' || !setup.postsRequests) this.checkCanPost();
@@ -219,13 +246,13 @@ export abstract class Transfers extends AdapterResource {
     if (!this.queues.setup.postsRequests) throw noDispatcher('requests');
   }
 
-  /** @internal */
+  /** @internal Takes the slot that `nextRequest` returned, and posts its work request. */
   postRequest(work: Work): void {
     this.queues.requests.claim(work);
     this.queues.startRequest(work);
   }
 
-  /** @internal */
+  /** @internal The promise form of any request. `describe` fills in the work request. */
   request<T>(call: PromiseCall, options: WaitOptions | undefined, describe: Describe): Promise<T> {
     return this.queues.requests.promise(call, options, (work, read) => {
       if (this.connection.state !== 'connected') this.checkCanRequest();
@@ -276,13 +303,16 @@ export abstract class Transfers extends AdapterResource {
     this.checkReads();
   }
 
-  /** If this side has the feature, it is the peer that has turned it down. */
+  /** If our adapter has the feature, the peer has declined it, which makes this a peer error. */
   private unsupported(feature: string, attribute: string, weHaveIt: boolean): DatError {
     const error = unsupported('This connection', feature, attribute);
-    return weHaveIt ? peerError(error, this.connection.breaker()) : error;
+    return weHaveIt ? peerError(error, this.connection.breakOnUnhandled()) : error;
   }
 
-  /** A disconnected endpoint takes requests, and flushes them at once. */
+  /**
+   * A disconnected endpoint accepts requests and flushes them, like a queue pair in the error
+   * state.
+   */
   private checkCanRequest(): void {
     this.checkOpen();
     const { state } = this.connection;

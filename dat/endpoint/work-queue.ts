@@ -16,23 +16,24 @@ import {
 } from './operations.js';
 import { NOT_POSTED, Report, Work } from './work.js';
 
-/** Sequence numbers wrap before V8 would box them. */
+/** Sequence numbers wrap at 30 bits, so that V8 keeps them as small integers. */
 const SEQUENCE_MASK = 2 ** 30 - 1;
 
+/** Checks an operation's arguments, and fills in its work request. */
 export type Describe = (work: Work, options: WorkOptions | undefined) => void;
 
 export interface WorkQueueOwner {
-  /** The option that sets the depth, for messages. */
+  /** The name of the option that sets the depth, for error messages. */
   readonly limitName: string;
   readonly endpoint: Endpoint | undefined;
-  /** For a queue whose slots are more than plain `Work`. */
+  /** For a queue whose slots are a subclass of `Work`. */
   readonly createWork?: (queue: WorkQueue, id: number) => Work;
   maxSegments(): number;
-  /** Hands work from a promise call to the provider. */
+  /** Posts the work request of a promise call to the provider. */
   start(work: Work): void;
-  /** Called when an event has been taken, just before its slot is used again. */
+  /** Called when a completion has been taken, just before its slot becomes vacant. */
   readonly onFreed?: (work: Work) => void;
-  /** Called when a timeout or an abort has ended work that was waiting its turn. */
+  /** Called when a timeout or an abort has ended a promise call that was waiting for a slot. */
   readonly onCancelled?: () => void;
 }
 
@@ -43,22 +44,39 @@ function recordTimeout(work: Work, error: DatError): void {
 }
 
 /**
- * A bounded queue of operations. A slot is taken from posting until its outcome has been taken,
- * by a promise or from a dispatcher, and each operation has exactly one outcome.
+ * A send queue or a receive queue of up to `depth` work requests. A slot is in use from the post
+ * until its completion has been taken, by a promise or from a dispatcher. Each operation completes
+ * exactly once. A slot's index is the `wr_id` that the provider sees, and its life is a cycle:
+ *
+ *                 next, claim                complete
+ *     vacant -----------------> in flight ------------> completed, on a dispatcher
+ *        ^                      |<---------------- used ---------------->|   |
+ *        +--------------------------------- free ----------------------------+
+ *
+ * Slots are not reused in ring order. The vacant ones form a stack, and `Work.sequence` records the
+ * order of posting. Promise calls that find no vacant slot queue in `waiting`.
+ *
+ *     id            0           1           2           3        4 (not yet made)
+ *     slots   | in flight |  vacant   | completed |  vacant   |
+ *     nextVacant                4                       1        `vacant` is 3
  */
 export class WorkQueue {
   zone: ProtectionZone;
   readonly maxLength: number;
   depth: number;
-  /** Slots in use, and how many of them the provider still has. */
+  /** How many slots are in use, and how many of those the provider has not completed. */
   used = 0;
   inFlight = 0;
-  /** Set once the connection has ended: all that is posted is then flushed at once. */
+  /**
+   * The connection's error, once it has ended. Whatever is posted after that is flushed at once.
+   */
   end: DatError | undefined = undefined;
 
-  /** By id. Slots are made on first use, so that a deep queue costs nothing while it is idle. */
+  /**
+   * Indexed by id. Slots are created on first use, so that a deep queue costs nothing while idle.
+   */
   readonly slots: Work[] = [];
-  /** The top of a stack of vacant slots, linked by id. At its bottom is the next to be made. */
+  /** The id at the top of the stack of vacant slots. The stack ends in `slots.length`. */
   private vacant = 0;
   private readonly onFreed: WorkQueueOwner['onFreed'];
   private readonly waiting = new WaitQueue<Work>();
@@ -86,12 +104,15 @@ export class WorkQueue {
     return Math.max(0, this.depth - this.used - this.waiting.length);
   }
 
-  /** Operations that have not ended, posted or still waiting their turn. */
+  /** Operations that have not completed, whether posted or waiting for a slot. */
   get outstanding(): number {
     return this.inFlight + this.waiting.length;
   }
 
-  /** The slot for the next post. It can be filled in and then abandoned: only `claim` takes it. */
+  /**
+   * Returns the slot for the next post. It stays vacant until `claim`, so a failed check needs no
+   * undo.
+   */
   next(): Work {
     if (this.used >= this.depth || this.waiting.length > 0) this.makeWay();
     return this.vacantSlot();
@@ -181,24 +202,27 @@ export class WorkQueue {
       this.owner.onCancelled?.();
       return;
     }
-    // The adapter still has the memory, so the real outcome must stay within the caller's reach.
+    // A posted operation cannot be cancelled, so its real outcome becomes `error.completion`.
     work.pending = work.pending?.rejectInFlight(error);
   }
 
-  /** Makes a timeout a peer error, and records it on the regions that a `finally` may close. */
+  /**
+   * Marks a timeout as a peer error, and records it on the regions of all the endpoint's posted
+   * work. If a `finally` block then fails to close one of those, that error is a peer error too.
+   */
   private noteTimeout(expired: Work, error: DatError): void {
     const { endpoint } = this.owner;
-    peerError(error, endpoint?.connection.breaker());
+    peerError(error, endpoint?.connection.breakOnUnhandled());
     for (const queue of endpoint ? [endpoint.queues.requests, endpoint.queues.receives] : [this]) {
       if (queue.sequenceAtTimeout === queue.nextSequence) continue;
       queue.sequenceAtTimeout = queue.nextSequence;
       for (const work of queue.slots) recordTimeout(work, error);
     }
-    // Last, since the expired work is the likeliest to go on holding its regions.
+    // Last, so that this record wins: the expired work is the likeliest to keep its regions in use.
     recordTimeout(expired, error);
   }
 
-  /** Ends work that never had a slot. */
+  /** Rejects a promise call that never had a slot. */
   private abandon(work: Work, error: DatError): void {
     work.pin(-1);
     work.status = 'flushed';
@@ -207,7 +231,7 @@ export class WorkQueue {
     else work.pending?.rejectHandled(error);
   }
 
-  /** Gives free slots to the promise calls that have waited longest. */
+  /** Posts the waiting promise calls, oldest first, while there are vacant slots. */
   admit(): void {
     while (this.waiting.length > 0 && this.used < this.depth) {
       const work = this.waiting.shift();
@@ -218,7 +242,10 @@ export class WorkQueue {
     }
   }
 
-  /** Records an outcome and passes it on. It runs no user code, and calls no provider. */
+  /**
+   * Records a completion, and settles its promise or queues it on the dispatcher. It runs no user
+   * code, and calls no provider.
+   */
   complete(work: Work, status: CompletionStatus, dispatcher: EventDispatcher): void {
     work.sequence = NOT_POSTED;
     work.status = status;
@@ -230,6 +257,7 @@ export class WorkQueue {
     else dispatcher.pushCompletion(work);
   }
 
+  /** The rest of `complete`, for a failure, a promise call or work with a `finish` hook. */
   private completeWithCare(work: Work, dispatcher: EventDispatcher): void {
     const { status, pending, finish } = work;
     if (status !== 'success') {
@@ -248,6 +276,7 @@ export class WorkQueue {
     this.free(work);
   }
 
+  /** Makes a slot vacant. Waiting calls are posted later, since a provider may be on the stack. */
   free(work: Work): void {
     this.onFreed?.(work);
     work.cookie = undefined;
@@ -266,14 +295,16 @@ export class WorkQueue {
     });
   }
 
-  /** What the provider has, oldest first. */
+  /** Returns the work requests that the provider has not completed, oldest first. */
   posted(): Work[] {
     const age = (work: Work): number => (this.nextSequence - work.sequence) & SEQUENCE_MASK;
     const posted = this.slots.filter((work) => work.sequence !== NOT_POSTED);
     return posted.sort((a, b) => age(b) - age(a));
   }
 
-  /** Ends all work, in order. The caller guarantees that the provider has let go of it. */
+  /**
+   * Completes all work, in order. The caller guarantees that the provider no longer uses any of it.
+   */
   flush(end: DatError, dispatcher: EventDispatcher): void {
     this.end = end;
     for (const work of this.posted()) {

@@ -16,7 +16,7 @@ import {
 import type { Endpoint } from './endpoint.js';
 import type { WorkQueue } from './work-queue.js';
 
-/** How a success is made known. A failure is always signalled. */
+/** How a success is reported; see `ReportOptions`. A failure is always signalled. */
 export const enum Report {
   signalled = 0,
   unsignalled = 1,
@@ -25,11 +25,17 @@ export const enum Report {
 
 export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: CompletionEvent[Key] };
 
-/** One slot of a work queue: the request that a provider sees, and then its outcome. */
+/**
+ * One slot of a work queue. It is the work request that the provider reads (`ibv_send_wr` or
+ * `ibv_recv_wr`), and afterwards its work completion (`ibv_wc`).
+ */
 export class Work {
   operation: Operation = 'send';
   flags = 0;
-  /** @internal */
+  /**
+   * @internal The scatter/gather list, without empty segments. Only the first `spanCount` are
+   * valid.
+   */
   readonly spans: LocalSpan[] = [EMPTY_SPAN];
   /** @internal */
   firstSpan = EMPTY_SPAN;
@@ -46,34 +52,42 @@ export class Work {
   destination: Destination | undefined = undefined;
 
   segment = EMPTY_SEGMENT;
-  /** Whether `segment` is the one span, and has passed every check. */
+  /**
+   * Whether `segment` is the only span and has passed every check, so that a repost can skip some.
+   */
   single = false;
-  /** While the slot is vacant, the id of the next vacant one. */
+  /** While the slot is vacant, the id of the next vacant slot. */
   nextVacant = 0;
   cookie: unknown = undefined;
   report = Report.signalled;
   pending: Pending<unknown> | undefined = undefined;
-  /** For the few operations that have more to do when they end; it gives the promise's value. */
+  /** A hook that binds and atomics run on completion. It returns the value of the promise. */
   finish: ((work: Work) => unknown) | undefined = undefined;
 
-  /** The order of posting while the provider has it, and `NOT_POSTED` otherwise. */
+  /** The order of posting while the provider has the work request, and `NOT_POSTED` otherwise. */
   sequence = NOT_POSTED;
   status: CompletionStatus = 'success';
-  /** The status that a flush will give it. */
+  /**
+   * The status that a flush will report: the provider's, if this is the work request that failed.
+   */
   failure: CompletionStatus = 'flushed';
+  /**
+   * For a receive: what came beside the payload. `arrivalValue` is the immediate data or the key.
+   */
   arrival: Arrival | undefined = undefined;
   arrivalValue = 0;
 
   constructor(
     readonly queue: WorkQueue,
     public id: number,
-    /** A shared queue's work learns its endpoint only on completion. */
+    /** For a shared queue's receive, it is set only on completion. */
     public endpoint: Endpoint,
   ) {}
 
   /**
-   * Checks and takes in the local memory. `written` says whether the adapter will write it. A slot
-   * is mostly given the same segment again, which needs only the checks that time can undo.
+   * Checks the local memory, and sets the scatter/gather list. `written` is whether the adapter
+   * will write the memory. A slot is usually given the same segment as last time, and then only the
+   * region's state and privileges are checked again.
    */
   setLocal(memory: LocalMemory, written: boolean, maxSegments?: number): void {
     if (memory === this.segment && this.single) {
@@ -88,14 +102,16 @@ export class Work {
     this.setOther(memory, false, 1, false);
   }
 
-  /** Kept apart, like other rare cases: V8 inlines the common path only while that is short. */
+  /**
+   * The slow path of `setLocal`. It is out of line, since V8 inlines the fast path only if short.
+   */
   private setOther(
     memory: LocalMemory,
     written: boolean,
     maxSegments: number | undefined,
     moved: boolean,
   ): void {
-    // `instanceof` takes Node 20 as long as the rest of this call.
+    // On Node 20, `instanceof` would take as long as the rest of this call.
     const kind = (memory as object | undefined)?.constructor;
     const segment = (
       kind === LocalMemoryRegion ? (memory as LocalMemoryRegion).whole : memory
@@ -117,7 +133,7 @@ export class Work {
     else if (moved) throw this.tooLong();
   }
 
-  /** A vacant slot must not keep the user's memory from the collector. */
+  /** Drops the slot's references, so that the application's memory can be collected. */
   forgetMemory(): void {
     this.single = false;
     this.segment = EMPTY_SEGMENT;
@@ -170,7 +186,10 @@ export class Work {
     this.remoteKey = remote.keyWord;
   }
 
-  /** Keeps the regions from closing, or lets them again. */
+  /**
+   * Counts the operation on each of its regions (1) or uncounts it (-1). A region in use cannot
+   * close.
+   */
   pin(change: 1 | -1): void {
     if (this.spanCount === 1) this.firstSpan.region.operations += change;
     else this.pinAll(change);
@@ -184,7 +203,7 @@ export class Work {
     return this.describe(blankCompletion());
   }
 
-  /** Fills in an event that is used again and again, and gives the one to hand out. */
+  /** Writes the completion into a reusable event, and returns the event to hand out. */
   describe(event: WritableCompletion): CompletionEvent | DatagramEvent {
     event.operation = this.operation;
     event.status = this.status;

@@ -22,14 +22,17 @@ import { AdapterResource, checkResource } from '../adapter/resource.js';
 import { blankCompletion, Report, Work } from '../endpoint/work.js';
 import type { DatEvent, EventStream } from './events.js';
 import type { NotificationObject } from './notification-object.js';
-import { Room } from './room.js';
+import { CapacityReservations } from './capacity-reservations.js';
 
 export interface EventDispatcherOptions<Stream extends EventStream = EventStream> {
   /** The kinds of event that it may carry. By default, all but `'async'`. */
   readonly streams?: readonly Stream[];
   /** How many events it holds; 256 by default. It grows to fit the endpoints that use it. */
   readonly capacity?: number;
-  /** With `'solicited'`, a receive wakes nobody unless it failed or was sent as `solicited`. */
+  /**
+   * With `'solicited'`, a receive's completion wakes no consumer unless it failed or was sent as
+   * `solicited`: the `solicited_only` of `ibv_req_notify_cq`.
+   */
   readonly notify?: 'all' | 'solicited';
   readonly notificationObject?: NotificationObject;
 }
@@ -40,7 +43,7 @@ export interface DispatcherWaitOptions extends WaitOptions {
 }
 
 export interface DispatcherCounters {
-  /** Events that were queued, and that were dropped for want of room. */
+  /** Events that were queued, and events that were dropped because the queue was full. */
   readonly events: number;
   readonly overflows: number;
   /** Calls to `wait`, and those that found too few events. */
@@ -58,42 +61,52 @@ const DEFAULT_STREAMS: readonly EventStream[] = [
 ];
 const DEFAULT_CAPACITY = 256;
 
-/** A queue of events: DAT's EVD, over a verbs completion queue. */
+/**
+ * A queue of events: DAT's EVD. It is a verbs completion queue (`ibv_cq`) that can also carry
+ * connection and asynchronous events. Its properties are those of `dat_evd_query`, and `close()` is
+ * `dat_evd_free` or `ibv_destroy_cq`.
+ */
 export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterResource {
   readonly streams: readonly EventStream[];
   /**
-   * The events, to every subscriber. They queue while there is none; a failed operation is an
-   * event like any other; and the stream completes when the dispatcher has closed and is empty.
+   * Emits each event to every subscriber. Events queue while there is no subscriber. A failed
+   * operation is an event like any other. The stream completes when the dispatcher has closed and
+   * is empty.
    */
   readonly events$: Observable<Event>;
 
   readonly notify: 'all' | 'solicited';
 
   /** @internal */
-  readonly room: Room;
-  /** @internal Whether the notification object has it among those that have events. */
-  listed = false;
+  readonly reservations: CapacityReservations;
+  /** @internal Whether it is in the ready list of its notification object, which sets this. */
+  isInReadyList = false;
+  /** A completion is queued as its work request, and becomes an event only when it is taken. */
   private readonly queue = new Fifo<Work | DatEvent>();
   private readonly loopRef = new LoopRef(this.adapter.loopRef);
   /** @internal */
   readonly stream: QueueStream<DatEvent>;
   private readonly solicitedOnly: boolean;
-  private readonly borrowed = blankCompletion();
+  /** The event object that `drain` passes to its handler for every completion. */
+  private readonly reusedCompletion = blankCompletion();
   private waiter: { pending: Pending<DatEvent>; threshold: number } | undefined = undefined;
   private cno: NotificationObject | undefined = undefined;
   private isEnabled = true;
   private isWaitable = true;
-  private draining = false;
-  /** Whether it may hold other events than completions. It spares `drain` a slow `instanceof`. */
-  private mixed = false;
-  private overflowing = false;
-  /** Whether anyone is to be told of arrivals, and whether someone else is taking them. */
-  private watched = false;
-  private spokenFor = false;
+  private isDraining = false;
+  /** False if all that is queued is completions, which spares `drain` a slow `instanceof`. */
+  private mayHoldOtherEvents = false;
+  private isOverflowing = false;
+  /**
+   * Whether there is a wait, a reader of the stream or a notification object to notify of events.
+   */
+  private shouldNotify = false;
+  /** Whether a wait or a subscriber, here or on the notification object, takes the events. */
+  private hasConsumer = false;
   private readonly counts = { events: 0, overflows: 0, waits: 0, blockedWaits: 0 };
 
-  /** @internal One that the library makes for itself is not `visible` among the resources. */
-  constructor(adapter: InterfaceAdapter, options: EventDispatcherOptions, visible = true) {
+  /** @internal Without `isPublic`, it is left out of the adapter's children and of diagnostics. */
+  constructor(adapter: InterfaceAdapter, options: EventDispatcherOptions, isPublic = true) {
     super('event-dispatcher', adapter);
     const { streams = DEFAULT_STREAMS, capacity = DEFAULT_CAPACITY, notify = 'all' } = options;
     this.streams = Object.freeze(checkChoices('streams', streams, [...DEFAULT_STREAMS, 'async']));
@@ -103,74 +116,81 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     if (this.solicitedOnly && !adapter.attributes.solicitedNotification) {
       throw unsupported(adapter.name, 'solicited notification', 'solicitedNotification');
     }
-    this.room = new Room(adapter, capacity, this.queue, {
-      onSolicited: this.solicitedOnly ? () => this.alert() : undefined,
-      onOverflow: () => adapter.report({ type: 'dispatcher-overflow', dispatcher: this }),
+    this.reservations = new CapacityReservations(adapter, capacity, this.queue, {
+      onSolicited: this.solicitedOnly ? () => this.notifyConsumer() : undefined,
+      onOverflow: () => adapter.reportAsyncEvent({ type: 'dispatcher-overflow', dispatcher: this }),
     });
     this.stream = new QueueStream(
       {
-        next: () => (this.isDue() ? this.take() : undefined),
+        next: () => (this.hasEventForStream() ? this.take() : undefined),
         isEmpty: () => this.queue.length === 0,
-        readersChanged: () => this.recount(),
+        readersChanged: () => this.consumersChanged(),
       },
       this.loopRef,
     );
     this.events$ = this.stream.observable as Observable<Event>;
     this.notificationObject = options.notificationObject;
-    if (visible) this.announce();
+    if (isPublic) this.finishOpening();
   }
 
-  /** How many events are queued. */
+  /** How many events are queued: the `nmore` of `dat_evd_wait`. */
   get length(): number {
     return this.queue.length;
   }
 
   get capacity(): number {
-    return this.room.capacity;
+    return this.reservations.capacity;
   }
 
-  /** Takes the next event, if there is one. It makes progress by itself, with no event loop. */
+  /**
+   * Takes the next event, if there is one: `dat_evd_dequeue`, `ibv_poll_cq`. It polls the device
+   * itself, so it needs no event loop.
+   */
   dequeue(): Event | undefined {
-    if (this.spokenFor) this.checkNoTaker();
+    if (this.hasConsumer) this.checkNoConsumer();
     if (this.queue.length === 0) this.poll();
     return this.queue.length > 0 ? (this.take() as Event) : undefined;
   }
 
   /**
-   * Makes progress, then calls `handler` for each event that is queued, and returns how many there
-   * were. It allocates nothing: a completion is valid only during the call that it is passed to.
+   * Polls the device, calls `handler` for each queued event, and returns how many there were: a
+   * batched `ibv_poll_cq`. It allocates nothing, so a completion is valid only during the call of
+   * `handler` that it is passed to.
    */
   drain(handler: (event: Event) => void): number {
-    if (this.spokenFor) this.checkNoTaker();
+    if (this.hasConsumer) this.checkNoConsumer();
     if (typeof handler !== 'function') throw invalidParameter('handler', 'a function', handler);
     this.poll();
     const due = this.queue.length;
     if (due === 0) return 0;
-    // A handler that drains again must not overwrite the event that it is still looking at.
-    const nested = this.draining;
-    const event = nested ? blankCompletion() : this.borrowed;
+    // A drain from inside a handler must not overwrite the event that the handler was given.
+    const isNested = this.isDraining;
+    const event = isNested ? blankCompletion() : this.reusedCompletion;
     let count = 0;
-    this.draining = true;
+    this.isDraining = true;
     try {
       for (; count < due && this.queue.length > 0; count++) {
         const item = this.queue.shift();
-        if (this.mixed && !(item instanceof Work)) handler(item as Event);
+        if (this.mayHoldOtherEvents && !(item instanceof Work)) handler(item as Event);
         else {
           const work = item as Work;
-          const lent = work.describe(event);
+          const described = work.describe(event);
           work.queue.free(work);
-          handler(lent as Event);
+          handler(described as Event);
         }
       }
-      if (this.queue.length === 0) this.mixed = false;
+      if (this.queue.length === 0) this.mayHoldOtherEvents = false;
     } finally {
-      this.draining = nested;
+      this.isDraining = isNested;
       event.cookie = undefined;
     }
     return count;
   }
 
-  /** Takes one event, once `threshold` are queued. Only one wait can be pending at a time. */
+  /**
+   * Takes one event, once `threshold` are queued: `dat_evd_wait`, or `ibv_get_cq_event` and then
+   * `ibv_poll_cq`. Only one wait can be pending at a time.
+   */
   wait(options: DispatcherWaitOptions = {}): Promise<Event> {
     try {
       return this.startWait(options) as Promise<Event>;
@@ -183,7 +203,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     options = readOptions('wait', options, ['threshold', 'timeout', 'signal']);
     const threshold = checkInteger('threshold', options.threshold ?? 1, 1, this.capacity);
     checkWait('The wait', options);
-    if (this.spokenFor) this.checkNoTaker();
+    if (this.hasConsumer) this.checkNoConsumer();
     if (!this.isWaitable) throw unwaitable();
     if (this.queue.length < threshold) {
       this.checkOpen();
@@ -198,14 +218,14 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     }
     this.counts.blockedWaits++;
     this.waiter = { pending, threshold };
-    this.recount();
+    this.consumersChanged();
     pending.limit('The wait', options, (error) =>
       this.endWait()?.rejectExpired(error, warnOfUnhandled),
     );
     return pending.promise;
   }
 
-  /** Queues a software event. */
+  /** Queues a software event: `dat_evd_post_se`. */
   post(data?: unknown): void {
     this.checkOpen();
     this.checkCarries('software', 'This');
@@ -216,17 +236,23 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     this.push({ type: 'software', data });
   }
 
-  /** Changes the capacity, losing and reordering nothing. On failure the old size stays. */
+  /**
+   * Changes the capacity: `dat_evd_resize`, `ibv_resize_cq`. No event is lost or reordered, and on
+   * failure the old capacity stays.
+   */
   resize(capacity: number): void {
     this.checkOpen();
     this.adapter.checkUsable();
     if (this.waiter !== undefined && capacity < this.waiter.threshold) {
       throw invalidState(`A wait needs room for ${this.waiter.threshold} events`);
     }
-    this.room.resize(capacity);
+    this.reservations.resize(capacity);
   }
 
-  /** Where arrivals are announced when nobody waits on, or subscribes to, the dispatcher itself. */
+  /**
+   * What is notified of events while the dispatcher has no wait or subscriber of its own:
+   * `dat_evd_modify_cno`.
+   */
   get notificationObject(): NotificationObject | undefined {
     return this.cno;
   }
@@ -240,20 +266,26 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     this.cno?.remove(this);
     this.cno = cno;
     cno?.add(this);
-    this.recount();
+    this.consumersChanged();
   }
 
-  /** Whether arrivals reach the notification object. Events are queued either way. */
+  /**
+   * Whether events trigger the notification object: `dat_evd_enable`, `dat_evd_disable`. They are
+   * queued either way.
+   */
   get enabled(): boolean {
     return this.isEnabled;
   }
 
   set enabled(enabled: boolean) {
     this.isEnabled = checkBoolean('enabled', enabled);
-    this.recount();
+    this.consumersChanged();
   }
 
-  /** Setting this to `false` fails a pending wait, and later ones, with `DAT_INVALID_STATE`. */
+  /**
+   * Setting this to `false` fails a pending wait, and later ones, with `DAT_INVALID_STATE`:
+   * `dat_evd_set_unwaitable`, `dat_evd_clear_unwaitable`.
+   */
   get waitable(): boolean {
     return this.isWaitable;
   }
@@ -275,55 +307,67 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     return this;
   }
 
+  /** `dat_ib_query_counters`. */
   counters(): DispatcherCounters {
     return { ...this.counts };
   }
 
   /** @internal */
   get completionQueue(): CompletionQueue {
-    return this.room.completionQueue();
+    return this.reservations.completionQueue();
   }
 
-  /** @internal Whether the notification object should hand it out now. */
-  get wantsAttention(): boolean {
-    const free = this.waiter === undefined && !this.stream.hasReader;
-    return this.queue.length > 0 && this.isEnabled && free;
+  /**
+   * @internal Whether it is enabled, and has events that no wait or subscriber of its own will
+   * take.
+   */
+  get isReadyForCno(): boolean {
+    const hasOwnConsumer = this.waiter !== undefined || this.stream.hasReader;
+    return this.queue.length > 0 && this.isEnabled && !hasOwnConsumer;
   }
 
-  /** @internal */
+  /** @internal Throws unless `streams` includes `stream`. `name` starts the error message. */
   checkCarries(stream: EventStream, name: string): void {
     if (this.streams.includes(stream)) return;
     const message = `${name} dispatcher does not carry '${stream}' events; add that to its streams`;
     throw new DatError('DAT_INVALID_PARAMETER', message);
   }
 
-  /** @internal Its room was reserved when its endpoint was made. */
+  /**
+   * @internal Queues a completion. Its endpoint has reserved the capacity, so there is no check.
+   */
   pushCompletion(work: Work): void {
     this.queue.push(work);
     this.counts.events++;
-    if (!this.watched || work.report === Report.unsignalled) return;
+    if (!this.shouldNotify || work.report === Report.unsignalled) return;
     if (!this.solicitedOnly || work.operation !== 'receive' || work.status !== 'success') {
-      this.alert();
+      this.notifyConsumer();
     }
   }
 
-  /** @internal For an event whose room was reserved: others cannot have taken that. */
+  /**
+   * @internal Queues an event whose capacity was reserved, even if other events have filled the
+   * queue.
+   */
   pushReserved(event: DatEvent): void {
-    this.mixed = true;
+    this.mayHoldOtherEvents = true;
     this.queue.push(event);
     this.counts.events++;
-    this.alert();
+    this.notifyConsumer();
   }
 
-  /** @internal Says whether it was queued. A run of lost events is reported once. */
+  /**
+   * @internal Queues an event that has no reservation, and returns whether it fitted. Consecutive
+   * losses cause one `'dispatcher-overflow'` event.
+   */
   push(event: DatEvent): boolean {
     const full = this.queue.length >= this.capacity;
-    const first = full && !this.overflowing;
-    this.overflowing = full;
+    const first = full && !this.isOverflowing;
+    this.isOverflowing = full;
     if (full) this.counts.overflows++;
-    if (first) this.adapter.report({ type: 'dispatcher-overflow', dispatcher: this });
+    if (first) this.adapter.reportAsyncEvent({ type: 'dispatcher-overflow', dispatcher: this });
     if (full) {
-      // Of async events the newest matter most: that the device has gone is the last of them.
+      // A dispatcher of async events drops its oldest instead: the last may report a lost device.
       if (this.streams.some((stream) => stream !== 'async')) return false;
       this.queue.shift();
     }
@@ -332,85 +376,102 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   /**
-   * @internal Drops the events about an endpoint that has closed, unless someone is about to be
-   * given them. Most programs take no async events, and each would keep its endpoint in memory.
+   * @internal Drops the events about an endpoint that has closed, unless a consumer is waiting for
+   * them. Most programs take no async events, and each would keep its endpoint from being
+   * collected.
    */
-  dropUnwatched(endpoint: unknown): void {
-    if (this.watched) return;
+  dropEventsOf(endpoint: unknown): void {
+    if (this.shouldNotify) return;
     for (let left = this.queue.length; left > 0; left--) {
       const event = this.queue.shift();
       if (!('endpoint' in event) || event.endpoint !== endpoint) this.queue.push(event);
     }
   }
 
-  /** @internal The caller guarantees that there is an event. */
+  /**
+   * @internal Removes the oldest event, and frees a completion's work queue slot. The caller
+   * guarantees that there is an event.
+   */
   take(): DatEvent {
     const item = this.queue.shift();
-    if (this.mixed && !(item instanceof Work)) return item;
+    if (this.mayHoldOtherEvents && !(item instanceof Work)) return item;
     const work = item as Work;
     const event = work.toEvent();
     work.queue.free(work);
     return event;
   }
 
-  /** @internal Called whenever who is listening may have changed. */
-  recount(): void {
-    const own = this.waiter !== undefined || this.stream.hasReader;
+  /**
+   * @internal Recomputes `shouldNotify` and `hasConsumer`. Call it whenever what they depend on
+   * changes.
+   */
+  consumersChanged(): void {
+    const hasOwnConsumer = this.waiter !== undefined || this.stream.hasReader;
     const cno = this.isEnabled ? this.cno : undefined;
-    this.watched = own || cno !== undefined;
-    this.spokenFor = own || cno?.subscribed === true;
-    if (this.wantsAttention) cno?.trigger(this);
+    this.shouldNotify = hasOwnConsumer || cno !== undefined;
+    this.hasConsumer = hasOwnConsumer || cno?.hasSubscriber === true;
+    if (this.isReadyForCno) cno?.trigger(this);
   }
 
-  private isDue(): boolean {
+  private hasEventForStream(): boolean {
     return this.queue.length > 0 && this.waiter === undefined;
   }
 
   private poll(): void {
-    this.room.poll();
+    this.reservations.poll();
     engine.runDeferredTasks();
   }
 
-  private alert(): void {
+  /**
+   * A pending wait takes precedence over the stream, and the stream over the notification object.
+   */
+  private notifyConsumer(): void {
     if (this.waiter !== undefined) {
       if (this.queue.length < this.waiter.threshold) return;
       const event = this.take();
       this.endWait()?.resolve(event);
     } else if (this.stream.hasReader) this.stream.signal();
-    else if (this.wantsAttention) this.cno?.trigger(this);
+    else if (this.isReadyForCno) this.cno?.trigger(this);
   }
 
   private endWait(): Pending<DatEvent> | undefined {
     const pending = this.waiter?.pending;
     this.waiter = undefined;
-    this.recount();
+    this.consumersChanged();
     if (this.queue.length > 0) this.stream.signal();
     return pending;
   }
 
-  /** A closed dispatcher is not told when its notification object loses its last subscriber. */
-  private checkNoTaker(): void {
-    this.recount();
-    if (!this.spokenFor) return;
-    const taker = this.waiter === undefined ? 'a subscriber' : 'a pending wait';
-    throw invalidState(`The dispatcher's events go to ${taker}; end that before taking them here`);
+  /**
+   * Throws if a wait or a subscriber takes the events. `hasConsumer` can be stale after a close,
+   * because a notification object updates only its open dispatchers.
+   */
+  private checkNoConsumer(): void {
+    this.consumersChanged();
+    if (!this.hasConsumer) return;
+    const consumer = this.waiter === undefined ? 'a subscriber' : 'a pending wait';
+    throw invalidState(
+      `The dispatcher's events go to ${consumer}; end that before taking them here`,
+    );
   }
 
   /** @internal */
   protected override usedBy(): string | undefined {
-    return this.room.users > 0 ? 'an endpoint or a service point; close that first' : undefined;
+    return this.reservations.count > 0
+      ? 'an endpoint or a service point; close that first'
+      : undefined;
   }
 
   /** @internal */
   override detach(): void {
-    this.room.detach();
+    this.reservations.detach();
   }
 
-  /** @internal What is queued can still be taken, so that a close loses no completion. */
+  /** @internal Queued events can still be taken after a close, so that no completion is lost. */
   protected override release(): void {
     const error = new DatError('DAT_ABORT', 'The dispatcher was closed during the wait');
     this.endWait()?.rejectHandled(error);
-    this.cno?.retire(this);
+    this.cno?.dispatcherClosed(this);
     this.stream.end();
     super.release();
   }

@@ -11,7 +11,9 @@ import type { SharedReceiveQueue } from '../endpoint/shared-receive-queue.js';
 import type { Segment } from '../memory/segment.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 
-/** A send, receive, write, read, atomic or bind has ended. */
+/**
+ * A send, receive, write, read, atomic or bind has completed: `DAT_DTO_COMPLETION_EVENT`, `ibv_wc`.
+ */
 export interface CompletionEvent {
   readonly type: 'completion';
   readonly operation: Operation;
@@ -24,13 +26,16 @@ export interface CompletionEvent {
   readonly segment: Segment;
   /** For a receive: the peer's immediate data, if it sent any. */
   readonly immediate: number | undefined;
-  /** For a receive: a write used it up. `length` is that write's, and `segment` is untouched. */
+  /**
+   * For a receive: it was consumed by a write with immediate data (`IBV_WC_RECV_RDMA_WITH_IMM`).
+   * `length` is then the write's, and `segment` is untouched.
+   */
   readonly written: boolean;
   /** For a receive: the key of the remote region that the sender invalidated. */
   readonly invalidatedKey: number | undefined;
 }
 
-/** A datagram endpoint's send or receive has ended. */
+/** A datagram endpoint's send or receive has completed: the `ibv_wc` of a UD queue pair. */
 export interface DatagramEvent extends Pick<
   CompletionEvent,
   'status' | 'length' | 'cookie' | 'segment' | 'immediate'
@@ -42,10 +47,11 @@ export interface DatagramEvent extends Pick<
   readonly sender: DatagramPeer | undefined;
 }
 
+/** `DAT_CONNECTION_EVENT_ESTABLISHED`, `RDMA_CM_EVENT_ESTABLISHED`. */
 export interface EstablishedEvent {
   readonly type: 'established';
   readonly endpoint: Endpoint;
-  /** What the peer accepted with. It is empty on the accepting side. */
+  /** The private data of the peer's accept. It is empty on the accepting side. */
   readonly privateData: Uint8Array;
 }
 
@@ -53,23 +59,27 @@ export interface EstablishedEvent {
 export interface EndedEvent {
   readonly type: EndReason;
   readonly endpoint: Endpoint;
-  /** What the peer rejected with; otherwise empty. */
+  /** The private data of the peer's reject; otherwise empty. */
   readonly privateData: Uint8Array;
   /** What went wrong. An orderly disconnect has none. */
   readonly error: DatError | undefined;
 }
 
+/** `DAT_CONNECTION_REQUEST_EVENT`, `RDMA_CM_EVENT_CONNECT_REQUEST`. */
 export interface ConnectionRequestEvent {
   readonly type: 'connection-request';
   readonly request: ConnectionRequest;
 }
 
+/** What `evd.post()` queued: `DAT_SOFTWARE_EVENT`. */
 export interface SoftwareEvent {
   readonly type: 'software';
   readonly data: unknown;
 }
 
-/** Something that no call asked for. Each names the object concerned. */
+/**
+ * An event that is not the outcome of a call: `ibv_async_event`. Each names the object concerned.
+ */
 export type AsyncEvent =
   | { readonly type: DeviceChange; readonly adapter: InterfaceAdapter }
   | { readonly type: 'dispatcher-overflow'; readonly dispatcher: EventDispatcher }

@@ -18,7 +18,7 @@ import { AdapterResource } from '../adapter/resource.js';
 import type { EventDispatcher } from './event-dispatcher.js';
 import type { DatEvent } from './events.js';
 
-/** Called with a dispatcher that new events have reached. */
+/** Called with a dispatcher that has new events: DAT's OS wait proxy agent. */
 export type NotificationAgent = (dispatcher: EventDispatcher) => void;
 
 export interface NotificationObjectOptions {
@@ -26,23 +26,28 @@ export interface NotificationObjectOptions {
 }
 
 /**
- * One place to hear of events on many dispatchers: DAT's CNO. Dispatchers take turns, and only
- * those that have events cost anything.
+ * Waits for events on many dispatchers at once: DAT's CNO, a verbs completion channel
+ * (`ibv_comp_channel`). Dispatchers are served round-robin, and idle ones cost nothing. `close()`
+ * is `dat_cno_free` or `ibv_destroy_comp_channel`.
  */
 export class NotificationObject extends AdapterResource {
   /** The events of all its dispatchers, one from each in turn. */
   readonly events$: Observable<DatEvent>;
 
-  private readonly attached = new Set<EventDispatcher>();
-  /** Dispatchers that had events when they were last looked at. */
-  private readonly ready = new Fifo<EventDispatcher>();
+  private readonly dispatchers = new Set<EventDispatcher>();
+  /**
+   * Dispatchers that have triggered it. One that has been emptied stays until `nextReady` meets it.
+   */
+  private readonly readyList = new Fifo<EventDispatcher>();
   private readonly waiters = new WaitQueue<Pending<EventDispatcher>>();
   private readonly loopRef = new LoopRef(this.adapter.loopRef);
   private readonly stream: QueueStream<DatEvent>;
-  private readonly forAgent = new Set<EventDispatcher>();
+  /** The dispatchers for which a call of the agent is scheduled. */
+  private readonly agentBacklog = new Set<EventDispatcher>();
   private currentAgent: NotificationAgent | undefined = undefined;
   private agentContext: AsyncResource | undefined = undefined;
-  private flag: EventFlag | undefined = undefined;
+  /** The eventfd behind `descriptor`, created on first use. */
+  private eventFlag: EventFlag | undefined = undefined;
   private latest: EventDispatcher | undefined = undefined;
 
   /** @internal */
@@ -50,28 +55,35 @@ export class NotificationObject extends AdapterResource {
     super('notification-object', adapter);
     this.stream = new QueueStream(
       {
-        next: () => this.rotate()?.take(),
-        isEmpty: () => this.ready.length === 0,
-        readersChanged: () => this.attached.forEach((dispatcher) => dispatcher.recount()),
+        next: () => this.nextReady()?.take(),
+        isEmpty: () => this.readyList.length === 0,
+        readersChanged: () =>
+          this.dispatchers.forEach((dispatcher) => dispatcher.consumersChanged()),
       },
       this.loopRef,
     );
     this.events$ = this.stream.observable;
     this.agent = options.agent;
-    this.announce();
+    this.finishOpening();
   }
 
-  /** The next dispatcher that has events, if any has. It makes progress by itself. */
+  /**
+   * Returns the next dispatcher that has events, if any: a non-blocking `ibv_get_cq_event`. It
+   * polls the device itself, so it needs no event loop.
+   */
   poll(): EventDispatcher | undefined {
     this.checkOpen();
-    if (this.subscribed) {
+    if (this.hasSubscriber) {
       throw invalidState('The events go to a subscriber; unsubscribe before waiting or polling');
     }
-    this.adapter.turnDevice();
-    return this.rotate();
+    this.adapter.pollDevice();
+    return this.nextReady();
   }
 
-  /** Resolves with a dispatcher that has events, and leaves them for you to take. */
+  /**
+   * Resolves with a dispatcher that has events, and leaves them for you to take: `dat_cno_wait`,
+   * `ibv_get_cq_event`. There is nothing to arm or to acknowledge.
+   */
   wait(options: WaitOptions = {}): Promise<EventDispatcher> {
     let dispatcher;
     try {
@@ -92,7 +104,10 @@ export class NotificationObject extends AdapterResource {
     return pending.promise;
   }
 
-  /** Called once for each dispatcher after each run of arrivals, until it is set to `undefined`. */
+  /**
+   * Called once for each dispatcher after each batch of events, until it is set to `undefined`:
+   * `dat_cno_modify_agent`. An agent keeps the process alive.
+   */
   get agent(): NotificationAgent | undefined {
     return this.currentAgent;
   }
@@ -106,20 +121,22 @@ export class NotificationObject extends AdapterResource {
     if (this.currentAgent !== undefined) this.loopRef.release();
     this.currentAgent = agent;
     this.agentContext = agent && captureContext();
-    if (agent !== undefined) this.attached.forEach((dispatcher) => dispatcher.recount());
+    if (agent !== undefined)
+      this.dispatchers.forEach((dispatcher) => dispatcher.consumersChanged());
   }
 
   /**
-   * A file descriptor for native code or another thread to poll. It turns readable when this
-   * thread's engine finds events, and stays so until `poll()` returns `undefined`.
+   * A file descriptor for native code or another thread to poll: `dat_cno_fd_create`, the `fd` of
+   * an `ibv_comp_channel`. It becomes readable when this thread's progress engine finds events, and
+   * stays so until `poll()` returns `undefined`.
    */
   get descriptor(): number {
     this.checkOpen();
-    if (this.flag === undefined) {
-      this.flag = attempt('make a descriptor', () => new EventFlag());
-      if (this.ready.length > 0) this.flag.raise();
+    if (this.eventFlag === undefined) {
+      this.eventFlag = attempt('make a descriptor', () => new EventFlag());
+      if (this.readyList.length > 0) this.eventFlag.raise();
     }
-    return this.flag.descriptor;
+    return this.eventFlag.descriptor;
   }
 
   /** Undoes `unref()`. */
@@ -134,74 +151,84 @@ export class NotificationObject extends AdapterResource {
     return this;
   }
 
-  /** The dispatcher that notified it last. */
+  /** The dispatcher that triggered it last: `dat_cno_trigger`. */
   get lastTriggered(): EventDispatcher | undefined {
     return this.latest;
   }
 
   /** @internal */
-  get subscribed(): boolean {
+  get hasSubscriber(): boolean {
     return this.stream.hasReader;
   }
 
   /** @internal */
   add(dispatcher: EventDispatcher): void {
-    this.attached.add(dispatcher);
+    this.dispatchers.add(dispatcher);
   }
 
   /** @internal */
   remove(dispatcher: EventDispatcher): void {
-    this.attached.delete(dispatcher);
-    this.forAgent.delete(dispatcher);
-    if (dispatcher.listed) this.ready.remove(dispatcher);
-    dispatcher.listed = false;
+    this.dispatchers.delete(dispatcher);
+    this.agentBacklog.delete(dispatcher);
+    if (dispatcher.isInReadyList) this.readyList.remove(dispatcher);
+    dispatcher.isInReadyList = false;
   }
 
-  /** @internal The dispatcher has closed; the events that it still has can yet be handed out. */
-  retire(dispatcher: EventDispatcher): void {
-    this.attached.delete(dispatcher);
-    if (this.attached.size === 0) this.abortWaits('The last dispatcher was closed during the wait');
+  /**
+   * @internal Unlike `remove`, this leaves the dispatcher in the ready list, with its queued
+   * events.
+   */
+  dispatcherClosed(dispatcher: EventDispatcher): void {
+    this.dispatchers.delete(dispatcher);
+    if (this.dispatchers.size === 0)
+      this.abortWaits('The last dispatcher was closed during the wait');
   }
 
-  /** @internal */
+  /**
+   * @internal Called by a dispatcher that has events. Wakes the oldest wait, the stream and the
+   * agent.
+   */
   trigger(dispatcher: EventDispatcher): void {
     this.latest = dispatcher;
-    if (!dispatcher.listed) {
-      dispatcher.listed = true;
-      this.ready.push(dispatcher);
-      if (this.ready.length === 1) this.flag?.raise();
+    if (!dispatcher.isInReadyList) {
+      dispatcher.isInReadyList = true;
+      this.readyList.push(dispatcher);
+      if (this.readyList.length === 1) this.eventFlag?.raise();
     }
     if (this.waiters.length > 0) this.waiters.shift().resolve(dispatcher);
     this.stream.signal();
     if (this.currentAgent === undefined) return;
-    if (this.forAgent.size === 0) engine.schedule(this.agentCaller);
-    this.forAgent.add(dispatcher);
+    if (this.agentBacklog.size === 0) engine.schedule(this.agentDispatch);
+    this.agentBacklog.add(dispatcher);
   }
 
-  /** Finds the dispatcher whose turn it is, and sends it to the back. */
-  private rotate(): EventDispatcher | undefined {
-    while (this.ready.length > 0) {
-      const dispatcher = this.ready.shift();
-      if (dispatcher.wantsAttention) {
-        this.ready.push(dispatcher);
+  /**
+   * Returns the first dispatcher of the ready list that still has events, and moves it to the back.
+   */
+  private nextReady(): EventDispatcher | undefined {
+    while (this.readyList.length > 0) {
+      const dispatcher = this.readyList.shift();
+      if (dispatcher.isReadyForCno) {
+        this.readyList.push(dispatcher);
         return dispatcher;
       }
-      dispatcher.listed = false;
+      dispatcher.isInReadyList = false;
     }
-    this.flag?.lower();
+    this.eventFlag?.lower();
     return undefined;
   }
 
-  private readonly agentCaller = {
+  private readonly agentDispatch = {
     dispatch: (): void => {
-      const due = [...this.forAgent];
-      this.forAgent.clear();
+      const due = [...this.agentBacklog];
+      this.agentBacklog.clear();
       for (const dispatcher of due) {
         try {
-          if (!dispatcher.wantsAttention) continue;
+          if (!dispatcher.isReadyForCno) continue;
           this.agentContext?.runInAsyncScope(() => this.currentAgent?.(dispatcher));
         } catch (error) {
           if (absorb(error)) continue;
+          // Thrown from a timer, as an uncaught exception, so that the engine's turn can finish.
           Timer.after(0, () => {
             throw error;
           });
@@ -218,15 +245,15 @@ export class NotificationObject extends AdapterResource {
 
   /** @internal */
   protected override usedBy(): string | undefined {
-    return this.attached.size > 0 ? 'a dispatcher; detach or close that first' : undefined;
+    return this.dispatchers.size > 0 ? 'a dispatcher; detach or close that first' : undefined;
   }
 
   /** @internal */
   protected override release(): void {
     this.abortWaits('The notification object was closed during the wait');
     this.agent = undefined;
-    this.flag?.close();
-    this.flag = undefined;
+    this.eventFlag?.close();
+    this.eventFlag = undefined;
     this.stream.end();
     super.release();
   }

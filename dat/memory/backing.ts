@@ -1,4 +1,4 @@
-/** The memory behind local regions: where it comes from, and when it is given back. */
+/** The memory behind local regions: how it is obtained, and when it is freed. */
 import { constants } from 'node:buffer';
 import { createHash } from 'node:crypto';
 import { types } from 'node:util';
@@ -12,53 +12,58 @@ import { forbidTransfer } from '../../support/forbid-transfer.js';
 
 const COOKIE_SIZE = 40;
 
-/** Memory of ours, freed when the last region over any part of it closes. */
-class Lease {
-  holders = 0;
-  freed = false;
+/**
+ * Memory that the library allocated. It is freed when the last region over any part of it closes.
+ */
+class OwnedMemory {
+  refCount = 0;
+  isFreed = false;
 
   constructor(
     buffer: ArrayBufferLike,
     private readonly free: () => void,
   ) {
-    leases.set(buffer, this);
+    ownedMemory.set(buffer, this);
   }
 
-  drop(): void {
-    if (--this.holders > 0) return;
-    this.freed = true;
+  release(): void {
+    if (--this.refCount > 0) return;
+    this.isFreed = true;
     this.free();
   }
 }
 
-const leases = new WeakMap<ArrayBufferLike, Lease>();
+/** By buffer, so that registering a view of allocated memory also keeps that memory. */
+const ownedMemory = new WeakMap<ArrayBufferLike, OwnedMemory>();
 
-/** One region's claim on its memory. */
+/** One region's reference to its memory. */
 export class Backing {
   readonly memory: Memory;
-  private readonly lease: Lease | undefined;
+  private readonly owned: OwnedMemory | undefined;
 
   constructor(memory: Memory) {
     this.memory = memory;
-    this.lease = leases.get(memory.bytes.buffer);
-    if (this.lease?.freed) {
+    this.owned = ownedMemory.get(memory.bytes.buffer);
+    if (this.owned?.isFreed) {
       throw new DatError('DAT_INVALID_HANDLE', 'That memory belonged to a region that is closed');
     }
-    if (this.lease !== undefined) this.lease.holders++;
+    if (this.owned !== undefined) this.owned.refCount++;
   }
 
-  /** Whether the memory is the user's, which no close frees. */
+  /**
+   * Whether the memory is the application's, which the garbage collector frees and no close does.
+   */
   get collectable(): boolean {
-    return this.lease === undefined;
+    return this.owned === undefined;
   }
 
   /** Whether the memory is freed when its thread is terminated. */
   get diesWithThread(): boolean {
-    return this.lease === undefined && !types.isSharedArrayBuffer(this.memory.bytes.buffer);
+    return this.owned === undefined && !types.isSharedArrayBuffer(this.memory.bytes.buffer);
   }
 
   release(): void {
-    this.lease?.drop();
+    this.owned?.release();
   }
 }
 
@@ -70,7 +75,7 @@ export function allocateBacking(device: Device, size: number): Backing {
   checkSize(size, device);
   try {
     const allocation = device.allocate(size);
-    new Lease(allocation.bytes.buffer, () => allocation.release());
+    new OwnedMemory(allocation.bytes.buffer, () => allocation.release());
     return new Backing(allocation);
   } catch (error) {
     throw toDatError(`allocate ${size} bytes`, error);
@@ -92,7 +97,7 @@ export function sharedBacking(
   cookie: string | ArrayBufferView,
   size: number,
 ): Backing {
-  // Other users can see the name, so it must not give the cookie away.
+  // Other users can see the name of the shared pages, so it is a hash and not the cookie itself.
   const key = createHash('sha256').update(cookieBytes(cookie)).digest('hex');
   checkSize(size, device);
   let shared: SharedPages;
@@ -106,7 +111,7 @@ export function sharedBacking(
     shared.release();
     throw invalidParameter('size', `${bytes.length}, as this cookie's memory is already`, size);
   }
-  new Lease(bytes.buffer, () => shared.release());
+  new OwnedMemory(bytes.buffer, () => shared.release());
   return new Backing({ address, length: size, bytes });
 }
 

@@ -21,14 +21,17 @@ import { Segment } from './segment.js';
 export type RemoteAccess = 'remote-read' | 'remote-write' | 'remote-atomic';
 
 export interface RegionOptions {
-  /** What a peer that has the region's key may do. By default, nothing. */
+  /** What a peer that has the region's key may do (`IBV_ACCESS_REMOTE_*`). By default, nothing. */
   readonly access?: readonly RemoteAccess[];
-  /** Forbids the adapter to write the memory: it can only be sent, written out, or read by a peer. */
+  /**
+   * Leaves out `IBV_ACCESS_LOCAL_WRITE`: the memory can only be the source of a send or a write, or
+   * be read by a peer.
+   */
   readonly readOnly?: boolean;
   /**
    * Lets peers address the first byte as 0. On an RDMA device, memory that is not page-aligned
-   * starts at its offset in the page instead; `remote()` gives the right address either way.
-   * For atomics the memory itself must be aligned to 8 bytes too.
+   * starts at its offset in the page instead; `remote()` returns the right address either way. For
+   * atomics the memory itself must be aligned to 8 bytes too.
    */
   readonly zeroBased?: boolean;
 }
@@ -66,7 +69,10 @@ interface Timeout {
 
 const fence = new Int32Array(new SharedArrayBuffer(4));
 
-/** Memory that the adapter may use: DAT's LMR, a verbs memory region. */
+/**
+ * Registered memory: DAT's LMR, a verbs memory region (`ibv_mr`). Its properties are those of
+ * `dat_lmr_query`.
+ */
 export class LocalMemoryRegion extends AdapterResource {
   readonly zone: ProtectionZone;
   readonly length: number;
@@ -77,21 +83,21 @@ export class LocalMemoryRegion extends AdapterResource {
   readonly registration: Registration;
   /** @internal */
   readonly backing: Backing;
-  /** @internal */
+  /** @internal The segment that covers the whole region. */
   readonly whole: Segment;
-  /** @internal Empty once the region is closed or its buffer detached, so one test finds both. */
+  /** @internal Empty once the region is closed or its buffer detached, so one check covers both. */
   view: Uint8Array;
-  /** @internal Whether only the collector frees its memory. */
+  /** @internal See `Backing.collectable`. */
   readonly collectable: boolean;
-  /** @internal Segments of operations that have not ended. */
+  /** @internal How many segments of outstanding operations lie in the region. */
   operations = 0;
-  /** @internal */
+  /** @internal How many remote regions are bound to it. */
   boundWindows = 0;
   /** @internal */
   timeout: Timeout | undefined = undefined;
-  private registered = true;
+  private isRegistered = true;
 
-  /** @internal Takes over the backing, even if it throws. */
+  /** @internal The region owns `backing`, and releases it if the registration fails. */
   constructor(zone: ProtectionZone, backing: Backing, options: RegionOptions) {
     super('local-region', zone.adapter);
     try {
@@ -108,8 +114,8 @@ export class LocalMemoryRegion extends AdapterResource {
     this.collectable = backing.collectable;
     this.view = backing.memory.bytes;
     this.whole = new Segment(this, 0, this.length);
-    zone.members++;
-    this.announce();
+    zone.useCount++;
+    this.finishOpening();
   }
 
   /** The memory itself, not a copy. It throws once the region is closed. */
@@ -121,13 +127,16 @@ export class LocalMemoryRegion extends AdapterResource {
     return this.view;
   }
 
-  /** A range to post, by default all that follows `offset`. */
+  /** Returns a range to post (an `ibv_sge`), by default all that follows `offset`. */
   segment(offset = 0, length = restOf(this.length, offset)): Segment {
     this.checkOpen();
     return this.whole.slice(offset, length);
   }
 
-  /** A range for a peer to use. Its key opens the whole region; a remote region's does not. */
+  /**
+   * Returns a range for a peer to use, with the region's `rkey`. That key grants access to the
+   * whole region. To grant only a part, bind a `RemoteMemoryRegion`.
+   */
   remote(offset = 0, length = restOf(this.length, offset)): RemoteSegment {
     this.checkOpen();
     checkRange(offset, length, this.length);
@@ -140,9 +149,10 @@ export class LocalMemoryRegion extends AdapterResource {
   }
 
   /**
-   * Orders this thread's use of a range against a peer's reads and writes of it. Linux keeps
-   * memory coherent, so this is only a barrier: it is needed when a flag in memory, and no
-   * completion, says that data is ready.
+   * Orders this thread's use of a range against a peer's reads and writes of it:
+   * `dat_lmr_sync_rdma_read`, `dat_lmr_sync_rdma_write`. Linux keeps memory coherent, so this is
+   * only a memory barrier. It is needed when a flag in memory, and not a completion, signals that
+   * data is ready.
    */
   sync(offset = 0, length = restOf(this.length, offset)): void {
     this.checkOpen();
@@ -150,11 +160,16 @@ export class LocalMemoryRegion extends AdapterResource {
     Atomics.add(fence, 0, 1);
   }
 
+  /**
+   * `dat_lmr_free`, `ibv_dereg_mr`. It throws while an operation or a remote region uses the
+   * memory.
+   */
   override close(): void {
     try {
       super.close();
     } catch (error) {
-      // In a `finally` block this error replaces the timeout, so it must be absorbed like it.
+      // Thrown from a `finally` block, this error replaces the timeout that left the region in use.
+      // So it is a peer error too. Unhandled, it breaks the connection and closes the region.
       const { timeout } = this;
       if (timeout === undefined || timeout.work.sequence !== timeout.sequence) throw error;
       throw peerError(error as DatError, () => {
@@ -173,15 +188,15 @@ export class LocalMemoryRegion extends AdapterResource {
 
   /** @internal */
   override detach(): void {
-    if (this.registered) this.registration.close();
-    this.registered = false;
+    if (this.isRegistered) this.registration.close();
+    this.isRegistered = false;
   }
 
   /** @internal */
   protected override release(): void {
     this.view = NO_BYTES;
     this.backing.release();
-    this.zone.members--;
+    this.zone.useCount--;
     super.release();
   }
 }

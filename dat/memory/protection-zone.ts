@@ -17,22 +17,30 @@ import { allocateBacking, Backing, sharedBacking, userBacking } from './backing.
 import { LocalMemoryRegion, readRegionOptions, type RegionOptions } from './local-memory-region.js';
 import { RemoteMemoryRegion, type RemoteRegionOptions } from './remote-memory-region.js';
 
-/** Endpoints can reach only the regions of their own zone: DAT's PZ, a verbs protection domain. */
+/**
+ * DAT's PZ, a verbs protection domain (`ibv_pd`). An endpoint can use only the regions of its own
+ * zone. `close()` is `dat_pz_free` or `ibv_dealloc_pd`.
+ */
 export class ProtectionZone extends AdapterResource {
   /** @internal */
   readonly domain: Domain;
-  /** @internal Open regions, endpoints, address handles and shared queues. */
-  members = 0;
-  private attached = true;
+  /**
+   * @internal How many regions, endpoints, address handles and shared queues are open in the zone.
+   */
+  useCount = 0;
+  private isAttached = true;
 
   /** @internal */
   constructor(adapter: InterfaceAdapter) {
     super('protection-zone', adapter);
     this.domain = adapter.device.createDomain();
-    this.announce();
+    this.finishOpening();
   }
 
-  /** New zeroed, page-aligned memory. Closing the region frees it. */
+  /**
+   * Allocates zeroed, page-aligned memory and registers it: `dat_lmr_create`, `ibv_reg_mr`. Closing
+   * the region frees the memory.
+   */
   allocate(size: number, options: RegionOptions = {}): LocalMemoryRegion {
     options = readRegionOptions(options);
     this.checkUsable();
@@ -40,8 +48,9 @@ export class ProtectionZone extends AdapterResource {
   }
 
   /**
-   * The same pages for every process of this user that gives the same cookie: 40 bytes, or a
-   * string. The first one makes them, and they are freed with the last.
+   * Like `allocate`, but every process of this user that passes the same cookie maps the same
+   * pages: `DAT_MEM_TYPE_SHARED_VIRTUAL`. The cookie is 40 bytes, or a string. The first region
+   * creates the pages, and closing the last frees them.
    */
   allocateShared(
     cookie: string | ArrayBufferView,
@@ -54,8 +63,9 @@ export class ProtectionZone extends AdapterResource {
   }
 
   /**
-   * Opens existing memory to the adapter, without a copy. Its buffer cannot be transferred from
-   * then on. Given a region, it makes another over the same memory, with keys of its own.
+   * Registers existing memory, without a copy: `dat_lmr_create`, `ibv_reg_mr`. Its buffer cannot be
+   * transferred from then on. Given a region, it makes another over the same memory, with keys of
+   * its own: `DAT_MEM_TYPE_LMR`.
    */
   register(
     memory: ArrayBufferView | ArrayBufferLike | LocalMemoryRegion,
@@ -79,31 +89,38 @@ export class ProtectionZone extends AdapterResource {
     return new LocalMemoryRegion(this, backing, {});
   }
 
+  /** `dat_ep_create` or `dat_ep_create_with_srq`; `ibv_create_qp` with `IBV_QPT_RC`. */
   createEndpoint(options: EndpointOptions = {}): Endpoint {
     options = readEndpointOptions(options);
     this.checkUsable();
     return new Endpoint(this, options);
   }
 
+  /** `ibv_create_qp` with `IBV_QPT_UD`. */
   createDatagramEndpoint(options: DatagramEndpointOptions = {}): DatagramEndpoint {
     options = readDatagramOptions(options);
     this.checkUsable();
     return new DatagramEndpoint(this, options);
   }
 
-  /** `peer` is a datagram's sender, a lookup's answer or, except on InfiniBand, an endpoint's `local`. */
+  /**
+   * `ibv_create_ah`. `peer` is a datagram's `sender`, a lookup's answer or, except on InfiniBand, a
+   * datagram endpoint's `local`.
+   */
   createAddressHandle(peer: DatagramPeer): AddressHandle {
     peer = readPeer(peer);
     this.checkUsable();
     return new AddressHandle(this, peer);
   }
 
+  /** `dat_rmr_create`, or with `endpoint` `dat_rmr_create_for_ep`; `ibv_alloc_mw`. */
   createRemoteRegion(options: RemoteRegionOptions = {}): RemoteMemoryRegion {
     options = readOptions('a remote region', options, ['endpoint']);
     this.checkUsable();
     return new RemoteMemoryRegion(this, options);
   }
 
+  /** `dat_srq_create`, `ibv_create_srq`. */
   createSharedReceiveQueue(options: SharedReceiveQueueOptions = {}): SharedReceiveQueue {
     options = readOptions('a shared queue', options, [
       'maxReceives',
@@ -121,13 +138,13 @@ export class ProtectionZone extends AdapterResource {
 
   /** @internal */
   protected override usedBy(): string | undefined {
-    if (this.members === 0) return undefined;
-    return `${this.members} regions, endpoints or shared queues; close them, or the adapter`;
+    if (this.useCount === 0) return undefined;
+    return `${this.useCount} regions, endpoints or shared queues; close them, or the adapter`;
   }
 
   /** @internal */
   override detach(): void {
-    if (this.attached) this.domain.close();
-    this.attached = false;
+    if (this.isAttached) this.domain.close();
+    this.isAttached = false;
   }
 }

@@ -23,7 +23,10 @@ import { RemoteSegment } from './remote-segment.js';
 import { EMPTY_SEGMENT, readMemory, type Segment } from './segment.js';
 
 export interface RemoteRegionOptions {
-  /** Makes the region work through this endpoint alone, and lets its peer invalidate the key. */
+  /**
+   * Makes the key valid through this endpoint alone, and lets its peer invalidate the key, as with
+   * a type 2 memory window.
+   */
   readonly endpoint?: Endpoint;
 }
 
@@ -40,8 +43,10 @@ export interface Binding {
 }
 
 /**
- * A key to part of a local region that can be moved and revoked cheaply: DAT's RMR, a verbs memory
- * window. A bind is queued on an endpoint like a send, and later requests there wait for it.
+ * A key to part of a local region, which is cheap to move and to revoke: DAT's RMR, a verbs memory
+ * window (`ibv_mw`). A bind is posted to an endpoint like a send, and later requests there wait for
+ * it. Its properties are those of `dat_rmr_query`, and `close()` is `dat_rmr_free` or
+ * `ibv_dealloc_mw`.
  */
 export class RemoteMemoryRegion extends AdapterResource {
   readonly zone: ProtectionZone;
@@ -49,7 +54,8 @@ export class RemoteMemoryRegion extends AdapterResource {
   private window: Window | undefined;
   private current: Binding | undefined = undefined;
   private bindsOutstanding = 0;
-  private binder: Endpoint | undefined = undefined;
+  /** The endpoint that the outstanding binds were posted to. */
+  private bindingEndpoint: Endpoint | undefined = undefined;
 
   /** @internal */
   constructor(zone: ProtectionZone, options: RemoteRegionOptions) {
@@ -63,8 +69,8 @@ export class RemoteMemoryRegion extends AdapterResource {
     }
     this.endpoint = options.endpoint;
     this.window = zone.domain.createWindow({ scoped });
-    zone.members++;
-    this.announce();
+    zone.useCount++;
+    this.finishOpening();
   }
 
   /** The last bind that completed, unless it has been unbound or invalidated since. */
@@ -72,7 +78,10 @@ export class RemoteMemoryRegion extends AdapterResource {
     return this.current;
   }
 
-  /** Opens a segment to the peer under a new key. The old key is dead once this has resolved. */
+  /**
+   * Grants the peer access to a segment under a new key: `dat_rmr_bind`, `ibv_bind_mw` or
+   * `IBV_WR_BIND_MW`. The old key is invalid once this has resolved.
+   */
   bind(
     endpoint: Endpoint,
     segment: Segment | LocalMemoryRegion,
@@ -84,7 +93,10 @@ export class RemoteMemoryRegion extends AdapterResource {
     });
   }
 
-  /** Like `bind`, but it completes on the dispatcher. The key can be sent on that endpoint at once. */
+  /**
+   * Like `bind`, but it completes on the dispatcher. The new key can be sent on the same endpoint
+   * at once.
+   */
   postBind(
     endpoint: Endpoint,
     segment: Segment | LocalMemoryRegion,
@@ -96,16 +108,17 @@ export class RemoteMemoryRegion extends AdapterResource {
     this.describe(work, endpoint, required(memory), options);
     const { segment: bound } = work;
     endpoint.postRequest(work);
-    return remoteOf(bound, work.remoteKey);
+    return remoteSegmentOf(bound, work.remoteKey);
   }
 
-  /** Kills the key. */
+  /** Invalidates the key, as `dat_rmr_bind` or `ibv_bind_mw` with a length of 0 does. */
   unbind(endpoint: Endpoint, options: RequestOptions & WaitOptions = {}): Promise<void> {
     return this.request('unbind', endpoint, options, (work, read) => {
       this.describe(work, endpoint, undefined, read);
     });
   }
 
+  /** Like `unbind`, but it completes on the dispatcher. */
   postUnbind(endpoint: Endpoint, options: RequestOptions & ReportOptions = {}): void {
     options = readPostOptions(options);
     const work = this.nextRequest(endpoint);
@@ -121,7 +134,7 @@ export class RemoteMemoryRegion extends AdapterResource {
   ): Promise<T> {
     try {
       options = readOptions(call, options, KNOWN_OPTIONS[call] as never[]);
-      this.checkBinder(endpoint);
+      this.checkCanBind(endpoint);
     } catch (error) {
       return rejection(error);
     }
@@ -129,7 +142,7 @@ export class RemoteMemoryRegion extends AdapterResource {
   }
 
   private nextRequest(endpoint: Endpoint): Work {
-    this.checkBinder(endpoint);
+    this.checkCanBind(endpoint);
     endpoint.queues.setup.options.requests?.checkCarries('rmr-bind', 'The requests');
     return endpoint.nextRequest();
   }
@@ -141,18 +154,21 @@ export class RemoteMemoryRegion extends AdapterResource {
     }
   }
 
-  private checkBinder(endpoint: Endpoint): void {
+  private checkCanBind(endpoint: Endpoint): void {
     this.checkOpen();
     this.checkEndpoint(endpoint);
     if (this.endpoint !== undefined && endpoint !== this.endpoint) {
       throw new DatError('DAT_INVALID_PARAMETER', 'The region was made for another endpoint');
     }
-    // Two queues would race, and nobody could tell which key had survived.
-    if (this.bindsOutstanding > 0 && endpoint !== this.binder) {
+    // Binds on two send queues have no order, so it would be unknown which key is the valid one.
+    if (this.bindsOutstanding > 0 && endpoint !== this.bindingEndpoint) {
       throw invalidState('A bind of this region is outstanding on another endpoint; wait for it');
     }
   }
 
+  /**
+   * Checks the arguments, and fills in the work request of a bind or, without `memory`, an unbind.
+   */
   private describe(
     work: Work,
     endpoint: Endpoint,
@@ -171,18 +187,20 @@ export class RemoteMemoryRegion extends AdapterResource {
     work.remoteKey = 0;
     describeRequest(work, 0, options);
     const granted = [...access];
-    this.binder = endpoint;
+    this.bindingEndpoint = endpoint;
     this.bindsOutstanding++;
     work.finish = ({ status, remoteKey }) => {
       this.bindsOutstanding--;
       if (status !== 'success') return undefined;
-      const remote = memory && remoteOf(segment, remoteKey);
+      const remote = memory && remoteSegmentOf(segment, remoteKey);
       this.setBinding(remote && { segment, access: granted, remote });
       return remote;
     };
   }
 
-  /** @internal */
+  /**
+   * @internal Records the binding, which keeps its local region open, and indexes it by its key.
+   */
   setBinding(binding: Binding | undefined): void {
     const { boundRegions } = this.adapter;
     if (this.current !== undefined) {
@@ -209,12 +227,14 @@ export class RemoteMemoryRegion extends AdapterResource {
 
   /** @internal */
   protected override release(): void {
-    this.zone.members--;
+    this.zone.useCount--;
     super.release();
   }
 }
 
-/** The post forms ignore options that they do not know. */
+/**
+ * Copies the options, so that no getter runs later. Like every post call, it ignores unknown ones.
+ */
 function readPostOptions(options: BindOptions & ReportOptions): BindOptions & ReportOptions {
   const { cookie, fence, suppress, unsignalled, access } = checkObject('a bind', options);
   const copy = Array.isArray(access) ? access.slice() : access;
@@ -226,7 +246,7 @@ function required<T>(memory: T | undefined): T {
   throw invalidParameter('The memory to bind', 'a segment or a region (see unbind)', memory);
 }
 
-function remoteOf({ span }: Segment, key: number): RemoteSegment {
+function remoteSegmentOf({ span }: Segment, key: number): RemoteSegment {
   const { registration, offset, length } = span;
   return RemoteSegment.from({
     address: registration.remoteAddress + offset,

@@ -11,10 +11,13 @@ const ENCODED_SIZE = 16;
 const MAX_UINT32 = 0xffff_ffff;
 const TWO_TO_32 = 2 ** 32;
 
-/** A range of a peer's memory, and the key that opens it: DAT's RMR triplet. */
+/**
+ * A range of a peer's memory, with the key that grants access to it: `DAT_RMR_TRIPLET`, or the
+ * `remote_addr` and `rkey` of an `ibv_send_wr` with a length.
+ */
 export class RemoteSegment {
   readonly length: number;
-  /** @internal Signed words, which V8 does not box. */
+  /** @internal The address and the key are kept as signed 32-bit words, which V8 does not box. */
   readonly addressHigh: number;
   /** @internal */
   readonly addressLow: number;
@@ -28,6 +31,7 @@ export class RemoteSegment {
     this.keyWord = key | 0;
   }
 
+  /** Makes one from fields that the peer has sent in a format of your own. */
   static from(parts: { address: bigint | number; length: number; key: number }): RemoteSegment {
     const given = parts?.address;
     const address = checkUint64('address', given);
@@ -59,7 +63,14 @@ export class RemoteSegment {
     return this.keyWord >>> 0;
   }
 
-  /** 16 big-endian bytes, as C programs on DAT send them: address (8), length (4), key (4). */
+  /**
+   * Returns 16 big-endian bytes, as C programs on DAT send them:
+   *
+   * ```text
+   * 0          8         12     16
+   * | address  | length  | key  |
+   * ```
+   */
   encode(): Uint8Array {
     checkInteger('The length of a remote segment to encode', this.length, 0, MAX_UINT32);
     const bytes = new Uint8Array(ENCODED_SIZE);

@@ -5,7 +5,10 @@ import type { LocalMemoryRegion } from './local-memory-region.js';
 /** The local memory of an operation: a segment, a whole region, or a list to gather or scatter. */
 export type LocalMemory = Segment | LocalMemoryRegion | readonly (Segment | LocalMemoryRegion)[];
 
-/** @internal What a provider sees of a segment. It was checked once, so users must not reach it. */
+/**
+ * @internal The scatter/gather element that a provider reads. Its bounds are checked only when it
+ * is made, so it must stay out of the application's reach.
+ */
 export class LocalSpan implements Span {
   readonly registration: Registration;
   readonly address: number;
@@ -21,9 +24,12 @@ export class LocalSpan implements Span {
   }
 }
 
-/** A range of a local region: DAT's LMR triplet. Make it once and post it many times. */
+/** A range of a local region: `DAT_LMR_TRIPLET`, `ibv_sge`. Make it once and post it many times. */
 export class Segment {
-  /** @internal Behind getters, since freezing would treble the cost of making a segment. */
+  /**
+   * @internal Getters keep its fields read-only: freezing would treble the cost of making a
+   * segment.
+   */
   readonly span: LocalSpan;
   private view: Uint8Array | undefined = undefined;
 
@@ -41,7 +47,9 @@ export class Segment {
     return this.span.length;
   }
 
-  /** Only the segment in the completion of an operation on an empty list has none. */
+  /**
+   * It is `undefined` in one case: the segment in the completion of an operation on an empty list.
+   */
   get region(): LocalMemoryRegion {
     return this.span.region;
   }
@@ -60,7 +68,9 @@ export class Segment {
   }
 }
 
-/** Copies a list, whose getters must not run once a slot is being filled in. */
+/**
+ * Copies a list of segments, so that no getter of its runs while a work request is being filled in.
+ */
 export function readMemory(memory: LocalMemory): LocalMemory {
   return Array.isArray(memory) ? (memory.slice() as LocalMemory) : memory;
 }

@@ -3,20 +3,24 @@ import { DatError } from '../../support/errors.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
 import { AddressHandle, SharedDestination } from './address-handle.js';
 
-/** Anyone can send a datagram and get a reply, so only this many handles are kept. */
-const KEPT = 256;
+/**
+ * Any host can send a datagram that gets a reply, so the cache is bounded. The oldest is evicted.
+ */
+const MAX_CACHED = 256;
 
-/** The address handles that an endpoint makes by itself, for sends that name a peer. */
-export class Destinations {
+/**
+ * Caches the address handles for sends that are given a peer object instead of an `AddressHandle`.
+ */
+export class DestinationCache {
   private readonly byPeer = new Map<DatagramPeer, SharedDestination>();
 
   constructor(private readonly zone: ProtectionZone) {}
 
   /**
-   * `copy` is `readPeer(to)`. The result is open until the next call. A send that is posted by then
-   * keeps it open.
+   * Returns the destination for `to`. `copy` is `readPeer(to)`. The next call may evict the result,
+   * so a send must have taken its reference by then.
    */
-  of(to: AddressHandle | DatagramPeer, copy: DatagramPeer): SharedDestination | undefined {
+  get(to: AddressHandle | DatagramPeer, copy: DatagramPeer): SharedDestination | undefined {
     if (to instanceof AddressHandle) {
       to.checkOpen();
       if (to.zone === this.zone) return to.destination;
@@ -28,25 +32,25 @@ export class Destinations {
   }
 
   clear(): void {
-    for (const peer of this.byPeer.keys()) this.forget(peer);
+    for (const peer of this.byPeer.keys()) this.evict(peer);
   }
 
   private add(peer: DatagramPeer, copy: DatagramPeer): SharedDestination {
     const made = new SharedDestination(this.zone, copy);
-    this.forget(peer);
+    this.evict(peer);
     const [oldest] = this.byPeer.keys();
-    if (this.byPeer.size === KEPT) this.forget(oldest);
+    if (this.byPeer.size === MAX_CACHED) this.evict(oldest);
     this.byPeer.set(peer, made);
     return made;
   }
 
-  private forget(peer: DatagramPeer): void {
+  private evict(peer: DatagramPeer): void {
     this.byPeer.get(peer)?.use(-1);
     this.byPeer.delete(peer);
   }
 }
 
-/** The caller's object may have been changed since it was last seen. */
+/** The cache is keyed by the application's peer objects, whose fields may have been changed. */
 function isSame(a: DatagramPeer, b: DatagramPeer): boolean {
   return (
     a.address === b.address && a.queuePair === b.queuePair && a.qkey === b.qkey && a.path === b.path

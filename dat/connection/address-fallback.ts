@@ -2,17 +2,21 @@
 import { Timer } from '../../runtime/timers.js';
 import type { ConnectionEnd } from '../../support/connection-end.js';
 
-/** How long a silent address holds up the others at first. It doubles each time that one does. */
+/**
+ * How long an address gets to answer before the next is tried. The time doubles after each skip.
+ */
 const FIRST_WAIT_MS = 250;
 
-export interface Dialer {
-  /** Starts an attempt, in place of any earlier one. */
-  dial(address: string): void;
-  /** Whether nothing at all has answered the attempt yet. A server may be slow to accept. */
+export interface Connector {
+  /** Starts an attempt, and abandons any earlier one. */
+  connectTo(address: string): void;
+  /**
+   * Whether the peer's host has not responded at all. False if its server is only slow to accept.
+   */
   isUnanswered(): boolean;
 }
 
-/** What became of each address that was tried. */
+/** Collects why each address failed, for one error message. */
 export class AddressFailures {
   private readonly ends = new Map<string, ConnectionEnd>();
 
@@ -20,18 +24,21 @@ export class AddressFailures {
     this.ends.set(address, end);
   }
 
-  /** An end like `base` that names every address. The default is the first that a host gave. */
+  /**
+   * Returns `base`, with a `detail` that lists every address. The default `base` is the first
+   * rejection by a host, or else the first failure.
+   */
   summary(base?: ConnectionEnd): ConnectionEnd {
     const ends = [...this.ends.values()];
     const detail = [...this.ends]
       .map(([address, end]) => `at ${address}, ${end.detail}`)
       .join('; ');
-    const refusal = ends.find(({ reason }) => reason === 'non-peer-rejected');
-    return { ...(base ?? refusal ?? ends[0]), detail };
+    const rejection = ends.find(({ reason }) => reason === 'non-peer-rejected');
+    return { ...(base ?? rejection ?? ends[0]), detail };
   }
 }
 
-export class Dial {
+export class AddressFallback {
   private readonly failures = new AddressFailures();
   private address = '';
   private waitMs = FIRST_WAIT_MS;
@@ -39,17 +46,22 @@ export class Dial {
 
   constructor(
     private readonly untried: string[],
-    private readonly dialer: Dialer,
+    private readonly connector: Connector,
   ) {}
 
+  /** Starts an attempt at the next address. */
   next(): void {
     this.stop();
     this.address = this.untried.shift() as string;
-    if (this.untried.length > 0) this.timer = Timer.after(this.waitMs, () => this.skipIfSilent());
-    this.dialer.dial(this.address);
+    if (this.untried.length > 0)
+      this.timer = Timer.after(this.waitMs, () => this.skipIfUnanswered());
+    this.connector.connectTo(this.address);
   }
 
-  /** Notes the end of an attempt. Returns the end of them all, or nothing if `next` is to follow. */
+  /**
+   * Records a failed attempt. Returns the overall end, or `undefined` if the caller is to call
+   * `next`.
+   */
   failed(end: ConnectionEnd): ConnectionEnd | undefined {
     const isFinal = end.reason === 'peer-rejected' || end.reason === 'disconnected';
     if (isFinal) return this.giveUp(end);
@@ -58,7 +70,7 @@ export class Dial {
     return this.untried.length > 0 ? undefined : this.failures.summary();
   }
 
-  /** Returns `end`, with each address that was tried. */
+  /** Stops trying. Returns `end`, with a `detail` that lists every address. */
   giveUp(end: ConnectionEnd): ConnectionEnd {
     this.stop();
     this.failures.add(this.address, end);
@@ -69,10 +81,10 @@ export class Dial {
     this.timer?.cancel();
   }
 
-  /** The address may only be far away, so it gets another turn after the others. */
-  private skipIfSilent(): void {
+  /** The address may only be far away, so it is tried again after the others. */
+  private skipIfUnanswered(): void {
     const { address } = this;
-    if (!this.dialer.isUnanswered() || address !== this.address) return;
+    if (!this.connector.isUnanswered() || address !== this.address) return;
     this.failures.add(this.address, { reason: 'timed-out', detail: 'no answer came' });
     this.untried.push(this.address);
     this.waitMs *= 2;
