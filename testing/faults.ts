@@ -27,6 +27,6 @@ export function injectFault(adapter: InterfaceAdapter, fault: DeviceChange): voi
 /** Breaks one connection, on any adapter, as a transport error would. Its events follow shortly. */
 export function breakEndpoint(endpoint: Endpoint): void {
   if (!(endpoint instanceof Endpoint)) throw invalidParameter('endpoint', 'an endpoint', endpoint);
-  endpoint.connection.expect('breakEndpoint', 'connected', 'disconnect-pending');
+  endpoint.connection.expectState('breakEndpoint', 'connected', 'disconnect-pending');
   endpoint.connection.ended({ reason: 'broken', detail: 'a test broke it on purpose' });
 }

@@ -10,13 +10,13 @@ export type Capability = {
 
 export type Script = (side: Side) => unknown;
 
-/** One behaviour. Its two ends may run in different processes, so they share no variable. */
+/** One behaviour. Its two sides may run in different processes, so they share no variable. */
 export interface Case {
   readonly name: string;
   readonly needs?: readonly Capability[];
   readonly client: Script;
   readonly server?: Script;
-  /** The server ends by killing its process, so it gets one of its own. */
+  /** The server script kills its own process, so it runs in a new one. */
   readonly serverDies?: boolean;
 }
 

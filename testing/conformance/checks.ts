@@ -1,4 +1,4 @@
-/** What many cases do and assert. */
+/** Assertions and steps that many cases share. */
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type * as dat from '../../dat/index.js';
@@ -12,7 +12,7 @@ export const INVALID_PARAMETER = { code: 'DAT_INVALID_PARAMETER' };
 export const TIMED_OUT = { code: 'DAT_TIMEOUT_EXPIRED' };
 export const FLUSHED = { code: 'DAT_DTO_ERR_FLUSHED', status: 'flushed' };
 
-/** Around the edges of inline data, pages, packets and frames. */
+/** Sizes around the boundaries of inline data, pages, packets and frames. */
 export const SIZES = [0, 1, 3, 8, 81, 129, 1025, 4095, 4096, 4097, 65_535, 65_537, 3 * 2 ** 20 + 5];
 
 export const READ_WRITE = { access: ['remote-read', 'remote-write'] } as const;
@@ -118,7 +118,7 @@ export async function until(ia: dat.InterfaceAdapter, condition: () => boolean):
   }
 }
 
-/** Keeps this thread from its event loop, and so from all progress. */
+/** Blocks this thread, and so its event loop and its progress engine. */
 export function block(milliseconds: number): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
 }
@@ -134,7 +134,7 @@ export function beforeArming(ia: dat.InterfaceAdapter, action: () => void): Prom
       action();
       resolve();
     };
-    // A busy engine never arms.
+    // In 'busy' mode the engine never arms the device.
     const timer = setTimeout(act, QUIET_MS);
     device.arm = () => {
       act();
@@ -174,8 +174,8 @@ export async function settleWrites(
   if (!ep.attributes.placesOnCompletion) await ep.read(scratch.slice(0, 1), remote);
 }
 
-/** Asserts that the peer refuses a write, read or atomic, which ends the connection. */
-export async function expectRefusal(
+/** Asserts that a write, read or atomic meets a remote access error, which ends the connection. */
+export async function expectAccessError(
   ep: dat.Endpoint,
   operation: Promise<dat.CompletionEvent>,
 ): Promise<void> {
@@ -184,7 +184,8 @@ export async function expectRefusal(
     assert.equal(await ep.closed, 'broken');
     return;
   }
-  // Here a write completes before the peer has judged it, and the peer need not say why it left.
+  // As on iWARP: a write completes before the peer has checked it, and the peer may close the
+  // connection without reporting why.
   await operation.then(
     (event) => assert.equal(event.operation, 'write'),
     (error: unknown) => assert.match(String((error as DatError).status), /^(remote-|flushed)/),
@@ -192,13 +193,13 @@ export async function expectRefusal(
   await expectEnd(ep);
 }
 
-/** For the end that did not cause a fault: a device need not tell it more than that it is over. */
+/** For the side that did not cause a fault: a device may report either reason to it. */
 export async function expectEnd(ep: dat.Endpoint): Promise<void> {
   assert.match(await ep.closed, /^(broken|disconnected)$/);
   assert.equal(ep.state, 'disconnected');
 }
 
-/** Whether a promise is still unsettled after a quiet spell. */
+/** Whether a promise is still unsettled after `QUIET_MS`. */
 export function isPending(promise: Promise<unknown>): Promise<boolean> {
   return Promise.race([promise.then(() => false), sleep(QUIET_MS, true)]);
 }

@@ -1,4 +1,4 @@
-/** Scripts for an end that only plays along. */
+/** Scripts for the passive side of a case, which only supplies or takes data. */
 import type { Script } from './case.js';
 import {
   assertPattern,
@@ -14,8 +14,8 @@ import {
 export const offering =
   (size: number): Script =>
   async (side) => {
-    await side.join();
-    side.tellRemote(side.filled(size, 1, READ_WRITE).remote());
+    await side.establish();
+    side.oobSendRemote(side.filled(size, 1, READ_WRITE).remote());
   };
 
 /** Expects the slots of `pattern(8 * count, 1)` as messages. */
@@ -25,20 +25,20 @@ export const receiving =
     const { ep, evd } = side.posting({ maxReceives: count });
     const memory = side.zeros(8 * count);
     postSlots(ep, memory);
-    await side.join(ep);
+    await side.establish(ep);
     await expectEvents(evd, numbered('receive success', count));
     assertPattern(memory.bytes, 1);
   };
 
-/** Sends the slots of a pattern of seed 1 in batches, each after a meeting. */
+/** Sends the slots of a pattern of seed 1 in batches, each after a barrier. */
 export const sending =
   (...batches: number[]): Script =>
   async (side) => {
-    const ep = await side.join();
+    const ep = await side.establish();
     const memory = side.filled(8 * batches.reduce((sum, count) => sum + count), 1);
     let next = 0;
     for (const count of batches) {
-      await side.meet();
+      await side.barrier();
       await Promise.all(range(count).map(() => ep.send(slot(memory, next++))));
     }
   };

@@ -1,9 +1,9 @@
-/** The place where the servers' ends run: this thread, a worker thread or a child process. */
+/** Where the server sides of the cases run: this thread, a worker thread or a child process. */
 import { fork } from 'node:child_process';
 import { inspect } from 'node:util';
 import { Worker } from 'node:worker_threads';
 import { releaseOnExit } from '../../dat/index.js';
-import { type Order, type Reply, serve } from './server.js';
+import { type Command, type Reply, serve } from './server.js';
 
 export type PeerPlacement = 'thread' | 'worker' | 'process';
 
@@ -12,7 +12,7 @@ export const PLACEMENTS: readonly PeerPlacement[] = ['thread', 'worker', 'proces
 export type PeerEvent = Reply | { readonly type: 'exit'; readonly cause: string };
 
 interface Host {
-  send(order: Order): void;
+  send(command: Command): void;
   end(): Promise<unknown>;
 }
 
@@ -21,14 +21,14 @@ type StartHost = (emit: (event: PeerEvent) => void, preload: string[]) => Host;
 const MAIN = new URL('./server-main.js', import.meta.url);
 
 const inThread: StartHost = (emit) => {
-  // Values are cloned and late here too, so that a case cannot come to depend on anything else.
+  // Messages are cloned and asynchronous, as between processes, so cases behave alike everywhere.
   const later = <T>(to: (message: T) => void, message: T): void =>
     void setImmediate(to, structuredClone(message));
-  const obey = serve((reply) => later(emit, reply));
+  const handle = serve((reply) => later(emit, reply));
   return {
-    send: (order) => later(obey, order),
+    send: (command) => later(handle, command),
     end() {
-      obey({ type: 'stop' });
+      handle({ type: 'stop' });
       return Promise.resolve();
     },
   };
@@ -41,13 +41,13 @@ const inWorker: StartHost = (emit, preload) => {
   worker.on('exit', (code) => emit({ type: 'exit', cause: `exit code ${code}` }));
   const exited = new Promise((resolve) => worker.once('exit', resolve));
   return {
-    send: (order) => worker.postMessage(order),
+    send: (command) => worker.postMessage(command),
     end() {
-      // A worker is safe to end only once its adapter is closed, unless it is past answering.
-      worker.postMessage({ type: 'stop' } satisfies Order);
+      // Let the worker close its adapter and exit. Terminate it only if it no longer responds.
+      worker.postMessage({ type: 'stop' } satisfies Command);
       worker.postMessage('exit');
-      const patience = setTimeout(() => void worker.terminate(), 5000);
-      return exited.finally(() => clearTimeout(patience));
+      const killTimer = setTimeout(() => void worker.terminate(), 5000);
+      return exited.finally(() => clearTimeout(killTimer));
     },
   };
 };
@@ -59,7 +59,7 @@ const inProcess: StartHost = (emit, preload) => {
   const exited = new Promise((resolve) => child.once('close', resolve));
   return {
     // A send can fail only because the child has gone, which is reported anyway.
-    send: (order) => child.send(order, () => undefined),
+    send: (command) => child.send(command, () => undefined),
     end() {
       child.kill('SIGKILL');
       return exited;
@@ -91,8 +91,8 @@ export class Peer {
     });
   }
 
-  send(order: Order): void {
-    this.host.send(order);
+  send(command: Command): void {
+    this.host.send(command);
   }
 
   async end(): Promise<void> {

@@ -9,7 +9,7 @@ import {
 } from '../../support/arguments.js';
 import type { Case } from './case.js';
 import { CASES } from './cases/index.js';
-import { type AdapterChoice, End } from './end.js';
+import { type AdapterChoice, SideRunner } from './side-runner.js';
 import { Peer, type PeerPlacement, PLACEMENTS } from './peer.js';
 
 export interface ConformanceOptions {
@@ -28,7 +28,7 @@ export interface ConformanceOptions {
 export interface ConformanceResult {
   readonly name: string;
   readonly outcome: 'passed' | 'failed' | 'skipped';
-  /** What went wrong, or which attributes say that the adapter lacks what the case needs. */
+  /** What went wrong, or for a skip the attributes that the case needs and the adapter lacks. */
   readonly reason?: string;
 }
 
@@ -36,8 +36,8 @@ export interface ConformanceResult {
 export const conformanceCases: readonly string[] = Object.freeze(CASES.map(({ name }) => name));
 
 const DEFAULT_TIMEOUT_MS = 60_000;
-/** How long ends that have been stopped get to say what they were waiting for. */
-const LAST_WORDS_MS = 500;
+/** After a failure, how long the stopped scripts get to report what they were waiting for. */
+const STOP_GRACE_MS = 500;
 
 /** Runs the cases one by one, and yields each result as it comes. A failure does not throw. */
 export async function* runConformance(
@@ -98,7 +98,7 @@ function checkUrl(module: URL | string): string {
   throw invalidParameter('preload', "a URL, such as new URL('./x.js', import.meta.url)", module);
 }
 
-/** Resolves with what went wrong, if anything did: the first cause, then what followed from it. */
+/** Resolves with `undefined` if the case passed, or else with its failures, the earliest first. */
 async function runCase(
   test: Case,
   adapter: AdapterChoice,
@@ -108,23 +108,26 @@ async function runCase(
   const failures: string[] = [];
   let interrupt: () => void;
   const interrupted = new Promise<void>((resolve) => (interrupt = resolve));
-  const note = (failure: string | undefined): void => {
+  const recordFailure = (failure: string | undefined): void => {
     if (failure === undefined) return;
     failures.push(failure);
     interrupt();
   };
 
-  const client = new End((value) => peer?.send({ type: 'tell', value }));
+  const client = new SideRunner((value) => peer?.send({ type: 'oob', value }));
   const server = peer && runServer(test, adapter, peer, client);
-  const ended = Promise.all([client.run(test, 'client', adapter).then(note), server?.then(note)]);
-  const deadline = setTimeout(note, timeout, `The case took more than ${timeout} ms`);
+  const ended = Promise.all([
+    client.run(test, 'client', adapter).then(recordFailure),
+    server?.then(recordFailure),
+  ]);
+  const deadline = setTimeout(recordFailure, timeout, `The case took more than ${timeout} ms`);
   await Promise.race([ended, interrupted]);
   clearTimeout(deadline);
   if (failures.length === 0) return undefined;
 
   peer?.send({ type: 'stop' });
   client.stop();
-  await Promise.race([ended, sleep(LAST_WORDS_MS)]);
+  await Promise.race([ended, sleep(STOP_GRACE_MS)]);
   return failures.join('\n');
 }
 
@@ -132,11 +135,11 @@ function runServer(
   test: Case,
   adapter: AdapterChoice,
   peer: Peer,
-  client: End,
+  client: SideRunner,
 ): Promise<string | undefined> {
   return new Promise((resolve) => {
     peer.onEvent = (event) => {
-      if (event.type === 'tell') client.deliver(event.value);
+      if (event.type === 'oob') client.deliver(event.value);
       if (event.type === 'done') resolve(event.failure);
       if (event.type !== 'exit') return;
       const planned = test.serverDies === true && event.cause === 'SIGKILL';

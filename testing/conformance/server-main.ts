@@ -5,13 +5,13 @@ import { serve } from './server.js';
 for (const module of process.argv.slice(2)) await import(module);
 
 if (parentPort === null) {
-  const obey = serve((reply) => process.send?.(reply));
-  process.on('message', obey).on('disconnect', () => process.exit());
+  const handle = serve((reply) => process.send?.(reply));
+  process.on('message', handle).on('disconnect', () => process.exit());
 } else {
   const port = parentPort;
-  const obey = serve((reply) => port.postMessage(reply));
-  port.on('message', (order: Parameters<typeof obey>[0] | 'exit') => {
-    if (order === 'exit') process.exit();
-    obey(order);
+  const handle = serve((reply) => port.postMessage(reply));
+  port.on('message', (command: Parameters<typeof handle>[0] | 'exit') => {
+    if (command === 'exit') process.exit();
+    handle(command);
   });
 }

@@ -1,30 +1,30 @@
-/** Runs the server's end of each case that the runner asks for. */
+/** Runs the server side of each case that the runner asks for. */
 import { CASES } from './cases/index.js';
-import { type AdapterChoice, End } from './end.js';
+import { type AdapterChoice, SideRunner } from './side-runner.js';
 
-export type Order =
+export type Command =
   | { readonly type: 'start'; readonly name: string; readonly adapter: AdapterChoice }
-  | { readonly type: 'tell'; readonly value: unknown }
+  | { readonly type: 'oob'; readonly value: unknown }
   | { readonly type: 'stop' };
 
 export type Reply =
   | { readonly type: 'ready' }
-  | { readonly type: 'tell'; readonly value: unknown }
+  | { readonly type: 'oob'; readonly value: unknown }
   | { readonly type: 'done'; readonly failure: string | undefined };
 
-/** Returns what to call with each order. */
-export function serve(reply: (message: Reply) => void): (order: Order) => void {
-  let end: End | undefined;
+/** Returns the handler for the runner's commands. */
+export function serve(reply: (message: Reply) => void): (command: Command) => void {
+  let runner: SideRunner | undefined;
   reply({ type: 'ready' });
-  return (order) => {
-    if (order.type === 'tell') end?.deliver(order.value);
-    else if (order.type === 'stop') end?.stop();
+  return (command) => {
+    if (command.type === 'oob') runner?.deliver(command.value);
+    else if (command.type === 'stop') runner?.stop();
     else {
-      const test = CASES.find(({ name }) => name === order.name);
-      if (test === undefined) throw new Error(`There is no case called ${order.name}`);
-      end = new End((value) => reply({ type: 'tell', value }));
-      void end
-        .run(test, 'server', order.adapter)
+      const test = CASES.find(({ name }) => name === command.name);
+      if (test === undefined) throw new Error(`There is no case called ${command.name}`);
+      runner = new SideRunner((value) => reply({ type: 'oob', value }));
+      void runner
+        .run(test, 'server', command.adapter)
         .then((failure) => reply({ type: 'done', failure }));
     }
   };

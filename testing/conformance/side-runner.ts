@@ -1,30 +1,30 @@
-/** Runs one end of a case, wherever that end lives. */
+/** Runs the client's or the server's script of a case, in whichever thread or process it is in. */
 import { inspect } from 'node:util';
 import { type AdapterOptions, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
 import type { Case } from './case.js';
-import { type Line, type Role, Side } from './side.js';
+import { type OutOfBand, type Role, Side } from './side.js';
 
 export interface AdapterChoice {
   readonly name: string | undefined;
   readonly options: AdapterOptions;
 }
 
-export class End implements Line {
-  private readonly unheard: unknown[] = [];
-  private hearer: { resolve(value: unknown): void; reject(error: Error): void } | undefined;
+export class SideRunner implements OutOfBand {
+  private readonly received: unknown[] = [];
+  private waiter: { resolve(value: unknown): void; reject(error: Error): void } | undefined;
   private ia: InterfaceAdapter | undefined;
-  private stopped = false;
+  private isStopped = false;
 
-  constructor(readonly tell: (value: unknown) => void) {}
+  constructor(readonly send: (value: unknown) => void) {}
 
-  /** Resolves with what went wrong, as text, if anything did. */
+  /** Resolves with a description of the failure, or with `undefined` if the script passed. */
   async run(test: Case, role: Role, adapter: AdapterChoice): Promise<string | undefined> {
     try {
       this.ia = openAdapter(adapter.name, adapter.options);
       const side = new Side(role, this.ia, this);
       await test[role]?.(side);
-      // Closing sooner would disturb what the other end is still checking.
-      if (test.server !== undefined && !test.serverDies) await side.meet();
+      // Closing sooner would disturb what the other side is still checking.
+      if (test.server !== undefined && !test.serverDies) await side.barrier();
       side.closeAll();
       return undefined;
     } catch (error) {
@@ -32,26 +32,26 @@ export class End implements Line {
     }
   }
 
-  /** Takes a value that the other end has told. */
+  /** Called with each value that the other side has sent out of band. */
   deliver(value: unknown): void {
-    if (this.hearer === undefined) this.unheard.push(value);
-    else this.hearer.resolve(value);
-    this.hearer = undefined;
+    if (this.waiter === undefined) this.received.push(value);
+    else this.waiter.resolve(value);
+    this.waiter = undefined;
   }
 
-  hear(): Promise<unknown> {
-    if (this.unheard.length > 0) return Promise.resolve(this.unheard.shift());
+  receive(): Promise<unknown> {
+    if (this.received.length > 0) return Promise.resolve(this.received.shift());
     return new Promise((resolve, reject) => {
-      this.hearer = { resolve, reject };
-      if (this.stopped) this.stop();
+      this.waiter = { resolve, reject };
+      if (this.isStopped) this.stop();
     });
   }
 
-  /** Releases the adapter, and so fails whatever the script is waiting for. */
+  /** Closes the adapter, which fails whatever the script is waiting for. */
   stop(): void {
-    this.stopped = true;
-    this.hearer?.reject(new Error('It was stopped while it waited for the other end'));
-    this.hearer = undefined;
+    this.isStopped = true;
+    this.waiter?.reject(new Error('It was stopped while it waited for the other end'));
+    this.waiter = undefined;
     this.ia?.close();
   }
 }

@@ -1,4 +1,4 @@
-/** One end of a running case: its adapter, what it has opened, and its line to the other end. */
+/** The client or the server of a running case: its adapter, its objects and its out-of-band channel. */
 import assert from 'node:assert/strict';
 import { firstValueFrom } from 'rxjs';
 import { CHILD_KINDS } from '../../dat/adapter/resource.js';
@@ -8,10 +8,13 @@ import { pattern } from './checks.js';
 
 export type Role = 'client' | 'server';
 
-/** Carries values that can be cloned, in order, apart from the adapter under test. */
-export interface Line {
-  tell(value: unknown): void;
-  hear(): Promise<unknown>;
+/**
+ * The out-of-band channel between the two sides. It carries cloneable values, in order, and does
+ * not use the adapter under test.
+ */
+export interface OutOfBand {
+  send(value: unknown): void;
+  receive(): Promise<unknown>;
 }
 
 export interface Target {
@@ -19,7 +22,7 @@ export interface Target {
   readonly port: number;
 }
 
-const MEETING = 'meeting';
+const BARRIER = 'barrier';
 
 export class Side {
   readonly pz: dat.ProtectionZone;
@@ -28,12 +31,14 @@ export class Side {
   constructor(
     readonly role: Role,
     readonly ia: dat.InterfaceAdapter,
-    private readonly line: Line,
+    private readonly oob: OutOfBand,
   ) {
     this.pz = this.own(ia.createProtectionZone());
   }
 
-  /** Has the object closed after the case. Whatever else is open then is a leak. */
+  /**
+   * Registers an object to be closed after the case. Any other that is still open then is a leak.
+   */
   own<T extends dat.Resource>(resource: T): T {
     this.owned.push(resource);
     return resource;
@@ -69,36 +74,37 @@ export class Side {
     return region;
   }
 
-  tell(value: unknown): void {
-    this.line.tell(value);
+  /** Sends a value to the other side, out of band. */
+  oobSend(value: unknown): void {
+    this.oob.send(value);
   }
 
-  hear<T>(): Promise<T> {
-    return this.line.hear() as Promise<T>;
+  oobReceive<T>(): Promise<T> {
+    return this.oob.receive() as Promise<T>;
   }
 
-  /** Waits until the other end has come to its matching call. */
-  async meet(): Promise<void> {
-    this.tell(MEETING);
-    assert.equal(await this.hear(), MEETING, 'The two ends of the case are out of step');
+  /** Waits until the other side has reached its matching call. */
+  async barrier(): Promise<void> {
+    this.oobSend(BARRIER);
+    assert.equal(await this.oobReceive(), BARRIER, 'The two ends of the case are out of step');
   }
 
-  tellRemote(remote: RemoteSegment): void {
-    this.tell(remote.encode());
+  oobSendRemote(remote: RemoteSegment): void {
+    this.oobSend(remote.encode());
   }
 
-  async hearRemote(): Promise<RemoteSegment> {
-    return RemoteSegment.decode(await this.hear<Uint8Array>());
+  async oobReceiveRemote(): Promise<RemoteSegment> {
+    return RemoteSegment.decode(await this.oobReceive<Uint8Array>());
   }
 
-  /** Listens, and tells the other end where. */
+  /** Listens, and sends the address to the other side. */
   listen(options?: dat.ListenOptions): dat.ServicePoint {
     const point = this.own(this.ia.listen(options));
-    this.tell({ host: point.address, port: point.port } satisfies Target);
+    this.oobSend({ host: point.address, port: point.port } satisfies Target);
     return point;
   }
 
-  /** Listens for one request, which the other end makes with `connect`. */
+  /** Listens for one request, which the other side makes with `connect`. */
   async request(options?: dat.ListenOptions): Promise<dat.ConnectionRequest> {
     return firstValueFrom(this.listen(options).requests$);
   }
@@ -107,15 +113,15 @@ export class Side {
     ep: dat.Endpoint,
     options?: Omit<dat.ConnectOptions, keyof Target>,
   ): Promise<dat.EstablishedEvent> {
-    return ep.connect({ ...(await this.hear<Target>()), ...options });
+    return ep.connect({ ...(await this.oobReceive<Target>()), ...options });
   }
 
-  /** Connects an endpoint with the one that the other end gives to its matching call. */
-  async join(ep = this.endpoint()): Promise<dat.Endpoint> {
+  /** Connects an endpoint to the one that the other side passes to its matching call. */
+  async establish(ep = this.endpoint()): Promise<dat.Endpoint> {
     if (this.role === 'client') await this.connect(ep);
     else await (await this.request()).accept(ep);
     // Many cases have the server send first, which races with an iWARP client's handshake.
-    if (this.ia.attributes.transport === 'iwarp') await this.meet();
+    if (this.ia.attributes.transport === 'iwarp') await this.barrier();
     return ep;
   }
 

@@ -5,7 +5,7 @@ import {
   assertZeros,
   expectEnd,
   expectEvents,
-  expectRefusal,
+  expectAccessError,
   INVALID_PARAMETER,
   range,
   READ_WRITE,
@@ -19,15 +19,15 @@ const wordsOf = ({ bytes }: LocalMemoryRegion): bigint[] => [
   ...new BigUint64Array(bytes.slice().buffer),
 ];
 
-/** Offers the middle one of three words, and checks what becomes of them all. */
+/** Opens the middle of three words to atomics, and checks its final value and its neighbours. */
 const holding =
   (before: bigint, after: bigint, connections = 1): Script =>
   async (side) => {
-    for (let count = 0; count < connections; count++) await side.join();
+    for (let count = 0; count < connections; count++) await side.establish();
     const memory = side.zeros(24, { access: ['remote-atomic'] });
     memory.bytes.set(new Uint8Array(BigUint64Array.of(before).buffer), 8);
-    side.tellRemote(memory.remote(8));
-    await side.meet();
+    side.oobSendRemote(memory.remote(8));
+    await side.barrier();
     assert.deepEqual(wordsOf(memory), [0n, after, 0n]);
   };
 
@@ -36,14 +36,15 @@ export const atomics: Case[] = [
     name: 'fetch-add gives the old value, carries and wraps in 64 bits',
     needs: ['atomics'],
     async client(side) {
-      const ep = await side.join();
-      const [result, remote] = [side.zeros(8), await side.hearRemote()];
+      const ep = await side.establish();
+      const result = side.zeros(8);
+      const remote = await side.oobReceiveRemote();
       await assert.rejects(ep.fetchAdd(result, remote.slice(4), 1), INVALID_PARAMETER);
       assert.equal((await ep.fetchAdd(result, remote, 0xffff_ffff)).value, WIDE);
       assert.equal((await ep.fetchAdd(result, remote, -1)).value, WIDE + 0xffff_ffffn);
       assert.equal((await ep.fetchAdd(result, remote, 2n ** 63n)).value, WIDE + 0xffff_fffen);
       assert.equal(ep.counters().atomics, 3);
-      await side.meet();
+      await side.barrier();
     },
     server: holding(WIDE, WIDE + 0xffff_fffen - 2n ** 63n),
   },
@@ -52,8 +53,9 @@ export const atomics: Case[] = [
     needs: ['atomics'],
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
-      const [results, remote] = [side.zeros(24), await side.hearRemote()];
+      await side.establish(ep);
+      const results = side.zeros(24);
+      const remote = await side.oobReceiveRemote();
       ep.postCompareSwap(slot(results, 0), remote, WIDE ^ (1n << 40n), 1);
       ep.postCompareSwap(slot(results, 1), remote, WIDE, 2);
       ep.postFetchAdd(slot(results, 2), remote, 1);
@@ -64,7 +66,7 @@ export const atomics: Case[] = [
       ]);
       assert.deepEqual(wordsOf(results), [WIDE, WIDE, 2n]);
       assert.equal((await ep.compareSwap(slot(results, 0), remote, 3, WIDE + 1n)).value, 3n);
-      await side.meet();
+      await side.barrier();
     },
     server: holding(WIDE, WIDE + 1n),
   },
@@ -72,8 +74,9 @@ export const atomics: Case[] = [
     name: 'adds from several connections at once each see a different value',
     needs: ['atomics'],
     async client(side) {
-      const endpoints = [await side.join(), await side.join(), await side.join()];
-      const [results, remote] = [side.zeros(3 * ADDS * 8), await side.hearRemote()];
+      const endpoints = [await side.establish(), await side.establish(), await side.establish()];
+      const results = side.zeros(3 * ADDS * 8);
+      const remote = await side.oobReceiveRemote();
       await Promise.all(
         range(3 * ADDS).map((n) => endpoints[n % 3].fetchAdd(slot(results, n), remote, 1)),
       );
@@ -83,7 +86,7 @@ export const atomics: Case[] = [
           .sort((a, b) => a - b),
         range(3 * ADDS),
       );
-      await side.meet();
+      await side.barrier();
     },
     server: holding(0n, BigInt(3 * ADDS), 3),
   },
@@ -91,13 +94,13 @@ export const atomics: Case[] = [
     name: 'the rights to read and write do not allow them',
     needs: ['atomics'],
     async client(side) {
-      const ep = await side.join();
-      await expectRefusal(ep, ep.fetchAdd(side.zeros(8), await side.hearRemote(), 1));
+      const ep = await side.establish();
+      await expectAccessError(ep, ep.fetchAdd(side.zeros(8), await side.oobReceiveRemote(), 1));
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.zeros(8, READ_WRITE);
-      side.tellRemote(memory.remote());
+      side.oobSendRemote(memory.remote());
       await expectEnd(ep);
       assertZeros(memory.bytes);
     },

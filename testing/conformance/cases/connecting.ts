@@ -26,7 +26,7 @@ import type { Side, Target } from '../side.js';
 
 type Call = 'connect' | 'accept' | 'reject';
 
-/** None, a few bytes that end in a zero, and as many as fit. */
+/** Private data to try: none, a few bytes that end in a zero, and the most that `call` allows. */
 function samples({ ia }: Side, call: Call): Uint8Array[] {
   const most = ia.attributes.maxPrivateData[call];
   return [new Uint8Array(0), Uint8Array.of(1, 2, 3, call.length, 0), pattern(most, call.length)];
@@ -53,8 +53,8 @@ export const connecting: Case[] = [
       const connection = side.dispatcher({ streams: ['connection'] });
       const ep = side.endpoint({ connection });
       const states = recordStates(ep);
-      await side.join(ep);
-      await side.meet();
+      await side.establish(ep);
+      await side.barrier();
       if (side.role === 'client') assert.equal(await ep.disconnect(), 'disconnected');
       const [up, down] = await expectEvents(connection, ['established', 'disconnected']);
       assert.ok(up.endpoint === ep && down.endpoint === ep);
@@ -71,16 +71,16 @@ export const connecting: Case[] = [
   {
     name: 'the ends agree on their addresses and their link',
     ...onBothSides(async (side) => {
-      const { local, remote, link } = await side.join();
+      const { local, remote, link } = await side.establish();
       assert.ok(local !== undefined && remote !== undefined && link !== undefined);
-      side.tell({ local: remote, remote: local, link });
-      assert.deepEqual(await side.hear(), { local, remote, link });
+      side.oobSend({ local: remote, remote: local, link });
+      assert.deepEqual(await side.oobReceive(), { local, remote, link });
     }),
   },
   {
     name: 'with no host it connects to this one',
     async client(side) {
-      const { port } = await side.hear<Target>();
+      const { port } = await side.oobReceive<Target>();
       await side.endpoint().connect({ port });
     },
     server: async (side) => (await side.request()).accept(side.endpoint()),
@@ -92,15 +92,15 @@ export const connecting: Case[] = [
       const memory = side.zeros(8);
       assert.throws(() => ep.postSend(memory), INVALID_STATE);
       await assert.rejects(ep.disconnect(), INVALID_STATE);
-      const target = await side.hear<Target>();
+      const target = await side.oobReceive<Target>();
       const attempt = ep.connect(target);
       await assert.rejects(ep.send(memory), INVALID_STATE);
       await assert.rejects(ep.connect(target), INVALID_STATE);
-      await side.meet();
+      await side.barrier();
       await attempt;
       await assert.rejects(ep.connect(target), INVALID_STATE);
       assert.throws(() => ep.reset(), INVALID_STATE);
-      await side.meet();
+      await side.barrier();
       const ended = ep.disconnect();
       assert.throws(() => ep.postSend(memory), INVALID_STATE);
       await ended;
@@ -109,9 +109,9 @@ export const connecting: Case[] = [
     },
     async server(side) {
       const request = await side.request();
-      await side.meet();
+      await side.barrier();
       await request.accept(side.endpoint());
-      await side.meet();
+      await side.barrier();
     },
   },
   {
@@ -156,7 +156,7 @@ export const connecting: Case[] = [
     name: 'one byte too much private data is refused, naming the limit, and nothing is lost',
     async client(side) {
       const ep = side.endpoint();
-      const target = await side.hear<Target>();
+      const target = await side.oobReceive<Target>();
       const [options, refusal] = tooMuch(side, 'connect');
       await assert.rejects(ep.connect({ ...target, ...options }), refusal);
       await ep.connect(target);
@@ -193,15 +193,15 @@ export const connecting: Case[] = [
       const ep = side.endpoint({ connection });
       const attempt = side.connect(ep, { timeout: 200 });
       await assert.rejects(attempt, { ...TIMED_OUT, reason: 'timed-out' });
-      await side.meet();
-      await side.meet();
+      await side.barrier();
+      await side.barrier();
       await expectEvents(connection, ['timed-out']);
       await expectQuiet(connection);
     },
     async server(side) {
       const requests = side.dispatcher({ streams: ['connection-request'] });
       const point = side.listen({ requests });
-      await side.meet();
+      await side.barrier();
       point.close();
       // On a slow machine the client may have given up before its request had left.
       const request = requests.dequeue()?.request;
@@ -210,7 +210,7 @@ export const connecting: Case[] = [
         await Promise.allSettled([request.accept(ep)]);
         assert.match(await ep.closed, /^(accept-error|disconnected|broken)$/);
       }
-      await side.meet();
+      await side.barrier();
     },
   },
   {
@@ -221,8 +221,11 @@ export const connecting: Case[] = [
         const ep = side.endpoint({ connection });
         const received = ep.receive(side.zeros(8));
         const control = new AbortController();
-        const attempt = ep.connect({ ...(await side.hear<Target>()), signal: control.signal });
-        await side.meet();
+        const attempt = ep.connect({
+          ...(await side.oobReceive<Target>()),
+          signal: control.signal,
+        });
+        await side.barrier();
         if (way === 'abort') control.abort();
         else if (way === 'close') ep.close();
         else await ep.disconnect();
@@ -230,14 +233,14 @@ export const connecting: Case[] = [
         await assert.rejects(attempt, { code });
         await assert.rejects(received, FLUSHED);
         await expectEvents(connection, ['disconnected']);
-        await side.meet();
+        await side.barrier();
       }
     },
     async server(side) {
       for (let round = 0; round < 3; round++) {
         const request = await side.request();
-        await side.meet();
-        await side.meet();
+        await side.barrier();
+        await side.barrier();
         request.reject();
       }
     },
@@ -255,7 +258,7 @@ export const connecting: Case[] = [
       const memory = side.zeros(32);
       postSlots(ep, memory);
       void (await side.request()).accept(ep);
-      // The messages and the end of the handshake are now found together.
+      // Blocks, so that one poll finds both the messages and the end of the handshake.
       block(QUIET_MS);
       await expectEvents(evd, ['established', ...numbered('receive success', 4)]);
       assertPattern(memory.bytes, 1);
@@ -284,15 +287,15 @@ export const connecting: Case[] = [
     async client(side) {
       const ep = side.endpoint();
       const received = ep.receive(side.zeros(100));
-      await side.join(ep);
+      await side.establish(ep);
       assertPattern((await received).segment.bytes, 2);
     },
-    server: async (side) => (await side.join()).send(side.filled(100, 2)),
+    server: async (side) => (await side.establish()).send(side.filled(100, 2)),
   },
   {
     name: 'many requests at once are each answered, and reach the right peer',
     async client(side) {
-      const target = await side.hear<Target>();
+      const target = await side.oobReceive<Target>();
       const connectAs = async (_: unknown, id: number): Promise<void> => {
         const ep = side.endpoint();
         const received = ep.receive(side.zeros(64));

@@ -27,8 +27,8 @@ function ending(name: string, who: Role[], end: (ep: Endpoint, side: Side) => un
       const evd = side.dispatcher();
       const ep = side.endpoint({ receives: evd, connection: evd });
       postSlots(ep, side.zeros(40));
-      await side.join(ep);
-      await side.meet();
+      await side.establish(ep);
+      await side.barrier();
       if (who.includes(side.role)) await end(ep, side);
       await expectEvents(evd, ['established', ...numbered('receive flushed', 5), 'disconnected']);
       await expectQuiet(evd);
@@ -49,7 +49,7 @@ export const disconnecting: Case[] = [
     name: 'a graceful disconnect delivers all that was posted first',
     async client(side) {
       const evd = side.dispatcher();
-      const ep = await side.join(side.endpoint({ requests: evd, connection: evd }));
+      const ep = await side.establish(side.endpoint({ requests: evd, connection: evd }));
       const memory = side.filled(CHUNKS * CHUNK, 1);
       for (const cookie of range(CHUNKS)) ep.postSend(slot(memory, cookie, CHUNK), { cookie });
       assert.equal(await ep.disconnect(), 'disconnected');
@@ -61,7 +61,7 @@ export const disconnecting: Case[] = [
       const memory = side.zeros(CHUNKS * CHUNK);
       for (const cookie of range(CHUNKS)) ep.postReceive(slot(memory, cookie, CHUNK), { cookie });
       ep.postReceive(side.zeros(8));
-      await side.join(ep);
+      await side.establish(ep);
       const received = numbered('receive success', CHUNKS);
       await expectEvents(evd, ['established', ...received, 'receive flushed', 'disconnected']);
       assertPattern(memory.bytes, 1);
@@ -71,7 +71,7 @@ export const disconnecting: Case[] = [
     name: 'after an abrupt disconnect under traffic no success follows a flush',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
+      await side.establish(ep);
       const memory = side.filled(CHUNKS * CHUNK, 1);
       for (const cookie of range(CHUNKS)) ep.postSend(slot(memory, cookie, CHUNK), { cookie });
       const first = await evd.wait();
@@ -83,7 +83,7 @@ export const disconnecting: Case[] = [
       const { ep, evd } = side.posting();
       const memory = side.zeros(CHUNKS * CHUNK);
       for (const cookie of range(CHUNKS)) ep.postReceive(slot(memory, cookie, CHUNK), { cookie });
-      await side.join(ep);
+      await side.establish(ep);
       await expectEnd(ep);
       const arrived = assertFlushedTail('receive', summarize(await take(evd, CHUNKS)));
       assertPattern(memory.bytes.subarray(0, arrived * CHUNK), 1);
@@ -95,21 +95,21 @@ export const disconnecting: Case[] = [
     needs: ['sendWaitsForReceive'],
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
+      await side.establish(ep);
       const memory = side.zeros(8);
       for (const cookie of range(4)) ep.postSend(memory, { cookie, suppress: cookie % 2 === 0 });
       await assert.rejects(ep.disconnect({ timeout: 50 }), { code: 'DAT_TIMEOUT_EXPIRED' });
       await expectEvents(evd, numbered('send flushed', 4));
       await expectQuiet(evd);
     },
-    server: async (side) => expectEnd(await side.join()),
+    server: async (side) => expectEnd(await side.establish()),
   },
   {
     name: 'work posted afterwards is flushed at once',
     ...onBothSides(async (side) => {
       const { ep, evd } = side.posting();
-      await side.join(ep);
-      await side.meet();
+      await side.establish(ep);
+      await side.barrier();
       await ep.disconnect();
       const memory = side.zeros(8);
       ep.postSend(memory);
@@ -132,13 +132,13 @@ export const disconnecting: Case[] = [
           if (type !== 'established') resolve();
         });
       });
-      await side.join(ep);
+      await side.establish(ep);
       await done;
       assert.deepEqual(seen, ['established', 'disconnected']);
     },
     async server(side) {
       const ep = side.endpoint();
-      await Promise.allSettled([side.join(ep)]);
+      await Promise.allSettled([side.establish(ep)]);
       assert.match(await ep.closed, /^(disconnected|accept-error)$/);
     },
   },
@@ -147,8 +147,8 @@ export const disconnecting: Case[] = [
     async client(side) {
       const { ep, evd } = side.posting();
       const received = ep.receive(side.zeros(8));
-      await side.join(ep);
-      await side.meet();
+      await side.establish(ep);
+      await side.barrier();
       const waited = side.dispatcher().wait();
       const streamed = evd.events$.forEach(() => assert.fail('Nothing was posted'));
       side.ia.close();
@@ -157,8 +157,8 @@ export const disconnecting: Case[] = [
       await streamed;
     },
     async server(side) {
-      const ep = await side.join();
-      await side.meet();
+      const ep = await side.establish();
+      await side.barrier();
       assert.equal(await ep.closed, 'disconnected');
     },
   },
@@ -169,11 +169,11 @@ export const disconnecting: Case[] = [
       const evd = side.dispatcher();
       const ep = side.endpoint({ receives: evd, connection: evd });
       postSlots(ep, side.zeros(24));
-      await side.join(ep);
-      const remote = await side.hearRemote();
+      await side.establish(ep);
+      const remote = await side.oobReceiveRemote();
       const memory = side.filled(CHUNK, 1);
       await ep.write(memory, remote);
-      side.tell('die');
+      side.oobSend('die');
       await assert.rejects(
         async () => {
           for (;;) await ep.write(memory, remote);
@@ -185,15 +185,15 @@ export const disconnecting: Case[] = [
       await expectQuiet(evd);
     },
     async server(side) {
-      await side.join();
-      side.tellRemote(side.zeros(CHUNK, { access: ['remote-write'] }).remote());
-      await side.hear();
+      await side.establish();
+      side.oobSendRemote(side.zeros(CHUNK, { access: ['remote-write'] }).remote());
+      await side.oobReceive();
       process.kill(process.pid, 'SIGKILL');
     },
   },
 ];
 
-/** Returns how many succeeded. */
+/** Asserts that all successes come before all flushes. Returns how many succeeded. */
 function assertFlushedTail(operation: string, summaries: string[]): number {
   const count = summaries.filter((summary) => summary.includes('success')).length;
   assert.deepEqual(summaries, [

@@ -18,7 +18,7 @@ import {
   TIMED_OUT,
   until,
 } from '../checks.js';
-import { receiving, sending } from '../partners.js';
+import { receiving, sending } from '../passive-scripts.js';
 
 const TRAFFIC = 600;
 
@@ -27,7 +27,7 @@ export const dispatchers: Case[] = [
     name: 'resizing up and down under traffic loses and reorders nothing',
     async client(side) {
       const evd = side.dispatcher({ streams: ['dto'], capacity: 1 });
-      const ep = await side.join(side.endpoint({ requests: evd, maxRequests: 32 }));
+      const ep = await side.establish(side.endpoint({ requests: evd, maxRequests: 32 }));
       const memory = side.filled(8 * TRAFFIC, 1);
       let posted = 0;
       for (const index of range(TRAFFIC)) {
@@ -47,7 +47,7 @@ export const dispatchers: Case[] = [
       const ep = side.endpoint({ receives: evd, maxReceives: TRAFFIC });
       const memory = side.zeros(8 * TRAFFIC);
       postSlots(ep, memory);
-      await side.join(ep);
+      await side.establish(ep);
       for (const index of range(TRAFFIC)) {
         if (index % 20 === 0) evd.resize(index % 40 === 0 ? 4000 : TRAFFIC);
         await expectEvents(evd, [`receive success ${index}`]);
@@ -79,7 +79,7 @@ export const dispatchers: Case[] = [
       while (endpoints.length < 8) {
         const ep = side.endpoint({ receives: evd, maxReceives: 64 });
         postSlots(ep, side.zeros(8 * 64));
-        endpoints.push(await side.join(ep));
+        endpoints.push(await side.establish(ep));
       }
       await until(side.ia, () => evd.length === 8 * 64);
       const events = takeAll(evd);
@@ -92,7 +92,7 @@ export const dispatchers: Case[] = [
     },
     async server(side) {
       const memory = side.filled(8 * 64, 1);
-      for (let count = 0; count < 8; count++) await sendSlots(await side.join(), memory);
+      for (let count = 0; count < 8; count++) await sendSlots(await side.establish(), memory);
     },
   },
   {
@@ -108,15 +108,15 @@ export const dispatchers: Case[] = [
     async client(side) {
       const { ep, evd } = side.posting();
       postSlots(ep, side.zeros(32));
-      await side.join(ep);
-      await side.meet();
+      await side.establish(ep);
+      await side.barrier();
       await until(side.ia, () => evd.length === 3);
       await assert.rejects(evd.wait({ threshold: 4, timeout: 1 }), TIMED_OUT);
       await assert.rejects(evd.wait({ threshold: evd.capacity + 1 }), INVALID_PARAMETER);
       const waited = evd.wait({ threshold: 4 });
       await assert.rejects(evd.wait(), INVALID_STATE);
       assert.throws(() => evd.dequeue(), INVALID_STATE);
-      await side.meet();
+      await side.barrier();
       assert.equal((await waited).cookie, 0);
       assert.equal(evd.length, 3);
       assert.deepEqual(evd.counters(), { events: 4, overflows: 0, waits: 2, blockedWaits: 2 });
@@ -130,27 +130,27 @@ export const dispatchers: Case[] = [
       const evd = side.dispatcher({ streams: ['dto'], notify: 'solicited' });
       const ep = side.endpoint({ receives: evd });
       postSlots(ep, side.zeros(24));
-      await side.join(ep);
+      await side.establish(ep);
       const waited = evd.wait();
-      await side.meet();
-      await side.meet();
+      await side.barrier();
+      await side.barrier();
       assert.ok(await isPending(waited));
-      await side.meet();
+      await side.barrier();
       assert.equal((await waited).cookie, 0);
       await expectEvents(evd, ['receive success 1']);
       const flushed = evd.wait();
-      await side.meet();
+      await side.barrier();
       assert.equal((await flushed).status, 'flushed');
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.zeros(8);
-      await side.meet();
+      await side.barrier();
       await ep.send(memory);
-      await side.meet();
-      await side.meet();
+      await side.barrier();
+      await side.barrier();
       await ep.send(memory, { solicited: true });
-      await side.meet();
+      await side.barrier();
       await ep.disconnect();
     },
   },
@@ -158,7 +158,7 @@ export const dispatchers: Case[] = [
     name: 'an unsignalled completion is queued, but wakes nobody',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
+      await side.establish(ep);
       const memory = side.filled(16, 1);
       const waited = evd.wait();
       ep.postSend(slot(memory, 0), { cookie: 0, unsignalled: true });
@@ -174,11 +174,11 @@ export const dispatchers: Case[] = [
     async client(side) {
       const { ep, evd } = side.posting();
       postSlots(ep, side.zeros(16));
-      await side.join(ep);
+      await side.establish(ep);
       const waited = evd.wait();
       evd.waitable = false;
       await assert.rejects(waited, INVALID_STATE);
-      await side.meet();
+      await side.barrier();
       await until(side.ia, () => evd.length === 2);
       await assert.rejects(evd.wait(), INVALID_STATE);
       assert.equal(evd.dequeue()?.cookie, 0);
@@ -208,7 +208,7 @@ export const dispatchers: Case[] = [
     async client(side) {
       const { endpoint: ep } = await side.connect(side.endpoint());
       await ep.send(side.zeros(8));
-      await side.meet();
+      await side.barrier();
       await ep.send(side.zeros(9)).catch(() => undefined);
     },
     async server(side) {
@@ -223,7 +223,7 @@ export const dispatchers: Case[] = [
       evd.post(0);
       await event.request.accept(ep);
       await expectEvents(evd, ['software 0', 'established', 'receive success 0']);
-      await side.meet();
+      await side.barrier();
       await expectEvents(evd, ['receive local-length 1', 'broken', 'endpoint-broken']);
       await expectQuiet(evd);
     },

@@ -13,7 +13,7 @@ import {
   range,
   READ_WRITE,
 } from '../checks.js';
-import { sending } from '../partners.js';
+import { sending } from '../passive-scripts.js';
 
 export const endpoints: Case[] = [
   {
@@ -28,9 +28,9 @@ export const endpoints: Case[] = [
       old.close();
       assert.equal(ep.attributes.maxReceives, 3);
       ep.postReceive(memory.segment(16), { cookie: 2 });
-      await side.join(ep);
+      await side.establish(ep);
       assert.throws(() => ep.modify({ maxRequests: 1 }), INVALID_STATE);
-      await side.meet();
+      await side.barrier();
       await expectEvents(evd, ['established', ...numbered('receive success', 3)]);
       assertPattern(memory.bytes, 1);
     },
@@ -44,8 +44,8 @@ export const endpoints: Case[] = [
       ep.modify({ zone });
       await assert.rejects(ep.receive(side.zeros(8)), { code: 'DAT_PROTECTION_VIOLATION' });
       const received = ep.receive(side.own(zone.allocate(8)));
-      await side.join(ep);
-      await side.meet();
+      await side.establish(ep);
+      await side.barrier();
       assertPattern((await received).segment.bytes, 1);
     },
     server: sending(1),
@@ -62,10 +62,10 @@ export const endpoints: Case[] = [
       for (const [seed, end] of endings.entries()) {
         const received = ep.receive(side.zeros(100));
         ep.reset();
-        await side.join(ep);
+        await side.establish(ep);
         await ep.send(side.filled(100, seed));
         assertPattern((await received).segment.bytes, seed);
-        await side.meet();
+        await side.barrier();
         if (side.role === 'client') await end();
         await ep.closed;
         ep.reset();
@@ -76,7 +76,8 @@ export const endpoints: Case[] = [
   {
     name: 'connectLike reaches the same service point',
     async client(side) {
-      const [first, second] = [side.endpoint(), side.endpoint()];
+      const first = side.endpoint();
+      const second = side.endpoint();
       await side.connect(first);
       await assert.rejects(side.endpoint().connectLike(second), INVALID_STATE);
       await second.connectLike(first, { privateData: Uint8Array.of(7) });
@@ -99,9 +100,9 @@ export const endpoints: Case[] = [
       const received = ep.receive(side.zeros(100));
       const idle = { state: 'connected', requests: 0, receives: 0, heldReceives: 0 };
       assert.deepEqual(ep.status(), { ...idle, state: 'unconnected', receives: 1 });
-      await side.join(ep);
-      side.tellRemote(memory.remote());
-      const remote = await side.hearRemote();
+      await side.establish(ep);
+      side.oobSendRemote(memory.remote());
+      const remote = await side.oobReceiveRemote();
       const local = side.zeros(100).segment();
       ep.cork();
       const requests = [
@@ -114,15 +115,28 @@ export const endpoints: Case[] = [
       await Promise.all([received, ...requests]);
       assert.deepEqual(ep.status(), idle);
       assert.deepEqual(ep.counters(), {
-        ...{ sends: 1, bytesSent: 10, receives: 1, bytesReceived: 10 },
-        ...{ writes: 1, bytesWritten: 20, reads: 1, bytesRead: 30 },
-        ...{ atomics: 0, binds: 0, failures: 0 },
+        sends: 1,
+        bytesSent: 10,
+        receives: 1,
+        bytesReceived: 10,
+        writes: 1,
+        bytesWritten: 20,
+        reads: 1,
+        bytesRead: 30,
+        atomics: 0,
+        binds: 0,
+        failures: 0,
       });
-      await side.meet();
+      await side.barrier();
       await ep.disconnect();
       assert.deepEqual(side.ia.counters(), {
-        ...{ requests: side.role === 'server' ? 1 : 0, rejected: 0, established: 1 },
-        ...{ disconnected: 1, broken: 0, failedAttempts: 0, asyncEvents: 0 },
+        requests: side.role === 'server' ? 1 : 0,
+        rejected: 0,
+        established: 1,
+        disconnected: 1,
+        broken: 0,
+        failedAttempts: 0,
+        asyncEvents: 0,
       });
     }),
   },
@@ -132,8 +146,8 @@ export const endpoints: Case[] = [
       const evd = side.dispatcher({ streams: ['dto', 'connection', 'async'] });
       const ep = side.endpoint({ receives: evd, connection: evd });
       postSlots(ep, side.zeros(16));
-      await side.join(ep);
-      await side.meet();
+      await side.establish(ep);
+      await side.barrier();
       breakEndpoint(ep);
       breakEndpoint(ep);
       const flushed = numbered('receive flushed', 2);
@@ -143,22 +157,22 @@ export const endpoints: Case[] = [
       await expectQuiet(evd);
     },
     async server(side) {
-      const ep = await side.join();
-      await side.meet();
+      const ep = await side.establish();
+      await side.barrier();
       await expectEnd(ep);
     },
   },
   {
     name: 'an endpoint may have no queue in the direction that it does not use',
     async client(side) {
-      const ep = await side.join(side.endpoint({ maxReceives: 0 }));
+      const ep = await side.establish(side.endpoint({ maxReceives: 0 }));
       await assert.rejects(ep.receive([]), { code: 'DAT_INSUFFICIENT_RESOURCES' });
       await ep.send(side.filled(8, 1));
     },
     async server(side) {
       const ep = side.endpoint({ maxRequests: 0 });
       const received = ep.receive(side.zeros(8));
-      await side.join(ep);
+      await side.establish(ep);
       assertPattern((await received).segment.bytes, 1);
     },
   },

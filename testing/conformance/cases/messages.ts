@@ -21,11 +21,11 @@ import {
   take,
   until,
 } from '../checks.js';
-import { receiving } from '../partners.js';
+import { receiving } from '../passive-scripts.js';
 
 const SLACK = 16;
 const ROUNDS = 400;
-/** A queue may still be armed from before the first message, which would hide the fault. */
+/** Rounds of the arming race. In the first, a CQ that is still armed could hide a lost wake-up. */
 const ARMINGS = 3;
 
 export const messages: Case[] = [
@@ -35,7 +35,7 @@ export const messages: Case[] = [
       const ep = side.endpoint();
       const sinks = SIZES.map((size) => side.zeros(size + SLACK));
       const arrivals = sinks.map((sink) => ep.receive(sink.segment(1)));
-      await side.join(ep);
+      await side.establish(ep);
       const [mine, theirs] = side.role === 'client' ? [1, 2] : [2, 1];
       const source = side.filled(Math.max(...SIZES), mine);
       const sent = await Promise.all(SIZES.map((size) => ep.send(source.segment(0, size))));
@@ -57,7 +57,7 @@ export const messages: Case[] = [
       const sending = side.role === 'client';
       const segment = side.zeros(100).segment(10, sending ? 33 : 50);
       if (!sending) ep.postReceive(segment, { cookie });
-      await side.join(ep);
+      await side.establish(ep);
       if (sending) ep.postSend(segment, { cookie });
       const { endpoint, segment: posted, cookie: returned, ...rest } = await evd.wait();
       assert.ok(endpoint === ep && posted === segment && returned === cookie);
@@ -77,7 +77,7 @@ export const messages: Case[] = [
     ...onBothSides(async (side) => {
       const ep = side.endpoint();
       const received = ep.receive([]);
-      await side.join(ep);
+      await side.establish(ep);
       assert.equal((await ep.send([])).length, 0);
       assert.equal((await received).length, 0);
     }),
@@ -85,21 +85,25 @@ export const messages: Case[] = [
   {
     name: 'segments are gathered and scattered in order, however they are cut',
     async client(side) {
-      const ep = await side.join();
-      const [first, second] = [side.filled(80_000, 1), side.filled(5, 2)];
+      const ep = await side.establish();
+      const first = side.filled(80_000, 1);
+      const second = side.filled(5, 2);
       const parts = [first.segment(9000), first.segment(0, 0), second, first.segment(0, 9000)];
       assert.equal((await ep.send(parts)).length, 80_005);
       await ep.send([second.segment(3), second.segment(0, 3)]);
     },
     async server(side) {
       const ep = side.endpoint();
-      const [a, b, small] = [side.zeros(100_000), side.zeros(7), side.zeros(8)];
+      const a = side.zeros(100_000);
+      const b = side.zeros(7);
+      const small = side.zeros(8);
       const parts = [a.segment(99_999), b, a.segment(0, 40_000), a.segment(50_000, 45_000)];
       const arrivals = [ep.receive(parts), ep.receive([small.segment(6), small.segment(0, 4)])];
-      await side.join(ep);
+      await side.establish(ep);
       const lengths = (await Promise.all(arrivals)).map(({ length }) => length);
       assert.deepEqual(lengths, [80_005, 5]);
-      const [first, second] = [pattern(80_000, 1), pattern(5, 2)];
+      const first = pattern(80_000, 1);
+      const second = pattern(5, 2);
       const expected = [first.subarray(9000), second, first.subarray(0, 9000), Buffer.alloc(5003)];
       assertBytes(Buffer.concat(parts.map(({ bytes }) => bytes)), Buffer.concat(expected));
       assertZeros(a.bytes.subarray(40_000, 50_000));
@@ -111,10 +115,11 @@ export const messages: Case[] = [
     ...onBothSides(async (side) => {
       const count = side.ia.attributes.maxSegments;
       const ep = side.endpoint({ maxSegments: count });
-      const [source, sink] = [side.filled(count * 99, 1), side.zeros(count * 99)];
+      const source = side.filled(count * 99, 1);
+      const sink = side.zeros(count * 99);
       const backwards = range(count).reverse();
       const received = ep.receive(backwards.map((index) => slot(sink, index, 99)));
-      await side.join(ep);
+      await side.establish(ep);
       await ep.send(backwards.map((index) => slot(source, index, 99)));
       await received;
       assertPattern(sink.bytes, 1);
@@ -124,7 +129,7 @@ export const messages: Case[] = [
     name: 'corked posts go when they are uncorked, in order',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
+      await side.establish(ep);
       const memory = side.filled(32 * 8, 1);
       ep.cork();
       ep.cork();
@@ -140,7 +145,7 @@ export const messages: Case[] = [
       ep.cork();
       postSlots(ep, memory);
       ep.uncork();
-      await side.join(ep);
+      await side.establish(ep);
       await expectEvents(evd, numbered('receive success', 32));
       assertPattern(memory.bytes, 1);
     },
@@ -149,10 +154,10 @@ export const messages: Case[] = [
     name: 'a suppressed success is silent, and frees its slot',
     async client(side) {
       const { ep, evd } = side.posting({ maxRequests: 4 });
-      await side.join(ep);
+      await side.establish(ep);
       const memory = side.filled(40 * 8, 1);
       for (const cookie of range(40)) {
-        // Not one is signalled until the end, and the queue is far too short for them all.
+        // Only the last send is signalled, so suppressed ones must free their slots by themselves.
         await until(side.ia, () => ep.requestsAvailable > 0);
         ep.postSend(slot(memory, cookie), { cookie, suppress: cookie < 39 });
       }
@@ -166,12 +171,13 @@ export const messages: Case[] = [
     ...onBothSides(async (side) => {
       const requests = side.dispatcher({ streams: ['dto'] });
       const { ep, evd } = side.posting({ requests, maxRequests: 2, maxReceives: 3 });
-      const [source, sink] = [side.zeros(8), side.zeros(24)];
+      const source = side.zeros(8);
+      const sink = side.zeros(24);
       const code = 'DAT_INSUFFICIENT_RESOURCES';
       postSlots(ep, sink);
       assert.equal(ep.receivesAvailable, 0);
       assert.throws(() => ep.postReceive(sink), { code, message: /maxReceives is 3/ });
-      await side.join(ep);
+      await side.establish(ep);
       ep.postSend(source);
       ep.postSend(source);
       await take(evd, 2);
@@ -187,29 +193,29 @@ export const messages: Case[] = [
     name: 'a send with no receive waits for one, or ends the connection, as the adapter says',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
+      await side.establish(ep);
       ep.postSend(side.filled(1000, 1));
       if (!side.ia.attributes.sendWaitsForReceive) return expectEnd(ep);
       if (ep.attributes.placesOnCompletion) await expectQuiet(evd);
-      await side.meet();
+      await side.barrier();
       await expectEvents(evd, ['send success']);
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       if (!side.ia.attributes.sendWaitsForReceive) return expectEnd(ep);
-      await side.meet();
+      await side.barrier();
       assertPattern((await ep.receive(side.zeros(1000))).segment.bytes, 1);
     },
   },
   {
     name: 'a receiver with few receives, slowly refilled, gets all in order',
     needs: ['sendWaitsForReceive'],
-    client: async (side) => sendSlots(await side.join(), side.filled(512 * 8, 1)),
+    client: async (side) => sendSlots(await side.establish(), side.filled(512 * 8, 1)),
     async server(side) {
       const { ep, evd } = side.posting({ maxReceives: 16 });
       const memory = side.zeros(512 * 8);
       for (const cookie of range(16)) ep.postReceive(slot(memory, cookie), { cookie });
-      await side.join(ep);
+      await side.establish(ep);
       for (const index of range(512)) {
         await expectEvents(evd, [`receive success ${index}`]);
         if (index % 64 === 0) await sleep(2);
@@ -221,7 +227,7 @@ export const messages: Case[] = [
   {
     name: 'a message longer than its receive fails it, and stays inside it',
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const sent = ep.send(side.filled(101, 1));
       if (ep.attributes.placesOnCompletion) {
         await assert.rejects(sent, { status: 'remote-responder' });
@@ -233,7 +239,7 @@ export const messages: Case[] = [
       const memory = side.zeros(400);
       ep.postReceive(memory.segment(0, 100));
       ep.postReceive(memory.segment(200));
-      await side.join(ep);
+      await side.establish(ep);
       await expectEvents(evd, ['receive local-length', 'receive flushed']);
       assert.equal(await ep.closed, 'broken');
       assertZeros(memory.bytes.subarray(100));
@@ -243,11 +249,12 @@ export const messages: Case[] = [
     name: 'a ping-pong with uneven pauses never misses a wake-up',
     ...onBothSides(async (side) => {
       const ep = side.endpoint();
-      const [source, sink] = [side.zeros(2), side.zeros(2)];
+      const source = side.zeros(2);
+      const sink = side.zeros(2);
       let received = ep.receive(sink);
-      await side.join(ep);
+      await side.establish(ep);
       for (const round of range(ROUNDS)) {
-        // The pauses straddle the moment at which the other end stops spinning and arms.
+        // The pauses fall on both sides of the moment when the peer stops spinning and arms its CQ.
         block(((round * 7) % 40) / 100);
         source.bytes.set([round >> 8, round]);
         if (side.role === 'client') await ep.send(source);
@@ -261,12 +268,12 @@ export const messages: Case[] = [
   {
     name: 'a message that arrives between the last poll and the arming still wakes its receiver',
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.zeros(8 * ARMINGS);
       for (const index of range(ARMINGS)) {
         const received = ep.receive(slot(memory, index));
         await beforeArming(side.ia, () => {
-          side.tell('send');
+          side.oobSend('send');
           block(QUIET_MS);
         });
         await received;
@@ -274,10 +281,10 @@ export const messages: Case[] = [
       assertPattern(memory.bytes, 1);
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.filled(8 * ARMINGS, 1);
       for (const index of range(ARMINGS)) {
-        await side.hear();
+        await side.oobReceive();
         await ep.send(slot(memory, index));
       }
     },
@@ -285,15 +292,15 @@ export const messages: Case[] = [
   {
     name: 'a peer whose thread is busy is not taken for dead',
     async client(side) {
-      const ep = await side.join();
-      await side.meet();
+      const ep = await side.establish();
+      await side.barrier();
       await ep.send(side.filled(1 << 20, 1));
     },
     async server(side) {
       const ep = side.endpoint();
       const received = ep.receive(side.zeros(1 << 20));
-      await side.join(ep);
-      await side.meet();
+      await side.establish(ep);
+      await side.barrier();
       block(10 * QUIET_MS);
       assertPattern((await received).segment.bytes, 1);
     },

@@ -14,7 +14,7 @@ import {
   TIMED_OUT,
   until,
 } from '../checks.js';
-import { sending } from '../partners.js';
+import { sending } from '../passive-scripts.js';
 import type { Side } from '../side.js';
 
 /** A connection whose receives complete on one of several dispatchers of a notification object. */
@@ -23,11 +23,11 @@ async function watched(side: Side): Promise<{ cno: NotificationObject; evd: Even
   const [, evd] = range(3).map(() => side.dispatcher({ notificationObject: cno }));
   const ep = side.endpoint({ receives: evd });
   postSlots(ep, side.zeros(32));
-  await side.join(ep);
+  await side.establish(ep);
   return { cno, evd };
 }
 
-/** Node cannot poll a descriptor, but the kernel shows the count that makes this one readable. */
+/** Node cannot poll a descriptor, so this reads the eventfd's counter from /proc. */
 function isReadable(descriptor: number): boolean {
   const count = /eventfd-count:\s*(\w+)/.exec(
     readFileSync(`/proc/self/fdinfo/${descriptor}`, 'utf8'),
@@ -43,7 +43,7 @@ export const notification: Case[] = [
       const { cno, evd } = await watched(side);
       await assert.rejects(cno.wait({ timeout: 1 }), TIMED_OUT);
       const waited = cno.wait();
-      await side.meet();
+      await side.barrier();
       assert.ok((await waited) === evd && cno.lastTriggered === evd && cno.poll() === evd);
       assert.deepEqual(summarize(takeAll(evd)), ['receive success 0']);
       assert.equal(cno.poll(), undefined);
@@ -56,7 +56,7 @@ export const notification: Case[] = [
       const { cno, evd } = await watched(side);
       const events = lastValueFrom(cno.events$.pipe(take(4), toArray()));
       assert.throws(() => evd.dequeue(), INVALID_STATE);
-      await side.meet();
+      await side.barrier();
       assert.deepEqual(summarize(await events), numbered('receive success', 4));
     },
     server: sending(4),
@@ -68,7 +68,7 @@ export const notification: Case[] = [
       const seen: string[] = [];
       cno.agent = (evd) => seen.push(...summarize(takeAll(evd)));
       for (const count of [1, 3]) {
-        await side.meet();
+        await side.barrier();
         await until(side.ia, () => seen.length === count);
       }
       assert.deepEqual(seen, numbered('receive success', 3));
@@ -81,7 +81,7 @@ export const notification: Case[] = [
       const { cno, evd } = await watched(side);
       const { descriptor } = cno;
       assert.ok(!isReadable(descriptor));
-      await side.meet();
+      await side.barrier();
       await until(side.ia, () => isReadable(descriptor));
       assert.ok(cno.poll() === evd && evd.dequeue() !== undefined);
       assert.equal(cno.poll(), undefined);
@@ -95,7 +95,7 @@ export const notification: Case[] = [
       const { cno, evd } = await watched(side);
       evd.enabled = false;
       const waited = cno.wait();
-      await side.meet();
+      await side.barrier();
       await until(side.ia, () => evd.length === 1);
       assert.ok(await isPending(waited));
       evd.enabled = true;
@@ -108,7 +108,7 @@ export const notification: Case[] = [
     async client(side) {
       const { cno, evd } = await watched(side);
       const own = evd.wait();
-      await side.meet();
+      await side.barrier();
       await own;
       assert.deepEqual([cno.lastTriggered, cno.poll()], [undefined, undefined]);
     },
@@ -119,7 +119,7 @@ export const notification: Case[] = [
     async client(side) {
       const { cno, evd } = await watched(side);
       const other = side.own(side.ia.createNotificationObject());
-      await side.meet();
+      await side.barrier();
       await cno.wait();
       evd.notificationObject = other;
       assert.ok(cno.poll() === undefined && other.poll() === evd);

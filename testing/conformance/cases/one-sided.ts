@@ -13,7 +13,7 @@ import {
   SIZES,
   slot,
 } from '../checks.js';
-import { offering } from '../partners.js';
+import { offering } from '../passive-scripts.js';
 
 const LARGEST = Math.max(...SIZES);
 const BLOCK = 256 * 1024;
@@ -22,22 +22,23 @@ export const oneSided: Case[] = [
   {
     name: 'a write of any size lands at its offset, and nothing beyond it changes',
     async client(side) {
-      const ep = await side.join();
-      const [source, scratch] = [side.filled(LARGEST, 1), side.zeros(1).segment()];
+      const ep = await side.establish();
+      const source = side.filled(LARGEST, 1);
+      const scratch = side.zeros(1).segment();
       for (const size of SIZES) {
-        const remote = await side.hearRemote();
+        const remote = await side.oobReceiveRemote();
         const { operation, length } = await ep.write(source.segment(0, size), remote.slice(3));
         assert.deepEqual([operation, length], ['write', size]);
         await settleWrites(ep, scratch, remote);
-        side.tell('placed');
+        side.oobSend('placed');
       }
     },
     async server(side) {
-      await side.join();
+      await side.establish();
       for (const size of SIZES) {
         const memory = side.zeros(size + 16, READ_WRITE);
-        side.tellRemote(memory.remote());
-        await side.hear();
+        side.oobSendRemote(memory.remote());
+        await side.oobReceive();
         memory.sync();
         assertZeros(memory.bytes.subarray(0, 3));
         assertPattern(memory.bytes.subarray(3, 3 + size), 1);
@@ -48,8 +49,8 @@ export const oneSided: Case[] = [
   {
     name: 'a read of any size comes from its offset, and nothing beyond it changes',
     async client(side) {
-      const ep = await side.join();
-      const remote = await side.hearRemote();
+      const ep = await side.establish();
+      const remote = await side.oobReceiveRemote();
       const expected = pattern(LARGEST + 5, 1);
       for (const size of SIZES) {
         const sink = side.zeros(size + 16);
@@ -64,9 +65,10 @@ export const oneSided: Case[] = [
   {
     name: 'a write gathers and a read scatters',
     async client(side) {
-      const ep = await side.join();
-      const remote = await side.hearRemote();
-      const [source, sink] = [side.filled(4 * 9001, 2), side.zeros(4 * 9001)];
+      const ep = await side.establish();
+      const remote = await side.oobReceiveRemote();
+      const source = side.filled(4 * 9001, 2);
+      const sink = side.zeros(4 * 9001);
       const order = [2, 0, 3, 1];
       const gathered = order.map((index) => slot(source, index, 9001));
       await ep.write(gathered, remote);
@@ -85,9 +87,10 @@ export const oneSided: Case[] = [
     name: 'mixed requests complete in order, and a send arrives after the writes before it',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
-      const remote = await side.hearRemote();
-      const [source, sink] = [side.filled(2 * BLOCK, 2), side.zeros(BLOCK)];
+      await side.establish(ep);
+      const remote = await side.oobReceiveRemote();
+      const source = side.filled(2 * BLOCK, 2);
+      const sink = side.zeros(BLOCK);
       ep.postWrite(source.segment(0, BLOCK), remote);
       ep.postRead(sink, remote);
       ep.postWrite(source.segment(BLOCK), remote.slice(BLOCK));
@@ -98,9 +101,9 @@ export const oneSided: Case[] = [
     async server(side) {
       const ep = side.endpoint();
       const received = ep.receive([]);
-      await side.join(ep);
+      await side.establish(ep);
       const memory = side.zeros(2 * BLOCK, READ_WRITE);
-      side.tellRemote(memory.remote());
+      side.oobSendRemote(memory.remote());
       await received;
       assertPattern(memory.bytes, 2);
     },
@@ -109,9 +112,10 @@ export const oneSided: Case[] = [
     name: 'a fenced write waits for the read before it',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
-      const remote = await side.hearRemote();
-      const [relay, check] = [side.zeros(BLOCK), side.zeros(BLOCK)];
+      await side.establish(ep);
+      const remote = await side.oobReceiveRemote();
+      const relay = side.zeros(BLOCK);
+      const check = side.zeros(BLOCK);
       ep.postRead(relay, remote);
       ep.postWrite(relay, remote.slice(BLOCK), { fence: true });
       ep.postRead(check, remote.slice(BLOCK));
@@ -124,17 +128,17 @@ export const oneSided: Case[] = [
     name: 'a fenced send that is small enough to go inline still carries what was read',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
+      await side.establish(ep);
       const relay = side.zeros(8);
-      ep.postRead(relay, await side.hearRemote());
+      ep.postRead(relay, await side.oobReceiveRemote());
       ep.postSend(relay, { fence: true });
       await expectEvents(evd, ['read success', 'send success']);
     },
     async server(side) {
       const ep = side.endpoint();
       const received = ep.receive(side.zeros(8));
-      await side.join(ep);
-      side.tellRemote(side.filled(8, 1, READ_WRITE).remote());
+      await side.establish(ep);
+      side.oobSendRemote(side.filled(8, 1, READ_WRITE).remote());
       assertPattern((await received).segment.bytes, 1);
     },
   },
@@ -142,10 +146,10 @@ export const oneSided: Case[] = [
     name: 'more reads than the peer serves at once wait their turn',
     async client(side) {
       const { ep, evd } = side.posting({ maxReadsOut: 8 });
-      await side.join(ep);
-      // In iWARP's negotiation the acceptor may raise its depth instead of lowering ours.
+      await side.establish(ep);
+      // In MPA's IRD/ORD negotiation the acceptor may raise its IRD instead of lowering our ORD.
       assert.ok([2, 8].includes(ep.attributes.maxReadsOut));
-      const remote = await side.hearRemote();
+      const remote = await side.oobReceiveRemote();
       const sink = side.zeros(32 * 5000);
       for (const cookie of range(32)) {
         ep.postRead(slot(sink, cookie, 5000), remote.slice(cookie * 5000), { cookie });
@@ -154,23 +158,25 @@ export const oneSided: Case[] = [
       assertPattern(sink.bytes, 1);
     },
     async server(side) {
-      await side.join(side.endpoint({ maxReadsIn: 2 }));
-      side.tellRemote(side.filled(32 * 5000, 1, READ_WRITE).remote());
+      await side.establish(side.endpoint({ maxReadsIn: 2 }));
+      side.oobSendRemote(side.filled(32 * 5000, 1, READ_WRITE).remote());
     },
   },
   {
     name: 'both ends can read and write each other at once',
     ...onBothSides(async (side) => {
-      const ep = await side.join();
+      const ep = await side.establish();
       const [mine, theirs] = side.role === 'client' ? [1, 2] : [2, 1];
       const size = 8 * BLOCK;
       const source = side.filled(size, mine, READ_WRITE);
-      const [written, read] = [side.zeros(size, READ_WRITE), side.zeros(size)];
-      side.tellRemote(source.remote());
-      side.tellRemote(written.remote());
-      const [from, to] = [await side.hearRemote(), await side.hearRemote()];
+      const written = side.zeros(size, READ_WRITE);
+      const read = side.zeros(size);
+      side.oobSendRemote(source.remote());
+      side.oobSendRemote(written.remote());
+      const from = await side.oobReceiveRemote();
+      const to = await side.oobReceiveRemote();
       await Promise.all([ep.write(source, to), ep.read(read, from)]);
-      await side.meet();
+      await side.barrier();
       assertPattern(read.bytes, theirs);
       assertPattern(written.bytes, theirs);
     }),
@@ -179,15 +185,15 @@ export const oneSided: Case[] = [
     name: "a send that waits for a receive does not hold up the answer to the peer's read",
     needs: ['sendWaitsForReceive'],
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.filled(BLOCK, 1, READ_WRITE);
       const sent = ep.send(memory);
-      side.tellRemote(memory.remote());
+      side.oobSendRemote(memory.remote());
       await sent;
     },
     async server(side) {
-      const ep = await side.join();
-      const read = await ep.read(side.zeros(BLOCK), await side.hearRemote());
+      const ep = await side.establish();
+      const read = await ep.read(side.zeros(BLOCK), await side.oobReceiveRemote());
       assertPattern(read.segment.bytes, 1);
       assertPattern((await ep.receive(side.zeros(BLOCK))).segment.bytes, 1);
     },

@@ -16,7 +16,7 @@ import {
   slot,
   TIMED_OUT,
 } from '../checks.js';
-import { offering, receiving, sending } from '../partners.js';
+import { offering, receiving, sending } from '../passive-scripts.js';
 
 const FLOOD = 2000;
 const LARGE = 2 << 20;
@@ -26,7 +26,7 @@ export const promises: Case[] = [
   {
     name: 'calls beyond the depth wait their turn, in call order',
     async client(side) {
-      const ep = await side.join(side.endpoint({ maxRequests: 3 }));
+      const ep = await side.establish(side.endpoint({ maxRequests: 3 }));
       const memory = side.filled(8 * 100, 1);
       const order: unknown[] = [];
       const sends = range(100).map(async (cookie) => {
@@ -41,19 +41,19 @@ export const promises: Case[] = [
     name: 'a slow receiver holds back a flood of sends',
     needs: ['sendWaitsForReceive'],
     async client(side) {
-      const ep = await side.join(side.endpoint({ maxRequests: 16 }));
+      const ep = await side.establish(side.endpoint({ maxRequests: 16 }));
       const memory = side.filled(8 * FLOOD, 1);
       const flood = from(range(FLOOD)).pipe(mergeMap((index) => ep.send(slot(memory, index))));
       const sent = lastValueFrom(flood.pipe(toArray()));
       await sleep(QUIET_MS);
       assert.deepEqual([ep.status().requests, ep.requestsAvailable], [FLOOD, 0]);
-      await side.meet();
+      await side.barrier();
       assert.equal((await sent).length, FLOOD);
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.zeros(8 * FLOOD);
-      await side.meet();
+      await side.barrier();
       await Promise.all(range(FLOOD).map((index) => ep.receive(slot(memory, index))));
       assertPattern(memory.bytes, 1);
     },
@@ -62,7 +62,7 @@ export const promises: Case[] = [
     name: 'a promise call mixes with posts, and leaves no event',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
+      await side.establish(ep);
       const memory = side.filled(24, 1);
       ep.postSend(slot(memory, 0), { cookie: 0 });
       const sent = ep.send(slot(memory, 1));
@@ -76,12 +76,12 @@ export const promises: Case[] = [
   {
     name: 'a receive that times out keeps its memory, and its message is not lost',
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.zeros(8);
       const error = await failureOf(ep.receive(memory, { timeout: 1 }));
       assert.equal(error.code, 'DAT_TIMEOUT_EXPIRED');
       assert.throws(() => memory.close(), INVALID_STATE);
-      await side.meet();
+      await side.barrier();
       assert.equal(((await error.completion) as CompletionEvent).length, 8);
       assertPattern(memory.bytes, 1);
       memory.close();
@@ -91,10 +91,10 @@ export const promises: Case[] = [
   {
     name: 'a read that is aborted keeps its memory until it has really ended',
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.zeros(LARGE);
       const control = new AbortController();
-      const remote = await side.hearRemote();
+      const remote = await side.oobReceiveRemote();
       ep.cork();
       const read = ep.read(memory, remote, { signal: control.signal });
       control.abort('enough');
@@ -112,15 +112,16 @@ export const promises: Case[] = [
     name: 'reads that are aborted or lose their subscriber keep their memory from other uses',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
+      await side.establish(ep);
       const control = new AbortController();
-      const [aborted, posted] = [side.zeros(PAGE), side.zeros(PAGE)];
-      const remote = await side.hearRemote();
+      const aborted = side.zeros(PAGE);
+      const posted = side.zeros(PAGE);
+      const remote = await side.oobReceiveRemote();
       const subscription = evd.events$.subscribe();
       ep.cork();
       ep.postRead(posted, remote);
       subscription.unsubscribe();
-      // No timeout, and no await: a cork need not hold a request across turns of the engine.
+      // An abort, not a timeout: a provider may start a corked request in the engine's next turn.
       const read = ep.read(aborted, remote, { signal: control.signal });
       control.abort();
       for (const memory of [aborted, posted]) assert.throws(() => memory.close(), INVALID_STATE);
@@ -137,17 +138,18 @@ export const promises: Case[] = [
   {
     name: 'a timeout cancels a call that is still waiting its turn',
     async client(side) {
-      const ep = await side.join(side.endpoint({ maxReceives: 1 }));
-      const [memory, cancelled] = [side.zeros(16), side.zeros(8)];
+      const ep = await side.establish(side.endpoint({ maxReceives: 1 }));
+      const memory = side.zeros(16);
+      const cancelled = side.zeros(8);
       const first = ep.receive(slot(memory, 0));
       const late = ep.receive(cancelled, { timeout: 1 });
       const second = ep.receive(slot(memory, 1));
       await assert.rejects(late, TIMED_OUT);
       assert.equal((await failureOf(late)).completion, undefined);
-      await side.meet();
+      await side.barrier();
       await first;
       await nextTurn();
-      await side.meet();
+      await side.barrier();
       await second;
       assertPattern(memory.bytes, 1);
       assertZeros(cancelled.bytes);
@@ -157,7 +159,7 @@ export const promises: Case[] = [
   {
     name: 'a disconnect rejects posted and waiting calls in order, and none goes unhandled',
     async client(side) {
-      const ep = await side.join(side.endpoint({ maxReceives: 2 }));
+      const ep = await side.establish(side.endpoint({ maxReceives: 2 }));
       const memory = side.zeros(8);
       const unhandled: unknown[] = [];
       const note = (reason: unknown): number => unhandled.push(reason);
@@ -167,7 +169,7 @@ export const promises: Case[] = [
       ignored.push(ep.receive(memory));
       process.on('unhandledRejection', note);
       try {
-        await side.meet();
+        await side.barrier();
         await ep.closed;
         await sleep(1);
       } finally {
@@ -178,8 +180,8 @@ export const promises: Case[] = [
         await assert.rejects(call, { ...FLUSHED, reason: 'disconnected' });
     },
     async server(side) {
-      const ep = await side.join();
-      await side.meet();
+      const ep = await side.establish();
+      await side.barrier();
       await ep.disconnect();
     },
   },

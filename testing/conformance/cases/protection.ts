@@ -7,13 +7,13 @@ import {
   expectEnd,
   expectEvents,
   expectQuiet,
-  expectRefusal,
+  expectAccessError,
   INVALID_PARAMETER,
   READ_WRITE,
   summarize,
   takeAll,
 } from '../checks.js';
-import { offering } from '../partners.js';
+import { offering } from '../passive-scripts.js';
 import type { Side } from '../side.js';
 
 const SIZE = 4096;
@@ -64,15 +64,15 @@ function refused(access: 'read' | 'write', how: string, offer: Offer): Case {
   return {
     name: `a ${access} ${how} is refused, and moves no byte`,
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const local = side.zeros(LENGTH);
-      await expectRefusal(ep, ep[access](local, await side.hearRemote()));
+      await expectAccessError(ep, ep[access](local, await side.oobReceiveRemote()));
       assertZeros(local.bytes);
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.filled(3 * SIZE, 1);
-      side.tellRemote(offer(side, memory, access));
+      side.oobSendRemote(offer(side, memory, access));
       await expectEnd(ep);
       assertPattern(memory.bytes, 1);
     },
@@ -89,8 +89,9 @@ export const protection: Case[] = [
     needs: ['placesOnCompletion'],
     async client(side) {
       const evd = side.dispatcher();
-      const ep = await side.join(side.endpoint({ requests: evd, connection: evd }));
-      const [good, bad] = [await side.hearRemote(), await side.hearRemote()];
+      const ep = await side.establish(side.endpoint({ requests: evd, connection: evd }));
+      const good = await side.oobReceiveRemote();
+      const bad = await side.oobReceiveRemote();
       const source = side.filled(LENGTH, 1);
       ep.cork();
       ep.postWrite(source, good);
@@ -107,10 +108,10 @@ export const protection: Case[] = [
       assert.deepEqual([ep.counters().failures, side.ia.counters().broken], [1, 1]);
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const memory = side.zeros(2 * LENGTH, READ_WRITE);
-      side.tellRemote(memory.remote());
-      side.tellRemote(side.zeros(LENGTH, { access: ['remote-read'] }).remote());
+      side.oobSendRemote(memory.remote());
+      side.oobSendRemote(side.zeros(LENGTH, { access: ['remote-read'] }).remote());
       await expectEnd(ep);
       assertPattern(memory.bytes.subarray(0, LENGTH), 1);
       assertZeros(memory.bytes.subarray(LENGTH));
@@ -122,19 +123,19 @@ export const protection: Case[] = [
     name: 'a broken connection leaves the others on its dispatcher working',
     async client(side) {
       const { ep: doomed, evd } = side.posting();
-      await side.join(doomed);
-      const healthy = await side.join(side.endpoint({ requests: evd }));
-      const remote = await side.hearRemote();
-      await expectRefusal(doomed, doomed.write(side.zeros(8), remote));
+      await side.establish(doomed);
+      const healthy = await side.establish(side.endpoint({ requests: evd }));
+      const remote = await side.oobReceiveRemote();
+      await expectAccessError(doomed, doomed.write(side.zeros(8), remote));
       const sink = side.zeros(LENGTH);
       healthy.postRead(sink, remote);
       await expectEvents(evd, ['read success']);
       assertPattern(sink.bytes, 1);
     },
     async server(side) {
-      const doomed = await side.join();
-      await side.join();
-      side.tellRemote(side.filled(LENGTH, 1, { access: ['remote-read'] }).remote());
+      const doomed = await side.establish();
+      await side.establish();
+      side.oobSendRemote(side.filled(LENGTH, 1, { access: ['remote-read'] }).remote());
       await expectEnd(doomed);
     },
   },
@@ -142,8 +143,8 @@ export const protection: Case[] = [
     name: 'bad local memory is refused when it is posted, and the connection lives on',
     async client(side) {
       const { ep, evd } = side.posting({ maxSegments: 2 });
-      await side.join(ep);
-      const remote = await side.hearRemote();
+      await side.establish(ep);
+      const remote = await side.oobReceiveRemote();
       const memory = side.zeros(LENGTH);
       const foreign = side.own(side.own(side.ia.createProtectionZone()).allocate(8));
       const readOnly = side.zeros(8, { readOnly: true });

@@ -10,19 +10,19 @@ import {
   assertPattern,
   assertZeros,
   expectEnd,
-  expectRefusal,
+  expectAccessError,
   INVALID_PARAMETER,
   INVALID_STATE,
   pattern,
   range,
   READ_WRITE,
 } from '../checks.js';
-import { offering } from '../partners.js';
+import { offering } from '../passive-scripts.js';
 import type { Side } from '../side.js';
 
 const SIZE = 10_000;
 
-/** A worker may not let a device write memory that would die with it. */
+/** In a worker, a device may not write an ArrayBuffer, which terminating the worker would free. */
 function userBuffer({ ia }: Side, size: number): ArrayBufferLike {
   const mustShare = !isMainThread && ia.attributes.directMemoryAccess;
   return mustShare ? new SharedArrayBuffer(size) : new ArrayBuffer(size);
@@ -50,9 +50,9 @@ export const regions: Case[] = [
   {
     name: 'registered memory is used in place, small or large, by either end',
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       for (const size of [16, 300_000]) {
-        const remote = await side.hearRemote();
+        const remote = await side.oobReceiveRemote();
         const numbers = new Float64Array(userBuffer(side, size + 8), 8);
         const mine = side.own(side.pz.register(numbers));
         await ep.read(mine, remote);
@@ -63,12 +63,12 @@ export const regions: Case[] = [
       }
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       for (const size of [16, 300_000]) {
         const [open, sink] = range(2).map(() => new Uint8Array(userBuffer(side, size + 1), 1));
         open.set(pattern(size, 1));
         const received = ep.receive(side.own(side.pz.register(sink)));
-        side.tellRemote(side.own(side.pz.register(open, READ_WRITE)).remote());
+        side.oobSendRemote(side.own(side.pz.register(open, READ_WRITE)).remote());
         await received;
         assertPattern(open, 2);
         assertPattern(sink, 2);
@@ -79,8 +79,8 @@ export const regions: Case[] = [
     name: 'posted memory outlives every reference to it',
     async client(side) {
       const { ep, evd } = side.posting();
-      await side.join(ep);
-      const remote = await side.hearRemote();
+      await side.establish(ep);
+      const remote = await side.oobReceiveRemote();
       ep.cork();
       for (const size of [16, SIZE]) ep.postRead(side.pz.register(userBuffer(side, size)), remote);
       await collectGarbage();
@@ -124,20 +124,20 @@ export const regions: Case[] = [
   {
     name: 'a region of a region has its own zone, key and rights, and outlives the first',
     async client(side) {
-      const ep = await side.join();
-      const remote = await side.hearRemote();
+      const ep = await side.establish();
+      const remote = await side.oobReceiveRemote();
       assertPattern((await ep.read(side.zeros(SIZE), remote)).segment.bytes, 1);
-      await expectRefusal(ep, ep.write(side.zeros(8), remote));
+      await expectAccessError(ep, ep.write(side.zeros(8), remote));
     },
     async server(side) {
       const zone = side.own(side.ia.createProtectionZone());
-      const ep = await side.join(side.own(zone.createEndpoint()));
+      const ep = await side.establish(side.own(zone.createEndpoint()));
       const first = side.zeros(SIZE, READ_WRITE);
       const second = side.own(zone.register(first, { access: ['remote-read'] }));
       assert.notEqual(second.remote().key, first.remote().key);
       first.bytes.set(pattern(SIZE, 1));
       first.close();
-      side.tellRemote(second.remote());
+      side.oobSendRemote(second.remote());
       await expectEnd(ep);
       assertPattern(second.bytes, 1);
     },
@@ -145,37 +145,39 @@ export const regions: Case[] = [
   {
     name: 'those who give the same cookie share the pages, until the last one closes',
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       const cookie = randomUUID();
       const mine = side.own(side.pz.allocateShared(cookie, SIZE));
       mine.bytes.set(pattern(SIZE, 1));
-      side.tell(cookie);
-      const remote = await side.hearRemote();
+      side.oobSend(cookie);
+      const remote = await side.oobReceiveRemote();
       await ep.write(side.filled(SIZE, 2), remote);
       assertPattern((await ep.read(side.zeros(SIZE), remote)).segment.bytes, 2);
       assertPattern(mine.bytes, 2);
       mine.close();
-      await side.meet();
-      await side.meet();
+      await side.barrier();
+      await side.barrier();
       assertZeros(side.own(side.pz.allocateShared(cookie, SIZE)).bytes);
     },
     async server(side) {
-      await side.join();
-      const mine = side.own(side.pz.allocateShared(await side.hear<string>(), SIZE, READ_WRITE));
+      await side.establish();
+      const mine = side.own(
+        side.pz.allocateShared(await side.oobReceive<string>(), SIZE, READ_WRITE),
+      );
       assertPattern(mine.bytes, 1);
-      side.tellRemote(mine.remote());
-      await side.meet();
+      side.oobSendRemote(mine.remote());
+      await side.barrier();
       assertPattern(mine.bytes, 2);
       mine.close();
-      await side.meet();
+      await side.barrier();
     },
   },
   {
     name: 'a zero-based region starts at address 0, and still serves local work',
     needs: ['zeroBasedRegions'],
     async client(side) {
-      const ep = await side.join();
-      const remote = await side.hearRemote();
+      const ep = await side.establish();
+      const remote = await side.oobReceiveRemote();
       assert.equal(remote.address, 0n);
       const sink = side.zeros(SIZE, { zeroBased: true });
       await ep.write(side.filled(100, 2, { zeroBased: true }), remote.slice(5000));
@@ -185,15 +187,15 @@ export const regions: Case[] = [
       assertBytes(sink.bytes, expected);
     },
     async server(side) {
-      await side.join();
-      side.tellRemote(side.filled(SIZE, 1, { ...READ_WRITE, zeroBased: true }).remote());
+      await side.establish();
+      side.oobSendRemote(side.filled(SIZE, 1, { ...READ_WRITE, zeroBased: true }).remote());
     },
   },
   {
     name: 'what the adapter says it lacks is refused as not supported',
     async client(side) {
-      const ep = await side.join();
-      const remote = await side.hearRemote();
+      const ep = await side.establish();
+      const remote = await side.oobReceiveRemote();
       const { ia, pz } = side;
       const memory = side.zeros(8);
       const attempts = {

@@ -41,17 +41,17 @@ export const servicePoints: Case[] = [
   {
     name: 'requests beyond the backlog are rejected, and so is one that is closed',
     async client(side) {
-      const target = await side.hear<Target>();
+      const target = await side.oobReceive<Target>();
       const first = expectRejection(side, target);
-      await side.meet();
+      await side.barrier();
       await expectRejection(side, target);
-      await side.meet();
+      await side.barrier();
       await first;
     },
     async server(side) {
       const request = await side.request({ backlog: 1 });
-      await side.meet();
-      await side.meet();
+      await side.barrier();
+      await side.barrier();
       request.close();
       assert.deepEqual([side.ia.counters().requests, side.ia.counters().rejected], [2, 2]);
     },
@@ -59,7 +59,7 @@ export const servicePoints: Case[] = [
   {
     name: 'a reserved one gives its endpoint to the first request, and rejects the next',
     async client(side) {
-      const target = await side.hear<Target>();
+      const target = await side.oobReceive<Target>();
       const ep = side.endpoint();
       await ep.connect(target);
       await ep.send(side.filled(8, 1));
@@ -82,7 +82,7 @@ export const servicePoints: Case[] = [
   {
     name: 'a reserved endpoint is free again after a close or a reject',
     async client(side) {
-      await expectRejection(side, await side.hear<Target>());
+      await expectRejection(side, await side.oobReceive<Target>());
       await greet(side);
     },
     async server(side) {
@@ -98,7 +98,7 @@ export const servicePoints: Case[] = [
   {
     name: 'a reserved one that has had its request leaves a later reservation alone',
     async client(side) {
-      await expectRejection(side, await side.hear<Target>());
+      await expectRejection(side, await side.oobReceive<Target>());
     },
     async server(side) {
       const ep = side.endpoint();
@@ -114,7 +114,7 @@ export const servicePoints: Case[] = [
   {
     name: 'one can make the endpoints, and a reject destroys the one that it made',
     async client(side) {
-      await expectRejection(side, await side.hear<Target>());
+      await expectRejection(side, await side.oobReceive<Target>());
       await greet(side);
     },
     async server(side) {

@@ -20,7 +20,7 @@ import {
   takeAll,
   until,
 } from '../checks.js';
-import { sending } from '../partners.js';
+import { sending } from '../passive-scripts.js';
 import type { Side, Target } from '../side.js';
 
 const PEERS = 3;
@@ -37,7 +37,7 @@ async function shared(side: Side, posted: number, maxReceives = posted): Promise
   const srq = side.own(side.pz.createSharedReceiveQueue({ maxReceives }));
   if (posted > 0) postSlots(srq, side.zeros(8 * posted));
   const { ep, evd } = side.posting({ sharedQueue: srq });
-  await side.join(ep);
+  await side.establish(ep);
   return { srq, evd, ep };
 }
 
@@ -48,9 +48,10 @@ const cases: Case[] = [
   {
     name: 'endpoints draw on one queue, each in its own order and after its own established',
     async client(side) {
-      const target = await side.hear<Target>();
+      const target = await side.oobReceive<Target>();
       const connectAs = async (id: number): Promise<void> => {
-        const [ep, memory] = [side.endpoint(), side.filled(8 * EACH, id)];
+        const ep = side.endpoint();
+        const memory = side.filled(8 * EACH, id);
         await ep.connect({ ...target, privateData: Uint8Array.of(id) });
         await sendSlots(ep, memory);
       };
@@ -69,7 +70,7 @@ const cases: Case[] = [
         endpoints[request.privateData[0]] = ep;
         void request.accept(ep);
       }
-      // The messages of all the peers and the ends of their handshakes are now found together.
+      // Blocks, so that one poll finds every peer's messages and the ends of their handshakes.
       block(QUIET_MS);
       const events = await take(evd, PEERS * (EACH + 1));
       for (const [id, ep] of endpoints.entries()) {
@@ -90,18 +91,18 @@ const cases: Case[] = [
       srq.postReceive(parts);
       const { ep, evd } = side.posting({ sharedQueue: srq });
       assert.throws(() => ep.postReceive(memory), INVALID_STATE);
-      await side.join(ep);
+      await side.establish(ep);
       assert.equal((await evd.wait()).length, 1 << 20);
       assertPattern(Buffer.concat(parts.map(({ bytes }) => bytes)), 1);
     },
-    server: async (side) => (await side.join()).send(side.filled(1 << 20, 1)),
+    server: async (side) => (await side.establish()).send(side.filled(1 << 20, 1)),
   },
   {
     name: 'sends wait while the queue is empty',
     needs: ['sendWaitsForReceive'],
     async client(side) {
       const { srq, evd } = await shared(side, 0, 4);
-      await side.meet();
+      await side.barrier();
       await expectQuiet(evd);
       const memory = side.zeros(8 * 12);
       for (const from of [0, 4, 8]) {
@@ -121,14 +122,14 @@ const cases: Case[] = [
       assert.throws(() => srq.close(), INVALID_STATE);
       ep.close();
       assert.deepEqual([takeAll(evd), srq.length], [[], 2]);
-      await side.join(side.endpoint({ sharedQueue: srq, receives: evd }));
+      await side.establish(side.endpoint({ sharedQueue: srq, receives: evd }));
       assertPattern(bytesOf(await expectEvents(evd, numbered('receive success', 2, 1))), 2);
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       await ep.send(side.zeros(8));
       await ep.disconnect();
-      await sendSlots(await side.join(), side.filled(16, 2));
+      await sendSlots(await side.establish(), side.filled(16, 2));
     },
   },
   {
@@ -137,14 +138,14 @@ const cases: Case[] = [
       const { srq, evd, ep } = await shared(side, 2);
       await expectEvents(evd, ['receive local-length 0']);
       assert.equal(await ep.closed, 'broken');
-      await side.join(side.endpoint({ sharedQueue: srq, receives: evd }));
+      await side.establish(side.endpoint({ sharedQueue: srq, receives: evd }));
       assertPattern(bytesOf(await expectEvents(evd, ['receive success 1'])), 1);
     },
     async server(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       await Promise.allSettled([ep.send(side.zeros(9))]);
       await expectEnd(ep);
-      await (await side.join()).send(side.filled(8, 1));
+      await (await side.establish()).send(side.filled(8, 1));
     },
   },
   {
@@ -155,7 +156,7 @@ const cases: Case[] = [
       assert.equal(srq.maxReceives, 16);
       srq.resize(3);
       assert.throws(() => srq.postReceive([]), { code: 'DAT_INSUFFICIENT_RESOURCES' });
-      await side.meet();
+      await side.barrier();
       assertPattern(bytesOf(await expectEvents(evd, numbered('receive success', 3))), 1);
     },
     server: sending(3),
@@ -165,11 +166,11 @@ const cases: Case[] = [
     needs: ['growsSharedQueues'],
     async client(side) {
       const { srq, evd } = await shared(side, 4);
-      await side.meet();
+      await side.barrier();
       srq.resize(400);
       const memory = side.zeros(8 * 400);
       for (const cookie of range(396, 4)) srq.postReceive(slot(memory, cookie), { cookie });
-      await side.meet();
+      await side.barrier();
       await until(side.ia, () => evd.length === 400);
       assertPattern(bytesOf(await expectEvents(evd, numbered('receive success', 400))), 1);
     },
@@ -180,7 +181,7 @@ const cases: Case[] = [
     async client(side) {
       const { srq, evd } = await shared(side, 6);
       const alarmsAfter = async (messages: number): Promise<string[]> => {
-        await side.meet();
+        await side.barrier();
         await take(evd, messages);
         const alarms = takeAll(side.ia.asyncDispatcher);
         assert.ok(alarms.every((alarm) => 'queue' in alarm && alarm.queue === srq));
@@ -199,21 +200,21 @@ const cases: Case[] = [
     async client(side) {
       const { ep, evd } = await shared(side, 8);
       ep.setWatermarks({ soft: 1, hard: 3 });
-      await side.meet();
+      await side.barrier();
       await until(side.ia, () => evd.length === 3);
       assert.equal(ep.status().heldReceives, 3);
       assert.deepEqual(summarize(takeAll(side.ia.asyncDispatcher)), ['high-watermark']);
-      await side.meet();
+      await side.barrier();
       assert.equal(await ep.closed, 'broken');
       assert.deepEqual(summarize(takeAll(side.ia.asyncDispatcher)), ['endpoint-broken']);
       assert.equal(takeAll(evd).length, 4);
       assert.equal(ep.status().heldReceives, 0);
     },
     async server(side) {
-      const ep = await side.join();
-      await side.meet();
+      const ep = await side.establish();
+      await side.barrier();
       await sendSlots(ep, side.zeros(24));
-      await side.meet();
+      await side.barrier();
       await Promise.allSettled([ep.send([])]);
       await expectEnd(ep);
     },

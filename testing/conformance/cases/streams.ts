@@ -11,7 +11,7 @@ import {
   summarize,
   until,
 } from '../checks.js';
-import { receiving, sending } from '../partners.js';
+import { receiving, sending } from '../passive-scripts.js';
 import type { Side } from '../side.js';
 
 const all = async (events$: Observable<DatEvent>): Promise<string[]> =>
@@ -21,8 +21,8 @@ const all = async (events$: Observable<DatEvent>): Promise<string[]> =>
 async function backlog(side: Side, count: number): Promise<EventDispatcher<CompletionEvent>> {
   const { ep, evd } = side.posting();
   postSlots(ep, side.zeros(8 * count));
-  await side.join(ep);
-  await side.meet();
+  await side.establish(ep);
+  await side.barrier();
   await until(side.ia, () => evd.length === count);
   return evd;
 }
@@ -65,7 +65,7 @@ export const streams: Case[] = [
     name: 'a handler can post again into the slot that it was just given',
     async client(side) {
       const { ep, evd } = side.posting({ maxRequests: 1 });
-      await side.join(ep);
+      await side.establish(ep);
       const memory = side.filled(8 * 50, 1);
       let sent = 0;
       ep.postSend(slot(memory, 0));
@@ -100,15 +100,15 @@ export const streams: Case[] = [
     async client(side) {
       const { ep, evd } = side.posting();
       postSlots(ep, side.zeros(24));
-      await side.join(ep);
+      await side.establish(ep);
       const seen = all(evd.events$);
       evd.events$.subscribe(() => side.ia.close());
-      await side.meet();
+      await side.barrier();
       assert.deepEqual(await seen, ['receive success 0', ...numbered('receive flushed', 2, 1)]);
     },
     async server(side) {
-      const ep = await side.join();
-      await side.meet();
+      const ep = await side.establish();
+      await side.barrier();
       await Promise.allSettled([ep.send(side.zeros(8))]);
       assert.equal(await ep.closed, 'disconnected');
     },
@@ -124,7 +124,7 @@ export const streams: Case[] = [
       await connected;
       const source = side.filled(1 << 20, 1, { access: ['remote-read'] });
       const sink = side.zeros(1 << 20);
-      // No timer can end these loops, so they watch the clock themselves.
+      // If the event loop is starved no timer fires, so these loops check the clock themselves.
       const deadline = Date.now() + 30_000;
       const pulls = [() => evd.dequeue() !== undefined, () => evd.drain(() => undefined) === 1];
       for (const pull of pulls) {

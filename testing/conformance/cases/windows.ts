@@ -8,7 +8,7 @@ import {
   assertZeros,
   expectEnd,
   expectEvents,
-  expectRefusal,
+  expectAccessError,
   INVALID_STATE,
   pattern,
   range,
@@ -35,7 +35,7 @@ type Kind = keyof typeof KINDS;
 
 /** Connects, and binds a window over part of a region that peers cannot otherwise reach. */
 async function bind(side: Side, kind: Kind, ep = side.endpoint()): Promise<Bound> {
-  await side.join(ep);
+  await side.establish(ep);
   const rmr = side.own(side.pz.createRemoteRegion(kind === 'windows' ? {} : { endpoint: ep }));
   const memory = side.filled(SIZE, 1);
   const segment = memory.segment(OFFSET, LENGTH);
@@ -47,8 +47,8 @@ async function expectWindow(side: Side, ep: dat.Endpoint, remote: RemoteSegment)
   assertBytes(segment.bytes, pattern(SIZE, 1).subarray(OFFSET, OFFSET + LENGTH));
 }
 
-/** The key works, until `spoil` gives a segment through which a write must be refused. */
-function refusal(
+/** Checks that the key works, and then that a write to the segment that `spoil` returns fails. */
+function accessErrorCase(
   kind: Kind,
   what: string,
   spoil: (bound: Bound) => Promise<RemoteSegment> | RemoteSegment,
@@ -58,16 +58,16 @@ function refusal(
     name: `${KINDS[kind]}, ${what} is refused, and changes no byte`,
     needs: [kind, ...needs],
     async client(side) {
-      const ep = await side.join();
-      await expectWindow(side, ep, await side.hearRemote());
-      await side.meet();
-      await expectRefusal(ep, ep.write(side.zeros(LENGTH), await side.hearRemote()));
+      const ep = await side.establish();
+      await expectWindow(side, ep, await side.oobReceiveRemote());
+      await side.barrier();
+      await expectAccessError(ep, ep.write(side.zeros(LENGTH), await side.oobReceiveRemote()));
     },
     async server(side) {
       const bound = await bind(side, kind);
-      side.tellRemote(bound.remote);
-      await side.meet();
-      side.tellRemote(await spoil(bound));
+      side.oobSendRemote(bound.remote);
+      await side.barrier();
+      side.oobSendRemote(await spoil(bound));
       await expectEnd(bound.ep);
       assertPattern(bound.memory.bytes, 1);
     },
@@ -82,19 +82,19 @@ const casesOf = (kind: Kind): Case[] => [
     name: `${KINDS[kind]}, a bind opens its segment, and holds the region open`,
     needs: [kind],
     async client(side) {
-      const ep = await side.join();
-      const remote = await side.hearRemote();
+      const ep = await side.establish();
+      const remote = await side.oobReceiveRemote();
       assert.equal(remote.length, LENGTH);
       await expectWindow(side, ep, remote);
       await ep.write(side.filled(LENGTH, 2), remote);
       await settleWrites(ep, side.zeros(1).segment(), remote);
-      await side.meet();
+      await side.barrier();
     },
     async server(side) {
       const { ep, rmr, memory, remote } = await bind(side, kind);
       assert.equal(rmr.binding?.remote.key, remote.key);
-      side.tellRemote(remote);
-      await side.meet();
+      side.oobSendRemote(remote);
+      await side.barrier();
       const expected = pattern(SIZE, 1);
       expected.set(pattern(LENGTH, 2), OFFSET);
       assertBytes(memory.bytes, expected);
@@ -110,7 +110,7 @@ const casesOf = (kind: Kind): Case[] => [
     async client(side) {
       const ep = side.endpoint();
       const received = ep.receive(side.zeros(16));
-      await side.join(ep);
+      await side.establish(ep);
       await expectWindow(side, ep, RemoteSegment.decode((await received).segment.bytes));
     },
     async server(side) {
@@ -127,23 +127,33 @@ const casesOf = (kind: Kind): Case[] => [
       assert.equal(ep.counters().binds, 4);
     },
   },
-  refusal(kind, 'the key from before a rebind', async ({ ep, rmr, segment, remote }) => {
+  accessErrorCase(kind, 'the key from before a rebind', async ({ ep, rmr, segment, remote }) => {
     await rmr.bind(ep, segment, READ_WRITE);
     return remote;
   }),
-  refusal(kind, 'the key after an unbind', async ({ ep, rmr, remote }) => {
+  accessErrorCase(kind, 'the key after an unbind', async ({ ep, rmr, remote }) => {
     await rmr.unbind(ep);
     return remote;
   }),
-  refusal(kind, 'the key after a close', ({ rmr, remote }) => {
+  accessErrorCase(kind, 'the key after a close', ({ rmr, remote }) => {
     rmr.close();
     return remote;
   }),
-  refusal(kind, 'a write without the right', ({ ep, rmr, segment }) =>
+  accessErrorCase(kind, 'a write without the right', ({ ep, rmr, segment }) =>
     rmr.bind(ep, segment, { access: ['remote-read'] }),
   ),
-  refusal(kind, 'a byte past the end', ({ remote }) => shifted(remote, 1n), 'enforcesWindowBounds'),
-  refusal(kind, 'a byte too early', ({ remote }) => shifted(remote, -1n), 'enforcesWindowBounds'),
+  accessErrorCase(
+    kind,
+    'a byte past the end',
+    ({ remote }) => shifted(remote, 1n),
+    'enforcesWindowBounds',
+  ),
+  accessErrorCase(
+    kind,
+    'a byte too early',
+    ({ remote }) => shifted(remote, -1n),
+    'enforcesWindowBounds',
+  ),
 ];
 
 export const windows: Case[] = [
@@ -153,22 +163,22 @@ export const windows: Case[] = [
     name: 'for a zone, the key serves other endpoints, and dies on close after its binder has gone',
     needs: ['windows'],
     async client(side) {
-      await side.join();
-      const ep = await side.join();
-      const remote = await side.hearRemote();
+      await side.establish();
+      const ep = await side.establish();
+      const remote = await side.oobReceiveRemote();
       await expectWindow(side, ep, remote);
-      await side.meet();
-      await side.meet();
-      await expectRefusal(ep, ep.write(side.zeros(LENGTH), remote));
+      await side.barrier();
+      await side.barrier();
+      await expectAccessError(ep, ep.write(side.zeros(LENGTH), remote));
     },
     async server(side) {
       const { ep: binder, rmr, memory, remote } = await bind(side, 'windows');
-      const other = await side.join();
+      const other = await side.establish();
       binder.close();
-      side.tellRemote(remote);
-      await side.meet();
+      side.oobSendRemote(remote);
+      await side.barrier();
       rmr.close();
-      await side.meet();
+      await side.barrier();
       await expectEnd(other);
       assertPattern(memory.bytes, 1);
     },
@@ -177,16 +187,16 @@ export const windows: Case[] = [
     name: 'for an endpoint, the key serves no other',
     needs: ['endpointWindows'],
     async client(side) {
-      await side.join();
-      const ep = await side.join();
+      await side.establish();
+      const ep = await side.establish();
       const sink = side.zeros(LENGTH);
-      await expectRefusal(ep, ep.read(sink, await side.hearRemote()));
+      await expectAccessError(ep, ep.read(sink, await side.oobReceiveRemote()));
       assertZeros(sink.bytes);
     },
     async server(side) {
       const { remote } = await bind(side, 'endpointWindows');
-      const other = await side.join();
-      side.tellRemote(remote);
+      const other = await side.establish();
+      side.oobSendRemote(remote);
       await expectEnd(other);
     },
   },
@@ -194,20 +204,20 @@ export const windows: Case[] = [
     name: 'a send can invalidate a key, after which the window can be bound again',
     needs: ['endpointWindows'],
     async client(side) {
-      const ep = await side.join();
-      let remote = await side.hearRemote();
+      const ep = await side.establish();
+      let remote = await side.oobReceiveRemote();
       await ep.send(side.filled(8, 2), { invalidate: remote });
-      remote = await side.hearRemote();
+      remote = await side.oobReceiveRemote();
       await expectWindow(side, ep, remote);
       await ep.send(side.filled(8, 2), { invalidate: remote });
-      await side.meet();
-      await expectRefusal(ep, ep.write(side.zeros(LENGTH), remote));
+      await side.barrier();
+      await expectAccessError(ep, ep.write(side.zeros(LENGTH), remote));
     },
     async server(side) {
       const { ep, rmr, memory, segment, remote: first } = await bind(side, 'endpointWindows');
       const expectInvalidation = async (remote: RemoteSegment): Promise<void> => {
         const received = ep.receive(side.zeros(8));
-        side.tellRemote(remote);
+        side.oobSendRemote(remote);
         const { invalidatedKey, immediate, segment: message } = await received;
         assert.deepEqual([invalidatedKey, immediate], [remote.key, undefined]);
         assertPattern(message.bytes, 2);
@@ -215,7 +225,7 @@ export const windows: Case[] = [
       };
       await expectInvalidation(first);
       await expectInvalidation(await rmr.bind(ep, segment, READ_WRITE));
-      await side.meet();
+      await side.barrier();
       await expectEnd(ep);
       assertPattern(memory.bytes, 1);
     },
@@ -224,17 +234,18 @@ export const windows: Case[] = [
     name: "a send cannot invalidate a region's own key",
     needs: ['endpointWindows'],
     async client(side) {
-      const [ep, other] = [await side.join(), await side.join()];
-      const remote = await side.hearRemote();
+      const ep = await side.establish();
+      const other = await side.establish();
+      const remote = await side.oobReceiveRemote();
       await Promise.allSettled([ep.send([], { invalidate: remote })]);
       await expectEnd(ep);
       assertPattern((await other.read(side.zeros(SIZE), remote)).segment.bytes, 1);
     },
     async server(side) {
-      const ep = await side.join();
-      await side.join();
+      const ep = await side.establish();
+      await side.establish();
       const received = ep.receive([]);
-      side.tellRemote(side.filled(SIZE, 1, READ_WRITE).remote());
+      side.oobSendRemote(side.filled(SIZE, 1, READ_WRITE).remote());
       await assert.rejects(received);
       assert.equal(await ep.closed, 'broken');
     },
@@ -243,7 +254,7 @@ export const windows: Case[] = [
     name: 'a bind on an ended connection is flushed, and leaves nothing bound',
     needs: ['windows'],
     async client(side) {
-      const ep = await side.join();
+      const ep = await side.establish();
       await ep.closed;
       const rmr = side.own(side.pz.createRemoteRegion());
       const memory = side.zeros(8);
@@ -251,6 +262,6 @@ export const windows: Case[] = [
       assert.equal(rmr.binding, undefined);
       memory.close();
     },
-    server: async (side) => (await side.join()).disconnect(),
+    server: async (side) => (await side.establish()).disconnect(),
   },
 ];
