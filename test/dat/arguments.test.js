@@ -65,7 +65,8 @@ test('a switch must be true or false', async (t) => {
 
 test('a segment cannot be moved or stretched past the check of its bounds', (t) => {
   const { pz } = open(t);
-  const [region, other] = [pz.register(new Uint8Array(64)), pz.allocate(1)];
+  const region = pz.register(new Uint8Array(64));
+  const other = pz.allocate(1);
   const segment = region.segment(8, 16);
   for (const change of [{ length: 2 ** 26 }, { offset: -8 }, { region: other }]) {
     t.throws(() => Object.assign(segment, change), { instanceOf: TypeError });
@@ -95,8 +96,15 @@ test('a notification object that can get no descriptor says so', (t) => {
 test('every object can be disposed of, twice', (t) => {
   const { ia, pz } = open(t);
   const objects = [
-    ...[ia.listen(), pz.createEndpoint(), pz.createRemoteRegion(), pz.createSharedReceiveQueue()],
-    ...[pz.allocate(1), pz, ia.createEventDispatcher(), ia.createNotificationObject(), ia],
+    ia.listen(),
+    pz.createEndpoint(),
+    pz.createRemoteRegion(),
+    pz.createSharedReceiveQueue(),
+    pz.allocate(1),
+    pz,
+    ia.createEventDispatcher(),
+    ia.createNotificationObject(),
+    ia,
   ];
   for (const object of objects) {
     t.true(object.isOpen);

@@ -20,11 +20,13 @@ test('every handler runs in the context in which it subscribed', async (t) => {
   const { ia, pz } = open(t);
   const seen = new Set();
   const note = (what, owner) => () => seen.add(`${what} of ${owner} in ${storage.getStore()}`);
-  const [cno, withAgent] = [ia.createNotificationObject(), ia.createNotificationObject()];
+  const cno = ia.createNotificationObject();
+  const withAgent = ia.createNotificationObject();
   const dispatchers = [undefined, cno, withAgent].map((notificationObject) =>
     ia.createEventDispatcher({ notificationObject }),
   );
-  const [ep, point] = [pz.createEndpoint(), ia.listen()];
+  const ep = pz.createEndpoint();
+  const point = ia.listen();
   const streams = {
     dispatcher: dispatchers[0].events$,
     cno: cno.events$,

@@ -16,7 +16,8 @@ function takeAll(evd) {
 test('connection events reach a dispatcher that other events have filled', async (t) => {
   const { ia, pz } = open(t);
   const evd = ia.createEventDispatcher({ capacity: 2 });
-  const [a, b] = [pz.createEndpoint({ connection: evd }), pz.createEndpoint()];
+  const a = pz.createEndpoint({ connection: evd });
+  const b = pz.createEndpoint();
   evd.post();
   evd.post();
   await connect(a, b);

@@ -178,7 +178,8 @@ for (const link of ['shm', 'tcp']) {
 
 test('a read that times out keeps its region open until the target has answered', async (t) => {
   const { ia, pz } = open(t, { links: ['tcp'] });
-  const [ep, sink] = [pz.createEndpoint(), pz.allocate(16)];
+  const ep = pz.createEndpoint();
+  const sink = pz.allocate(16);
   const point = ia.listen();
   const program = fileURLToPath(new URL('programs/blocked-target.js', import.meta.url));
   const target = spawn(process.execPath, [program, point.port], {

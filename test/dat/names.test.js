@@ -78,7 +78,8 @@ test('a server that is slow to accept is waited for, and a rejection is final', 
 test('a route carries on to the other addresses when its first refuses', async (t) => {
   const { ia, pz } = open(t);
   const port = serve(pz, '127.0.0.3');
-  const [route, ep] = [ia.createRoute(), pz.createEndpoint()];
+  const route = ia.createRoute();
+  const ep = pz.createEndpoint();
   await route.resolveAddress({ host: '2+3', port });
   await route.resolveRoute();
   await route.connect(ep);

@@ -50,7 +50,8 @@ test.serial('an unhandled timeout of a wait for events is a warning', async (t) 
 
 test.serial('a peer that serves no reads breaks only its own connection', async (t) => {
   const { pz } = open(t);
-  const [client, server] = [pz.createEndpoint({ maxReadsIn: 0 }), pz.createEndpoint()];
+  const client = pz.createEndpoint({ maxReadsIn: 0 });
+  const server = pz.createEndpoint();
   await connect(client, server);
   const lmr = pz.allocate(8, { access: ['remote-read'] });
   t.true(await yieldsToEventLoop(() => server.read(lmr, lmr.remote())));
@@ -138,7 +139,8 @@ test("a timeout also covers the regions of its endpoint's other operations", asy
 test('timeouts of many posted receives visit each a few times, not once for each', async (t) => {
   const { pz } = open(t);
   const COUNT = 200;
-  const [ep, lmr] = [pz.createEndpoint({ maxReceives: COUNT }), pz.allocate(8)];
+  const ep = pz.createEndpoint({ maxReceives: COUNT });
+  const lmr = pz.allocate(8);
   let records = 0;
   Object.defineProperty(lmr, 'timeout', {
     set() {
@@ -151,7 +153,8 @@ test('timeouts of many posted receives visit each a few times, not once for each
 
 test('a request whose accept finds the endpoint taken is rejected, not kept', async (t) => {
   const { ia, pz } = open(t);
-  const [point, server] = [ia.listen(), pz.createEndpoint()];
+  const point = ia.listen();
+  const server = pz.createEndpoint();
   point.requests$.subscribe(async (request) => await request.accept(server));
   await pz.createEndpoint().connect({ port: point.port });
   await t.throwsAsync(pz.createEndpoint().connect({ port: point.port }), {

@@ -92,7 +92,8 @@ rows('evd_set_unwaitable evd_clear_unwaitable', async (t) => {
 
 rows('evd_modify_cno evd_enable evd_disable cno_wait cno_trigger cno_free', async (t) => {
   const { ia } = open(t);
-  const [evd, cno] = [ia.createEventDispatcher(), ia.createNotificationObject()];
+  const evd = ia.createEventDispatcher();
+  const cno = ia.createNotificationObject();
   evd.enabled = false;
   evd.notificationObject = cno;
   evd.post();
@@ -131,7 +132,8 @@ rows('lmr_create lmr_query lmr_sync_rdma_read lmr_sync_rdma_write lmr_free', (t)
   const cookie = randomUUID();
   pz.allocateShared(cookie, 4).bytes.set(bytes('same'));
   t.is(text(pz.allocateShared(cookie, 4).bytes), 'same');
-  const [zone, access] = [ia.createProtectionZone(), ['remote-read']];
+  const zone = ia.createProtectionZone();
+  const access = ['remote-read'];
   const lmr = zone.register(pz.register(bytes('mine')), { access, zeroBased: true });
   t.like(lmr, { zone, access, length: 4 });
   t.like([text(lmr.bytes), lmr.remote()], ['mine', { address: 0n }]);
@@ -147,7 +149,8 @@ rows('lmr_create lmr_query lmr_sync_rdma_read lmr_sync_rdma_write lmr_free', (t)
 rows('rmr_create rmr_bind rmr_query rmr_free ep_post_rdma_read_to_rmr', async (t) => {
   const { ia, pz, a, b } = await pair(t);
   const evd = ia.createEventDispatcher();
-  const [ep, peer] = [pz.createEndpoint({ requests: evd }), pz.createEndpoint()];
+  const ep = pz.createEndpoint({ requests: evd });
+  const peer = pz.createEndpoint();
   await connect(ep, peer);
   const rmr = pz.createRemoteRegion();
   t.throws(() => rmr.postBind(ep, a.lmr.segment(0, 0)), BAD);
@@ -192,7 +195,8 @@ rows('ep_connect ep_common_connect ep_dup_connect psp_create_any', async (t) => 
   const psp = ia.listen({ createEndpoints: { zone: pz } });
   const accepted = [];
   psp.requests$.subscribe((request) => accepted.push(request.accept()));
-  const [first, second] = [pz.createEndpoint(), pz.createEndpoint()];
+  const first = pz.createEndpoint();
+  const second = pz.createEndpoint();
   await first.connect({ host: 'localhost', port: psp.port, typeOfService: 8 });
   await second.connectLike(first);
   t.deepEqual(second.remote, first.remote);
@@ -248,9 +252,11 @@ rows('psp_create psp_query psp_free csp_create csp_query csp_free', async (t) =>
 
 rows('rsp_create rsp_query rsp_free cr_handoff cr_accept', async (t) => {
   const { ia, pz } = open(t);
-  const [endpoint, client] = [pz.createEndpoint(), pz.createEndpoint()];
+  const endpoint = pz.createEndpoint();
+  const client = pz.createEndpoint();
   ia.listen({ endpoint }).close();
-  const [psp, rsp] = [ia.listen(), ia.listen({ endpoint })];
+  const psp = ia.listen();
+  const rsp = ia.listen({ endpoint });
   t.like(rsp, { endpoint: { state: 'reserved' } });
   const connected = client.connect({ port: psp.port });
   (await firstValueFrom(psp.requests$)).handOff(rsp);
@@ -284,8 +290,10 @@ rows('srq_create srq_post_recv srq_query srq_resize srq_set_lw srq_free', async 
 
 rows('ep_create_with_srq ep_recv_query ep_set_watermark', async (t) => {
   const { ia, pz } = open(t);
-  const [sharedQueue, receives] = [pz.createSharedReceiveQueue(), ia.createEventDispatcher()];
-  const [client, server] = [pz.createEndpoint(), pz.createEndpoint({ sharedQueue, receives })];
+  const sharedQueue = pz.createSharedReceiveQueue();
+  const receives = ia.createEventDispatcher();
+  const client = pz.createEndpoint();
+  const server = pz.createEndpoint({ sharedQueue, receives });
   t.throws(() => client.setWatermarks({ soft: 0 }), BUSY);
   server.setWatermarks({ soft: 0 });
   sharedQueue.postReceive([]);

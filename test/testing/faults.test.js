@@ -12,13 +12,15 @@ function open(t, name = 'soft') {
 }
 
 async function connectedPair(local, remote, options) {
-  const [ep, peer] = [local.pz.createEndpoint(options), remote.pz.createEndpoint()];
+  const ep = local.pz.createEndpoint(options);
+  const peer = remote.pz.createEndpoint();
   await connect(ep, peer);
   return { ep, peer };
 }
 
 async function assertWorks(t, { ep, peer }) {
-  const [source, sink] = [ep.zone.allocate(3), peer.zone.allocate(3)];
+  const source = ep.zone.allocate(3);
+  const sink = peer.zone.allocate(3);
   source.bytes.set([1, 2, 3]);
   await Promise.all([peer.receive(sink), ep.send(source)]);
   t.deepEqual([...sink.bytes], [1, 2, 3]);
@@ -32,7 +34,8 @@ function queued(evd) {
 }
 
 test('port-down breaks each connection once, and after port-up new ones work', async (t) => {
-  const [local, remote] = [open(t), open(t)];
+  const local = open(t);
+  const remote = open(t);
   const evd = local.ia.createEventDispatcher();
   const { ep, peer } = await connectedPair(local, remote, { receives: evd, connection: evd });
   const other = await connectedPair(remote, local);
@@ -59,12 +62,14 @@ test('port-down breaks each connection once, and after port-up new ones work', a
 });
 
 test('a service point survives its port going down and up', async (t) => {
-  const [local, remote] = [open(t), open(t)];
+  const local = open(t);
+  const remote = open(t);
   const point = local.ia.listen();
   injectFault(local.ia, 'port-down');
   await t.throwsAsync(remote.pz.createEndpoint().connect({ port: point.port }));
   injectFault(local.ia, 'port-up');
-  const [ep, peer] = [remote.pz.createEndpoint(), local.pz.createEndpoint()];
+  const ep = remote.pz.createEndpoint();
+  const peer = local.pz.createEndpoint();
   const accepted = firstValueFrom(point.requests$).then((request) => request.accept(peer));
   await Promise.all([ep.connect({ port: point.port }), accepted]);
   await assertWorks(t, { ep, peer });
@@ -81,7 +86,8 @@ test('address-changed names the adapter, and leaves connections alone', async (t
 
 for (const fault of ['device-failed', 'device-removed']) {
   test(`${fault} ends all work, keeps the memory, and lets everything close`, async (t) => {
-    const [local, remote] = [open(t), open(t)];
+    const local = open(t);
+    const remote = open(t);
     const { ia, pz } = local;
     const evd = ia.createEventDispatcher();
     const { ep, peer } = await connectedPair(local, remote, { requests: evd, connection: evd });
@@ -118,11 +124,10 @@ for (const fault of ['device-failed', 'device-removed']) {
 }
 
 test('breakEndpoint breaks that one connection', async (t) => {
-  const [local, remote] = [open(t), open(t)];
-  const [doomed, healthy] = [
-    await connectedPair(local, remote),
-    await connectedPair(local, remote),
-  ];
+  const local = open(t);
+  const remote = open(t);
+  const doomed = await connectedPair(local, remote);
+  const healthy = await connectedPair(local, remote);
   const received = doomed.ep.receive(local.pz.allocate(8));
   breakEndpoint(doomed.ep);
   t.is((await t.throwsAsync(received)).reason, 'broken');

@@ -14,10 +14,12 @@ const block = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 
 
 /** The peer sends and closes once the event loop has had its last turn. */
 async function talkAtExit() {
-  const [ours, theirs] = [openZone(), openZone()];
+  const ours = openZone();
+  const theirs = openZone();
   const receives = ours.adapter.createEventDispatcher();
   const requests = theirs.adapter.createEventDispatcher();
-  const [a, b] = [ours.createEndpoint({ receives }), theirs.createEndpoint({ requests })];
+  const a = ours.createEndpoint({ receives });
+  const b = theirs.createEndpoint({ requests });
   a.postReceive(ours.allocate(8));
   await connect(b, a);
   const word = theirs.allocate(8);

@@ -6,7 +6,8 @@ import { leaveDescriptors } from './scarcity.js';
 async function attempt(links, spare) {
   const ia = openAdapter('soft', { links });
   const pz = ia.createProtectionZone();
-  const [client, server] = [pz.createEndpoint(), pz.createEndpoint()];
+  const client = pz.createEndpoint();
+  const server = pz.createEndpoint();
   // A listener takes two.
   const restore = leaveDescriptors(2 + spare);
   const outcome = await connect(client, server).then(

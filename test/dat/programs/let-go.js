@@ -16,7 +16,8 @@ async function useAndClose() {
   await Promise.all([...other(), b.receive(sink), a.send([first.segment(4), second.segment(4)])]);
   for (const region of [first, second, sink]) region.close();
 
-  const [client, server] = [pz.createEndpoint(), pz.createEndpoint({ receives, sharedQueue })];
+  const client = pz.createEndpoint();
+  const server = pz.createEndpoint({ receives, sharedQueue });
   await connect(client, server);
   sharedQueue.postReceive(lmr);
   await Promise.all([client.send(lmr), receives.wait()]);

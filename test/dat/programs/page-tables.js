@@ -8,7 +8,8 @@ const tables = () => /^VmPTE:\s+(\d+)/m.exec(readFileSync('/proc/self/status', '
 const mappings = () => readFileSync('/proc/self/maps', 'utf8').split('\n').length;
 
 const pz = openAdapter('soft').createProtectionZone();
-const [open, others] = [[], []];
+const open = [];
+const others = [];
 const before = [tables(), mappings()];
 for (let count = 0; count < 1024; count++) {
   others.push(new Pages(SIZE));

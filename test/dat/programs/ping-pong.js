@@ -9,8 +9,10 @@ const leads = port === undefined;
 const ia = openAdapter('soft', { links: [link], progress });
 const pz = ia.createProtectionZone();
 const ep = pz.createEndpoint();
-const [source, sink] = [new Uint32Array(1), new Uint32Array(1)];
-const [from, to] = [pz.register(source), pz.register(sink)];
+const source = new Uint32Array(1);
+const sink = new Uint32Array(1);
+const from = pz.register(source);
+const to = pz.register(sink);
 
 let received = ep.receive(to);
 if (leads) {
