@@ -18,7 +18,15 @@ import {
   setSocketOption,
   SOL_SOCKET,
 } from './socket-options.js';
-import { cmsghdr, counted, iovec, MSG_TRUNC, msghdr, openSocket, socketCalls } from './socket.js';
+import {
+  cmsghdr,
+  countOrErrno,
+  iovec,
+  MSG_TRUNC,
+  msghdr,
+  openSocket,
+  socketCalls,
+} from './socket.js';
 
 const calls = lazyLibrary(null, {
   recvfrom: 'int recvfrom(int, uintptr_t, size_t, int, uintptr_t, uintptr_t)',
@@ -109,10 +117,10 @@ export class DatagramBuffer extends Scratch {
     const nameLength = name + sockaddrStorage.size;
     this.receive = (socket) => {
       view.setInt32(sockaddrStorage.size, sockaddrStorage.size, true);
-      return counted(recvfrom(socket, address, size, MSG_TRUNC, name, nameLength));
+      return countOrErrno(recvfrom(socket, address, size, MSG_TRUNC, name, nameLength));
     };
     this.send = (socket, length, to) =>
-      counted(sendto(socket, address, length, 0, to.address, to.bytes.length));
+      countOrErrno(sendto(socket, address, length, 0, to.address, to.bytes.length));
   }
 }
 

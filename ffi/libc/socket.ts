@@ -60,7 +60,7 @@ const FLAGS = C.SOCK_NONBLOCK | SOCK_CLOEXEC;
 export const { MSG_NOSIGNAL, MSG_TRUNC } = C;
 
 /** Turns a call's -1 into minus its errno, and passes a count through. */
-export const counted = (result: number): number => (result < 0 ? -errno() : result);
+export const countOrErrno = (result: number): number => (result < 0 ? -errno() : result);
 
 /** Opens a socket and prepares it, leaving nothing behind if that throws. */
 export function openSocket(
@@ -105,7 +105,7 @@ export function listenOn(socket: number, family: number, local: IpAddress, backl
 
 /** Returns the accepted socket, or minus the errno. */
 export function acceptSocket(listener: number): number {
-  const socket = counted(socketCalls().accept4(listener, 0, 0, FLAGS));
+  const socket = countOrErrno(socketCalls().accept4(listener, 0, 0, FLAGS));
   if (socket >= 0) own('descriptor', socket);
   return socket;
 }
@@ -115,7 +115,7 @@ export function acceptSocket(listener: number): number {
  */
 export function startConnect(socket: number, remote: IpAddress): void {
   const { bytes } = encodeSocketAddress(remote);
-  const result = counted(socketCalls().connect(socket, bytes, bytes.length));
+  const result = countOrErrno(socketCalls().connect(socket, bytes, bytes.length));
   if (result < 0 && result !== -Errno.EINPROGRESS) throw new SystemError('connect', result);
 }
 
@@ -134,20 +134,20 @@ export function shutdownOutput(socket: number): void {
 
 /** Throws away what a TCP socket has received, without copying it. */
 export function discardInput(socket: number): number {
-  return counted(socketCalls().recv(socket, 0, 1 << 24, MSG_TRUNC));
+  return countOrErrno(socketCalls().recv(socket, 0, 1 << 24, MSG_TRUNC));
 }
 
 /** Returns what receiving one byte from a TCP socket would, but consumes nothing. */
 export function peekInput(socket: number): number {
-  return counted(socketCalls().recv(socket, 0, 1, C.MSG_PEEK | MSG_TRUNC));
+  return countOrErrno(socketCalls().recv(socket, 0, 1, C.MSG_PEEK | MSG_TRUNC));
 }
 
 export function sendFrom(socket: number, address: number, length: number): number {
-  return counted(socketCalls().send(socket, address, length, MSG_NOSIGNAL));
+  return countOrErrno(socketCalls().send(socket, address, length, MSG_NOSIGNAL));
 }
 
 export function receiveInto(socket: number, address: number, length: number): number {
-  return counted(socketCalls().recv(socket, address, length, 0));
+  return countOrErrno(socketCalls().recv(socket, address, length, 0));
 }
 
 export type Transfer = (socket: number, length: number) => number;
@@ -158,13 +158,13 @@ export type Transfer = (socket: number, length: number) => number;
 /** `sendFrom` for one address, allocating nothing. */
 export function senderFrom(address: number): Transfer {
   const { send } = socketCalls();
-  return (socket, length) => counted(send(socket, address, length, MSG_NOSIGNAL));
+  return (socket, length) => countOrErrno(send(socket, address, length, MSG_NOSIGNAL));
 }
 
 /** `receiveInto` for one address, allocating nothing. */
 export function receiverInto(address: number): Transfer {
   const { recv } = socketCalls();
-  return (socket, length) => counted(recv(socket, address, length, 0));
+  return (socket, length) => countOrErrno(recv(socket, address, length, 0));
 }
 
 /**
@@ -183,11 +183,11 @@ export class IoVector {
     this.view = view;
     this.send = (socket, count) => {
       view.setInt32(msghdr.at.msg_iovlen, count, true);
-      return counted(sendmsg(socket, address, MSG_NOSIGNAL));
+      return countOrErrno(sendmsg(socket, address, MSG_NOSIGNAL));
     };
     this.receive = (socket, count) => {
       view.setInt32(msghdr.at.msg_iovlen, count, true);
-      return counted(recvmsg(socket, address, 0));
+      return countOrErrno(recvmsg(socket, address, 0));
     };
   }
 

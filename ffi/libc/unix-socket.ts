@@ -10,7 +10,7 @@ import { libc, pollfd, POLLRDHUP } from './libc.js';
 import { SOL_SOCKET } from './socket-options.js';
 import {
   cmsghdr,
-  counted,
+  countOrErrno,
   iovec,
   MSG_NOSIGNAL,
   msghdr,
@@ -135,7 +135,7 @@ export function sendPacket(socket: number, { bytes, descriptors }: Packet): void
 export function receivePacket(socket: number, maxLength: number): ReceivedPacket | undefined {
   const message = new MessageBuffer(maxLength, MessageBuffer.data - MessageBuffer.control);
   const { view } = message;
-  const length = counted(socketCalls().recvmsg(socket, message.address, C.MSG_CMSG_CLOEXEC));
+  const length = countOrErrno(socketCalls().recvmsg(socket, message.address, C.MSG_CMSG_CLOEXEC));
   if (length === WOULD_BLOCK) return undefined;
   if (length < 0) throw new SystemError('recvmsg', length);
   const hasRights =

@@ -1,7 +1,7 @@
 import type { CompletionStatus } from '../../support/errors.js';
 import { Fifo } from '../../support/fifo.js';
-import { isAnswered } from '../answers.js';
 import type { QueuePairEvents } from '../contract.js';
+import { isReadOrAtomic } from '../read-or-atomic.js';
 import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
 import { serialDiff } from './serial.js';
@@ -81,7 +81,7 @@ export class RequestQueue {
       const reads = this.pendingReads.length;
       if (reads > 0) {
         if ((request.flags & WorkFlag.fence) !== 0) return undefined;
-        if (reads >= this.maxReadsOut && isAnswered(request)) return undefined;
+        if (reads >= this.maxReadsOut && isReadOrAtomic(request)) return undefined;
       }
       if (request.operation !== 'bind') return request;
       this.bindings.at(this.appliedBindings++).apply();
@@ -95,7 +95,7 @@ export class RequestQueue {
   start(request: WorkRequest, ticket: number): void {
     this.running++;
     this.tickets[request.id] = this.lastTicket = ticket;
-    if (request.operation !== 'send' && isAnswered(request)) this.pendingReads.push(request);
+    if (request.operation !== 'send' && isReadOrAtomic(request)) this.pendingReads.push(request);
   }
 
   /** Completes the sends and writes up to this ticket. The link must no longer use their memory. */

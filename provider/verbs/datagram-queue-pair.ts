@@ -24,8 +24,8 @@ import type { Context } from './context.js';
 import type { VerbsDestination } from './destination.js';
 import { completionStatusOf } from './failures.js';
 import { MulticastMembership } from './multicast-membership.js';
-import { createNativeQueuePair } from './native-queue-pair.js';
 import type { Dependent, NativeCompletionQueue } from './native-completion-queue.js';
+import { createNativeQueuePair } from './native-queue-pair.js';
 import { HIDDEN_SEGMENTS, RoutingHeaders } from './routing-headers.js';
 import { type ChainOptions, ReceiveChain, RequestChain } from './work-chain.js';
 

@@ -1,6 +1,6 @@
 import { Fifo } from '../../support/fifo.js';
-import { isAnswered } from '../answers.js';
 import type { QueuePairEvents } from '../contract.js';
+import { isReadOrAtomic } from '../read-or-atomic.js';
 import { WorkFlag, type WorkRequest } from '../work.js';
 import { withRequestCompleted } from './request-order.js';
 
@@ -36,7 +36,7 @@ export class ReadGate {
   }
 
   private enter(request: WorkRequest): boolean {
-    const reads = isAnswered(request);
+    const reads = isReadOrAtomic(request);
     const fenced = this.reading && (request.flags & WorkFlag.fence) !== 0;
     if (this.inFlight > 0 && (reads !== this.reading || fenced)) return false;
     this.reading = reads;

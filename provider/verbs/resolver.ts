@@ -12,8 +12,8 @@ import { boundId, createId, ownAddress } from './binding.js';
 import { type CmEvent, type CmId, lookupConnParam, RESOLVE_TIMEOUT_MS } from './cm.js';
 import type { Context } from './context.js';
 import { peerOf } from './destination.js';
-import { fabricInfoOf } from './path-record.js';
 import { connectErrorOf, connectFailureOf, lookupFailureOf } from './failures.js';
+import { fabricInfoOf } from './path-record.js';
 
 export class VerbsResolver implements Resolver {
   readonly local: SocketAddress | undefined;

@@ -13,7 +13,7 @@ import { Datagram, GRH_SIZE } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvWc } from '../../ffi/rdma/verbs-structs.js';
 import type { Domain } from '../contract.js';
 import type { DatagramOptions, DatagramPeer } from '../datagrams.js';
-import { Senders } from '../senders.js';
+import { SenderCache } from '../sender-cache.js';
 import { Access, type Registration, type Span } from '../work.js';
 import { SENDER_PATH_SIZE } from './destination.js';
 
@@ -34,7 +34,7 @@ export class RoutingHeaders {
   private readonly registration: Registration;
   /** By the id of the receive; made on first use. */
   private readonly spans: Span[] = [];
-  private readonly senders = new Senders();
+  private readonly senders = new SenderCache();
 
   constructor(
     domain: Domain,

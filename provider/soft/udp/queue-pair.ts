@@ -25,7 +25,7 @@ import {
   MULTICAST_QUEUE_PAIR,
 } from '../../datagrams.js';
 import type { Outcome } from '../../routes.js';
-import { Senders } from '../../senders.js';
+import { SenderCache } from '../../sender-cache.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { Cursor, isAttached } from '../cursor.js';
 import type { Watched } from '../descriptor-set.js';
@@ -58,7 +58,7 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
   private readonly groupSockets = new Set<number>();
   private readonly buffer = new DatagramBuffer(MAX_LENGTH);
   private readonly cursor = new Cursor();
-  private readonly senders = new Senders();
+  private readonly senders = new SenderCache();
   private readonly requests = new Fifo<WorkRequest>();
   private readonly receives = new Fifo<WorkRequest>();
   private interface = 0;

@@ -6,6 +6,7 @@ import { discoverFabric } from 'udapl/mad';
 import { runProgram } from '../../dat/helpers.js';
 import { range, until } from '../../helpers.js';
 import { detach } from '../../hostile.js';
+import { fullMatrix } from '../../matrix.js';
 import { replyTo, requestOf, setUp } from '../fake-driver.js';
 
 const REQUEST = { managementClass: 9, attribute: 1 };
@@ -18,13 +19,15 @@ test('the silence or the refusal of a node is a warning if nobody looks', async 
   t.regex(stderr, /UDAPL_UNHANDLED.*DAT_TIMEOUT_EXPIRED.*LID \d/);
 });
 
-test('a mistake is an unhandled rejection if nobody looks', async (t) => {
-  t.like(await run('mistake'), { status: 1 });
-});
+if (fullMatrix) {
+  test('a mistake is an unhandled rejection if nobody looks', async (t) => {
+    t.like(await run('mistake'), { status: 1 });
+  });
 
-test('requests time out and are served under fake timers, and afterwards', async (t) => {
-  t.deepEqual(await run('fakeTimers'), { status: 0, stdout: 'done', stderr: '' });
-});
+  test('requests time out and are served under fake timers, and afterwards', async (t) => {
+    t.deepEqual(await run('fakeTimers'), { status: 0, stdout: 'done', stderr: '' });
+  });
+}
 
 test('a service keeps the process alive, unless it is unreferenced', async (t) => {
   t.deepEqual(await run('references'), { status: 0, stdout: 'alive\nunreferenced', stderr: '' });

@@ -7,7 +7,7 @@ import type { DatagramPeer } from './datagrams.js';
 const SLOTS = 256;
 const KEY_WORDS = 6;
 
-export class Senders {
+export class SenderCache {
   /**
    * The sender's identity, such as its address and queue pair. Set every word, then call `find`.
    */
