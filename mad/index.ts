@@ -1,5 +1,12 @@
 /** `udapl/mad`: management datagrams, for asking an InfiniBand subnet about itself. */
-export { DatError } from '../support/errors.js';
+export {
+  type CompletionStatus,
+  DatError,
+  type DatErrorCode,
+  type DatErrorDetails,
+  type EndReason,
+  type ResolutionStep,
+} from '../support/errors.js';
 export type { GidTarget, LidTarget, MadTarget, MadWaitOptions, PathTarget } from './arguments.js';
 export type {
   ExtendedPortCounters,

@@ -1,0 +1,3 @@
+/** The parts share one process, since each is too short for its own. */
+import './registry.js';
+import './verbs/without-device.js';
