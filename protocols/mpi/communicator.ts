@@ -2,23 +2,24 @@
 import type { WaitOptions } from '../../dat/index.js';
 import { WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
-import { checkRank, limit, limitEnd, limitsOf, refusal } from './arguments.js';
+import { checkRank } from './arguments.js';
+import { DISPOSAL_LIMITS, limitWait, limitClose, limitsOf, rejectedCall } from './requests.js';
 import { Collective, Group } from './collectives/group.js';
 import type { OperatorName } from './collectives/kernels.js';
-import { Loans } from './collectives/loans.js';
+import { UserBuffers } from './collectives/user-buffers.js';
 import { allGather, allToAll, broadcast, gather, scatter } from './collectives/movement.js';
 import { reductionOf } from './collectives/operators.js';
 import { barrier } from './collectives/patterns.js';
-import { pieceOf, piecesOf } from './collectives/pieces.js';
+import { blockOf, blocksOf } from './collectives/blocks.js';
 import { allReduce, reduce, scan } from './collectives/reductions.js';
 import { split } from './collectives/split.js';
 import { lostMemory } from './errors.js';
 import type { Job } from './job.js';
-import type { Mailbox } from './mailbox.js';
+import type { MatchTable } from './match-table.js';
 import { Messenger } from './messenger.js';
 import type { Member } from './port.js';
 import { checkInto, type TypedArray, type TypedArrayType } from './values.js';
-import { sourceOf } from './windows/exposure.js';
+import { sourceOf } from './windows/window-memory.js';
 import { Window } from './windows/window.js';
 
 export interface IntoOptions<T = unknown> extends WaitOptions {
@@ -36,12 +37,12 @@ export interface SplitOptions extends WaitOptions {
   readonly key?: number;
 }
 
-/** The sum of two ones is not of the type `1`. */
+/** Widens a literal type, since a sum of values of the type `1` is any `number`. */
 export type Widened<T> = T extends number ? number : T extends bigint ? bigint : T;
 
 /**
- * A function must be associative. It gets the elements of typed arrays, or else the whole values,
- * with that of the lower ranks on the left.
+ * MPI_Op. A function must be associative. It is called with the elements of typed arrays, or else
+ * with the whole values, and the operand from the lower ranks is on the left.
  */
 export type Operator<T> = [T] extends [TypedArray]
   ? OperatorName | ((left: T[number], right: T[number]) => T[number])
@@ -51,14 +52,15 @@ const INTO = ['into', ...WAIT_OPTIONS] as const;
 const ROOT = ['root', ...INTO] as const;
 const NO_OPTIONS = Object.freeze({});
 
+/** The communication of one collective, which starts when those called before it have ended. */
 type Steps<T> = (group: Group) => Promise<T>;
 
 /**
- * Ranks that talk among themselves. All of them must call its collectives in the same order, and
- * leave the arrays that they give one alone until it resolves.
+ * A group of ranks with a message space of its own: MPI_Comm. All its ranks must call its
+ * collectives in the same order, and must not change a collective's arrays until it resolves.
  */
 export class Communicator extends Messenger {
-  /** @internal Those that are open. */
+  /** @internal The open windows, which close with the communicator. */
   readonly windows = new Set<Pick<Window, 'close'>>();
   private readonly group: Group;
   private closing: Promise<void> | undefined = undefined;
@@ -66,104 +68,121 @@ export class Communicator extends Messenger {
   /** @internal */
   constructor(job: Job, members: readonly Member[], rank: number) {
     super(job, members, rank);
-    const mailbox = job.mailboxes.get(members[rank].context + 1) as Mailbox;
-    this.group = new Group(job, members, rank, mailbox);
+    const matchTable = job.matchTables.get(members[rank].context + 1) as MatchTable;
+    this.group = new Group(job, members, rank, matchTable);
     job.groups.add(this.group);
   }
 
-  /** Resolves when every rank has called it. */
+  /** Resolves when every rank has called it: MPI_Barrier. */
   barrier(options: WaitOptions = NO_OPTIONS): Promise<void> {
     return this.collect(Collective.barrier, options, WAIT_OPTIONS, prepareBarrier);
   }
 
-  /** Gives every rank the root's `data`. That of the others is ignored. */
+  /**
+   * Resolves on every rank with the root's `data`: MPI_Bcast. The other ranks' `data` is ignored.
+   */
   broadcast<T>(data: T | undefined, options: RootOptions<T> = NO_OPTIONS): Promise<Widened<T>> {
-    return this.collect(Collective.broadcast, options, ROOT, (read, loans) => {
-      const [root, into] = [this.rootOf(read), loans.add(checkInto(read.into))];
-      const own = this.rank === root ? pieceOf(loans.add(data)) : undefined;
+    return this.collect(Collective.broadcast, options, ROOT, (read, buffers) => {
+      const root = this.rootOf(read);
+      const into = buffers.add(checkInto(read.into));
+      const own = this.rank === root ? blockOf(buffers.add(data)) : undefined;
       return (group) => broadcast(group, own, root, into);
     });
   }
 
-  /** Combines the `data` of all the ranks. Only the root gets the result. */
+  /** Combines the `data` of all the ranks: MPI_Reduce. Only the root gets the result. */
   reduce<T>(
     data: T,
     operator: Operator<NoInfer<T>>,
     options: RootOptions = NO_OPTIONS,
   ): Promise<Widened<T> | undefined> {
-    return this.collect(Collective.reduce, options, ROOT, (read, loans) => {
+    return this.collect(Collective.reduce, options, ROOT, (read, buffers) => {
       const root = this.rootOf(read);
-      const reduction = reductionOf(loans.add(data), operator, loans.add(this.intoAt(root, read)));
+      const reduction = reductionOf(
+        buffers.add(data),
+        operator,
+        buffers.add(this.intoAt(root, read)),
+      );
       return (group) => reduce(group, reduction, root);
     });
   }
 
-  /** Like `reduce`, but every rank gets the result, the same to the last bit. */
+  /** Like `reduce`, but every rank gets the result, identical to the last bit: MPI_Allreduce. */
   allReduce<T>(
     data: T,
     operator: Operator<NoInfer<T>>,
     options: IntoOptions = NO_OPTIONS,
   ): Promise<Widened<T>> {
-    return this.collect(Collective.allReduce, options, INTO, (read, loans) => {
-      const reduction = reductionOf(loans.add(data), operator, loans.add(checkInto(read.into)));
+    return this.collect(Collective.allReduce, options, INTO, (read, buffers) => {
+      const reduction = reductionOf(buffers.add(data), operator, buffers.add(checkInto(read.into)));
       return (group) => allReduce(group, reduction);
     });
   }
 
-  /** Gives each rank the combination of its own `data` and that of all the ranks before it. */
+  /** Combines this rank's `data` with that of all the lower ranks: MPI_Scan. */
   scan<T>(
     data: T,
     operator: Operator<NoInfer<T>>,
     options: IntoOptions = NO_OPTIONS,
   ): Promise<Widened<T>> {
-    return this.collect(Collective.scan, options, INTO, (read, loans) => {
-      const reduction = reductionOf(loans.add(data), operator, loans.add(checkInto(read.into)));
+    return this.collect(Collective.scan, options, INTO, (read, buffers) => {
+      const reduction = reductionOf(buffers.add(data), operator, buffers.add(checkInto(read.into)));
       return (group) => scan(group, reduction);
     });
   }
 
-  /** Gives the root the `data` of each rank, in order. Their lengths may differ. */
+  /** Collects each rank's `data` at the root, in rank order: MPI_Gatherv. Lengths may differ. */
   gather<T>(data: T, options: RootOptions = NO_OPTIONS): Promise<Widened<T>[] | undefined> {
-    return this.collect(Collective.gather, options, ROOT, (read, loans) => {
+    return this.collect(Collective.gather, options, ROOT, (read, buffers) => {
       const root = this.rootOf(read);
-      const into = loans.add(this.intoAt(root, read));
-      const own = pieceOf(loans.add(data), into);
+      const into = buffers.add(this.intoAt(root, read));
+      const own = blockOf(buffers.add(data), into);
       return (group) => gather(group, own, root, into);
     });
   }
 
-  /** Like `gather`, but every rank gets the result. */
+  /** Like `gather`, but every rank gets the result: MPI_Allgatherv. */
   allGather<T>(data: T, options: IntoOptions = NO_OPTIONS): Promise<Widened<T>[]> {
-    return this.collect(Collective.allGather, options, INTO, (read, loans) => {
-      const into = loans.add(checkInto(read.into));
-      const own = pieceOf(loans.add(data), into);
+    return this.collect(Collective.allGather, options, INTO, (read, buffers) => {
+      const into = buffers.add(checkInto(read.into));
+      const own = blockOf(buffers.add(data), into);
       return (group) => allGather(group, own, into);
     });
   }
 
-  /** Gives each rank its entry of the root's list, or its equal part of the root's typed array. */
+  /**
+   * Resolves with this rank's entry of the root's list, as MPI_Scatterv, or with its equal part of
+   * the root's typed array, as MPI_Scatter.
+   */
   scatter<T extends TypedArray>(data: T | undefined, options?: RootOptions<T>): Promise<T>;
   scatter<T>(data: readonly T[] | undefined, options?: RootOptions): Promise<T>;
   scatter(data: unknown, options: RootOptions = NO_OPTIONS): Promise<unknown> {
-    return this.collect(Collective.scatter, options, ROOT, (read, loans) => {
-      const [root, into] = [this.rootOf(read), loans.add(checkInto(read.into))];
-      const all = this.rank === root ? piecesOf(data, this.size, loans, into) : undefined;
+    return this.collect(Collective.scatter, options, ROOT, (read, buffers) => {
+      const root = this.rootOf(read);
+      const into = buffers.add(checkInto(read.into));
+      const all = this.rank === root ? blocksOf(data, this.size, buffers, into) : undefined;
       return (group) => scatter(group, all, root, into);
     });
   }
 
-  /** Every rank scatters, and gets what each rank had for it, in order. Lengths may differ. */
+  /**
+   * Every rank scatters its `data`, and gets a list by rank of what was sent to it: MPI_Alltoall
+   * and MPI_Alltoallv. Lengths may differ.
+   */
   allToAll<T extends TypedArray>(data: T, options?: IntoOptions<T>): Promise<T[]>;
   allToAll<T>(data: readonly T[], options?: IntoOptions): Promise<T[]>;
   allToAll(data: unknown, options: IntoOptions = NO_OPTIONS): Promise<unknown[]> {
-    return this.collect(Collective.allToAll, options, INTO, (read, loans) => {
-      const into = loans.add(checkInto(read.into));
-      const outgoing = piecesOf(data, this.size, loans, into);
+    return this.collect(Collective.allToAll, options, INTO, (read, buffers) => {
+      const into = buffers.add(checkInto(read.into));
+      const outgoing = blocksOf(data, this.size, buffers, into);
       return (group) => allToAll(group, outgoing, into);
     });
   }
 
-  /** Makes a communicator of the ranks that give the same integer. With `null`, a rank joins none. */
+  /**
+   * Makes a communicator of the ranks that pass the same `color`: MPI_Comm_split. With `null`,
+   * which is MPI_UNDEFINED, this rank joins none.
+   */
   split(color: number, options?: SplitOptions): Promise<Communicator>;
   split(color: number | null, options?: SplitOptions): Promise<Communicator | null>;
   split(color: number | null, options: SplitOptions = NO_OPTIONS): Promise<Communicator | null> {
@@ -172,21 +191,22 @@ export class Communicator extends Messenger {
       const check = (name: string, value: unknown): number =>
         checkInteger(name, value, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
       const key = 'key' in read ? check('key', read.key) : 0;
-      const wish =
+      const choice =
         color === null
           ? undefined
           : { color: check('color', color), key, context: job.openContext() };
       return async (group) => {
-        const members = await split(group, wish);
+        const members = await split(group, choice);
         const rank = members.findIndex(({ worldRank }) => worldRank === job.rank);
-        return wish === undefined ? null : new Communicator(job, members, rank);
+        return choice === undefined ? null : new Communicator(job, members, rank);
       };
     });
   }
 
   /**
-   * Opens memory on each rank to the others: `length` new elements of `type`, which a rank on the
-   * same host reaches with no help from this one, or an array of yours. Lengths may differ.
+   * Exposes memory on each rank to the others. Lengths may differ. With a type and a length it is
+   * MPI_Win_allocate, and a rank on the same host reaches the memory with no help from this one.
+   * With an array of yours it is MPI_Win_create.
    */
   createWindow<T extends TypedArray>(
     type: TypedArrayType<T>,
@@ -197,42 +217,56 @@ export class Communicator extends Messenger {
   createWindow(memory: unknown, ...rest: unknown[]): Promise<Window> {
     const length = typeof memory === 'function' ? rest.shift() : undefined;
     const options = (rest[0] === undefined ? NO_OPTIONS : rest[0]) as WaitOptions;
-    return this.collect(Collective.createWindow, options, WAIT_OPTIONS, (read, loans) => {
-      const source = sourceOf(loans.add(memory), length);
-      // That ran the constructor of the type, which may be the program's own.
+    return this.collect(Collective.createWindow, options, WAIT_OPTIONS, (read, buffers) => {
+      const source = sourceOf(buffers.add(memory), length);
+      // `sourceOf` ran the type's constructor, which may be application code that closed the
+      // communicator.
       this.checkReady('createWindow', limitsOf(read));
       return Window.prepare(this.job, this, source);
     });
   }
 
-  /** A collective that frees a communicator and its windows. Messages not yet received are dropped. */
+  /**
+   * A collective that frees the communicator and its windows: MPI_Comm_free. Messages that have not
+   * been received are dropped.
+   */
   close(options: WaitOptions = NO_OPTIONS): Promise<void> {
-    return limitEnd('close', options, this.job.onUnhandled, () => this.end());
+    return limitClose('close', options, this.job.onUnhandled, () => this.end());
+  }
+
+  /**
+   * Closes, but fails with `DAT_TIMEOUT_EXPIRED` if the other ranks have not all done so within
+   * 10 s. If they may take longer, end the block with `await close()`. It does nothing once the job
+   * has failed.
+   */
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (this.job.failure === undefined) await this.close(DISPOSAL_LIMITS);
   }
 
   /** @internal */
   protected end(): Promise<void> {
-    if (this.closing !== undefined || this.job.refusal !== undefined) {
+    if (this.closing !== undefined || this.job.closedReason !== undefined) {
       return this.closing ?? Promise.resolve();
     }
     for (const window of this.windows) void window.close();
-    const closure = (this.closure = invalidState('The communicator has been closed'));
+    const closedReason = (this.closedReason = invalidState('The communicator has been closed'));
     return (this.closing = this.group.run(Collective.close, async (group) => {
       await barrier(group);
-      this.job.closeContext(group.members[this.rank].context, closure);
+      this.job.closeContext(group.members[this.rank].context, closedReason);
       this.job.groups.delete(group);
     }));
   }
 
   /**
-   * @internal `prepare` checks the arguments, so that a call which is refused has not begun. It
-   * gets a plain copy of the options, and notes the caller's arrays in `loans`.
+   * @internal Runs a collective. `prepare` checks the arguments before any communication, so a call
+   * that is refused has no effect. It gets a plain copy of the options, and adds the caller's
+   * arrays to `buffers`.
    */
   collect<T, Options extends WaitOptions>(
     collective: Collective,
     options: Options,
     known: readonly (keyof Options & string)[],
-    prepare: (options: Options, loans: Loans) => Steps<unknown>,
+    prepare: (options: Options, buffers: UserBuffers) => Steps<unknown>,
   ): Promise<T> {
     try {
       this.checkOpen();
@@ -240,15 +274,17 @@ export class Communicator extends Messenger {
       const read = options === NO_OPTIONS ? options : readOptions(name, options, known);
       const limits = limitsOf(read);
       this.checkReady(name, limits);
-      const loans = new Loans();
-      const steps = prepare(read, loans) as Steps<T>;
+      const buffers = new UserBuffers();
+      const steps = prepare(read, buffers) as Steps<T>;
       // Serialising a value runs its getters.
       this.checkReady(name, limits);
-      if (loans.isBroken) throw lostMemory();
-      const outcome = this.group.run(collective, steps, loans);
-      return limits === undefined ? outcome : limit(name, outcome, limits, this.job.onUnhandled);
+      if (buffers.hasLostMemory) throw lostMemory();
+      const outcome = this.group.run(collective, steps, buffers);
+      return limits === undefined
+        ? outcome
+        : limitWait(name, outcome, limits, this.job.onUnhandled);
     } catch (error) {
-      return refusal(error);
+      return rejectedCall(error);
     }
   }
 
@@ -256,7 +292,7 @@ export class Communicator extends Messenger {
     return 'root' in options ? checkRank('root', options.root, this.size) : 0;
   }
 
-  /** The other ranks have no result, so theirs is left alone. */
+  /** Checks `into`, and returns it only at the root, since the other ranks get no result. */
   private intoAt(root: number, options: RootOptions): TypedArray | undefined {
     const into = checkInto(options.into);
     return this.rank === root ? into : undefined;
@@ -272,7 +308,10 @@ export class World extends Communicator {
     return this.job.adapter.name;
   }
 
-  /** @internal Its mailboxes are open before any other rank can have started. */
+  /**
+   * @internal Opens the world's contexts before starting, so that no rank can send to them too
+   * early.
+   */
   static async join(job: Job): Promise<World> {
     const context = job.openContext();
     const members = Array.from({ length: job.size }, (_, worldRank) => ({ worldRank, context }));
@@ -282,15 +321,18 @@ export class World extends Communicator {
   }
 
   /**
-   * Lets sends, collectives and window operations finish, rejects receives that have no message,
-   * and waits for every rank. A program that runs out of work does this by itself. Never call it
-   * in a `finally`: a rank that has thrown must fail the job, not wait for the others.
+   * MPI_Finalize. It lets sends, collectives and window operations finish, rejects unmatched
+   * receives, and waits for every rank. A program that runs out of work does this by itself. Never
+   * call it in a `finally`: a rank that has thrown must fail the job, not wait for the others.
    */
   finalize(options: WaitOptions = NO_OPTIONS): Promise<void> {
-    return limitEnd('finalize', options, this.job.onUnhandled, () => this.job.finalize());
+    return limitClose('finalize', options, this.job.onUnhandled, () => this.job.finalize());
   }
 
-  /** @internal For code that closes whatever communicator it is given. */
+  /**
+   * @internal Closing the world finalizes, so that code can close any communicator that it is
+   * given.
+   */
   protected override end(): Promise<void> {
     return this.job.finalize();
   }

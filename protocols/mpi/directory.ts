@@ -1,10 +1,10 @@
-/** How ranks learn the job's secret and each other's addresses, from the launcher's store. */
+/** Exchanges the job's secret and the ranks' addresses through the launcher's key-value store. */
 import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 import { hostname } from 'node:os';
 import { DatError, type SocketAddress } from '../../dat/index.js';
 import { isLoopback } from '../../support/ip.js';
-import { violation } from './errors.js';
+import { protocolViolation } from './errors.js';
 import { VERSION } from './format.js';
 import type { PmiClient } from './pmi/client.js';
 
@@ -13,14 +13,17 @@ const SECRET_SIZE = 32;
 
 const keyOf = (rank: number): string => `udapl-rank-${rank}`;
 
-export function writeCard({ address, port }: SocketAddress, host = hostname()): string {
+/** `VERSION ADDRESS PORT HOSTNAME`. The host name reveals a loopback address on another host. */
+export function formatAddress({ address, port }: SocketAddress, host = hostname()): string {
   return [VERSION, address, port, host].join(' ');
 }
 
-export function readCard(card: string): SocketAddress {
-  const [, version, address = '', port, host] = /^(\d+) (\S+) (\d{1,5}) (.*)$/s.exec(card) ?? [];
+export function parseAddress(text: string): SocketAddress {
+  const [, version, address = '', port, host] = /^(\d+) (\S+) (\d{1,5}) (.*)$/s.exec(text) ?? [];
   if (version !== `${VERSION}` || isIP(address) === 0 || +port < 1 || +port > 65535) {
-    throw violation('its address cannot be read; do all ranks run the same version of udapl?');
+    throw protocolViolation(
+      'its address cannot be read; do all ranks run the same version of udapl?',
+    );
   }
   if (isLoopback(address) && host !== hostname()) {
     throw new DatError(
@@ -38,7 +41,7 @@ export class Directory {
     private readonly rank: number,
   ) {}
 
-  /** Every rank must call this, and then `publish`. */
+  /** Returns the random secret that rank 0 makes. Every rank must call this, and then `publish`. */
   async agreeOnSecret(): Promise<string> {
     if (this.rank === 0) await this.pmi.put(SECRET_KEY, randomBytes(SECRET_SIZE).toString('hex'));
     await this.pmi.barrier();
@@ -46,11 +49,11 @@ export class Directory {
   }
 
   async publish(own: SocketAddress): Promise<void> {
-    await this.pmi.put(keyOf(this.rank), writeCard(own));
+    await this.pmi.put(keyOf(this.rank), formatAddress(own));
     await this.pmi.barrier();
   }
 
   async find(rank: number): Promise<SocketAddress> {
-    return readCard(await this.pmi.get(keyOf(rank)));
+    return parseAddress(await this.pmi.get(keyOf(rank)));
   }
 }

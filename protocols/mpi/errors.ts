@@ -1,25 +1,30 @@
 import { inspect } from 'node:util';
 import { DatError } from '../../dat/index.js';
 
-const MAX_CAUSE = 500;
+const MAX_DESCRIPTION_LENGTH = 500;
 
-/** The job is over because of one rank. Every call that was waiting, or is made later, gets this. */
+/**
+ * One rank has failed, which ends the job, as under MPI_ERRORS_ARE_FATAL. Every call that was
+ * waiting, and every later one, rejects with this error.
+ */
 export class RankFailedError extends DatError {
   /** The rank, in the world, that failed first. */
   readonly rank: number;
-  readonly #account: string;
+  readonly #description: string;
 
-  /** @internal The account may come from a peer. */
-  constructor(rank: number, account: string, cause?: unknown) {
-    const plain = account.slice(0, MAX_CAUSE).replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]+/gu, ' ');
+  /** @internal The description may come from a peer, so it is cut short and made printable. */
+  constructor(rank: number, description: string, cause?: unknown) {
+    const plain = description
+      .slice(0, MAX_DESCRIPTION_LENGTH)
+      .replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]+/gu, ' ');
     super('DAT_CONNECTION_EVENT_BROKEN', `The job has failed: rank ${rank} ${plain}`, { cause });
     this.rank = rank;
-    this.#account = plain;
+    this.#description = plain;
   }
 
-  /** @internal It completes "rank 2 …". */
-  get account(): string {
-    return this.#account;
+  /** @internal What the rank did, as the rest of a sentence that starts with "rank 2". */
+  get description(): string {
+    return this.#description;
   }
 
   static {
@@ -27,11 +32,12 @@ export class RankFailedError extends DatError {
   }
 }
 
-/** What a peer sent breaks the protocol. */
-export function violation(detail: string): DatError {
+/** The error for a message from another rank that the protocol does not allow. */
+export function protocolViolation(detail: string): DatError {
   return new DatError('DAT_DTO_ERR_BAD_RESPONSE', detail);
 }
 
+/** The error for an array whose buffer was detached or resized while a call was using it. */
 export function lostMemory(): DatError {
   const message = 'An array was transferred or resized before the call that uses it had resolved';
   return new DatError('DAT_INVALID_PARAMETER', message);

@@ -1,17 +1,33 @@
-/** What ranks say to each other, in channel messages. docs/mpi.md describes it. */
+/**
+ * The wire format. Each channel message is a 16-byte little-endian head, and then the body.
+ *
+ *     0      1      2         4           8           12          16
+ *     | kind | type | credit  |  context  |    tag    |   word    | body ...
+ *
+ * A short message that has credit is sent eagerly. Any other takes a rendezvous:
+ *
+ *     sender                      receiver
+ *       |--- eager, body ----------->|
+ *
+ *       |--- rts, length ----------->|   request to send; it is matched like a message
+ *       |<-- cts or decline, id -----|   clear to send, once a receive has matched
+ *       |--- data or withdrawn ----->|
+ *
+ * An RTS does not carry its rendezvous id: both sides count them from 0.
+ */
 
 export const VERSION = 2;
 
-/** Byte offsets in the head of every message. Numbers are little-endian. */
+/** Byte offsets in the head. */
 export const enum Head {
   kind = 0,
   type = 1,
-  /** Units of credit that the sender gives back. */
+  /** Units of credit that the sender returns. */
   credit = 2,
-  /** The receiver's number for the mailbox. */
+  /** The receiver's context id, which selects its match table. */
   context = 4,
   tag = 8,
-  /** Its meaning goes with the kind. */
+  /** Its meaning depends on the kind. */
   word = 12,
   size = 16,
 }
@@ -19,22 +35,29 @@ export const enum Head {
 export const Kind = {
   /** The first message of the side that connected: `tag` is the version, `word` its rank. */
   hello: 1,
-  /** The answers to it: this is the pair's connection, or the other one is. */
+  /** The replies to `hello`: the pair will use this channel, or the one in the other direction. */
   welcome: 2,
   crossed: 3,
-  /** A whole message, paid for with credit. */
+  /** A whole message, which uses credit. */
   eager: 4,
-  /** A message of `word` bytes is waiting at the sender. Offers are numbered from 0. */
-  offer: 5,
-  /** The answers to offer number `word`. */
-  accept: 6,
+  /** Request to send: a message of `word` bytes is waiting at the sender. */
+  rts: 5,
+  /**
+   * The replies to the RTS whose id is `word`: clear to send, or the message will never be
+   * received.
+   */
+  cts: 6,
   decline: 7,
-  /** The body for the oldest accept that has not had one. `word` is its offer's number + 1, or 0. */
+  /**
+   * The body for the oldest CTS that has not had one. `word` is its id + 1, or 0 to skip that
+   * check.
+   */
   data: 8,
+  /** Only returns credit. */
   credit: 9,
-  /** The sender is finalizing, and has no more messages or offers. */
+  /** The sender is finalizing, and will send no further `eager` or `rts`. */
   goodbye: 10,
-  /** Rank `word` has failed; the body says how, in UTF-8. */
+  /** Rank `word` has failed. The body is the description, in UTF-8. */
   failed: 11,
   /** In place of `data`: the sender's array has been detached, or has shrunk. */
   withdrawn: 12,
@@ -42,17 +65,18 @@ export const Kind = {
 export type Kind = number;
 
 export const Limit = {
-  /** The longest body that is sent before it has been asked for. */
+  /** The eager threshold: the longest body that is sent without a rendezvous. */
   eager: 16384,
-  /** What one rank may have unreceived at another, in units of 64 bytes. */
+  /** The eager data that one rank may have waiting unreceived at another, in units of 64 bytes. */
   credit: 4096,
-  /** Unanswered offers to one rank, besides those of collectives: one for each communicator. */
-  offers: 1024,
+  /** Unanswered RTS messages to one rank. Collectives may add one for each communicator. */
+  rendezvous: 1024,
   communicators: 4096,
-  account: 2048,
+  /** The longest body of `failed`. */
+  description: 2048,
 } as const;
 
-/** An empty message still takes room. */
+/** The credit that an eager message uses: one unit for its envelope, and one for each 64 bytes. */
 export const costOf = (length: number): number => 1 + ((length + 63) >> 6);
 
 export function writeHead(

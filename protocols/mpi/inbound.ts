@@ -1,104 +1,115 @@
-/** What one other rank sends to this one. Nothing in it is trusted. */
+/** The receiving side for one peer. It validates every head, since a peer is not trusted. */
 import { DatError } from '../../dat/index.js';
 import { NO_BYTES } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
-import { lostMemory, violation } from './errors.js';
+import { lostMemory, protocolViolation } from './errors.js';
 import { costOf, Head, Kind, Limit } from './format.js';
-import { Envelope, type Mailbox, type Receiver } from './mailbox.js';
-import { nextNumber, type Outbound } from './outbound.js';
-import { allocate, copy, isPossible, startOf, type TypedArray } from './values.js';
+import { Envelope, type MatchTable, type Receiver } from './match-table.js';
+import { idAfter, type Outbound } from './outbound.js';
+import { allocate, copy, isValidLength, startOf, type TypedArray } from './values.js';
 
-/** What messages are delivered to. */
-export interface PostOffice {
+/** What the receiving side needs of its job. */
+export interface InboundOwner {
   readonly size: number;
-  readonly mailboxes: ReadonlyMap<number, Mailbox>;
-  heardOfFailure(rank: number, account: string): void;
+  readonly matchTables: ReadonlyMap<number, MatchTable>;
+  failureReported(rank: number, description: string): void;
 }
 
-/** A message whose body is on its way: an envelope, or what to do when it is here. */
-type Landing = Envelope | (() => void) | undefined;
+/**
+ * For a body that is arriving: its envelope, a callback, or `undefined` if nothing is to be done.
+ */
+type Arrival = Envelope | (() => void) | undefined;
 
 const holds = (array: TypedArray | undefined, length: number): array is TypedArray =>
   array !== undefined && array.byteLength >= length;
 
 export class Inbound {
   hasSaidGoodbye = false;
-  /** The cost of the eager messages that have not been received. */
-  private held = 0;
+  /** The credit used by eager messages that have not been received. */
+  private creditInUse = 0;
+  /** RTS messages that have had neither a CTS nor a decline. */
   private unanswered = 0;
-  private nextOffer = 0;
+  private nextRendezvousId = 0;
+  /** The messages whose CTS has been sent and whose data has not started, in order. */
   private readonly accepted = new Fifo<Envelope>();
-  /** The bodies that have a place. There is seldom more than one, so the oldest is kept apart. */
+  /**
+   * How many bodies have been placed and have not arrived. There is seldom more than one, so the
+   * first is kept in `oldest` and only the rest in `arrivals`.
+   */
   private placed = 0;
-  private oldest: Landing = undefined;
-  private readonly landings = new Fifo<Landing>();
+  private oldest: Arrival = undefined;
+  private readonly arrivals = new Fifo<Arrival>();
 
   constructor(
     readonly rank: number,
     private readonly outbound: Outbound,
-    private readonly office: PostOffice,
+    private readonly owner: InboundOwner,
   ) {}
 
-  /** Takes the head at `at`, and says where its `length` bytes go. It throws if either is wrong. */
+  /**
+   * Handles the head at offset `at`, and returns the array for its body of `length` bytes. Throws
+   * if the message breaks the protocol.
+   */
   place(head: DataView, at: number, length: number): TypedArray {
     const kind = head.getUint8(at + Head.kind);
     const word = head.getUint32(at + Head.word, true);
     const credit = head.getUint16(at + Head.credit, true);
     if (credit > 0) this.outbound.credited(credit);
     if (kind === Kind.eager) return this.placeEager(head, at, length);
-    if (kind === Kind.data) return this.land(this.takeAccepted(word, length));
-    if (kind === Kind.failed) return this.placeAccount(word, length);
-    if (length > 0) throw violation(`it gave a body to a message of kind ${kind}`);
-    if (kind === Kind.offer) this.takeOffer(head, at, word);
-    else if (kind === Kind.accept || kind === Kind.decline) {
-      this.outbound.answered(word, kind === Kind.accept);
+    if (kind === Kind.data) return this.placeBody(this.takeAccepted(word, length));
+    if (kind === Kind.failed) return this.placeFailureReport(word, length);
+    if (length > 0) throw protocolViolation(`it gave a body to a message of kind ${kind}`);
+    if (kind === Kind.rts) this.takeRts(head, at, word);
+    else if (kind === Kind.cts || kind === Kind.decline) {
+      this.outbound.answered(word, kind === Kind.cts);
     } else if (kind === Kind.goodbye) this.takeGoodbye();
     else if (kind === Kind.withdrawn) this.takeWithdrawal(word);
-    else if (kind !== Kind.credit) throw violation(`it sent a message of kind ${kind}`);
+    else if (kind !== Kind.credit) throw protocolViolation(`it sent a message of kind ${kind}`);
     this.expect(undefined);
     return NO_BYTES;
   }
 
   /** The oldest body that was placed has arrived. */
-  landed(): void {
-    const landing = this.oldest;
-    this.oldest = --this.placed > 0 ? this.landings.shift() : undefined;
-    if (typeof landing === 'function') landing();
-    else if (landing !== undefined) {
-      landing.landed = true;
-      if (landing.receive !== undefined) this.deliver(landing, landing.receive);
+  arrived(): void {
+    const arrival = this.oldest;
+    this.oldest = --this.placed > 0 ? this.arrivals.shift() : undefined;
+    if (typeof arrival === 'function') arrival();
+    else if (arrival !== undefined) {
+      arrival.arrived = true;
+      if (arrival.receive !== undefined) this.deliver(arrival, arrival.receive);
     }
   }
 
-  /** Gives a message that was waiting to a receive. */
+  /** Binds a message to the receive that matched it. For a rendezvous, this sends the CTS. */
   claim(envelope: Envelope, receive: Receiver): void {
     envelope.receive = receive;
-    if (envelope.offer >= 0) {
+    if (envelope.rendezvousId >= 0) {
       this.unanswered--;
       this.accepted.push(envelope);
-      this.outbound.tell(Kind.accept, envelope.offer);
-    } else if (envelope.landed) this.deliver(envelope, receive);
+      this.outbound.sendControl(Kind.cts, envelope.rendezvousId);
+    } else if (envelope.arrived) this.deliver(envelope, receive);
   }
 
+  /** Drops a message that will never be received. */
   discard(envelope: Envelope): void {
-    if (envelope.offer < 0) this.release(envelope);
+    if (envelope.rendezvousId < 0) this.release(envelope);
     else {
       this.unanswered--;
-      this.outbound.tell(Kind.decline, envelope.offer);
+      this.outbound.sendControl(Kind.decline, envelope.rendezvousId);
     }
   }
 
   /** The receives that have been matched, and wait for their bodies. */
   unfinished(): Receiver[] {
-    return [this.oldest, ...this.landings, ...this.accepted].flatMap((landing) =>
-      landing instanceof Envelope ? (landing.receive ?? []) : [],
+    return [this.oldest, ...this.arrivals, ...this.accepted].flatMap((arrival) =>
+      arrival instanceof Envelope ? (arrival.receive ?? []) : [],
     );
   }
 
   /** Whether an array that the wire is filling has lost its memory. */
   get hasLostMemory(): boolean {
-    return [this.oldest, ...this.landings].some(
-      (landing) => landing instanceof Envelope && !holds(landing.body, landing.length),
+    return [this.oldest, ...this.arrivals].some(
+      (arrival) => arrival instanceof Envelope && !holds(arrival.body, arrival.length),
     );
   }
 
@@ -106,52 +117,56 @@ export class Inbound {
     for (const receive of this.unfinished()) receive.rejectHandled(error);
   }
 
-  private expect(landing: Landing): void {
-    if (this.placed++ === 0) this.oldest = landing;
-    else this.landings.push(landing);
+  private expect(arrival: Arrival): void {
+    if (this.placed++ === 0) this.oldest = arrival;
+    else this.arrivals.push(arrival);
   }
 
-  private envelopeOf(head: DataView, at: number, length: number, offer: number): Envelope {
+  private envelopeOf(head: DataView, at: number, length: number, rendezvousId: number): Envelope {
     const type = head.getUint8(at + Head.type);
     const tag = head.getInt32(at + Head.tag, true);
-    if (!isPossible(type, length)) throw violation(`it sent ${length} bytes of type ${type}`);
-    if (tag < 0) throw violation('it sent a negative tag');
-    if (this.hasSaidGoodbye) throw violation('it sent a message after its goodbye');
-    return new Envelope(this, tag, type, length, offer);
+    if (!isValidLength(type, length))
+      throw protocolViolation(`it sent ${length} bytes of type ${type}`);
+    if (tag < 0) throw protocolViolation('it sent a negative tag');
+    if (this.hasSaidGoodbye) throw protocolViolation('it sent a message after its goodbye');
+    return new Envelope(this, tag, type, length, rendezvousId);
   }
 
-  /** A message for a mailbox that has been closed is dropped. */
+  /** A message for a context that has been closed is dropped. */
   private match(head: DataView, at: number, envelope: Envelope): Receiver | undefined {
-    const mailbox = this.office.mailboxes.get(head.getInt32(at + Head.context, true));
-    if (mailbox === undefined) this.discard(envelope);
-    return mailbox?.arrive(envelope);
+    const matchTable = this.owner.matchTables.get(head.getInt32(at + Head.context, true));
+    if (matchTable === undefined) this.discard(envelope);
+    return matchTable?.arrive(envelope);
   }
 
   private placeEager(head: DataView, at: number, length: number): TypedArray {
     const envelope = this.envelopeOf(head, at, length, -1);
-    if (length > Limit.eager || (this.held += costOf(length)) > Limit.credit) {
-      throw violation('it sent more than it had credit for');
+    if (length > Limit.eager || (this.creditInUse += costOf(length)) > Limit.credit) {
+      throw protocolViolation('it sent more than it had credit for');
     }
     envelope.receive = this.match(head, at, envelope);
-    return this.land(envelope);
+    return this.placeBody(envelope);
   }
 
-  private takeOffer(head: DataView, at: number, length: number): void {
-    const envelope = this.envelopeOf(head, at, length, this.nextOffer);
-    this.nextOffer = nextNumber(this.nextOffer);
-    if (++this.unanswered > Limit.offers + Limit.communicators) {
-      throw violation('it made too many offers');
+  private takeRts(head: DataView, at: number, length: number): void {
+    const envelope = this.envelopeOf(head, at, length, this.nextRendezvousId);
+    this.nextRendezvousId = idAfter(this.nextRendezvousId);
+    if (++this.unanswered > Limit.rendezvous + Limit.communicators) {
+      throw protocolViolation('it made too many offers');
     }
     const receive = this.match(head, at, envelope);
     if (receive !== undefined) this.claim(envelope, receive);
   }
 
-  /** The number shows that no earlier body was dropped on the way. 0 stands for any. */
+  /**
+   * `word` is the rendezvous id + 1, which reveals a body that was dropped on the way. 0 matches
+   * any.
+   */
   private takeAccepted(word: number, length?: number): Envelope {
     const oldest = this.accepted.length > 0 ? this.accepted.at(0) : undefined;
-    const isAskedFor = oldest !== undefined && (word === 0 || word === oldest.offer + 1);
+    const isAskedFor = oldest !== undefined && (word === 0 || word === oldest.rendezvousId + 1);
     if (isAskedFor && (length ?? oldest.length) === oldest.length) return this.accepted.shift();
-    throw violation('it sent a body that was not the one asked for');
+    throw protocolViolation('it sent a body that was not the one asked for');
   }
 
   private takeWithdrawal(word: number): void {
@@ -160,13 +175,13 @@ export class Inbound {
     this.takeAccepted(word).receive?.rejectHandled(error);
   }
 
-  private land(envelope: Envelope): TypedArray {
+  private placeBody(envelope: Envelope): TypedArray {
     const { type, length, receive } = envelope;
     this.expect(envelope);
     const into = receive?.into;
     if (into?.byteLength === length) return (envelope.body = into);
     if (holds(into, length)) return (envelope.body = startOf(into, length));
-    envelope.early = true;
+    envelope.hasOwnBuffer = true;
     return (envelope.body = allocate(type, length));
   }
 
@@ -174,32 +189,33 @@ export class Inbound {
     const { into } = receive;
     const { length } = envelope;
     const body = envelope.body as TypedArray;
-    if (envelope.offer < 0) this.release(envelope);
+    if (envelope.rendezvousId < 0) this.release(envelope);
     const isWhole = into === undefined || (body === into && into.byteLength === length);
     if (isWhole) receive.deliver(envelope, body);
     else if (!holds(into, length)) receive.reject(lostMemory());
     else {
       const filled = startOf(into, length);
-      receive.deliver(envelope, envelope.early && length > 0 ? copy(body, filled) : filled);
+      receive.deliver(envelope, envelope.hasOwnBuffer && length > 0 ? copy(body, filled) : filled);
     }
   }
 
   private release({ length }: Envelope): void {
-    this.held -= costOf(length);
+    this.creditInUse -= costOf(length);
     this.outbound.release(costOf(length));
   }
 
   private takeGoodbye(): void {
     this.hasSaidGoodbye = true;
-    for (const mailbox of this.office.mailboxes.values()) mailbox.giveUpOn(this.rank);
+    for (const matchTable of this.owner.matchTables.values())
+      matchTable.failReceivesFrom(this.rank);
   }
 
-  private placeAccount(rank: number, length: number): TypedArray {
-    if (rank >= this.office.size || length > Limit.account) {
-      throw violation('it reported a failure that cannot be');
+  private placeFailureReport(rank: number, length: number): TypedArray {
+    if (rank >= this.owner.size || length > Limit.description) {
+      throw protocolViolation('it reported a failure that cannot be');
     }
-    const account = Buffer.alloc(length);
-    this.expect(() => this.office.heardOfFailure(rank, account.toString()));
-    return account;
+    const description = Buffer.alloc(length);
+    this.expect(() => this.owner.failureReported(rank, description.toString()));
+    return description;
   }
 }

@@ -1,4 +1,5 @@
 /** `udapl/mpi`: programs of many ranks, with messages, collectives and one-sided windows. */
+export { DatError } from '../../dat/index.js';
 export type { OperatorName } from './collectives/kernels.js';
 export type {
   Communicator,
@@ -13,6 +14,7 @@ export { RankFailedError } from './errors.js';
 export { init, type InitOptions } from './init.js';
 export type {
   Message,
+  Messenger,
   NoMessage,
   ProbeOptions,
   ReceiveOptions,

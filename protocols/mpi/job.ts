@@ -1,52 +1,71 @@
-/** This rank's part in a job, from its start to its end or its failure. */
+/**
+ * This rank's state in a job, from MPI_Init to MPI_Finalize.
+ *
+ *     running --finalize()--> draining --goodbyes sent, transfers done--> in-barrier --> ended
+ *
+ * `in-barrier` is the launcher's last barrier. `fail()` can end the job at any stage before
+ * `ended`.
+ */
 import { writeSync } from 'node:fs';
 import { DatError, type InterfaceAdapter } from '../../dat/index.js';
+import { Deadline } from '../../runtime/deadline.js';
 import { handled } from '../../runtime/pending.js';
-import { nextTurn, Timer } from '../../runtime/timers.js';
+import { Timer } from '../../runtime/timers.js';
 import { invalidState } from '../../support/arguments.js';
 import type { Group } from './collectives/group.js';
 import { Directory } from './directory.js';
 import { describe, RankFailedError } from './errors.js';
 import { Kind, Limit } from './format.js';
-import type { PostOffice } from './inbound.js';
-import { Mailbox } from './mailbox.js';
-import { Network, type Ranks } from './network.js';
+import type { InboundOwner } from './inbound.js';
+import { MatchTable } from './match-table.js';
+import { Network, type NetworkOwner } from './network.js';
 import { Peer } from './peer.js';
 import { PmiClient } from './pmi/client.js';
 import type { Launch } from './pmi/launch.js';
-import { OneSided } from './windows/one-sided.js';
+import { RmaNetwork } from './windows/rma-network.js';
 import { LoopbackWire } from './wires.js';
 
-/** A rank that has gone may only have heard of another's failure: the true account gets this long. */
-const ACCOUNT_MS = 1000;
-/** A launcher that kills the job when it is told is told this late, so that ranks can clean up. */
+/**
+ * A peer may have disconnected only because a third rank failed. This is how long we wait for a
+ * report of the real cause before blaming the peer.
+ */
+const FAILURE_REPORT_MS = 1000;
+/**
+ * The delay before `abort` goes to a launcher that kills the job at once, so that ranks can clean
+ * up.
+ */
 const ABORT_MS = 2000;
-/** How long last messages get to arrive: after a failure, and after an orderly end. */
+/**
+ * How long closing channels may take to deliver their last messages, after a failure and normally.
+ */
 const FAILURE_CLOSE_MS = 1000;
 const CLOSE_MS = 10_000;
 
-export class Job implements PostOffice, Ranks {
+export class Job implements InboundOwner, NetworkOwner {
   readonly rank: number;
   readonly size: number;
-  readonly mailboxes = new Map<number, Mailbox>();
+  /** By context id. */
+  readonly matchTables = new Map<number, MatchTable>();
+  /** By rank in the world: this rank, and each that it has contacted or been contacted by. */
   readonly peers = new Map<number, Peer>();
   readonly groups = new Set<Group>();
-  readonly oneSided = new OneSided(this);
+  readonly rma = new RmaNetwork(this);
   failure: RankFailedError | undefined = undefined;
-  /** Why the program can make no more calls. */
-  refusal: DatError | undefined = undefined;
+  /** Once the job has failed or is finalizing, the error with which calls are refused. */
+  closedReason: DatError | undefined = undefined;
 
-  private stage: 'running' | 'leaving' | 'waiting' | 'ended' = 'running';
+  private stage: 'running' | 'draining' | 'in-barrier' | 'ended' = 'running';
   private readonly pmi: PmiClient | undefined;
   private readonly network: Network | undefined;
   private nextContext = 0;
-  private suspicion: Timer | undefined = undefined;
+  private failureReportDeadline: Deadline | undefined = undefined;
   private hasAborted = false;
   private finalizing: Promise<void> | undefined = undefined;
 
-  /** It takes over the adapter. */
+  /** With `ownsAdapter`, an orderly end of the job closes the adapter. */
   constructor(
     readonly adapter: InterfaceAdapter,
+    private readonly ownsAdapter: boolean,
     launch: Launch | undefined,
   ) {
     this.rank = launch?.rank ?? 0;
@@ -54,7 +73,7 @@ export class Job implements PostOffice, Ranks {
     this.pmi =
       launch &&
       new PmiClient(launch.socket, {
-        rankFailed: (rank, account) => this.heardOfFailure(rank, account),
+        rankFailed: (rank, description) => this.failureReported(rank, description),
         lost: (error) => this.fail(this.rank, `lost its launcher (${error.message})`, error),
       });
     this.network =
@@ -74,15 +93,16 @@ export class Job implements PostOffice, Ranks {
     }
   }
 
-  /** A rank to talk to. The first call starts to connect. */
+  /** Returns the peer with this rank in the world. If it is new, this starts to connect to it. */
   peer(rank: number): Peer {
     const known = this.peers.get(rank);
     if (known !== undefined) return known;
     const peer = this.peerAt(rank);
-    this.network?.dial(peer);
+    this.network?.connectTo(peer);
     return peer;
   }
 
+  /** Like `peer`, but does not connect. */
   peerAt(rank: number): Peer {
     let peer = this.peers.get(rank);
     if (peer === undefined) {
@@ -92,113 +112,131 @@ export class Job implements PostOffice, Ranks {
     return peer;
   }
 
-  /** Opens a communicator's two mailboxes: that of its collectives is the next. Gives the first. */
+  /**
+   * Opens a communicator's two contexts, and returns the first id. That one is even and carries
+   * point-to-point messages; the next carries collectives.
+   */
   openContext(): number {
-    if (this.mailboxes.size >= 2 * Limit.communicators) {
+    if (this.matchTables.size >= 2 * Limit.communicators) {
       const message = `A rank has at most ${Limit.communicators} communicators open; close some`;
       throw new DatError('DAT_INSUFFICIENT_RESOURCES', message);
     }
     const context = this.nextContext;
     this.nextContext += 2;
-    for (const each of [context, context + 1]) this.mailboxes.set(each, new Mailbox(each));
+    for (const each of [context, context + 1]) this.matchTables.set(each, new MatchTable(each));
     return context;
   }
 
   closeContext(context: number, error: DatError): void {
     for (const each of [context, context + 1]) {
-      this.mailboxes.get(each)?.close(error);
-      this.mailboxes.delete(each);
+      this.matchTables.get(each)?.close(error);
+      this.matchTables.delete(each);
     }
   }
 
   finalize(): Promise<void> {
     if (this.failure !== undefined) return handled(Promise.reject(this.failure));
-    this.refusal ??= invalidState('finalize() has been called');
-    return (this.finalizing ??= handled(this.leave(this.refusal)));
+    this.closedReason ??= invalidState('finalize() has been called');
+    return (this.finalizing ??= handled(this.shutDown(this.closedReason)));
   }
 
-  private async leave(reason: DatError): Promise<void> {
-    await Promise.all([this.oneSided.idle(), ...[...this.groups].map((group) => group.idle())]);
-    this.stage = 'leaving';
-    this.closeMailboxes(reason);
+  private async shutDown(reason: DatError): Promise<void> {
+    await Promise.all([this.rma.flush(), ...[...this.groups].map((group) => group.idle())]);
+    this.stage = 'draining';
+    this.closeMatchTables(reason);
     for (const { outbound } of this.peers.values()) outbound.sayGoodbye();
     await Promise.all([...this.peers.values()].map((peer) => peer.drained()));
     if (this.failure !== undefined) throw this.failure;
-    this.stage = 'waiting';
+    this.stage = 'in-barrier';
     try {
       await this.pmi?.barrier();
       this.stage = 'ended';
-      this.suspicion?.cancel();
+      this.failureReportDeadline?.cancel();
       await this.network?.close(CLOSE_MS);
       await this.pmi?.finalize();
     } catch (error) {
       throw this.failure ?? error;
     }
-    this.oneSided.close(reason);
-    // The memory of a window that is still open may hold the program's results.
-    if (this.oneSided.windows === 0) this.adapter.close();
+    this.rma.close(reason);
+    this.rma.finalize();
+    // The memory of a window that is still open may hold the application's results.
+    if (this.ownsAdapter && this.rma.openWindows === 0) this.adapter.close();
   }
 
   unreachable({ rank }: Pick<Peer, 'rank'>, error: unknown): void {
-    this.suspect(rank, `could not be reached from rank ${this.rank}: ${messageOf(error)}`, error);
+    this.failUnlessReported(
+      rank,
+      `could not be reached from rank ${this.rank}: ${messageOf(error)}`,
+      error,
+    );
   }
 
   disconnected({ rank, inbound, outbound }: Peer, error: unknown): void {
-    if (inbound.hasSaidGoodbye && this.stage === 'waiting') return;
+    if (inbound.hasSaidGoodbye && this.stage === 'in-barrier') return;
     const detail = error === undefined ? 'it hung up' : messageOf(error);
     if (inbound.hasLostMemory || outbound.hasLostMemory) this.failForLostMemory(error);
     else if (error instanceof DatError && error.code === 'DAT_DTO_ERR_BAD_RESPONSE') {
       this.fail(rank, `broke the protocol: ${detail}`, error);
-    } else this.suspect(rank, `was lost to rank ${this.rank}: ${detail}`, error);
+    } else this.failUnlessReported(rank, `was lost to rank ${this.rank}: ${detail}`, error);
   }
 
-  /** A connection cannot go on from the middle of a transfer. */
+  /**
+   * Fails the job, since a connection cannot resume after a transfer that stopped part of the way.
+   */
   failForLostMemory(cause: unknown): void {
     this.fail(this.rank, 'transferred or resized an array while its bytes were moving', cause);
   }
 
-  /** A timeout that nobody handles fails the job, as it would break a lone connection. */
+  /** An unhandled timeout fails the job, as in the other layers it breaks the connection. */
   readonly onUnhandled = (error: DatError): void => {
     this.fail(this.rank, `did not handle ${describe(error)}`, error);
   };
 
-  private suspect(rank: number, account: string, cause: unknown): void {
+  /** Blames a peer that was lost, unless a report of some other failure arrives in time. */
+  private failUnlessReported(rank: number, description: string, cause: unknown): void {
     if (this.failure !== undefined || this.stage === 'ended') return;
-    // This thread may have been the slow one, so what has come meanwhile is read first.
-    const blame = (): void => nextTurn(() => this.fail(rank, account, cause));
-    this.suspicion ??= Timer.after(ACCOUNT_MS, blame);
+    this.failureReportDeadline ??= Deadline.after(FAILURE_REPORT_MS, () =>
+      this.fail(rank, description, cause),
+    );
   }
 
-  heardOfFailure(rank: number, account: string): void {
-    this.fail(rank, account);
+  /** The launcher or a peer has reported that `rank` failed. */
+  failureReported(rank: number, description: string): void {
+    this.fail(rank, description);
   }
 
-  /** Ends the job for every rank. `account` completes "rank 2 …". Only the first call counts. */
-  fail(rank: number, account: string, cause?: unknown, status = 1): void {
+  /**
+   * Ends the job on every rank: MPI_Abort. Only the first call has any effect. `description` is the
+   * rest of a sentence that starts with "rank 2".
+   */
+  fail(rank: number, description: string, cause?: unknown, status = 1): void {
     if (this.failure !== undefined || this.stage === 'ended') return;
-    const failure = (this.failure = this.refusal = new RankFailedError(rank, account, cause));
-    this.suspicion?.cancel();
+    const failure =
+      (this.failure =
+      this.closedReason =
+        new RankFailedError(rank, description, cause));
+    this.failureReportDeadline?.cancel();
     if (this.pmi?.announcesFailures) this.abort(status);
     else Timer.after(ABORT_MS, () => this.abort(status)).unref();
     this.pmi?.stop(failure);
     for (const peer of this.peers.values()) {
       if (peer.rank !== this.rank)
-        peer.outbound.tell(Kind.failed, rank, Buffer.from(failure.account));
+        peer.outbound.sendControl(Kind.failed, rank, Buffer.from(failure.description));
       peer.close(failure);
     }
-    this.closeMailboxes(failure);
-    this.oneSided.close(failure);
+    this.closeMatchTables(failure);
+    this.rma.close(failure);
     void this.network?.close(FAILURE_CLOSE_MS);
   }
 
-  /** The process is about to end. `thrown` holds the exception, if that is why. */
+  /** Called as the process exits. `thrown` holds the uncaught exception, if that is the cause. */
   exiting(status: number, thrown?: { readonly error: unknown }): void {
     if (this.pmi === undefined) return;
-    const account =
+    const description =
       status === 0 ? 'exited without calling finalize()' : `exited with status ${status}`;
     this.fail(
       this.rank,
-      thrown ? `threw ${describe(thrown.error)}` : account,
+      thrown ? `threw ${describe(thrown.error)}` : description,
       undefined,
       status || 1,
     );
@@ -209,22 +247,22 @@ export class Job implements PostOffice, Ranks {
     const { failure, pmi } = this;
     if (failure === undefined || pmi === undefined || this.hasAborted) return;
     this.hasAborted = true;
-    // Another launcher does not say why, and may kill this process before Node has.
-    if (!pmi.announcesFailures) say(failure.message);
-    pmi.abort(status, failure.rank, failure.account);
+    // Other launchers print no cause, and may kill this process before Node prints the exception.
+    if (!pmi.announcesFailures) printError(failure.message);
+    pmi.abort(status, failure.rank, failure.description);
   }
 
-  private closeMailboxes(error: DatError): void {
-    for (const context of this.mailboxes.keys()) this.closeContext(context, error);
+  private closeMatchTables(error: DatError): void {
+    for (const context of this.matchTables.keys()) this.closeContext(context, error);
   }
 }
 
 const messageOf = (error: unknown): string => (error as Error).message;
 
-function say(line: string): void {
+function printError(line: string): void {
   try {
     writeSync(process.stderr.fd, `${line}\n`);
   } catch {
-    // The launcher has gone, and the other end of the stream with it.
+    // The launcher has exited, which closed the other end of stderr.
   }
 }

@@ -1,28 +1,26 @@
-/** A communicator's calls between two ranks. */
+/** A communicator's point-to-point calls. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
 import { isPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
+import { checkNames, checkRank, checkTag } from './arguments.js';
 import {
-  checkNames,
-  checkRank,
-  checkTag,
-  type Errand,
-  immediate,
-  isFromALimit,
-  limit,
+  type Request,
+  resolvedCall,
+  isTimeoutOrAbort,
+  limitWait,
   limitsOf,
-  refusal,
-} from './arguments.js';
+  rejectedCall,
+} from './requests.js';
 import type { Job } from './job.js';
-import { type Envelope, type Mailbox, Match, Receive, type Receiver } from './mailbox.js';
+import { type Envelope, type MatchTable, Match, Receive, type Receiver } from './match-table.js';
 import type { Send } from './outbound.js';
 import { type Member, Port, SENT } from './port.js';
 import {
-  apartFrom,
+  copyIfOverlapping,
   bodyOf,
   checkInto,
   elementSize,
-  misfit,
+  fitError,
   nameOf,
   type TypedArray,
   type TypeName,
@@ -31,13 +29,15 @@ import {
 } from './values.js';
 
 export interface SendOptions extends WaitOptions {
-  /** `null` is nobody, as MPI_PROC_NULL is: the call does nothing. */
+  /** The destination. With `null`, which is MPI_PROC_NULL, the call does nothing. */
   readonly to: number | null;
   /** From 0, the default, to 2^31 - 1. */
   readonly tag?: number;
 }
 
-/** Leaving `from` or `tag` out means any. Giving either as `undefined` is an error. */
+/**
+ * Omit `from` for MPI_ANY_SOURCE, and `tag` for MPI_ANY_TAG. An explicit `undefined` is an error.
+ */
 export interface ProbeOptions<From = number> extends WaitOptions {
   readonly from?: From;
   readonly tag?: number;
@@ -55,20 +55,20 @@ export interface SendReceiveOptions<T = unknown, From = number>
 }
 
 export interface Message<T = unknown> {
-  /** With `into`, as much of that array as was filled. */
+  /** With `into`, the part of that array that was filled. */
   readonly data: T;
   readonly from: number;
   readonly tag: number;
 }
 
-/** What comes, at once, from the `null` rank. */
+/** The immediate result of a receive from `null`, which is MPI_PROC_NULL. */
 export interface NoMessage {
   readonly data: undefined;
   readonly from: null;
   readonly tag: null;
 }
 
-/** A message that is waiting to be received. */
+/** Describes a message that is waiting to be received: MPI_Status. */
 export interface Status {
   readonly from: number;
   readonly tag: number;
@@ -84,13 +84,13 @@ const SEND_RECEIVE = ['to', ...RECEIVE, 'receiveTag'] as const;
 const NO_MESSAGE: NoMessage = Object.freeze({ data: undefined, from: null, tag: null });
 
 type AnyReceiveOptions = ReceiveOptions<unknown, number | null>;
-/** By rank in the world, the rank in a communicator. The world itself needs none. */
-type Ranks = ReadonlyMap<number, number> | undefined;
+/** Maps ranks in the world to ranks in a communicator. It is `undefined` if they are the same. */
+type RankMap = ReadonlyMap<number, number> | undefined;
 
-const senderOf = ({ source }: Envelope, ranks: Ranks): number =>
+const senderOf = ({ source }: Envelope, ranks: RankMap): number =>
   ranks?.get(source.rank) ?? source.rank;
 
-function statusOf(envelope: Envelope, ranks: Ranks): Status {
+function statusOf(envelope: Envelope, ranks: RankMap): Status {
   const { tag, type, length } = envelope;
   const from = senderOf(envelope, ranks);
   return { from, tag, type: nameOf(type), length: length / elementSize(type) };
@@ -101,13 +101,13 @@ class MessageReceive extends Receive<Message> {
     from: number,
     tag: number,
     into: TypedArray | undefined,
-    private readonly ranks: Ranks,
+    private readonly ranks: RankMap,
   ) {
     super(from, tag, into);
   }
 
   takes({ type, length }: Envelope): boolean {
-    const problem = this.into && misfit(type, length, this.into);
+    const problem = this.into && fitError(type, length, this.into);
     if (problem !== undefined) this.reject(problem);
     return problem === undefined;
   }
@@ -126,7 +126,7 @@ class Probe extends Receive<Status> {
   constructor(
     from: number,
     tag: number,
-    private readonly ranks: Ranks,
+    private readonly ranks: RankMap,
   ) {
     super(from, tag, undefined);
   }
@@ -137,20 +137,22 @@ class Probe extends Receive<Status> {
   }
 
   deliver(): void {
-    // It takes no message.
+    // Never called, since a probe consumes no message.
   }
 }
 
+/** The point-to-point calls of a `Communicator`. */
 export abstract class Messenger {
-  /** This process's place among the ranks, from 0. */
+  /** This process's rank in the communicator, from 0: MPI_Comm_rank. */
   readonly rank: number;
+  /** The number of ranks: MPI_Comm_size. */
   readonly size: number;
   /** @internal */
   protected readonly job: Job;
-  /** @internal Why the communicator takes no more calls. */
-  protected closure: DatError | undefined = undefined;
+  /** @internal Once the communicator is closed, the error with which calls are refused. */
+  protected closedReason: DatError | undefined = undefined;
   private readonly members: readonly Member[];
-  private readonly ranks: Ranks;
+  private readonly ranks: RankMap;
   private readonly port: Port;
 
   /** @internal */
@@ -162,12 +164,13 @@ export abstract class Messenger {
     this.ranks = members.every(({ worldRank }, index) => worldRank === index)
       ? undefined
       : new Map(members.map(({ worldRank }, index) => [worldRank, index]));
-    this.port = new Port(job, members, job.mailboxes.get(members[rank].context) as Mailbox);
+    this.port = new Port(job, members, job.matchTables.get(members[rank].context) as MatchTable);
   }
 
   /**
-   * Sends a typed array as it is, or any other value that `structuredClone` could copy. Leave an
-   * array alone until this resolves, which for a large one is not before it is being received.
+   * Sends a typed array as it is, or any other value that `structuredClone` could copy: MPI_Send,
+   * or MPI_Isend if awaited later. Do not change an array until this resolves. For a long one, that
+   * needs a matching receive.
    */
   send(data: unknown, options: SendOptions): Promise<void> {
     try {
@@ -179,17 +182,26 @@ export abstract class Messenger {
       const type = typeOf(data);
       const body = to === null ? undefined : bodyOf(type, data);
       this.checkReady('The send', limits);
-      if (to === null) return immediate(undefined);
+      if (to === null) return resolvedCall(undefined);
       const send = this.port.send(to, tag, type, body as TypedArray);
       if (send === undefined) return SENT;
       if (limits === undefined) return send.promise;
-      return limit('The send', send.promise, limits, this.job.onUnhandled, this.sending(to, send));
+      return limitWait(
+        'The send',
+        send.promise,
+        limits,
+        this.job.onUnhandled,
+        this.sendRequest(to, send),
+      );
     } catch (error) {
-      return refusal(error);
+      return rejectedCall(error);
     }
   }
 
-  /** The earliest message that matches. Those from one rank are matched in the order of sending. */
+  /**
+   * Receives the earliest message that matches: MPI_Recv, or MPI_Irecv if awaited later. Messages
+   * from one rank match in the order of sending.
+   */
   receive<T = unknown>(options?: ReceiveOptions<T>): Promise<Message<T>>;
   receive<T = unknown>(options: ReceiveOptions<T, number | null>): Promise<Message<T> | NoMessage>;
   receive(options: AnyReceiveOptions = {}): Promise<Message | NoMessage> {
@@ -201,15 +213,18 @@ export abstract class Messenger {
       const limits = limitsOf(options);
       const into = checkInto(options.into);
       this.checkReady('The receive', limits);
-      if (from === null) return immediate(NO_MESSAGE);
+      if (from === null) return resolvedCall(NO_MESSAGE);
       const receive = new MessageReceive(from, tag, into, this.ranks);
       return this.post('The receive', receive, limits);
     } catch (error) {
-      return refusal(error);
+      return rejectedCall(error);
     }
   }
 
-  /** Sends and receives at once, so that a ring of ranks cannot deadlock. `into` may be `data`. */
+  /**
+   * Sends and receives at once, so that a ring of ranks cannot deadlock: MPI_Sendrecv. `into` may
+   * be `data`, as in MPI_Sendrecv_replace.
+   */
   sendReceive<T = unknown>(data: unknown, options: SendReceiveOptions<T>): Promise<Message<T>>;
   sendReceive<T = unknown>(
     data: unknown,
@@ -222,7 +237,8 @@ export abstract class Messenger {
     try {
       this.checkOpen();
       checkNames('sendReceive', options, SEND_RECEIVE);
-      const [to, from] = [this.destinationOf(options), this.sourceOf(options)];
+      const to = this.destinationOf(options);
+      const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
       const wanted = 'receiveTag' in options ? checkTag('receiveTag', options.receiveTag) : tag;
       const limits = limitsOf(options);
@@ -231,21 +247,22 @@ export abstract class Messenger {
       const body = to === null ? undefined : bodyOf(type, data);
       const into = checkInto(target);
       this.checkReady('The exchange', limits);
-      const send = body && this.port.send(to as number, tag ?? 0, type, apartFrom(body, into));
+      const send =
+        body && this.port.send(to as number, tag ?? 0, type, copyIfOverlapping(body, into));
       const receive =
         from === null ? undefined : new MessageReceive(from, wanted ?? Match.any, into, this.ranks);
       if (receive !== undefined) this.port.post(receive);
-      const received: Promise<Message | NoMessage> = receive?.promise ?? immediate(NO_MESSAGE);
+      const received: Promise<Message | NoMessage> = receive?.promise ?? resolvedCall(NO_MESSAGE);
       const both = send === undefined ? received : this.both(to as number, send, received, receive);
       if (limits === undefined) return both;
-      const errand = this.exchanging(receive, to, send);
-      return limit('The exchange', both, limits, this.job.onUnhandled, errand);
+      const request = this.exchangeRequest(receive, to, send);
+      return limitWait('The exchange', both, limits, this.job.onUnhandled, request);
     } catch (error) {
-      return refusal(error);
+      return rejectedCall(error);
     }
   }
 
-  /** Waits for a message that matches, and leaves it to be received. */
+  /** Waits for a message that matches, and leaves it to be received: MPI_Probe. */
   probe(options: ProbeOptions = {}): Promise<Status> {
     try {
       const [from, tag] = this.patternOf('probe', options, PROBE);
@@ -253,21 +270,21 @@ export abstract class Messenger {
       this.checkReady('The probe', limits);
       return this.post('The probe', new Probe(from, tag, this.ranks), limits);
     } catch (error) {
-      return refusal(error);
+      return rejectedCall(error);
     }
   }
 
-  /** Like `probe`, for a message that is here already: MPI_Iprobe. It calls `progress` first. */
+  /** Like `probe`, but does not wait: MPI_Iprobe. It calls `progress` first. */
   tryProbe(options: Omit<ProbeOptions, keyof WaitOptions> = {}): Status | undefined {
     const [from, tag] = this.patternOf('tryProbe', options, ['from', 'tag']);
     this.progress();
-    const envelope = this.port.mailbox.find(from, tag);
+    const envelope = this.port.matchTable.find(from, tag);
     return envelope && statusOf(envelope, this.ranks);
   }
 
   /**
-   * Moves messages and serves windows once, from code that computes without awaiting. It says
-   * whether there was anything to do. New connections and collectives need the event loop.
+   * Moves messages and serves windows once, for code that computes without awaiting, as MPI_Test
+   * does. Returns whether there was any work. New connections and collectives need the event loop.
    */
   progress(): boolean {
     this.checkOpen();
@@ -278,13 +295,13 @@ export abstract class Messenger {
 
   /** @internal */
   checkOpen(): void {
-    const reason = this.job.refusal ?? this.closure;
+    const reason = this.job.closedReason ?? this.closedReason;
     if (reason !== undefined) throw reason;
   }
 
   /**
-   * @internal The last check of a call. It follows all reading of the arguments, since a getter
-   * may have closed the communicator or fired the signal.
+   * @internal The last check before a call starts. It must follow all reading of the arguments,
+   * since a getter may have closed the communicator or fired the signal.
    */
   checkReady(what: string, limits: WaitOptions | undefined): void {
     this.checkOpen();
@@ -294,14 +311,20 @@ export abstract class Messenger {
   private post<T>(what: string, receive: Receive<T>, limits: WaitOptions | undefined): Promise<T> {
     this.port.post(receive);
     if (limits === undefined) return receive.promise;
-    return limit(what, receive.promise, limits, this.job.onUnhandled, this.receiving(receive));
+    return limitWait(
+      what,
+      receive.promise,
+      limits,
+      this.job.onUnhandled,
+      this.receiveRequest(receive),
+    );
   }
 
   private destinationOf({ to }: SendOptions): number | null {
     return to === null ? null : checkRank('to', to, this.size);
   }
 
-  /** As a rank in the world. */
+  /** Returns `from` as a rank in the world, `Match.any` or `null`. */
   private sourceOf(options: ProbeOptions<number | null>): number | null {
     if (!('from' in options)) return Match.any;
     const { from } = options;
@@ -319,16 +342,19 @@ export abstract class Messenger {
     return [from, 'tag' in options ? checkTag('tag', options.tag) : Match.any];
   }
 
+  /** Joins the send and the receive of a `sendReceive` into one promise. */
   private both<T>(to: number, send: Send, received: Promise<T>, receive?: Receiver): Promise<T> {
     const sent = send.promise;
-    // The data must be free when the outcome is known. After a limit, that is the `completion`.
+    // If the receive fails, the caller must get `data` back: copy it, or wait for the send. After a
+    // timeout or an abort this promise is the `completion`, which always waits for the send.
     const outcome = received.catch(async (error: unknown) => {
-      if (isFromALimit(error) || !(send.isSettled || this.port.takeCopy(to, send))) await sent;
+      if (isTimeoutOrAbort(error) || !(send.isSettled || this.port.takeCopy(to, send))) await sent;
       throw error;
     });
-    // A receive that outlived its call would take a message that nobody sees, or write to `into`.
+    // If the send fails, cancel or await the receive. Left posted, it would consume a message that
+    // the application never sees, or write to `into` after the call has ended.
     const gone = sent.catch(async (error: unknown) => {
-      if (receive !== undefined && this.port.mailbox.withdraw(receive))
+      if (receive !== undefined && this.port.matchTable.withdraw(receive))
         receive.reject(error as DatError);
       await Promise.allSettled([received]);
       throw error;
@@ -343,18 +369,21 @@ export abstract class Messenger {
     return promise;
   }
 
-  private sending(to: number, send: Send): Errand {
-    return errandOf(send, () => this.port.withdraw(to, send));
+  private sendRequest(to: number, send: Send): Request {
+    return requestOf(send, () => this.port.withdraw(to, send));
   }
 
-  /** An unmatched receive must not take the message of a retry. The send may be past recall. */
-  private exchanging(
+  /**
+   * Cancelling withdraws an unmatched receive even if the send has started and cannot be cancelled.
+   * Otherwise that receive would take the message that is meant for a retry.
+   */
+  private exchangeRequest(
     receive: Receiver | undefined,
     to: number | null,
     send: Send | undefined,
-  ): Errand {
-    const receiving = receive && this.receiving(receive);
-    const sending = to === null || send === undefined ? undefined : this.sending(to, send);
+  ): Request {
+    const receiving = receive && this.receiveRequest(receive);
+    const sending = to === null || send === undefined ? undefined : this.sendRequest(to, send);
     return {
       get isSettled() {
         return receiving?.isSettled !== false && sending?.isSettled !== false;
@@ -366,19 +395,19 @@ export abstract class Messenger {
     };
   }
 
-  private receiving(receive: Receiver): Errand {
-    return errandOf(receive, () => this.port.mailbox.withdraw(receive));
+  private receiveRequest(receive: Receiver): Request {
+    return requestOf(receive, () => this.port.matchTable.withdraw(receive));
   }
 }
 
-function errandOf(call: Send | Receiver, withdraw: () => boolean): Errand {
+function requestOf(call: Send | Receiver, withdraw: () => boolean): Request {
   return {
     get isSettled() {
       return call.isSettled;
     },
     cancel(error) {
       if (!withdraw()) return false;
-      // `limit` handles this promise, and only `limit` knows whether a peer is the cause.
+      // A plain `reject`: `limitWait` handles this promise, and decides whether it is a peer error.
       call.reject(error);
       return true;
     },

@@ -1,4 +1,11 @@
-/** Makes the one connection between two ranks, when either first needs it. */
+/**
+ * Makes the one channel between two ranks, when either first needs it.
+ *
+ *     active side                  passive side
+ *          |----- hello ------------->|
+ *          |<---- welcome ------------|   the pair uses this channel, or
+ *          |<---- crossed ------------|   it uses one in the other direction
+ */
 import type { InterfaceAdapter } from '../../dat/index.js';
 import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { NO_BYTES } from '../../support/arguments.js';
@@ -11,37 +18,36 @@ import {
   listen,
 } from '../channel/index.js';
 import type { Directory } from './directory.js';
-import { violation } from './errors.js';
+import { protocolViolation } from './errors.js';
 import { Head, Kind, newHead, VERSION, writeHead } from './format.js';
-import { persist } from './patience.js';
+import { connectWithRetry } from './connect-retry.js';
 import type { Peer } from './peer.js';
-import { Registrations } from './registrations.js';
+import { RegistrationCache } from './registration-cache.js';
 import { MAX_LENGTH } from './values.js';
 import { ChannelWire, type Sink } from './wires.js';
 
-/** What a network connects. */
-export interface Ranks {
+/** What the network needs of its job. */
+export interface NetworkOwner {
   readonly rank: number;
   readonly size: number;
   readonly adapter: InterfaceAdapter;
   peerAt(rank: number): Peer;
-  /** Ends the job. `account` completes "rank 2 …". */
-  fail(rank: number, account: string, cause: unknown): void;
+  fail(rank: number, description: string, cause?: unknown): void;
   unreachable(peer: Peer, error: unknown): void;
-  /** The connection has ended. With no error, the peer closed it. */
+  /** The peer's channel has ended. `error` is `undefined` if the peer closed it. */
   disconnected(peer: Peer, error: unknown): void;
 }
 
-/** Takes the first message of a channel, which has no body. */
-function opening(take: (kind: Kind, version: number, rank: number) => void): Sink {
+/** A sink for the first message of a channel, which is a head with no body. */
+function handshakeSink(take: (kind: Kind, version: number, rank: number) => void): Sink {
   return {
     place(head, at, length) {
-      if (length > 0) throw violation('it sent a message before its greeting');
+      if (length > 0) throw protocolViolation('it sent a message before its greeting');
       const [version, rank] = [Head.tag, Head.word].map((field) => head.getInt32(at + field, true));
       take(head.getUint8(at + Head.kind), version, rank);
       return NO_BYTES;
     },
-    landed: () => undefined,
+    arrived: () => undefined,
   };
 }
 
@@ -49,37 +55,42 @@ export class Network {
   private options: ChannelOptions = {};
   private server: ChannelServer | undefined = undefined;
   private readonly channels = new Set<Channel>();
-  private readonly registrations = new Registrations();
+  private readonly registrations = new RegistrationCache();
   private readonly closing = new AbortController();
 
   constructor(
-    private readonly ranks: Ranks,
+    private readonly job: NetworkOwner,
     private readonly directory: Directory,
   ) {}
 
   /** Resolves when every rank of the job can be connected to. */
   async open(): Promise<void> {
-    const { adapter, rank, size } = this.ranks;
+    const { adapter, rank, size } = this.job;
     const token = await this.directory.agreeOnSecret();
     this.options = { adapter, token, maxMessageSize: Head.size + MAX_LENGTH };
     const backlog = Math.min(2 * size + 128, MAX_BACKLOG);
-    // A rank may compute for as long as it likes between two steps of a handshake.
+    // No time limit: a rank may compute for any length of time between two steps of a handshake.
     this.server = await listen({ ...this.options, backlog, handshakeTimeout: MAX_TIMEOUT });
-    this.server.channels$.subscribe({
-      next: (channel) => this.answer(channel),
-      error: (error: unknown) => this.ranks.fail(rank, `lost its device, ${adapter.name}`, error),
+    // Only pending calls keep a rank alive, so that it finalizes when it runs out of work.
+    this.server.unref().channels$.subscribe({
+      next: (channel) => this.accept(channel),
+      error: (error: unknown) => this.job.fail(rank, `lost its device, ${adapter.name}`, error),
+      complete: () => {
+        if (this.closing.signal.aborted) return;
+        this.job.fail(rank, 'closed its adapter before finalize()');
+      },
     });
     await this.directory.publish(this.server);
   }
 
-  dial(peer: Peer): void {
-    peer.isDialled = true;
-    this.call(peer).catch((error: unknown) => {
-      if (!peer.isConnected) this.ranks.unreachable(peer, error);
+  connectTo(peer: Peer): void {
+    peer.isConnecting = true;
+    this.handshake(peer).catch((error: unknown) => {
+      if (!peer.isConnected) this.job.unreachable(peer, error);
     });
   }
 
-  /** Gives what has been sent `timeout` milliseconds to arrive. */
+  /** Closes every channel, allowing `timeout` milliseconds for queued messages to arrive. */
   async close(timeout: number): Promise<void> {
     this.closing.abort();
     this.server?.close();
@@ -87,58 +98,65 @@ export class Network {
     await Promise.allSettled([...this.channels].map((channel) => channel.close({ timeout })));
   }
 
-  private async call(peer: Peer): Promise<void> {
+  private async handshake(peer: Peer): Promise<void> {
     const { address: host, port } = await this.directory.find(peer.rank);
     if (peer.isConnected) return;
     const { signal } = this.closing;
     const options = { ...this.options, host, port, signal, timeout: Infinity };
-    const channel = await persist(peer.rank, signal, () => connect(options));
+    const channel = await connectWithRetry(peer.rank, signal, () => connect(options));
     await new Promise<void>((resolve, reject) => {
-      const answer = opening((kind) => {
+      const reply = handshakeSink((kind) => {
         if (kind === Kind.crossed) channel.abort();
         else if (kind === Kind.welcome && !peer.isConnected) adopt(peer);
-        else throw violation(`it answered a greeting with a message of kind ${kind}`);
+        else throw protocolViolation(`it answered a greeting with a message of kind ${kind}`);
         resolve();
       });
-      const { wire, adopt } = this.attach(channel, answer, reject);
-      this.greet(wire, Kind.hello);
+      const { wire, adopt } = this.attach(channel, reply, reject);
+      this.sendHandshake(wire, Kind.hello);
     });
   }
 
-  /** When two ranks call each other at once, the call of the lower one is kept. */
-  private answer(channel: Channel): void {
-    const { ranks } = this;
-    const hello = opening((kind, version, rank) => {
-      const isOther = rank >= 0 && rank < ranks.size && rank !== ranks.rank;
-      if (kind !== Kind.hello || version !== VERSION || !isOther) throw violation('a bad greeting');
-      const peer = ranks.peerAt(rank);
-      const isCrossed = peer.isConnected || (peer.isDialled && ranks.rank < rank);
-      this.greet(wire, isCrossed ? Kind.crossed : Kind.welcome);
+  /**
+   * When two ranks connect to each other at once, the channel that the lower rank opened is kept.
+   */
+  private accept(channel: Channel): void {
+    const { job } = this;
+    const hello = handshakeSink((kind, version, rank) => {
+      const isOther = rank >= 0 && rank < job.size && rank !== job.rank;
+      if (kind !== Kind.hello || version !== VERSION || !isOther)
+        throw protocolViolation('a bad greeting');
+      const peer = job.peerAt(rank);
+      const isCrossed = peer.isConnected || (peer.isConnecting && job.rank < rank);
+      this.sendHandshake(wire, isCrossed ? Kind.crossed : Kind.welcome);
       if (!isCrossed) adopt(peer);
     });
     const { wire, adopt } = this.attach(channel, hello, () => undefined);
   }
 
-  private greet(wire: ChannelWire, kind: Kind): void {
-    wire.send(writeHead(newHead(), kind, this.ranks.rank, 0, 0, 0, VERSION), NO_BYTES);
+  private sendHandshake(wire: ChannelWire, kind: Kind): void {
+    wire.send(writeHead(newHead(), kind, this.job.rank, 0, 0, 0, VERSION), NO_BYTES);
   }
 
-  /** `onEarlyEnd` is for a channel that ends before it has been adopted as a peer's. */
+  /**
+   * Starts reading a new channel into `sink`. Calling `adopt` ends the handshake and hands the
+   * channel to a peer. `onEarlyEnd` is called if the channel ends before that.
+   */
   private attach(
     channel: Channel,
     sink: Sink,
     onEarlyEnd: (error: unknown) => void,
   ): { wire: ChannelWire; adopt: (peer: Peer) => void } {
-    let owner: Peer | undefined;
+    let adopter: Peer | undefined;
     const wire = new ChannelWire(channel, sink, this.registrations, (error) => {
-      if (owner === undefined) onEarlyEnd(error ?? violation('it hung up without a greeting'));
-      else this.ranks.disconnected(owner, error);
+      if (adopter === undefined)
+        onEarlyEnd(error ?? protocolViolation('it hung up without a greeting'));
+      else this.job.disconnected(adopter, error);
       if (error !== undefined) channel.abort();
     });
-    this.channels.add(channel);
+    this.channels.add(channel.unref());
     void channel.closed.then(() => this.channels.delete(channel));
     const adopt = (peer: Peer): void => {
-      owner = peer;
+      adopter = peer;
       wire.sink = peer.inbound;
       peer.connect(wire);
     };

@@ -1,18 +1,29 @@
-/** What this rank sends to one other, within the room that the other has given it. */
+/**
+ * The sending side for one peer: eager credit, rendezvous, and the queue of sends that must wait.
+ *
+ *     enqueue --> waiting --+-- short, with credit --------------+--> inFlight --> resolved
+ *                           +-- RTS --> awaitingCts -- CTS ------+
+ *
+ * The ledger of credit, whose parts add up to `Limit.credit`:
+ *
+ *     credit --eager--> the peer's creditInUse --received--> the peer's creditOwed --any head--> credit
+ */
 import { DatError } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
 import { NO_BYTES } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
 import { WaitQueue } from '../../support/wait-queue.js';
-import { lostMemory, violation } from './errors.js';
+import { lostMemory, protocolViolation } from './errors.js';
 import { costOf, Kind, Limit, newHead, writeHead } from './format.js';
-import { duplicate, hasLost, startOf, type Type, type TypedArray } from './values.js';
+import { duplicate, hasLostMemory, startOf, type Type, type TypedArray } from './values.js';
 
-/** An ordered, reliable way to a rank. A head may be reused as soon as either call returns. */
+/**
+ * An ordered, reliable transport to a rank. The head may be reused as soon as either call returns.
+ */
 export interface Wire {
-  /** Says whether it has copied the message. If not, it has done nothing. */
+  /** Copies and sends the message at once, or else does nothing and returns `false`. */
   trySend(head: DataView, body: TypedArray): boolean;
-  /** Calls `sent` when the body can be reused, which is never if the connection is lost. */
+  /** Calls `sent` when the body can be reused. If the connection is lost, it never does. */
   send(head: DataView, body: TypedArray, sent?: () => void): void;
 }
 
@@ -31,24 +42,26 @@ export class Send extends Pending<void> {
   }
 
   get hasLostMemory(): boolean {
-    return hasLost(this.body, this.length);
+    return hasLostMemory(this.body, this.length);
   }
 }
 
-/** A collective's context is odd. It never waits behind a program's own sends. */
+/** Collectives have odd context ids. Their sends never queue behind point-to-point sends. */
 const isCollective = (context: number): boolean => (context & 1) === 1;
 
 export class Outbound {
   private wire: Wire | undefined = undefined;
   private readonly head = newHead();
   private credit: number = Limit.credit;
-  /** Credit for the peer, which rides on the next message. */
-  private owed = 0;
+  /** Credit to return to the peer, which is piggybacked on the next message. */
+  private creditOwed = 0;
   private readonly waiting = new WaitQueue<Send>();
+  /** These wait only for the connection. */
   private readonly waitingCollectives = new Fifo<Send>();
-  private readonly offered = new Map<number, Send>();
-  private nextOffer = 0;
-  private readonly moving = new Set<Send>();
+  /** By rendezvous id. */
+  private readonly awaitingCts = new Map<number, Send>();
+  private nextRendezvousId = 0;
+  private readonly inFlight = new Set<Send>();
   private isStarting = false;
   private goodbyeDue = false;
 
@@ -60,19 +73,19 @@ export class Outbound {
     this.startWaiting();
   }
 
-  /** Sends a short message at once, if nothing is in its way. */
+  /** Sends eagerly, unless the message would have to wait or queue. Returns whether it was sent. */
   trySend(context: number, tag: number, type: Type, body: TypedArray): boolean {
     const length = body.byteLength;
     if (this.wire === undefined || this.waiting.length > 0 || !this.canAfford(length)) return false;
-    const { owed } = this;
+    const { creditOwed } = this;
     const cost = costOf(length);
-    // The wire to this very rank delivers from inside the call, so the books come first.
+    // The loopback wire delivers inside the call, so the ledger must be updated first.
     this.credit -= cost;
-    this.owed = 0;
-    const head = writeHead(this.head, Kind.eager, 0, owed, type, context, tag);
+    this.creditOwed = 0;
+    const head = writeHead(this.head, Kind.eager, 0, creditOwed, type, context, tag);
     if (this.wire.trySend(head, body)) return true;
     this.credit += cost;
-    this.owed = owed;
+    this.creditOwed = creditOwed;
     return false;
   }
 
@@ -84,65 +97,76 @@ export class Outbound {
     else this.start(send);
   }
 
-  /** Says whether the peer had not yet heard of the send. */
+  /** Cancels a send that is still queued. Returns `false` if it has started. */
   withdraw(send: Send): boolean {
     return this.waiting.remove(send);
   }
 
-  /** Lets the caller have its array back, by copying it. That is too late for a send that is moving. */
+  /**
+   * Copies the body, so that the caller can reuse its array. Returns `false` if it is already in
+   * flight.
+   */
   takeCopy(send: Send): boolean {
-    if (this.moving.has(send)) return false;
+    if (this.inFlight.has(send)) return false;
     if (send.hasLostMemory) send.reject(lostMemory());
     else if (!send.isSettled) send.body = duplicate(startOf(send.body, send.length));
     return true;
   }
 
   credited(units: number): void {
-    if ((this.credit += units) > Limit.credit) throw violation('it gave credit that it never had');
+    if ((this.credit += units) > Limit.credit)
+      throw protocolViolation('it gave credit that it never had');
   }
 
-  /** The peer's messages no longer take this much room here. */
+  /** Returns credit to the peer: with the next message, or at once when a quarter of it is owed. */
   release(units: number): void {
-    if ((this.owed += units) >= Limit.credit / 4) this.tell(Kind.credit, 0);
+    if ((this.creditOwed += units) >= Limit.credit / 4) this.sendControl(Kind.credit, 0);
   }
 
-  answered(offer: number, accepted: boolean): void {
-    const send = this.offered.get(offer);
-    if (send === undefined) throw violation('it answered an offer that was not made');
-    this.offered.delete(offer);
+  /** Handles a CTS or a decline. */
+  answered(rendezvousId: number, accepted: boolean): void {
+    const send = this.awaitingCts.get(rendezvousId);
+    if (send === undefined) throw protocolViolation('it answered an offer that was not made');
+    this.awaitingCts.delete(rendezvousId);
     if (!accepted) {
       const message = `Rank ${this.rank} finalized, or closed the communicator, without receiving a message`;
       send.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
     } else if (send.isSettled || send.hasLostMemory) {
       send.reject(lostMemory());
-      // A collective that fails takes the job with it, which tells the peer why.
-      if (!isCollective(send.context)) this.tell(Kind.withdrawn, offer + 1);
-    } else this.move(Kind.data, send, offer + 1);
+      // A collective needs no withdrawal: its failure ends the job, and that report reaches the
+      // peer.
+      if (!isCollective(send.context)) this.sendControl(Kind.withdrawn, rendezvousId + 1);
+    } else this.sendBody(Kind.data, send, rendezvousId + 1);
     this.startWaiting();
   }
 
-  tell(kind: Kind, word: number, body: TypedArray = NO_BYTES): void {
+  sendControl(kind: Kind, word: number, body: TypedArray = NO_BYTES): void {
     this.wire?.send(writeHead(this.head, kind, word, this.takeOwed()), body);
   }
 
-  /** It follows the sends that are waiting. */
+  /** Sends `goodbye` once the queued sends have started. */
   sayGoodbye(): void {
     this.goodbyeDue = true;
     this.startWaiting();
   }
 
   unfinished(): Send[] {
-    return [...this.moving, ...this.offered.values(), ...this.waiting, ...this.waitingCollectives];
+    return [
+      ...this.inFlight,
+      ...this.awaitingCts.values(),
+      ...this.waiting,
+      ...this.waitingCollectives,
+    ];
   }
 
-  /** Whether a body that the wire has been given has lost its memory. */
+  /** Whether the array of a send in flight has been detached, or has shrunk. */
   get hasLostMemory(): boolean {
-    return [...this.moving].some((send) => send.hasLostMemory);
+    return [...this.inFlight].some((send) => send.hasLostMemory);
   }
 
   close(error: DatError): void {
     for (const send of this.unfinished()) send.rejectHandled(error);
-    for (const sends of [this.waiting, this.waitingCollectives, this.offered, this.moving]) {
+    for (const sends of [this.waiting, this.waitingCollectives, this.awaitingCts, this.inFlight]) {
       sends.clear();
     }
     this.wire = undefined;
@@ -153,17 +177,18 @@ export class Outbound {
   }
 
   private takeOwed(): number {
-    const { owed } = this;
-    this.owed = 0;
-    return owed;
+    const { creditOwed } = this;
+    this.creditOwed = 0;
+    return creditOwed;
   }
 
   private startWaiting(): void {
-    // The wire to this very rank answers from inside `start`, which must not nest for each send.
+    // The loopback wire delivers its CTS inside `start`. The flag prevents a recursion for each
+    // send.
     if (this.wire === undefined || this.isStarting) return;
     this.isStarting = true;
     try {
-      while (this.waiting.length > 0 && this.offered.size < Limit.offers) {
+      while (this.waiting.length > 0 && this.awaitingCts.size < Limit.rendezvous) {
         this.start(this.waiting.shift());
       }
     } finally {
@@ -171,40 +196,43 @@ export class Outbound {
     }
     if (this.goodbyeDue && this.waiting.length === 0) {
       this.goodbyeDue = false;
-      this.tell(Kind.goodbye, 0);
+      this.sendControl(Kind.goodbye, 0);
     }
   }
 
-  /** Without credit even a short message is offered, so a receive can pick it out of a backlog. */
+  /**
+   * Without credit even a short message takes a rendezvous, so a receive can match it past a
+   * backlog.
+   */
   private start(send: Send): void {
     const { context, tag, type, length } = send;
-    // It is offered all the same, so that the receive which matches it fails too.
+    // A send that has lost its array still sends an RTS, so that the matching receive fails too.
     if (send.hasLostMemory) send.reject(lostMemory());
     else if (this.canAfford(length)) {
       this.credit -= costOf(length);
-      this.move(Kind.eager, send, 0);
+      this.sendBody(Kind.eager, send, 0);
       return;
     }
-    this.offered.set(this.nextOffer, send);
-    this.nextOffer = nextNumber(this.nextOffer);
-    const owed = this.takeOwed();
-    const head = writeHead(this.head, Kind.offer, length, owed, type, context, tag);
+    this.awaitingCts.set(this.nextRendezvousId, send);
+    this.nextRendezvousId = idAfter(this.nextRendezvousId);
+    const creditOwed = this.takeOwed();
+    const head = writeHead(this.head, Kind.rts, length, creditOwed, type, context, tag);
     this.wire?.send(head, NO_BYTES);
   }
 
-  private move(kind: Kind, send: Send, word: number): void {
+  private sendBody(kind: Kind, send: Send, word: number): void {
     const { context, tag, type, body, length } = send;
-    this.moving.add(send);
+    this.inFlight.add(send);
     this.wire?.send(
       writeHead(this.head, kind, word, this.takeOwed(), type, context, tag),
       startOf(body, length),
       () => {
-        this.moving.delete(send);
+        this.inFlight.delete(send);
         send.resolve();
       },
     );
   }
 }
 
-/** Offers are numbered within the integers that V8 does not box. */
-export const nextNumber = (offer: number): number => (offer + 1) & 0x3fff_ffff;
+/** Rendezvous ids wrap at 30 bits, so that V8 never boxes them. */
+export const idAfter = (rendezvousId: number): number => (rendezvousId + 1) & 0x3fff_ffff;

@@ -1,22 +1,22 @@
 import type { DatError } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
-import { Inbound, type PostOffice } from './inbound.js';
+import { Inbound, type InboundOwner } from './inbound.js';
 import { Outbound, type Wire } from './outbound.js';
 
-/** A rank that this one has had to do with. */
+/** The point-to-point state for one rank of the world, which may be this rank itself. */
 export class Peer {
   readonly outbound: Outbound;
   readonly inbound: Inbound;
-  /** Whether this rank has set out to connect to it. */
-  isDialled = false;
+  /** Whether this rank has started to connect to the peer. It stays set afterwards. */
+  isConnecting = false;
   private readonly connection = new Pending<void>(false);
 
   constructor(
     readonly rank: number,
-    office: PostOffice,
+    owner: InboundOwner,
   ) {
     this.outbound = new Outbound(rank);
-    this.inbound = new Inbound(rank, this.outbound, office);
+    this.inbound = new Inbound(rank, this.outbound, owner);
   }
 
   get isConnected(): boolean {
@@ -28,13 +28,13 @@ export class Peer {
     this.outbound.connect(wire);
   }
 
-  /** Resolves when all that has begun, in either direction, has ended one way or another. */
+  /** Resolves when the connection attempt, the sends and the matched receives have all settled. */
   async drained(): Promise<void> {
     const calls = [...this.outbound.unfinished(), ...this.inbound.unfinished()];
     await Promise.allSettled([this.connection.wanted(), ...calls.map(({ promise }) => promise)]);
   }
 
-  /** The sends, and the receives that have been matched, whose arrays lie in this buffer. */
+  /** Returns the promises of the unfinished sends and matched receives that use this buffer. */
   callsUsing(buffer: ArrayBufferLike): Promise<unknown>[] {
     const sends = this.outbound.unfinished().filter(({ body }) => body.buffer === buffer);
     const receives = this.inbound.unfinished().filter(({ into }) => into?.buffer === buffer);

@@ -1,36 +1,39 @@
 import { Timer } from '../../runtime/timers.js';
 import type { Job } from './job.js';
-import { type Mailbox, Match, type Receiver } from './mailbox.js';
+import { type MatchTable, Match, type Receiver } from './match-table.js';
 import { Send } from './outbound.js';
 import type { Type, TypedArray } from './values.js';
 
 /** One rank of a communicator. */
 export interface Member {
   readonly worldRank: number;
-  /** Each rank numbers its own mailboxes, so making a communicator needs no agreement. */
+  /** That rank's context id for the communicator. Each picks its own, so no agreement is needed. */
   readonly context: number;
 }
 
-const REVIEW_MS = 1000;
+const SENDER_CHECK_MS = 1000;
 
-/** What a send resolves with when it had no need to wait. */
+/** The promise of every send that finished within its call. */
 export const SENT = Promise.resolve();
 
-/** One mailbox of a communicator here, and the way to its counterpart at each member. */
+/**
+ * Sends and receives in one context of a communicator. It maps the communicator's ranks to peers
+ * and to their context ids.
+ */
 export class Port {
-  private review: Timer | undefined = undefined;
+  private senderCheck: Timer | undefined = undefined;
 
   constructor(
     private readonly job: Job,
     private readonly members: readonly Member[],
-    readonly mailbox: Mailbox,
+    readonly matchTable: MatchTable,
   ) {}
 
-  /** Gives nothing if the message has gone already. */
+  /** Returns `undefined` if the message was sent at once. */
   send(to: number, tag: number, type: Type, body: TypedArray): Send | undefined {
     if (this.job.failure !== undefined) throw this.job.failure;
     const member = this.members[to];
-    const context = member.context + (this.mailbox.context & 1);
+    const context = member.context + (this.matchTable.context & 1);
     const { outbound } = this.job.peer(member.worldRank);
     if (outbound.trySend(context, tag, type, body)) return undefined;
     const send = new Send(context, tag, type, body);
@@ -46,35 +49,38 @@ export class Port {
     return this.job.peer(this.members[to].worldRank).outbound.takeCopy(send);
   }
 
-  /** Waiting for a rank connects to it, so that its end is noticed. */
+  /**
+   * Waiting for a particular rank connects to it, so that its goodbye or its failure is noticed.
+   */
   post(receive: Receiver): void {
     const { from } = receive;
-    const { job, mailbox } = this;
+    const { job, matchTable } = this;
     if (job.failure !== undefined) receive.rejectHandled(job.failure);
-    else if (!mailbox.post(receive)) return;
-    else if (from < 0) this.review ??= Timer.after(REVIEW_MS, this.reviewSenders).unref();
-    else if (job.peer(from).inbound.hasSaidGoodbye) mailbox.giveUpOn(from);
+    else if (!matchTable.post(receive)) return;
+    else if (from < 0) this.senderCheck ??= Timer.after(SENDER_CHECK_MS, this.checkSenders).unref();
+    else if (job.peer(from).inbound.hasSaidGoodbye) matchTable.failReceivesFrom(from);
   }
 
   /**
-   * A wait for any rank ends when all the others have finalized. One that has not is enough to go
-   * on, so more are connected to only when there is none, twice as many each time.
+   * Fails receives from any source once all the other ranks have finalized. Only a connected rank
+   * sends a goodbye, and one that is still running is enough to keep waiting. So further ranks are
+   * connected to only when no connected rank is still running, twice as many each time.
    */
-  private readonly reviewSenders = (): void => {
-    const { job, mailbox } = this;
-    this.review = undefined;
+  private readonly checkSenders = (): void => {
+    const { job, matchTable } = this;
+    this.senderCheck = undefined;
     const others = this.members
       .map(({ worldRank }) => worldRank)
       .filter((rank) => rank !== job.rank);
-    if (others.length === 0 || !mailbox.awaitsAnyone) return;
+    if (others.length === 0 || !matchTable.hasAnySourceReceive) return;
     const left = others.filter((rank) => !job.peers.get(rank)?.inbound.hasSaidGoodbye);
     if (left.length === 0) {
-      mailbox.giveUpOn(Match.any);
+      matchTable.failReceivesFrom(Match.any);
       return;
     }
     if (!left.some((rank) => job.peers.has(rank))) {
       for (const rank of left.slice(0, 1 + others.length - left.length)) job.peer(rank);
     }
-    this.review = Timer.after(REVIEW_MS, this.reviewSenders).unref();
+    this.senderCheck = Timer.after(SENDER_CHECK_MS, this.checkSenders).unref();
   };
 }

@@ -23,7 +23,10 @@ class Writer extends BaseWriter {
 }
 
 class Reader extends BaseReader {
-  /** Node's view lies in the message or in the Buffer pool, so detaching it would empty others. */
+  /**
+   * Copies each view to a buffer of its own. Node returns views of the message or of the Buffer
+   * pool, so detaching one would empty the others.
+   */
   override _readHostObject(): ArrayBufferView {
     const view = super._readHostObject();
     const own = view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength);
@@ -32,7 +35,7 @@ class Reader extends BaseReader {
   }
 }
 
-/** It runs the value's getters, which may call the library or detach any array. */
+/** Runs the value's getters, which may call the library or detach any array. */
 export function serialize(value: unknown): Uint8Array {
   try {
     const writer = new Writer();

@@ -1,4 +1,4 @@
-/** How a value becomes a type and a body, and comes back. */
+/** Datatypes: converts a value to a type code and a typed array, the message's body, and back. */
 import { Buffer } from 'node:buffer';
 import { DatError } from '../../dat/index.js';
 import { checkView, invalidParameter, isGone } from '../../support/arguments.js';
@@ -35,7 +35,10 @@ interface ViewType<T extends TypedArray = TypedArray> extends TypedArrayType<T> 
   new (buffer: never, byteOffset: number, length: number): T;
 }
 
-/** Those that are not named here are the rest of `BODIES`. */
+/**
+ * The type codes on the wire, like MPI_Datatype. A code is an index into `BODIES`, which has them
+ * all.
+ */
 export const Type = {
   bytes: 0,
   int32: 5,
@@ -49,22 +52,36 @@ export const Type = {
 } as const;
 export type Type = number;
 
-/** By type, the array that holds a body. */
+/** By type code, the kind of array that holds a body. */
 const BODIES: readonly ViewType[] = [
-  ...[Uint8Array, Int8Array, Uint8ClampedArray, Int16Array, Uint16Array, Int32Array, Uint32Array],
-  ...[Float32Array, Float64Array, BigInt64Array, BigUint64Array],
-  ...[Uint8Array, Float64Array, Uint8Array],
+  Uint8Array,
+  Int8Array,
+  Uint8ClampedArray,
+  Int16Array,
+  Uint16Array,
+  Int32Array,
+  Uint32Array,
+  Float32Array,
+  Float64Array,
+  BigInt64Array,
+  BigUint64Array,
+  Uint8Array, // Type.buffer
+  Float64Array, // Type.number
+  Uint8Array, // Type.serialized
 ];
 
 const NAMES = [
   ...BODIES.slice(0, Type.buffer).map(({ name }) => name),
-  ...['Buffer', 'number', 'value'],
+  'Buffer',
+  'number',
+  'value',
 ];
 const TYPES = new Map(NAMES.map((name, type) => [name, type]));
 
 export const MAX_LENGTH = 2 ** 30;
 /** A shorter array costs less to copy than to register. */
 const MIN_REGISTERED = 1 << 16;
+/** The long buffers that `allocate` has made. */
 const allocated = new WeakSet<ArrayBufferLike>();
 
 export function typeOf(value: unknown): Type {
@@ -88,21 +105,21 @@ export function checkInto(into: unknown): TypedArray | undefined {
 }
 
 /** Whether an array that had `length` bytes has since been detached, or has shrunk. */
-export const hasLost = (array: TypedArray, length: number): boolean =>
+export const hasLostMemory = (array: TypedArray, length: number): boolean =>
   length > 0 ? array.byteLength < length : isGone(array);
 
 export const nameOf = (type: Type): TypeName => NAMES[type] as TypeName;
 
 export const elementSize = (type: Type): number => BODIES[type].BYTES_PER_ELEMENT;
 
-/** Whether a peer's word for a type and a length in bytes could be true. */
-export function isPossible(type: Type, length: number): boolean {
+/** Whether a type code and a length in bytes, which came from a peer, are valid together. */
+export function isValidLength(type: Type, length: number): boolean {
   if (type === Type.number) return length === 8;
   return type <= Type.serialized && length <= MAX_LENGTH && length % elementSize(type) === 0;
 }
 
 /** Whether a body of this type can be put in the array as it is. */
-export function suits(type: Type, array: TypedArray): boolean {
+export function isCompatible(type: Type, array: TypedArray): boolean {
   const other = typeOf(array);
   return type === other || (type !== Type.serialized && BODIES[type] === BODIES[other]);
 }
@@ -125,7 +142,7 @@ export function valueOf(type: Type, body: TypedArray): unknown {
   return type === Type.number ? body[0] : deserialize(body);
 }
 
-/** A zeroed body of `length` bytes. */
+/** Returns a zeroed body of `length` bytes. */
 export function allocate(type: Type, length: number): TypedArray {
   const body =
     type === Type.buffer ? Buffer.alloc(length) : new BODIES[type](length / elementSize(type));
@@ -133,7 +150,10 @@ export function allocate(type: Type, length: number): TypedArray {
   return body;
 }
 
-/** Our own arrays are seldom used twice, and a registered one could not be transferred to a worker. */
+/**
+ * Arrays from `allocate` are not registered: they are seldom used twice, and the application could
+ * no longer transfer them to a worker.
+ */
 export function isWorthRegistering(array: TypedArray): boolean {
   return array.byteLength >= MIN_REGISTERED && !allocated.has(array.buffer);
 }
@@ -148,19 +168,19 @@ export function viewOf(
   return new BODIES[type](buffer as never, at, length / elementSize(type));
 }
 
-export const blankLike = (array: TypedArray): TypedArray =>
+export const allocateLike = (array: TypedArray): TypedArray =>
   allocate(typeOf(array), array.byteLength);
 
-/** The arrays hold the same type of element. It returns `to`. */
+/** Returns `to`. The caller guarantees that both arrays have the same element type. */
 export function copy(from: TypedArray, to: TypedArray): TypedArray {
   if (from !== to) (to as Uint8Array).set(from as Uint8Array);
   return to;
 }
 
-/** A Buffer's own `slice` does not copy. */
-export const duplicate = (array: TypedArray): TypedArray => copy(array, blankLike(array));
+/** Like `slice`, except that it also copies a Buffer. */
+export const duplicate = (array: TypedArray): TypedArray => copy(array, allocateLike(array));
 
-/** Like `subarray`, which fails for a subclass whose constructor takes other arguments. */
+/** Like `subarray`, but also works for a subclass whose constructor takes other arguments. */
 export function rangeOf(array: TypedArray, start: number, end: number): TypedArray {
   const type = typeOf(array);
   const { constructor } = array;
@@ -180,8 +200,8 @@ export function startOf(array: TypedArray, length: number): TypedArray {
   return array.byteLength === length ? array : rangeOf(array, 0, length / array.BYTES_PER_ELEMENT);
 }
 
-/** The body, or a copy of it if receiving into `into` would change it. */
-export function apartFrom(body: TypedArray, into: TypedArray | undefined): TypedArray {
+/** Returns the body, or a copy of it if receiving into `into` would overwrite it. */
+export function copyIfOverlapping(body: TypedArray, into: TypedArray | undefined): TypedArray {
   const overlaps =
     into !== undefined &&
     body.buffer === into.buffer &&
@@ -190,10 +210,12 @@ export function apartFrom(body: TypedArray, into: TypedArray | undefined): Typed
   return overlaps ? duplicate(body) : body;
 }
 
-/** Why `length` bytes of this type cannot go in `into`, if they cannot. */
-export function misfit(type: Type, length: number, into: TypedArray): DatError | undefined {
+/**
+ * Returns the error if `into` cannot take `length` bytes of this type, and otherwise `undefined`.
+ */
+export function fitError(type: Type, length: number, into: TypedArray): DatError | undefined {
   if (into.length === 0 && isGone(into)) return lostMemory();
-  if (!suits(type, into)) {
+  if (!isCompatible(type, into)) {
     const message = `into is a ${nameOf(typeOf(into))}, which cannot take a ${nameOf(type)}`;
     return new DatError('DAT_INVALID_PARAMETER', message);
   }

@@ -1,35 +1,35 @@
-/** The two ways to a rank: a channel, and for this rank itself a copy. */
+/** The two transports: a channel to another rank, and a direct copy to this rank itself. */
 import type { DatError } from '../../dat/index.js';
 import { bytesOf } from '../../support/arguments.js';
 import type { Channel } from '../channel/index.js';
-import { violation } from './errors.js';
+import { protocolViolation } from './errors.js';
 import { Head, Limit } from './format.js';
 import type { Wire } from './outbound.js';
-import type { Registrations } from './registrations.js';
+import type { RegistrationCache } from './registration-cache.js';
 import { copy, elementSize, type TypedArray, typeOf, viewOf } from './values.js';
 
-/** What takes the messages of a wire; see `Inbound`. */
+/** The consumer of a wire's incoming messages: `Inbound`, or the handshake before it. */
 export interface Sink {
   place(head: DataView, at: number, length: number): TypedArray;
-  landed(): void;
+  arrived(): void;
 }
 
-/** How many large bodies may be on their way in at once. */
+/** How many long bodies may be arriving at once. */
 const PIPELINE = 8;
-/** Up to this many bytes, a loop costs less than the view that `set` needs. */
+/** Up to this many bytes, a copy loop is cheaper than making the view that `set` needs. */
 const SHORT = 128;
 
 const ignore = (): undefined => undefined;
 
 export class ChannelWire implements Wire {
-  /** By type, the memory of the channel's packets. */
+  /** By type code, a view of the channel's outgoing packet buffers. */
   private readonly packets: (TypedArray | undefined)[] = [];
 
   constructor(
     readonly channel: Channel,
     public sink: Sink,
-    private readonly registrations: Registrations,
-    /** Called with the error, unless the peer closed the channel. */
+    private readonly registrations: RegistrationCache,
+    /** Called when the channel ends: with no error if the peer closed it. */
     private readonly onEnd: (error?: unknown) => void,
   ) {
     const into = (head: DataView, length: number): TypedArray => {
@@ -39,7 +39,7 @@ export class ChannelWire implements Wire {
     };
     const options = { into, headSize: Head.size, concurrency: PIPELINE };
     channel.raw
-      .consume(this.takeSmall, () => this.sink.landed(), options)
+      .consume(this.takeSmall, () => this.sink.arrived(), options)
       .subscribe({ error: onEnd, complete: onEnd });
   }
 
@@ -62,17 +62,17 @@ export class ChannelWire implements Wire {
       sent();
       return;
     }
-    // The channel drops a message whose memory is detached in its queue. The peer would not notice
-    // a missing eager one, so a short body is copied.
+    // The channel drops a queued message whose buffer is detached. The peer could not detect a
+    // missing eager message, so a short body is copied.
     const isShort = body.byteLength <= Limit.eager;
-    const lead = new Uint8Array(Head.size + (isShort ? body.byteLength : 0));
-    lead.set(bytesOf(head));
-    if (isShort) lead.set(bytesOf(body), Head.size);
+    const prefix = new Uint8Array(Head.size + (isShort ? body.byteLength : 0));
+    prefix.set(bytesOf(head));
+    if (isShort) prefix.set(bytesOf(body), Head.size);
     else if (this.channel.raw.sendsInPlace) this.registrations.prepare(this.channel, body);
-    this.channel.send(isShort ? lead : [lead, body]).then(sent, this.onRefused);
+    this.channel.send(isShort ? prefix : [prefix, body]).then(sent, this.onRefused);
   }
 
-  /** The end of the channel is reported by its stream, so this is for a body that it has dropped. */
+  /** Reports a body that the channel dropped. Any other rejection also ends the incoming stream. */
   private readonly onRefused = (error: unknown): void => {
     if ((error as DatError).code === 'DAT_INVALID_PARAMETER') this.onEnd(error);
   };
@@ -92,23 +92,23 @@ export class ChannelWire implements Wire {
     const { sink } = this;
     const start = at + Head.size;
     const length = size - Head.size;
-    if (length < 0) throw violation('it sent a message with half a head');
+    if (length < 0) throw protocolViolation('it sent a message with half a head');
     const body = sink.place(view, at, length);
     if (length <= SHORT && body instanceof Float64Array) {
       for (let i = 0; i < body.length; i++) body[i] = view.getFloat64(start + 8 * i, true);
     } else if (length > 0) copy(viewOf(typeOf(body), view.buffer, start, length), body);
-    sink.landed();
+    sink.arrived();
   };
 }
 
-/** It delivers from inside the call. */
+/** Sends to this rank itself. The message is delivered before the call returns. */
 export class LoopbackWire implements Wire {
   constructor(private readonly sink: Sink) {}
 
   trySend(head: DataView, body: TypedArray): boolean {
     const place = this.sink.place(head, 0, body.byteLength);
     if (body.byteLength > 0) copy(body, place);
-    this.sink.landed();
+    this.sink.arrived();
     return true;
   }
 

@@ -1,22 +1,42 @@
-/** What the collectives stand on: the ranks of a communicator, one collective at a time. */
+/** Runs a communicator's collectives one at a time, and provides their sends and receives. */
 import { DatError } from '../../../dat/index.js';
 import { isPeerError } from '../../../runtime/peer-errors.js';
 import { handled } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
-import { immediate, refusal } from '../arguments.js';
+import { resolvedCall, rejectedCall } from '../requests.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
-import { type Envelope, type Mailbox, Match, Receive } from '../mailbox.js';
+import { type Envelope, type MatchTable, Match, Receive } from '../match-table.js';
 import { type Member, Port, SENT } from '../port.js';
-import { elementSize, nameOf, suits, type TypedArray, typeOf } from '../values.js';
-import { Loans } from './loans.js';
+import { elementSize, nameOf, isCompatible, type TypedArray, typeOf } from '../values.js';
+import { UserBuffers } from './user-buffers.js';
 
-/** The low bits of a collective's tag say which it is; the rest count the collectives. */
+/** By `Collective`, the name for error messages. */
 const NAMES = [
-  ...['barrier', 'broadcast', 'reduce', 'allReduce', 'scan', 'gather', 'scatter', 'allGather'],
-  ...['allToAll', 'split', 'close', 'createWindow', 'fence', 'closing a window'],
-  ...['reduce of a long array', 'allReduce of a long array'],
+  'barrier',
+  'broadcast',
+  'reduce',
+  'allReduce',
+  'scan',
+  'gather',
+  'scatter',
+  'allGather',
+  'allToAll',
+  'split',
+  'close',
+  'createWindow',
+  'fence',
+  'closing a window',
+  'reduce of a long array',
+  'allReduce of a long array',
 ] as const;
+
+/**
+ * The tag of a collective's messages, which reveals ranks that make different calls:
+ *
+ *     bit 29                         4 3           0
+ *     | sequence number of the call   | Collective  |
+ */
 const NAME_BITS = 4;
 const MAX_COUNT = 0x3ff_ffff;
 
@@ -43,10 +63,13 @@ const nameOfTag = (tag: number): string => NAMES.at(tag & (2 ** NAME_BITS - 1)) 
 
 const callOf = (tag: number): string => `${nameOfTag(tag)} as collective ${tag >> NAME_BITS}`;
 
-const NO_LOANS = new Loans();
+const NO_BUFFERS = new UserBuffers();
 
-/** It takes a rank's next message whatever the tag, so that ranks out of step get an error. */
-class Step extends Receive<TypedArray> {
+/**
+ * Matches any tag, so that a rank which is in another collective causes an error and not a
+ * deadlock.
+ */
+class CollectiveReceive extends Receive<TypedArray> {
   constructor(
     from: number,
     into: TypedArray | undefined,
@@ -60,7 +83,7 @@ class Step extends Receive<TypedArray> {
     let problem;
     if (tag !== expected) {
       problem = `called ${callOf(tag)} where this rank called ${callOf(expected)}`;
-    } else if (into !== undefined && (length !== into.byteLength || !suits(type, into))) {
+    } else if (into !== undefined && (length !== into.byteLength || !isCompatible(type, into))) {
       const theirs = `${nameOf(type)}(${length / elementSize(type)})`;
       const ours = `${nameOf(typeOf(into))}(${into.length})`;
       problem = `gave ${nameOfTag(tag)} other data than this rank: ${theirs} came for ${ours}`;
@@ -78,20 +101,21 @@ export class Group {
   readonly size: number;
   private readonly port: Port;
   private tag = 0;
+  /** The sequence number of the collective that is running. */
   private count = 0;
-  private busy = false;
-  /** Those of the collective that is running. */
-  private loans = NO_LOANS;
+  private isBusy = false;
+  /** The caller's arrays in the collective that is running. */
+  private buffers = NO_BUFFERS;
   private readonly queue = new Fifo<() => void>();
 
   constructor(
     private readonly job: Job,
     readonly members: readonly Member[],
     readonly rank: number,
-    mailbox: Mailbox,
+    matchTable: MatchTable,
   ) {
     this.size = members.length;
-    this.port = new Port(job, members, mailbox);
+    this.port = new Port(job, members, matchTable);
   }
 
   static nameOf(collective: Collective): string {
@@ -99,29 +123,30 @@ export class Group {
   }
 
   /**
-   * Runs a collective after those called before it. If they overlapped, the first steps of later
-   * ones could take all the room that the last step of an earlier one needs. A collective that
-   * fails part of the way fails the job, since the other ranks would wait for ever.
+   * Runs a collective after those called before it. If they overlapped, the first messages of later
+   * ones could use up the credit and rendezvous slots that an earlier one needs to finish. A
+   * collective that fails part of the way fails the job, since the other ranks would wait for ever.
    */
   run<T>(
     collective: Collective,
     steps: (group: Group) => Promise<T>,
-    loans = NO_LOANS,
+    buffers = NO_BUFFERS,
   ): Promise<T> {
-    const outcome = this.busy
-      ? this.later(collective, steps, loans)
-      : this.start(collective, steps, loans);
+    const outcome = this.isBusy
+      ? this.enqueue(collective, steps, buffers)
+      : this.start(collective, steps, buffers);
     const fail = (cause: unknown): never => {
       const { job } = this;
-      // A step that meets a lost array fails in whatever way its copy does.
-      const error = cause !== job.failure && loans.isBroken ? lostMemory() : cause;
+      // A detached array can cause any error, such as a TypeError from a copy. Report the real
+      // cause.
+      const error = cause !== job.failure && buffers.hasLostMemory ? lostMemory() : cause;
       if (error === job.failure || isPeerError(error)) void handled(promise);
       job.fail(job.rank, `failed in ${NAMES[collective]}: ${describe(error)}`, error);
       this.finish();
       throw error;
     };
     const promise: Promise<T> = outcome.then((result) => {
-      if (loans.isBroken) fail(lostMemory());
+      if (buffers.hasLostMemory) fail(lostMemory());
       this.finish();
       return collective === Collective.barrier ? (undefined as T) : result;
     }, fail);
@@ -129,13 +154,13 @@ export class Group {
   }
 
   /** Retags the running collective, so that a rank which chose another algorithm gets an error. */
-  runAs(collective: Collective): void {
+  retag(collective: Collective): void {
     this.tag = (this.count << NAME_BITS) | collective;
   }
 
   /** Resolves when the collectives that have been called have ended. */
   async idle(): Promise<void> {
-    if (!this.busy) return;
+    if (!this.isBusy) return;
     await new Promise<void>((resolve) => this.queue.push(resolve));
     this.finish();
   }
@@ -143,46 +168,49 @@ export class Group {
   private start<T>(
     collective: Collective,
     steps: (group: Group) => Promise<T>,
-    loans: Loans,
+    buffers: UserBuffers,
   ): Promise<T> {
-    this.busy = true;
-    this.loans = loans;
+    this.isBusy = true;
+    this.buffers = buffers;
     this.count = (this.count + 1) & MAX_COUNT;
-    this.runAs(collective);
+    this.retag(collective);
     try {
-      if (loans.isBroken) throw lostMemory();
-      return this.size === 1 ? steps(this).then(immediate) : steps(this);
+      if (buffers.hasLostMemory) throw lostMemory();
+      return this.size === 1 ? steps(this).then(resolvedCall) : steps(this);
     } catch (error) {
-      return refusal(error);
+      return rejectedCall(error);
     }
   }
 
-  private later<T>(
+  private enqueue<T>(
     collective: Collective,
     steps: (group: Group) => Promise<T>,
-    loans: Loans,
+    buffers: UserBuffers,
   ): Promise<T> {
     return new Promise<void>((resolve) => this.queue.push(resolve)).then(() => {
       if (this.job.failure !== undefined) throw this.job.failure;
-      return this.start(collective, steps, loans);
+      return this.start(collective, steps, buffers);
     });
   }
 
   private finish(): void {
-    this.loans = NO_LOANS;
+    this.buffers = NO_BUFFERS;
     if (this.queue.length > 0) this.queue.shift()();
-    else this.busy = false;
+    else this.isBusy = false;
   }
 
-  /** Once one of the caller's arrays is lost nothing is sent, since any body may derive from it. */
+  /**
+   * Sends nothing once one of the caller's arrays has lost its memory, since any body may derive
+   * from it.
+   */
   send(to: number, body: TypedArray): Promise<void> {
-    if (this.loans.isBroken) return handled(Promise.reject(lostMemory()));
+    if (this.buffers.hasLostMemory) return handled(Promise.reject(lostMemory()));
     return this.port.send(to, this.tag, typeOf(body), body)?.promise ?? SENT;
   }
 
   /** With `into`, the message must fill it exactly. */
   receive(from: number, into?: TypedArray): Promise<TypedArray> {
-    const step = new Step(this.members[from].worldRank, into, this.tag);
+    const step = new CollectiveReceive(this.members[from].worldRank, into, this.tag);
     this.port.post(step);
     return step.promise;
   }
@@ -193,8 +221,8 @@ export class Group {
     return sent === SENT ? received : Promise.all([received, sent]).then(([theirs]) => theirs);
   }
 
-  /** The rank that is `distance` further round the ring. */
-  along(distance: number): number {
+  /** Returns this rank plus `distance`, modulo the size. */
+  rankAt(distance: number): number {
     const rank = (this.rank + distance) % this.size;
     return rank < 0 ? rank + this.size : rank;
   }

@@ -14,7 +14,7 @@ type Loop = (out: TypedArray, left: TypedArray, right: TypedArray, combine?: Com
 
 const UNROLL = 8;
 
-/** Only this fixed text is compiled. */
+/** All the compiled source comes from these literals, and none from the application or a peer. */
 function expressionOf(name: OperatorName | 'function', type: Type, a: string, b: string): string {
   const isBig = type === Type.bigInt64 || type === Type.bigUint64;
   // The product of two 32-bit integers can be too wide for a double to keep its low bits.

@@ -2,7 +2,7 @@
 import { type TypedArray, valueOf } from '../values.js';
 import type { Group } from './group.js';
 import {
-  circulate,
+  ringAllGather,
   partOf,
   partsOf,
   rotated,
@@ -11,21 +11,21 @@ import {
   treeOf,
 } from './patterns.js';
 import {
-  bundle,
-  homesOf,
+  pack,
+  resultBuffersOf,
   isLarge,
-  type Piece,
-  unbundle,
+  type Block,
+  unpack,
   valuesOf,
-  type WholePiece,
-} from './pieces.js';
+  type LocalBlock,
+} from './blocks.js';
 
 /** From this many bytes for each rank, a ring's bandwidth is worth its extra steps. */
 const MIN_RING_PART = 32768;
 
 type Into = TypedArray | undefined;
 
-/** The largest subtree has the furthest to go, so it is served first. */
+/** Sends to each child in the tree. The largest subtree is the deepest, so it goes first. */
 async function sendDown(
   group: Group,
   tree: Tree,
@@ -36,121 +36,126 @@ async function sendDown(
   );
 }
 
-/** Only the root has a piece. */
+/**
+ * The packed block goes down a binomial tree. A large body then follows down the tree or, if it is
+ * long enough, by a scatter and a ring all-gather. `own` is defined only at the root.
+ */
 export async function broadcast(
   group: Group,
-  own: WholePiece | undefined,
+  own: LocalBlock | undefined,
   root: number,
   into: Into,
 ): Promise<unknown> {
   const { size } = group;
   const tree = treeOf(group, root);
   const { parent } = tree;
-  const news = own === undefined ? await group.receive(parent as number) : bundle([own]);
-  const piece = own === undefined ? unbundle(news, 1)[0] : { ...own, borrowed: false };
-  await sendDown(group, tree, () => news);
-  const [home] = homesOf([piece], into);
-  if (size > 2 && piece.length >= size * MIN_RING_PART) {
-    const share = ({ place, count }: Subtree): TypedArray => partOf(home, size, place, count);
+  const packed = own === undefined ? await group.receive(parent as number) : pack([own]);
+  const block = own === undefined ? unpack(packed, 1)[0] : { ...own, isUserBuffer: false };
+  await sendDown(group, tree, () => packed);
+  const [result] = resultBuffersOf([block], into);
+  if (size > 2 && block.length >= size * MIN_RING_PART) {
+    const share = ({ relativeRank, count }: Subtree): TypedArray =>
+      partOf(result, size, relativeRank, count);
     if (parent !== undefined) await group.receive(parent, share(tree));
     await sendDown(group, tree, share);
-    await circulate(group, rotated(partsOf(home, size), -root), root);
-  } else if (isLarge(piece)) {
-    if (parent !== undefined) await group.receive(parent, home);
-    await sendDown(group, tree, () => home);
+    await ringAllGather(group, rotated(partsOf(result, size), -root), root);
+  } else if (isLarge(block)) {
+    if (parent !== undefined) await group.receive(parent, result);
+    await sendDown(group, tree, () => result);
   }
-  return valueOf(piece.type, home);
+  return valueOf(block.type, result);
 }
 
+/** Packed blocks go up a binomial tree, and large bodies go straight to the root. */
 export async function gather(
   group: Group,
-  own: WholePiece,
+  own: LocalBlock,
   root: number,
   into: Into,
 ): Promise<unknown[] | undefined> {
   const { parent, children } = treeOf(group, root);
-  const below: Piece[] = [own];
-  for (const { rank, count } of children) below.push(...unbundle(await group.receive(rank), count));
+  const below: Block[] = [own];
+  for (const { rank, count } of children) below.push(...unpack(await group.receive(rank), count));
   if (parent !== undefined) {
-    await group.send(parent, bundle(below));
+    await group.send(parent, pack(below));
     if (isLarge(own)) await group.send(root, own.body);
     return undefined;
   }
-  const pieces = rotated(below, -root);
-  const homes = homesOf(pieces, into);
+  const blocks = rotated(below, -root);
+  const results = resultBuffersOf(blocks, into);
   await Promise.all(
-    pieces.flatMap(({ body }, rank) =>
-      body === undefined ? group.receive(rank, homes[rank]) : [],
+    blocks.flatMap(({ body }, rank) =>
+      body === undefined ? group.receive(rank, results[rank]) : [],
     ),
   );
-  return valuesOf(pieces, homes);
+  return valuesOf(blocks, results);
 }
 
-/** Only the root has pieces. */
+/** Packed blocks go down a binomial tree, and large bodies directly. Only the root has `all`. */
 export async function scatter(
   group: Group,
-  all: readonly WholePiece[] | undefined,
+  all: readonly LocalBlock[] | undefined,
   root: number,
   into: Into,
 ): Promise<unknown> {
   const tree = treeOf(group, root);
   const below =
     all === undefined
-      ? unbundle(await group.receive(tree.parent as number), tree.count)
+      ? unpack(await group.receive(tree.parent as number), tree.count)
       : rotated(all, root);
-  await sendDown(group, tree, ({ place, count }) =>
-    bundle(below.slice(place - tree.place, place - tree.place + count)),
+  await sendDown(group, tree, ({ relativeRank, count }) =>
+    pack(below.slice(relativeRank - tree.relativeRank, relativeRank - tree.relativeRank + count)),
   );
   const [own] = below;
-  const [home] = homesOf([own], into);
-  if (own.body === undefined) await group.receive(root, home);
+  const [result] = resultBuffersOf([own], into);
+  if (own.body === undefined) await group.receive(root, result);
   await Promise.all(
-    (all ?? []).flatMap((piece, rank) =>
-      rank !== root && isLarge(piece) ? group.send(rank, piece.body) : [],
+    (all ?? []).flatMap((block, rank) =>
+      rank !== root && isLarge(block) ? group.send(rank, block.body) : [],
     ),
   );
-  return valueOf(own.type, home);
+  return valueOf(own.type, result);
 }
 
-/** Bruck's algorithm for the bundles, then a ring for the large pieces. */
-export async function allGather(group: Group, own: WholePiece, into?: Into): Promise<unknown[]> {
-  const known: Piece[] = [own];
+/** Bruck's algorithm for the packed blocks, then a ring for the large bodies. */
+export async function allGather(group: Group, own: LocalBlock, into?: Into): Promise<unknown[]> {
+  const known: Block[] = [own];
   while (known.length < group.size) {
-    const [to, from] = [group.along(-known.length), group.along(known.length)];
+    const to = group.rankAt(-known.length);
+    const from = group.rankAt(known.length);
     const count = Math.min(known.length, group.size - known.length);
-    known.push(...unbundle(await group.exchange(to, bundle(known.slice(0, count)), from), count));
+    known.push(...unpack(await group.exchange(to, pack(known.slice(0, count)), from), count));
   }
-  const pieces = rotated(known, -group.rank);
-  const homes = homesOf(pieces, into);
-  if (pieces.some(isLarge)) {
-    await circulate(
+  const blocks = rotated(known, -group.rank);
+  const results = resultBuffersOf(blocks, into);
+  if (blocks.some(isLarge)) {
+    await ringAllGather(
       group,
-      pieces.map((piece, rank) => (isLarge(piece) ? homes[rank] : undefined)),
+      blocks.map((block, rank) => (isLarge(block) ? results[rank] : undefined)),
     );
   }
-  return valuesOf(pieces, homes);
+  return valuesOf(blocks, results);
 }
 
-/** The bundles go to every rank at once; the large pieces by pairwise exchange. */
+/** Packed blocks go to every rank at once, and large bodies by pairwise exchange. */
 export async function allToAll(
   group: Group,
-  outgoing: readonly WholePiece[],
+  outgoing: readonly LocalBlock[],
   into: Into,
 ): Promise<unknown[]> {
-  const pieces = await Promise.all(
-    outgoing.map(async (piece, rank) =>
-      rank === group.rank
-        ? piece
-        : unbundle(await group.exchange(rank, bundle([piece]), rank), 1)[0],
+  const blocks = await Promise.all(
+    outgoing.map(async (block, rank) =>
+      rank === group.rank ? block : unpack(await group.exchange(rank, pack([block]), rank), 1)[0],
     ),
   );
-  const homes = homesOf(pieces, into);
+  const results = resultBuffersOf(blocks, into);
   for (let distance = 1; distance < group.size; distance++) {
-    const [to, from] = [group.along(distance), group.along(-distance)];
+    const to = group.rankAt(distance);
+    const from = group.rankAt(-distance);
     await Promise.all([
       isLarge(outgoing[to]) && group.send(to, outgoing[to].body),
-      isLarge(pieces[from]) && group.receive(from, homes[from]),
+      isLarge(blocks[from]) && group.receive(from, results[from]),
     ]);
   }
-  return valuesOf(pieces, homes);
+  return valuesOf(blocks, results);
 }

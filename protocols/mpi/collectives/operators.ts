@@ -2,13 +2,13 @@
 import { invalidParameter } from '../../../support/arguments.js';
 import {
   allocate,
-  apartFrom,
-  blankLike,
+  copyIfOverlapping,
+  allocateLike,
   bodyOf,
   copy,
   duplicate,
   isTypedArray,
-  misfit,
+  fitError,
   startOf,
   Type,
   type TypedArray,
@@ -24,12 +24,19 @@ const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> 
   max: (left, right) => (left > right ? left : right),
 };
 
-/** One rank's part in a reduction. Operands are arrays; any other value is serialised to be one. */
+/**
+ * This rank's input and operator. Operands are typed arrays; any other value is serialised to one.
+ */
 export interface Reduction {
   readonly operand: TypedArray;
-  /** Where to receive another rank's operand, if it must have the shape of this one. */
-  blank(): TypedArray | undefined;
-  /** `left` stands for the lower ranks. `spare` is one of the two, and may be overwritten. */
+  /**
+   * Allocates an array for another rank's operand, or returns `undefined` if its length may differ.
+   */
+  newOperand(): TypedArray | undefined;
+  /**
+   * `left` comes from the lower ranks. `spare` may be overwritten with the result, and may be
+   * either.
+   */
   combine(left: TypedArray, right: TypedArray, spare: TypedArray): TypedArray;
   resultOf(operand: TypedArray): unknown;
 }
@@ -40,16 +47,16 @@ export class ArrayReduction implements Reduction {
     readonly operand: TypedArray,
     private readonly into: TypedArray | undefined,
     private readonly kernel: Kernel,
-    /** Only the named operators are known to be. */
+    /** Only the named operators are known to commute. */
     readonly isCommutative: boolean,
   ) {}
 
-  blank(): TypedArray {
-    return blankLike(this.operand);
+  newOperand(): TypedArray {
+    return allocateLike(this.operand);
   }
 
-  /** Memory for the result, which is the operand itself when reducing in place. */
-  home(): TypedArray {
+  /** Returns the array for the result. When reducing in place, that is the operand itself. */
+  resultBuffer(): TypedArray {
     return this.into ?? allocate(this.type, this.operand.byteLength);
   }
 
@@ -68,7 +75,7 @@ function valueReduction(value: unknown, combine: Combine): Reduction {
   const read = (operand: TypedArray): never => valueOf(Type.serialized, operand) as never;
   return {
     operand: bodyOf(Type.serialized, value),
-    blank: () => undefined,
+    newOperand: () => undefined,
     combine: (left, right) => bodyOf(Type.serialized, combine(read(left), read(right))),
     resultOf: read,
   };
@@ -83,11 +90,12 @@ export function reductionOf(data: unknown, operator: unknown, into?: TypedArray)
   if (isFunction ? isTypedArray(data) : type !== Type.serialized) {
     const kernel = kernelFor(operator as OperatorName | Combine, type);
     const body = bodyOf(type, data);
-    const problem = into && misfit(type, body.byteLength, into);
+    const problem = into && fitError(type, body.byteLength, into);
     if (problem !== undefined) throw problem;
-    const home = into && startOf(into, body.byteLength);
-    const operand = home === undefined || home === body ? body : apartFrom(body, home);
-    return new ArrayReduction(type, operand, home, kernel, !isFunction);
+    const result = into && startOf(into, body.byteLength);
+    const operand =
+      result === undefined || result === body ? body : copyIfOverlapping(body, result);
+    return new ArrayReduction(type, operand, result, kernel, !isFunction);
   }
   if (into !== undefined) throw invalidParameter('With into, data', 'a typed array', data);
   if (isFunction) return valueReduction(data, operator as Combine);

@@ -6,12 +6,12 @@ import { NO_BYTES } from '../../../support/arguments.js';
 import { allocate, type TypedArray, typeOf } from '../values.js';
 import { Collective, type Group } from './group.js';
 import { ArrayReduction, type Reduction } from './operators.js';
-import { circulate, partsOf, treeOf } from './patterns.js';
+import { ringAllGather, partsOf, treeOf } from './patterns.js';
 
 /** From this many bytes for each rank, a ring's bandwidth is worth its extra steps. */
 const MIN_RING_PART = 8192;
 
-function suitsRing({ size }: Group, reduction: Reduction): reduction is ArrayReduction {
+function shouldUseRing({ size }: Group, reduction: Reduction): reduction is ArrayReduction {
   const isLong = size > 1 && reduction.operand.byteLength >= size * MIN_RING_PART;
   return isLong && reduction instanceof ArrayReduction && reduction.isCommutative;
 }
@@ -23,101 +23,114 @@ function suitsRing({ size }: Group, reduction: Reduction): reduction is ArrayRed
  */
 const EMPTY: Reduction = {
   operand: NO_BYTES,
-  blank: () => NO_BYTES,
+  newOperand: () => NO_BYTES,
   combine: () => NO_BYTES,
   resultOf: () => undefined,
 };
 
-/** Leaves in part number `rank` of `home` that part of the result, and gives the parts. */
+/**
+ * Ring reduce-scatter. Returns `result` cut into one part for each rank, of which this rank's is
+ * final.
+ */
 async function reduceScatter(
   group: Group,
   reduction: ArrayReduction,
-  home: TypedArray,
+  result: TypedArray,
 ): Promise<TypedArray[]> {
   const { size } = group;
   const inputs = partsOf(reduction.operand, size);
-  const parts = partsOf(home, size);
-  const longest = Math.ceil(home.length / size) * home.BYTES_PER_ELEMENT;
-  const scratch = home === reduction.operand ? allocate(typeOf(home), longest) : undefined;
-  let outgoing = inputs[group.along(-1)];
+  const parts = partsOf(result, size);
+  const longest = Math.ceil(result.length / size) * result.BYTES_PER_ELEMENT;
+  const scratch = result === reduction.operand ? allocate(typeOf(result), longest) : undefined;
+  let outgoing = inputs[group.rankAt(-1)];
   for (let step = 2; step <= size; step++) {
-    const index = group.along(-step);
-    const landing = scratch?.subarray(0, parts[index].length) ?? parts[index];
-    await group.exchange(group.along(1), outgoing, group.along(-1), landing);
-    outgoing = reduction.combine(landing, inputs[index], parts[index]);
+    const index = group.rankAt(-step);
+    const incoming = scratch?.subarray(0, parts[index].length) ?? parts[index];
+    await group.exchange(group.rankAt(1), outgoing, group.rankAt(-1), incoming);
+    outgoing = reduction.combine(incoming, inputs[index], parts[index]);
   }
   return parts;
 }
 
 export function reduce(group: Group, reduction: Reduction, root: number): Promise<unknown> {
-  return suitsRing(group, reduction)
-    ? byRingToRoot(group, reduction, root)
-    : byTree(group, reduction, root);
+  return shouldUseRing(group, reduction)
+    ? reduceByRing(group, reduction, root)
+    : reduceByTree(group, reduction, root);
 }
 
-async function byRingToRoot(
+async function reduceByRing(
   group: Group,
   reduction: ArrayReduction,
   root: number,
 ): Promise<unknown> {
-  group.runAs(Collective.ringReduce);
-  if (group.size > 2) await byTree(group, EMPTY, 0);
-  const home = reduction.home();
-  const parts = await reduceScatter(group, reduction, home);
+  group.retag(Collective.ringReduce);
+  if (group.size > 2) await reduceByTree(group, EMPTY, 0);
+  const result = reduction.resultBuffer();
+  const parts = await reduceScatter(group, reduction, result);
   if (group.rank !== root) return group.send(root, parts[group.rank]);
   await Promise.all(
     parts.flatMap((part, rank) => (rank === root ? [] : group.receive(rank, part))),
   );
-  return home;
+  return result;
 }
 
-/** The tree's top is rank 0, whatever the root, so that operands meet in order of rank. */
-async function byTree(group: Group, reduction: Reduction, root: number): Promise<unknown> {
+/**
+ * The tree is always rooted at rank 0, so that operands combine in rank order. Rank 0 forwards the
+ * result.
+ */
+async function reduceByTree(group: Group, reduction: Reduction, root: number): Promise<unknown> {
   const isRoot = group.rank === root;
   const { parent, children } = treeOf(group, 0);
   let mine = reduction.operand;
   for (const { rank } of children) {
-    const theirs = await group.receive(rank, reduction.blank());
+    const theirs = await group.receive(rank, reduction.newOperand());
     mine = reduction.combine(mine, theirs, theirs);
   }
   if (parent !== undefined || !isRoot) await group.send(parent ?? root, mine);
   if (!isRoot) return undefined;
-  return reduction.resultOf(root === 0 ? mine : await group.receive(0, reduction.blank()));
+  return reduction.resultOf(root === 0 ? mine : await group.receive(0, reduction.newOperand()));
 }
 
 export function allReduce(group: Group, reduction: Reduction): Promise<unknown> {
-  return suitsRing(group, reduction) ? byRing(group, reduction) : byDoubling(group, reduction);
+  return shouldUseRing(group, reduction)
+    ? allReduceByRing(group, reduction)
+    : allReduceByDoubling(group, reduction);
 }
 
-async function byRing(group: Group, reduction: ArrayReduction): Promise<TypedArray> {
-  group.runAs(Collective.ringAllReduce);
-  if (group.size > 2) await byDoubling(group, EMPTY);
-  const home = reduction.home();
-  await circulate(group, await reduceScatter(group, reduction, home));
-  return home;
+async function allReduceByRing(group: Group, reduction: ArrayReduction): Promise<TypedArray> {
+  group.retag(Collective.ringAllReduce);
+  if (group.size > 2) await allReduceByDoubling(group, EMPTY);
+  const result = reduction.resultBuffer();
+  await ringAllGather(group, await reduceScatter(group, reduction, result));
+  return result;
 }
 
-/** Recursive doubling needs a power of two, so the first ranks pair up and one of each sits out. */
-async function byDoubling(group: Group, reduction: Reduction): Promise<unknown> {
+/**
+ * Recursive doubling needs a power of two ranks. So the first ranks form pairs, in which the even
+ * rank hands its operand to the odd one and only waits for the result.
+ */
+async function allReduceByDoubling(group: Group, reduction: Reduction): Promise<unknown> {
   const { rank, size } = group;
-  const seats = 2 ** (31 - Math.clz32(size));
-  const pairs = size - seats;
+  const powerOfTwo = 2 ** (31 - Math.clz32(size));
+  const pairs = size - powerOfTwo;
   const isPaired = rank < 2 * pairs;
   let mine = reduction.operand;
   if (isPaired && rank % 2 === 0) {
-    return reduction.resultOf(await group.exchange(rank + 1, mine, rank + 1, reduction.blank()));
+    return reduction.resultOf(
+      await group.exchange(rank + 1, mine, rank + 1, reduction.newOperand()),
+    );
   }
   if (isPaired) {
-    const theirs = await group.receive(rank - 1, reduction.blank());
+    const theirs = await group.receive(rank - 1, reduction.newOperand());
     mine = reduction.combine(theirs, mine, theirs);
   }
-  const seat = isPaired ? rank >> 1 : rank - pairs;
-  for (let bit = 1; bit < seats; bit *= 2) {
-    const other = seat ^ bit;
+  const activeRank = isPaired ? rank >> 1 : rank - pairs;
+  for (let bit = 1; bit < powerOfTwo; bit *= 2) {
+    const other = activeRank ^ bit;
     const partner = other < pairs ? 2 * other + 1 : other + pairs;
-    const theirs = await group.exchange(partner, mine, partner, reduction.blank());
+    const theirs = await group.exchange(partner, mine, partner, reduction.newOperand());
     mine =
-      other < seat
+      other < activeRank
         ? reduction.combine(theirs, mine, theirs)
         : reduction.combine(mine, theirs, theirs);
   }
@@ -125,13 +138,15 @@ async function byDoubling(group: Group, reduction: Reduction): Promise<unknown> 
   return reduction.resultOf(mine);
 }
 
-/** Each round doubles the number of lower ranks that this one has taken in. */
+/**
+ * Recursive doubling: each round doubles the number of lower ranks in this rank's partial result.
+ */
 export async function scan(group: Group, reduction: Reduction): Promise<unknown> {
   const { rank, size } = group;
   let mine = reduction.operand;
   for (let distance = 1; distance < size; distance *= 2) {
     const [theirs] = await Promise.all([
-      rank >= distance ? group.receive(rank - distance, reduction.blank()) : undefined,
+      rank >= distance ? group.receive(rank - distance, reduction.newOperand()) : undefined,
       rank + distance < size ? group.send(rank + distance, mine) : undefined,
     ]);
     if (theirs !== undefined) mine = reduction.combine(theirs, mine, theirs);

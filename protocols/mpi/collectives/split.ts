@@ -1,25 +1,32 @@
-import { violation } from '../errors.js';
+import { protocolViolation } from '../errors.js';
 import type { Member } from '../port.js';
 import type { Group } from './group.js';
 import { allGather } from './movement.js';
-import { pieceOf } from './pieces.js';
+import { blockOf } from './blocks.js';
 
-/** Which new communicator a rank wants to be in, where, and its context for that. */
-export interface Wish {
+/**
+ * A rank's arguments to `split`, and the context id that it has opened for the new communicator.
+ */
+export interface SplitChoice {
   readonly color: number;
   readonly key: number;
   readonly context: number;
 }
 
-/** The members of this rank's new communicator, in order. With no wish there are none. */
-export async function split(group: Group, wish: Wish | undefined): Promise<Member[]> {
-  const own = wish ? Float64Array.of(wish.color, wish.key, wish.context) : new Float64Array(0);
-  const all = await allGather(group, pieceOf(own));
+/**
+ * Returns the members of this rank's new communicator, in order. With no `choice` there are none.
+ */
+export async function split(group: Group, choice: SplitChoice | undefined): Promise<Member[]> {
+  const own = choice
+    ? Float64Array.of(choice.color, choice.key, choice.context)
+    : new Float64Array(0);
+  const all = await allGather(group, blockOf(own));
   const joiners = all.flatMap((theirs, rank) => {
-    if (!(theirs instanceof Float64Array)) throw violation(`Rank ${rank} sent a malformed split`);
+    if (!(theirs instanceof Float64Array))
+      throw protocolViolation(`Rank ${rank} sent a malformed split`);
     const [color, key, context] = theirs;
     const member = { worldRank: group.members[rank].worldRank, context: context | 0 };
-    return wish !== undefined && color === wish.color ? { key, member } : [];
+    return choice !== undefined && color === choice.color ? { key, member } : [];
   });
   return joiners.sort((a, b) => a.key - b.key).map(({ member }) => member);
 }

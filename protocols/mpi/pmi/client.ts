@@ -1,4 +1,4 @@
-/** A rank's side of PMI-1, by which it learns its place in a job and finds the other ranks. */
+/** The client of PMI-1, the launcher's interface: a key-value store, a barrier and abort. */
 import type { Socket } from 'node:net';
 import { DatError } from '../../../dat/index.js';
 import {
@@ -12,14 +12,15 @@ import {
 } from './lines.js';
 
 export interface LauncherEvents {
-  /** Only `udapl run` says this. Other launchers just kill the remaining ranks. */
+  /** Only `udapl run` reports this. Other launchers just kill the remaining ranks. */
   rankFailed(rank: number, cause: string): void;
   lost(error: DatError): void;
 }
 
-interface Question {
+interface PmiRequest {
   readonly line: string;
-  readonly answer: string;
+  /** The `cmd` that the response must have. */
+  readonly response: string;
   readonly resolve: (fields: Fields) => void;
   readonly reject: (error: DatError) => void;
 }
@@ -27,8 +28,8 @@ interface Question {
 export class PmiClient {
   /** Whether the launcher tells the other ranks of an abort, and gives them time to end. */
   announcesFailures = false;
-  /** A launcher takes one question at a time: the first of these. */
-  private readonly questions: Question[] = [];
+  /** PMI allows one request at a time, so only the first of these has been sent. */
+  private readonly requests: PmiRequest[] = [];
   private error: DatError | undefined = undefined;
   private kvsname = '';
 
@@ -40,7 +41,7 @@ export class PmiClient {
     socket.unref();
     socket.on('data', (chunk) => {
       try {
-        for (const fields of reader.read(chunk)) this.hear(fields);
+        for (const fields of reader.read(chunk)) this.handle(fields);
       } catch (error) {
         this.lose(error as DatError);
       }
@@ -52,65 +53,69 @@ export class PmiClient {
   }
 
   async start(): Promise<void> {
-    const greeting = await this.ask('init', 'response_to_init', {
+    const greeting = await this.request('init', 'response_to_init', {
       pmi_version: 1,
       pmi_subversion: 1,
     });
     this.announcesFailures = greeting.get('udapl') === '1';
-    this.kvsname = (await this.ask('get_my_kvsname', 'my_kvsname')).get('kvsname') ?? '';
+    this.kvsname = (await this.request('get_my_kvsname', 'my_kvsname')).get('kvsname') ?? '';
   }
 
   /** Other ranks can get the text after the next barrier. */
   async put(key: string, text: string): Promise<void> {
-    await this.ask('put', 'put_result', { kvsname: this.kvsname, key, value: encodeText(text) });
+    await this.request('put', 'put_result', {
+      kvsname: this.kvsname,
+      key,
+      value: encodeText(text),
+    });
   }
 
   async get(key: string): Promise<string> {
-    const answer = await this.ask('get', 'get_result', { kvsname: this.kvsname, key });
-    return decodeText(answer.get('value'));
+    const response = await this.request('get', 'get_result', { kvsname: this.kvsname, key });
+    return decodeText(response.get('value'));
   }
 
   async barrier(): Promise<void> {
-    await this.ask('barrier_in', 'barrier_out');
+    await this.request('barrier_in', 'barrier_out');
   }
 
   async finalize(): Promise<void> {
-    await this.ask('finalize', 'finalize_ack');
+    await this.request('finalize', 'finalize_ack');
     this.socket.destroy();
   }
 
-  /** Asks for the whole job to be ended because of `rank`. It works in a process that is exiting. */
+  /** Asks the launcher to end the job because `rank` failed. It works in an `exit` handler too. */
   abort(exitcode: number, rank: number, cause: string): void {
-    const why = this.announcesFailures ? { rank, cause: encodeText(cause) } : undefined;
-    if (this.socket.writable) this.socket.write(formatLine('abort', { exitcode, ...why }));
+    const details = this.announcesFailures ? { rank, cause: encodeText(cause) } : undefined;
+    if (this.socket.writable) this.socket.write(formatLine('abort', { exitcode, ...details }));
   }
 
-  /** Rejects what has been asked, and all that will be. The socket stays open for `abort`. */
+  /** Rejects every pending and later request. The socket stays open for `abort`. */
   stop(error: DatError): void {
     this.error ??= error;
-    for (const question of this.questions.splice(0)) question.reject(this.error);
+    for (const request of this.requests.splice(0)) request.reject(this.error);
     this.socket.unref();
   }
 
-  private ask(
+  private request(
     cmd: string,
-    answer: string,
+    response: string,
     fields?: Record<string, string | number>,
   ): Promise<Fields> {
     if (this.error !== undefined) return Promise.reject(this.error);
     return new Promise((resolve, reject) => {
-      const question = { line: formatLine(cmd, fields), answer, resolve, reject };
-      if (this.questions.push(question) === 1) this.askNext();
+      const request = { line: formatLine(cmd, fields), response, resolve, reject };
+      if (this.requests.push(request) === 1) this.sendNext();
     });
   }
 
-  private askNext(): void {
-    const question = this.questions.at(0);
-    if (question === undefined) this.socket.unref();
-    else this.socket.ref().write(question.line, 'latin1');
+  private sendNext(): void {
+    const request = this.requests.at(0);
+    if (request === undefined) this.socket.unref();
+    else this.socket.ref().write(request.line, 'latin1');
   }
 
-  private hear(fields: Fields): void {
+  private handle(fields: Fields): void {
     if (this.error !== undefined) return;
     const cmd = fields.get('cmd');
     const rank = integerOf(fields.get('rank'));
@@ -118,19 +123,19 @@ export class PmiClient {
       this.events.rankFailed(rank, decodeText(fields.get('cause')));
       return;
     }
-    const question = this.questions.at(0);
-    if (question === undefined || cmd !== question.answer) {
+    const request = this.requests.at(0);
+    if (request === undefined || cmd !== request.response) {
       throw protocolError(`the launcher said ${JSON.stringify(cmd)} out of turn`);
     }
-    this.questions.shift();
-    if ((fields.get('rc') ?? '0') === '0') question.resolve(fields);
+    this.requests.shift();
+    if ((fields.get('rc') ?? '0') === '0') request.resolve(fields);
     else {
-      const [asked] = question.line.split(/[ \n]/);
-      const message = `The launcher refused ${asked}: ${JSON.stringify(fields.get('msg') ?? '')}`;
-      question.reject(new DatError('DAT_DTO_ERR_BAD_RESPONSE', message));
+      const [command] = request.line.split(/[ \n]/);
+      const message = `The launcher refused ${command}: ${JSON.stringify(fields.get('msg') ?? '')}`;
+      request.reject(new DatError('DAT_DTO_ERR_BAD_RESPONSE', message));
     }
     if (cmd === 'finalize_ack') this.stop(new DatError('DAT_INVALID_STATE', 'PMI is finalized'));
-    else this.askNext();
+    else this.sendNext();
   }
 
   private lose(error: DatError): void {

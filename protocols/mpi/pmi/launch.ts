@@ -1,4 +1,6 @@
-/** What a launcher tells a process that it starts. */
+/**
+ * Reads the environment variables in which a launcher passes the rank, the size and the PMI socket.
+ */
 import { fstatSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { isMainThread } from 'node:worker_threads';
@@ -17,7 +19,10 @@ const LAUNCHERS = '`udapl run`, `mpiexec.hydra` or `srun --mpi=pmi2`';
 const badLaunch = (problem: string): DatError =>
   invalidState(`${problem}; start the job with ${LAUNCHERS}`);
 
-/** Undefined if there is no launcher. Under one of another kind every process would be rank 0. */
+/**
+ * Returns `undefined` if there is no launcher. Throws under a launcher without PMI-1, where every
+ * process would otherwise run as rank 0 of 1.
+ */
 export function takeLaunch(env: NodeJS.ProcessEnv): Launch | undefined {
   if (env.PMI_FD === undefined) {
     const sign =
@@ -34,7 +39,7 @@ export function takeLaunch(env: NodeJS.ProcessEnv): Launch | undefined {
   if (!isSocket(descriptor)) {
     throw badLaunch('PMI_FD is not an open socket: a wrapper, such as npm or npx, has closed it');
   }
-  // To a child of this process the number would mean some other descriptor.
+  // A child process must not inherit the variable: there the number would be some other descriptor.
   delete env.PMI_FD;
   return { socket: new Socket({ fd: descriptor }), rank, size };
 }

@@ -3,7 +3,7 @@ import { DatError } from '../../../dat/index.js';
 
 export type Fields = ReadonlyMap<string, string>;
 
-/** The limits that MPICH's launcher has, and ours. */
+/** The limits of MPICH's launcher, which `udapl run` shares. */
 export const MAX_KEY = 64;
 export const MAX_VALUE = 1024;
 export const MAX_LINE = 2048;
@@ -21,19 +21,19 @@ export function formatLine(cmd: string, fields: Record<string, string | number> 
 function parseLine(line: string): Fields {
   if (!line.startsWith('cmd=')) throw protocolError('a line does not start with cmd=');
   const fields = new Map<string, string>();
-  // Launchers put spaces in their messages, which leaves words that are not fields.
+  // A launcher's `msg` may contain spaces, so words without `=` are skipped.
   for (const [, key, value] of line.matchAll(/(?:^| )([^ =]+)=([^ ]*)/g)) {
     if (!fields.has(key)) fields.set(key, value);
   }
   return fields;
 }
 
-/** A field as a whole number, or undefined if it is missing or anything else. */
+/** Parses a field as an integer. Returns `undefined` if it is missing or is not one. */
 export function integerOf(text: string | undefined): number | undefined {
   return text !== undefined && /^-?\d{1,9}$/.test(text) ? Number(text) : undefined;
 }
 
-/** Any text as one value. What does not fit is cut off. */
+/** Encodes any text as one value, truncated to `MAX_VALUE`. */
 export function encodeText(text: string): string {
   return Buffer.from(text).toString('base64url').slice(0, MAX_VALUE);
 }
@@ -42,11 +42,11 @@ export function decodeText(value = ''): string {
   return Buffer.from(value, 'base64url').toString();
 }
 
-/** Cuts a stream into lines, and holds no more than one. */
+/** Splits a stream into lines, and buffers at most one. */
 export class LineReader {
   private rest = '';
 
-  /** It throws at the first line that is too long or malformed. */
+  /** Throws at the first line that is too long or malformed. */
   *read(chunk: Buffer): Generator<Fields> {
     const lines = (this.rest + chunk.toString('latin1')).split('\n');
     this.rest = lines.pop() as string;

@@ -16,40 +16,48 @@ import {
   isGone,
   readOptions,
 } from '../../../support/arguments.js';
-import { checkRank, immediate, limit, limitEnd, limitsOf, refusal } from '../arguments.js';
+import { checkRank } from '../arguments.js';
+import {
+  DISPOSAL_LIMITS,
+  resolvedCall,
+  limitWait,
+  limitClose,
+  limitsOf,
+  rejectedCall,
+} from '../requests.js';
 import { Collective, type Group } from '../collectives/group.js';
 import { allGather } from '../collectives/movement.js';
 import { barrier } from '../collectives/patterns.js';
-import { pieceOf } from '../collectives/pieces.js';
+import { blockOf } from '../collectives/blocks.js';
 import type { Communicator } from '../communicator.js';
 import { lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
 import {
   allocate,
   checkInto,
-  hasLost,
+  hasLostMemory,
   isTypedArray,
   MAX_LENGTH,
-  misfit,
+  fitError,
   nameOf,
   startOf,
-  suits,
+  isCompatible,
   Type,
   type TypedArray,
   typeOf,
 } from '../values.js';
-import { Exposure, type Source, type Target } from './exposure.js';
-import { type Lane, SLOT_SIZE, type Task } from './lane.js';
+import { WindowMemory, type Source, type Target } from './window-memory.js';
+import { type RmaConnection, BOUNCE_BUFFER_SIZE, type Task } from './rma-connection.js';
 
 export interface PutOptions extends WaitOptions {
-  /** `null` is nobody: the call does nothing. */
+  /** The target. With `null`, which is MPI_PROC_NULL, the call does nothing. */
   readonly to: number | null;
   /** The first element in that rank's part of the window; 0 by default. */
   readonly offset?: number;
 }
 
 export interface GetOptions<T = TypedArray> extends WaitOptions {
-  /** `null` is nobody: the result is empty. */
+  /** The target. With `null`, which is MPI_PROC_NULL, the result is empty. */
   readonly from: number | null;
   readonly offset?: number;
   /** How many elements. By default, enough to fill `into`, or else all from `offset` on. */
@@ -63,7 +71,7 @@ export interface AtomicOptions extends WaitOptions {
   readonly offset?: number;
 }
 
-/** An array of the same elements, over any kind of buffer. */
+/** A typed array with the same element type as `T`, over any kind of buffer. */
 export type Alike<T extends TypedArray> = Extract<TypedArray, Pick<T, typeof Symbol.toStringTag>>;
 
 const PUT = ['to', 'offset', ...WAIT_OPTIONS] as const;
@@ -73,88 +81,107 @@ const ATOMIC_SIZE = 8;
 
 /**
  * An array on each rank of a communicator, which the others reach by RDMA: MPI_Win. An operation
- * resolves when it has taken effect. Those that are in flight together do so in any order.
+ * resolves when it has taken effect. Operations that are in flight together take effect in any
+ * order.
  */
 export class Window<T extends TypedArray = TypedArray> {
-  private readonly lanes = new Set<Lane>();
+  /** The connections that this window has used since its last fence. */
+  private readonly connections = new Set<RmaConnection>();
   private closing: Promise<void> | undefined = undefined;
   private isFreed = false;
 
   private constructor(
     private readonly job: Job,
     private readonly communicator: Communicator,
-    private readonly own: Exposure,
+    private readonly own: WindowMemory,
     private readonly targets: readonly Target[],
   ) {}
 
-  /** @internal Opens this rank's memory, and gives the steps of the collective. */
+  /** @internal Registers this rank's memory, and returns the steps of `createWindow`. */
   static prepare(
     job: Job,
     communicator: Communicator,
     memory: Source,
   ): (group: Group) => Promise<Window> {
-    const own = new Exposure(job.oneSided, memory);
+    const own = new WindowMemory(job.rma, memory);
     return async (group) => {
-      const cards = await allGather(group, pieceOf(own.card));
-      const targets = cards.map((card, rank) => own.targetOf(card, group.members[rank].worldRank));
+      const descriptors = await allGather(group, blockOf(own.descriptor));
+      const targets = descriptors.map((descriptor, rank) =>
+        own.targetOf(descriptor, group.members[rank].worldRank),
+      );
       const window = new Window(job, communicator, own, targets);
       communicator.windows.add(window);
       return window;
     };
   }
 
-  /** This rank's part. Memory that the window made is gone after `close`: copy what you need. */
+  /** This rank's part. Memory that the window allocated is freed by `close`: copy what you need. */
   get data(): T {
     if (this.isFreed) throw closed();
     return this.own.data as T;
   }
 
-  /** Writes an array, or one element, into a rank's part. Leave it alone until this resolves. */
+  /**
+   * Writes an array, or one element, into a rank's part: MPI_Put and then MPI_Win_flush. Do not
+   * change the array until this resolves.
+   */
   put(data: Alike<T> | T[number], options: PutOptions): Promise<void> {
     return this.call('put', options, PUT, (read) => {
       const source = this.arrayOf(data);
-      if (read.to === null) return immediate(undefined);
-      const [target, remote] = this.reach('to', read.to, read, source.length);
-      if (source.length === 0) return immediate(undefined);
-      return this.run(target, async (endpoint, slot) => {
-        await this.withSegment(source, remote.length, slot, 'source', (local) =>
+      if (read.to === null) return resolvedCall(undefined);
+      const [target, remote] = this.remoteRange('to', read.to, read, source.length);
+      if (source.length === 0) return resolvedCall(undefined);
+      return this.run(target, async (endpoint, bounceBuffer) => {
+        await this.withSegment(source, remote.length, bounceBuffer, 'source', (local) =>
           endpoint.write(local, remote),
         );
-        // The answer to a read follows all the writes before it.
-        if (!endpoint.attributes.placesOnCompletion) await endpoint.read(slot.slice(0, 1), remote);
+        // On iWARP a write completes before it is placed. A read completes only after earlier
+        // writes are.
+        if (!endpoint.attributes.placesOnCompletion)
+          await endpoint.read(bounceBuffer.slice(0, 1), remote);
       });
     });
   }
 
-  /** Reads from a rank's part. */
+  /** Reads from a rank's part: MPI_Get and then MPI_Win_flush. */
   get(options: GetOptions<Alike<T>>): Promise<T> {
     return this.call('get', options, GET, (read) => {
       const type = typeOf(this.own.data);
       const into = checkInto(read.into);
-      if (read.from === null) return immediate(allocate(type, 0) as T);
+      if (read.from === null) return resolvedCall(allocate(type, 0) as T);
       const length = 'length' in read ? (read.length ?? NaN) : into?.length;
-      const [target, remote] = this.reach('from', read.from, read, length);
-      const problem = into && misfit(type, remote.length, into);
+      const [target, remote] = this.remoteRange('from', read.from, read, length);
+      const problem = into && fitError(type, remote.length, into);
       if (problem !== undefined) throw problem;
       const sink = (into ? startOf(into, remote.length) : allocate(type, remote.length)) as T;
-      if (sink.length === 0) return immediate(sink);
-      return this.run(target, async (endpoint, slot) => {
-        await this.withSegment(sink, remote.length, slot, into ? 'sink' : 'result', (local) =>
-          endpoint.read(local, remote),
+      if (sink.length === 0) return resolvedCall(sink);
+      return this.run(target, async (endpoint, bounceBuffer) => {
+        await this.withSegment(
+          sink,
+          remote.length,
+          bounceBuffer,
+          into ? 'sink' : 'result',
+          (local) => endpoint.read(local, remote),
         );
         return startOf(sink, remote.length) as T;
       });
     });
   }
 
-  /** Adds to one element of a window of 64-bit integers, atomically, and gives what it was. */
+  /**
+   * Atomically adds to one element of a window of 64-bit integers, and resolves with the old value:
+   * MPI_Fetch_and_op with MPI_SUM.
+   */
   fetchAdd(add: bigint | number, options: AtomicOptions): Promise<bigint> {
     return this.atomic('fetchAdd', options, (endpoint, result, remote) =>
       endpoint.fetchAdd(result, remote, add),
     );
   }
 
-  /** Stores `swap` in the element if it equals `compare`, atomically, and gives what it was. */
+  /**
+   * Atomically stores `swap` in the element if it equals `compare`, and resolves with the old
+   * value: MPI_Compare_and_swap.
+   */
   compareSwap(
     compare: bigint | number,
     swap: bigint | number,
@@ -165,19 +192,27 @@ export class Window<T extends TypedArray = TypedArray> {
     );
   }
 
-  /** A collective. It resolves when all that any rank called before its own fence has taken effect. */
+  /**
+   * A collective: MPI_Win_fence. It resolves when every operation that any rank called before its
+   * own fence has taken effect.
+   */
   fence(options: WaitOptions = {}): Promise<void> {
-    if (this.closing !== undefined) return refusal(closed());
+    if (this.closing !== undefined) return rejectedCall(closed());
     return this.communicator.collect(Collective.fence, options, WAIT_OPTIONS, () => {
-      // A getter among the options may have closed it.
+      // A getter in the options may have closed the window.
       if (this.closing !== undefined) throw closed();
-      return this.settle();
+      return this.prepareFence();
     });
   }
 
-  /** A collective: a last fence, after which the memory is closed to the other ranks. */
+  /** A collective: MPI_Win_free. It is a last fence, after which no rank can reach the memory. */
   close(options: WaitOptions = {}): Promise<void> {
-    return limitEnd('close', options, this.job.onUnhandled, () => this.end());
+    return limitClose('close', options, this.job.onUnhandled, () => this.end());
+  }
+
+  /** Closes, with the same limit of 10 s as the disposal of a communicator. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close(DISPOSAL_LIMITS);
   }
 
   private end(): Promise<void> {
@@ -187,25 +222,30 @@ export class Window<T extends TypedArray = TypedArray> {
       this.isFreed = true;
     };
     const { job } = this;
-    // Once the job is over no rank reaches the memory, so there is nobody to wait for.
-    if (job.refusal !== undefined) return (this.closing = job.finalize().then(free, free));
+    // A job that has failed or is finalizing runs no collectives. Its end stops remote access
+    // instead.
+    if (job.closedReason !== undefined) return (this.closing = job.finalize().then(free, free));
     this.communicator.windows.delete(this);
     return (this.closing = this.communicator.collect(Collective.closeWindow, {}, [], () => {
-      const settle = this.settle();
-      return (group) => settle(group).then(free);
+      const fence = this.prepareFence();
+      return (group) => fence(group).then(free);
     }));
   }
 
-  private settle(): (group: Group) => Promise<void> {
-    const idle = Promise.all([...this.lanes].map((lane) => lane.idle()));
-    this.lanes.clear();
+  /**
+   * Flushes the operations called so far, and returns the steps of the fence that waits for them.
+   */
+  private prepareFence(): (group: Group) => Promise<void> {
+    const flushed = Promise.all([...this.connections].map((connection) => connection.flush()));
+    this.connections.clear();
     return async (group) => {
-      await idle;
+      await flushed;
       await barrier(group);
       this.own.sync();
     };
   }
 
+  /** Checks the state and the options, starts an operation, and applies `timeout` and `signal`. */
   private call<R, Options extends WaitOptions>(
     name: string,
     options: Options,
@@ -219,9 +259,9 @@ export class Window<T extends TypedArray = TypedArray> {
       const limits = limitsOf(read);
       this.communicator.checkReady(name, limits);
       if (limits === undefined) return start(read);
-      return limit(name, start(read), limits, this.job.onUnhandled);
+      return limitWait(name, start(read), limits, this.job.onUnhandled);
     } catch (error) {
-      return refusal(error);
+      return rejectedCall(error);
     }
   }
 
@@ -236,9 +276,9 @@ export class Window<T extends TypedArray = TypedArray> {
         const message = `${name} needs a window of BigInt64Array or BigUint64Array, not ${nameOf(type)}`;
         throw new DatError('DAT_INVALID_PARAMETER', message);
       }
-      const [target, remote] = this.reach('at', read.at, read, 1);
-      return this.run(target, async (endpoint, slot) => {
-        const { value } = await post(endpoint, slot.slice(0, ATOMIC_SIZE), remote);
+      const [target, remote] = this.remoteRange('at', read.at, read, 1);
+      return this.run(target, async (endpoint, bounceBuffer) => {
+        const { value } = await post(endpoint, bounceBuffer.slice(0, ATOMIC_SIZE), remote);
         return type === Type.bigInt64 ? BigInt.asIntN(64, value) : value;
       });
     });
@@ -246,15 +286,18 @@ export class Window<T extends TypedArray = TypedArray> {
 
   private arrayOf(data: unknown): TypedArray {
     const type = typeOf(this.own.data);
-    if (isTypedArray(data) && suits(type, data)) return checkView('data', data);
+    if (isTypedArray(data) && isCompatible(type, data)) return checkView('data', data);
     const element = holdsBigInts(type) ? 'bigint' : 'number';
     if (typeof data !== element)
       throw invalidParameter('data', `a ${nameOf(type)} or a ${element}`, data);
     return allocate(type, this.own.data.BYTES_PER_ELEMENT).fill(data as never);
   }
 
-  /** Checks that a rank's part has these elements. With no `length`, they are all the rest. */
-  private reach(
+  /**
+   * Checks a range of elements in a rank's part, and returns it. With no `length` it runs to the
+   * end.
+   */
+  private remoteRange(
     name: string,
     rank: unknown,
     options: { readonly offset?: number },
@@ -276,54 +319,63 @@ export class Window<T extends TypedArray = TypedArray> {
     return [target, target.memory.slice(offset * size, count * size)];
   }
 
-  private run<R>({ worldRank, door }: Target, task: Task<R>): Promise<R> {
-    const lane = this.job.oneSided.laneTo(worldRank, door);
-    this.lanes.add(lane);
-    return lane.run(task);
+  private run<R>({ worldRank, listener }: Target, task: Task<R>): Promise<R> {
+    const connection = this.job.rma.connectionTo(worldRank, listener);
+    this.connections.add(connection);
+    return connection.run(task);
   }
 
-  /** Lets `move` reach an array: in the window itself, by way of the slot, or registered meanwhile. */
+  /**
+   * Calls `transfer` with a local segment for an array. That is the window's own region if the
+   * array lies in it, the bounce buffer if it is short, and otherwise a temporary registration. The
+   * role `'result'` is a sink that `get` has allocated.
+   */
   private async withSegment(
     given: TypedArray,
     length: number,
-    slot: Segment,
+    bounceBuffer: Segment,
     role: 'source' | 'sink' | 'result',
-    move: (local: Segment) => Promise<unknown>,
+    transfer: (local: Segment) => Promise<unknown>,
   ): Promise<void> {
-    // The operation may have waited its turn.
-    if (hasLost(given, length)) throw lostMemory();
+    // The array may have been detached while the operation was queued.
+    if (hasLostMemory(given, length)) throw lostMemory();
     const array = startOf(given, length);
     const isSource = role === 'source';
     const inWindow = this.own.segmentOf(array);
-    if (inWindow !== undefined) await this.moveInPlace(array, inWindow, move);
-    else if (array.byteLength <= SLOT_SIZE) {
-      const local = slot.slice(0, array.byteLength);
+    if (inWindow !== undefined) await this.transferInPlace(array, inWindow, transfer);
+    else if (array.byteLength <= BOUNCE_BUFFER_SIZE) {
+      const local = bounceBuffer.slice(0, array.byteLength);
       if (isSource) local.bytes.set(bytesOf(array));
-      await move(local);
+      await transfer(local);
       if (isSource) return;
-      if (hasLost(array, length)) throw lostMemory();
+      if (hasLostMemory(array, length)) throw lostMemory();
       bytesOf(array).set(local.bytes);
     } else {
-      const { zone } = slot.region;
-      // Nobody has seen a result yet, so it can stay fit for transfer to a worker.
+      const { zone } = bounceBuffer.region;
+      // A private registration leaves the result transferable. It is safe as the application has
+      // not seen it.
       const region =
         role === 'result'
           ? zone.registerPrivate(bytesOf(array))
           : zone.register(array, { readOnly: isSource });
-      await this.moveInPlace(array, region.segment(), move).finally(() => region.close());
+      await this.transferInPlace(array, region.segment(), transfer).finally(() => region.close());
     }
   }
 
-  /** Some versions of Node can detach even a registered buffer. */
-  private async moveInPlace(
+  /**
+   * Checks the array after the transfer, since some versions of Node can detach even a registered
+   * buffer.
+   */
+  private async transferInPlace(
     array: TypedArray,
     local: Segment,
-    move: (local: Segment) => Promise<unknown>,
+    transfer: (local: Segment) => Promise<unknown>,
   ): Promise<void> {
     try {
-      await move(local);
+      await transfer(local);
     } catch (error) {
-      // A failed operation has broken the connection, for which the target would get the blame.
+      // The failed operation has broken the connection. Fail the job here, or the target would be
+      // blamed.
       if (isGone(array) && (error as DatError).status !== undefined)
         this.job.failForLostMemory(error);
       throw error;

@@ -3,11 +3,19 @@ import { EventEmitter } from 'node:events';
 import test from 'ava';
 import fc from 'fast-check';
 import { DatError } from 'udapl';
+import { connect } from 'udapl/channel';
 import { PmiServer } from '../../../dist/cli/run/pmi-server.js';
-import { bundle, pieceOf, unbundle } from '../../../dist/protocols/mpi/collectives/pieces.js';
-import { readCard, writeCard } from '../../../dist/protocols/mpi/directory.js';
-import { costOf, Kind, Limit, newHead, writeHead } from '../../../dist/protocols/mpi/format.js';
-import { Mailbox, Receive } from '../../../dist/protocols/mpi/mailbox.js';
+import { pack, blockOf, unpack } from '../../../dist/protocols/mpi/collectives/blocks.js';
+import { Directory, parseAddress, formatAddress } from '../../../dist/protocols/mpi/directory.js';
+import {
+  costOf,
+  Kind,
+  Limit,
+  newHead,
+  VERSION,
+  writeHead,
+} from '../../../dist/protocols/mpi/format.js';
+import { MatchTable, Receive } from '../../../dist/protocols/mpi/match-table.js';
 import { Send } from '../../../dist/protocols/mpi/outbound.js';
 import { Peer } from '../../../dist/protocols/mpi/peer.js';
 import { PmiClient } from '../../../dist/protocols/mpi/pmi/client.js';
@@ -18,11 +26,14 @@ import {
   LineReader,
   MAX_LINE,
 } from '../../../dist/protocols/mpi/pmi/lines.js';
-import { misfit } from '../../../dist/protocols/mpi/values.js';
+import { fitError } from '../../../dist/protocols/mpi/values.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
-import { jobFor } from './jobs.js';
+import { quickOrFull } from '../../matrix.js';
+import { join, launcherFor } from './jobs.js';
 
-const SETTINGS = fuzzSettings(500);
+const KIND_OFFSET = 0;
+const WORD_OFFSET = 12;
+const SETTINGS = fuzzSettings(quickOrFull(60, 500));
 const isViolation = (error) =>
   error instanceof DatError && error.code === 'DAT_DTO_ERR_BAD_RESPONSE';
 
@@ -128,7 +139,7 @@ test('the PMI server answers in PMI, or fails a rank of the job', (t) => {
   fc.assert(property, SETTINGS);
 });
 
-test('each question of the PMI client is answered, or rejected with a DatError', async (t) => {
+test('each request of the PMI client is answered, or rejected with a DatError', async (t) => {
   const lines = linesOf('response_to_init', 'my_kvsname', 'get_result', 'barrier_out', 'abort');
   const property = fc.asyncProperty(fc.boolean(), lines, async (startsWell, script) => {
     const socket = new FakeSocket();
@@ -154,37 +165,39 @@ test('each question of the PMI client is answered, or rejected with a DatError',
   await fc.assert(property, SETTINGS);
 });
 
-test("a rank's card gives an address, or is refused", (t) => {
+test("a rank's published address is valid, or is refused", (t) => {
   const own = { address: '127.0.0.1', port: 7471 };
-  t.deepEqual(readCard(writeCard(own)), own);
-  t.throws(() => readCard(writeCard(own, 'elsewhere')), { message: /loopback on another host/ });
+  t.deepEqual(parseAddress(formatAddress(own)), own);
+  t.throws(() => parseAddress(formatAddress(own, 'elsewhere')), {
+    message: /loopback on another host/,
+  });
   const word = fc.oneof(fc.constantFrom('1', '2', '::', '0.0.0.0', '65536', '0', ''), junk);
   const property = fc.property(fc.array(word, { minLength: 3, maxLength: 5 }), (words) => {
-    const { port = 1 } = orViolation(() => readCard(words.join(' '))) ?? {};
+    const { port = 1 } = orViolation(() => parseAddress(words.join(' '))) ?? {};
     t.true(port > 0 && port < 65536);
   });
   fc.assert(property, SETTINGS);
 });
 
-test('a damaged bundle is refused, or gives pieces that lie within it', (t) => {
+test('damaged packed blocks are refused, or lie within their bytes', (t) => {
   const values = fc.array(
     fc.oneof(fc.double(), fc.string(), fc.int16Array(), fc.constant(new Uint8Array(5000))),
   );
   const damage = fc.array(fc.tuple(fc.nat(), fc.nat(255)), { maxLength: 3 });
   const property = fc.property(values, damage, fc.nat(2), (given, changes, cut) => {
-    const whole = bundle(given.map((value) => pieceOf(value)));
+    const whole = pack(given.map((value) => blockOf(value)));
     for (const [at, byte] of changes) whole[at % whole.length] = byte;
     const bytes = whole.subarray(0, whole.length - cut);
-    const pieces = orViolation(() => unbundle(bytes, given.length));
-    if (pieces === undefined) t.true(changes.length + cut > 0);
-    else t.true(Buffer.from(bundle(pieces)).equals(bytes));
+    const blocks = orViolation(() => unpack(bytes, given.length));
+    if (blocks === undefined) t.true(changes.length + cut > 0);
+    else t.true(Buffer.from(pack(blocks)).equals(bytes));
   });
   fc.assert(property, SETTINGS);
 });
 
 class Taker extends Receive {
   takes({ type, length }) {
-    const problem = this.into && misfit(type, length, this.into);
+    const problem = this.into && fitError(type, length, this.into);
     if (problem) this.rejectHandled(problem);
     return !problem;
   }
@@ -194,11 +207,20 @@ class Taker extends Receive {
   }
 }
 
+class RecordingTable extends MatchTable {
+  envelopes = [];
+
+  arrive(envelope) {
+    this.envelopes.push(envelope);
+    return super.arrive(envelope);
+  }
+}
+
 test('any run of messages is taken within the limits, or is a violation', (t) => {
   const length = fc.oneof(fc.constantFrom(0, 8, 16, 16384), fc.constantFrom(1, 16385, 40_000));
   const rarely = (usual, odd) => fc.oneof({ arbitrary: usual, weight: 20 }, odd);
   const message = fc.record({
-    kind: rarely(fc.constantFrom(Kind.eager, Kind.eager, Kind.offer, Kind.data), fc.nat(12)),
+    kind: rarely(fc.constantFrom(Kind.eager, Kind.eager, Kind.rts, Kind.data), fc.nat(12)),
     type: rarely(fc.constantFrom(0, 8), fc.nat(255)),
     credit: rarely(fc.constant(0), fc.nat(0xffff)),
     context: rarely(fc.constant(0), fc.integer()),
@@ -210,28 +232,36 @@ test('any run of messages is taken within the limits, or is a violation', (t) =>
   const own = fc.record({ receive: fc.option(length), send: fc.option(length) });
   const kinds = new Set();
   const property = fc.property(fc.array(fc.oneof(message, own), { size: 'large' }), (script) => {
-    const mailbox = new Mailbox(0);
-    const heardOfFailure = (rank) => t.true(rank < 2);
-    const peer = new Peer(1, { size: 2, mailboxes: new Map([[0, mailbox]]), heardOfFailure });
-    peer.connect({ trySend: () => true, send: (_head, _body, sent) => sent?.() });
+    const matchTable = new RecordingTable(0);
+    const failureReported = (rank) => t.true(rank < 2);
+    const peer = new Peer(1, { size: 2, matchTables: new Map([[0, matchTable]]), failureReported });
+    /** The lengths of the bodies that have been cleared to send, in order. */
+    const cleared = [];
+    const transmit = (head, _body, sent) => {
+      if (head.getUint8(KIND_OFFSET) === Kind.cts) {
+        const id = head.getUint32(WORD_OFFSET, true);
+        cleared.push(matchTable.envelopes.find(({ rendezvousId }) => rendezvousId === id).length);
+      }
+      sent?.();
+    };
+    peer.connect({ trySend: () => true, send: transmit });
     const calls = [];
     const act = ({ receive, send }) => {
       const into = receive === null ? undefined : new Uint8Array(receive);
-      mailbox.post(calls[calls.push(new Taker(1, -1, into)) - 1]);
+      matchTable.post(calls[calls.push(new Taker(1, -1, into)) - 1]);
       if (send !== null)
         peer.outbound.enqueue(calls[calls.push(new Send(0, 0, 0, new Uint8Array(send))) - 1]);
     };
     const hear = ({ kind, word, credit, type, context, tag, isShaped, length: any }) => {
-      const asked =
-        peer.inbound.accepted.length > 0 ? peer.inbound.accepted.at(0).length : undefined;
+      const [asked] = cleared;
       if (isShaped && kind === Kind.data && !(asked < 1 << 20)) return;
       const size = isShaped ? ({ [Kind.eager]: any & 0x4018, [Kind.data]: asked }[kind] ?? 0) : any;
       const head = writeHead(newHead(), kind, word, credit, type, context, tag);
       t.is(peer.inbound.place(head, 0, size).byteLength, size);
-      peer.inbound.landed();
+      peer.inbound.arrived();
       kinds.add(kind);
-      const kept = mailbox.unexpected.extract(() => true);
-      kept.forEach((envelope) => mailbox.unexpected.push(envelope));
+      if (kind === Kind.data || kind === Kind.withdrawn) cleared.shift();
+      const kept = matchTable.envelopes.filter(({ receive }) => receive === undefined);
       t.true(
         kept.reduce((sum, { body }) => sum + (body ? costOf(body.byteLength) : 0), 0) <=
           Limit.credit,
@@ -240,12 +270,31 @@ test('any run of messages is taken within the limits, or is a violation', (t) =>
     orViolation(() => script.forEach((step) => ('kind' in step ? hear(step) : act(step))));
     const end = new DatError('DAT_ABORT', 'The end');
     peer.close(end);
-    mailbox.close(end);
+    matchTable.close(end);
     t.true(calls.every(({ isSettled }) => isSettled));
   });
   fc.assert(property, SETTINGS);
-  t.true([Kind.eager, Kind.offer, Kind.data].every((kind) => kinds.has(kind)));
+  t.true([Kind.eager, Kind.rts, Kind.data].every((kind) => kinds.has(kind)));
 });
+
+/** Starts rank 0 of two, and plays rank 1 by hand as far as the end of the handshake. */
+async function jobWithRawPeer(t) {
+  const launch = launcherFor(2);
+  const joined = join(await launch(0));
+  const ignore = () => undefined;
+  const pmi = new PmiClient((await launch(1)).socket, { rankFailed: ignore, lost: ignore });
+  await pmi.start();
+  const directory = new Directory(pmi, 1);
+  const token = await directory.agreeOnSecret();
+  await pmi.barrier();
+  const world = await joined;
+  const { address: host, port } = await directory.find(0);
+  const channel = await connect({ adapter: 'soft', host, port, token });
+  t.teardown(() => channel.abort());
+  await channel.send(writeHead(newHead(), Kind.hello, 1, 0, 0, 0, VERSION));
+  t.is((await channel.receive()).data[KIND_OFFSET], Kind.welcome);
+  return { world, channel };
+}
 
 for (const [title, bytes, cause] of [
   ['half a head', new Uint8Array(3), /half a head/],
@@ -257,10 +306,9 @@ for (const [title, bytes, cause] of [
   ],
 ]) {
   test.serial(`a rank that sends ${title} fails the job, and is named`, async (t) => {
-    const worlds = await jobFor(t, 2);
-    await Promise.all(worlds.map((world) => world.barrier()));
-    void worlds[1].job.peer(0).outbound.wire.channel.send(bytes);
-    const error = await t.throwsAsync(worlds[0].receive(), {
+    const { world, channel } = await jobWithRawPeer(t);
+    void channel.send(bytes);
+    const error = await t.throwsAsync(world.receive(), {
       name: 'RankFailedError',
       message: cause,
     });

@@ -1,8 +1,7 @@
 /** Arrays that lose their memory, and options that run code. */
 import { DatError } from 'udapl';
 
-export const LINKS = ['shm', 'tcp'];
-/** In elements of eight bytes: sent with its head, copied in pieces, and worth registering. */
+/** In elements of eight bytes: eager, a rendezvous that is copied, and one that is registered. */
 export const LENGTHS = { short: 4, long: 4000, huge: 400_000 };
 
 /** No element is zero, and no two arrays of different seeds have one in common. */

@@ -7,6 +7,9 @@ import { PmiServer } from '../../../dist/cli/run/pmi-server.js';
 import { World } from '../../../dist/protocols/mpi/communicator.js';
 import { Job } from '../../../dist/protocols/mpi/job.js';
 import { range } from '../../helpers.js';
+import { quickOrFull } from '../../matrix.js';
+
+export const LINKS = quickOrFull(['shm'], ['shm', 'tcp']);
 
 /** Two connected sockets. */
 async function socketPair() {
@@ -18,31 +21,53 @@ async function socketPair() {
   return [near, far];
 }
 
-/** Gives the world of each rank. */
-export async function startJob(size, options = {}) {
-  const server = new PmiServer(size, (rank, cause) => server.announceFailure(rank, cause));
-  return Promise.all(
-    range(size).map(async (rank) => {
-      const [socket, served] = await socketPair();
-      server.serve(rank, served.unref());
-      const adapter = openAdapter('soft', options);
-      adapter.unreferenced = true;
-      return World.join(new Job(adapter, { socket, rank, size }));
-    }),
+const adapters = new WeakMap();
+
+/** The adapter that `startJob` opened for a rank. */
+export const adapterOf = (world) => adapters.get(world);
+
+/** Returns a function that gives a rank its launch. A quiet launcher passes no failure on. */
+export function launcherFor(size, isQuiet = false) {
+  const server = new PmiServer(
+    size,
+    (rank, cause) => isQuiet || server.announceFailure(rank, cause),
   );
+  return async (rank) => {
+    const [socket, served] = await socketPair();
+    server.serve(rank, served.unref());
+    return { socket, rank, size };
+  };
 }
 
-/** Calls `program` on every rank at once, and gives the results by rank. */
+/** Does what `init` does, which a process can call only once. */
+export async function join(launch, adapterOptions, ownsAdapter = true) {
+  const adapter = openAdapter('soft', adapterOptions);
+  const world = await World.join(new Job(adapter, ownsAdapter, launch));
+  adapters.set(world, adapter);
+  return world;
+}
+
+/** Resolves with the world of each rank. Options other than these two are for `openAdapter`. */
+export function startJob(size, { quietLauncher, ownsAdapter, ...adapterOptions } = {}) {
+  const launch = launcherFor(size, quietLauncher);
+  return onEach(range(size), async (rank) => join(await launch(rank), adapterOptions, ownsAdapter));
+}
+
+/** Calls `program` on every rank at once, and resolves with the results by rank. */
 export const onEach = (ranks, program) => Promise.all(ranks.map((rank) => program(rank)));
 
 /** Like `startJob`, for a job that ends with the test, if it has not failed by then. */
 export async function jobFor(t, size, options) {
   const worlds = await startJob(size, options);
-  t.teardown(() => Promise.allSettled(worlds.map((world) => world.finalize())));
+  t.teardown(async () => {
+    await Promise.allSettled(worlds.map((world) => world.finalize()));
+    // A job that has failed, or has an open window, leaves its adapter open.
+    for (const world of worlds) adapterOf(world).close();
+  });
   return worlds;
 }
 
-/** Says whether a promise is still pending once the ranks have had a round of talk. */
+/** Resolves with whether a promise is still pending after three barriers among the ranks. */
 export async function isPending(promise, ranks) {
   let pending = true;
   promise.then(

@@ -3,17 +3,19 @@
  * that send or finalize. Every call settles, and a success has the right bytes in the right order.
  */
 import assert from 'node:assert/strict';
+import { randomFillSync } from 'node:crypto';
 import { setImmediate } from 'node:timers/promises';
 import test from 'ava';
 import fc from 'fast-check';
 import { DatError } from 'udapl';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { range } from '../../helpers.js';
-import { fill, isIntact, LINKS, LOSSES, numbers, withGetter } from './hostile.js';
-import { onEach, startJob } from './jobs.js';
+import { fullMatrix, quickOrFull } from '../../matrix.js';
+import { fill, isIntact, LOSSES, numbers, withGetter } from './hostile.js';
+import { adapterOf, jobFor, LINKS, onEach, startJob } from './jobs.js';
 
 const SIZE = 3;
-/** In elements: around the limits of a window's slot, an eager message and registration. */
+/** In elements: around the limits of a window's bounce buffer, an eager message and registration. */
 const LENGTHS = [2, 512, 2048, 2049, 9000, 40_000];
 const LONGEST = LENGTHS.at(-1);
 const WINDOW = 2049;
@@ -231,7 +233,7 @@ async function play(link, sequence, seen) {
   await finish(program);
   judge(program, seen);
   // A job that has failed, or has an open window, leaves its adapter to the end of the process.
-  for (const { job } of worlds) job.adapter.close();
+  for (const world of worlds) adapterOf(world).close();
 }
 
 for (const link of LINKS) {
@@ -240,8 +242,10 @@ for (const link of LINKS) {
     const sequences = fc.array(step, { minLength: 10, maxLength: 60, size: 'max' });
     await fc.assert(
       fc.asyncProperty(sequences, (sequence) => play(link, sequence, seen)),
-      { ...fuzzSettings(30), includeErrorInReport: true },
+      { ...fuzzSettings(quickOrFull(4, 30)), includeErrorInReport: true },
     );
+    // A few runs need not reach every outcome.
+    if (!fullMatrix) return t.true(seen.has('receive ok'));
     const expected = ['send', 'receive', 'collective', 'window'].flatMap((kind) => [
       `${kind} ok`,
       `${kind} DAT_INVALID_PARAMETER`,
@@ -251,5 +255,41 @@ for (const link of LINKS) {
       expected.filter((outcome) => !seen.has(outcome)),
       [],
     );
+  });
+}
+
+const LARGE = 300_000;
+const random = (length) => randomFillSync(Buffer.alloc(length));
+
+for (const link of LINKS) {
+  test.serial(`${link}: a receive takes the earliest message that matches`, async (t) => {
+    const worlds = await jobFor(t, 3, { links: [link] });
+    const length = fc.constantFrom(0, 1, 16384, 16385, LARGE);
+    const sent = fc.record({ from: fc.nat(2), tag: fc.nat(2), length });
+    const wanted = fc.record({ pick: fc.nat(), anyTag: fc.boolean(), into: fc.boolean() });
+    const check = async (pairs, postFirst) => {
+      const left = pairs.map(([{ length, ...rest }]) => ({ ...rest, data: random(length) }));
+      const send = (all) =>
+        all.map(({ data, from, tag }) => worlds[from].send(data, { to: 0, tag }));
+      const all = [...left];
+      const sends = postFirst ? undefined : send(all);
+      const receives = pairs.map(async ([, { pick, anyTag, into }]) => {
+        const { from, tag } = left[pick % left.length];
+        const first = left.findIndex((each) => each.from === from && (anyTag || each.tag === tag));
+        const [expected] = left.splice(first, 1);
+        const options = {
+          from,
+          ...(!anyTag && { tag }),
+          into: into ? Buffer.alloc(LARGE) : undefined,
+        };
+        if (!postFirst) await setImmediate();
+        const { data, ...envelope } = await worlds[0].receive(options);
+        t.deepEqual(envelope, { from, tag: expected.tag });
+        if (!data.equals(expected.data)) throw new Error('It is another message');
+      });
+      await Promise.all([...(sends ?? send(all)), ...receives]);
+    };
+    const pairs = fc.array(fc.tuple(sent, wanted), { minLength: 1, maxLength: 30 });
+    await fc.assert(fc.asyncProperty(pairs, fc.boolean(), check), fuzzSettings(quickOrFull(8, 40)));
   });
 }

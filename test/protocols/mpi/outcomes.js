@@ -1,7 +1,7 @@
 /** What a job's output must show, under any launcher. */
 import { readFileSync } from 'node:fs';
-import { setTimeout as delay } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+import { until } from '../../helpers.js';
 
 export const programPath = (name) => fileURLToPath(new URL(`programs/${name}.js`, import.meta.url));
 
@@ -17,8 +17,7 @@ function isRunning(pid) {
 export async function leavesNoProcess(t, stdout) {
   const pids = [...stdout.matchAll(/pid (\d+)/g)].map(([, pid]) => pid);
   t.true(pids.length > 0, stdout);
-  for (let tries = 0; tries < 100 && pids.some(isRunning); tries++) await delay(100);
-  t.deepEqual(pids.filter(isRunning), []);
+  await until(() => !pids.some(isRunning), 20);
 }
 
 const PUBLISHED_SUMS = [-3.24783465203474e3, -6.958407078382297e3];

@@ -1,10 +1,13 @@
 /** For two ranks: each path that depends on the device. */
 import assert from 'node:assert/strict';
+import { openAdapter } from 'udapl';
 import { init } from 'udapl/mpi';
 
 const LONG = 40_000;
-const world = await init();
-const [rank, other] = [world.rank, 1 - world.rank];
+const adapter = openAdapter();
+const world = await init({ adapter });
+const rank = world.rank;
+const other = 1 - world.rank;
 
 const sums = await world.allReduce(new Int32Array(LONG).fill(rank + 1), 'sum');
 assert.ok(sums.every((sum) => sum === 3));
@@ -18,8 +21,9 @@ assert.deepEqual(await window.get({ from: other, offset: 1 }), mine);
 const ticket = await window.fetchAdd(1, { at: 0 }).catch(({ code }) => code);
 await window.close();
 
-const hosts = await world.allGather(world.job.adapter.attributes.address);
+const hosts = await world.allGather(adapter.attributes.address);
 const tickets = (await world.allGather(ticket)).sort();
 if (rank === 0)
   console.log(`${world.adapter}: ${hosts.join(' and ')} agree; atomics gave ${tickets}`);
 await world.finalize();
+adapter.close({ graceful: true });

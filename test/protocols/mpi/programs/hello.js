@@ -1,7 +1,13 @@
 /** What a rank is given by its launcher; the first argument chooses what it does next. */
 import { execFileSync } from 'node:child_process';
+import { subscribe } from 'node:diagnostics_channel';
 import { fileURLToPath } from 'node:url';
 import { init } from 'udapl/mpi';
+
+let port;
+subscribe('udapl:open', ({ resource }) => {
+  if (resource.kind === 'service-point') port = resource.port;
+});
 
 const world = await init();
 const [action, ...rest] = process.argv.slice(2);
@@ -16,7 +22,7 @@ if (action === 'child') {
 } else if (action === 'signal') {
   process.on('SIGUSR2', () => void world.send('signalled', { to: world.rank }));
   await world.barrier();
-  if (world.rank === 0) console.log(`ready on port ${world.job.network.server.port}`);
+  if (world.rank === 0) console.log(`ready on port ${port}`);
   console.log((await world.receive({ from: world.rank })).data);
 } else if (action === 'status') {
   await world.finalize();

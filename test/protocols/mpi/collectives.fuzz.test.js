@@ -3,12 +3,22 @@ import test from 'ava';
 import fc from 'fast-check';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { range } from '../../helpers.js';
-import { isPending, jobFor, onEach, startJob } from './jobs.js';
+import { quickOrFull } from '../../matrix.js';
+import { onEach, startJob } from './jobs.js';
 
-const MAX_RANKS = 9;
+const MAX_RANKS = quickOrFull(5, 9);
 const TYPES = [
-  ...[Int8Array, Uint8Array, Uint8ClampedArray, Int16Array, Uint16Array, Int32Array, Uint32Array],
-  ...[Float32Array, Float64Array, BigInt64Array, BigUint64Array],
+  Int8Array,
+  Uint8Array,
+  Uint8ClampedArray,
+  Int16Array,
+  Uint16Array,
+  Int32Array,
+  Uint32Array,
+  Float32Array,
+  Float64Array,
+  BigInt64Array,
+  BigUint64Array,
 ];
 
 /** By size, communicators of the first ranks of one job, in reverse so that no rank keeps its own. */
@@ -93,7 +103,10 @@ function property(title, check, runs = 40) {
       const ragged = (i) => arrayOf(Type, count(uneven[i % uneven.length]), seed + i);
       await check(t, { ranks: bySize[size], size, root: root % size, Type, even, ragged, ...rest });
     };
-    await fc.assert(fc.asyncProperty(setting, run), fuzzSettings(runs));
+    await fc.assert(
+      fc.asyncProperty(setting, run),
+      fuzzSettings(quickOrFull(Math.floor(runs / 5), runs)),
+    );
   });
 }
 
@@ -224,7 +237,8 @@ property(
     await onEach(ranks, async (comm) => {
       const row = (make) => range(size).map((to) => make(comm.rank, to));
       const column = (make) => range(size).map((from) => make(from, comm.rank));
-      const [data, whole] = [row(piece), joined(Type, column(piece))];
+      const data = row(piece);
+      const whole = joined(Type, column(piece));
       const into = place === 'new' ? undefined : new Type(whole.length);
       same(t, await comm.allToAll(data, { into }), column(piece));
       if (into !== undefined) same(t, into, whole);
@@ -260,8 +274,15 @@ property(
       ]);
       const triangle = (n) => (n * (n + 1)) / 2;
       same(t, results, [
-        ...[even(root), triangle(size), BigInt(size + 1) ** 30n, undefined, triangle(rank + 1)],
-        ...[values[root], rank === root ? values : undefined, values[rank], values],
+        even(root),
+        triangle(size),
+        BigInt(size + 1) ** 30n,
+        undefined,
+        triangle(rank + 1),
+        values[root],
+        rank === root ? values : undefined,
+        values[rank],
+        values,
         values.map(() => values[rank]),
       ]);
     });
@@ -286,76 +307,5 @@ test.serial('split groups ranks by colour and orders them by key', async (t) => 
       await comm.close();
     });
   };
-  await fc.assert(fc.asyncProperty(wishes, check), fuzzSettings(20));
+  await fc.assert(fc.asyncProperty(wishes, check), fuzzSettings(quickOrFull(3, 20)));
 });
-
-test.serial('no rank leaves a barrier before the last has entered', async (t) => {
-  const [worlds, ...bySize] = await communicators();
-  for (const ranks of bySize.slice(1)) {
-    for (const late of [ranks[0], ranks.at(-1)]) {
-      const early = ranks.filter((comm) => comm !== late).map((comm) => comm.barrier());
-      t.true(await isPending(Promise.race(early), worlds));
-      await Promise.all([late.barrier(), ...early]);
-    }
-  }
-});
-
-test.serial('a sum that rounds has the same bits on every rank, whoever comes first', async (t) => {
-  const ranks = (await communicators())[7];
-  for (const length of [5, 20_000]) {
-    const dataOf = ({ rank }) =>
-      Float64Array.from(range(length), (i) => Math.tan(i + rank) * 10 ** rank);
-    const [first, ...rest] = await onEach(ranks, (comm) => comm.allReduce(dataOf(comm), 'sum'));
-    const again = await onEach(ranks, async (comm) => {
-      await new Promise((resolve) => setTimeout(resolve, 3 * ((comm.rank * 5) % 7)));
-      return comm.allReduce(dataOf(comm), 'sum');
-    });
-    for (const result of [...rest, ...again]) same(t, result, first);
-  }
-});
-
-test.serial('a collective with bad arguments is refused, and has not begun', async (t) => {
-  const ranks = (await communicators())[2];
-  const [comm] = ranks;
-  const refusals = [
-    [comm.broadcast(1, { root: 2 }), /root must be a rank from 0 to 1, not 2/],
-    [comm.broadcast(1, { root: undefined }), /root must be a rank/],
-    [comm.gather(1, { rot: 1 }), /An option of gather must be one of 'root'/],
-    [comm.allReduce(1, 'toString'), /operator must be 'sum'/],
-    [comm.allReduce([1, 2], 'sum'), /data must be a typed array, a number or a bigint/],
-    [comm.allReduce(new Int32Array(2), 'sum', { into: new Uint32Array(2) }), /cannot take/],
-    [comm.scan(new Int32Array(2), 'sum', { into: new Int32Array(1) }), /room for 1 elements/],
-    [comm.scatter([1]), /a value for each of 2 ranks/],
-    [comm.allToAll(new Uint8Array(3)), /divides into 2 equal parts/],
-    [comm.allGather(() => 1), /cannot be sent/],
-    [comm.split(undefined), /color must be an integer/],
-    [comm.barrier({ signal: AbortSignal.abort() }), /barrier was aborted/],
-  ];
-  await Promise.all(
-    refusals.map(([call, message]) => t.throwsAsync(call, { name: 'DatError', message })),
-  );
-  t.deepEqual(await onEach(ranks, (each) => each.allReduce(1, 'sum')), [2, 2]);
-});
-
-test.serial('a collective that times out goes on, as the completion of its error', async (t) => {
-  const [early, late] = (await communicators())[2];
-  const error = await t.throwsAsync(early.allReduce(1, 'sum', { timeout: 5 }), {
-    code: 'DAT_TIMEOUT_EXPIRED',
-  });
-  t.deepEqual(await Promise.all([late.allReduce(2, 'sum'), error.completion]), [3, 3]);
-});
-
-for (const [mistake, call, message] of [
-  ['another collective', (world) => world.barrier(), /called \w+ as collective 1 where/],
-  ['another length', (world) => world.allReduce(new Int32Array(3), 'sum'), /Int32Array\(3\)/],
-  ['another type', (world) => world.allReduce(new Float32Array(2), 'sum'), /Float32Array\(2\)/],
-]) {
-  test.serial(`a rank that calls ${mistake} fails the job, which says so`, async (t) => {
-    const [right, wrong] = await jobFor(t, 2);
-    await Promise.all([
-      t.throwsAsync(right.allReduce(new Int32Array(2), 'sum'), { message }),
-      t.throwsAsync(call(wrong), { message }),
-    ]);
-    await t.throwsAsync(right.barrier(), { name: 'RankFailedError' });
-  });
-}

@@ -1,20 +1,19 @@
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import test from 'ava';
 import { openAdapter } from 'udapl';
 import { injectFault } from 'udapl/testing';
-import { range } from '../../helpers.js';
-import { jobFor, onEach } from './jobs.js';
+import { range } from '../../../helpers.js';
+import { quickOrFull } from '../../../matrix.js';
+import { adapterOf, jobFor, onEach } from '../jobs.js';
 
 const LONG = 20_000;
 const ramp = (length, start) => Float64Array.from({ length }, (_, i) => start + i);
 const equal = (a, b) => a.length === b.length && a.every((value, i) => value === b[i]);
 
-const LINKS = {
-  shm: { links: ['shm'] },
-  tcp: { links: ['tcp'] },
-};
-
-for (const [link, options] of Object.entries(LINKS)) {
-  for (const memory of ['new memory', 'an array']) {
+for (const link of ['shm', 'tcp']) {
+  const options = { links: [link] };
+  const both = ['new memory', 'an array'];
+  for (const memory of quickOrFull([both[link === 'shm' ? 0 : 1]], both)) {
     const create = (world, Type, length) =>
       memory === 'an array'
         ? world.createWindow(new Type(length))
@@ -144,7 +143,7 @@ for (const fault of ['device-removed', 'device-failed']) {
     const [window] = await onEach(worlds, (world) => world.createWindow(Uint8Array, 1));
     await window.put(1, { to: 1 });
     const waits = worlds.map((world) => world.receive());
-    injectFault(worlds[1].job.adapter, fault);
+    injectFault(adapterOf(worlds[1]), fault);
     const failure = { name: 'RankFailedError', message: /rank 1 lost its device/ };
     await Promise.all(waits.map((wait) => t.throwsAsync(wait, failure)));
   });
@@ -161,12 +160,16 @@ test.serial('windows of different types fail the job', async (t) => {
 
 test.serial('a stranger gets no connection to the windows', async (t) => {
   const [world] = await jobFor(t, 1);
+  let port;
+  const onOpen = ({ resource }) => resource.kind === 'service-point' && ({ port } = resource);
+  subscribe('udapl:open', onOpen);
+  t.teardown(() => unsubscribe('udapl:open', onOpen));
   await world.createWindow(Uint8Array, 1);
   const adapter = openAdapter('soft');
   t.teardown(() => adapter.close());
   for (const privateData of [undefined, new Uint8Array(16)]) {
     const endpoint = adapter.createProtectionZone().createEndpoint();
-    const attempt = endpoint.connect({ port: world.job.oneSided.door.port, privateData });
+    const attempt = endpoint.connect({ port, privateData });
     await t.throwsAsync(attempt, { code: 'DAT_CONNECTION_EVENT_PEER_REJECTED' });
   }
 });

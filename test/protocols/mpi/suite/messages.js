@@ -1,14 +1,13 @@
 import { randomFillSync } from 'node:crypto';
 import test from 'ava';
-import fc from 'fast-check';
-import { fuzzSettings } from '../../fuzz-settings.js';
-import { range } from '../../helpers.js';
-import { isPending, jobFor, onEach } from './jobs.js';
+import { failureOf, range, until, yieldsToEventLoop } from '../../../helpers.js';
+import { fullMatrix, quickOrFull } from '../../../matrix.js';
+import { adapterOf, isPending, jobFor, onEach } from '../jobs.js';
 
 const LARGE = 300_000;
 const random = (length) => randomFillSync(Buffer.alloc(length));
 const refused = (message) => ({ code: 'DAT_INVALID_PARAMETER', message });
-const connectionsOf = (world) => world.job.adapter.resources().endpoint;
+const connectionsOf = (world) => adapterOf(world).resources().endpoint;
 
 for (const link of ['shm', 'tcp']) {
   test.serial(`${link}: every kind of value arrives as what it was`, async (t) => {
@@ -39,37 +38,6 @@ for (const link of ['shm', 'tcp']) {
       }
     }
   });
-
-  test.serial(`${link}: a receive takes the earliest message that matches`, async (t) => {
-    const worlds = await jobFor(t, 3, { links: [link] });
-    const length = fc.constantFrom(0, 1, 16384, 16385, LARGE);
-    const sent = fc.record({ from: fc.nat(2), tag: fc.nat(2), length });
-    const wanted = fc.record({ pick: fc.nat(), anyTag: fc.boolean(), into: fc.boolean() });
-    const check = async (pairs, postFirst) => {
-      const left = pairs.map(([{ length, ...rest }]) => ({ ...rest, data: random(length) }));
-      const send = (all) =>
-        all.map(({ data, from, tag }) => worlds[from].send(data, { to: 0, tag }));
-      const all = [...left];
-      const sends = postFirst ? undefined : send(all);
-      const receives = pairs.map(async ([, { pick, anyTag, into }]) => {
-        const { from, tag } = left[pick % left.length];
-        const first = left.findIndex((each) => each.from === from && (anyTag || each.tag === tag));
-        const [expected] = left.splice(first, 1);
-        const options = {
-          from,
-          ...(!anyTag && { tag }),
-          into: into ? Buffer.alloc(LARGE) : undefined,
-        };
-        if (!postFirst) await new Promise(setImmediate);
-        const { data, ...envelope } = await worlds[0].receive(options);
-        t.deepEqual(envelope, { from, tag: expected.tag });
-        if (!data.equals(expected.data)) throw new Error('It is another message');
-      });
-      await Promise.all([...(sends ?? send(all)), ...receives]);
-    };
-    const pairs = fc.array(fc.tuple(sent, wanted), { minLength: 1, maxLength: 30 });
-    await fc.assert(fc.asyncProperty(pairs, fc.boolean(), check), fuzzSettings(40));
-  });
 }
 
 test.serial('into receives in place, and a message that does not fit is kept', async (t) => {
@@ -99,14 +67,15 @@ test.serial('into receives in place, and a message that does not fit is kept', a
 test.serial('memory that cannot be registered is copied', async (t) => {
   const [a, b] = await jobFor(t, 2, { links: ['tcp'] });
   const resizable = () => Buffer.from(new ArrayBuffer(LARGE, { maxByteLength: 2 * LARGE }));
-  const [data, into] = [randomFillSync(resizable()), resizable()];
+  const data = randomFillSync(resizable());
+  const into = resizable();
   await Promise.all([a.send(data, { to: 1 }), b.receive({ into })]);
   t.true(into.equals(data));
 });
 
 test.serial('arrays stay registered only in bounded numbers, and while in use', async (t) => {
   const [a, b] = await jobFor(t, 2, { links: ['tcp'] });
-  const regions = () => b.job.adapter.resources()['local-region'];
+  const regions = () => adapterOf(b).resources()['local-region'];
   await Promise.all([a.barrier(), b.barrier()]);
   const before = regions();
   for (let i = 0; i < 100; i++)
@@ -115,7 +84,8 @@ test.serial('arrays stay registered only in bounded numbers, and while in use', 
       b.receive({ into: new Uint8Array(1 << 16) }),
     ]);
   t.true(regions() > before && regions() <= before + 64, `${regions() - before} regions`);
-  while (regions() > before) await new Promise((resolve) => setTimeout(resolve, 100));
+  // The cache takes two seconds to empty.
+  if (fullMatrix) await until(() => regions() <= before, 100);
 });
 
 test.serial('the null rank is nobody, and an undefined rank or tag is refused', async (t) => {
@@ -148,7 +118,8 @@ test.serial('the null rank is nobody, and an undefined rank or tag is refused', 
 
 test.serial('sendReceive shifts large arrays round a ring, in place', async (t) => {
   await onEach(await jobFor(t, 3), async (world) => {
-    const [to, from] = [(world.rank + 1) % 3, (world.rank + 2) % 3];
+    const to = (world.rank + 1) % 3;
+    const from = (world.rank + 2) % 3;
     const data = new Int32Array(LARGE).fill(world.rank);
     const message = await world.sendReceive(data, {
       to,
@@ -204,7 +175,7 @@ test.serial(
     const worlds = await jobFor(t, 2);
     const [a, b] = worlds;
     let done = 0;
-    const sends = range(3000).map((i) =>
+    const sends = range(quickOrFull(1500, 3000)).map((i) =>
       a.send(new Int32Array(256).fill(i), { to: 1 }).then(() => done++),
     );
     t.true(await isPending(Promise.all(sends), worlds));
@@ -222,7 +193,7 @@ test.serial('a message can be received past a backlog that has used all the cred
   await Promise.all(sends);
 });
 
-test.serial('a wait that is called off takes no message; a send on offer goes on', async (t) => {
+test.serial('a wait that is called off takes no message; a send that has started goes on', async (t) => {
   const worlds = await jobFor(t, 2);
   const [a, b] = worlds;
   const controller = new AbortController();
@@ -265,8 +236,7 @@ test.serial('ranks connect on first use, once, even when both begin together', a
     got.map(({ data }) => data),
     [3, 1],
   );
-  while (pair.some((world) => connectionsOf(world) > 1))
-    await new Promise((resolve) => setTimeout(resolve, 10));
+  await until(() => pair.every((world) => connectionsOf(world) <= 1));
   t.deepEqual(worlds.map(connectionsOf), [0, 1, 0, 1]);
 });
 
@@ -284,19 +254,18 @@ test.serial('finalize lets sends finish, and tells a rank that waits for more', 
   });
   await t.throwsAsync(b.send(data, { to: 0 }), { message: /Rank 0 finalized/ });
   await Promise.all([sent, finalized, b.finalize(), a.finalize()]);
-  t.false(a.job.adapter.isOpen);
+  t.false(adapterOf(a).isOpen);
 });
 
 test.serial(
   'a rank that vanishes unseen by the launcher is named, and every call rejects',
   async (t) => {
-    const worlds = await jobFor(t, 3);
+    const worlds = await jobFor(t, 3, { quietLauncher: true });
     const [a, b, c] = worlds;
     await Promise.all([b.send(1, { to: 2 }), c.receive()]);
     const calls = [a.receive(), a.probe({ timeout: 600_000 }), b.send(random(LARGE), { to: 2 })];
     calls.push(b.sendReceive(random(LARGE), { to: 2, from: 2 }), b.barrier(), b.allGather(1));
-    c.job.stage = 'ended';
-    c.job.adapter.close();
+    adapterOf(c).close();
     const told = {
       name: 'RankFailedError',
       message: /^The job has failed: rank 2 was lost to rank 1/,
@@ -318,7 +287,7 @@ test.serial('an array that a call has made can be transferred', async (t) => {
 });
 
 test.serial('a wait for any rank ends when all the others have finalized', async (t) => {
-  const [first, ...others] = await jobFor(t, 4);
+  const [first, ...others] = await jobFor(t, quickOrFull(2, 4));
   const waiting = first.receive();
   const early = await t.throwsAsync(others[0].finalize({ timeout: 1 }), {
     code: 'DAT_TIMEOUT_EXPIRED',
@@ -330,9 +299,46 @@ test.serial('a wait for any rank ends when all the others have finalized', async
 
 test.serial('a long backlog of sends to oneself is received, last first', async (t) => {
   const [world] = await jobFor(t, 1);
-  const tags = range(8000);
+  const tags = range(quickOrFull(5500, 8000));
   const sends = tags.map((tag) => world.send(tag, { to: 0, tag }));
   const messages = await Promise.all(tags.toReversed().map((tag) => world.receive({ tag })));
   t.true(messages.every(({ data }, i) => data === tags.length - 1 - i));
   await Promise.all(sends);
+});
+
+test.serial('a sendReceive whose receive fails has finished with its data', async (t) => {
+  const [a, b] = await jobFor(t, 2);
+  const data = new Int32Array(10_000).fill(1);
+  const failure = failureOf(a.sendReceive(data, { to: 1, from: 1, into: new Int32Array(1) }));
+  await b.send(new Int32Array(2), { to: 0 });
+  t.is((await failure).code, 'DAT_LENGTH_ERROR');
+  data.fill(666);
+  const [message] = await Promise.all([b.receive(), a.receive()]);
+  t.deepEqual(message.data, new Int32Array(10_000).fill(1));
+});
+
+test.serial('receives can be withdrawn from anywhere in the list', async (t) => {
+  const [a, b] = await jobFor(t, 2);
+  const controllers = range(6).map(() => new AbortController());
+  const outcomes = controllers.map(({ signal }) =>
+    b.receive({ signal }).then(
+      ({ data }) => data,
+      () => '-',
+    ),
+  );
+  for (const index of [5, 2, 0]) controllers[index].abort();
+  for (const value of 'abc') await a.send(value, { to: 1 });
+  t.is((await Promise.all(outcomes)).join(''), '-a-bc-');
+});
+
+test.serial("a lone rank's loop of calls lets the event loop turn", async (t) => {
+  const [world] = await jobFor(t, 1);
+  t.true(await yieldsToEventLoop(() => world.barrier()));
+  t.true(await yieldsToEventLoop(() => world.send(0, { to: null })));
+  t.true(await yieldsToEventLoop(() => world.receive({ from: null })));
+  t.true(await yieldsToEventLoop(() => world.sendReceive(0, { to: null, from: null })));
+  const window = await world.createWindow(Int32Array, 1);
+  t.true(await yieldsToEventLoop(() => window.get({ from: 0, length: 0 })));
+  t.true(await yieldsToEventLoop(() => window.put(0, { to: null })));
+  await window.close();
 });

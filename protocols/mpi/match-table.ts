@@ -1,21 +1,27 @@
-/** Matches the messages of one context with its receives, each in the order in which they came. */
+/** Tag matching for one context: the posted-receive queue and the unexpected-message queue. */
 import { DatError } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
 import { LinkedList } from '../../support/linked-list.js';
 import type { Inbound } from './inbound.js';
 import type { Type, TypedArray } from './values.js';
 
+/** MPI_ANY_SOURCE and MPI_ANY_TAG. */
 export const enum Match {
   any = -1,
 }
 
 /** A message, from when its head arrives until it has been received. */
 export class Envelope {
-  /** Where the body is, or is going. An offer has none until it is accepted. */
+  /**
+   * The array that holds, or is receiving, the body. A rendezvous has none until its data starts.
+   */
   body: TypedArray | undefined = undefined;
-  /** Whether the body was given memory of its own, since there was no `into` to take it. */
-  early = false;
-  landed = false;
+  /**
+   * Whether `body` was allocated for this message, because no `into` could take it when it came.
+   */
+  hasOwnBuffer = false;
+  /** Whether all of the body has arrived. */
+  arrived = false;
   receive: Receiver | undefined = undefined;
   next: Envelope | undefined = undefined;
   previous: Envelope | undefined = undefined;
@@ -26,12 +32,12 @@ export class Envelope {
     readonly type: Type,
     /** In bytes. */
     readonly length: number,
-    /** The number of its offer, or -1 if it came with its body. */
-    readonly offer: number,
+    /** -1 for an eager message. */
+    readonly rendezvousId: number,
   ) {}
 }
 
-/** A call that waits for a message. `from` is a rank in the world. */
+/** A receive or a probe. `from` is a rank in the world; it and `tag` may be `Match.any`. */
 export abstract class Receive<T> extends Pending<T> {
   next: Receiver | undefined = undefined;
   previous: Receiver | undefined = undefined;
@@ -44,26 +50,28 @@ export abstract class Receive<T> extends Pending<T> {
     super();
   }
 
-  /** Says whether it takes a message that matches. If not, it has settled its promise. */
+  /** Returns whether it consumes a message that matches. If not, it has settled its promise. */
   abstract takes(envelope: Envelope): boolean;
 
   abstract deliver(envelope: Envelope, body: TypedArray): void;
 }
 
-/** A receive, whatever it resolves with. */
+/** A `Receive` of any result type. */
 export type Receiver = Omit<Receive<unknown>, 'resolve' | 'rejectInFlight'>;
 
 function matches(from: number, tag: number, envelope: Envelope): boolean {
   return (from < 0 || from === envelope.source.rank) && (tag < 0 || tag === envelope.tag);
 }
 
-export class Mailbox {
+export class MatchTable {
   private readonly posted = new LinkedList<Receiver>();
   private readonly unexpected = new LinkedList<Envelope>();
 
   constructor(readonly context: number) {}
 
-  /** Gives the receive that takes a new message. If there is none, the message is kept. */
+  /**
+   * Returns the posted receive that takes a new message, or else queues the message as unexpected.
+   */
   arrive(envelope: Envelope): Receiver | undefined {
     for (let receive = this.posted.first, next; receive !== undefined; receive = next) {
       next = receive.next;
@@ -76,7 +84,9 @@ export class Mailbox {
     return undefined;
   }
 
-  /** Says whether the receive has to wait for its message. */
+  /**
+   * Matches a receive with an unexpected message, or else queues it. Returns whether it was queued.
+   */
   post(receive: Receiver): boolean {
     for (let envelope = this.unexpected.first; envelope !== undefined; envelope = envelope.next) {
       if (matches(receive.from, receive.tag, envelope)) {
@@ -96,21 +106,23 @@ export class Mailbox {
     return envelope;
   }
 
-  /** Says whether the receive was still unmatched. */
+  /** Removes a posted receive. Returns `false` if it has already been matched. */
   withdraw(receive: Receiver): boolean {
     if (!this.posted.has(receive)) return false;
     this.posted.remove(receive);
     return true;
   }
 
-  get awaitsAnyone(): boolean {
+  get hasAnySourceReceive(): boolean {
     let receive = this.posted.first;
     while (receive !== undefined && receive.from >= 0) receive = receive.next;
     return receive !== undefined;
   }
 
-  /** Rejects the receives from a rank that has said goodbye or, with `any`, when all have. */
-  giveUpOn(rank: number): void {
+  /**
+   * Rejects the receives from a rank that has finalized. Pass `Match.any` once all the others have.
+   */
+  failReceivesFrom(rank: number): void {
     for (const receive of this.posted.extract(({ from }) => from === rank)) {
       const who = rank < 0 ? 'Every other rank' : `Rank ${rank}`;
       const message = `${who} has called finalize() without sending what this rank waits for`;

@@ -1,11 +1,18 @@
-/** Large arrays are registered, so that they move with no copy, and stay so while they are in use. */
+/**
+ * The registration cache. Long arrays of the application's are registered so that they move with no
+ * copy. The least recently used go when the cache is full, and any that has been idle for a whole
+ * sweep.
+ */
 import { DatError } from '../../dat/index.js';
 import { Timer } from '../../runtime/timers.js';
 import { warnOfSlowPath } from '../../support/slow-path.js';
 import type { Channel, Registration } from '../channel/index.js';
 import { isWorthRegistering, type TypedArray } from './values.js';
 
-/** A registration keeps its array from the collector, and on an RDMA device locks it in memory. */
+/**
+ * The cache is small because an entry keeps its array from the collector, and on an RDMA device
+ * pins it.
+ */
 const MAX_ENTRIES = 64;
 const MAX_BYTES = 1 << 26;
 const IDLE_MS = 1000;
@@ -21,13 +28,19 @@ function covers({ bytes }: Registration, { buffer, byteOffset, byteLength }: Typ
   return bytes.buffer === buffer && offset >= 0 && offset + byteLength <= bytes.length;
 }
 
-export class Registrations {
-  /** The one that has gone unused for longest is first. */
+export class RegistrationCache {
+  /**
+   * In order of last use, the oldest first. The value is the length in bytes when it was
+   * registered.
+   */
   private readonly entries = new Map<Entry, number>();
   private bytes = 0;
   private timer: Timer | undefined = undefined;
 
-  /** For an array that is about to leave or arrive. If it cannot be registered, it is copied. */
+  /**
+   * Registers an array that is about to be sent or received into. If that fails, the channel copies
+   * it.
+   */
   prepare(channel: Channel, array: TypedArray): void {
     if (!isWorthRegistering(array)) return;
     for (const [entry, length] of this.entries) {
@@ -37,7 +50,7 @@ export class Registrations {
       this.entries.set(entry, length);
       return;
     }
-    this.dropWhile(
+    this.evictWhile(
       () => this.entries.size >= MAX_ENTRIES || this.bytes + array.byteLength > MAX_BYTES,
     );
     try {
@@ -49,9 +62,10 @@ export class Registrations {
       this.timer ??= Timer.every(IDLE_MS, this.sweep).unref();
     } catch (error) {
       if (!(error instanceof DatError)) throw error;
-      // Copying needs some locked memory too.
+      // Frees locked memory, which the channel's staging buffers need too.
       if (error.code === 'DAT_INSUFFICIENT_RESOURCES') this.clear();
-      // A limit has its own sentence, so that an earlier warning about one array does not hide it.
+      // Each text is printed once. Two texts keep a warning about one array from hiding one about a
+      // limit.
       const which = error.code === 'DAT_INVALID_PARAMETER' ? 'A long array' : 'Memory';
       const loss = `${which} could not be registered, so MPI messages are copied`;
       if (channel.isOpen) warnOfSlowPath(loss, error);
@@ -59,15 +73,15 @@ export class Registrations {
   }
 
   clear(): void {
-    this.dropWhile(() => true);
+    this.evictWhile(() => true);
   }
 
   private readonly sweep = (): void => {
-    this.dropWhile(({ isIdle }) => isIdle);
+    this.evictWhile(({ isIdle }) => isIdle);
     for (const entry of this.entries.keys()) entry.isIdle = true;
   };
 
-  private dropWhile(test: (entry: Entry) => boolean): void {
+  private evictWhile(test: (entry: Entry) => boolean): void {
     for (const [entry, length] of this.entries) {
       if (!test(entry)) return;
       entry.registration.close();

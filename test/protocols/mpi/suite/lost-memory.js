@@ -1,24 +1,25 @@
 /** An array that is detached or shrunk fails its call, and no rank gets a part of it or waits. */
 import test from 'ava';
-import { range, until } from '../../helpers.js';
+import { failureOf, range, until } from '../../../helpers.js';
+import { quickOrFull } from '../../../matrix.js';
 import {
   fill,
   gone,
   isIntact,
   LENGTHS,
-  LINKS,
   LOSSES,
   numbers,
   outcomeOf,
   outcomesOf,
   resizable,
-} from './hostile.js';
-import { jobFor, onEach } from './jobs.js';
+} from '../hostile.js';
+import { jobFor, LINKS, onEach } from '../jobs.js';
 
 const INVALID = 'DAT_INVALID_PARAMETER';
 const WITHDRAWN = 'DAT_DTO_ERR_REMOTE_RESPONDER';
 const JOB_FAILED = 'DAT_CONNECTION_EVENT_BROKEN';
 const losses = Object.entries(LOSSES);
+const RENDEZVOUS_LENGTHS = quickOrFull([LENGTHS.long], [LENGTHS.long, LENGTHS.huge]);
 
 /** The next message from `sender` is the one that is sent now. */
 async function isInStep(t, sender, receiver) {
@@ -72,7 +73,7 @@ for (const link of LINKS) {
     const [a] = worlds;
     for (const receiver of worlds) {
       for (const [, { make, lose }] of losses) {
-        for (const length of [LENGTHS.long, LENGTHS.huge]) {
+        for (const length of RENDEZVOUS_LENGTHS) {
           const data = fill(make(length), 1);
           const sent = a.send(data, { to: receiver.rank });
           t.is((await receiver.probe()).length, length);
@@ -102,7 +103,7 @@ for (const link of LINKS) {
     async (t) => {
       const [a, b] = await jobFor(t, 2, options);
       await isInStep(t, a, b);
-      const sends = range(400).map((seed) => {
+      const sends = range(quickOrFull(160, 400)).map((seed) => {
         const data = numbers(seed < 100 ? 1 : 2000, seed);
         const sent = outcomeOf(a.send(data, { to: 1 }));
         if (seed % 2 === 0) LOSSES.detached.lose(data);
@@ -149,7 +150,7 @@ for (const link of LINKS) {
   test.serial(`${link}: a receive that loses its array once matched fails alone`, async (t) => {
     const [a, b] = await jobFor(t, 2, options);
     for (const [, { make, lose }] of losses) {
-      for (const length of [LENGTHS.long, LENGTHS.huge]) {
+      for (const length of RENDEZVOUS_LENGTHS) {
         const sent = a.send(numbers(length), { to: 1 });
         await b.probe();
         const into = make(length);
@@ -224,7 +225,7 @@ for (const link of LINKS) {
     fill(theirs.data, 7);
     for (const [, { make, lose }] of losses) {
       for (const length of [LENGTHS.short, LENGTHS.long]) {
-        // They take every slot, so that the next two wait their turn.
+        // They take every bounce buffer, so that the next two are queued.
         const ahead = range(64).map(() => window.get({ from: 1, length: 1 }));
         const arrays = [fill(make(length), 1), make(length)];
         const calls = [window.put(arrays[0], { to: 1 }), window.get({ from: 1, into: arrays[1] })];
@@ -258,15 +259,15 @@ const COLLECTIVES = {
 for (const [index, [name, [call, growth]]] of Object.entries(COLLECTIVES).entries()) {
   test.serial(`a rank that loses an array in ${name} fails the job`, async (t) => {
     let round = index;
-    for (const length of [6, 15_000]) {
+    for (const length of quickOrFull([index % 3 ? 6 : 15_000], [6, 15_000])) {
       const run = (worlds, arraysOf) =>
         worlds.map((world) => {
           const [data, into] = arraysOf(world.rank);
           return call(world, fill(data, world.rank), { into });
         });
       const plain = () => [length, length * growth].map((count) => new Float64Array(count));
-      for (const role of [0, 1]) {
-        const worlds = await jobFor(t, 3, { links: [LINKS[(round >> 1) % 2]] });
+      for (const role of quickOrFull([index % 2], [0, 1])) {
+        const worlds = await jobFor(t, 3, { links: [LINKS[(round >> 1) % LINKS.length]] });
         const expected = await Promise.all(run(worlds, plain));
         const { make, lose } = losses[round++ % 3][1];
         const own = [make(length), make(length * growth)];
@@ -344,6 +345,16 @@ test.serial('each array that a call makes has a buffer of its own', async (t) =>
     return made;
   });
   ownBuffers(t, results.flat());
+});
+
+test.serial('a send that has failed stays failed when its buffer grows again', async (t) => {
+  const [a, b] = await jobFor(t, 2);
+  const buffer = new ArrayBuffer(1000, { maxByteLength: 1000 });
+  const failure = failureOf(a.send(new Uint8Array(buffer), { to: 1 }));
+  buffer.resize(0);
+  t.is((await failure).code, 'DAT_INVALID_PARAMETER');
+  buffer.resize(1000);
+  await t.throwsAsync(b.receive(), { code: 'DAT_DTO_ERR_REMOTE_RESPONDER' });
 });
 
 function ownBuffers(t, views) {

@@ -1,4 +1,4 @@
-/** One rank's memory in a window, and what the other ranks are told of it. */
+/** This rank's memory in a window, and the descriptor by which other ranks reach it. */
 import {
   DatError,
   type LocalMemoryRegion,
@@ -6,40 +6,44 @@ import {
   type Segment,
 } from '../../../dat/index.js';
 import { checkInteger, checkView, invalidParameter } from '../../../support/arguments.js';
-import { violation } from '../errors.js';
+import { protocolViolation } from '../errors.js';
 import type { Peer } from '../peer.js';
 import {
   allocate,
   elementSize,
   isTypedArray,
   nameOf,
-  suits,
+  isCompatible,
   type Type,
   type TypedArray,
   type TypedArrayType,
   typeOf,
   viewOf,
 } from '../values.js';
-import type { Door } from './lane.js';
-import type { OneSided } from './one-sided.js';
+import type { ListenerAddress } from './rma-connection.js';
+import type { RmaNetwork } from './rma-network.js';
 
-/** What a rank tells the others. */
-interface Card {
+/**
+ * What the ranks exchange in `createWindow`. It is serialised, so the field names are wire format.
+ */
+interface WindowDescriptor {
   readonly type: Type;
-  readonly door: Door;
+  /** The rank's `ListenerAddress`, in which `ticket` is the token. */
+  readonly door: { readonly host: string; readonly port: number; readonly ticket: Uint8Array };
   readonly memory: Parameters<typeof RemoteSegment.from>[0];
 }
 
 /** Another rank's memory in a window. */
 export interface Target {
   readonly worldRank: number;
-  readonly door: Door;
+  readonly listener: ListenerAddress;
   readonly memory: RemoteSegment;
 }
 
 const NO_MEMORY = { address: 0, length: 0, key: 0 };
 const MAX_ELEMENTS = 2 ** 32;
 
+/** Checks that `type` constructs typed arrays, and returns an empty one. */
 function sampleOf(type: unknown): TypedArray {
   const isType = type !== Buffer && typeof type === 'function' && 'BYTES_PER_ELEMENT' in type;
   const sample: unknown = isType ? new (type as TypedArrayType)(0) : undefined;
@@ -47,7 +51,7 @@ function sampleOf(type: unknown): TypedArray {
   throw invalidParameter("A window's memory", 'a typed array, or its type and a length', type);
 }
 
-/** What a window is made of: the program's array, or so many bytes of new memory. */
+/** What a window is made of: the application's array, or `size` bytes of new memory. */
 export type Source = TypedArray | { readonly type: Type; readonly size: number };
 
 export function sourceOf(memory: unknown, length: unknown): Source {
@@ -56,16 +60,16 @@ export function sourceOf(memory: unknown, length: unknown): Source {
   return { type, size: checkInteger('length', length, 0, MAX_ELEMENTS) * elementSize(type) };
 }
 
-export class Exposure {
+export class WindowMemory {
   readonly data: TypedArray;
-  /** An empty window has none. */
+  /** `undefined` if this rank's part is empty. */
   private readonly region: LocalMemoryRegion | undefined;
 
   constructor(
-    private readonly oneSided: OneSided,
+    private readonly rma: RmaNetwork,
     memory: Source,
   ) {
-    const { zone } = oneSided;
+    const { zone } = rma;
     const atomic = zone.adapter.attributes.atomics ? (['remote-atomic'] as const) : [];
     const options = { access: ['remote-read', 'remote-write', ...atomic] } as const;
     if (isTypedArray(memory)) {
@@ -77,28 +81,31 @@ export class Exposure {
       const bytes = this.region?.bytes ?? allocate(type, 0);
       this.data = viewOf(type, bytes.buffer, bytes.byteOffset, size);
     }
-    oneSided.windows++;
+    rma.openWindows++;
   }
 
-  get card(): Card {
+  get descriptor(): WindowDescriptor {
     const { address, length, key } = this.region?.remote() ?? NO_MEMORY;
-    return { type: typeOf(this.data), door: this.oneSided.door, memory: { address, length, key } };
+    const { host, port, token } = this.rma.listener;
+    const door = { host, port, ticket: token };
+    return { type: typeOf(this.data), door, memory: { address, length, key } };
   }
 
-  targetOf(card: unknown, worldRank: number): Target {
-    const { type, door, memory } = (card ?? {}) as Partial<Card>;
+  /** Validates another rank's descriptor. */
+  targetOf(descriptor: unknown, worldRank: number): Target {
+    const { type, door, memory } = (descriptor ?? {}) as Partial<WindowDescriptor>;
     if (type === undefined || door === undefined || memory === undefined) {
-      throw violation(`Rank ${worldRank} described its window wrongly`);
+      throw protocolViolation(`Rank ${worldRank} described its window wrongly`);
     }
-    if (!suits(type, this.data)) {
+    if (!isCompatible(type, this.data)) {
       const types = `${nameOf(type)} where this rank has ${nameOf(typeOf(this.data))}`;
       throw new DatError('DAT_INVALID_PARAMETER', `Rank ${worldRank} made its window of ${types}`);
     }
-    const { host, port, ticket } = door;
-    return { worldRank, door: { host, port, ticket }, memory: RemoteSegment.from(memory) };
+    const listener = { host: door.host, port: door.port, token: door.ticket };
+    return { worldRank, listener, memory: RemoteSegment.from(memory) };
   }
 
-  /** The segment of an array that lies in this memory. */
+  /** Returns the segment for an array that lies inside this memory, and otherwise `undefined`. */
   segmentOf({ buffer, byteOffset, byteLength }: TypedArray): Segment | undefined {
     const offset = byteOffset - this.data.byteOffset;
     const isInside = offset >= 0 && offset + byteLength <= this.data.byteLength;
@@ -111,12 +118,17 @@ export class Exposure {
     this.region?.sync();
   }
 
-  /** Freeing memory that the window made wipes it, so that waits for the messages that use it. */
+  /**
+   * Closing an allocated region wipes it, so this first waits for the sends and receives that use
+   * it.
+   */
   close(peers: Iterable<Peer>): void {
     const users = [...peers].flatMap((peer) => peer.callsUsing(this.data.buffer));
-    const free = (): void => this.region?.close();
+    const free = (): void => {
+      this.region?.close();
+      this.rma.windowFreed();
+    };
     if (users.length === 0) free();
     else void Promise.allSettled(users).then(free);
-    this.oneSided.windows--;
   }
 }

@@ -1,8 +1,8 @@
 /** Getters in options and values run before a call changes anything, so they may call the library. */
 import test from 'ava';
-import { range } from '../../helpers.js';
-import { detach, isIntact, LENGTHS, LINKS, numbers, outcomeOf, withGetter } from './hostile.js';
-import { jobFor, onEach } from './jobs.js';
+import { range } from '../../../helpers.js';
+import { detach, isIntact, LENGTHS, numbers, outcomeOf, withGetter } from '../hostile.js';
+import { jobFor, LINKS, onEach } from '../jobs.js';
 
 const limits = { timeout: 60_000, signal: new AbortController().signal };
 

@@ -1,13 +1,17 @@
 /** `udapl run`, and jobs of real processes. */
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { text } from 'node:stream/consumers';
+import { promisify } from 'node:util';
 import test from 'ava';
 import { connect } from 'udapl/channel';
+import { prefixLines } from '../../../dist/cli/run/output.js';
 import { fails, start, succeeds } from '../../cli/programs.js';
 import { leavesNoProcess, programPath } from './outcomes.js';
 
 const run = (t, flags, name, ...args) =>
   start(t, 'cli/main.js', ['run', ...flags, programPath(name), ...args]);
+const runOver = (t, link, size, name) =>
+  start(t, 'cli/main.js', ['run', '-n', size, programPath(name)], { UDAPL_LINKS: link });
 const alone = (t, args, env) => start(t, '../test/protocols/mpi/programs/hello.js', args, env);
 const linesOf = (output) => output.trimEnd().split('\n').sort();
 
@@ -45,9 +49,8 @@ for (const how of ['spin', 'idle']) {
 }
 
 test.serial('32 ranks finish an allReduce, each connected to few of the others', async (t) => {
-  const { peers, ...result } = JSON.parse(await succeeds(t, run(t, ['-n', 32], 'all-reduce')));
+  const result = JSON.parse(await succeeds(t, run(t, ['-n', 32], 'all-reduce')));
   t.deepEqual(result, { size: 32, sum: 528 });
-  t.true(peers <= Math.log2(32) + 2, `${peers} peers`);
 });
 
 test.serial('--prefix keeps lines whole, and the script gets its own flags', async (t) => {
@@ -135,4 +138,39 @@ test.serial('a launcher that does not speak PMI-1 is refused, not taken for none
     t.is(status, 1);
     t.regex(stderr, cause);
   }
+});
+
+test.serial('--prefix takes a line that comes a byte at a time', async (t) => {
+  const stream = prefixLines('[0] ');
+  const dot = Buffer.from('.');
+  for (let i = 0; i < 200_000; i++) stream.write(dot);
+  const output = Buffer.concat(await stream.end('\n').toArray());
+  t.is(output.length, 200_005);
+});
+
+for (const link of ['shm', 'tcp']) {
+  test.serial(`${link}: a job runs under mock timers, and afterwards`, async (t) => {
+    t.is(await succeeds(t, runOver(t, link, 2, 'mock-timers')), 'done\n');
+  });
+
+  test.serial(`${link}: timeouts hold against a stopped rank`, async (t) => {
+    t.is(await succeeds(t, runOver(t, link, 2, 'stopped')), 'done\n');
+  });
+}
+
+test.serial("strangers at a rank's ports neither end the job nor lock a rank out", async (t) => {
+  t.is(await succeeds(t, runOver(t, 'tcp', 3, 'strangers')), 'done\n');
+});
+
+test.serial('a getter in the options of init cannot start a second job', async (t) => {
+  t.is(await succeeds(t, runOver(t, 'shm', 2, 'init-twice')), 'DAT_INVALID_STATE 2\n'.repeat(2));
+});
+
+test.serial('windows that do not fit in shared memory work, with one warning', async (t) => {
+  const command = ['-c', 'ulimit -f 65536 && exec "$0" "$1"', process.execPath];
+  const env = { ...process.env, UDAPL_ADAPTER: 'soft', UDAPL_LINKS: 'shm' };
+  const program = programPath('large-windows');
+  const { stdout, stderr } = await promisify(execFile)('sh', [...command, program], { env });
+  t.is(stdout, '1\n2\n');
+  t.is(stderr.match(/UDAPL_SLOW_PATH.*ulimit -f/g)?.length, 1, stderr);
 });

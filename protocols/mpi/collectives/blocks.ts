@@ -1,0 +1,141 @@
+/**
+ * A block is one rank's value in a collective. Small blocks are packed together and sent along
+ * trees. For a large block only the type and length are packed, and the body then moves straight
+ * into place.
+ *
+ *     | type (4) | length (4) | body, if length <= MAX_SMALL | type (4) | length (4) | ...
+ *
+ * The numbers are little-endian, and there is no padding.
+ */
+import { bytesOf, checkView, invalidParameter } from '../../../support/arguments.js';
+import { protocolViolation } from '../errors.js';
+import {
+  allocate,
+  copyIfOverlapping,
+  bodyOf,
+  copy,
+  isValidLength,
+  isTypedArray,
+  fitError,
+  rangeOf,
+  type Type,
+  type TypedArray,
+  typeOf,
+  valueOf,
+} from '../values.js';
+import type { UserBuffers } from './user-buffers.js';
+import { partsOf } from './patterns.js';
+
+export interface Block {
+  readonly type: Type;
+  /** In bytes. */
+  readonly length: number;
+  /** `undefined` for a large block from another rank. */
+  readonly body: TypedArray | undefined;
+  /** Whether the body may be the caller's memory, which a result must not share. */
+  readonly isUserBuffer: boolean;
+}
+
+/** A block whose body is on this rank. */
+export interface LocalBlock extends Block {
+  readonly body: TypedArray;
+}
+
+const MAX_SMALL = 4096;
+/** A type and a length, of four bytes each. */
+const ENTRY = 8;
+
+export const isLarge = ({ length }: Block): boolean => length > MAX_SMALL;
+
+export function blockOf(value: unknown, into?: TypedArray): LocalBlock {
+  const type = typeOf(value);
+  const body = bodyOf(type, value);
+  const safe = into === undefined ? body : copyIfOverlapping(body, into);
+  return { type, length: body.byteLength, body: safe, isUserBuffer: safe === value };
+}
+
+/**
+ * Returns a block for each rank, from a list of `size` values or a typed array that divides evenly.
+ */
+export function blocksOf(
+  values: unknown,
+  size: number,
+  buffers: UserBuffers,
+  into?: TypedArray,
+): LocalBlock[] {
+  if (isTypedArray(values) && values.length % size === 0) {
+    return partsOf(buffers.add(checkView('data', values)), size).map((part) => blockOf(part, into));
+  }
+  if (Array.isArray(values) && values.length === size) {
+    // Record every value before serialising any, since a getter may change the list or another
+    // value.
+    const list = Array.from({ length: size }, (_, rank): unknown => buffers.add(values[rank]));
+    return list.map((value) => blockOf(value, into));
+  }
+  const rule = `an array with a value for each of ${size} ranks, or a typed array that divides into ${size} equal parts`;
+  throw invalidParameter('data', rule, values);
+}
+
+export function pack(blocks: readonly Block[]): Uint8Array {
+  const size = blocks.reduce((sum, block) => sum + ENTRY + (isLarge(block) ? 0 : block.length), 0);
+  const bytes = Buffer.alloc(size);
+  let at = 0;
+  for (const block of blocks) {
+    at = bytes.writeUInt32LE(block.length, bytes.writeUInt32LE(block.type, at));
+    if (isLarge(block) || block.length === 0) continue;
+    bytes.set(bytesOf(block.body as TypedArray), at);
+    at += block.length;
+  }
+  return bytes;
+}
+
+export function unpack(received: TypedArray, count: number): Block[] {
+  const bytes = Buffer.from(received.buffer, received.byteOffset, received.byteLength);
+  const malformed = (): Error =>
+    protocolViolation('Another rank sent a malformed bundle; do all give the same root?');
+  let at = 0;
+  const take = (length: number): number => {
+    if ((at += length) > bytes.length) throw malformed();
+    return at - length;
+  };
+  const blocks = Array.from({ length: count }, (): Block => {
+    const type = bytes.readUInt32LE(take(4));
+    const length = bytes.readUInt32LE(take(4));
+    if (!isValidLength(type, length)) throw malformed();
+    if (length > MAX_SMALL) return { type, length, body: undefined, isUserBuffer: false };
+    const body = allocate(type, length);
+    bytes.copy(bytesOf(body), 0, take(length), at);
+    return { type, length, body, isUserBuffer: false };
+  });
+  if (at !== bytes.length) throw malformed();
+  return blocks;
+}
+
+/**
+ * Returns the array for each block's result, already filled if the body is here. With `into`, they
+ * are consecutive views of it.
+ */
+export function resultBuffersOf(
+  blocks: readonly Block[],
+  into: TypedArray | undefined,
+): TypedArray[] {
+  let end = 0;
+  const total = blocks.reduce((sum, { length }) => sum + length, 0);
+  return blocks.map(({ type, length, body, isUserBuffer }) => {
+    let result;
+    if (into === undefined)
+      result = body === undefined || isUserBuffer ? allocate(type, length) : body;
+    else {
+      const problem = fitError(type, total, into);
+      if (problem !== undefined) throw problem;
+      const start = end;
+      end += length / into.BYTES_PER_ELEMENT;
+      result = length === into.byteLength ? into : rangeOf(into, start, end);
+    }
+    return body === undefined ? result : copy(body, result);
+  });
+}
+
+export function valuesOf(blocks: readonly Block[], results: readonly TypedArray[]): unknown[] {
+  return blocks.map(({ type }, index) => valueOf(type, results[index]));
+}

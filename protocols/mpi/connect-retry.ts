@@ -1,0 +1,52 @@
+import { DatError } from '../../dat/index.js';
+import { now, Timer } from '../../runtime/timers.js';
+
+/**
+ * An attempt that fails later than this went unanswered. A rejection or a routing error is quicker.
+ */
+const UNANSWERED_MS = 5000;
+/** The back-off doubles after each rejection, and all the retries take about half a minute. */
+const FIRST_BACK_OFF_MS = 4;
+const MAX_BACK_OFF_MS = 1000;
+const MAX_REJECTIONS = 36;
+
+/**
+ * Whether the error may mean that the rank is listening, but its backlog or handshake table is
+ * full.
+ */
+function mayBeFull({ reason, cause }: DatError): boolean {
+  if (reason === 'non-peer-rejected')
+    return (cause as NodeJS.ErrnoException)?.code !== 'ECONNREFUSED';
+  return reason === 'peer-rejected' || reason === 'broken';
+}
+
+/**
+ * Repeats a connection attempt that failed for one of two reasons. A rank that is computing does
+ * not answer, and a connection manager gives up after about a minute: that is retried without
+ * limit. Clients from outside the job may have filled the rank's backlog: that is retried with
+ * back-off.
+ */
+export async function connectWithRetry<T>(
+  rank: number,
+  signal: AbortSignal,
+  attempt: () => Promise<T>,
+): Promise<T> {
+  for (let rejections = 0, hasWarned = false; ;) {
+    signal.throwIfAborted();
+    const start = now();
+    try {
+      return await attempt();
+    } catch (error) {
+      if (!(error instanceof DatError) || error.reason === undefined) throw error;
+      if (now() - start < UNANSWERED_MS) {
+        if (!mayBeFull(error) || rejections === MAX_REJECTIONS) throw error;
+        const backOffMs = Math.min(FIRST_BACK_OFF_MS * 2 ** rejections++, MAX_BACK_OFF_MS);
+        // Unreferenced, since the call that needs the connection keeps the process alive.
+        await new Promise<void>((resolve) => Timer.after(backOffMs, resolve).unref());
+      } else if (!hasWarned) {
+        hasWarned = true;
+        process.emitWarning(`Rank ${rank} is busy or out of reach; trying again: ${error.message}`);
+      }
+    }
+  }
+}

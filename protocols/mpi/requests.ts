@@ -1,0 +1,93 @@
+/** The promises that calls return, and how `timeout` and `signal` end a wait for one. */
+import type { DatError, WaitOptions } from '../../dat/index.js';
+import { checkWait, handled, Pending, WAIT_OPTIONS } from '../../runtime/pending.js';
+import { readOptions } from '../../support/arguments.js';
+import { RankFailedError } from './errors.js';
+
+/** An operation that has been started and may still be cancelled: MPI_Request. */
+export interface Request {
+  readonly isSettled: boolean;
+  /** Returns whether the operation was cancelled before it had any effect: MPI_Cancel. */
+  cancel(error: DatError): boolean;
+}
+
+/** Called with a timeout that the application has not handled. */
+type OnUnhandled = ((error: DatError) => void) | undefined;
+
+/**
+ * How long `await using` waits for the other ranks. Disposal cannot tell whether its block threw,
+ * and then they may be waiting for this rank, so an unlimited wait could hide the error for ever.
+ */
+export const DISPOSAL_LIMITS: WaitOptions = Object.freeze({ timeout: 10_000 });
+
+/** Copies `timeout` and `signal`, if either is given. The caller must still call `checkWait`. */
+export function limitsOf({ timeout, signal }: WaitOptions): WaitOptions | undefined {
+  return timeout === undefined && signal === undefined ? undefined : { timeout, signal };
+}
+
+export const isTimeoutOrAbort = (error: unknown): boolean =>
+  ['DAT_TIMEOUT_EXPIRED', 'DAT_ABORT'].includes((error as DatError)?.code);
+
+/**
+ * The promise of a call whose checks threw. A job's failure is marked as handled, since it rejects
+ * every call at once and the application can be awaiting only one.
+ */
+export function rejectedCall(error: unknown): Promise<never> {
+  const promise = Promise.reject(error as Error);
+  return error instanceof RankFailedError ? handled(promise) : promise;
+}
+
+/**
+ * The promise of a call that involves no other rank. It settles through the engine, so that a loop
+ * of such calls still yields to the event loop.
+ */
+export function resolvedCall<T>(result: T): Promise<T> {
+  const pending = new Pending<T>();
+  pending.resolve(result);
+  return pending.promise;
+}
+
+/**
+ * Follows `operation` until the timeout passes or the signal fires. Then `request` is cancelled if
+ * it can be. Otherwise the operation goes on, and the error's `completion` has its outcome.
+ */
+export function limitWait<T>(
+  what: string,
+  operation: Promise<T>,
+  options: WaitOptions,
+  onUnhandled: OnUnhandled,
+  request?: Request,
+): Promise<T> {
+  const wait = Pending.watched<T>(false);
+  let outcome = wait;
+  wait.limit(what, options, (error) => {
+    if (request?.isSettled) return;
+    if (request?.cancel(error)) wait.rejectExpired(error, onUnhandled);
+    else outcome = wait.rejectInFlight(error, onUnhandled);
+  });
+  operation.then(
+    (value) => outcome.resolve(value),
+    (error: unknown) => {
+      if (error instanceof RankFailedError) outcome.rejectHandled(error);
+      else outcome.reject(error as DatError);
+    },
+  );
+  return wait.promise;
+}
+
+/** Checks the options of `close` or `finalize`, starts it and limits the wait. Neither can be cancelled. */
+export function limitClose(
+  name: string,
+  options: WaitOptions,
+  onUnhandled: OnUnhandled,
+  close: () => Promise<void>,
+): Promise<void> {
+  try {
+    const limits = limitsOf(readOptions(name, options, WAIT_OPTIONS));
+    if (limits === undefined) return close();
+    checkWait(name, limits);
+    return limitWait(name, close(), limits, onUnhandled);
+  } catch (error) {
+    return rejectedCall(error);
+  }
+}

@@ -1,0 +1,118 @@
+/**
+ * The service point, protection zone and connections that all of a rank's windows share. They are
+ * separate from the channels, each of which has a zone of its own.
+ */
+import { randomBytes, timingSafeEqual } from 'node:crypto';
+import type {
+  ConnectionRequest,
+  DatError,
+  Endpoint,
+  ProtectionZone,
+  ServicePoint,
+} from '../../../dat/index.js';
+import { MAX_BACKLOG } from '../../../support/connection-options.js';
+import { rejectionAsFull } from '../../../support/server-full.js';
+import type { Job } from '../job.js';
+import { type ListenerAddress, RmaConnection } from './rma-connection.js';
+
+const TOKEN_SIZE = 16;
+
+export class RmaNetwork {
+  /** The windows whose memory has not been freed. */
+  openWindows = 0;
+  /** Made when the first window is. */
+  private opened: { zone: ProtectionZone; point: ServicePoint; token: Buffer } | undefined;
+  /** By the target's rank in the world. */
+  private readonly connections = new Map<number, RmaConnection>();
+  /** The endpoints through which other ranks reach this one. */
+  private readonly served = new Set<Endpoint>();
+  private isFinalized = false;
+
+  constructor(private readonly job: Job) {}
+
+  get zone(): ProtectionZone {
+    return this.open().zone;
+  }
+
+  /** Only the ranks of the job learn the token, so only they can connect. */
+  get listener(): ListenerAddress {
+    const { point, token } = this.open();
+    return { host: point.address, port: point.port, token };
+  }
+
+  /**
+   * Returns the connection to a rank of the world, which may be this one. The first call starts to
+   * connect.
+   */
+  connectionTo(rank: number, listener: ListenerAddress): RmaConnection {
+    let connection = this.connections.get(rank);
+    if (connection === undefined) {
+      connection = new RmaConnection(this.zone, rank, listener, (error) =>
+        this.job.unreachable({ rank }, error),
+      );
+      this.connections.set(rank, connection);
+    }
+    return connection;
+  }
+
+  /**
+   * Resolves when the operations called so far have settled: MPI_Win_flush_all, on every window.
+   */
+  async flush(): Promise<void> {
+    await Promise.all([...this.connections.values()].map((connection) => connection.flush()));
+  }
+
+  close(error: DatError): void {
+    this.opened?.point.close();
+    for (const connection of this.connections.values()) connection.close(error);
+    for (const endpoint of this.served) endpoint.close();
+  }
+
+  /** Called after `close` at an orderly end of the job, when no operation is in flight. */
+  finalize(): void {
+    this.isFinalized = true;
+    for (const connection of this.connections.values()) connection.free();
+    this.closeZoneIfUnused();
+  }
+
+  windowFreed(): void {
+    this.openWindows--;
+    this.closeZoneIfUnused();
+  }
+
+  /** The adapter may be the application's, in which case nothing else would close the zone. */
+  private closeZoneIfUnused(): void {
+    if (this.isFinalized && this.openWindows === 0) this.opened?.zone.close();
+  }
+
+  private open(): NonNullable<RmaNetwork['opened']> {
+    if (this.opened !== undefined) return this.opened;
+    const { adapter, size } = this.job;
+    const point = adapter.listen({ backlog: Math.min(2 * size + 128, MAX_BACKLOG) }).unref();
+    point.requests$.subscribe((request) => this.accept(request));
+    const zone = adapter.createProtectionZone();
+    return (this.opened = { zone, point, token: randomBytes(TOKEN_SIZE) });
+  }
+
+  private accept(request: ConnectionRequest): void {
+    const { zone, token } = this.open();
+    const shown = request.privateData.subarray(0, TOKEN_SIZE);
+    if (shown.length < TOKEN_SIZE || !timingSafeEqual(shown, token)) {
+      request.reject();
+      return;
+    }
+    let endpoint: Endpoint;
+    try {
+      endpoint = zone.createEndpoint({ maxRequests: 1, maxReceives: 1 });
+    } catch {
+      request.reject({ privateData: rejectionAsFull('resources') });
+      return;
+    }
+    this.served.add(endpoint);
+    // If the handshake fails, the other rank retries and gets a new endpoint.
+    request.accept(endpoint, { timeout: Infinity }).catch(() => {
+      this.served.delete(endpoint);
+      endpoint.close();
+    });
+  }
+}
