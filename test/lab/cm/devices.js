@@ -76,7 +76,8 @@ export default {
   },
 
   async 'soft carries an IPv6 group, which RoCE refuses'(w) {
-    const [id, group] = [w.udp({ adapter: 'soft' }), 'ff05::1234'];
+    const id = w.udp({ adapter: 'soft' });
+    const group = 'ff05::1234';
     await id.bind({ host: '2001:db8::1' });
     const handle = await id.join(group);
     const memory = w.memory(id, 8);
@@ -108,7 +109,8 @@ export default {
     const watch = watchAdapters().subscribe((all) =>
       lists.push(all.map(({ name }) => name).join()),
     );
-    const [tcp, udp] = [await wildcard(w), await wildcard(w, 'udp')];
+    const tcp = await wildcard(w);
+    const udp = await wildcard(w, 'udp');
     const fixed = await w.listener();
     const old = await tcp.visit('rxe0');
     const survivor = await tcp.visit('siw0');

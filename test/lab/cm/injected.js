@@ -6,7 +6,9 @@ import { failureOf } from '../../helpers.js';
 import { history } from '../../protocols/cm/suite/world.js';
 
 const UNKNOWN = 99;
-const [ENETUNREACH, ETIMEDOUT, EINVAL] = [-101, -110, -22];
+const ENETUNREACH = -101;
+const ETIMEDOUT = -110;
+const EINVAL = -22;
 
 /** The step, the event that it gets, and then the id's event, the reason and the failed step. */
 const INJECTIONS = [

@@ -39,7 +39,8 @@ function checkSenders(events) {
 
 /** rping's messages describe a buffer: address, key and length, big-endian. */
 function rpingMessages(w, id) {
-  const [inbox, outbox] = [w.memory(id, 16), w.memory(id, 16)];
+  const inbox = w.memory(id, 16);
+  const outbox = w.memory(id, 16);
   const viewOf = ({ bytes }) => new DataView(bytes.buffer, bytes.byteOffset);
   let arrival = id.endpoint.receive(inbox);
   return {
@@ -53,7 +54,9 @@ function rpingMessages(w, id) {
     async hear() {
       await arrival;
       const view = viewOf(inbox);
-      const [address, key, length] = [view.getBigUint64(0), view.getUint32(8), view.getUint32(12)];
+      const address = view.getBigUint64(0);
+      const key = view.getUint32(8);
+      const length = view.getUint32(12);
       arrival = id.endpoint.receive(inbox);
       return RemoteSegment.from({ address, key, length });
     },
@@ -117,8 +120,10 @@ export default {
   },
 
   async 'mckey sends to a group of ours, and hears one that we only send to'(w) {
-    const [inward, outward] = [w.group(), w.group()];
-    const [member, sender] = [await w.socket(), await w.socket()];
+    const inward = w.group();
+    const outward = w.group();
+    const member = await w.socket();
+    const sender = await w.socket();
     await member.join(inward);
     const heard = hearAll(w, member);
     const handle = await sender.join(outward, { sendOnly: true });

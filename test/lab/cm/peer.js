@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { until } from '../../helpers.js';
 
 const MOST_TRIES = 600;
 
@@ -19,7 +20,7 @@ async function runJob(command) {
   const name = `/run/lab/${++jobs}`;
   writeFileSync(`${name}.new`, command);
   renameSync(`${name}.new`, `${name}.job`);
-  while (!existsSync(`${name}.out`)) await sleep(50);
+  await until(() => existsSync(`${name}.out`), 50);
   const output = readFileSync(`${name}.out`, 'utf8');
   assert.match(output, /exit 0\n$/, `${command}\n${output}`);
   return output;

@@ -3,7 +3,8 @@ import dns from 'node:dns/promises';
 import { syncBuiltinESMExports } from 'node:module';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
-import { createId } from 'udapl/cm';
+import { DatError } from 'udapl';
+import * as cm from 'udapl/cm';
 import { open } from '../../dat/helpers.js';
 import { history } from './suite/world.js';
 import { worldOf } from './world-of.js';
@@ -11,17 +12,25 @@ import { worldOf } from './world-of.js';
 process.env.UDAPL_ADAPTER = 'soft';
 
 test('createId names the option that is wrong', (t) => {
-  const { pz } = open(t);
+  const { ia, pz } = open(t);
+  t.is(cm.DatError, DatError);
   for (const [options, message] of [
     [null, /must be an object/],
     [{ portspace: 'udp' }, /portspace/],
     [{ portSpace: 'ib' }, /portSpace/],
     [{ adapter: 3 }, /adapter must be/],
+    [{ adapterOptions: 3 }, /must be an object/],
+    [{ adapter: ia, adapterOptions: {} }, /cannot change an adapter that is open/],
+    [{ zone: pz, adapterOptions: {} }, /cannot change an adapter that is open/],
     [{ zone: {} }, /zone must be/],
     [{ zone: pz, adapter: 'soft' }, /zone settles the adapter/],
     [{ framePrivateData: 'yes' }, /framePrivateData/],
   ]) {
-    t.throws(() => createId(options), { code: 'DAT_INVALID_PARAMETER', message });
+    t.throws(() => cm.createId(options), {
+      instanceOf: cm.DatError,
+      code: 'DAT_INVALID_PARAMETER',
+      message,
+    });
   }
 });
 
@@ -99,7 +108,9 @@ test.serial(
     const silent = await t.throwsAsync(w.id().connect({ host: 'peer.test', port: 1, timeout: 5 }));
     t.like(silent, { reason: 'timed-out', step: 'address' });
     for (const call of ['bind', 'listen']) {
-      const [id, host, controller] = [w.id(), 'peer.test', new AbortController()];
+      const id = w.id();
+      const host = 'peer.test';
+      const controller = new AbortController();
       await t.throwsAsync(id[call]({ host, timeout: 1 }), { code: 'DAT_TIMEOUT_EXPIRED' });
       const aborted = id[call]({ host, signal: controller.signal });
       controller.abort();

@@ -1,10 +1,12 @@
 /** Devices that come and go, and the failures that only a made-up one gives on demand. */
+import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
+import { filter, lastValueFrom, take } from 'rxjs';
 import { listAdapters, openAdapter, watchAdapters } from 'udapl';
 import { registerProvider } from 'udapl/provider';
 import { injectFault } from 'udapl/testing';
 import { expandWildcard } from '../../../dist/protocols/cm/wildcard-addresses.js';
-import { failureOf, until } from '../../helpers.js';
+import { failureOf, range, until } from '../../helpers.js';
 import { pluggedProvider } from './plugged-provider.js';
 import { history, nextEvent } from './suite/world.js';
 import { worldOf } from './world-of.js';
@@ -14,7 +16,7 @@ const SOFT = { adapter: 'soft' };
 const end = (reason, code) => ({ reason, detail: 'injected', cause: code && { code } });
 
 test.serial(
-  'watchAdapters gives the list at once and on each change, until unsubscribed',
+  'watchAdapters emits the list at once and on each change, until unsubscribed',
   async (t) => {
     const lists = [];
     const watch = watchAdapters().subscribe((all) => lists.push(all.at(-1).name));
@@ -91,7 +93,9 @@ test.serial('an address whose port is taken is reported once, and tried again', 
 
 test.serial('the loss of its device ends an id in every state, and a new id works', async (t) => {
   const w = worldOf(t);
-  const [bound, resolved, socket] = [w.id(SOFT), w.id(SOFT), w.udp(SOFT)];
+  const bound = w.id(SOFT);
+  const resolved = w.id(SOFT);
+  const socket = w.udp(SOFT);
   const { listener, target, client, server, connected } = await w.knock(SOFT);
   await bound.bind({ host: w.host });
   await resolved.resolveAddress(target);
@@ -120,6 +124,61 @@ test.serial(
     t.regex(listener.error.message, /has gone/);
   },
 );
+
+test.serial('every loop over a listener ends when it loses its device', async (t) => {
+  const { listener } = await worldOf(t).listener(SOFT);
+  const loop = async () => {
+    for await (const request of listener) t.fail(request.state);
+  };
+  const early = [loop(), loop()];
+  injectFault(listener.adapter, 'device-removed');
+  await Promise.all(early);
+  await loop();
+  t.is(listener.state, 'failed');
+});
+
+test.serial('only the newest 256 events wait for a reader, besides the requests', async (t) => {
+  const w = worldOf(t);
+  const { listener, target } = await w.listener(SOFT);
+  const { adapter } = listener;
+  const client = w.id(SOFT);
+  const connected = client.connect(target);
+  await until(() => adapter.resources()['connection-request'] === 1);
+  await turn();
+  range(300).forEach(() => injectFault(adapter, 'address-changed'));
+  // The client shares the adapter, so it gets each event when the listener does.
+  const changes = client.events$.pipe(filter(({ type }) => type === 'address-changed'));
+  await lastValueFrom(changes.pipe(take(300)));
+  await Promise.all([(await w.request(listener)).accept(), connected]);
+  t.is((await history(listener)).length, 256);
+});
+
+test.serial('adapterOptions reach the adapter, however it is selected', async (t) => {
+  const w = worldOf(t);
+  for (const [link, host] of [
+    ['tcp', undefined],
+    ['shm', w.host],
+  ]) {
+    const adapterOptions = { links: [link] };
+    const { client, server, connected } = await w.knock(
+      { ...SOFT, adapterOptions },
+      { host: w.host },
+      { host },
+    );
+    await Promise.all([server.accept(), connected]);
+    t.is(client.endpoint.link, link);
+    t.is(client.adapter, server.adapter);
+    t.not(client.adapter, w.id(SOFT).adapter);
+  }
+  const unknown = w.id({ ...SOFT, adapterOptions: { lnks: [] } }).listen();
+  await t.throwsAsync(unknown, { code: 'DAT_INVALID_PARAMETER', message: /lnks/ });
+});
+
+test.serial('an address in adapterOptions keeps a listener with no host on it', async (t) => {
+  const id = worldOf(t).id({ ...SOFT, adapterOptions: { address: '127.0.0.2' } });
+  await id.listen();
+  t.deepEqual(id.sites, [{ adapter: 'soft', address: '127.0.0.2' }]);
+});
 
 test.serial('the provider gets the parameters of a connect and of an accept', async (t) => {
   const given = {};
@@ -251,7 +310,8 @@ for (const [call, failure, type, reason, step] of [
   test.serial(`${what} in ${call} settles the attempt once, as ${type}`, async (t) => {
     const twice = (report) => failure && [0, 1].forEach(() => report(failure));
     const provider = pluggedProvider(t, (device) => {
-      const [createResolver, createDomain] = [device.createResolver, device.createDomain];
+      const createResolver = device.createResolver;
+      const createDomain = device.createDomain;
       const broken = { [call]: (_, outcome) => twice(outcome.failed) };
       return {
         createResolver: (options) => Object.assign(createResolver.call(device, options), broken),
@@ -300,6 +360,8 @@ test('a wildcard stands for active ports, and soft gives way to iWARP', (t) => {
   t.deepEqual(sites([roce, soft], { host: '0.0.0.0' }), ['roce 2 192.0.2.2', 'soft 1 0.0.0.0']);
   t.deepEqual(sites([roce, soft], { adapter: 'roce' }), ['roce 2 192.0.2.2', 'roce 2 2001:db8::2']);
   t.deepEqual(sites([iwarp, soft], { host: '::', portSpace: 'udp' }), ['soft 1 ::']);
+  // A copy of soft's entry, as a provider built on it may list, covers only its own addresses.
+  t.deepEqual(sites([{ ...soft, name: 'copy' }], { host: '::' }), ['copy 1 127.0.0.1']);
   const beside = sites([iwarp, soft], { host: '::' });
   t.true(beside.includes('iwarp 1 127.0.0.1') && beside.includes('soft 1 ::1'));
   t.false(beside.includes('soft 1 127.0.0.1') || beside.includes('soft 1 ::'));

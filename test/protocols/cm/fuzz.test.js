@@ -4,6 +4,7 @@ import test from 'ava';
 import fc from 'fast-check';
 import { DatError } from 'udapl';
 import { fuzzSettings } from '../../fuzz-settings.js';
+import { quickOrFull } from '../../matrix.js';
 import { header, plainSocket, QKEY, words } from './plain-udp.js';
 import { runCase } from './suite/world.js';
 import { worldOf } from './world-of.js';
@@ -120,6 +121,6 @@ test.serial(
         { host: '127.0.0.1' },
       ),
     );
-    await t.notThrowsAsync(fc.assert(property, fuzzSettings(200)));
+    await t.notThrowsAsync(fc.assert(property, fuzzSettings(quickOrFull(40, 200))));
   },
 );

@@ -5,8 +5,8 @@ const run = (name) =>
   runProgram('../../protocols/cm/programs/lifetime', [name], { env: { UDAPL_ADAPTER: 'soft' } });
 
 for (const [name, title, stdout] of [
-  ['connected', 'ids that nobody waits on let the process end', ''],
-  ['listening', 'a listener keeps the process alive', 'still here'],
+  ['connected', 'connected ids, and unreferenced listeners, let the process end', ''],
+  ['listening', 'a listener keeps the process alive, also after unref and ref', 'still here'],
   ['closedMidway', 'an attempt that a close ends is no unhandled rejection', ''],
   ['lostRequests', 'a request that has gone does not end a server that does not look', ''],
   ['fakeTimers', 'deadlines hold under fake timers, and afterwards', 'done'],

@@ -9,12 +9,19 @@ const { port } = await listener.listen();
 
 const programs = {
   async connected() {
-    listener.requests$.subscribe((request) => request.accept());
-    await createId().connect({ port });
+    listener.unref().requests$.subscribe((request) => request.accept());
+    await createId().unref().connect({ port });
     await createId({ portSpace: 'udp' }).join('239.255.0.8');
-    await listener.close();
+    const [subscribed, iterated] = ['tcp', 'udp'].map((portSpace) =>
+      createId({ portSpace }).unref(),
+    );
+    await subscribed.listen({ host: '127.0.0.1' });
+    subscribed.events$.subscribe();
+    await iterated.listen();
+    void iterated[Symbol.asyncIterator]().next();
   },
   listening() {
+    listener.unref().ref();
     setTimeout(() => {
       console.log('still here');
       listener.close();
@@ -58,7 +65,8 @@ const programs = {
   async fakeTimers() {
     await listener.close();
     const round = async () => {
-      const [hasty, patient] = [createId(), createId()];
+      const hasty = createId();
+      const patient = createId();
       const expiring = await hasty.listen({ answerTimeout: 5 });
       const silent = await patient.listen({ answerTimeout: Infinity });
       const connect = ({ port }, timeout) => createId().connect({ port, timeout });

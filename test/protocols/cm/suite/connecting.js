@@ -34,8 +34,15 @@ export default {
 
     assert.equal(await step(client.disconnect()), 'disconnected');
     assert.deepEqual(states, [
-      ...['idle', 'resolving-address', 'address-resolved', 'resolving-route', 'route-resolved'],
-      ...['connecting', 'connected', 'disconnecting', 'disconnected'],
+      'idle',
+      'resolving-address',
+      'address-resolved',
+      'resolving-route',
+      'route-resolved',
+      'connecting',
+      'connected',
+      'disconnecting',
+      'disconnected',
     ]);
     await server.endpoint.closed;
     const ends = ['established', 'disconnected'];
@@ -196,6 +203,19 @@ export default {
         assert.deepEqual((await history(id)).slice(-2), ['established', 'disconnected']);
       }
     }
+  },
+
+  async "closing the endpoint reaches a subscriber that never reads the id's state"(w) {
+    const { client } = await w.pair();
+    client.endpoint.close();
+    assert.equal((await nextEvent(client, 'disconnected')).error, undefined);
+  },
+
+  async 'asynchronous disposal closes the id, and the peer is disconnected'(w) {
+    const { client, server } = await w.pair();
+    await client[Symbol.asyncDispose]();
+    assert.deepEqual([client.state, client.endpoint.isOpen], ['closed', false]);
+    await nextEvent(server, 'disconnected');
   },
 
   async 'a connection that breaks says why'(w) {

@@ -78,7 +78,8 @@ export default {
   },
 
   async 'a receive holds the payload alone, from no bytes to the MTU'(w) {
-    const [a, b] = [await w.socket(), await w.socket()];
+    const a = await w.socket();
+    const b = await w.socket();
     const { maxSize } = a.endpoint.attributes;
     const source = w.memory(a, pattern(maxSize + 1));
     const tooLong = { code: 'DAT_LENGTH_ERROR', message: new RegExp(`at most ${maxSize} `) };
@@ -97,7 +98,8 @@ export default {
   },
 
   async 'a datagram too long for its receive fails only that receive'(w) {
-    const [a, b] = [await w.socket(), await w.socket()];
+    const a = await w.socket();
+    const b = await w.socket();
     const sink = junk(w, b, 16);
     const failure = failureOf(b.endpoint.receive(sink.segment(0, 8)));
     await a.endpoint.send(w.memory(a, a.endpoint.attributes.maxSize), b.endpoint.local);
@@ -108,7 +110,8 @@ export default {
   },
 
   async 'segments gather and scatter, and immediate data comes along'(w) {
-    const [a, b] = [await w.socket(), await w.socket()];
+    const a = await w.socket();
+    const b = await w.socket();
     const parts = [w.memory(b, 3), w.memory(b, 8)];
     const arrival = b.endpoint.receive(parts, { cookie: 'mine' });
     const pieces = [w.memory(a, 'ab'), w.memory(a, 'cdef')];
@@ -122,7 +125,8 @@ export default {
   },
 
   async 'a datagram with another qkey is dropped'(w) {
-    const [a, b] = [await w.socket(), await w.socket({ qkey: 42 })];
+    const a = await w.socket();
+    const b = await w.socket({ qkey: 42 });
     const sink = w.memory(b, 16);
     const arrival = b.endpoint.receive(sink);
     await a.endpoint.send(w.memory(a, 'wrong'), { ...b.endpoint.local, qkey: 43 });
@@ -134,12 +138,14 @@ export default {
 
   async 'posts complete on a dispatcher in order, with no event loop'(w) {
     const COUNT = 40;
-    const [a, b] = [w.udp(), w.udp()];
+    const a = w.udp();
+    const b = w.udp();
     for (const id of [a, b]) await id.bind({ host: w.host });
     const evd = w.keep(a.adapter.createEventDispatcher({ streams: ['datagram'] }));
     a.createEndpoint({ requests: evd, maxRequests: COUNT });
     b.createEndpoint({ receives: evd, maxReceives: COUNT });
-    const [source, sink] = [w.memory(a, pattern(COUNT)), w.memory(b, COUNT)];
+    const source = w.memory(a, pattern(COUNT));
+    const sink = w.memory(b, COUNT);
     const handle = a.zone.createAddressHandle(b.endpoint.local);
     a.endpoint.cork();
     for (let n = 0; n < COUNT; n++) {
@@ -169,8 +175,10 @@ export default {
   },
 
   async 'sends to more peers than an endpoint keeps handles for all arrive'(w) {
-    const [a, b] = [await w.socket({ maxRequests: 300 }), await w.socket({ maxReceives: 300 })];
-    const [source, sink] = [w.memory(a, 1), w.memory(b, 1)];
+    const a = await w.socket({ maxRequests: 300 });
+    const b = await w.socket({ maxReceives: 300 });
+    const source = w.memory(a, 1);
+    const sink = w.memory(b, 1);
     const many = (make) => Array.from({ length: 300 }, make);
     const arrivals = many(() => b.endpoint.receive(sink));
     a.endpoint.cork();
@@ -230,7 +238,8 @@ export default {
 
   async 'a member can reply to whoever sent to the group'(w) {
     const group = w.group();
-    const [asker, member] = [await w.socket(), w.udp()];
+    const asker = await w.socket();
+    const member = w.udp();
     await member.resolveAddress({ host: group });
     await member.join(group);
     const handle = await asker.join(group, { sendOnly: true });

@@ -39,6 +39,35 @@ export function listeningCases(portSpace) {
       }
     },
 
+    async 'a loop takes the requests, loses none when it is left, and ends with the listener'(w) {
+      const { listener, target } = await w.listener(space);
+      const connects = [w.id(space).connect(target), w.id(space).connect(target)];
+      for await (const request of listener) {
+        await w.adopt(request).accept();
+        break;
+      }
+      let count = 0;
+      const serve = async () => {
+        for await (const request of listener) {
+          count++;
+          await w.adopt(request).accept();
+        }
+      };
+      const served = serve();
+      await Promise.all(connects);
+      await w.id(space).connect(target);
+      await listener.close();
+      await served;
+      assert.equal(count, 2);
+    },
+
+    async 'a loop is refused while the events go to a subscriber'(w) {
+      const { listener } = await w.listener(space);
+      listener.events$.subscribe();
+      const next = listener[Symbol.asyncIterator]().next();
+      await assert.rejects(next, { code: 'DAT_INVALID_STATE', message: /go to a subscriber/ });
+    },
+
     async 'requests past the backlog are rejected, until one is answered'(w) {
       const { listener, target, server, connected } = await w.knock(space, {}, { backlog: 1 });
       await assert.rejects(w.id(space).connect(target), { reason: 'peer-rejected' });

@@ -48,7 +48,8 @@ function casesFor(portSpace) {
       const host = nameFor(w, addresses);
       for (const address of addresses) {
         const { port, requests } = await acceptingAt(w, address, space);
-        const [direct, stepwise] = [w.id(space), w.id(space)];
+        const direct = w.id(space);
+        const stepwise = w.id(space);
         await direct.connect({ host, port, privateData: text('knock') });
         await stepwise.resolveAddress({ host, port });
         await stepwise.resolveRoute();

@@ -133,11 +133,15 @@ export function safetyCases(portSpace) {
     async 'private data that is delivered shares its memory with nothing'(w) {
       for (const framePrivateData of [false, true]) {
         const options = { portSpace, framePrivateData };
-        const [accepted, refused] = [await w.knock(options), await w.knock(options)];
+        const accepted = await w.knock(options);
+        const refused = await w.knock(options);
         await refused.server.close();
         await accepted.server.accept();
         const all = [
-          ...[w.id(options), w.id(options), accepted.server, await accepted.connected],
+          w.id(options),
+          w.id(options),
+          accepted.server,
+          await accepted.connected,
           await failureOf(refused.connected),
         ].map(({ privateData }) => privateData);
         assert.equal(new Set(all.map(({ buffer }) => buffer)).size, all.length);

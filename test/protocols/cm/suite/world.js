@@ -13,7 +13,7 @@ export const read = (bytes) => new TextDecoder().decode(bytes).replace(/\0+$/, '
 export const nextEvent = (id, type) =>
   firstValueFrom(id.events$.pipe(filter((event) => event.type === type)));
 
-/** Closes the id, and gives the types of all the events that it had queued. */
+/** Closes the id, and returns the types of all the events that it had queued. */
 export async function history(id) {
   const types = [];
   await id.close();

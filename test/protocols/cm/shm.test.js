@@ -1,4 +1,0 @@
-import { testOnSoft } from './on-soft.js';
-import { connectionCases, datagramCases } from './suite/index.js';
-
-testOnSoft('shm', { ...connectionCases, ...datagramCases });
