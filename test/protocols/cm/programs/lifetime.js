@@ -1,14 +1,10 @@
-/** Leaves ids in the state that its argument names, and then does nothing more. */
+/** Runs the programs that its arguments name. Each leaves ids in some state, and does nothing more. */
 import assert from 'node:assert/strict';
-import { mock } from 'node:test';
 import { first, firstValueFrom, take } from 'rxjs';
 import { createId } from 'udapl/cm';
 
-const listener = createId();
-const { port } = await listener.listen();
-
 const programs = {
-  async connected() {
+  async connected(listener, port) {
     listener.unref().requests$.subscribe((request) => request.accept());
     await createId().unref().connect({ port });
     await createId({ portSpace: 'udp' }).join('239.255.0.8');
@@ -20,28 +16,28 @@ const programs = {
     await iterated.listen();
     void iterated[Symbol.asyncIterator]().next();
   },
-  listening() {
+  listening(listener) {
     listener.unref().ref();
     setTimeout(() => {
       console.log('still here');
       listener.close();
     }, 100).unref();
   },
-  async closedMidway() {
+  async closedMidway(listener, port) {
     const id = createId();
     id.connect({ port });
     id.close();
     await listener.close();
   },
-  async refusedUnheard() {
+  async refusedUnheard(listener, port) {
     await listener.close();
     createId().connect({ port });
   },
-  async mistakeUnheard() {
+  async mistakeUnheard(listener, port) {
     await listener.close();
     createId().connect({ port, privateData: new Uint8Array(9999) });
   },
-  async lostRequests() {
+  async lostRequests(listener, port) {
     const hasty = createId();
     const target = { port: (await hasty.listen({ answerTimeout: 1 })).port };
     const attempt = createId().connect(target);
@@ -62,7 +58,7 @@ const programs = {
       .connect({ port })
       .catch(() => undefined);
   },
-  async fakeTimers() {
+  async fakeTimers(listener) {
     await listener.close();
     const round = async () => {
       const hasty = createId();
@@ -74,6 +70,7 @@ const programs = {
       await assert.rejects(connect(silent, 5), { reason: 'timed-out' });
       await Promise.all([hasty.close(), patient.close()]);
     };
+    const { mock } = await import('node:test');
     process.removeAllListeners('warning');
     mock.timers.enable();
     await round();
@@ -81,13 +78,13 @@ const programs = {
     await round();
     console.log('done');
   },
-  async refusedWithEvents() {
+  async refusedWithEvents(listener, port) {
     await listener.close();
     const id = createId();
     id.events$.subscribe(({ type, error }) => error && id.close().then(() => console.log(type)));
     id.connect({ port });
   },
-  async throwingHandler() {
+  async throwingHandler(listener, port) {
     process.on('uncaughtException', ({ message }) => console.log(message));
     const id = createId();
     id.events$.subscribe(({ type }) => {
@@ -99,4 +96,8 @@ const programs = {
   },
 };
 
-await programs[process.argv[2]]();
+for (const name of process.argv.slice(2)) {
+  const listener = createId();
+  const { port } = await listener.listen();
+  await programs[name](listener, port);
+}
