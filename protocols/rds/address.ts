@@ -1,11 +1,13 @@
-/** IP addresses, in one spelling and as bytes. */
+/** The addresses of sockets and hosts, and the byte form that IP addresses have in the handshake. */
 import { isIP, isIPv4 } from 'node:net';
 import { DatError } from '../../dat/index.js';
 import { show } from '../../support/arguments.js';
 import { describePeer } from '../../support/host-names.js';
 import { canonical, isMulticast, isWildcard } from '../../support/ip.js';
 
-/** Where an RDS socket is. A received message is one, so it can be passed to `send` to reply. */
+/**
+ * A socket's address, like `sockaddr_in`. A received message is one, so pass it to `send` to reply.
+ */
 export interface RdsAddress {
   /** A numeric IPv4 or IPv6 address. */
   readonly address: string;
@@ -26,12 +28,12 @@ export interface FullAddress extends ServiceAddress {
   readonly port: number;
 }
 
-/** The far end of a connection. */
+/** The remote end of a connection. Each type of service has its own connection. */
 export interface Peer extends ServiceAddress {
   readonly typeOfService: number;
 }
 
-/** The ports on which Linux listens. */
+/** The rdma_cm port on which Linux listens: `RDS_PORT` for IPv4, and `RDS_CM_PORT` for IPv6. */
 export const standardServicePort = (address: string): number => (isIPv4(address) ? 18634 : 16385);
 
 export const describeService = ({ address, servicePort }: ServiceAddress): string =>
@@ -39,7 +41,7 @@ export const describeService = ({ address, servicePort }: ServiceAddress): strin
 
 const BROADCAST = '255.255.255.255';
 
-/** Gives the canonical form of what must be the address of one host. */
+/** Throws unless the value is a numeric unicast address. Returns its canonical form. */
 export function checkAddress(value: unknown): string {
   if (typeof value !== 'string' || isIP(value) === 0) {
     const message = `address must be a numeric IP address, not ${show(value)}; look a name up first`;

@@ -6,11 +6,13 @@ import { FRAGMENT_SIZE, MAX_MESSAGE_SIZE } from './wire.js';
 
 export function checkBytes(name: string, data: unknown): Uint8Array {
   const view = checkView(name, data);
-  // A longer one is cut with `subarray`, which would run a subclass's constructor.
+  // A view longer than a fragment is cut with `subarray`, which would run a subclass's constructor.
   return view instanceof Uint8Array && view.length <= FRAGMENT_SIZE ? view : bytesOf(view);
 }
 
-/** Returns a plain copy, so that no getter runs once the call has looked at the socket. */
+/**
+ * Returns a plain copy, so that no getter of the caller's runs after the socket's state is checked.
+ */
 export function readDestination(to: RdsAddress): RdsAddress {
   if (typeof to !== 'object' || to === null) {
     throw invalidParameter('The destination', 'an object with an address and a port', to);

@@ -2,12 +2,15 @@ export const MAP_SIZE = 8192;
 
 const CLEAR = Buffer.alloc(MAP_SIZE);
 
-/** A bit for each port of an address, set while its socket has too much unread. */
+/**
+ * Linux's `rds_cong_map`: a bit for each port of an address, set while that port's socket has too
+ * many unread bytes. Port `p` is bit `p % 8` of byte `p / 8`.
+ */
 export class CongestionMap {
-  /** There are none while no port is congested. They are replaced, never changed. */
+  /** `undefined` while no port is congested. An update replaces the array, and never writes to it. */
   private bits: Uint8Array | undefined = undefined;
 
-  /** The map as it travels. It stays as it is, whatever happens to the ports afterwards. */
+  /** The wire form. Later updates do not change it, so it can be sent over several frames. */
   get bytes(): Uint8Array {
     return this.bits ?? CLEAR;
   }

@@ -1,4 +1,17 @@
-/** What two addresses share for one type of service. It makes links, and outlives them. */
+/**
+ * Linux's `rds_connection`: the state that two hosts share for one type of service. It makes a link
+ * when there is something to send, and keeps its queue and sequence numbers when a link fails.
+ *
+ *               something to send,
+ *               or a peer's request                 established
+ *     idle --------------------------> connecting --------------> connected
+ *                                        ^    |                       |
+ *                        back-off ends   |    | attempt fails         | link fails
+ *                                        |    v                       |
+ *                                        waiting <--------------------+
+ *
+ * After a failure with nothing to send, it is idle instead of waiting.
+ */
 import { randomInt } from 'node:crypto';
 import { noop } from 'rxjs';
 import { type AcceptOptions, type ConnectionRequest, DatError } from '../../dat/index.js';
@@ -9,169 +22,191 @@ import type { Peer } from './address.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
 import { counters, Violation } from './counters.js';
 import type { Device } from './device.js';
-import { decodeGreeting, encodeGreeting, type Greeting, PROPOSED_VERSION } from './handshake.js';
+import {
+  decodeConnectPrivate,
+  encodeConnectPrivate,
+  type ConnectPrivate,
+  PROPOSED_VERSION,
+} from './handshake.js';
 import { Link, type LinkOwner } from './link.js';
-import { Outbox } from './outbox.js';
+import { SendQueue } from './send-queue.js';
 import { tunables } from './tunables.js';
-import { type Envelope, PING_PORT, RETRANSMITTED } from './wire.js';
+import { type MessageHeader, PING_PORT, RETRANSMITTED } from './wire.js';
 
-/** The local address's side of a connection. */
-export interface Station {
+/** What a connection needs of its host. */
+export interface ConnectionOwner {
   readonly address: string;
   /** `%` and an interface for a link-local address, and otherwise empty. */
   readonly scope: string;
   readonly servicePort: number;
   readonly congestion: CongestionMap;
   readonly device: Device | undefined;
-  /** It throws a `Violation` if there is no room. */
-  deliver(connection: Connection, header: Envelope, payload: Uint8Array): void;
+  /** Passes a message to its socket. Throws a `Violation` if that socket's buffer is overrun. */
+  deliver(connection: Connection, header: MessageHeader, payload: Uint8Array): void;
 }
 
 /** `'waiting'` is between two attempts to connect. */
 export type ConnectionState = 'idle' | 'waiting' | 'connecting' | 'connected' | 'no-device';
 
 const PROBE_INTERVAL_MS = 1000;
-/** A dial costs about a millisecond, so dead peers past this many are each given a longer wait. */
-const PROMPT_REDIALS = 50;
+/** A dial costs about 1 ms, so each unreachable peer past this many lengthens the back-off. */
+const MAX_UNDELAYED_REDIALS = 50;
 const REDIAL_SPACING_MS = 10;
 
 /** This thread's connections that are waiting to dial an unreachable peer again. */
 const redialling = new Set<Connection>();
 
-/** Linux retries only after a rejection that is empty or about versions, so it is told no cause. */
-export function rejectAsFull(request: ConnectionRequest, { extras }: Greeting): void {
+/** Linux retries only after a reject that is empty or about versions, so it is sent no reason. */
+export function rejectAsFull(request: ConnectionRequest, { additions }: ConnectPrivate): void {
   counters.refusedConnects++;
-  request.reject(extras === undefined ? {} : { privateData: rejectionAsFull('resources') });
+  request.reject(additions === undefined ? {} : { privateData: rejectionAsFull('resources') });
 }
 
 export class Connection implements LinkOwner {
-  readonly outbox: Outbox;
+  readonly sendQueue: SendQueue;
   readonly congestion: CongestionMap;
   link: Link | undefined = undefined;
-  nextExpected = 1;
+  nextReceiveSequence = 1;
   /** Why the last link, or the last attempt at one, ended. */
   lastError: string | undefined = undefined;
   /** Whether the last attempt at a link failed. */
   isUnreachable = false;
 
+  /** Sent in the handshake, so that the peer can tell a restart from a reconnect. */
   private readonly generation = randomInt(1, 2 ** 32);
   private peerGeneration: number | undefined = undefined;
-  /** What the peer asked with, if the link is of its making. */
-  private request: Greeting | undefined = undefined;
+  /** The private data of the peer's request; `undefined` if this side dialled the current link. */
+  private peerProposal: ConnectPrivate | undefined = undefined;
   private upSince = 0;
-  /** The ceiling of the next wait to reconnect. It is reset by progress, not by a mere link. */
-  private ceiling = 0;
+  /**
+   * The longest that the next back-off may be. It is reset by an acknowledgement or by a link that
+   * lasted, but not by a link that only came up.
+   */
+  private backoffCeiling = 0;
   private retryTimer: Timer | undefined = undefined;
   private probeTimer: Timer | undefined = undefined;
   private closed = false;
 
-  /** One that is `passive` never dials: it is the far end of an address's connection to itself. */
+  /** A `passive` connection never dials: it is the accepting end of a host's connection to itself. */
   constructor(
-    private readonly station: Station,
+    private readonly host: ConnectionOwner,
     readonly peer: Peer,
     readonly passive: boolean,
   ) {
-    this.outbox = new Outbox(peer, () => this.wake());
-    this.congestion = station.congestion;
+    this.sendQueue = new SendQueue(peer, () => this.wake());
+    this.congestion = host.congestion;
   }
 
   get state(): ConnectionState {
     if (this.link !== undefined) return this.link.isUp ? 'connected' : 'connecting';
-    if (this.station.device === undefined) return 'no-device';
+    if (this.host.device === undefined) return 'no-device';
     return this.retryTimer === undefined ? 'idle' : 'waiting';
   }
 
-  /** Transmits what it can, connecting first if need be. */
+  /** Transmits what the link allows, or dials if a link is needed and no back-off is running. */
   wake(): void {
     if (this.link !== undefined) {
       this.link.transmit();
-      if (this.probeTimer === undefined) this.watch();
+      if (this.probeTimer === undefined) this.scheduleProbe();
     } else if (this.retryTimer === undefined && this.wantsLink) this.dial();
   }
 
-  /** While a port of the peer's is congested, only a link can bring the news that it has cleared. */
+  /** Sends that wait for a congested port count too, since only a link can bring the next map. */
   private get wantsLink(): boolean {
-    return !this.passive && !this.closed && this.outbox.needsLink;
+    return !this.passive && !this.closed && this.sendQueue.needsLink;
   }
 
   congestionChanged(): void {
     if (this.link === undefined) return;
-    this.link.transmitter.mapDue = true;
+    this.link.transmitter.queueMap();
     this.link.transmit();
   }
 
   private dial(): void {
-    const { device, address, scope } = this.station;
+    const { device, address, scope } = this.host;
     if (device === undefined) return;
-    const link = this.open(device, undefined);
+    const link = this.createLink(device, undefined);
     if (link === undefined) return;
-    // iWARP, on a device or in software, may have a peer that does not repeat an early send.
+    // Credits are used on iWARP, in hardware or software, where a send that finds no receive posted
+    // may not be retried.
     const { transport } = device.adapter.attributes;
     const credits = transport === 'iwarp' || transport === 'software' ? link.receives.size : 0;
     const connected = link.endpoint.connect({
       host: this.peer.address + scope,
       port: this.peer.servicePort,
       localAddress: address + scope,
-      ...this.terms(PROPOSED_VERSION, credits),
+      ...this.connectParameters(PROPOSED_VERSION, credits),
     });
-    this.follow(link, connected);
+    this.catchRefusedCall(link, connected);
   }
 
-  /** Answers the peer's request. A link that is up must be dead, or the peer would not ask. */
-  answer(device: Device, request: ConnectionRequest, greeting: Greeting): void {
-    if (this.link?.isUp === false && this.request === undefined) {
+  /** Accepts or rejects the peer's request. The request shows that any established link is dead. */
+  answer(device: Device, request: ConnectionRequest, proposal: ConnectPrivate): void {
+    if (this.link?.isUp === false && this.peerProposal === undefined) {
       counters.races++;
-      // Linux has no rule for a race but to refuse, so against it we always give way.
-      if (greeting.extras !== undefined && this.outranksPeer) {
+      // Both sides are dialling. Linux always rejects in that case, so our attempt must yield.
+      if (proposal.additions !== undefined && this.winsRace) {
         request.reject();
         return;
       }
     }
     this.dropLink('the peer connected anew');
-    const link = this.open(device, greeting);
+    const link = this.createLink(device, proposal);
     if (link === undefined) {
-      rejectAsFull(request, greeting);
+      rejectAsFull(request, proposal);
       return;
     }
-    const terms = this.terms(greeting.version, greeting.credits > 0 ? link.receives.size : 0);
-    this.follow(link, request.accept(link.endpoint, terms));
+    const credits = proposal.credits > 0 ? link.receives.size : 0;
+    const parameters = this.connectParameters(proposal.version, credits);
+    this.catchRefusedCall(link, request.accept(link.endpoint, parameters));
     request.close();
   }
 
-  private get outranksPeer(): boolean {
-    const { station, peer } = this;
-    if (station.address === peer.address) return station.servicePort < peer.servicePort;
-    return station.address < peer.address;
+  /** When two udapl hosts dial each other at once, the attempt of the lower address survives. */
+  private get winsRace(): boolean {
+    const { host, peer } = this;
+    if (host.address === peer.address) return host.servicePort < peer.servicePort;
+    return host.address < peer.address;
   }
 
-  private open(device: Device, request: Greeting | undefined): Link | undefined {
-    this.stopWaiting();
-    this.request = request;
+  private createLink(device: Device, proposal: ConnectPrivate | undefined): Link | undefined {
+    this.cancelRetry();
+    this.peerProposal = proposal;
     try {
       return (this.link = new Link(device, this));
     } catch (error) {
       this.lastError = (error as Error).message;
       counters.failedConnects++;
-      this.abandonPongs();
+      this.cancelPongs();
       this.retryLater();
       return undefined;
     }
   }
 
-  private terms(version: number, credits: number): AcceptOptions {
-    const { address: source, servicePort } = this.station;
+  private connectParameters(version: number, credits: number): AcceptOptions {
+    const { address: source, servicePort } = this.host;
     const { address: destination, typeOfService } = this.peer;
-    const extras = { servicePort, generation: this.generation };
+    const additions = { servicePort, generation: this.generation };
     return {
-      privateData: encodeGreeting({ source, destination, version, typeOfService, credits, extras }),
+      privateData: encodeConnectPrivate({
+        source,
+        destination,
+        version,
+        typeOfService,
+        credits,
+        additions,
+      }),
       timeout: tunables.connectTimeout,
       retryCount: tunables.retryCount,
       ...(typeOfService === 0 ? {} : { typeOfService }),
     };
   }
 
-  /** The outcome comes as an event, unless the call itself was refused. */
-  private follow(link: Link, attempt: Promise<unknown>): void {
+  /**
+   * An attempt ends with a connection event, unless `connect` or `accept` failed before starting
+   * it.
+   */
+  private catchRefusedCall(link: Link, attempt: Promise<unknown>): void {
     attempt.catch(
       link.endpoint.state === 'unconnected'
         ? (error: unknown) => this.link === link && this.ended(error as DatError)
@@ -180,126 +215,141 @@ export class Connection implements LinkOwner {
   }
 
   established(privateData: Uint8Array): void {
-    const { station, outbox } = this;
+    const { host, sendQueue } = this;
     const link = this.link as Link;
-    const addresses = { source: this.peer.address, destination: station.address };
-    const { credits, extras } = this.request ?? decodeGreeting('answer', privateData, addresses);
+    const addresses = { source: this.peer.address, destination: host.address };
+    const { credits, additions } =
+      this.peerProposal ?? decodeConnectPrivate('answer', privateData, addresses);
     if (credits === 0 && !link.endpoint.attributes.sendWaitsForReceive) {
       throw new Violation('badHandshakes', 'it granted no credits, which this adapter needs');
     }
-    if (extras?.generation !== this.peerGeneration) this.meetAnew(extras?.generation);
-    if (extras !== undefined) {
-      // Not for Linux: nothing tells us whether it has restarted, which would make our count a lie.
-      link.transmitter.ack = this.nextExpected - 1;
-      outbox.awaitMap();
-    } else if (outbox.nextSequence === 1) {
-      // Linux would take our resends for those of an earlier process, unless we count on from its.
-      outbox.nextSequence = Math.floor(epochNow() * 1000);
+    if (additions?.generation !== this.peerGeneration) this.peerRestarted(additions?.generation);
+    if (additions !== undefined) {
+      // Acknowledge what earlier links delivered. Linux sends no generation, so it may have
+      // restarted, and then that sequence would acknowledge messages which never arrived.
+      link.transmitter.resumeAcksAt(this.nextReceiveSequence - 1);
+      sendQueue.awaitMap();
+    } else if (sendQueue.nextSendSequence === 1) {
+      // Linux remembers the sequence of an earlier process at this address, and would discard our
+      // retransmissions as duplicates. Starting from the time in microseconds puts ours above it.
+      sendQueue.nextSendSequence = Math.floor(epochNow() * 1000);
     }
-    link.start(credits, extras !== undefined);
+    link.start(credits, additions !== undefined);
     counters.connects++;
     this.isUnreachable = false;
     this.upSince = now();
     this.wake();
   }
 
-  /** What the peer's predecessor sent says nothing about this one. */
-  private meetAnew(generation: number | undefined): void {
+  /**
+   * Forgets the sequence and the congestion map of the peer's previous generation, if there was
+   * one.
+   */
+  private peerRestarted(generation: number | undefined): void {
     if (this.upSince !== 0) counters.peerRestarts++;
     this.peerGeneration = generation;
-    this.nextExpected = 1;
-    this.outbox.setCongestion(new Uint8Array(MAP_SIZE));
+    this.nextReceiveSequence = 1;
+    this.sendQueue.setCongestion(new Uint8Array(MAP_SIZE));
   }
 
   acknowledged(sequence: number): void {
-    if (this.outbox.acknowledge(sequence)) this.ceiling = 0;
+    if (this.sendQueue.acknowledge(sequence)) this.backoffCeiling = 0;
   }
 
-  /** A first transmission is taken whatever its sequence, which is how Linux restarts. */
-  received(header: Envelope, payload: Uint8Array): void {
+  /** Only a retransmission can be a duplicate: Linux starts its sequence anew after a restart. */
+  received(header: MessageHeader, payload: Uint8Array): void {
     const { sequence } = header;
-    if (sequence < this.nextExpected && (header.flags & RETRANSMITTED) !== 0) {
+    if (sequence < this.nextReceiveSequence && (header.flags & RETRANSMITTED) !== 0) {
       counters.duplicates++;
       return;
     }
-    this.station.deliver(this, header, payload);
-    this.nextExpected = sequence + 1;
+    this.host.deliver(this, header, payload);
+    this.nextReceiveSequence = sequence + 1;
   }
 
   violated({ counter, message }: Violation): void {
     counters[counter]++;
-    this.lose(`The peer's link was dropped because ${message}`);
+    this.linkFailed(`The peer's link was dropped because ${message}`);
   }
 
   ended(error: DatError | undefined): void {
-    this.lose(error?.message ?? 'The peer disconnected');
+    this.linkFailed(error?.message ?? 'The peer disconnected');
   }
 
-  private lose(reason: string): void {
+  private linkFailed(reason: string): void {
     const wasUp = this.link?.isUp;
     this.isUnreachable = !wasUp;
     this.dropLink(reason);
-    if (!wasUp) this.abandonPongs();
+    if (!wasUp) this.cancelPongs();
     this.retryLater();
   }
 
-  /** Nobody can cancel answers to pings, so alone they would have a dead peer dialled for ever. */
-  private abandonPongs(): void {
-    if (this.outbox.servesSockets) return;
+  /**
+   * No socket can cancel pongs, so if only they are queued, a dead peer would be dialled for ever.
+   */
+  private cancelPongs(): void {
+    if (this.sendQueue.servesSockets) return;
     const error = new DatError('DAT_ABORT', 'The sender of the ping cannot be reached');
-    this.outbox.cancel(({ owner }) => owner.port === PING_PORT, error);
+    this.sendQueue.cancel(({ owner }) => owner.port === PING_PORT, error);
   }
 
+  /** Closes the link, and schedules no new attempt. */
   dropLink(reason: string): void {
     const { link } = this;
     if (link === undefined) return;
     counters[link.isUp ? 'disconnects' : 'failedConnects']++;
-    if (link.isUp && now() - this.upSince > tunables.reconnectMaxDelay) this.ceiling = 0;
+    if (link.isUp && now() - this.upSince > tunables.reconnectMaxDelay) this.backoffCeiling = 0;
     this.lastError = reason;
     this.link = undefined;
     link.close();
-    this.outbox.rewind();
+    this.sendQueue.resetForRetransmit();
   }
 
   private retryLater(): void {
     const { reconnectMinDelay, reconnectMaxDelay } = tunables;
-    this.ceiling = Math.min(Math.max(2 * this.ceiling, reconnectMinDelay), reconnectMaxDelay);
+    this.backoffCeiling = Math.min(
+      Math.max(2 * this.backoffCeiling, reconnectMinDelay),
+      reconnectMaxDelay,
+    );
     if (!this.wantsLink) return;
-    let delay = randomInt(reconnectMinDelay, this.ceiling + 1);
+    let delay = randomInt(reconnectMinDelay, this.backoffCeiling + 1);
     if (this.isUnreachable) {
-      const excess = Math.max(redialling.add(this).size - PROMPT_REDIALS, 0);
+      const excess = Math.max(redialling.add(this).size - MAX_UNDELAYED_REDIALS, 0);
       delay = Math.min(delay + excess * REDIAL_SPACING_MS, MAX_TIMEOUT);
     }
     this.retryTimer = Timer.after(delay, () => {
-      this.stopWaiting();
+      this.cancelRetry();
       this.wake();
     }).unref();
   }
 
-  private stopWaiting(): void {
+  private cancelRetry(): void {
     this.retryTimer?.cancel();
     this.retryTimer = undefined;
     redialling.delete(this);
   }
 
-  /** A host that restarts says nothing, so a link on which we only wait must be tried now and then. */
-  private watch(): void {
-    const { outbox } = this;
-    if (!outbox.needsLink || this.closed) return;
-    const { oldest } = outbox;
+  /**
+   * A peer that reboots sends no disconnect. So while messages wait and none is acknowledged, a
+   * frame is sent each second, which makes the device detect a dead link.
+   */
+  private scheduleProbe(): void {
+    const { sendQueue } = this;
+    if (!sendQueue.needsLink || this.closed) return;
+    const { oldest } = sendQueue;
     this.probeTimer = Timer.after(PROBE_INTERVAL_MS, () => {
       this.probeTimer = undefined;
       if (this.link === undefined) return;
-      if (outbox.needsLink && outbox.oldest === oldest) this.link.transmitter.probe();
+      if (sendQueue.needsLink && sendQueue.oldest === oldest) this.link.transmitter.probe();
       this.wake();
     }).unref();
   }
 
-  /** Resolves when the link has gone. */
+  /** Resolves when the link has closed. */
   async close(): Promise<void> {
     this.closed = true;
-    this.stopWaiting();
+    this.cancelRetry();
     this.probeTimer?.cancel();
-    await this.link?.leave();
+    await this.link?.shutDown();
   }
 }

@@ -1,16 +1,21 @@
 import type { DatError } from '../../dat/index.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
 
-/** What this thread's RDS has done since it was loaded. */
+/** The totals of this thread since the module was loaded, like those of `rds-info -c`. */
 export interface Counters {
   /** Messages sent for the first time, and sent again on a new link. */
   readonly sent: number;
   readonly retransmitted: number;
-  /** Messages queued for a socket, discarded as repeats, and discarded for want of a socket. */
+  /**
+   * Messages queued for a socket, discarded as duplicates, and discarded since no socket had the
+   * port.
+   */
   readonly received: number;
   readonly duplicates: number;
   readonly unbound: number;
-  /** Unacknowledged messages forgotten by `cancel`, `close` or `maxConnections`, or for a gone pinger. */
+  /**
+   * Messages dropped by `cancel`, `close` or `maxConnections`, and answers to unreachable pingers.
+   */
   readonly cancelled: number;
   /** Sends that found the port congested, and that found the send buffer full. */
   readonly congestedSends: number;
@@ -23,7 +28,7 @@ export interface Counters {
   readonly connects: number;
   readonly disconnects: number;
   readonly failedConnects: number;
-  /** Requests to connect that met an attempt of our own. */
+  /** Requests to connect that arrived while this side was dialling the same peer. */
   readonly races: number;
   /** Requests to connect that were refused for want of memory or of room under `maxConnections`. */
   readonly refusedConnects: number;
@@ -67,7 +72,7 @@ export const counters: Record<keyof Counters, number> = {
   overruns: 0,
 };
 
-/** Something that a peer must not do. It costs that peer its link. */
+/** A peer's breach of the protocol. It drops or rejects that peer's link, and raises `counter`. */
 export class Violation extends Error {
   constructor(
     readonly counter: Extract<keyof Counters, `bad${string}` | 'overruns'>,

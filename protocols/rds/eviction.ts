@@ -1,24 +1,30 @@
-/** Which connection makes way for a new one at `maxConnections`. */
+/** Which connection is evicted for a new one at `maxConnections`. */
 import type { Peer } from './address.js';
 import type { Connection } from './connection.js';
 
-/** What forgetting a connection costs, from the least to the most. */
-const Harm = { none: 0, handshake: 1, idleLink: 2, deadPeersMessages: 3, messages: 4 } as const;
+/** What an eviction loses, from the least to the most. */
+const Cost = { none: 0, handshake: 1, idleLink: 2, deadPeersMessages: 3, messages: 4 } as const;
 
-/** `isCrowding` means that its address has at least two connections more than the newcomer's. */
-function harmOf(connection: Connection, isCrowding: boolean): number | undefined {
-  const { link, outbox } = connection;
-  if (!outbox.servesSockets) {
-    if (link === undefined) return Harm.none;
+/**
+ * Returns `undefined` if the connection must stay. `isCrowding` means that its peer's address has
+ * at least two connections more than the newcomer's.
+ */
+function evictionCost(connection: Connection, isCrowding: boolean): number | undefined {
+  const { link, sendQueue } = connection;
+  if (!sendQueue.servesSockets) {
+    if (link === undefined) return Cost.none;
     if (!isCrowding) return undefined;
-    return link.isUp ? Harm.idleLink : Harm.handshake;
+    return link.isUp ? Cost.idleLink : Cost.handshake;
   }
-  if (outbox.servesUnboundedSockets) return undefined;
-  if (connection.isUnreachable) return Harm.deadPeersMessages;
-  return isCrowding ? Harm.messages : undefined;
+  if (sendQueue.servesUnboundedSockets) return undefined;
+  if (connection.isUnreachable) return Cost.deadPeersMessages;
+  return isCrowding ? Cost.messages : undefined;
 }
 
-/** Among those that cost the least, returns the oldest of the address that has the most. */
+/**
+ * Returns the cheapest connection. Ties go to the address with the most connections, then to the
+ * oldest.
+ */
 export function chooseEviction(
   connections: Iterable<Connection>,
   newcomer: Peer,
@@ -26,15 +32,17 @@ export function chooseEviction(
 ): Connection | undefined {
   const fairCount = countOf(newcomer) + 1;
   let chosen: Connection | undefined;
-  let leastHarm = Infinity;
-  let mostCount = 0;
+  let leastCost = Infinity;
+  let highestCount = 0;
   for (const connection of connections) {
     const count = countOf(connection.peer);
-    const harm = harmOf(connection, count > fairCount);
-    if (harm === Harm.none) return connection;
-    if (harm === undefined || harm > leastHarm) continue;
-    if (harm === leastHarm && count <= mostCount) continue;
-    [chosen, leastHarm, mostCount] = [connection, harm, count];
+    const cost = evictionCost(connection, count > fairCount);
+    if (cost === Cost.none) return connection;
+    if (cost === undefined || cost > leastCost) continue;
+    if (cost === leastCost && count <= highestCount) continue;
+    chosen = connection;
+    leastCost = cost;
+    highestCount = count;
   }
   return chosen;
 }

@@ -5,36 +5,37 @@ import { WaitQueue } from '../../support/wait-queue.js';
 import { describeService } from './address.js';
 import { LinkedList } from '../../support/linked-list.js';
 import type { Operation } from './operation.js';
-import type { Outbox } from './outbox.js';
+import type { SendQueue } from './send-queue.js';
 import { reportUnhandled } from './counters.js';
-import type { Envelope } from './wire.js';
+import type { MessageHeader } from './wire.js';
 
-/** Why a send cannot be taken now. */
-export type Obstacle = 'congested' | 'full';
+/** Why a send must wait: the destination port is congested, or the send buffer is full. */
+export type BlockReason = 'congested' | 'full';
 
-/** A socket's side of its flows. */
+/** What a flow needs of its socket. */
 export interface FlowOwner {
   readonly port: number;
   readonly bufferSize: number;
   /** Bytes admitted and not yet acknowledged, over all its flows. */
   buffered: number;
-  /** The flow that it used last, which is kept even while it is empty. */
-  readonly recent: Flow | undefined;
-  /** Whether it has set a bound, and so would rather lose one peer's messages than refuse others. */
+  /** The flow of the latest send. It is kept even while it is empty. */
+  readonly lastFlow: Flow | undefined;
+  /** Whether the socket set `maxBufferedAmount`, which lets `maxConnections` drop its messages. */
   readonly isBounded: boolean;
-  /** A waiting send has been given room. */
-  admitted(message: Outgoing): void;
-  /** A message is about to be given up, although its socket did not ask for that. */
-  lost(message: Outgoing, error: DatError): void;
-  /** A message has been acknowledged, or given up. */
-  settled(message: Outgoing): void;
-  /** What made the flow refuse a send has gone. */
-  cleared(flow: Flow, obstacle: Obstacle): void;
+  /** A waiting send has been admitted to the send buffer. */
+  admitted(message: OutgoingMessage): void;
+  /** A message is about to be dropped by an eviction, which its socket did not ask for. */
+  lost(message: OutgoingMessage, error: DatError): void;
+  /** A message has been acknowledged or dropped. */
+  settled(message: OutgoingMessage): void;
+  /** The flow takes messages again after a `trySend` returned `false`. */
+  unblocked(flow: Flow, blockReason: BlockReason): void;
 }
 
-export class Outgoing implements Envelope {
-  next: Outgoing | undefined = undefined;
-  previous: Outgoing | undefined = undefined;
+/** Linux's `rds_message`. It is in one of a flow's two queues, or in its send queue's `sent` list. */
+export class OutgoingMessage implements MessageHeader {
+  next: OutgoingMessage | undefined = undefined;
+  previous: OutgoingMessage | undefined = undefined;
   /** 0 until it is first transmitted. */
   sequence = 0;
   flags = 0;
@@ -42,17 +43,18 @@ export class Outgoing implements Envelope {
   readonly sourcePort: number;
   destinationPort: number;
   cookie: bigint | undefined = undefined;
-  usedKey: number | undefined = undefined;
+  rdmaKey: number | undefined = undefined;
   operation: Operation | undefined = undefined;
-  /** What it counts for in the send buffer; 0 until it is admitted. */
+  /** The bytes that it is charged in the send buffer; 0 until it is admitted. */
   cost = 0;
+  /** The promise of a `send` that is waiting to be admitted. */
   admission: Pending<void> | undefined = undefined;
 
   constructor(
     readonly flow: Flow,
     /** The caller's memory until the message is admitted, and a copy from then on. */
     public data: Uint8Array,
-    /** Its place among all that its socket has sent. */
+    /** Its position among all the messages of its socket, by which flushes count it. */
     readonly index: number,
   ) {
     this.length = data.length;
@@ -61,31 +63,33 @@ export class Outgoing implements Envelope {
   }
 }
 
-/** Each flow has a send buffer of its own, so that one which is stuck holds up no other. */
+/** Each flow has its own send buffer, so that a blocked destination holds up no other. */
 export class Flow {
   next: Flow | undefined = undefined;
   previous: Flow | undefined = undefined;
-  /** Sends that are waiting for room, and those that have it but are yet to be transmitted. */
-  readonly waiting = new WaitQueue<Outgoing>();
-  readonly ready = new LinkedList<Outgoing>();
+  /** Sends that are waiting for room in the send buffer, or for the port's congestion to clear. */
+  readonly waiting = new WaitQueue<OutgoingMessage>();
+  /** Messages that have been admitted, and not yet transmitted. */
+  readonly ready = new LinkedList<OutgoingMessage>();
+  /** Bytes admitted and not yet acknowledged. */
   buffered = 0;
-  /** What `waiting` counts for under `maxBufferedAmount`, if that is set. */
+  /** The bytes that `waiting` is charged under `maxBufferedAmount`, if that is set. */
   waitingBytes = 0;
-  /** What a non-waiting send met, while its owner is yet to be told that this has gone. */
-  refusal: Obstacle | undefined = undefined;
+  /** Why a `trySend` returned `false`, until the socket has been notified that it can try again. */
+  trySendBlockedBy: BlockReason | undefined = undefined;
 
   constructor(
-    readonly outbox: Outbox,
+    readonly sendQueue: SendQueue,
     readonly owner: FlowOwner,
     readonly port: number,
   ) {}
 
   get isIdle(): boolean {
-    return this.buffered === 0 && this.waiting.length === 0 && this.refusal === undefined;
+    return this.buffered === 0 && this.waiting.length === 0 && this.trySendBlockedBy === undefined;
   }
 
-  /** Takes an error of one of its sends or operations that nobody handled. */
+  /** Reports an error of one of its sends or operations that nobody handled. */
   report(error: DatError): void {
-    reportUnhandled(error, `RDS port ${this.port} of ${describeService(this.outbox.peer)}`);
+    reportUnhandled(error, `RDS port ${this.port} of ${describeService(this.sendQueue.peer)}`);
   }
 }

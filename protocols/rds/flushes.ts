@@ -1,4 +1,12 @@
-/** A socket's flushes, each of which waits for the messages that were issued before it. */
+/**
+ * A socket's `flush` calls, each of which waits for the messages that were issued before it.
+ * Messages settle in any order. Each is counted by the first flush that follows it, and a flush
+ * resolves once its own count and all earlier counts are 0.
+ *
+ *     message index:  0  1  2 | 3  4 | 5        1 and 3 have settled
+ *     flush:                  A      B
+ *     remaining:              2      1
+ */
 import type { DatError, WaitOptions } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
 import { Fifo } from '../../support/fifo.js';
@@ -12,7 +20,7 @@ interface Flush {
   readonly wait: Pending<void>;
 }
 
-export class Flushes {
+export class PendingFlushes {
   private readonly queue = new Fifo<Flush>();
   /** The sum of every flush's `remaining`. */
   private counted = 0;
@@ -24,6 +32,7 @@ export class Flushes {
     return this.queue.length;
   }
 
+  /** `issued` is the index of the socket's next message, and `outstanding` how many are unsettled. */
   add(issued: number, outstanding: number, options: WaitOptions): Promise<void> {
     const wait: Pending<void> = Pending.watched();
     const flush = { before: issued, remaining: outstanding - this.counted, wait };
@@ -46,7 +55,7 @@ export class Flushes {
     while (queue.length > 0 && queue.at(0).remaining === 0) queue.shift().wait.resolve();
   }
 
-  /** Fails the flushes that wait for this message. With an index of -1, that is all. */
+  /** Fails the flushes that wait for the message with this index. An index of -1 fails them all. */
   fail(index: number, error: DatError): void {
     const { queue } = this;
     while (queue.length > 0 && index < queue.at(queue.length - 1).before) {

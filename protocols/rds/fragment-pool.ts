@@ -1,13 +1,14 @@
+/** The registered memory of the send and receive rings. */
 import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index.js';
 import type { Frame } from './reassembler.js';
 import { FRAGMENT_SIZE, HEADER_SIZE } from './wire.js';
 
 const FRAME_SIZE = HEADER_SIZE + FRAGMENT_SIZE;
-/** A whole number of cache lines. */
+/** `FRAME_SIZE`, rounded up to a whole number of cache lines. */
 const STRIDE = 4160;
 const MAX_IDLE_BLOCKS = 4;
 
-/** Registered memory for one frame. It keeps its last views, since sizes tend to repeat. */
+/** Registered memory for one frame. It caches its latest views, since sizes tend to repeat. */
 export class Fragment implements Frame {
   readonly bytes: Uint8Array;
   readonly view: DataView;
@@ -35,39 +36,40 @@ export class Fragment implements Frame {
   }
 }
 
+/** The fragments of both rings of one link, in one memory region. */
 export interface Block {
   readonly region: LocalMemoryRegion;
   readonly fragments: readonly Fragment[];
 }
 
-/** A device's fragments. A link gives its block back, so a reconnect registers no memory. */
+/** Keeps the blocks of closed links, so that a reconnect registers no memory. It counts fragments. */
 export class FragmentPool {
   inUse = 0;
-  private readonly spare: Block[] = [];
+  private readonly idleBlocks: Block[] = [];
 
   constructor(private readonly zone: ProtectionZone) {}
 
   get idle(): number {
-    return this.spare.reduce((total, block) => total + block.fragments.length, 0);
+    return this.idleBlocks.reduce((total, block) => total + block.fragments.length, 0);
   }
 
-  take(count: number): Block {
-    const index = this.spare.findIndex((block) => block.fragments.length === count);
-    const block = index < 0 ? this.allocate(count) : this.spare.splice(index, 1)[0];
+  acquire(count: number): Block {
+    const index = this.idleBlocks.findIndex((block) => block.fragments.length === count);
+    const block = index < 0 ? this.allocate(count) : this.idleBlocks.splice(index, 1)[0];
     this.inUse += count;
     return block;
   }
 
-  /** The caller guarantees that none of it is posted. */
-  give(block: Block): void {
+  /** The caller guarantees that none of the block's fragments is posted. */
+  release(block: Block): void {
     this.inUse -= block.fragments.length;
-    this.spare.push(block);
-    if (this.spare.length > MAX_IDLE_BLOCKS) this.spare.shift()?.region.close();
+    this.idleBlocks.push(block);
+    if (this.idleBlocks.length > MAX_IDLE_BLOCKS) this.idleBlocks.shift()?.region.close();
   }
 
   /** The caller guarantees that no block is in use. */
   close(): void {
-    for (const { region } of this.spare.splice(0)) region.close();
+    for (const { region } of this.idleBlocks.splice(0)) region.close();
   }
 
   private allocate(count: number): Block {

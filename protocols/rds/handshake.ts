@@ -1,77 +1,91 @@
-/** The private data of a request to connect, and of its answer. */
+/**
+ * The private data of a connection request and of its accept: Linux's `rds_ib_connect_private`. It
+ * starts with the source and the destination address, of 4 or 16 bytes each. These big-endian
+ * fields follow. Those marked * are udapl's additions, which Linux sends as zero and ignores.
+ *
+ *      0  | major version   | minor version   | mask of supported minor versions  |
+ *      4  | type of service | additions (1) * | service port, or 0 if standard *  |
+ *      8  | acknowledged sequence, 8 bytes: sent as zero, and ignored             |
+ *     16  | credits                                                               |
+ *     20  | generation *                                                          |
+ */
 import { isIPv4 } from 'node:net';
 import { addressFromBytes, addressToBytes, standardServicePort } from './address.js';
 import { Violation } from './counters.js';
 
-export interface Greeting {
+export interface ConnectPrivate {
   readonly source: string;
   readonly destination: string;
   /** The major version in the high byte, and the minor in the low. */
   readonly version: number;
   readonly typeOfService: number;
-  /** 0 if the sender does without flow control. */
+  /** The receives that the sender has posted, or 0 if it uses no credits. */
   readonly credits: number;
-  /** What this package adds, in bytes that Linux sends as zero and ignores. */
-  readonly extras: Extras | undefined;
+  /** `undefined` if the sender is Linux. */
+  readonly additions: Additions | undefined;
 }
 
-export interface Extras {
+export interface Additions {
   /** Where the sender listens. */
   readonly servicePort: number;
-  /** A random number that lasts as long as the sender's sequence numbers do. */
+  /** A random number that changes whenever the sender's sequence numbers start anew. */
   readonly generation: number;
 }
 
-/** What Linux itself proposes. The framing of 4.0 and 4.1 is the same. */
+/** 3.1, which Linux itself proposes. Versions 4.0 and 4.1 have the same framing. */
 export const PROPOSED_VERSION = 0x301;
-/** A reject with this makes Linux try again with version 3.1: the number 1, in host order. */
+/** The private data of a reject, 1 in host order, that makes Linux try again with version 3.1. */
 export const INCOMPATIBLE = new Uint32Array([1]);
 
 const MINOR_VERSIONS = 0b11;
-const EXTRAS_VERSION = 1;
+const ADDITIONS_VERSION = 1;
 
 /** Offsets from the end of the two addresses. */
-const At = {
+const Offset = {
   version: 0,
   minors: 2,
   typeOfService: 4,
-  extras: 5,
+  additions: 5,
   port: 6,
   credits: 16,
   generation: 20,
 };
-const TERMS_SIZE = 24;
+const COMMON_SIZE = 24;
 
-export function encodeGreeting(greeting: Greeting): Buffer {
-  const { source, destination, extras } = greeting;
-  const terms = Buffer.alloc(TERMS_SIZE);
-  terms.writeUInt16BE(greeting.version, At.version);
-  terms.writeUInt16BE(MINOR_VERSIONS, At.minors);
-  terms.writeUInt8(greeting.typeOfService, At.typeOfService);
-  terms.writeUInt32BE(greeting.credits, At.credits);
-  if (extras !== undefined) {
-    const isStandard = extras.servicePort === standardServicePort(source);
-    terms.writeUInt8(EXTRAS_VERSION, At.extras);
-    terms.writeUInt16BE(isStandard ? 0 : extras.servicePort, At.port);
-    terms.writeUInt32BE(extras.generation, At.generation);
+export function encodeConnectPrivate(fields: ConnectPrivate): Buffer {
+  const { source, destination, additions } = fields;
+  const common = Buffer.alloc(COMMON_SIZE);
+  common.writeUInt16BE(fields.version, Offset.version);
+  common.writeUInt16BE(MINOR_VERSIONS, Offset.minors);
+  common.writeUInt8(fields.typeOfService, Offset.typeOfService);
+  common.writeUInt32BE(fields.credits, Offset.credits);
+  if (additions !== undefined) {
+    const isStandard = additions.servicePort === standardServicePort(source);
+    common.writeUInt8(ADDITIONS_VERSION, Offset.additions);
+    common.writeUInt16BE(isStandard ? 0 : additions.servicePort, Offset.port);
+    common.writeUInt32BE(additions.generation, Offset.generation);
   }
-  return Buffer.concat([addressToBytes(source), addressToBytes(destination), terms]);
+  return Buffer.concat([addressToBytes(source), addressToBytes(destination), common]);
 }
 
-/** Reads a greeting that must be from `source` to `destination`. A request's version is settled. */
-export function decodeGreeting(
+/**
+ * Throws a `Violation` unless the data is from `source` to `destination`, in a supported version.
+ * For a request, the version returned is the negotiated one.
+ */
+export function decodeConnectPrivate(
   kind: 'request' | 'answer',
   data: Uint8Array,
-  { source, destination }: Pick<Greeting, 'source' | 'destination'>,
-): Greeting {
+  { source, destination }: Pick<ConnectPrivate, 'source' | 'destination'>,
+): ConnectPrivate {
   const bytes = Buffer.from(data.buffer, data.byteOffset, data.length);
   const width = isIPv4(destination) ? 4 : 16;
-  if (bytes.length < 2 * width + TERMS_SIZE) {
+  if (bytes.length < 2 * width + COMMON_SIZE) {
     throw new Violation('badHandshakes', `its ${kind} was too short for RDS`);
   }
-  const terms = bytes.subarray(2 * width);
-  const stated = terms.readUInt16BE(At.version);
-  const version = kind === 'request' ? agree(stated, terms.readUInt16BE(At.minors)) : stated;
+  const common = bytes.subarray(2 * width);
+  const stated = common.readUInt16BE(Offset.version);
+  const version =
+    kind === 'request' ? negotiateVersion(stated, common.readUInt16BE(Offset.minors)) : stated;
   if (version < PROPOSED_VERSION || version >> 8 > 4) {
     throw new Violation('badVersions', `it speaks RDS ${stated >> 8}.${stated & 0xff}`);
   }
@@ -79,22 +93,22 @@ export function decodeGreeting(
   if (from !== source || to !== destination) {
     throw new Violation('badHandshakes', `its ${kind} was from ${from} to ${to}`);
   }
-  const extras = {
-    servicePort: terms.readUInt16BE(At.port) || standardServicePort(source),
-    generation: terms.readUInt32BE(At.generation),
+  const additions = {
+    servicePort: common.readUInt16BE(Offset.port) || standardServicePort(source),
+    generation: common.readUInt32BE(Offset.generation),
   };
   return {
     source,
     destination,
     version,
-    typeOfService: terms.readUInt8(At.typeOfService),
-    credits: terms.readUInt32BE(At.credits),
-    extras: terms.readUInt8(At.extras) >= EXTRAS_VERSION ? extras : undefined,
+    typeOfService: common.readUInt8(Offset.typeOfService),
+    credits: common.readUInt32BE(Offset.credits),
+    additions: common.readUInt8(Offset.additions) >= ADDITIONS_VERSION ? additions : undefined,
   };
 }
 
 /** The version that Linux would answer with, or 0 if it would refuse. */
-function agree(proposed: number, minors: number): number {
+function negotiateVersion(proposed: number, minors: number): number {
   const major = proposed >> 8;
   if (major === 0) return 0x400;
   if (major === 4 && (minors & MINOR_VERSIONS) !== 0) return minors & 0b10 ? 0x401 : 0x400;

@@ -10,53 +10,55 @@ import { checkInteger, NO_BYTES } from '../../support/arguments.js';
 import { canonical } from '../../support/ip.js';
 import { checkAddress, describeService, type Peer, standardServicePort } from './address.js';
 import { CongestionMap } from './congestion-map.js';
-import { Connection, rejectAsFull, type Station } from './connection.js';
+import { Connection, rejectAsFull, type ConnectionOwner } from './connection.js';
 import { counters, reportUnhandled, Violation } from './counters.js';
 import { Device, type DeviceOwner, type DeviceSettings } from './device.js';
 import { chooseEviction } from './eviction.js';
-import { decodeGreeting, INCOMPATIBLE } from './handshake.js';
-import type { Outbox } from './outbox.js';
+import { decodeConnectPrivate, INCOMPATIBLE } from './handshake.js';
+import type { SendQueue } from './send-queue.js';
 import type { Region } from './region.js';
-import { type Router, Sender } from './sender.js';
+import { type ConnectionTable, Sender } from './sender.js';
 import { tunables } from './tunables.js';
-import { DISCARD_PORT, type Envelope, PING_PORT } from './wire.js';
+import { DISCARD_PORT, type MessageHeader, PING_PORT } from './wire.js';
 
-/** What is bound to a port. */
-export interface Recipient {
-  /** It throws a `Violation` if there is no room. */
-  take(peer: Peer, header: Envelope, payload: Uint8Array): void;
+/** What a host needs of a socket that is bound to one of its ports. */
+export interface BoundSocket {
+  /** Queues a message. Throws a `Violation` if the peer has sent past the congestion allowance. */
+  deliver(peer: Peer, header: MessageHeader, payload: Uint8Array): void;
   /** Closes the socket, and fails its waits with the error. */
   abort(error: DatError): void;
 }
 
 const FIRST_PORT = DISCARD_PORT + 1;
 const PORTS = 65536 - FIRST_PORT;
-/** Unacknowledged answers on one connection, past which pings are ignored. */
+/** Unacknowledged pongs (answers to pings) on one connection, past which pings are ignored. */
 const MAX_PONGS = 4096;
 
-export class Host implements Station, Router, DeviceOwner {
+export class Host implements ConnectionOwner, ConnectionTable, DeviceOwner {
   readonly address: string;
   readonly scope: string;
   readonly servicePort: number;
   readonly congestion = new CongestionMap();
-  readonly recipients = new Map<number, Recipient>();
-  /** Those that are open to peers, by key. */
+  /** By RDS port. */
+  readonly sockets = new Map<number, BoundSocket>();
+  /** The regions that are open to peers, by their remote keys. */
   readonly regions = new Map<number, Region>();
-  /** In the order of their making. */
+  /** Oldest first. */
   readonly connections = new Set<Connection>();
   readonly settings: DeviceSettings;
+  /** `undefined` from the loss of the device until it has been opened again. */
   device: Device | undefined;
-  /** The name of the adapter that it has, or last had. */
+  /** The name of the current adapter, or of the last one while there is no device. */
   adapterName: string;
 
   private readonly byAddress = new Map<string, Connection[]>();
-  /** Forgotten connections whose links are still acknowledging what they took in. */
-  private readonly leaving = new Map<Connection, Promise<void>>();
-  /** Where a peer listens, unless we are told otherwise. */
+  /** Evicted connections whose links are still acknowledging what they received. */
+  private readonly evicted = new Map<Connection, Promise<void>>();
+  /** The service port of a peer whose address or private data names none. */
   private readonly peerServicePort: number;
-  /** One each, so that a peer which never acknowledges its answers costs no other peer theirs. */
-  private readonly pongers = new WeakMap<Outbox, Sender>();
-  private returnTimer: Timer | undefined = undefined;
+  /** One for each connection, so that a peer which never acknowledges affects no other's pongs. */
+  private readonly pongSenders = new WeakMap<SendQueue, Sender>();
+  private reopenTimer: Timer | undefined = undefined;
   private closed = false;
 
   constructor(settings: DeviceSettings) {
@@ -74,12 +76,12 @@ export class Host implements Station, Router, DeviceOwner {
     return typeof this.settings.adapter === 'object';
   }
 
-  /** Gives the port if it is free, or a free one for 0. */
+  /** Returns the wanted port, or a random free one for 0. Throws if that is not possible. */
   freePort(wanted: number): number {
     const start = wanted === 0 ? randomInt(PORTS) : wanted - FIRST_PORT;
     for (let step = 0; step < (wanted === 0 ? PORTS : 1); step++) {
       const port = FIRST_PORT + ((start + step) % PORTS);
-      if (!this.recipients.has(port)) return port;
+      if (!this.sockets.has(port)) return port;
     }
     const subject = wanted === 0 ? 'every RDS port' : `the RDS port ${wanted}`;
     const message = `Another socket is bound to ${subject} of ${this.address}`;
@@ -91,26 +93,27 @@ export class Host implements Station, Router, DeviceOwner {
     for (const connection of this.connections) connection.congestionChanged();
   }
 
-  outboxes(): Outbox[] {
-    return [...this.connections].map(({ outbox }) => outbox);
+  sendQueues(): SendQueue[] {
+    return [...this.connections].map(({ sendQueue }) => sendQueue);
   }
 
-  outboxFor(given: unknown, port: unknown, typeOfService: number): Outbox {
+  sendQueueFor(given: unknown, port: unknown, typeOfService: number): SendQueue {
     const peer = this.peerAt(given, port, typeOfService);
     const known = this.find(peer, false);
-    if (known !== undefined) return known.outbox;
-    if (this.makeRoom(peer)) return this.add(peer, false).outbox;
+    if (known !== undefined) return known.sendQueue;
+    if (this.evictFor(peer)) return this.add(peer, false).sendQueue;
     const message =
       `${this.connections.size} connections are in use, and maxConnections allows no more; ` +
       'raise it, or cancel dead peers';
-    // Peers can fill the table, and a reply may need a connection other than its request's.
+    // It is a peer error: peers can fill the table, and a reply may need a connection other than
+    // its request's.
     throw peerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message), (error) =>
       reportUnhandled(error, describeService(peer)),
     );
   }
 
-  existingOutbox(given: unknown, port: unknown, typeOfService: number): Outbox | undefined {
-    return this.find(this.peerAt(given, port, typeOfService), false)?.outbox;
+  existingSendQueue(given: unknown, port: unknown, typeOfService: number): SendQueue | undefined {
+    return this.find(this.peerAt(given, port, typeOfService), false)?.sendQueue;
   }
 
   private peerAt(given: unknown, port: unknown, typeOfService: number): Peer {
@@ -147,102 +150,107 @@ export class Host implements Station, Router, DeviceOwner {
     return connection;
   }
 
-  /** At the limit, forgets connections in favour of `newcomer`. Returns whether there is room. */
-  private makeRoom(newcomer: Peer): boolean {
+  /** Evicts connections until `newcomer` fits under `maxConnections`. Returns whether it fits. */
+  private evictFor(newcomer: Peer): boolean {
     const countOf = ({ address }: Peer): number => this.byAddress.get(address)?.length ?? 0;
     while (this.connections.size >= tunables.maxConnections) {
       const connection = chooseEviction(this.connections, newcomer, countOf);
       if (connection === undefined) return false;
-      this.forget(connection);
+      this.evict(connection);
     }
     return true;
   }
 
-  private forget(connection: Connection): void {
-    const { outbox, peer } = connection;
-    outbox.forgotten = true;
-    const left = connection.close().finally(() => this.leaving.delete(connection));
-    this.leaving.set(connection, left);
+  private evict(connection: Connection): void {
+    const { sendQueue, peer } = connection;
+    sendQueue.isEvicted = true;
+    const closed = connection.close().finally(() => this.evicted.delete(connection));
+    this.evicted.set(connection, closed);
     this.connections.delete(connection);
     const others = this.byAddress.get(peer.address)?.filter((each) => each !== connection) ?? [];
     if (others.length > 0) this.byAddress.set(peer.address, others);
     else this.byAddress.delete(peer.address);
-    if (!outbox.servesSockets) return;
+    if (!sendQueue.servesSockets) return;
     const message = 'Unacknowledged messages were given up, to make room under maxConnections';
     const error = new DatError('DAT_INSUFFICIENT_RESOURCES', message);
-    if (outbox.abandon(error) > 0) reportUnhandled(error, describeService(peer));
+    if (sendQueue.abandon(error) > 0) reportUnhandled(error, describeService(peer));
   }
 
+  /** Checks a connection request's private data, and passes the request to its connection. */
   answer(request: ConnectionRequest): void {
     const { device, address: destination } = this;
     if (device === undefined || !request.isOpen) return;
     const source = canonical(request.remote.address);
-    let greeting;
+    let proposal;
     try {
-      greeting = decodeGreeting('request', request.privateData, { source, destination });
+      proposal = decodeConnectPrivate('request', request.privateData, { source, destination });
     } catch (error) {
       if (!(error instanceof Violation)) throw error;
       counters[error.counter]++;
       request.reject(error.counter === 'badVersions' ? { privateData: INCOMPATIBLE } : {});
       return;
     }
-    const servicePort = greeting.extras?.servicePort ?? this.peerServicePort;
-    const peer = { address: source, servicePort, typeOfService: greeting.typeOfService };
+    const servicePort = proposal.additions?.servicePort ?? this.peerServicePort;
+    const peer = { address: source, servicePort, typeOfService: proposal.typeOfService };
     const isSelf = source === destination && servicePort === this.servicePort;
-    const connection = this.find(peer, isSelf) ?? (this.makeRoom(peer) && this.add(peer, isSelf));
-    if (connection === false) rejectAsFull(request, greeting);
-    else connection.answer(device, request, greeting);
+    const connection = this.find(peer, isSelf) ?? (this.evictFor(peer) && this.add(peer, isSelf));
+    if (connection === false) rejectAsFull(request, proposal);
+    else connection.answer(device, request, proposal);
   }
 
-  deliver(connection: Connection, header: Envelope, payload: Uint8Array): void {
-    if (header.usedKey !== undefined) this.used(header.usedKey);
-    const recipient = this.recipients.get(header.destinationPort);
-    if (recipient !== undefined) recipient.take(connection.peer, header, payload);
+  deliver(connection: Connection, header: MessageHeader, payload: Uint8Array): void {
+    if (header.rdmaKey !== undefined) this.rdmaKeyUsed(header.rdmaKey);
+    const socket = this.sockets.get(header.destinationPort);
+    if (socket !== undefined) socket.deliver(connection.peer, header, payload);
     else if (header.destinationPort === PING_PORT) this.pong(connection, header.sourcePort);
     else if (header.destinationPort !== DISCARD_PORT) counters.unbound++;
   }
 
-  private used(key: number): void {
+  private rdmaKeyUsed(key: number): void {
     const region = this.regions.get(key);
     if (region?.useOnce) region.close();
   }
 
-  private pong({ outbox }: Connection, port: number): void {
+  private pong({ sendQueue }: Connection, port: number): void {
     if (port === PING_PORT || !tunables.answerPings) return;
-    const ponger = this.pongers.get(outbox) ?? new Sender(this, PING_PORT, Infinity, 0, noop);
-    this.pongers.set(outbox, ponger);
-    const flow = ponger.use(outbox, port);
-    if (ponger.outstanding >= MAX_PONGS || outbox.obstacle(flow) !== undefined) return;
-    ponger.trySend(flow, NO_BYTES);
+    const sender =
+      this.pongSenders.get(sendQueue) ?? new Sender(this, PING_PORT, Infinity, 0, noop);
+    this.pongSenders.set(sendQueue, sender);
+    const flow = sender.use(sendQueue, port);
+    if (sender.outstanding >= MAX_PONGS || sendQueue.blockReason(flow) !== undefined) return;
+    sender.trySend(flow, NO_BYTES);
   }
 
-  /** The connections keep their queues and their sequence numbers until there is a device again. */
+  /**
+   * The connections keep their queues and sequence numbers until the device returns. A borrowed
+   * adapter cannot be reopened, so its sockets are closed instead.
+   */
   deviceLost(): void {
     const { device } = this;
     if (device === undefined || this.closed) return;
     counters.deviceRemovals++;
     this.device = undefined;
-    for (const connection of [...this.connections, ...this.leaving.keys()]) {
+    for (const connection of [...this.connections, ...this.evicted.keys()]) {
       connection.dropLink('The device has gone');
     }
     for (const region of this.regions.values()) region.close();
     device.close();
     if (this.hasBorrowedAdapter) this.abortSockets();
-    else this.awaitDevice(tunables.reconnectMinDelay);
+    else this.reopenDeviceAfter(tunables.reconnectMinDelay);
   }
 
   private abortSockets(): void {
     const message = `The socket was closed, since its adapter ${this.adapterName} has closed or gone`;
-    for (const socket of this.recipients.values()) socket.abort(new DatError('DAT_ABORT', message));
+    for (const socket of this.sockets.values()) socket.abort(new DatError('DAT_ABORT', message));
   }
 
-  private awaitDevice(delay: number): void {
-    this.returnTimer = Timer.after(delay, () => {
+  private reopenDeviceAfter(delay: number): void {
+    this.reopenTimer = Timer.after(delay, () => {
       try {
         this.device = new Device(this.settings, this);
       } catch (error) {
         if (!(error instanceof DatError)) throw error;
-        this.awaitDevice(Math.min(2 * delay, tunables.reconnectMaxDelay));
+        this.reopenDeviceAfter(Math.min(2 * delay, tunables.reconnectMaxDelay));
         return;
       }
       this.adapterName = this.device.adapter.name;
@@ -254,11 +262,12 @@ export class Host implements Station, Router, DeviceOwner {
   /** Resolves when the links have closed and the service port is free. */
   async close(): Promise<void> {
     this.closed = true;
-    this.returnTimer?.cancel();
+    this.reopenTimer?.cancel();
     this.device?.listener.close();
     const closing = [...this.connections].map((connection) => connection.close());
+    // No socket is left to keep the process alive while the last acknowledgements go out.
     engine.hold();
-    await Promise.all([...closing, ...this.leaving.values()]).finally(() => engine.release());
+    await Promise.all([...closing, ...this.evicted.values()]).finally(() => engine.release());
     this.device?.close();
   }
 }

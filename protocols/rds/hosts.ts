@@ -61,7 +61,7 @@ export async function withHost(
 }
 
 export function closeIfUnused(host: Host): void {
-  if (host.recipients.size > 0) return;
+  if (host.sockets.size > 0) return;
   hosts.delete(host);
   const closed = host.close().finally(() => closing.delete(host));
   closing.set(host, closed);

@@ -3,7 +3,7 @@ export { DatError } from '../../dat/index.js';
 export type { FullAddress, RdsAddress, ServiceAddress } from './address.js';
 export type { ConnectionState } from './connection.js';
 export type { Counters } from './counters.js';
-export type { Message } from './inbox.js';
+export type { Message } from './receiver.js';
 export { type ConnectionInfo, type DeviceInfo, info, type Info, type SocketInfo } from './info.js';
 export type { OperationStatus } from './operation.js';
 export type { Region, RegisterOptions } from './region.js';

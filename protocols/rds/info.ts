@@ -14,9 +14,9 @@ export interface DeviceInfo {
   readonly adapter: string;
   /** `false` from the device's removal until its return. */
   readonly present: boolean;
-  /** Frames' worth of registered memory, in links and kept for the next. */
+  /** Registered frame buffers: those in the rings of links, and those pooled for later links. */
   readonly fragments: { readonly inUse: number; readonly idle: number };
-  /** Registrations of the local side of RDMA, likewise. */
+  /** Registrations of the local memory of reads and writes: posted, and kept in the cache. */
   readonly registrations: { readonly inUse: number; readonly idle: number };
   /** Regions that are open to peers. */
   readonly regions: number;
@@ -27,8 +27,9 @@ export interface ConnectionInfo {
   readonly remote: ServiceAddress;
   readonly typeOfService: number;
   readonly state: ConnectionState;
-  /** These two are there while it is connected, `credits` only if the link uses them. */
+  /** What carries the connection, while it is connected. */
   readonly link: Link | undefined;
+  /** The frames that it may send, while it has a link that uses credits. */
   readonly credits: number | undefined;
   readonly nextSendSequence: number;
   readonly nextReceiveSequence: number;
@@ -56,7 +57,9 @@ export interface Info {
   readonly counters: Counters;
 }
 
-/** Describes the bound sockets of this thread, and what lies under them. */
+/**
+ * Describes this thread's devices, connections and bound sockets, as `rds-info` does the kernel's.
+ */
 export function info(): Info {
   return {
     devices: [...hosts].map(describeDevice),
@@ -68,44 +71,51 @@ export function info(): Info {
   };
 }
 
+function usageOf(
+  { inUse, idle }: DeviceInfo['fragments'] = { inUse: 0, idle: 0 },
+): DeviceInfo['fragments'] {
+  return { inUse, idle };
+}
+
 function describeDevice({ address, servicePort, adapterName, device, regions }: Host): DeviceInfo {
-  const [fragments, registrations] = [device?.fragments, device?.registrations].map((pool) => ({
-    inUse: pool?.inUse ?? 0,
-    idle: pool?.idle ?? 0,
-  }));
   return {
-    ...{ address, servicePort, adapter: adapterName, present: device !== undefined },
-    ...{ fragments, registrations, regions: regions.size },
+    address,
+    servicePort,
+    adapter: adapterName,
+    present: device !== undefined,
+    fragments: usageOf(device?.fragments),
+    registrations: usageOf(device?.registrations),
+    regions: regions.size,
   };
 }
 
 function describeConnection(host: Host, connection: Connection): ConnectionInfo {
-  const { peer, state, link, outbox } = connection;
+  const { peer, state, link, sendQueue } = connection;
   return {
     local: { address: host.address, servicePort: host.servicePort },
     remote: { address: peer.address, servicePort: peer.servicePort },
     typeOfService: peer.typeOfService,
     state,
     link: link?.endpoint.link,
-    credits: link?.transmitter.flowControl ? link.transmitter.credits : undefined,
-    nextSendSequence: outbox.nextSequence,
-    nextReceiveSequence: connection.nextExpected,
-    unsent: outbox.unsent,
-    unacknowledged: outbox.unacknowledged,
+    credits: link?.transmitter.usesCredits ? link.transmitter.sendCredits : undefined,
+    nextSendSequence: sendQueue.nextSendSequence,
+    nextReceiveSequence: connection.nextReceiveSequence,
+    unsent: sendQueue.unsent,
+    unacknowledged: sendQueue.unacknowledged,
     lastError: connection.lastError,
   };
 }
 
 function describeSocket(socket: Socket): SocketInfo {
-  const { inbox, typeOfService } = socket;
+  const { receiver, typeOfService } = socket;
   const sender = socket.sender as Sender;
   return {
     ...socket.address(),
     typeOfService,
     sendBufferSize: sender.bufferSize,
-    receiveBufferSize: inbox.bufferSize,
+    receiveBufferSize: receiver.bufferSize,
     sendBuffered: sender.buffered,
-    receiveBuffered: inbox.buffered,
-    congested: inbox.congested,
+    receiveBuffered: receiver.buffered,
+    congested: receiver.congested,
   };
 }

@@ -1,4 +1,7 @@
-/** One endpoint under a connection: its rings of fragments, its credits, and its acknowledgements. */
+/**
+ * Linux's `rds_ib_connection`: the endpoint (RC queue pair) that carries a connection until it
+ * fails, with its send ring and its receive ring.
+ */
 import { noop } from 'rxjs';
 import type { CompletionEvent, DatError, Endpoint } from '../../dat/index.js';
 import { Deadline } from '../../runtime/deadline.js';
@@ -7,27 +10,28 @@ import type { CongestionMap } from './congestion-map.js';
 import { Violation } from './counters.js';
 import type { Device, EventHandler, LinkEvent } from './device.js';
 import type { Block } from './fragment-pool.js';
-import type { Outbox } from './outbox.js';
+import type { SendQueue } from './send-queue.js';
 import { Reassembler } from './reassembler.js';
 import { ReceiveRing } from './receive-ring.js';
 import { Transmitter } from './transmitter.js';
 import { tunables } from './tunables.js';
-import { ACK_REQUIRED, CONGESTION_MAP, type Envelope } from './wire.js';
+import { ACK_REQUIRED, CONG_BITMAP, type MessageHeader } from './wire.js';
 
-/** The connection's side of a link. */
+/** What a link needs of its connection. */
 export interface LinkOwner {
-  readonly outbox: Outbox;
-  /** This address's congested ports. */
+  readonly sendQueue: SendQueue;
+  /** The local host's congested ports. */
   readonly congestion: CongestionMap;
   established(privateData: Uint8Array): void;
   acknowledged(sequence: number): void;
-  /** A payload of one fragment is valid only during the call. */
-  received(header: Envelope, payload: Uint8Array): void;
+  /** A message is complete. A payload of one fragment is valid only during the call. */
+  received(header: MessageHeader, payload: Uint8Array): void;
   violated(violation: Violation): void;
   ended(error: DatError | undefined): void;
 }
 
 const MAX_READS = 16;
+/** How long a shutdown waits to send its last acknowledgement, and then again for the disconnect. */
 const LINGER_MS = 1000;
 
 export class Link implements EventHandler {
@@ -35,12 +39,15 @@ export class Link implements EventHandler {
   readonly endpoint: Endpoint;
   readonly receives: ReceiveRing;
   readonly transmitter: Transmitter;
-  /** While `settling` it takes no more messages, and only waits for room to acknowledge the last. */
-  private state: 'connecting' | 'up' | 'settling' | 'leaving' | 'closed' = 'connecting';
-  private onSettled: () => void = noop;
+  /**
+   * While `'flushing-ack'` it discards new messages, and waits for a credit or a slot to send the
+   * last ack.
+   */
+  private state: 'connecting' | 'up' | 'flushing-ack' | 'disconnecting' | 'closed' = 'connecting';
+  private onAckFlushed: () => void = noop;
   private readonly block: Block;
   private readonly reassembler = new Reassembler();
-  private awaitsReply = false;
+  private isDelayedAckScheduled = false;
 
   constructor(
     private readonly device: Device,
@@ -50,7 +57,7 @@ export class Link implements EventHandler {
     const maxRequests = Math.min(tunables.sendRing, maxQueueDepth);
     const maxReceives = Math.min(tunables.receiveRing, maxQueueDepth);
     const { events, fragments, registrations } = device;
-    this.block = registrations.makingRoom(() => fragments.take(maxRequests + maxReceives));
+    this.block = registrations.evictingIfNeeded(() => fragments.acquire(maxRequests + maxReceives));
     let endpoint;
     try {
       endpoint = device.zone.createEndpoint({
@@ -68,7 +75,7 @@ export class Link implements EventHandler {
       this.receives = new ReceiveRing(endpoint, this.block.fragments.slice(maxRequests));
     } catch (error) {
       endpoint?.close();
-      fragments.give(this.block);
+      fragments.release(this.block);
       throw error;
     }
     const ring = this.block.fragments.slice(0, maxRequests);
@@ -79,10 +86,10 @@ export class Link implements EventHandler {
     return this.state === 'up';
   }
 
-  /** `credits` is what the peer has granted, or 0 for no flow control. */
-  start(credits: number, acksUnasked: boolean): void {
+  /** `credits` is the peer's initial grant, or 0 if the link uses none. */
+  start(credits: number, peerAcksUnasked: boolean): void {
     this.state = 'up';
-    this.transmitter.start(credits, acksUnasked);
+    this.transmitter.start(credits, peerAcksUnasked);
   }
 
   handle(event: LinkEvent): void {
@@ -90,7 +97,7 @@ export class Link implements EventHandler {
     try {
       if (event.type === 'established') this.owner.established(event.privateData);
       else if (event.type !== 'completion') {
-        if (this.isLeaving) this.onSettled();
+        if (this.isShuttingDown) this.onAckFlushed();
         else this.owner.ended(event.error);
       } else if (event.operation !== 'receive') this.transmitter.completed(event);
       else if (event.status === 'success') this.receive(event);
@@ -99,73 +106,74 @@ export class Link implements EventHandler {
       }
     } catch (error) {
       if (!(error instanceof Violation)) throw error;
-      if (this.isLeaving) this.close();
+      if (this.isShuttingDown) this.close();
       else this.owner.violated(error);
     }
   }
 
   transmit(): void {
-    // If the adapter has been closed, a post would throw before the device has heard of that.
+    // Closing the adapter closes the endpoint before the host is told, and a post would throw.
     if (!this.endpoint.isOpen) return;
     if (this.state === 'up') this.transmitter.transmit();
-    else if (this.state === 'settling') {
+    else if (this.state === 'flushing-ack') {
       this.transmitter.transmit();
-      if (!this.transmitter.owesAck) this.onSettled();
+      if (!this.transmitter.isAckPending) this.onAckFlushed();
     }
   }
 
-  private get isLeaving(): boolean {
-    return this.state === 'settling' || this.state === 'leaving';
+  private get isShuttingDown(): boolean {
+    return this.state === 'flushing-ack' || this.state === 'disconnecting';
   }
 
   private receive({ length, written }: CompletionEvent): void {
-    if (this.state !== 'up' && this.state !== 'settling') return;
-    // Such a completion has a length, but the fragment still holds an older frame.
+    if (this.state !== 'up' && this.state !== 'flushing-ack') return;
+    // A write with immediate data has a length, but leaves an older frame in the fragment.
     if (written) throw new Violation('badFragments', 'a write with immediate data took a receive');
     const { reassembler, owner, transmitter } = this;
     const payload = reassembler.push(this.receives.take(), length);
     const { latest, first } = reassembler;
-    transmitter.credits += latest.credits;
+    transmitter.addCredits(latest.credits);
     owner.acknowledged(latest.ack);
     if (payload === undefined || this.state !== 'up') return;
-    if (first.flags === CONGESTION_MAP) {
-      owner.outbox.setCongestion(payload);
+    if (first.flags === CONG_BITMAP) {
+      owner.sendQueue.setCongestion(payload);
       return;
     }
     owner.received(first, payload);
-    const isUrgent = transmitter.owe(first.sequence, (first.flags & ACK_REQUIRED) !== 0);
-    if (isUrgent || this.awaitsReply) return;
-    this.awaitsReply = true;
-    engine.afterEventLoop(this.acknowledgeLate);
+    const isAckRequired = (first.flags & ACK_REQUIRED) !== 0;
+    const isUrgent = transmitter.messageReceived(first.sequence, isAckRequired);
+    if (isUrgent || this.isDelayedAckScheduled) return;
+    this.isDelayedAckScheduled = true;
+    engine.afterEventLoop(this.sendDelayedAck);
   }
 
-  /** Sends the acknowledgement by itself, if no reply has carried it by now. */
-  private readonly acknowledgeLate = (): void => {
-    this.awaitsReply = false;
-    if (!this.transmitter.owesAck) return;
-    this.transmitter.hurry();
+  /** Sends an ack-only frame, unless a reply has carried the acknowledgement by now. */
+  private readonly sendDelayedAck = (): void => {
+    this.isDelayedAckScheduled = false;
+    if (!this.transmitter.isAckPending) return;
+    this.transmitter.expediteAck();
     this.transmit();
   };
 
-  /** Tells the peer what has arrived, and closes in good order unless that takes too long. */
-  async leave(): Promise<void> {
+  /** Acknowledges what has arrived, disconnects and closes. Each wait lasts `LINGER_MS` at most. */
+  async shutDown(): Promise<void> {
     if (this.state === 'up' && this.endpoint.isOpen) {
-      this.state = 'settling';
-      this.transmitter.hurry();
+      this.state = 'flushing-ack';
+      this.transmitter.expediteAck();
       this.transmitter.transmit();
-      if (this.transmitter.owesAck) await this.settled();
+      if (this.transmitter.isAckPending) await this.ackFlushed();
     }
-    if (this.state === 'settling') {
-      this.state = 'leaving';
+    if (this.state === 'flushing-ack') {
+      this.state = 'disconnecting';
       await this.endpoint.disconnect({ timeout: LINGER_MS }).catch(noop);
     }
     this.close();
   }
 
-  private settled(): Promise<void> {
+  private ackFlushed(): Promise<void> {
     return new Promise((resolve) => {
       const deadline = Deadline.after(LINGER_MS, resolve);
-      this.onSettled = () => {
+      this.onAckFlushed = () => {
         deadline.cancel();
         resolve();
       };
@@ -175,9 +183,9 @@ export class Link implements EventHandler {
   close(): void {
     if (this.state === 'closed') return;
     this.state = 'closed';
-    this.onSettled();
+    this.onAckFlushed();
     this.endpoint.close();
     this.transmitter.abandon();
-    this.device.fragments.give(this.block);
+    this.device.fragments.release(this.block);
   }
 }

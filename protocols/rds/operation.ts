@@ -1,4 +1,13 @@
-/** An RDMA read, write or atomic on a peer's cookie, posted just ahead of a message. */
+/**
+ * An RDMA read, write or atomic on a peer's region, posted just ahead of a message: Linux's
+ * `rm_rdma_op` and `rm_atomic_op`.
+ *
+ *     queued --post--> posted --completion--> succeeded
+ *                        |                        ^
+ *                        +---> completed ---------+  when its message is acknowledged
+ *
+ * Any state but `succeeded` can lead to `failed`.
+ */
 import {
   type CompletionStatus,
   DatError,
@@ -23,22 +32,27 @@ export type Action =
       readonly swap: bigint | number;
     };
 
-/** How an operation ended. After `'dropped'`, nobody can tell whether it took effect. */
+/**
+ * How an operation ended, like the status of `RDS_CMSG_RDMA_STATUS`. After `'dropped'`, nobody can
+ * tell whether it took effect.
+ */
 export type OperationStatus = 'success' | 'remote-access' | 'cancelled' | 'dropped' | 'failed';
 
 export const cookieOf = ({ address, key }: RemoteSegment): bigint => (address << 32n) | BigInt(key);
 
 export class Operation {
   readonly remote: RemoteSegment;
-  /** Gives the old value of an atomic. */
+  /** Resolves with the old value of an atomic. After a timeout it is the error's `completion`. */
   outcome = Pending.watched<bigint | undefined>(false);
-  /** Takes a failure that nobody handled. */
+  /** Called with a failure that nobody handled. */
   onUnhandled: (error: DatError) => void = reportUnhandled;
-  /** `'completed'` is for a write that has left its buffer, but may not have arrived. */
+  /** `'completed'` is for a write whose completion does not prove that it was placed, as on iWARP. */
   state: 'queued' | 'posted' | 'completed' | 'succeeded' | 'failed' = 'queued';
   private acknowledged = false;
+  /** A cancellation that came while the operation was posted. It applies after the completion. */
   private cancellation: DatError | undefined = undefined;
-  private lease: { pool: RegistrationCache; region: LocalMemoryRegion } | undefined = undefined;
+  private registration: { cache: RegistrationCache; region: LocalMemoryRegion } | undefined =
+    undefined;
 
   constructor(
     private readonly action: Action,
@@ -60,8 +74,8 @@ export class Operation {
     }
   }
 
-  /** Says whether it could be posted; if not, it has failed. An atomic's result goes to `scratch`. */
-  post(endpoint: Endpoint, pool: RegistrationCache, scratch: Fragment, cookie: unknown): boolean {
+  /** Returns whether it was posted; if not, it has failed. An atomic's result goes to `scratch`. */
+  post(endpoint: Endpoint, cache: RegistrationCache, scratch: Fragment, cookie: unknown): boolean {
     const { action, remote } = this;
     const result = scratch.segment(ATOMIC_SIZE);
     try {
@@ -70,13 +84,13 @@ export class Operation {
       else if (action.kind === 'compare-swap') {
         endpoint.postCompareSwap(result, remote, action.compare, action.swap, { cookie });
       } else {
-        const region = pool.take(action.local, action.kind === 'write');
-        this.lease = { pool, region };
+        const region = cache.acquire(action.local, action.kind === 'write');
+        this.registration = { cache, region };
         if (action.kind === 'read') endpoint.postRead(region, remote, { cookie });
         else endpoint.postWrite(region, remote, { cookie });
       }
     } catch (error) {
-      this.refuse(error as DatError, 'failed');
+      this.failAndReport(error as DatError, 'failed');
       return false;
     }
     this.state = 'posted';
@@ -88,7 +102,7 @@ export class Operation {
   }
 
   complete(status: CompletionStatus, scratch: Fragment, placed: boolean): void {
-    if (status !== 'success') this.lose(status);
+    if (status !== 'success') this.failWithStatus(status);
     else if (placed || this.waitsForResponse || this.acknowledged) {
       this.succeed('local' in this.action ? undefined : scratch.view.getBigUint64(0, true));
     } else {
@@ -98,27 +112,29 @@ export class Operation {
     }
   }
 
-  /** The peer has the message that follows it. */
+  /** The peer has acknowledged the message that follows the operation, so a write has been placed. */
   acknowledge(): void {
     this.acknowledged = true;
     if (this.state === 'completed') this.succeed(undefined);
   }
 
-  /** While the adapter has the memory, only the completion can end the operation. */
+  /** A posted operation's memory is still the adapter's, so only its completion can end it. */
   cancel(error: DatError): void {
     if (this.state === 'posted') this.cancellation = error;
     else this.fail('cancelled', error);
   }
 
-  /** Fails it for a cause that the application has not chosen, and so must hear of. */
-  refuse(error: DatError, status: OperationStatus): void {
-    const isWanted = this.cancellation === undefined;
-    this.fail(status, isWanted ? peerError(error, this.onUnhandled) : error);
+  /**
+   * Fails the operation. Unless it had been cancelled, the error is reported if nobody handles it.
+   */
+  failAndReport(error: DatError, status: OperationStatus): void {
+    const isAwaited = this.cancellation === undefined;
+    this.fail(status, isAwaited ? peerError(error, this.onUnhandled) : error);
   }
 
   /**
-   * The caller has stopped waiting, with this error. Says whether that was in time to cancel the
-   * operation; if not, the error gets a promise of the real outcome.
+   * Rejects the caller's promise with a timeout or an abort. Returns whether that cancelled the
+   * operation; one that is posted goes on as the error's `completion`.
    */
   expire(error: DatError): boolean {
     if (this.state !== 'queued') {
@@ -130,18 +146,21 @@ export class Operation {
     return true;
   }
 
-  /** Its link has gone. It is never posted again, since it may have taken effect. */
-  lose(status: CompletionStatus): void {
+  /**
+   * Fails the operation with a completion's status. It is never reposted, since it may have taken
+   * effect.
+   */
+  failWithStatus(status: CompletionStatus): void {
     const { kind } = this.action;
     if (status === 'remote-access') {
       const message = `The peer refused the ${kind}; check the cookie, the range and the access`;
-      this.refuse(new DatError('DAT_DTO_ERR_REMOTE_ACCESS', message, { status }), status);
+      this.failAndReport(new DatError('DAT_DTO_ERR_REMOTE_ACCESS', message, { status }), status);
     } else if (status === 'flushed') {
       const message = `The link dropped during the ${kind}, which may or may not have taken effect`;
-      this.refuse(new DatError('DAT_DTO_ERR_FLUSHED', message, { status }), 'dropped');
+      this.failAndReport(new DatError('DAT_DTO_ERR_FLUSHED', message, { status }), 'dropped');
     } else {
       const message = `The ${kind} failed with the status '${status}'`;
-      this.refuse(new DatError('DAT_DTO_ERR_TRANSPORT', message, { status }), 'failed');
+      this.failAndReport(new DatError('DAT_DTO_ERR_TRANSPORT', message, { status }), 'failed');
     }
   }
 
@@ -165,7 +184,7 @@ export class Operation {
   }
 
   private release(): void {
-    this.lease?.pool.give(this.lease.region);
-    this.lease = undefined;
+    this.registration?.cache.release(this.registration.region);
+    this.registration = undefined;
   }
 }

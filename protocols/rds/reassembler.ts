@@ -1,7 +1,7 @@
 import { MAP_SIZE } from './congestion-map.js';
 import { Violation } from './counters.js';
 import {
-  CONGESTION_MAP,
+  CONG_BITMAP,
   FRAGMENT_SIZE,
   hasGoodChecksum,
   Header,
@@ -15,19 +15,22 @@ export interface Frame {
   payload(length: number): Uint8Array;
 }
 
-/** Checks the frames of one link, and joins them into messages. */
+/**
+ * Checks the frames of one link, and joins their fragments into messages. The fragments of a
+ * message arrive in order, and only ack-only frames may come between them.
+ */
 export class Reassembler {
   /** The header of the first fragment of the latest message. */
   readonly first = new Header();
   /** The header of the latest frame, which has the acknowledgement and the credits. */
   latest = this.first;
-  private readonly later = new Header();
+  private readonly continuation = new Header();
   private partial: Buffer | undefined = undefined;
   private filled = 0;
 
   /**
-   * Takes a frame of `size` bytes, and gives the payload if that completes a message. A payload of
-   * one fragment is still in the frame; a longer one is the caller's to keep.
+   * Takes a frame of `size` bytes, and returns the payload if that completes a message. A payload
+   * of one fragment is a view of the frame; a longer one is a new buffer.
    */
   push(frame: Frame, size: number): Uint8Array | undefined {
     if (size < HEADER_SIZE) throw new Violation('badLengths', 'a frame had no header');
@@ -35,14 +38,15 @@ export class Reassembler {
       throw new Violation('badChecksums', 'a header had a bad checksum');
     }
     const { partial } = this;
-    const header = (this.latest = partial === undefined ? this.first : this.later);
+    const header = (this.latest = partial === undefined ? this.first : this.continuation);
     header.read(frame.view);
     const carried = size - HEADER_SIZE;
+    // An ack-only frame.
     if (carried === 0 && header.sourcePort === 0 && header.destinationPort === 0) return undefined;
     if (partial !== undefined) return this.append(partial, frame, carried);
 
     const { length } = header;
-    if (length > MAX_MESSAGE_SIZE || (header.flags === CONGESTION_MAP && length !== MAP_SIZE)) {
+    if (length > MAX_MESSAGE_SIZE || (header.flags === CONG_BITMAP && length !== MAP_SIZE)) {
       throw new Violation('badLengths', `a message claimed to have ${length} bytes`);
     }
     if (header.sequence >= Number.MAX_SAFE_INTEGER) {
@@ -57,12 +61,12 @@ export class Reassembler {
   }
 
   private append(partial: Buffer, frame: Frame, carried: number): Buffer | undefined {
-    const { first, later } = this;
+    const { first, continuation } = this;
     if (
-      later.sequence !== first.sequence ||
-      later.length !== first.length ||
-      later.sourcePort !== first.sourcePort ||
-      later.destinationPort !== first.destinationPort
+      continuation.sequence !== first.sequence ||
+      continuation.length !== first.length ||
+      continuation.sourcePort !== first.sourcePort ||
+      continuation.destinationPort !== first.destinationPort
     ) {
       throw new Violation('badFragments', 'the fragments of a message did not match');
     }
@@ -76,7 +80,7 @@ export class Reassembler {
 }
 
 function checkCarried(carried: number, remaining: number): void {
-  const due = Math.min(remaining, FRAGMENT_SIZE);
-  if (carried === due) return;
-  throw new Violation('badFragments', `a fragment had ${carried} bytes where ${due} were due`);
+  const expected = Math.min(remaining, FRAGMENT_SIZE);
+  if (carried === expected) return;
+  throw new Violation('badFragments', `a fragment had ${carried} bytes where ${expected} were due`);
 }

@@ -7,13 +7,21 @@ import { tunables } from './tunables.js';
 export interface RegisterOptions {
   /** What a peer that has the cookie may do. By default, read. */
   readonly access?: readonly RemoteAccess[];
-  /** Closes the region after a peer's first operation. Others already on their way may succeed. */
+  /**
+   * `RDS_RDMA_USE_ONCE`: the region closes after a peer's first operation. Others that are already
+   * in flight may succeed.
+   */
   readonly useOnce?: boolean;
 }
 
-/** Memory that peers can reach by its cookie. It closes with its socket, and if the device goes. */
+/**
+ * Memory that peers can reach by its cookie: Linux's `rds_mr`, over `ibv_reg_mr`. It closes with
+ * its socket, and if the device is lost.
+ */
 export class Region implements Disposable {
-  /** The key in the low 32 bits, and the address of the first byte above them. */
+  /**
+   * `rds_rdma_cookie_t`: the rkey in the low 32 bits, and the address of the first byte above them.
+   */
   readonly cookie: bigint;
   readonly length: number;
   readonly useOnce: boolean;
@@ -43,9 +51,10 @@ export class Region implements Disposable {
       throw invalidParameter('access', 'a list of what peers may do', access);
     }
     const readOnly = access.every((right) => right === 'remote-read');
-    // Linux has only 32 bits for the address. Devices that have no such regions are not its peers.
+    // Linux's cookie has only 32 bits for the address, so regions are zero-based where possible.
+    // Adapters without zero-based regions never have Linux as a peer, and send a longer cookie.
     const zeroBased = device.adapter.attributes.zeroBasedRegions;
-    this.registration = device.registrations.makingRoom(() =>
+    this.registration = device.registrations.evictingIfNeeded(() =>
       device.zone.register(memory, { access, readOnly, zeroBased }),
     );
     const remote = this.registration.remote();
@@ -59,7 +68,7 @@ export class Region implements Disposable {
     return this.registration.isOpen;
   }
 
-  /** Kills the cookie at once. The memory stays as it is. */
+  /** Revokes the cookie at once, like `RDS_FREE_MR`. The memory's contents do not change. */
   close(): void {
     const { regions } = this.host;
     this.registration.close();

@@ -5,22 +5,26 @@ import { Pending } from '../../runtime/pending.js';
 import { checkInteger, NO_BYTES } from '../../support/arguments.js';
 import type { RdsAddress } from './address.js';
 import { counters } from './counters.js';
-import { type Flow, type FlowOwner, type Obstacle, Outgoing } from './flow.js';
-import { Flushes } from './flushes.js';
+import { type Flow, type FlowOwner, type BlockReason, OutgoingMessage } from './flow.js';
+import { PendingFlushes } from './flushes.js';
 import type { Operation } from './operation.js';
-import type { Outbox } from './outbox.js';
+import type { SendQueue } from './send-queue.js';
 import { WaitingBudget } from './waiting-budget.js';
 import { DISCARD_PORT, FRAGMENT_SIZE } from './wire.js';
 
-export interface Router {
-  /** It makes the connection if there is none. */
-  outboxFor(address: unknown, servicePort: unknown, typeOfService: number): Outbox;
-  existingOutbox(address: unknown, servicePort: unknown, typeOfService: number): Outbox | undefined;
-  outboxes(): Outbox[];
+/** What a sender needs of its host. The first two methods check the address and the service port. */
+export interface ConnectionTable {
+  /** Makes the connection if there is none. */
+  sendQueueFor(address: unknown, servicePort: unknown, typeOfService: number): SendQueue;
+  existingSendQueue(
+    address: unknown,
+    servicePort: unknown,
+    typeOfService: number,
+  ): SendQueue | undefined;
+  sendQueues(): SendQueue[];
 }
 
-/** A send's checked options. */
-export interface SendTerms extends WaitOptions {
+export interface CheckedSendOptions extends WaitOptions {
   readonly cookie?: bigint;
 }
 
@@ -28,21 +32,22 @@ const DONE = Promise.resolve();
 
 export class Sender implements FlowOwner {
   buffered = 0;
-  recent: Flow | undefined = undefined;
+  lastFlow: Flow | undefined = undefined;
   /** Messages that are waiting, queued or unacknowledged. */
   outstanding = 0;
-  private recentAddress = '';
-  private recentServicePort: number | undefined = undefined;
+  private lastAddress = '';
+  private lastServicePort: number | undefined = undefined;
+  /** The `index` of the next message. */
   private issued = 0;
-  private readonly flushes = new Flushes();
+  private readonly flushes = new PendingFlushes();
   private readonly budget: WaitingBudget | undefined;
 
   constructor(
-    private readonly router: Router,
+    private readonly connections: ConnectionTable,
     readonly port: number,
     readonly bufferSize: number,
     private readonly typeOfService: number,
-    readonly cleared: FlowOwner['cleared'],
+    readonly unblocked: FlowOwner['unblocked'],
     maxBufferedAmount = Infinity,
   ) {
     this.budget = maxBufferedAmount === Infinity ? undefined : new WaitingBudget(maxBufferedAmount);
@@ -54,98 +59,108 @@ export class Sender implements FlowOwner {
 
   /** The caller guarantees that `to` is a plain copy. */
   flowTo(to: RdsAddress): Flow {
-    const { recent } = this;
-    const isRecent =
-      recent !== undefined &&
-      recent.port === to.port &&
-      this.recentAddress === to.address &&
-      this.recentServicePort === to.servicePort &&
-      !recent.outbox.forgotten;
-    return isRecent ? recent : this.route(to);
+    const { lastFlow } = this;
+    const isSameDestination =
+      lastFlow !== undefined &&
+      lastFlow.port === to.port &&
+      this.lastAddress === to.address &&
+      this.lastServicePort === to.servicePort &&
+      !lastFlow.sendQueue.isEvicted;
+    return isSameDestination ? lastFlow : this.route(to);
   }
 
   private route({ address, port, servicePort }: RdsAddress): Flow {
     checkInteger('port', port, 0, 65535);
-    const outbox = this.router.outboxFor(address, servicePort, this.typeOfService);
-    this.recentAddress = address;
-    this.recentServicePort = servicePort;
-    return this.use(outbox, port);
+    const sendQueue = this.connections.sendQueueFor(address, servicePort, this.typeOfService);
+    this.lastAddress = address;
+    this.lastServicePort = servicePort;
+    return this.use(sendQueue, port);
   }
 
-  use(outbox: Outbox, port: number): Flow {
-    const previous = this.recent;
-    this.recent = outbox.flow(this, port);
-    previous?.outbox.prune(previous);
-    return this.recent;
+  use(sendQueue: SendQueue, port: number): Flow {
+    const previous = this.lastFlow;
+    this.lastFlow = sendQueue.flow(this, port);
+    previous?.sendQueue.prune(previous);
+    return this.lastFlow;
   }
 
   /** `isText` means that `data` is our own encoding of a string. */
-  send(flow: Flow, data: Uint8Array, isText: boolean, terms: SendTerms | undefined): Promise<void> {
-    const obstacle = flow.outbox.obstacle(flow);
-    if (obstacle === undefined) {
-      flow.outbox.send(this.issue(flow, data, terms?.cookie));
+  send(
+    flow: Flow,
+    data: Uint8Array,
+    isText: boolean,
+    options: CheckedSendOptions | undefined,
+  ): Promise<void> {
+    const blockReason = flow.sendQueue.blockReason(flow);
+    if (blockReason === undefined) {
+      flow.sendQueue.send(this.issue(flow, data, options?.cookie));
       return DONE;
     }
-    const message = this.issue(flow, this.holdable(flow, data, isText), terms?.cookie);
+    const message = this.issue(flow, this.bytesToHold(flow, data, isText), options?.cookie);
     const wait = (message.admission = Pending.watched());
-    if (terms !== undefined) this.limit(message, wait, terms);
-    this.wait(message, obstacle);
+    if (options !== undefined) this.limit(message, wait, options);
+    this.wait(message, blockReason);
     return wait.promise;
   }
 
-  private limit(message: Outgoing, wait: Pending<void>, options: WaitOptions): void {
+  private limit(message: OutgoingMessage, wait: Pending<void>, options: WaitOptions): void {
     wait.limit('The send', options, (error) => {
       wait.rejectExpired(error, () => message.flow.report(error));
       message.admission = undefined;
-      message.flow.outbox.withdraw(message);
+      message.flow.sendQueue.withdraw(message);
     });
   }
 
   trySend(flow: Flow, data: Uint8Array, cookie?: bigint): boolean {
-    const { outbox } = flow;
-    const obstacle = outbox.obstacle(flow);
-    if (obstacle === undefined) outbox.send(this.issue(flow, data, cookie));
+    const { sendQueue } = flow;
+    const blockReason = sendQueue.blockReason(flow);
+    if (blockReason === undefined) sendQueue.send(this.issue(flow, data, cookie));
     else {
-      flow.refusal = obstacle;
-      this.stall(flow, obstacle);
+      flow.trySendBlockedBy = blockReason;
+      this.block(flow, blockReason);
     }
-    return obstacle === undefined;
+    return blockReason === undefined;
   }
 
-  /** With no `data` the peer's socket hears nothing, but an acknowledgement still comes. */
-  operate(
+  /**
+   * With no `data`, an empty message goes to the discard port, so that the peer still acknowledges.
+   */
+  sendOperation(
     flow: Flow,
     operation: Operation,
     data: Uint8Array | undefined,
     isText: boolean,
     options: WaitOptions,
   ): Promise<bigint | undefined> {
-    const obstacle = flow.outbox.obstacle(flow);
+    const blockReason = flow.sendQueue.blockReason(flow);
     const bytes = data ?? NO_BYTES;
-    const held = obstacle === undefined ? bytes : this.holdable(flow, bytes, isText);
+    const held = blockReason === undefined ? bytes : this.bytesToHold(flow, bytes, isText);
     const message = this.issue(flow, held, undefined);
     operation.onUnhandled = (error) => flow.report(error);
     message.operation = operation;
-    message.usedKey = operation.remote.key;
+    message.rdmaKey = operation.remote.key;
     if (data === undefined) message.destinationPort = DISCARD_PORT;
     const { outcome } = operation;
     outcome.limit('The operation', options, (error) => {
-      if (operation.expire(error)) flow.outbox.withdraw(message);
+      if (operation.expire(error)) flow.sendQueue.withdraw(message);
     });
-    if (obstacle === undefined) flow.outbox.send(message);
-    else this.wait(message, obstacle);
+    if (blockReason === undefined) flow.sendQueue.send(message);
+    else this.wait(message, blockReason);
     return outcome.wanted();
   }
 
-  private issue(flow: Flow, data: Uint8Array, cookie: bigint | undefined): Outgoing {
-    const message = new Outgoing(flow, data, this.issued++);
+  private issue(flow: Flow, data: Uint8Array, cookie: bigint | undefined): OutgoingMessage {
+    const message = new OutgoingMessage(flow, data, this.issued++);
     message.cookie = cookie;
     this.outstanding++;
     return message;
   }
 
-  /** Returns the bytes that a waiting send is to hold, or throws if there is no room for it. */
-  private holdable(flow: Flow, data: Uint8Array, isText: boolean): Uint8Array {
+  /**
+   * Returns the bytes that a waiting send is to hold. Throws if `maxBufferedAmount` refuses the
+   * send.
+   */
+  private bytesToHold(flow: Flow, data: Uint8Array, isText: boolean): Uint8Array {
     const { budget } = this;
     if (budget?.refuses(flow, data.length)) throw overBudget(flow, budget);
     // Text may be in Node's Buffer pool, which other code can detach. A short view, such as a
@@ -154,31 +169,31 @@ export class Sender implements FlowOwner {
     return mustCopy && data.length < data.buffer.byteLength ? new Uint8Array(data) : data;
   }
 
-  private wait(message: Outgoing, obstacle: Obstacle): void {
+  private wait(message: OutgoingMessage, blockReason: BlockReason): void {
     const { flow } = message;
     flow.waiting.push(message);
     this.budget?.add(message);
-    this.stall(flow, obstacle);
-    if (this.budget !== undefined) this.shedExcess(this.budget, flow);
+    this.block(flow, blockReason);
+    if (this.budget !== undefined) this.dropExcess(this.budget, flow);
   }
 
-  private shedExcess(budget: WaitingBudget, spared: Flow): void {
-    for (let message; (message = budget.excess(spared)) !== undefined;) {
+  private dropExcess(budget: WaitingBudget, exempt: Flow): void {
+    for (let message; (message = budget.excess(exempt)) !== undefined;) {
       const error = overBudget(message.flow, budget);
       message.admission?.reject(error);
-      message.operation?.refuse(error, 'failed');
-      message.flow.outbox.withdraw(message);
+      message.operation?.failAndReport(error, 'failed');
+      message.flow.sendQueue.withdraw(message);
     }
   }
 
-  admitted(message: Outgoing): void {
+  admitted(message: OutgoingMessage): void {
     this.budget?.delete(message);
   }
 
-  private stall(flow: Flow, obstacle: Obstacle): void {
-    if (obstacle === 'congested') counters.congestedSends++;
+  private block(flow: Flow, blockReason: BlockReason): void {
+    if (blockReason === 'congested') counters.congestedSends++;
     else counters.blockedSends++;
-    flow.outbox.stall(flow);
+    flow.sendQueue.block(flow);
   }
 
   flush(options: WaitOptions): Promise<void> {
@@ -186,11 +201,11 @@ export class Sender implements FlowOwner {
   }
 
   /** A flush that waits for the message must not report success. */
-  lost({ index }: Outgoing, error: DatError): void {
+  lost({ index }: OutgoingMessage, error: DatError): void {
     this.flushes.fail(index, error);
   }
 
-  settled(message: Outgoing): void {
+  settled(message: OutgoingMessage): void {
     if (message.cost === 0) this.budget?.delete(message);
     this.outstanding--;
     this.flushes.settled(message.index);
@@ -198,17 +213,17 @@ export class Sender implements FlowOwner {
 
   cancel({ address, port, servicePort }: RdsAddress): number {
     checkInteger('port', port, 0, 65535);
-    const outbox = this.router.existingOutbox(address, servicePort, this.typeOfService);
-    if (outbox === undefined) return 0;
+    const sendQueue = this.connections.existingSendQueue(address, servicePort, this.typeOfService);
+    if (sendQueue === undefined) return 0;
     const error = new DatError('DAT_ABORT', 'What was sent to that destination was cancelled');
-    return outbox.cancel((flow) => flow.owner === this && flow.port === port, error);
+    return sendQueue.cancel((flow) => flow.owner === this && flow.port === port, error);
   }
 
   close(error: DatError): void {
     this.flushes.fail(-1, error);
-    this.recent = undefined;
-    for (const outbox of this.router.outboxes())
-      outbox.cancel((flow) => flow.owner === this, error);
+    this.lastFlow = undefined;
+    for (const sendQueue of this.connections.sendQueues())
+      sendQueue.cancel((flow) => flow.owner === this, error);
   }
 }
 

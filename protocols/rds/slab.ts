@@ -2,27 +2,31 @@ import { Buffer } from 'node:buffer';
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
 
 const PRIVATE_SIZE = 16384;
-/** An undetachable slab is slow to make, so those of a busy socket grow. */
+/** An undetachable slab is slow to make, so each exposed slab is twice the size of the one before. */
 const MIN_EXPOSED_SIZE = 8192;
 const MAX_EXPOSED_SIZE = 65536;
 const MAX_CARVED = 4096;
 const ALIGNMENT = 8;
 
-/** The least that a message counts for in a buffer: about what its objects take of the heap. */
+/** The least that a message is charged in a buffer: about the heap that its objects take. */
 const MIN_COST = 256;
 
 export const costOf = (length: number): number => (length > MIN_COST ? length : MIN_COST);
 
 /**
- * Makes copies of messages, the small ones side by side. Each user has its own, unlike Node's
- * pool, so that a few unread messages cannot pin the memory of many that were read elsewhere.
+ * Copies messages, packing the small ones into shared buffers. Each socket or connection has its
+ * own, unlike Node's pool, so that a few unread messages cannot pin the memory of many that were
+ * read elsewhere.
  */
 export class Slab {
   private buffer = new ArrayBuffer(0);
   private size = 0;
   private used = 0;
 
-  /** If users get the copies, transferring or streaming one must not detach its neighbours. */
+  /**
+   * `'exposed'` copies go to the application, where transferring one must not detach its
+   * neighbours.
+   */
   constructor(private readonly visibility: 'private' | 'exposed') {}
 
   copy(bytes: Uint8Array): Buffer {

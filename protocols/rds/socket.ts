@@ -1,3 +1,4 @@
+/** The public socket. It checks arguments, and leaves the work to its `Sender` and `Receiver`. */
 import type { Observable } from 'rxjs';
 import {
   type AdapterOptions,
@@ -26,13 +27,13 @@ import { ADAPTER_OPTIONS } from '../common/adapter-choice.js';
 import type { FullAddress, RdsAddress } from './address.js';
 import { checkBytes, checkCookie, checkMessage, readDestination } from './arguments.js';
 import { counters, reportUnhandled } from './counters.js';
-import type { Flow, Obstacle } from './flow.js';
+import type { Flow, BlockReason } from './flow.js';
 import type { Host } from './host.js';
 import { closeIfUnused, whenClosed, withHost } from './hosts.js';
-import { Inbox, type Message } from './inbox.js';
+import { Receiver, type Message } from './receiver.js';
 import { type Action, Operation, type OperationStatus } from './operation.js';
 import { Region, type RegisterOptions } from './region.js';
-import { Sender, type SendTerms } from './sender.js';
+import { Sender, type CheckedSendOptions } from './sender.js';
 import { DISCARD_PORT } from './wire.js';
 
 export interface SocketOptions {
@@ -41,7 +42,7 @@ export interface SocketOptions {
    * else the RDMA device that owns the address, else `soft`.
    */
   readonly adapter?: string | InterfaceAdapter;
-  /** For `openAdapter`. The first socket of an address decides. */
+  /** For `openAdapter`, so not with an open adapter. The first socket of an address decides. */
   readonly adapterOptions?: Omit<AdapterOptions, 'address'>;
   /**
    * The port on which the address takes connections, and on which peers are expected to. By
@@ -49,7 +50,10 @@ export interface SocketOptions {
    * expected on the default.
    */
   readonly servicePort?: number;
-  /** Unacknowledged bytes for each destination, at which sends there wait; 1 MiB by default. */
+  /**
+   * Like `SO_SNDBUF`, but for each destination: the unacknowledged bytes at which sends to it wait;
+   * 1 MiB by default.
+   */
   readonly sendBufferSize?: number;
   /**
    * Bytes that may wait for room, over all destinations, each send counting 1 KiB more than its
@@ -57,9 +61,12 @@ export interface SocketOptions {
    * `DAT_INSUFFICIENT_RESOURCES`. By default there is no bound; a server should set one.
    */
   readonly maxBufferedAmount?: number;
-  /** Unread bytes above which the port is congested, and senders wait; 4 MiB by default. */
+  /** Like `SO_RCVBUF`: unread bytes above which the port is congested; 4 MiB by default. */
   readonly receiveBufferSize?: number;
-  /** The IP type of service, from 0 to 255. Each value has connections of its own. */
+  /**
+   * The IP type of service, from 0 to 255, like `SIOCRDSSETTOS`. Each value has its own
+   * connections.
+   */
   readonly typeOfService?: number;
 }
 
@@ -71,7 +78,7 @@ export interface BindOptions {
 }
 
 export interface SendOptions extends WaitOptions {
-  /** A region's cookie, for the receiver to use. */
+  /** A region's cookie, for the receiver to use: `RDS_CMSG_RDMA_DEST`. */
   readonly cookie?: bigint;
 }
 
@@ -80,16 +87,22 @@ export interface OperationOptions extends WaitOptions {
   readonly cookie: bigint;
   /** Where in that region to start; 0 by default. */
   readonly offset?: number;
-  /** A message for the peer's socket, sent straight after. Without one, that socket hears nothing. */
+  /**
+   * A message for the peer's socket, sent straight after. Without one, that socket receives
+   * nothing.
+   */
   readonly message?: ArrayBufferView | string;
-  /** With `false`, the message may arrive before a read or an atomic has been carried out. */
+  /** `RDS_RDMA_FENCE`. With `false`, the message may arrive before a read or an atomic is done. */
   readonly fence?: boolean;
-  /** Any value but `undefined`. The outcome then also comes on `notifications$`, with this. */
+  /**
+   * Any value but `undefined`. The outcome then also comes on `notifications$` with this token, as
+   * with `RDS_RDMA_NOTIFY_ME`.
+   */
   readonly token?: unknown;
 }
 
 export type Notification =
-  /** A destination for which `trySend` gave `false` takes messages again. */
+  /** A destination for which `trySend` returned `false` takes messages again. */
   | ({ readonly type: 'uncongested' | 'drained' } & FullAddress)
   | { readonly type: 'operation'; readonly token: unknown; readonly status: OperationStatus };
 
@@ -114,13 +127,20 @@ export const sockets = new Set<Socket>();
 const readersRef = new LoopRef();
 readersRef.unref();
 
-/** Sends reliable datagrams to any number of others. While bound, it keeps the process alive. */
+/**
+ * An `AF_RDS` socket, which sends reliable datagrams to any number of others. While it is bound, it
+ * keeps the process alive.
+ */
 export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Message> {
   /** The messages, to every subscriber. They queue while there is none; it completes on close. */
   readonly messages$: Observable<Message>;
+  /**
+   * What Linux reports as `RDS_CMSG_CONG_UPDATE` and `RDS_CMSG_RDMA_STATUS`, and freed buffer
+   * space.
+   */
   readonly notifications$: Observable<Notification>;
   /** @internal */
-  readonly inbox: Inbox;
+  readonly receiver: Receiver;
   /** @internal */
   readonly typeOfService: number;
   /** @internal */
@@ -153,8 +173,8 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
         ? Infinity
         : checkInteger('maxBufferedAmount', maxBufferedAmount, 0, Number.MAX_SAFE_INTEGER);
     checkInteger('receiveBufferSize', receiveBufferSize, 1, 2 ** 40);
-    this.inbox = new Inbox(receiveBufferSize, readersRef, (error) => this.abort(error));
-    this.messages$ = this.inbox.messages.observable;
+    this.receiver = new Receiver(receiveBufferSize, readersRef, (error) => this.abort(error));
+    this.messages$ = this.receiver.messages.observable;
     this.notifications$ = this.notifications.observable;
   }
 
@@ -162,17 +182,17 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     return this.state !== 'closed';
   }
 
-  /** Takes an address and a port, and resolves with them. If it fails, it can be tried again. */
+  /** Like `bind(2)`. Resolves with the bound address. After a failure it can be called again. */
   bind(options: BindOptions = {}): Promise<FullAddress> {
-    const bound = this.takePort(options).catch((error: unknown) => {
-      // What a close causes must not end a process that was not looking.
+    const bound = this.bindPort(options).catch((error: unknown) => {
+      // A rejection that a close caused must not end the process as an unhandled one.
       if (!this.isOpen) void handled(bound);
       throw error;
     });
     return bound;
   }
 
-  private async takePort(given: BindOptions): Promise<FullAddress> {
+  private async bindPort(given: BindOptions): Promise<FullAddress> {
     const options = readOptions('bind', given, ['address', 'port']);
     const wanted = checkInteger('port', options.port ?? 0, 0, 65535);
     if (wanted === DISCARD_PORT)
@@ -191,14 +211,14 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
   private attach(host: Host, wanted: number): void {
     if (!this.isOpen) throw closedDuringBind();
     const port = host.freePort(wanted);
-    this.inbox.attach(host, port);
+    this.receiver.attach(host, port);
     this.host = host;
     this.sender = new Sender(
       host,
       port,
       this.sendBufferSize,
       this.typeOfService,
-      (flow, obstacle) => this.cleared(flow, obstacle),
+      (flow, blockReason) => this.unblocked(flow, blockReason),
       this.maxBufferedAmount,
     );
     this.state = 'bound';
@@ -206,7 +226,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     sockets.add(this);
   }
 
-  /** Where the socket is bound, in the form that its peers can send to. */
+  /** Like `getsockname(2)`: the bound address, in the form that peers can send to. */
   address(): FullAddress {
     const { port } = this.bound;
     const { address, servicePort } = this.host as Host;
@@ -236,41 +256,46 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
   }
 
   /**
-   * Sends up to 1 MiB; a string goes as UTF-8. It waits while the destination is congested or its
-   * send buffer is full, and resolves once the bytes are copied. Port 0 answers with an empty message.
+   * Like `sendmsg(2)`. Sends up to 1 MiB; a string goes as UTF-8. It waits while the destination is
+   * congested or its send buffer is full, and resolves once the bytes are copied. A message to port
+   * 0 is a ping, which the peer answers with an empty message.
    */
   send(data: ArrayBufferView | string, to: RdsAddress, options?: SendOptions): Promise<void> {
     try {
       const destination = readDestination(to);
-      const terms = options === undefined ? undefined : readSend('send', options, SEND_OPTIONS);
+      const checked =
+        options === undefined ? undefined : readSendOptions('send', options, SEND_OPTIONS);
       const sender = this.bound;
       const bytes = checkMessage(data);
-      return sender.send(sender.flowTo(destination), bytes, typeof data === 'string', terms);
+      return sender.send(sender.flowTo(destination), bytes, typeof data === 'string', checked);
     } catch (error) {
       return rejection(error);
     }
   }
 
-  /** Like `send`, but gives `false` instead of waiting. `notifications$` says when to try again. */
+  /**
+   * `send` with `MSG_DONTWAIT`: returns `false` instead of waiting. `notifications$` reports when
+   * to try again.
+   */
   trySend(
     data: ArrayBufferView | string,
     to: RdsAddress,
     options?: Pick<SendOptions, 'cookie'>,
   ): boolean {
     const destination = readDestination(to);
-    const terms =
-      options === undefined ? undefined : readSend('trySend', options, TRY_SEND_OPTIONS);
+    const checked =
+      options === undefined ? undefined : readSendOptions('trySend', options, TRY_SEND_OPTIONS);
     const sender = this.bound;
     const bytes = checkMessage(data);
-    return sender.trySend(sender.flowTo(destination), bytes, terms?.cookie);
+    return sender.trySend(sender.flowTo(destination), bytes, checked?.cookie);
   }
 
-  /** Takes the next message. It is refused while `messages$` has a subscriber. */
+  /** Like `recvmsg(2)`: takes the next message. It is refused while `messages$` has a subscriber. */
   receive(options?: WaitOptions): Promise<Message> {
     try {
       const wait = options === undefined ? undefined : checkWaitOnly('receive', options);
       if (this.sender === undefined) throw this.notBound();
-      return this.inbox.messages.pull('The receive', wait, reportUnhandled);
+      return this.receiver.messages.pull('The receive', wait, reportUnhandled);
     } catch (error) {
       return rejection(error);
     }
@@ -281,7 +306,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     const next = (): Promise<IteratorResult<Message, undefined>> => {
       try {
         if (this.sender === undefined && this.isOpen) throw this.notBound();
-        return this.inbox.messages.nextResult();
+        return this.receiver.messages.nextResult();
       } catch (error) {
         return rejection(error);
       }
@@ -300,37 +325,47 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
   }
 
   /**
-   * Forgets this socket's unacknowledged messages to one destination, and says how many there
-   * were. Some may have arrived. Sends that are still waiting fail with `DAT_ABORT`.
+   * Like `RDS_CANCEL_SENT_TO`: drops this socket's unacknowledged messages to one destination, and
+   * returns their number. Some may have arrived. Sends that are still waiting fail with
+   * `DAT_ABORT`.
    */
   cancel(to: RdsAddress): number {
     const destination = readDestination(to);
     return this.bound.cancel(destination);
   }
 
-  /** Opens memory to peers, without a copy. Its buffer cannot be transferred from then on. */
+  /**
+   * Like `RDS_GET_MR`: opens memory to peers, without a copy. Its buffer cannot be transferred from
+   * then on.
+   */
   register(memory: ArrayBufferView | ArrayBufferLike, options: RegisterOptions = {}): Region {
     const copy = readOptions('register', options, ['access', 'useOnce']);
     const { port } = this.bound;
     return new Region(this.host as Host, port, memory, copy);
   }
 
-  /** Fills `sink` from a peer's region. */
+  /** An RDMA read, like `RDS_CMSG_RDMA_ARGS`: fills `sink` from a peer's region. */
   read(sink: ArrayBufferView, from: RdsAddress, options: OperationOptions): Promise<void> {
     return this.operate('read', () => transfer('read', sink), from, options);
   }
 
-  /** Writes `source` into a peer's region, and resolves once it is there. */
+  /** An RDMA write, like `RDS_CMSG_RDMA_ARGS`. It resolves once `source` is in the peer's region. */
   write(source: ArrayBufferView, to: RdsAddress, options: OperationOptions): Promise<void> {
     return this.operate('write', () => transfer('write', source), to, options);
   }
 
-  /** Adds to 8 aligned bytes of a peer's region, and gives what they held before. */
+  /**
+   * Like `RDS_CMSG_ATOMIC_FADD`: adds to 8 aligned bytes of a peer's region, and resolves with
+   * their old value.
+   */
   fetchAdd(add: bigint | number, at: RdsAddress, options: OperationOptions): Promise<bigint> {
     return this.operate('fetch-add', () => ({ kind: 'fetch-add', add }), at, options);
   }
 
-  /** Stores `swap` in 8 aligned bytes if they equal `compare`, and gives what they held before. */
+  /**
+   * Like `RDS_CMSG_ATOMIC_CSWP`: stores `swap` in 8 aligned bytes if they equal `compare`, and
+   * resolves with their old value.
+   */
   compareSwap(
     compare: bigint | number,
     swap: bigint | number,
@@ -347,7 +382,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
 
   private operate<T>(
     kind: Action['kind'],
-    describe: () => Action,
+    makeAction: () => Action,
     to: RdsAddress,
     options: OperationOptions,
   ): Promise<T> {
@@ -360,7 +395,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
       checkWait('The operation', wait);
       const sender = this.bound;
       const operation = new Operation(
-        describe(),
+        makeAction(),
         checkCookie(cookie),
         checkInteger('offset', offset, 0, Number.MAX_SAFE_INTEGER),
         checkBoolean('fence', fence),
@@ -368,7 +403,13 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
       );
       const data = message === undefined ? undefined : checkMessage(message);
       const flow = sender.flowTo(destination);
-      return sender.operate(flow, operation, data, typeof message === 'string', wait) as Promise<T>;
+      return sender.sendOperation(
+        flow,
+        operation,
+        data,
+        typeof message === 'string',
+        wait,
+      ) as Promise<T>;
     } catch (error) {
       return rejection(error);
     }
@@ -396,7 +437,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     const { sender, host } = this;
     this.state = 'closed';
     this.sender = undefined;
-    for (const queue of [this.inbox.messages, this.notifications]) {
+    for (const queue of [this.receiver.messages, this.notifications]) {
       queue.clear();
       queue.end(error);
     }
@@ -404,7 +445,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     sockets.delete(this);
     sender.close(error);
     for (const region of host.regions.values()) if (region.port === sender.port) region.close();
-    this.inbox.detach();
+    this.receiver.detach();
     closeIfUnused(host);
     this.loopRef.release();
   }
@@ -423,9 +464,9 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     return new DatError('DAT_INVALID_HANDLE', 'The socket is closed; make a new one');
   }
 
-  private cleared({ outbox, port }: Flow, obstacle: Obstacle): void {
-    const { address, servicePort } = outbox.peer;
-    const type = obstacle === 'congested' ? 'uncongested' : 'drained';
+  private unblocked({ sendQueue, port }: Flow, blockReason: BlockReason): void {
+    const { address, servicePort } = sendQueue.peer;
+    const type = blockReason === 'congested' ? 'uncongested' : 'drained';
     this.notify({ type, address, port, servicePort });
   }
 
@@ -436,7 +477,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
   }
 }
 
-/** Makes a socket, which must then be bound. */
+/** Like `socket(AF_RDS, SOCK_SEQPACKET, 0)`. The socket must then be bound. */
 export function createSocket(options: SocketOptions = {}): Socket {
   return new Socket(options);
 }
@@ -451,20 +492,20 @@ function transfer(kind: 'read' | 'write', memory: unknown): Action {
 }
 
 /** Reads each option once, as `readOptions` does but faster. */
-function readSend(
+function readSendOptions(
   call: string,
   options: SendOptions,
   known: readonly (keyof SendOptions)[],
-): SendTerms {
+): CheckedSendOptions {
   checkOptions(call, options, known);
   const { cookie, timeout, signal } = options;
-  const terms = { cookie, timeout, signal };
-  checkWait('The send', terms);
+  const checked = { cookie, timeout, signal };
+  checkWait('The send', checked);
   if (cookie !== undefined) checkCookie(cookie);
-  return terms;
+  return checked;
 }
 
-/** They are used at each bind and when a device returns, where no getter may run. */
+/** Copies the options, since no getter may run when a bind or a returning device reads them later. */
 function copyAdapterOptions(given: SocketOptions['adapterOptions']): typeof given {
   if (typeof given !== 'object' || given === null) return given;
   return readOptions('openAdapter', given, Object.keys(given) as (keyof typeof given)[]);

@@ -1,61 +1,83 @@
-/** A link's sending side: it cuts messages into frames, as far as its ring and its credits allow. */
+/**
+ * A link's sending side, like Linux's `rds_ib_xmit`. It cuts messages into frames, as far as its
+ * send ring and its credits allow. A frame takes one slot of the ring, and so does an RDMA
+ * operation. Only some sends are signalled, and a completion frees every slot up to its own.
+ *
+ *     | free | posted | posted | posted | free | free |
+ *              <------ inFlight ------>   ^ slot: the next to fill
+ *
+ * Credits stop a frame from arriving before its receive is posted. Each stands for one receive
+ * buffer, and goes round this loop:
+ *
+ *         sender                                       receiver (ReceiveRing)
+ *     sendCredits  ---- any frame spends one ------->  consumed
+ *          ^                                              | refill
+ *          +------- the credits field of a header <---  postCredits
+ */
 import type { CompletionEvent, Endpoint } from '../../dat/index.js';
 import { NO_BYTES } from '../../support/arguments.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
-import type { Outgoing } from './flow.js';
+import type { OutgoingMessage } from './flow.js';
 import type { Fragment } from './fragment-pool.js';
 import type { Operation } from './operation.js';
-import type { Outbox } from './outbox.js';
+import type { SendQueue } from './send-queue.js';
 import type { ReceiveRing } from './receive-ring.js';
 import type { RegistrationCache } from './registration-cache.js';
 import {
   ACK_REQUIRED,
-  CONGESTION_MAP,
+  CONG_BITMAP,
   DISCARD_PORT,
-  type Envelope,
+  type MessageHeader,
   FRAGMENT_SIZE,
   Header,
   HEADER_SIZE,
   writeHeader,
 } from './wire.js';
 
-const ACK_ONLY: Envelope = new Header();
-const MAP: Envelope = Object.assign(new Header(), { length: MAP_SIZE, flags: CONGESTION_MAP });
+const ACK_HEADER: MessageHeader = new Header();
+const MAP_HEADER: MessageHeader = Object.assign(new Header(), {
+  length: MAP_SIZE,
+  flags: CONG_BITMAP,
+});
 
-/** A peer that acknowledges only when asked is asked this often during a burst, as Linux does. */
+/** Linux acknowledges only on `ACK_REQUIRED`. A burst sets the flag this often, as Linux does. */
 const MESSAGES_PER_ACK = 8;
 
 export class Transmitter {
-  /** Frames that the peer has room for. */
-  credits = 0;
-  /** The last message that the connection has received; every frame carries it. */
-  ack = 0;
-  /** Whether the peer is yet to be sent the latest congestion map. */
-  mapDue = true;
-  flowControl = false;
-  readonly size: number;
+  /** Frames for which the peer has posted a receive. */
+  sendCredits = 0;
+  usesCredits = false;
+  private readonly size: number;
+  /** The sequence of the last message that the connection received. Every frame carries it. */
+  private ack = 0;
+  /** Whether the local congestion map must be sent. Each link starts with it. */
+  private isMapQueued = true;
 
-  /** After a failure the link is about to end, and would only flush a new operation. */
+  /** Set by a failed completion: the link is about to end, and would only flush a new operation. */
   private failed = false;
-  private acksUnasked = false;
-  private unasked = 0;
-  private ackOwed = false;
+  /** Whether the peer acknowledges without `ACK_REQUIRED`, as udapl does and Linux does not. */
+  private peerAcksUnasked = false;
+  private messagesSinceAckRequest = 0;
+  /** Whether `ack` has advanced since the last frame. */
+  private ackPending = false;
+  /** Whether the next `transmit` must post a frame, even an ack-only one. */
   private ackUrgent = false;
   /** Whether a message has gone out since the last one came in. */
-  private replied = false;
+  private hasReplied = false;
 
-  /** The message that is part way out. */
-  private envelope: Envelope | undefined = undefined;
+  /** The message whose fragments are being posted: its header, its bytes, and how many have gone. */
+  private header: MessageHeader | undefined = undefined;
   private data: Uint8Array = NO_BYTES;
   private offset = 0;
-  private fenced = false;
+  private fencesNextSend = false;
 
-  /** The next slot, and how many before it may still be in the adapter's hands. */
+  /** The next slot of the ring, and how many slots before it may still be posted. */
   private slot = 0;
-  private busy = 0;
-  private unsignalled = 0;
+  private inFlight = 0;
+  private suppressedSends = 0;
+  /** The posted RDMA operations, by slot. */
   private readonly operations = new Map<number, Operation>();
-  /** Used again for each post, which copies what it needs. */
+  /** Reused for each post, which copies what it needs. */
   private readonly options = { cookie: 0, suppress: false, solicited: false, fence: false };
 
   constructor(
@@ -63,60 +85,76 @@ export class Transmitter {
     private readonly ring: readonly Fragment[],
     private readonly receives: ReceiveRing,
     private readonly registrations: RegistrationCache,
-    private readonly source: { readonly outbox: Outbox; readonly congestion: CongestionMap },
+    private readonly source: { readonly sendQueue: SendQueue; readonly congestion: CongestionMap },
   ) {
     this.size = ring.length;
   }
 
-  start(credits: number, acksUnasked: boolean): void {
-    this.flowControl = credits > 0;
-    this.credits = credits > 0 ? credits : 0;
-    this.acksUnasked = acksUnasked;
+  start(credits: number, peerAcksUnasked: boolean): void {
+    this.usesCredits = credits > 0;
+    this.sendCredits = credits > 0 ? credits : 0;
+    this.peerAcksUnasked = peerAcksUnasked;
   }
 
   /**
-   * A message has come in. Says whether the next `transmit` will acknowledge it; if not, the caller must
-   * `hurry` soon. While messages are being answered, it is cheaper to let the answer carry it.
+   * Records a message to acknowledge. Returns whether the next `transmit` will do so; if not, the
+   * caller must call `expediteAck` soon. While the application replies to each message, the
+   * acknowledgement is delayed even if it is `required`, so that the reply can carry it.
    */
-  owe(sequence: number, required: boolean): boolean {
+  messageReceived(sequence: number, required: boolean): boolean {
     this.ack = sequence;
-    this.ackOwed = true;
-    if (required && !this.replied) this.ackUrgent = true;
-    this.replied = false;
+    this.ackPending = true;
+    if (required && !this.hasReplied) this.ackUrgent = true;
+    this.hasReplied = false;
     return this.ackUrgent;
   }
 
-  get owesAck(): boolean {
-    return this.ackOwed;
+  addCredits(credits: number): void {
+    this.sendCredits += credits;
   }
 
-  hurry(): void {
-    this.ackUrgent ||= this.ackOwed;
+  /** Starts a new link's acknowledgements from what earlier links received. */
+  resumeAcksAt(sequence: number): void {
+    this.ack = sequence;
   }
 
-  /** Sends something, so that the device finds out if the peer has gone. */
+  /** Sends the local congestion map ahead of the next message. */
+  queueMap(): void {
+    this.isMapQueued = true;
+  }
+
+  get isAckPending(): boolean {
+    return this.ackPending;
+  }
+
+  expediteAck(): void {
+    this.ackUrgent ||= this.ackPending;
+  }
+
+  /** Makes the next `transmit` post a frame, so that the device finds out if the peer has gone. */
   probe(): void {
-    if (this.busy < this.size >> 1) this.ackUrgent = true;
+    if (this.inFlight < this.size >> 1) this.ackUrgent = true;
   }
 
+  /** Reposts receives, and posts all the frames that are due and allowed as one chain. */
   transmit(): void {
     const { endpoint, receives } = this;
     endpoint.cork();
     if (receives.needsRefill) receives.refill();
     while (this.hasWork && this.canSend()) {
-      if (this.envelope === undefined) this.begin();
-      else this.sendFragment(this.envelope);
+      if (this.header === undefined) this.startMessage();
+      else this.sendFragment(this.header);
     }
-    if (this.unasked > 0 && !this.hasWork && this.canSend()) this.askLate();
-    while ((this.ackUrgent || (this.flowControl && receives.needsGrant)) && this.canSend()) {
-      this.post(ACK_ONLY, 0, true);
+    if (this.messagesSinceAckRequest > 0 && !this.hasWork && this.canSend()) this.sendAckRequest();
+    while ((this.ackUrgent || (this.usesCredits && receives.needsCreditUpdate)) && this.canSend()) {
+      this.post(ACK_HEADER, 0, true);
     }
     endpoint.uncork();
   }
 
   completed({ cookie, status }: CompletionEvent): void {
     const slot = cookie as number;
-    if (status === 'success') this.busy = (this.slot + this.size - slot - 1) % this.size;
+    if (status === 'success') this.inFlight = (this.slot + this.size - slot - 1) % this.size;
     else this.failed = true;
     if (this.operations.size === 0) return;
     const placed = this.endpoint.attributes.placesOnCompletion;
@@ -124,77 +162,81 @@ export class Transmitter {
     this.operations.delete(slot);
   }
 
-  /** The endpoint has closed, so the memory of its operations is free. */
+  /** Fails the posted operations. The caller has closed the endpoint, so their memory is free. */
   abandon(): void {
-    for (const operation of this.operations.values()) operation.lose('flushed');
+    for (const operation of this.operations.values()) operation.failWithStatus('flushed');
     this.operations.clear();
   }
 
   private get hasWork(): boolean {
-    return this.envelope !== undefined || this.mapDue || this.source.outbox.hasMore;
+    return this.header !== undefined || this.isMapQueued || this.source.sendQueue.hasMore;
   }
 
-  /** The last credit goes only on a frame that grants some, or both sides could be left with none. */
+  /** The last credit goes only on a frame that advertises credits, or both sides could run out. */
   private canSend(): boolean {
-    if (this.busy === this.size || this.failed) return false;
-    if (!this.flowControl || this.credits > 1) return true;
-    if (this.credits === 0) return false;
+    if (this.inFlight === this.size || this.failed) return false;
+    if (!this.usesCredits || this.sendCredits > 1) return true;
+    if (this.sendCredits === 0) return false;
     this.receives.refill();
-    return this.receives.ungranted > 0;
+    return this.receives.postCredits > 0;
   }
 
-  private begin(): void {
-    const { outbox, congestion } = this.source;
+  private startMessage(): void {
+    const { sendQueue, congestion } = this.source;
     this.offset = 0;
-    if (this.mapDue) {
-      this.mapDue = false;
-      this.envelope = MAP;
+    if (this.isMapQueued) {
+      this.isMapQueued = false;
+      this.header = MAP_HEADER;
       this.data = congestion.bytes;
       return;
     }
-    const message = outbox.take();
+    const message = sendQueue.take();
     if (message === undefined) return;
-    if (message.operation?.state === 'queued' && !this.operate(message, message.operation)) return;
-    this.askForAck(message);
-    this.envelope = message;
+    const { operation } = message;
+    if (operation?.state === 'queued' && !this.postOperation(message, operation)) return;
+    this.requestAckIfDue(message);
+    this.header = message;
     this.data = message.data;
-    this.replied = true;
+    this.hasReplied = true;
   }
 
-  private askForAck(message: Outgoing): void {
-    const { outbox } = this.source;
-    const ask = this.acksUnasked
-      ? outbox.unacknowledged === 1
-      : !outbox.hasMore || ++this.unasked >= MESSAGES_PER_ACK;
-    if (!ask) return;
+  private requestAckIfDue(message: OutgoingMessage): void {
+    const { sendQueue } = this.source;
+    const isDue = this.peerAcksUnasked
+      ? sendQueue.unacknowledged === 1
+      : !sendQueue.hasMore || ++this.messagesSinceAckRequest >= MESSAGES_PER_ACK;
+    if (!isDue) return;
     message.flags |= ACK_REQUIRED;
-    this.unasked = 0;
+    this.messagesSinceAckRequest = 0;
   }
 
-  /** What was to end the burst never went out, so an empty message asks instead. It is not resent. */
-  private askLate(): void {
+  /**
+   * A burst's last message carries `ACK_REQUIRED`. If that message was dropped or held back, this
+   * empty one to the discard port carries the flag instead. It is never retransmitted.
+   */
+  private sendAckRequest(): void {
     const request = new Header();
-    request.sequence = this.source.outbox.nextSequence++;
-    // From port 0, Linux would take it for the answer to a handshake.
+    request.sequence = this.source.sendQueue.nextSendSequence++;
+    // From source port 0, Linux would take the message for the answer to its handshake probe.
     request.sourcePort = request.destinationPort = DISCARD_PORT;
     request.flags = ACK_REQUIRED;
-    this.unasked = 0;
+    this.messagesSinceAckRequest = 0;
     this.post(request, 0, true);
   }
 
-  private operate(message: Outgoing, operation: Operation): boolean {
+  private postOperation(message: OutgoingMessage, operation: Operation): boolean {
     const { slot } = this;
     if (!operation.post(this.endpoint, this.registrations, this.ring[slot], slot)) {
-      this.source.outbox.drop(message);
+      this.source.sendQueue.drop(message);
       return false;
     }
     this.operations.set(slot, operation);
-    this.fenced = operation.fence && operation.waitsForResponse;
+    this.fencesNextSend = operation.fence && operation.waitsForResponse;
     this.advance(true);
     return true;
   }
 
-  private sendFragment(envelope: Envelope): void {
+  private sendFragment(header: MessageHeader): void {
     const { data, offset } = this;
     const length = Math.min(data.length - offset, FRAGMENT_SIZE);
     const part = length === data.length ? data : data.subarray(offset, offset + length);
@@ -202,32 +244,32 @@ export class Transmitter {
     this.offset += length;
     const isLast = this.offset === data.length;
     if (isLast) {
-      this.envelope = undefined;
+      this.header = undefined;
       this.data = NO_BYTES;
     }
-    this.post(envelope, length, isLast);
+    this.post(header, length, isLast);
   }
 
-  private post(envelope: Envelope, length: number, isLast: boolean): void {
-    const { slot, options, flowControl } = this;
+  private post(header: MessageHeader, length: number, isLast: boolean): void {
+    const { slot, options, usesCredits } = this;
     const fragment = this.ring[slot];
-    writeHeader(fragment.view, envelope, this.ack, flowControl ? this.receives.grant() : 0);
-    this.ackOwed = this.ackUrgent = false;
-    if (flowControl) this.credits--;
-    // Linux sleeps through all but solicited frames, and has then to refill its ring.
-    const signalled = this.unsignalled >= this.size >> 2;
+    writeHeader(fragment.view, header, this.ack, usesCredits ? this.receives.takeCredits() : 0);
+    this.ackPending = this.ackUrgent = false;
+    if (usesCredits) this.sendCredits--;
+    const signalled = this.suppressedSends >= this.size >> 2;
     options.cookie = slot;
     options.suppress = !signalled;
-    options.solicited = isLast || signalled || (flowControl && this.credits <= 1);
-    options.fence = this.fenced;
-    this.fenced = false;
+    // Linux wakes only for solicited frames, and must wake to repost receives and return credits.
+    options.solicited = isLast || signalled || (usesCredits && this.sendCredits <= 1);
+    options.fence = this.fencesNextSend;
+    this.fencesNextSend = false;
     this.endpoint.postSend(fragment.segment(HEADER_SIZE + length), options);
     this.advance(signalled);
   }
 
   private advance(signalled: boolean): void {
-    this.unsignalled = signalled ? 0 : this.unsignalled + 1;
+    this.suppressedSends = signalled ? 0 : this.suppressedSends + 1;
     if (++this.slot === this.size) this.slot = 0;
-    this.busy++;
+    this.inFlight++;
   }
 }

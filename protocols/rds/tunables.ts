@@ -1,9 +1,12 @@
 import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
 
-/** Settings for all of this thread's sockets. Those of a link apply from the next one made. */
+/**
+ * Settings for all of this thread's sockets, like the `net.rds` sysctls. Those of a link apply to
+ * later links.
+ */
 export interface Tunables {
-  /** Frames that a link can have in flight, and can take in; 128 each. A frame locks 4160 bytes. */
+  /** The sizes of a link's send and receive rings, in frames; 128 each. A frame locks 4160 bytes. */
   readonly sendRing: number;
   readonly receiveRing: number;
   /** How often an RDMA device repeats a lost packet before the link is dropped; 7. */
@@ -54,7 +57,7 @@ const RANGES: Record<Exclude<keyof Tunables, 'answerPings'>, [min: number, max: 
   maxRegions: [0, MIB],
 };
 
-/** Changes tunables, all or none, and gives them all as they now are. */
+/** Changes tunables, all or none, and returns the current values of all of them. */
 export function configure(changes: Partial<Tunables> = {}): Tunables {
   const given = readOptions('configure', changes, Object.keys(tunables) as (keyof Tunables)[]);
   const next = { ...tunables, ...given };

@@ -1,15 +1,28 @@
-/** The 48-byte header that starts every frame, as Linux's RDS over InfiniBand has it. */
+/**
+ * Linux's `rds_header`. A frame is one send: this 48-byte header, then a fragment of up to 4096
+ * bytes. Each frame of a message repeats the header, with the current acknowledgement and credits.
+ * An ack-only frame has no fragment, and both ports 0. Fields are big-endian.
+ *
+ *      0  | sequence                                                      |
+ *      8  | acknowledged sequence                                         |
+ *     16  | length of the whole message   | source port   | dest. port    |
+ *     24  | flags | credits | padding                     | checksum      |
+ *     32  | extensions, 16 bytes: each is a type byte and then its value; |
+ *     40  | type 0 ends the list                                          |
+ */
 
 export const HEADER_SIZE = 48;
 export const FRAGMENT_SIZE = 4096;
 export const MAX_MESSAGE_SIZE = 1 << 20;
-export const MAX_GRANT = 255;
+/** The credits field is one byte. */
+export const MAX_ADVERTISED_CREDITS = 255;
 
 export const PING_PORT = 0;
-/** Nobody can bind it, so a message sent there is acknowledged and discarded. */
+/** No socket can bind this port, so a message sent there is acknowledged and discarded. */
 export const DISCARD_PORT = 1;
 
-export const CONGESTION_MAP = 0x01;
+/** The flags, as Linux's `RDS_FLAG_*`. The payload of a `CONG_BITMAP` message is a congestion map. */
+export const CONG_BITMAP = 0x01;
 export const ACK_REQUIRED = 0x02;
 export const RETRANSMITTED = 0x04;
 
@@ -22,19 +35,22 @@ const CREDITS = 25;
 const CHECKSUM = 30;
 const EXTENSIONS = 32;
 
-/** `cookieHigh` is ours. It comes last, because Linux stops at a type that it does not know. */
-const Extension = { version: 1, usedKey: 2, cookie: 3, cookieHigh: 0x81 } as const;
+/**
+ * `RDS_EXTHDR_VERSION`, `RDS_EXTHDR_RDMA` and `RDS_EXTHDR_RDMA_DEST`. `cookieHigh` is udapl's, and
+ * is written last because Linux stops at a type that it does not know.
+ */
+const Extension = { version: 1, rdmaKey: 2, cookie: 3, cookieHigh: 0x81 } as const;
 const EXTENSION_SIZES = new Map<number, number>([
   [Extension.version, 4],
-  [Extension.usedKey, 4],
+  [Extension.rdmaKey, 4],
   [Extension.cookie, 8],
   [Extension.cookieHigh, 4],
 ]);
 
 const TWO_TO_32 = 2 ** 32;
 
-/** What every fragment of a message repeats. */
-export interface Envelope {
+/** The fields that are the same in every frame of a message. */
+export interface MessageHeader {
   sequence: number;
   length: number;
   sourcePort: number;
@@ -42,30 +58,32 @@ export interface Envelope {
   flags: number;
   /** For the receiving application: a key in the low 32 bits, and an address above them. */
   cookie: bigint | undefined;
-  /** The key that an RDMA used just before this message. */
-  usedKey: number | undefined;
+  /**
+   * The rkey of the RDMA operation just before this message, by which a use-once region is closed.
+   */
+  rdmaKey: number | undefined;
 }
 
-export class Header implements Envelope {
+export class Header implements MessageHeader {
   sequence = 0;
   length = 0;
   sourcePort = 0;
   destinationPort = 0;
   flags = 0;
   cookie: bigint | undefined = undefined;
-  usedKey: number | undefined = undefined;
+  rdmaKey: number | undefined = undefined;
   ack = 0;
   credits = 0;
 
   read(view: DataView): void {
-    this.sequence = getWide(view, SEQUENCE);
-    this.ack = getWide(view, ACK);
+    this.sequence = getUint64(view, SEQUENCE);
+    this.ack = getUint64(view, ACK);
     this.length = view.getUint32(LENGTH);
     this.sourcePort = view.getUint16(PORTS);
     this.destinationPort = view.getUint16(PORTS + 2);
     this.flags = view.getUint8(FLAGS);
     this.credits = view.getUint8(CREDITS);
-    this.cookie = this.usedKey = undefined;
+    this.cookie = this.rdmaKey = undefined;
     if (view.getUint8(EXTENSIONS) !== 0) this.readExtensions(view);
   }
 
@@ -75,7 +93,7 @@ export class Header implements Envelope {
       const size = EXTENSION_SIZES.get(type);
       if (size === undefined || at + size > HEADER_SIZE) return;
       const word = view.getUint32(at);
-      if (type === Extension.usedKey) this.usedKey = word;
+      if (type === Extension.rdmaKey) this.rdmaKey = word;
       else if (type === Extension.cookie) {
         this.cookie = (BigInt(view.getUint32(at + 4)) << 32n) | BigInt(word);
       } else if (type === Extension.cookieHigh && this.cookie !== undefined) {
@@ -88,26 +106,26 @@ export class Header implements Envelope {
 
 export function writeHeader(
   view: DataView,
-  envelope: Envelope,
+  header: MessageHeader,
   ack: number,
   credits: number,
 ): void {
-  setWide(view, SEQUENCE, envelope.sequence);
-  setWide(view, ACK, ack);
-  view.setInt32(LENGTH, envelope.length);
-  view.setInt32(PORTS, (envelope.sourcePort << 16) | envelope.destinationPort);
-  view.setInt32(FLAGS, (envelope.flags << 24) | (credits << 16));
+  setUint64(view, SEQUENCE, header.sequence);
+  setUint64(view, ACK, ack);
+  view.setInt32(LENGTH, header.length);
+  view.setInt32(PORTS, (header.sourcePort << 16) | header.destinationPort);
+  view.setInt32(FLAGS, (header.flags << 24) | (credits << 16));
   for (let at = FLAGS + 4; at < HEADER_SIZE; at += 4) view.setInt32(at, 0);
-  if (envelope.cookie !== undefined || envelope.usedKey !== undefined) {
-    writeExtensions(view, envelope);
+  if (header.cookie !== undefined || header.rdmaKey !== undefined) {
+    writeExtensions(view, header);
   }
   view.setUint16(CHECKSUM, ~sum(view), true);
 }
 
-function writeExtensions(view: DataView, { cookie, usedKey = 0 }: Envelope): void {
+function writeExtensions(view: DataView, { cookie, rdmaKey = 0 }: MessageHeader): void {
   if (cookie === undefined) {
-    view.setUint8(EXTENSIONS, Extension.usedKey);
-    view.setUint32(EXTENSIONS + 1, usedKey);
+    view.setUint8(EXTENSIONS, Extension.rdmaKey);
+    view.setUint32(EXTENSIONS + 1, rdmaKey);
     return;
   }
   const word = (index: bigint): number => Number(BigInt.asUintN(32, cookie >> (32n * index)));
@@ -119,7 +137,7 @@ function writeExtensions(view: DataView, { cookie, usedKey = 0 }: Envelope): voi
   view.setUint32(EXTENSIONS + 10, word(2n));
 }
 
-/** A checksum of 0 means that the sender made none. */
+/** A checksum of 0 means that the sender computed none. */
 export function hasGoodChecksum(view: DataView): boolean {
   return sum(view) === 0xffff || view.getUint16(CHECKSUM) === 0;
 }
@@ -135,14 +153,14 @@ function sum(view: DataView): number {
   return (total & 0xffff) + (total >>> 16);
 }
 
-/** Exact up to 2^53, which no honest sequence reaches. */
-function getWide(view: DataView, at: number): number {
+/** Exact up to 2^53, which the sequence of a correct peer never reaches. */
+function getUint64(view: DataView, at: number): number {
   const high = view.getInt32(at);
   const low = view.getUint32(at + 4);
   return high === 0 ? low : (high >>> 0) * TWO_TO_32 + low;
 }
 
-function setWide(view: DataView, at: number, value: number): void {
+function setUint64(view: DataView, at: number, value: number): void {
   view.setInt32(at, value < TWO_TO_32 ? 0 : value / TWO_TO_32);
   view.setInt32(at + 4, value | 0);
 }

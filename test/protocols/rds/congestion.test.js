@@ -3,7 +3,7 @@ import { createHook } from 'node:async_hooks';
 import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
 import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
-import { Flushes } from '../../../dist/protocols/rds/flushes.js';
+import { PendingFlushes } from '../../../dist/protocols/rds/flushes.js';
 import { range, until } from '../../helpers.js';
 import { quickOrFull } from '../../matrix.js';
 import {
@@ -238,7 +238,7 @@ test('in every order of events, a flush resolves with the last message before it
   const BEFORE = [1, 2, 2, 3];
   const aborts = quickOrFull(['abort 0', 'abort 1'], ['abort 0', 'abort 1', 'abort 3']);
   for (const events of permutations([0, 1, 2, ...aborts])) {
-    const flushes = new Flushes();
+    const flushes = new PendingFlushes();
     const actual = BEFORE.map(() => 'pending');
     const expected = [...actual];
     const controllers = BEFORE.map((before, at) => {
@@ -265,7 +265,7 @@ test('in every order of events, a flush resolves with the last message before it
 });
 
 test('flushes that expire behind a waiting one do not accumulate', async (t) => {
-  const flushes = new Flushes();
+  const flushes = new PendingFlushes();
   const first = flushes.add(1, 1, {});
   for (const issued of range(100).map((index) => index + 2)) {
     const controller = new AbortController();

@@ -4,7 +4,10 @@ import { once } from 'node:events';
 import ava from 'ava';
 import fc from 'fast-check';
 import { Violation } from '../../../dist/protocols/rds/counters.js';
-import { decodeGreeting, encodeGreeting } from '../../../dist/protocols/rds/handshake.js';
+import {
+  decodeConnectPrivate,
+  encodeConnectPrivate,
+} from '../../../dist/protocols/rds/handshake.js';
 import { Reassembler } from '../../../dist/protocols/rds/reassembler.js';
 import { Header, writeHeader } from '../../../dist/protocols/rds/wire.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
@@ -116,12 +119,12 @@ test('a header that we write reads back the same, with a checksum that others ac
   const extension = fc.oneof(
     fc.constant({}),
     fc.record({ cookie: fc.bigInt(0n, 2n ** 96n - 1n) }),
-    fc.record({ usedKey: fc.nat(2 ** 32 - 1) }),
+    fc.record({ rdmaKey: fc.nat(2 ** 32 - 1) }),
   );
   const check = (fields, extra) => {
     const bytes = Buffer.alloc(48, 0xa5);
     const read = new Header();
-    const written = { cookie: undefined, usedKey: undefined, ...fields, ...extra };
+    const written = { cookie: undefined, rdmaKey: undefined, ...fields, ...extra };
     writeHeader(viewOf(bytes), written, written.ack, written.credits);
     read.read(viewOf(bytes));
     const { isSound, sequence, ack } = parse(bytes);
@@ -139,9 +142,9 @@ test('private data is read, or is a violation', (t) => {
     const bytes = Buffer.concat([connectPrivate(ends.source, ends.destination)], length);
     for (const [at, value] of changes) bytes[at] = value;
     try {
-      const read = decodeGreeting(kind, bytes, ends);
+      const read = decodeConnectPrivate(kind, bytes, ends);
       outcomes.add('read');
-      t.deepEqual(decodeGreeting('answer', encodeGreeting(read), ends), read);
+      t.deepEqual(decodeConnectPrivate('answer', encodeConnectPrivate(read), ends), read);
     } catch (error) {
       if (!(error instanceof Violation)) throw error;
       outcomes.add(error.counter);

@@ -1,10 +1,23 @@
-/** A connection's sending side, which outlives its links: queues, sequence numbers, congestion. */
+/**
+ * A connection's sending side, which outlives its links. It stands for Linux's `cp_send_queue` and
+ * `cp_retrans`, with the former split into a flow for each pair of ports.
+ *
+ *     flow.waiting
+ *          | admit: copy the bytes, and charge the send buffers
+ *     flow.ready
+ *          | take: serve the flows in round robin, and assign the sequence
+ *     sent
+ *          | acknowledge: release the send buffers
+ *          v
+ *
+ * After a link fails, `take` first goes through `sent` again, from `nextRetransmit`.
+ */
 import { DatError } from '../../dat/index.js';
 import type { Peer } from './address.js';
 import { LinkedList } from '../../support/linked-list.js';
 import { CongestionMap } from './congestion-map.js';
 import { counters } from './counters.js';
-import { Flow, type FlowOwner, type Obstacle, type Outgoing } from './flow.js';
+import { Flow, type FlowOwner, type BlockReason, type OutgoingMessage } from './flow.js';
 import { costOf, Slab } from './slab.js';
 import { tunables } from './tunables.js';
 import { ACK_REQUIRED, PING_PORT, RETRANSMITTED } from './wire.js';
@@ -12,31 +25,32 @@ import { ACK_REQUIRED, PING_PORT, RETRANSMITTED } from './wire.js';
 const all = (): boolean => true;
 const keyOf = (source: number, destination: number): number => (source << 16) | destination;
 
-export class Outbox {
+export class SendQueue {
   /** The peer's congested ports. */
   readonly congestion = new CongestionMap();
-  nextSequence = 1;
+  nextSendSequence = 1;
   /** Bytes admitted and not yet acknowledged. */
   buffered = 0;
   /** Messages admitted and not yet transmitted, and those transmitted and not yet acknowledged. */
   unsent = 0;
   unacknowledged = 0;
-  /** Its connection has made way for another peer's, so nothing more may be sent through it. */
-  forgotten = false;
+  /** Set when the connection is evicted under `maxConnections`, after which nothing may be sent. */
+  isEvicted = false;
 
   private readonly flows = new Map<number, Flow>();
-  /** Flows that have something to transmit. They take turns, a message each. */
-  private readonly turns = new LinkedList<Flow>();
-  /** Flows that are waiting for room, or for their port to clear. */
-  private readonly stalled = new Set<Flow>();
-  /** Stalled flows that only a congestion map can help, kept apart so that no acknowledgement visits them. */
-  private readonly paused = new Set<Flow>();
+  /** Flows that have a message ready. Each transmits one message, and then goes to the back. */
+  private readonly roundRobin = new LinkedList<Flow>();
+  /** Flows that are waiting for buffer space, or whose port may have become congested. */
+  private readonly blockedFlows = new Set<Flow>();
+  /** Blocked flows whose port is congested. Only a new map can unblock them, so acks skip them. */
+  private readonly congestedFlows = new Set<Flow>();
   /** The part of `buffered` that is for congested ports. */
   private congestedBytes = 0;
-  private readonly sent = new LinkedList<Outgoing>();
-  /** The first of `sent` that the present link has not carried. */
-  private resend: Outgoing | undefined = undefined;
-  /** Whether resending waits for the link's first congestion map. */
+  /** Transmitted and not yet acknowledged, in the order of their sequences. */
+  private readonly sent = new LinkedList<OutgoingMessage>();
+  /** The first message of `sent` that the current link has not carried. */
+  private nextRetransmit: OutgoingMessage | undefined = undefined;
+  /** Whether retransmission waits for the link's first congestion map. */
   private awaitsMap = false;
   private readonly slab = new Slab('private');
 
@@ -46,13 +60,15 @@ export class Outbox {
     private readonly wake: () => void,
   ) {}
 
-  /** Whether anything depends on there being a link. */
+  /** Whether there is an unacknowledged message, or a blocked flow. */
   get needsLink(): boolean {
-    return this.buffered > 0 || this.stalled.size > 0 || this.paused.size > 0;
+    return this.buffered > 0 || this.blockedFlows.size > 0 || this.congestedFlows.size > 0;
   }
 
   get hasMore(): boolean {
-    return !this.awaitsMap && (this.resend !== undefined || this.turns.first !== undefined);
+    return (
+      !this.awaitsMap && (this.nextRetransmit !== undefined || this.roundRobin.first !== undefined)
+    );
   }
 
   /** The oldest sequence that is yet to be acknowledged, or 0. */
@@ -60,7 +76,7 @@ export class Outbox {
     return this.sent.first?.sequence ?? 0;
   }
 
-  /** Whether it holds anything but answers to pings. */
+  /** Whether it holds anything other than pongs. */
   get servesSockets(): boolean {
     return this.holds((owner) => owner.port !== PING_PORT);
   }
@@ -82,16 +98,16 @@ export class Outbox {
     return flow;
   }
 
-  /** Forgets a flow if nothing is left of it. */
+  /** Deletes a flow if it is idle, unless its socket has it cached as `lastFlow`. */
   prune(flow: Flow): void {
     if (!flow.isIdle) return;
-    if (this.paused.size > 0) this.paused.delete(flow);
-    if (flow.owner.recent === flow) return;
+    if (this.congestedFlows.size > 0) this.congestedFlows.delete(flow);
+    if (flow.owner.lastFlow === flow) return;
     this.flows.delete(keyOf(flow.owner.port, flow.port));
   }
 
-  /** What a new send would have to wait for. */
-  obstacle(flow: Flow): Obstacle | undefined {
+  /** Why a new send on the flow would have to wait; `undefined` if it can be admitted now. */
+  blockReason(flow: Flow): BlockReason | undefined {
     if (this.congestion.has(flow.port)) return 'congested';
     return flow.waiting.length === 0 && this.hasRoom(flow) ? undefined : 'full';
   }
@@ -100,24 +116,25 @@ export class Outbox {
     if (flow.buffered >= flow.owner.bufferSize) return false;
     const limit = tunables.connectionSendLimit;
     if (this.buffered < limit) return true;
-    // Congested ports may hold the whole limit for ever, so the others go on, a message at a time.
+    // Congested ports may hold the whole limit for ever. Each other flow may then have one message
+    // at a time, up to twice the limit.
     const isBlockedByCongestion = this.buffered - this.congestedBytes < limit;
     return isBlockedByCongestion && flow.buffered === 0 && this.buffered < 2 * limit;
   }
 
-  /** The caller guarantees that there is no obstacle. */
-  send(message: Outgoing): void {
+  /** The caller guarantees that the flow has no `blockReason`. */
+  send(message: OutgoingMessage): void {
     this.admit(message);
     this.wake();
   }
 
-  /** Looks at the flow again after each acknowledgement and each congestion map. */
-  stall(flow: Flow): void {
-    this.stalled.add(flow);
+  /** Marks the flow as blocked, so that acknowledgements and congestion maps recheck it. */
+  block(flow: Flow): void {
+    this.blockedFlows.add(flow);
     this.wake();
   }
 
-  private admit(message: Outgoing): void {
+  private admit(message: OutgoingMessage): void {
     const { flow } = message;
     const cost = (message.cost = costOf(message.length));
     message.data = this.slab.copy(message.data);
@@ -129,7 +146,7 @@ export class Outbox {
     this.schedule(flow);
   }
 
-  private admitLate(message: Outgoing): void {
+  private admitWaiting(message: OutgoingMessage): void {
     const { admission } = message;
     message.admission = undefined;
     if (message.data.length === message.length) {
@@ -141,32 +158,35 @@ export class Outbox {
     const cause = 'The buffer of a message was detached or resized while its send was waiting';
     const error = new DatError('DAT_INVALID_STATE', cause);
     admission?.reject(error);
-    message.operation?.refuse(error, 'cancelled');
+    message.operation?.failAndReport(error, 'cancelled');
     this.settle(message);
   }
 
   private schedule(flow: Flow): void {
-    if (!this.turns.has(flow)) this.turns.push(flow);
+    if (!this.roundRobin.has(flow)) this.roundRobin.push(flow);
   }
 
-  /** The next message for the link. A new one gets its sequence only now, so none has to wait. */
-  take(): Outgoing | undefined {
-    const again = this.resend;
-    if (again !== undefined) {
-      this.resend = again.next;
-      again.flags = RETRANSMITTED | ACK_REQUIRED;
+  /**
+   * Returns the next message to transmit. A new one gets its sequence only now, so that the
+   * messages of a congested flow leave no gap that other flows would wait behind.
+   */
+  take(): OutgoingMessage | undefined {
+    const retransmit = this.nextRetransmit;
+    if (retransmit !== undefined) {
+      this.nextRetransmit = retransmit.next;
+      retransmit.flags = RETRANSMITTED | ACK_REQUIRED;
       counters.retransmitted++;
-      return again;
+      return retransmit;
     }
-    for (let flow = this.turns.shift(); flow !== undefined; flow = this.turns.shift()) {
+    for (let flow = this.roundRobin.shift(); flow !== undefined; flow = this.roundRobin.shift()) {
       if (this.congestion.has(flow.port)) {
-        this.stalled.add(flow);
+        this.blockedFlows.add(flow);
         continue;
       }
       const message = flow.ready.shift();
       if (message === undefined) continue;
       if (flow.ready.first !== undefined) this.schedule(flow);
-      message.sequence = this.nextSequence++;
+      message.sequence = this.nextSendSequence++;
       this.unsent--;
       this.unacknowledged++;
       this.sent.push(message);
@@ -176,28 +196,33 @@ export class Outbox {
     return undefined;
   }
 
-  /** Says whether it was news. One that is ahead of us was meant for a predecessor. */
+  /**
+   * Settles the messages up to `sequence`, like Linux's `rds_send_drop_acked`, and returns whether
+   * there were any. A sequence that has not been sent yet was meant for an earlier process at this
+   * address.
+   */
   acknowledge(sequence: number): boolean {
     const { sent } = this;
     let message = sent.first;
     if (message === undefined || sequence < message.sequence) return false;
-    if (sequence >= this.nextSequence) return false;
+    if (sequence >= this.nextSendSequence) return false;
     for (; message !== undefined && message.sequence <= sequence; message = sent.first) {
-      if (this.resend === message) this.resend = message.next;
+      if (this.nextRetransmit === message) this.nextRetransmit = message.next;
       sent.shift();
       message.operation?.acknowledge();
       this.settle(message);
     }
-    if (this.stalled.size > 0) this.retry();
+    if (this.blockedFlows.size > 0) this.unblockFlows();
     return true;
   }
 
   /**
-   * For a peer whose first frame is a map that acknowledges all that it has. What is left after
-   * that has surely not arrived, so it need not be resent ahead of messages for other ports.
+   * Delays retransmission until the first congestion map, in which a udapl peer acknowledges all
+   * that it has received. The remaining messages have surely not arrived, so those for congested
+   * ports can be requeued instead of being retransmitted ahead of the others.
    */
   awaitMap(): void {
-    this.awaitsMap = this.resend !== undefined;
+    this.awaitsMap = this.nextRetransmit !== undefined;
   }
 
   setCongestion(bits: Uint8Array): void {
@@ -206,50 +231,55 @@ export class Outbox {
     for (const { port, buffered } of this.flows.values()) {
       if (this.congestion.has(port)) this.congestedBytes += buffered;
     }
-    for (const flow of this.paused) this.stalled.add(flow);
-    this.paused.clear();
-    if (this.awaitsMap) this.recallCongested();
+    for (const flow of this.congestedFlows) this.blockedFlows.add(flow);
+    this.congestedFlows.clear();
+    if (this.awaitsMap) this.requeueCongested();
     this.awaitsMap = false;
-    this.retry();
+    this.unblockFlows();
   }
 
   /** Puts messages back at the head of their flows, as if they had never been transmitted. */
-  private recallCongested(): void {
-    const recalled = this.extractSent(({ flow }) => this.congestion.has(flow.port));
-    for (const message of recalled.reverse()) {
+  private requeueCongested(): void {
+    const requeued = this.extractUnacknowledged(({ flow }) => this.congestion.has(flow.port));
+    for (const message of requeued.reverse()) {
       message.sequence = message.flags = 0;
       message.flow.ready.unshift(message);
-      this.stalled.add(message.flow);
+      this.blockedFlows.add(message.flow);
     }
-    this.unacknowledged -= recalled.length;
-    this.unsent += recalled.length;
+    this.unacknowledged -= requeued.length;
+    this.unsent += requeued.length;
   }
 
-  /** The link has gone. Whatever it may have lost is to be sent again, but for RDMA. */
-  rewind(): void {
-    const lost = this.extractSent(
+  /**
+   * Rewinds to the oldest unacknowledged message after a link has closed. A message whose RDMA
+   * operation has not succeeded is dropped instead, since an operation is never repeated.
+   */
+  resetForRetransmit(): void {
+    const lost = this.extractUnacknowledged(
       ({ operation }) => (operation?.state ?? 'succeeded') !== 'succeeded',
     );
     for (const message of lost) {
-      message.operation?.lose('flushed');
+      message.operation?.failWithStatus('flushed');
       this.settle(message);
     }
-    this.resend = this.sent.first;
+    this.nextRetransmit = this.sent.first;
     this.awaitsMap = false;
-    this.retry();
+    this.unblockFlows();
   }
 
-  /** Gives up all that it has, although no socket asked for that. Returns the number of messages. */
+  /**
+   * Drops every message for an eviction, and tells their sockets of the loss. Returns their number.
+   */
   abandon(error: DatError): number {
     return this.cancel(all, error, true);
   }
 
-  /** Gives up all that these flows have, and says how many messages that was. */
+  /** Drops the messages of the flows that `covers` selects, and returns their number. */
   cancel(covers: (flow: Flow) => boolean, error: DatError, isLoss = false): number {
     const flows = [...this.flows.values()].filter(covers);
     if (flows.length === 0) return 0;
     const messages = [
-      this.extractSent(({ flow }) => covers(flow)),
+      this.extractUnacknowledged(({ flow }) => covers(flow)),
       ...flows.flatMap(({ ready, waiting }) => [ready.extract(all), [...waiting]]),
     ].flat();
     for (const { waiting } of flows) waiting.clear();
@@ -260,37 +290,40 @@ export class Outbox {
       this.settle(message);
     }
     for (const flow of flows) {
-      if (isLoss && flow.refusal !== undefined) flow.owner.cleared(flow, flow.refusal);
-      flow.refusal = undefined;
+      if (isLoss && flow.trySendBlockedBy !== undefined)
+        flow.owner.unblocked(flow, flow.trySendBlockedBy);
+      flow.trySendBlockedBy = undefined;
       this.prune(flow);
     }
     counters.cancelled += messages.length;
-    this.retry();
+    this.unblockFlows();
     this.wake();
     return messages.length;
   }
 
-  /** Gives up a message that has not been taken for transmission. */
-  withdraw(message: Outgoing): void {
+  /** Drops a message that `take` has not returned, and transmits what that unblocks. */
+  withdraw(message: OutgoingMessage): void {
     this.drop(message);
     this.wake();
   }
 
-  /** Gives up one message, of which the peer has seen nothing. */
-  drop(message: Outgoing): void {
+  /** Drops one message, of which no frame has been posted. */
+  drop(message: OutgoingMessage): void {
     const { flow } = message;
     if (message.sequence !== 0) this.sent.remove(message);
     else (message.cost === 0 ? flow.waiting : flow.ready).remove(message);
     this.settle(message);
-    this.retry();
+    this.unblockFlows();
   }
 
-  private extractSent(matches: (message: Outgoing) => boolean): Outgoing[] {
-    while (this.resend !== undefined && matches(this.resend)) this.resend = this.resend.next;
+  private extractUnacknowledged(matches: (message: OutgoingMessage) => boolean): OutgoingMessage[] {
+    while (this.nextRetransmit !== undefined && matches(this.nextRetransmit))
+      this.nextRetransmit = this.nextRetransmit.next;
     return this.sent.extract(matches);
   }
 
-  private settle(message: Outgoing): void {
+  /** Releases a message's buffer space. The caller has removed it from its queue. */
+  private settle(message: OutgoingMessage): void {
     const { flow, cost } = message;
     if (message.sequence !== 0) this.unacknowledged--;
     else if (cost !== 0) this.unsent--;
@@ -302,24 +335,27 @@ export class Outbox {
     if (flow.buffered === 0) this.prune(flow);
   }
 
-  private retry(): void {
-    for (const flow of this.stalled) {
+  /**
+   * Admits the waiting sends that now fit, and notifies sockets whose `trySend` can succeed again.
+   */
+  private unblockFlows(): void {
+    for (const flow of this.blockedFlows) {
       if (this.congestion.has(flow.port) && !flow.isIdle) {
-        this.stalled.delete(flow);
-        this.paused.add(flow);
+        this.blockedFlows.delete(flow);
+        this.congestedFlows.add(flow);
         continue;
       }
       if (flow.ready.first !== undefined) this.schedule(flow);
       while (flow.waiting.length > 0 && this.hasRoom(flow)) {
-        this.admitLate(flow.waiting.shift());
+        this.admitWaiting(flow.waiting.shift());
       }
-      const { refusal } = flow;
+      const { trySendBlockedBy } = flow;
       if (flow.waiting.length > 0) continue;
-      if (refusal !== undefined && !this.hasRoom(flow)) continue;
-      this.stalled.delete(flow);
-      if (refusal === undefined) continue;
-      flow.refusal = undefined;
-      flow.owner.cleared(flow, refusal);
+      if (trySendBlockedBy !== undefined && !this.hasRoom(flow)) continue;
+      this.blockedFlows.delete(flow);
+      if (trySendBlockedBy === undefined) continue;
+      flow.trySendBlockedBy = undefined;
+      flow.owner.unblocked(flow, trySendBlockedBy);
       this.prune(flow);
     }
   }

@@ -1,25 +1,27 @@
-/** A socket's receiving side: its queue, and the congestion that follows from it. */
+/** A socket's receiving side: its queue of unread messages, and its bit in the congestion map. */
 import type { DatError } from '../../dat/index.js';
 import { EventQueue } from '../../runtime/event-queue.js';
 import type { LoopRef } from '../../runtime/loop-ref.js';
 import type { FullAddress, Peer } from './address.js';
 import { counters, Violation } from './counters.js';
-import type { Host, Recipient } from './host.js';
+import type { Host, BoundSocket } from './host.js';
 import { costOf, Slab } from './slab.js';
 import { tunables } from './tunables.js';
-import { type Envelope, FRAGMENT_SIZE } from './wire.js';
+import { type MessageHeader, FRAGMENT_SIZE } from './wire.js';
 
-/** A datagram, and the socket that it came from. */
+/** A datagram with its sender's address, as `recvmsg` returns them. */
 export interface Message extends FullAddress {
   /** Yours to keep. */
   readonly data: Buffer;
-  /** The cookie that the sender attached, if it did. */
+  /** The cookie that the sender attached, if it did: `RDS_CMSG_RDMA_DEST`. */
   readonly cookie: bigint | undefined;
 }
 
-export class Inbox implements Recipient {
+export class Receiver implements BoundSocket {
   readonly messages: EventQueue<Message>;
-  /** Bytes that are unread. */
+  /**
+   * Unread bytes. The port is congested from when they pass `bufferSize` until they are under half.
+   */
   buffered = 0;
   congested = false;
   private readonly slab = new Slab('exposed');
@@ -31,26 +33,27 @@ export class Inbox implements Recipient {
     readersRef: LoopRef,
     readonly abort: (error: DatError) => void,
   ) {
-    this.messages = new EventQueue(readersRef, 'messages', (message) => this.taken(message));
+    this.messages = new EventQueue(readersRef, 'messages', (message) => this.dequeued(message));
   }
 
   attach(host: Host, port: number): void {
     this.host = host;
     this.port = port;
-    host.recipients.set(port, this);
+    host.sockets.set(port, this);
   }
 
   detach(): void {
-    this.host.recipients.delete(this.port);
+    this.host.sockets.delete(this.port);
     this.buffered = 0;
     if (this.congested) this.setCongested(false);
   }
 
-  take({ address, servicePort }: Peer, header: Envelope, payload: Uint8Array): void {
+  deliver({ address, servicePort }: Peer, header: MessageHeader, payload: Uint8Array): void {
     const cost = costOf(payload.length);
     if (this.buffered + cost > this.bufferSize + tunables.congestionAllowance) {
       throw new Violation('overruns', `it kept sending to the congested port ${this.port}`);
     }
+    // A payload of several fragments is already a copy, which the reassembler made.
     const data = payload.length > FRAGMENT_SIZE ? (payload as Buffer) : this.slab.copy(payload);
     const { sourcePort: port, cookie } = header;
     counters.received++;
@@ -59,7 +62,7 @@ export class Inbox implements Recipient {
     if (this.buffered > this.bufferSize && !this.congested) this.setCongested(true);
   }
 
-  private taken({ data }: Message): void {
+  private dequeued({ data }: Message): void {
     this.buffered -= costOf(data.length);
     if (this.congested && this.buffered < this.bufferSize / 2) this.setCongested(false);
   }
