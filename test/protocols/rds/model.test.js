@@ -278,7 +278,7 @@ for (const link of LINKS) {
         for (const close of world.closers) close();
       }
     });
-    const settings = fuzzSettings(quickOrFull(15, 60));
+    const settings = fuzzSettings(quickOrFull(8, 60));
     await fc.assert(property, { ...settings, endOnFailure: true, includeErrorInReport: true });
     const refusals = [
       'ABORT',

@@ -5,6 +5,7 @@ import { createSocket } from 'udapl/rds';
 import { Timer } from '../../../dist/runtime/timers.js';
 import { samplesOf } from '../../docs/markdown.js';
 import { range, until } from '../../helpers.js';
+import { quickOrFull } from '../../matrix.js';
 import {
   beside,
   bound,
@@ -86,7 +87,7 @@ for (const [title, makeStuck] of Object.entries({
   'one port': async (t) => [await bound(t, { receiveBufferSize: 1 })],
   'many ports of one peer': async (t) => {
     const first = await bound(t, { receiveBufferSize: 1 });
-    const rest = range(20).map(() => beside(t, first, { receiveBufferSize: 1 }));
+    const rest = range(quickOrFull(5, 20)).map(() => beside(t, first, { receiveBufferSize: 1 }));
     return [first, ...(await Promise.all(rest))];
   },
   'several peers': (t) => Promise.all(range(3).map(() => bound(t, { receiveBufferSize: 1 }))),

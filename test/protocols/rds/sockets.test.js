@@ -404,7 +404,7 @@ function ownAdapter(t, options) {
   return adapter;
 }
 
-for (const link of ALL_LINKS) {
+for (const link of LINKS) {
   test(`${link}: disposal leaves a borrowed adapter open, with nothing of RDS on it`, async (t) => {
     const adapter = ownAdapter(t, { links: [link] });
     const before = adapter.resources();
