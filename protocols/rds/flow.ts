@@ -1,12 +1,12 @@
 /** The messages from one socket to one destination. */
 import type { DatError } from '../../dat/index.js';
 import type { Pending } from '../../runtime/pending.js';
+import { LinkedList } from '../../support/linked-list.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { describeService } from './address.js';
-import { LinkedList } from '../../support/linked-list.js';
+import { reportUnhandled } from './counters.js';
 import type { Operation } from './operation.js';
 import type { SendQueue } from './send-queue.js';
-import { reportUnhandled } from './counters.js';
 import type { MessageHeader } from './wire.js';
 
 /** Why a send must wait: the destination port is congested, or the send buffer is full. */

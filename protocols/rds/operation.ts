@@ -17,9 +17,9 @@ import {
 } from '../../dat/index.js';
 import { peerError } from '../../runtime/peer-errors.js';
 import { Pending } from '../../runtime/pending.js';
+import { reportUnhandled } from './counters.js';
 import type { Fragment } from './fragment-pool.js';
 import type { RegistrationCache } from './registration-cache.js';
-import { reportUnhandled } from './counters.js';
 
 export const ATOMIC_SIZE = 8;
 

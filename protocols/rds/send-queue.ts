@@ -13,8 +13,8 @@
  * After a link fails, `take` first goes through `sent` again, from `nextRetransmit`.
  */
 import { DatError } from '../../dat/index.js';
-import type { Peer } from './address.js';
 import { LinkedList } from '../../support/linked-list.js';
+import type { Peer } from './address.js';
 import { CongestionMap } from './congestion-map.js';
 import { counters } from './counters.js';
 import { Flow, type FlowOwner, type BlockReason, type OutgoingMessage } from './flow.js';

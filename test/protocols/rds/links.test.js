@@ -9,7 +9,26 @@ import { injectFault } from 'udapl/testing';
 import { range, until } from '../../helpers.js';
 import { quickOrFull } from '../../matrix.js';
 import { Flag, fragments, frame, connectPrivate } from './frames.js';
-import { adapterOf, bound, connectionsOf, counting, cutLinks, deviceOf, freshAddress, inFullMatrix, KIB, LINKS, MIB, numbered, numberOf, pair, pattern, socketInfo, take, tune } from './helpers.js';
+import {
+  adapterOf,
+  bound,
+  connectionsOf,
+  counting,
+  cutLinks,
+  deviceOf,
+  freshAddress,
+  inFullMatrix,
+  KIB,
+  LINKS,
+  MIB,
+  numbered,
+  numberOf,
+  pair,
+  pattern,
+  socketInfo,
+  take,
+  tune,
+} from './helpers.js';
 import { ScriptedPeer } from './scripted-peer.js';
 
 const test = ava.serial;
