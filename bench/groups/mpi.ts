@@ -40,7 +40,7 @@ export const mpi: Group = {
     const folder = await mkdtemp(join(tmpdir(), 'udapl-mpi-'));
     try {
       const peer = join(folder, 'mpi');
-      await run(['mpicc.mpich', '-O2', '-o', peer, pathOf('../peers/mpi.c')]);
+      await run(['mpicc.mpich', '-O2', '-o', peer, pathOf('../../bench/peers/mpi.c')]);
       return await compareWith(settings, peer);
     } finally {
       await rm(folder, { recursive: true });

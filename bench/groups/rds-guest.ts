@@ -18,7 +18,7 @@ const [client, server] = ['client', 'server'].map((role, index) => {
     stdio: ['ignore', 'inherit', 'inherit', 'ipc'],
   }).on('exit', (status) => status && process.exit(status));
 });
-await run(['gcc', '-O2', '-o', KERNEL_PEER, pathOf('../peers/rds-ping-pong.c')]);
+await run(['gcc', '-O2', '-o', KERNEL_PEER, pathOf('../../bench/peers/rds-ping-pong.c')]);
 await run(['/usr/sbin/modprobe', 'rds_rdma']);
 
 async function ask(end: ChildProcess, round: Round): Promise<number> {
