@@ -1,10 +1,25 @@
+/**
+ * Flow control in bytes, on the receiving side. Each message costs its length and `MESSAGE_OVERHEAD`.
+ * Every byte of the window is in one of these places, and moves round them in order:
+ *
+ *     sender                        receiver
+ *
+ *     Outbox.credit --- message --> unread, or in a handler  \
+ *           ^           charge()       | give()               > used
+ *           |                       consumed                 /
+ *           |                          | grant()
+ *           `------ Credit frame -- PacketWriter.creditOwed
+ *
+ * A message may begin while the sender has any credit, so the last one can overdraw the window.
+ * Receive slots have a separate ledger, which packet-writer.ts draws.
+ */
 import { Timer } from '../../runtime/timers.js';
 import type { PacketWriter } from './packet-writer.js';
 import { protocolError } from './errors.js';
 
+/** How long consumed credit waits for more to join it, when the sender has none left. */
 const GRANT_DELAY_MS = 1;
 
-/** The receiver's account of its window: what the peer has used, and what has been consumed. */
 export class Credit {
   private used = 0;
   private consumed = 0;
@@ -16,7 +31,7 @@ export class Credit {
     private readonly window: number,
   ) {}
 
-  /** Messages have come. The last of them may overdraw, if there was any credit left for it. */
+  /** Charges messages that have arrived. Only the last, which costs `lastCost`, may overdraw. */
   charge(cost: number, lastCost: number): void {
     if (this.used + this.packets.creditOwed + cost - lastCost >= this.window) {
       throw protocolError('a message for which it had no credit');
@@ -26,6 +41,7 @@ export class Credit {
     else if (this.used >= this.window && this.consumed > 0) this.grantSoon();
   }
 
+  /** The application has consumed a message. Credit is granted a quarter of the window at a time. */
   give(cost: number): void {
     if (this.waived) return;
     this.consumed += cost;
@@ -33,20 +49,23 @@ export class Credit {
     else if (this.used >= this.window) this.grantSoon();
   }
 
-  /** Returns all credit, now and from now on. */
+  /** For a channel that is closing: grants all credit now, and that of later messages on arrival. */
   waive(): void {
     this.waived = true;
     this.consumed = this.used;
     this.grant();
   }
 
-  /** Nobody is left to give credit to. */
+  /** The connection has ended, so no more credit is granted. */
   close(): void {
     this.waived = true;
     this.timer?.cancel();
   }
 
-  /** The application may hold most of the window for long, and still expect the rest to be used. */
+  /**
+   * Grants less than a quarter of the window to a sender that has run out. The application may hold
+   * most of the window for long, and still expect messages to flow through the rest.
+   */
   private grantSoon(): void {
     this.timer ??= Timer.after(GRANT_DELAY_MS, () => {
       this.timer = undefined;

@@ -1,4 +1,7 @@
-/** The receiving half of a large message: its pieces are read once it has somewhere to go. */
+/**
+ * The receiver's half of the rendezvous, which offers.ts draws. It fetches the pieces of a large
+ * message by RDMA read, once the message has a buffer.
+ */
 import { type Endpoint, RemoteSegment, type Segment } from '../../dat/index.js';
 import { Fifo } from '../../support/fifo.js';
 import { uninitialised } from './copy.js';
@@ -10,26 +13,28 @@ import { MAX_CHUNK, Staging } from './staging.js';
 import { detachedMemoryError, protocolError } from './errors.js';
 import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
-/** Short enough that completions keep coming on a slow link, and show that the peer is there. */
+/** The longest read. Completions must keep coming on a slow link, since keep-alive watches them. */
 const MAX_READ = 1 << 22;
+/** The fraction of the window that may be in reads at once. See `mayRead`. */
 const READ_SHARE = 1 / 3;
-/** Messages of about one size can then borrow the same buffer. */
+/** Buffers for borrowers are rounded up to this, so that messages of similar size can reuse one. */
 const SPARE_STEP = 1 << 15;
 export const READ = { cookie: 'read' } as const;
 
 /** A large message, from its announcement until it is delivered. */
 export class Transfer {
-  /** How much the peer has not offered yet, and how much has not arrived. */
+  /** The bytes that the peer has not offered yet, and the bytes that have not arrived. */
   unoffered: number;
   missing: number;
-  /** Where it goes, less the first `headSize` bytes, and for whom if it was asked for. */
+  /** The buffer for all but the first `headSize` bytes, and its reader, unless it was prefetched. */
   body: Uint8Array | undefined = undefined;
   headSize = 0;
   reader: Reader | undefined = undefined;
-  /** Whether `body` is the reader's own memory, and the loan if it is ours. */
+  /** Whether `body` is the reader's own memory. */
   inPlace = false;
+  /** Set if `body` is a buffer of the channel's, which the reader borrows. */
   loan: Loan | undefined = undefined;
-  /** If `body` is registered. */
+  /** Set if `body` is registered, so that reads land in it directly. */
   pinned: Pinned | undefined = undefined;
   sink: Segment | undefined = undefined;
 
@@ -49,15 +54,16 @@ export class Transfer {
 interface Piece {
   readonly transfer: Transfer;
   readonly remote: RemoteSegment;
-  /** Where it begins in its message, and how much of it has been asked for. */
+  /** The piece's offset in its message, and the bytes of it for which reads have been posted. */
   readonly position: number;
   asked: number;
 }
 
 interface Read {
   readonly transfer: Transfer;
-  /** In the body, and in staging or else -1. */
+  /** The offset in the body. */
   readonly offset: number;
+  /** The offset in staging, or -1 if the read lands in the body. */
   readonly staged: number;
   readonly length: number;
   readonly endsPiece: boolean;
@@ -66,11 +72,12 @@ interface Read {
 export class Fetcher {
   /** The message whose pieces are still being offered. */
   announced: Transfer | undefined = undefined;
-  /** From now on, pieces are given back unread. */
+  /** From now on, pieces are returned unread. */
   discarding = false;
   private readonly pieces = new Fifo<Piece>();
   private readonly reads = new Fifo<Read>();
   private bytesReading = 0;
+  /** Pieces that the peer has offered, and whose reads have not completed. */
   private unreturned = 0;
   private readonly staging: Staging;
   /** Buffers for borrowers, which are kept for the next message. */
@@ -96,8 +103,8 @@ export class Fetcher {
   }
 
   /**
-   * On TCP the peer's announcements queue behind its answers to reads. If the whole window were being
-   * read, the link would be idle by the time that the next one came.
+   * On TCP the peer's frames queue behind its read responses. If the whole window were being read,
+   * the link would be idle by the time that the next announcement arrived.
    */
   private get mayRead(): boolean {
     const { length } = this.reads;
@@ -120,7 +127,7 @@ export class Fetcher {
     if (transfer.unoffered === 0) this.announced = undefined;
   }
 
-  /** Gives a message its place: `target`, a buffer to lend, or memory of its own. */
+  /** Starts reading a message into `target`, or else into a buffer to lend or a new one. */
   start(transfer: Transfer, reader: Reader | undefined, target: Uint8Array | undefined): void {
     const headSize = reader?.headSize ?? 0;
     const length = transfer.length - headSize;
@@ -181,6 +188,7 @@ export class Fetcher {
     while (this.pieces.length > 0) this.pieces.shift();
   }
 
+  /** Posts the next read of a piece. Returns `false` if it must wait for a buffer or for staging. */
   private read(piece: Piece): boolean {
     const { transfer, remote, asked } = piece;
     if (transfer.body === undefined) return false;

@@ -14,32 +14,49 @@ import { Run, Slabs } from './run.js';
 import { detachedMemoryError } from './errors.js';
 import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
 
-/** How long a large message waits for a reader to say where it goes, before it is fetched anyway. */
+/** How long a large message waits for a reader to choose its buffer, before it is prefetched. */
 const PREFETCH_DELAY_MS = 20;
 /** Reading the clock costs as much as delivering a message. */
 const DELIVERIES_PER_CLOCK = 64;
 
-/** Hands messages to readers, in order: either to one stream, or to receives that take one each. */
+/**
+ * The queue of received messages. It delivers them in order, either to one subscriber, `stream`, or
+ * to posted receives, `waiters`, which take one each.
+ *
+ *     queue:    Transfer   Transfer   Run       Transfer
+ *               reading    reading    3 eager   unplaced: announced, but with no buffer yet
+ *     waiters:  receive    receive    receive
+ *
+ * To place a transfer is to choose its buffer and start its reads. That happens ahead of its turn
+ * if its reader is known, and otherwise by a prefetch into memory of the channel's.
+ */
 export class Inbox implements Dispatchable {
-  /** Whether the packet that is being read may be lent. */
+  /** Whether readers may borrow from the receive slot of the packet that is being parsed. */
   mayLend = false;
   /** Whether the end of the messages has been delivered to a subscriber. */
   private hasEndedStream = false;
   private readonly queue = new Fifo<Run | Transfer>();
-  /** The large messages in the queue that have no place yet. */
+  /** The large messages in the queue that have no buffer yet. */
   private readonly unplaced = new Fifo<Transfer>();
-  /** Those that were dropped, and whose memory the device may still be writing. */
+  /** Large messages that were dropped, and whose buffers the device may still be writing. */
   private readonly abandoned: Transfer[] = [];
   private readonly waiters = new WaitQueue<Reader>();
   private stream: Reader | undefined = undefined;
   private onDetached: (() => void) | undefined = undefined;
-  /** What follows the queue, once no more will join it. */
+  /** Set once no more messages will arrive. Readers get it after the queued ones. */
   private ending: { readonly error: DatError | undefined } | undefined = undefined;
-  /** What the last receive borrowed. */
+  /** The buffer that the last receive borrowed. */
   private loan: Loan | undefined = undefined;
-  /** The last reader, whose habits the next is expected to have. */
+  /**
+   * Whether the last reader borrowed. If so, incoming packets stay in their receive slots instead of
+   * being copied to a slab.
+   */
   private borrowing = false;
-  /** Only large messages tell: a program may take a header plainly, and choose its body's place. */
+  /**
+   * Whether large messages are prefetched at once, as they are after one was taken with neither `into`
+   * nor `borrow`. Eager messages do not count: a program may receive a header with no options, and
+   * then choose the buffer for its body.
+   */
   private prefetches = false;
 
   private readonly slabs = new Slabs();
@@ -58,7 +75,7 @@ export class Inbox implements Dispatchable {
     private readonly onFailure: (error: unknown) => void,
   ) {}
 
-  /** Whether readers have had all that will ever come. */
+  /** Whether every message has been delivered, and no more will arrive. */
   get isExhausted(): boolean {
     return this.ending !== undefined && this.queue.length === 0;
   }
@@ -71,8 +88,8 @@ export class Inbox implements Dispatchable {
   }
 
   /**
-   * Gives the frames from `at` to `end` straight to a reader that takes them where they lie, if none
-   * is ahead of them. Returns where the rest begin.
+   * Passes the frames from `at` to `end` straight to a subscriber's `onEager`, if no message is queued
+   * ahead of them. Returns the offset of the first frame that was not delivered.
    */
   bypass(view: DataView, at: number, end: number): number {
     const { stream } = this;
@@ -86,7 +103,7 @@ export class Inbox implements Dispatchable {
     return at;
   }
 
-  /** Frees the receive of a run that readers have had their chance to take from. */
+  /** After delivery: copies what is left of a run out of its slot, unless it is likely to be borrowed. */
   settle(run: Run): void {
     if (run.slot !== undefined && !(this.borrowing && this.mayLend)) this.slabs.adopt(run);
   }
@@ -96,6 +113,7 @@ export class Inbox implements Dispatchable {
     throw invalidState('The messages go to a subscriber; unsubscribe before receiving');
   }
 
+  /** Posts a receive. It may complete during the call. */
   wait(reader: Reader): void {
     this.checkNoSubscriber();
     this.keep(undefined);
@@ -103,13 +121,16 @@ export class Inbox implements Dispatchable {
     this.pump();
   }
 
-  /** Holds a receive's loan until the next. */
+  /** Releases the buffer that the previous receive borrowed, and holds this one until the next. */
   keep(loan: Loan | undefined): void {
     this.loan?.release();
     this.loan = loan;
   }
 
-  /** Withdraws a receive, unless its message has begun to move and no other could take that. */
+  /**
+   * Cancels a receive, and returns whether it could. It cannot once its message is being read into
+   * its own memory, or if later receives are posted, which would then get the messages out of order.
+   */
   cancel(reader: Reader): boolean {
     const { queue, waiters } = this;
     for (let i = 0; i < Math.min(queue.length, waiters.length); i++) {
@@ -117,7 +138,7 @@ export class Inbox implements Dispatchable {
       if (!(item instanceof Transfer) || item.reader !== reader) continue;
       if (item.inPlace || i < waiters.length - 1) return false;
     }
-    // After a close, the reads that were posted for it still land.
+    // After a close, the reads that were posted for the receive still write into its memory.
     if (this.abandoned.some((item) => item.reader === reader && item.inPlace)) return false;
     waiters.remove(reader);
     reader.isCancelled = true;
@@ -151,7 +172,10 @@ export class Inbox implements Dispatchable {
     else this.onDetached = callback;
   }
 
-  /** No more will come. What has not wholly arrived, and all after it, is lost if it is `final`. */
+  /**
+   * No more messages will be announced. `final` means that the connection has ended too: the first
+   * message that has not wholly arrived is then dropped, with all that follow it.
+   */
   end(error: DatError | undefined, final: boolean): void {
     if (final && this.truncate((item) => item instanceof Transfer && item.missing > 0)) {
       this.ending = undefined;
@@ -159,7 +183,7 @@ export class Inbox implements Dispatchable {
     this.ending ??= { error };
   }
 
-  /** Drops all that is unread, and all that comes later. */
+  /** Drops the queued messages, and all that arrive later. */
   stop(error: DatError | undefined): void {
     if (this.stopped) return;
     this.stopped = this.fetcher.discarding = true;
@@ -167,11 +191,12 @@ export class Inbox implements Dispatchable {
     this.truncate(() => true);
   }
 
+  /** Delivers what it can, and places large messages. A call from inside a handler does nothing. */
   pump(): void {
     if (this.pumping || (this.queue.length === 0 && this.ending === undefined)) return;
     this.pumping = true;
     try {
-      // A handler may subscribe another stream in its own place, which has another context.
+      // A handler may replace its subscriber with another, which has a different async context.
       for (let stream; ;) {
         ({ stream } = this);
         if (stream?.context === undefined) this.serve();
@@ -185,7 +210,7 @@ export class Inbox implements Dispatchable {
     this.pumping = false;
   }
 
-  /** Returns early if the stream changes. */
+  /** Returns early if the subscriber changes. */
   private readonly serve = (): void => {
     const { stream } = this;
     this.deliver();
@@ -202,19 +227,20 @@ export class Inbox implements Dispatchable {
       else if (item.body === undefined) this.place(item, reader);
       else if (item.missing === 0) this.deliverRendezvous(item, reader);
       else break;
-      // A pause would outlast a rank that only polls, and such a reader runs no user code.
+      // No yield for `onEager`: it runs no user code, and an MPI rank that only polls never returns
+      // to the event loop, so delivery would not resume.
       if (reader.onEager === undefined && ++this.deliveriesSinceClock === DELIVERIES_PER_CLOCK)
         this.yieldIfBudgetSpent();
       if (this.stream !== stream) break;
     }
-    // Even a stream that has just left: the batch that it had gathered is no longer in the queue.
+    // Also for a subscriber that has just left, since its batch is no longer in the queue.
     stream?.flushBatch();
     if (this.stream !== stream) return;
-    // A reader's memory is not its own again until the device has finished with it.
+    // The end waits for outstanding reads, since the device may be writing into a reader's memory.
     if (this.ending === undefined || queue.length > 0 || this.fetcher.busy) return;
     this.hasEndedStream ||= this.stream !== undefined;
     this.stream?.end(this.ending.error);
-    // After the stream, whose last handler may have started a receive.
+    // After the subscriber, whose `complete` or `error` handler may have posted a receive.
     while (this.waiters.length > 0) this.waiters.shift().end(this.ending.error);
   }
 
@@ -239,7 +265,7 @@ export class Inbox implements Dispatchable {
     let data;
     if (onEager === undefined) {
       if (reader.into !== undefined) {
-        data = this.ask(reader, run.block.bytes, run.at + FRAME_HEADER, length);
+        data = this.bufferFor(reader, run.block.bytes, run.at + FRAME_HEADER, length);
         if (data === null) return;
       }
       const lends = reader.borrow && this.mayLend;
@@ -277,7 +303,7 @@ export class Inbox implements Dispatchable {
     let data = transfer.body as Uint8Array;
     let { loan } = transfer;
     if (transfer.reader !== reader) {
-      // It was fetched before anyone asked, or for a reader that has since gone.
+      // The message was prefetched, or fetched for a reader that has since gone.
       if (transfer.headSize > 0 || transfer.inPlace || loan !== undefined) {
         const whole = new Uint8Array(transfer.length);
         whole.set(transfer.lead);
@@ -286,7 +312,7 @@ export class Inbox implements Dispatchable {
         Object.assign(transfer, { body: whole, headSize: 0, inPlace: false, loan: undefined });
         [data, loan] = [whole, undefined];
       }
-      const target = reader.into && this.ask(reader, transfer.lead, 0, transfer.length);
+      const target = reader.into && this.bufferFor(reader, transfer.lead, 0, transfer.length);
       if (target === null) return;
       data = data.subarray(reader.headSize);
       target?.set(data);
@@ -303,8 +329,11 @@ export class Inbox implements Dispatchable {
     reader.take(message, cost, loan);
   }
 
-  /** Gives `null` if the reader cannot have the message after all. */
-  private ask(
+  /**
+   * Returns the buffer that the reader's `into` chooses, `undefined` if it chooses none, or `null` if
+   * the reader cannot have the message after all.
+   */
+  private bufferFor(
     reader: Reader,
     source: Uint8Array,
     at: number,
@@ -313,7 +342,7 @@ export class Inbox implements Dispatchable {
     const head = this.queue.at(0);
     try {
       const target = this.placement.bufferFor(reader, source, at, length);
-      // Its function may have closed the channel, aborted its receive, or unsubscribed.
+      // The `into` function may have closed the channel, aborted its receive, or unsubscribed.
       const unchanged = this.queue.length > 0 && this.queue.at(0) === head;
       return unchanged && !reader.isCancelled ? target : null;
     } catch (error) {
@@ -325,17 +354,17 @@ export class Inbox implements Dispatchable {
   }
 
   private place(transfer: Transfer, reader: Reader | undefined): void {
-    const target = reader?.into && this.ask(reader, transfer.lead, 0, transfer.length);
+    const target = reader?.into && this.bufferFor(reader, transfer.lead, 0, transfer.length);
     if (target === null) return;
     this.unplaced.shift();
     this.stopTimer();
     this.fetcher.start(transfer, reader, target);
   }
 
-  /** Keeps the link busy, by finding places for large messages before their turn. */
+  /** Keeps the link busy, by starting the reads of large messages before their turn. */
   private placeAhead(): void {
     const { queue, unplaced, stream } = this;
-    // Readers are asked in order, so this stops at a message about which its own has not been.
+    // `into` must be called in message order, so this stops at a message that its reader has not placed.
     for (let position = 0; position < queue.length && unplaced.length > 0; position++) {
       const item = queue.at(position);
       const reader = this.readerAt(position);
@@ -353,7 +382,7 @@ export class Inbox implements Dispatchable {
     }
   }
 
-  /** The sender must be able to go on, as far as the window, even if nobody is reading. */
+  /** Reads messages into new buffers: the sender must be able to fill the window with no reader here. */
   private prefetch(): void {
     const { unplaced } = this;
     while (unplaced.length > 0 && unplaced.at(0).length <= this.window) {
@@ -368,7 +397,7 @@ export class Inbox implements Dispatchable {
     this.pump();
   };
 
-  /** Drops the first item that passes the test, and all after it. Says whether there was one. */
+  /** Drops the first item that passes the test, and all after it. Returns whether there was one. */
   private truncate(test: (item: Run | Transfer) => boolean): boolean {
     let found = false;
     for (let count = this.queue.length; count > 0; count--) {
@@ -388,7 +417,7 @@ export class Inbox implements Dispatchable {
     this.timer = undefined;
   }
 
-  /** The endpoint has closed, so the memory of messages that were cut short is free. */
+  /** Releases the buffers of dropped messages. The caller guarantees that the endpoint is closed. */
   releaseAbandoned(): void {
     for (const transfer of this.abandoned.splice(0)) unpin(transfer);
   }

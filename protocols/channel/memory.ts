@@ -9,14 +9,15 @@ import type { SharedDispatcher } from './shared-dispatcher.js';
 /** Memory that large messages leave from and arrive in with no extra copy. */
 export interface Registration extends Disposable {
   readonly bytes: Uint8Array;
-  /** Lets go of the memory, as soon as the messages that are using it have moved. */
+  /** Deregisters the memory, like `ibv_dereg_mr`, as soon as the messages that use it have moved. */
   close(): void;
 }
 
+/** From this length, registering a message's own buffer costs less than copying through staging. */
 const MIN_DIRECT = 1 << 17;
 const READABLE = { access: ['remote-read'] } as const;
 
-/** A region that stays open for as long as anyone holds it. */
+/** A reference-counted memory region. It is closed when its last holder releases it. */
 export class Pinned {
   readonly bytes: Uint8Array;
   readonly readable: boolean;
@@ -51,7 +52,7 @@ export class Pinned {
     return offset >= 0 && offset + length <= this.bytes.length;
   }
 
-  /** Where bytes that it covers begin. */
+  /** The offset in the region of bytes that it covers. */
   offsetOf(bytes: Uint8Array): number {
     return bytes.byteOffset - this.bytes.byteOffset;
   }
@@ -62,26 +63,27 @@ export class Pinned {
 }
 
 export class Memory {
-  /** One for each channel, so that a key opens nothing to any other peer. */
+  /** Each channel has its own, so that an rkey is of no use to any other peer. */
   readonly zone: ProtectionZone;
   private readonly open = new Set<Pinned>();
-  /** These are the user's to free, since they may hold data long after the channel has gone. */
+  /** From `allocate()`. The application frees these, since it may use them after the channel ends. */
   private readonly allocations = new Set<Pinned>();
+  /** The application's registrations and allocations, by their underlying buffer. */
   private readonly byBuffer = new Map<ArrayBufferLike, Set<Pinned>>();
   private closed = false;
 
-  /** It holds the shared until the last of its memory has been freed. */
+  /** Retains the dispatcher, and with it the adapter, until the last region has been closed. */
   constructor(private readonly shared: SharedDispatcher) {
     this.zone = shared.adapter.createProtectionZone();
     shared.retain();
   }
 
-  /** Memory to send from. The adapter's own is what a peer on this host reaches fastest. */
+  /** Memory to send from. The adapter allocates it, since a peer on this host reads that fastest. */
   source(size: number, readable = false): Pinned {
     return this.pin(this.zone.allocate(size, readable ? READABLE : {}));
   }
 
-  /** Memory to receive in. The collector frees it, so a borrowed view outlives the channel. */
+  /** Memory to receive in. The garbage collector frees it, so a borrowed view outlives the channel. */
   sink(size: number): Pinned {
     return this.pinSink(size, () => new ArrayBuffer(size));
   }
@@ -92,12 +94,13 @@ export class Memory {
   }
 
   private pinSink(size: number, make: (size: number) => ArrayBuffer): Pinned {
-    const shared = !isMainThread && this.shared.adapter.attributes.directMemoryAccess;
-    const buffer = shared ? new SharedArrayBuffer(size) : make(size);
+    // A worker's own memory is freed when the worker is terminated, while a device may still write.
+    const isShared = !isMainThread && this.shared.adapter.attributes.directMemoryAccess;
+    const buffer = isShared ? new SharedArrayBuffer(size) : make(size);
     return this.pin(this.zone.register(new Uint8Array(buffer, 0, size)));
   }
 
-  /** Opens a new message's own buffer to the device, if that costs less than a copy into it. */
+  /** Registers a new message's own buffer, if that costs less than a copy through staging. */
   direct(bytes: Uint8Array): Pinned | undefined {
     // An RDMA device would have to pin each page, and count it against the locked-memory limit.
     const pays = bytes.length >= MIN_DIRECT && !this.shared.adapter.attributes.directMemoryAccess;
@@ -116,7 +119,7 @@ export class Memory {
     return this.publish(pinned);
   }
 
-  /** A registration of the user's that covers these bytes, and if need be lets the peer read them. */
+  /** Returns an application's registration that covers the bytes, with remote read access if asked. */
   find(bytes: Uint8Array, readable: boolean): Pinned | undefined {
     if (this.byBuffer.size === 0) return undefined;
     for (const pinned of this.byBuffer.get(bytes.buffer) ?? []) {
@@ -125,7 +128,7 @@ export class Memory {
     return undefined;
   }
 
-  /** Closing an allocation wipes it, so those that these views lie in are held until released. */
+  /** Holds the allocations that a queued message lies in, since closing an allocation wipes it. */
   holdAllocations(views: readonly Uint8Array[]): Pinned[] | undefined {
     if (this.allocations.size === 0) return undefined;
     const held = [];

@@ -1,4 +1,16 @@
-/** The sending half of a large message: it is offered in pieces, which the peer reads. */
+/**
+ * The sender's half of the rendezvous, by which a large message moves. The sender offers the message
+ * in pieces, each a remote segment, and the receiver fetches them by RDMA read.
+ *
+ *     Offers (sender)                                     Fetcher (receiver)
+ *       | -- Large frame: length, first 64 bytes (RTS) -->  |  a reader chooses the buffer
+ *       | -- Piece frames: address, length, rkey -------->  |
+ *       | <================================== RDMA reads    |
+ *       | <------ packet header: count of pieces read (FIN) |  delivers after the last read
+ *
+ * A piece is in the application's registered memory, or else a copy in staging. A send resolves when
+ * all of the message has been offered, and the peer has returned the pieces in application memory.
+ */
 import type { DatError } from '../../dat/index.js';
 import type { Pending } from '../../runtime/pending.js';
 import { Fifo } from '../../support/fifo.js';
@@ -8,20 +20,20 @@ import { MAX_CHUNK, Staging } from './staging.js';
 import { detachedMemoryError, protocolError } from './errors.js';
 import { FrameKind, LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
-/** A shorter view costs less to copy than to read by itself. */
+/** A shorter view costs less to copy to staging than to fetch with an RDMA read of its own. */
 const MIN_IN_PLACE = 4096;
-/** Only a piece that is given back shows that a slow peer is making progress. */
+/** The longest piece. Only a returned piece shows that a slow peer is making progress. */
 const MAX_IN_PLACE = 1 << 22;
 
-/** A message that could not go at once, or a mark between messages. */
+/** An entry of the send queue: a message that could not go at once, or an end, close or flush mark. */
 export class Outgoing {
-  /** How much has not been offered, and where that begins. */
+  /** The bytes that have not been offered, and the part and offset at which they begin. */
   rest: number;
   part = 0;
   offset = 0;
   /** How many of its pieces the peer is still to read from the user's own memory. */
   lent = 0;
-  /** The allocations that it lies in, for as long as it is queued. */
+  /** The allocations that the message lies in, held while it is queued. */
   held: readonly Pinned[] | undefined = undefined;
   /** Whether its send has failed already, by a timeout or an abort. */
   isAbandoned = false;
@@ -36,7 +48,7 @@ export class Outgoing {
     this.rest = length;
   }
 
-  /** Whether the application counts on it to arrive. */
+  /** Whether the application expects it to arrive, so that a break loses a message. */
   get isOwed(): boolean {
     return this.kind === FrameKind.message && !this.isAbandoned;
   }
@@ -67,13 +79,13 @@ export class Outgoing {
     }
   }
 
-  /** A message whose memory is on offer fails only when the peer can no longer read it. */
+  /** Rejects the send, but only once the peer can no longer read the application's memory. */
   fail(error: DatError): void {
     if (this.lent === 0) this.pending?.rejectHandled(error);
     else this.failure = error;
   }
 
-  /** Resolves, if its memory is free again. */
+  /** Settles the send, if the application's memory is free again. */
   finish(): void {
     if (this.lent > 0) return;
     if (this.failure !== undefined) this.pending?.rejectHandled(this.failure);
@@ -83,16 +95,16 @@ export class Outgoing {
 
 interface Piece {
   readonly message: Outgoing;
-  /** The user's memory that it is in. Without that, it is in staging. */
+  /** The application's registration that the piece lies in, or `undefined` for staging. */
   readonly pinned: Pinned | undefined;
   readonly offset: number;
   readonly length: number;
-  /** Marks that are done when this piece is. */
+  /** The marks that finish when the peer returns this piece. */
   readonly followers: Set<Outgoing>;
 }
 
 export class Offers {
-  /** How much is on offer. */
+  /** The bytes that have been offered and not returned. */
   bytes = 0;
   private readonly pieces = new Fifo<Piece>();
   private latest: Piece | undefined = undefined;
@@ -109,6 +121,7 @@ export class Offers {
     return [...this.pieces].some(({ message }) => message.isOwed);
   }
 
+  /** Adds the Large frame. Returns `false` if there is no room for it yet. */
   announce(message: Outgoing): boolean {
     const at = this.packets.add(FrameKind.large, 4 + LEAD_SIZE);
     if (at === -1) return false;
@@ -135,6 +148,7 @@ export class Offers {
     message.finish();
   }
 
+  /** Finishes a mark when the peer has returned every piece that has been offered so far. */
   finishAfterAll(mark: Outgoing): void {
     if (this.latest === undefined) mark.finish();
     else this.latest.followers.add(mark);
@@ -144,6 +158,7 @@ export class Offers {
     for (const { followers } of this.pieces) followers.delete(mark);
   }
 
+  /** The peer has returned this many of the oldest pieces. */
   taken(count: number): void {
     if (count > this.pieces.length) throw protocolError('back more pieces than were offered');
     for (; count > 0; count--) {
@@ -176,6 +191,7 @@ export class Offers {
     return part.length < MIN_IN_PLACE ? undefined : this.memory.find(part, true);
   }
 
+  /** Makes the next piece with no copy, if it lies in registered memory. */
   private lend(message: Outgoing): Piece | undefined {
     const part = message.parts[message.part];
     const pinned = this.registrationOf(part);
@@ -188,7 +204,7 @@ export class Offers {
     return { message, pinned, offset, length, followers: new Set() };
   }
 
-  /** Copies up to the next registered view. */
+  /** Makes the next piece by a copy to staging, which stops at the next registered view. */
   private stage(message: Outgoing): Piece | undefined {
     const { parts } = message;
     let length = parts[message.part].length - message.offset;

@@ -17,45 +17,55 @@ import type { Settings } from './settings.js';
 import { protocolError } from './errors.js';
 import { FrameKind, LEAD_SIZE, MAX_EAGER, MESSAGE_OVERHEAD } from './wire.js';
 
-/** How many sends may wait their turn. Each holds only a promise and the caller's own memory. */
+/** How many sends may be queued. Each holds only a promise and the caller's own memory. */
 const MAX_WAITING = 1 << 20;
-/** How many sends the peer may fail within one turn. More show a loop that only a break can end. */
+/**
+ * How many sends may fail with a peer error in one turn of the event loop. More than that show a
+ * loop that never yields, which only breaking the channel can end.
+ */
 const MAX_UNDECIDED = 1 << 16;
-/** In the queue, like the kinds of frame, but nothing is sent for it. */
+/** The kind of a flush mark. It is queued like a `FrameKind`, but no frame is sent for it. */
 export const FLUSH = 0;
 
 const sent = Promise.resolve();
 
 export interface OutboxOwner {
   fail(cause: unknown): void;
-  /** Breaks the channel with this very error. */
+  /** Breaks the channel with this error, where `fail` would wrap it in another. */
   readonly breakWith: (error: DatError) => void;
-  /** Does whatever has become possible. */
+  /** Posts whatever has become possible. An error breaks the channel. */
   tryProgress(): void;
   /** Whether the application has seen `closed` resolve. */
   readonly isClosedObserved: boolean;
 }
 
-/** Sends messages in call order, each as soon as the peer has given credit for it. */
+/** The send queue. It sends messages in call order, each as soon as there is credit for it. */
 export class Outbox {
-  /** Why no more can be sent. */
+  /** The error of all further sends, once the channel has been ended, closed or broken. */
   sendError: DatError | undefined = undefined;
-  /** Whether the application knows that no more can be sent, by other means than `sendError` itself. */
+  /**
+   * Whether the application knows that no more can be sent, other than by receiving `sendError`.
+   * Until it knows, `trySend` returns `false` and does not throw.
+   */
   private isSendErrorReported = false;
-  /** Whether a message that the application counted on may not have arrived. */
+  /** Whether a message that the application expects to arrive may not have arrived. */
   hasLostMessages = false;
+  /** Whether a send has been attempted since `sendError` was set. */
   hasFailedSend = false;
-  /** Failed sends that may yet prove unhandled. No orderly end may overtake the break that follows. */
+  /**
+   * Sends that have failed with a peer error, which breaks the channel if it proves to be unhandled.
+   * No End, Close or Closed frame is sent meanwhile, so the peer cannot see an orderly end first.
+   */
   undecided = 0;
   private creditReturned = 0;
   private readonly queue = new WaitQueue<Outgoing>();
   private readonly offers: Offers;
   private queuedBytes = 0;
   private window = 0;
-  /** A message may begin while there is any credit, so that one of any size can go. */
+  /** In bytes; credit.ts draws the ledger. A message of any size may begin while this is positive. */
   private credit = 0;
   private limit = 0;
-  /** Whether `trySend` has said no since the last flush, which must then wait for room too. */
+  /** Whether `trySend` has returned `false` since the last flush. The next then waits for room too. */
   private trySendFailed = false;
 
   constructor(
@@ -90,7 +100,7 @@ export class Outbox {
     ].join();
   }
 
-  /** The application has been told that the messages have ended. If sends have too, it knows. */
+  /** Called when the application learns of an end. It counts only if sending has ended too. */
   markSendErrorReported(): void {
     if (this.sendError !== undefined) this.isSendErrorReported = true;
   }
@@ -120,7 +130,7 @@ export class Outbox {
     if (options !== undefined) {
       pending.limit('The send', options, (error) => {
         if (error.code === 'DAT_TIMEOUT_EXPIRED') this.asPeerError(error);
-        // That may have broken the channel, which fails every send.
+        // `asPeerError` may have broken the channel, which fails every send.
         if (pending.isSettled) return;
         this.expire(item, pending, error);
       });
@@ -150,12 +160,15 @@ export class Outbox {
     return true;
   }
 
-  /** Where to put a small message that can go now, or -1. */
+  /** Returns the offset in the open packet for an eager message, or -1 if it cannot go now. */
   reserve(length: number): number {
     return length <= MAX_EAGER && length <= this.limit && this.mayBegin ? this.begin(length) : -1;
   }
 
-  /** Queues a frame with no body, or a flush. It is done when all before it have been taken. */
+  /**
+   * Queues an End or Close frame, or a flush. `pending` resolves when the earlier messages have been
+   * sent, and the peer has returned their pieces.
+   */
   mark(kind: number, pending: Pending<void>): Outgoing {
     const mark = new Outgoing(kind, [], 0, pending);
     this.enqueue(mark);
@@ -167,7 +180,7 @@ export class Outbox {
     return mark;
   }
 
-  /** A flush that was given up would otherwise stay for as long as the peer does not read. */
+  /** Removes a flush that has timed out, which would otherwise stay until the peer reads again. */
   withdrawFlush(mark: Outgoing): void {
     if (this.queue.remove(mark)) this.pumpOrFail();
     else this.offers.withdraw(mark);
@@ -199,7 +212,7 @@ export class Outbox {
     this.queuedBytes = 0;
   }
 
-  /** The peer can no longer reach our memory. */
+  /** Fails all unfinished sends. The caller guarantees that the endpoint is closed. */
   close(error: DatError): void {
     const isAnyQueued = [...this.queue].some((item) => item.isOwed);
     this.hasLostMessages ||= isAnyQueued || this.offers.isAnyOwed || this.packets.unconfirmed > 0;
@@ -208,6 +221,7 @@ export class Outbox {
     this.packets.messageBytes = 0;
   }
 
+  /** Checks a payload against `maxMessageSize`, and returns its length. */
   private measure(payload: Payload): number {
     const length = lengthOf(payload);
     if (length <= this.limit) return length;
@@ -235,7 +249,7 @@ export class Outbox {
     }
   }
 
-  /** For a send that the peer has made fail. If nobody handles the error, it breaks the channel. */
+  /** Marks the error of a send that the peer has made fail. If unhandled, it breaks the channel. */
   private asPeerError(error: DatError): DatError {
     const decided = (): void => {
       if (--this.undecided === 0) this.owner.tryProgress();
@@ -301,7 +315,7 @@ export class Outbox {
     return item;
   }
 
-  /** Takes an item as far as it can go, and says whether the next may start. */
+  /** Sends as much of an item as credit and slots allow. Returns whether the next item may start. */
   private advance(item: Outgoing): boolean {
     if (item.kind !== FrameKind.message) return this.advanceMark(item);
     if (item.rest === item.length) {

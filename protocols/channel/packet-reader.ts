@@ -2,15 +2,15 @@ import type { Endpoint, Segment } from '../../dat/index.js';
 import type { Memory } from './memory.js';
 import { BufferViews, PACKET_SIZE, PACKET_SLOTS } from './wire.js';
 
-/** So few that the peer always has slots left, and a borrower can never stall the connection. */
+/** The most slots lent to readers. The peer always has others, so a borrower cannot stall it. */
 const MAX_LENT = PACKET_SLOTS / 4;
 
-/** Memory that must not be used again until it is released. */
+/** A buffer of the channel's that a reader has borrowed. It is not reused until it is released. */
 export interface Loan {
   release(): void;
 }
 
-/** One posted receive. It is posted again once nobody holds it. */
+/** One receive buffer. It is reference-counted, and reposted after its last holder releases it. */
 export class Slot implements Loan {
   readonly postOptions: { readonly cookie: unknown } = { cookie: this };
   holders = 0;
@@ -25,13 +25,14 @@ export class Slot implements Loan {
   }
 }
 
-/** The receives that the peer's packets land in. */
+/** The receives that the peer's packets land in. packet-writer.ts draws the ledger of these slots. */
 export class PacketReader {
   readonly block: BufferViews;
-  /** Slots that are free again, of which the peer has not been told. */
+  /** Slots that have been reposted, and not yet returned to the peer in a packet's header. */
   owed = 0;
-  private out = 0;
-  /** Posting these waits until any reply has gone, which keeps it off the round trip. */
+  /** Slots whose packets are being parsed, or are lent to readers. */
+  private held = 0;
+  /** Released slots. They are reposted after any reply is sent, which keeps that off the round trip. */
   private readonly spent: Slot[] = [];
 
   constructor(
@@ -46,23 +47,24 @@ export class PacketReader {
     }
   }
 
-  /** Whether the packet that has just been opened may be held for longer. */
+  /** Whether readers may borrow from the packet that has just been opened. */
   get mayLend(): boolean {
-    return this.out <= MAX_LENT;
+    return this.held <= MAX_LENT;
   }
 
-  /** How many slots the peer could be given back. */
+  /** How many slots could be returned to the peer now. */
   get returnable(): number {
     return this.owed + this.spent.length;
   }
 
+  /** A packet has arrived in the slot. The caller holds the slot until it has parsed the packet. */
   open(slot: Slot): void {
     slot.holders = 1;
-    this.out++;
+    this.held++;
   }
 
   recycle(slot: Slot): void {
-    this.out--;
+    this.held--;
     this.spent.push(slot);
   }
 

@@ -1,3 +1,18 @@
+/**
+ * Puts frames into packets, and sends a packet only when the peer has a receive posted for it. Each
+ * of the peer's `PACKET_SLOTS` receives, its slots, moves round this ledger:
+ *
+ *     PacketWriter (this side)              PacketReader (the peer)
+ *
+ *     freePeerSlots ------- packet -------> held: being parsed, or lent to a reader
+ *           ^                                  | recycle()
+ *           |                               spent
+ *           |                                  | repost()
+ *           `---- header of any packet ---- owed
+ *
+ * The last free slot is kept for a packet that returns slots, so the two sides cannot deadlock.
+ * Packets are built in a ring of as many send buffers. One is free again when its slot has returned.
+ */
 import type { Endpoint, Segment } from '../../dat/index.js';
 import { TurnTimer } from '../../runtime/engine.js';
 import { nextMicrotask, now } from '../../runtime/timers.js';
@@ -16,49 +31,52 @@ import {
 
 export const MAX_READS = 8;
 export const MAX_REQUESTS = 64;
-/** Packets leave this many requests for reads and a probe, which therefore never wait. */
+/** Packets leave this much of the send queue free for reads and a probe, which thus never wait. */
 const RESERVED_REQUESTS = MAX_READS + 2;
 const SUPPRESS = { suppress: true } as const;
 
-/** A sender is streaming after this many awaited sends in a row, each this soon after the last. */
+/** A sender counts as streaming after `STREAK` awaited sends, each within the gap of the last. */
 const STREAK = 16;
 const STREAK_GAP_MS = 0.05;
-/** A stream's packet waits this many turns of the engine for the next message, and this long in all. */
+/**
+ * As in Nagle's algorithm, a streaming sender's packet stays open for more messages: for this many
+ * turns of the engine after each, and for this long in all.
+ */
 const LINGER_TURNS = 6;
 const LINGER_MS = 0.1;
 
-/**
- * Puts frames into packets, and sends a packet only when the peer has a receive for it. The last
- * such slot is kept for a packet that gives slots back, so that the two sides cannot deadlock.
- */
 export class PacketWriter {
   readonly block: BufferViews;
-  /** What the peer is yet to be told: pieces that we have finished with, and bytes of credit. */
+  /** What the next packet returns to the peer: pieces that have been read, and bytes of credit. */
   piecesOwed = 0;
   creditOwed = 0;
-  /** The bytes of small messages in the open packet. */
+  /** The bytes of eager messages in the open packet, which is the one being filled. */
   messageBytes = 0;
 
-  /** How many packets have been posted, and the number of the last that has a small message. */
+  /** How many packets have been posted, and the number of the last that has an eager message. */
   private posted = 0;
   private lastWithMessage = 0;
   private slotsReturned = 0;
   private readonly slots: Segment[] = [];
-  /** What was last sent from each slot. Packets of one length are common, and then make nothing. */
+  /** The segment last sent from each buffer. The next packet reuses it if it has the same length. */
   private readonly sent: Segment[];
   private freePeerSlots = PACKET_SLOTS;
+  /** The send buffer of the open packet, or of the next. */
   private index = 0;
   /** In the open packet: where the next frame goes and where the last one ends. 0 if none is open. */
   private next = 0;
   private end = 0;
 
+  /** Whether a message has just been sent, so that the next ones share a packet. */
   private bursting = false;
+  /** Whether `endBurst` is waiting in a microtask. */
   private scheduled = false;
   private readonly lingerTimer = new TurnTimer(LINGER_TURNS, () => {
     this.streak = 0;
     this.postBurst();
   });
   private streak = 0;
+  /** When a burst last ended, and when one last posted its packet. */
   private readonly clock = { added: -Infinity, posted: -Infinity };
 
   constructor(
@@ -82,7 +100,7 @@ export class PacketWriter {
     );
   }
 
-  /** How many packets with small messages, at most, are not known to have reached the peer. */
+  /** How many packets with eager messages, at most, are not known to have reached the peer. */
   get unconfirmed(): number {
     const { endpoint } = this;
     const { placesOnCompletion } = endpoint.attributes;
@@ -90,7 +108,7 @@ export class PacketWriter {
     return Math.max(this.lastWithMessage - arrived, 0);
   }
 
-  /** Counts a small message that has just been added. */
+  /** Counts an eager message that has just been added. */
   countMessage(length: number): void {
     this.messageBytes += length;
     this.lastWithMessage = this.posted + 1;
@@ -102,7 +120,7 @@ export class PacketWriter {
     return (this.next !== 0 && length <= room) || this.hasRoom;
   }
 
-  /** Adds a frame, and gives the offset of its body for the caller to fill, or -1 if it must wait. */
+  /** Adds a frame. Returns the offset of its body for the caller to fill, or -1 if there is no room. */
   add(kind: number, length: number): number {
     const start = this.index * PACKET_SIZE;
     if (this.next === 0) {
@@ -117,7 +135,7 @@ export class PacketWriter {
 
   /**
    * Sends the first message of a burst at once, for latency. Those that follow share packets, and
-   * leave in a microtask, which comes before the continuation of an awaited send.
+   * leave in a microtask, which runs before the continuation of an awaited send.
    */
   postSoon(): void {
     if (!this.bursting) {
@@ -130,13 +148,13 @@ export class PacketWriter {
     nextMicrotask(this.endBurst);
   }
 
-  /** The peer has spoken, so the next message may well be an answer that it is waiting for. */
+  /** The next message may be a reply that the peer is waiting for, so it must not linger. */
   messageReceived(): void {
     this.streak = 0;
     this.bursting = this.scheduled || this.lingerTimer.turnsLeft > 0;
   }
 
-  /** A sender that has had to wait for room is streaming, though the wait has broken its streak. */
+  /** Counts a sender that has had to wait for room as streaming, though the wait was a long gap. */
   resumeStreak(): void {
     this.streak = STREAK;
     this.clock.added = this.clock.posted = now();
@@ -160,13 +178,17 @@ export class PacketWriter {
     this.posted++;
     if (endpoint.state !== 'connected') return;
     if (this.sent[index].length !== length) this.sent[index] = this.slots[index].slice(0, length);
-    // A completion is wanted only to wake us, should the device fall behind with them.
+    // Sends are signalled only once the send queue is half full. Their completions then wake the
+    // session, which may be waiting for room in that queue.
     const plenty = endpoint.requestsAvailable > MAX_REQUESTS / 2;
     endpoint.postSend(this.sent[index], plenty ? SUPPRESS : undefined);
     reader.repost();
   }
 
-  /** Tells the peer what it may be waiting for, in a packet of its own if need be. */
+  /**
+   * Returns credit, pieces, or half of the slots or more to the peer, which may be waiting for them.
+   * If no packet is open it sends one with no messages.
+   */
   report(): void {
     const { returnable } = this.reader;
     if (returnable < PACKET_SLOTS / 2 && this.piecesOwed === 0 && this.creditOwed === 0) return;
@@ -177,10 +199,11 @@ export class PacketWriter {
       this.reader.repost();
     }
     this.post();
-    // A full packet has no room for the credit.
+    // If that packet was too full for a Credit frame, another follows.
     if (this.creditOwed > 0) this.report();
   }
 
+  /** The peer has reposted this many receives. */
   returned(slots: number): void {
     this.freePeerSlots += slots;
     this.slotsReturned += slots;
@@ -207,7 +230,7 @@ export class PacketWriter {
     this.post();
   }
 
-  /** A tight loop of awaited sends would otherwise pay for a packet with each. */
+  /** Whether to keep the packet open. A tight loop of awaited sends would otherwise post one each. */
   private lingers(): boolean {
     const { clock } = this;
     const time = now();

@@ -6,7 +6,7 @@ import type { EagerHandler } from './reader.js';
 import type { Session } from './session.js';
 
 export class RawChannel {
-  /** The memory of outgoing packets. */
+  /** The send buffers, into which `reserve` returns offsets. */
   readonly view: DataView;
   /** `false` if the connection is faster when long messages are copied through staging buffers. */
   readonly sendsInPlace: boolean;
@@ -16,17 +16,20 @@ export class RawChannel {
     this.sendsInPlace = session.endpoint.connection.info?.prefersStagedSends !== true;
   }
 
-  /** Where a small message goes, 8-byte aligned, or -1 if it cannot go now. Fill it, then `commit`. */
+  /**
+   * Returns the 8-byte aligned offset for an eager message, or -1 if it cannot be sent now. Write the
+   * message there, and then call `commit`.
+   */
   reserve(length: number): number {
     return this.session.outbox.reserve(length);
   }
 
-  /** Sends it at once. */
+  /** Sends the packet with the reserved message at once. */
   commit(): void {
     this.session.packetWriter.post();
   }
 
-  /** Like the channel's, but small messages go to `onEager` where they lie, and cost no allocation. */
+  /** Like `Channel.consume`, but `onEager` reads eager messages in place, with no allocation. */
   consume(
     onEager: EagerHandler,
     onRendezvous: () => void,
@@ -35,7 +38,7 @@ export class RawChannel {
     return consume(this.session.inbox, onRendezvous, options, onEager);
   }
 
-  /** Like the channel's `register`, but what is sent from this memory is still copied. */
+  /** Like `Channel.register`, but with no remote access: a send from this memory is still copied. */
   registerSink(memory: ArrayBufferView): Registration {
     return this.session.memory.register(memory, false);
   }

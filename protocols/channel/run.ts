@@ -1,20 +1,21 @@
-/** Small messages wait as they came, in runs of frames, so that each costs nothing until taken. */
+/** Eager messages are queued in their wire format, so none needs an object until it is delivered. */
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
 import { copyOut } from './copy.js';
 import type { Slot } from './packet-reader.js';
 import { BufferViews, FRAME_HEADER } from './wire.js';
 
-/** Slabs double from the first size, which keeps an idle channel small, to the last, which is cheap. */
+/** Slabs double in size: a small first one keeps an idle channel small, and large ones cost less. */
 const FIRST_SLAB_SIZE = 1 << 13;
 const LAST_SLAB_SIZE = 1 << 16;
 
+/** A batch of consecutive message frames from one packet. */
 export class Run {
   constructor(
     public block: BufferViews,
-    /** The next frame, and the end of the last. */
+    /** The offsets of the next frame to deliver, and of the end of the last. */
     public at: number,
     public end: number,
-    /** The receive that it is in and holds, until it has been moved to memory that lasts. */
+    /** The receive slot that holds the frames, until they have been copied to a slab. */
     public slot: Slot | undefined,
   ) {}
 
@@ -25,16 +26,16 @@ export class Run {
 }
 
 /**
- * Memory for small messages to keep. Like `Buffer`'s pool, it is shared and never used twice. It
- * cannot be detached, which would take away a message's neighbours too.
+ * Memory for eager messages that the application may keep. As in `Buffer`'s pool, messages share a
+ * slab, which is never reused. A slab cannot be detached, which would destroy the other messages.
  */
 export class Slabs {
   private slab: BufferViews | undefined = undefined;
   private used = 0;
 
-  /** Moves what is left of a run out of its receive. */
+  /** Copies the undelivered frames of a run to a slab, and releases its receive slot. */
   adopt(run: Run): void {
-    // The frames begin four bytes in, so that their bodies stay aligned.
+    // The copy starts four bytes before the first frame, so that the bodies stay 8-byte aligned.
     const from = run.at - FRAME_HEADER;
     const length = run.end - from;
     let block = this.slab;

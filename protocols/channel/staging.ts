@@ -2,15 +2,22 @@ import { Timer } from '../../runtime/timers.js';
 import type { Pinned } from './memory.js';
 
 const SIZE = 1 << 20;
-/** Several fit, so that one side copies while the other does. */
+/** Several chunks fit, so that copying one overlaps with the RDMA read of another. */
 export const MAX_CHUNK = SIZE / 4;
 const IDLE_MS = 5000;
 const CACHE_LINE = 64;
 
-/** A ring through which unregistered memory is copied. It exists only while it is being used. */
+/**
+ * A ring of bounce buffers, through which large messages in unregistered memory are copied. Its
+ * memory is registered on first use, and freed after `IDLE_MS` with no chunk in use.
+ *
+ *     | free | chunk | chunk | free |        | chunk | free | chunk | skipped |
+ *            ^ tail          ^ head                  ^ head ^ tail
+ *
+ * A chunk is never split: one that does not fit before the end starts at offset 0.
+ */
 export class Staging {
   private memory: Pinned | undefined = undefined;
-  /** The chunks in use run from `tail` to `head`, perhaps round the end. */
   private head = 0;
   private tail = 0;
   private chunks = 0;
@@ -22,7 +29,7 @@ export class Staging {
     return (this.memory ??= this.make(SIZE));
   }
 
-  /** The offset of a chunk, or -1 if there is no room yet. */
+  /** Allocates a chunk. Returns its offset, or -1 if there is no room yet. */
   take(length: number): number {
     const size = roundUp(length);
     let at = this.head;
@@ -37,7 +44,7 @@ export class Staging {
     return at;
   }
 
-  /** Chunks come back in the order in which they were taken. */
+  /** Frees a chunk. The caller guarantees that it is the oldest. */
   give(at: number, length: number): void {
     this.tail = at + roundUp(length);
     if (--this.chunks > 0) return;
