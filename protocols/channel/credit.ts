@@ -14,8 +14,8 @@
  * Receive slots have a separate ledger, which packet-writer.ts draws.
  */
 import { Timer } from '../../runtime/timers.js';
-import type { PacketWriter } from './packet-writer.js';
 import { protocolError } from './errors.js';
+import type { PacketWriter } from './packet-writer.js';
 
 /** How long consumed credit waits for more to join it, when the sender has none left. */
 const GRANT_DELAY_MS = 1;

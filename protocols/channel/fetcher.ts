@@ -5,12 +5,12 @@
 import { type Endpoint, RemoteSegment, type Segment } from '../../dat/index.js';
 import { Fifo } from '../../support/fifo.js';
 import { uninitialised } from './copy.js';
+import { detachedMemoryError, protocolError } from './errors.js';
 import type { Memory, Pinned } from './memory.js';
 import type { Loan } from './packet-reader.js';
 import { MAX_READS, type PacketWriter } from './packet-writer.js';
 import type { Reader } from './reader.js';
 import { MAX_CHUNK, Staging } from './staging.js';
-import { detachedMemoryError, protocolError } from './errors.js';
 import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
 /** The longest read. Completions must keep coming on a slow link, since keep-alive watches them. */

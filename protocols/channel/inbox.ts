@@ -7,11 +7,11 @@ import { Fifo } from '../../support/fifo.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { copyOut } from './copy.js';
 import type { Credit } from './credit.js';
+import { detachedMemoryError } from './errors.js';
 import { type Fetcher, Transfer, unpin } from './fetcher.js';
 import type { Loan } from './packet-reader.js';
 import type { Message, Placement, Reader } from './reader.js';
 import { Run, Slabs } from './run.js';
-import { detachedMemoryError } from './errors.js';
 import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How long a large message waits for a reader to choose its buffer, before it is prefetched. */

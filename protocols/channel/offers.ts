@@ -14,10 +14,10 @@
 import type { DatError } from '../../dat/index.js';
 import type { Pending } from '../../runtime/pending.js';
 import { Fifo } from '../../support/fifo.js';
+import { detachedMemoryError, protocolError } from './errors.js';
 import type { Memory, Pinned } from './memory.js';
 import type { PacketWriter } from './packet-writer.js';
 import { MAX_CHUNK, Staging } from './staging.js';
-import { detachedMemoryError, protocolError } from './errors.js';
 import { FrameKind, LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
 /** A shorter view costs less to copy to staging than to fetch with an RDMA read of its own. */

@@ -9,12 +9,12 @@ import { Pending, rejection } from '../../runtime/pending.js';
 import { bytesOf } from '../../support/arguments.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
-import type { Greeting } from './private-data.js';
+import { protocolError } from './errors.js';
 import type { Memory } from './memory.js';
 import { Offers, Outgoing } from './offers.js';
 import type { PacketWriter } from './packet-writer.js';
+import type { Greeting } from './private-data.js';
 import type { Settings } from './settings.js';
-import { protocolError } from './errors.js';
 import { FrameKind, LEAD_SIZE, MAX_EAGER, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How many sends may be queued. Each holds only a promise and the caller's own memory. */

@@ -16,9 +16,9 @@
 import type { Endpoint, Segment } from '../../dat/index.js';
 import { TurnTimer } from '../../runtime/engine.js';
 import { nextMicrotask, now } from '../../runtime/timers.js';
+import { protocolError } from './errors.js';
 import type { Memory } from './memory.js';
 import type { PacketReader } from './packet-reader.js';
-import { protocolError } from './errors.js';
 import {
   BufferViews,
   FRAME_HEADER,

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { mock } from 'node:test';
 import FakeTimers from '@sinonjs/fake-timers';
+import { quickOrFull } from '../../matrix.js';
 
 /** vitest and jest both use this library. It fakes `queueMicrotask` and `performance` too. */
 function fakeAsVitest() {
@@ -28,7 +29,9 @@ async function talk() {
     firstValueFrom(server.channels$),
   ]);
   server.close();
-  for (let i = 0; i < 3000; i++) await Promise.all([a.send(new Uint8Array(8)), b.receive()]);
+  for (let left = quickOrFull(300, 3000); left > 0; left--) {
+    await Promise.all([a.send(new Uint8Array(8)), b.receive()]);
+  }
   // This waits for the receiver's timer, which fetches a message that nobody has asked for.
   await a.send(a.allocate(40_000).bytes);
   await b.receive();

@@ -4,11 +4,16 @@ import test from 'ava';
 import fc from 'fast-check';
 import { firstValueFrom, take, toArray } from 'rxjs';
 import { DatError } from 'udapl';
-import { encodeGreeting, decodeGreeting, decodeReject } from '../../../dist/protocols/channel/private-data.js';
+import {
+  encodeGreeting,
+  decodeGreeting,
+  decodeReject,
+} from '../../../dist/protocols/channel/private-data.js';
 import { checkSettings } from '../../../dist/protocols/channel/settings.js';
 import { parsePacket } from '../../../dist/protocols/channel/wire.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { pattern } from '../../helpers.js';
+import { quickOrFull } from '../../matrix.js';
 import { frame, Kind, large, packet, PACKET_SIZE, rawPeer, u32 } from './raw-peer.js';
 import { assertBytes, collect, KiB, Rig, SMALL } from './suite/rig.js';
 
@@ -75,7 +80,8 @@ test.serial('the parser refuses a packet, or passes on only what lies inside it'
     const view = new DataView(Uint8Array.from([...pattern(8), ...bytes]).buffer);
     const sink = {
       onHeader: (slots, pieces) => assert.deepEqual([slots, pieces], [bytes[0], bytes[1]]),
-      onControlFrame: (_, body) => assert.ok(body + view.getUint16(body - 4, true) <= view.byteLength),
+      onControlFrame: (_, body) =>
+        assert.ok(body + view.getUint16(body - 4, true) <= view.byteLength),
       onEagerFrames(at, end, cost) {
         for (let length; at < end; at += (length + 11) & ~7, cost -= length + 64) {
           length = view.getUint16(at, true);
@@ -91,7 +97,7 @@ test.serial('the parser refuses a packet, or passes on only what lies inside it'
       if (!(error instanceof DatError)) throw error;
     }
   });
-  return holds(t, 1500, property);
+  return holds(t, quickOrFull(100, 1500), property);
 });
 
 test.serial('no damaged greeting is taken for a good one', (t) => {
@@ -102,7 +108,7 @@ test.serial('no damaged greeting is taken for a good one', (t) => {
     decodeReject(bytes);
     return (typeof decodeGreeting(bytes, settings.token) === 'object') === bytes.equals(good);
   });
-  return holds(t, 500, property);
+  return holds(t, quickOrFull(100, 500), property);
 });
 
 test.serial('a damaged conversation ends its own channel with a reason, and leaks nothing', (t) =>
@@ -126,7 +132,7 @@ test.serial('a damaged conversation ends its own channel with a reason, and leak
       assert.ok(cause === undefined || cause instanceof DatError, cause);
       assert.deepEqual(rig.adapter.resources(), before);
     });
-    await holds(t, 150, property);
+    await holds(t, quickOrFull(15, 150), property);
     await bystander.send(pattern(9));
     assertBytes((await witness.receive()).data, pattern(9));
   }),
@@ -190,5 +196,5 @@ test.serial('any mix of ways to send and to receive delivers every message', (t)
       assert.equal(await b.closed, 'disconnected');
     }),
   );
-  return holds(t, 30, property);
+  return holds(t, quickOrFull(3, 30), property);
 });

@@ -17,6 +17,7 @@ import {
   shrunk,
   withGetter,
 } from '../../hostile.js';
+import { quickOrFull } from '../../matrix.js';
 import { assertBytes, Rig, SMALL } from './suite/rig.js';
 
 const LENGTHS = [4, 100, 5000, SMALL, SMALL + 1, 300_000, 1_500_000];
@@ -190,15 +191,19 @@ const program = fc.record({
   ),
 });
 
+const settings = fuzzSettings(quickOrFull(6, 100));
+
 for (const link of ['shm', 'tcp']) {
   test.serial(`${link}: random calls with hostile arguments keep the rules`, async (t) => {
     const seen = new Set();
     await fc.assert(
       fc.asyncProperty(program, (each) => play(link, each, seen)),
-      { ...fuzzSettings(100), includeErrorInReport: true },
+      { ...settings, includeErrorInReport: true },
     );
     const expected = ['success', 'declined', 'DAT_INVALID_PARAMETER', 'DAT_LENGTH_ERROR'];
-    expected.push('DAT_TIMEOUT_EXPIRED', 'DAT_CONNECTION_EVENT_BROKEN');
+    // A handful of programs need not reach the rarer outcomes.
+    if (settings.numRuns >= 100)
+      expected.push('DAT_TIMEOUT_EXPIRED', 'DAT_CONNECTION_EVENT_BROKEN');
     t.deepEqual(
       expected.filter((outcome) => !seen.has(outcome)),
       [],

@@ -1,12 +1,21 @@
 /** What shows only in a process of its own, or is the same on every adapter. */
+import { execFile } from 'node:child_process';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import test from 'ava';
-import { connect, connect$, listen } from 'udapl/channel';
+import { firstValueFrom } from 'rxjs';
+import * as dat from 'udapl';
+import { connect, connect$, DatError, listen } from 'udapl/channel';
+import { injectFault } from 'udapl/testing';
 import { encodeGreeting } from '../../../dist/protocols/channel/private-data.js';
 import { checkSettings } from '../../../dist/protocols/channel/settings.js';
-import { pattern } from '../../helpers.js';
+import { failureOf, pattern } from '../../helpers.js';
+import { fullMatrix, quickOrFull } from '../../matrix.js';
 import { assertBytes, MiB, Rig } from './suite/rig.js';
 
 const check = (title, body) => test(title, (t) => Rig.run('shm', (rig) => body(t, rig)));
+const checkInFullMatrix = fullMatrix ? check : () => undefined;
 
 async function meet(rig, options, name, ...args) {
   const server = await rig.listen(options);
@@ -14,19 +23,23 @@ async function meet(rig, options, name, ...args) {
   return { ...program, channel: await rig.accept(server) };
 }
 
-check('both heaps stay flat while a fast sender feeds a slow consumer', async (t, rig) => {
-  // 20 MB pass through each.
-  const [total, options] = [5000, { window: MiB / 4 }];
-  const sender = await meet(rig, options, 'flood', total);
-  const consumer = await meet(rig, options, 'dawdle', total);
-  for await (const { data } of sender.channel) await consumer.channel.send(data);
-  await consumer.channel.close();
-  for (const { line, status } of [sender, consumer]) {
-    const growth = Number(await line());
-    t.true(growth < 4 * MiB, `it grew by ${growth} bytes`);
-    t.is(await status, 0);
-  }
-});
+checkInFullMatrix(
+  'both heaps stay flat while a fast sender feeds a slow consumer',
+  async (t, rig) => {
+    // 20 MB pass through each.
+    const total = 5000;
+    const options = { window: MiB / 4 };
+    const sender = await meet(rig, options, 'flood', total);
+    const consumer = await meet(rig, options, 'dawdle', total);
+    for await (const { data } of sender.channel) await consumer.channel.send(data);
+    await consumer.channel.close();
+    for (const { line, status } of [sender, consumer]) {
+      const growth = Number(await line());
+      t.true(growth < 4 * MiB, `it grew by ${growth} bytes`);
+      t.is(await status, 0);
+    }
+  },
+);
 
 check('a channel works in a worker, whose process ends once it has closed', async (t, rig) => {
   const { channel, status } = await meet(rig, {}, 'echoInWorker');
@@ -38,16 +51,95 @@ check('a channel works in a worker, whose process ends once it has closed', asyn
   t.is(await status, 0);
 });
 
-check('loops of sends and receives leave timers their turns', async (t, rig) => {
+checkInFullMatrix('loops of sends and receives leave timers their turns', async (t, rig) => {
   const { channel, status } = await meet(rig, {}, 'hog');
   channel.consume(({ data }) => channel.send(data)).subscribe({ error: () => undefined });
   t.is(await status, 0);
 });
 
+check(
+  'ref and unref decide whether servers and channels keep the process alive',
+  async (t, rig) => {
+    const { line, status } = rig.start('references');
+    t.deepEqual([await line(), await status], ['done', 0]);
+  },
+);
+
+checkInFullMatrix('a flush or an end that is given up leaves nothing in memory', async (t, rig) => {
+  t.is(await rig.start('abandonedWaits').line(), '0 of 5');
+});
+
+const FAKE_TIMERS = fileURLToPath(new URL('fake-timers.js', import.meta.url));
+
+for (const runner of quickOrFull(['vitest'], ['node:test', 'vitest'])) {
+  const links = quickOrFull({ before: 'tcp' }, { before: 'tcp', after: 'shm' });
+  for (const [when, link] of Object.entries(links)) {
+    test(`messages move under the timers of ${runner}, faked ${when} the import`, async (t) => {
+      const args = [FAKE_TIMERS, runner, when];
+      const env = { ...process.env, UDAPL_LINKS: link };
+      const { stdout } = await promisify(execFile)(process.execPath, args, { env });
+      t.is(stdout, 'done\n');
+    });
+  }
+}
+
+/** Returns the result of `action`, and the adapters that it opened before its first `await`. */
+function withOpenedAdapters(action) {
+  const adapters = [];
+  const note = ({ resource }) => resource.kind === 'interface-adapter' && adapters.push(resource);
+  subscribe('udapl:open', note);
+  try {
+    return [action(), adapters];
+  } finally {
+    unsubscribe('udapl:open', note);
+  }
+}
+
+test.serial('adapterOptions choose an adapter, which closes with its last user', async (t) => {
+  const choice = { adapter: 'soft', adapterOptions: { links: ['tcp'] } };
+  const [listening, [adapter]] = withOpenedAdapters(() => listen(choice));
+  const server = await listening;
+  t.deepEqual(server.local, { address: server.address, port: server.port });
+  const [connecting, others] = withOpenedAdapters(() => connect({ ...choice, port: server.port }));
+  const pair = await Promise.all([connecting, firstValueFrom(server.channels$)]);
+  t.deepEqual([pair[0].link, pair[0].remote, others], ['tcp', server.local, []]);
+  server.close();
+  t.true(adapter.isOpen);
+  await Promise.all([pair[0].close(), pair[1].closed]);
+  t.false(adapter.isOpen);
+});
+
+test.serial('a lost device fails its server, and the next opens it anew', async (t) => {
+  const [listening, [adapter]] = withOpenedAdapters(() => listen({ adapter: 'soft' }));
+  const server = await listening;
+  const client = await connect({ adapter: 'soft', port: server.port });
+  const accepted = await firstValueFrom(server.channels$);
+  // This keeps the lost adapter open.
+  const allocation = client.allocate(8);
+  const loop = server[Symbol.asyncIterator]().next();
+  injectFault(adapter, 'device-removed');
+  await t.throwsAsync(loop, { message: /soft has gone/ });
+  await t.throwsAsync(firstValueFrom(server.channels$), { message: /soft has gone/ });
+  t.deepEqual([await client.closed, await accepted.closed], ['broken', 'broken']);
+  (await listen({ adapter: 'soft' })).close();
+  allocation.close();
+  t.false(adapter.isOpen);
+});
+
+check('adapterOptions are refused for an open adapter, with a DatError', async (t, rig) => {
+  const error = await failureOf(rig.listen({ adapterOptions: {} }));
+  t.is(DatError, dat.DatError);
+  t.true(error instanceof DatError);
+  t.regex(error.message, /adapterOptions/);
+});
+
 check('a stalled handshake makes way early for a client that waits', async (t, rig) => {
   const server = await rig.listen({ backlog: 1, handshakeTimeout: 20_000 });
   const stalled = rig.bareEndpoint();
-  await stalled.connect({ port: server.port, privateData: encodeGreeting(checkSettings({}), rig.adapter) });
+  await stalled.connect({
+    port: server.port,
+    privateData: encodeGreeting(checkSettings({}), rig.adapter),
+  });
   await Promise.all([rig.connect(server, { timeout: 18_000 }), rig.accept(server)]);
   await stalled.closed;
   t.is(stalled.state, 'disconnected');

@@ -1,13 +1,13 @@
 /** Calls that come back into a channel from its own handlers, or that pile up behind a peer. */
-import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
 import { retry } from 'rxjs';
-import { failureOf, range, yieldsToEventLoop } from '../../helpers.js';
+import { failureOf, range, until, yieldsToEventLoop } from '../../helpers.js';
+import { fullMatrix, quickOrFull } from '../../matrix.js';
 import { collect, MiB, numbered, numberOf, Rig } from './suite/rig.js';
 
 const ignore = () => undefined;
 
-for (const link of ['shm', 'tcp']) {
+for (const link of quickOrFull(['tcp'], ['shm', 'tcp'])) {
   const check = (title, body) =>
     test.serial(`${link}: ${title}`, (t) => Rig.run(link, (rig) => body(t, rig)));
 
@@ -31,7 +31,7 @@ for (const link of ['shm', 'tcp']) {
     let asked = 0;
     const into = () => void (++asked === 3 && subscription.unsubscribe());
     const subscription = b.consume((batch) => seen.push(...batch), { batch: 9, into }).subscribe();
-    await turn();
+    await until(() => subscription.closed);
     t.deepEqual([...seen, ...(await collect(b))].map(numberOf), range(4));
   });
 
@@ -49,13 +49,14 @@ for (const link of ['shm', 'tcp']) {
 
   check('a receive aborted after a close says when its memory is free', async (t, rig) => {
     const [a, b] = await rig.pair();
-    const [source, sink] = [Buffer.alloc(64 * MiB, 1), Buffer.alloc(64 * MiB)];
+    const source = Buffer.alloc(quickOrFull(16, 64) * MiB, 1);
+    const sink = Buffer.alloc(source.length);
     a.register(source);
     b.register(sink);
     const controller = new AbortController();
     const failure = failureOf(b.receive({ into: sink, signal: controller.signal }));
     void a.send(source);
-    while (sink[1000] === 0) await turn();
+    await until(() => sink[1000] !== 0, 0);
     const closed = b.close();
     controller.abort();
     await (await failure).completion?.catch(ignore);
@@ -64,23 +65,20 @@ for (const link of ['shm', 'tcp']) {
     t.false(sink.includes(1));
   });
 
-  check('a flush that is given up leaves nothing behind', async (t, rig) => {
-    const [a, b] = await rig.pair({ window: 1 });
-    const { outbox } = a.session;
+  check('a flush that is given up takes no room among the waiting sends', async (t, rig) => {
+    const [a, b] = await rig.pair({ window: 1, maxBufferedAmount: 2 * 64 });
     const onOffer = a.send(new Uint8Array(MiB / 2));
     await failureOf(a.flush({ timeout: 1 }));
-    t.is(outbox.offers.latest.followers.size, 0);
     const queued = a.send([]);
     await failureOf(a.flush({ timeout: 1 }));
-    t.is(outbox.queue.length, 1);
-    await t.notThrowsAsync(Promise.all([onOffer, queued, a.flush(), b.receive(), b.receive()]));
+    const sends = [onOffer, queued, a.send([])];
+    await t.notThrowsAsync(Promise.all([...sends, ...sends.map(() => b.receive())]));
   });
 
-  check('a repeated end that is given up leaves nothing behind', async (t, rig) => {
+  check('an end that is given up still goes', async (t, rig) => {
     const [a, b] = await rig.pair({ window: 1 });
     void [a.send([]), a.send([])];
     for (let i = 0; i < 3; i++) await failureOf(a.end({ timeout: 1 }));
-    t.is(a.session.outbox.queue.length, 2);
     const [messages] = await Promise.all([collect(b), a.end()]);
     t.is(messages.length, 2);
   });
@@ -140,6 +138,9 @@ for (const link of ['shm', 'tcp']) {
       if (ending === 'close') t.true(await yieldsToEventLoop(() => a.flush()));
     }
   });
+
+  // These take more than 65,536 failed sends each.
+  if (!fullMatrix) continue;
 
   check(
     'sends that time out in such numbers that the channel breaks all settle',

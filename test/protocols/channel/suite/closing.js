@@ -5,7 +5,7 @@ import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { firstValueFrom, lastValueFrom, toArray } from 'rxjs';
 import { pattern, range } from '../../../helpers.js';
-import { assertBytes, collect, KiB, lull, MiB, numbered, numberOf } from './rig.js';
+import { assertBytes, collect, KiB, MiB, numbered, numberOf } from './rig.js';
 
 const ENDED = { code: 'DAT_CONNECTION_EVENT_DISCONNECTED' };
 const BROKEN = { code: 'DAT_CONNECTION_EVENT_BROKEN' };
@@ -25,7 +25,8 @@ export default {
   async 'a close drains what was sent, from either side'(rig) {
     for (const closer of [0, 1]) {
       const pair = await rig.pair({ window: 64 * KiB });
-      const [from, to] = [pair[closer], pair[1 - closer]];
+      const from = pair[closer];
+      const to = pair[1 - closer];
       const sends = range(12).map((i) => from.send(numbered(i, i % 2 ? 8 * KiB : 100 * KiB)));
       const [messages] = await Promise.all([collect(to), from.close(), from.close(), ...sends]);
       assert.deepEqual(messages.map(numberOf), range(12));
@@ -74,7 +75,8 @@ export default {
     const [a, b] = await rig.pair({ window: 1 });
     const { bytes } = a.register(new Uint8Array(MiB));
     const waits = [a.send(bytes), a.send(bytes), a.flush(), a.receive()];
-    await lull();
+    // A receive that is too short shows that the first message has been announced.
+    await assert.rejects(b.receive({ into: new Uint8Array(1) }), { code: 'DAT_LENGTH_ERROR' });
     void [a.send(bytes), a.end(), a.receive(), b.send(pattern(2 * MiB)), b.send(pattern(1))];
     a.abort();
     for (const wait of waits) await assert.rejects(wait, { code: 'DAT_ABORT' });
@@ -136,7 +138,7 @@ export default {
     const [a, b] = await rig.pair();
     const answer = buffer(a.duplex().end('question'));
     await once(b.duplex({ allowHalfOpen: true }).resume(), 'end');
-    await lull();
+    await rig.roundTrip();
     b.duplex().end('answer');
     assert.equal(`${await answer}`, 'answer');
     assert.deepEqual(await reasonsOf([a, b]), ['disconnected', 'disconnected']);

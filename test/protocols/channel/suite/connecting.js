@@ -3,8 +3,8 @@ import { firstValueFrom, map, repeat, retry, switchMap, take, toArray } from 'rx
 import { connect$ } from 'udapl/channel';
 import { encodeGreeting, decodeReject } from '../../../../dist/protocols/channel/private-data.js';
 import { checkSettings } from '../../../../dist/protocols/channel/settings.js';
-import { range, until } from '../../../helpers.js';
-import { collect, lull, numbered, numberOf } from './rig.js';
+import { failureOf, range, until } from '../../../helpers.js';
+import { collect, numbered, numberOf } from './rig.js';
 
 const REJECTED = { code: 'DAT_CONNECTION_EVENT_PEER_REJECTED' };
 const endpoints = (rig) => rig.adapter.resources().endpoint;
@@ -71,7 +71,7 @@ export default {
     const stalled = [await stall(rig, server), await stall(rig, server)];
     const waiting = rig.connect(server);
     await until(() => rig.adapter.counters().requests === 3);
-    await lull();
+    await rig.roundTrip();
     assert.equal(endpoints(rig), 2 * stalled.length + 1);
     stalled[0].close();
     await Promise.all([waiting, rig.accept(server)]);
@@ -95,6 +95,32 @@ export default {
     assert.equal(numberOf(await accepted.receive()), 3);
   },
 
+  async 'for await takes the channels one at a time, until the server closes'(rig) {
+    const server = await rig.listen({ backlog: 2 });
+    const clients = [await rig.connect(server), await rig.connect(server)];
+    await rig.roundTrip();
+    const accepted = [];
+    for await (const channel of server) if (accepted.push(rig.own(channel))) break;
+    const loop = (async () => {
+      for await (const channel of server) accepted.push(rig.own(channel));
+    })();
+    clients.push(await rig.connect(server));
+    await until(() => accepted.length === 3);
+    server.close();
+    await loop;
+    for (const [i, client] of clients.entries()) {
+      await client.send(numbered(i));
+      assert.equal(numberOf(await accepted[i].receive()), i);
+    }
+  },
+
+  async 'a server cannot be iterated while it has a subscriber'(rig) {
+    const server = await rig.listen();
+    server.channels$.subscribe();
+    const { code } = await failureOf(server[Symbol.asyncIterator]().next());
+    assert.equal(code, 'DAT_INVALID_STATE');
+  },
+
   async 'connect$ reconnects under retry and repeat, and leaves nothing open'(rig) {
     const server = await rig.listen();
     let visits = 0;
@@ -106,7 +132,7 @@ export default {
       else if (visit === 1) void channel.close();
     });
     const channel$ = connect$({ adapter: rig.adapter, port: server.port });
-    await lull();
+    await rig.roundTrip();
     assert.equal(visits, 0);
     const answer = (channel) => (message) => (void channel.send([]), message);
     const numbers$ = channel$.pipe(

@@ -2,7 +2,8 @@ import assert from 'node:assert/strict';
 import { setImmediate as turn } from 'node:timers/promises';
 import { firstValueFrom, from, lastValueFrom, mergeMap, toArray } from 'rxjs';
 import { pattern, range, until } from '../../../helpers.js';
-import { assertBytes, collect, KiB, lull, numbered, numberOf } from './rig.js';
+import { quickOrFull } from '../../../matrix.js';
+import { assertBytes, collect, KiB, numbered, numberOf } from './rig.js';
 
 /** What a message costs in credit besides its length. */
 const OVERHEAD = 64;
@@ -16,21 +17,25 @@ const SLOW_CONSUMERS = {
 
 function slowConsumerCheck(consume) {
   return async (rig) => {
-    const [window, size, total] = [32 * KiB, 64, rig.scaled(10_000)];
+    const window = 32 * KiB;
+    const size = 64;
+    const total = rig.isEmulated ? 1000 : quickOrFull(1000, 10_000);
+    const fits = window / (size + OVERHEAD);
     const [a, b] = await rig.pair({ window });
-    let [sent, handled, lead] = [0, 0, 0];
+    let sent = 0;
+    let handled = 0;
+    let lead = 0;
     const send = (i) =>
       a.send(numbered(i, size)).then(() => (lead = Math.max(lead, ++sent - handled)));
     const sending = lastValueFrom(from(range(total)).pipe(mergeMap(send)));
     const consuming = consume(b, async (message) => {
       assert.equal(numberOf(message), handled);
-      if (handled === 0) await lull();
+      if (handled === 0) await until(() => sent >= fits).then(() => rig.roundTrip());
       if (handled % 16 === 0) await turn();
       handled++;
     });
     await Promise.all([sending.then(() => a.end()), consuming]);
     assert.equal(handled, total);
-    const fits = window / (size + OVERHEAD);
     assert.ok(lead >= fits && lead <= fits + 1, `the sender led by ${lead}, and ${fits} fit`);
   };
 }
@@ -121,7 +126,7 @@ export default {
     for (const i of range(4)) await a.send(numbered(i));
     await a.close();
     await until(() => running.length >= 3);
-    await lull();
+    await rig.roundTrip();
     assert.equal(running.length, 3);
     running[2]();
     await until(() => running.length === 4);

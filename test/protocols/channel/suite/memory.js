@@ -1,8 +1,7 @@
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom, take, toArray } from 'rxjs';
 import { pattern, range, until } from '../../../helpers.js';
-import { assertBytes, KiB, lull, MiB, SMALL } from './rig.js';
+import { assertBytes, KiB, MiB, SMALL } from './rig.js';
 
 const BAD = { code: 'DAT_INVALID_PARAMETER' };
 const regions = (rig) => rig.adapter.resources()['local-region'];
@@ -26,7 +25,8 @@ export default {
     const [a, b] = await rig.pair();
     const source = a.register(pattern(200 * KiB)).bytes;
     const into = b.register(new Uint8Array(source.length)).bytes;
-    const [header, sent] = [b.receive(), Promise.all([a.send(pattern(8)), a.send(source)])];
+    const header = b.receive();
+    const sent = Promise.all([a.send(pattern(8)), a.send(source)]);
     await header;
     // Had the body been fetched for nobody, it would be in memory of the channel's by now.
     const before = regions(rig);
@@ -40,7 +40,7 @@ export default {
     let taken = false;
     void a.send(a.register(pattern(200 * KiB)).bytes).then(() => (taken = true));
     a.messages$.subscribe();
-    while (!taken) await Promise.all([b.send(pattern(SMALL)), sleep(1)]);
+    await until(() => taken || void b.trySend(pattern(SMALL)), 1);
     assertBytes((await b.receive()).data, pattern(200 * KiB));
   },
 
@@ -170,9 +170,9 @@ export default {
     a.register(new ArrayBuffer(64));
     allocation.bytes.fill(5);
     await Promise.all([a.close(), b.closed]);
-    await lull();
-    assertBytes(allocation.bytes, Buffer.alloc(64, 5));
     await until(() => regions(rig) === 1);
+    await rig.roundTrip();
+    assertBytes(allocation.bytes, Buffer.alloc(64, 5));
     assert.throws(() => a.allocate(8), { code: 'DAT_INVALID_STATE' });
     allocation.close();
   },

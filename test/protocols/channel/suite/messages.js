@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { firstValueFrom, take, toArray } from 'rxjs';
 import { pattern, range } from '../../../helpers.js';
-import { assertBytes, collect, KiB, lull, MiB, numbered, numberOf, SMALL } from './rig.js';
+import { assertBytes, collect, KiB, MiB, numbered, numberOf, SMALL } from './rig.js';
 
 const SIZES = [0, 1, 7, 8, 33, 4 * KiB, SMALL - 1, SMALL, SMALL + 1, 256 * KiB + 65, 2 * MiB + 3];
 
@@ -92,8 +92,7 @@ export default {
   async 'messages queue for a subscriber, go to all of them, and take(1) leaves the rest'(rig) {
     const [a, b] = await rig.pair();
     for (const i of range(5)) await a.send(numbered(i));
-    await a.end();
-    await lull();
+    await a.close();
     assert.equal(numberOf(await firstValueFrom(b.messages$)), 0);
     assert.equal(numberOf(await b.receive()), 1);
     const all = [0, 1].map(() => firstValueFrom(b.messages$.pipe(toArray())));

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { setImmediate as turn } from 'node:timers/promises';
 import { lastValueFrom, of, retry } from 'rxjs';
 import { absorbingPeerErrors } from '../../../../dist/runtime/streams.js';
-import { failureOf, pattern, range } from '../../../helpers.js';
+import { failureOf, pattern, range, until } from '../../../helpers.js';
 import { assertBytes, collect, KiB, MiB, numbered, numberOf } from './rig.js';
 
 const WELCOME = Buffer.from('welcome');
@@ -39,7 +39,7 @@ const NOTICES = {
 async function closeUnnoticed(rig, peer) {
   const open = rig.adapter.resources().endpoint;
   await peer.close();
-  while (rig.adapter.resources().endpoint > open - 2) await turn();
+  await until(() => rig.adapter.resources().endpoint <= open - 2);
 }
 
 export default {
@@ -94,7 +94,7 @@ export default {
       assert.throws(take, { code: 'DAT_INVALID_STATE' });
       inSubscriber(take);
     }
-    await turn();
+    await rig.roundTrip();
   },
 
   async "a write to a duplex after the peer's end breaks only the channel"(rig) {
@@ -102,7 +102,7 @@ export default {
     const stream = b.duplex().resume();
     for (let i = 0; i < 3; i++) stream.write(WELCOME);
     await a.end();
-    while (!stream.writableEnded) await turn();
+    await until(() => stream.writableEnded);
     stream.write(WELCOME);
     assert.equal(await b.closed, 'broken');
   },
@@ -122,7 +122,7 @@ export default {
     let gaveUp = false;
     const retries = b
       .consume(ignore)
-      .pipe(retry(1000))
+      .pipe(retry(100_000))
       .subscribe({ error: () => (gaveUp = true) });
     await turn();
     retries.unsubscribe();
@@ -150,7 +150,7 @@ export default {
       use(b);
       a.abort();
       assert.equal(await b.closed, 'broken');
-      for (let i = 0; i < 3; i++) await turn();
+      await rig.roundTrip();
     }
   },
 
@@ -198,7 +198,7 @@ export default {
       const open = rig.adapter.resources().endpoint;
       const after = await before(a);
       b.abort();
-      while (rig.adapter.resources().endpoint > open - 2) await turn();
+      await until(() => rig.adapter.resources().endpoint <= open - 2);
       await after?.();
       return a[Symbol.asyncDispose]().then(
         () => 'left',
@@ -212,5 +212,16 @@ export default {
     assert.equal(await dispose((a) => (lose(a), () => a.closed)), 'left');
     assert.equal(await dispose((a) => (lose(a), () => assert.ok(a.error))), 'left');
     assert.equal(await dispose((a) => (lose(a), void a.send([]).catch(ignore))), 'left');
+
+    /** A send times out after its announcement, and a message that is queued behind it is lost. */
+    const loseBehindTimeout = async (a) => {
+      const error = await failureOf(a.send(a.register(pattern(MiB)).bytes, { timeout: 1 }));
+      lose(a);
+      return error;
+    };
+    const unread = async (a) => void (await loseBehindTimeout(a));
+    const read = (a) => loseBehindTimeout(a).then((error) => () => failureOf(error.completion));
+    assert.equal(await dispose(unread), 'DAT_CONNECTION_EVENT_BROKEN');
+    assert.equal(await dispose(read), 'left');
   },
 };

@@ -8,7 +8,8 @@ export default {
     const keepAlive = rig.isEmulated ? 3000 : 1000;
     const server = await rig.listen({ keepAlive });
     const { child } = rig.start('echo', server.port, 2);
-    const [idle, busy] = [await rig.accept(server), await rig.accept(server)];
+    const idle = await rig.accept(server);
+    const busy = await rig.accept(server);
     for (const channel of [idle, busy]) await Promise.all([channel.send([]), channel.receive()]);
     child.kill('SIGSTOP');
     const sizes = [...range(40).fill(16_000), MiB];

@@ -1,7 +1,11 @@
 /** Peers that need a process of their own: `NAME ARGUMENT...`. */
-import { setImmediate as turn } from 'node:timers/promises';
+import assert from 'node:assert/strict';
+import { once } from 'node:events';
+import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
-import { connect } from 'udapl/channel';
+import { firstValueFrom } from 'rxjs';
+import { openAdapter } from 'udapl';
+import { connect, listen } from 'udapl/channel';
 
 function liveBytes() {
   globalThis.gc();
@@ -22,7 +26,84 @@ function growthMeter(total) {
   return (done) => done % (total / 5) === 0 && samples.push(liveBytes());
 }
 
+/** Resolves once nothing keeps the process alive. It never does if something holds it for good. */
+const expectIdle = () => once(process, 'beforeExit').then(() => turn());
+
+/** An unreferenced timer fires only if something else keeps the process alive. */
+async function expectHeld(what) {
+  const outcome = await Promise.race([sleep(50, 'held', { ref: false }), expectIdle()]);
+  assert.equal(outcome, 'held', `${what} should keep the process alive`);
+}
+
+async function pair(server, options) {
+  const accepted = firstValueFrom(server.channels$);
+  return [await connect({ port: server.port, ...options }), await accepted];
+}
+
+/** Waits for the end of a server or a channel. */
+async function iterate(source) {
+  for await (const item of source) assert.fail(`Unexpected ${item}`);
+}
+
 const programs = {
+  async references() {
+    const server = await listen();
+    await expectHeld('a server');
+    const subscription = server.channels$.subscribe();
+    assert.equal(server.unref(), server);
+    await expectIdle();
+    subscription.unsubscribe();
+    assert.equal(server.ref(), server);
+    await expectHeld('a server after ref()');
+    server.unref();
+
+    // A channel in the accept queue holds nothing, until the application takes it.
+    const client = await connect({ port: server.port });
+    await expectHeld('a client');
+    assert.equal(client.unref(), client);
+    await expectIdle();
+    const queued = await firstValueFrom(server.channels$);
+    await expectHeld('a channel from the accept queue');
+    queued.unref();
+    const next = server[Symbol.asyncIterator]().next();
+    (await connect({ port: server.port })).unref().duplex().resume();
+    const { value: awaited } = await next;
+    await expectHeld('a channel that a loop was waiting for');
+    awaited.unref().messages$.subscribe();
+
+    void [iterate(server), iterate(client), client.closed.then(() => undefined)];
+    await expectIdle();
+    assert.equal(client.ref(), client);
+    await expectHeld('a channel after ref()');
+    client.unref();
+    const received = queued.receive();
+    await expectHeld('a pending receive');
+    await Promise.all([client.send([]), received]);
+    await client.close();
+
+    const adapter = openAdapter().unref();
+    await pair(await listen({ adapter }), { adapter });
+    await expectIdle();
+    console.log('done');
+  },
+
+  /** Prints how many of the errors of waits that were given up are still in memory. */
+  async abandonedWaits() {
+    const [channel] = await pair(await listen({ window: 1 }));
+    const errors = [];
+    const abandon = (call) =>
+      channel[call]({ timeout: 1 }).catch((error) => void errors.push(new WeakRef(error)));
+    // The first flush waits behind a piece that is on offer, and the rest behind a queued message.
+    void channel.send(new Uint8Array(2 ** 19));
+    await abandon('flush');
+    void [channel.send([]), await abandon('flush'), channel.end()];
+    for (let i = 0; i < 3; i++) await abandon('end');
+    await sleep(1);
+    liveBytes();
+    console.log(`${errors.filter((error) => error.deref()).length} of ${errors.length}`);
+    process.exit();
+  },
+
   async echo(port, channels = 1) {
     await Promise.all(Array.from({ length: channels }, () => echo(port)));
   },

@@ -3,7 +3,6 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
@@ -26,9 +25,6 @@ export const numbered = (number, length = 4) =>
   Object.assign(new Uint32Array(length / 4), [number]);
 export const numberOf = ({ data }) => new Uint32Array(data.buffer, data.byteOffset, 1)[0];
 
-/** Long enough for something wrong to happen, on a machine that is not loaded. */
-export const lull = () => sleep(30);
-
 export async function collect(channel) {
   const messages = [];
   for await (const message of channel) messages.push(message);
@@ -46,10 +42,6 @@ export class Rig {
     this.isEmulated = !isSoft;
     this.openAdapter = () => openAdapter(this.env.UDAPL_ADAPTER, isSoft ? { links: [target] } : {});
     this.adapter = this.openAdapter();
-  }
-
-  scaled(number) {
-    return this.isEmulated ? number / 10 : number;
   }
 
   /** An endpoint that knows nothing of channels. */
@@ -98,7 +90,19 @@ export class Rig {
     return pair;
   }
 
-  /** Starts one of programs.js. `line()` gives the next line that it prints. */
+  /**
+   * Connects, echoes a message and closes, on a channel of its own. Whatever the adapter was about to
+   * do has happened by then, so it proves that something has not.
+   */
+  async roundTrip() {
+    const [client, server] = await this.pair();
+    await client.send([]);
+    await server.send((await server.receive()).data);
+    await client.receive();
+    await Promise.all([client.close(), server.closed]);
+  }
+
+  /** Starts one of programs.js. `line()` returns the next line that it prints. */
   start(name, ...args) {
     const child = spawn(process.execPath, ['--expose-gc', PROGRAMS, name, ...args.map(String)], {
       env: { ...process.env, ...this.env },

@@ -35,7 +35,8 @@ for (const link of ['shm', 'tcp']) {
   check('it leaves a stopped peer, also through a duplex', async (t, rig) => {
     const server = await rig.listen();
     const { child } = rig.start('echo', server.port, 2);
-    const [idle, streamed] = [await rig.accept(server), await rig.accept(server)];
+    const idle = await rig.accept(server);
+    const streamed = await rig.accept(server);
     const stream = streamed.duplex();
     child.kill('SIGSTOP');
     await new Promise((resolve) => stream.end(resolve));
