@@ -9,16 +9,10 @@ console.log(`To repeat this run: FUZZ_RUNS=${numRuns} FUZZ_SEED=${seed} npm run 
 
 export default {
   ...usual,
-  files: [
-    'test/**/fuzz.test.js',
-    'test/**/*.fuzz.test.js',
-    'test/**/model.test.js',
-    'test/dat/wake-up.test.js',
-  ],
+  files: ['test/**/fuzz.test.js', 'test/**/*.fuzz.test.js', 'test/**/model.test.js'],
   environmentVariables: {
     FUZZ_RUNS: `${numRuns}`,
     FUZZ_SEED: `${seed}`,
-    PING_PONGS: `${10 * numRuns}`,
   },
   timeout: `${Math.max(numRuns, 600)}s`,
 };

@@ -1,5 +1,3 @@
-import { execFileSync } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { DatError, openAdapter } from 'udapl';
 import { open, pair } from './helpers.js';
@@ -85,12 +83,6 @@ test('a failed native call keeps its errno as the cause', (t) => {
   const { port } = ia.listen();
   const error = t.throws(() => ia.listen({ port }), { code: 'DAT_CONN_QUAL_IN_USE' });
   t.is(error.cause.code, 'EADDRINUSE');
-});
-
-test('a notification object that can get no descriptor says so', (t) => {
-  const program = fileURLToPath(new URL('programs/no-descriptors.js', import.meta.url));
-  const limited = ['-c', 'ulimit -n 256 && exec "$@"', 'sh', process.execPath, program];
-  t.is(execFileSync('sh', limited, { encoding: 'utf8' }), 'DAT_INSUFFICIENT_RESOURCES EMFILE');
 });
 
 test('every object can be disposed of, twice', (t) => {

@@ -1,4 +1,7 @@
+/** What the host's tools see: async contexts and diagnostics channels. */
 import { AsyncLocalStorage, executionAsyncId } from 'node:async_hooks';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { setImmediate } from 'node:timers/promises';
 import test from 'ava';
 import { watchAdapters } from 'udapl';
 import { getProvider, registerProvider } from 'udapl/provider';
@@ -59,4 +62,39 @@ test('every handler runs in the context in which it subscribed', async (t) => {
   await until(() => seen.size >= expected.length);
   for (const subscription of watching) subscription.unsubscribe();
   t.deepEqual([...seen].sort(), expected.sort());
+});
+
+function record(t, name, describe) {
+  const seen = [];
+  const listener = (message) => seen.push(describe(message));
+  subscribe(name, listener);
+  t.teardown(() => unsubscribe(name, listener));
+  return seen;
+}
+
+test.serial('lifecycle events are published', async (t) => {
+  const opened = record(t, 'udapl:open', ({ resource }) => resource);
+  const closed = record(t, 'udapl:close', ({ resource }) => resource);
+  const states = record(t, 'udapl:state', (message) => message);
+  const faults = record(t, 'udapl:async-event', ({ event }) => event);
+
+  const { ia, a, b } = await pair(t);
+  const stale = b.lmr.remote();
+  b.lmr.close();
+  await t.throwsAsync(a.ep.write(a.lmr, stale), { code: 'DAT_DTO_ERR_REMOTE_ACCESS' });
+  ia.close();
+  await setImmediate();
+
+  t.is(opened[0], ia);
+  t.is(closed.at(-1), ia);
+  t.is(closed.length, opened.length);
+  t.true(opened.every((resource) => closed.includes(resource)));
+  t.deepEqual(
+    states.filter(({ endpoint }) => endpoint === a.ep).map(({ state }) => state),
+    ['active-connection-pending', 'connected', 'disconnected'],
+  );
+  t.deepEqual(
+    faults.filter(({ endpoint }) => endpoint === a.ep).map(({ type }) => type),
+    ['endpoint-broken'],
+  );
 });

@@ -1,11 +1,13 @@
-import { setTimeout } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import test from 'ava';
+import { until } from '../helpers.js';
 import { open, pair, runProgram } from './helpers.js';
 
 test('an idle engine makes no turns, unless it was asked to be busy', async (t) => {
-  t.like(await runProgram('idle', ['adaptive']), { status: 0, stdout: '0' });
-  t.like(await runProgram('idle', ['interrupt']), { status: 0, stdout: '0' });
-  t.true(Number((await runProgram('idle', ['busy'])).stdout) > 0);
+  const { stdout, stderr } = await runProgram('idle');
+  const { busy, ...others } = JSON.parse(stdout);
+  t.deepEqual(others, { adaptive: 0, interrupt: 0 }, stderr);
+  t.true(busy > 0);
 });
 
 test("a handler's exception is reported, and costs no event", async (t) => {
@@ -45,10 +47,9 @@ for (const progress of ['adaptive', 'interrupt', 'busy']) {
     let events = 0;
     const subscription = evd.events$.subscribe(() => evd.post(events++));
     evd.post();
-    while (events === 0) await setTimeout(1);
+    await until(() => events > 0);
     const before = events;
-    await setTimeout(1);
-    await setTimeout(1);
+    await untilTimersFire(() => setImmediate());
     subscription.unsubscribe();
     t.true(events > before);
   });
@@ -60,6 +61,7 @@ test.serial('ia.progress() alone delivers to subscribers', async (t) => {
   b.evd.events$.subscribe((event) => (length = event.length));
   b.ep.postReceive(b.lmr);
   a.ep.postSend(a.lmr.segment(0, 5));
+  // `until` would return to the event loop. The deadline only names a hang.
   const deadline = Date.now() + 60_000;
   while (length === undefined && Date.now() < deadline) ia.progress();
   t.is(length, 5);
@@ -74,10 +76,12 @@ test.serial('one signal serves many waits without a listener warning', async (t)
   const waits = Array.from({ length: 100 }, () => a.ep.receive(a.lmr, { signal }).catch((e) => e));
   controller.abort('enough');
   const errors = await Promise.all(waits);
-  await setTimeout(1);
+  // Warnings arrive in order, so any from the waits comes before this one.
+  process.emitWarning('This one is expected', 'Last');
+  await until(() => warnings.includes('Last'));
   t.true(errors.every(({ code, cause }) => code === 'DAT_ABORT' && cause === 'enough'));
   t.is(errors.filter((error) => 'completion' in error).length, 1);
-  t.deepEqual(warnings, []);
+  t.deepEqual(warnings, ['Last']);
 });
 
 test('microtasks that a descriptor starts run without waiting for another event', async (t) => {

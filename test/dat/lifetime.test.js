@@ -1,4 +1,4 @@
-/** What keeps a process alive, `ref()` and `unref()`, and `for await` over a service point. */
+/** What keeps a process alive, how threads end, and `for await` over a service point. */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
@@ -6,7 +6,8 @@ import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { injectFault } from 'udapl/testing';
 import { failureOf, until } from '../helpers.js';
-import { quickOrFull } from '../matrix.js';
+import { fullMatrix, quickOrFull } from '../matrix.js';
+import { ENDINGS } from './endings.js';
 import { open, runProgram } from './helpers.js';
 
 const DONE = { done: true, value: undefined };
@@ -15,8 +16,8 @@ const INVALID_STATE = { code: 'DAT_INVALID_STATE' };
 const allBut = (usual, outcomes) =>
   Object.fromEntries(Object.entries(outcomes).filter(([, outcome]) => outcome !== usual));
 
-const QUICK = ['shm adaptive', 'tcp busy'];
-for (const run of quickOrFull(QUICK, [...QUICK, 'shm busy', 'tcp adaptive', 'shm interrupt'])) {
+const RUNS = ['shm adaptive', 'shm busy', 'shm interrupt', 'tcp adaptive', 'tcp busy'];
+for (const run of quickOrFull(['shm adaptive'], RUNS)) {
   test(`only promises and referenced objects keep the process alive: ${run}`, async (t) => {
     const { status, stdout, stderr } = await runProgram('lifetime', run.split(' '));
     t.deepEqual({ status, stderr }, { status: 0, stderr: '' });
@@ -44,6 +45,24 @@ test('unreferenced objects go on working, and their process ends with connection
   }
   server.stdin.end();
   t.deepEqual(await once(server, 'exit'), [0, null]);
+});
+
+const QUICK_ENDINGS = ['shm main process.exit()', 'tcp worker terminate()'];
+
+for (const link of ['shm', 'tcp']) {
+  const env = { UDAPL_ADAPTER: 'soft', UDAPL_LINKS: link };
+  for (const [thread, how, expected] of ENDINGS) {
+    if (!fullMatrix && !QUICK_ENDINGS.includes(`${link} ${thread} ${how}`)) continue;
+    test(`${link}: a ${thread} thread ends cleanly by ${how}`, async (t) => {
+      const result = await runProgram('ending', [thread, how], { env });
+      t.like(result, expected, result.stderr);
+    });
+  }
+}
+
+test('a message from a dead worker is not pulled from its freed heap', async (t) => {
+  const { stdout, stderr } = await runProgram('dead-sender');
+  t.deepEqual(JSON.parse(stdout), { alive: 'success', dead: 'flushed' }, stderr);
 });
 
 test('ref and unref return their object, open or closed', (t) => {
@@ -111,13 +130,13 @@ test('loops share the requests, the longest waiting first', async (t) => {
   }
 });
 
-const ENDINGS = {
+const LOOP_ENDINGS = {
   'the service point closes': (point) => point.close(),
   'its adapter closes': (point) => point.adapter.close(),
   'its device is removed': (point) => injectFault(point.adapter, 'device-removed'),
 };
 
-for (const [name, end] of Object.entries(ENDINGS)) {
+for (const [name, end] of Object.entries(LOOP_ENDINGS)) {
   test(`a waiting loop ends when ${name}, and a later one at once`, async (t) => {
     const point = open(t).ia.listen();
     const waiting = point[Symbol.asyncIterator]().next();

@@ -1,8 +1,10 @@
 /** Events that must not be lost to others, and mistakes that must not pass without a word. */
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
+import { openAdapter } from 'udapl';
 import { breakEndpoint, injectFault } from 'udapl/testing';
 import { connect } from '../helpers.js';
+import { eachDomain, variant, wrap } from '../testing/variants.js';
 import { open, pair } from './helpers.js';
 
 const INVALID = { code: 'DAT_INVALID_PARAMETER' };
@@ -114,4 +116,32 @@ test("a closed dispatcher's events can be taken once its notification object has
   t.throws(() => evd.dequeue(), { code: 'DAT_INVALID_STATE' });
   t.is((await first).data, 1);
   t.is(evd.dequeue().data, 2);
+});
+
+test('a failure keeps its place behind earlier work that is flushed', async (t) => {
+  // A device may report a request's own failure while those before it are still outstanding.
+  const failSecond = (create) => (options, events) => {
+    const queuePair = create(options, events);
+    const ids = [];
+    queuePair.postRequest = ({ id }) => {
+      if (ids.push(id) === 3)
+        setImmediate(() => events.requestCompleted(ids[1], 'remote-responder'));
+    };
+    return queuePair;
+  };
+  variant(
+    'fails-second',
+    eachDomain((domain) => wrap(domain, 'createQueuePair', failSecond)),
+  );
+  const ia = openAdapter('fails-second');
+  t.teardown(() => ia.close());
+  const pz = ia.createProtectionZone();
+  const requests = ia.createEventDispatcher();
+  const ep = pz.createEndpoint({ requests });
+  await connect(ep, pz.createEndpoint());
+  for (const cookie of [1, 2, 3]) ep.postSend([], { cookie });
+  t.is(await ep.closed, 'broken');
+  const seen = [];
+  requests.drain(({ cookie, status }) => seen.push(`${cookie} ${status}`));
+  t.deepEqual(seen, ['1 flushed', '2 remote-responder', '3 flushed']);
 });

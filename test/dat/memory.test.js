@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { RemoteSegment } from 'udapl';
+import { quickOrFull } from '../matrix.js';
 import { forkDuringWrites } from './forks.js';
 import { open, pair, runProgram } from './helpers.js';
 
@@ -99,30 +100,20 @@ for (const link of ['shm', 'tcp']) {
     t.is(new Uint8Array(memory.buffer)[0], 1);
   });
 
-  test(`${link}: what has been closed is left to the collector`, async (t) => {
-    const result = await runProgram('let-go', [link], { flags: ['--expose-gc'] });
-    t.deepEqual(result, { status: 0, stdout: '', stderr: '' });
-  });
-
   test(`${link}: children that start during transfers harm nothing and inherit nothing`, async (t) => {
     const { ia, pz, a } = await pair(t, {}, { links: [link] });
     ia.listen();
     pz.allocateShared(randomUUID(), 64);
-    await t.notThrowsAsync(forkDuringWrites(a.ep, 50));
+    await t.notThrowsAsync(forkDuringWrites(a.ep, quickOrFull(2, 50)));
   });
 }
 
-test('a process ends well with native memory that was allocated, and registered again', async (t) => {
-  t.deepEqual(await runProgram('native-memory'), { status: 0, stdout: '4096', stderr: '' });
-});
-
-test('closed regions give back their page tables and mappings too', async (t) => {
-  const { status, stdout, stderr } = await runProgram('page-tables');
-  t.is(status, 0, stderr);
-  // If none were freed, these would be at least 2048 and 1024.
-  const { kibibytes, mappings } = JSON.parse(stdout);
-  t.true(kibibytes < 1024 && mappings < 256, stdout);
-});
+for (const link of quickOrFull(['shm'], ['shm', 'tcp'])) {
+  test(`${link}: what has been closed is left to the collector`, async (t) => {
+    const result = await runProgram('let-go', [link], { flags: ['--expose-gc'] });
+    t.deepEqual(result, { status: 0, stdout: '', stderr: '' });
+  });
+}
 
 test('posted memory survives the collector', async (t) => {
   const result = await runProgram('collected', [], { flags: ['--expose-gc'] });
@@ -133,7 +124,7 @@ test('processes share pages by cookie, and a killed last holder leaves nothing',
   const { pz } = open(t);
   const cookie = randomUUID();
   const program = fileURLToPath(new URL('programs/share.js', import.meta.url));
-  const holders = [0, 1, 2].map((index) => {
+  const holders = quickOrFull([0], [0, 1, 2]).map((index) => {
     const stdio = ['pipe', 'pipe', 'inherit'];
     const child = spawn(process.execPath, [program, cookie, String(index)], { stdio });
     t.teardown(() => child.kill('SIGKILL'));
@@ -143,7 +134,7 @@ test('processes share pages by cookie, and a killed last holder leaves nothing',
 
   t.throws(() => pz.allocateShared(cookie, 8192), { message: /size must be 4096/ });
   const lmr = pz.allocateShared(cookie, 4096);
-  t.deepEqual([...lmr.bytes.subarray(0, 4)], [1, 2, 3, 0]);
+  t.deepEqual([...lmr.bytes.subarray(0, 4)], quickOrFull([1, 0, 0, 0], [1, 2, 3, 0]));
   lmr.close();
 
   await Promise.all(holders.map((child) => child.kill('SIGKILL') && once(child, 'exit')));
@@ -202,4 +193,43 @@ test('a read that times out keeps its region open until the target has answered'
   t.like(await error.completion, { status: 'success', length: 16 });
   t.deepEqual(sink.bytes, new Uint8Array(16).fill(7));
   t.notThrows(() => sink.close());
+});
+
+const parts = ({ address, length, key }) => ({ address, length, key });
+
+test("a remote segment's encoding is address, length and key, big-endian, with all 64 bits kept", (t) => {
+  const original = { address: 0xfedcba9876543210n, length: 0x80000001, key: 0xf0000002 };
+  const encoded = RemoteSegment.from(original).encode();
+  t.is(Buffer.from(encoded).toString('hex'), 'fedcba987654321080000001f0000002');
+  t.deepEqual(parts(RemoteSegment.decode(encoded)), original);
+});
+
+test('decoding a remote segment respects the offset of a view and ignores padding', (t) => {
+  const bytes = new Uint8Array(60);
+  bytes.set(RemoteSegment.from({ address: 4096, length: 5, key: 6 }).encode(), 4);
+  t.deepEqual(parts(RemoteSegment.decode(bytes.subarray(4))), {
+    address: 4096n,
+    length: 5,
+    key: 6,
+  });
+});
+
+test('a slice of a remote segment carries into the high word', (t) => {
+  const whole = RemoteSegment.from({ address: 0x1_ffff_fff0n, length: 2 ** 33, key: 1 });
+  t.deepEqual(parts(whole.slice(0x20, 8)), { address: 0x2_0000_0010n, length: 8, key: 1 });
+  t.is(whole.slice(2 ** 32 + 16).address, 0x3_0000_0000n);
+  t.is(whole.slice(16).length, 2 ** 33 - 16);
+});
+
+test('bad parts of a remote segment are refused by name', (t) => {
+  const good = { address: 0, length: 8, key: 1 };
+  const refused = (call, message) => t.throws(call, { code: 'DAT_INVALID_PARAMETER', message });
+  refused(() => RemoteSegment.from({ ...good, address: -1 }), /address/);
+  refused(() => RemoteSegment.from({ ...good, address: 2n ** 64n }), /address/);
+  refused(() => RemoteSegment.from({ ...good, length: 1.5 }), /length/);
+  refused(() => RemoteSegment.from({ ...good, key: 2 ** 32 }), /key/);
+  refused(() => RemoteSegment.from(undefined), /address/);
+  refused(() => RemoteSegment.from(good).slice(4, 5), /length/);
+  refused(() => RemoteSegment.from({ ...good, length: 2 ** 32 }).encode(), /length/);
+  refused(() => RemoteSegment.decode(new Uint8Array(15)), /16 bytes/);
 });

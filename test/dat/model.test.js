@@ -10,6 +10,7 @@ import { take } from 'rxjs';
 import { DatError, openAdapter } from 'udapl';
 import { fuzzSettings } from '../fuzz-settings.js';
 import { connect } from '../helpers.js';
+import { quickOrFull } from '../matrix.js';
 
 const DEPTH = 4;
 const SIZE = 256;
@@ -252,7 +253,7 @@ test('random sequences of calls keep the rules', async (t) => {
   const sequences = fc.array(step, { minLength: 20, maxLength: 120, size: 'max' });
   await fc.assert(
     fc.asyncProperty(sequences, (sequence) => play(sequence, seen)),
-    { ...fuzzSettings(200), includeErrorInReport: true },
+    { ...fuzzSettings(quickOrFull(30, 200)), includeErrorInReport: true },
   );
   const expected = ['post success', 'post flushed', 'post remote-access', 'suppress silent'];
   expected.push('suppress flushed', 'promise success', 'promise flushed', 'promise cancelled');

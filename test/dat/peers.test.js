@@ -2,6 +2,7 @@
 import { once } from 'node:events';
 import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
+import { WorkQueue } from '../../dist/dat/endpoint/work-queue.js';
 import { connect, failureOf, range, until, yieldsToEventLoop } from '../helpers.js';
 import { open, pair } from './helpers.js';
 
@@ -25,7 +26,10 @@ for (const [name, call] of Object.entries(UNHANDLED)) {
 test('a timeout that is handled leaves the connection up', async (t) => {
   const { a, b } = await pair(t);
   const error = await t.throwsAsync(a.ep.send(a.lmr, TIMEOUT), { code: 'DAT_TIMEOUT_EXPIRED' });
-  for (let i = 0; i < 3; i++) await turn();
+  // Once a later timeout has broken its own connection, this one has had its chance.
+  const other = (await pair(t)).a;
+  void other.ep.send(other.lmr, TIMEOUT);
+  await other.ep.closed;
   await Promise.all([b.ep.receive(b.lmr), error.completion]);
   t.is(a.ep.state, 'connected');
 });
@@ -35,7 +39,7 @@ test("an unhandled timeout of a disconnect is the endpoint's error", async (t) =
   void a.ep.send(a.lmr);
   void a.ep.disconnect(TIMEOUT);
   await a.ep.closed;
-  for (let i = 0; i < 3; i++) await turn();
+  await until(() => a.ep.error !== undefined);
   t.is(a.ep.error.code, 'DAT_TIMEOUT_EXPIRED');
 });
 
@@ -137,17 +141,19 @@ test("a timeout also covers the regions of its endpoint's other operations", asy
 });
 
 test('timeouts of many posted receives visit each a few times, not once for each', async (t) => {
-  const { pz } = open(t);
   const COUNT = 200;
-  const ep = pz.createEndpoint({ maxReceives: COUNT });
-  const lmr = pz.allocate(8);
+  const queue = new WorkQueue({ start: () => undefined }, open(t).pz, COUNT);
   let records = 0;
-  Object.defineProperty(lmr, 'timeout', {
-    set() {
+  const region = {
+    set timeout(_record) {
       records++;
     },
-  });
-  await Promise.all(range(COUNT).map(() => failureOf(ep.receive(lmr, TIMEOUT))));
+  };
+  const describe = (work) => {
+    work.firstSpan = work.spans[0] = { region };
+    work.spanCount = 1;
+  };
+  await Promise.all(range(COUNT).map(() => failureOf(queue.promise('receive', TIMEOUT, describe))));
   t.true(records >= COUNT && records <= 2 * COUNT, `${records} records`);
 });
 

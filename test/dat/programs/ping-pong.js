@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 
-const [link, progress, rounds, port] = process.argv.slice(2);
+const [link, progress, rounds, seed, port] = process.argv.slice(2);
 const leads = port === undefined;
 const ia = openAdapter('soft', { links: [link], progress });
 const pz = ia.createProtectionZone();
@@ -17,12 +17,16 @@ const to = pz.register(sink);
 let received = ep.receive(to);
 if (leads) {
   const point = ia.listen();
-  fork(fileURLToPath(import.meta.url), [link, progress, rounds, `${point.port}`]);
+  fork(fileURLToPath(import.meta.url), [link, progress, rounds, seed, `${point.port}`]);
   await (await firstValueFrom(point.requests$)).accept(ep);
 } else await ep.connect({ port: Number(port) });
 
+/** A linear congruential generator. The two processes start from different states. */
+let state = 2 * Number(seed) + Number(leads);
+const random = () => (state = (Math.imul(state, 1664525) + 1013904223) >>> 0) / 2 ** 32;
+
 function pause() {
-  const until = performance.now() + Math.random() ** 8 * 0.25;
+  const until = performance.now() + random() ** 8 * 0.25;
   while (performance.now() < until);
 }
 
