@@ -205,7 +205,7 @@ export class InterfaceAdapter extends Resource {
       throw invalidState(`The adapter still has objects open: ${open.join(', ')}`);
     }
     engine.runDeferredTasks();
-    // A notification object cannot close before its dispatchers, which may include the adapter's own.
+    // A notification object cannot close before its dispatchers, the adapter's own included.
     for (const kind of CHILD_KINDS) {
       if (kind === 'notification-object') this.closeOwnDispatchers();
       for (const child of this.children[kind]) child.close();

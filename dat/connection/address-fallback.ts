@@ -53,8 +53,9 @@ export class AddressFallback {
   next(): void {
     this.stop();
     this.address = this.untried.shift() as string;
-    if (this.untried.length > 0)
+    if (this.untried.length > 0) {
       this.timer = Timer.after(this.waitMs, () => this.skipIfUnanswered());
+    }
     this.connector.connectTo(this.address);
   }
 

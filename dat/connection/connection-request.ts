@@ -111,12 +111,8 @@ export class ConnectionRequest extends AdapterResource {
       const isInUse = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
       return rejection(isInUse ? peerError(error, () => this.close()) : error);
     }
-    const established = endpoint.connection.accept(
-      this.takeIncoming(),
-      privateData,
-      parameters,
-      options,
-    );
+    const incoming = this.takeIncoming();
+    const established = endpoint.connection.accept(incoming, privateData, parameters, options);
     this.close();
     return established;
   }

@@ -302,7 +302,7 @@ export class Connection implements ConnectionEvents {
     const started = this.peerName !== undefined;
     this.queues.close(error);
     this.error = unhandled ?? (reason === 'disconnected' ? undefined : error);
-    // A failed connect is the caller's to handle: there is no connection that could absorb its error.
+    // A failed connect is the caller's to handle: there is no connection to absorb its error.
     const isFailedConnect = this.state === 'active-connection-pending' && reason !== 'disconnected';
     if (isFailedConnect) this.endAttempt()?.reject(error);
     else this.endAttempt()?.rejectHandled(error);
@@ -312,8 +312,9 @@ export class Connection implements ConnectionEvents {
       const event = { type: reason, endpoint, privateData, error: this.error };
       this.queues.setup.options.connection?.pushReserved(event);
     }
-    if (reason === 'broken')
+    if (reason === 'broken') {
       endpoint.adapter.reportAsyncEvent({ type: 'endpoint-broken', endpoint, error });
+    }
     this.ending.resolve(reason);
   }
 

@@ -181,18 +181,11 @@ export class Route extends AdapterResource {
       const { connection } = checkResource('endpoint', endpoint, 'endpoint', this.adapter);
       connection.expectState('connect', 'unconnected');
       const resolver = this.beginCall('connect', options);
-      // The resolver applies these to the first address. Attempts at the others need them too.
-      const routeParameters = {
-        localAddress: this.settings.localAddress,
-        typeOfService: this.typeOfService,
-      };
+      // The resolver has the source and type of service, but only for the first of the addresses.
+      const { localAddress } = this.settings;
+      const dialParameters = { ...parameters, localAddress, typeOfService: this.typeOfService };
       const target = { ...this.target, resolver };
-      const done = connection.connect(
-        target,
-        privateData,
-        { ...parameters, ...routeParameters },
-        options,
-      );
+      const done = connection.connect(target, privateData, dialParameters, options);
       this.close();
       return done;
     } catch (error) {

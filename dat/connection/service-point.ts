@@ -148,9 +148,8 @@ export class ServicePoint extends AdapterResource {
   /** @internal Queues a request for the application, or rejects it if there is no place for it. */
   deliver(incoming: IncomingConnection): void {
     if (!this.isOpen || this.isReservationTaken) this.reject(incoming, NO_BYTES);
-    else if (this.pendingRequests >= this.backlog)
-      this.reject(incoming, rejectionAsFull('backlog'));
-    else this.enqueue(incoming);
+    else if (this.pendingRequests < this.backlog) this.enqueue(incoming);
+    else this.reject(incoming, rejectionAsFull('backlog'));
   }
 
   private enqueue(incoming: IncomingConnection): void {

@@ -134,7 +134,7 @@ export class SharedReceiveQueue extends AdapterResource {
     }
     const old = this.maxReceives;
     const growth = Math.max(0, maxReceives - old);
-    // Temporary reservations grow every dispatcher first, so that a failure leaves the depth as it is.
+    // Temporary reservations grow every dispatcher first, so that a failure changes no depth.
     const grown = [];
     try {
       for (const { reservations } of this.endpointCounts.keys()) {
@@ -146,8 +146,9 @@ export class SharedReceiveQueue extends AdapterResource {
       for (const reservations of grown) reservations.release(growth);
     }
     this.queue.depth = maxReceives;
-    for (const { reservations } of this.endpointCounts.keys())
+    for (const { reservations } of this.endpointCounts.keys()) {
       reservations.adjust(maxReceives - old);
+    }
   }
 
   /**

@@ -55,8 +55,9 @@ export class CapacityReservations {
       );
     }
     // Doubling keeps the cost of adding endpoints one by one in proportion to their number.
-    if (needed > this.capacity)
+    if (needed > this.capacity) {
       this.setCapacity(Math.min(Math.max(needed, 2 * this.capacity), limit));
+    }
     this.reserved += entries;
     this.count++;
   }

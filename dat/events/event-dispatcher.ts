@@ -20,9 +20,9 @@ import { Fifo } from '../../support/fifo.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 import { AdapterResource, checkResource } from '../adapter/resource.js';
 import { blankCompletion, Report, Work } from '../endpoint/work.js';
+import { CapacityReservations } from './capacity-reservations.js';
 import type { DatEvent, EventStream } from './events.js';
 import type { NotificationObject } from './notification-object.js';
-import { CapacityReservations } from './capacity-reservations.js';
 
 export interface EventDispatcherOptions<Stream extends EventStream = EventStream> {
   /** The kinds of event that it may carry. By default, all but `'async'`. */

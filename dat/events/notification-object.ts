@@ -121,8 +121,9 @@ export class NotificationObject extends AdapterResource {
     if (this.currentAgent !== undefined) this.loopRef.release();
     this.currentAgent = agent;
     this.agentContext = agent && captureContext();
-    if (agent !== undefined)
+    if (agent !== undefined) {
       this.dispatchers.forEach((dispatcher) => dispatcher.consumersChanged());
+    }
   }
 
   /**
@@ -180,8 +181,9 @@ export class NotificationObject extends AdapterResource {
    */
   dispatcherClosed(dispatcher: EventDispatcher): void {
     this.dispatchers.delete(dispatcher);
-    if (this.dispatchers.size === 0)
+    if (this.dispatchers.size === 0) {
       this.abortWaits('The last dispatcher was closed during the wait');
+    }
   }
 
   /**

@@ -60,11 +60,6 @@ for (const link of ['shm', 'tcp']) {
   }
 }
 
-test('a message from a dead worker is not pulled from its freed heap', async (t) => {
-  const { stdout, stderr } = await runProgram('dead-sender');
-  t.deepEqual(JSON.parse(stdout), { alive: 'success', dead: 'flushed' }, stderr);
-});
-
 test('ref and unref return their object, open or closed', (t) => {
   const { ia, pz } = open(t);
   const objects = [

@@ -24,6 +24,11 @@ test("a worker's memory is freed by the next worker, with no help from their par
   t.deepEqual(JSON.parse(stdout), { arenas: 1, leaked: 0 }, stderr);
 });
 
+test('a message from a dead worker is not pulled from its freed heap', async (t) => {
+  const { stdout, stderr } = await runProgram('dead-sender');
+  t.deepEqual(JSON.parse(stdout), { alive: 'success', dead: 'flushed' }, stderr);
+});
+
 test('a process ends well with native memory that was allocated, and registered again', async (t) => {
   t.deepEqual(await runProgram('native-memory'), { status: 0, stdout: '4096', stderr: '' });
 });

@@ -242,7 +242,12 @@ rows('psp_create psp_query psp_free csp_create csp_query csp_free', async (t) =>
   const { ia, pz } = open(t);
   const requests = ia.createEventDispatcher();
   const psp = ia.listen({ host: '127.0.0.1', requests });
-  t.like(psp, { address: '127.0.0.1', requests, endpoint: undefined });
+  t.like(psp, {
+    address: '127.0.0.1',
+    local: { address: '127.0.0.1', port: psp.port },
+    requests,
+    endpoint: undefined,
+  });
   t.throws(() => ia.listen({ port: psp.port }), { code: 'DAT_CONN_QUAL_IN_USE' });
   const connected = pz.createEndpoint().connect({ port: psp.port });
   const { request } = await requests.wait();

@@ -31,7 +31,10 @@ const RUNS = {
 
 const QUICK_RUNS = {
   'over shared memory between processes': RUNS['over shared memory between processes'],
-  'over TCP in one thread': { adapterOptions: tcp() },
+  'over TCP, in the basic topics': {
+    adapterOptions: tcp(),
+    cases: casesLike(/^((dis)?connecting|messages|one-sided|protection|immediate data|atomics):/),
+  },
 };
 
 for (const [title, { maySkip, ...options }] of Object.entries(quickOrFull(QUICK_RUNS, RUNS))) {
@@ -39,7 +42,7 @@ for (const [title, { maySkip, ...options }] of Object.entries(quickOrFull(QUICK_
     const results = await resultsOf('soft', options);
     const unexcused = ({ outcome, reason }) => outcome === 'failed' || !maySkip?.test(reason);
     t.deepEqual(notPassed(results).filter(unexcused), []);
-    t.is(results.length, conformanceCases.length);
+    t.is(results.length, (options.cases ?? conformanceCases).length);
   });
 }
 

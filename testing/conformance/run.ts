@@ -9,8 +9,8 @@ import {
 } from '../../support/arguments.js';
 import type { Case } from './case.js';
 import { CASES } from './cases/index.js';
-import { type AdapterChoice, SideRunner } from './side-runner.js';
 import { Peer, type PeerPlacement, PLACEMENTS } from './peer.js';
+import { type AdapterChoice, SideRunner } from './side-runner.js';
 
 export interface ConformanceOptions {
   /** Given to `openAdapter` at both ends. */

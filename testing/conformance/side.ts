@@ -1,4 +1,4 @@
-/** The client or the server of a running case: its adapter, its objects and its out-of-band channel. */
+/** The client or server of a running case: its adapter, its objects and its out-of-band channel. */
 import assert from 'node:assert/strict';
 import { firstValueFrom } from 'rxjs';
 import { CHILD_KINDS } from '../../dat/adapter/resource.js';

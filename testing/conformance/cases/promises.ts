@@ -176,8 +176,9 @@ export const promises: Case[] = [
         process.off('unhandledRejection', note);
       }
       assert.deepEqual([unhandled, order], [[], range(3)]);
-      for (const call of ignored)
+      for (const call of ignored) {
         await assert.rejects(call, { ...FLUSHED, reason: 'disconnected' });
+      }
     },
     async server(side) {
       const ep = await side.establish();

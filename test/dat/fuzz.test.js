@@ -1,6 +1,7 @@
 /**
  * Drives random sequences of calls against two endpoints, beside a model of what each operation
- * owes its caller. FUZZ_RUNS and FUZZ_SEED make it longer, or different.
+ * owes its caller, and ping-pongs with random pauses. FUZZ_RUNS and FUZZ_SEED make them longer, or
+ * different.
  */
 import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
@@ -10,7 +11,8 @@ import { take } from 'rxjs';
 import { DatError, openAdapter } from 'udapl';
 import { fuzzSettings } from '../fuzz-settings.js';
 import { connect } from '../helpers.js';
-import { quickOrFull } from '../matrix.js';
+import { fullMatrix, quickOrFull } from '../matrix.js';
+import { runProgram } from './helpers.js';
 
 const DEPTH = 4;
 const SIZE = 256;
@@ -262,3 +264,20 @@ test('random sequences of calls keep the rules', async (t) => {
     [],
   );
 });
+
+// A lost wake-up shows as a hang. The quick run leaves this to the conformance suite's ping-pong.
+const PING_PONG_LINKS = fullMatrix || process.env.FUZZ_RUNS ? ['shm', 'tcp'] : [];
+
+for (const link of PING_PONG_LINKS) {
+  for (const progress of ['adaptive', 'interrupt']) {
+    test(`${link}, ${progress}: ping-pongs with random pauses never stall`, async (t) => {
+      const { numRuns, seed } = fuzzSettings(200);
+      const rounds = `${10 * numRuns}`;
+      const timeout = Math.max(90_000, 50 * numRuns);
+      const result = await runProgram('ping-pong', [link, progress, rounds, `${seed}`], {
+        timeout,
+      });
+      t.deepEqual(result, { status: 0, stdout: rounds, stderr: '' });
+    });
+  }
+}
