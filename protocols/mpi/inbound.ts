@@ -117,6 +117,7 @@ export class Inbound {
     for (const receive of this.unfinished()) receive.rejectHandled(error);
   }
 
+  /** Queues what `arrived` must do for the body that is being placed. */
   private expect(arrival: Arrival): void {
     if (this.placed++ === 0) this.oldest = arrival;
     else this.arrivals.push(arrival);
@@ -175,6 +176,7 @@ export class Inbound {
     this.takeAccepted(word).receive?.rejectHandled(error);
   }
 
+  /** Returns the matched receive's `into` if that can take the body, and otherwise a new array. */
   private placeBody(envelope: Envelope): TypedArray {
     const { type, length, receive } = envelope;
     this.expect(envelope);

@@ -9,10 +9,10 @@ import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { nextTurn } from '../../runtime/timers.js';
 import { invalidState, readOptions } from '../../support/arguments.js';
 import { ADAPTER_OPTIONS, checkAdapterChoice } from '../common/adapter-choice.js';
-import { limitWait } from './requests.js';
 import { World } from './communicator.js';
 import { Job } from './job.js';
 import { takeLaunch } from './pmi/launch.js';
+import { limitWait } from './requests.js';
 
 /** A timeout or an abort fails the job, which cannot go on without this rank. */
 export interface InitOptions extends WaitOptions {

@@ -3,6 +3,10 @@ import type { DatError, WaitOptions } from '../../dat/index.js';
 import { isPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkNames, checkRank, checkTag } from './arguments.js';
+import type { Job } from './job.js';
+import { type Envelope, type MatchTable, Match, Receive, type Receiver } from './match-table.js';
+import type { Send } from './outbound.js';
+import { type Member, Port, SENT } from './port.js';
 import {
   type Request,
   resolvedCall,
@@ -11,10 +15,6 @@ import {
   limitsOf,
   rejectedCall,
 } from './requests.js';
-import type { Job } from './job.js';
-import { type Envelope, type MatchTable, Match, Receive, type Receiver } from './match-table.js';
-import type { Send } from './outbound.js';
-import { type Member, Port, SENT } from './port.js';
 import {
   copyIfOverlapping,
   bodyOf,

@@ -17,10 +17,10 @@ import {
   connect,
   listen,
 } from '../channel/index.js';
+import { connectWithRetry } from './connect-retry.js';
 import type { Directory } from './directory.js';
 import { protocolViolation } from './errors.js';
 import { Head, Kind, newHead, VERSION, writeHead } from './format.js';
-import { connectWithRetry } from './connect-retry.js';
 import type { Peer } from './peer.js';
 import { RegistrationCache } from './registration-cache.js';
 import { MAX_LENGTH } from './values.js';

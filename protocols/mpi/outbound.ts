@@ -4,9 +4,12 @@
  *     enqueue --> waiting --+-- short, with credit --------------+--> inFlight --> resolved
  *                           +-- RTS --> awaitingCts -- CTS ------+
  *
- * The ledger of credit, whose parts add up to `Limit.credit`:
+ * The ledger of credit. With what is in transit, the three parts add up to `Limit.credit`.
  *
- *     credit --eager--> the peer's creditInUse --received--> the peer's creditOwed --any head--> credit
+ *     this rank                       the peer
+ *     credit ---- eager message ----> creditInUse
+ *       ^                                 | the message is received
+ *       +-------- any head ---------- creditOwed
  */
 import { DatError } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';

@@ -23,8 +23,8 @@ import {
   typeOf,
   valueOf,
 } from '../values.js';
-import type { UserBuffers } from './user-buffers.js';
 import { partsOf } from './patterns.js';
+import type { UserBuffers } from './user-buffers.js';
 
 export interface Block {
   readonly type: Type;

@@ -3,11 +3,11 @@ import { DatError } from '../../../dat/index.js';
 import { isPeerError } from '../../../runtime/peer-errors.js';
 import { handled } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
-import { resolvedCall, rejectedCall } from '../requests.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
 import { type Envelope, type MatchTable, Match, Receive } from '../match-table.js';
 import { type Member, Port, SENT } from '../port.js';
+import { resolvedCall, rejectedCall } from '../requests.js';
 import { elementSize, nameOf, isCompatible, type TypedArray, typeOf } from '../values.js';
 import { UserBuffers } from './user-buffers.js';
 

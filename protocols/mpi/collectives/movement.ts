@@ -1,5 +1,14 @@
 /** The collectives that move values without combining them. */
 import { type TypedArray, valueOf } from '../values.js';
+import {
+  pack,
+  resultBuffersOf,
+  isLarge,
+  type Block,
+  unpack,
+  valuesOf,
+  type LocalBlock,
+} from './blocks.js';
 import type { Group } from './group.js';
 import {
   ringAllGather,
@@ -10,15 +19,6 @@ import {
   type Tree,
   treeOf,
 } from './patterns.js';
-import {
-  pack,
-  resultBuffersOf,
-  isLarge,
-  type Block,
-  unpack,
-  valuesOf,
-  type LocalBlock,
-} from './blocks.js';
 
 /** From this many bytes for each rank, a ring's bandwidth is worth its extra steps. */
 const MIN_RING_PART = 32768;

@@ -1,8 +1,8 @@
 import { protocolViolation } from '../errors.js';
 import type { Member } from '../port.js';
+import { blockOf } from './blocks.js';
 import type { Group } from './group.js';
 import { allGather } from './movement.js';
-import { blockOf } from './blocks.js';
 
 /**
  * A rank's arguments to `split`, and the context id that it has opened for the new communicator.

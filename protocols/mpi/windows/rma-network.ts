@@ -96,8 +96,8 @@ export class RmaNetwork {
 
   private accept(request: ConnectionRequest): void {
     const { zone, token } = this.open();
-    const shown = request.privateData.subarray(0, TOKEN_SIZE);
-    if (shown.length < TOKEN_SIZE || !timingSafeEqual(shown, token)) {
+    const presented = request.privateData.subarray(0, TOKEN_SIZE);
+    if (presented.length < TOKEN_SIZE || !timingSafeEqual(presented, token)) {
       request.reject();
       return;
     }

@@ -17,6 +17,13 @@ import {
   readOptions,
 } from '../../../support/arguments.js';
 import { checkRank } from '../arguments.js';
+import { blockOf } from '../collectives/blocks.js';
+import { Collective, type Group } from '../collectives/group.js';
+import { allGather } from '../collectives/movement.js';
+import { barrier } from '../collectives/patterns.js';
+import type { Communicator } from '../communicator.js';
+import { lostMemory } from '../errors.js';
+import type { Job } from '../job.js';
 import {
   DISPOSAL_LIMITS,
   resolvedCall,
@@ -25,13 +32,6 @@ import {
   limitsOf,
   rejectedCall,
 } from '../requests.js';
-import { Collective, type Group } from '../collectives/group.js';
-import { allGather } from '../collectives/movement.js';
-import { barrier } from '../collectives/patterns.js';
-import { blockOf } from '../collectives/blocks.js';
-import type { Communicator } from '../communicator.js';
-import { lostMemory } from '../errors.js';
-import type { Job } from '../job.js';
 import {
   allocate,
   checkInto,
@@ -46,8 +46,8 @@ import {
   type TypedArray,
   typeOf,
 } from '../values.js';
-import { WindowMemory, type Source, type Target } from './window-memory.js';
 import { type RmaConnection, BOUNCE_BUFFER_SIZE, type Task } from './rma-connection.js';
+import { WindowMemory, type Source, type Target } from './window-memory.js';
 
 export interface PutOptions extends WaitOptions {
   /** The target. With `null`, which is MPI_PROC_NULL, the call does nothing. */

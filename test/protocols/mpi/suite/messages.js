@@ -26,8 +26,20 @@ for (const link of ['shm', 'tcp']) {
         Type.of(9, 1, 2, 3).subarray(1),
         Type.from(range(99)),
       ]),
-      ...[BigInt64Array.of(-1n), Buffer.from('text'), Uint8Array.of(1), Float64Array.of(NaN, -0)],
-      ...[1.5, -0, NaN, 2n ** 70n, 'text', null, undefined, true, new Date(5), new Set([[1]])],
+      BigInt64Array.of(-1n),
+      Buffer.from('text'),
+      Uint8Array.of(1),
+      Float64Array.of(NaN, -0),
+      1.5,
+      -0,
+      NaN,
+      2n ** 70n,
+      'text',
+      null,
+      undefined,
+      true,
+      new Date(5),
+      new Set([[1]]),
       { nested: Float64Array.of(1), long: 'x'.repeat(LARGE) },
     ];
     for (const [to, receiver] of [a, b].entries()) {
@@ -193,24 +205,27 @@ test.serial('a message can be received past a backlog that has used all the cred
   await Promise.all(sends);
 });
 
-test.serial('a wait that is called off takes no message; a send that has started goes on', async (t) => {
-  const worlds = await jobFor(t, 2);
-  const [a, b] = worlds;
-  const controller = new AbortController();
-  const { signal } = controller;
-  const waits = [a.send('never', { to: 1, signal }), b.receive({ signal }), b.probe({ signal })];
-  controller.abort();
-  for (const error of await Promise.all(
-    waits.map((wait) => t.throwsAsync(wait, { code: 'DAT_ABORT' })),
-  )) {
-    t.is(error.completion, undefined);
-  }
-  await t.throwsAsync(b.receive({ timeout: 1 }), { code: 'DAT_TIMEOUT_EXPIRED' });
-  await onEach(worlds, (world) => world.barrier());
-  const late = await t.throwsAsync(a.send(random(LARGE), { to: 1, timeout: 1 }));
-  t.is((await b.receive()).data.length, LARGE);
-  await late.completion;
-});
+test.serial(
+  'a wait that is called off takes no message; a send that has started goes on',
+  async (t) => {
+    const worlds = await jobFor(t, 2);
+    const [a, b] = worlds;
+    const controller = new AbortController();
+    const { signal } = controller;
+    const waits = [a.send('never', { to: 1, signal }), b.receive({ signal }), b.probe({ signal })];
+    controller.abort();
+    for (const error of await Promise.all(
+      waits.map((wait) => t.throwsAsync(wait, { code: 'DAT_ABORT' })),
+    )) {
+      t.is(error.completion, undefined);
+    }
+    await t.throwsAsync(b.receive({ timeout: 1 }), { code: 'DAT_TIMEOUT_EXPIRED' });
+    await onEach(worlds, (world) => world.barrier());
+    const late = await t.throwsAsync(a.send(random(LARGE), { to: 1, timeout: 1 }));
+    t.is((await b.receive()).data.length, LARGE);
+    await late.completion;
+  },
+);
 
 test.serial('communicators keep their messages apart, and number their own ranks', async (t) => {
   const worlds = await jobFor(t, 2);
