@@ -91,6 +91,8 @@ export class InterfaceAdapter extends Resource {
   readonly loopRef = new LoopRef();
   /** @internal Emits each child as it closes, and last the adapter itself. */
   readonly closes$ = new Subject<Resource>();
+  /** @internal Emits each asynchronous event at once, perhaps with a provider on the stack. */
+  readonly reports$ = new Subject<AsyncEvent>();
   /** Every dispatcher that carries the `'async'` stream. */
   private readonly asyncDispatchers = new Set<EventDispatcher>();
   /** False once the device has been closed, by `close()` or because it was lost. */
@@ -243,6 +245,7 @@ export class InterfaceAdapter extends Resource {
       if (dispatcher.isOpen) dispatcher.push(event);
       else this.asyncDispatchers.delete(dispatcher);
     }
+    this.reports$.next(event);
     if (!asyncEventPublished.hasSubscribers) return;
     nextMicrotask(() => asyncEventPublished.publish({ adapter: this, event }));
   }

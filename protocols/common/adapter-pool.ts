@@ -4,7 +4,6 @@ import { Subscription } from 'rxjs';
 import {
   type AdapterOptions,
   type AsyncEvent,
-  type EventDispatcher,
   type InterfaceAdapter,
   openAdapter,
   type ProtectionZone,
@@ -100,10 +99,7 @@ export class AdapterPool {
 export class SharedAdapter {
   private users = 0;
   private defaultZone: ProtectionZone | undefined = undefined;
-  /** Open only while there are users, so that it never blocks the application's graceful close. */
-  private asyncDispatcher: EventDispatcher<AsyncEvent> | undefined = undefined;
-  private asyncSubscription = Subscription.EMPTY;
-  private readonly closeSubscription: Subscription;
+  private readonly subscription = new Subscription();
   private readonly observers = new Map<Resource, Set<Observer>>();
 
   /** `closing` is `undefined` for a borrowed adapter. */
@@ -112,11 +108,19 @@ export class SharedAdapter {
     private readonly closing: Closing | undefined,
     private readonly leavePool: () => void,
   ) {
-    this.closeSubscription = adapter.closes$.subscribe((resource) => {
-      const isNeeded = this.users === 0 || this.observers.has(resource);
-      // In a microtask, since the adapter may be in the middle of closing all its objects.
-      if (isNeeded) nextMicrotask(() => this.resourceClosed(resource));
-    });
+    // Both are passed on in a microtask, since the adapter may be in the middle of a call.
+    this.subscription.add(
+      adapter.reports$.subscribe((event) => {
+        const resource = 'endpoint' in event ? event.endpoint : adapter;
+        if (this.observers.has(resource)) nextMicrotask(() => this.notify(resource, event));
+      }),
+    );
+    this.subscription.add(
+      adapter.closes$.subscribe((resource) => {
+        const isNeeded = this.users === 0 || this.observers.has(resource);
+        if (isNeeded) nextMicrotask(() => this.resourceClosed(resource));
+      }),
+    );
   }
 
   /** `false` once the adapter has closed, or its device has gone. */
@@ -131,25 +135,12 @@ export class SharedAdapter {
   }
 
   retain(): this {
-    if (this.users === 0) {
-      // A full dispatcher drops its oldest event, and a device's loss is followed by one for each
-      // endpoint. Unused capacity costs nothing.
-      const capacity = this.adapter.attributes.maxDispatcherCapacity;
-      this.asyncDispatcher = this.adapter
-        .createEventDispatcher({ streams: ['async'], capacity })
-        .unref();
-      this.asyncSubscription = this.asyncDispatcher.events$.subscribe((event) =>
-        this.notify('endpoint' in event ? event.endpoint : this.adapter, event),
-      );
-    }
     this.users++;
     return this;
   }
 
   release(): void {
-    if (--this.users > 0) return;
-    this.asyncSubscription.unsubscribe();
-    this.asyncDispatcher?.close();
+    this.users--;
     this.closeIfUnused();
   }
 
@@ -175,7 +166,7 @@ export class SharedAdapter {
   }
 
   private closeIfUnused(): void {
-    if (this.users > 0 || this.closeSubscription.closed) return;
+    if (this.users > 0 || this.subscription.closed) return;
     try {
       if (this.closing !== 'abrupt') this.defaultZone?.close();
       if (this.closing !== undefined) this.adapter.close({ graceful: this.closing === 'graceful' });
@@ -183,7 +174,7 @@ export class SharedAdapter {
       // The application still has objects in the zone or on the adapter. Each close tries again.
       return;
     }
-    this.closeSubscription.unsubscribe();
+    this.subscription.unsubscribe();
     this.leavePool();
   }
 }

@@ -25,6 +25,7 @@ test("the application's adapter is left open, with nothing of the pool's on it",
   const adapter = openAdapter('soft');
   const before = adapter.resources();
   const shared = new AdapterPool().acquire(checkAdapterChoice({ adapter }));
+  t.deepEqual(adapter.resources(), before);
   t.is(shared.zone.adapter, adapter);
   shared.release();
   t.true(adapter.isOpen);
