@@ -40,14 +40,13 @@ function extract(project, entryPoint) {
         reportFileName: reportOf(entryPoint),
         reportFolder,
         reportTempFolder: project,
-        // Users depend on a base class or an options type even if they cannot import it.
-        includeForgottenExports: true,
       },
       messages: {
         compilerMessageReporting: { default: { logLevel: 'error' } },
         extractorMessageReporting: {
           default: { logLevel: 'error' },
-          'ae-forgotten-export': silent,
+          // A type that a public declaration names must be one that users can import.
+          'ae-forgotten-export': { logLevel: 'error', addToApiReportFile: false },
           'ae-missing-release-tag': silent,
           'ae-undocumented': silent,
         },
