@@ -1,5 +1,5 @@
 /** One open port of libibumad, read from the event loop. */
-import { disown, own } from '../ffi/ledger.js';
+import { disown, own } from '../ffi/ownership.js';
 import { lastError } from '../ffi/libc/errno.js';
 import { libc } from '../ffi/libc/libc.js';
 import { encodeGid, formatIpv6 } from '../ffi/libc/socket-address.js';

@@ -125,14 +125,14 @@ export class DatagramBuffer extends Scratch {
 }
 
 /** A received datagram whose `reply` leaves from the local address that it was sent to. */
-export interface Inquiry {
+export interface AddressedDatagram {
   readonly bytes: Uint8Array;
   readonly from: IpAddress;
   readonly to: string;
   reply(bytes: Uint8Array): void;
 }
 
-/** Turns on `IP_PKTINFO` or its IPv6 counterpart, which `receiveInquiry` needs. */
+/** Turns on `IP_PKTINFO` or its IPv6 counterpart, which `receiveAddressed` needs. */
 export function reportDestinations(socket: number, family: number): void {
   if (family === AF_INET) setSocketOption(socket, IPPROTO_IP, C.IP_PKTINFO, 1);
   else setSocketOption(socket, IPPROTO_IPV6, C.IPV6_RECVPKTINFO, 1);
@@ -147,7 +147,7 @@ const DATA = CONTROL + 64;
 /**
  * Receives up to `size` bytes of the next datagram, if there is one. The reply has the same limit.
  */
-export function receiveInquiry(socket: number, size: number): Inquiry | undefined {
+export function receiveAddressed(socket: number, size: number): AddressedDatagram | undefined {
   const { address, view, bytes } = new Scratch(DATA + size);
   const { at } = msghdr;
   writePointer(view, at.msg_name, address + NAME);

@@ -1,7 +1,7 @@
 /** memfds that are sealed against shrinking, since touching a truncated page raises SIGBUS. */
 import { fstatSync, ftruncateSync } from 'node:fs';
 import { constants } from '../layout.js';
-import { closeDescriptor, own } from '../ledger.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { checked } from './errno.js';
 import { libc, MFD_CLOEXEC } from './libc.js';
 

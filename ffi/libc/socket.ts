@@ -1,7 +1,7 @@
 /** Non-blocking stream sockets. Calls that move bytes return a count, or minus the errno. */
 import { Errno, SystemError } from '../../support/system-error.js';
 import { constants, int, pointer, struct, u32, u64 } from '../layout.js';
-import { closeDescriptor, own } from '../ledger.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { Scratch, writePointer } from '../memory/memory.js';
 import { errno, lazyLibrary } from '../native.js';
 import { checked } from './errno.js';

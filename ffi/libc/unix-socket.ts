@@ -3,7 +3,7 @@
  */
 import { SystemError } from '../../support/system-error.js';
 import { array, constants, int, struct, u16, u32, u8 } from '../layout.js';
-import { closeDescriptor, own } from '../ledger.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { Scratch, writePointer } from '../memory/memory.js';
 import { checked } from './errno.js';
 import { libc, pollfd, POLLRDHUP } from './libc.js';

@@ -6,7 +6,7 @@
 import { readdirSync, readlinkSync, statSync } from 'node:fs';
 import { SystemError } from '../../support/system-error.js';
 import { constants } from '../layout.js';
-import { closeDescriptor, own } from '../ledger.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { O_CLOEXEC } from '../libc/libc.js';
 import { createSealedFile, sealedSize } from '../libc/memfd.js';
 import { claimName } from '../libc/unix-socket.js';

@@ -1,5 +1,5 @@
 /** Reserves a TCP port with a socket that is bound, but neither listens nor connects. */
-import { closeDescriptor } from '../../ffi/ledger.js';
+import { closeDescriptor } from '../../ffi/ownership.js';
 import { familyOf } from '../../ffi/libc/socket-address.js';
 import { allowAddressReuse } from '../../ffi/libc/socket-options.js';
 import { bindSocket, localAddressOf, openStreamSocket } from '../../ffi/libc/socket.js';

@@ -2,7 +2,7 @@
  * `rdma_resolve_addr` and `rdma_resolve_route` for `soft`, which consults the kernel's routing
  * table.
  */
-import { closeDescriptor } from '../../ffi/ledger.js';
+import { closeDescriptor } from '../../ffi/ownership.js';
 import { openDatagramSocket } from '../../ffi/libc/datagram-socket.js';
 import { familyOf } from '../../ffi/libc/socket-address.js';
 import { setTypeOfService } from '../../ffi/libc/socket-options.js';

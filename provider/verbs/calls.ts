@@ -1,12 +1,12 @@
 /** Helpers for calling rdma-core and checking its results. */
-import { own, type ResourceKind } from '../../ffi/ledger.js';
+import { own, type ResourceKind } from '../../ffi/ownership.js';
 import { lastError } from '../../ffi/libc/errno.js';
 import type { NativeFunction } from '../../ffi/native.js';
 import { DatError } from '../../support/errors.js';
 import { SystemError } from '../../support/system-error.js';
 
 /**
- * Checks a call that returns a new object, or NULL with errno, and adds the object to the ledger.
+ * Checks a call that returns a new object, or NULL with errno, and takes ownership of the object.
  */
 export function created(kind: ResourceKind, call: string, handle: number): number {
   if (handle === 0) throw lastError(call);

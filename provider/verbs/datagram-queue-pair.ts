@@ -1,5 +1,5 @@
 /** An unreliable datagram (UD) queue pair. */
-import { destroy } from '../../ffi/ledger.js';
+import { destroy } from '../../ffi/ownership.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
 import { Datagram, GRH_SIZE, ibvUdWr } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvQp, ibvQpAttr, ibvWc } from '../../ffi/rdma/verbs-structs.js';

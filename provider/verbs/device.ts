@@ -1,5 +1,5 @@
 /** An open device: an `ibv_context` on one port, with its completion and rdma_cm event channels. */
-import { destroy } from '../../ffi/ledger.js';
+import { destroy } from '../../ffi/ownership.js';
 import { Pages } from '../../ffi/memory/memory.js';
 import { cannotOpen } from '../../ffi/rdma/faults.js';
 import { CmEventType, PortSpace } from '../../ffi/rdma/rdmacm.js';

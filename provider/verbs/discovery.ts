@@ -1,6 +1,6 @@
 /** Lists and opens devices, and diagnoses those that cannot be used. */
 import { isIP } from 'node:net';
-import { destroy } from '../../ffi/ledger.js';
+import { destroy } from '../../ffi/ownership.js';
 import { readPointer, Scratch, viewAt } from '../../ffi/memory/memory.js';
 import { stringAt } from '../../ffi/native.js';
 import { cannotOpen, describeFault, deviceNodeFault, type Fault } from '../../ffi/rdma/faults.js';

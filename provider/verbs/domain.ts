@@ -1,5 +1,5 @@
 /** A protection domain: an `ibv_pd`. */
-import { destroy } from '../../ffi/ledger.js';
+import { destroy } from '../../ffi/ownership.js';
 import { Pages } from '../../ffi/memory/memory.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
 import { attempt } from '../../support/errors.js';

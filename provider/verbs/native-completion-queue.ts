@@ -2,7 +2,7 @@
  * One `ibv_cq`, with a count of the entries that work queues have reserved, so that it cannot
  * overflow.
  */
-import { destroy } from '../../ffi/ledger.js';
+import { destroy } from '../../ffi/ownership.js';
 import { viewAt } from '../../ffi/memory/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
 import { ibvCq } from '../../ffi/rdma/verbs-structs.js';

@@ -1,5 +1,5 @@
 /** A memory region: an `ibv_mr`. */
-import { destroy, own } from '../../ffi/ledger.js';
+import { destroy, own } from '../../ffi/ownership.js';
 import { pageSize, viewAt } from '../../ffi/memory/memory.js';
 import { ibvMr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';

@@ -1,5 +1,5 @@
 /** A shared receive queue: an `ibv_srq`. */
-import { destroy } from '../../ffi/ledger.js';
+import { destroy } from '../../ffi/ownership.js';
 import { Scratch } from '../../ffi/memory/memory.js';
 import { ibvSrqAttr, ibvSrqInitAttr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, operation, verbs } from '../../ffi/rdma/verbs.js';

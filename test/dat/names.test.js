@@ -5,7 +5,7 @@ import { syncBuiltinESMExports } from 'node:module';
 import { createConnection } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
-import { closeDescriptor } from '../../dist/ffi/ledger.js';
+import { closeDescriptor } from '../../dist/ffi/ownership.js';
 import { AF_INET } from '../../dist/ffi/libc/libc.js';
 import { listenOn, openStreamSocket } from '../../dist/ffi/libc/socket.js';
 import { open } from './helpers.js';

@@ -13,7 +13,7 @@ test('a worker terminated in mid-traffic costs the process nothing', async (t) =
 
 for (const [cause, link] of Object.entries({ forbidden: 'tcp', scarce: 'shm' })) {
   test(`a worker that cannot note what it holds still works, and is released: ${cause}`, async (t) => {
-    const result = await runProgram('worker-without-ledger', [cause]);
+    const result = await runProgram('worker-without-page-list', [cause]);
     t.like(result, { status: 0, stdout: link });
     t.regex(result.stderr, link === 'tcp' ? /UDAPL_SLOW_PATH.*memfd_create/ : /^$/);
   });

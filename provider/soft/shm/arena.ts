@@ -1,5 +1,5 @@
 import { ftruncateSync } from 'node:fs';
-import { closeDescriptor } from '../../../ffi/ledger.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import { createSealedFile, extentsOf, punchHole } from '../../../ffi/libc/memfd.js';
 import { Pages, pageSize } from '../../../ffi/memory/memory.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';

@@ -1,4 +1,4 @@
-import { closeDescriptor } from '../../../ffi/ledger.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { createSealedFile } from '../../../ffi/libc/memfd.js';
 import { connectToName, discardPacket, receivePacket } from '../../../ffi/libc/unix-socket.js';

@@ -1,5 +1,5 @@
 /** The shared-memory link, for peers of the same user on the same host. */
-import { closeDescriptor } from '../../../ffi/ledger.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import { libc } from '../../../ffi/libc/libc.js';
 import { familyOf } from '../../../ffi/libc/socket-address.js';
 import {

@@ -1,5 +1,5 @@
 import { fstatSync } from 'node:fs';
-import { closeDescriptor } from '../../../ffi/ledger.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import { sealedSize } from '../../../ffi/libc/memfd.js';
 import { pageSize } from '../../../ffi/memory/memory.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';

@@ -1,4 +1,4 @@
-import { closeDescriptor } from '../../../ffi/ledger.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import {

@@ -3,9 +3,9 @@
  * pair's number and qkey.
  */
 import {
-  type Inquiry,
+  type AddressedDatagram,
   openDatagramSocket,
-  receiveInquiry,
+  receiveAddressed,
   reportDestinations,
 } from '../../../ffi/libc/datagram-socket.js';
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
@@ -59,10 +59,10 @@ export class LookupService implements Listener, Watched {
 
   ready(): void {
     for (let count = 0; count < LOOKUPS_PER_TURN && this.socket !== undefined; count++) {
-      const inquiry = receiveInquiry(this.socket, LOOKUP_BUFFER_SIZE);
-      if (inquiry === undefined) return;
-      const message = decodeLookup(inquiry.bytes);
-      if (message?.kind === Kind.lookup) this.handleLookup(inquiry, message);
+      const datagram = receiveAddressed(this.socket, LOOKUP_BUFFER_SIZE);
+      if (datagram === undefined) return;
+      const message = decodeLookup(datagram.bytes);
+      if (message?.kind === Kind.lookup) this.handleLookup(datagram, message);
     }
   }
 
@@ -80,27 +80,27 @@ export class LookupService implements Listener, Watched {
     this.device.services.delete(this);
   }
 
-  private handleLookup(inquiry: Inquiry, { serial, privateData }: LookupMessage): void {
-    const key = `${inquiry.from.address} ${inquiry.from.port} ${serial}`;
+  private handleLookup(datagram: AddressedDatagram, { serial, privateData }: LookupMessage): void {
+    const key = `${datagram.from.address} ${datagram.from.port} ${serial}`;
     if (this.unanswered.has(key) || this.device.outage !== undefined) return;
     const known = this.replies.get(key);
     if (known !== undefined || !this.listening) {
-      inquiry.reply(known ?? encodeLookup({ kind: Kind.nobodyListens, serial }));
+      datagram.reply(known ?? encodeLookup({ kind: Kind.nobodyListens, serial }));
       return;
     }
     const reply = (message: Partial<LookupMessage>): void => {
       const bytes = encodeLookup({ ...message, serial });
-      if (this.socket !== undefined) inquiry.reply(bytes);
+      if (this.socket !== undefined) datagram.reply(bytes);
       this.cacheReply(key, bytes);
       if (!this.listening) this.close();
     };
     this.unanswered.add(key);
     this.onRequest({
-      local: { address: inquiry.to, port: this.local.port },
-      remote: inquiry.from,
+      local: { address: datagram.to, port: this.local.port },
+      remote: datagram.from,
       privateData,
       answer(queuePair, data) {
-        checkReachable(queuePair, inquiry.to);
+        checkReachable(queuePair, datagram.to);
         const { number } = queuePair;
         reply({ kind: Kind.answer, qkey: DEFAULT_QKEY, queuePair: number, privateData: data });
       },

@@ -1,6 +1,6 @@
 /** A peer that speaks the link's formats by hand, so that it can get them wrong. */
 import { firstValueFrom } from 'rxjs';
-import { closeDescriptor } from '../../../../dist/ffi/ledger.js';
+import { closeDescriptor } from '../../../../dist/ffi/ownership.js';
 import { createSealedFile } from '../../../../dist/ffi/libc/memfd.js';
 import { connectToName, sendPacket } from '../../../../dist/ffi/libc/unix-socket.js';
 import { CONNECTION_MEMORY_SIZE } from '../../../../dist/provider/soft/shm/connection-memory.js';

@@ -1,5 +1,5 @@
 /**
- * The ledger of the descriptors and rdma-core objects that this thread owns. Each has an exit hook,
+ * The descriptors and rdma-core objects that this thread owns. Each has an exit hook,
  * so a worker that dies frees its ports and connections, and no device touches a heap that is being
  * freed. Hooks run newest first, which destroys children before their parents.
  *
