@@ -40,7 +40,10 @@ export type CmEvent<Id> =
 /** The most events that wait for a reader, apart from requests, which the backlog bounds. */
 const MAX_QUEUED = 256;
 
-/** An id's `rdma_event_channel`. Past `MAX_QUEUED` it drops the oldest event that is not a request. */
+/**
+ * An id's `rdma_event_channel`. With no reader and past `MAX_QUEUED`, it drops the oldest event that
+ * is not a request.
+ */
 export class IdEventQueue<Id> extends EventQueue<CmEvent<Id>> {
   /** The queued events that are not requests, oldest first. */
   private readonly droppable: Set<CmEvent<Id>>;
@@ -55,7 +58,7 @@ export class IdEventQueue<Id> extends EventQueue<CmEvent<Id>> {
     const { droppable } = this;
     const isQueued = super.push(event);
     if (isQueued && event.type !== 'connect-request') droppable.add(event);
-    if (droppable.size > MAX_QUEUED) {
+    while (droppable.size > MAX_QUEUED && !this.hasReader) {
       const [oldest] = droppable;
       droppable.delete(oldest);
       this.remove(oldest);
