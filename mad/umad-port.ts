@@ -1,10 +1,10 @@
 /** One open port of libibumad, read from the event loop. */
-import { disown, own } from '../ffi/ownership.js';
 import { lastError } from '../ffi/libc/errno.js';
 import { libc } from '../ffi/libc/libc.js';
 import { encodeGid, formatIpv6 } from '../ffi/libc/socket-address.js';
 import { watchDescriptor, type Watcher } from '../ffi/libc/watch.js';
 import { Scratch } from '../ffi/memory/memory.js';
+import { disown, own } from '../ffi/ownership.js';
 import { ibUserMad, umad, Umad } from '../ffi/rdma/umad.js';
 import { Timer } from '../runtime/timers.js';
 import { Errno, SystemError } from '../support/system-error.js';

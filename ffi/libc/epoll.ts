@@ -1,8 +1,8 @@
 /** A level-triggered epoll set. It is polled with a timeout of 0, and so never blocks. */
 import { constants, struct, u32, u64 } from '../layout.js';
-import { closeDescriptor, own } from '../ownership.js';
 import { Scratch } from '../memory/memory.js';
 import { lazyLibrary } from '../native.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { checked } from './errno.js';
 
 const calls = lazyLibrary(null, {

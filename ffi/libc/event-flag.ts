@@ -1,6 +1,6 @@
 import { readSync, writeSync } from 'node:fs';
-import { closeDescriptor, own } from '../ownership.js';
 import { lazyLibrary } from '../native.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { checked } from './errno.js';
 import { O_CLOEXEC, O_NONBLOCK } from './libc.js';
 

@@ -1,9 +1,9 @@
 /** Non-blocking stream sockets. Calls that move bytes return a count, or minus the errno. */
 import { Errno, SystemError } from '../../support/system-error.js';
 import { constants, int, pointer, struct, u32, u64 } from '../layout.js';
-import { closeDescriptor, own } from '../ownership.js';
 import { Scratch, writePointer } from '../memory/memory.js';
 import { errno, lazyLibrary } from '../native.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { checked } from './errno.js';
 import { libc, SOCK_CLOEXEC } from './libc.js';
 import {

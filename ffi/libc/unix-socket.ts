@@ -3,8 +3,8 @@
  */
 import { SystemError } from '../../support/system-error.js';
 import { array, constants, int, struct, u16, u32, u8 } from '../layout.js';
-import { closeDescriptor, own } from '../ownership.js';
 import { Scratch, writePointer } from '../memory/memory.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { checked } from './errno.js';
 import { libc, pollfd, POLLRDHUP } from './libc.js';
 import { SOL_SOCKET } from './socket-options.js';

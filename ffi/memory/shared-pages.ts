@@ -6,11 +6,11 @@
 import { readdirSync, readlinkSync, statSync } from 'node:fs';
 import { SystemError } from '../../support/system-error.js';
 import { constants } from '../layout.js';
-import { closeDescriptor, own } from '../ownership.js';
 import { O_CLOEXEC } from '../libc/libc.js';
 import { createSealedFile, sealedSize } from '../libc/memfd.js';
 import { claimName } from '../libc/unix-socket.js';
 import { lazyLibrary } from '../native.js';
+import { closeDescriptor, own } from '../ownership.js';
 import { Pages } from './memory.js';
 
 const calls = lazyLibrary(null, { open: 'int open(const char *, int)' });

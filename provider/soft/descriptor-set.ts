@@ -2,10 +2,10 @@
  * One device's epoll set and timers. They work from the event loop, and also from `progress()`
  * alone.
  */
-import { closeDescriptor } from '../../ffi/ownership.js';
 import { Epoll } from '../../ffi/libc/epoll.js';
 import { EventFlag } from '../../ffi/libc/event-flag.js';
 import { watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
+import { closeDescriptor } from '../../ffi/ownership.js';
 import { type Alarm, Alarms } from '../../runtime/alarms.js';
 
 export interface Watched {

@@ -1,8 +1,8 @@
 /** Reserves a TCP port with a socket that is bound, but neither listens nor connects. */
-import { closeDescriptor } from '../../ffi/ownership.js';
 import { familyOf } from '../../ffi/libc/socket-address.js';
 import { allowAddressReuse } from '../../ffi/libc/socket-options.js';
 import { bindSocket, localAddressOf, openStreamSocket } from '../../ffi/libc/socket.js';
+import { closeDescriptor } from '../../ffi/ownership.js';
 import { SystemError } from '../../support/system-error.js';
 import type { SocketAddress } from '../attributes.js';
 

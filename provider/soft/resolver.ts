@@ -2,7 +2,6 @@
  * `rdma_resolve_addr` and `rdma_resolve_route` for `soft`, which consults the kernel's routing
  * table.
  */
-import { closeDescriptor } from '../../ffi/ownership.js';
 import { openDatagramSocket } from '../../ffi/libc/datagram-socket.js';
 import { familyOf } from '../../ffi/libc/socket-address.js';
 import { setTypeOfService } from '../../ffi/libc/socket-options.js';
@@ -12,6 +11,7 @@ import {
   remoteAddressOf,
   startConnect,
 } from '../../ffi/libc/socket.js';
+import { closeDescriptor } from '../../ffi/ownership.js';
 import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { DialParameters } from '../../support/connection-options.js';
 import { isMulticast } from '../../support/ip.js';

@@ -1,7 +1,7 @@
 /** Helpers for calling rdma-core and checking its results. */
-import { own, type ResourceKind } from '../../ffi/ownership.js';
 import { lastError } from '../../ffi/libc/errno.js';
 import type { NativeFunction } from '../../ffi/native.js';
+import { own, type ResourceKind } from '../../ffi/ownership.js';
 import { DatError } from '../../support/errors.js';
 import { SystemError } from '../../support/system-error.js';
 

@@ -2,12 +2,12 @@
  * Thin wrappers of `rdma_event_channel` and `rdma_cm_id`, with one method for each rdma_cm call.
  */
 import { closeSync, openSync } from 'node:fs';
-import { destroy, own } from '../../ffi/ownership.js';
 import { checked } from '../../ffi/libc/errno.js';
 import { libc, O_CLOEXEC } from '../../ffi/libc/libc.js';
 import { decodeSocketAddress, encodeSocketAddress } from '../../ffi/libc/socket-address.js';
 import { readPointer, Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
 import { stringAt } from '../../ffi/native.js';
+import { destroy, own } from '../../ffi/ownership.js';
 import {
   CmEventType,
   CmOption,

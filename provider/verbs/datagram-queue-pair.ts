@@ -1,6 +1,6 @@
 /** An unreliable datagram (UD) queue pair. */
-import { destroy } from '../../ffi/ownership.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
+import { destroy } from '../../ffi/ownership.js';
 import { Datagram, GRH_SIZE, ibvUdWr } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvQp, ibvQpAttr, ibvWc } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, operation, verbs } from '../../ffi/rdma/verbs.js';

@@ -1,8 +1,8 @@
 /** Address handles (`ibv_ah`), and the `ibv_ah_attr` from which each is made. */
 import { isIP } from 'node:net';
-import { destroy } from '../../ffi/ownership.js';
 import { encodeGid } from '../../ffi/libc/socket-address.js';
 import { Scratch } from '../../ffi/memory/memory.js';
+import { destroy } from '../../ffi/ownership.js';
 import { datagramVerbs, GRH_SIZE } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvAhAttr, ibvGlobalRoute, ibvWc } from '../../ffi/rdma/verbs-structs.js';
 import { DatError } from '../../support/errors.js';

@@ -1,6 +1,6 @@
 /** An open device: an `ibv_context` on one port, with its completion and rdma_cm event channels. */
-import { destroy } from '../../ffi/ownership.js';
 import { Pages } from '../../ffi/memory/memory.js';
+import { destroy } from '../../ffi/ownership.js';
 import { cannotOpen } from '../../ffi/rdma/faults.js';
 import { CmEventType, PortSpace } from '../../ffi/rdma/rdmacm.js';
 import { Alarms } from '../../runtime/alarms.js';

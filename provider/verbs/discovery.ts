@@ -1,8 +1,8 @@
 /** Lists and opens devices, and diagnoses those that cannot be used. */
 import { isIP } from 'node:net';
-import { destroy } from '../../ffi/ownership.js';
 import { readPointer, Scratch, viewAt } from '../../ffi/memory/memory.js';
 import { stringAt } from '../../ffi/native.js';
+import { destroy } from '../../ffi/ownership.js';
 import { cannotOpen, describeFault, deviceNodeFault, type Fault } from '../../ffi/rdma/faults.js';
 import { rdmacm } from '../../ffi/rdma/rdmacm.js';
 import { ibvDevice } from '../../ffi/rdma/verbs-structs.js';

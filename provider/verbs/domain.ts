@@ -1,6 +1,6 @@
 /** A protection domain: an `ibv_pd`. */
-import { destroy } from '../../ffi/ownership.js';
 import { Pages } from '../../ffi/memory/memory.js';
+import { destroy } from '../../ffi/ownership.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
 import { attempt } from '../../support/errors.js';
 import type * as Contract from '../contract.js';

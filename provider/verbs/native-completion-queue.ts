@@ -2,9 +2,9 @@
  * One `ibv_cq`, with a count of the entries that work queues have reserved, so that it cannot
  * overflow.
  */
-import { destroy } from '../../ffi/ownership.js';
 import { viewAt } from '../../ffi/memory/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
+import { destroy } from '../../ffi/ownership.js';
 import { ibvCq } from '../../ffi/rdma/verbs-structs.js';
 import { operation, verbs } from '../../ffi/rdma/verbs.js';
 import type { CompletionQueueOptions } from '../contract.js';

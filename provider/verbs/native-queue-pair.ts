@@ -2,8 +2,8 @@
  * One RC `ibv_qp` and its state transitions. We call `ibv_modify_qp` ourselves, rather than use
  * `rdma_create_qp`, so that the queue pair can exist and take receives before it has an rdma_cm id.
  */
-import { destroy } from '../../ffi/ownership.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
+import { destroy } from '../../ffi/ownership.js';
 import { ibvGlobalRoute, ibvQp, ibvQpAttr, ibvQpInitAttr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
 import type { ConnectionParameters } from '../../support/connection-options.js';

@@ -1,6 +1,6 @@
 /** A memory region: an `ibv_mr`. */
-import { destroy, own } from '../../ffi/ownership.js';
 import { pageSize, viewAt } from '../../ffi/memory/memory.js';
+import { destroy, own } from '../../ffi/ownership.js';
 import { ibvMr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
 import { DatError, toDatError } from '../../support/errors.js';

@@ -1,6 +1,6 @@
 /** A shared receive queue: an `ibv_srq`. */
-import { destroy } from '../../ffi/ownership.js';
 import { Scratch } from '../../ffi/memory/memory.js';
+import { destroy } from '../../ffi/ownership.js';
 import { ibvSrqAttr, ibvSrqInitAttr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, operation, verbs } from '../../ffi/rdma/verbs.js';
 import { attempt, DatError } from '../../support/errors.js';

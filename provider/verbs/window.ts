@@ -5,8 +5,8 @@
  * peer doing the same, and rxe crashes on an unbind that names no region. So in those cases a new
  * `ibv_mw` replaces the old, which is deallocated, revoking its key, when the bind completes.
  */
-import { destroy } from '../../ffi/ownership.js';
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
+import { destroy } from '../../ffi/ownership.js';
 import { ibvMw, ibvMwBind, ibvMwBindInfo, ibvSendWr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, operation } from '../../ffi/rdma/verbs.js';
 import { type Window, WorkFlag, type WorkRequest } from '../work.js';

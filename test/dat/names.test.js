@@ -5,9 +5,9 @@ import { syncBuiltinESMExports } from 'node:module';
 import { createConnection } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import test from 'ava';
-import { closeDescriptor } from '../../dist/ffi/ownership.js';
 import { AF_INET } from '../../dist/ffi/libc/libc.js';
 import { listenOn, openStreamSocket } from '../../dist/ffi/libc/socket.js';
+import { closeDescriptor } from '../../dist/ffi/ownership.js';
 import { open } from './helpers.js';
 
 /** The name "2+3" has the addresses 127.0.0.2 and 127.0.0.3. */

@@ -1,7 +1,7 @@
 import { ftruncateSync } from 'node:fs';
-import { closeDescriptor } from '../../../ffi/ownership.js';
 import { createSealedFile, extentsOf, punchHole } from '../../../ffi/libc/memfd.js';
 import { Pages, pageSize } from '../../../ffi/memory/memory.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Access, type Allocation, type Memory } from '../../work.js';
 import type { Grant } from '../keys.js';

@@ -1,7 +1,7 @@
-import { closeDescriptor } from '../../../ffi/ownership.js';
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { createSealedFile } from '../../../ffi/libc/memfd.js';
 import { connectToName, discardPacket, receivePacket } from '../../../ffi/libc/unix-socket.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import { canonical, isWildcard } from '../../../support/ip.js';
 import { Errno, SystemError } from '../../../support/system-error.js';

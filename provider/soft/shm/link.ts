@@ -1,5 +1,4 @@
 /** The shared-memory link, for peers of the same user on the same host. */
-import { closeDescriptor } from '../../../ffi/ownership.js';
 import { libc } from '../../../ffi/libc/libc.js';
 import { familyOf } from '../../../ffi/libc/socket-address.js';
 import {
@@ -12,6 +11,7 @@ import {
 } from '../../../ffi/libc/socket.js';
 import { listenAtName, peerCredentials } from '../../../ffi/libc/unix-socket.js';
 import { Scratch } from '../../../ffi/memory/memory.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import type { DialParameters } from '../../../support/connection-options.js';
 import { canonical } from '../../../support/ip.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';

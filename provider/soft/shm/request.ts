@@ -1,4 +1,3 @@
-import { closeDescriptor } from '../../../ffi/ownership.js';
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import {
@@ -7,6 +6,7 @@ import {
   receivePacket,
   sendPacket,
 } from '../../../ffi/libc/unix-socket.js';
+import { closeDescriptor } from '../../../ffi/ownership.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ReadDepths } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';

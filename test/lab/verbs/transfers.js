@@ -240,7 +240,8 @@ export default {
       for (const cookie of [0, 1]) server.postReceive([], { cookie });
       const woken = receives.wait();
       await client.send([]);
-      assert.equal(await Promise.race([woken, sleep(200, 'asleep')]), 'asleep');
+      const roundTrip = Promise.all([client.receive([]), server.send([])]).then(() => 'asleep');
+      assert.equal(await Promise.race([woken, roundTrip]), 'asleep');
       await client.send([], { solicited: true });
       assert.deepEqual([(await woken).cookie, receives.length], [0, 1]);
     },

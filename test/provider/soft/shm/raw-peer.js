@@ -1,8 +1,8 @@
 /** A peer that speaks the link's formats by hand, so that it can get them wrong. */
 import { firstValueFrom } from 'rxjs';
-import { closeDescriptor } from '../../../../dist/ffi/ownership.js';
 import { createSealedFile } from '../../../../dist/ffi/libc/memfd.js';
 import { connectToName, sendPacket } from '../../../../dist/ffi/libc/unix-socket.js';
+import { closeDescriptor } from '../../../../dist/ffi/ownership.js';
 import { CONNECTION_MEMORY_SIZE } from '../../../../dist/provider/soft/shm/connection-memory.js';
 import { DIRECTORY_SIZE } from '../../../../dist/provider/soft/shm/directory.js';
 import { encodeGreeting, socketName } from '../../../../dist/provider/soft/shm/greeting.js';
