@@ -1,7 +1,7 @@
 /**
  * Each `ts` sample of the manual is compiled and run as a user's program would be, and must print
  * each line that a comment in it promises with "// Prints: ". A `ts fragment` is only compiled.
- * The quick run compiles them all, and runs those that a new user meets first.
+ * The quick run compiles them all, and runs the README's.
  * The manual's links must lead somewhere.
  */
 import { execFile } from 'node:child_process';
@@ -15,7 +15,6 @@ import { compilerOptions, linkedProject, root } from '../package/entry-points.js
 import { anchorsOf, linksOf, pages, samplesOf } from './markdown.js';
 
 const DEADLINE_MS = 120_000;
-const FIRST_PAGES = ['README.md', 'docs/getting-started.md'];
 
 const project = linkedProject();
 test.after.always(() => rmSync(project, { recursive: true }));
@@ -44,7 +43,7 @@ function typeErrorsOf(path) {
 }
 
 for (const { page, line, mark, source, stem } of samples) {
-  if (mark !== 'ts' || !(fullMatrix || FIRST_PAGES.includes(page))) {
+  if (mark !== 'ts' || !(fullMatrix || page === 'README.md')) {
     test(`the sample at ${page}:${line} compiles`, (t) => {
       t.regex(mark, /^ts( fragment)?$/);
       t.is(typeErrorsOf(`${stem}.mts`), '');
