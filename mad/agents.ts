@@ -2,7 +2,7 @@
  * One open umad port and its agents. It passes replies to `Transactions`, and requests to services.
  */
 import { Umad } from '../ffi/rdma/umad.js';
-import { peerError } from '../runtime/peer-errors.js';
+import { markPeerError } from '../runtime/peer-errors.js';
 import { DatError, toDatError } from '../support/errors.js';
 import { SystemError } from '../support/system-error.js';
 import type { Address, Driver, DriverPort, LocalPortInfo, Packet } from './driver.js';
@@ -96,7 +96,8 @@ export class PortAgents {
    * device can be removed under a subscriber that then calls `serve` again.
    */
   private checkOpen(): void {
-    if (this.closed) throw peerError(new DatError('DAT_INVALID_HANDLE', `${this.name} is closed`));
+    if (this.closed)
+      throw markPeerError(new DatError('DAT_INVALID_HANDLE', `${this.name} is closed`));
   }
 
   private send(agent: number, to: Address, bytes: Uint8Array, timeout: number): void {

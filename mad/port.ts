@@ -1,6 +1,6 @@
 /** The queries and raw requests that can be sent through a local port. */
 import { Umad } from '../ffi/rdma/umad.js';
-import { peerError, WatchedPromise } from '../runtime/peer-errors.js';
+import { markPeerError, WatchedPromise } from '../runtime/peer-errors.js';
 import { checkBoolean, checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
 import { DatError, toDatError } from '../support/errors.js';
 import type { PortAgents } from './agents.js';
@@ -192,7 +192,7 @@ export class MadPort implements LocalPortInfo {
   watched<T>(work: Promise<T>): Promise<T> {
     return WatchedPromise.create((resolve, reject) => {
       work.then(resolve, (error: unknown) => {
-        reject(this.agents.closed && error instanceof DatError ? peerError(error) : error);
+        reject(this.agents.closed && error instanceof DatError ? markPeerError(error) : error);
       });
     });
   }

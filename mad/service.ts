@@ -3,7 +3,7 @@ import { finalize, type Observable, throwError } from 'rxjs';
 import { Umad } from '../ffi/rdma/umad.js';
 import { EventQueue } from '../runtime/event-queue.js';
 import { LoopRef } from '../runtime/loop-ref.js';
-import { absorb } from '../runtime/peer-errors.js';
+import { handlePeerError } from '../runtime/peer-errors.js';
 import { captureContext } from '../runtime/streams.js';
 import { checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
 import { BySource } from '../support/by-source.js';
@@ -161,7 +161,7 @@ export class MadService {
       this.held.delete(request);
       request.decline();
       // A stream with no error handler sends the exception to RxJS's unhandled-error path.
-      if (!absorb(error)) throwError(() => error).subscribe();
+      if (!handlePeerError(error)) throwError(() => error).subscribe();
     }
   }
 

@@ -8,7 +8,7 @@
 import { randomInt } from 'node:crypto';
 import { Umad } from '../ffi/rdma/umad.js';
 import { Deadline } from '../runtime/deadline.js';
-import { peerError } from '../runtime/peer-errors.js';
+import { markPeerError } from '../runtime/peer-errors.js';
 import { Pending } from '../runtime/pending.js';
 import { warnOfUnhandled } from '../runtime/unhandled.js';
 import { DatError, toDatError } from '../support/errors.js';
@@ -41,7 +41,7 @@ interface Transaction extends TransactionOptions {
 
 /** An error that a remote node causes, by its reply or its silence. Unhandled, it is only a warning. */
 export const nodeError = (code: DatError['code'], message: string): DatError =>
-  peerError(new DatError(code, message), warnOfUnhandled);
+  markPeerError(new DatError(code, message), warnOfUnhandled);
 
 const aborted = ({ action, signal }: TransactionOptions): DatError =>
   new DatError('DAT_ABORT', `Could not ${action}: it was aborted`, { cause: signal?.reason });

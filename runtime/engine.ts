@@ -9,7 +9,7 @@
  * A turn polls the devices, runs the library's deferred tasks, and then calls subscribers.
  */
 import { Fifo } from '../support/fifo.js';
-import { now as clock, nextTurn, refThread, unrefThread } from './timers.js';
+import { now as clock, nextImmediate, refThread, unrefThread } from './timers.js';
 
 /**
  * `'adaptive'` spins briefly after work, then sleeps. `'interrupt'` never spins. `'busy'` spins
@@ -278,7 +278,7 @@ class Engine {
   private awaitEventLoop(): void {
     if (this.isAwaitingEventLoop) return;
     this.isAwaitingEventLoop = true;
-    nextTurn(this.eventLoopTurned);
+    nextImmediate(this.eventLoopTurned);
   }
 
   private readonly eventLoopTurned = (): void => {

@@ -2,7 +2,7 @@
  * Errors that a peer or a close can cause. A caller that handles one sees an ordinary rejection.
  * One that nobody handles goes to its connection, and not to the process.
  */
-import { nextMicrotask, nextTurn } from './timers.js';
+import { nextMicrotask, nextImmediate } from './timers.js';
 
 interface Disposition {
   onUnhandled: (() => void) | undefined;
@@ -17,7 +17,7 @@ const dispositionOf = (error: unknown): Disposition | undefined =>
  * Marks an error as one that must not end the process. `onUnhandled` breaks the connection with it,
  * and is omitted for an error which reports that the connection has already ended.
  */
-export function peerError<E extends Error>(error: E, onUnhandled?: (error: E) => void): E {
+export function markPeerError<E extends Error>(error: E, onUnhandled?: (error: E) => void): E {
   const disposition = dispositionOf(error) ?? { onUnhandled: undefined, wasReported: false };
   if (onUnhandled !== undefined) disposition.onUnhandled = () => onUnhandled(error);
   dispositions.set(error, disposition);
@@ -27,10 +27,10 @@ export function peerError<E extends Error>(error: E, onUnhandled?: (error: E) =>
 export const isPeerError = (error: unknown): boolean => dispositionOf(error) !== undefined;
 
 /** Breaks the connection of a peer error that nobody handled. Returns `false` for any other error. */
-export function absorb(error: unknown): boolean {
+export function handlePeerError(error: unknown): boolean {
   // `using` joins the error of a block with that of its disposal.
   if (error instanceof Error && 'suppressed' in error && 'error' in error) {
-    return absorb(error.suppressed) && absorb(error.error);
+    return handlePeerError(error.suppressed) && handlePeerError(error.error);
   }
   const disposition = dispositionOf(error);
   disposition?.onUnhandled?.();
@@ -38,12 +38,12 @@ export function absorb(error: unknown): boolean {
 }
 
 /**
- * Runs `action` once the promises that a peer error is about to reject have been either handled or
- * absorbed. A `WatchedPromise` decides a turn of the event loop after its rejection, and one that is
+ * Runs `action` once the promises that a peer error is about to reject have been handled, by the
+ * application or by `handlePeerError`. A `WatchedPromise` decides a turn of the event loop after its rejection, and one that is
  * derived from it rejects some microtasks later, so this waits for two turns.
  */
-export function afterAbsorption(action: () => void): void {
-  nextTurn(() => nextTurn(action));
+export function afterPeerErrorsHandled(action: () => void): void {
+  nextImmediate(() => nextImmediate(action));
 }
 
 /** Records that the application has received this error, so that disposal need not throw it again. */
@@ -60,7 +60,7 @@ type Executor<T> = (resolve: (value: T) => void, reject: (error: unknown) => voi
 
 /**
  * A promise that knows whether anyone has awaited or chained it. If it rejects with a peer error
- * and nobody has by the next turn of the event loop, the error is absorbed. The same holds for the
+ * and nobody has by the next turn of the event loop, `handlePeerError` gets it. The same holds for the
  * promises that `then`, `catch` and `finally` derive from it. It costs about twice a native promise.
  */
 export class WatchedPromise<T> extends Promise<T> {
@@ -100,7 +100,8 @@ export class WatchedPromise<T> extends Promise<T> {
     this.#error = error;
     // This microtask runs just before the handlers, so the error is not marked as reported any sooner.
     if (wasObserved) nextMicrotask(() => markReported(error));
-    else if (dispositionOf(error)?.onUnhandled) nextTurn(() => this.#isObserved || absorb(error));
+    else if (dispositionOf(error)?.onUnhandled)
+      nextImmediate(() => this.#isObserved || handlePeerError(error));
   }
 
   static {

@@ -3,7 +3,7 @@ import { invalidParameter, readOptions } from '../support/arguments.js';
 import { DatError } from '../support/errors.js';
 import { Deadline } from './deadline.js';
 import { engine } from './engine.js';
-import { isPeerError, markReported, peerError, WatchedPromise } from './peer-errors.js';
+import { isPeerError, markReported, markPeerError, WatchedPromise } from './peer-errors.js';
 import { nextMicrotask } from './timers.js';
 
 export interface WaitOptions {
@@ -31,7 +31,7 @@ export function handled<T>(promise: Promise<T>): Promise<T> {
  * engine, so that a loop which retries the call cannot starve the event loop.
  */
 export function rejection(error: unknown): Promise<never> {
-  if (error instanceof DatError && error.code === 'DAT_INVALID_HANDLE') peerError(error);
+  if (error instanceof DatError && error.code === 'DAT_INVALID_HANDLE') markPeerError(error);
   if (!isPeerError(error)) return Promise.reject(error as Error);
   engine.wake();
   return WatchedPromise.create((_, reject) => engine.settle(reject, error));
@@ -154,12 +154,12 @@ export class Pending<T> {
 
   /** Rejects with an error that a peer or a close caused, which must not end the process if ignored. */
   rejectHandled(error: DatError): void {
-    this.reject(peerError(error));
+    this.reject(markPeerError(error));
   }
 
   /** Rejects with the error from `limit`. A timeout counts as a peer error, and an abort does not. */
   rejectExpired(error: DatError, onUnhandled?: (error: DatError) => void): void {
-    this.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? peerError(error, onUnhandled) : error);
+    this.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? markPeerError(error, onUnhandled) : error);
   }
 
   /**

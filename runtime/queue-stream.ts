@@ -7,7 +7,7 @@ import { WaitQueue } from '../support/wait-queue.js';
 import { engine, type Dispatchable } from './engine.js';
 import type { LoopRef } from './loop-ref.js';
 import { Pending, rejection, type WaitOptions } from './pending.js';
-import { absorbingPeerErrors, captureContext } from './streams.js';
+import { handlingPeerErrors, captureContext } from './streams.js';
 
 /** The most events that one stream delivers before the engine polls, and serves other streams. */
 const BATCH = 64;
@@ -87,7 +87,7 @@ export class QueueStream<T> implements Dispatchable {
       this.setSubscribers([...this.subscribers, listener]);
       if (this.ending !== undefined || !source.isEmpty()) this.signal();
       return () => this.setSubscribers(this.subscribers.filter((other) => other !== listener));
-    }).pipe(absorbingPeerErrors);
+    }).pipe(handlingPeerErrors);
   }
 
   /** Whether there is a subscriber, or a waiting pull. */

@@ -10,7 +10,7 @@ import {
   share,
   type Subscription,
 } from 'rxjs';
-import { absorb } from './peer-errors.js';
+import { handlePeerError } from './peer-errors.js';
 
 /** The async context of the caller, for `runInAsyncScope`. Capturing it enables no hook. */
 export const captureContext = (): AsyncResource => new AsyncResource('udapl');
@@ -41,21 +41,21 @@ export function shareInContext<T>(source: Observable<T>): Observable<T> {
   });
 }
 
-function rethrowUnlessAbsorbed(error: unknown): void {
-  if (!absorb(error)) throw error;
+function rethrowUnlessPeerError(error: unknown): void {
+  if (!handlePeerError(error)) throw error;
 }
 
 function guard<A>(handler: (value: A) => unknown, observer: object): (value: A) => void {
   // A promise that a plain function returns may be handled elsewhere, so it is left alone.
   if (types.isAsyncFunction(handler)) {
     return (value) =>
-      void (handler.call(observer, value) as Promise<unknown>).catch(rethrowUnlessAbsorbed);
+      void (handler.call(observer, value) as Promise<unknown>).catch(rethrowUnlessPeerError);
   }
   return (value) => {
     try {
       handler.call(observer, value);
     } catch (error) {
-      rethrowUnlessAbsorbed(error);
+      rethrowUnlessPeerError(error);
     }
   };
 }
@@ -64,7 +64,7 @@ function guardObserver<T>(observer: Partial<Observer<T>>): Partial<Observer<T>> 
   const { next, error, complete } = observer;
   return {
     next: next && guard(next, observer),
-    error: error ? guard(error, observer) : rethrowUnlessAbsorbed,
+    error: error ? guard(error, observer) : rethrowUnlessPeerError,
     complete: complete && (guard(complete, observer) as () => void),
   };
 }
@@ -106,6 +106,6 @@ class GuardedObservable<T> extends Observable<T> {
  * An operator for the last step of a public stream. A peer error that no error handler takes, or
  * that escapes from a handler, async or not, goes to its connection and not to the process.
  */
-export function absorbingPeerErrors<T>(source: Observable<T>): Observable<T> {
+export function handlingPeerErrors<T>(source: Observable<T>): Observable<T> {
   return new GuardedObservable((subscriber) => source.subscribe(subscriber));
 }

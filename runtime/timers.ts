@@ -21,7 +21,7 @@ export function nextMicrotask(action: () => void): void {
 }
 
 /** Like `setImmediate`: runs `action` once the event loop has polled for I/O. */
-export function nextTurn(action: () => void): void {
+export function nextImmediate(action: () => void): void {
   void scheduler.yield().then(action);
 }
 

@@ -1,5 +1,5 @@
 import { channel } from 'node:diagnostics_channel';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { invalidParameter, invalidState } from '../../support/arguments.js';
 import { DatError } from '../../support/errors.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
@@ -86,7 +86,7 @@ export abstract class Resource implements Disposable {
     const error = new DatError('DAT_INVALID_HANDLE', message);
     // Applications close an endpoint when its peer leaves. The handlers of its queued completions
     // may still post to it, so on an endpoint this error counts as one that the peer caused.
-    throw this.kind === 'endpoint' ? peerError(error) : error;
+    throw this.kind === 'endpoint' ? markPeerError(error) : error;
   }
 
   /** @internal Publishes `udapl:open`. A constructor calls it last, once nothing can fail. */

@@ -2,7 +2,7 @@ import type { SocketAddress } from '../../provider/attributes.js';
 import type { IncomingConnection, ReadDepths } from '../../provider/contract.js';
 import { DEFAULT_QKEY } from '../../provider/datagrams.js';
 import type { FabricInfo, PortSpace } from '../../provider/routes.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import {
@@ -109,7 +109,7 @@ export class ConnectionRequest extends AdapterResource {
     } catch (error) {
       // An extra peer can find the endpoint in use. If nobody handles that, reject the request.
       const isInUse = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
-      return rejection(isInUse ? peerError(error, () => this.close()) : error);
+      return rejection(isInUse ? markPeerError(error, () => this.close()) : error);
     }
     const incoming = this.takeIncoming();
     const established = endpoint.connection.accept(incoming, privateData, parameters, options);
@@ -139,7 +139,7 @@ export class ConnectionRequest extends AdapterResource {
     } catch (error) {
       // The peer chose which local address to look up, so a mismatch is a peer error.
       if (!(error instanceof DatError) || error.code !== 'DAT_INVALID_ADDRESS') throw error;
-      throw peerError(error, () => {
+      throw markPeerError(error, () => {
         warnOfUnhandled(error);
         this.close();
       });

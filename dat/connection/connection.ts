@@ -31,7 +31,7 @@ import type { Resolver } from '../../provider/routes.js';
 import { engine } from '../../runtime/engine.js';
 import type { LoopRef } from '../../runtime/loop-ref.js';
 import { Pending, type WaitOptions } from '../../runtime/pending.js';
-import { absorbingPeerErrors, inSubscriberContext } from '../../runtime/streams.js';
+import { handlingPeerErrors, inSubscriberContext } from '../../runtime/streams.js';
 import { nextMicrotask } from '../../runtime/timers.js';
 import { invalidState, show } from '../../support/arguments.js';
 import {
@@ -114,7 +114,7 @@ export class Connection implements ConnectionEvents {
     return defer(() => {
       const release = loopRef.holdForSubscriber();
       return this.changes.pipe(observeOn(asapScheduler), startWith(this.state), finalize(release));
-    }).pipe(inSubscriberContext, absorbingPeerErrors);
+    }).pipe(inSubscriberContext, handlingPeerErrors);
   }
 
   setState(state: EndpointState): void {
@@ -302,7 +302,7 @@ export class Connection implements ConnectionEvents {
     const started = this.peerName !== undefined;
     this.queues.close(error);
     this.error = unhandled ?? (reason === 'disconnected' ? undefined : error);
-    // A failed connect is the caller's to handle: there is no connection to absorb its error.
+    // A failed connect is the caller's to handle: there is no connection for its error to break.
     const isFailedConnect = this.state === 'active-connection-pending' && reason !== 'disconnected';
     if (isFailedConnect) this.endAttempt()?.reject(error);
     else this.endAttempt()?.rejectHandled(error);

@@ -124,8 +124,8 @@ export class EndpointSetup {
   readonly requests: EventDispatcher;
   readonly receives: EventDispatcher;
   /** Whether the application gave the dispatcher, which the post calls need. */
-  readonly postsRequests: boolean;
-  readonly postsReceives: boolean;
+  readonly hasRequestDispatcher: boolean;
+  readonly hasReceiveDispatcher: boolean;
   private readonly cleanups: (() => void)[] = [];
 
   constructor(
@@ -136,8 +136,8 @@ export class EndpointSetup {
     this.options = { ...options };
     this.requests = options.requests ?? zone.adapter.promiseDispatcher;
     this.receives = options.receives ?? zone.adapter.promiseDispatcher;
-    this.postsRequests = options.requests !== undefined;
-    this.postsReceives = options.receives !== undefined;
+    this.hasRequestDispatcher = options.requests !== undefined;
+    this.hasReceiveDispatcher = options.receives !== undefined;
     zone.useCount++;
     this.cleanups.push(() => zone.useCount--);
     try {

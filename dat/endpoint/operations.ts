@@ -43,8 +43,8 @@ export interface WriteOptions extends RequestOptions {
 /** How a posted operation's success is reported. A failure always queues an event, and notifies. */
 export interface ReportOptions {
   /**
-   * Queues no event, like a request without `IBV_SEND_SIGNALED`: `DAT_COMPLETION_SUPPRESS_FLAG`.
-   * Not for receives.
+   * Queues no event: `DAT_COMPLETION_SUPPRESS_FLAG`. The device still makes a completion, which
+   * the endpoint drops. Not for receives.
    */
   readonly suppress?: boolean;
   /**

@@ -1,4 +1,4 @@
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import type { WaitOptions } from '../../runtime/pending.js';
 import { invalidState, unsupported } from '../../support/arguments.js';
 import type { DatError } from '../../support/errors.js';
@@ -78,7 +78,7 @@ export abstract class Transfers extends AdapterResource {
     const queues = this.queues;
     const { setup, receives } = queues;
     if (queues.queuePair === undefined || receives.depth === 0) this.checkCanReceive();
-    if (!setup.postsReceives) throw noDispatcher('receives');
+    if (!setup.hasReceiveDispatcher) throw noDispatcher('receives');
     const work = receives.next();
     describeReceive(work, sink, options);
     receives.claim(work);
@@ -237,13 +237,13 @@ export abstract class Transfers extends AdapterResource {
   /** @internal Checks the state, and returns a vacant slot to fill in and pass to `postRequest`. */
   nextRequest(): Work {
     const { setup, requests } = this.queues;
-    if (this.connection.state !== 'connected' || !setup.postsRequests) this.checkCanPost();
+    if (this.connection.state !== 'connected' || !setup.hasRequestDispatcher) this.checkCanPost();
     return requests.next();
   }
 
   private checkCanPost(): void {
     if (this.connection.state !== 'connected') this.checkCanRequest();
-    if (!this.queues.setup.postsRequests) throw noDispatcher('requests');
+    if (!this.queues.setup.hasRequestDispatcher) throw noDispatcher('requests');
   }
 
   /** @internal Takes the slot that `nextRequest` returned, and posts its work request. */
@@ -306,7 +306,7 @@ export abstract class Transfers extends AdapterResource {
   /** If our adapter has the feature, the peer has declined it, which makes this a peer error. */
   private unsupported(feature: string, attribute: string, weHaveIt: boolean): DatError {
     const error = unsupported('This connection', feature, attribute);
-    return weHaveIt ? peerError(error, this.connection.breakOnUnhandled()) : error;
+    return weHaveIt ? markPeerError(error, this.connection.breakOnUnhandled()) : error;
   }
 
   /**

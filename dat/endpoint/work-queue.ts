@@ -1,5 +1,5 @@
 import { engine } from '../../runtime/engine.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { checkOptions } from '../../support/arguments.js';
 import { type CompletionStatus, DatError } from '../../support/errors.js';
@@ -212,7 +212,7 @@ export class WorkQueue {
    */
   private noteTimeout(expired: Work, error: DatError): void {
     const { endpoint } = this.owner;
-    peerError(error, endpoint?.connection.breakOnUnhandled());
+    markPeerError(error, endpoint?.connection.breakOnUnhandled());
     for (const queue of endpoint ? [endpoint.queues.requests, endpoint.queues.receives] : [this]) {
       if (queue.sequenceAtTimeout === queue.nextSequence) continue;
       queue.sequenceAtTimeout = queue.nextSequence;

@@ -3,7 +3,7 @@ import type { Observable } from 'rxjs';
 import { EventFlag } from '../../ffi/libc/event-flag.js';
 import { engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
-import { absorb } from '../../runtime/peer-errors.js';
+import { handlePeerError } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { QueueStream } from '../../runtime/queue-stream.js';
 import { captureContext } from '../../runtime/streams.js';
@@ -229,7 +229,7 @@ export class NotificationObject extends AdapterResource {
           if (!dispatcher.isReadyForCno) continue;
           this.agentContext?.runInAsyncScope(() => this.currentAgent?.(dispatcher));
         } catch (error) {
-          if (absorb(error)) continue;
+          if (handlePeerError(error)) continue;
           // Thrown from a timer, as an uncaught exception, so that the engine's turn can finish.
           Timer.after(0, () => {
             throw error;

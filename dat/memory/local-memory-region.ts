@@ -1,6 +1,6 @@
 import { isMainThread } from 'node:worker_threads';
 import { Access, type Registration } from '../../provider/work.js';
-import { absorb, peerError } from '../../runtime/peer-errors.js';
+import { handlePeerError, markPeerError } from '../../runtime/peer-errors.js';
 import {
   checkBoolean,
   checkChoices,
@@ -172,8 +172,8 @@ export class LocalMemoryRegion extends AdapterResource {
       // So it is a peer error too. Unhandled, it breaks the connection and closes the region.
       const { timeout } = this;
       if (timeout === undefined || timeout.work.sequence !== timeout.sequence) throw error;
-      throw peerError(error as DatError, () => {
-        absorb(timeout.error);
+      throw markPeerError(error as DatError, () => {
+        handlePeerError(timeout.error);
         if (this.usedBy() === undefined) this.close();
       });
     }

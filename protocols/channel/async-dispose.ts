@@ -1,6 +1,6 @@
 /** How `await using` closes a channel: like `close()`, but it cannot wait for ever. */
 import { DatError } from '../../dat/index.js';
-import { peerError, wasReported } from '../../runtime/peer-errors.js';
+import { markPeerError, wasReported } from '../../runtime/peer-errors.js';
 import { Timer } from '../../runtime/timers.js';
 import type { Session } from './session.js';
 
@@ -23,7 +23,7 @@ export async function closeUnlessStalled(session: Session): Promise<void> {
     ({ progress } = outbox);
     if (stalledTicks < STALL_TICKS) return;
     const message = `The close was given up: the peer took nothing for ${STALL_MS} ms`;
-    stallError = peerError(new DatError('DAT_TIMEOUT_EXPIRED', message));
+    stallError = markPeerError(new DatError('DAT_TIMEOUT_EXPIRED', message));
     session.fail(stallError);
   });
   const error = await session.finished.promise;

@@ -3,7 +3,7 @@ import { catchError, EMPTY, identity, Observable, type Subscriber, throwError } 
 import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
 import { markReported } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
-import { absorbingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
+import { handlingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
 import { invalidParameter, readOptions } from '../../support/arguments.js';
 import { closeUnlessStalled } from './async-dispose.js';
 import { consume, type ConsumeOptions } from './consumer.js';
@@ -284,7 +284,7 @@ export class Channel implements AsyncIterable<Message> {
     return new Observable<T>((subscriber) => {
       subscriber.add(() => markEndReported(subscriber));
       return source.subscribe(subscriber);
-    }).pipe(absorbingPeerErrors);
+    }).pipe(handlingPeerErrors);
   }
 
   /** Resolves when all the sends that are queued have left. */

@@ -1,7 +1,7 @@
 import { Observable } from 'rxjs';
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { handled, WAIT_OPTIONS } from '../../runtime/pending.js';
-import { absorbingPeerErrors } from '../../runtime/streams.js';
+import { handlingPeerErrors } from '../../runtime/streams.js';
 import { readOptions } from '../../support/arguments.js';
 import { Channel } from './channel.js';
 import {
@@ -89,5 +89,5 @@ export function connect$(options: Omit<ConnectOptions, 'signal'>): Observable<Ch
       },
       (error: unknown) => subscriber.error(error),
     );
-  }).pipe(absorbingPeerErrors);
+  }).pipe(handlingPeerErrors);
 }

@@ -1,5 +1,5 @@
 import { Duplex } from 'node:stream';
-import { absorb, peerError } from '../../runtime/peer-errors.js';
+import { handlePeerError, markPeerError } from '../../runtime/peer-errors.js';
 import type { Channel } from './channel.js';
 
 /** The most unfinished sends of one write. The peer's `maxMessageSize` can make each a single byte. */
@@ -26,8 +26,8 @@ export class ChannelDuplex extends Duplex {
   /** A peer that breaks the channel must not end a process that has no listener for the error. */
   override emit(event: string | symbol, ...values: unknown[]): boolean {
     const isUnhandled = event === 'error' && this.listenerCount('error') === 0;
-    if (isUnhandled && this.isWriteAfterPeerEnd(values[0])) peerError(values[0]);
-    return isUnhandled && absorb(values[0]) ? false : super.emit(event, ...values);
+    if (isUnhandled && this.isWriteAfterPeerEnd(values[0])) markPeerError(values[0]);
+    return isUnhandled && handlePeerError(values[0]) ? false : super.emit(event, ...values);
   }
 
   override [Symbol.asyncDispose](): Promise<void> {

@@ -1,6 +1,6 @@
 import type { DatError } from '../../dat/index.js';
 import { type Dispatchable, engine } from '../../runtime/engine.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { Timer } from '../../runtime/timers.js';
 import { invalidState } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
@@ -295,7 +295,7 @@ export class Inbox implements Dispatchable {
 
   private deliverRendezvous(transfer: Transfer, reader: Reader): void {
     if (!transfer.isIntact) {
-      const error = peerError(detachedMemoryError());
+      const error = markPeerError(detachedMemoryError());
       this.stop(error);
       this.onFailure(error);
       return;

@@ -1,7 +1,7 @@
 /** All of a channel's registered memory: its own, and the user's. */
 import { isMainThread } from 'node:worker_threads';
 import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { invalidState } from '../../support/arguments.js';
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
 import type { SharedDispatcher } from './shared-dispatcher.js';
@@ -150,7 +150,7 @@ export class Memory {
 
   private checkOpen(): void {
     if (!this.closed) return;
-    throw peerError(invalidState('The channel is closed, so it takes no more memory'));
+    throw markPeerError(invalidState('The channel is closed, so it takes no more memory'));
   }
 
   private pin(region: LocalMemoryRegion): Pinned {

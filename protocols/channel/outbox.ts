@@ -1,8 +1,8 @@
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import {
-  afterAbsorption,
+  afterPeerErrorsHandled,
   markReported,
-  peerError,
+  markPeerError,
   wasReported,
 } from '../../runtime/peer-errors.js';
 import { Pending, rejection } from '../../runtime/pending.js';
@@ -107,7 +107,7 @@ export class Outbox {
 
   /** For the application's own `end()` or `close()`: later sends fail, and queued ones still go. */
   stopSending(error: DatError): void {
-    this.sendError = peerError(error);
+    this.sendError = markPeerError(error);
     this.isSendErrorReported = true;
   }
 
@@ -207,7 +207,7 @@ export class Outbox {
   /** Fails what is still queued, and all later sends. */
   failSends(error: DatError): void {
     this.isSendErrorReported ||= wasReported(this.sendError);
-    this.sendError = peerError(error);
+    this.sendError = markPeerError(error);
     while (this.queue.length > 0) this.dequeue().fail(error);
     this.queuedBytes = 0;
   }
@@ -255,13 +255,13 @@ export class Outbox {
       if (--this.undecided === 0) this.owner.tryProgress();
     };
     this.undecided++;
-    afterAbsorption(decided);
+    afterPeerErrorsHandled(decided);
     const breakChannel = (): void => {
       this.hasLostMessages = true;
       this.owner.breakWith(error);
     };
     if (this.undecided > MAX_UNDECIDED) breakChannel();
-    return peerError(error, breakChannel);
+    return markPeerError(error, breakChannel);
   }
 
   private sendEager(payload: Payload, length: number): boolean {

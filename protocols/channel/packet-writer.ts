@@ -178,7 +178,7 @@ export class PacketWriter {
     this.posted++;
     if (endpoint.state !== 'connected') return;
     if (this.sent[index].length !== length) this.sent[index] = this.slots[index].slice(0, length);
-    // Sends are signalled only once the send queue is half full. Their completions then wake the
+    // Sends suppress their events until the send queue is half full. Their completions then wake the
     // session, which may be waiting for room in that queue.
     const plenty = endpoint.requestsAvailable > MAX_REQUESTS / 2;
     endpoint.postSend(this.sent[index], plenty ? SUPPRESS : undefined);

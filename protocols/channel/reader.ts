@@ -1,7 +1,7 @@
 /** The base class of whatever takes messages from the inbox, and the choice of their buffers. */
 import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkInteger, checkView, invalidParameter } from '../../support/arguments.js';
 import type { Loan } from './packet-reader.js';
 import { LEAD_SIZE } from './wire.js';
@@ -114,7 +114,7 @@ export class Placement {
   }
 
   private lengthError(message: string): DatError {
-    return peerError(new DatError('DAT_LENGTH_ERROR', message), this.breakWith);
+    return markPeerError(new DatError('DAT_LENGTH_ERROR', message), this.breakWith);
   }
 
   private copyHead(source: Uint8Array, at: number, size: number): DataView {

@@ -19,7 +19,7 @@
 import { timingSafeEqual } from 'node:crypto';
 import { type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
-import { peerError, WatchedPromise } from '../../runtime/peer-errors.js';
+import { markPeerError, WatchedPromise } from '../../runtime/peer-errors.js';
 import { handled, Pending } from '../../runtime/pending.js';
 import { nextMicrotask } from '../../runtime/timers.js';
 import { Credit } from './credit.js';
@@ -209,7 +209,7 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     if (this.isFinished) return;
     const { endpoint, inbox, outbox } = this;
     this.isFinished = true;
-    this.error = error && peerError(error);
+    this.error = error && markPeerError(error);
     endpoint.context = undefined;
     endpoint.close();
     this.keepAlive.stop();

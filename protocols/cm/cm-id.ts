@@ -35,9 +35,9 @@ import {
 } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, Pending, rejection, WAIT_OPTIONS } from '../../runtime/pending.js';
-import { absorbingPeerErrors } from '../../runtime/streams.js';
+import { handlingPeerErrors } from '../../runtime/streams.js';
 import { now } from '../../runtime/timers.js';
 import {
   checkPrivateData,
@@ -216,7 +216,7 @@ export abstract class CmId implements Disposable, AsyncDisposable {
       takeWhile(canListen),
       filter((event) => event.type === 'connect-request'),
       map((event) => (event as RequestEvent<this>).request),
-      absorbingPeerErrors,
+      handlingPeerErrors,
     );
   }
 
@@ -428,7 +428,7 @@ export abstract class CmId implements Disposable, AsyncDisposable {
         ? new DatError('DAT_INVALID_HANDLE', 'The id is closed; make a new one')
         : invalidState(`${call} needs an id that is ${expected}, not '${state}'${hint}`);
     // The peer of a request can end its id between any two of the application's calls.
-    throw this.request !== undefined && this.failure !== undefined ? peerError(error) : error;
+    throw this.request !== undefined && this.failure !== undefined ? markPeerError(error) : error;
   }
 
   /** @internal A step calls this after each `await`, so that it acquires nothing for an ended id. */
@@ -767,7 +767,7 @@ export abstract class CmId implements Disposable, AsyncDisposable {
       const options = readOptions(call, given, known);
       if (this.isEvicted && !this.hasEnded) this.expire(EVICTED);
       // Expiry, eviction or the loss of the device can end a request at any time.
-      if (this.request && this.hasEnded && this.failure) throw peerError(this.failure);
+      if (this.request && this.hasEnded && this.failure) throw markPeerError(this.failure);
       this.expect(call, 'requested');
       const answered = answer(this.request as ConnectionRequest, options);
       this.backlog?.remove(this);
@@ -775,7 +775,7 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     } catch (error) {
       // Peers can use up the descriptors or the memory that an endpoint needs.
       const isShortage = error instanceof DatError && error.code === 'DAT_INSUFFICIENT_RESOURCES';
-      return rejection(isShortage ? peerError(error, () => this.rejectAsFull(error)) : error);
+      return rejection(isShortage ? markPeerError(error, () => this.rejectAsFull(error)) : error);
     }
   }
 

@@ -10,7 +10,7 @@ import type {
   WaitOptions,
 } from '../../dat/index.js';
 import { withoutRef } from '../../runtime/loop-ref.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, rejection, WAIT_OPTIONS } from '../../runtime/pending.js';
 import {
   checkBoolean,
@@ -150,7 +150,7 @@ export class ConnectionId extends CmId {
       this.expect('disconnect', ...CAN_DISCONNECT);
     } catch (error) {
       // Whether the attempt has failed by the time of the call depends on the peer.
-      throw hasFailed ? peerError(error as Error) : error;
+      throw hasFailed ? markPeerError(error as Error) : error;
     }
   }
 

@@ -6,7 +6,7 @@ import type {
   JoinOptions,
   PrivateDataOptions,
 } from '../../dat/index.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, rejection, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkBoolean, checkObject, invalidState, readOptions } from '../../support/arguments.js';
 import { checkGroup } from '../../support/connection-options.js';
@@ -125,7 +125,7 @@ export class DatagramId extends CmId {
         if (!isFromNetwork) throw error;
         const hasReader = this.events.hasReader;
         this.events.push({ type: 'multicast-error', group, error });
-        throw hasReader ? peerError(error) : error;
+        throw hasReader ? markPeerError(error) : error;
       }
     });
   }

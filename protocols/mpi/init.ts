@@ -6,7 +6,7 @@ import {
   type WaitOptions,
 } from '../../dat/index.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
-import { nextTurn } from '../../runtime/timers.js';
+import { nextImmediate } from '../../runtime/timers.js';
 import { invalidState, readOptions } from '../../support/arguments.js';
 import { ADAPTER_OPTIONS, checkAdapterChoice } from '../common/adapter-choice.js';
 import { World } from './communicator.js';
@@ -75,7 +75,7 @@ function watchProcess(job: Job): void {
   process.on('uncaughtExceptionMonitor', (error) => {
     thrown = { error };
     // If the process survives until the next turn, a handler has dealt with the exception.
-    nextTurn(() => (thrown = undefined));
+    nextImmediate(() => (thrown = undefined));
   });
   process.once('beforeExit', (status) => {
     if (status === 0) void handled(job.finalize());

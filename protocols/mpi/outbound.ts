@@ -73,7 +73,7 @@ export class Outbound {
   connect(wire: Wire): void {
     this.wire = wire;
     while (this.waitingCollectives.length > 0) this.start(this.waitingCollectives.shift());
-    this.startWaiting();
+    this.startQueued();
   }
 
   /** Sends eagerly, unless the message would have to wait or queue. Returns whether it was sent. */
@@ -95,7 +95,7 @@ export class Outbound {
   enqueue(send: Send): void {
     if (!isCollective(send.context)) {
       this.waiting.push(send);
-      this.startWaiting();
+      this.startQueued();
     } else if (this.wire === undefined) this.waitingCollectives.push(send);
     else this.start(send);
   }
@@ -140,7 +140,7 @@ export class Outbound {
       // peer.
       if (!isCollective(send.context)) this.sendControl(Kind.withdrawn, rendezvousId + 1);
     } else this.sendBody(Kind.data, send, rendezvousId + 1);
-    this.startWaiting();
+    this.startQueued();
   }
 
   sendControl(kind: Kind, word: number, body: TypedArray = NO_BYTES): void {
@@ -150,7 +150,7 @@ export class Outbound {
   /** Sends `goodbye` once the queued sends have started. */
   sayGoodbye(): void {
     this.goodbyeDue = true;
-    this.startWaiting();
+    this.startQueued();
   }
 
   unfinished(): Send[] {
@@ -185,7 +185,7 @@ export class Outbound {
     return creditOwed;
   }
 
-  private startWaiting(): void {
+  private startQueued(): void {
     // The loopback wire delivers its CTS inside `start`. The flag prevents a recursion for each
     // send.
     if (this.wire === undefined || this.isStarting) return;

@@ -49,8 +49,11 @@ export interface ConnectionOwner {
 export type ConnectionState = 'idle' | 'waiting' | 'connecting' | 'connected' | 'no-device';
 
 const PROBE_INTERVAL_MS = 1000;
-/** A dial costs about 1 ms, so each unreachable peer past this many lengthens the back-off. */
-const MAX_UNDELAYED_REDIALS = 50;
+/**
+ * A dial costs about 1 ms of CPU. Each unreachable peer past this many adds `REDIAL_SPACING_MS` to
+ * the back-off, which keeps redialling to about a tenth of a core.
+ */
+const MAX_REDIALS_AT_FULL_RATE = 50;
 const REDIAL_SPACING_MS = 10;
 
 /** This thread's connections that are waiting to dial an unreachable peer again. */
@@ -305,6 +308,7 @@ export class Connection implements LinkOwner {
     this.sendQueue.resetForRetransmit();
   }
 
+  /** Exponential back-off with full jitter. */
   private retryLater(): void {
     const { reconnectMinDelay, reconnectMaxDelay } = tunables;
     this.backoffCeiling = Math.min(
@@ -314,7 +318,7 @@ export class Connection implements LinkOwner {
     if (!this.wantsLink) return;
     let delay = randomInt(reconnectMinDelay, this.backoffCeiling + 1);
     if (this.isUnreachable) {
-      const excess = Math.max(redialling.add(this).size - MAX_UNDELAYED_REDIALS, 0);
+      const excess = Math.max(redialling.add(this).size - MAX_REDIALS_AT_FULL_RATE, 0);
       delay = Math.min(delay + excess * REDIAL_SPACING_MS, MAX_TIMEOUT);
     }
     this.retryTimer = Timer.after(delay, () => {

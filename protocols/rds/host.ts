@@ -4,7 +4,7 @@ import { isIPv4 } from 'node:net';
 import { noop } from 'rxjs';
 import { type ConnectionRequest, DatError } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { Timer } from '../../runtime/timers.js';
 import { checkInteger, NO_BYTES } from '../../support/arguments.js';
 import { canonical } from '../../support/ip.js';
@@ -107,7 +107,7 @@ export class Host implements ConnectionOwner, ConnectionTable, DeviceOwner {
       'raise it, or cancel dead peers';
     // It is a peer error: peers can fill the table, and a reply may need a connection other than
     // its request's.
-    throw peerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message), (error) =>
+    throw markPeerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message), (error) =>
       reportUnhandled(error, describeService(peer)),
     );
   }

@@ -15,7 +15,7 @@ import {
   type LocalMemoryRegion,
   RemoteSegment,
 } from '../../dat/index.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { Pending } from '../../runtime/pending.js';
 import { reportUnhandled } from './counters.js';
 import type { Fragment } from './fragment-pool.js';
@@ -70,7 +70,7 @@ export class Operation {
       });
     } catch (error) {
       // The peer chose the cookie, and so whether the range overflows.
-      throw peerError(error as DatError, reportUnhandled);
+      throw markPeerError(error as DatError, reportUnhandled);
     }
   }
 
@@ -129,7 +129,7 @@ export class Operation {
    */
   failAndReport(error: DatError, status: OperationStatus): void {
     const isAwaited = this.cancellation === undefined;
-    this.fail(status, isAwaited ? peerError(error, this.onUnhandled) : error);
+    this.fail(status, isAwaited ? markPeerError(error, this.onUnhandled) : error);
   }
 
   /**

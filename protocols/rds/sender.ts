@@ -1,6 +1,6 @@
 /** A socket's sending side, over all its connections. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
-import { peerError } from '../../runtime/peer-errors.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
 import { Pending } from '../../runtime/pending.js';
 import { checkInteger, NO_BYTES } from '../../support/arguments.js';
 import type { RdsAddress } from './address.js';
@@ -231,7 +231,7 @@ function overBudget(flow: Flow, { limit }: WaitingBudget): DatError {
   const message =
     `The message was not sent: the socket's waiting sends are at its maxBufferedAmount of ${limit} ` +
     'bytes, and this destination is among the furthest behind';
-  return peerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message), (error) =>
+  return markPeerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message), (error) =>
     flow.report(error),
   );
 }

@@ -1,7 +1,7 @@
 /**
  * A link's sending side, like Linux's `rds_ib_xmit`. It cuts messages into frames, as far as its
  * send ring and its credits allow. A frame takes one slot of the ring, and so does an RDMA
- * operation. Only some sends are signalled, and a completion frees every slot up to its own.
+ * operation. Most sends suppress their event, and a completion frees every slot up to its own.
  *
  *     | free | posted | posted | posted | free | free |
  *              <------ inFlight ------>   ^ slot: the next to fill

@@ -13,7 +13,10 @@ export interface Tunables {
   readonly retryCount: number;
   /** Milliseconds that one attempt to connect may take; 10,000. */
   readonly connectTimeout: number;
-  /** The wait between attempts is random, under a ceiling that doubles from 1 ms to 1000 ms. */
+  /**
+   * The wait between attempts is random, under a ceiling that doubles from 1 ms to 1000 ms. A link
+   * that lasts for the maximum resets the ceiling. They also pace the reopening of a lost device.
+   */
   readonly reconnectMinDelay: number;
   readonly reconnectMaxDelay: number;
   /** Connections that peers can make a local address keep; 1024. */

@@ -36,8 +36,16 @@ const EVIDENCE = {
 };
 
 const LAB_PACKAGES = [
-  ...['qemu-system-x86', 'busybox-static', 'cpio', 'kmod', 'xz-utils', 'iproute2', 'make', 'gcc'],
-  ...['ibverbs-providers', 'rdmacm-utils'],
+  'qemu-system-x86',
+  'busybox-static',
+  'cpio',
+  'kmod',
+  'xz-utils',
+  'iproute2',
+  'make',
+  'gcc',
+  'ibverbs-providers',
+  'rdmacm-utils',
 ];
 
 function isInstalled(name) {

@@ -1,15 +1,15 @@
 import { setImmediate as turn } from 'node:timers/promises';
 import test from 'ava';
 import { map, Subject } from 'rxjs';
-import { peerError, wasReported, WatchedPromise } from '../../dist/runtime/peer-errors.js';
-import { absorbingPeerErrors } from '../../dist/runtime/streams.js';
+import { markPeerError, wasReported, WatchedPromise } from '../../dist/runtime/peer-errors.js';
+import { handlingPeerErrors } from '../../dist/runtime/streams.js';
 
 const ignore = () => undefined;
 
-/** Gives `use` a peer error, and says how often that was absorbed. ava fails on any that escapes. */
-async function absorptions(use) {
+/** Gives `use` a peer error, and says how often that broke its connection. ava fails on any that escapes. */
+async function breaks(use) {
   let count = 0;
-  use(peerError(new Error('the peer did it'), () => count++));
+  use(markPeerError(new Error('the peer did it'), () => count++));
   for (let i = 0; i < 3; i++) await turn();
   return count;
 }
@@ -26,13 +26,13 @@ const PROMISE_USES = {
 };
 
 for (const [name, [expected, use]] of Object.entries(PROMISE_USES)) {
-  test(`a rejection that is ${name} is absorbed ${expected} times`, async (t) => {
-    t.is(await absorptions((error) => use(rejected(error))), expected);
+  test(`a rejection that is ${name} breaks its connection ${expected} times`, async (t) => {
+    t.is(await breaks((error) => use(rejected(error))), expected);
   });
 }
 
 test('an error counts as reported once its promise has been looked at', async (t) => {
-  const error = peerError(new Error('the peer did it'));
+  const error = markPeerError(new Error('the peer did it'));
   const promise = rejected(error);
   t.false(wasReported(error));
   await t.throwsAsync(promise, { is: error });
@@ -51,9 +51,9 @@ const STREAM_USES = {
 };
 
 for (const [name, [expected, use]] of Object.entries(STREAM_USES)) {
-  test(`an error that ${name} is absorbed ${expected} times`, async (t) => {
+  test(`an error that ${name} breaks its connection ${expected} times`, async (t) => {
     const source = new Subject();
-    use(source.pipe(absorbingPeerErrors));
-    t.is(await absorptions((error) => source.next(error)), expected);
+    use(source.pipe(handlingPeerErrors));
+    t.is(await breaks((error) => source.next(error)), expected);
   });
 }

@@ -40,6 +40,7 @@ const NAMES = [
 const NAME_BITS = 4;
 const MAX_COUNT = 0x3ff_ffff;
 
+/** It has `2 ** NAME_BITS` members. One more needs a wider field, and so a new wire version. */
 export const enum Collective {
   barrier,
   broadcast,

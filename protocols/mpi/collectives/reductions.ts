@@ -32,7 +32,7 @@ const EMPTY: Reduction = {
  * Ring reduce-scatter. Returns `result` cut into one part for each rank, of which this rank's is
  * final.
  */
-async function reduceScatter(
+async function ringReduceScatter(
   group: Group,
   reduction: ArrayReduction,
   result: TypedArray,
@@ -66,7 +66,7 @@ async function reduceByRing(
   group.retag(Collective.ringReduce);
   if (group.size > 2) await reduceByTree(group, EMPTY, 0);
   const result = reduction.resultBuffer();
-  const parts = await reduceScatter(group, reduction, result);
+  const parts = await ringReduceScatter(group, reduction, result);
   if (group.rank !== root) return group.send(root, parts[group.rank]);
   await Promise.all(
     parts.flatMap((part, rank) => (rank === root ? [] : group.receive(rank, part))),
@@ -101,7 +101,7 @@ async function allReduceByRing(group: Group, reduction: ArrayReduction): Promise
   group.retag(Collective.ringAllReduce);
   if (group.size > 2) await allReduceByDoubling(group, EMPTY);
   const result = reduction.resultBuffer();
-  await ringAllGather(group, await reduceScatter(group, reduction, result));
+  await ringAllGather(group, await ringReduceScatter(group, reduction, result));
   return result;
 }
 

@@ -61,7 +61,7 @@ export class RmaConnection {
       for (let i = 0; i < MAX_IN_FLIGHT; i++) {
         this.bounceBuffers.push(region.segment(i * BOUNCE_BUFFER_SIZE, BOUNCE_BUFFER_SIZE));
       }
-      this.startWaiting();
+      this.startQueued();
     }, onLost);
   }
 
@@ -69,7 +69,7 @@ export class RmaConnection {
     const operation = { task, outcome: new Pending<unknown>(), flushWaiters: [] };
     this.waiting.push(operation);
     this.unfinished.push(operation);
-    this.startWaiting();
+    this.startQueued();
     return operation.outcome.promise as Promise<T>;
   }
 
@@ -109,7 +109,7 @@ export class RmaConnection {
     await this.endpoint.connect({ host, port, privateData: token, signal, timeout: Infinity });
   }
 
-  private startWaiting(): void {
+  private startQueued(): void {
     while (this.waiting.length > 0 && this.bounceBuffers.length > 0) {
       void this.perform(this.waiting.shift(), this.bounceBuffers.pop() as Segment);
     }
@@ -126,7 +126,7 @@ export class RmaConnection {
     }
     this.bounceBuffers.push(bounceBuffer);
     this.retire();
-    this.startWaiting();
+    this.startQueued();
   }
 
   private retire(): void {

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { ibvQpAttr } from '../../../dist/ffi/rdma/verbs-structs.js';
@@ -180,7 +180,7 @@ export default {
       client.close();
       await attempt;
       await sleep(200);
-      await nextTurn();
+      await nextImmediate();
       assert.equal(
         socket.readableEnded || socket.destroyed,
         false,

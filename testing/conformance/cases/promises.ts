@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { from, lastValueFrom, mergeMap, toArray } from 'rxjs';
 import type { CompletionEvent } from '../../../dat/index.js';
 import type { Case } from '../case.js';
@@ -148,7 +148,7 @@ export const promises: Case[] = [
       assert.equal((await failureOf(late)).completion, undefined);
       await side.barrier();
       await first;
-      await nextTurn();
+      await nextImmediate();
       await side.barrier();
       await second;
       assertPattern(memory.bytes, 1);

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextImmediate } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { isMainThread } from 'node:worker_threads';
@@ -30,7 +30,7 @@ function userBuffer({ ia }: Side, size: number): ArrayBufferLike {
 
 async function collectGarbage(): Promise<void> {
   setFlagsFromString('--expose-gc');
-  await nextTurn();
+  await nextImmediate();
   (runInNewContext('gc') as () => void)();
 }
 

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { setImmediate as turn } from 'node:timers/promises';
 import { lastValueFrom, of, retry } from 'rxjs';
-import { absorbingPeerErrors } from '../../../../dist/runtime/streams.js';
+import { handlingPeerErrors } from '../../../../dist/runtime/streams.js';
 import { failureOf, pattern, range, until } from '../../../helpers.js';
 import { assertBytes, collect, KiB, MiB, numbered, numberOf } from './rig.js';
 
@@ -12,7 +12,7 @@ const ignore = () => undefined;
 /** Runs an action as a subscriber to one of our streams does. */
 const inSubscriber = (action) =>
   of(0)
-    .pipe(absorbingPeerErrors)
+    .pipe(handlingPeerErrors)
     .subscribe(async () => await action());
 
 /** Ways for a server to greet, none of which handles a failure. */
