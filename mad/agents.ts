@@ -26,17 +26,18 @@ interface Agent extends AgentFilter {
 
 const SUBNET_CLASSES = [Umad.UMAD_CLASS_SUBN_LID_ROUTED, Umad.UMAD_CLASS_SUBN_DIRECTED_ROUTE];
 
+/** An open umad port, with the agents that are registered on it and its outgoing requests. */
 export class PortAgents {
   readonly name: string;
   readonly transactions = new Transactions();
   closed = false;
   private readonly port: DriverPort;
-  /** In the order of their registration. */
+  /** The registered agents, oldest first. */
   private agents: Agent[] = [];
 
   /**
-   * Opens the port, with agents for the subnet and performance classes. If it throws, nothing stays
-   * open.
+   * Opens the port, and registers an agent for the performance class and, if the port has subnet
+   * management, for the two subnet classes. If this throws, nothing stays open.
    */
   constructor(
     driver: Driver,
@@ -79,7 +80,10 @@ export class PortAgents {
     return () => this.unregister(agent);
   }
 
-  /** `cause` is given if the port has failed. */
+  /**
+   * Fails the outstanding requests, unregisters the agents and closes the port. `cause` is the
+   * error, if the port is closing because it failed.
+   */
   close(cause?: unknown): void {
     if (this.closed) return;
     this.closed = true;
@@ -91,11 +95,9 @@ export class PortAgents {
     this.port.close();
   }
 
-  /**
-   * A closed port's descriptor may have been reused. The error counts as a peer error, since the
-   * device can be removed under a subscriber that then calls `serve` again.
-   */
+  /** Throws if the port is closed, since its descriptor may have been reused for another file. */
   private checkOpen(): void {
+    // Marked as a peer error: removing the device closes the port without the application's doing.
     if (this.closed)
       throw markPeerError(new DatError('DAT_INVALID_HANDLE', `${this.name} is closed`));
   }

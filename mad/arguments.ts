@@ -16,15 +16,15 @@ export interface LidTarget {
   readonly lid: number;
 }
 
-/** A directed route, which needs no subnet manager: the port by which to leave each node, this one first. */
+/** A node that is reached by a directed route, which needs no subnet manager. */
 export interface PathTarget {
-  /** `[]` is this node. */
+  /** The exit port of each node on the route, starting with this node. `[]` is this node itself. */
   readonly path: readonly number[];
 }
 
 /** A port with a global address, as on RoCE. */
 export interface GidTarget {
-  /** As an IPv6 or IPv4 address. */
+  /** The port's GID, written as an IPv6 or IPv4 address. */
   readonly gid: string;
   /** Which of the local port's GIDs to send from; 0 by default. */
   readonly gidIndex?: number;

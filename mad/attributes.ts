@@ -8,12 +8,13 @@ export type NodeType = 'adapter' | 'switch' | 'router' | 'unknown';
 /** The NodeInfo attribute. Each GUID is `0x` and 16 hex digits. */
 export interface NodeInfo {
   readonly type: NodeType;
-  /** Not counting port 0 of a switch. */
+  /** The number of ports, not counting port 0 of a switch. */
   readonly portCount: number;
   readonly guid: string;
   readonly systemGuid: string;
-  /** The port through which the query came in, and its GUID. A switch has one for all ports. */
+  /** The port through which the query came in. */
   readonly localPort: number;
+  /** The GUID of `localPort`. All ports of a switch share one GUID. */
   readonly portGuid: string;
   readonly partitionCapacity: number;
   readonly vendorId: number;
@@ -32,7 +33,10 @@ export type LinkSpeed = 'SDR' | 'DDR' | 'QDR' | 'FDR' | 'EDR' | 'HDR' | 'NDR' | 
 export interface SubnetPortInfo {
   /** The subnet's prefix, as `0x` and 16 hex digits. */
   readonly gidPrefix: string;
-  /** 0 until a subnet manager has assigned one. The port answers to `2 ** lmc` LIDs from here. */
+  /**
+   * The base LID, or 0 until a subnet manager has assigned one. The port answers to `2 ** lmc`
+   * LIDs, starting at this one.
+   */
   readonly lid: number;
   readonly lmc: number;
   readonly managerLid: number;
@@ -42,10 +46,9 @@ export interface SubnetPortInfo {
   readonly localPort: number;
   readonly state: PortState;
   readonly physicalState: PhysicalState;
-  /**
-   * The active link width in lanes, and each lane's speed; 0 and `'unknown'` for an unknown code.
-   */
+  /** The active link width in lanes; 0 for an unknown code. */
   readonly width: number;
+  /** The active speed of each lane. */
   readonly speed: LinkSpeed;
   /** NeighborMTU in bytes; 0 for an unknown code. */
   readonly mtu: number;

@@ -17,8 +17,8 @@ export function listMadDevices(): MadDeviceInfo[] {
 
 /**
  * Opens every port of a device, as `umad_open_port` does, and registers agents on each. If one port
- * fails, none stays open. With no name it takes the device with the best port: see
- * `MadDevice.port`.
+ * fails, none stays open. With no name it opens the device that has the best port, as
+ * `MadDevice.port` ranks them.
  */
 export function openMadDevice(name?: string): MadDevice {
   return new MadDevice(umadDriver, name);
@@ -74,12 +74,15 @@ export class MadDevice implements MadDeviceInfo {
     this.ports = this.agents.map((agents) => new MadPort(agents));
   }
 
-  /** `false` once it has been closed, or has gone from the machine. */
+  /** `false` once the device has been closed, or removed from the machine. */
   get isOpen(): boolean {
     return this.agents.every(({ closed }) => !closed);
   }
 
-  /** A port by its number. By default the best: one with subnet management, then an active one. */
+  /**
+   * Returns a port by its number. The default is the best port: one with subnet management is
+   * preferred, and then an active one.
+   */
   port(number?: number): MadPort {
     const port =
       number === undefined ? best(this.ports) : this.ports.find((each) => each.number === number);
@@ -95,7 +98,10 @@ export class MadDevice implements MadDeviceInfo {
     return service;
   }
 
-  /** Closes the services, fails open requests with `DAT_ABORT`, and frees the ports, last first. */
+  /**
+   * Closes the services, fails outstanding requests with `DAT_ABORT`, and closes the ports in
+   * reverse order.
+   */
   close(): void {
     this.release();
   }

@@ -3,13 +3,13 @@ import type { PortState } from './attributes.js';
 
 /** A port of this machine, as it was when its device was listed or opened. */
 export interface LocalPortInfo {
-  /** From 1; a switch is managed through port 0. */
+  /** The port number, from 1. A switch is managed through port 0. */
   readonly number: number;
   readonly guid: string;
-  /** 0 on Ethernet, and until a subnet manager has assigned one. */
+  /** The base LID. It is 0 on Ethernet, and until a subnet manager has assigned one. */
   readonly lid: number;
   readonly state: PortState;
-  /** Whether it carries subnet management. RoCE ports and virtual functions do not. */
+  /** Whether the port carries subnet management. RoCE ports and virtual functions do not. */
   readonly subnetManagement: boolean;
 }
 
@@ -42,7 +42,7 @@ export interface Packet {
 /** @internal */
 export interface PortListener {
   received(packet: Packet): void;
-  /** The port cannot be read any more. */
+  /** Called when the port cannot be read any more. */
   failed(error: unknown): void;
 }
 

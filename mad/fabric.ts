@@ -12,18 +12,21 @@ export interface FabricPort extends Pick<
   'lid' | 'lmc' | 'state' | 'physicalState' | 'width' | 'speed' | 'mtu'
 > {
   readonly number: number;
-  /** Absent for an adapter's port that the walk did not come in through. */
+  /**
+   * The port's GUID. On an adapter it is known only for the ports through which discovery reached
+   * the node.
+   */
   readonly guid?: string;
   /** The node at the other end of the cable, and its port. */
   readonly peer?: { readonly guid: string; readonly port: number };
 }
 
 export interface FabricNode extends Omit<NodeInfo, 'localPort' | 'portGuid'> {
-  /** Whatever the node's owner wrote: escape it before it reaches a terminal. */
+  /** The NodeDescription text. It is untrusted: escape it before it reaches a terminal. */
   readonly description: string;
   /** A shortest directed route to the node. */
   readonly path: readonly number[];
-  /** From port 1. Each port of a switch has the switch's LID and GUID. */
+  /** The node's ports, from port 1. Each port of a switch has the switch's LID and GUID. */
   readonly ports: readonly FabricPort[];
 }
 
@@ -31,7 +34,7 @@ export interface Fabric {
   /** This node first, then the others by their distance. */
   readonly nodes: readonly FabricNode[];
   /**
-   * The nodes that did not answer, or were inconsistent. If there are any, `nodes` may be
+   * A message for each query that failed, and each inconsistency. If there are any, `nodes` may be
    * incomplete.
    */
   readonly problems: readonly string[];
@@ -41,15 +44,16 @@ export interface Fabric {
 interface Visit {
   readonly info: NodeInfo;
   readonly path: readonly number[];
-  /** By port number. */
+  /** Each port's GUID and link partner, as far as they are known, by port number. */
   readonly cables: Map<number, Pick<FabricPort, 'guid' | 'peer'>>;
   description: string;
-  /** By port number. */
+  /** Each port's PortInfo, indexed by port number. */
   ports: (SubnetPortInfo | undefined)[];
 }
 
 /**
- * How many nodes are queried at once. Even with 255 ports each, the requests fit a port's queue.
+ * How many nodes are queried at once. Even if each has 255 ports, their requests fit in the local
+ * port's queue (`MAX_WAITING` in transactions.ts).
  */
 const BATCH = 8;
 
@@ -69,6 +73,7 @@ async function walk(port: MadPort, options: SubnetQueryOptions): Promise<Fabric>
   return new Walk(port, readOptions('a query', options, QUERY_OPTIONS)).run();
 }
 
+/** One run of `discoverFabric`, with the nodes that it has found so far. */
 class Walk {
   private readonly queue: Visit[] = [];
   private readonly byGuid = new Map<string, Visit>();
@@ -169,9 +174,9 @@ class Walk {
 }
 
 /**
- * Tells a node that was reached twice from a second node with the same GUID. It is a duplicate if
- * its type differs, or if on the known node the port that we came in by is down or cabled
- * elsewhere.
+ * Returns whether `info` is the `known` node reached by a second route, and not another node with
+ * the same GUID. It is another node if its type differs, or if the port that the query came in by
+ * is, on `known`, down or cabled to something other than `from`.
  */
 function isSameNode(known: Visit, info: NodeInfo, from: Required<FabricPort>['peer']): boolean {
   const peer = known.cables.get(info.localPort)?.peer ?? from;

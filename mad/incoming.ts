@@ -9,17 +9,17 @@ import type { Packet } from './driver.js';
 import { decodeMad, encodeReply, type Mad, replyMethodOf } from './wire.js';
 
 export interface MadReply {
-  /** 0, success, by default. */
+  /** The MAD status. The default is 0, for success. */
   readonly status?: number;
   /** Up to 232 bytes, to follow the common header; the rest is zero. */
   readonly data?: ArrayBufferView;
 }
 
-/** A request that has arrived. Answer it at most once; leaving it unanswered consumes it. */
+/** A request from another node. It can be answered at most once, and need not be answered. */
 export interface IncomingMad extends Mad {
   /** The sender. `gid` is there if the request had a global route header, as on RoCE. */
   readonly from: { readonly lid: number; readonly gid?: string };
-  /** The number of the local port that it came in through. */
+  /** The number of the local port on which the request arrived. */
   readonly port: number;
   /**
    * Sends the reply; to a Trap, that is TrapRepress. Like any datagram it may be lost, and it is

@@ -51,9 +51,9 @@ import {
 /** A request to send. See `Mad` for the fields. */
 export interface MadRequest {
   readonly managementClass: number;
-  /** 1 by default. */
+  /** The class version; 1 by default. */
   readonly classVersion?: number;
-  /** Get by default. */
+  /** The method; by default Get, or for `send()` Send. */
   readonly method?: number;
   readonly attribute: number;
   readonly modifier?: number;
@@ -98,7 +98,10 @@ const REQUEST_KEYS = [
   'data',
 ] as const;
 
-/** A port of this machine, with its agents. Its fields are as they were when it was opened. */
+/**
+ * A local port, through which queries are sent. Its fields are a snapshot from when the device was
+ * opened.
+ */
 export class MadPort implements LocalPortInfo {
   readonly number: number;
   readonly guid: string;

@@ -18,13 +18,14 @@ export type MadOutcome = MadReply | 'consumed' | 'declined';
 
 export interface ServeOptions {
   readonly managementClass: number;
-  /** 1 by default. */
+  /** The class version; 1 by default. */
   readonly classVersion?: number;
-  /** Get and Set by default. */
+  /** The methods to receive; Get and Set by default. */
   readonly methods?: readonly number[];
   /**
-   * Sees each request first. What it declines goes to `requests$` while that is subscribed to, and
-   * is otherwise refused as not supported. If it throws, the request is refused.
+   * Called first for each request. A request that the handler declines goes to `requests$` if that
+   * has a subscriber, and is otherwise refused as not supported. If the handler throws, the request
+   * is refused.
    */
   readonly handler?: (request: IncomingMad) => MadOutcome | Promise<MadOutcome>;
 }
@@ -32,9 +33,11 @@ export interface ServeOptions {
 /** The most requests that may be with the handler or waiting for a subscriber. */
 const MAX_HELD = 256;
 /**
- * Past that limit a sender may still have this many, so that one sender cannot lock out the others.
+ * A sender with fewer held requests than this may exceed `MAX_HELD`, so that one sender cannot lock
+ * out the others.
  */
 const RESERVED_PER_SENDER = 4;
+/** The limit on all held requests, including those that `RESERVED_PER_SENDER` admits. */
 const MAX_HELD_WITH_RESERVE = 2 * MAX_HELD;
 
 const senderOf = ({ port, from }: IncomingMad): string => `${port} ${from.gid ?? from.lid}`;
@@ -46,7 +49,7 @@ const senderOf = ({ port, from }: IncomingMad): string => `${port} ${from.gid ??
 export class MadService {
   /**
    * The requests that no handler took, to `reply` to or `decline`. With no handler they queue until
-   * someone subscribes. It completes when the service closes.
+   * someone subscribes. The stream completes when the service closes.
    */
   readonly requests$: Observable<IncomingMad>;
   private readonly handler: ServeOptions['handler'];
@@ -57,7 +60,9 @@ export class MadService {
   private readonly queue = new EventQueue<IncomingMad>(this.loopRef, 'requests', (request) =>
     this.held.delete(request),
   );
-  /** Running `for await` loops. The queue counts one as a reader only while it waits. */
+  /**
+   * How many `for await` loops are running. `queue.hasReader` misses a loop while its body runs.
+   */
   private loopCount = 0;
   /** The async context of the call to `serve`, in which the handler runs. */
   private readonly context = captureContext();
@@ -91,7 +96,10 @@ export class MadService {
     return !this.closed;
   }
 
-  /** The same requests, one at a time, until the service closes. Leaving the loop does not close it. */
+  /**
+   * Yields the requests of `requests$` one at a time, until the service closes. Leaving the loop
+   * does not close the service.
+   */
   async *[Symbol.asyncIterator](): AsyncIterator<IncomingMad, undefined> {
     this.loopCount++;
     try {
@@ -182,7 +190,7 @@ export class MadService {
     return this.queue.hasReader || this.loopCount > 0;
   }
 
-  /** A request that the handler declined stays queued only for as long as there is a reader. */
+  /** Once the last reader has gone, refuses the queued requests that the handler had declined. */
   private declineUnread(): void {
     if (this.handler === undefined || this.hasReader) return;
     for (const request of this.queue.clear()) {

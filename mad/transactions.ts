@@ -1,9 +1,9 @@
 /**
- * A port's outgoing requests: queued, sent, matched to their replies by transaction id, and retried.
+ * A port's outgoing requests: queued, sent, matched to replies by transaction id, and retried.
  *
  *     start() -> waiting -> in flight, 4 at most -> reply, or last try timed out
  *                             ^            |
- *                             +-- retry ---+  the kernel's send timeout, a busy reply, or our deadline
+ *                             +-- retry ---+  the kernel's timeout, a busy reply, or our deadline
  */
 import { randomInt } from 'node:crypto';
 import { Umad } from '../ffi/rdma/umad.js';
@@ -14,14 +14,14 @@ import { warnOfUnhandled } from '../runtime/unhandled.js';
 import { DatError, toDatError } from '../support/errors.js';
 import { isReply, type Mad } from './wire.js';
 
-/** Subnet management has no flow control, and a switch drops what it has no room for. */
+/** Kept small: subnet management has no flow control, and a switch drops excess requests. */
 const MAX_IN_FLIGHT = 4;
 const MAX_WAITING = 4096;
-/** The kernel normally reports a try's timeout. Our own deadline comes this much later. */
+/** How long after a try's timeout our own deadline fires, if the kernel has not reported it. */
 const GRACE_MS = 50;
 
 export interface TransactionOptions {
-  /** For error messages, such as "ask LID 3 for NodeInfo". */
+  /** What the request does, for error messages: "ask LID 3 for NodeInfo". */
   readonly action: string;
   readonly managementClass: number;
   readonly timeout: number;
@@ -39,19 +39,26 @@ interface Transaction extends TransactionOptions {
   wasBusy?: boolean;
 }
 
-/** An error that a remote node causes, by its reply or its silence. Unhandled, it is only a warning. */
+/**
+ * Returns an error that a remote node caused, by its reply or its silence. If the application does
+ * not handle the error, it becomes a process warning.
+ */
 export const nodeError = (code: DatError['code'], message: string): DatError =>
   markPeerError(new DatError(code, message), warnOfUnhandled);
 
 const aborted = ({ action, signal }: TransactionOptions): DatError =>
   new DatError('DAT_ABORT', `Could not ${action}: it was aborted`, { cause: signal?.reason });
 
+/** The outgoing requests of one port, from `start` until their reply or failure. */
 export class Transactions {
   private readonly waiting = new Set<Transaction>();
   private readonly inFlight = new Map<number, Transaction>();
   private lastId = randomInt(2 ** 32);
 
-  /** Throws if the signal has fired already, or the queue is full. */
+  /**
+   * Queues a request, and resolves with its reply. Throws if the signal has fired already, or the
+   * queue is full.
+   */
   start(options: TransactionOptions): Promise<Mad> {
     const { action, signal } = options;
     if (signal?.aborted) throw aborted(options);
@@ -87,7 +94,7 @@ export class Transactions {
     this.sendWaiting();
   }
 
-  /** The kernel has handed back the header of a request whose reply did not come in time. */
+  /** Called when the kernel hands back the header of a request that got no reply in time. */
   onSendTimeout(request: Mad): void {
     const transaction = isReply(request.method) ? undefined : this.find(request);
     if (transaction === undefined) return;
@@ -101,7 +108,10 @@ export class Transactions {
     }
   }
 
-  /** Compares the low 32 bits of the id: the kernel puts the agent's number in the high ones. */
+  /**
+   * Returns the transaction that a MAD belongs to. Only the low 32 bits of the id are compared: the
+   * kernel puts the agent's number in the high ones.
+   */
   private find({ transactionId, managementClass }: Mad): Transaction | undefined {
     const transaction = this.inFlight.get(Number(BigInt.asUintN(32, transactionId)));
     return transaction?.managementClass === managementClass ? transaction : undefined;
@@ -110,7 +120,8 @@ export class Transactions {
   private sendWaiting(): void {
     for (const transaction of this.waiting) {
       if (this.inFlight.size >= MAX_IN_FLIGHT) return;
-      // A signal fails its transactions one by one, and the later ones must not be sent meanwhile.
+      // An abort fails the signal's transactions one by one, and each failure calls this method.
+      // Those that it has not reached yet must not be sent.
       if (transaction.signal?.aborted) {
         this.fail(transaction, aborted(transaction));
         continue;
@@ -147,7 +158,8 @@ export class Transactions {
   }
 
   private onDeadline(transaction: Transaction): void {
-    // With no reply the kernel may still be waiting on this id, and would refuse a duplicate.
+    // If no reply came, the retry needs a new id: the kernel may still be waiting on the old one,
+    // and would refuse a duplicate.
     if (!transaction.wasBusy) this.assignId(transaction);
     this.sendOrGiveUp(transaction);
     this.sendWaiting();

@@ -10,7 +10,10 @@ import { Timer } from '../runtime/timers.js';
 import { Errno, SystemError } from '../support/system-error.js';
 import type { Address, DriverPort, Packet, PortListener } from './driver.js';
 
-/** The size of an Omni-Path MAD. A datagram too long for the buffer would block all behind it. */
+/**
+ * The receive buffer's size, which fits an Omni-Path MAD. A datagram that did not fit would stay in
+ * the kernel's queue, and block all those behind it.
+ */
 const MAX_DATAGRAM_SIZE = 2048;
 /** The most datagrams read in one turn of the event loop. */
 const BATCH = 64;
@@ -30,12 +33,14 @@ export class UmadPort implements DriverPort {
     private readonly listener: PortListener,
   ) {
     own('descriptor', descriptor);
-    // A child that inherited the descriptor would keep its agents registered.
+    // Close on exec: a child process that inherited the descriptor would keep the agents
+    // registered.
     const real = libc().fcntl(descriptor, Umad.F_SETFD, Umad.FD_CLOEXEC) === 0;
     if (real) {
       this.watcher = watchDescriptor(descriptor, () => this.read());
     } else {
-      // ibsim's descriptors are not real ones, so the event loop cannot watch them.
+      // The descriptors of ibsim, the fabric simulator, are fake, so the event loop cannot watch
+      // them.
       const timer = Timer.every(SIMULATOR_POLL_INTERVAL_MS, () => this.read()).unref();
       this.watcher = { close: () => timer.cancel() };
     }

@@ -17,7 +17,7 @@ export interface Mad {
   readonly classVersion: number;
   /** 0x01 is Get and 0x02 Set; both are answered by 0x81. */
   readonly method: number;
-  /** 0 for success. The direction bit of a directed route is left out. */
+  /** The status; 0 for success. The direction bit of a directed route is left out. */
   readonly status: number;
   readonly transactionId: bigint;
   readonly attribute: number;
@@ -31,7 +31,7 @@ export const DATA_SIZE = MAD_SIZE - umadHeader.size;
 /** Where in `data` the attribute starts, in the subnet and performance classes. */
 export const ATTRIBUTE_OFFSET = umadSmp.at.data - umadHeader.size;
 export const MAX_HOPS = Umad.UMAD_SMP_MAX_HOPS - 1;
-/** The LID of both ends of a route that is directed all the way. */
+/** The permissive LID: the source and destination LID of a route that is directed all the way. */
 export const PERMISSIVE_LID = 0xffff;
 
 const { at } = umadHeader;
@@ -59,7 +59,10 @@ export function replyMethodOf(method: number): number | undefined {
   return method | Umad.UMAD_METHOD_RESP_MASK;
 }
 
-/** With a `path`, the directed-route fields overwrite whatever `data` holds at their offsets. */
+/**
+ * Encodes a MAD. With a `path`, the directed-route fields overwrite whatever `data` holds at their
+ * offsets.
+ */
 export function encodeMad(mad: Mad, path?: readonly number[]): Uint8Array {
   const bytes = new Uint8Array(MAD_SIZE);
   const view = viewOf(bytes);
@@ -81,7 +84,7 @@ export function encodeMad(mad: Mad, path?: readonly number[]): Uint8Array {
   return bytes;
 }
 
-/** A directed-route reply sets the direction bit, and copies its route from the `request`. */
+/** Encodes a reply. A directed-route one gets the direction bit, and the route of `request`. */
 export function encodeReply(request: Uint8Array, reply: Mad): Uint8Array {
   if (!isDirected(reply.managementClass)) return encodeMad(reply);
   const bytes = encodeMad({ ...reply, status: reply.status | Umad.UMAD_SMP_DIRECTION });
@@ -93,8 +96,8 @@ export function encodeReply(request: Uint8Array, reply: Mad): Uint8Array {
 }
 
 /**
- * Copies a datagram out of `bytes`; `undefined` if it is not one. A short one is padded with zeros,
- * since the kernel hands back only the header of a request that got no reply.
+ * Decodes a copy of `bytes`, or returns `undefined` if they are not a MAD. A short MAD is padded
+ * with zeros, since the kernel hands back only the header of a request that got no reply.
  */
 export function decodeMad(bytes: Uint8Array): Mad | undefined {
   if (bytes.length < umadHeader.size || bytes.length > MAD_SIZE) return undefined;

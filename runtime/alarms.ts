@@ -10,8 +10,8 @@ interface PendingAlarm extends Alarm {
 }
 
 /**
- * Timers that also fire in a program that spins on `progress()` and never returns to the event loop:
- * a device calls `ringOverdue` each time it is polled.
+ * Timers that also fire in a program that spins on `progress()` and never returns to the event
+ * loop: a device calls `ringOverdue` each time it is polled.
  */
 export class Alarms {
   private readonly pending = new Set<PendingAlarm>();

@@ -2,8 +2,8 @@ import { engine } from './engine.js';
 import { Timer } from './timers.js';
 
 /**
- * A time limit on a peer's answer. Our own thread may have been the slow one, with the answer
- * waiting in a socket or a completion queue, so both are polled before the limit counts as missed.
+ * A time limit on a peer's answer. If our own thread was stalled, the answer may be waiting unread
+ * in a socket or a completion queue, so both are polled before the deadline expires.
  */
 export class Deadline {
   private readonly timer: Timer;
@@ -14,13 +14,14 @@ export class Deadline {
       if (!this.isCancelled) engine.step();
       if (!this.isCancelled) expire();
     };
-    // Two turns: a read in the first may only start the exchange that meets the deadline.
+    // Waits for two turns of the event loop: what is read in the first may only start the exchange
+    // that cancels the deadline.
     this.timer = Timer.after(delayMs, () =>
       engine.afterEventLoop(() => engine.afterEventLoop(expireUnlessMet)),
     );
   }
 
-  /** Calls `expire` after the delay, unless what had arrived by then leads to `cancel()`. */
+  /** Calls `expire` after the delay and one last poll, unless `cancel()` is called by then. */
   static after(delayMs: number, expire: () => void): Deadline {
     return new Deadline(delayMs, expire);
   }

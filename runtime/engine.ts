@@ -28,25 +28,37 @@ export interface Dispatchable {
   dispatch(): void;
 }
 
-/** Longer than a sleeping peer needs to wake and answer, so that two peers can start spinning. */
+/**
+ * How long the engine keeps polling after its last work. It is longer than a sleeping peer needs to
+ * wake and answer, so that both peers can get back to polling.
+ */
 const SPIN_MS = 0.15;
-/** How long timers and I/O may be kept waiting. */
+/** The time budget: how long the engine may run before it yields to timers and I/O. */
 const BUDGET_MS = 1;
-/** Reading the clock costs more than an idle turn. */
+/** How many idle turns pass between readings of the clock, which cost more than an idle turn. */
 const IDLE_TURNS_PER_CLOCK = 16;
-/** How many spins in a row may find nothing before some are skipped, and the most that are skipped. */
+/**
+ * A spin is `SPIN_MS` of polling before a sleep, and a miss is a spin that finds no work. After
+ * this many misses in a row, the engine starts to skip spins.
+ */
 const TOLERATED_MISSES = 3;
+/** The most spins that are skipped after one miss. */
 const MAX_SKIPPED_SPINS = 64;
 /** A device's poll priority after it has found work. Work on another device lowers it by one. */
 const MAX_POLL_PRIORITY = 64;
 
 const settled = Promise.resolve();
 
-/** Fires when the engine has taken a number of turns since `restart()`, or is about to yield. */
+/**
+ * A timer that counts turns of the engine. It fires `turns` turns after `restart()`, or sooner if
+ * the engine is about to yield to the event loop.
+ */
 export class TurnTimer {
-  /** 0 while it is not pending. */
+  /** Turns until the timer fires; 0 while it is not pending. */
   turnsLeft = 0;
-  /** Whether it is in the engine's list, which it leaves a turn after `cancel()`. */
+  /**
+   * Whether the timer is in the engine's `turnTimers`. A cancelled one stays until the next turn.
+   */
   isListed = false;
 
   /** `action` must run no user code. */
@@ -65,11 +77,13 @@ export class TurnTimer {
   }
 }
 
+/** Polls this thread's devices, and runs deferred tasks and subscribers. See the drawing above. */
 class Engine {
   private devices: Device[] = [];
   /**
-   * For each device. One at 0 is polled only on the turns that read the clock: a wildcard listener
-   * opens every device, and polling an idle one can cost a system call.
+   * The poll priority of each of `devices`. A device at 0 is skipped on most idle turns, and polled
+   * only on those that read the clock: a wildcard listener opens every device, and polling an idle
+   * one can cost a system call.
    */
   private pollPriorities: number[] = [];
   private readonly modes = new Map<Device, ProgressMode>();
@@ -78,13 +92,17 @@ class Engine {
   private readonly deferredTasks = new Fifo<() => void>();
   private readonly dispatchQueue = new Fifo<Dispatchable>();
   private readonly turnTimers = new Fifo<TurnTimer>();
-  /** Tasks, and settlements of promises, that wait until the event loop has had a turn. */
+  /** Tasks that wait until the event loop has had a turn. */
   private readonly afterLoopTasks = new Fifo<() => void>();
+  /** Promise settlements that `settle` holds back while the engine yields to the event loop. */
   private readonly postponedSettlements = new Fifo<() => void>();
   private isDispatching = false;
 
   private holds = 0;
-  /** The thread is referenced only on going to sleep, which keeps that off the hot path. */
+  /**
+   * Whether the engine has called `refThread`. It does so only when it goes to sleep, which keeps
+   * the call off the hot path.
+   */
   private isReferenced = false;
 
   private isAwake = false;
@@ -93,8 +111,9 @@ class Engine {
   private idleTurns = 0;
   private idleSince = -Infinity;
   /**
-   * When the budget ends; `Infinity` if it has not started. Only a turn of the event loop resets
-   * it, and not a sleep: a loop of promises can wake the engine again without ever yielding.
+   * The time at which the engine must yield; `Infinity` until the budget starts. A turn of the
+   * event loop resets it, but a sleep does not: a loop of promises can wake the engine again
+   * without ever yielding.
    */
   private yieldAt = Infinity;
   private misses = 0;
@@ -136,7 +155,7 @@ class Engine {
     void settled.then(this.resume);
   }
 
-  /** Runs a task of the library's as soon as no provider is on the stack. It must run no user code. */
+  /** Runs a library task later, outside any provider's callback. The task must run no user code. */
   defer(task: () => void): void {
     this.deferredTasks.push(task);
     this.wake();
@@ -152,15 +171,16 @@ class Engine {
     this.wake();
   }
 
-  /** Runs a task once the event loop has had a turn. A polling engine does not yield early for it. */
+  /** Runs a task after the event loop's next turn. A polling engine does not yield early for it. */
   afterEventLoop(task: () => void): void {
     this.afterLoopTasks.push(task);
     if (!this.isAwake) this.awaitEventLoop();
   }
 
   /**
-   * For a loop that delivers a backlog outside the engine's turns: whether it has kept timers and
-   * I/O waiting long enough, and should go on from `afterEventLoop`. It reads the clock.
+   * Returns whether the time budget is spent. A loop that delivers a backlog outside the engine's
+   * turns should then stop, and resume from `afterEventLoop`. Each call reads the clock, and starts
+   * the budget if it has not started.
    */
   isBudgetSpent(): boolean {
     const now = clock();
@@ -177,8 +197,9 @@ class Engine {
   }
 
   /**
-   * Resolves or rejects a promise, but not while the engine is yielding: a loop that awaits work
-   * which completes at once would otherwise never leave the microtask queue.
+   * Resolves or rejects a promise. While the engine is yielding, that is postponed until it
+   * resumes: a loop that awaits work which completes at once would otherwise never leave the
+   * microtask queue.
    */
   settle<T>(settler: (outcome: T) => void, outcome: T): void {
     if (this.isYielding) this.postpone(settler, outcome);
@@ -216,7 +237,10 @@ class Engine {
     priorities[device] = MAX_POLL_PRIORITY;
   }
 
-  /** Two passes, so that a protocol's queue, which its completions fill, need not wait for a poll. */
+  /**
+   * Calls the scheduled subscribers, in two passes. Completions that the first pass delivers fill a
+   * protocol's own queue, and the second pass delivers from that without another poll.
+   */
   private dispatch(): void {
     const queue = this.dispatchQueue;
     this.isDispatching = true;
@@ -249,9 +273,12 @@ class Engine {
     this.turn();
   };
 
-  /** Turns follow each other as microtasks, so the continuations of promises run in between. */
+  /**
+   * Runs one turn, and queues the next as a microtask, so that promise continuations run in
+   * between.
+   */
   private readonly turn = (): void => {
-    // The clock is read a turn after the work, when any reply is already on its way.
+    // The clock is read at the start of the turn after any work, so that it delays no reply.
     if (this.idleTurns % IDLE_TURNS_PER_CLOCK === 0 || this.mode === 'interrupt') {
       const now = clock();
       if (this.yieldAt === Infinity) this.yieldAt = now + BUDGET_MS;
@@ -294,8 +321,9 @@ class Engine {
   };
 
   /**
-   * Spinning that keeps finding nothing is wasted, and starves a peer that needs this core. So
-   * after a few misses only an occasional spin is tried, until one finds work again.
+   * Returns whether an idle engine should keep polling instead of sleeping. Spinning that keeps
+   * finding nothing starves a peer that needs this core, so after a few misses only an occasional
+   * spin is tried, until one finds work again.
    */
   private keepsSpinning(now: number): boolean {
     if (this.turnTimers.length > 0) return true;

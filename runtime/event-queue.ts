@@ -2,7 +2,7 @@ import { WaitQueue } from '../support/wait-queue.js';
 import type { LoopRef } from './loop-ref.js';
 import { QueueStream } from './queue-stream.js';
 
-/** A `QueueStream` that stores its events itself. They must be distinct objects. */
+/** A `QueueStream` with its own queue. The queued events must be distinct objects. */
 export class EventQueue<T extends object> extends QueueStream<T> {
   private readonly events: WaitQueue<T>;
 
@@ -31,12 +31,12 @@ export class EventQueue<T extends object> extends QueueStream<T> {
     return true;
   }
 
-  /** Takes back an event in constant time. Returns whether it was still queued. */
+  /** Removes an event in constant time. Returns whether it was still queued. */
   remove(event: T): boolean {
     return this.events.remove(event);
   }
 
-  /** Takes back all queued events. */
+  /** Removes and returns all queued events. */
   clear(): T[] {
     const events = [...this.events];
     this.events.clear();

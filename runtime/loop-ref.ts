@@ -6,8 +6,9 @@ import { engine } from './engine.js';
 let isNextSubscriberUnreferenced = false;
 
 /**
- * Counts an object's reasons to keep the process alive, such as a subscriber or a listening port.
- * They reach the engine only if neither the object nor any above it has been unreferenced:
+ * Counts an object's holds: its reasons to keep the process alive, such as a subscriber or a
+ * listening port. Holds pass from parent to parent up to the engine, and stop at an object on which
+ * `unref()` has been called:
  *
  *     engine <- adapter <- dispatcher <- subscribers
  *            <- socket  <- bound port
@@ -27,7 +28,10 @@ export class LoopRef {
     if (--this.holds === 0 && this.isReferenced) this.parent.release();
   }
 
-  /** Holds for a new subscription, unless `withoutRef` made it. Returns the teardown. */
+  /**
+   * Takes a hold for a new subscription, unless that is made through `withoutRef`. Returns the
+   * function that releases the hold.
+   */
   holdForSubscriber(): () => void {
     if (isNextSubscriberUnreferenced) {
       isNextSubscriberUnreferenced = false;
@@ -49,8 +53,9 @@ export class LoopRef {
 }
 
 /**
- * An operator that unreferences one subscription. It lets a layer follow an object that the
- * application also has, where `unref()` would change the application's subscriptions too.
+ * An operator that stops one subscription from keeping the process alive. A protocol uses it on an
+ * object that the application also has, where `unref()` would affect the application's
+ * subscriptions too.
  */
 export function withoutRef<T>(source: Observable<T>): Observable<T> {
   return new Observable((subscriber) => {

@@ -1,9 +1,10 @@
 /**
- * Errors that a peer or a close can cause. A caller that handles one sees an ordinary rejection.
- * One that nobody handles goes to its connection, and not to the process.
+ * Peer errors: those that a peer or a close can cause. A caller that handles one sees an ordinary
+ * rejection. If nobody handles it, it at most breaks its connection, and never ends the process.
  */
 import { nextMicrotask, nextImmediate } from './timers.js';
 
+/** What to do if a peer error goes unhandled, and whether the application has received it. */
 interface Disposition {
   onUnhandled: (() => void) | undefined;
   wasReported: boolean;
@@ -14,8 +15,9 @@ const dispositionOf = (error: unknown): Disposition | undefined =>
   dispositions.get(error as object);
 
 /**
- * Marks an error as one that must not end the process. `onUnhandled` breaks the connection with it,
- * and is omitted for an error which reports that the connection has already ended.
+ * Marks an error as a peer error, which must not end the process. `onUnhandled` runs if the
+ * application does not handle the error, usually to break the connection. Omit it if the connection
+ * has already ended.
  */
 export function markPeerError<E extends Error>(error: E, onUnhandled?: (error: E) => void): E {
   const disposition = dispositionOf(error) ?? { onUnhandled: undefined, wasReported: false };
@@ -26,9 +28,12 @@ export function markPeerError<E extends Error>(error: E, onUnhandled?: (error: E
 
 export const isPeerError = (error: unknown): boolean => dispositionOf(error) !== undefined;
 
-/** Breaks the connection of a peer error that nobody handled. Returns `false` for any other error. */
+/**
+ * Runs the `onUnhandled` action of a peer error that nobody handled. Returns `false` if `error` is
+ * not a peer error.
+ */
 export function handlePeerError(error: unknown): boolean {
-  // `using` joins the error of a block with that of its disposal.
+  // A `SuppressedError` from `using` wraps two errors: the block's and the disposal's.
   if (error instanceof Error && 'suppressed' in error && 'error' in error) {
     return handlePeerError(error.suppressed) && handlePeerError(error.error);
   }
@@ -38,15 +43,16 @@ export function handlePeerError(error: unknown): boolean {
 }
 
 /**
- * Runs `action` once the promises that a peer error is about to reject have been handled, by the
- * application or by `handlePeerError`. A `WatchedPromise` decides a turn of the event loop after its rejection, and one that is
- * derived from it rejects some microtasks later, so this waits for two turns.
+ * Runs `action` once a peer error that is about to reject promises has been handled, by the
+ * application or by `handlePeerError`. That takes two turns of the event loop: a `WatchedPromise`
+ * looks for a handler one turn after it rejects, and a promise derived from it rejects some
+ * microtasks later.
  */
 export function afterPeerErrorsHandled(action: () => void): void {
   nextImmediate(() => nextImmediate(action));
 }
 
-/** Records that the application has received this error, so that disposal need not throw it again. */
+/** Records that the application has received this error, so that disposal need not rethrow it. */
 export function markReported(error: unknown): void {
   const disposition = dispositionOf(error);
   if (disposition !== undefined) disposition.wasReported = true;
@@ -59,15 +65,19 @@ const ignore = (): undefined => undefined;
 type Executor<T> = (resolve: (value: T) => void, reject: (error: unknown) => void) => void;
 
 /**
- * A promise that knows whether anyone has awaited or chained it. If it rejects with a peer error
- * and nobody has by the next turn of the event loop, `handlePeerError` gets it. The same holds for the
- * promises that `then`, `catch` and `finally` derive from it. It costs about twice a native promise.
+ * A promise that tracks whether it has been awaited or chained. If it rejects with a peer error and
+ * is still unobserved on the next turn of the event loop, the error goes to `handlePeerError`. The
+ * promises that `then`, `catch` and `finally` derive from it do the same. It costs about twice as
+ * much as a native promise.
  */
 export class WatchedPromise<T> extends Promise<T> {
   #isObserved = false;
   #error: unknown = undefined;
 
-  /** A derived promise watches only for its `parent`'s error: any other is its handler's own. */
+  /**
+   * Creates a watched promise. One that is derived from `parent` watches only for the parent's
+   * error: any other error came from its own handler, and is an ordinary rejection.
+   */
   static create<T>(executor: Executor<T>, parent?: WatchedPromise<unknown>): WatchedPromise<T> {
     let settlers!: Parameters<Executor<T>>;
     const promise = new WatchedPromise<T>((...both) => (settlers = both));
@@ -98,7 +108,8 @@ export class WatchedPromise<T> extends Promise<T> {
     void super.then(undefined, ignore);
     this.#isObserved = wasObserved;
     this.#error = error;
-    // This microtask runs just before the handlers, so the error is not marked as reported any sooner.
+    // If the promise has handlers, the error counts as reported from the microtask just before they
+    // run, and no sooner.
     if (wasObserved) nextMicrotask(() => markReported(error));
     else if (dispositionOf(error)?.onUnhandled)
       nextImmediate(() => this.#isObserved || handlePeerError(error));

@@ -27,8 +27,9 @@ export function handled<T>(promise: Promise<T>): Promise<T> {
 }
 
 /**
- * The rejection for an error that a promise call's checks threw. A peer error goes through the
- * engine, so that a loop which retries the call cannot starve the event loop.
+ * Returns a rejected promise for an error that a call's checks threw. A closed handle counts as a
+ * peer error. A peer error is rejected through `engine.settle`, so that a loop which retries the
+ * call cannot starve the event loop.
  */
 export function rejection(error: unknown): Promise<never> {
   if (error instanceof DatError && error.code === 'DAT_INVALID_HANDLE') markPeerError(error);
@@ -53,14 +54,15 @@ export function checkWait(what: string, { timeout, signal }: WaitOptions): void 
   if (signal.aborted) throw aborted(what, signal);
 }
 
-/** For a call that has no other options. Returns a plain copy of them. */
+/** Checks the options of a call that takes only `timeout` and `signal`. Returns a plain copy. */
 export function checkWaitOnly(call: string, given: WaitOptions): WaitOptions {
   const options = readOptions(call, given, WAIT_OPTIONS);
   checkWait(`The ${call}`, options);
   return options;
 }
 
-// One listener for each signal: Node warns past ten, and its lists are searched from the start.
+// The waits that each signal aborts. They share one listener, because Node warns when a signal has
+// more than ten, and searches its listeners linearly.
 const abortables = new WeakMap<AbortSignal, Set<() => void>>();
 
 function abortablesOf(signal: AbortSignal): Set<() => void> {
@@ -94,7 +96,10 @@ export class Pending<T> {
     if (awaited) void this.wanted();
   }
 
-  /** Uses a `WatchedPromise`: for a wait that can fail while its connection lives, as by a timeout. */
+  /**
+   * Creates a `Pending` with a `WatchedPromise`. Use it for a wait that can fail while its
+   * connection stays up, as on a timeout, so that an unhandled failure is noticed.
+   */
   static watched<T>(awaited = true): Pending<T> {
     return new Pending<T>(awaited, true);
   }
@@ -138,8 +143,8 @@ export class Pending<T> {
   }
 
   /**
-   * A peer error never becomes an unhandled rejection: a watched promise passes it to its connection,
-   * and any other is marked as handled.
+   * Rejects the promise. A peer error never becomes an unhandled rejection: a watched promise
+   * passes it to `handlePeerError` if nobody handles it, and a plain promise is marked as handled.
    */
   reject(error: DatError): void {
     if (!this.finish()) return;
@@ -147,25 +152,26 @@ export class Pending<T> {
       void handled(this.promise);
       this.beforeHandlers(() => markReported(error));
     }
-    // A loop of calls that fail at once must still yield to the event loop, which needs the engine awake.
+    // The engine must be awake to make a loop of calls that fail at once yield to the event loop.
     engine.wake();
     engine.settle(this.fail, error);
   }
 
-  /** Rejects with an error that a peer or a close caused, which must not end the process if ignored. */
+  /** Marks `error` as a peer error, so that it cannot end the process, and rejects with it. */
   rejectHandled(error: DatError): void {
     this.reject(markPeerError(error));
   }
 
-  /** Rejects with the error from `limit`. A timeout counts as a peer error, and an abort does not. */
+  /** Rejects with the error from `limit`. A timeout counts as a peer error; an abort does not. */
   rejectExpired(error: DatError, onUnhandled?: (error: DatError) => void): void {
     this.reject(error.code === 'DAT_TIMEOUT_EXPIRED' ? markPeerError(error, onUnhandled) : error);
   }
 
   /**
-   * Like `rejectExpired`, for an operation that has begun and cannot be called off. Returns the
-   * wait for its real outcome, which the caller settles and the error exposes as `completion`.
-   * The failure of a watched `outcome` counts as reported only once the application has awaited it.
+   * Like `rejectExpired`, for an operation that has begun and cannot be cancelled. Returns
+   * `outcome`, which the caller settles with the operation's real result, and whose promise is
+   * `error.completion`. If `outcome` is watched, its failure counts as reported only once the
+   * application has awaited it.
    */
   rejectInFlight(
     error: DatError,
@@ -173,7 +179,8 @@ export class Pending<T> {
     outcome = new Pending<T>(false),
   ): Pending<T> {
     if (!outcome.isWatched) void handled(outcome.promise);
-    // Not enumerable: reading it keeps the process alive, which logging the error must not do.
+    // The getter makes `outcome` keep the process alive. It is not enumerable, so that logging the
+    // error does not call it.
     Object.defineProperty(error, 'completion', { get: () => outcome.wanted() });
     this.rejectExpired(error, onUnhandled);
     return outcome;

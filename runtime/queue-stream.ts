@@ -23,7 +23,7 @@ export interface EventSource<T> {
 
 interface Listener<T> {
   readonly subscriber: Subscriber<T>;
-  /** The async context in which it subscribed, and in which its handlers run. */
+  /** The async context of the call to `subscribe`, in which the subscriber's handlers run. */
   readonly context: AsyncResource;
 }
 
@@ -33,6 +33,7 @@ interface Pull<T> {
   end(ending: Ending): void;
 }
 
+/** How a stream has ended. */
 interface Ending {
   /** What a pull rejects with. */
   readonly error: DatError | undefined;
@@ -42,7 +43,10 @@ interface Ending {
 
 const DONE = { done: true, value: undefined } as const;
 
-/** A pull for `for await`. Mapping the promise of a plain pull would cost a turn of the engine. */
+/**
+ * A pull that resolves with an iterator result, for `for await`. Converting a plain pull's promise
+ * with `then` would cost an extra turn of the engine.
+ */
 class IteratorPull<T> implements Pull<T> {
   readonly result = new Pending<IteratorResult<T, undefined>>(false);
 
@@ -63,19 +67,23 @@ class IteratorPull<T> implements Pull<T> {
 }
 
 /**
- * Hands out the events of a queue: each to all subscribers, or to the oldest pull. Events stay
- * queued until there is a reader, and are taken one at a time so that an unsubscribe loses none.
- * Subscribers are called only from a turn of the engine, never from inside a call into the library.
+ * Delivers the events of a queue. Each event goes to all subscribers, or to the oldest pull, which
+ * is a call that waits for one event. Events stay queued until there is a reader, and are taken one
+ * at a time so that an unsubscribe loses none. Subscribers are called only from a turn of the
+ * engine, never from inside a call into the library.
  */
 export class QueueStream<T> implements Dispatchable {
   readonly observable: Observable<T>;
-  /** Replaced, never changed, so that a handler can subscribe or unsubscribe during a delivery. */
+  /** The array is copied on write, so that a handler can subscribe or unsubscribe in a delivery. */
   private subscribers: readonly Listener<T>[] = [];
   private readonly pulls = new WaitQueue<Pull<T>>();
   private isScheduled = false;
   private ending: Ending | undefined = undefined;
 
-  /** `noun` names the events in errors. Subscribers and waiting iterators hold `ref`. */
+  /**
+   * `noun` names the events in error messages. Subscribers and waiting iterators keep the process
+   * alive through `ref`.
+   */
   constructor(
     private readonly source: EventSource<T>,
     private readonly ref: LoopRef,
@@ -101,7 +109,10 @@ export class QueueStream<T> implements Dispatchable {
     if (hadReader !== this.hasReader) this.source.readersChanged?.();
   }
 
-  /** Call it when the source has new events. It runs no user code. */
+  /**
+   * Resolves waiting pulls, and schedules delivery to subscribers. The owner calls this when the
+   * source has new events. It runs no user code.
+   */
   signal(): void {
     for (let event; this.pulls.length > 0 && (event = this.source.next()) !== undefined;) {
       this.resolvePull(event);
@@ -111,7 +122,10 @@ export class QueueStream<T> implements Dispatchable {
     engine.schedule(this);
   }
 
-  /** Resolves the oldest pull with an event that is not in the source. Returns whether there was one. */
+  /**
+   * Resolves the oldest pull with `event`, bypassing the source. Returns whether a pull was
+   * waiting.
+   */
   resolvePull(event: T): boolean {
     if (this.pulls.length === 0) return false;
     this.pulls.shift().resolve(event);
@@ -141,7 +155,7 @@ export class QueueStream<T> implements Dispatchable {
     return pending.promise;
   }
 
-  /** For `for await`. Leaving the loop closes nothing, and loses no event. */
+  /** Returns an iterator for `for await`. Leaving the loop closes nothing, and loses no event. */
   iterate(): AsyncIterableIterator<T, undefined> {
     const iterator = { next: () => this.nextResult(), [Symbol.asyncIterator]: () => iterator };
     return iterator;
@@ -217,7 +231,10 @@ export class QueueStream<T> implements Dispatchable {
     }
   }
 
-  /** Returns whether there may be more. It stops early if the subscribers change. */
+  /**
+   * Delivers up to `BATCH` events, and stops early if the subscribers change. Returns whether the
+   * source may have more.
+   */
   private readonly dispatchBatch = (): boolean => {
     const { subscribers } = this;
     for (let count = 0; count < BATCH && subscribers === this.subscribers; count++) {

@@ -1,4 +1,4 @@
-/** What every public stream does for its subscribers, beyond what RxJS does. */
+/** RxJS operators for public streams: they restore async contexts, and catch peer errors. */
 import { AsyncResource } from 'node:async_hooks';
 import { types } from 'node:util';
 import {
@@ -12,7 +12,7 @@ import {
 } from 'rxjs';
 import { handlePeerError } from './peer-errors.js';
 
-/** The async context of the caller, for `runInAsyncScope`. Capturing it enables no hook. */
+/** Captures the caller's async context, for `runInAsyncScope`. It enables no async hook. */
 export const captureContext = (): AsyncResource => new AsyncResource('udapl');
 
 /** An operator that notifies each subscriber in the async context in which it subscribed. */
@@ -29,8 +29,9 @@ export function inSubscriberContext<T>(source: Observable<T>): Observable<T> {
 }
 
 /**
- * RxJS's `share`, for a source that notifies in the context in which it was subscribed. That is the
- * first subscriber's, so only the others pay for a switch with each value.
+ * Like RxJS's `share`, but each subscriber is notified in its own async context. `source` must
+ * notify in the context in which it was subscribed, which is the first subscriber's, so only later
+ * subscribers need a context switch for each value.
  */
 export function shareInContext<T>(source: Observable<T>): Observable<T> {
   const shared = source.pipe(share());
@@ -41,12 +42,15 @@ export function shareInContext<T>(source: Observable<T>): Observable<T> {
   });
 }
 
+/** Passes a peer error to `handlePeerError`, and rethrows any other. */
 function rethrowUnlessPeerError(error: unknown): void {
   if (!handlePeerError(error)) throw error;
 }
 
+/** Wraps an observer's handler, so that a peer error which it throws goes to `handlePeerError`. */
 function guard<A>(handler: (value: A) => unknown, observer: object): (value: A) => void {
-  // A promise that a plain function returns may be handled elsewhere, so it is left alone.
+  // Only an async function's promise is caught: one that a plain function returns may be handled
+  // elsewhere.
   if (types.isAsyncFunction(handler)) {
     return (value) =>
       void (handler.call(observer, value) as Promise<unknown>).catch(rethrowUnlessPeerError);
@@ -69,10 +73,13 @@ function guardObserver<T>(observer: Partial<Observer<T>>): Partial<Observer<T>> 
   };
 }
 
-/** The application's observers, by their subscribers. */
+/** The observer that the application passed to `subscribe`, keyed by the resulting subscription. */
 const observers = new WeakMap<Subscription, Partial<Observer<never>>>();
 
-/** Whether the application has a handler for a notification. Behind an operator, that is assumed. */
+/**
+ * Returns whether the application's observer has a handler for `notification`. If an operator sits
+ * in between, the observer is unknown, and the result is `true`.
+ */
 export function hasHandler(subscriber: Subscription, notification: 'error' | 'complete'): boolean {
   const observer = observers.get(subscriber);
   return observer === undefined || typeof observer[notification] === 'function';
@@ -103,8 +110,9 @@ class GuardedObservable<T> extends Observable<T> {
 /* eslint-enable @typescript-eslint/no-deprecated */
 
 /**
- * An operator for the last step of a public stream. A peer error that no error handler takes, or
- * that escapes from a handler, async or not, goes to its connection and not to the process.
+ * The operator that ends a public stream. A peer error goes to `handlePeerError`, instead of
+ * ending the process, if the subscriber has no error handler or if a handler, async or not, throws
+ * it.
  */
 export function handlingPeerErrors<T>(source: Observable<T>): Observable<T> {
   return new GuardedObservable((subscriber) => source.subscribe(subscriber));

@@ -1,14 +1,17 @@
 /**
- * The library's clock and timers. Test runners replace the global ones, sometimes before we are
- * imported, and drop whatever is pending when they restore them. These stand on the few that no
- * runner replaces: a socket's inactivity timer, `scheduler.yield` and a message port.
+ * The library's clock and timers. Test runners replace the global timers with fakes, sometimes
+ * before we are imported, and drop whatever is pending when they restore them. So this file uses
+ * only what no runner replaces: a socket's inactivity timer, `scheduler.yield` and a message port.
  */
 import { Socket } from 'node:net';
 import { performance } from 'node:perf_hooks';
 import { scheduler } from 'node:timers/promises';
 import { MessageChannel } from 'node:worker_threads';
 
-/** Milliseconds on a monotonic clock. A fake `now` is put on the object, and not on its prototype. */
+/**
+ * Milliseconds on a monotonic clock. The method is taken from the prototype, because fake timers
+ * replace `now` only on the `performance` object itself.
+ */
 export const now = (Object.getPrototypeOf(performance) as typeof performance).now.bind(performance);
 
 /** Milliseconds since the epoch, which fake timers do not turn back. */
@@ -44,7 +47,7 @@ const heap: Timer[] = [];
 /** The deadlines for which a socket timer is pending, in descending order. */
 const wakeUps: number[] = [];
 
-/** Like Node's `Timeout`: it keeps the thread alive while it is pending, unless `unref` is called. */
+/** A timer like Node's `Timeout`. While pending it keeps the thread alive, unless unreferenced. */
 export class Timer {
   private deadline = 0;
   private index = NOT_QUEUED;
@@ -116,7 +119,10 @@ export class Timer {
     (heap[index] = this).index = index;
   }
 
-  /** Wake-ups are never cancelled, since `node:net` may have captured a fake `clearTimeout`. */
+  /**
+   * Starts a socket timer for the earliest deadline, unless one will fire by then. Socket timers
+   * are never cancelled, since `node:net` may have captured a fake `clearTimeout`.
+   */
   private static scheduleWakeUp(): void {
     if (heap.length === 0 || heap[0].deadline >= (wakeUps.at(-1) ?? Infinity)) return;
     const { deadline } = heap[0];

@@ -2,7 +2,10 @@
 
 const tallies = new Map<string, number>();
 
-/** Warns of the 1st, 10th, 100th and so on of each code, so that no peer can flood a log. */
+/**
+ * Emits a process warning for the 1st, 10th, 100th and so on of the errors with each code, so that
+ * no peer can flood a log.
+ */
 export function warnOfUnhandled(error: Error & { readonly code: string }, subject?: string): void {
   const tally = (tallies.get(error.code) ?? 0) + 1;
   tallies.set(error.code, tally);

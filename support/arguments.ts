@@ -77,10 +77,14 @@ export function readOptions<T extends object>(
   return copy as T;
 }
 
-/** Whether a view's buffer has been detached, or has shrunk from under it. It then looks empty. */
+/**
+ * Whether a view's buffer has been detached, or has shrunk so that the view is out of bounds. Such
+ * a view has length 0, like a valid empty one.
+ */
 export function isGone(view: ArrayBufferView): boolean {
   try {
     if (view.byteLength > 0 || types.isDataView(view)) return false;
+    // `at` throws for a detached or out-of-bounds typed array, but not for an empty one.
     Uint8Array.prototype.at.call(view as Uint8Array, 0);
     return false;
   } catch {
@@ -110,12 +114,14 @@ export function unsupported(subject: string, feature: string, attribute: string)
   return new DatError('DAT_MODEL_NOT_SUPPORTED', message);
 }
 
-/** The default length of a range. A bad offset is left for `checkRange` to refuse. */
+/**
+ * Returns a range's default length: from `offset` to the end. `checkRange` refuses a bad offset.
+ */
 export function restOf(size: number, offset: number): number {
   return typeof offset === 'number' ? size - offset : 0;
 }
 
-/** Checks `offset` and `length` against a whole of `size` bytes. */
+/** Checks that `offset` and `length` describe a range within `size` bytes. */
 export function checkRange(offset: number, length: number, size: number): void {
   const whole = Number.isInteger(offset) && Number.isInteger(length);
   if (!whole || offset < 0 || length < 0 || offset + length > size)
@@ -136,12 +142,15 @@ export function checkUint64(name: string, value: unknown): bigint {
   throw invalidParameter(name, 'a safe integer or a bigint that fits 64 bits', value);
 }
 
-/** The caller guarantees that the view has its memory: see `checkView`. */
+/** Returns a view of the same bytes. The caller guarantees that `isGone(view)` is false. */
 export function bytesOf(view: ArrayBufferView): Uint8Array {
   return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
 }
 
-/** Returns a copy, since the caller may change the original while a connection is being made. */
+/**
+ * Checks private data against `limit`. Returns a copy, since the caller may change the original
+ * while a connection is being made.
+ */
 export function checkPrivateData(given: unknown, call: string, limit: number): Uint8Array {
   if (given === undefined) return NO_BYTES;
   const data = checkView('privateData', given);

@@ -3,8 +3,9 @@
  * source that has the most keeps one source from locking out the others.
  */
 export class BySource<T> {
-  /** Both maps are in order of arrival. */
+  /** The source of each item, oldest item first. */
   private readonly sources = new Map<T, string>();
+  /** The items of each source, oldest first. */
   private readonly groups = new Map<string, Set<T>>();
 
   get size(): number {
@@ -33,12 +34,12 @@ export class BySource<T> {
     return this.groups.get(source)?.size ?? 0;
   }
 
-  /** The oldest item of the source that has the most, if that is more than `floor`. */
+  /** Returns the oldest item of the source with the most items, if it has more than `floor`. */
   oldestOfLargest(floor = 0): T | undefined {
     return this.oldestOfBest((_, { size }) => (size > floor ? size : -Infinity));
   }
 
-  /** The oldest item of the source with the highest score. It takes a step for each source. */
+  /** Returns the oldest item of the source with the highest score. It scans every source. */
   oldestOfBest(score: (source: string, items: ReadonlySet<T>) => number): T | undefined {
     let best: Set<T> | undefined;
     let highest = -Infinity;

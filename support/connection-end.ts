@@ -6,9 +6,9 @@ export interface ConnectionEnd {
   readonly reason: EndReason;
   /** What happened, as a clause for a person: "the peer reset the connection". */
   readonly detail: string;
-  /** If nobody is listening, its `code` is `'ECONNREFUSED'`. */
+  /** The underlying error. If nobody listens on the peer's port, its `code` is `'ECONNREFUSED'`. */
   readonly cause?: unknown;
-  /** What the peer rejected with. */
+  /** The private data of the peer's reject. */
   readonly privateData?: Uint8Array;
 }
 
@@ -22,13 +22,16 @@ const REASONS: Record<EndReason, [DatErrorCode, summary: string]> = {
   'accept-error': ['DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR', 'could not be accepted'],
 };
 
-/** Turns a full server's rejection into a message, and hides its private data from the application. */
+/**
+ * If the private data of a reject reports a full server (see server-full.ts), returns `end` with
+ * that as its `detail`, and without the private data.
+ */
 export function explainIfFull(end: ConnectionEnd): ConnectionEnd {
   const detail = end.reason === 'peer-rejected' ? describeFull(end.privateData) : undefined;
   return detail === undefined ? end : { ...end, detail, privateData: new Uint8Array(0) };
 }
 
-/** `peer` is the other side as text, if there is one. */
+/** Returns the error that reports `end`. `peer` names the other side in the message. */
 export function connectionError(
   end: ConnectionEnd,
   peer: string | undefined,

@@ -5,8 +5,8 @@ import { DatError } from './errors.js';
 import { canonical, isMulticast } from './ip.js';
 
 /**
- * How one connection is carried. The counts and the timeout are InfiniBand's and RoCE's: iWARP and
- * `soft` leave retransmission to TCP, and ignore them.
+ * The transport parameters of one connection. `retryCount`, `rnrRetryCount` and `ackTimeout` apply
+ * to InfiniBand and RoCE: iWARP and `soft` leave retransmission to TCP, and ignore them.
  */
 export interface ConnectionParameters {
   /**
@@ -14,7 +14,9 @@ export interface ConnectionParameters {
    * side's count holds for both, unless the accepting side gives one for itself.
    */
   readonly retryCount?: number;
-  /** How often *the peer* repeats a send that found no receive here; 7, the default, is for ever. */
+  /**
+   * How often *the peer* repeats a send that found no receive here. The default, 7, means for ever.
+   */
   readonly rnrRetryCount?: number;
   /** The IP type of service, or traffic class, from 0 to 255. */
   readonly typeOfService?: number;
@@ -24,7 +26,7 @@ export interface ConnectionParameters {
    */
   readonly ackTimeout?: number;
   /**
-   * Milliseconds of silence after which the TCP link of `soft` takes the peer's host for gone;
+   * Milliseconds of silence after which the TCP link of `soft` considers the peer's host dead;
    * 30000 by default. RDMA devices ignore it.
    */
   readonly keepAlive?: number;
@@ -38,7 +40,10 @@ export interface DialParameters extends ConnectionParameters {
 }
 
 export interface PrivateDataOptions {
-  /** Bytes for the peer, which go with the request or its answer; see `attributes.maxPrivateData`. */
+  /**
+   * Bytes for the peer, which go with the connection request or its answer. The limits are in
+   * `attributes.maxPrivateData`.
+   */
   readonly privateData?: ArrayBufferView;
 }
 
@@ -54,7 +59,7 @@ export const SOURCE = ['localAddress', 'localPort'] as const;
 export const DEFAULT_CONNECT_TIMEOUT_MS = 30_000;
 export const MAX_BACKLOG = 65535;
 
-/** The longest that InfiniBand can express. */
+/** The longest ACK timeout that InfiniBand can express: 4.096 µs times 2 ** 31. */
 const MAX_ACK_TIMEOUT_MS = 8_796_093;
 
 function optional(name: string, value: unknown, max: number): number | undefined {
@@ -76,7 +81,10 @@ export function checkParameters(options: ConnectionParameters): ConnectionParame
   };
 }
 
-/** In milliseconds. TCP's keep-alive options take whole seconds, up to 32767. */
+/**
+ * Checks a keep-alive time in milliseconds. The bounds keep it within what TCP's keep-alive options
+ * take: whole seconds, up to 32767.
+ */
 export function checkKeepAlive(value: unknown): number {
   return checkInteger('keepAlive', value, 1000, 2 ** 24);
 }
@@ -95,7 +103,10 @@ export function checkLocalAddress(name: string, host: unknown): string | undefin
   throw new DatError('DAT_INVALID_ADDRESS', message);
 }
 
-/** The host defaults to loopback. With `portless` the port may be left out, and is then 0. */
+/**
+ * Checks a peer's host and port. The host defaults to loopback. With `portless` the port may be
+ * left out, and is then 0.
+ */
 export function checkTarget(
   target: { readonly host?: string; readonly port?: number },
   portless = false,

@@ -24,7 +24,7 @@ export type EndReason =
   | 'timed-out'
   | 'accept-error';
 
-/** The two steps that find the way to a peer. */
+/** The two steps before a connect: `rdma_resolve_addr` and `rdma_resolve_route`. */
 export type ResolutionStep = 'address' | 'route';
 
 /** The DAT name of a return value, a completion status or a connection event. */
@@ -72,7 +72,9 @@ export interface DatErrorDetails {
   privateData?: Uint8Array;
 }
 
-/** Every failure in this package. Match on `code`; the message is for people. */
+/**
+ * The error class for every failure in this package. Match on `code`; the message is for people.
+ */
 export class DatError extends Error {
   readonly code: DatErrorCode;
   /** For a failed operation: its completion status. */
@@ -84,8 +86,8 @@ export class DatError extends Error {
   /** For a rejected connection: what the peer sent with its refusal. */
   declare readonly privateData?: Uint8Array;
   /**
-   * For a call that timed out or was aborted after it had begun: its real outcome, which is whatever
-   * the call would have given. The call's memory is in use until this settles.
+   * For a call that timed out or was aborted after it had begun: a promise of the result that the
+   * call would have had. The call's memory is in use until this promise settles.
    */
   declare readonly completion?: Promise<unknown>;
 

@@ -41,7 +41,10 @@ export class Fifo<T> {
     while (this.length > 0) this.shift();
   }
 
-  /** Takes an item out of the middle. It costs as many steps as there are items ahead of it. */
+  /**
+   * Removes an item from any position, in time linear in that position. Returns whether it was
+   * queued.
+   */
   remove(item: T): boolean {
     let position = 0;
     while (position < this.length && this.items[this.slot(position)] !== item) position++;

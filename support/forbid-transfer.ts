@@ -3,7 +3,7 @@ import threads from 'node:worker_threads';
 
 const WASM_PAGE_SIZE = 65536;
 
-/** Since Node 21. */
+/** `undefined` before Node 21. */
 const { isMarkedAsUntransferable } = threads as {
   isMarkedAsUntransferable?: (buffer: ArrayBuffer) => boolean;
 };
@@ -16,8 +16,8 @@ const stopsCloning = {
 };
 
 /**
- * No API identifies WebAssembly's memory, but a transfer list rejects it. This starts a transfer, and
- * a getter that throws stops it before anything is detached.
+ * Whether a buffer is WebAssembly memory. No API tells, but a transfer list rejects such a buffer.
+ * So this starts a transfer, which a throwing getter stops before anything is detached.
  */
 function isWasmMemory(buffer: ArrayBuffer): boolean {
   if (buffer.byteLength % WASM_PAGE_SIZE !== 0) return false;
@@ -30,9 +30,9 @@ function isWasmMemory(buffer: ArrayBuffer): boolean {
 }
 
 /**
- * Marks a buffer of unknown origin as untransferable, unless it is so already. Newer versions of
- * Node abort if they have to detach one that was marked this way, as they do with an addon's at
- * exit, and with WebAssembly's memory when it grows.
+ * Marks a buffer of unknown origin as untransferable. From Node 21 on, it skips WebAssembly memory
+ * and buffers that are untransferable already, such as an addon's. Node detaches those itself, when
+ * the memory grows or at exit, and newer versions abort if the buffer has this mark.
  */
 export function forbidTransfer(buffer: ArrayBuffer): void {
   const mayAbort = isMarkedAsUntransferable !== undefined;
@@ -49,7 +49,10 @@ const ASM_MODULE = `(function (stdlib, foreign, heap) {
 })`;
 let linkAsmHeap: ((stdlib: object, foreign: null, heap: ArrayBuffer) => unknown) | undefined;
 
-/** Whether this Node gives an untransferable buffer a detach key, so that nothing can detach it. */
+/**
+ * Whether `markAsUntransferable` in this Node sets V8's detach key, which stops every way of
+ * detaching the buffer.
+ */
 function probeDetachKey(): boolean {
   const probe: ArrayBuffer & { transfer?: () => ArrayBuffer } = new ArrayBuffer(1);
   threads.markAsUntransferable(probe);
@@ -64,8 +67,9 @@ function probeDetachKey(): boolean {
 const hasDetachKey = probeDetachKey();
 
 /**
- * A zeroed buffer that nothing can detach, for memory of which users get views. Its size is a power
- * of two, so it may be longer than `minLength`, which is at most 16 MiB.
+ * Returns a zeroed buffer that nothing can detach, so that a user who has one view of it cannot
+ * empty the other views by a transfer. Its size is a power of two, so it may be longer than
+ * `minLength`, which must be at most 16 MiB.
  *
  * On Node 20 and 22 a web byte stream detaches even an untransferable buffer, but V8 never detaches
  * the heap of an asm.js module. Linking one takes about 15 µs, and only a full collection frees it.
@@ -73,7 +77,7 @@ const hasDetachKey = probeDetachKey();
 export function undetachableBuffer(minLength: number): ArrayBuffer {
   const buffer = new ArrayBuffer(Math.max(2 ** Math.ceil(Math.log2(minLength)), MIN_ASM_HEAP));
   if (!hasDetachKey) {
-    // It is text because bundlers strip the directive from code.
+    // The module is compiled from a string, because bundlers strip `'use asm'` from code.
     linkAsmHeap ??= runInThisContext(ASM_MODULE) as NonNullable<typeof linkAsmHeap>;
     linkAsmHeap({ Uint8Array }, null, buffer);
   }

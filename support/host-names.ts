@@ -9,7 +9,10 @@ export function describePeer(host: string, port: number): string {
   return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
-/** Every address of a host, starting with the family of the local one, and then alternating. */
+/**
+ * Returns every address of a host, alternating between IPv4 and IPv6, and starting with the family
+ * of `localAddress`.
+ */
 export async function resolveAddresses(host: string, localAddress: string): Promise<string[]> {
   if (isIP(host) !== 0) return [host];
   const found = new Set((await lookup(host, { all: true })).map(({ address }) => address));
@@ -19,7 +22,10 @@ export async function resolveAddresses(host: string, localAddress: string): Prom
   return [...same.flatMap((address) => [address, ...other.splice(0, 1)]), ...other];
 }
 
-/** Prefers the family of the local address, which is what listeners beside it use by default. */
+/**
+ * Returns one address of a host. It prefers the family of `localAddress`, which is the family that
+ * listeners use by default.
+ */
 export async function resolveHost(host: string, localAddress: string): Promise<string> {
   return (await resolveAddresses(host, localAddress))[0];
 }

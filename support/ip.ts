@@ -2,7 +2,7 @@
 import { isIPv4, SocketAddress } from 'node:net';
 import { networkInterfaces } from 'node:os';
 
-/** One spelling for each address, with no scope; an IPv4 address mapped into IPv6 becomes IPv4. */
+/** Returns an address's canonical spelling, with no scope. An IPv4-mapped one becomes IPv4. */
 export function canonical(address: string): string {
   const [host] = address.split('%');
   if (isIPv4(host)) return host;
@@ -22,12 +22,15 @@ export function findAddress(addresses: readonly string[], wanted: string): strin
   return addresses.find((address) => canonical(address) === canonical(wanted));
 }
 
-/** Sorts IPv4 first, then routable IPv6, then link-local IPv6. */
+/** Returns a sort key: IPv4 first, then routable IPv6, then link-local IPv6. */
 export function addressRank(address: string): number {
   return isIPv4(address) ? 0 : isLinkLocal(address) ? 2 : 1;
 }
 
-/** The addresses of these network interfaces, or of all, best first. Link-local ones have a scope. */
+/**
+ * Returns the addresses of the named network interfaces, or of all, sorted by `addressRank`.
+ * Link-local ones have a `%scope` suffix.
+ */
 export function interfaceAddresses(names?: readonly string[]): string[] {
   const interfaces = Object.entries(networkInterfaces());
   // An IPv4 alias is listed under a label such as "eth0:1".

@@ -43,7 +43,8 @@ export class LinkedList<T extends ListItem<T>> {
     else previous.next = next;
     if (next === undefined) this.last = previous;
     else next.previous = previous;
-    // A dead item that still pointed at a live one would carry it through a young collection.
+    // Stale links would let a removed item keep its neighbours alive through V8's minor
+    // collections.
     item.next = item.previous = undefined;
   }
 

@@ -4,7 +4,7 @@ const escape = (character: string): string =>
     .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`)
     .join('');
 
-/** Spells out control characters, so that text from a peer or a device cannot drive the terminal. */
+/** Escapes control characters, so that text from a peer or a device cannot control a terminal. */
 export function printable(text: string): string {
   return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, escape);
 }

@@ -17,7 +17,10 @@ export function rejectionAsFull(shortage: Shortage): Uint8Array {
   return Uint8Array.of(...MAGIC, Object.keys(SHORTAGES).indexOf(shortage));
 }
 
-/** Returns a clause for the client's error if the private data has this format. It may be padded. */
+/**
+ * Returns a clause for the client's error if `privateData` is from `rejectionAsFull`, and otherwise
+ * `undefined`. Trailing padding is ignored.
+ */
 export function describeFull(privateData: Uint8Array | undefined): string | undefined {
   if (privateData === undefined || MAGIC.some((byte, i) => privateData[i] !== byte))
     return undefined;

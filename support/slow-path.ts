@@ -1,10 +1,13 @@
-/** Warns when a limit or a sandbox has cost speed or one-sidedness. */
+/**
+ * Warns when a system limit or a sandbox forces a fallback that is slower, or that needs the peer's
+ * CPU for one-sided operations.
+ */
 
 const warned = new Set<string>();
 
 /**
- * Emits one process warning in each thread for each `loss`, which is a fixed sentence. `cause` is
- * the error, or a clause for a person.
+ * Emits a process warning, once in each thread for each `loss`. `loss` is a constant sentence that
+ * states what was lost. `cause` is the error, or a clause that explains why.
  */
 export function warnOfSlowPath(loss: string, cause: unknown): void {
   if (warned.has(loss)) return;

@@ -38,7 +38,7 @@ export class WaitQueue<T> {
     return item;
   }
 
-  /** Returns whether the item was queued. An item that has been removed must not be pushed again. */
+  /** Returns whether the item was queued. A removed item must not be pushed again. */
   remove(item: T): boolean {
     if (this.length === 0) return false;
     if (this.ring.at(0) === item) {

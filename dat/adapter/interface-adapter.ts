@@ -34,13 +34,17 @@ import {
 } from './resource.js';
 
 export interface AdapterCounters {
-  /** Connection requests that arrived, and those that were rejected. */
+  /** Connection requests that arrived. */
   readonly requests: number;
+  /** Connection requests that were rejected. */
   readonly rejected: number;
-  /** Connections that were established, how they ended, and attempts that failed. */
+  /** Connections that were established. */
   readonly established: number;
+  /** Connections or attempts that ended in a disconnect. */
   readonly disconnected: number;
+  /** Connections that broke. */
   readonly broken: number;
+  /** Connects and accepts that failed. */
   readonly failedAttempts: number;
   readonly asyncEvents: number;
 }
@@ -53,7 +57,7 @@ const asyncEventPublished = channel('udapl:async-event');
  */
 export class InterfaceAdapter extends Resource {
   readonly name: string;
-  /** Its limits and capabilities: `dat_ia_query`, `ibv_query_device`. */
+  /** The adapter's limits and capabilities: `dat_ia_query`, `ibv_query_device`. */
   readonly attributes: AdapterAttributes;
   /**
    * Queues the asynchronous events: DAT's async EVD, `ibv_get_async_event`. When it is full, the
@@ -71,8 +75,8 @@ export class InterfaceAdapter extends Resource {
     Set<AdapterResource>
   >;
   /**
-   * @internal Supplies the completion queue of an endpoint that was given no dispatcher. Only
-   * promise calls complete on it, so it never queues an event.
+   * @internal Supplies the completion queue of an endpoint that was given no dispatcher. Such an
+   * endpoint allows only calls that return a promise, so no event is ever queued here.
    */
   readonly promiseDispatcher: EventDispatcher;
   /** @internal Bound remote regions, by key. */
@@ -91,7 +95,10 @@ export class InterfaceAdapter extends Resource {
   readonly loopRef = new LoopRef();
   /** @internal Emits each child as it closes, and last the adapter itself. */
   readonly closes$ = new Subject<Resource>();
-  /** @internal Emits each asynchronous event at once, perhaps with a provider on the stack. */
+  /**
+   * @internal Emits each asynchronous event synchronously, perhaps from inside a provider's
+   * callback.
+   */
   readonly reports$ = new Subject<AsyncEvent>();
   /** Every dispatcher that carries the `'async'` stream. */
   private readonly asyncDispatchers = new Set<EventDispatcher>();

@@ -13,8 +13,8 @@ import { InterfaceAdapter } from './interface-adapter.js';
 
 export interface AdapterOptions extends DeviceOptions {
   /**
-   * How the thread waits for work; `'adaptive'` by default. If its open adapters differ, `'busy'`
-   * overrides `'adaptive'`, which overrides `'interrupt'`.
+   * How the thread waits for work; `'adaptive'` by default. If a thread's open adapters have
+   * different modes, `'busy'` overrides `'adaptive'`, which overrides `'interrupt'`.
    */
   readonly progress?: ProgressMode;
 }

@@ -95,7 +95,10 @@ export abstract class Resource implements Disposable {
     if (opened.hasSubscribers) opened.publish({ resource: this });
   }
 
-  /** @internal Returns what prevents a close and the remedy, as the end of an error message. */
+  /**
+   * @internal Returns what still uses the object and how to release it, as the end of the error
+   * message of `close()`. Returns `undefined` if the object can close.
+   */
   protected usedBy(): string | undefined {
     return undefined;
   }

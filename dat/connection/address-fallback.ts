@@ -7,6 +7,7 @@ import type { ConnectionEnd } from '../../support/connection-end.js';
  */
 const FIRST_WAIT_MS = 250;
 
+/** Makes the connection attempts for an `AddressFallback`. */
 export interface Connector {
   /** Starts an attempt, and abandons any earlier one. */
   connectTo(address: string): void;
@@ -38,6 +39,7 @@ export class AddressFailures {
   }
 }
 
+/** Tries the addresses one at a time, and moves on when one fails or does not answer in time. */
 export class AddressFallback {
   private readonly failures = new AddressFailures();
   private address = '';
@@ -60,8 +62,8 @@ export class AddressFallback {
   }
 
   /**
-   * Records a failed attempt. Returns the overall end, or `undefined` if the caller is to call
-   * `next`.
+   * Records a failed attempt. Returns why the whole connect has failed, or `undefined` if the
+   * caller should try another address with `next`.
    */
   failed(end: ConnectionEnd): ConnectionEnd | undefined {
     const isFinal = end.reason === 'peer-rejected' || end.reason === 'disconnected';
@@ -82,7 +84,10 @@ export class AddressFallback {
     this.timer?.cancel();
   }
 
-  /** The address may only be far away, so it is tried again after the others. */
+  /**
+   * Moves on from an address that has not answered. Its host may just be far away, so the address
+   * is tried again after the others.
+   */
   private skipIfUnanswered(): void {
     const { address } = this;
     if (!this.connector.isUnanswered() || address !== this.address) return;

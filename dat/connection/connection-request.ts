@@ -107,7 +107,8 @@ export class ConnectionRequest extends AdapterResource {
         );
       }
     } catch (error) {
-      // An extra peer can find the endpoint in use. If nobody handles that, reject the request.
+      // A second peer's request can find the endpoint already in use, so that is a peer error. If
+      // the application does not handle the error, the request is rejected.
       const isInUse = error instanceof DatError && error.code === 'DAT_INVALID_STATE';
       return rejection(isInUse ? markPeerError(error, () => this.close()) : error);
     }

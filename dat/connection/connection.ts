@@ -63,18 +63,19 @@ export type EndpointState =
   | 'disconnect-pending'
   | 'disconnected';
 
+/** The peer to connect to. */
 export interface Target {
   readonly host: string;
   readonly port: number;
-  /**
-   * The addresses of `host`, if a `Route` has looked them up. `resolver` has a route to the first.
-   */
+  /** The addresses of `host`, if a `Route` has looked them up. */
   readonly addresses?: readonly string[];
+  /** The `Route`'s resolver, which has resolved the route to the first of `addresses`. */
   readonly resolver?: Resolver;
 }
 
 const stateChanged = channel('udapl:state');
 
+/** An endpoint's state machine: it connects or accepts, and tears the connection down. */
 export class Connection implements ConnectionEvents {
   readonly queues: EndpointQueues;
   state: EndpointState = 'unconnected';
@@ -84,7 +85,8 @@ export class Connection implements ConnectionEvents {
   /** Whether this side called `connect`, so that the peer's port is a service point's. */
   isActiveSide = false;
   /**
-   * Resolves when the connection ends. `reset` replaces it, so it also identifies one connection.
+   * Resolves when the connection ends. `reset` makes a new one, so callbacks compare it to tell
+   * whether their connection is still the current one.
    */
   ending = new Pending<EndReason>(false);
 
@@ -96,7 +98,8 @@ export class Connection implements ConnectionEvents {
   /** The peer's host and port, for error messages. It is unset until an attempt starts. */
   private peerName: string | undefined = undefined;
   /**
-   * The first reported cause of the end. Teardown is deferred until no provider is on the stack.
+   * The first reported reason why the connection or the attempt ended. It is kept here because the
+   * teardown is deferred until the provider's callback has returned.
    */
   private cause: ConnectionEnd | undefined = undefined;
 
@@ -209,12 +212,12 @@ export class Connection implements ConnectionEvents {
       }
     });
     this.setState(state);
-    // Corked receives must be posted before the peer can send.
+    // Receives that `cork()` held back must reach the device before the peer can send.
     this.queues.queuePair?.submit();
     return attempt;
   }
 
-  /** The provider's event: the handshake has succeeded. */
+  /** Called by the provider when the handshake has succeeded. */
   established(info: ConnectionInfo): void {
     const { endpoint, attempt } = this;
     if (attempt === undefined || this.cause !== undefined) return;
@@ -253,7 +256,7 @@ export class Connection implements ConnectionEvents {
     return done.promise;
   }
 
-  /** The last request has completed during a graceful disconnect. */
+  /** Called when the send queue has drained during a graceful disconnect. */
   drained(): void {
     const { queuePair } = this.queues;
     this.queues.whenDrained = false;
@@ -263,7 +266,8 @@ export class Connection implements ConnectionEvents {
   }
 
   /**
-   * The provider's event: the connection or the attempt is over. Any next address is then tried.
+   * Called when the connection or the attempt has ended. A deferred task then tries the host's next
+   * address, if there is one, or else tears down.
    */
   ended(end: ConnectionEnd): void {
     if (this.cause !== undefined) return;
@@ -290,8 +294,9 @@ export class Connection implements ConnectionEvents {
   }
 
   /**
-   * Closes the queue pair, flushes all work and reports the end, before returning. A cause that
-   * `ended` has recorded takes precedence over `end`. `unhandled` becomes `endpoint.error`.
+   * Synchronously closes the queue pair, flushes all work and reports the end. A cause that `ended`
+   * has recorded takes precedence over `end`. `unhandled` is a peer error that the application did
+   * not handle, and becomes `endpoint.error`.
    */
   endNow(end: ConnectionEnd, unhandled?: DatError): void {
     if (this.state === 'disconnected') return;
@@ -302,7 +307,8 @@ export class Connection implements ConnectionEvents {
     const started = this.peerName !== undefined;
     this.queues.close(error);
     this.error = unhandled ?? (reason === 'disconnected' ? undefined : error);
-    // A failed connect is the caller's to handle: there is no connection for its error to break.
+    // A failed connect is an ordinary rejection, which the caller must handle. A failed accept or a
+    // disconnect is marked as a peer error, so that it cannot end the process.
     const isFailedConnect = this.state === 'active-connection-pending' && reason !== 'disconnected';
     if (isFailedConnect) this.endAttempt()?.reject(error);
     else this.endAttempt()?.rejectHandled(error);

@@ -4,7 +4,7 @@ import type { PortSpace } from '../../provider/routes.js';
 import { checkChoice, unsupported } from '../../support/arguments.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 
-/** Throws if the adapter has no datagrams. */
+/** Returns the adapter's datagram limits, or throws if it does not support datagrams. */
 export function datagramLimits({ name, attributes }: InterfaceAdapter): DatagramAttributes {
   if (attributes.datagrams === undefined) throw unsupported(name, 'datagrams', 'datagrams');
   return attributes.datagrams;

@@ -43,7 +43,7 @@ import { checkPortSpace, privateDataLimits } from './port-space.js';
 export interface ResolveAddressOptions extends WaitOptions {
   /** An IP address or a name. The default, like any loopback address, means this host. */
   readonly host?: string;
-  /** It may be left out in the UDP port space, if no lookup is to follow. */
+  /** The peer's port. It may be left out in the UDP port space, if no lookup is to follow. */
   readonly port?: number;
 }
 
@@ -62,18 +62,18 @@ type Call = 'resolveAddress' | 'resolveRoute' | 'connect' | 'lookup';
 
 /**
  * An `rdma_cm_id` before it connects: it resolves one peer's address, and then the route there. DAT
- * has no counterpart. A route is used once, by `connect` or `lookup`, which closes it. So does a
- * step that fails. The default timeout of each step is 30 seconds.
+ * has no counterpart. A route is used once: `connect`, `lookup` or any step that fails closes it.
+ * The default timeout of each step is 30 seconds.
  */
 export class Route extends AdapterResource {
   readonly portSpace: PortSpace;
-  /** The address that it is bound to (`rdma_bind_addr`), if it was made with a `localPort`. */
+  /** The local address of a route that was made with a `localPort`: `rdma_bind_addr`. */
   readonly local: SocketAddress | undefined;
   private readonly settings: RouteOptions;
   private resolver: Resolver | undefined;
   /** The only call that is allowed now; `undefined` while a step is under way. */
   private nextCall: Call | undefined = 'resolveAddress';
-  /** The peer, with the addresses that have not failed. The resolver is for the first of them. */
+  /** The peer, with those of its addresses that have not failed. `resolver` works on the first. */
   private target = { host: '', port: 0, addresses: [] as string[] };
   private typeOfService: number | undefined = undefined;
   /** The peer's host and port, for error messages. */
@@ -110,7 +110,8 @@ export class Route extends AdapterResource {
         const { localAddress = this.adapter.attributes.address } = this.settings;
         resolveAddresses(host, localAddress).then(
           (addresses) => {
-            // Another address needs a new resolver, which would release a bound port in between.
+            // A route with a bound port tries only the first address: each further one needs a new
+            // resolver, and closing the old resolver would release the port.
             this.target = { host, port, addresses: this.local ? addresses.slice(0, 1) : addresses };
             this.resolveEach(outcome, new AddressFailures());
           },
@@ -181,7 +182,8 @@ export class Route extends AdapterResource {
       const { connection } = checkResource('endpoint', endpoint, 'endpoint', this.adapter);
       connection.expectState('connect', 'unconnected');
       const resolver = this.beginCall('connect', options);
-      // The resolver has the source and type of service, but only for the first of the addresses.
+      // The resolver applies the source address and type of service only to the first address. They
+      // are passed again for attempts at the other addresses.
       const { localAddress } = this.settings;
       const dialParameters = { ...parameters, localAddress, typeOfService: this.typeOfService };
       const target = { ...this.target, resolver };
@@ -230,8 +232,9 @@ export class Route extends AdapterResource {
   }
 
   /**
-   * Runs a step of the resolver with a time limit. Success allows `next`, or closes the route if
-   * there is none. The provider's outcome is handled in a deferred task, off the provider's stack.
+   * Runs a step of the resolver with a time limit. On success `next` becomes the allowed call; with
+   * no `next` the route closes. The outcome is handled in a deferred task, after the provider's
+   * callback has returned.
    */
   private runStep<Value>(
     step: ResolutionStep | undefined,

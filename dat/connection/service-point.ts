@@ -25,7 +25,7 @@ import { checkPortSpace } from './port-space.js';
 export interface ListenOptions {
   /** A local IP address. By default the adapter's own, which on `soft` is loopback. */
   readonly host?: string;
-  /** 0, the default, picks a free one. */
+  /** The port to listen on. 0, the default, picks a free one. */
   readonly port?: number;
   /** With `'udp'` the requests are lookups of a datagram service; the default is `'tcp'`. */
   readonly portSpace?: PortSpace;
@@ -52,9 +52,9 @@ export class ServicePoint extends AdapterResource {
   readonly address: string;
   readonly port: number;
   readonly portSpace: PortSpace;
-  /** The endpoint that it reserves, if any. */
+  /** The endpoint that is reserved for the first request, if any. */
   readonly endpoint: Endpoint | undefined;
-  /** The dispatcher that it was given, if any. */
+  /** The dispatcher that was given as the `requests` option, if any. */
   readonly requests: EventDispatcher | undefined;
   /** @internal How many requests have been queued or handed out, and not yet answered. */
   pendingRequests = 0;
@@ -87,7 +87,7 @@ export class ServicePoint extends AdapterResource {
     });
     this.address = this.listener.local.address;
     this.port = this.listener.local.port;
-    // An empty reservation only keeps the dispatcher from closing.
+    // A reservation of 0 entries takes no capacity, but keeps the dispatcher from closing.
     this.dispatcher.reservations.reserve(0);
     this.endpoint?.connection.setState('reserved');
     this.loopRef.hold();
@@ -109,7 +109,8 @@ export class ServicePoint extends AdapterResource {
 
   /**
    * Yields the requests one at a time, as `rdma_get_request` does, until the service point closes.
-   * Leaving the loop does not close it. A loop fails while `requests$` has a subscriber.
+   * Leaving the loop does not close the service point. The loop throws if `requests$` has a
+   * subscriber.
    */
   [Symbol.asyncIterator](): AsyncIterableIterator<ConnectionRequest, undefined> {
     const { stream } = this.ownDispatcher();
@@ -185,7 +186,10 @@ export class ServicePoint extends AdapterResource {
     return endpoint;
   }
 
-  /** @internal Requests that the application has taken, and established connections, stay open. */
+  /**
+   * @internal Stops listening, and rejects the requests that are queued on the private dispatcher.
+   * Requests that the application has taken, and established connections, stay open.
+   */
   protected override release(): void {
     this.listener.close();
     // If a request took the endpoint and it is 'reserved' again, another service point reserved it.

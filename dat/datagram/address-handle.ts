@@ -62,7 +62,8 @@ export class AddressHandle extends AdapterResource {
   readonly zone: ProtectionZone;
   readonly peer: DatagramPeer;
   /**
-   * @internal `undefined` once the handle is closed. Sends that were posted before still go out.
+   * @internal The handle's reference to the provider's address handle; `undefined` once closed.
+   * Sends that were posted earlier hold their own references, and still go out.
    */
   destination: SharedDestination | undefined;
 

@@ -32,7 +32,7 @@ import { DestinationCache } from './destination-cache.js';
 import { type JoinOptions, Memberships, readJoinOptions } from './memberships.js';
 
 export interface DatagramSendOptions extends CookieOptions {
-  /** 32 bits that arrive beside the payload: `IBV_WR_SEND_WITH_IMM`. */
+  /** 32 bits of immediate data for the receiver's completion: `IBV_WR_SEND_WITH_IMM`. */
   readonly immediate?: number;
 }
 
@@ -57,9 +57,10 @@ export interface ReceivedDatagram extends DatagramEvent {
 }
 
 /**
- * Sends single packets to any peer, which may be lost or reordered: DAT's UD endpoint, a verbs UD
- * queue pair. It is ready to send when made. Each call has a post form and a promise form, as on an
- * `Endpoint`. It has no `unref()`, because only its pending promises keep the process alive.
+ * An unreliable datagram endpoint: DAT's UD endpoint, a verbs UD queue pair. It exchanges single
+ * packets, which may be lost or reordered, with any peer, and is ready to send when made. As on an
+ * `Endpoint`, `postSend` and `postReceive` complete on a dispatcher, and `send` and `receive`
+ * return a promise. It has no `unref()`, because only its pending promises keep the process alive.
  */
 export class DatagramEndpoint extends AdapterResource {
   readonly zone: ProtectionZone;
@@ -115,7 +116,7 @@ export class DatagramEndpoint extends AdapterResource {
     this.queues.corks++;
   }
 
-  /** Undoes one `cork()`. The last submits what was held back. */
+  /** Undoes one `cork()`. Undoing the last one submits the posts that were held back. */
   uncork(): void {
     const { queues } = this;
     if (queues.corks > 0 && --queues.corks === 0) queues.queuePair?.submit();

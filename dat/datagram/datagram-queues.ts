@@ -21,21 +21,28 @@ import type { DatagramEndpoint } from './datagram-endpoint.js';
 import { type DatagramSlot, DatagramWork } from './datagram-work.js';
 
 export interface DatagramEndpointLimits {
-  /** How many sends, and how many receives, can be outstanding; 64 each by default. */
+  /** How many sends can be outstanding; 64 by default. */
   readonly maxRequests: number;
+  /** How many receives can be outstanding; 64 by default. */
   readonly maxReceives: number;
   /** The most segments in one operation; 4 by default. */
   readonly maxSegments: number;
 }
 
 export interface DatagramEndpointOptions extends Partial<DatagramEndpointLimits> {
-  /** Where posted sends complete, as `'datagram'` events. The promise calls need no dispatcher. */
+  /**
+   * Where `postSend` completes, as `'datagram'` events. `send`, which returns a promise, needs no
+   * dispatcher.
+   */
   readonly requests?: EventDispatcher;
-  /** Where posted receives complete. */
+  /** Where `postReceive` completes. */
   readonly receives?: EventDispatcher;
   /** Datagrams with another qkey are dropped. The default is rdma_cm's, 0x01234567. */
   readonly qkey?: number;
-  /** One of the adapter's IP addresses. By default its own, which on `soft` is loopback. */
+  /**
+   * The local IP address, which must be one of the adapter's. The default is the adapter's
+   * `attributes.address`, which on `soft` is loopback.
+   */
   readonly localAddress?: string;
 }
 
@@ -85,8 +92,9 @@ export class DatagramQueues implements DatagramEvents {
   /** The nesting depth of `cork()`. While it is above 0, posts are not submitted to the device. */
   corks = 0;
   readonly counts = { sends: 0, bytesSent: 0, receives: 0, bytesReceived: 0, failures: 0 };
-  /** The application's dispatchers, or else the adapter's `promiseDispatcher`. */
+  /** Where sends complete: the application's dispatcher, or the adapter's `promiseDispatcher`. */
   readonly requestDispatcher: EventDispatcher;
+  /** Where receives complete, with the same default. */
   readonly receiveDispatcher: EventDispatcher;
   private readonly cleanups: (() => void)[] = [];
 

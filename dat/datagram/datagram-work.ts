@@ -14,6 +14,7 @@ type Writable = { -readonly [Key in keyof DatagramEvent]: DatagramEvent[Key] };
  */
 const reusedEvents = new WeakMap<WritableCompletion, Writable>();
 
+/** A work queue slot, with the fields that only datagrams need. */
 export interface DatagramSlot extends Work {
   /** A send's destination, which the work request holds a reference to until it completes. */
   target?: SharedDestination;
@@ -68,7 +69,8 @@ export class DatagramWork extends Work implements DatagramSlot {
   }
 
   /**
-   * `cookie` is read from the completion, because `drain` clears it there to let it be collected.
+   * Creates the reusable datagram event for `completion`. The event reads `cookie` from
+   * `completion`, where `drain` clears it afterwards so that the cookie can be garbage-collected.
    */
   private createReusedEvent(completion: WritableCompletion): Writable {
     const event = {

@@ -4,7 +4,8 @@ import type { ProtectionZone } from '../memory/protection-zone.js';
 import { AddressHandle, SharedDestination } from './address-handle.js';
 
 /**
- * Any host can send a datagram that gets a reply, so the cache is bounded. The oldest is evicted.
+ * The most address handles that are cached; beyond that the oldest is evicted. Without a limit, a
+ * server that replies to every sender would keep a handle for each.
  */
 const MAX_CACHED = 256;
 
@@ -50,7 +51,10 @@ export class DestinationCache {
   }
 }
 
-/** The cache is keyed by the application's peer objects, whose fields may have been changed. */
+/**
+ * Compares a cached peer with its key's current fields: the cache is keyed by the application's
+ * peer objects, which the application may have changed.
+ */
 function isSame(a: DatagramPeer, b: DatagramPeer): boolean {
   return (
     a.address === b.address && a.queuePair === b.queuePair && a.qkey === b.qkey && a.path === b.path

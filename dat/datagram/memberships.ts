@@ -26,6 +26,7 @@ function checkJoin(name: unknown, options: JoinOptions): string {
   return group;
 }
 
+/** One group that is joined or being joined. `handle` is set once the join has succeeded. */
 interface Membership {
   readonly joined: Pending<AddressHandle>;
   native?: { close(): void };

@@ -14,7 +14,7 @@ import type { SharedReceiveQueue } from './shared-receive-queue.js';
 import { WorkQueue } from './work-queue.js';
 import type { Work } from './work.js';
 
-/** Successful operations of each kind, the bytes that they moved, and those that did not succeed. */
+/** Counts of an endpoint's successful operations and their bytes, and of its failures. */
 export interface EndpointCounters {
   readonly sends: number;
   readonly bytesSent: number;
@@ -32,7 +32,7 @@ export interface EndpointCounters {
 
 /** The events that are passed on to the endpoint's state machine. */
 export interface ConnectionEvents extends Pick<QueuePairEvents, 'established' | 'ended'> {
-  /** The last request has completed, after `whenDrained` was set. */
+  /** Called when no request is outstanding any more, if `EndpointQueues.whenDrained` is set. */
   drained(): void;
 }
 
@@ -55,14 +55,20 @@ export class EndpointQueues implements QueuePairEvents {
    * does. `undefined` from then on.
    */
   private early: Work[] | undefined = [];
-  /** Why an early receive broke the connection. The break is also held back until `established`. */
+  /**
+   * Why the connection must break, if a failure came before `established`. The break is held back
+   * until then, like the receives in `early`.
+   */
   private earlyBreak: string | undefined = undefined;
 
   /**
-   * How many consumed receives of the shared queue have events still queued, and its watermarks.
+   * How many receives this endpoint has consumed from the shared queue, whose events are still
+   * queued.
    */
   held = 0;
+  /** When `held` exceeds this, one `'high-watermark'` event is reported. */
   softWatermark = Infinity;
+  /** When `held` exceeds this, the connection breaks. */
   hardWatermark = Infinity;
   private shared: SharedReceiveQueue | undefined;
 
@@ -238,7 +244,10 @@ export class EndpointQueues implements QueuePairEvents {
     this.connection.ended(end);
   }
 
-  /** Delivers the early receives. The endpoint is now connected, so their handlers can reply. */
+  /**
+   * Delivers the receives that were held back in `early`. The endpoint is now connected, so their
+   * handlers can reply.
+   */
   releaseEarly(): void {
     const early = this.early ?? [];
     this.early = undefined;

@@ -18,25 +18,30 @@ export interface EndpointLimits {
   /** The most segments in one operation (`max_send_sge`, `max_recv_sge`); 4 by default. */
   readonly maxSegments: number;
   /**
-   * How many of the peer's reads and atomics it serves at once (`responder_resources`); 16 by
-   * default.
+   * How many of the peer's reads and atomics the endpoint serves at once (`responder_resources`);
+   * 16 by default.
    */
   readonly maxReadsIn: number;
   /**
-   * How many of its own reads and atomics are in flight at once (`initiator_depth`); 16 by default.
-   * Further ones wait in the send queue.
+   * How many of the endpoint's own reads and atomics can be in flight (`initiator_depth`); 16 by
+   * default. Further ones wait in the send queue.
    */
   readonly maxReadsOut: number;
 }
 
 export interface EndpointOptions extends Partial<EndpointLimits> {
-  /** Where posted requests complete (`send_cq`). The promise calls need no dispatcher. */
+  /**
+   * Where `postSend` and the other posted requests complete (`send_cq`). Calls that return a
+   * promise, such as `send`, need no dispatcher.
+   */
   readonly requests?: EventDispatcher;
   /** Where posted receives complete (`recv_cq`). */
   readonly receives?: EventDispatcher;
-  /** Where the endpoint reports that it is established, and that it has ended. */
+  /** Where the endpoint reports that its connection has been established, or has ended. */
   readonly connection?: EventDispatcher;
-  /** Takes receives from this queue instead of its own (`srq`). It needs `receives` too. */
+  /**
+   * A shared receive queue to use instead of the endpoint's own (`srq`). It requires `receives`.
+   */
   readonly sharedQueue?: SharedReceiveQueue;
 }
 
@@ -120,11 +125,15 @@ function checkSharedQueue(
 export class EndpointSetup {
   readonly options: EndpointOptions;
   readonly limits: EndpointLimits;
-  /** The application's dispatchers, or else the adapter's `promiseDispatcher`. */
+  /**
+   * Where requests complete: the application's dispatcher, or the adapter's `promiseDispatcher`.
+   */
   readonly requests: EventDispatcher;
+  /** Where receives complete, with the same default. */
   readonly receives: EventDispatcher;
-  /** Whether the application gave the dispatcher, which the post calls need. */
+  /** Whether the application gave `requests`. Without it, `postSend` and its like throw. */
   readonly hasRequestDispatcher: boolean;
+  /** Whether the application gave `receives`. Without it, `postReceive` throws. */
   readonly hasReceiveDispatcher: boolean;
   private readonly cleanups: (() => void)[] = [];
 
@@ -164,11 +173,12 @@ export class EndpointSetup {
   }
 
   /**
-   * Before a reset: grows the `connection` dispatcher to fit the next connection's events beside
-   * the last one's, which may still be queued.
+   * Before a reset, makes room on the `connection` dispatcher for the next connection's events. The
+   * previous connection's events may still be queued.
    */
   renewConnectionReservation(): void {
     const reservations = this.options.connection?.reservations;
+    // Not a no-op: `reserve` grows the capacity if needed, and `release` does not shrink it.
     reservations?.reserve(CONNECTION_EVENTS);
     reservations?.release(CONNECTION_EVENTS);
   }

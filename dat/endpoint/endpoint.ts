@@ -56,10 +56,14 @@ export interface EndpointAttributes extends EndpointLimits {
 
 export interface EndpointStatus {
   readonly state: EndpointState;
-  /** Operations that have not completed, including promise calls that wait for a free slot. */
+  /**
+   * Requests that have not completed, including calls such as `send` that wait for room in the send
+   * queue.
+   */
   readonly requests: number;
+  /** Receives that have not completed, including calls of `receive` that wait for room. */
   readonly receives: number;
-  /** Receives of a shared queue that it has consumed, and whose events are still queued. */
+  /** Receives that the endpoint has consumed from a shared queue, whose events are still queued. */
   readonly heldReceives: number;
 }
 
@@ -111,7 +115,10 @@ export class Endpoint extends Transfers {
     return this;
   }
 
-  /** Lets the process end although `state$` has subscribers. Pending promises still keep it alive. */
+  /**
+   * Lets the process end although `state$` has subscribers. Pending promises still keep the process
+   * alive.
+   */
   unref(): this {
     this.loopRef.unref();
     return this;
@@ -121,7 +128,7 @@ export class Endpoint extends Transfers {
     return this.queues.setup.zone;
   }
 
-  /** The dispatchers and the shared queue that it was given. */
+  /** The dispatchers and the shared queue that the endpoint was given as options. */
   get attachments(): Omit<EndpointOptions, keyof EndpointLimits> {
     const { requests, receives, connection, sharedQueue } = this.queues.setup.options;
     return { requests, receives, connection, sharedQueue };
@@ -141,7 +148,10 @@ export class Endpoint extends Transfers {
     return this.connection.error;
   }
 
-  /** What carries the connection. This and the two addresses are known once it is established. */
+  /**
+   * The transport under the connection. Like `local` and `remote`, it is `undefined` until the
+   * connection is established.
+   */
   get link(): Link | undefined {
     return this.connection.info?.link;
   }
@@ -281,9 +291,10 @@ export class Endpoint extends Transfers {
   }
 
   /**
-   * Limits how many receives of its shared queue the endpoint may hold: `dat_ep_set_watermark`.
-   * Exceeding `soft` causes one `'high-watermark'` event, and exceeding `hard` breaks the
-   * connection. A watermark that is left out is cleared.
+   * Limits `status().heldReceives`, the receives that the endpoint has consumed from its shared
+   * queue and whose events are still queued: `dat_ep_set_watermark`. Exceeding `soft` causes one
+   * `'high-watermark'` event, and exceeding `hard` breaks the connection. A watermark that is left
+   * out is cleared.
    */
   setWatermarks(marks: { readonly soft?: number; readonly hard?: number }): void {
     marks = readOptions('setWatermarks', marks, ['soft', 'hard']);

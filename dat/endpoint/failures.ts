@@ -38,7 +38,8 @@ export function describeFailure(operation: Operation, status: FailedStatus): str
 }
 
 /**
- * Returns the error for a promise call. `end` is the connection's error, which explains a flush.
+ * Returns the error with which an operation's promise rejects. `end` is the connection's error,
+ * which explains a flush.
  */
 export function workError(
   operation: Operation,

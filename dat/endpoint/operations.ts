@@ -36,15 +36,15 @@ export interface WriteOptions extends RequestOptions {
    * `dat_ib_post_rdma_write_immed`, `IBV_WR_RDMA_WRITE_WITH_IMM`.
    */
   readonly immediate?: number;
-  /** As for a send; it has an effect only with `immediate`. */
+  /** Like `SendOptions.solicited`. It has an effect only with `immediate`. */
   readonly solicited?: boolean;
 }
 
 /** How a posted operation's success is reported. A failure always queues an event, and notifies. */
 export interface ReportOptions {
   /**
-   * Queues no event: `DAT_COMPLETION_SUPPRESS_FLAG`. The device still makes a completion, which
-   * the endpoint drops. Not for receives.
+   * Queues no event: `DAT_COMPLETION_SUPPRESS_FLAG`. The device still generates a completion, which
+   * the endpoint drops. Receives do not have this option.
    */
   readonly suppress?: boolean;
   /**
@@ -56,7 +56,10 @@ export interface ReportOptions {
 
 const WAIT = ['cookie', 'timeout', 'signal'];
 
-/** The options of each promise call. The post calls ignore unknown ones, since checking is slow. */
+/**
+ * The options that each promise-returning call accepts. `postSend` and its like ignore unknown
+ * options, since checking for them is slow.
+ */
 export const KNOWN_OPTIONS = {
   receive: WAIT,
   send: [...WAIT, 'fence', 'solicited', 'invalidate'],
@@ -75,6 +78,7 @@ export const ATOMIC_SIZE = 8;
 
 export type WorkOptions = SendOptions & WriteOptions & ReportOptions;
 
+/** The copy that `readWorkOptions` returns. It is reused, so that a post allocates nothing. */
 const scratch: { -readonly [Name in keyof WorkOptions]: WorkOptions[Name] } = {
   cookie: undefined,
   fence: undefined,
@@ -103,7 +107,7 @@ export function readWorkOptions(options: WorkOptions | undefined): WorkOptions |
   return scratch;
 }
 
-/** Clears the shared copy, which would keep the cookie from being collected. */
+/** Moves the cookie to the work request. Left in `scratch`, it could not be garbage-collected. */
 function takeCookie(work: Work, options: CookieOptions): void {
   work.cookie = options.cookie;
   scratch.cookie = undefined;
@@ -121,8 +125,8 @@ export function describeReceive(
 }
 
 /**
- * Sets what all requests have. Call it after every check, so that a throw leaves no cookie in the
- * slot.
+ * Sets the fields that all requests have: flags, report mode and cookie. Call it after every check,
+ * so that a throw leaves no cookie in the slot.
  */
 export function describeRequest(
   work: Work,
@@ -153,7 +157,7 @@ export function describeSend(
   describeRequest(work, plain ? 0 : describeSendOptions(work, options), options);
 }
 
-/** Returns the `WorkFlag` bits. */
+/** Checks `invalidate` and stores its key. Returns the `WorkFlag` bits for both options. */
 function describeSendOptions(work: Work, { solicited, invalidate }: SendOptions): number {
   const flags = solicited ? WorkFlag.solicited : 0;
   if (invalidate === undefined) return flags;

@@ -20,7 +20,7 @@ export interface SharedReceiveQueueOptions {
 const DEFAULT_DEPTH = 256;
 
 /**
- * Receives that many endpoints consume: DAT's SRQ, `ibv_srq`. Its properties are those of
+ * A receive queue that many endpoints share: DAT's SRQ, `ibv_srq`. Its properties are those of
  * `dat_srq_query`, and `close()` is `dat_srq_free` or `ibv_destroy_srq`.
  */
 export class SharedReceiveQueue extends AdapterResource {
@@ -188,7 +188,8 @@ export class SharedReceiveQueue extends AdapterResource {
   }
 
   /**
-   * @internal Receives that no endpoint consumed have no dispatcher, so they end without an event.
+   * @internal Destroys the provider's queue. Receives that no endpoint consumed have no dispatcher,
+   * so they are dropped without an event.
    */
   override detach(): void {
     if (!this.isAttached) return;

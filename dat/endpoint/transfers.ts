@@ -62,7 +62,7 @@ export abstract class Transfers extends AdapterResource {
     this.queues.corks++;
   }
 
-  /** Undoes one `cork()`. The last submits what was held back. */
+  /** Undoes one `cork()`. Undoing the last one submits the posts that were held back. */
   uncork(): void {
     const queues = this.queues;
     if (queues.corks > 0 && --queues.corks === 0) queues.queuePair?.submit();
@@ -303,15 +303,18 @@ export abstract class Transfers extends AdapterResource {
     this.checkReads();
   }
 
-  /** If our adapter has the feature, the peer has declined it, which makes this a peer error. */
+  /**
+   * Returns the error for a feature that the connection lacks. If this side has the feature
+   * (`weHaveIt`), the peer declined it, so the error is marked as a peer error.
+   */
   private unsupported(feature: string, attribute: string, weHaveIt: boolean): DatError {
     const error = unsupported('This connection', feature, attribute);
     return weHaveIt ? markPeerError(error, this.connection.breakOnUnhandled()) : error;
   }
 
   /**
-   * A disconnected endpoint accepts requests and flushes them, like a queue pair in the error
-   * state.
+   * Checks a request on an endpoint that is not connected. Only a disconnected endpoint accepts it,
+   * and flushes it like a queue pair in the error state.
    */
   private checkCanRequest(): void {
     this.checkOpen();

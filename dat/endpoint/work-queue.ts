@@ -22,11 +22,12 @@ const SEQUENCE_MASK = 2 ** 30 - 1;
 /** Checks an operation's arguments, and fills in its work request. */
 export type Describe = (work: Work, options: WorkOptions | undefined) => void;
 
+/** What a `WorkQueue` needs from the endpoint or shared queue that it belongs to. */
 export interface WorkQueueOwner {
   /** The name of the option that sets the depth, for error messages. */
   readonly limitName: string;
   readonly endpoint: Endpoint | undefined;
-  /** For a queue whose slots are a subclass of `Work`. */
+  /** Creates a slot, if the queue's slots are a subclass of `Work`. */
   readonly createWork?: (queue: WorkQueue, id: number) => Work;
   maxSegments(): number;
   /** Posts the work request of a promise call to the provider. */
@@ -37,6 +38,7 @@ export interface WorkQueueOwner {
   readonly onCancelled?: () => void;
 }
 
+/** If `work` is in flight, records the timeout on each of its regions. See `noteTimeout`. */
 function recordTimeout(work: Work, error: DatError): void {
   const { sequence, spans, spanCount } = work;
   if (sequence === NOT_POSTED) return;
@@ -64,8 +66,9 @@ export class WorkQueue {
   zone: ProtectionZone;
   readonly maxLength: number;
   depth: number;
-  /** How many slots are in use, and how many of those the provider has not completed. */
+  /** How many slots are in flight, or hold a completion that has not been taken. */
   used = 0;
+  /** How many slots the provider has not completed. */
   inFlight = 0;
   /**
    * The connection's error, once it has ended. Whatever is posted after that is flushed at once.
@@ -73,16 +76,20 @@ export class WorkQueue {
   end: DatError | undefined = undefined;
 
   /**
-   * Indexed by id. Slots are created on first use, so that a deep queue costs nothing while idle.
+   * The slots, indexed by id. Each is created on first use, so that a deep queue costs nothing
+   * while idle.
    */
   readonly slots: Work[] = [];
-  /** The id at the top of the stack of vacant slots. The stack ends in `slots.length`. */
+  /**
+   * The id at the top of the stack of vacant slots. The bottom of the stack is `slots.length`, the
+   * id of the next slot to be created.
+   */
   private vacant = 0;
   private readonly onFreed: WorkQueueOwner['onFreed'];
   private readonly waiting = new WaitQueue<Work>();
   private admissionDue = false;
   private nextSequence = 0;
-  /** `nextSequence` at the last timeout. Until it changes, further timeouts need not scan `slots`. */
+  /** `nextSequence` at the last timeout. Until more is posted, timeouts need not scan `slots`. */
   private sequenceAtTimeout = NOT_POSTED;
 
   constructor(
@@ -114,11 +121,11 @@ export class WorkQueue {
    * undo.
    */
   next(): Work {
-    if (this.used >= this.depth || this.waiting.length > 0) this.makeWay();
+    if (this.used >= this.depth || this.waiting.length > 0) this.admitOrThrowIfFull();
     return this.vacantSlot();
   }
 
-  private makeWay(): void {
+  private admitOrThrowIfFull(): void {
     this.admit();
     if (this.used >= this.depth) throw this.full();
   }
@@ -162,7 +169,7 @@ export class WorkQueue {
 
   /** The promise form of a post. `describe` checks the arguments and fills in the work. */
   promise<T>(call: PromiseCall, options: WaitOptions | undefined, describe: Describe): Promise<T> {
-    let limits, hasTurn, work;
+    let limits, hasSlot, work;
     try {
       if (options !== undefined) {
         checkOptions(call, options, KNOWN_OPTIONS[call] as never[]);
@@ -172,8 +179,8 @@ export class WorkQueue {
       const read = readWorkOptions(options as WorkOptions | undefined);
       if (limits !== undefined) checkWait('The operation', limits);
       if (this.waiting.length > 0) this.admit();
-      hasTurn = this.used < this.depth;
-      work = hasTurn ? this.vacantSlot() : this.newWork(NOT_POSTED);
+      hasSlot = this.used < this.depth;
+      work = hasSlot ? this.vacantSlot() : this.newWork(NOT_POSTED);
       describe(work, read);
     } catch (error) {
       return rejection(error);
@@ -181,7 +188,7 @@ export class WorkQueue {
     const pending = (work.pending = new Pending(true, limits?.timeout !== undefined));
     work.pin(1);
     if (limits !== undefined) this.limit(work, pending, limits);
-    if (hasTurn) {
+    if (hasSlot) {
       this.occupy(work);
       this.owner.start(work);
     } else if (this.depth === 0) this.abandon(work, this.full());
@@ -207,8 +214,9 @@ export class WorkQueue {
   }
 
   /**
-   * Marks a timeout as a peer error, and records it on the regions of all the endpoint's posted
-   * work. If a `finally` block then fails to close one of those, that error is a peer error too.
+   * Marks a timeout as a peer error, and records it on every region that the endpoint's posted work
+   * uses. That work keeps the regions in use, so closing one in a `finally` block throws. The
+   * record lets `LocalMemoryRegion.close` mark that second error as a peer error too.
    */
   private noteTimeout(expired: Work, error: DatError): void {
     const { endpoint } = this.owner;
@@ -218,7 +226,8 @@ export class WorkQueue {
       queue.sequenceAtTimeout = queue.nextSequence;
       for (const work of queue.slots) recordTimeout(work, error);
     }
-    // Last, so that this record wins: the expired work is the likeliest to keep its regions in use.
+    // A region keeps only its last record. The expired work comes last, since it is the likeliest
+    // to be still in flight when the region is closed.
     recordTimeout(expired, error);
   }
 
@@ -252,13 +261,13 @@ export class WorkQueue {
     work.pin(-1);
     this.inFlight--;
     if (status !== 'success' || work.pending !== undefined || work.finish !== undefined) {
-      this.completeWithCare(work, dispatcher);
+      this.completeSlowPath(work, dispatcher);
     } else if (work.report === Report.suppressed) this.free(work);
     else dispatcher.pushCompletion(work);
   }
 
-  /** The rest of `complete`, for a failure, a promise call or work with a `finish` hook. */
-  private completeWithCare(work: Work, dispatcher: EventDispatcher): void {
+  /** The slow path of `complete`: a failure, a promise call or work with a `finish` hook. */
+  private completeSlowPath(work: Work, dispatcher: EventDispatcher): void {
     const { status, pending, finish } = work;
     if (status !== 'success') {
       work.length = 0;
@@ -276,7 +285,10 @@ export class WorkQueue {
     this.free(work);
   }
 
-  /** Makes a slot vacant. Waiting calls are posted later, since a provider may be on the stack. */
+  /**
+   * Makes a slot vacant. Calls that wait for a slot are posted from a deferred task, since this may
+   * run inside a provider's callback.
+   */
   free(work: Work): void {
     this.onFreed?.(work);
     work.cookie = undefined;

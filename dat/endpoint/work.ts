@@ -53,7 +53,8 @@ export class Work {
 
   segment = EMPTY_SEGMENT;
   /**
-   * Whether `segment` is the only span and has passed every check, so that a repost can skip some.
+   * Whether `segment` is the only span and has passed every check. If so, posting the same segment
+   * again skips most of the checks.
    */
   single = false;
   /** While the slot is vacant, the id of the next vacant slot. */
@@ -68,19 +69,21 @@ export class Work {
   sequence = NOT_POSTED;
   status: CompletionStatus = 'success';
   /**
-   * The status that a flush will report: the provider's, if this is the work request that failed.
+   * The status that a flush will report: the provider's error status if this work request failed,
+   * and otherwise `'flushed'`.
    */
   failure: CompletionStatus = 'flushed';
-  /**
-   * For a receive: what came beside the payload. `arrivalValue` is the immediate data or the key.
-   */
+  /** For a receive: whether the message carried immediate data or invalidated a key. */
   arrival: Arrival | undefined = undefined;
+  /** The immediate data or the invalidated key, as `arrival` indicates. */
   arrivalValue = 0;
 
   constructor(
     readonly queue: WorkQueue,
     public id: number,
-    /** For a shared queue's receive, it is set only on completion. */
+    /**
+     * The endpoint that the work belongs to. A shared queue's receive has none until it completes.
+     */
     public endpoint: Endpoint,
   ) {}
 
@@ -103,7 +106,8 @@ export class Work {
   }
 
   /**
-   * The slow path of `setLocal`. It is out of line, since V8 inlines the fast path only if short.
+   * The slow path of `setLocal`, kept separate so that the fast path is short enough for V8 to
+   * inline. `moved` is whether the bytes are transferred, so that the message size limit applies.
    */
   private setOther(
     memory: LocalMemory,
@@ -187,8 +191,8 @@ export class Work {
   }
 
   /**
-   * Counts the operation on each of its regions (1) or uncounts it (-1). A region in use cannot
-   * close.
+   * Adds `change` to the count of operations on each of the work request's regions. A region cannot
+   * close while its count is above 0. No pages are locked here.
    */
   pin(change: 1 | -1): void {
     if (this.spanCount === 1) this.firstSpan.region.operations += change;
@@ -242,7 +246,7 @@ export function blankCompletion(): WritableCompletion {
 }
 
 function unreachable(region: LocalMemoryRegion): DatError {
-  // Throws if the region is closed or detached.
+  // The `bytes` getter throws its own error if the region is closed or its buffer detached.
   const { length } = region.bytes;
   const message = `That region of ${length} bytes is in another protection zone`;
   return new DatError('DAT_PROTECTION_VIOLATION', `${message}; register it in this one too`);

@@ -54,7 +54,7 @@ export class CapacityReservations {
           `${limit}; use smaller queues, or more dispatchers`,
       );
     }
-    // Doubling keeps the cost of adding endpoints one by one in proportion to their number.
+    // Growing by doubling keeps the total cost of resizing linear in the number of endpoints.
     if (needed > this.capacity) {
       this.setCapacity(Math.min(Math.max(needed, 2 * this.capacity), limit));
     }

@@ -25,9 +25,9 @@ import type { DatEvent, EventStream } from './events.js';
 import type { NotificationObject } from './notification-object.js';
 
 export interface EventDispatcherOptions<Stream extends EventStream = EventStream> {
-  /** The kinds of event that it may carry. By default, all but `'async'`. */
+  /** The kinds of event that the dispatcher may carry. By default, all but `'async'`. */
   readonly streams?: readonly Stream[];
-  /** How many events it holds; 256 by default. It grows to fit the endpoints that use it. */
+  /** How many events the dispatcher holds; 256 by default. It grows to fit its endpoints. */
   readonly capacity?: number;
   /**
    * With `'solicited'`, a receive's completion wakes no consumer unless it failed or was sent as
@@ -43,11 +43,13 @@ export interface DispatcherWaitOptions extends WaitOptions {
 }
 
 export interface DispatcherCounters {
-  /** Events that were queued, and events that were dropped because the queue was full. */
+  /** Events that were queued. */
   readonly events: number;
+  /** Events that were dropped because the queue was full. */
   readonly overflows: number;
-  /** Calls to `wait`, and those that found too few events. */
+  /** Calls to `wait`. */
   readonly waits: number;
+  /** Calls to `wait` that found too few events, and had to wait. */
   readonly blockedWaits: number;
 }
 
@@ -79,9 +81,12 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   /** @internal */
   readonly reservations: CapacityReservations;
-  /** @internal Whether it is in the ready list of its notification object, which sets this. */
+  /**
+   * @internal Whether the dispatcher is in its notification object's `readyList`. Only the
+   * notification object sets this.
+   */
   isInReadyList = false;
-  /** A completion is queued as its work request, and becomes an event only when it is taken. */
+  /** The queued events. A completion is queued as its `Work`, and becomes an event when taken. */
   private readonly queue = new Fifo<Work | DatEvent>();
   private readonly loopRef = new LoopRef(this.adapter.loopRef);
   /** @internal */
@@ -94,7 +99,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   private isEnabled = true;
   private isWaitable = true;
   private isDraining = false;
-  /** False if all that is queued is completions, which spares `drain` a slow `instanceof`. */
+  /** False if the queue holds only completions, which lets `drain` skip a slow `instanceof`. */
   private mayHoldOtherEvents = false;
   private isOverflowing = false;
   /**
@@ -105,7 +110,10 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   private hasConsumer = false;
   private readonly counts = { events: 0, overflows: 0, waits: 0, blockedWaits: 0 };
 
-  /** @internal Without `isPublic`, it is left out of the adapter's children and of diagnostics. */
+  /**
+   * @internal With `isPublic` false, the dispatcher is left out of the adapter's children and of
+   * diagnostics.
+   */
   constructor(adapter: InterfaceAdapter, options: EventDispatcherOptions, isPublic = true) {
     super('event-dispatcher', adapter);
     const { streams = DEFAULT_STREAMS, capacity = DEFAULT_CAPACITY, notify = 'all' } = options;
@@ -250,8 +258,8 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   /**
-   * What is notified of events while the dispatcher has no wait or subscriber of its own:
-   * `dat_evd_modify_cno`.
+   * The notification object that events trigger while the dispatcher has no wait or subscriber of
+   * its own: `dat_evd_modify_cno`.
    */
   get notificationObject(): NotificationObject | undefined {
     return this.cno;
@@ -270,7 +278,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   /**
-   * Whether events trigger the notification object: `dat_evd_enable`, `dat_evd_disable`. They are
+   * Whether events trigger the notification object: `dat_evd_enable`, `dat_evd_disable`. Events are
    * queued either way.
    */
   get enabled(): boolean {
@@ -301,7 +309,10 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     return this;
   }
 
-  /** Lets the process end although `events$` has subscribers. A pending `wait` still keeps it alive. */
+  /**
+   * Lets the process end although `events$` has subscribers. A pending `wait` still keeps the
+   * process alive.
+   */
   unref(): this {
     this.loopRef.unref();
     return this;
@@ -318,8 +329,8 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   /**
-   * @internal Whether it is enabled, and has events that no wait or subscriber of its own will
-   * take.
+   * @internal Whether the dispatcher is enabled, and has events that no wait or subscriber of its
+   * own will take.
    */
   get isReadyForCno(): boolean {
     const hasOwnConsumer = this.waiter !== undefined || this.stream.hasReader;
@@ -367,7 +378,8 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     if (full) this.counts.overflows++;
     if (first) this.adapter.reportAsyncEvent({ type: 'dispatcher-overflow', dispatcher: this });
     if (full) {
-      // A dispatcher of async events drops its oldest instead: the last may report a lost device.
+      // A dispatcher of only async events drops its oldest event instead of the new one, which may
+      // report a lost device.
       if (this.streams.some((stream) => stream !== 'async')) return false;
       this.queue.shift();
     }
@@ -376,9 +388,9 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   /**
-   * @internal Drops the events about an endpoint that has closed, unless a consumer is waiting for
-   * them. Most programs take no async events, and each would keep its endpoint from being
-   * collected.
+   * @internal Drops the queued events about an endpoint that has closed, unless a consumer is
+   * waiting for events. Most programs never take async events, and a queued one would keep its
+   * endpoint from being garbage-collected.
    */
   dropEventsOf(endpoint: unknown): void {
     if (this.shouldNotify) return;
@@ -422,9 +434,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     engine.runDeferredTasks();
   }
 
-  /**
-   * A pending wait takes precedence over the stream, and the stream over the notification object.
-   */
+  /** Wakes one consumer: the pending wait, else the stream, else the notification object. */
   private notifyConsumer(): void {
     if (this.waiter !== undefined) {
       if (this.queue.length < this.waiter.threshold) return;

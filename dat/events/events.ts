@@ -27,7 +27,7 @@ export interface CompletionEvent {
   /** For a receive: the peer's immediate data, if it sent any. */
   readonly immediate: number | undefined;
   /**
-   * For a receive: it was consumed by a write with immediate data (`IBV_WC_RECV_RDMA_WITH_IMM`).
+   * Whether this receive was consumed by a write with immediate data (`IBV_WC_RECV_RDMA_WITH_IMM`).
    * `length` is then the write's, and `segment` is untouched.
    */
   readonly written: boolean;
@@ -43,7 +43,10 @@ export interface DatagramEvent extends Pick<
   readonly type: 'datagram';
   readonly operation: 'send' | 'receive';
   readonly endpoint: DatagramEndpoint;
-  /** For a receive: who sent it. It may be kept, and it serves as the destination of a reply. */
+  /**
+   * For a receive: the sender, to which a reply can be sent. The object stays valid after the event
+   * has been handled.
+   */
   readonly sender: DatagramPeer | undefined;
 }
 

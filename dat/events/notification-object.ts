@@ -35,9 +35,7 @@ export class NotificationObject extends AdapterResource {
   readonly events$: Observable<DatEvent>;
 
   private readonly dispatchers = new Set<EventDispatcher>();
-  /**
-   * Dispatchers that have triggered it. One that has been emptied stays until `nextReady` meets it.
-   */
+  /** Dispatchers that may have events. `nextReady` removes those that are empty. */
   private readonly readyList = new Fifo<EventDispatcher>();
   private readonly waiters = new WaitQueue<Pending<EventDispatcher>>();
   private readonly loopRef = new LoopRef(this.adapter.loopRef);
@@ -48,7 +46,7 @@ export class NotificationObject extends AdapterResource {
   private agentContext: AsyncResource | undefined = undefined;
   /** The eventfd behind `descriptor`, created on first use. */
   private eventFlag: EventFlag | undefined = undefined;
-  private latest: EventDispatcher | undefined = undefined;
+  private lastTriggeredDispatcher: EventDispatcher | undefined = undefined;
 
   /** @internal */
   constructor(adapter: InterfaceAdapter, options: NotificationObjectOptions) {
@@ -105,8 +103,9 @@ export class NotificationObject extends AdapterResource {
   }
 
   /**
-   * Called once for each dispatcher after each batch of events, until it is set to `undefined`:
-   * `dat_cno_modify_agent`. An agent keeps the process alive.
+   * A callback for new events: `dat_cno_modify_agent`. After each batch of events it is called once
+   * for each dispatcher that has any. It keeps the process alive until this property is set to
+   * `undefined`.
    */
   get agent(): NotificationAgent | undefined {
     return this.currentAgent;
@@ -146,15 +145,18 @@ export class NotificationObject extends AdapterResource {
     return this;
   }
 
-  /** Lets the process end despite subscribers and an agent. A pending `wait` still keeps it alive. */
+  /**
+   * Lets the process end despite subscribers and an agent. A pending `wait` still keeps the process
+   * alive.
+   */
   unref(): this {
     this.loopRef.unref();
     return this;
   }
 
-  /** The dispatcher that triggered it last: `dat_cno_trigger`. */
+  /** The dispatcher that most recently reported events to this object: `dat_cno_trigger`. */
   get lastTriggered(): EventDispatcher | undefined {
-    return this.latest;
+    return this.lastTriggeredDispatcher;
   }
 
   /** @internal */
@@ -176,8 +178,8 @@ export class NotificationObject extends AdapterResource {
   }
 
   /**
-   * @internal Unlike `remove`, this leaves the dispatcher in the ready list, with its queued
-   * events.
+   * @internal Forgets a dispatcher that has closed. Unlike `remove`, this leaves it in the ready
+   * list, so that its queued events can still be taken.
    */
   dispatcherClosed(dispatcher: EventDispatcher): void {
     this.dispatchers.delete(dispatcher);
@@ -191,7 +193,7 @@ export class NotificationObject extends AdapterResource {
    * agent.
    */
   trigger(dispatcher: EventDispatcher): void {
-    this.latest = dispatcher;
+    this.lastTriggeredDispatcher = dispatcher;
     if (!dispatcher.isInReadyList) {
       dispatcher.isInReadyList = true;
       this.readyList.push(dispatcher);

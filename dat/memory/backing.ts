@@ -10,6 +10,10 @@ import { bytesOf, checkInteger, invalidParameter, isGone } from '../../support/a
 import { DatError, toDatError } from '../../support/errors.js';
 import { forbidTransfer } from '../../support/forbid-transfer.js';
 
+/**
+ * The size of a `DAT_LMR_COOKIE`: the name under which processes map the same shared memory. It is
+ * unrelated to an operation's cookie.
+ */
 const COOKIE_SIZE = 40;
 
 /**
@@ -33,7 +37,10 @@ class OwnedMemory {
   }
 }
 
-/** By buffer, so that registering a view of allocated memory also keeps that memory. */
+/**
+ * Keyed by `ArrayBuffer`, so that a region over a view of allocated memory shares its reference
+ * count.
+ */
 const ownedMemory = new WeakMap<ArrayBufferLike, OwnedMemory>();
 
 /** One region's reference to its memory. */
@@ -51,7 +58,8 @@ export class Backing {
   }
 
   /**
-   * Whether the memory is the application's, which the garbage collector frees and no close does.
+   * Whether the application allocated the memory. If so, the garbage collector frees it, and
+   * closing a region does not.
    */
   get collectable(): boolean {
     return this.owned === undefined;
@@ -75,6 +83,7 @@ export function allocateBacking(device: Device, size: number): Backing {
   checkSize(size, device);
   try {
     const allocation = device.allocate(size);
+    // The constructor adds the object to `ownedMemory`, where `Backing` finds it.
     new OwnedMemory(allocation.bytes.buffer, () => allocation.release());
     return new Backing(allocation);
   } catch (error) {
@@ -82,6 +91,7 @@ export function allocateBacking(device: Device, size: number): Backing {
   }
 }
 
+/** Returns the bytes of a `DAT_LMR_COOKIE`. A string is hashed to that size. */
 function cookieBytes(cookie: string | ArrayBufferView): Uint8Array {
   if (typeof cookie === 'string') {
     return createHash('sha512').update(cookie).digest().subarray(0, COOKIE_SIZE);
@@ -92,6 +102,7 @@ function cookieBytes(cookie: string | ArrayBufferView): Uint8Array {
   throw invalidParameter('cookie', `a string or exactly ${COOKIE_SIZE} bytes`, cookie);
 }
 
+/** Maps the shared memory that `cookie` names, and creates it if it does not exist. */
 export function sharedBacking(
   device: Device,
   cookie: string | ArrayBufferView,
@@ -115,6 +126,7 @@ export function sharedBacking(
   return new Backing({ address, length: size, bytes });
 }
 
+/** Checks memory that the application allocated, and makes its buffer untransferable. */
 export function userBacking(device: Device, memory: ArrayBufferView | ArrayBufferLike): Backing {
   const isView = ArrayBuffer.isView(memory);
   if (!isView && !types.isAnyArrayBuffer(memory)) {

@@ -58,8 +58,9 @@ export function accessBits(access: readonly RemoteAccess[], readOnly: boolean): 
 }
 
 /**
- * A timeout on the endpoint of `work`, a work request that uses the region. The record is stale once
- * `work.sequence` differs from `sequence`: the request has then completed.
+ * Records that an operation timed out while `work`, a work request of the same endpoint, was using
+ * the region. Once `work.sequence` differs from `sequence`, that work request has completed and the
+ * record is stale.
  */
 interface Timeout {
   readonly error: DatError;
@@ -67,6 +68,7 @@ interface Timeout {
   readonly sequence: number;
 }
 
+/** A dummy word: `sync` uses an atomic operation on it as a memory barrier. */
 const fence = new Int32Array(new SharedArrayBuffer(4));
 
 /**
@@ -85,7 +87,10 @@ export class LocalMemoryRegion extends AdapterResource {
   readonly backing: Backing;
   /** @internal The segment that covers the whole region. */
   readonly whole: Segment;
-  /** @internal Empty once the region is closed or its buffer detached, so one check covers both. */
+  /**
+   * @internal The region's bytes. The view is empty once the region is closed or its buffer
+   * detached, so one check of its length covers both.
+   */
   view: Uint8Array;
   /** @internal See `Backing.collectable`. */
   readonly collectable: boolean;
@@ -168,8 +173,9 @@ export class LocalMemoryRegion extends AdapterResource {
     try {
       super.close();
     } catch (error) {
-      // Thrown from a `finally` block, this error replaces the timeout that left the region in use.
-      // So it is a peer error too. Unhandled, it breaks the connection and closes the region.
+      // If a timeout left the region in use and a `finally` block closes it, this error replaces
+      // the timeout, so it is marked as a peer error too. If the application does not handle it,
+      // the connection is broken, which flushes the work, and the close is tried again.
       const { timeout } = this;
       if (timeout === undefined || timeout.work.sequence !== timeout.sequence) throw error;
       throw markPeerError(error as DatError, () => {

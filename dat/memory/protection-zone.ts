@@ -48,9 +48,9 @@ export class ProtectionZone extends AdapterResource {
   }
 
   /**
-   * Like `allocate`, but every process of this user that passes the same cookie maps the same
-   * pages: `DAT_MEM_TYPE_SHARED_VIRTUAL`. The cookie is 40 bytes, or a string. The first region
-   * creates the pages, and closing the last frees them.
+   * Like `allocate`, but every process of this user that passes the same `cookie` maps the same
+   * pages: `DAT_MEM_TYPE_SHARED_VIRTUAL`. `cookie` is the memory's name: a string, or the 40 bytes
+   * of a `DAT_LMR_COOKIE`. The first region creates the pages, and closing the last frees them.
    */
   allocateShared(
     cookie: string | ArrayBufferView,
@@ -63,9 +63,9 @@ export class ProtectionZone extends AdapterResource {
   }
 
   /**
-   * Registers existing memory, without a copy: `dat_lmr_create`, `ibv_reg_mr`. Its buffer cannot be
-   * transferred from then on. Given a region, it makes another over the same memory, with keys of
-   * its own: `DAT_MEM_TYPE_LMR`.
+   * Registers existing memory, without a copy: `dat_lmr_create`, `ibv_reg_mr`. From then on its
+   * `ArrayBuffer` cannot be transferred, as by `postMessage`. Given a region, this makes a second
+   * region over the same memory, with keys of its own: `DAT_MEM_TYPE_LMR`.
    */
   register(
     memory: ArrayBufferView | ArrayBufferLike | LocalMemoryRegion,

@@ -43,10 +43,10 @@ export interface Binding {
 }
 
 /**
- * A key to part of a local region, which is cheap to move and to revoke: DAT's RMR, a verbs memory
- * window (`ibv_mw`). A bind is posted to an endpoint like a send, and later requests there wait for
- * it. Its properties are those of `dat_rmr_query`, and `close()` is `dat_rmr_free` or
- * `ibv_dealloc_mw`.
+ * A window that gives a peer access to part of a local region, under a key that is cheap to rebind
+ * and to revoke: DAT's RMR, a verbs memory window (`ibv_mw`). A bind is posted to an endpoint like
+ * a send, and that endpoint's later requests wait for the bind. The properties are those of
+ * `dat_rmr_query`, and `close()` is `dat_rmr_free` or `ibv_dealloc_mw`.
  */
 export class RemoteMemoryRegion extends AdapterResource {
   readonly zone: ProtectionZone;
@@ -233,7 +233,8 @@ export class RemoteMemoryRegion extends AdapterResource {
 }
 
 /**
- * Copies the options, so that no getter runs later. Like every post call, it ignores unknown ones.
+ * Copies the options of `postBind` or `postUnbind`, so that no getter runs later. Unknown options
+ * are ignored, as in `postSend`.
  */
 function readPostOptions(options: BindOptions & ReportOptions): BindOptions & ReportOptions {
   const { cookie, fence, suppress, unsignalled, access } = checkObject('a bind', options);

@@ -31,7 +31,7 @@ export class RemoteSegment {
     this.keyWord = key | 0;
   }
 
-  /** Makes one from fields that the peer has sent in a format of your own. */
+  /** Makes a remote segment from fields that the peer has sent in a format of your own. */
   static from(parts: { address: bigint | number; length: number; key: number }): RemoteSegment {
     const given = parts?.address;
     const address = checkUint64('address', given);
@@ -44,7 +44,7 @@ export class RemoteSegment {
     );
   }
 
-  /** Reads the first 16 bytes; see `encode`. Any more, such as padding, are ignored. */
+  /** Decodes the 16 bytes that `encode` returns. Further bytes, such as padding, are ignored. */
   static decode(bytes: ArrayBufferView): RemoteSegment {
     if (!ArrayBuffer.isView(bytes) || isGone(bytes) || bytes.byteLength < ENCODED_SIZE) {
       throw invalidParameter('An encoded remote segment', `${ENCODED_SIZE} bytes long`, bytes);

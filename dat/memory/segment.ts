@@ -27,8 +27,8 @@ export class LocalSpan implements Span {
 /** A range of a local region: `DAT_LMR_TRIPLET`, `ibv_sge`. Make it once and post it many times. */
 export class Segment {
   /**
-   * @internal Getters keep its fields read-only: freezing would treble the cost of making a
-   * segment.
+   * @internal The range itself. The application sees it only through getters, which make it
+   * read-only: `Object.freeze` would treble the cost of making a segment.
    */
   readonly span: LocalSpan;
   private view: Uint8Array | undefined = undefined;
@@ -38,7 +38,7 @@ export class Segment {
     this.span = new LocalSpan(region as LocalMemoryRegion, offset, length, region?.registration);
   }
 
-  /** From the start of the region. */
+  /** The offset in bytes from the start of the region. */
   get offset(): number {
     return this.span.offset;
   }
@@ -48,7 +48,8 @@ export class Segment {
   }
 
   /**
-   * It is `undefined` in one case: the segment in the completion of an operation on an empty list.
+   * The region that the segment lies in. It is `undefined` only in the completion of an operation
+   * that was given an empty list of segments.
    */
   get region(): LocalMemoryRegion {
     return this.span.region;
@@ -69,7 +70,8 @@ export class Segment {
 }
 
 /**
- * Copies a list of segments, so that no getter of its runs while a work request is being filled in.
+ * Copies `memory` if it is a list, so that no getter on the application's array runs while a work
+ * request is being filled in.
  */
 export function readMemory(memory: LocalMemory): LocalMemory {
   return Array.isArray(memory) ? (memory.slice() as LocalMemory) : memory;

@@ -10,7 +10,7 @@ export interface AdapterChoice {
   readonly adapterOptions: AdapterOptions;
 }
 
-/** Checks and copies the two options. With no `adapter`, `UDAPL_ADAPTER` names it. */
+/** Checks and copies both options. `adapter` defaults to `UDAPL_ADAPTER` in the environment. */
 export function checkAdapterChoice(options: Partial<AdapterChoice>): AdapterChoice {
   const { UDAPL_ADAPTER } = process.env;
   const { adapter = UDAPL_ADAPTER === '' ? undefined : UDAPL_ADAPTER, adapterOptions } = options;

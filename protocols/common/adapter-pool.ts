@@ -1,4 +1,4 @@
-/** The adapters that a protocol's objects share in one thread, as librdmacm shares a device context. */
+/** The adapters that a protocol's objects share in a thread, as librdmacm shares a context. */
 import { inspect } from 'node:util';
 import { Subscription } from 'rxjs';
 import {
@@ -14,7 +14,7 @@ import { canonical } from '../../support/ip.js';
 import type { AdapterChoice } from './adapter-choice.js';
 import { ownerOf } from './address-owner.js';
 
-/** An asynchronous event about an adapter or an endpoint, or its closing. */
+/** An asynchronous event about an adapter or an endpoint, or the notice that it has closed. */
 export type ResourceEvent = AsyncEvent | { readonly type: 'closed' };
 
 type Observer = (event: ResourceEvent) => void;
@@ -31,16 +31,23 @@ type Closing = 'abrupt' | 'graceful';
 const keyOf = (...parts: unknown[]): string =>
   inspect([...parts, process.env.UDAPL_LINKS], { sorted: true });
 
-/** Each protocol has a pool of its own, so that closing one's adapter never affects another. */
+/**
+ * Opens each adapter once, and shares it between a protocol's objects. Each protocol has its own
+ * pool, so that closing an adapter in one protocol never affects another.
+ */
 export class AdapterPool {
-  /** Under each key that has led to it: the choices, its device and address, and the adapter itself. */
+  /**
+   * The shared adapters. Each has several keys: every choice or local address that selected it, its
+   * device and options, and the `InterfaceAdapter` object itself.
+   */
   private readonly entries = new Map<string | InterfaceAdapter, SharedAdapter>();
 
   constructor(private readonly closing: Closing = 'abrupt') {}
 
   /**
-   * Returns the chosen adapter, retained until `release()`. One whose device has gone is opened
-   * anew. An adapter that the application opened is borrowed, and never closed.
+   * Returns the chosen adapter, which the caller must `release()`. If the pooled adapter's device
+   * has gone, a new adapter is opened. An adapter that the application opened is only borrowed: the
+   * pool never closes it.
    */
   acquire({ adapter, adapterOptions }: AdapterChoice): SharedAdapter {
     if (typeof adapter === 'object') {
@@ -55,8 +62,8 @@ export class AdapterPool {
   }
 
   /**
-   * Like `acquire`, for the adapter that has a local address: see `ownerOf`. That lists every device,
-   * which is slow, so the result is remembered for as long as the adapter is usable.
+   * Like `acquire`, for the adapter that has a local address. Finding it with `ownerOf` lists every
+   * device, which is slow, so the result is cached for as long as the adapter is usable.
    */
   acquireOwnerOf(address: string, options: AdapterOptions, asker: 'id' | 'socket'): SharedAdapter {
     const key = keyOf('address', canonical(address), options);
@@ -75,7 +82,10 @@ export class AdapterPool {
     return shared?.isUsable ? shared : undefined;
   }
 
-  /** Two choices can name one device, which shows only once it is open. */
+  /**
+   * Opens an adapter, or returns the pooled one for the same device and options. Two choices can
+   * name one device, which is known only after opening, so the duplicate is closed again.
+   */
   private open(choice: AdapterChoice & { adapter: string | undefined }): SharedAdapter {
     const adapter = openAdapter(choice.adapter, choice.adapterOptions);
     const { name, devicePort, address } = adapter.attributes;
@@ -102,13 +112,13 @@ export class SharedAdapter {
   private readonly subscription = new Subscription();
   private readonly observers = new Map<Resource, Set<Observer>>();
 
-  /** `closing` is `undefined` for a borrowed adapter. */
+  /** `closing` is `undefined` for an adapter that the application opened, which is never closed. */
   constructor(
     readonly adapter: InterfaceAdapter,
     private readonly closing: Closing | undefined,
     private readonly leavePool: () => void,
   ) {
-    // Both are passed on in a microtask, since the adapter may be in the middle of a call.
+    // Observers get events and closes in a microtask, since the adapter may emit them mid-call.
     this.subscription.add(
       adapter.reports$.subscribe((event) => {
         const resource = 'endpoint' in event ? event.endpoint : adapter;
@@ -128,7 +138,7 @@ export class SharedAdapter {
     return this.adapter.isUsable;
   }
 
-  /** A protection zone for all its users, made on first use. */
+  /** A protection zone that all users of the adapter share, made on first use. */
   get zone(): ProtectionZone {
     if (!this.defaultZone?.isOpen) this.defaultZone = this.adapter.createProtectionZone();
     return this.defaultZone;
@@ -171,7 +181,8 @@ export class SharedAdapter {
       if (this.closing !== 'abrupt') this.defaultZone?.close();
       if (this.closing !== undefined) this.adapter.close({ graceful: this.closing === 'graceful' });
     } catch {
-      // The application still has objects in the zone or on the adapter. Each close tries again.
+      // The application still has objects in the zone or on the adapter. `resourceClosed` tries
+      // again each time one of them closes.
       return;
     }
     this.subscription.unsubscribe();

@@ -8,8 +8,9 @@ export interface AddressOwner {
 }
 
 /**
- * Gives the usable adapter that has the address, or nothing where no RDMA device can be used, which
- * leaves it to the default adapter. Beside a usable device it throws rather than fall back to TCP.
+ * Returns the usable adapter that has the local address. If none has it, this throws rather than
+ * fall back to TCP, unless no RDMA device is usable: then it returns `undefined`, for the default
+ * adapter. `asker` names the caller's object in the error message.
  */
 export function ownerOf(address: string, asker: 'id' | 'socket'): AddressOwner | undefined {
   const usable = listAdapters().filter(({ problem }) => problem === undefined);
