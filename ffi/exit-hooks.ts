@@ -14,7 +14,7 @@ const calls = lazyLibrary(null, {
 
 const RTLD_LAZY = 1;
 
-/** Finds a function's address on first use. Its library then stays loaded for good. */
+/** Finds a function's address on first use. Its library is never unloaded after that. */
 export function lazyAddress(soname: string | null, name: string): () => number {
   let address: number | undefined;
   return () => (address ??= calls().dlsym(calls().dlopen(soname, RTLD_LAZY), name));
@@ -22,7 +22,8 @@ export function lazyAddress(soname: string | null, name: string): () => number {
 
 /** Registers the C function at `address`, to be called with `argument` when this thread ends. */
 export function addExitHook(address: number, argument: number): void {
-  // Node aborts on a duplicate, as when someone else has closed our descriptor and it is reused.
+  // Node aborts if the same hook is added twice. That could happen if other code has closed one of
+  // our descriptors, and its number is now reused.
   removeExitHook(address, argument);
   calls().add(napiEnvironment(), address, argument);
 }

@@ -28,7 +28,7 @@ export function array(element: CType, count: number): CType {
   return { size: element.size * count, alignment: element.alignment };
 }
 
-/** Each entry is a C expression and the value that we rely on. */
+/** What the ABI test checks: C expressions, each with the value that we assume for it. */
 export const declarations: [expression: string, value: number][] = [];
 
 // Only offsets are needed, so ref-struct-di gets a stub in place of the native `ref` module.

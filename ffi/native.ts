@@ -23,7 +23,10 @@ function koffi(): typeof Koffi {
   return loaded;
 }
 
-/** Node unloads a worker's addons when it ends, while libuv may still call into them. */
+/**
+ * Keeps koffi's addon loaded: Node unloads a worker's addons when the worker ends, while libuv may
+ * still call into them.
+ */
 function keepLoaded(ffi: typeof Koffi): void {
   const dlopen = ffi.load(null).func('uintptr_t dlopen(const char *, int)');
   for (const path of Object.keys(require.cache)) {
@@ -32,8 +35,9 @@ function keepLoaded(ffi: typeof Koffi): void {
 }
 
 /**
- * Describes a library's functions by their C prototypes. The result loads the library on its
- * first call, and throws if it is not installed. A null soname means the process's own libc.
+ * Describes a library's functions by their C prototypes. Returns a getter for them, whose first
+ * call loads the library, or throws if the library is not installed. A null soname means the
+ * process's own libc.
  */
 export function lazyLibrary<Name extends string>(
   soname: string | null,
@@ -50,8 +54,8 @@ export function lazyLibrary<Name extends string>(
 const unbound = new Map<string | null, (() => unknown)[]>();
 
 /**
- * koffi aborts the process if its worker is terminated while it binds a function. Binding a whole
- * library on first use confines that to the opening of an adapter.
+ * Binds every declared function of a library at once. koffi aborts the process if a worker is
+ * terminated while it binds a function, and this confines that risk to the opening of an adapter.
  */
 function bindAll(soname: string | null): void {
   for (const bind of unbound.get(soname)?.splice(0) ?? []) {
@@ -63,7 +67,8 @@ function bindAll(soname: string | null): void {
   }
 }
 
-// koffi unloads a library whose handle is collected, and devices keep pointers into theirs.
+// Keeps every library's handle alive: koffi unloads a library whose handle is garbage collected,
+// and open devices hold pointers into the library.
 const libraries: unknown[] = [];
 
 function loadLibrary<Name extends string>(
@@ -91,7 +96,9 @@ export function bufferAt(address: number, length: number): ArrayBuffer {
   return koffi().view(BigInt(address), length);
 }
 
-/** Returns the address of a view's first byte. V8 never moves a buffer once that has been taken. */
+/**
+ * Returns the address of a view's first byte. V8 never moves a buffer once its address is taken.
+ */
 export function addressOf(view: ArrayBufferView): number {
   return Number(koffi().address(view));
 }

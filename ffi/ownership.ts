@@ -47,8 +47,8 @@ export function own(kind: ResourceKind, handle: number): void {
 }
 
 /**
- * Removes the hook. Call it before destroying: if the thread dies in between, the resource leaks
- * rather than being freed twice.
+ * Removes a resource's exit hook. Call this before destroying the resource: if the thread dies in
+ * between, the resource leaks rather than being freed twice.
  */
 export function disown(kind: ResourceKind, handle: number): void {
   removeExitHook(DESTRUCTORS[kind].address(handle), handle);

@@ -105,7 +105,7 @@ export function joinGroup(socket: number, group: string, index: number): void {
 export class DatagramBuffer extends Scratch {
   /** The `struct sockaddr` of the last datagram's sender. */
   readonly sender = new Scratch(sockaddrStorage.size + int.size);
-  /** Returns the datagram's whole length, even if it was truncated. */
+  /** Receives one datagram into this buffer. Returns its whole length, even if truncated. */
   readonly receive: (socket: number) => number;
   readonly send: (socket: number, length: number, to: Scratch) => number;
 
@@ -124,7 +124,7 @@ export class DatagramBuffer extends Scratch {
   }
 }
 
-/** A received datagram whose `reply` leaves from the local address that it was sent to. */
+/** A received datagram. `reply` sends from `to`, the local address at which it arrived. */
 export interface AddressedDatagram {
   readonly bytes: Uint8Array;
   readonly from: IpAddress;

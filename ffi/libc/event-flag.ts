@@ -21,8 +21,8 @@ export class EventFlag {
   }
 
   lower(): void {
-    // The application may have read the eventfd itself. Raising it first keeps our read from
-    // EAGAIN.
+    // The application may have read the eventfd itself, and so reset it. Raising the flag first
+    // ensures that our read does not fail with EAGAIN.
     this.raise();
     readSync(this.descriptor, this.counter);
   }

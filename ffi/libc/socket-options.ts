@@ -42,7 +42,7 @@ export function allowIpv4(socket: number, family: number): void {
   if (family === AF_INET6) setSocketOption(socket, IPPROTO_IPV6, C.IPV6_V6ONLY, 0);
 }
 
-/** `family` is that of the peer, since an IPv6 socket may be carrying IPv4. */
+/** Sets `IP_TOS` or `IPV6_TCLASS`. Pass the peer's `family`: an IPv6 socket may carry IPv4. */
 export function setTypeOfService(socket: number, family: number, value: number): void {
   if (family === AF_INET6) setSocketOption(socket, IPPROTO_IPV6, C.IPV6_TCLASS, value);
   else setSocketOption(socket, IPPROTO_IP, C.IP_TOS, value);

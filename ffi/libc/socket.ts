@@ -62,7 +62,7 @@ export const { MSG_NOSIGNAL, MSG_TRUNC } = C;
 /** Turns a call's -1 into minus its errno, and passes a count through. */
 export const countOrErrno = (result: number): number => (result < 0 ? -errno() : result);
 
-/** Opens a socket and prepares it, leaving nothing behind if that throws. */
+/** Opens a non-blocking socket and calls `prepare`. If that throws, the socket is closed. */
 export function openSocket(
   family: number,
   type: number,
@@ -111,7 +111,8 @@ export function acceptSocket(listener: number): number {
 }
 
 /**
- * Starts connecting. Sends and receives return `WOULD_BLOCK` until that ends, and then any error.
+ * Starts connecting. Sends and receives return `WOULD_BLOCK` while the attempt is in progress, and
+ * minus its errno if it fails.
  */
 export function startConnect(socket: number, remote: IpAddress): void {
   const { bytes } = encodeSocketAddress(remote);
@@ -137,7 +138,7 @@ export function discardInput(socket: number): number {
   return countOrErrno(socketCalls().recv(socket, 0, 1 << 24, MSG_TRUNC));
 }
 
-/** Returns what receiving one byte from a TCP socket would, but consumes nothing. */
+/** Peeks at a TCP socket: returns 1 if there is input, 0 at end of stream, or minus the errno. */
 export function peekInput(socket: number): number {
   return countOrErrno(socketCalls().recv(socket, 0, 1, C.MSG_PEEK | MSG_TRUNC));
 }
@@ -150,10 +151,12 @@ export function receiveInto(socket: number, address: number, length: number): nu
   return countOrErrno(socketCalls().recv(socket, address, length, 0));
 }
 
+/** A `send` or `recv` on a fixed buffer. Returns a byte count, or minus the errno. */
 export type Transfer = (socket: number, length: number) => number;
 
-// V8 allocates a heap number each time that an address is read from a field, whereas a closure
-// keeps one. So the calls below bind their addresses in closures.
+// An address is too large for a V8 small integer, so reading one from a field allocates a heap
+// number each time. A variable in a closure is boxed only once, so the calls below keep their
+// addresses in closures.
 
 /** `sendFrom` for one address, allocating nothing. */
 export function senderFrom(address: number): Transfer {
@@ -171,8 +174,9 @@ export function receiverInto(address: number): Transfer {
  * An iovec array for `sendmsg` and `recvmsg`. The caller keeps its ranges valid during each call.
  */
 export class IoVector {
-  /** These two use the first `count` ranges. */
+  /** Calls `sendmsg` with the first `count` iovecs. */
   readonly send: (socket: number, count: number) => number;
+  /** Calls `recvmsg` with the first `count` iovecs. */
   readonly receive: (socket: number, count: number) => number;
   private readonly view: DataView;
 
@@ -192,7 +196,8 @@ export class IoVector {
   }
 
   /**
-   * Takes a base and an offset, since passing their sum would allocate if this were not inlined.
+   * Sets one iovec. The base and the offset are separate arguments, since passing their sum would
+   * allocate a heap number unless V8 inlined this call.
    */
   set(index: number, base: { readonly address: number }, offset: number, length: number): void {
     const at = msghdr.size + index * iovec.size;

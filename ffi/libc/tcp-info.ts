@@ -20,8 +20,9 @@ const tcpInfo = struct(
 export interface Silence {
   /** The time since the last acknowledgement arrived. */
   readonly milliseconds: number;
-  /** The probes, and the retransmissions, that are still unanswered. */
+  /** How many keep-alive or zero-window probes are unanswered. */
   readonly probes: number;
+  /** How many retransmissions in a row are unanswered. */
   readonly retransmissions: number;
 }
 

@@ -1,5 +1,6 @@
 /**
- * Non-blocking `SOCK_SEQPACKET` Unix sockets with abstract names, which vanish with their owner.
+ * Non-blocking `SOCK_SEQPACKET` Unix sockets with abstract names, which the kernel releases when
+ * the socket closes.
  */
 import { SystemError } from '../../support/system-error.js';
 import { array, constants, int, struct, u16, u32, u8 } from '../layout.js';
@@ -59,7 +60,9 @@ export function listenAtName(name: string, backlog: number): number {
   return openAt('bind', name, (socket) => checked('listen', socketCalls().listen(socket, backlog)));
 }
 
-/** Connects at once, or throws. */
+/**
+ * Connects to the listener at `name` without waiting. Throws if it is absent or its queue is full.
+ */
 export function connectToName(name: string): number {
   return openAt('connect', name);
 }
@@ -78,7 +81,7 @@ export function peerCredentials(socket: number): { pid: number; uid: number } {
   return { pid: view.getInt32(ucred.at.pid, true), uid: view.getUint32(ucred.at.uid, true) };
 }
 
-/** Whether the other end has closed, without reading what it sent before that. */
+/** Whether the other end has closed. It consumes no input, and unread input does not matter. */
 export function peerHasClosed(socket: number): boolean {
   const { address, view } = new Scratch(pollfd.size);
   view.setInt32(pollfd.at.fd, socket, true);
@@ -107,7 +110,10 @@ class MessageBuffer extends Scratch {
 
 export interface Packet {
   readonly bytes: Uint8Array;
-  /** At most two, passed by `SCM_RIGHTS`. The receiver must close those that arrive. */
+  /**
+   * At most two file descriptors, passed by `SCM_RIGHTS`. The receiver must close those that
+   * arrive.
+   */
   readonly descriptors: readonly number[];
 }
 

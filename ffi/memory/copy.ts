@@ -10,18 +10,25 @@ export interface Block {
   readonly view: DataView;
 }
 
-/** Up to this many bytes, a loop is as quick as a native call and boxes no address. */
+/**
+ * Up to this many bytes, a JavaScript loop is as quick as `memmove`, and allocates no heap numbers
+ * for the addresses.
+ */
 export const SHORT_COPY = 512;
 
 /**
  * AMD's Zen 3 runs `rep movsb` 17 times slower when the target's page offset is 1 to 31 bytes past
  * the source's, as when copying from page-aligned memory to a large ArrayBuffer. glibc uses that
- * instruction between these two sizes, so such a copy is cut into pieces of the smaller.
+ * instruction for lengths between `above` and `below`, so such a copy is cut into pieces of `above`
+ * bytes.
  */
 const STRING_COPY = { above: 2048, below: 1 << 19, slowWithin: 32 };
 const PAGE_MASK = 4095;
 
-/** The caller guarantees that both ranges are in bounds, do not overlap, and are not detached. */
+/**
+ * Copies `length` bytes. The caller guarantees that both ranges are in bounds, do not overlap, and
+ * are not detached.
+ */
 export function copyBytes(to: Block, toAt: number, from: Block, at: number, length: number): void {
   if (length > SHORT_COPY) copyLong(to.address + toAt, from.address + at, length);
   else copyShort(to.view, toAt, from.view, at, length);

@@ -1,7 +1,7 @@
 /**
  * Address space for memory that a user has seen. A view of such memory may outlive its release, so
- * its addresses stay mapped for ever. They come from arenas, where released neighbours merge into
- * one mapping and keep no page tables.
+ * its addresses stay mapped for ever. They come from arenas: large reserved ranges, in which
+ * released neighbours merge into one mapping and keep no page tables.
  *
  *     arena:  | discarded | discarded | in use | discarded | not yet handed out |
  *              \_ one kernel mapping _/                    ^ next               ^ end
@@ -17,7 +17,7 @@ import {
   PROT_WRITE,
 } from '../libc/libc.js';
 
-/** A multiple of what one page table covers, at any page size. */
+/** A multiple of the address range that one page table covers, at any page size. */
 const TABLE_SPAN = 2 ** 30;
 
 /** The contiguous ranges that this thread has discarded, indexed by both ends for merging. */
@@ -34,9 +34,9 @@ const roundDown = (value: number, unit: number): number => Math.floor(value / un
 const roundUp = (value: number, unit: number): number => Math.ceil(value / unit) * unit;
 
 /**
- * Returns an address at which to map pages that will end in `discardPages`, or 0 to let the kernel
- * choose. Scattered among other memory, each discarded range would stay a mapping of its own, and
- * use up `vm.max_map_count`.
+ * Returns an address at which to map pages that will be freed with `discardPages`, or 0 to let the
+ * kernel choose. Scattered among other memory, each discarded range would stay a mapping of its
+ * own, and use up `vm.max_map_count`.
  */
 export function lastingAddress(length: number): number {
   const size = roundUp(length, libc().getpagesize());
@@ -56,8 +56,9 @@ export function lastingAddress(length: number): number {
 
 /**
  * Replaces a range with untouched zero pages: its memory is freed, yet stale views stay safe. The
- * kernel frees a page table only if one call replaces all that it covers, so discarded neighbours
- * are replaced again with it. The caller guarantees that the range is never unmapped.
+ * kernel frees a page table only if one call replaces all that it covers, so the `mmap` also spans
+ * the adjacent ranges that were discarded earlier. The caller guarantees that the range is never
+ * unmapped.
  */
 export function discardPages(address: number, length: number): void {
   const limit = address + roundUp(length, libc().getpagesize());

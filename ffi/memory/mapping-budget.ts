@@ -2,12 +2,13 @@
 import { readFileSync } from 'node:fs';
 import { Errno, SystemError } from '../../support/system-error.js';
 
-/** The mappings left for V8, libc and the user's other libraries. */
-const SPARE = 4096;
+/** How many mappings we leave free for V8, libc and the user's other libraries. */
+const RESERVED = 4096;
 /**
- * Counting is slow, so each count allows this share of the free mappings. Other threads map too.
+ * Counting the mappings is slow, so we count again only after using this fraction of the free ones.
+ * The rest is a margin for other threads.
  */
-const SHARE = 1 / 4;
+const RECOUNT_FRACTION = 1 / 4;
 const NEWLINE = 0x0a;
 
 let mappingsUntilRecount = 1024;
@@ -18,7 +19,9 @@ function countLines(text: Buffer): number {
   return count;
 }
 
-/** Returns `undefined` if /proc is hidden, or no descriptor is free. */
+/**
+ * Returns the process's limit and use, or `undefined` if /proc is hidden or no descriptor is free.
+ */
 function countMappings(): { limit: number; used: number } | undefined {
   try {
     const limit = Number(readFileSync('/proc/sys/vm/max_map_count', 'latin1'));
@@ -28,12 +31,12 @@ function countMappings(): { limit: number; used: number } | undefined {
   }
 }
 
-/** Call it before each new mapping. It throws if the process is near the limit. */
+/** Accounts for one new mapping, before it is made. Throws if the process is near the limit. */
 export function claimMapping(): void {
   if (--mappingsUntilRecount >= 0) return;
-  const { limit, used } = countMappings() ?? { limit: 2 * SPARE, used: 0 };
-  if (limit - used > SPARE) {
-    mappingsUntilRecount = Math.max((limit - used - SPARE) * SHARE, SPARE / 16);
+  const { limit, used } = countMappings() ?? { limit: 2 * RESERVED, used: 0 };
+  if (limit - used > RESERVED) {
+    mappingsUntilRecount = Math.max((limit - used - RESERVED) * RECOUNT_FRACTION, RESERVED / 16);
     return;
   }
   const error = new SystemError('mmap', Errno.ENOMEM);

@@ -28,7 +28,7 @@ interface FilePart {
   readonly offset: number;
 }
 
-/** With an address of 0, the kernel chooses one. */
+/** Maps `file`, or anonymous memory, at `address`. If that is 0, the kernel chooses the address. */
 function map(address: number, length: number, file: FilePart | undefined): number {
   const sharing = file === undefined ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
   const flags = address === 0 ? sharing : sharing | MAP_FIXED;
@@ -53,12 +53,13 @@ export class Pages {
     claimMapping();
     this.address = map(lasting ? lastingAddress(length) : 0, length, file);
     listPages(this.address, length);
-    // Node makes it untransferable. Marking it again would abort Node 26 at exit.
+    // Node already marks this external buffer as untransferable. Marking it again would abort Node
+    // 26 at exit.
     this.bytes = new Uint8Array(bufferAt(this.address, length));
     this.length = length;
   }
 
-  /** Not read from `bytes`, whose buffer a user may have detached. */
+  /** Kept separately, since `bytes.length` becomes 0 if a user detaches the buffer. */
   private readonly length: number;
 
   /**
@@ -77,9 +78,7 @@ export class Pages {
     if (this.forget()) discardPages(this.address, this.length);
   }
 
-  /**
-   * Frees the addresses too. Only for pages that no user has seen and that we never touch again.
-   */
+  /** Unmaps the pages. Only for pages that no user has seen and that we never touch again. */
   unmap(): void {
     if (this.forget()) libc().munmap(this.address, this.length);
   }
@@ -106,7 +105,10 @@ export class Scratch {
   }
 }
 
-/** A view of a struct that C owns. The caller guarantees that it outlives the view's use. */
+/**
+ * A view of a struct that C owns. The caller guarantees that the struct is not freed while the view
+ * is in use.
+ */
 export function viewAt(address: number, length: number): DataView {
   return new DataView(bufferAt(address, length));
 }

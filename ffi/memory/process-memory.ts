@@ -21,7 +21,7 @@ export function changeOnExit(address: number): () => void {
   return () => removeExitHook(increment(), address);
 }
 
-/** A word in the other process that keeps `value` for as long as the source's thread is alive. */
+/** A word in the other process that equals `value` until the thread whose memory we read ends. */
 export interface Nonce {
   readonly address: number;
   readonly value: number;
@@ -38,8 +38,9 @@ function setIovec(view: DataView, index: number, address: number, length: number
 }
 
 /**
- * Copies a range and then the nonce, in one system call. Returns whether every byte was copied and
- * the source's thread was still alive afterwards. The caller guarantees that it owns the target.
+ * Copies a range from process `pid` and then reads the nonce, in one system call. Returns whether
+ * every byte was copied and the nonce was unchanged. The caller guarantees that it may write at
+ * `to`.
  */
 export function readProcess(
   pid: number,

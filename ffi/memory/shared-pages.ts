@@ -1,7 +1,7 @@
 /**
  * Pages that unrelated processes of one user find by name. They live in a memfd, which a newcomer
- * opens through /proc from any process that holds it. The kernel frees it with its last holder,
- * however that ends, so there is never anything to clean up.
+ * opens through /proc from any process that holds it. The kernel frees the memfd when its last
+ * holder closes it or dies, so there is never anything to clean up.
  */
 import { readdirSync, readlinkSync, statSync } from 'node:fs';
 import { SystemError } from '../../support/system-error.js';
@@ -17,11 +17,17 @@ const calls = lazyLibrary(null, { open: 'int open(const char *, int)' });
 
 const { O_RDWR } = constants({ O_RDWR: 2 });
 
-/** Another process holds the lock only while it searches /proc, so these few seconds are ample. */
+/**
+ * `lock` retries for about five seconds, which is ample: a process holds the lock only while it
+ * searches /proc and opens or creates the memfd.
+ */
 const LOCK_ATTEMPTS = 5000;
 const LOCK_PAUSE_MS = 1;
 
-/** The lock is an abstract socket name, which the kernel releases even if its holder is killed. */
+/**
+ * Takes a lock between processes, and returns the descriptor to close to release it. The lock is an
+ * abstract socket name, which the kernel releases even if its holder is killed.
+ */
 function lock(name: string): number {
   for (let attempt = 1; ; attempt++) {
     try {
@@ -44,16 +50,17 @@ function unlessGone<T>(look: () => T): T | undefined {
 }
 
 function openExisting(name: string, user: number): number | undefined {
-  const names = (path: string): boolean =>
+  const isWanted = (path: string): boolean =>
     unlessGone(() => readlinkSync(path)) === `/memfd:${name} (deleted)`;
   for (const pid of readdirSync('/proc').filter((entry) => /^\d+$/.test(entry))) {
     if (unlessGone(() => statSync(`/proc/${pid}`).uid) !== user) continue;
     for (const entry of unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? []) {
       const path = `/proc/${pid}/fd/${entry}`;
-      const descriptor = names(path) ? calls().open(path, O_RDWR | O_CLOEXEC) : -1;
+      const descriptor = isWanted(path) ? calls().open(path, O_RDWR | O_CLOEXEC) : -1;
       if (descriptor === -1) continue;
       own('descriptor', descriptor);
-      if (names(`/proc/self/fd/${descriptor}`)) return descriptor;
+      // Check again: the other process may have reused the descriptor's number before our `open`.
+      if (isWanted(`/proc/self/fd/${descriptor}`)) return descriptor;
       closeDescriptor(descriptor);
     }
   }

@@ -16,7 +16,9 @@ import { discardPages } from './lasting-addresses.js';
 
 const { LOCK_EX, LOCK_NB } = constants({ LOCK_EX: 2, LOCK_NB: 4 });
 
-/** A list's name holds its worker's `threadId`, and then the kernel's thread id. */
+/**
+ * Matches a list's memfd name, which holds its worker's `threadId` and then the kernel's thread id.
+ */
 const NAME = /^\/memfd:udapl-pages-(\d+)-(\d+) /;
 
 /** The slot of each listed mapping, by its address. */
@@ -45,7 +47,10 @@ function write(slot: number, address: number, length: number): boolean {
   }
 }
 
-/** With no descriptor to spare, or in a sandbox, the pages go unlisted, and leak if the worker dies. */
+/**
+ * Records a mapping in this worker's list. If no descriptor is free, or a sandbox forbids the list,
+ * the pages go unlisted, and leak if the worker dies.
+ */
 export function listPages(address: number, length: number): void {
   if (isMainThread || !write(vacantSlots.at(-1) ?? slots.size, address, length)) return;
   slots.set(address, vacantSlots.pop() ?? slots.size);
@@ -64,7 +69,7 @@ export function unlistPages(address: number): void {
   }
 }
 
-/** The caller guarantees that the worker has ended. */
+/** Frees the pages listed by the worker with this `threadId`, which must have ended. */
 export function freePagesOf(worker: number): void {
   freeLists((other) => other === worker);
 }
@@ -81,7 +86,10 @@ function freeLists(hasEnded: (worker: number, thread: number) => boolean): void 
   }
 }
 
-/** Several threads may find one list. Only the holder of its lock frees it, if it is still open. */
+/**
+ * Frees the pages in a list, and closes it. Several threads may find the same list, so this
+ * proceeds only if it gets the `flock` and `descriptor` still refers to the list.
+ */
 function freeList(descriptor: number, name: string): void {
   const file = openSync(`/proc/self/fd/${descriptor}`, 'r');
   const isList = (each: number): boolean => readlinkSync(`/proc/self/fd/${each}`) === name;

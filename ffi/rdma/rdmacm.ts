@@ -77,7 +77,7 @@ export const rdmaCmEvent = struct(
   { prefix: true },
 );
 
-/** The same struct, seen through the longer member of its `param` union. */
+/** `rdma_cm_event` with the `ud` member of its `param` union. */
 export const rdmaUdEvent = struct(
   'struct rdma_cm_event',
   {

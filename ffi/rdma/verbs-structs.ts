@@ -258,7 +258,7 @@ export const ibvSendWr = struct('struct ibv_send_wr', {
   'bind_mw.bind_info': ibvMwBindInfo,
 });
 
-/** The same struct, seen through the other member of its `wr` union. */
+/** `ibv_send_wr` with the `rdma` member of its `wr` union. */
 export const ibvRdmaWr = struct(
   'struct ibv_send_wr',
   { ...sendHeader, 'wr.rdma.remote_addr': u64, 'wr.rdma.rkey': u32 },

@@ -47,7 +47,8 @@ const pointerAt = (address: number): number =>
   Number(new DataView(bufferAt(address, 8)).getBigUint64(0, true));
 
 /**
- * Binds an entry of a context's `ops`. None is NULL: libibverbs fills gaps with a stub that fails.
+ * Binds an entry of a context's `ops`. No entry is NULL: libibverbs fills gaps with a stub that
+ * fails.
  */
 export function operation(context: number, name: keyof typeof OPERATIONS): NativeFunction {
   const address = pointerAt(context + ibvContext.at[`ops.${name}`]);

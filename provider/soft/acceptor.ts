@@ -6,8 +6,9 @@ import { rejectionAsFull, type Shortage } from '../../support/server-full.js';
 import { Errno } from '../../support/system-error.js';
 import type { DescriptorSet, Watched } from './descriptor-set.js';
 
-/** How many accepted sockets may be waiting for their connection request, and for how long. */
+/** How many accepted sockets may be waiting for their connection request. */
 export const MAX_HANDSHAKES = 128;
+/** How long an accepted socket has to deliver its connection request. */
 export const HANDSHAKE_MILLISECONDS = 10_000;
 /** The backlog for listen(2). The kernel caps it at `net.core.somaxconn`. */
 export const KERNEL_BACKLOG = 4096;
@@ -40,15 +41,16 @@ interface PendingRequest<Request> {
  * in time.
  *
  * The time limit is an alarm, not a `Deadline`: it must also expire in a program that spins on
- * `progress()` and never returns to the event loop. `evict` allows for a stall of our own thread.
+ * `progress()` and never returns to the event loop. `evict` reads the socket once more, in case it
+ * was our own thread that stalled.
  */
 export class Acceptor<Request> implements Watched {
-  /** By socket. */
+  /** The accepted sockets whose connection request is incomplete, keyed by descriptor. */
   private readonly handshakes = new Map<number, PendingRequest<Request>>();
   private readonly sources = new BySource<number>();
   /**
-   * Set while accept(2) fails even with the spare descriptor. The listening socket is not watched
-   * meanwhile.
+   * Set while accept(2) fails even after the `DescriptorSet`'s reserve descriptor is freed. The
+   * listening socket is not watched meanwhile.
    */
   private backoff: Alarm | undefined = undefined;
 
@@ -91,8 +93,8 @@ export class Acceptor<Request> implements Watched {
   }
 
   /**
-   * Uses the spare descriptor to reject the peers in the accept queue as "full", so that they need
-   * not time out.
+   * Frees the reserve descriptor to reject the peers in the accept queue as "full", so that they
+   * need not time out.
    */
   private rejectQueued(): void {
     for (let count = 0; count < ACCEPTS_PER_TURN; count++) {
@@ -155,8 +157,8 @@ export class Acceptor<Request> implements Watched {
   }
 
   /**
-   * Reads the socket once more before dropping it: the request may have arrived while our own
-   * thread was stalled.
+   * Drops a handshake, rejecting it as "full" if there is a `shortage`. The socket is read once
+   * more first: the request may have arrived while our own thread was stalled.
    */
   private evict(socket: number, shortage?: Shortage): void {
     this.readRequest(socket);

@@ -45,8 +45,8 @@ export class Cursor {
   }
 
   /**
-   * Whether the buffer is still attached and its rkey still valid. Check again whenever user code
-   * may have run.
+   * Whether the buffer is still attached and its rkey still valid. Callers must check this again
+   * whenever user code may have run.
    */
   get intact(): boolean {
     if (this.work !== undefined) return isAttached(this.work);

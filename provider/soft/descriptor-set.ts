@@ -1,6 +1,6 @@
 /**
- * One device's epoll set and timers. They work from the event loop, and also from `progress()`
- * alone.
+ * One device's epoll set and timers. Both are served by the event loop, and also by `progress()` in
+ * a program that never returns to the event loop.
  */
 import { Epoll } from '../../ffi/libc/epoll.js';
 import { EventFlag } from '../../ffi/libc/event-flag.js';
@@ -8,8 +8,9 @@ import { watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
 import { closeDescriptor } from '../../ffi/ownership.js';
 import { type Alarm, Alarms } from '../../runtime/alarms.js';
 
+/** The handler of a descriptor in the set. */
 export interface Watched {
-  /** `events` are epoll's bits. A call may be spurious. */
+  /** Called when the descriptor is ready, with epoll's event bits. A call may be spurious. */
   ready(events: number): void;
 }
 
@@ -61,7 +62,7 @@ export class DescriptorSet {
     this.closeIfDone();
   }
 
-  /** Runs `action` with the reserve descriptor's slot free. `action` must close what it opens. */
+  /** Closes the reserve descriptor while `action` runs. `action` must close what it opens. */
   withSpare<Result>(action: () => Result): Result {
     this.spare?.close();
     this.spare = undefined;
@@ -92,7 +93,7 @@ export class DescriptorSet {
 
   /**
    * Closes the set once its last descriptor is released. Until then the event loop polls it
-   * directly, so that lingering sockets can outlive the device.
+   * directly, so that sockets that are still sending their last bytes can outlive the device.
    */
   close(): void {
     this.state = 'closing';

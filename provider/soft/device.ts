@@ -56,8 +56,8 @@ function noop(): void {
 const openDevices = new Set<SoftDevice>();
 
 /**
- * Sends the delayed acknowledgements. Otherwise, if a process exits on receiving a message, the
- * send would fail although it was delivered.
+ * Arms every link, which sends its delayed acknowledgements. Otherwise, if a process exits on
+ * receiving a message, the peer's send would fail although it was delivered.
  */
 function flushBeforeExit(): void {
   for (const device of openDevices) for (const link of device.links) link.arm();
@@ -98,8 +98,8 @@ function describe(address: string, { iwarp }: DeviceOptions): AdapterAttributes 
 }
 
 /**
- * A sandbox may forbid the system calls that a link needs. Only the last link, the fallback, has to
- * open.
+ * Opens the links, skipping with a warning any that fails, as when a sandbox forbids its system
+ * calls. Throws only if the last link, the fallback, fails.
  */
 function openLinks(links: readonly OpenLink[], host: LinkHost): LinkDriver[] {
   const opened: LinkDriver[] = [];
@@ -126,7 +126,7 @@ function openLinks(links: readonly OpenLink[], host: LinkHost): LinkDriver[] {
  */
 export class SoftDevice implements Device {
   readonly attributes: AdapterAttributes;
-  /** In the order in which they are tried. */
+  /** The open links, in the order in which a connection tries them. */
   readonly links: readonly LinkDriver[];
   readonly keys: KeyTable;
   /** The queue pairs on which `connect` or `accept` has been called. */
@@ -135,9 +135,7 @@ export class SoftDevice implements Device {
   readonly services = new Set<LookupService>();
   /** The connection requests that have been neither accepted nor rejected. */
   readonly requests = new Set<LinkRequest>();
-  /**
-   * Set by an injected fault, such as a port going down: the reason why no connection can be made.
-   */
+  /** Why no connection can be made, after an injected fault such as a port going down. */
   outage: string | undefined = undefined;
   readonly descriptors: DescriptorSet;
   private turnsUnpolled = 0;
@@ -231,8 +229,8 @@ export class SoftDevice implements Device {
         pollInterval = link.pollInterval;
       }
     }
-    // epoll costs a system call. When a link has just found work, deliver that first, unless the
-    // poll is overdue by a whole interval.
+    // epoll costs a system call. When a link has just found work, put off the poll so that the work
+    // is delivered first, but by at most one more interval.
     const due = ++this.turnsUnpolled >= (worked ? 2 * pollInterval : pollInterval);
     return ((due || this.pollDue) && this.poll()) || worked;
   }

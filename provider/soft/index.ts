@@ -9,7 +9,7 @@ import { ShmLink } from './shm/link.js';
 
 const LOOPBACK = '127.0.0.1';
 
-/** In the order in which they are tried. */
+/** The links, in the order in which a connection tries them. */
 const LINKS = new Map<'shm' | 'tcp', OpenLink>([
   ['shm', (host) => new ShmLink(host)],
   ['tcp', (host) => new TcpLink(host)],

@@ -8,6 +8,7 @@ import type { DescriptorSet } from './descriptor-set.js';
 import type { Grant } from './keys.js';
 import type { SoftQueuePair } from './queue-pair.js';
 
+/** What the device provides to each of its links. */
 export interface LinkHost {
   readonly options: DeviceOptions;
   /** The adapter's own address. */
@@ -19,6 +20,7 @@ export interface LinkHost {
   readonly wake: () => void;
 }
 
+/** One link of a device: the transport that makes connections and moves their bytes. */
 export interface LinkDriver {
   /**
    * How many turns of `progress()` may pass between polls of the descriptor set, each of which
@@ -45,8 +47,9 @@ export interface LinkDriver {
    */
   revoking(grant: Grant): void;
 
-  /** As for a `Device`, but only for work that no descriptor's readiness reports. */
+  /** Like `Device.progress`, but only for work that no descriptor's readiness reports. */
   progress(): boolean;
+  /** Like `Device.arm`: prepares for the engine to sleep, and returns `true` if work remains. */
   arm(): boolean;
   /** Called after the link's connections and listeners have been closed. */
   close(): void;
@@ -70,7 +73,7 @@ export interface LinkRequest extends IncomingConnection {
  * ignores further calls.
  */
 export interface Connection {
-  /** Whether it is connecting, and the peer's host has not answered yet. */
+  /** Whether a connection attempt is in progress, and the peer's host has not answered yet. */
   readonly isUnanswered?: boolean;
   /** The doorbell: requests or receives have been posted. */
   submit(): void;

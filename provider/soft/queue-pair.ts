@@ -39,7 +39,7 @@ export class SoftQueuePair implements QueuePair {
   readonly grants = new Set<Grant>();
   /** Reserves the requested local port. A link closes this before it binds the port itself. */
   heldPort: HeldPort | undefined = undefined;
-  /** Why shared memory could not be used. It becomes a warning only if TCP then connects. */
+  /** Why shared memory could not be used. A warning reports this only if TCP then connects. */
   slowPathCause: string | undefined = undefined;
   private connection: Connection | undefined = undefined;
   /** One connect function for each link that has not been tried yet. */

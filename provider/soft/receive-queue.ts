@@ -20,7 +20,7 @@ export class SoftSharedQueue implements SharedQueue {
   }
 
   resize(): void {
-    // The ring grows by itself.
+    // Nothing to do: the `Fifo` grows on demand.
   }
 
   close(): void {

@@ -22,14 +22,14 @@ import type { Binding } from './window.js';
  */
 export class RequestQueue {
   maxReadsOut = 0;
-  /** In posting order. The first `running` of them have started. */
+  /** The uncompleted requests, in posting order. The first `running` of them have started. */
   private readonly posted = new Fifo<WorkRequest>();
   private running = 0;
   /** The ticket of each started request, indexed by the request's id. */
   private readonly tickets: number[] = [];
   /** The started reads and atomics whose responses have not arrived. */
   private readonly pendingReads = new Fifo<WorkRequest>();
-  /** One for each bind in `posted`. */
+  /** The `Binding` of each bind request in `posted`, in order. */
   private readonly bindings = new Fifo<Binding>();
   private appliedBindings = 0;
   /** How many reads and atomics have their response, but wait for earlier requests to complete. */
@@ -63,8 +63,8 @@ export class RequestQueue {
   }
 
   /**
-   * Returns the request that may start now, if any. Binds ahead of it are local, and are executed
-   * here.
+   * Returns the request that may start now, if any. As a side effect, this executes any window
+   * binds ahead of it, which need no link.
    */
   next(): WorkRequest | undefined {
     if (!this.hasWaiting) return undefined;

@@ -108,7 +108,7 @@ export class SoftResolver implements Resolver {
     return (this.socket = openDatagramSocket(family, (socket) => bindSocket(socket, local)));
   }
 
-  /** Connecting a UDP socket chooses a source and a route, and sends nothing. */
+  /** Finds the source address and the route by connecting a UDP socket, which sends nothing. */
   private findRoute(remote: SocketAddress): ResolvedRoute {
     const given = this.local?.address ?? this.address;
     const port = this.local?.port ?? 0;

@@ -28,6 +28,10 @@ export class SoftWindow implements Window {
     private readonly scoped: boolean,
   ) {}
 
+  /**
+   * Called when a bind is posted. Reserves the new rkey and, as a side effect, stores it in
+   * `bind.remoteKey` for the poster. A bind with no segment is an unbind, and gets key 0.
+   */
   prepare(bind: WorkRequest, queuePair: SoftQueuePair): Binding {
     const grant = bind.spanCount === 0 ? undefined : this.reserve(bind, queuePair);
     bind.remoteKey = grant?.key ?? 0;

@@ -20,12 +20,14 @@ import {
 } from './wire.js';
 
 /**
- * A batch is full once it reaches one of these limits. It has room for one more frame beyond each.
+ * A batch is full once its copied bytes, referenced bytes or iovecs reach these limits. It has room
+ * for one more frame beyond each.
  */
 const FULL_COPIED = 1 << 16;
 const FULL_REFERENCED = MAX_LONG_PAYLOAD;
 const FULL_PIECES = 256;
 const MAX_PIECES = FULL_PIECES + 2 * MAX_SEGMENTS + 2;
+/** Extra buffer space for the control frames that may accompany that last frame. */
 const SMALL_FRAMES = 512;
 
 /** One `iovec` of the batch. `grant` is set if it points into memory that a peer is reading. */
@@ -57,7 +59,7 @@ export class Batch {
   private pieceCount = 0;
   private sentPieces = 0;
   private copied = 0;
-  /** How many of the `copied` bytes belong to a piece already. */
+  /** How many of the bytes copied into `buffer` are already covered by a piece. */
   private covered = 0;
   private referenced = 0;
   private frameStart = 0;
@@ -88,7 +90,8 @@ export class Batch {
   }
 
   /**
-   * Begins a tagged frame. `stated` is the payload size for its length field: 0 after an Extent.
+   * Begins a tagged frame. `stated` is the payload size to put in its length field, which is 0 if
+   * an `Extent` frame (see wire.ts) has announced the real size.
    */
   tagged(
     opcode: number,

@@ -24,7 +24,10 @@ import { Transmitter } from './transmitter.js';
 
 /** How many bytes one connection may move in each direction before others get a turn. */
 const TURN_BYTES = 1 << 21;
-/** Delayed acknowledgement: for how many turns a Status waits to be piggybacked on other frames. */
+/**
+ * Delayed acknowledgement: for how many turns a Status frame (our ACK and credit update) waits to
+ * be piggybacked on other frames.
+ */
 const ACK_DELAY_TURNS = 12;
 
 const DISCONNECTED: ConnectionEnd = { reason: 'disconnected', detail: 'this side disconnected' };
@@ -42,7 +45,8 @@ export interface Route extends Pick<ConnectionInfo, 'local' | 'remote' | 'privat
  *                              v
  *     send queue ------> Transmitter -> Batch -> socket
  *
- * Both directions consult `FlowControl`, which exists only if the peer has our extension.
+ * Both directions consult `FlowControl`, which exists only if the peer has our extension of iWARP:
+ * acknowledgements and credit.
  */
 export class TcpConnection implements Connection, Watched {
   /** Whether this connection is in the link's queue of pending acknowledgements. */
@@ -70,7 +74,7 @@ export class TcpConnection implements Connection, Watched {
    * Whether sending waits for EPOLLOUT: the socket is full, or this turn's byte budget is spent.
    */
   private sendBlocked = false;
-  /** The ticket of the last request that has been written to the socket in full. */
+  /** The ticket (sequence number) of the last request written to the socket in full. */
   private sent = 0;
   private ackDelayTurns = 0;
 
@@ -170,7 +174,10 @@ export class TcpConnection implements Connection, Watched {
     this.batch?.copyUnsent(grant);
   }
 
-  /** A connection that cannot send needs no separate Status: its next batch will carry one. */
+  /**
+   * Returns an `AckUrgency`. It is `none` while sending is blocked, since the next batch will carry
+   * the Status.
+   */
   private ackUrgency(): number {
     if (this.flow === undefined || this.state !== 'open' || this.sendBlocked) {
       return AckUrgency.none;
@@ -203,7 +210,8 @@ export class TcpConnection implements Connection, Watched {
   }
 
   /**
-   * Returns a positive number if there was input, 0 at the end of the stream, or minus the errno.
+   * Reads and handles input. Returns a positive number if there was any, 0 at the end of the
+   * stream, or minus the errno.
    */
   private read(): number {
     if (this.state === 'stopping') return discardInput(this.socket);
@@ -258,7 +266,10 @@ export class TcpConnection implements Connection, Watched {
     else this.scheduleAck();
   }
 
-  /** Returns 0 once all is sent, or else minus the errno. */
+  /**
+   * Fills and sends batches. Returns 0 once all is sent, `WOULD_BLOCK` if the socket is full or the
+   * turn's byte budget is spent, or minus the errno.
+   */
   private write(statusDue: boolean): number {
     const { transmitter, link } = this;
     const batch = (this.batch ??= link.borrowBatch(this.negotiated.crc));
@@ -288,7 +299,10 @@ export class TcpConnection implements Connection, Watched {
     this.link.noteSendBlocked(this, sendBlocked);
   }
 
-  /** Reads the remaining input first, since it may hold a Terminate that explains the failure. */
+  /**
+   * Closes after a failed send, but reads the remaining input first, since that may hold a
+   * Terminate that explains the failure.
+   */
   private handleSendError(error: number): void {
     while (this.state === 'open' && this.read() > 0);
     this.handleSocketEnd(error, 'send');
@@ -342,8 +356,9 @@ export class TcpConnection implements Connection, Watched {
   }
 
   /**
-   * A peer without the extension completes a send as soon as TCP takes it. So on a graceful
-   * disconnect we half-close, and deliver its messages until it closes too.
+   * Closes at once, except on a graceful disconnect from a peer without the extension. Such a peer
+   * completes a send as soon as TCP takes it, so we half-close, and deliver its messages until it
+   * closes too.
    */
   private closeOrDrain(): void {
     if (
@@ -381,7 +396,8 @@ export class TcpConnection implements Connection, Watched {
     this.deadline?.cancel();
     this.watchdog?.cancel();
     link.forget(this);
-    // Copied out of Buffer's pool, which a web byte stream elsewhere could detach.
+    // Copy the bytes out of Node's shared `Buffer` pool, which a web byte stream elsewhere in the
+    // process could detach.
     link.lingering.add(this.socket, new Uint8Array(Buffer.concat(unsent)));
     queuePair.requests.placed(flow?.acknowledged ?? this.sent);
     termination.failRequest?.(queuePair.requests);

@@ -12,7 +12,7 @@ for (let index = 256; index < table.length; index++) {
   table[index] = (table[index - 256] >>> 8) ^ table[table[index - 256] & 0xff];
 }
 
-/** The result is a signed 32-bit word. */
+/** Returns the CRC of the bytes from `start` to `end`, as a signed 32-bit word. */
 export function crc32c(view: DataView, start: number, end: number): number {
   let crc = -1;
   let at = start;

@@ -31,8 +31,8 @@ import {
 const INPUT_AT = MAX_FRAME + 56;
 const INPUT_SIZE = 1 << 16;
 /**
- * After a payload this long, another long one is likely. So only `HEADERS_ONLY` bytes are staged,
- * and the rest is read straight into its sink.
+ * After a payload this long, another long one is likely. So only `HEADERS_ONLY` bytes are read into
+ * the staging buffer, and the rest of that payload goes straight to its destination.
  */
 const LONG_PAYLOAD = 1 << 14;
 const HEADERS_ONLY = 512;
@@ -51,7 +51,7 @@ export class Staging {
  * `view`.
  */
 export interface FrameHandler {
-  /** The next frame's payload size, if an Extent has announced it; otherwise 0. */
+  /** The next frame's payload size, if an `Extent` frame has announced it; otherwise 0. */
   readonly announcedPayload: number;
   /** Handles a complete control frame: any but a Send, a Write or a Read Response. */
   control(view: DataView, at: number, opcode: number, payload: number): void;
@@ -66,7 +66,7 @@ const NO_SINK = new Cursor();
 
 /**
  * Splits a TCP stream into frames (FPDUs), wherever the reads cut it, and places each payload in
- * its sink.
+ * its sink: the memory that `FrameHandler.beginData` returns for it.
  */
 export class Deframer {
   /** Whether the last read filled its buffers, so that more input is probably waiting. */
@@ -156,7 +156,7 @@ export class Deframer {
     return payload + trailer;
   }
 
-  /** Returns how many bytes it consumed, or 0 if it needs more input. */
+  /** Parses the start of a frame. Returns the bytes consumed, or 0 if more input is needed. */
   private parseHeader(at: number, available: number): number {
     if (available < TAGGED_HEADER) return 0;
     const { view, bytes } = this.staging.block;

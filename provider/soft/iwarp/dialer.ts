@@ -105,6 +105,7 @@ export class Dialer implements Connection, Watched {
       defaultSource(this.link.host.options, this.remote.address) ??
       heldPort?.local.address;
     if (address === undefined) return;
+    // The reserved port passes to this socket: the socket that held it closes before the bind.
     if (heldPort !== undefined) allowAddressReuse(socket);
     heldPort?.close();
     bindSocket(socket, { address, port: heldPort?.local.port ?? 0 });

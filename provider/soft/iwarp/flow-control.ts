@@ -3,7 +3,7 @@
  * InfiniBand's ACKs and end-to-end credits.
  *
  * The sender keeps two ledgers, of counters that wrap at 32 bits. The first counts requests of
- * every kind, by ticket:
+ * every kind, by ticket (a request's sequence number):
  *
  *                 acknowledged            Transmitter.framed
  *     ---- placed -----|------ in flight ------|---- not yet sent ---->
@@ -27,14 +27,14 @@ import { UNEXPECTED_OVERHEAD, unexpectedCapacity } from './unexpected-buffer.js'
 import { EXTENSION_VERSION, Opcode, Queue, Status, StatusFlag } from './wire.js';
 
 /**
- * With this much unacknowledged, the peer is taken to be streaming: no reply is likely to carry the
- * Status, so it is sent at once.
+ * With this many of its requests or bytes unacknowledged, the peer is taken to be streaming. No
+ * reply is likely to carry the Status, so the Status is sent at once.
  */
 const STREAMING_REQUESTS = 8;
 const STREAMING_BYTES = 1 << 16;
 /**
- * Shorter messages fit the unexpected-message buffer, so after one, new credit alone causes no
- * Status.
+ * New credit alone triggers a Status only if the last message was at least this long. Shorter
+ * messages need no credit, since they fit the unexpected-message buffer.
  */
 const MIN_LENGTH_FOR_CREDIT_UPDATE = 1024;
 
@@ -87,8 +87,8 @@ export class FlowControl {
   }
 
   /**
-   * Whether the peer is blocked for credit that we can now give. To give it, this may claim a
-   * receive from the SRQ.
+   * Whether the peer is blocked for credit that we can now give. As a side effect, this may claim a
+   * receive from the SRQ to provide that credit.
    */
   canUnblockPeer(): boolean {
     if (!this.isPeerBlocked) return false;
@@ -116,7 +116,8 @@ export class FlowControl {
 
   /**
    * Whether a write, read or atomic may be sent. It must not overtake a message in the peer's
-   * unexpected-message buffer, unless the peer uses an SRQ.
+   * unexpected-message buffer, so it waits until every earlier message has credit, unless the peer
+   * uses an SRQ.
    */
   admitOneSided(): boolean {
     if (!this.peerHasSharedQueue && serialDiff(this.messages, this.credit) > 0) {
@@ -165,8 +166,8 @@ export class FlowControl {
   }
 
   /**
-   * Validates and applies the peer's Status. `framed` is the last ticket that the peer can
-   * acknowledge.
+   * Validates and applies the peer's Status. `framed` is the ticket of the last request that we
+   * have framed in full: the peer may acknowledge no later one.
    */
   readStatus(view: DataView, at: number, framed: number): void {
     const version = view.getUint8(at + Status.version);
@@ -211,7 +212,7 @@ export class FlowControl {
     }
   }
 
-  /** Records that the next request must wait until the credit reaches this count. */
+  /** Records that the next request must wait until the peer's credit reaches `credit`. */
   private blockUntil(credit: number): false {
     if (this.creditRequest === 'none' || credit !== this.neededCredit) this.creditRequest = 'due';
     this.neededCredit = credit;

@@ -1,6 +1,6 @@
 /**
- * Lingering close. Closing a socket that has unread input sends a reset, which can destroy our last
- * output.
+ * Lingering close. Closing a socket that has unread input sends a TCP reset, which can discard our
+ * last output before the peer reads it.
  */
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
 import {
@@ -58,7 +58,8 @@ export class Lingering {
   }
 
   /**
-   * Called when the device closes. Only sockets that still have output to send outlive the device.
+   * Closes the sockets that have sent all their output. The device calls this as it closes, and the
+   * other sockets outlive it.
    */
   closeFlushed(): void {
     for (const closeIfSent of this.sockets.values()) closeIfSent();

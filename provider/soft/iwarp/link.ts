@@ -39,7 +39,7 @@ export class TcpLink implements LinkDriver {
   private lastActive: TcpConnection | undefined = undefined;
   private pollAllTurns = 0;
   private connections = 0;
-  /** The connections that have a Status to send. */
+  /** The connections that have a Status frame (an ACK and credit update) to send. */
   private readonly pendingAcks = new Fifo<TcpConnection>();
   private readonly sendBlocked = new Set<TcpConnection>();
   private readonly spareBatches = new Fifo<Batch>();
@@ -68,8 +68,8 @@ export class TcpLink implements LinkDriver {
   }
 
   /**
-   * Other code checks the key before each access. A batch cannot abandon a frame that it has begun,
-   * so it copies the bytes instead.
+   * Copies the unsent bytes that any batch references under this key, since a frame that has been
+   * begun cannot be abandoned. Every other access checks the key first, and needs nothing here.
    */
   revoking(grant: Grant): void {
     for (const connection of this.sendBlocked) connection.copyUnsent(grant);
@@ -148,7 +148,10 @@ export class TcpLink implements LinkDriver {
     else this.sendBlocked.delete(connection);
   }
 
-  /** A connection keeps a batch only while its socket is full, so an idle one holds none. */
+  /**
+   * Lends an empty batch. A connection keeps it only while sending is blocked, so an idle
+   * connection holds none.
+   */
   borrowBatch(crc: boolean): Batch {
     const batch = this.spareBatches.length > 0 ? this.spareBatches.shift() : new Batch();
     batch.crc = crc;
@@ -170,8 +173,8 @@ export class TcpLink implements LinkDriver {
 
   private payloadSize(socket: number, { extended, crc }: Negotiated): number {
     if (extended) return crc ? MAX_PAYLOAD : MAX_LONG_PAYLOAD;
-    // Hardware adapters may need each frame to fit one TCP segment, and siw needs a size that takes
-    // no padding before the CRC.
+    // Hardware adapters may need each frame to fit one TCP segment, and siw needs a payload size
+    // that requires no padding before the CRC.
     const fitting = (maxSegmentSize(socket) - UNTAGGED_HEADER - CRC_SIZE) & ~7;
     return Math.min(Math.max(fitting, MIN_PAYLOAD), MAX_PAYLOAD);
   }

@@ -39,7 +39,7 @@ export interface MpaFrame {
   readonly markers: boolean;
   readonly crc: boolean;
   readonly rejected: boolean;
-  /** Whether it offers, or agrees to, our extension. */
+  /** Whether the frame offers, or agrees to, our extension (see flow-control.ts). */
   readonly extended: boolean;
   readonly enhancement: Enhancement | undefined;
   readonly privateData: Uint8Array;
@@ -60,8 +60,8 @@ const ENHANCEMENT_SIZE = 4;
 const MAX_BODY = 512;
 const Flag = { markers: 0x80, crc: 0x40, rejected: 0x20, enhanced: 0x10 };
 /**
- * Our extension's flags, which are reserved bits in the RFC. They differ because siw copies a
- * request's flags into its reply.
+ * Our extension's flags, which are reserved bits in the RFC. The request's and the reply's differ
+ * because siw copies a request's flags into its reply.
  */
 const EXTENDED = { request: 0x04, reply: 0x02 };
 /** Bits A to D, with the IRD and ORD fields read as one 32-bit word. */

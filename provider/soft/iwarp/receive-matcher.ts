@@ -10,11 +10,9 @@ import { arrivalOf, isImmediate, isSolicited } from './wire.js';
  * counts the peer's requests, for acknowledgements.
  */
 export class ReceiveMatcher {
-  /**
-   * How many requests have arrived in full, and how many of them were messages, which consume a
-   * receive.
-   */
+  /** How many of the peer's requests have arrived in full. */
   requests = 0;
+  /** How many of those requests were messages, which consume a receive. */
   messages = 0;
   /** The length of the last message. */
   lastLength = 0;
@@ -32,7 +30,7 @@ export class ReceiveMatcher {
     this.unexpected = new UnexpectedBuffer(extended ? unexpectedCapacity(receives.shared) : 0);
   }
 
-  /** The ticket of the request that is arriving. */
+  /** The ticket (sequence number) of the request that is arriving. */
   get ticket(): number {
     return (this.requests + 1) | 0;
   }

@@ -38,7 +38,10 @@ import {
   UNTAGGED_HEADER,
 } from './wire.js';
 
-/** DDP reports a Write's bad key or range (`tagged`); RDMAP reports the other access errors. */
+/**
+ * The Terminate cause for each access error: `tagged` for a Write, whose key and range DDP checks,
+ * and `cause` for a read or an atomic, which RDMAP checks.
+ */
 const ACCESS_ERROR_CAUSES = {
   key: { cause: Cause.badKey, tagged: Cause.badTaggedKey },
   bounds: { cause: Cause.badBounds, tagged: Cause.badTaggedBounds },
@@ -48,13 +51,13 @@ const ACCESS_ERROR_CAUSES = {
 /** The receive side of DDP and RDMAP: validates each incoming frame, and executes it. */
 export class Receiver implements FrameHandler {
   announcedPayload = 0;
-  /** The remaining length of the message, if an Extent has announced it; otherwise 0. */
+  /** The remaining length of the message, if an `Extent` frame has announced it; otherwise 0. */
   private announcedRest = 0;
   /** The MSN that each untagged queue expects. */
   private readonly sequences = [1, 1, 1, 1];
   /**
-   * Set while a ready signal by Send, or the response to ours by Read, is still expected. Neither
-   * completes a work request.
+   * Set while part of MPA's ready-to-receive (RTR) exchange is still to arrive: the peer's empty
+   * Send, or the response to our empty Read. Neither completes a work request.
    */
   private signal: ReadySignal | undefined;
 
@@ -213,7 +216,10 @@ export class Receiver implements FrameHandler {
     this.matcher.endMessage(this.opcode, this.sendLength, this.keyToInvalidate);
   }
 
-  /** Checks the whole range that an Extent announced, so that an invalid Write changes no byte. */
+  /**
+   * Begins a Write frame. If an Extent announced the rest of the message, that whole range is
+   * checked, so that an invalid Write changes no byte.
+   */
   private beginWrite(view: DataView, at: number, payload: number, rest: number): Cursor {
     if (rest > 0) this.authorize(this.writeSink, view, at + At.key, rest, Access.remoteWrite);
     this.writeLength = Math.min((this.writing ? this.writeLength : 0) + payload, MAX_MESSAGE_SIZE);

@@ -75,8 +75,8 @@ export class TcpRequest implements LinkRequest, Watched {
 
   reject(privateData: Uint8Array): void {
     if (this.socket === undefined) return;
-    // There is no unread input, so closing at once sends no reset. With no lingering, rejected
-    // peers cannot use up descriptors.
+    // There is no unread input, so closing at once sends no reset. A lingering close would let
+    // rejected peers use up our descriptors.
     const { address, bytes } = encodeMpa('reply', rejectionOf(this.frame, privateData));
     sendFrom(this.socket, address, bytes.length);
     this.drop();

@@ -67,7 +67,7 @@ export class Termination extends Error {
     readonly end: ConnectionEnd,
     /** The `Cause` to send in a Terminate; `undefined` to send none. */
     readonly terminate?: number,
-    /** The ticket of the peer's request that failed, if one did. */
+    /** The ticket (sequence number) of the peer's request that failed, if one did. */
     readonly failedTicket?: number,
   ) {
     super(end.detail);
@@ -94,6 +94,7 @@ export function detachedMemory(failedTicket?: number): Termination {
   return termination;
 }
 
+/** Reads the `Cause` from the payload of a Terminate. */
 export function readCause(view: DataView, at: number): number {
   const cause = view.getUint16(at);
   if ((view.getUint8(at + 2) & SIW_FLAGS) === 0) return cause;

@@ -32,7 +32,7 @@ import {
 /** An outgoing RDMAP message, a request or a response, and how much of it has been framed. */
 export class Outgoing {
   opcode = 0;
-  /** For a request, its ticket. For a response, the ticket of the peer's request. */
+  /** A request's ticket (sequence number); for a response, the ticket of the peer's request. */
   ticket = 0;
   /** The STag; for an atomic response, the id of its request. */
   key = 0;
@@ -58,7 +58,10 @@ export class Transmitter {
   private atomicSequence = 0;
   private current: Outgoing | undefined = undefined;
   private readonly request = new Outgoing();
-  /** A Write whose Immediate Data message is still to be framed, or an atomic request that is. */
+  /**
+   * The current work request, if it needs an Immediate Data message (after its Write) or an Atomic
+   * Request message that has not been framed yet.
+   */
   private trailing: WorkRequest | undefined = undefined;
   private readonly responses = new Fifo<Outgoing>();
   private readonly spareResponses = new Fifo<Outgoing>();
@@ -114,8 +117,9 @@ export class Transmitter {
   }
 
   /**
-   * Adds frames until the batch is full or nothing more may be sent. A changed Status goes in front
-   * of them, or alone if `statusDue`.
+   * Adds frames until the batch is full or nothing more may be sent. If our acknowledgement or
+   * credit has changed, a Status frame goes first. With no other frame to send, the Status is added
+   * only if `statusDue`.
    */
   fill(batch: Batch, statusDue: boolean): void {
     const { flow } = this;
@@ -152,7 +156,7 @@ export class Transmitter {
     batch.endFrame();
   }
 
-  /** Alternates between requests and responses, a whole message at a time. */
+  /** Picks the next message to frame, alternating between requests and responses. */
   private choose(): Outgoing | undefined {
     if (this.responses.length === 0) return this.startRequest();
     this.requestsTurn = !this.requestsTurn;

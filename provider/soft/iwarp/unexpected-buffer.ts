@@ -6,8 +6,8 @@ import { isImmediate } from './wire.js';
 export const UNEXPECTED_OVERHEAD = 16;
 
 /**
- * How many bytes a peer may send without credit. An SRQ gets more, since it gives no credit in
- * advance.
+ * How many bytes a peer may send without credit. The limit is higher if we use an SRQ (`shared`),
+ * which gives no credit in advance.
  */
 export function unexpectedCapacity(shared: boolean): number {
   return shared ? 1 << 18 : 1 << 13;
@@ -29,25 +29,29 @@ export class UnexpectedBuffer {
   count = 0;
   private memory: Scratch | undefined = undefined;
   private head = 0;
-  /** The start of the arriving message; `tail` is the end of the space reserved for it. */
+  /** The offset of the arriving message's header. */
   private arriving = 0;
+  /** The end of the space reserved so far for the arriving message. */
   private tail = 0;
 
   constructor(private readonly capacity: number) {}
 
-  /** This getter and the next three read the oldest message's header. */
+  /** The oldest message's ticket (sequence number). */
   get ticket(): number {
     return this.field(At.ticket);
   }
 
+  /** The oldest message's opcode. */
   get opcode(): number {
     return this.field(At.opcode);
   }
 
+  /** The oldest message's length. */
   get length(): number {
     return this.field(At.length);
   }
 
+  /** The oldest message's immediate data or invalidated key. */
   get value(): number {
     return this.field(At.value);
   }

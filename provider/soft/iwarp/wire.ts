@@ -52,7 +52,7 @@ export const MIN_PAYLOAD = 64;
 export const MAX_PAYLOAD = 64744;
 /** The longest frame that a 16-bit length field can describe, with its padding and CRC. */
 export const MAX_FRAME = 65544;
-/** The most payload in a frame that an Extent announces. */
+/** The largest payload of a frame that follows an `Extent`, which is defined below. */
 export const MAX_LONG_PAYLOAD = 1 << 20;
 
 export const Opcode = {
@@ -74,7 +74,7 @@ export const Opcode = {
 
 export const Queue = { send: 0, read: 1, terminate: 2, atomic: 3, extension: 4 } as const;
 
-/** Byte offsets in the payloads of fixed size, from here to `Status`. */
+/** Byte offsets in a Read Request's payload. The tables below do the same for other opcodes. */
 export const ReadRequest = {
   sinkKey: 0,
   sinkHigh: 4,
@@ -109,9 +109,10 @@ export const Immediate = { value: 0, size: 8 } as const;
  *     | bytes left in the message, from    | the next frame's payload  | padding ...
  *     | the start of the next frame        | size                      |
  *
- * Before a long frame it is padded to `padded` bytes. On AMD's Zen 3 the kernel's copy is many
- * times slower if the destination is up to 31 bytes further into its page than the source. Unpadded
- * headers would cause that shift for a payload that starts near the start of a page.
+ * Before a frame longer than `MAX_PAYLOAD`, the Extent is padded to `padded` bytes. On AMD's Zen 3
+ * the kernel's copy is many times slower if the destination is up to 31 bytes further into its page
+ * than the source. Unpadded headers would cause that shift for a payload that starts near the start
+ * of a page.
  */
 export const Extent = { rest: 0, payload: 4, size: 8, padded: 232 } as const;
 /**
@@ -136,9 +137,9 @@ export const StatusFlag = { shared: 1, waiting: 2, closing: 4, refused: 8 } as c
 export const EXTENSION_VERSION = 1;
 
 /**
- * The STag of a ready signal, and the sink STag of every read. A Read Response always belongs to
- * the oldest read, so the sink's real key need not be sent. It is not 0, which some adapters treat
- * specially.
+ * The STag of MPA's ready-to-receive (RTR) message, and the sink STag of every read. A Read
+ * Response always belongs to the oldest read, so the sink's real key need not be sent. It is not 0,
+ * which some adapters treat specially.
  */
 export const PLACEHOLDER_KEY = 1;
 

@@ -15,7 +15,10 @@ export class ArenaAllocation implements Allocation {
   readonly address: number;
   readonly bytes: Uint8Array;
   readonly fileLength: number;
-  /** False once an eviction has moved it to private pages, because the arena could not grow. */
+  /**
+   * False once `move` has had to put the allocation in private pages, because the arena could not
+   * grow.
+   */
   isShared = true;
   private readonly pages: Pages;
 
@@ -32,7 +35,7 @@ export class ArenaAllocation implements Allocation {
 
   /**
    * Copies the contents to new pages and maps them at the same addresses. Returns a function that
-   * frees the old pages.
+   * frees the old pages. This cuts off a peer that is stopped in mid-write: see revocation.ts.
    */
   move(): () => void {
     const { arena, fileOffset, fileLength } = this;
@@ -56,8 +59,8 @@ function roundToPages(length: number): number {
 }
 
 /**
- * One sparse memfd that holds a device's key directory and all its allocations. Every peer gets its
- * descriptor.
+ * One sparse memfd that holds a device's directory of rkeys and all its allocations. Every peer
+ * gets its file descriptor.
  *
  *     0           DIRECTORY_SIZE                                   size
  *     | directory | allocation | hole (freed) | allocation | ...   |
@@ -86,7 +89,7 @@ export class Arena {
     this.directory = new Directory(this.mapping);
   }
 
-  /** Returns `undefined` if the arena cannot grow. */
+  /** Allocates memory that peers can map. Returns `undefined` if the arena cannot grow. */
   allocate(length: number): Allocation | undefined {
     const offset = this.extend(roundToPages(length));
     if (offset === undefined) return undefined;
@@ -96,8 +99,8 @@ export class Arena {
   }
 
   /**
-   * Grows the file, and returns the offset of the new pages. That can fail where a private
-   * allocation would not, since RLIMIT_FSIZE applies to a memfd.
+   * Grows the file, and returns the offset of the new pages. Returns `undefined` if that fails, as
+   * it can where a private allocation would not, since RLIMIT_FSIZE applies to a memfd.
    */
   extend(length: number): number | undefined {
     try {
@@ -180,6 +183,7 @@ export class Arena {
     return [...this.slots.keys()].filter(({ terms }) => terms.registration.memory === memory);
   }
 
+  /** Releases one reference. The last one unmaps the directory and closes the memfd. */
   drop(): void {
     if (--this.holders > 0) return;
     this.mapping.unmap();

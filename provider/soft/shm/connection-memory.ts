@@ -38,8 +38,9 @@ function layoutOf(producer: number, ring: 'requests' | 'responses'): RingLayout 
 export class ConnectionMemory {
   readonly memory: Mapping;
   readonly words: Int32Array;
-  /** The word indexes of the two control blocks. */
+  /** The word index of our control block. */
   readonly ownControl: number;
+  /** The word index of the peer's control block. */
   readonly peerControl: number;
   readonly requestsOut: RingWriter;
   readonly responsesOut: RingWriter;
@@ -70,7 +71,7 @@ export class ConnectionMemory {
     return acquire(this.words, this.peerControl + word);
   }
 
-  /** Whether the peer's end is open, so that its memory may still be accessed. */
+  /** Whether the peer has not closed or broken the connection, so that we may access its memory. */
   get peerIsOpen(): boolean {
     return this.loadPeer(Control.state) === State.open;
   }
@@ -83,9 +84,10 @@ export class ConnectionMemory {
   }
 
   /**
-   * Sets our `inUse` mark, fences, and then checks that the peer is still open. A peer that revokes
-   * stores first and loads the mark second (Dekker's pattern), so at least one side sees the other.
-   * If this returns `true`, the caller must call `endWrite`.
+   * Announces a direct write to the peer's memory: stores `mark` in our `Control.inUse`, fences,
+   * and checks that the peer is still open. A revoking peer stores its change and then loads the
+   * mark (Dekker's pattern), so at least one side sees the other. If this returns `true`, the
+   * caller must call `endWrite`.
    */
   beginWrite(mark: number): boolean {
     this.store(Control.inUse, mark);

@@ -23,7 +23,7 @@ const DOORBELLS_PER_TURN = 8;
  */
 export class ShmConnection implements Connection, Watched {
   isPolled = false;
-  /** Whether it has done any work since the link's last sweep for idle connections. */
+  /** Whether this connection has done any work since the link's last sweep for idle connections. */
   active = false;
   private readonly requester: Requester;
   private readonly responder: Responder;
@@ -100,8 +100,8 @@ export class ShmConnection implements Connection, Watched {
   }
 
   /**
-   * Sets the `asleep` flag, and polls once more for work that raced with it. Returns `true` if
-   * polling can stop: the connection is armed, or has ended.
+   * Sets the `asleep` flag, and polls once more for work that arrived before the peer saw the flag.
+   * Returns `true` if polling can stop: the connection is armed, or has ended.
    */
   tryArm(): boolean {
     if (this.isEnded) return true;
@@ -184,6 +184,7 @@ export class ShmConnection implements Connection, Watched {
     this.isEnded = true;
     const { handshake, peer, link } = this;
     handshake.revokeAll(state);
+    // Complete the requests that the peer has finished, before the rest are flushed.
     this.collectLast();
     link.host.descriptors.release(this.socket);
     handshake.unmap();

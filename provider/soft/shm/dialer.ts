@@ -37,8 +37,8 @@ export function findListener(remote: SocketAddress): number | undefined {
 }
 
 /**
- * Ignores a closed socket: a full listener sends its rejection and closes without waiting for the
- * request.
+ * Sends our greeting, and ignores a closed socket: a full listener sends its rejection and closes
+ * without waiting for the request.
  */
 function greetUnlessAnswered(handshake: Handshake, privateData: Uint8Array): void {
   try {
@@ -97,7 +97,7 @@ export class Dialer implements Connection, Watched {
     }
   }
 
-  /** Tries the next link. That follows every failure except a rejection, which is final. */
+  /** Abandons this attempt and tries the next link. Every failure but a rejection leads here. */
   private fallBack(failure: ConnectionEnd): void {
     this.close();
     this.queuePair.slowPathCause = failure.detail;

@@ -36,17 +36,16 @@ const enum At {
 
 export class DirectoryEntry {
   access = 0;
-  /**
-   * The numbers of the key's protection domain and, unless 0, of the only queue pair on which it is
-   * valid.
-   */
+  /** The key's protection domain, as numbered by `Arena.numberOf`. */
   domain = 0;
+  /** The number of the only queue pair on which the key is valid, or 0 for any. */
   scope = 0;
-  /** The range, in remote addresses. */
+  /** The remote address at which the key's range starts. */
   start = 0;
   length = 0;
-  /** The position of the allocation in the arena. */
+  /** The offset in the arena of the allocation that contains the range. */
   fileOffset = 0;
+  /** The length of that allocation, in bytes, rounded up to whole pages. */
   fileLength = 0;
   /**
    * Where the range starts in the allocation. If `fileLength` is 0, the memory is not in the arena,
@@ -74,8 +73,8 @@ export class Directory {
   }
 
   /**
-   * The owner may change the entry during the read, unless our `inUse` mark names it. Check `holds`
-   * afterwards.
+   * Copies an entry out. The owner may change it meanwhile, unless our `Control.inUse` names the
+   * slot, so check `holds` afterwards.
    */
   read(slot: number, into: DirectoryEntry): void {
     const { view } = this.memory;
@@ -90,7 +89,9 @@ export class Directory {
     into.offset = view.getFloat64(at + At.offset, true);
   }
 
-  /** Returns the slot, or -1 if all of the key's `NEIGHBOURS` slots are taken. */
+  /**
+   * Publishes an entry. Returns its slot, or -1 if all of the key's `NEIGHBOURS` slots are taken.
+   */
   add(key: number, entry: DirectoryEntry): number {
     const slot = this.find(0, key);
     if (slot === -1) return -1;

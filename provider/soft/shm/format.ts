@@ -1,6 +1,9 @@
 /** The layout of the memory that two peers share. docs/shared-memory.md describes it. */
 
-/** Part of the listener's name, so that peers of different versions meet over TCP instead. */
+/**
+ * The format's version. It is part of a listener's socket name, so that peers of different versions
+ * connect over TCP instead.
+ */
 export const VERSION = 1;
 
 /**
@@ -24,27 +27,28 @@ const LINE_PAIR = 128 / 4;
  *     byte 256  | inUse |
  */
 export const enum Control {
-  /** Consumer indexes: how many descriptors this side has consumed from the peer's two rings. */
+  /** Consumer index: how many descriptors this side has consumed from the peer's request ring. */
   requestsTaken = 0,
+  /** The same index for the peer's response ring. */
   responsesTaken = 1,
   /** 1 while this side is armed and needs the doorbell. The peer clears it when it rings. */
   asleep = LINE_PAIR,
+  /** This side's `State`. */
   state = LINE_PAIR + 1,
-  /**
-   * With `State.requestFailed`: the ticket of the peer's request that failed, and an index into
-   * `REMOTE_ERRORS`.
-   */
+  /** With `State.requestFailed`: the `Slot.ticket` of the peer's request that failed. */
   failedTicket = LINE_PAIR + 2,
+  /** With `State.requestFailed`: that request's status, as an index into `REMOTE_ERRORS`. */
   remoteError = LINE_PAIR + 3,
-  /** A `Pulls`: whether this side can read the peer's process. */
+  /** A `Pulls` value: whether this side can read the peer's memory with `process_vm_readv`. */
   pulls = LINE_PAIR + 4,
   /**
-   * Holds `REVISION`. The word before it held the nonce in revision 0. It now stays 0, so that a
-   * revision 0 peer never reads our process.
+   * Holds `REVISION`. The word before it held the nonce in revision 0. That word now stays 0, so
+   * that a revision 0 peer never reads our process.
    */
   revision = LINE_PAIR + 6,
   /**
-   * 1 once this side has stopped waiting for the peer's write, and moves the memory to new pages.
+   * 1 once this side has given up waiting for the peer to finish a direct write. It then moves the
+   * memory to new pages, and the write must fail.
    */
   evicted = LINE_PAIR + 7,
   /**
@@ -53,8 +57,8 @@ export const enum Control {
    */
   nonce = LINE_PAIR + 8,
   /**
-   * While this side writes to the peer's memory: the directory slot of the key, plus 1. Otherwise
-   * 0.
+   * While this side writes to the peer's memory: the slot of the rkey in the peer's `Directory`,
+   * plus 1. Otherwise 0.
    */
   inUse = 2 * LINE_PAIR,
   size = 3 * LINE_PAIR,
@@ -77,7 +81,8 @@ export const enum State {
 export const REMOTE_ERRORS = ['remote-access', 'remote-responder'] as const;
 
 /**
- * A descriptor, as word indexes. It fills one cache line, so a small message costs one cache miss.
+ * A descriptor, which is one entry of a ring, as word indexes. It fills one cache line, so a small
+ * message costs one cache miss.
  *
  *     0        4      8       12      16    20        28          32                  64
  *     | ticket | code | total | piece | key | address | immediate | body              |
@@ -92,8 +97,9 @@ export const enum Slot {
   ticket = 0,
   /** An `Opcode`, `Flag` bits and a `PayloadLocation`. */
   code = 1,
-  /** The length of the whole message, and of the piece of it that this descriptor carries. */
+  /** The length of the whole message. */
   total = 2,
+  /** The length of the piece that this descriptor carries. */
   piece = 3,
   key = 4,
   addressLow = 5,
@@ -105,13 +111,15 @@ export const enum Slot {
    */
   body = 8,
   size = 16,
-  /** In bytes, unlike the others. */
+  /**
+   * The longest piece that fits in `body`. It counts bytes, whereas the other members count words.
+   */
   inlineSize = 32,
 }
 
 /**
- * A body that points into the sender's memory, as byte offsets of doubles: the first three for the
- * arena, or `address` for the process.
+ * The layout of a `Slot.body` that points into the sender's memory, as byte offsets of doubles. A
+ * payload in the sender's arena uses the first three; one elsewhere in its process uses `address`.
  */
 export const enum Reference {
   fileOffset = 0,
@@ -151,8 +159,9 @@ export const enum PayloadLocation {
 }
 
 export interface RingShape {
-  /** Both are powers of two. */
+  /** The number of descriptors: a power of two. */
   readonly slots: number;
+  /** The size of the data area in bytes: a power of two. */
   readonly dataSize: number;
 }
 

@@ -26,19 +26,22 @@ const KINDS = ['request', 'accept', 'reject', 'decline'] as const;
 
 export interface Greeting {
   readonly kind: (typeof KINDS)[number];
-  /** The process and thread ids, in the sender's PID namespace. */
+  /** The sender's process id, in its own PID namespace. */
   readonly pid: number;
+  /** The kernel's id of the sender's thread, in that namespace. */
   readonly thread: number;
-  /** The numbers by which the sender's directory names this queue pair and its domain. */
+  /** The number by which the sender's `Directory` names the queue pair's protection domain. */
   readonly domain: number;
+  /** The number by which that directory names the sender's queue pair. */
   readonly queuePair: number;
   readonly maxReadsIn: number;
   readonly maxReadsOut: number;
   readonly port: number;
   /** The address of `Control.nonce` in the sender's process. */
   readonly nonceAddress: number;
-  /** The sender's IP address, and the address that it connects to. */
+  /** The sender's IP address. */
   readonly from: string;
+  /** The IP address of the other side, as the sender names it. */
   readonly to: string;
   readonly privateData: Uint8Array;
 }
@@ -137,7 +140,8 @@ export function takePort(socket: number): number {
 }
 
 /**
- * The socket names to try for this address, in TCP's order: the exact address, then the wildcards.
+ * The socket names to try for this address, in the order in which TCP matches listeners: the exact
+ * address, then the wildcards.
  */
 export function namesFor({ address, port }: SocketAddress): string[] {
   const addresses = isIPv4(address) ? [address, '0.0.0.0', '::'] : [address, '::'];

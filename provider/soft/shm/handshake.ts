@@ -64,7 +64,7 @@ export class Handshake {
   }
 
   /**
-   * Sends our greeting with our arena's descriptor. The connecting side also sends that of the
+   * Sends our greeting, with our arena's memfd. The connecting side also sends the memfd of the
    * connection's memory.
    */
   greet(privateData: Uint8Array): void {
@@ -114,7 +114,7 @@ export class Handshake {
       sendWaitsForReceive: true,
       immediateData: true,
       atomics: true,
-      // Two copies through shared memory, one on each core, beat one cross-process copy by the kernel.
+      // Two copies through shared memory, one on each core, are faster than one `process_vm_readv`.
       prefersStagedSends: true,
       maxReadsOut: Math.min(queuePair.options.maxReadsOut, greeting.maxReadsIn),
     });

@@ -10,15 +10,18 @@ const MAPS_EVERY_UID = /^0\s+0\s+4294967295$/;
 
 let overflowUid: number | undefined;
 
-/** In a user namespace, the kernel reports every user that has no id there as the overflow id. */
+/**
+ * Whether a uid may stand for several users: in a user namespace, the kernel reports every unmapped
+ * user as the overflow uid.
+ */
 function isAmbiguous(uid: number): boolean {
   overflowUid ??= Number(readSystemFile('/proc/sys/kernel/overflowuid') || DEFAULT_OVERFLOW_UID);
   return uid === overflowUid && !MAPS_EVERY_UID.test(readSystemFile('/proc/self/uid_map'));
 }
 
 /**
- * Returns `undefined` if the peer is this user, and otherwise the reason, as a clause. Any user can
- * bind or connect to any abstract name, so only SO_PEERCRED is trusted.
+ * Returns `undefined` if the peer is this user, and otherwise the reason, as a clause for an error
+ * message. Any user can bind or connect to any abstract name, so only SO_PEERCRED is trusted.
  */
 export function whyUntrusted(socket: number): string | undefined {
   const { uid } = peerCredentials(socket);

@@ -38,11 +38,14 @@ import { Revocation } from './revocation.js';
  */
 const DOORBELL_POLL_INTERVAL = 512;
 /**
- * After this many polls of connections in all, a sweep arms those that have been idle since the
- * last sweep.
+ * After this many ring polls, summed over all connections, `sweep` stops polling and arms the
+ * connections that have been idle since the last sweep.
  */
 const POLLS_PER_SWEEP = 1 << 15;
-/** With this few connections polled there is no sweep: polling them costs less than waking them. */
+/**
+ * With at most this many connections polled, `sweep` arms none: polling them costs less than waking
+ * them.
+ */
 const ALWAYS_POLLED = 2;
 /** After this many idle turns we call `sched_yield`, since the peer may be waiting for our core. */
 const TURNS_PER_YIELD = 2048;

@@ -43,6 +43,7 @@ export class OneSided {
     return this.suits(request) ? slot : -1;
   }
 
+  /** Whether the directory entry last read into `entry` lets this request be executed directly. */
   private suits(request: WorkRequest): boolean {
     if ((entry.access & accessFor(request)) === 0) return false;
     if (entry.fileLength !== 0) return true;
@@ -73,8 +74,8 @@ export class OneSided {
   }
 
   /**
-   * Revocation does not wait for readers, so the copy counts only if the key and the connection are
-   * still valid after it.
+   * Reads one piece. The owner does not wait for readers when it revokes a key, so the copy counts
+   * only if the key and the connection are still valid after it.
    */
   private read(request: WorkRequest, slot: number, local: Cursor, done: number): number {
     const { shared } = this;
@@ -83,6 +84,7 @@ export class OneSided {
     const piece = this.access(request, slot, local, done);
     loadFence();
     if (!shared.peerIsOpen || !directory.holds(slot, request.remoteKey)) return -1;
+    // The offset differs if the owner moved the allocation to new pages during the copy.
     return directory.fileOffsetAt(slot) === entry.fileOffset ? piece : -1;
   }
 
@@ -103,8 +105,8 @@ export class OneSided {
 
   private move(request: WorkRequest, local: Cursor, at: number, rest: number): number {
     const { operation } = request;
-    const holdsBack = operation === 'write' && rest > ORDERED_COPY;
-    const piece = Math.min(holdsBack ? rest - TAIL : rest, MAX_PIECE);
+    const splitsTail = operation === 'write' && rest > ORDERED_COPY;
+    const piece = Math.min(splitsTail ? rest - TAIL : rest, MAX_PIECE);
     if (entry.fileLength === 0) return this.peer.pull(local, at, piece) ? piece : -1;
     const memory = this.peer.arena.map(entry.fileOffset, entry.fileLength, at, piece);
     const offset = at < 2 ** 31 ? at | 0 : at;

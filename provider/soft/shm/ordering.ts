@@ -5,6 +5,7 @@
  */
 const KEEPS_ORDER = process.arch === 'x64';
 
+/** The target of dummy atomic operations, which serve as full fences. */
 const unshared = new Int32Array(1);
 
 /** A load-acquire: later reads see everything written before the matching `publish`. */
@@ -19,8 +20,8 @@ export function publish(words: Int32Array, index: number, value: number): void {
 }
 
 /**
- * A store-load fence between a `publish` and a later `acquire`. On arm64 `Atomics` orders them
- * already.
+ * A store-load fence between a `publish` and a later `acquire`. On arm64 it does nothing, since
+ * both use `Atomics` there and are already ordered.
  */
 export function fence(): void {
   if (KEEPS_ORDER) Atomics.add(unshared, 0, 1);

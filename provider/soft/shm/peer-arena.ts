@@ -13,7 +13,9 @@ import { violation } from './termination.js';
 const MAX_MAPPINGS = 1024;
 const MAX_DROPPED = 16 * MAX_MAPPINGS;
 
-/** Another device's arena. Its allocations are mapped when they are first used. */
+/**
+ * A peer's `Arena`, as this process maps it. Its allocations are mapped when they are first used.
+ */
 export class PeerArena {
   readonly directory: Directory;
   private readonly table: Mapping;
@@ -36,8 +38,8 @@ export class PeerArena {
   }
 
   /**
-   * Takes ownership of the descriptor. Connections to one device share a `PeerArena`, which `known`
-   * finds by inode.
+   * Returns the `PeerArena` for a peer's memfd, and takes ownership of `file`. Connections to one
+   * device share a `PeerArena`, which `known` holds by inode. Each caller must call `leave`.
    */
   static join(file: number, known: Map<bigint, PeerArena>): PeerArena {
     let arena;

@@ -26,7 +26,7 @@ export class Peer {
   readonly readable: boolean;
   /** The /proc path of the peer's thread, if it is visible. */
   readonly thread: string | undefined;
-  /** Whether the peer's revision supports pulls, but the kernel forbids them. */
+  /** Whether the peer's format `REVISION` supports pulls, but the kernel forbids them. */
   readonly isForbidden: boolean;
   private readonly pid: number;
   private readonly nonce: Nonce;
@@ -48,10 +48,11 @@ export class Peer {
       address: greeting.nonceAddress,
       value: shared.loadPeer(Control.nonce),
     });
-    const isWilling = shared.peerChecksCopies;
-    this.readable = isWilling && this.pid > 0 && readProcess(this.pid, nonce, 0, 0, 0);
-    this.isForbidden = isWilling && !this.readable;
-    if (isWilling) shared.store(Control.pulls, this.readable ? Pulls.allowed : Pulls.forbidden);
+    const supportsPulls = shared.peerChecksCopies;
+    // A zero-length pull reads only the nonce, which tests whether the kernel allows pulls.
+    this.readable = supportsPulls && this.pid > 0 && readProcess(this.pid, nonce, 0, 0, 0);
+    this.isForbidden = supportsPulls && !this.readable;
+    if (supportsPulls) shared.store(Control.pulls, this.readable ? Pulls.allowed : Pulls.forbidden);
   }
 
   /**

@@ -12,11 +12,9 @@ import { type Peer, warnOfForbiddenPulls } from './peer.js';
 import type { RingReader, RingWriter } from './ring.js';
 import { Termination, violation } from './termination.js';
 
-/**
- * From these sizes, one copy by the receiver is faster than two through the ring. The first is for
- * the arena; the second for a pull, which costs a system call.
- */
+/** From this size, one copy by the receiver out of our arena beats two through the ring. */
 const MIN_BY_REFERENCE = 1 << 11;
+/** The same threshold for a pull (`process_vm_readv`), which also costs a system call. */
 export const MIN_PULL = 1 << 14;
 
 /** The byte offset of a descriptor's body, given the descriptor's word index. */
@@ -51,8 +49,8 @@ export function putCopy(
 }
 
 /**
- * Writes a reference from which the peer will copy the next piece. Returns its length, or -1 if the
- * piece is too short or the peer cannot read it.
+ * Writes a reference from which the peer will copy the next piece. Returns the piece's length, or
+ * -1 if the piece is too short or the peer cannot read it.
  */
 export function putReference(
   shared: ConnectionMemory,

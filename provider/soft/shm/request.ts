@@ -75,8 +75,8 @@ class ShmRequest implements LinkRequest, Watched {
   readonly privateData: Uint8Array;
   readonly readDepths: ReadDepths;
   /**
-   * Owns the descriptors of the peer's arena and of the connection's memory, until the request is
-   * answered or dropped.
+   * The packet that carried the request. It owns the memfds of the peer's arena and of the
+   * connection's memory, until the request is answered or dropped.
    */
   private packet: Packet | undefined;
 
@@ -110,6 +110,7 @@ class ShmRequest implements LinkRequest, Watched {
       if (packet === undefined) throw new Error('the peer gave up before it was accepted');
       const [arenaFile, memoryFile] = packet.descriptors;
       handshake = new Handshake(link, queuePair, socket, { local, remote }, memoryFile, 1);
+      // `establish` takes ownership of `arenaFile`, so `drop` must no longer close it.
       this.packet = { ...packet, descriptors: [memoryFile] };
       const connection = handshake.establish(this.greeting, arenaFile, privateData);
       closeDescriptor(memoryFile);

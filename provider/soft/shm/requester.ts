@@ -13,7 +13,7 @@ import { bodyOf, pieceOf, putCopy, putReference, takeCopy } from './pieces.js';
 import type { RingReader, RingWriter } from './ring.js';
 import { detachedMemory, type Termination, violation } from './termination.js';
 
-/** How many bytes one call may copy before it returns to the engine. */
+/** How many bytes the requester, or the responder, may copy before it returns to the engine. */
 export const BYTES_PER_TURN = 2 * MAX_PIECE;
 
 const NO_SLOT = -1;
@@ -36,13 +36,12 @@ export class Requester {
   private readonly responses: RingReader;
   private readonly oneSided: OneSided;
 
-  /**
-   * The request in progress. `done` counts its bytes so far, and `keySlot` is its directory slot if
-   * it is executed directly.
-   */
+  /** The request in progress. */
   private current: WorkRequest | undefined = undefined;
   private readonly local = new Cursor();
+  /** How many bytes of `current` have been transferred. */
   private done = 0;
+  /** The slot of `current`'s rkey in the peer's directory, or `NO_SLOT` to use the ring. */
   private keySlot = NO_SLOT;
   /**
    * Whether a write's payload has been placed directly, so that only its immediate data is left to
@@ -50,7 +49,10 @@ export class Requester {
    */
   private placed = false;
   private budget = 0;
-  /** Whether an unacknowledged descriptor may hold a reference into our process. */
+  /**
+   * Whether an unacknowledged descriptor may ask the peer to pull (`process_vm_readv`) from our
+   * process.
+   */
   private offeredPulls = false;
 
   private readonly responseSink = new Cursor();
@@ -78,7 +80,7 @@ export class Requester {
   /** Processes acknowledgements and responses, and returns whether there were any. */
   collect(): boolean {
     // Acknowledgements first: the peer writes a read's response before it acknowledges the read, so
-    // none is missed.
+    // the response to every acknowledged read is then visible.
     const acknowledged = this.ring.refresh();
     const responded = this.requests.awaitingResponse !== undefined && this.takeResponses();
     if (acknowledged && this.offeredPulls) this.checkPulled();
@@ -87,8 +89,8 @@ export class Requester {
   }
 
   /**
-   * The peer cannot tell that a buffer was detached before it pulled from it, so we check
-   * afterwards.
+   * Fails if a started request's buffer has been detached. The peer cannot detect that when it
+   * pulls from the buffer, so we check once it has acknowledged.
    */
   private checkPulled(): void {
     if (this.requests.hasDetached) throw this.lostMemory();
@@ -173,8 +175,8 @@ export class Requester {
   }
 
   /**
-   * Transfers one piece directly. It returns `false` while earlier requests are in the ring, since
-   * it must not overtake them.
+   * Transfers one piece directly. Returns `false` while earlier requests are in the ring or await a
+   * response, since a direct access must not overtake them.
    */
   private executeDirectly(request: WorkRequest): boolean {
     const { ring, requests } = this;

@@ -15,8 +15,8 @@ import type { RingReader, RingWriter } from './ring.js';
 import { detachedMemory, Termination, violation } from './termination.js';
 
 /**
- * What each descriptor costs of the `BYTES_PER_TURN` budget, which limits a turn to 256
- * descriptors.
+ * Each descriptor counts as this many bytes against `BYTES_PER_TURN`, so that a turn handles at
+ * most 256 descriptors.
  */
 const DESCRIPTOR_COST = BYTES_PER_TURN / 256;
 
@@ -157,8 +157,8 @@ export class Responder {
   }
 
   /**
-   * Waits for room in the response ring first: the old value is kept in a scratch block that any
-   * other atomic would overwrite.
+   * Executes an atomic, or returns `false` if the response ring is full. The response must be sent
+   * at once, since the old value is kept in a scratch block that any other atomic would overwrite.
    */
   private beginAtomic(slot: number, opcode: number, total: number): boolean {
     if (total !== ATOMIC_SIZE) throw violation('an atomic of the wrong size');
@@ -179,8 +179,8 @@ export class Responder {
   }
 
   /**
-   * Checks the whole range, so that an invalid request changes no byte. A zero-length request needs
-   * no valid key.
+   * Points `memory` at the request's target. The whole range is checked first, so that an invalid
+   * request changes no byte. A zero-length request needs no valid key.
    */
   private authorize(slot: number, length: number, access: number): void {
     const { words, memory } = this;

@@ -8,7 +8,8 @@ import type { ConnectionMemory } from './connection-memory.js';
 import { Control } from './format.js';
 
 /**
- * How long a peer's thread may be stopped or asleep in the middle of a write before it is evicted.
+ * How long a peer's thread may be stopped or asleep in the middle of a write before we stop waiting
+ * for it, and `evict` it.
  */
 const STOPPED_MS = 25;
 /** The same limit for a thread that is runnable, or whose state we cannot see. */
@@ -16,7 +17,7 @@ const RUNNABLE_MS = 500;
 
 /**
  * Lets a revocation wait until one peer has finished writing our memory. It exists from before the
- * peer gets our arena's descriptor until the connection ends.
+ * peer gets our arena's memfd until the connection ends.
  */
 export class RevocationFence {
   /** The /proc path of the peer's thread, if it is visible. */
@@ -27,15 +28,17 @@ export class RevocationFence {
     readonly shared: ConnectionMemory,
   ) {}
 
-  /** The slot of our directory under whose key the peer is writing, or a negative number. */
+  /**
+   * The directory slot of the rkey with which the peer is writing; negative if it is not writing.
+   */
   get slotInUse(): number {
     return this.shared.loadPeer(Control.inUse) - 1;
   }
 
   /**
-   * Spins until the peer's `inUse` mark leaves the slot. Returns `true` once it has or the peer is
-   * dead, and `false` if the peer seems stopped. The wait is normally short: a peer holds the mark
-   * for one copy, and runs no user code meanwhile.
+   * Spins while the peer's `Control.inUse` mark names this directory slot. Returns `true` once the
+   * mark changes or the peer is dead, and `false` if the peer seems stopped. The wait is normally
+   * short: a peer holds the mark for one copy, and runs no user code meanwhile.
    */
   awaitRelease(slot: number): boolean {
     if (this.slotInUse !== slot) return true;
@@ -56,8 +59,8 @@ export class RevocationFence {
   }
 
   /**
-   * A terminated worker of revision 0 leaves its socket open, so this also checks that its thread
-   * exists.
+   * Whether the peer's socket is open and its thread exists. Both are checked, since a terminated
+   * worker that speaks `REVISION` 0 leaves its socket open.
    */
   private peerLives(): boolean {
     return !peerHasClosed(this.socket) && (this.thread === undefined || existsSync(this.thread));

@@ -24,12 +24,12 @@ import type { RevocationFence } from './revocation-fence.js';
  */
 interface Orphan {
   readonly free: () => void;
-  /** For each connection, the ticket of the last descriptor that may refer to them. */
+  /** For each connection, the ticket of the last descriptor that may refer to the old pages. */
   readonly tickets: readonly (readonly [RevocationFence, number])[];
 }
 
 export class Revocation {
-  /** One for each peer that may be using our memory. */
+  /** A fence for each peer that may be using our memory. */
   private readonly fences = new Set<RevocationFence>();
   private orphans: Orphan[] = [];
 
@@ -56,6 +56,7 @@ export class Revocation {
     const grant = this.arena.grantAt(slot);
     if (grant === undefined || peerFence.awaitRelease(slot)) return;
     peerFence.evict();
+    // The key stays valid for other peers: withdraw it for the move, and then publish it again.
     const stopped = [peerFence, ...this.withdraw(grant)];
     this.arena.retire(slot);
     this.move(grant, stopped);
@@ -91,7 +92,7 @@ export class Revocation {
 
   /**
    * Moves the allocation of a withdrawn key to new pages. The allocation's other keys are withdrawn
-   * meanwhile.
+   * during the move, and then published again.
    */
   private move({ terms }: Grant, stopped: RevocationFence[]): void {
     const { arena } = this;

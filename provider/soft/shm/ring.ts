@@ -21,31 +21,28 @@ import { violation } from './termination.js';
 
 const LINE = 64;
 
-/**
- * Where a ring's parts are in the mapping. `data` is a byte offset; `firstSlot` and `taken` are
- * word indexes.
- */
+/** Where a ring's parts are in the mapping. */
 export interface RingLayout extends RingShape {
+  /** The word index of the first descriptor. */
   readonly firstSlot: number;
+  /** The byte offset of the data area. */
   readonly data: number;
+  /** The word index of the consumer index, in the consumer's control block. */
   readonly taken: number;
 }
 
 export class RingWriter {
-  /**
-   * The producer index, and the consumer index as last read. Both count descriptors, and wrap at 32
-   * bits.
-   */
+  /** The producer index. It counts descriptors, and wraps at 32 bits. */
   sent = 0;
+  /** The consumer index, as last read by `refresh`. */
   taken = 0;
   readonly maxPiece: number;
   private readonly words: Int32Array;
-  /**
-   * The same two indexes for the data, in bytes. `dataEnds` records `dataUsed` after each
-   * descriptor.
-   */
+  /** The producer index of the data area, in bytes. */
   private dataUsed = 0;
+  /** The consumer index of the data area, in bytes. */
   private dataFreed = 0;
+  /** For each descriptor, the value of `dataUsed` when it was sent. */
   private readonly dataEnds: Int32Array;
 
   constructor(
@@ -122,7 +119,7 @@ export class RingReader {
     this.words = memory.words;
   }
 
-  /** The word index of the next descriptor, or -1 if it has not come. */
+  /** The word index of the next descriptor, or -1 if the producer has not published it yet. */
   peek(): number {
     const slot = this.layout.firstSlot + (this.taken & (this.layout.slots - 1)) * Slot.size;
     return acquire(this.words, slot + Slot.ticket) === ((this.taken + 1) | 0) ? slot : -1;

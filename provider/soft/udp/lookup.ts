@@ -36,7 +36,7 @@ export class Lookup implements Watched {
   private alarm: Alarm | undefined;
   private isEnded = false;
 
-  /** The caller still owns the socket, and releases it from the set after `close`. */
+  /** The caller still owns the socket, and must release it from `descriptors` after `close`. */
   constructor(
     private readonly descriptors: DescriptorSet,
     private readonly socket: number,

@@ -36,10 +36,14 @@ import { DatagramAt, Kind, LIMITS, MULTICAST_PORT } from './wire.js';
 const HEADER = DatagramAt.payload;
 const MAX_LENGTH = HEADER + LIMITS.maxSize;
 /**
- * Half of the socket buffer that the longest datagram may use, since the kernel doubles SO_RCVBUF.
+ * The SO_RCVBUF bytes to request for each receive. The kernel doubles the value, so this is half of
+ * what the longest datagram may occupy.
  */
 const BUFFER_PER_RECEIVE = 4608;
-/** The most datagrams that are read from one socket in a turn, so that it cannot starve others. */
+/**
+ * The most datagrams that are read from one socket in a turn, so that other sockets are not
+ * starved.
+ */
 const BATCH = 64;
 
 /** The index of the interface that has this address; loopback's for a wildcard. */
@@ -136,8 +140,8 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
   }
 
   /**
-   * Datagrams wait in the socket while the thread is busy, so its buffer must hold one for each
-   * receive.
+   * Sizes the socket's buffer to hold a datagram for each receive, since datagrams wait there while
+   * the thread is busy.
    */
   private sizeBuffer(socket: number): void {
     setReceiveBuffer(socket, (this.options.maxReceives + 1) * BUFFER_PER_RECEIVE);
@@ -192,8 +196,9 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
   }
 
   /**
-   * As on hardware, a datagram that finds no receive is dropped. But if the receives run out during
-   * a batch, reading stops, so that the user gets a turn in which to post more.
+   * Reads a batch of datagrams. As on hardware, one that finds no receive is dropped. But if the
+   * receives run out during a batch, reading stops, so that the user gets a turn in which to post
+   * more.
    */
   private read(socket: number): void {
     const { receives } = this;

@@ -27,7 +27,8 @@ import {
 
 const LOOKUPS_PER_TURN = 16;
 /**
- * Replies are cached, so that a retransmitted lookup gets the same reply and is not reported twice.
+ * How many replies are cached, so that a retransmitted lookup gets the same reply and is not
+ * reported twice.
  */
 const CACHED_REPLIES = 1024;
 
@@ -67,7 +68,8 @@ export class LookupService implements Listener, Watched {
   }
 
   /**
-   * The socket stays open until the reported lookups have been answered, since the replies need it.
+   * Stops listening. The socket stays open until the reported lookups have been answered, since the
+   * replies need it.
    */
   close(): void {
     this.listening = false;
@@ -117,8 +119,8 @@ export class LookupService implements Listener, Watched {
 }
 
 /**
- * The client will send its datagrams to the address at which it looked up, so the queue pair must
- * receive there.
+ * Throws unless the queue pair receives at `asked`, the address at which the lookup arrived. The
+ * client will send its datagrams there.
  */
 function checkReachable({ address }: DatagramQueuePair, asked: string): void {
   const wildcard = address === '::' || (address === '0.0.0.0' && !asked.includes(':'));
