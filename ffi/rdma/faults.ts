@@ -20,8 +20,8 @@ export function cannotOpen(name: string, problem: string, cause?: unknown): DatE
 }
 
 /**
- * Returns a fault if a node in /dev/infiniband is missing or forbidden. rdma-core's errno cannot tell
- * the two apart: after EACCES it tries a second path, and reports that path's ENOENT.
+ * Returns a fault if a node in /dev/infiniband is missing or forbidden. rdma-core's errno cannot
+ * tell the two apart: after EACCES it tries a second path, and reports that path's ENOENT.
  */
 export function deviceNodeFault(
   node: string,
