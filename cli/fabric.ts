@@ -24,7 +24,7 @@ export function fabricCommand(): Command {
     });
 }
 
-/** Plain lines rather than a table: a subnet can have tens of thousands of ports. */
+/** Prints plain lines rather than a table, since a subnet can have tens of thousands of ports. */
 function print({ nodes }: Fabric): void {
   const names = new Map(
     nodes.map(({ guid, description }) => [

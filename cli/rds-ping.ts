@@ -24,7 +24,7 @@ interface Options {
   readonly json?: boolean;
 }
 
-/** One address of the host. */
+/** One address of the target host, with a local socket that can reach it. */
 interface Candidate {
   readonly target: FullAddress;
   /** Stays bound for the whole run, which keeps the connection open between pings. */
@@ -146,9 +146,10 @@ async function sourceFor({ address, servicePort }: FullAddress): Promise<string>
 }
 
 /**
- * Linux identifies a peer by its IP address alone, so a second RDS instance at our address would
- * take over the first one's connection. Binding the standard service port detects that conflict. A
- * free service port is therefore the default only for a target on this host.
+ * Binds a socket from which to reach `target`. Linux identifies a peer by its IP address alone, so
+ * a second RDS instance at our address would take over the first one's connection. Binding the
+ * target's service port locally detects that conflict, so a free service port is the default only
+ * for a target on this host.
  */
 async function bindFor(target: FullAddress, options: Options): Promise<Socket> {
   const address = options.source ?? (await sourceFor(target));
@@ -162,7 +163,10 @@ async function bindFor(target: FullAddress, options: Options): Promise<Socket> {
   return socket;
 }
 
-/** Returns microseconds, or null on a timeout. A socket for each ping keeps late answers apart. */
+/**
+ * Returns the round-trip time in microseconds, or null on a timeout. Each ping has its own socket,
+ * so that a late answer is not taken for the next ping's.
+ */
 async function ping(
   { address, servicePort }: FullAddress,
   target: FullAddress,

@@ -10,7 +10,7 @@ export function printJson(value: unknown): void {
   console.log(JSON.stringify(value, undefined, 2).split('\n').map(printable).join('\n'));
 }
 
-/** A cell that is a list takes a line for each entry. */
+/** Prints a table. A cell that is a list takes a line for each entry. */
 export function printTable(head: string[], rows: (string | readonly string[])[][]): void {
   const table = new Table({ head, style: { head: [], border: [], compact: true } });
   table.push(...rows.map((row) => row.map((cell) => [cell].flat().map(printable).join('\n'))));

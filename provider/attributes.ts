@@ -10,7 +10,7 @@ export interface SocketAddress {
 export type Link = 'infiniband' | 'roce' | 'iwarp' | 'tcp' | 'shm' | 'other';
 
 export interface PortInfo {
-  /** From 1. */
+  /** The port's number (`port_num`), from 1. */
   readonly number: number;
   readonly state: 'down' | 'initializing' | 'armed' | 'active';
   /** The network interface that gives the port its addresses, if there is one. */
@@ -29,11 +29,12 @@ export interface AdapterInfo {
   /** The node GUID, as `0x` and 16 hex digits. */
   readonly guid?: string;
   readonly ports: readonly PortInfo[];
-  /** Why it cannot be used now and what to do about it; absent if it can. */
+  /** Why the adapter cannot be used now, with the remedy; absent if it is usable. */
   readonly problem?: string;
   /**
-   * @internal Whether it runs on the host's sockets, and so can bind any of the host's addresses or
-   * a wildcard, whatever its ports list. Not enumerable, so that JSON and copies leave it out.
+   * @internal Whether the adapter runs on the host's sockets, and so can bind any of the host's
+   * addresses or a wildcard, whatever its ports list. The property is not enumerable, so that JSON
+   * and copies leave it out.
    */
   readonly bindsAnyAddress?: boolean;
 }
@@ -49,8 +50,9 @@ export interface DatagramAttributes {
 
 /** The limits and behaviour of an open adapter: `dat_ia_query`, `ibv_query_device`. */
 export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider' | 'transport'> {
-  /** The local IP address and the device port that were chosen. */
+  /** The local IP address that the adapter was opened on. */
   readonly address: string;
+  /** The device port (`port_num`) that the adapter was opened on. */
   readonly devicePort: number;
 
   /** The deepest request or receive queue of an endpoint. */
@@ -58,14 +60,17 @@ export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider'
   /** The deepest shared receive queue; 0 if there are none. */
   readonly maxSharedQueueDepth: number;
   readonly maxDispatcherCapacity: number;
-  /** The most segments in a send, receive or write, and in a read. */
+  /** The most segments in a send, a receive or an RDMA write. */
   readonly maxSegments: number;
+  /** The most segments in an RDMA read. */
   readonly maxReadSegments: number;
-  /** The most reads and atomics that an endpoint can serve, and can issue, at once. */
+  /** The most reads and atomics that an endpoint can serve at once (`responder_resources`). */
   readonly maxReadsIn: number;
+  /** The most reads and atomics that an endpoint can issue at once (`initiator_depth`). */
   readonly maxReadsOut: number;
-  /** Sizes in bytes. */
+  /** The longest message, in bytes. */
   readonly maxMessageSize: number;
+  /** The largest memory region, in bytes. */
   readonly maxRegionSize: number;
   readonly maxPrivateData: {
     readonly connect: number;
@@ -81,8 +86,8 @@ export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider'
    */
   readonly placesOnCompletion: boolean;
   /**
-   * Whether a send waits for the peer to post a receive. If not, it breaks the connection. An
-   * endpoint reports what holds for its own peer.
+   * Whether a send waits for the peer to post a receive (RNR retry). If not, a send that finds no
+   * receive breaks the connection. An endpoint reports what holds for its own peer.
    */
   readonly sendWaitsForReceive: boolean;
   /** Whether reads, writes and atomics can stall while the target's thread is busy. */
@@ -94,8 +99,9 @@ export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider'
   readonly atomics: boolean;
   readonly solicitedNotification: boolean;
   readonly zeroBasedRegions: boolean;
-  /** Whether there are remote regions for a whole zone, and for one endpoint. */
+  /** Whether there are memory windows (remote regions) that serve a whole protection zone. */
   readonly windows: boolean;
+  /** Whether there are memory windows that serve only the endpoint that binds them (type 2). */
   readonly endpointWindows: boolean;
   /** Whether a window's bounds are checked. If not, its key opens the whole local region. */
   readonly enforcesWindowBounds: boolean;

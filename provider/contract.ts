@@ -7,8 +7,8 @@
  * wait for a peer or the device to stop accessing memory.
  *
  * A provider may call the `…Events` interfaces at any moment, also from inside a call made to it.
- * They only record the event: they run no user code, and make no call back into the provider but
- * `Destination.close()`.
+ * Their methods only record the event: they run no user code, and make no call back into the
+ * provider except `Destination.close()`.
  */
 import type { ConnectionEnd } from '../support/connection-end.js';
 import type { ConnectionParameters, DialParameters } from '../support/connection-options.js';
@@ -39,9 +39,9 @@ export interface DeviceOptions {
   readonly address?: string;
   /** The device port to use, from 1, in place of the first active one. */
   readonly devicePort?: number;
-  /** Software device: the links that it may use. */
+  /** The links that the software device may use. */
   readonly links?: readonly ('shm' | 'tcp')[];
-  /** Software device: settings of the TCP link. */
+  /** Settings of the software device's TCP link. */
   readonly iwarp?: IwarpOptions;
 }
 
@@ -53,7 +53,10 @@ export interface IwarpOptions {
   readonly extensions?: boolean;
   /** Whether to ask for a CRC32c on each frame. A peer that asks always gets it. Default `false`. */
   readonly crc?: boolean;
-  /** The most payload bytes in a frame. By default a frame to a foreign peer fits a TCP segment. */
+  /**
+   * The most payload bytes in a frame. By default, a frame to a peer that does not run this package
+   * fits in one TCP segment.
+   */
   readonly maxFrameSize?: number;
 }
 
@@ -75,9 +78,13 @@ export interface Device {
   allocate(length: number): Allocation;
   createDomain(): Domain;
   createCompletionQueue(options: CompletionQueueOptions): CompletionQueue;
-  /** With no address it listens on the adapter's own; with port 0, on a free port. */
+  /**
+   * `rdma_listen`. With no address it listens on the adapter's own; with port 0, on a free port.
+   */
   listen(options: ListenOptions, onRequest: (request: IncomingConnection) => void): Listener;
-  /** Optional; routes, and so `udapl/cm`, need it. */
+  /**
+   * Creates a resolver of addresses and routes. Optional, but `udapl/cm` and DAT routes need it.
+   */
   createResolver?(options: RouteOptions): Resolver;
 
   /**
@@ -87,9 +94,9 @@ export interface Device {
    */
   progress(): boolean;
   /**
-   * The thread is about to sleep: from now on any new work must lead to `wake()`, as after
-   * `ibv_req_notify_cq`. It polls once more after arming, and returns `true` if that found work, in
-   * which case the thread stays awake.
+   * Called before the thread sleeps: from now on any new work must lead to `wake()`, as after
+   * `ibv_req_notify_cq`. It must poll once more after arming, and return `true` if that found work,
+   * in which case the thread stays awake.
    */
   arm(): boolean;
 
@@ -101,9 +108,11 @@ export interface Device {
 
 export interface CompletionQueueOptions {
   readonly capacity: number;
-  /** If given, it is called after a solicited receive has been reported through this queue. */
+  /** Called after a solicited receive has been reported through this queue. */
   readonly onSolicited?: () => void;
-  /** The device lost completions. The provider also ends each queue pair that this affects. */
+  /**
+   * Called when the device has lost completions. The provider also ends each affected queue pair.
+   */
   readonly onOverflow: () => void;
 }
 
@@ -122,7 +131,10 @@ export interface CompletionQueue {
 export interface RegisterOptions {
   /** `Access` bits. Remote write and remote atomic always come with local write. */
   readonly access: number;
-  /** Whether remote addresses start from 0, at the first byte or else at the start of its page. */
+  /**
+   * Whether remote addresses are offsets instead of virtual addresses. The provider chooses whether
+   * offset 0 is the region's first byte or the start of that byte's page.
+   */
   readonly zeroBased: boolean;
 }
 
@@ -130,14 +142,14 @@ export interface RegisterOptions {
 export interface Domain {
   register(memory: Memory, options: RegisterOptions): Registration;
   /**
-   * For a device that has `attributes.windows` or `endpointWindows`. A `scoped` window serves only
-   * the queue pair that binds it, whose peer may invalidate it.
+   * `ibv_alloc_mw`, on a device that has `attributes.windows` or `endpointWindows`. A `scoped`
+   * window serves only the queue pair that binds it, whose peer may invalidate it.
    */
   createWindow?(options: { readonly scoped: boolean }): Window;
-  /** For a device whose `attributes.maxSharedQueueDepth` is not 0. */
+  /** `ibv_create_srq`, on a device whose `attributes.maxSharedQueueDepth` is not 0. */
   createSharedQueue?(options: SharedQueueOptions): SharedQueue;
   createQueuePair(options: QueuePairOptions, events: QueuePairEvents): QueuePair;
-  /** For a device that has `attributes.datagrams`. */
+  /** Creates UD queue pairs and address handles, on a device that has `attributes.datagrams`. */
   readonly datagrams?: DatagramDomain;
   close(): void;
 }
@@ -145,7 +157,9 @@ export interface Domain {
 export interface SharedQueueOptions {
   readonly depth: number;
   readonly maxSegments: number;
-  /** The queue has failed for good. The provider also ends each queue pair that uses it. */
+  /**
+   * Called when the SRQ has failed for good. The provider also ends each queue pair that uses it.
+   */
   readonly onFailure: () => void;
 }
 
@@ -160,13 +174,14 @@ export interface SharedQueue {
 export interface QueuePairOptions {
   readonly requestQueue: CompletionQueue;
   readonly receiveQueue: CompletionQueue;
-  /** If given, receives come from here and `maxReceives` is 0. */
+  /** The SRQ to take receives from, if any. With one, `maxReceives` is 0. */
   readonly sharedQueue: SharedQueue | undefined;
   readonly maxRequests: number;
   readonly maxReceives: number;
   readonly maxSegments: number;
-  /** How many reads and atomics to serve, and to issue, at once. The peer may lower both. */
+  /** How many reads and atomics to serve at once (IRD). The handshake may lower it. */
   readonly maxReadsIn: number;
+  /** How many reads and atomics to issue at once (ORD). The handshake may lower it. */
   readonly maxReadsOut: number;
 }
 
@@ -175,10 +190,9 @@ export interface QueuePairOptions {
  */
 export interface QueuePair {
   /**
-   * Starts connecting, as `rdma_connect` does; `established` or `ended` follows, and it throws
-   * nothing. The address is numeric, and a loopback address means this host, whichever address the
-   * adapter has. A `resolver` has already resolved its route to `remote`, and the connection takes
-   * that over.
+   * Starts connecting, as `rdma_connect` does, and never throws; `established` or `ended` follows.
+   * The address is numeric, and a loopback address means this host, whichever address the adapter
+   * has. If a `resolver` is given, the connection takes over its resolved route to `remote`.
    */
   connect(
     remote: SocketAddress,
@@ -206,7 +220,7 @@ export interface QueuePair {
    * request.
    */
   postRequest(request: WorkRequest): void;
-  /** Adds a receive in the same way. It may be called before connecting. */
+  /** Adds a receive, as `postRequest` adds a request. It may be called before connecting. */
   postReceive(receive: WorkRequest): void;
   /** Starts all that was posted since the last call, with as few native calls as it can. */
   submit(): void;
@@ -214,9 +228,9 @@ export interface QueuePair {
   /** Starts an orderly close, once every request has completed; `ended` follows. */
   disconnect(): void;
   /**
-   * Ends any connection, which the peer sees as a disconnect. Before it returns it reports the
-   * completions that have already happened, and each receive taken from a shared queue but not
-   * filled, as flushed. After that it reports nothing and touches no posted memory.
+   * Ends any connection, which the peer sees as a disconnect. Before returning, it reports the
+   * completions that have already happened, and reports as flushed each receive that was taken from
+   * an SRQ but not filled. Afterwards it reports nothing and touches no posted memory.
    */
   close(): void;
 }
@@ -229,10 +243,14 @@ export interface ConnectionInfo {
   readonly privateData: Uint8Array;
   /** Whether a completed send or write has been placed in the peer's memory. */
   readonly placesOnCompletion: boolean;
-  /** Whether a send waits for this peer to post a receive. If not, it breaks the connection. */
+  /**
+   * Whether a send waits for this peer to post a receive. If not, a send that finds no receive
+   * breaks the connection.
+   */
   readonly sendWaitsForReceive: boolean;
-  /** Whether this peer can take immediate data and atomics. */
+  /** Whether this peer accepts immediate data. */
   readonly immediateData: boolean;
+  /** Whether this peer serves atomics. */
   readonly atomics: boolean;
   /** How many reads and atomics may be in flight; the provider holds back the rest. */
   readonly maxReadsOut: number;
@@ -247,13 +265,17 @@ export interface ConnectionInfo {
 export type Arrival = 'send-immediate' | 'send-invalidate' | 'write-immediate';
 
 /**
- * Completions come in posting order for each queue, at most once each, and name the request by
- * its `id`. When a connection ends, the provider reports only a request that failed for a reason
- * of its own: the DAT layer flushes the others after `QueuePair.close()`.
+ * What a provider reports about a queue pair. Completions come in posting order for each queue, at
+ * most once each, and name the request by its `id`. When a connection ends, the provider reports
+ * only a request that failed for a reason of its own: the DAT layer flushes the others after
+ * `QueuePair.close()`.
  */
 export interface QueuePairEvents {
   requestCompleted(id: number, status: CompletionStatus): void;
-  /** It may come before `established`. `value` is the immediate data or the invalidated key. */
+  /**
+   * Reports a receive, possibly before `established`. `value` is the immediate data or the
+   * invalidated key, according to `arrival`.
+   */
   receiveCompleted(
     id: number,
     status: CompletionStatus,
@@ -272,7 +294,10 @@ export interface ListenOptions {
   readonly address: string | undefined;
   readonly port: number;
   readonly backlog: number;
-  /** It is `'udp'` only on a device that has datagrams, and then the requests are lookups. */
+  /**
+   * The rdma_cm port space. It is `'udp'` only on a device that has datagrams, and the requests are
+   * then service lookups (SIDR).
+   */
   readonly portSpace?: PortSpace;
 }
 
@@ -287,9 +312,9 @@ export interface Listener {
  * The peer's read depths (IRD and ORD), expressed as the limits on this side that would match them.
  */
 export interface ReadDepths {
-  /** How many the peer wants to have in flight. */
+  /** How many reads and atomics the peer wants to have in flight. */
   readonly maxReadsIn: number;
-  /** How many the peer serves at once. */
+  /** How many reads and atomics the peer serves at once. */
   readonly maxReadsOut: number;
 }
 
@@ -298,7 +323,7 @@ export interface IncomingConnection {
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
-  /** Absent if the request carried none. */
+  /** The peer's IRD and ORD; absent if the request carried none. */
   readonly readDepths?: ReadDepths;
   readonly fabric?: FabricInfo;
   /**

@@ -22,7 +22,10 @@ const DEFAULT_PATH = '/etc/dat.conf';
 const FIELD_COUNT = 8;
 const MAX_FILE_SIZE = 1 << 20;
 
-/** Whether a library's instance data names a device and its port, or an interface. */
+/**
+ * The known DAT provider libraries, each with whether its instance data (the seventh field of an
+ * entry) names a verbs device and port, as opposed to a network interface or an address.
+ */
 const LIBRARIES: [pattern: RegExp, namesDevice: boolean][] = [
   [/^libdapl(ofa|cma)\./, false],
   [/^libdaplo?(scm|ucm|mcm)\./, true],

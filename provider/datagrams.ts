@@ -12,9 +12,12 @@ export const MULTICAST_QUEUE_PAIR = 0xff_ffff;
 
 /** The address of a datagram endpoint or of a multicast group. */
 export interface DatagramPeer {
-  /** An IP address. A sender on InfiniBand has its GID here or, failing that, `lid:` and its LID. */
+  /**
+   * An IP address. For a sender on InfiniBand it is the GID or, if the datagram had no GRH, `lid:`
+   * and the LID.
+   */
   readonly address: string;
-  /** Its queue pair number, which on `soft` is a UDP port. */
+  /** The queue pair number, which on `soft` is a UDP port. */
   readonly queuePair: number;
   /** A datagram is dropped unless this is the qkey of the endpoint that it reaches. */
   readonly qkey: number;
@@ -24,7 +27,10 @@ export interface DatagramPeer {
 
 export interface DatagramDomain {
   createQueuePair(options: DatagramOptions, events: DatagramEvents): DatagramQueuePair;
-  /** `ibv_create_ah`. `path` is unchecked user input. Without it the address is numeric. */
+  /**
+   * `ibv_create_ah`. `peer.path` is unchecked user input. If it is absent, `peer.address` is a
+   * numeric IP address.
+   */
   createDestination(peer: DatagramPeer): Destination;
 }
 
@@ -45,13 +51,15 @@ export interface DatagramOptions {
 export interface DatagramQueuePair {
   readonly address: string;
   readonly number: number;
-  /** The request has a `destination`, and is no longer than the adapter's datagrams may be. */
+  /**
+   * Adds a send. The request has a `destination`, and is within the adapter's datagram `maxSize`.
+   */
   postRequest(request: WorkRequest): void;
   postReceive(receive: WorkRequest): void;
   submit(): void;
   /**
-   * Starts joining a group, as `rdma_join_multicast` does. The address is a multicast one that has
-   * not been joined. A failure may also follow a success. Closing the result leaves the group,
+   * Starts joining a multicast group that has not been joined, as `rdma_join_multicast` does.
+   * `outcome` may get a failure even after a success. Closing the returned object leaves the group,
    * which the DAT layer does before `close()`.
    */
   join(group: string, sendOnly: boolean, outcome: Outcome<DatagramPeer>): { close(): void };
@@ -60,10 +68,14 @@ export interface DatagramQueuePair {
   close(): void;
 }
 
-/** One operation's failure does not stop the others. */
+/**
+ * What a provider reports about a UD queue pair. One operation's failure does not stop the others.
+ */
 export interface DatagramEvents {
   requestCompleted(id: number, status: CompletionStatus): void;
-  /** `length` is the payload's. If that is more than the receive holds, the rest has been lost. */
+  /**
+   * Reports a datagram with `length` bytes of payload. Bytes that did not fit the receive are lost.
+   */
   received(id: number, length: number, sender: DatagramPeer, immediate: number | undefined): void;
   /** The queue pair has failed for good. */
   ended(end: ConnectionEnd): void;

@@ -25,18 +25,21 @@ export interface PathInfo {
 export interface FabricInfo {
   readonly sourceGid?: string;
   readonly destinationGid?: string;
-  /** The partition key and the path are known once the route has been resolved. */
+  /** The P_Key. Like `path`, it is absent until the route has been resolved. */
   readonly partitionKey?: number;
   readonly path?: PathInfo;
 }
 
 export interface ResolvedRoute extends FabricInfo {
-  /** The port is 0 if the adapter picks it only on connecting. */
+  /** The source address. Its port is 0 if the adapter picks one only on connecting. */
   readonly local: SocketAddress;
   readonly remote: SocketAddress;
 }
 
-/** Takes the result of a step. Like the `…Events` interfaces, it may be called at any moment. */
+/**
+ * Callbacks for the result of an asynchronous step, such as resolving an address. Like the
+ * `…Events` interfaces, they may be called at any moment.
+ */
 export interface Outcome<Value> {
   succeeded(value: Value): void;
   failed(end: ConnectionEnd): void;
@@ -68,8 +71,11 @@ export interface Resolver {
   resolveAddress(remote: SocketAddress, outcome: Outcome<ResolvedRoute>): void;
   /** `rdma_resolve_route`. */
   resolveRoute(typeOfService: number | undefined, outcome: Outcome<ResolvedRoute>): void;
-  /** For a device that has datagrams: asks the remote UDP service for its queue pair (SIDR). */
+  /** Asks a remote datagram service for its queue pair (SIDR). Only for a device with datagrams. */
   lookup?(privateData: Uint8Array, outcome: Outcome<ServiceInfo>): void;
-  /** Reports nothing more. It is also called after `QueuePair.connect` has taken over. */
+  /**
+   * Releases the id; no outcome is reported afterwards. It is called even if `QueuePair.connect`
+   * has taken over the route.
+   */
   close(): void;
 }

@@ -3,7 +3,7 @@
  */
 import type { DatagramPeer } from './datagrams.js';
 
-/** Anyone can send a datagram, so only this many senders are remembered. */
+/** The size of the cache. It is fixed, since any number of senders can reach a UD queue pair. */
 const SLOTS = 256;
 const KEY_WORDS = 6;
 

@@ -13,8 +13,8 @@ export interface Memory {
   readonly address: number;
   readonly length: number;
   /**
-   * The same range. Node can detach a user's ArrayBuffer, which empties this view and may free the
-   * range: software that uses `address` must first check that `bytes.length` is not 0.
+   * A view of the range. Node can detach a user's ArrayBuffer, which empties this view and may free
+   * the range: software that uses `address` must first check that `bytes.length` is not 0.
    */
   readonly bytes: Uint8Array;
 }
@@ -48,7 +48,9 @@ export interface Window {
 
 /** Where a datagram goes: an address handle, `ibv_ah`, with a queue pair number and a qkey. */
 export interface Destination {
-  /** Called once no request uses it, which may be from inside the last request's completion. */
+  /**
+   * Called once no request uses the destination, possibly from inside the last one's completion.
+   */
   close(): void;
 }
 
@@ -85,11 +87,16 @@ export const WorkFlag = {
  * operation does not use hold stale values.
  */
 export interface WorkRequest {
-  /** Names the request within its queue; from 0 up to the greatest depth that the queue has had. */
+  /**
+   * Identifies the request within its queue. It is below the greatest depth that the queue has had.
+   */
   readonly id: number;
   readonly operation: Operation;
   readonly flags: number;
-  /** Only the first `spanCount` are valid. There may be none, but none of them is empty. */
+  /**
+   * The scatter/gather list. Only the first `spanCount` entries, possibly 0, are valid, and none of
+   * those is empty.
+   */
   readonly spans: readonly Span[];
   readonly spanCount: number;
   /**
@@ -102,24 +109,28 @@ export interface WorkRequest {
 
   readonly remoteAddressHigh: number;
   readonly remoteAddressLow: number;
-  /** For a bind it is an output: the provider stores the new key before `postRequest` returns. */
+  /**
+   * The rkey. For a bind it is an output: the provider stores the new key before `postRequest`
+   * returns.
+   */
   remoteKey: number;
   readonly immediate: number;
 
   /**
-   * Atomics act on 8 aligned bytes, as a number in the target's byte order, and put the old value
-   * in the one span. `operand` is added, or swapped in if the old value equals `compare`.
+   * The value that an atomic adds, or swaps in if the old value equals `compare`. Atomics act on 8
+   * aligned bytes, as a number in the target's byte order, and put the old value in the one span.
    */
   readonly operand: bigint;
   readonly compare: bigint;
 
   /**
-   * A bind opens the one span to the peer with the `Access` bits in `access`, at the registration's
-   * remote addresses, and revokes the window's old key. With no span it only revokes the key.
+   * The window of a bind. A bind opens the one span to the peer with the `Access` bits in `access`,
+   * at the registration's remote addresses, and revokes the window's old key. With no span it only
+   * revokes the key.
    */
   readonly window: Window | undefined;
   readonly access: number;
 
-  /** For a datagram. */
+  /** The address handle, QP number and qkey of a datagram send. */
   readonly destination: Destination | undefined;
 }

@@ -10,7 +10,7 @@ const FAULTS: readonly DeviceChange[] = [
   'device-removed',
 ];
 
-/** Makes a software adapter behave as if this had happened to it. Its events follow shortly. */
+/** Simulates a device event on a software adapter. The adapter reports it asynchronously. */
 export function injectFault(adapter: InterfaceAdapter, fault: DeviceChange): void {
   if (!(adapter instanceof InterfaceAdapter)) {
     throw invalidParameter('adapter', 'an interface adapter', adapter);
@@ -24,7 +24,10 @@ export function injectFault(adapter: InterfaceAdapter, fault: DeviceChange): voi
   adapter.device.inject(fault);
 }
 
-/** Breaks one connection, on any adapter, as a transport error would. Its events follow shortly. */
+/**
+ * Breaks one connection, on any adapter, as a transport error would. The endpoint reports it
+ * asynchronously.
+ */
 export function breakEndpoint(endpoint: Endpoint): void {
   if (!(endpoint instanceof Endpoint)) throw invalidParameter('endpoint', 'an endpoint', endpoint);
   endpoint.connection.expectState('breakEndpoint', 'connected', 'disconnect-pending');

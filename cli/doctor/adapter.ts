@@ -6,9 +6,14 @@ import { firstValueFrom } from 'rxjs';
 import { DatError, type InterfaceAdapter, openAdapter } from '../../dat/index.js';
 import type { Finding } from './finding.js';
 
-/** The least registrable memory that passes. A few connections' buffers would exhaust less. */
+/**
+ * How much memory must be registrable for the check to pass. A few connections would exhaust less.
+ */
 const WANTED_MEBIBYTES = 64;
-/** Several packets at any MTU, yet within the smallest usual limit on locked memory. */
+/**
+ * The bytes in each test transfer: several packets at any MTU, yet within the smallest usual
+ * `RLIMIT_MEMLOCK`.
+ */
 const TRANSFER_SIZE = 12 * 1024;
 
 export async function checkAdapter(name: string, timeout: number): Promise<Finding[]> {
@@ -63,8 +68,8 @@ async function checkLoopback(adapter: InterfaceAdapter, timeout: number): Promis
 }
 
 /**
- * Returns the first operation that damaged its bytes, if any. Closing the adapter frees the
- * objects.
+ * Runs a send, a write and a read, and returns the name of the first that corrupted its data, if
+ * any. The caller frees the objects by closing the adapter.
  */
 async function transfer(adapter: InterfaceAdapter, timeout: number): Promise<string | undefined> {
   const zone = adapter.createProtectionZone();

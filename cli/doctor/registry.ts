@@ -4,14 +4,15 @@ import { readRegistry } from '../../provider/dat-conf.js';
 import type { Finding } from './finding.js';
 
 /**
- * Opening a name enumerates every device, so the count is bounded. Debian's own file has about
+ * The most names to check, since opening each enumerates every device. Debian's dat.conf has about
  * sixty.
  */
 const MAX_NAMES = 256;
 const MAX_SHOWN = 5;
 
 /**
- * Returns the reasons in `openAdapter`'s error that concern entries with no such device or port.
+ * Opens a dat.conf name. Returns the lines of `openAdapter`'s error, if any, that report an entry
+ * whose device or port does not exist.
  */
 function whyStale(name: string, linePrefixes: string[]): string[] {
   try {

@@ -19,7 +19,10 @@ export interface SystemReport {
   readonly complete: boolean;
 }
 
-/** With a `wanted` adapter, the faults of the others are only warnings. */
+/**
+ * Checks the libraries, devices and ports. If an adapter is `wanted`, the faults of the others are
+ * only warnings.
+ */
 export function checkSystem(wanted: string | undefined): SystemReport {
   const devices = kernelDevices();
   const missing = libraryFault();

@@ -35,7 +35,7 @@ export interface Result extends Plan, Figures {
 }
 
 export interface Timing {
-  /** By default, about a second's worth. */
+  /** The number of operations to time. By default, about a second's worth. */
   readonly iterations?: number;
   /** The longest warm-up, in milliseconds. It ends sooner once the rate has stopped rising. */
   readonly warmUp?: number;
@@ -46,9 +46,9 @@ export interface Timing {
 export const DEFAULT_WARM_UP_MS = 4000;
 
 /**
- * The JIT needs both time and repetitions. The warm-up ends once it has done `operations` or moved
- * `bytes`, and the rate has not risen by a factor of `gain` for `steadyMs`. Its rounds double in
- * length until one takes `roundMs`.
+ * The warm-up's thresholds; the JIT needs both time and repetitions. The warm-up ends once it has
+ * done `operations` or moved `bytes`, and the rate has not risen by a factor of `gain` for
+ * `steadyMs`. Its rounds double in length until one takes `roundMs`.
  */
 const WARM_UP = {
   steadyMs: 300,
@@ -185,7 +185,8 @@ class Run {
   }
 
   /**
-   * Sets the server's flag. On iWARP a completed write may not be placed yet, so a read follows.
+   * Writes the server's `finishedFlag`. On iWARP a completed write may not be placed yet, so a read
+   * follows.
    */
   async signalFinished(): Promise<void> {
     const { endpoint, local } = this.connection;
@@ -215,7 +216,8 @@ class Run {
   }
 
   /**
-   * Compares the last message with what was sent. Without an echo or a read, it is fetched first.
+   * Compares the last message with what was sent. After sends or writes that are not echoed, it
+   * first reads that message back from the server.
    */
   private async checkBytes(): Promise<void> {
     const { endpoint, local, plan } = this.connection;
@@ -227,7 +229,10 @@ class Run {
   }
 }
 
-/** `legs` is 2 to report half a round trip, and 1 to report a whole one. */
+/**
+ * Returns the median and the 99th percentile of round-trip times, divided by `legs`: 2 for half a
+ * round trip, or 1 for a whole one.
+ */
 function percentiles(micros: Float32Array, legs: number): { p50Micros: number; p99Micros: number } {
   micros.sort();
   const at = (share: number): number =>

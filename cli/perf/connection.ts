@@ -34,7 +34,10 @@ export interface Buffers<Range> {
   readonly sendBuffer: Range;
   /** How many messages the server has received. It sends this at the end of each round. */
   readonly messageCount: Range;
-  /** A client sets this at the server when it has finished. A killed client also disconnects. */
+  /**
+   * Written by the client, at the server, when it has finished. A disconnect alone does not show
+   * that, since a killed client disconnects too.
+   */
   readonly finishedFlag: Range;
 }
 
@@ -117,7 +120,9 @@ export class Connection {
     this.endpoint.uncork();
   }
 
-  /** Feeds completions to the handler until that is done. Rejects if the connection ends first. */
+  /**
+   * Feeds completions to the handler until `handler.done`. Rejects if the connection ends first.
+   */
   async drive(handler: CompletionHandler, style = this.plan.style): Promise<void> {
     this.handler = handler;
     if (style === 'stream') {
@@ -137,7 +142,10 @@ export class Connection {
     return handler.done;
   }
 
-  /** Receives are always posted, so a lost connection shows here as a flushed receive. */
+  /**
+   * Passes a completion to the handler, or throws if it failed. Receives are always posted, so a
+   * lost connection shows here as a flushed receive.
+   */
   private readonly dispatch = (event: CompletionEvent): void => {
     if (event.status === 'success') this.handler?.onCompletion(event);
     else throw new CommandError(`A ${event.operation} ended as '${event.status}'`);

@@ -22,9 +22,9 @@ const IMMEDIATE = { immediate: 0 } as const;
 const SUPPRESSED_IMMEDIATE = { immediate: 0, suppress: true } as const;
 
 /**
- * An RDMA write has no completion at its target. The poll style polls the buffer's last byte, as
- * perftest does. The other styles need a completion: from immediate data or, on an adapter without
- * that, from an empty send.
+ * Whether the test detects an RDMA write, which has no completion at its target, by polling the
+ * buffer's last byte as perftest does. Only the poll style can. The others get a completion from
+ * immediate data or, on an adapter without that, from an empty send.
  */
 const pollsMemory = ({ plan }: Connection): boolean =>
   plan.test === 'write-lat' && plan.style === 'poll';
@@ -53,8 +53,8 @@ function postingLeg(
 }
 
 /**
- * The same for the promise style. A send or write need not be awaited: if one fails, the connection
- * ends and the awaited receive is flushed.
+ * Like `postingLeg`, for the promise style. A send or write need not be awaited: if one fails, the
+ * connection ends and the awaited receive is flushed.
  */
 function promiseLeg(
   connection: Connection,
@@ -79,7 +79,10 @@ function promiseLeg(
 /** Times back-to-back trips with one reading of the clock each. */
 class Stopwatch {
   laps = 0;
-  /** It starts as a fraction so that V8 stores the field as a double from the beginning. */
+  /**
+   * When the last lap ended. The initial fraction makes V8 store the field as a double from the
+   * start.
+   */
   private last = 0.5;
   private micros: Float32Array = new Float32Array(0);
 

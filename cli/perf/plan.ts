@@ -2,7 +2,7 @@
 import { RemoteSegment } from '../../dat/index.js';
 import { CommandError } from '../terminal.js';
 
-/** The handshake carries indexes into these two lists, so add only at their ends. */
+/** The handshake carries indexes into `TESTS` and `STYLES`, so add only at their ends. */
 export const TESTS = [
   'send-lat',
   'write-lat',
@@ -23,7 +23,7 @@ export interface Plan {
   readonly size: number;
 }
 
-/** Each end registers twice this much at most. */
+/** The largest message, in bytes. Each end registers two buffers of the message size. */
 export const MAX_SIZE = 2 ** 28;
 
 export const isLatency = (test: Test): boolean => test.endsWith('-lat');

@@ -23,7 +23,7 @@ import {
 } from './connection.js';
 import { operationOf, type Test } from './plan.js';
 
-/** perftest keeps 128 in flight for bandwidth. */
+/** How many operations a test keeps in flight. For bandwidth it is 128, as in perftest. */
 export const throughputDepth = (test: Test): number => (test === 'send-rate' ? 1024 : 128);
 
 const grantSize = (connection: Connection): number => connection.depth / 4;
@@ -202,7 +202,10 @@ export function throughputInitiator(connection: Connection): Initiator {
     : new ThroughputClient(connection);
 }
 
-/** The server. It counts messages, and reposts their receives in batches, each with a grant. */
+/**
+ * The server. It counts messages, reposts their receives in batches, and grants credit for each
+ * batch.
+ */
 class ThroughputServer implements Responder, CompletionHandler {
   readonly done = false;
   private received = 0;

@@ -110,19 +110,20 @@ export class Launcher {
 
   private relay(rank: number, from: Readable, to: NodeJS.WriteStream): void {
     from.pipe(prefixLines(`[${rank}] `)).pipe(to, { end: false });
-    // If our own reader has gone, close the rank's pipe too, or its writes would block for ever.
+    // If the reader of our output has gone, close the rank's pipe too, or the rank would block on
+    // it.
     to.on('error', () => from.destroy());
   }
 
   private fail(failure: Failure): void {
     this.failure ??= failure;
-    // No rank waits for one that has finalized, so its failure does not start the grace period.
+    // No other rank waits for a finalized rank, so a failure there does not start the grace period.
     if (this.graceTimer !== undefined || this.server.isFinalized(failure.rank)) return;
     this.server.announceFailure(failure.rank, failure.cause);
     this.graceTimer = Timer.after(this.plan.grace, () => this.signalAll('SIGKILL'));
   }
 
-  /** A second SIGINT kills the ranks. */
+  /** Forwards a signal to every rank. A second SIGINT is sent as SIGKILL. */
   private forward(signal: NodeJS.Signals): void {
     this.signalAll(signal === 'SIGINT' && this.interrupted ? 'SIGKILL' : signal);
     this.interrupted ||= signal === 'SIGINT';

@@ -6,18 +6,23 @@ import { describePeer } from '../../support/host-names.js';
 import { canonical, isMulticast, isWildcard } from '../../support/ip.js';
 
 /**
- * A socket's address, like `sockaddr_in`. A received message is one, so pass it to `send` to reply.
+ * A socket's address, like `sockaddr_in`. A received `Message` is also an `RdsAddress`, so pass it
+ * to `send` to reply.
  */
 export interface RdsAddress {
   /** A numeric IPv4 or IPv6 address. */
   readonly address: string;
-  /** An RDS port. These are a space of their own, apart from TCP's and UDP's. */
+  /** An RDS port. RDS ports are independent of TCP and UDP ports. */
   readonly port: number;
-  /** The port on which that address takes connections; by default, the same as this socket's. */
+  /**
+   * The rdma_cm port on which the host at `address` listens. By default, the same as this socket's.
+   */
   readonly servicePort?: number;
 }
 
-/** One end of a connection. */
+/**
+ * One end of a connection: an IP address, and the rdma_cm port (service port) on which it listens.
+ */
 export interface ServiceAddress {
   readonly address: string;
   readonly servicePort: number;
@@ -55,7 +60,7 @@ export function checkAddress(value: unknown): string {
   );
 }
 
-/** The caller guarantees that the address is canonical. */
+/** Returns the 4 or 16 bytes of an IP address, which must be in canonical form. */
 export function addressToBytes(address: string): Buffer {
   if (isIPv4(address)) return Buffer.from(address.split('.').map(Number));
   const [head, tail = Buffer.alloc(0)] = address.split('::').map((half) => {

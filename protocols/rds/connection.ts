@@ -1,6 +1,7 @@
 /**
  * Linux's `rds_connection`: the state that two hosts share for one type of service. It makes a link
- * when there is something to send, and keeps its queue and sequence numbers when a link fails.
+ * (an RC QP with its rings) when there is something to send, and keeps its queue and sequence
+ * numbers when a link fails. To "dial" is to send a connection request.
  *
  *               something to send,
  *               or a peer's request                 established
@@ -10,7 +11,7 @@
  *                                        |    v                       |
  *                                        waiting <--------------------+
  *
- * After a failure with nothing to send, it is idle instead of waiting.
+ * After a failure with nothing to send, the connection is idle instead of waiting.
  */
 import { randomInt } from 'node:crypto';
 import { noop } from 'rxjs';
@@ -59,7 +60,10 @@ const REDIAL_SPACING_MS = 10;
 /** This thread's connections that are waiting to dial an unreachable peer again. */
 const redialling = new Set<Connection>();
 
-/** Linux retries only after a reject that is empty or about versions, so it is sent no reason. */
+/**
+ * Rejects a request for lack of resources. Only a udapl peer is told the reason: Linux retries only
+ * after a reject whose private data is empty or reports a version mismatch.
+ */
 export function rejectAsFull(request: ConnectionRequest, { additions }: ConnectPrivate): void {
   counters.refusedConnects++;
   request.reject(additions === undefined ? {} : { privateData: rejectionAsFull('resources') });
@@ -82,8 +86,8 @@ export class Connection implements LinkOwner {
   private peerProposal: ConnectPrivate | undefined = undefined;
   private upSince = 0;
   /**
-   * The longest that the next back-off may be. It is reset by an acknowledgement or by a link that
-   * lasted, but not by a link that only came up.
+   * The upper bound of the next back-off, in milliseconds. An acknowledgement resets it, and so
+   * does a link that stayed up longer than `reconnectMaxDelay`. Merely connecting does not.
    */
   private backoffCeiling = 0;
   private retryTimer: Timer | undefined = undefined;
@@ -114,7 +118,10 @@ export class Connection implements LinkOwner {
     } else if (this.retryTimer === undefined && this.wantsLink) this.dial();
   }
 
-  /** Sends that wait for a congested port count too, since only a link can bring the next map. */
+  /**
+   * Whether to dial. Sends that wait for a congested port also need a link, since the peer's next
+   * congestion map can arrive only over one.
+   */
   private get wantsLink(): boolean {
     return !this.passive && !this.closed && this.sendQueue.needsLink;
   }
@@ -143,11 +150,15 @@ export class Connection implements LinkOwner {
     this.catchRefusedCall(link, connected);
   }
 
-  /** Accepts or rejects the peer's request. The request shows that any established link is dead. */
+  /**
+   * Accepts or rejects the peer's connection request. An established link is dropped, since a peer
+   * dials only after losing its end of that link.
+   */
   answer(device: Device, request: ConnectionRequest, proposal: ConnectPrivate): void {
     if (this.link?.isUp === false && this.peerProposal === undefined) {
       counters.races++;
-      // Both sides are dialling. Linux always rejects in that case, so our attempt must yield.
+      // Both sides are dialling. Linux then always rejects our request, so we must accept its
+      // request. Between udapl hosts, `winsRace` decides.
       if (proposal.additions !== undefined && this.winsRace) {
         request.reject();
         return;
@@ -206,8 +217,8 @@ export class Connection implements LinkOwner {
   }
 
   /**
-   * An attempt ends with a connection event, unless `connect` or `accept` failed before starting
-   * it.
+   * Handles a `connect` or `accept` that failed before starting the handshake, for which no
+   * connection event will come. Any later failure is handled through its event.
    */
   private catchRefusedCall(link: Link, attempt: Promise<unknown>): void {
     attempt.catch(
@@ -228,8 +239,8 @@ export class Connection implements LinkOwner {
     }
     if (additions?.generation !== this.peerGeneration) this.peerRestarted(additions?.generation);
     if (additions !== undefined) {
-      // Acknowledge what earlier links delivered. Linux sends no generation, so it may have
-      // restarted, and then that sequence would acknowledge messages which never arrived.
+      // Acknowledge what earlier links delivered, but only to a udapl peer. A Linux peer sends no
+      // generation and may have restarted, so the old sequence could acknowledge its new messages.
       link.transmitter.resumeAcksAt(this.nextReceiveSequence - 1);
       sendQueue.awaitMap();
     } else if (sendQueue.nextSendSequence === 1) {
@@ -259,7 +270,10 @@ export class Connection implements LinkOwner {
     if (this.sendQueue.acknowledge(sequence)) this.backoffCeiling = 0;
   }
 
-  /** Only a retransmission can be a duplicate: Linux starts its sequence anew after a restart. */
+  /**
+   * Delivers a message unless it is a duplicate. A low sequence marks a duplicate only together
+   * with `RETRANSMITTED`, since Linux starts its sequence anew after a restart.
+   */
   received(header: MessageHeader, payload: Uint8Array): void {
     const { sequence } = header;
     if (sequence < this.nextReceiveSequence && (header.flags & RETRANSMITTED) !== 0) {
@@ -288,7 +302,8 @@ export class Connection implements LinkOwner {
   }
 
   /**
-   * No socket can cancel pongs, so if only they are queued, a dead peer would be dialled for ever.
+   * Drops the queued pongs (answers to pings) if nothing else is queued. No socket can cancel them,
+   * so they would keep a dead peer being dialled for ever.
    */
   private cancelPongs(): void {
     if (this.sendQueue.servesSockets) return;

@@ -3,30 +3,33 @@ import { warnOfUnhandled } from '../../runtime/unhandled.js';
 
 /** The totals of this thread since the module was loaded, like those of `rds-info -c`. */
 export interface Counters {
-  /** Messages sent for the first time, and sent again on a new link. */
+  /** Messages sent for the first time. */
   readonly sent: number;
+  /** Messages sent again on a new link. */
   readonly retransmitted: number;
-  /**
-   * Messages queued for a socket, discarded as duplicates, and discarded since no socket had the
-   * port.
-   */
+  /** Messages delivered to a socket. */
   readonly received: number;
+  /** Messages discarded as duplicates. */
   readonly duplicates: number;
+  /** Messages discarded because no socket was bound to their port. */
   readonly unbound: number;
   /**
    * Messages dropped by `cancel`, `close` or `maxConnections`, and answers to unreachable pingers.
    */
   readonly cancelled: number;
-  /** Sends that found the port congested, and that found the send buffer full. */
+  /** Sends that found the destination port congested. */
   readonly congestedSends: number;
+  /** Sends that found the send buffer full. */
   readonly blockedSends: number;
   /** Notifications that were dropped because too many were unread. */
   readonly lostNotifications: number;
   /** Errors that a peer can cause, such as a timeout or a refused send, which nobody handled. */
   readonly unhandledErrors: number;
-  /** Links that came up, links that went down, and attempts that failed. */
+  /** Links that were established. */
   readonly connects: number;
+  /** Established links that went down. */
   readonly disconnects: number;
+  /** Attempts at a link that failed. */
   readonly failedConnects: number;
   /** Requests to connect that arrived while this side was dialling the same peer. */
   readonly races: number;
@@ -35,7 +38,7 @@ export interface Counters {
   readonly peerRestarts: number;
   readonly deviceRemovals: number;
   readonly deviceReturns: number;
-  /** Bad input, each of which dropped a link or refused one. */
+  /** Each `bad…` counter counts one kind of malformed input, which drops or rejects a link. */
   readonly badChecksums: number;
   readonly badLengths: number;
   readonly badFragments: number;
@@ -83,8 +86,8 @@ export class Violation extends Error {
 }
 
 /**
- * Counts and warns of a peer error that the application did not handle. Other layers break the
- * connection, which would end nothing here: sockets share it, and it would reconnect.
+ * Counts and warns of a peer error that the application did not handle. Unlike the other protocols,
+ * RDS does not break the connection: other sockets share it, and it would only reconnect.
  */
 export function reportUnhandled(error: DatError, destination?: string): void {
   counters.unhandledErrors++;

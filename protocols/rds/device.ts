@@ -20,12 +20,14 @@ import { RegistrationCache } from './registration-cache.js';
 
 export type LinkEvent = CompletionEvent | EstablishedEvent | EndedEvent;
 
-/** The `context` of each endpoint, which is its link. */
+/** Handles one endpoint's events. `Link` implements it, and is stored in `endpoint.context`. */
 export interface EventHandler {
   handle(event: LinkEvent): void;
-  /** Called once after a batch of events, so that the frames which they allow are posted together. */
+  /**
+   * Posts the frames that are ready. Called once after a batch of events, to post them together.
+   */
   transmit(): void;
-  /** Whether the handler has had an event in the current batch. Only the device uses it. */
+  /** Whether this handler is in `Device.batch`. Only `Device` reads and writes this flag. */
   isInBatch: boolean;
 }
 
@@ -41,17 +43,22 @@ export interface DeviceOwner {
   deviceLost(): void;
 }
 
-/** The most events that are handled before their links transmit. */
+/** The most events in one batch, after which the links that had events transmit. */
 const MAX_BATCH = 64;
 
 const adapters = new AdapterPool();
 
-/** None of its objects keeps the process alive: bound sockets do that. */
+/**
+ * One host's PD, CQ, listener and buffer pools. None of them keeps the process alive: bound sockets
+ * do that.
+ */
 export class Device {
   readonly adapter: InterfaceAdapter;
-  /** Not the pool's shared zone, so that a cookie is valid only on the links of its own host. */
+  /**
+   * A PD for this host alone, so that the rkey in an RDS RDMA cookie works only on this host's QPs.
+   */
   readonly zone: ProtectionZone;
-  /** The completions and connection events of all its links. */
+  /** The dispatcher for the completions and connection events of all this host's links. */
   readonly events: EventDispatcher<LinkEvent>;
   readonly fragments: FragmentPool;
   readonly registrations: RegistrationCache;
@@ -60,6 +67,7 @@ export class Device {
   private readonly subscriptions = new Subscription();
   /** The DAT objects to close, newest first. */
   private readonly resources: { close(): void }[] = [];
+  /** The handlers that have had an event in the current batch, and have yet to transmit. */
   private readonly batch: EventHandler[] = [];
   private eventsInBatch = 0;
 
@@ -93,8 +101,8 @@ export class Device {
   }
 
   /**
-   * Closes each object by itself, since the adapter may stay open for other hosts or for the
-   * application. The caller guarantees that the host's links and regions are closed.
+   * Closes the DAT objects one by one and releases the adapter, which may stay open for other hosts
+   * or for the application. The caller guarantees that the host's links and regions are closed.
    */
   close(): void {
     this.subscriptions.unsubscribe();
@@ -125,9 +133,9 @@ function listen(adapter: InterfaceAdapter, { address, servicePort }: DeviceSetti
   } catch (cause) {
     if (!(cause instanceof DatError) || cause.code !== 'DAT_CONN_QUAL_IN_USE') throw cause;
     const name = adapter.attributes.transport === 'software' ? 'rds_tcp' : 'rds_rdma';
-    const kernels = name === 'rds_tcp' ? ['::'] : ['0.0.0.0', '::'];
+    const wildcards = name === 'rds_tcp' ? ['::'] : ['0.0.0.0', '::'];
     const isKernel =
-      kernels.map(standardServicePort).includes(servicePort) && existsSync(`/sys/module/${name}`);
+      wildcards.map(standardServicePort).includes(servicePort) && existsSync(`/sys/module/${name}`);
     const holder = isKernel
       ? `the kernel's own RDS. Unload it with "modprobe -r ${name}", or`
       : 'another process or thread. Bind to another address, or';

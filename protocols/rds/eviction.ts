@@ -1,4 +1,4 @@
-/** Which connection is evicted for a new one at `maxConnections`. */
+/** Chooses the connection to evict when a host at `maxConnections` needs a new one. */
 import type { Peer } from './address.js';
 import type { Connection } from './connection.js';
 
@@ -6,8 +6,8 @@ import type { Connection } from './connection.js';
 const Cost = { none: 0, handshake: 1, idleLink: 2, deadPeersMessages: 3, messages: 4 } as const;
 
 /**
- * Returns `undefined` if the connection must stay. `isCrowding` means that its peer's address has
- * at least two connections more than the newcomer's.
+ * Returns the `Cost` of evicting a connection, or `undefined` if it must stay. `isCrowding` means
+ * that its peer's address has at least two connections more than the new peer's address.
  */
 function evictionCost(connection: Connection, isCrowding: boolean): number | undefined {
   const { link, sendQueue } = connection;
@@ -22,8 +22,8 @@ function evictionCost(connection: Connection, isCrowding: boolean): number | und
 }
 
 /**
- * Returns the cheapest connection. Ties go to the address with the most connections, then to the
- * oldest.
+ * Returns the connection that costs least to evict, if any may be evicted. Ties go to the address
+ * with the most connections (`countOf`), then to the oldest connection.
  */
 export function chooseEviction(
   connections: Iterable<Connection>,

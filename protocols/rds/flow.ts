@@ -16,9 +16,12 @@ export type BlockReason = 'congested' | 'full';
 export interface FlowOwner {
   readonly port: number;
   readonly bufferSize: number;
-  /** Bytes admitted and not yet acknowledged, over all its flows. */
+  /**
+   * Bytes admitted (copied into a send buffer) and not yet acknowledged, over all the socket's
+   * flows.
+   */
   buffered: number;
-  /** The flow of the latest send. It is kept even while it is empty. */
+  /** The flow of the socket's latest send, which `SendQueue.prune` keeps even while it is idle. */
   readonly lastFlow: Flow | undefined;
   /** Whether the socket set `maxBufferedAmount`, which lets `maxConnections` drop its messages. */
   readonly isBounded: boolean;
@@ -28,15 +31,18 @@ export interface FlowOwner {
   lost(message: OutgoingMessage, error: DatError): void;
   /** A message has been acknowledged or dropped. */
   settled(message: OutgoingMessage): void;
-  /** The flow takes messages again after a `trySend` returned `false`. */
+  /** The flow accepts messages again, after a `trySend` on it returned `false`. */
   unblocked(flow: Flow, blockReason: BlockReason): void;
 }
 
-/** Linux's `rds_message`. It is in one of a flow's two queues, or in its send queue's `sent` list. */
+/**
+ * A message being sent: Linux's `rds_message`. It is in its flow's `waiting` or `ready` queue, or
+ * in its send queue's `sent` list.
+ */
 export class OutgoingMessage implements MessageHeader {
   next: OutgoingMessage | undefined = undefined;
   previous: OutgoingMessage | undefined = undefined;
-  /** 0 until it is first transmitted. */
+  /** The sequence number; 0 until the message is first transmitted. */
   sequence = 0;
   flags = 0;
   readonly length: number;
@@ -45,7 +51,9 @@ export class OutgoingMessage implements MessageHeader {
   cookie: bigint | undefined = undefined;
   rdmaKey: number | undefined = undefined;
   operation: Operation | undefined = undefined;
-  /** The bytes that it is charged in the send buffer; 0 until it is admitted. */
+  /**
+   * The bytes that the message counts against the send buffer (`costOf`); 0 until it is admitted.
+   */
   cost = 0;
   /** The promise of a `send` that is waiting to be admitted. */
   admission: Pending<void> | undefined = undefined;
@@ -54,7 +62,7 @@ export class OutgoingMessage implements MessageHeader {
     readonly flow: Flow,
     /** The caller's memory until the message is admitted, and a copy from then on. */
     public data: Uint8Array,
-    /** Its position among all the messages of its socket, by which flushes count it. */
+    /** The message's position among all that its socket has sent, for `PendingFlushes`. */
     readonly index: number,
   ) {
     this.length = data.length;
@@ -63,7 +71,10 @@ export class OutgoingMessage implements MessageHeader {
   }
 }
 
-/** Each flow has its own send buffer, so that a blocked destination holds up no other. */
+/**
+ * The queues and byte counts from one socket to one destination port. Each flow has its own send
+ * buffer, so that a blocked destination holds up no other.
+ */
 export class Flow {
   next: Flow | undefined = undefined;
   previous: Flow | undefined = undefined;
@@ -73,7 +84,7 @@ export class Flow {
   readonly ready = new LinkedList<OutgoingMessage>();
   /** Bytes admitted and not yet acknowledged. */
   buffered = 0;
-  /** The bytes that `waiting` is charged under `maxBufferedAmount`, if that is set. */
+  /** The bytes that `waiting` counts against `maxBufferedAmount`, if that is set. */
   waitingBytes = 0;
   /** Why a `trySend` returned `false`, until the socket has been notified that it can try again. */
   trySendBlockedBy: BlockReason | undefined = undefined;
@@ -88,7 +99,7 @@ export class Flow {
     return this.buffered === 0 && this.waiting.length === 0 && this.trySendBlockedBy === undefined;
   }
 
-  /** Reports an error of one of its sends or operations that nobody handled. */
+  /** Reports an unhandled error of one of this flow's sends or RDMA operations. */
   report(error: DatError): void {
     reportUnhandled(error, `RDS port ${this.port} of ${describeService(this.sendQueue.peer)}`);
   }

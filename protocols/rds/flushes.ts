@@ -1,7 +1,7 @@
 /**
  * A socket's `flush` calls, each of which waits for the messages that were issued before it.
- * Messages settle in any order. Each is counted by the first flush that follows it, and a flush
- * resolves once its own count and all earlier counts are 0.
+ * Messages settle (are acknowledged or dropped) in any order. Each is counted by the first flush
+ * that follows it, and a flush resolves once its own count and all earlier counts are 0.
  *
  *     message index:  0  1  2 | 3  4 | 5        1 and 3 have settled
  *     flush:                  A      B
@@ -13,7 +13,7 @@ import { Fifo } from '../../support/fifo.js';
 import { reportUnhandled } from './counters.js';
 
 interface Flush {
-  /** The index of the first message that it does not wait for. */
+  /** The index of the first message that this flush does not wait for. */
   readonly before: number;
   /** Unsettled messages between the previous flush and this one, so each message counts once. */
   remaining: number;
@@ -32,7 +32,10 @@ export class PendingFlushes {
     return this.queue.length;
   }
 
-  /** `issued` is the index of the socket's next message, and `outstanding` how many are unsettled. */
+  /**
+   * Adds a flush. `issued` is the index of the socket's next message, and `outstanding` is the
+   * number of its unsettled messages.
+   */
   add(issued: number, outstanding: number, options: WaitOptions): Promise<void> {
     const wait: Pending<void> = Pending.watched();
     const flush = { before: issued, remaining: outstanding - this.counted, wait };

@@ -8,7 +8,10 @@ const FRAME_SIZE = HEADER_SIZE + FRAGMENT_SIZE;
 const STRIDE = 4160;
 const MAX_IDLE_BLOCKS = 4;
 
-/** Registered memory for one frame. It caches its latest views, since sizes tend to repeat. */
+/**
+ * Registered memory for one frame: a header and up to `FRAGMENT_SIZE` bytes. The last results of
+ * `segment` and `payload` are cached, since sizes tend to repeat.
+ */
 export class Fragment implements Frame {
   readonly bytes: Uint8Array;
   readonly view: DataView;
@@ -22,7 +25,7 @@ export class Fragment implements Frame {
     this.body = bytes.subarray(HEADER_SIZE);
   }
 
-  /** The first `size` bytes, to post. */
+  /** Returns the first `size` bytes as a segment to post. */
   segment(size: number): Segment {
     if (this.frame.length !== size) this.frame = this.whole.slice(0, size);
     return this.frame;
@@ -42,7 +45,10 @@ export interface Block {
   readonly fragments: readonly Fragment[];
 }
 
-/** Keeps the blocks of closed links, so that a reconnect registers no memory. It counts fragments. */
+/**
+ * A pool of the blocks of closed links, so that a reconnect registers no memory. `inUse` and `idle`
+ * count fragments, not blocks.
+ */
 export class FragmentPool {
   inUse = 0;
   private readonly idleBlocks: Block[] = [];
@@ -60,7 +66,7 @@ export class FragmentPool {
     return block;
   }
 
-  /** The caller guarantees that none of the block's fragments is posted. */
+  /** Returns a block to the pool. The caller guarantees that none of its fragments is posted. */
   release(block: Block): void {
     this.inUse -= block.fragments.length;
     this.idleBlocks.push(block);

@@ -21,18 +21,18 @@ export interface ConnectPrivate {
   readonly typeOfService: number;
   /** The receives that the sender has posted, or 0 if it uses no credits. */
   readonly credits: number;
-  /** `undefined` if the sender is Linux. */
+  /** The fields that udapl adds to Linux's format; `undefined` if the sender is Linux. */
   readonly additions: Additions | undefined;
 }
 
 export interface Additions {
-  /** Where the sender listens. */
+  /** The rdma_cm port on which the sender listens. */
   readonly servicePort: number;
   /** A random number that changes whenever the sender's sequence numbers start anew. */
   readonly generation: number;
 }
 
-/** 3.1, which Linux itself proposes. Versions 4.0 and 4.1 have the same framing. */
+/** Protocol version 3.1, which Linux also proposes. Versions 4.0 and 4.1 have the same framing. */
 export const PROPOSED_VERSION = 0x301;
 /** The private data of a reject, 1 in host order, that makes Linux try again with version 3.1. */
 export const INCOMPATIBLE = new Uint32Array([1]);

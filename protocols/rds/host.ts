@@ -39,11 +39,11 @@ export class Host implements ConnectionOwner, ConnectionTable, DeviceOwner {
   readonly scope: string;
   readonly servicePort: number;
   readonly congestion = new CongestionMap();
-  /** By RDS port. */
+  /** The bound sockets, keyed by RDS port. */
   readonly sockets = new Map<number, BoundSocket>();
-  /** The regions that are open to peers, by their remote keys. */
+  /** The regions that are open to peers, keyed by rkey. */
   readonly regions = new Map<number, Region>();
-  /** Oldest first. */
+  /** The host's connections, oldest first. */
   readonly connections = new Set<Connection>();
   readonly settings: DeviceSettings;
   /** `undefined` from the loss of the device until it has been opened again. */
@@ -56,7 +56,10 @@ export class Host implements ConnectionOwner, ConnectionTable, DeviceOwner {
   private readonly evicted = new Map<Connection, Promise<void>>();
   /** The service port of a peer whose address or private data names none. */
   private readonly peerServicePort: number;
-  /** One for each connection, so that a peer which never acknowledges affects no other's pongs. */
+  /**
+   * The sender of pongs for each connection. They are separate so that a peer which never
+   * acknowledges cannot use up another peer's `MAX_PONGS`.
+   */
   private readonly pongSenders = new WeakMap<SendQueue, Sender>();
   private reopenTimer: Timer | undefined = undefined;
   private closed = false;
@@ -105,8 +108,8 @@ export class Host implements ConnectionOwner, ConnectionTable, DeviceOwner {
     const message =
       `${this.connections.size} connections are in use, and maxConnections allows no more; ` +
       'raise it, or cancel dead peers';
-    // It is a peer error: peers can fill the table, and a reply may need a connection other than
-    // its request's.
+    // This counts as a peer error: peers can fill the connection table, and even a reply may need a
+    // new connection.
     throw markPeerError(new DatError('DAT_INSUFFICIENT_RESOURCES', message), (error) =>
       reportUnhandled(error, describeService(peer)),
     );
@@ -222,8 +225,9 @@ export class Host implements ConnectionOwner, ConnectionTable, DeviceOwner {
   }
 
   /**
-   * The connections keep their queues and sequence numbers until the device returns. A borrowed
-   * adapter cannot be reopened, so its sockets are closed instead.
+   * Drops all links and regions, and starts trying to reopen the device. Connections keep their
+   * queues and sequence numbers. An adapter that the application opened cannot be reopened, so then
+   * the sockets are closed instead.
    */
   deviceLost(): void {
     const { device } = this;

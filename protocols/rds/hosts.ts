@@ -17,7 +17,7 @@ const closing = new Map<Host, Promise<void>>();
 /** The name for `openAdapter` that a local address selects; `undefined` for the default adapter. */
 export function adapterFor(address: string): string | undefined {
   if (isLoopback(address)) return 'soft';
-  // The address serves as the name, since a device that is removed may return under another one.
+  // Name the adapter by its address, since a removed device may come back under another name.
   return ownerOf(address, 'socket') === undefined ? undefined : address;
 }
 

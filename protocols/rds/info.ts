@@ -1,4 +1,4 @@
-/** A snapshot of this thread's RDS, as plain data: what `rds-info` shows of the kernel's. */
+/** A snapshot of this thread's RDS state, as plain data, like the output of `rds-info`. */
 import type { Link } from '../../dat/index.js';
 import type { FullAddress, ServiceAddress } from './address.js';
 import type { Connection, ConnectionState } from './connection.js';
@@ -12,7 +12,7 @@ export interface DeviceInfo {
   readonly address: string;
   readonly servicePort: number;
   readonly adapter: string;
-  /** `false` from the device's removal until its return. */
+  /** Whether the device is there: `false` from its removal until its return. */
   readonly present: boolean;
   /** Registered frame buffers: those in the rings of links, and those pooled for later links. */
   readonly fragments: { readonly inUse: number; readonly idle: number };
@@ -29,12 +29,15 @@ export interface ConnectionInfo {
   readonly state: ConnectionState;
   /** What carries the connection, while it is connected. */
   readonly link: Link | undefined;
-  /** The frames that it may send, while it has a link that uses credits. */
+  /**
+   * The send credits, in frames; `undefined` unless the connection has a link that uses credits.
+   */
   readonly credits: number | undefined;
   readonly nextSendSequence: number;
   readonly nextReceiveSequence: number;
-  /** Messages that have not been transmitted, and those that have but are not acknowledged. */
+  /** Messages in the send buffers that have not been transmitted. */
   readonly unsent: number;
+  /** Messages that have been transmitted, and not yet acknowledged. */
   readonly unacknowledged: number;
   /** Why the last link, or the last attempt at one, ended. */
   readonly lastError: string | undefined;
@@ -44,8 +47,9 @@ export interface SocketInfo extends FullAddress {
   readonly typeOfService: number;
   readonly sendBufferSize: number;
   readonly receiveBufferSize: number;
-  /** Unacknowledged bytes for all destinations, and unread bytes. A message counts 256 or more. */
+  /** Unacknowledged bytes, over all destinations. A message counts as at least 256 bytes. */
   readonly sendBuffered: number;
+  /** Unread bytes. A message counts as at least 256 bytes. */
   readonly receiveBuffered: number;
   readonly congested: boolean;
 }

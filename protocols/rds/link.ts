@@ -40,13 +40,14 @@ export class Link implements EventHandler {
   readonly receives: ReceiveRing;
   readonly transmitter: Transmitter;
   /**
-   * While `'flushing-ack'` it discards new messages, and waits for a credit or a slot to send the
-   * last ack.
+   * `'flushing-ack'` is the first step of `shutDown`: the link discards incoming messages, and
+   * waits for a credit or a send slot for its last acknowledgement.
    */
   private state: 'connecting' | 'up' | 'flushing-ack' | 'disconnecting' | 'closed' = 'connecting';
   private onAckFlushed: () => void = noop;
   private readonly block: Block;
   private readonly reassembler = new Reassembler();
+  /** Whether `sendDelayedAck` is due to run after the next pass of the event loop. */
   private isDelayedAckScheduled = false;
 
   constructor(
@@ -86,7 +87,10 @@ export class Link implements EventHandler {
     return this.state === 'up';
   }
 
-  /** `credits` is the peer's initial grant, or 0 if the link uses none. */
+  /**
+   * Marks the link as up. `credits` is the peer's initial grant, or 0 if the link uses none.
+   * `peerAcksUnasked` means that the peer acknowledges even without `ACK_REQUIRED`.
+   */
   start(credits: number, peerAcksUnasked: boolean): void {
     this.state = 'up';
     this.transmitter.start(credits, peerAcksUnasked);
@@ -127,7 +131,8 @@ export class Link implements EventHandler {
 
   private receive({ length, written }: CompletionEvent): void {
     if (this.state !== 'up' && this.state !== 'flushing-ack') return;
-    // A write with immediate data has a length, but leaves an older frame in the fragment.
+    // An RDMA write with immediate data consumes a receive without filling its buffer, so the stale
+    // frame there would be parsed again.
     if (written) throw new Violation('badFragments', 'a write with immediate data took a receive');
     const { reassembler, owner, transmitter } = this;
     const payload = reassembler.push(this.receives.take(), length);

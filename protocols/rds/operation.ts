@@ -42,7 +42,10 @@ export const cookieOf = ({ address, key }: RemoteSegment): bigint => (address <<
 
 export class Operation {
   readonly remote: RemoteSegment;
-  /** Resolves with the old value of an atomic. After a timeout it is the error's `completion`. */
+  /**
+   * The operation's promise, which resolves with the old value for an atomic. If the wait times out
+   * or is aborted after the post, this is replaced by the promise behind `error.completion`.
+   */
   outcome = Pending.watched<bigint | undefined>(false);
   /** Called with a failure that nobody handled. */
   onUnhandled: (error: DatError) => void = reportUnhandled;
@@ -58,7 +61,7 @@ export class Operation {
     private readonly action: Action,
     cookie: bigint,
     offset: number,
-    /** Whether the message waits until a read or an atomic is done. */
+    /** Whether the message that follows a read or an atomic is posted with `IBV_SEND_FENCE`. */
     readonly fence: boolean,
     private readonly notify: (status: OperationStatus) => void,
   ) {
@@ -69,12 +72,15 @@ export class Operation {
         key: Number(BigInt.asUintN(32, cookie)),
       });
     } catch (error) {
-      // The peer chose the cookie, and so whether the range overflows.
+      // The cookie came from the peer, so an address range that overflows is a peer error.
       throw markPeerError(error as DatError, reportUnhandled);
     }
   }
 
-  /** Returns whether it was posted; if not, it has failed. An atomic's result goes to `scratch`. */
+  /**
+   * Posts the operation and returns `true`, or fails it and returns `false`. An atomic's result
+   * goes to `scratch`. `cookie` is the work request's, not the RDS RDMA cookie.
+   */
   post(endpoint: Endpoint, cache: RegistrationCache, scratch: Fragment, cookie: unknown): boolean {
     const { action, remote } = this;
     const result = scratch.segment(ATOMIC_SIZE);
@@ -118,7 +124,10 @@ export class Operation {
     if (this.state === 'completed') this.succeed(undefined);
   }
 
-  /** A posted operation's memory is still the adapter's, so only its completion can end it. */
+  /**
+   * Cancels the operation. If it is posted, the adapter may still access its memory, so the
+   * cancellation is deferred until its completion.
+   */
   cancel(error: DatError): void {
     if (this.state === 'posted') this.cancellation = error;
     else this.fail('cancelled', error);

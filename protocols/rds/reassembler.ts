@@ -25,6 +25,7 @@ export class Reassembler {
   /** The header of the latest frame, which has the acknowledgement and the credits. */
   latest = this.first;
   private readonly continuation = new Header();
+  /** The buffer of the message that is being reassembled, if there is one. */
   private partial: Buffer | undefined = undefined;
   private filled = 0;
 

@@ -11,16 +11,17 @@ import { type MessageHeader, FRAGMENT_SIZE } from './wire.js';
 
 /** A datagram with its sender's address, as `recvmsg` returns them. */
 export interface Message extends FullAddress {
-  /** Yours to keep. */
+  /** The payload. The library never reuses its memory, so you may keep it. */
   readonly data: Buffer;
-  /** The cookie that the sender attached, if it did: `RDS_CMSG_RDMA_DEST`. */
+  /** The RDMA cookie (`Region.cookie`) that the sender attached, if any: `RDS_CMSG_RDMA_DEST`. */
   readonly cookie: bigint | undefined;
 }
 
 export class Receiver implements BoundSocket {
   readonly messages: EventQueue<Message>;
   /**
-   * Unread bytes. The port is congested from when they pass `bufferSize` until they are under half.
+   * Unread bytes. The port becomes congested when this exceeds `bufferSize`, and stays so until
+   * this falls below half of `bufferSize`.
    */
   buffered = 0;
   congested = false;
@@ -57,6 +58,7 @@ export class Receiver implements BoundSocket {
     const data = payload.length > FRAGMENT_SIZE ? (payload as Buffer) : this.slab.copy(payload);
     const { sourcePort: port, cookie } = header;
     counters.received++;
+    // A message that goes straight to a waiting `receive` is not queued, and takes no buffer space.
     if (!this.messages.push({ data, address, port, servicePort, cookie })) return;
     this.buffered += cost;
     if (this.buffered > this.bufferSize && !this.congested) this.setCongested(true);

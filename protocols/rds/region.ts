@@ -5,7 +5,7 @@ import { cookieOf } from './operation.js';
 import { tunables } from './tunables.js';
 
 export interface RegisterOptions {
-  /** What a peer that has the cookie may do. By default, read. */
+  /** What a peer that has the region's RDMA cookie may do. By default, only read. */
   readonly access?: readonly RemoteAccess[];
   /**
    * `RDS_RDMA_USE_ONCE`: the region closes after a peer's first operation. Others that are already
@@ -15,8 +15,8 @@ export interface RegisterOptions {
 }
 
 /**
- * Memory that peers can reach by its cookie: Linux's `rds_mr`, over `ibv_reg_mr`. It closes with
- * its socket, and if the device is lost.
+ * Memory that peers can access with an RDMA cookie (its rkey and address): Linux's `rds_mr`, over
+ * `ibv_reg_mr`. The region closes with its socket, and when the device is lost.
  */
 export class Region implements Disposable {
   /**

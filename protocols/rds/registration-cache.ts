@@ -2,7 +2,10 @@ import { DatError, type LocalMemoryRegion, type ProtectionZone } from '../../dat
 import { Timer } from '../../runtime/timers.js';
 
 const MAX_IDLE = 64;
-/** Idle registrations keep the user's memory locked and alive, so they are not kept for long. */
+/**
+ * The longest that a registration stays idle in the cache, where it keeps the user's memory locked
+ * and alive.
+ */
 const EVICT_AFTER_MS = 1000;
 
 /**
@@ -11,7 +14,7 @@ const EVICT_AFTER_MS = 1000;
  */
 export class RegistrationCache {
   inUse = 0;
-  /** Least recently used first. */
+  /** The cached registrations that no operation uses, least recently used first. */
   private idleRegions: LocalMemoryRegion[] = [];
   private readonly memory = new WeakMap<LocalMemoryRegion, Uint8Array>();
   private timer: Timer | undefined = undefined;
@@ -37,7 +40,7 @@ export class RegistrationCache {
     return region;
   }
 
-  /** The caller guarantees that no posted operation uses the region. */
+  /** Returns a region to the cache. The caller guarantees that no posted operation uses it. */
   release(region: LocalMemoryRegion): void {
     this.inUse--;
     this.idleRegions.push(region);
@@ -45,7 +48,10 @@ export class RegistrationCache {
     this.timer ??= Timer.after(EVICT_AFTER_MS, () => this.evictAll()).unref();
   }
 
-  /** Runs a call that locks memory. At the limit, evicts the idle entries and retries once. */
+  /**
+   * Runs `register`. If that fails for lack of resources, as at `RLIMIT_MEMLOCK`, evicts the idle
+   * entries and retries once.
+   */
   evictingIfNeeded<T>(register: () => T): T {
     try {
       return register();

@@ -3,7 +3,7 @@
  * `cp_retrans`, with the former split into a flow for each pair of ports.
  *
  *     flow.waiting
- *          | admit: copy the bytes, and charge the send buffers
+ *          | admit: copy the bytes, and count them against the send buffers
  *     flow.ready
  *          | take: serve the flows in round robin, and assign the sequence
  *     sent
@@ -31,8 +31,9 @@ export class SendQueue {
   nextSendSequence = 1;
   /** Bytes admitted and not yet acknowledged. */
   buffered = 0;
-  /** Messages admitted and not yet transmitted, and those transmitted and not yet acknowledged. */
+  /** The number of messages admitted and not yet transmitted. */
   unsent = 0;
+  /** The number of messages transmitted and not yet acknowledged. */
   unacknowledged = 0;
   /** Set when the connection is evicted under `maxConnections`, after which nothing may be sent. */
   isEvicted = false;
@@ -42,11 +43,14 @@ export class SendQueue {
   private readonly roundRobin = new LinkedList<Flow>();
   /** Flows that are waiting for buffer space, or whose port may have become congested. */
   private readonly blockedFlows = new Set<Flow>();
-  /** Blocked flows whose port is congested. Only a new map can unblock them, so acks skip them. */
+  /**
+   * Blocked flows whose port is congested. Only a new congestion map can unblock them, so they are
+   * kept out of `blockedFlows`, which each acknowledgement scans.
+   */
   private readonly congestedFlows = new Set<Flow>();
   /** The part of `buffered` that is for congested ports. */
   private congestedBytes = 0;
-  /** Transmitted and not yet acknowledged, in the order of their sequences. */
+  /** Messages transmitted and not yet acknowledged, in sequence order. */
   private readonly sent = new LinkedList<OutgoingMessage>();
   /** The first message of `sent` that the current link has not carried. */
   private nextRetransmit: OutgoingMessage | undefined = undefined;
@@ -76,12 +80,15 @@ export class SendQueue {
     return this.sent.first?.sequence ?? 0;
   }
 
-  /** Whether it holds anything other than pongs. */
+  /** Whether any flow is busy for a socket, as opposed to only with pongs (answers to pings). */
   get servesSockets(): boolean {
     return this.holds((owner) => owner.port !== PING_PORT);
   }
 
-  /** Whether it holds anything for a socket that must never lose a message. */
+  /**
+   * Whether any flow is busy for a socket with no `maxBufferedAmount`, whose messages an eviction
+   * must not drop.
+   */
   get servesUnboundedSockets(): boolean {
     return this.holds((owner) => owner.port !== PING_PORT && !owner.isBounded);
   }
@@ -116,13 +123,15 @@ export class SendQueue {
     if (flow.buffered >= flow.owner.bufferSize) return false;
     const limit = tunables.connectionSendLimit;
     if (this.buffered < limit) return true;
-    // Congested ports may hold the whole limit for ever. Each other flow may then have one message
-    // at a time, up to twice the limit.
+    // Messages to congested ports may fill `connectionSendLimit` indefinitely. So that other flows
+    // still progress, each may then buffer one message, until the total is twice the limit.
     const isBlockedByCongestion = this.buffered - this.congestedBytes < limit;
     return isBlockedByCongestion && flow.buffered === 0 && this.buffered < 2 * limit;
   }
 
-  /** The caller guarantees that the flow has no `blockReason`. */
+  /**
+   * Admits a message and wakes the connection. The caller guarantees that the flow is not blocked.
+   */
   send(message: OutgoingMessage): void {
     this.admit(message);
     this.wake();
@@ -198,8 +207,8 @@ export class SendQueue {
 
   /**
    * Settles the messages up to `sequence`, like Linux's `rds_send_drop_acked`, and returns whether
-   * there were any. A sequence that has not been sent yet was meant for an earlier process at this
-   * address.
+   * there were any. An acknowledgement of a sequence that we have not sent is ignored: it was meant
+   * for an earlier process at this address.
    */
   acknowledge(sequence: number): boolean {
     const { sent } = this;
@@ -217,9 +226,9 @@ export class SendQueue {
   }
 
   /**
-   * Delays retransmission until the first congestion map, in which a udapl peer acknowledges all
-   * that it has received. The remaining messages have surely not arrived, so those for congested
-   * ports can be requeued instead of being retransmitted ahead of the others.
+   * Delays retransmission until the peer's first congestion map, whose frames also acknowledge all
+   * that a udapl peer has received. Messages still unacknowledged then never arrived, so those for
+   * congested ports can be requeued instead of being retransmitted ahead of the others.
    */
   awaitMap(): void {
     this.awaitsMap = this.nextRetransmit !== undefined;
@@ -268,7 +277,8 @@ export class SendQueue {
   }
 
   /**
-   * Drops every message for an eviction, and tells their sockets of the loss. Returns their number.
+   * Drops every message because the connection is evicted, and tells their sockets of the loss.
+   * Returns the number of messages.
    */
   abandon(error: DatError): number {
     return this.cancel(all, error, true);

@@ -84,7 +84,10 @@ export class Sender implements FlowOwner {
     return this.lastFlow;
   }
 
-  /** `isText` means that `data` is our own encoding of a string. */
+  /**
+   * Admits a message, or queues it until the flow is unblocked. `isText` means that the caller
+   * passed a string, and `data` is the result of `Buffer.from`.
+   */
   send(
     flow: Flow,
     data: Uint8Array,
@@ -123,7 +126,8 @@ export class Sender implements FlowOwner {
   }
 
   /**
-   * With no `data`, an empty message goes to the discard port, so that the peer still acknowledges.
+   * Queues an RDMA operation with the message that follows it. With no `data`, an empty message
+   * goes to `DISCARD_PORT`, so that the peer still acknowledges.
    */
   sendOperation(
     flow: Flow,
@@ -163,8 +167,9 @@ export class Sender implements FlowOwner {
   private bytesToHold(flow: Flow, data: Uint8Array, isText: boolean): Uint8Array {
     const { budget } = this;
     if (budget?.refuses(flow, data.length)) throw overBudget(flow, budget);
-    // Text may be in Node's Buffer pool, which other code can detach. A short view, such as a
-    // received message, would keep its whole slab alive, which the budget does not count.
+    // An encoded string may be in Node's Buffer pool, which other code can detach. A short view,
+    // such as a received message, keeps its whole `ArrayBuffer` alive, which the budget does not
+    // count.
     const mustCopy = isText || (budget !== undefined && data.length <= FRAGMENT_SIZE);
     return mustCopy && data.length < data.buffer.byteLength ? new Uint8Array(data) : data;
   }
@@ -200,7 +205,7 @@ export class Sender implements FlowOwner {
     return this.outstanding === 0 ? DONE : this.flushes.add(this.issued, this.outstanding, options);
   }
 
-  /** A flush that waits for the message must not report success. */
+  /** Fails the flushes that wait for a message which an eviction is dropping. */
   lost({ index }: OutgoingMessage, error: DatError): void {
     this.flushes.fail(index, error);
   }

@@ -1,22 +1,31 @@
 import { Buffer } from 'node:buffer';
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
 
+/** The size of each backing buffer of a `'private'` slab, whose copies stay inside the library. */
 const PRIVATE_SIZE = 16384;
-/** An undetachable slab is slow to make, so each exposed slab is twice the size of the one before. */
+/**
+ * The size range for the backing buffers of an `'exposed'` slab, whose copies go to the
+ * application. Those buffers are protected against transfer, which is slow, so each is twice the
+ * size of the last.
+ */
 const MIN_EXPOSED_SIZE = 8192;
 const MAX_EXPOSED_SIZE = 65536;
-const MAX_CARVED = 4096;
+/** The longest message that is packed into a backing buffer. A longer one gets its own buffer. */
+const MAX_PACKED_LENGTH = 4096;
 const ALIGNMENT = 8;
 
-/** The least that a message is charged in a buffer: about the heap that its objects take. */
+/**
+ * The fewest bytes that a message counts against a socket's send or receive buffer size: about the
+ * heap that its objects take.
+ */
 const MIN_COST = 256;
 
 export const costOf = (length: number): number => (length > MIN_COST ? length : MIN_COST);
 
 /**
- * Copies messages, packing the small ones into shared buffers. Each socket or connection has its
- * own, unlike Node's pool, so that a few unread messages cannot pin the memory of many that were
- * read elsewhere.
+ * A bump allocator for copies of messages, which packs the small ones into shared `ArrayBuffer`s.
+ * Each socket and connection has its own. With one pool for all, a few unread messages would keep
+ * other sockets' consumed messages from being garbage-collected.
  */
 export class Slab {
   private buffer = new ArrayBuffer(0);
@@ -24,23 +33,24 @@ export class Slab {
   private used = 0;
 
   /**
-   * `'exposed'` copies go to the application, where transferring one must not detach its
-   * neighbours.
+   * With `'exposed'` the backing buffers cannot be detached, so an application that transfers one
+   * message cannot empty the others in its buffer.
    */
   constructor(private readonly visibility: 'private' | 'exposed') {}
 
   copy(bytes: Uint8Array): Buffer {
     const { length } = bytes;
-    const copy = length > MAX_CARVED ? Buffer.allocUnsafeSlow(length) : this.carve(length);
+    const copy =
+      length > MAX_PACKED_LENGTH ? Buffer.allocUnsafeSlow(length) : this.allocate(length);
     if (length > 0) copy.set(bytes);
     return copy;
   }
 
-  private carve(length: number): Buffer {
+  private allocate(length: number): Buffer {
     if (this.used + length >= this.size) this.renew();
-    const carved = Buffer.from(this.buffer, this.used, length);
+    const view = Buffer.from(this.buffer, this.used, length);
     this.used += (length + ALIGNMENT - 1) & -ALIGNMENT;
-    return carved;
+    return view;
   }
 
   private renew(): void {

@@ -42,12 +42,15 @@ export interface SocketOptions {
    * else the RDMA device that owns the address, else `soft`.
    */
   readonly adapter?: string | InterfaceAdapter;
-  /** For `openAdapter`, so not with an open adapter. The first socket of an address decides. */
+  /**
+   * Options for `openAdapter`; not allowed if `adapter` is an open adapter. Only those of the first
+   * socket bound to an address are used.
+   */
   readonly adapterOptions?: Omit<AdapterOptions, 'address'>;
   /**
-   * The port on which the address takes connections, and on which peers are expected to. By
-   * default it is Linux's: 18634, or 16385 for IPv6. With 0 a free one is picked, and peers are
-   * expected on the default.
+   * The rdma_cm port on which the local address listens, and on which peers are assumed to listen.
+   * By default it is Linux's: 18634, or 16385 for IPv6. With 0 a free port is picked, and peers are
+   * assumed to listen on the default.
    */
   readonly servicePort?: number;
   /**
@@ -56,9 +59,10 @@ export interface SocketOptions {
    */
   readonly sendBufferSize?: number;
   /**
-   * Bytes that may wait for room, over all destinations, each send counting 1 KiB more than its
-   * length. Past that, sends to the destination that is furthest behind fail with
-   * `DAT_INSUFFICIENT_RESOURCES`. By default there is no bound; a server should set one.
+   * The most bytes in sends that wait for send buffer space or for congestion to clear, over all
+   * destinations. Each send counts as its length plus 1 KiB. Past the limit, sends to the
+   * destination that is furthest behind fail with `DAT_INSUFFICIENT_RESOURCES`. By default there is
+   * no limit; a server should set one.
    */
   readonly maxBufferedAmount?: number;
   /** Like `SO_RCVBUF`: unread bytes above which the port is congested; 4 MiB by default. */
@@ -73,30 +77,30 @@ export interface SocketOptions {
 export interface BindOptions {
   /** One address of this host. By default, that of the default adapter. */
   readonly address?: string;
-  /** From 2. With 0, the default, a free one is picked. */
+  /** The RDS port, from 2 to 65535. With 0, the default, a free one is picked. */
   readonly port?: number;
 }
 
 export interface SendOptions extends WaitOptions {
-  /** A region's cookie, for the receiver to use: `RDS_CMSG_RDMA_DEST`. */
+  /** A `Region.cookie` (rkey and address) to pass to the receiver: `RDS_CMSG_RDMA_DEST`. */
   readonly cookie?: bigint;
 }
 
 export interface OperationOptions extends WaitOptions {
-  /** The cookie of the peer's region. */
+  /** The `Region.cookie` (rkey and address) of the peer's region. */
   readonly cookie: bigint;
   /** Where in that region to start; 0 by default. */
   readonly offset?: number;
   /**
-   * A message for the peer's socket, sent straight after. Without one, that socket receives
-   * nothing.
+   * A message for the peer's socket, sent right after the RDMA operation. Without one, that socket
+   * receives nothing.
    */
   readonly message?: ArrayBufferView | string;
   /** `RDS_RDMA_FENCE`. With `false`, the message may arrive before a read or an atomic is done. */
   readonly fence?: boolean;
   /**
-   * Any value but `undefined`. The outcome then also comes on `notifications$` with this token, as
-   * with `RDS_RDMA_NOTIFY_ME`.
+   * If this is not `undefined`, the operation's status is also reported on `notifications$` with
+   * this token, as with `RDS_RDMA_NOTIFY_ME`.
    */
   readonly token?: unknown;
 }
@@ -132,11 +136,14 @@ readersRef.unref();
  * keeps the process alive.
  */
 export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Message> {
-  /** The messages, to every subscriber. They queue while there is none; it completes on close. */
+  /**
+   * Emits each received message to every subscriber, and completes when the socket closes. Messages
+   * queue while there is no subscriber.
+   */
   readonly messages$: Observable<Message>;
   /**
-   * What Linux reports as `RDS_CMSG_CONG_UPDATE` and `RDS_CMSG_RDMA_STATUS`, and freed buffer
-   * space.
+   * Emits when a blocked destination accepts messages again (like `RDS_CMSG_CONG_UPDATE`), and when
+   * an RDMA operation that has a `token` ends (`RDS_CMSG_RDMA_STATUS`).
    */
   readonly notifications$: Observable<Notification>;
   /** @internal */
@@ -148,7 +155,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
   private host: Host | undefined = undefined;
   private state: 'unbound' | 'binding' | 'bound' | 'closed' = 'unbound';
   private readonly notifications = new EventQueue<Notification>(readersRef);
-  /** Held while the socket is bound. */
+  /** Keeps the process alive while the socket is bound. */
   private readonly loopRef = new LoopRef();
   private readonly options: SocketOptions;
   private readonly sendBufferSize: number;
@@ -301,7 +308,10 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     }
   }
 
-  /** Ends when the socket closes. Leaving the loop leaves the socket open, and loses nothing. */
+  /**
+   * Iterates over received messages until the socket closes. Leaving the loop leaves the socket
+   * open, and loses no message.
+   */
   [Symbol.asyncIterator](): AsyncIterator<Message, undefined> {
     const next = (): Promise<IteratorResult<Message, undefined>> => {
       try {
@@ -388,7 +398,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
   ): Promise<T> {
     try {
       const destination = readDestination(to);
-      // Not `readOptions`, which would copy a token that is an array.
+      // `readOptions` is not used here, because it would copy a `token` that is an array.
       checkOptions(kind, options, OPERATION_OPTIONS);
       const { cookie, offset = 0, fence = true, message, token, timeout, signal } = options;
       const wait = { timeout, signal };
@@ -425,8 +435,8 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
   }
 
   /**
-   * Like `close`. The last socket of an address on an adapter that you opened also waits, for two
-   * seconds at most, until its links have closed and RDS has no object left on that adapter.
+   * Like `close`. If this is the last socket of its address, on an adapter that you opened, it also
+   * waits up to two seconds until the links have closed and RDS has no object left on that adapter.
    */
   async [Symbol.asyncDispose](): Promise<void> {
     this.close();
@@ -450,6 +460,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     this.loopRef.release();
   }
 
+  /** The socket's `Sender`. Throws if the socket is not bound. */
   private get bound(): Sender {
     if (this.sender === undefined) throw this.notBound();
     return this.sender;

@@ -40,20 +40,25 @@ const MAP_HEADER: MessageHeader = Object.assign(new Header(), {
   flags: CONG_BITMAP,
 });
 
-/** Linux acknowledges only on `ACK_REQUIRED`. A burst sets the flag this often, as Linux does. */
+/**
+ * Within a burst, one message in this many sets `ACK_REQUIRED`, as in Linux. A Linux peer
+ * acknowledges only when that flag is set.
+ */
 const MESSAGES_PER_ACK = 8;
 
 export class Transmitter {
-  /** Frames for which the peer has posted a receive. */
+  /** How many more frames may be sent: the receives that the peer has posted and advertised. */
   sendCredits = 0;
   usesCredits = false;
   private readonly size: number;
   /** The sequence of the last message that the connection received. Every frame carries it. */
   private ack = 0;
-  /** Whether the local congestion map must be sent. Each link starts with it. */
+  /** Whether the local congestion map must be sent. It is the first message on every link. */
   private isMapQueued = true;
 
-  /** Set by a failed completion: the link is about to end, and would only flush a new operation. */
+  /**
+   * Whether a completion has failed. The QP would flush any new work request, so none is posted.
+   */
   private failed = false;
   /** Whether the peer acknowledges without `ACK_REQUIRED`, as udapl does and Linux does not. */
   private peerAcksUnasked = false;
@@ -65,19 +70,24 @@ export class Transmitter {
   /** Whether a message has gone out since the last one came in. */
   private hasReplied = false;
 
-  /** The message whose fragments are being posted: its header, its bytes, and how many have gone. */
+  /** The header of the message whose fragments are being posted, if there is one. */
   private header: MessageHeader | undefined = undefined;
+  /** The payload of the message being posted. */
   private data: Uint8Array = NO_BYTES;
+  /** How many bytes of `data` have been posted. */
   private offset = 0;
   private fencesNextSend = false;
 
-  /** The next slot of the ring, and how many slots before it may still be posted. */
+  /** The next slot of the ring to fill. */
   private slot = 0;
+  /** How many slots before `slot` are posted and not yet known to have completed. */
   private inFlight = 0;
   private suppressedSends = 0;
   /** The posted RDMA operations, by slot. */
   private readonly operations = new Map<number, Operation>();
-  /** Reused for each post, which copies what it needs. */
+  /**
+   * The options of `postSend`, which keeps no reference to them, so one object serves every post.
+   */
   private readonly options = { cookie: 0, suppress: false, solicited: false, fence: false };
 
   constructor(
@@ -97,9 +107,9 @@ export class Transmitter {
   }
 
   /**
-   * Records a message to acknowledge. Returns whether the next `transmit` will do so; if not, the
-   * caller must call `expediteAck` soon. While the application replies to each message, the
-   * acknowledgement is delayed even if it is `required`, so that the reply can carry it.
+   * Records a message to acknowledge. Returns whether the next `transmit` will acknowledge it; if
+   * not, the caller must call `expediteAck` soon. As long as the application replies to each
+   * message, even a `required` acknowledgement is delayed, so that the reply can carry it.
    */
   messageReceived(sequence: number, required: boolean): boolean {
     this.ack = sequence;
@@ -172,7 +182,10 @@ export class Transmitter {
     return this.header !== undefined || this.isMapQueued || this.source.sendQueue.hasMore;
   }
 
-  /** The last credit goes only on a frame that advertises credits, or both sides could run out. */
+  /**
+   * Whether a frame may be posted now. The last credit is spent only on a frame that grants credits
+   * to the peer, or both sides could run out; so with one credit left this reposts receives.
+   */
   private canSend(): boolean {
     if (this.inFlight === this.size || this.failed) return false;
     if (!this.usesCredits || this.sendCredits > 1) return true;
@@ -211,8 +224,8 @@ export class Transmitter {
   }
 
   /**
-   * A burst's last message carries `ACK_REQUIRED`. If that message was dropped or held back, this
-   * empty one to the discard port carries the flag instead. It is never retransmitted.
+   * Posts an empty message with `ACK_REQUIRED` to `DISCARD_PORT`, for when the message that would
+   * have ended a burst with that flag was dropped or held back. It is never retransmitted.
    */
   private sendAckRequest(): void {
     const request = new Header();

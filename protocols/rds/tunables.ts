@@ -2,28 +2,33 @@ import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
 
 /**
- * Settings for all of this thread's sockets, like the `net.rds` sysctls. Those of a link apply to
- * later links.
+ * Settings for all of this thread's sockets, like the `net.rds` sysctls. Link settings affect only
+ * links that are made afterwards. The value after each semicolon is the default.
  */
 export interface Tunables {
-  /** The sizes of a link's send and receive rings, in frames; 128 each. A frame locks 4160 bytes. */
+  /** The size of a link's send ring, in frames of 4160 registered bytes; 128. */
   readonly sendRing: number;
+  /** The size of a link's receive ring, in frames of 4160 registered bytes; 128. */
   readonly receiveRing: number;
-  /** How often an RDMA device repeats a lost packet before the link is dropped; 7. */
+  /** The QP's `retry_cnt`: how many times a lost packet is resent before the link is dropped; 7. */
   readonly retryCount: number;
   /** Milliseconds that one attempt to connect may take; 10,000. */
   readonly connectTimeout: number;
-  /**
-   * The wait between attempts is random, under a ceiling that doubles from 1 ms to 1000 ms. A link
-   * that lasts for the maximum resets the ceiling. They also pace the reopening of a lost device.
-   */
+  /** The shortest wait, in milliseconds, before connecting again or reopening a lost device; 1. */
   readonly reconnectMinDelay: number;
+  /**
+   * The longest such wait, in milliseconds; 1000. The wait to connect is random, under a ceiling
+   * that doubles from the minimum to this. A link that stays up this long resets the ceiling.
+   */
   readonly reconnectMaxDelay: number;
-  /** Connections that peers can make a local address keep; 1024. */
+  /** The most connections that one local address keeps; 1024. */
   readonly maxConnections: number;
   /** Unacknowledged bytes that all sockets together can have for one connection; 64 MiB. */
   readonly connectionSendLimit: number;
-  /** Bytes that a congested socket still takes in; 32 MiB. Past that, the sender loses its link. */
+  /**
+   * Bytes beyond `receiveBufferSize` that a congested socket still accepts; 32 MiB. A peer that
+   * sends more loses its link.
+   */
   readonly congestionAllowance: number;
   /** Regions that the sockets of a local address can have open to peers; 4096. */
   readonly maxRegions: number;

@@ -40,7 +40,10 @@ export class WaitingBudget {
     this.bytes += bytes;
   }
 
-  /** Whether a new send must fail: it would pass the limit, and its own flow would hold the most. */
+  /**
+   * Whether a new send must fail: it would exceed the limit, and its own flow would hold the most
+   * bytes. A flow's first waiting send is never refused.
+   */
   refuses(flow: Flow, length: number): boolean {
     const cost = length + OVERHEAD;
     if (flow.waitingBytes === 0 || this.bytes + cost <= this.limit) return false;
@@ -63,7 +66,7 @@ export class WaitingBudget {
       most = bytes;
     }
     if (largest === undefined) return undefined;
-    // The first flow that holds at least the mean, since there may be too many to find the largest.
+    // Pick the first flow that holds at least the mean: finding the largest would scan every flow.
     const count = largest.flows.size - (largest.flows.has(exempt) ? 1 : 0);
     for (const flow of largest.flows) {
       if (flow !== exempt && flow.waitingBytes * count >= most) return flow.waiting.at(0);

@@ -36,8 +36,9 @@ const CHECKSUM = 30;
 const EXTENSIONS = 32;
 
 /**
- * `RDS_EXTHDR_VERSION`, `RDS_EXTHDR_RDMA` and `RDS_EXTHDR_RDMA_DEST`. `cookieHigh` is udapl's, and
- * is written last because Linux stops at a type that it does not know.
+ * The extension types: `RDS_EXTHDR_VERSION`, `RDS_EXTHDR_RDMA` and `RDS_EXTHDR_RDMA_DEST`. udapl
+ * adds `cookieHigh`, for bits 64 to 95 of an RDMA cookie, and writes it last because Linux stops at
+ * a type that it does not know.
  */
 const Extension = { version: 1, rdmaKey: 2, cookie: 3, cookieHigh: 0x81 } as const;
 const EXTENSION_SIZES = new Map<number, number>([
@@ -56,7 +57,10 @@ export interface MessageHeader {
   sourcePort: number;
   destinationPort: number;
   flags: number;
-  /** For the receiving application: a key in the low 32 bits, and an address above them. */
+  /**
+   * The RDMA cookie for the receiving application: an rkey in the low 32 bits, and an address
+   * above.
+   */
   cookie: bigint | undefined;
   /**
    * The rkey of the RDMA operation just before this message, by which a use-once region is closed.
@@ -153,7 +157,9 @@ function sum(view: DataView): number {
   return (total & 0xffff) + (total >>> 16);
 }
 
-/** Exact up to 2^53, which the sequence of a correct peer never reaches. */
+/**
+ * Reads 64 bits as a number. It is exact up to 2^53, which a correct peer's sequence never reaches.
+ */
 function getUint64(view: DataView, at: number): number {
   const high = view.getInt32(at);
   const low = view.getUint32(at + 4);

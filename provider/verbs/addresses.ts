@@ -43,9 +43,9 @@ export function interfacesOf(gids: readonly Gid[], transport: Link): string[] {
 }
 
 /**
- * Chooses a connection's source among `all` the adapter's addresses, which come best first, and
- * normalizes its destination. The source must be of the peer's kind: IPv4, routable IPv6 or
- * link-local. It is `undefined` if there is none, or if the `wanted` address is not among them.
+ * Chooses a connection's source address from `all`, the adapter's addresses in order of preference,
+ * and normalizes its destination. The source must be of the peer's kind: IPv4, routable IPv6 or
+ * link-local. `source` is `undefined` if there is no such address, or if `wanted` is not one.
  */
 export function chooseRoute(
   all: readonly string[],

@@ -9,7 +9,9 @@ import type { CmId } from './cm.js';
 import type { Context } from './context.js';
 import type { Profile } from './profile.js';
 
-/** On iWARP, a port that rdma_cm picks as free may be taken by a TCP socket. */
+/**
+ * How many ephemeral ports to try: on iWARP, one that rdma_cm picks may be held by a TCP socket.
+ */
 export const FREE_PORT_TRIES = 8;
 
 export const isPortInUse = (error: unknown): boolean =>
@@ -20,7 +22,8 @@ export function createId({ cm }: Context, space: SpaceName | undefined): CmId {
 }
 
 /**
- * Returns the address to bind to. RDMA devices have no loopback address, so that maps to their own.
+ * Returns the address to bind to. An RDMA device has no loopback address, so loopback maps to the
+ * device's own address.
  */
 export function ownAddress({ addresses, attributes }: Profile, wanted: string | undefined): string {
   if (wanted === undefined || isLoopback(wanted)) return attributes.address;

@@ -29,8 +29,8 @@ export function downcast<Instance>(
 }
 
 /**
- * Binds the arguments of a hot native call. V8 allocates a heap number each time that an address is
- * read from a field, whereas a closure keeps one.
+ * Binds the arguments of a hot native call. V8 allocates a heap number each time that it reads an
+ * address from a field to pass it, whereas the closure reuses one heap number.
  */
 export function bindArguments(call: NativeFunction, a: number, b: number, c: number): () => number {
   return () => call(a, b, c);

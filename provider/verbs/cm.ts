@@ -28,7 +28,8 @@ import { created } from './calls.js';
 import type { DescriptorReader } from './event-descriptors.js';
 
 /**
- * `responder_resources` and `initiator_depth`: the reads and atomics served, and issued, at once.
+ * The reads and atomics that a queue pair serves at once (`responder_resources`), and issues at
+ * once (`initiator_depth`).
  */
 export interface ReadDepths {
   readonly readsIn: number;
@@ -117,8 +118,9 @@ export class CmChannel implements DescriptorReader {
 
   /**
    * Copies the next event and acknowledges it; returns `false` if there is none. `rdma_destroy_id`
-   * blocks on an unacknowledged event, and a terminated worker stops at a call of a JavaScript
-   * function. So only native functions are called between the get and the acknowledgement.
+   * blocks on an unacknowledged event, and `worker.terminate()` can stop this thread at any call of
+   * a JavaScript function. So only native functions are called between the get and the
+   * acknowledgement.
    */
   private fetch(): boolean {
     const { rdma_get_cm_event, rdma_ack_cm_event } = rdmacm();
@@ -243,7 +245,8 @@ export class CmId {
     view.setUint32(at.comp_mask, given, true);
     view.setUint32(at.join_flags, sendOnly ? sender : full, true);
     writePointer(view, at.addr, address + size);
-    // The join event returns the context in `private_data`. A NULL one keeps `fetch` from copying.
+    // The join event has this call's context argument in `private_data`. It is NULL, so that
+    // `fetch` does not copy from it.
     checked('rdma_join_multicast', rdmacmExtras().rdma_join_multicast_ex(this.handle, bytes, 0));
   }
 
@@ -257,13 +260,15 @@ export class CmId {
     rdmacm().rdma_notify(this.handle, AsyncEventType.IBV_EVENT_COMM_EST);
   }
 
-  /** The result is ignored: `rdma_reject` fails only if the requester has gone already. */
+  /**
+   * `rdma_reject`. Its result is ignored, since it fails only if the requester has gone already.
+   */
   reject(privateData: Uint8Array): void {
     const data = privateData.length === 0 ? null : privateData;
     rdmacm().rdma_reject(this.handle, data, privateData.length);
   }
 
-  /** Returns whether there was a connection to end. */
+  /** `rdma_disconnect`. Returns whether there was a connection to end. */
   disconnect(): boolean {
     return rdmacm().rdma_disconnect(this.handle) === 0;
   }

@@ -24,10 +24,13 @@ const MAX_IDLE_POLLS = 256;
 export class CompletionChannel implements DescriptorReader {
   readonly handle: number;
   readonly descriptor: number;
-  /** Keyed by each CQ's `cq_context`. */
+  /** All the CQs on this channel, keyed by `cq_context`. */
   private readonly queues = new Map<number, NativeCompletionQueue>();
   private lastKey = 0;
-  /** Only the first `polledCount` entries are valid: a shrunk array would allocate as it regrew. */
+  /**
+   * The CQs to poll, in the first `polledCount` entries. The array never shrinks, since growing it
+   * again would allocate.
+   */
   private readonly polled: (NativeCompletionQueue | undefined)[] = [];
   private polledCount = 0;
   private readonly event = new Scratch(16);
@@ -46,7 +49,7 @@ export class CompletionChannel implements DescriptorReader {
     return this.polledCount === 0;
   }
 
-  /** Returns the `cq_context` to create the CQ with. */
+  /** Registers a CQ, and returns the `cq_context` to create it with. */
   add(queue: NativeCompletionQueue): number {
     this.queues.set(++this.lastKey, queue);
     return this.lastKey;
@@ -90,7 +93,8 @@ export class CompletionChannel implements DescriptorReader {
     const { ibv_get_cq_event, ibv_ack_cq_events } = verbs();
     const { address } = this.event;
     const words = this.eventWords;
-    // A CQ has at most one event pending, so this bound saves the call that would find none.
+    // A CQ has at most one event pending, so stopping after one for each CQ can save the last
+    // `ibv_get_cq_event`, which would find none.
     for (let left = Math.max(this.queues.size, 1); left > 0; left--) {
       if (ibv_get_cq_event(this.handle, address, address + 8) !== 0) return;
       ibv_ack_cq_events(words[0] + words[1] * 2 ** 32, 1);
@@ -99,8 +103,8 @@ export class CompletionChannel implements DescriptorReader {
   }
 
   /**
-   * `ibv_req_notify_cq` covers only later completions, so one more poll follows it. Returns whether
-   * that poll found any, in which case the CQ stays on the list.
+   * Arms a CQ and takes it off the list. `ibv_req_notify_cq` covers only later completions, so one
+   * more poll follows. Returns whether that poll found any, in which case the CQ stays on the list.
    */
   private armAndStopPolling(index: number): boolean {
     const queue = this.polled[index] as NativeCompletionQueue;

@@ -1,6 +1,6 @@
 /**
- * A completion queue of any capacity, made of one or more `ibv_cq`s. A queue pair keeps its
- * `ibv_cq` for life, so when `ibv_resize_cq` cannot grow that, later queue pairs get a new one.
+ * A completion queue of any capacity, made of one or more `ibv_cq`s. A queue pair cannot change its
+ * `ibv_cq`, so when `ibv_resize_cq` cannot grow one, another is added for later queue pairs.
  */
 import { toDatError } from '../../support/errors.js';
 import { Errno, SystemError } from '../../support/system-error.js';
@@ -45,7 +45,8 @@ export class VerbsCompletionQueue implements CompletionQueue {
   }
 
   /**
-   * Reserves `count` entries in one `ibv_cq`. The caller releases them by lowering its `reserved`.
+   * Reserves `count` entries in one `ibv_cq`, and returns that CQ. The caller releases them by
+   * lowering the CQ's `reserved`.
    */
   reserve(count: number): NativeCompletionQueue {
     const total = this.totalSize();

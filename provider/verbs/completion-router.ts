@@ -10,7 +10,7 @@ export const BATCH = 64;
 /**
  * The kind of work in a `wr_id`; `ibv_wc.opcode` is not valid in a failed completion. `custom` work
  * is a window bind or a datagram receive, whose `ibv_wc` the queue pair decodes itself. A shared
- * receive has no slot, and is routed by `ibv_wc.qp_num`.
+ * receive has no slot (the queue pair's index in the router), and is routed by `ibv_wc.qp_num`.
  *
  *      63                 34 33  32 31                 0
  *     +---------------------+------+--------------------+
@@ -22,11 +22,14 @@ export const WorkKind = { request: 0, receive: 1, custom: 2, sharedReceive: 3 } 
 export const tagOf = (slot: number, kind: number): number => (slot << 2) | kind;
 
 export interface CompletionTarget {
-  /** `receiveCompleted` is needed only by a target that posts the two kinds of plain receive. */
+  /**
+   * Where completions are reported. `receiveCompleted` is needed only by a queue pair that gets
+   * `receive` or `sharedReceive` work.
+   */
   readonly events: Pick<QueuePairEvents, 'requestCompleted'> | QueuePairEvents;
   /** A `custom` work request has succeeded. `at` is the byte offset of its `ibv_wc` in `batch`. */
   customCompleted(id: number, at: number): void;
-  /** `status` is an `ibv_wc_status` other than success. */
+  /** A work request of this `WorkKind` has failed. `status` is its `ibv_wc_status`. */
   workFailed(kind: number, id: number, status: number): void;
 }
 
@@ -51,7 +54,8 @@ const { request: REQUEST, custom: CUSTOM, sharedReceive: SHARED_RECEIVE } = Work
 
 export class CompletionRouter {
   /**
-   * The `ibv_wc` array that all of the device's CQs poll into, so `route` must not lead to a poll.
+   * The `ibv_wc` array that all of the device's CQs poll into. Nothing that `route` calls may poll
+   * a CQ, which would overwrite it.
    */
   readonly batch = new Scratch(BATCH * ibvWc.size);
   private readonly words = new Int32Array(this.batch.bytes.buffer);
@@ -59,7 +63,7 @@ export class CompletionRouter {
   private readonly byNumber = new Map<number, CompletionTarget>();
   private readonly freeSlots: number[] = [];
 
-  /** Returns the queue pair's slot. */
+  /** Registers a queue pair, and returns its slot, which goes into each of its `wr_id`s. */
   add(target: CompletionTarget, qpNumber: number): number {
     const slot = this.freeSlots.pop() ?? this.bySlot.length;
     this.bySlot[slot] = target;
@@ -67,7 +71,7 @@ export class CompletionRouter {
     return slot;
   }
 
-  /** From now on the queue pair's completions are dropped. */
+  /** Unregisters a queue pair, whose completions are dropped from now on. */
   remove(slot: number, qpNumber: number): void {
     this.bySlot[slot] = undefined;
     this.byNumber.delete(qpNumber);

@@ -25,7 +25,9 @@ import type { VerbsIncomingConnection } from './listener.js';
 import type { NativeQueuePair } from './native-queue-pair.js';
 import type { VerbsResolver } from './resolver.js';
 
-/** How long to wait for the peer's DREP. Its program must send that, and may be busy or gone. */
+/**
+ * How long to wait for the peer's DREP, which its process must send, and that may be busy or gone.
+ */
 const DISCONNECT_TIMEOUT_MS = 2000;
 /** How long an iWARP disconnect event may lag behind the flush that the disconnect causes. */
 const DISCONNECT_EVENT_TIMEOUT_MS = 2000;
@@ -63,7 +65,10 @@ export class Connection {
   /** Resolves the address again on a new id, for when the ephemeral port turns out to be taken. */
   private restart: (() => void) | undefined;
   private portTries = 0;
-  /** Whether an iWARP connection request is outstanding. The kernel cannot cancel one. */
+  /**
+   * Whether an iWARP connection request is outstanding. The kernel cannot cancel one, and blocks
+   * `ibv_destroy_qp` until the reply.
+   */
   private awaitsReply = false;
 
   constructor(
@@ -174,7 +179,8 @@ export class Connection {
   }
 
   /**
-   * After `abort`: calls `destroyQueuePair` as soon as that would not block, then destroys the id.
+   * Calls `destroyQueuePair` as soon as that would not block, then destroys the id. The caller has
+   * called `abort`.
    */
   release(destroyQueuePair: () => void): void {
     const { id } = this;
@@ -214,8 +220,7 @@ export class Connection {
   }
 
   private handle(event: CmEvent): void {
-    // `VerbsDevice` reports address changes and removal, which it learns of through its sentinel
-    // id.
+    // `VerbsDevice` gets this event on an id of its own, and reports it once for the whole device.
     if (event.type === CmEventType.RDMA_CM_EVENT_ADDR_CHANGE) return;
     this.awaitsReply = false;
     if (event.type === CmEventType.RDMA_CM_EVENT_DEVICE_REMOVAL) {
@@ -259,8 +264,8 @@ export class Connection {
         return;
       }
       case CmEventType.RDMA_CM_EVENT_ESTABLISHED: {
-        // iWARP only, where the kernel moves the queue pair to RTS. Drivers differ on the read
-        // depths in this event, so the queue pair is queried instead.
+        // A requester gets this event only on iWARP, where the kernel moves the queue pair to RTS.
+        // Drivers differ on the read depths in the event, so the queue pair is queried instead.
         const readsOut = Math.min(this.depths.readsOut, this.queuePair.readsOut || Infinity);
         this.depths = { ...this.depths, readsOut };
         this.establish(privateData);

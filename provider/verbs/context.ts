@@ -20,8 +20,8 @@ export interface Context {
   readonly reaper: Reaper;
   readonly queuePairs: Set<VerbsQueuePair>;
   /**
-   * Call it on each turn of a polling loop. Every so many turns it reads the CQ, asynchronous and
-   * rdma_cm events. Returns whether it found any.
+   * Reads the CQ, asynchronous and rdma_cm events, and returns whether there were any. Call it on
+   * each turn of a polling loop: while CQs are being polled, most calls skip the system call.
    */
   checkEvents(): boolean;
 }

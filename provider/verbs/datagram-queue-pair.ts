@@ -49,7 +49,10 @@ export class VerbsDatagramQueuePair implements DatagramQueuePair, CompletionTarg
   private readonly receiveQueue: NativeCompletionQueue;
   private readonly requests: SendChain;
   private readonly receives: ReceiveChain;
-  /** The receive being posted, with the two segments of `RoutingHeaders` around the user's. */
+  /**
+   * Reused for each receive: the user's segments, between a GRH segment and an overflow segment
+   * (see `RoutingHeaders`).
+   */
   private readonly withHiddenSegments = { id: 0, spans: [] as Span[], spanCount: 0 };
   /** Clean-up steps, run in reverse order. */
   private readonly teardown: (() => unknown)[] = [];

@@ -15,8 +15,9 @@ import type { Context } from './context.js';
 import { queryGids } from './query.js';
 
 /**
- * A `DatagramPeer.path` is either an `ibv_ah_attr` or, at this size, the `ibv_wc` and GRH of a
- * datagram from that peer. `ibv_init_ah_from_wc` is slow, so it is put off until someone replies.
+ * The size of a `DatagramPeer.path` that holds the `ibv_wc` and GRH of a datagram from that peer;
+ * any other path is an `ibv_ah_attr`. `ibv_init_ah_from_wc` is slow, so the conversion waits until
+ * an address handle is needed.
  */
 export const SENDER_PATH_SIZE = ibvWc.size + GRH_SIZE;
 const HOP_LIMIT = 64;
@@ -33,7 +34,10 @@ function cannotAddress(address: string, why: string): DatError {
   );
 }
 
-/** Only for RoCE, where an IP address is a GID and the kernel resolves the MAC address. */
+/**
+ * Builds an `ibv_ah_attr` from an IP address. That works only on RoCE, where an IP address is a GID
+ * and the kernel resolves the MAC address.
+ */
 function ahAttrFromAddress({ handle, profile }: Context, address: string): Scratch {
   const { transport, addresses, attributes } = profile;
   if (transport !== 'roce' || isIP(address) === 0) {

@@ -24,7 +24,10 @@ import type { VerbsQueuePair } from './queue-pair.js';
 import { Reaper } from './reaper.js';
 import { VerbsResolver } from './resolver.js';
 
-/** Checking the event descriptors is a system call, which costs as much as several CQ polls. */
+/**
+ * Turns between checks of the event descriptors. A check is a system call, which costs as much as
+ * several CQ polls.
+ */
 const TURNS_PER_CHECK = 64;
 
 export class VerbsDevice implements Contract.Device, Context {
@@ -40,7 +43,7 @@ export class VerbsDevice implements Contract.Device, Context {
   readonly queuePairs = new Set<VerbsQueuePair>();
 
   private readonly descriptors: EventDescriptors;
-  /** Device removal is reported only to rdma_cm ids, so this one stays bound to the device. */
+  /** An rdma_cm id that stays bound to the device, since only ids are told of its removal. */
   private readonly sentinel: CmId;
   /** Clean-up steps, run in reverse order. */
   private readonly teardown: (() => unknown)[] = [];

@@ -151,7 +151,7 @@ function problemOfAll(ports: readonly Port[]): string | undefined {
 /** An adapter with its faults, for `udapl doctor`. */
 export interface Examination {
   readonly adapter: Omit<AdapterInfo, 'provider'>;
-  /** An adapter can be used in spite of a fault, if it has another port. */
+  /** What is wrong with the device or its ports. It is still usable if one port has no fault. */
   readonly faults: readonly Fault[];
 }
 
@@ -190,7 +190,10 @@ export function examineAdapters(): Examination[] {
   );
 }
 
-/** Without rdma-core the kernel's devices are listed all the same, so that the remedy is seen. */
+/**
+ * Lists the RDMA devices. If rdma-core is missing, the kernel's devices are listed as unusable, so
+ * that the user sees the remedy.
+ */
 export function listAdapters(): Examination['adapter'][] {
   const fault = libraryFault();
   const unusable = fault ? kernelDevices().map((name) => describeUnusable(name, fault)) : [];

@@ -71,7 +71,8 @@ export class VerbsDomain implements Contract.Domain {
   }
 
   /**
-   * Returns a registered segment of length 0, on a device that refuses work with no segment (siw).
+   * Returns a registered SGE of length 0 on a device that refuses work requests with no SGE (siw),
+   * and `undefined` on any other.
    */
   private emptySpan(): Span | undefined {
     if (this.placeholder === undefined && this.context.profile.needsSegment) {

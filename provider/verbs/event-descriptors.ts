@@ -1,5 +1,6 @@
 /**
- * A device's event descriptors. The event loop watches them, and a busy loop polls them by `check`.
+ * The file descriptors of a device's CQ, asynchronous and rdma_cm events. The event loop watches
+ * them, and a busy loop polls them with `check`.
  */
 import { libc, pollfd, POLLIN } from '../../ffi/libc/libc.js';
 import { setNonBlocking, watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';

@@ -25,8 +25,9 @@ export function completionStatusOf(status: number): CompletionStatus {
   return COMPLETION_STATUSES[status] ?? 'transport';
 }
 
-/** Reject reasons of the InfiniBand CM: nobody listens, and the listener called `rdma_reject`. */
+/** The InfiniBand CM's reject reason when nobody listens on the port. */
 const INVALID_SERVICE_ID = 8;
+/** The InfiniBand CM's reject reason when the listener called `rdma_reject`. */
 const CONSUMER_REJECT = 28;
 
 const NOBODY_LISTENS = 'nobody is listening on that port';
@@ -81,7 +82,7 @@ export function connectFailureOf(
 }
 
 /**
- * A rejected lookup arrives as UNREACHABLE, with a SIDR status. This maps those to reject reasons.
+ * Maps the SIDR status of a rejected lookup, which arrives as UNREACHABLE, to a CM reject reason.
  */
 const SIDR_REASONS: Partial<Record<number, number>> = { 1: INVALID_SERVICE_ID, 2: CONSUMER_REJECT };
 

@@ -14,8 +14,9 @@ import type { Context } from './context.js';
 import { peerOf } from './destination.js';
 
 export interface Join {
-  /** The `ibv_qp`, and its IP address. */
+  /** The address of the `ibv_qp`. */
   readonly queuePair: number;
+  /** The local IP address to join from. */
   readonly address: string;
   readonly group: string;
   readonly sendOnly: boolean;

@@ -12,7 +12,9 @@ import { created, bindArguments } from './calls.js';
 import { BATCH, type CompletionRouter } from './completion-router.js';
 import type { Context } from './context.js';
 
-/** V8 folds a module's own constants, but loads an imported one each time. */
+/**
+ * A local copy of `BATCH`: V8 folds a module's own constants, but loads an imported one each time.
+ */
 const FULL_BATCH = BATCH;
 
 /** A queue pair, which must be broken when a CQ or an SRQ that it uses fails. */
@@ -22,11 +24,12 @@ export interface Dependent {
 
 export class NativeCompletionQueue {
   readonly handle: number;
-  /** How many completions can be outstanding from the work queues that use it. */
+  /** How many completions can be outstanding from the work queues that use this CQ. */
   reserved = 0;
   readonly dependents = new Set<Dependent>();
-  /** `CompletionChannel` maintains these two. */
+  /** Whether the CQ is on the poll list of `CompletionChannel`, which maintains this flag. */
   isPolled = false;
+  /** Empty polls in a row, as counted by `CompletionChannel`. */
   idlePolls = 0;
 
   private armed = false;

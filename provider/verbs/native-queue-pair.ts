@@ -73,7 +73,7 @@ export class NativeQueuePair {
   readonly handle: number;
   readonly number: number;
   readonly maxInline: number;
-  /** Whether `open` has been called, from when the queue pair may have consumed receives. */
+  /** Whether `open` has been called. From then on, the queue pair may have consumed receives. */
   opened = false;
   private stopped = false;
 

@@ -5,17 +5,19 @@ import type { OpenedDevice } from './discovery.js';
 import type { Transport } from './query.js';
 import { HIDDEN_SEGMENTS } from './routing-headers.js';
 
-/** Soft-RoCE had no vendor id before Linux 5.8. */
+/** The `vendor_id`s of Soft-RoCE (rxe), which reported 0 before Linux 5.8. */
 const RXE_VENDORS = [0xffffff, 0];
 const SIW_VENDOR = 0x626d74;
 
-/** A dispatcher may span several native queues, so the device's limit is not its own. */
+/**
+ * The most entries in a dispatcher. It may span several `ibv_cq`s, so `max_cqe` does not limit it.
+ */
 const MAX_DISPATCHER_CAPACITY = 1 << 22;
 /** To rdma_cm, a read depth of 255 means "the device's limit". */
 const MAX_READ_DEPTH = 254;
 const MAX_MESSAGE_SIZE = 2 ** 31 - 1;
 
-/** In these comments rxe is Soft-RoCE, and siw is soft-iWARP. */
+/** An open device's limits and driver bugs. Below, rxe is Soft-RoCE and siw is soft-iWARP. */
 export interface Profile {
   readonly attributes: AdapterAttributes;
   readonly transport: Transport;
@@ -90,7 +92,7 @@ export function profileOf(name: string, { facts, port, addresses }: OpenedDevice
       maxReadsOut: Math.min(field('max_qp_init_rd_atom'), MAX_READ_DEPTH),
       maxMessageSize: Math.min(port.maxMessageSize, MAX_MESSAGE_SIZE),
       maxRegionSize: facts.maxRegionSize,
-      // On iWARP the length has 8 bits, and must also cover 4 bytes of read depths.
+      // On iWARP, `private_data_len` (at most 255) must also cover 4 bytes for the IRD and ORD.
       maxPrivateData: iwarp
         ? { connect: 251, accept: 251, reject: 251 }
         : { connect: 56, accept: 196, reject: 148 },

@@ -31,7 +31,10 @@ const PORT_STATES: Partial<Record<number, PortInfo['state']>> = {
   [Ibv.IBV_PORT_ACTIVE_DEFER]: 'active',
 };
 
-/** The kernel takes the table's size in 16 bits. Only entries that are in use need room. */
+/**
+ * The most entries to ask `ibv_query_gid_table` for: the kernel takes the buffer's size in 16 bits.
+ * Only GIDs that are in use take an entry.
+ */
 const MAX_GIDS = Math.floor(0xffff / ibvGidEntry.size);
 
 export function queryDevice(context: number, iwarp: boolean): DeviceFacts {

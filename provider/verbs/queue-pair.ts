@@ -1,4 +1,6 @@
-/** An RC queue pair: posting its work, and handling failure and close. `Connection` does the CM. */
+/**
+ * An RC queue pair: posting its work, and handling failure and close. `Connection` drives rdma_cm.
+ */
 import { libc } from '../../ffi/libc/libc.js';
 import { operation, verbs, WcStatus } from '../../ffi/rdma/verbs.js';
 import { now } from '../../runtime/timers.js';
@@ -294,8 +296,8 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   /**
-   * Until the last-WQE event the queue pair may hold an SRQ receive, which destroying it would
-   * lose.
+   * Blocks until `IBV_EVENT_QP_LAST_WQE_REACHED`. Before that event the queue pair may hold an SRQ
+   * receive, which would be lost if the queue pair were destroyed.
    */
   private awaitLastWqe(): void {
     if (this.sharedQueue === undefined || this.context.profile.iwarp || !this.native.opened) return;

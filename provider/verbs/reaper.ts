@@ -1,15 +1,16 @@
 /**
- * Destroys native objects without blocking. An iWARP connection attempt cannot be cancelled: the
- * kernel would hold the thread in `ibv_destroy_qp` until the peer answers. So its queue pair
- * lingers, and the objects that it uses must outlive it.
+ * Defers the destruction of native objects, so that it never blocks. An iWARP connection attempt
+ * cannot be cancelled: `ibv_destroy_qp` would block until the peer answers. So the attempt's queue
+ * pair "lingers" (is closed, but not yet destroyed), and the PD, CQs and SRQ that it uses must
+ * outlive it.
  */
 export class Reaper {
   private readonly lingering = new Set<object>();
   private waiting: { readonly after: object[]; readonly action: () => unknown }[] = [];
 
   /**
-   * Runs `action` now, or once the queue pairs that linger now have been destroyed. It cannot just
-   * be tried and repeated on EBUSY: siw unmaps a CQ before it learns that the CQ is in use.
+   * Runs `action` now, or once the queue pairs that linger now have been destroyed. Retrying a
+   * destroy on EBUSY is not an option: siw unmaps a CQ before it learns that the CQ is in use.
    */
   whenSafe(action: () => unknown): void {
     if (this.lingering.size === 0) action();

@@ -29,9 +29,9 @@ export class VerbsRegistration implements Registration {
   readonly remoteAddress: number;
   readonly remoteKey: number;
   /**
-   * Has length 0 if the region must not be sent inline. For an inline send the driver dereferences
-   * the segment's address, which is an offset in a zero-based region, and dangles in a detached
-   * buffer.
+   * The region's bytes, or an empty view if they must not be sent inline. For an inline send the
+   * driver dereferences the SGE's address, which is only an offset in a zero-based region, and
+   * dangles once the buffer is detached.
    */
   readonly inlineSource: Uint8Array;
   private closed = false;

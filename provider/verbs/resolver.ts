@@ -33,7 +33,7 @@ export class VerbsResolver implements Resolver {
     const address = ownAddress(context.profile, localAddress);
     this.address = address;
     this.id = boundId(context, portSpace, { address, port: localPort ?? 0 });
-    // With no port to hold, the bind served only to check that the address is this device's.
+    // With no `localPort` to reserve, the bind only checked that the address is this device's.
     if (localPort === undefined) this.close();
     else this.local = { address, port: this.id.local.port };
   }
@@ -88,7 +88,8 @@ export class VerbsResolver implements Resolver {
   }
 
   /**
-   * Returns the parameters that resolve the same route on a new id. The port is set only if bound.
+   * Returns the parameters that resolve the same route on a new id. `localPort` is set only if this
+   * resolver was created with one.
    */
   dialParameters(): DialParameters {
     const { address } = (this.id as CmId).local;

@@ -21,7 +21,8 @@ import { SENDER_PATH_SIZE } from './destination.js';
 export const HIDDEN_SEGMENTS = 2;
 
 /**
- * On RoCE v2 over IPv4, the IP header fills the GRH's last 20 bytes. The first 20 are undefined.
+ * The offset of the IPv4 header in the GRH, on RoCE v2 over IPv4. The bytes before it are
+ * undefined.
  */
 const IPV4 = 20;
 const IPV4_SOURCE = IPV4 + 12;
@@ -32,7 +33,7 @@ export class RoutingHeaders {
   private readonly pages: Pages;
   private readonly view: DataView;
   private readonly registration: Registration;
-  /** By the id of the receive; made on first use. */
+  /** The GRH segment of each receive, indexed by the receive's id and made on first use. */
   private readonly spans: Span[] = [];
   private readonly senders = new SenderCache();
 
@@ -97,7 +98,10 @@ export class RoutingHeaders {
     return { registration, offset, length, address: registration.localAddress + offset };
   }
 
-  /** Either half of the GRH may look like an IP header by chance, so the IPv4 checksum decides. */
+  /**
+   * Whether the GRH at offset `header` holds an IPv4 header. Either half of a GRH may look like an
+   * IP header by chance; if both do, the IPv4 checksum decides.
+   */
   private isIpv4(header: number): boolean {
     const { view } = this;
     if (view.getUint8(header) >> 4 !== 6) return true;

@@ -22,7 +22,8 @@ export class VerbsSharedQueue implements SharedQueue {
   private failed = false;
   private readonly chain: ReceiveChain;
   /**
-   * The SRQ's depth is reserved once in each completion queue, however many queue pairs use both.
+   * The CQ entries reserved for this SRQ's receives. Its depth is reserved once in each completion
+   * queue, however many queue pairs use both.
    */
   private readonly reservations = new Map<
     VerbsCompletionQueue,

@@ -1,6 +1,6 @@
 /**
- * Detects changes of devices, ports and addresses by polling sysfs, and only while someone watches.
- * The kernel's own announcements of devices do not reach a container.
+ * Detects changes of devices, ports and addresses by polling sysfs, and only while there is a
+ * watcher. The kernel's own device notifications do not reach a container.
  */
 import { statSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';

@@ -1,9 +1,10 @@
 /**
  * Memory windows (`ibv_mw`), and the binds of one queue pair.
  *
- * Only a bound type 1 window can safely be bound again. Invalidating a type 2 window races with the
- * peer doing the same, and rxe crashes on an unbind that names no region. So in those cases a new
- * `ibv_mw` replaces the old, which is deallocated, revoking its key, when the bind completes.
+ * A type 1 window is rebound in place. Rebinding a type 2 window would need an invalidation, which
+ * races with the peer's, and rxe crashes on an unbind that names no region. So those two cases
+ * retire the `ibv_mw`: it is deallocated, which revokes its key, when the request completes, and
+ * the next bind uses a new one.
  */
 import { Scratch, viewAt, writePointer } from '../../ffi/memory/memory.js';
 import { destroy } from '../../ffi/ownership.js';
@@ -13,9 +14,13 @@ import { type Window, WorkFlag, type WorkRequest } from '../work.js';
 import { created, downcast, succeeded } from './calls.js';
 import { accessFlags, VerbsRegistration } from './registration.js';
 
-/** A bind changes only the low byte of a key, so after this many an old key would come back. */
+/**
+ * The most binds of one `ibv_mw`. A bind changes only the rkey's low byte, so more would repeat a
+ * key.
+ */
 const KEYS_PER_WINDOW = 255;
 
+/** One `ibv_mw`. */
 class NativeWindow {
   readonly handle: number;
   binds = 0;
@@ -48,6 +53,10 @@ class NativeWindow {
   }
 }
 
+/**
+ * A window as the DAT layer sees it. Its `ibv_mw` is replaced whenever `retire` returns the old
+ * one.
+ */
 export class VerbsWindow implements Window {
   private readonly natives = new Set<NativeWindow>();
   private current: NativeWindow | undefined;
@@ -86,9 +95,13 @@ export class VerbsWindow implements Window {
 
 /** Posts the binds of one queue pair, and frees the windows that they replace. */
 export class WindowBinder {
+  /**
+   * For each bind in flight, keyed by request id: the window that it retires, and the one it binds.
+   */
   private readonly pending = new Map<number, { retired?: NativeWindow; bound?: NativeWindow }>();
   /**
-   * The type 2 windows bound through this queue pair, which cannot be destroyed while they exist.
+   * The type 2 windows bound through this queue pair. They must be freed before it can be
+   * destroyed.
    */
   private readonly scoped = new Set<NativeWindow>();
   private readonly work = new Scratch(ibvSendWr.size + 8);
@@ -127,7 +140,10 @@ export class WindowBinder {
     this.pending.delete(id);
   }
 
-  /** A flushed bind may or may not have taken effect, so its old and new windows are both freed. */
+  /**
+   * Frees the type 2 windows, and both windows of each pending bind, since a flushed bind may or
+   * may not have taken effect.
+   */
   close(): void {
     for (const { retired, bound } of this.pending.values()) {
       retired?.free();

@@ -16,7 +16,10 @@ import { type Registration, type Span, WorkFlag, type WorkRequest } from '../wor
 import { bindArguments } from './calls.js';
 import type { VerbsRegistration } from './registration.js';
 
-/** A longer list saves no more time for each request, and delays the first. */
+/**
+ * The most work requests in one post. A longer list is no cheaper per request, and delays the
+ * first.
+ */
 const MAX_CHAIN = 64;
 const TWO_TO_32 = 2 ** 32;
 
@@ -45,8 +48,9 @@ type Segments = Pick<WorkRequest, 'id' | 'spans' | 'spanCount'>;
 type InlineSource = Pick<VerbsRegistration, 'inlineSource'>;
 
 export interface ChainOptions {
-  /** `post_send`, `post_recv` or `post_srq_recv`, and the queue to call it on. */
+  /** The driver's `post_send`, `post_recv` or `post_srq_recv`. */
   readonly post: NativeFunction;
+  /** The address of the `ibv_qp` or `ibv_srq` to post to. */
   readonly queue: number;
   /** The high word of each `wr_id`: see `WorkKind`. */
   readonly tag: number;
@@ -57,7 +61,7 @@ export interface ChainOptions {
   readonly onFailure: (errno: number) => void;
 }
 
-/** Each entry is a work request followed by its segments. */
+/** A reusable list of work requests in native memory. Each entry is one request and its SGEs. */
 class WorkChain {
   /** How many entries wait to be posted. */
   count = 0;
@@ -67,7 +71,10 @@ class WorkChain {
   protected readonly capacity: number;
   protected readonly emptySpan: Span | undefined;
   private readonly headerWords: number;
-  /** The entry whose `next` is NULL. It is left so, since the next list is likely to be as long. */
+  /**
+   * The entry whose `next` is NULL. It stays NULL after a post, since the next list is likely to
+   * have the same length.
+   */
   private last: number;
   /** Each entry's original `next` pointer, as two words. */
   private readonly links: Int32Array;
@@ -161,10 +168,14 @@ export class ReceiveChain extends WorkChain {
   }
 }
 
-/** The send queue's chain, for every request but a bind. All are signalled, as each is reported. */
+/**
+ * The send queue's chain, for every request but a bind. All are signalled, since the DAT layer
+ * expects a completion for each.
+ */
 export class RequestChain extends WorkChain {
   /**
-   * The chain's capacity, or 0 once disabled, so that `addPlain` tests both with one comparison.
+   * The chain's capacity, or 0 after `disable`, so that one comparison in `addPlain` detects a full
+   * chain and a disabled one.
    */
   private plainLimit: number;
 
@@ -237,7 +248,8 @@ export class RequestChain extends WorkChain {
   }
 
   private fitsInline({ length, flags, spans, spanCount }: WorkRequest): boolean {
-    // Inline data is copied at once, before the reads that a fence waits for have filled it.
+    // A fenced request is never inline: the post would copy its buffer before earlier reads fill
+    // it.
     if (length > this.maxInline || (flags & WorkFlag.fence) !== 0) return false;
     for (let index = 0; index < spanCount; index++) {
       const { inlineSource } = spans[index].registration as Registration & InlineSource;

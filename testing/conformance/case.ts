@@ -1,7 +1,10 @@
 import type { AdapterAttributes } from '../../dat/index.js';
 import type { Side } from './side.js';
 
-/** An attribute that is `false` or 0 on an adapter that lacks something. */
+/**
+ * The name of an adapter attribute that a case can require. The case is skipped if it is `false` or
+ * 0.
+ */
 export type Capability = {
   [Name in keyof AdapterAttributes]-?: AdapterAttributes[Name] extends boolean | number
     ? Name
@@ -10,13 +13,16 @@ export type Capability = {
 
 export type Script = (side: Side) => unknown;
 
-/** One behaviour. Its two sides may run in different processes, so they share no variable. */
+/**
+ * A test of one behaviour. Its client and server may run in different processes, so they share no
+ * variable.
+ */
 export interface Case {
   readonly name: string;
   readonly needs?: readonly Capability[];
   readonly client: Script;
   readonly server?: Script;
-  /** The server script kills its own process, so it runs in a new one. */
+  /** Whether the server script kills its own process, and so must run in a new one. */
   readonly serverDies?: boolean;
 }
 

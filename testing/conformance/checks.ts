@@ -4,7 +4,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type * as dat from '../../dat/index.js';
 import { DatError } from '../../dat/index.js';
 
-/** How long to watch for something that must not happen. A slow machine can only hide a fault. */
+/**
+ * How long to watch for something that must not happen. On a slow machine a fault may be missed,
+ * but a correct provider never fails.
+ */
 export const QUIET_MS = 25;
 
 export const INVALID_STATE = { code: 'DAT_INVALID_STATE' };
@@ -110,7 +113,9 @@ export async function failureOf(promise: Promise<unknown>): Promise<DatError> {
   throw error;
 }
 
-/** Waits for something that has no event. It gives up when the case's adapter is closed. */
+/**
+ * Polls until `condition` is true. Fails once the case's adapter is closed, as it is on a timeout.
+ */
 export async function until(ia: dat.InterfaceAdapter, condition: () => boolean): Promise<void> {
   while (!condition()) {
     assert.ok(ia.isOpen, `This never came true: ${condition.toString()}`);
@@ -143,14 +148,14 @@ export function beforeArming(ia: dat.InterfaceAdapter, action: () => void): Prom
   });
 }
 
-/** The states that an endpoint goes through from now on. */
+/** Returns an array that collects the endpoint's states from now on. */
 export function recordStates(ep: dat.Endpoint): dat.EndpointState[] {
   const states: dat.EndpointState[] = [];
   ep.state$.subscribe((state) => states.push(state));
   return states;
 }
 
-/** Posts a receive of 8 bytes into each slot of a region, with the slot's number as its cookie. */
+/** Posts a receive into each 8-byte slot of a region, with the slot's index as its cookie. */
 export function postSlots(
   queue: dat.Endpoint | dat.SharedReceiveQueue,
   region: dat.LocalMemoryRegion,
@@ -160,7 +165,7 @@ export function postSlots(
   }
 }
 
-/** Sends each slot of a region as a message, and waits for them all. */
+/** Sends each 8-byte slot of a region as a message, and waits for them all. */
 export async function sendSlots(ep: dat.Endpoint, region: dat.LocalMemoryRegion): Promise<void> {
   await Promise.all(range(region.length / 8).map((index) => ep.send(slot(region, index))));
 }
@@ -193,7 +198,10 @@ export async function expectAccessError(
   await expectEnd(ep);
 }
 
-/** For the side that did not cause a fault: a device may report either reason to it. */
+/**
+ * Asserts that the connection ends as broken or as disconnected. A device may report either to the
+ * side that did not cause the fault.
+ */
 export async function expectEnd(ep: dat.Endpoint): Promise<void> {
   assert.match(await ep.closed, /^(broken|disconnected)$/);
   assert.equal(ep.state, 'disconnected');

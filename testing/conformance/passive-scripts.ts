@@ -10,7 +10,7 @@ import {
   slot,
 } from './checks.js';
 
-/** Offers a region of `pattern(size, 1)` to read and write. */
+/** Sends the peer, out of band, the remote segment of a read-write region of `pattern(size, 1)`. */
 export const offering =
   (size: number): Script =>
   async (side) => {
@@ -18,7 +18,7 @@ export const offering =
     side.oobSendRemote(side.filled(size, 1, READ_WRITE).remote());
   };
 
-/** Expects the slots of `pattern(8 * count, 1)` as messages. */
+/** Expects `count` messages of 8 bytes, which together make up `pattern(8 * count, 1)`. */
 export const receiving =
   (count: number): Script =>
   async (side) => {
@@ -30,7 +30,9 @@ export const receiving =
     assertPattern(memory.bytes, 1);
   };
 
-/** Sends the slots of a pattern of seed 1 in batches, each after a barrier. */
+/**
+ * Sends a pattern of seed 1 as 8-byte messages, in batches of these sizes, each after a barrier.
+ */
 export const sending =
   (...batches: number[]): Script =>
   async (side) => {

@@ -11,6 +11,7 @@ export const PLACEMENTS: readonly PeerPlacement[] = ['thread', 'worker', 'proces
 
 export type PeerEvent = Reply | { readonly type: 'exit'; readonly cause: string };
 
+/** The thread or process that runs the server scripts. */
 interface Host {
   send(command: Command): void;
   end(): Promise<unknown>;
@@ -69,6 +70,7 @@ const inProcess: StartHost = (emit, preload) => {
 
 const HOSTS = { thread: inThread, worker: inWorker, process: inProcess };
 
+/** The runner's handle on a `Host`: it sends commands, and receives replies and the host's exit. */
 export class Peer {
   onEvent: (event: PeerEvent) => void = () => undefined;
   alive = true;

@@ -13,9 +13,9 @@ import { Peer, type PeerPlacement, PLACEMENTS } from './peer.js';
 import { type AdapterChoice, SideRunner } from './side-runner.js';
 
 export interface ConformanceOptions {
-  /** Given to `openAdapter` at both ends. */
+  /** The options for `openAdapter`, at both ends. */
   readonly adapterOptions?: AdapterOptions;
-  /** Where the other end of each connection runs; `'thread'`, this one, by default. */
+  /** Where the server side of each case runs. The default, `'thread'`, is the calling thread. */
   readonly peer?: PeerPlacement;
   /** The URL of a module that each thread imports first, to register a provider. */
   readonly preload?: URL | string;

@@ -37,7 +37,8 @@ export class Side {
   }
 
   /**
-   * Registers an object to be closed after the case. Any other that is still open then is a leak.
+   * Registers an object to be closed after the case. An unregistered one that is left open is a
+   * leak.
    */
   own<T extends dat.Resource>(resource: T): T {
     this.owned.push(resource);

@@ -19,7 +19,10 @@ const wordsOf = ({ bytes }: LocalMemoryRegion): bigint[] => [
   ...new BigUint64Array(bytes.slice().buffer),
 ];
 
-/** Opens the middle of three words to atomics, and checks its final value and its neighbours. */
+/**
+ * A server script that opens the middle of three 64-bit words to atomics. The word starts as
+ * `before` and must end as `after`, with its neighbours unchanged.
+ */
 const holding =
   (before: bigint, after: bigint, connections = 1): Script =>
   async (side) => {

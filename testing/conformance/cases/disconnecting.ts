@@ -19,7 +19,10 @@ import type { Role, Side } from '../side.js';
 const CHUNK = 32 * 1024;
 const CHUNKS = 16;
 
-/** Both ends have receives posted, and each must see them flushed and then one orderly end. */
+/**
+ * A case in which the roles in `who` call `end`. Both sides have receives posted, and each must see
+ * them flushed, and then one `'disconnected'` event.
+ */
 function ending(name: string, who: Role[], end: (ep: Endpoint, side: Side) => unknown): Case {
   return {
     name: `${name} flushes each receive once, in order, and gives each end one event`,

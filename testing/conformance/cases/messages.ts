@@ -25,7 +25,10 @@ import { receiving } from '../passive-scripts.js';
 
 const SLACK = 16;
 const ROUNDS = 400;
-/** Rounds of the arming race. In the first, a CQ that is still armed could hide a lost wake-up. */
+/**
+ * How many times a message is sent just before the receiver arms its CQ. Once is too few: the first
+ * time, the CQ may still be armed from earlier, which would hide a lost wake-up.
+ */
 const ARMINGS = 3;
 
 export const messages: Case[] = [

@@ -121,7 +121,8 @@ export const promises: Case[] = [
       ep.cork();
       ep.postRead(posted, remote);
       subscription.unsubscribe();
-      // An abort, not a timeout: a provider may start a corked request in the engine's next turn.
+      // The wait is aborted at once, since a timeout could come too late: a provider may start a
+      // corked request in the engine's next turn.
       const read = ep.read(aborted, remote, { signal: control.signal });
       control.abort();
       for (const memory of [aborted, posted]) assert.throws(() => memory.close(), INVALID_STATE);

@@ -26,7 +26,9 @@ const altered = (
   change: { address?: bigint; key?: number },
 ): RemoteSegment => RemoteSegment.from({ address, length, key, ...change });
 
-/** The middle third, so that memory on either side of the region would show a stray byte. */
+/**
+ * Registers the middle third of `memory` for the peer, so that a stray write on either side shows.
+ */
 function inner(side: Side, memory: LocalMemoryRegion): RemoteSegment {
   return side.own(side.pz.register(memory.bytes.subarray(SIZE, 2 * SIZE), READ_WRITE)).remote();
 }

@@ -22,7 +22,10 @@ import type { Side } from '../side.js';
 
 const SIZE = 10_000;
 
-/** In a worker, a device may not write an ArrayBuffer, which terminating the worker would free. */
+/**
+ * Returns a buffer to register. In a worker on a DMA device it is a `SharedArrayBuffer`, since
+ * terminating the worker would free an `ArrayBuffer` that the device can still write.
+ */
 function userBuffer({ ia }: Side, size: number): ArrayBufferLike {
   const mustShare = !isMainThread && ia.attributes.directMemoryAccess;
   return mustShare ? new SharedArrayBuffer(size) : new ArrayBuffer(size);

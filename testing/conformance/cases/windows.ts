@@ -29,7 +29,9 @@ interface Bound {
   readonly remote: RemoteSegment;
 }
 
-/** A window for the whole zone, or one for a single endpoint. */
+/**
+ * The kinds of memory window: each one's adapter attribute, and its wording in the names of cases.
+ */
 const KINDS = { windows: 'for a zone', endpointWindows: 'for an endpoint' } as const;
 type Kind = keyof typeof KINDS;
 
