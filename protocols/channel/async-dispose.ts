@@ -9,7 +9,7 @@ const STALL_MS = 10_000;
 const STALL_TICKS = 10;
 
 /**
- * Closes, and breaks the channel if the peer takes nothing for `STALL_MS`. It throws only if
+ * Closes the channel, or breaks it if the peer accepts no data for `STALL_MS`. Throws only if
  * messages were lost, and the break has not been reported to the application.
  */
 export async function closeUnlessStalled(session: Session): Promise<void> {

@@ -20,17 +20,20 @@ import type { Session } from './session.js';
 import { FrameKind } from './wire.js';
 
 /**
- * A reliable, ordered, two-way stream of messages over one endpoint, like a `SOCK_SEQPACKET` socket.
- * It keeps the process alive until it is closed, unless `unref()` is called.
+ * A reliable, ordered, two-way stream of messages over one endpoint, like a `SOCK_SEQPACKET`
+ * socket. It keeps the process alive until it is closed, unless `unref()` is called.
  */
 export class Channel implements AsyncIterable<Message> {
   /**
-   * The messages, to every subscriber; they queue while there is none. Credit is returned as each
-   * is emitted, so a slow operator further on does not slow the sender: use `consume` for that.
-   * It also completes when the channel breaks: `error` distinguishes that from an orderly end.
+   * Emits each message to every subscriber; messages queue while there is none. Credit is returned
+   * as each is emitted, so a slow downstream operator does not slow the sender: use `consume` for
+   * that. The stream also completes when the channel breaks: `error` distinguishes a break from an
+   * orderly end.
    */
   readonly messages$: Observable<Message>;
-  /** Resolves when the connection has ended: `'disconnected'` after an orderly close by either side. */
+  /**
+   * Resolves when the connection has ended: `'disconnected'` after an orderly close by either side.
+   */
   readonly closed: Promise<'disconnected' | 'broken'>;
   /** What carries the connection. */
   readonly link: Link;
@@ -42,7 +45,7 @@ export class Channel implements AsyncIterable<Message> {
   readonly raw: RawChannel;
   /** @internal */
   readonly session: Session;
-  /** The first call of `end()`. */
+  /** The result of the first `end()`, which later calls share. */
   private pendingEnd: Pending<void> | undefined = undefined;
   private stream: Duplex | undefined = undefined;
 
@@ -64,8 +67,8 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * False once the connection has ended, or a send has failed because it is closing. Messages may
-   * still be waiting to be read.
+   * False once the connection has ended, or a send has failed because the channel is closing.
+   * Messages may still be waiting to be read.
    */
   get isOpen(): boolean {
     const { isOpen, outbox } = this.session;
@@ -90,10 +93,11 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * Sends one message, like a blocking `sendmsg`: it waits for as long as the peer's window is full.
-   * Leave the memory alone until this resolves, which does not mean that the message has arrived.
-   * Sends keep their call order. A timeout or an abort withdraws a message that has not begun to
-   * move. Otherwise the message still goes, and the error has `completion`.
+   * Sends one message, like a blocking `sendmsg`: it waits for as long as the peer's window is
+   * full. Do not modify the payload until the promise resolves, which does not mean that the
+   * message has arrived. Sends keep their call order. A timeout or an abort withdraws a message
+   * whose transfer has not begun. Otherwise the message is still sent, and `error.completion`
+   * settles when the payload may be reused.
    */
   send(payload: Payload, options?: WaitOptions): Promise<void> {
     try {
@@ -106,9 +110,9 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * Sends a copy, or returns `false` if it would have to wait, as with `MSG_DONTWAIT`. After `false`,
-   * use `send` or await `flush()`. On a closed channel it returns `false` until the close has been
-   * reported to you, as by `closed` or `isOpen`, and then throws.
+   * Sends a copy, or returns `false` if it would have to wait, as with `MSG_DONTWAIT`. After
+   * `false`, use `send` or await `flush()`. On a closed channel it returns `false` until the close
+   * has been reported to you, as by `closed` or `isOpen`, and then throws.
    */
   trySend(payload: Payload): boolean {
     return this.session.outbox.trySend(snapshotPayload(payload));
@@ -120,8 +124,8 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * The next message, like `recvmsg`. After the last it fails with
-   * `DAT_CONNECTION_EVENT_DISCONNECTED`.
+   * Receives the next message, like `recvmsg`. After the last message of an orderly end, it fails
+   * with `DAT_CONNECTION_EVENT_DISCONNECTED`.
    */
   receive(options?: ReceiveOptions): Promise<Message> {
     try {
@@ -131,7 +135,7 @@ export class Channel implements AsyncIterable<Message> {
     }
   }
 
-  /** Leaving the loop leaves the channel open, and the other messages queued. */
+  /** Iterates over the messages. Leaving the loop keeps the channel open, and the rest queued. */
   [Symbol.asyncIterator](): AsyncIterator<Message, undefined> {
     const { session } = this;
     return {
@@ -163,28 +167,29 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * Registers memory, like `ibv_reg_mr`, so that large messages leave from it and arrive `into` it
-   * with no extra copy. The peer can read all of it until the registration or the channel closes.
-   * Its buffer can never be transferred again.
+   * Registers memory, like `ibv_reg_mr`, so that large messages are sent from it and received
+   * `into` it with no extra copy. The peer can read all of it until the registration or the channel
+   * closes. Its `ArrayBuffer` can never again be transferred, as by `postMessage`.
    */
   register(memory: ArrayBufferView | ArrayBufferLike): Registration {
     return this.session.memory.register(memory, true);
   }
 
   /**
-   * Like `register`, with new zeroed memory, which a peer on this host reads fastest of all. It
-   * outlives the channel, and is freed only by its own `close()`.
+   * Like `register`, but allocates zeroed memory, which is the fastest kind for a peer on this host
+   * to read. The memory outlives the channel, and is freed only by the registration's `close()`.
    */
   allocate(size: number): Registration {
     return this.session.memory.allocate(size);
   }
 
   /**
-   * Ends sending, after all earlier messages, like `shutdown(SHUT_WR)`. Receiving goes on. A timeout
-   * or an abort ends only the wait.
+   * Ends sending, after all earlier messages, like `shutdown(SHUT_WR)`. Receiving goes on. A
+   * timeout or an abort ends only the wait.
    */
   end(options?: WaitOptions): Promise<void> {
-    // A wait in the queue is freed when it times out. One chained on the first promise would not be.
+    // A repeated call queues its own flush, which a timeout can remove. A handler chained on the
+    // first call's promise would stay in memory until that promise settled.
     if (this.pendingEnd?.isSettled === false) return this.awaitQueue('end', options);
     return this.withWaitOptions('end', options, () => {
       const { outbox } = this.session;
@@ -199,8 +204,9 @@ export class Channel implements AsyncIterable<Message> {
   }
 
   /**
-   * Drops unread messages, waits until the peer has all that was sent, and disconnects, like `close`
-   * with `SO_LINGER`. It fails if the channel breaks first; a timeout or an abort breaks the channel.
+   * Drops unread messages, waits until the peer has all that was sent, and disconnects, like
+   * `close` with `SO_LINGER`. It fails if the channel breaks first; a timeout or an abort breaks
+   * the channel.
    */
   close(options?: WaitOptions): Promise<void> {
     const { session } = this;
@@ -233,29 +239,31 @@ export class Channel implements AsyncIterable<Message> {
 
   /**
    * Lets the process end while the channel is open, like `socket.unref()`, even if a subscriber, a
-   * loop or `closed` is waiting. The pending promise of a call, such as `receive()`, still holds it.
+   * `for await` loop or `closed` is waiting. A pending call, such as `receive()`, still keeps the
+   * process alive.
    */
   unref(): this {
     this.session.loopRef.unref();
     return this;
   }
 
-  /** Aborts. */
+  /** Calls `abort()`. */
   [Symbol.dispose](): void {
     this.abort();
   }
 
   /**
-   * Closes, but gives up after 10 s in which the peer has taken nothing. It throws only if messages
-   * were lost, and the break has not been reported to you.
+   * Like `close()`, but breaks the channel after 10 s in which the peer has accepted no data.
+   * Throws only if messages were lost, and the break has not been reported to you.
    */
   [Symbol.asyncDispose](): Promise<void> {
     return closeUnlessStalled(this.session);
   }
 
   /**
-   * The channel as a stream of bytes, for `stream.pipeline`; always the same one. As on a socket,
-   * writing ends when reading has, unless `allowHalfOpen`. Destroying it early aborts the channel.
+   * Returns the channel as a byte stream, for `stream.pipeline`; every call returns the same
+   * stream. As on a socket, the writable side ends when the readable side has, unless
+   * `allowHalfOpen` is set. Destroying the stream early aborts the channel.
    */
   duplex(options: { readonly allowHalfOpen?: boolean } = {}): Duplex {
     const { allowHalfOpen } = readOptions('duplex', options, ['allowHalfOpen']);

@@ -64,8 +64,8 @@ function rejectedError(reason: RejectReason, data: Uint8Array, cause?: unknown):
 }
 
 /**
- * Connects on each subscription, emits the channel, and closes it on unsubscribing. It completes
- * when the channel closes and fails when it breaks, so `repeat` and `retry` reconnect.
+ * Connects on each subscription, emits the channel, and closes it on unsubscribing. The observable
+ * completes when the channel closes and fails when it breaks, so `repeat` and `retry` reconnect.
  */
 export function connect$(options: Omit<ConnectOptions, 'signal'>): Observable<Channel> {
   const known = CONNECT_OPTIONS.filter((name) => name !== 'signal');
@@ -81,7 +81,8 @@ export function connect$(options: Omit<ConnectOptions, 'signal'>): Observable<Ch
         subscriber.next(channel);
         await session.finished.promise;
         isOpen = false;
-        // Failing now would unsubscribe a consumer that has yet to see the last messages.
+        // Wait for the channel's consumer: ending this stream could unsubscribe it before it had
+        // seen the last messages.
         await new Promise<void>((resolve) => session.inbox.whenDetached(resolve));
         session.outbox.markSendErrorReported();
         if (channel.error === undefined) subscriber.complete();

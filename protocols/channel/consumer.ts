@@ -1,10 +1,10 @@
 /**
  * The reader behind `consume` and `messages$`.
  *
- * It is not a `QueueStream`, which takes finished events from a queue in a later pass of the engine.
- * A consumer is called while its packet is still in the receive buffer, which is what lets `borrow`
- * and `into` save a copy. It also chooses a message's buffer before the message has arrived, and
- * stops delivery while `concurrency` handlers are unfinished.
+ * It is not a `QueueStream`, which takes finished events from a queue in a later pass of the
+ * engine. A consumer is called while its packet is still in the receive buffer, which is what lets
+ * `borrow` and `into` save a copy. It also chooses a message's buffer before the message has
+ * arrived, and stops delivery while `concurrency` handlers are unfinished.
  */
 import { Observable, type Subscriber } from 'rxjs';
 import type { DatError } from '../../dat/index.js';
@@ -30,15 +30,18 @@ const UNLIMITED = 2 ** 29;
 const isThenable = (value: unknown): value is PromiseLike<unknown> =>
   typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
 
+/** One subscription: calls the handler, and returns credit as each call finishes. */
 class Consumer extends Reader {
   subscriber!: Subscriber<unknown>;
   private readonly concurrency: number;
   private readonly batchSize: number | undefined;
   /** Calls of the handler that have returned a promise, and not finished. */
   private active = 0;
-  /** The batch that is being gathered: its messages, their borrowed buffers and their credit. */
+  /** The messages of the batch that is being gathered. */
   private messages: Message[] = [];
+  /** The channel's buffers that those messages lie in, with `borrow`. */
   private loans: Loan[] = [];
+  /** The credit to return for those messages. */
   private cost = 0;
 
   constructor(
@@ -80,7 +83,7 @@ class Consumer extends Reader {
     this.updateCapacity();
   }
 
-  /** While handlers are running this does nothing. The inbox calls it again as each finishes. */
+  /** Ends the subscription, unless handlers are unfinished. The inbox retries as each finishes. */
   end(error: DatError | undefined): void {
     if (this.active > 0) return;
     this.inbox.detach(this);
@@ -93,7 +96,7 @@ class Consumer extends Reader {
     this.subscriber.error(error);
   }
 
-  /** Detaches first, so that the error handler can subscribe again. */
+  /** Fails the subscription. It leaves the inbox first, so that `error` can subscribe again. */
   private handlerFailed(error: unknown): void {
     this.inbox.detach(this);
     this.subscriber.error(error);

@@ -1,11 +1,12 @@
-/** Checking and copying payloads. Short copies make no view, which would cost more than the copy. */
+/** Checks and copies payloads. */
 import { bytesOf, checkView, invalidParameter } from '../../support/arguments.js';
 import type { BufferViews } from './wire.js';
 
-/** One message: the bytes of a typed array or a `DataView`, or those of a list of them in a row. */
+/** One message: the bytes of a typed array or a `DataView`, or of a list of them, concatenated. */
 export type Payload = ArrayBufferView | readonly ArrayBufferView[];
 
-const SHORT = 32;
+/** Up to this length, a byte loop costs less than creating the view that `set` needs. */
+const MAX_LOOP_COPY = 32;
 
 const asBytes = (view: ArrayBufferView): Uint8Array =>
   view instanceof Uint8Array ? view : bytesOf(view);
@@ -31,7 +32,9 @@ function lengthOfView(view: unknown): number {
   return checkView('A message', view).byteLength;
 }
 
-/** Copies a payload to `at` in `target`. The caller guarantees that it has been checked, and fits. */
+/**
+ * Copies a payload to `at` in `target`. The caller guarantees that it has been checked, and fits.
+ */
 export function gather(target: Uint8Array, at: number, payload: Payload): void {
   if (payload instanceof Uint8Array) target.set(payload, at);
   else if (ArrayBuffer.isView(payload)) target.set(bytesOf(payload), at);
@@ -52,10 +55,13 @@ export function copyOut(
   length: number,
 ): void {
   const { bytes } = source;
-  if (length > SHORT) target.set(new Uint8Array(source.buffer, at, length), to);
+  if (length > MAX_LOOP_COPY) target.set(new Uint8Array(source.buffer, at, length), to);
   else for (let i = 0; i < length; i++) target[to + i] = bytes[at + i];
 }
 
-/** A new buffer, outside `Buffer`'s pool. It is not zeroed: the caller must fill all that it exposes. */
+/**
+ * A new buffer, outside `Buffer`'s pool. It is not zeroed: the caller must fill all that it
+ * exposes.
+ */
 export const uninitialised = (length: number): ArrayBufferLike =>
   Buffer.allocUnsafeSlow(length).buffer;

@@ -1,6 +1,7 @@
 /**
- * Flow control in bytes, on the receiving side. Each message costs its length and `MESSAGE_OVERHEAD`.
- * Every byte of the window is in one of these places, and moves round them in order:
+ * Flow control in bytes, on the receiving side. Each message costs its length and
+ * `MESSAGE_OVERHEAD`. Every byte of the window is in one of these places, and moves round them in
+ * order:
  *
  *     sender                        receiver
  *
@@ -17,13 +18,15 @@ import { Timer } from '../../runtime/timers.js';
 import { protocolError } from './errors.js';
 import type { PacketWriter } from './packet-writer.js';
 
-/** How long consumed credit waits for more to join it, when the sender has none left. */
+/** How long a small grant is delayed, to batch it, when the sender has no credit left. */
 const GRANT_DELAY_MS = 1;
 
+/** The receiver's side of the ledger above. */
 export class Credit {
   private used = 0;
   private consumed = 0;
   private timer: Timer | undefined = undefined;
+  /** Whether credit no longer waits for the application to consume messages. */
   private waived = false;
 
   constructor(
@@ -31,7 +34,9 @@ export class Credit {
     private readonly window: number,
   ) {}
 
-  /** Charges messages that have arrived. Only the last, which costs `lastCost`, may overdraw. */
+  /**
+   * Charges arrived messages, `cost` in all. Only the last, which costs `lastCost`, may overdraw.
+   */
   charge(cost: number, lastCost: number): void {
     if (this.used + this.packets.creditOwed + cost - lastCost >= this.window) {
       throw protocolError('a message for which it had no credit');
@@ -41,7 +46,9 @@ export class Credit {
     else if (this.used >= this.window && this.consumed > 0) this.grantSoon();
   }
 
-  /** The application has consumed a message. Credit is granted a quarter of the window at a time. */
+  /**
+   * The application has consumed a message. Credit is granted a quarter of the window at a time.
+   */
   give(cost: number): void {
     if (this.waived) return;
     this.consumed += cost;
@@ -49,7 +56,9 @@ export class Credit {
     else if (this.used >= this.window) this.grantSoon();
   }
 
-  /** For a channel that is closing: grants all credit now, and that of later messages on arrival. */
+  /**
+   * For a channel that is closing: grants all credit now, and that of later messages on arrival.
+   */
   waive(): void {
     this.waived = true;
     this.consumed = this.used;
@@ -63,8 +72,9 @@ export class Credit {
   }
 
   /**
-   * Grants less than a quarter of the window to a sender that has run out. The application may hold
-   * most of the window for long, and still expect messages to flow through the rest.
+   * Schedules a grant of less than a quarter of the window, for a sender that has no credit left.
+   * Handlers may hold most of the window for a long time, and messages must still flow through the
+   * rest.
    */
   private grantSoon(): void {
     this.timer ??= Timer.after(GRANT_DELAY_MS, () => {

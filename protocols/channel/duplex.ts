@@ -2,7 +2,9 @@ import { Duplex } from 'node:stream';
 import { handlePeerError, markPeerError } from '../../runtime/peer-errors.js';
 import type { Channel } from './channel.js';
 
-/** The most unfinished sends of one write. The peer's `maxMessageSize` can make each a single byte. */
+/**
+ * Caps the sends in flight for one `_writev`: a tiny `maxMessageSize` could split it into millions.
+ */
 const MAX_SENDS = 1024;
 
 /** A channel as a stream of bytes. When both directions have ended, the channel closes. */
@@ -15,7 +17,8 @@ export class ChannelDuplex extends Duplex {
   constructor(private readonly channel: Channel) {
     super({ allowHalfOpen: false });
     this.messages = channel[Symbol.asyncIterator]();
-    // A stream that is being read gets the error from `_read`, after the messages that did arrive.
+    // If the channel breaks and nobody reads the stream, report the error here. A reader gets it
+    // from `_read` instead, after the messages that did arrive.
     void channel.closed.then(() => {
       if (channel.error && this.readableFlowing === null && !this.wasRead) {
         this.destroy(channel.error);
@@ -23,7 +26,10 @@ export class ChannelDuplex extends Duplex {
     });
   }
 
-  /** A peer that breaks the channel must not end a process that has no listener for the error. */
+  /**
+   * Handles an `'error'` that the peer caused and that has no listener, so that it cannot end the
+   * process.
+   */
   override emit(event: string | symbol, ...values: unknown[]): boolean {
     const isUnhandled = event === 'error' && this.listenerCount('error') === 0;
     if (isUnhandled && this.isWriteAfterPeerEnd(values[0])) markPeerError(values[0]);
@@ -58,7 +64,10 @@ export class ChannelDuplex extends Duplex {
     this.channel.end().then(() => done(), finish);
   }
 
-  /** Aborts unless all was written, so that the peer cannot take a truncated stream for a whole one. */
+  /**
+   * Closes the channel if the stream finished, and otherwise aborts it, so that the peer cannot
+   * mistake a truncated stream for a complete one.
+   */
   override _destroy(error: Error | null, done: (error?: Error | null) => void): void {
     const isWhole = this.writableFinished || (this.readableEnded && !this.wasWritten);
     // Node destroys a stream with an AbortError when `for await` has read it to its end.
@@ -84,7 +93,10 @@ export class ChannelDuplex extends Duplex {
     await Promise.all(sends);
   }
 
-  /** Whether this is Node's error for a write after the peer's end, which ended our writing too. */
+  /**
+   * Whether this is a write-after-end error that the peer caused: it stopped sending, and without
+   * `allowHalfOpen` Node then ended our writable side too.
+   */
   private isWriteAfterPeerEnd(error: unknown): error is Error {
     const isLate = (error as { code?: unknown } | undefined)?.code === 'ERR_STREAM_WRITE_AFTER_END';
     return isLate && this.readableEnded && !this.allowHalfOpen;

@@ -1,6 +1,6 @@
 /**
- * The receiver's half of the rendezvous, which offers.ts draws. It fetches the pieces of a large
- * message by RDMA read, once the message has a buffer.
+ * The receiver's half of the rendezvous; see the diagram in offers.ts. It fetches the pieces
+ * (remote segments) of a large message by RDMA read, once the message has a destination buffer.
  */
 import { type Endpoint, RemoteSegment, type Segment } from '../../dat/index.js';
 import { Fifo } from '../../support/fifo.js';
@@ -13,22 +13,24 @@ import type { Reader } from './reader.js';
 import { MAX_CHUNK, Staging } from './staging.js';
 import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
-/** The longest read. Completions must keep coming on a slow link, since keep-alive watches them. */
+/** The longest RDMA read. On a slow link, keep-alive would take a longer one for a dead peer. */
 const MAX_READ = 1 << 22;
 /** The fraction of the window that may be in reads at once. See `mayRead`. */
 const READ_SHARE = 1 / 3;
-/** Buffers for borrowers are rounded up to this, so that messages of similar size can reuse one. */
+/** Buffers lent with `borrow` are a multiple of this size, so that similar messages reuse one. */
 const SPARE_STEP = 1 << 15;
 export const READ = { cookie: 'read' } as const;
 
 /** A large message, from its announcement until it is delivered. */
 export class Transfer {
-  /** The bytes that the peer has not offered yet, and the bytes that have not arrived. */
+  /** How many bytes no Piece frame has covered yet. */
   unoffered: number;
+  /** How many bytes have not been read yet. */
   missing: number;
-  /** The buffer for all but the first `headSize` bytes, and its reader, unless it was prefetched. */
+  /** The destination of all but the first `headSize` bytes, once it has been chosen. */
   body: Uint8Array | undefined = undefined;
   headSize = 0;
+  /** The reader for which `body` was chosen; `undefined` if the message was prefetched. */
   reader: Reader | undefined = undefined;
   /** Whether `body` is the reader's own memory. */
   inPlace = false;
@@ -51,14 +53,17 @@ export class Transfer {
   }
 }
 
+/** A remote segment of a large message, for which reads are still to be posted. */
 interface Piece {
   readonly transfer: Transfer;
   readonly remote: RemoteSegment;
-  /** The piece's offset in its message, and the bytes of it for which reads have been posted. */
+  /** The piece's offset in its message. */
   readonly position: number;
-  asked: number;
+  /** How many of its bytes the posted reads cover. */
+  bytesPosted: number;
 }
 
+/** An RDMA read in flight. */
 interface Read {
   readonly transfer: Transfer;
   /** The offset in the body. */
@@ -69,10 +74,11 @@ interface Read {
   readonly endsPiece: boolean;
 }
 
+/** Posts one channel's RDMA reads, and counts the finished pieces to return to the sender. */
 export class Fetcher {
   /** The message whose pieces are still being offered. */
   announced: Transfer | undefined = undefined;
-  /** From now on, pieces are returned unread. */
+  /** Set once messages are being dropped: pieces are then returned to the sender unread. */
   discarding = false;
   private readonly pieces = new Fifo<Piece>();
   private readonly reads = new Fifo<Read>();
@@ -80,7 +86,7 @@ export class Fetcher {
   /** Pieces that the peer has offered, and whose reads have not completed. */
   private unreturned = 0;
   private readonly staging: Staging;
-  /** Buffers for borrowers, which are kept for the next message. */
+  /** Idle buffers for readers that set `borrow`, kept registered for later messages. */
   private readonly spares: Pinned[] = [];
 
   constructor(
@@ -103,8 +109,9 @@ export class Fetcher {
   }
 
   /**
-   * On TCP the peer's frames queue behind its read responses. If the whole window were being read,
-   * the link would be idle by the time that the next announcement arrived.
+   * Whether another read may be posted. The bytes in flight are limited because on TCP the peer's
+   * frames queue behind its read responses: if the whole window were being read, the link would be
+   * idle by the time that the next Large frame arrived.
    */
   private get mayRead(): boolean {
     const { length } = this.reads;
@@ -122,7 +129,7 @@ export class Fetcher {
       throw protocolError('too many pieces');
     }
     const position = transfer.length - transfer.unoffered;
-    this.pieces.push({ transfer, remote, position, asked: 0 });
+    this.pieces.push({ transfer, remote, position, bytesPosted: 0 });
     transfer.unoffered -= remote.length;
     if (transfer.unoffered === 0) this.announced = undefined;
   }
@@ -163,7 +170,7 @@ export class Fetcher {
     }
   }
 
-  /** The oldest read has succeeded. */
+  /** Handles the successful completion of the oldest read. */
   completed(): void {
     const { transfer, offset, staged, length, endsPiece } = this.reads.shift();
     if (staged !== -1) {
@@ -179,7 +186,7 @@ export class Fetcher {
     this.pump();
   }
 
-  /** The endpoint has closed. */
+  /** Drops all reads and pieces. The caller guarantees that the endpoint is closed. */
   close(): void {
     this.staging.close();
     this.spares.length = 0;
@@ -188,13 +195,15 @@ export class Fetcher {
     while (this.pieces.length > 0) this.pieces.shift();
   }
 
-  /** Posts the next read of a piece. Returns `false` if it must wait for a buffer or for staging. */
+  /**
+   * Posts the next read of a piece. Returns `false` if it must wait for a buffer or for staging.
+   */
   private read(piece: Piece): boolean {
-    const { transfer, remote, asked } = piece;
+    const { transfer, remote, bytesPosted } = piece;
     if (transfer.body === undefined) return false;
     if (!transfer.isIntact) throw detachedMemoryError();
-    const offset = piece.position + asked - transfer.headSize;
-    const length = Math.min(remote.length - asked, transfer.sink ? MAX_READ : MAX_CHUNK);
+    const offset = piece.position + bytesPosted - transfer.headSize;
+    const length = Math.min(remote.length - bytesPosted, transfer.sink ? MAX_READ : MAX_CHUNK);
     let sink = transfer.sink?.slice(offset, length);
     let staged = -1;
     if (sink === undefined) {
@@ -202,12 +211,12 @@ export class Fetcher {
       if (staged === -1) return false;
       sink = this.staging.pinned.region.segment(staged, length);
     }
-    piece.asked += length;
+    piece.bytesPosted += length;
     this.bytesReading += length;
-    const endsPiece = piece.asked === remote.length;
+    const endsPiece = piece.bytesPosted === remote.length;
     if (endsPiece) this.pieces.shift();
     this.reads.push({ transfer, offset, staged, length, endsPiece });
-    this.endpoint.postRead(sink, remote.slice(asked, length), READ);
+    this.endpoint.postRead(sink, remote.slice(bytesPosted, length), READ);
     return true;
   }
 
@@ -231,6 +240,7 @@ export class Fetcher {
   }
 }
 
+/** Releases the transfer's reference to the memory region of its body. */
 export function unpin(transfer: Transfer): void {
   transfer.pinned?.release();
   transfer.pinned = transfer.sink = undefined;

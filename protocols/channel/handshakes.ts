@@ -11,11 +11,11 @@ const TIMEOUT_FRACTION_UNDER_LOAD = 0.1;
  * registered memory, so they are bounded in number and in time, like a TCP listener's SYN queue.
  */
 export class Handshakes {
-  /** When each began, oldest first. */
+  /** When each handshake began, oldest first. */
   private readonly startTimes = new Map<Session, number>();
   private readonly sources = new BySource<Session>();
   private hasWaitingClients = false;
-  /** One deadline serves them all. It is set for the oldest, and expires at `expiryTime`. */
+  /** The deadline of the oldest handshake, which expires at `expiryTime`. */
   private deadline: Deadline | undefined = undefined;
   private expiryTime = Infinity;
 
@@ -24,14 +24,14 @@ export class Handshakes {
     private readonly timeoutMs: number,
   ) {}
 
-  /** How many come from this source address. */
+  /** How many handshakes come from this source address. */
   count(source: string): number {
     return this.sources.count(source);
   }
 
   /**
-   * Past the limit, and up to twice that, a source address that has no handshake may still start
-   * one. So one source cannot lock out the others.
+   * Whether `source` may start a handshake. An address that has none may exceed the limit, up to
+   * twice the limit in all, so that one source cannot lock out the others.
    */
   hasRoomFor(source: string): boolean {
     return this.startTimes.size < (this.count(source) === 0 ? 2 * this.limit : this.limit);
@@ -48,7 +48,7 @@ export class Handshakes {
     return this.startTimes.delete(session);
   }
 
-  /** Call it after adding or deleting, and when clients start or stop waiting for room. */
+  /** Call this after `add` or `delete`, and when clients start or stop waiting for room. */
   updateDeadline(hasWaitingClients: boolean): void {
     this.hasWaitingClients = hasWaitingClients;
     const [oldest = Infinity] = this.startTimes.values();
@@ -71,7 +71,7 @@ export class Handshakes {
     return this.hasWaitingClients ? this.timeoutMs * TIMEOUT_FRACTION_UNDER_LOAD : this.timeoutMs;
   }
 
-  /** The server deletes each failed session, and then updates the deadline. */
+  /** Fails the overdue handshakes. The server then calls `delete` and `updateDeadline` for each. */
   private expire(): void {
     for (const [session, startTime] of this.startTimes) {
       if (startTime + this.allowedMs > this.expiryTime) break;

@@ -16,7 +16,7 @@ import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How long a large message waits for a reader to choose its buffer, before it is prefetched. */
 const PREFETCH_DELAY_MS = 20;
-/** Reading the clock costs as much as delivering a message. */
+/** Deliveries between checks of the time budget: reading the clock costs as much as a delivery. */
 const DELIVERIES_PER_CLOCK = 64;
 
 /**
@@ -27,8 +27,9 @@ const DELIVERIES_PER_CLOCK = 64;
  *               reading    reading    3 eager   unplaced: announced, but with no buffer yet
  *     waiters:  receive    receive    receive
  *
- * To place a transfer is to choose its buffer and start its reads. That happens ahead of its turn
- * if its reader is known, and otherwise by a prefetch into memory of the channel's.
+ * A `Run` is a batch of eager messages, and a `Transfer` is one rendezvous message. To place a
+ * transfer is to choose its buffer and start its RDMA reads. That happens before it reaches the
+ * front if its reader is known. Otherwise it is prefetched: read into a new buffer.
  */
 export class Inbox implements Dispatchable {
   /** Whether readers may borrow from the receive slot of the packet that is being parsed. */
@@ -43,24 +44,24 @@ export class Inbox implements Dispatchable {
   private readonly waiters = new WaitQueue<Reader>();
   private stream: Reader | undefined = undefined;
   private onDetached: (() => void) | undefined = undefined;
-  /** Set once no more messages will arrive. Readers get it after the queued ones. */
+  /** Set once no more messages will arrive. Readers see the end after the queued messages. */
   private ending: { readonly error: DatError | undefined } | undefined = undefined;
   /** The buffer that the last receive borrowed. */
   private loan: Loan | undefined = undefined;
   /**
-   * Whether the last reader borrowed. If so, incoming packets stay in their receive slots instead of
-   * being copied to a slab.
+   * Whether the last reader borrowed. If so, incoming packets stay in their receive slots instead
+   * of being copied to a slab.
    */
   private borrowing = false;
   /**
-   * Whether large messages are prefetched at once, as they are after one was taken with neither `into`
-   * nor `borrow`. Eager messages do not count: a program may receive a header with no options, and
-   * then choose the buffer for its body.
+   * Whether large messages are prefetched with no delay. Set when one has waited
+   * `PREFETCH_DELAY_MS`, or was received with neither `into` nor `borrow`. Eager messages do not
+   * count: a program may receive a header with no options, and then choose the buffer for its body.
    */
   private prefetches = false;
 
   private readonly slabs = new Slabs();
-  /** Whether a backlog has spent the engine's budget, so that delivery waits for the event loop. */
+  /** Whether delivery has used up the engine's time budget, and is waiting for the event loop. */
   private isYielding = false;
   private deliveriesSinceClock = 0;
   private timer: Timer | undefined = undefined;
@@ -88,8 +89,8 @@ export class Inbox implements Dispatchable {
   }
 
   /**
-   * Passes the frames from `at` to `end` straight to a subscriber's `onEager`, if no message is queued
-   * ahead of them. Returns the offset of the first frame that was not delivered.
+   * Passes the frames from `at` to `end` straight to a subscriber's `onEager`, if no message is
+   * queued ahead of them. Returns the offset of the first frame that was not delivered.
    */
   bypass(view: DataView, at: number, end: number): number {
     const { stream } = this;
@@ -103,7 +104,10 @@ export class Inbox implements Dispatchable {
     return at;
   }
 
-  /** After delivery: copies what is left of a run out of its slot, unless it is likely to be borrowed. */
+  /**
+   * Copies a run's undelivered messages out of its receive slot, unless the next reader is likely
+   * to borrow them.
+   */
   settle(run: Run): void {
     if (run.slot !== undefined && !(this.borrowing && this.mayLend)) this.slabs.adopt(run);
   }
@@ -121,15 +125,16 @@ export class Inbox implements Dispatchable {
     this.pump();
   }
 
-  /** Releases the buffer that the previous receive borrowed, and holds this one until the next. */
+  /** Releases the buffer that the previous receive borrowed, and holds `loan` in its place. */
   keep(loan: Loan | undefined): void {
     this.loan?.release();
     this.loan = loan;
   }
 
   /**
-   * Cancels a receive, and returns whether it could. It cannot once its message is being read into
-   * its own memory, or if later receives are posted, which would then get the messages out of order.
+   * Cancels a receive, or returns `false`. A receive that has been matched with a large message
+   * cannot be cancelled if the reads target its own memory, or if later receives are posted, which
+   * would then get the messages out of order.
    */
   cancel(reader: Reader): boolean {
     const { queue, waiters } = this;
@@ -152,7 +157,8 @@ export class Inbox implements Dispatchable {
     }
     this.keep(undefined);
     this.stream = stream;
-    // The engine's turns yield to the event loop, so `retry()` on an ended channel cannot starve it.
+    // Deliver from an engine turn, not from this call. The engine yields to the event loop, which
+    // `retry()` on an ended channel would otherwise starve.
     engine.schedule(this);
   }
 
@@ -173,8 +179,8 @@ export class Inbox implements Dispatchable {
   }
 
   /**
-   * No more messages will be announced. `final` means that the connection has ended too: the first
-   * message that has not wholly arrived is then dropped, with all that follow it.
+   * Records that the peer sends no more messages. `final` means that the connection has ended too:
+   * the first message that has not wholly arrived is then dropped, with all that follow it.
    */
   end(error: DatError | undefined, final: boolean): void {
     if (final && this.truncate((item) => item instanceof Transfer && item.missing > 0)) {
@@ -210,7 +216,7 @@ export class Inbox implements Dispatchable {
     this.pumping = false;
   }
 
-  /** Returns early if the subscriber changes. */
+  /** One pass of `pump`, for one subscriber. Returns early if the subscriber changes. */
   private readonly serve = (): void => {
     const { stream } = this;
     this.deliver();
@@ -233,14 +239,14 @@ export class Inbox implements Dispatchable {
         this.yieldIfBudgetSpent();
       if (this.stream !== stream) break;
     }
-    // Also for a subscriber that has just left, since its batch is no longer in the queue.
+    // Flush even if the subscriber has just left: the messages of its batch have left the queue.
     stream?.flushBatch();
     if (this.stream !== stream) return;
-    // The end waits for outstanding reads, since the device may be writing into a reader's memory.
+    // Report the end only when no read is in flight: the device may be writing a reader's memory.
     if (this.ending === undefined || queue.length > 0 || this.fetcher.busy) return;
     this.hasEndedStream ||= this.stream !== undefined;
     this.stream?.end(this.ending.error);
-    // After the subscriber, whose `complete` or `error` handler may have posted a receive.
+    // End the receives last: the subscriber's `complete` or `error` handler may have posted one.
     while (this.waiters.length > 0) this.waiters.shift().end(this.ending.error);
   }
 
@@ -330,8 +336,8 @@ export class Inbox implements Dispatchable {
   }
 
   /**
-   * Returns the buffer that the reader's `into` chooses, `undefined` if it chooses none, or `null` if
-   * the reader cannot have the message after all.
+   * Returns the buffer that the reader's `into` chooses, `undefined` if it chooses none, or `null`
+   * if the reader cannot have the message after all.
    */
   private bufferFor(
     reader: Reader,
@@ -364,7 +370,8 @@ export class Inbox implements Dispatchable {
   /** Keeps the link busy, by starting the reads of large messages before their turn. */
   private placeAhead(): void {
     const { queue, unplaced, stream } = this;
-    // `into` must be called in message order, so this stops at a message that its reader has not placed.
+    // `into` must be called in message order, so stop at the first message whose buffer was not
+    // chosen for the reader that will get it.
     for (let position = 0; position < queue.length && unplaced.length > 0; position++) {
       const item = queue.at(position);
       const reader = this.readerAt(position);
@@ -382,7 +389,10 @@ export class Inbox implements Dispatchable {
     }
   }
 
-  /** Reads messages into new buffers: the sender must be able to fill the window with no reader here. */
+  /**
+   * Reads unplaced messages into new buffers, so that the peer's sends complete, up to the window,
+   * even if nobody is receiving.
+   */
   private prefetch(): void {
     const { unplaced } = this;
     while (unplaced.length > 0 && unplaced.at(0).length <= this.window) {
@@ -417,7 +427,9 @@ export class Inbox implements Dispatchable {
     this.timer = undefined;
   }
 
-  /** Releases the buffers of dropped messages. The caller guarantees that the endpoint is closed. */
+  /**
+   * Releases the buffers of dropped messages. The caller guarantees that the endpoint is closed.
+   */
   releaseAbandoned(): void {
     for (const transfer of this.abandoned.splice(0)) unpin(transfer);
   }

@@ -1,6 +1,6 @@
 /** `udapl/channel`: fast messages, with no zones, regions or posted receives to think about. */
-// Node opens all the modules of one import depth at once. Starting this tree a level early keeps
-// that within a low `ulimit -n`, such as 64.
+// Node opens all the modules of one import depth at once. Importing channel.js here spreads the
+// files over more depths, so that loading fits a low `ulimit -n`, such as 64.
 import './channel.js';
 
 export { DatError } from '../../dat/index.js';

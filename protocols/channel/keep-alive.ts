@@ -32,7 +32,7 @@ export class KeepAlive {
     this.timer = Timer.every(periodMs, () => this.tick(peer)).unref();
   }
 
-  /** Any successful completion shows that the peer's host is there. */
+  /** Records a successful completion, which shows that the peer's host is alive. */
   noteCompletion(): void {
     this.hasCompletionSinceTick = true;
   }

@@ -9,7 +9,9 @@ import type { SharedDispatcher } from './shared-dispatcher.js';
 /** Memory that large messages leave from and arrive in with no extra copy. */
 export interface Registration extends Disposable {
   readonly bytes: Uint8Array;
-  /** Deregisters the memory, like `ibv_dereg_mr`, as soon as the messages that use it have moved. */
+  /**
+   * Deregisters the memory, like `ibv_dereg_mr`, as soon as the messages that use it have moved.
+   */
   close(): void;
 }
 
@@ -52,7 +54,7 @@ export class Pinned {
     return offset >= 0 && offset + length <= this.bytes.length;
   }
 
-  /** The offset in the region of bytes that it covers. */
+  /** Returns the offset of `bytes` in the region, which must cover them. */
   offsetOf(bytes: Uint8Array): number {
     return bytes.byteOffset - this.bytes.byteOffset;
   }
@@ -62,11 +64,12 @@ export class Pinned {
   }
 }
 
+/** One channel's PD, and the memory regions in it. */
 export class Memory {
-  /** Each channel has its own, so that an rkey is of no use to any other peer. */
+  /** A PD for this channel alone, so that an rkey is of no use to any other peer. */
   readonly zone: ProtectionZone;
   private readonly open = new Set<Pinned>();
-  /** From `allocate()`. The application frees these, since it may use them after the channel ends. */
+  /** The regions from `allocate()`. They outlive the channel, until the application closes them. */
   private readonly allocations = new Set<Pinned>();
   /** The application's registrations and allocations, by their underlying buffer. */
   private readonly byBuffer = new Map<ArrayBufferLike, Set<Pinned>>();
@@ -78,29 +81,39 @@ export class Memory {
     shared.retain();
   }
 
-  /** Memory to send from. The adapter allocates it, since a peer on this host reads that fastest. */
+  /**
+   * Allocates memory to send from. The adapter's own memory is the fastest for a peer on this host
+   * to read.
+   */
   source(size: number, readable = false): Pinned {
     return this.pin(this.zone.allocate(size, readable ? READABLE : {}));
   }
 
-  /** Memory to receive in. The garbage collector frees it, so a borrowed view outlives the channel. */
+  /**
+   * Allocates memory to receive in. It is garbage-collected, so a borrowed view stays valid after
+   * the channel closes.
+   */
   sink(size: number): Pinned {
     return this.pinSink(size, () => new ArrayBuffer(size));
   }
 
-  /** Like `sink`, for memory that is lent out while receives are posted in other parts of it. */
+  /**
+   * Like `sink`, but the `ArrayBuffer` cannot be transferred: the application borrows parts of it
+   * while receives are posted in others.
+   */
   undetachableSink(size: number): Pinned {
     return this.pinSink(size, undetachableBuffer);
   }
 
   private pinSink(size: number, make: (size: number) => ArrayBuffer): Pinned {
-    // A worker's own memory is freed when the worker is terminated, while a device may still write.
+    // Terminating a worker frees its `ArrayBuffer`s while a device may still be writing to them, so
+    // a worker uses a `SharedArrayBuffer`.
     const isShared = !isMainThread && this.shared.adapter.attributes.directMemoryAccess;
     const buffer = isShared ? new SharedArrayBuffer(size) : make(size);
     return this.pin(this.zone.register(new Uint8Array(buffer, 0, size)));
   }
 
-  /** Registers a new message's own buffer, if that costs less than a copy through staging. */
+  /** Registers an incoming message's new buffer, if that costs less than a copy through staging. */
   direct(bytes: Uint8Array): Pinned | undefined {
     // An RDMA device would have to pin each page, and count it against the locked-memory limit.
     const pays = bytes.length >= MIN_DIRECT && !this.shared.adapter.attributes.directMemoryAccess;
@@ -119,7 +132,9 @@ export class Memory {
     return this.publish(pinned);
   }
 
-  /** Returns an application's registration that covers the bytes, with remote read access if asked. */
+  /**
+   * Returns an application's registration that covers the bytes, with remote read access if asked.
+   */
   find(bytes: Uint8Array, readable: boolean): Pinned | undefined {
     if (this.byBuffer.size === 0) return undefined;
     for (const pinned of this.byBuffer.get(bytes.buffer) ?? []) {
@@ -140,7 +155,7 @@ export class Memory {
     return held;
   }
 
-  /** The caller guarantees that the endpoint is closed. */
+  /** Closes all regions but the allocations. The caller guarantees that the endpoint is closed. */
   close(): void {
     this.byBuffer.clear();
     for (const pinned of this.open) if (!this.allocations.has(pinned)) pinned.close();
@@ -171,6 +186,7 @@ export class Memory {
     this.shared.release();
   }
 
+  /** Makes a region visible to `find`, and returns the application's handle to it. */
   private publish(pinned: Pinned): Registration {
     const { buffer } = pinned.bytes;
     const siblings = this.byBuffer.get(buffer) ?? new Set();

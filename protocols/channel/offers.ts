@@ -1,6 +1,6 @@
 /**
- * The sender's half of the rendezvous, by which a large message moves. The sender offers the message
- * in pieces, each a remote segment, and the receiver fetches them by RDMA read.
+ * The sender's half of the rendezvous, by which a large message moves. The sender offers the
+ * message in pieces, each a remote segment, and the receiver fetches them by RDMA read.
  *
  *     Offers (sender)                                     Fetcher (receiver)
  *       | -- Large frame: length, first 64 bytes (RTS) -->  |  a reader chooses the buffer
@@ -8,8 +8,9 @@
  *       | <================================== RDMA reads    |
  *       | <------ packet header: count of pieces read (FIN) |  delivers after the last read
  *
- * A piece is in the application's registered memory, or else a copy in staging. A send resolves when
- * all of the message has been offered, and the peer has returned the pieces in application memory.
+ * A piece is in the application's registered memory, or else is a copy in a bounce buffer
+ * (staging.ts). The peer "returns" a piece by reporting that it has read it. A send resolves when
+ * all of the message has been offered, and the pieces in application memory have been returned.
  */
 import type { DatError } from '../../dat/index.js';
 import type { Pending } from '../../runtime/pending.js';
@@ -25,11 +26,16 @@ const MIN_IN_PLACE = 4096;
 /** The longest piece. Only a returned piece shows that a slow peer is making progress. */
 const MAX_IN_PLACE = 1 << 22;
 
-/** An entry of the send queue: a message that could not go at once, or an end, close or flush mark. */
+/**
+ * An entry of the outbox's queue: a message that could not be sent at once, or a mark, which holds
+ * the place of an `end()`, `close()` or `flush()` among the messages.
+ */
 export class Outgoing {
-  /** The bytes that have not been offered, and the part and offset at which they begin. */
+  /** How many bytes have not been offered. */
   rest: number;
+  /** The index in `parts` of the first view that has such bytes. */
   part = 0;
+  /** Where they begin in that view. */
   offset = 0;
   /** How many of its pieces the peer is still to read from the user's own memory. */
   lent = 0;
@@ -93,6 +99,7 @@ export class Outgoing {
   }
 }
 
+/** A remote segment that has been offered to the peer, and not yet returned. */
 interface Piece {
   readonly message: Outgoing;
   /** The application's registration that the piece lies in, or `undefined` for staging. */
@@ -103,11 +110,13 @@ interface Piece {
   readonly followers: Set<Outgoing>;
 }
 
+/** Offers one channel's large messages, and holds their memory until the peer has read it. */
 export class Offers {
   /** The bytes that have been offered and not returned. */
   bytes = 0;
   private readonly pieces = new Fifo<Piece>();
-  private latest: Piece | undefined = undefined;
+  /** The last entry of `pieces`. */
+  private newestPiece: Piece | undefined = undefined;
   private readonly staging: Staging;
 
   constructor(
@@ -140,7 +149,7 @@ export class Offers {
       const { region } = piece.pinned ?? this.staging.pinned;
       const encoded = region.remote(piece.offset, piece.length).encode();
       this.packets.block.bytes.set(encoded, this.packets.add(FrameKind.piece, PIECE_SIZE));
-      this.pieces.push((this.latest = piece));
+      this.pieces.push((this.newestPiece = piece));
       this.bytes += piece.length;
       // The peer can read this chunk while the next is being copied.
       if (piece.length === MAX_CHUNK) this.packets.post();
@@ -150,15 +159,15 @@ export class Offers {
 
   /** Finishes a mark when the peer has returned every piece that has been offered so far. */
   finishAfterAll(mark: Outgoing): void {
-    if (this.latest === undefined) mark.finish();
-    else this.latest.followers.add(mark);
+    if (this.newestPiece === undefined) mark.finish();
+    else this.newestPiece.followers.add(mark);
   }
 
   withdraw(mark: Outgoing): void {
     for (const { followers } of this.pieces) followers.delete(mark);
   }
 
-  /** The peer has returned this many of the oldest pieces. */
+  /** Frees the oldest `count` pieces, which the peer has returned. */
   taken(count: number): void {
     if (count > this.pieces.length) throw protocolError('back more pieces than were offered');
     for (; count > 0; count--) {
@@ -180,7 +189,7 @@ export class Offers {
 
   private shift(): Piece {
     const piece = this.pieces.shift();
-    if (piece === this.latest) this.latest = undefined;
+    if (piece === this.newestPiece) this.newestPiece = undefined;
     this.bytes -= piece.length;
     if (piece.pinned !== undefined) piece.message.lent--;
     piece.pinned?.release();

@@ -20,8 +20,8 @@ import { FrameKind, LEAD_SIZE, MAX_EAGER, MESSAGE_OVERHEAD } from './wire.js';
 /** How many sends may be queued. Each holds only a promise and the caller's own memory. */
 const MAX_WAITING = 1 << 20;
 /**
- * How many sends may fail with a peer error in one turn of the event loop. More than that show a
- * loop that never yields, which only breaking the channel can end.
+ * How many sends may fail with a peer error in one turn of the event loop. Any more mean that the
+ * application is retrying in a loop that never yields, so the channel is broken to end that loop.
  */
 const MAX_UNDECIDED = 1 << 16;
 /** The kind of a flush mark. It is queued like a `FrameKind`, but no frame is sent for it. */
@@ -53,8 +53,9 @@ export class Outbox {
   /** Whether a send has been attempted since `sendError` was set. */
   hasFailedSend = false;
   /**
-   * Sends that have failed with a peer error, which breaks the channel if it proves to be unhandled.
-   * No End, Close or Closed frame is sent meanwhile, so the peer cannot see an orderly end first.
+   * How many sends have failed with a peer error that the application may yet handle. An unhandled
+   * one breaks the channel, so no End, Close or Closed frame is sent until this is 0: the peer must
+   * not see an orderly end first.
    */
   undecided = 0;
   private creditReturned = 0;
@@ -62,10 +63,13 @@ export class Outbox {
   private readonly offers: Offers;
   private queuedBytes = 0;
   private window = 0;
-  /** In bytes; credit.ts draws the ledger. A message of any size may begin while this is positive. */
+  /** Send credit in bytes (see credit.ts). A message of any size may begin while it is positive. */
   private credit = 0;
   private limit = 0;
-  /** Whether `trySend` has returned `false` since the last flush. The next then waits for room too. */
+  /**
+   * Whether `trySend` has found no room since the last flush. The next flush then also waits for
+   * credit and a free packet.
+   */
   private trySendFailed = false;
 
   constructor(
@@ -90,7 +94,10 @@ export class Outbox {
     return this.queuedBytes + this.offers.bytes + this.packets.messageBytes;
   }
 
-  /** Changes whenever the peer takes more of what was sent, and only a finite number of times. */
+  /**
+   * A value to compare, for detecting a stall. It changes whenever the peer accepts more data, and
+   * a peer cannot keep changing it for ever.
+   */
   get progress(): string {
     return [
       this.queuedBytes,
@@ -100,12 +107,12 @@ export class Outbox {
     ].join();
   }
 
-  /** Called when the application learns of an end. It counts only if sending has ended too. */
+  /** Records that the application has seen the channel end. Does nothing while sends still work. */
   markSendErrorReported(): void {
     if (this.sendError !== undefined) this.isSendErrorReported = true;
   }
 
-  /** For the application's own `end()` or `close()`: later sends fail, and queued ones still go. */
+  /** Fails later sends, after the application's own `end()` or `close()`. Queued ones still go. */
   stopSending(error: DatError): void {
     this.sendError = markPeerError(error);
     this.isSendErrorReported = true;
@@ -166,8 +173,8 @@ export class Outbox {
   }
 
   /**
-   * Queues an End or Close frame, or a flush. `pending` resolves when the earlier messages have been
-   * sent, and the peer has returned their pieces.
+   * Queues an End or Close frame, or a flush. `pending` resolves when the earlier messages have
+   * been sent, and the peer has returned their pieces.
    */
   mark(kind: number, pending: Pending<void>): Outgoing {
     const mark = new Outgoing(kind, [], 0, pending);
@@ -233,7 +240,10 @@ export class Outbox {
     throw length <= this.settings.maxMessageSize ? this.asPeerError(error) : error;
   }
 
-  /** Bounds what a peer that does not read can make us hold. */
+  /**
+   * Bounds the queue when the peer does not read: breaks the channel past `maxBufferedAmount`, and
+   * throws past `MAX_WAITING`.
+   */
   private checkRoom(length: number): void {
     const waiting = this.queue.length;
     const { maxBufferedAmount } = this.settings;
@@ -249,7 +259,7 @@ export class Outbox {
     }
   }
 
-  /** Marks the error of a send that the peer has made fail. If unhandled, it breaks the channel. */
+  /** Marks a send's error as caused by the peer. If nobody handles it, it breaks the channel. */
   private asPeerError(error: DatError): DatError {
     const decided = (): void => {
       if (--this.undecided === 0) this.owner.tryProgress();
@@ -295,7 +305,9 @@ export class Outbox {
     }
   }
 
-  /** Fails a send for its timeout or signal. Its message is withdrawn, unless it has been announced. */
+  /**
+   * Fails a send for its timeout or signal. Its message is withdrawn, unless it has been announced.
+   */
   private expire(item: Outgoing, pending: Pending<void>, error: DatError): void {
     if (item.rest === item.length && this.queue.remove(item)) {
       pending.rejectExpired(error);
@@ -304,7 +316,8 @@ export class Outbox {
       this.pumpOrFail();
     } else {
       item.isAbandoned = true;
-      // Watched, so that a break which only fails an unread `completion` is not taken as reported.
+      // A watched promise records whether anyone awaits it. A break that rejects only an ignored
+      // `error.completion` thus does not count as reported.
       item.pending = pending.rejectInFlight(error, undefined, Pending.watched(false));
     }
   }
@@ -315,7 +328,9 @@ export class Outbox {
     return item;
   }
 
-  /** Sends as much of an item as credit and slots allow. Returns whether the next item may start. */
+  /**
+   * Sends as much of an item as credit and slots allow. Returns whether the next item may start.
+   */
   private advance(item: Outgoing): boolean {
     if (item.kind !== FrameKind.message) return this.advanceMark(item);
     if (item.rest === item.length) {

@@ -25,14 +25,14 @@ export class Slot implements Loan {
   }
 }
 
-/** The receives that the peer's packets land in. packet-writer.ts draws the ledger of these slots. */
+/** The posted receives that the peer's packets land in. See the diagram in packet-writer.ts. */
 export class PacketReader {
   readonly block: BufferViews;
   /** Slots that have been reposted, and not yet returned to the peer in a packet's header. */
   owed = 0;
   /** Slots whose packets are being parsed, or are lent to readers. */
   private held = 0;
-  /** Released slots. They are reposted after any reply is sent, which keeps that off the round trip. */
+  /** Released slots. They are reposted after any reply is sent, so as not to delay the reply. */
   private readonly spent: Slot[] = [];
 
   constructor(
@@ -57,7 +57,7 @@ export class PacketReader {
     return this.owed + this.spent.length;
   }
 
-  /** A packet has arrived in the slot. The caller holds the slot until it has parsed the packet. */
+  /** Holds a slot in which a packet has arrived. The caller releases it after parsing. */
   open(slot: Slot): void {
     slot.holders = 1;
     this.held++;

@@ -11,7 +11,8 @@
  *           `---- header of any packet ---- owed
  *
  * The last free slot is kept for a packet that returns slots, so the two sides cannot deadlock.
- * Packets are built in a ring of as many send buffers. One is free again when its slot has returned.
+ * Packets are built in a ring of `PACKET_SLOTS` send buffers. A send buffer is free again when the
+ * peer has returned the slot that its packet used.
  */
 import type { Endpoint, Segment } from '../../dat/index.js';
 import { TurnTimer } from '../../runtime/engine.js';
@@ -31,40 +32,45 @@ import {
 
 export const MAX_READS = 8;
 export const MAX_REQUESTS = 64;
-/** Packets leave this much of the send queue free for reads and a probe, which thus never wait. */
+/** Send queue entries that packets leave free, so that reads and keep-alive probes never wait. */
 const RESERVED_REQUESTS = MAX_READS + 2;
 const SUPPRESS = { suppress: true } as const;
 
-/** A sender counts as streaming after `STREAK` awaited sends, each within the gap of the last. */
+/** A sender counts as streaming after `STREAK` awaited sends, less than `STREAK_GAP_MS` apart. */
 const STREAK = 16;
 const STREAK_GAP_MS = 0.05;
 /**
- * As in Nagle's algorithm, a streaming sender's packet stays open for more messages: for this many
- * turns of the engine after each, and for this long in all.
+ * As in Nagle's algorithm, a streaming sender's packet stays open for more messages: for
+ * `LINGER_TURNS` engine turns after each message, and about `LINGER_MS` in all.
  */
 const LINGER_TURNS = 6;
 const LINGER_MS = 0.1;
 
 export class PacketWriter {
   readonly block: BufferViews;
-  /** What the next packet returns to the peer: pieces that have been read, and bytes of credit. */
+  /** How many rendezvous pieces have been read, for the next packet's header to report. */
   piecesOwed = 0;
+  /** Bytes of credit for the next Credit frame to grant. */
   creditOwed = 0;
   /** The bytes of eager messages in the open packet, which is the one being filled. */
   messageBytes = 0;
 
-  /** How many packets have been posted, and the number of the last that has an eager message. */
+  /** How many packets have been posted. */
   private posted = 0;
+  /** The number, counting from 1, of the last packet that has an eager message. */
   private lastWithMessage = 0;
   private slotsReturned = 0;
   private readonly slots: Segment[] = [];
-  /** The segment last sent from each buffer. The next packet reuses it if it has the same length. */
+  /**
+   * The segment last sent from each buffer. The next packet reuses it if it has the same length.
+   */
   private readonly sent: Segment[];
   private freePeerSlots = PACKET_SLOTS;
   /** The send buffer of the open packet, or of the next. */
   private index = 0;
-  /** In the open packet: where the next frame goes and where the last one ends. 0 if none is open. */
+  /** The offset in `block` for the open packet's next frame, or 0 if no packet is open. */
   private next = 0;
+  /** The offset in `block` at which the open packet's last frame ends, without its padding. */
   private end = 0;
 
   /** Whether a message has just been sent, so that the next ones share a packet. */
@@ -76,7 +82,7 @@ export class PacketWriter {
     this.postBurst();
   });
   private streak = 0;
-  /** When a burst last ended, and when one last posted its packet. */
+  /** `added` is when `endBurst` last ran, and `posted` is when it last chose not to linger. */
   private readonly clock = { added: -Infinity, posted: -Infinity };
 
   constructor(
@@ -120,7 +126,9 @@ export class PacketWriter {
     return (this.next !== 0 && length <= room) || this.hasRoom;
   }
 
-  /** Adds a frame. Returns the offset of its body for the caller to fill, or -1 if there is no room. */
+  /**
+   * Adds a frame. Returns the offset of its body for the caller to fill, or -1 if there is no room.
+   */
   add(kind: number, length: number): number {
     const start = this.index * PACKET_SIZE;
     if (this.next === 0) {
@@ -148,13 +156,13 @@ export class PacketWriter {
     nextMicrotask(this.endBurst);
   }
 
-  /** The next message may be a reply that the peer is waiting for, so it must not linger. */
+  /** Stops batching, since our next message may be a reply that the peer is waiting for. */
   messageReceived(): void {
     this.streak = 0;
     this.bursting = this.scheduled || this.lingerTimer.turnsLeft > 0;
   }
 
-  /** Counts a sender that has had to wait for room as streaming, though the wait was a long gap. */
+  /** Counts the sender as streaming after a wait for room, which would otherwise end its streak. */
   resumeStreak(): void {
     this.streak = STREAK;
     this.clock.added = this.clock.posted = now();
@@ -178,16 +186,16 @@ export class PacketWriter {
     this.posted++;
     if (endpoint.state !== 'connected') return;
     if (this.sent[index].length !== length) this.sent[index] = this.slots[index].slice(0, length);
-    // Sends suppress their events until the send queue is half full. Their completions then wake the
-    // session, which may be waiting for room in that queue.
+    // Sends suppress their completion events until the send queue is half full. Beyond that, the
+    // events wake the session, which may be waiting for room in the queue.
     const plenty = endpoint.requestsAvailable > MAX_REQUESTS / 2;
     endpoint.postSend(this.sent[index], plenty ? SUPPRESS : undefined);
     reader.repost();
   }
 
   /**
-   * Returns credit, pieces, or half of the slots or more to the peer, which may be waiting for them.
-   * If no packet is open it sends one with no messages.
+   * Sends a packet now if the peer is owed credit, pieces, or at least half of the slots, since it
+   * may be waiting for them. If no packet is open, the packet has no messages.
    */
   report(): void {
     const { returnable } = this.reader;
@@ -203,7 +211,7 @@ export class PacketWriter {
     if (this.creditOwed > 0) this.report();
   }
 
-  /** The peer has reposted this many receives. */
+  /** Records that the peer has reposted this many receives. */
   returned(slots: number): void {
     this.freePeerSlots += slots;
     this.slotsReturned += slots;
@@ -230,7 +238,10 @@ export class PacketWriter {
     this.post();
   }
 
-  /** Whether to keep the packet open. A tight loop of awaited sends would otherwise post one each. */
+  /**
+   * Whether to keep the packet open. A tight loop of awaited sends would otherwise post one packet
+   * for each message.
+   */
   private lingers(): boolean {
     const { clock } = this;
     const time = now();

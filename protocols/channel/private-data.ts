@@ -17,7 +17,7 @@ import type { InterfaceAdapter } from '../../dat/index.js';
 import { MAX_WINDOW, type Settings } from './settings.js';
 import { PROOF_SIZE } from './wire.js';
 
-/** This and the greetings avoid `Buffer`'s pool, which a web byte stream can detach. */
+/** `Buffer.alloc`, here and for greetings, avoids the pool, which a web byte stream can detach. */
 const MAGIC = Buffer.alloc(4, 'uDch');
 const VERSION = 1;
 const Offset = {
@@ -41,7 +41,9 @@ export interface Greeting {
   readonly bytes: Buffer;
   readonly window: number;
   readonly maxMessageSize: number;
-  /** Whether the peer's device is software, and answers an RDMA read only when its thread is free. */
+  /**
+   * Whether the peer's device is software, and answers an RDMA read only when its thread is free.
+   */
   readonly needsTargetProgress: boolean;
 }
 
@@ -52,7 +54,9 @@ function emptyGreeting(): Buffer {
   return bytes;
 }
 
-/** An HMAC of the step's name, the prover's greeting up to its proof, and the greeting it answers. */
+/**
+ * An HMAC of the step's name, the prover's greeting up to its proof, and the greeting it answers.
+ */
 function proofOf(token: Uint8Array, step: string, own: Buffer, answered?: Buffer): Buffer {
   const hmac = createHmac('sha256', token).update(step).update(own.subarray(0, Offset.proof));
   if (answered !== undefined) hmac.update(answered);
@@ -62,7 +66,10 @@ function proofOf(token: Uint8Array, step: string, own: Buffer, answered?: Buffer
 const greetingProof = (token: Uint8Array, greeting: Buffer, clientGreeting?: Buffer): Buffer =>
   proofOf(token, clientGreeting ? 'accept' : 'connect', greeting, clientGreeting);
 
-/** The body of the hello frame. It covers the server's nonce, so a replayed connect cannot make it. */
+/**
+ * Returns the hello frame's body. It covers the server's nonce, so replaying a recorded handshake
+ * fails.
+ */
 export const helloProof = (token: Uint8Array, client: Buffer, server: Buffer): Buffer =>
   proofOf(token, 'hello', client, server);
 

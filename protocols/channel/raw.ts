@@ -1,4 +1,6 @@
-/** What `udapl/mpi` uses of a channel besides its public calls. Nothing here checks its arguments. */
+/**
+ * What `udapl/mpi` uses of a channel besides its public calls. Nothing here checks its arguments.
+ */
 import type { Observable } from 'rxjs';
 import { consume, type ConsumeOptions } from './consumer.js';
 import type { Registration } from './memory.js';
@@ -17,8 +19,8 @@ export class RawChannel {
   }
 
   /**
-   * Returns the 8-byte aligned offset for an eager message, or -1 if it cannot be sent now. Write the
-   * message there, and then call `commit`.
+   * Returns the 8-byte aligned offset for an eager message, or -1 if it cannot be sent now. Write
+   * the message there, and then call `commit`.
    */
   reserve(length: number): number {
     return this.session.outbox.reserve(length);
@@ -38,7 +40,9 @@ export class RawChannel {
     return consume(this.session.inbox, onRendezvous, options, onEager);
   }
 
-  /** Like `Channel.register`, but with no remote access: a send from this memory is still copied. */
+  /**
+   * Like `Channel.register`, but with no remote access: a send from this memory is still copied.
+   */
   registerSink(memory: ArrayBufferView): Registration {
     return this.session.memory.register(memory, false);
   }

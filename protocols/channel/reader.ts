@@ -12,8 +12,9 @@ export interface Message {
 }
 
 /**
- * Chooses where a message goes, before its body moves. `head` is valid only during the call, and
- * `length` is that of the body. With `undefined` the channel finds the memory.
+ * Returns the buffer for a message's body, before the body is transferred, or `undefined` to let
+ * the channel allocate one. `head` is the first `headSize` bytes, and is valid only during the
+ * call. `length` is that of the body.
  */
 export type Placer = (head: DataView, length: number) => ArrayBufferView | undefined;
 
@@ -23,8 +24,8 @@ export interface PlacementOptions {
   /** How many leading bytes, up to 64, `into` sees as `head`. They are left out of `data`. */
   readonly headSize?: number;
   /**
-   * Saves a copy, but `data` is then valid only until the handler has finished or, with `receive`,
-   * until the next one.
+   * Delivers `data` in a buffer of the channel's, which saves a copy. It is then valid only until
+   * the handler has finished or, with `receive`, until the next `receive`.
    */
   readonly borrow?: boolean;
 }
@@ -65,9 +66,9 @@ export abstract class Reader {
    * release `loan`, the channel's buffer that the message is in.
    */
   abstract take(message: Message, cost: number, loan: Loan | undefined): void;
-  /** No more messages will come. `error` is `undefined` after an orderly end. */
+  /** Called when no more messages will come. `error` is `undefined` after an orderly end. */
   abstract end(error: DatError | undefined): void;
-  /** The reader's `into` has thrown, or is too short. The message stays for the next reader. */
+  /** Called when `into` throws or the message does not fit. The next reader gets the message. */
   abstract fail(error: unknown): void;
 
   /** Called when no more messages can be delivered for now. */
@@ -81,7 +82,10 @@ export class Placement {
   private readonly head = new Uint8Array(new ArrayBuffer(LEAD_SIZE));
   private headView = new DataView(this.head.buffer, 0, 0);
 
-  /** The peer chooses a message's length, so an unhandled length error goes to `breakWith`. */
+  /**
+   * `breakWith` gets any unhandled length error: the peer chooses the lengths, and must not be able
+   * to end the process.
+   */
   constructor(private readonly breakWith: (error: DatError) => void) {}
 
   /**

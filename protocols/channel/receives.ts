@@ -18,7 +18,7 @@ const RECEIVE_OPTIONS = ['into', 'headSize', 'borrow', ...WAIT_OPTIONS] as const
 const NO_OPTIONS: ReceiveOptions = {};
 
 abstract class PostedReceive<T> extends Reader {
-  /** Made only if the receive must wait. A message that is queued already goes to `result`. */
+  /** Created lazily: a receive that completes at once can store its message in `result` instead. */
   pending: Pending<T> | undefined = undefined;
   private result: T | undefined = undefined;
 
@@ -38,7 +38,8 @@ abstract class PostedReceive<T> extends Reader {
   protected abstract wait(pending: Pending<T>): Promise<T>;
 
   private getPending(): Pending<T> {
-    // Watched if there is an `into`: the peer can then fail it with a message that does not fit.
+    // With `into`, the peer can fail the receive by sending a message that does not fit. The
+    // promise is then watched, so that an unhandled rejection does not end the process.
     return (this.pending ??= new Pending(false, this.into !== undefined));
   }
 
@@ -82,7 +83,9 @@ class MessageReceive extends PostedReceive<Message> {
 type Iteration = IteratorResult<Message, undefined>;
 
 class IteratorReceive extends PostedReceive<Iteration> {
-  /** A loop, like a subscriber, keeps the process alive only through its channel's reference. */
+  /**
+   * Avoids `pending.wanted()`, so that `for await` on an `unref()`ed channel lets the process end.
+   */
   protected wait(pending: Pending<Iteration>): Promise<Iteration> {
     engine.wake();
     return pending.promise;

@@ -1,10 +1,15 @@
-/** Eager messages are queued in their wire format, so none needs an object until it is delivered. */
+/**
+ * Eager messages are queued in their wire format, so none needs an object until it is delivered.
+ */
 import { undetachableBuffer } from '../../support/forbid-transfer.js';
 import { copyOut } from './copy.js';
 import type { Slot } from './packet-reader.js';
 import { BufferViews, FRAME_HEADER } from './wire.js';
 
-/** Slabs double in size: a small first one keeps an idle channel small, and large ones cost less. */
+/**
+ * Slabs double in size: a small first one suits an idle channel, and large ones mean fewer
+ * allocations.
+ */
 const FIRST_SLAB_SIZE = 1 << 13;
 const LAST_SLAB_SIZE = 1 << 16;
 
@@ -12,8 +17,9 @@ const LAST_SLAB_SIZE = 1 << 16;
 export class Run {
   constructor(
     public block: BufferViews,
-    /** The offsets of the next frame to deliver, and of the end of the last. */
+    /** The offset in `block` of the next frame to deliver. */
     public at: number,
+    /** The offset at which the last frame ends. */
     public end: number,
     /** The receive slot that holds the frames, until they have been copied to a slab. */
     public slot: Slot | undefined,
@@ -27,7 +33,8 @@ export class Run {
 
 /**
  * Memory for eager messages that the application may keep. As in `Buffer`'s pool, messages share a
- * slab, which is never reused. A slab cannot be detached, which would destroy the other messages.
+ * slab, which is never reused. A slab's `ArrayBuffer` cannot be transferred, since that would
+ * destroy the other messages in it.
  */
 export class Slabs {
   private slab: BufferViews | undefined = undefined;

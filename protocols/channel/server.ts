@@ -48,13 +48,16 @@ interface WaitingRequest {
  */
 
 /**
- * Accepts channels, like a `net.Server` or an `rdma_cm_id` after `rdma_listen`. It keeps the process
- * alive until it is closed, unless `unref()` is called.
+ * Accepts channels, like a `net.Server` or an `rdma_cm_id` after `rdma_listen`. It keeps the
+ * process alive until it is closed, unless `unref()` is called.
  */
 export class ChannelServer implements AsyncIterable<Channel>, Disposable {
   readonly address: string;
   readonly port: number;
-  /** New channels, to every subscriber; they queue while there is none. It fails with the device. */
+  /**
+   * Emits each new channel to every subscriber; channels queue while there is none. It fails if the
+   * device is lost.
+   */
   readonly channels$: Observable<Channel>;
 
   private readonly settings: Settings;
@@ -80,7 +83,8 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
     this.shared = SharedDispatcher.acquire(this.settings);
     const { adapter } = this.shared;
     try {
-      // Our limit on waiting requests must be reached first, since only ours is fair to each source.
+      // A larger backlog than `MAX_WAITING_REQUESTS`, so that our limit applies first: the service
+      // point's is not fair between source addresses.
       this.servicePoint = adapter.listen({ host, port, backlog: 2 * MAX_WAITING_REQUESTS });
     } catch (error) {
       this.shared.release();
@@ -107,8 +111,8 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
   }
 
   /**
-   * The same channels as `channels$`, one at a time, until the server closes: a loop of `accept`.
-   * Leaving the loop closes nothing. It fails with the device, and while `channels$` has a subscriber.
+   * Yields new channels until the server closes, like a loop of `accept`. Leaving the loop closes
+   * nothing. It fails if the device is lost, or if `channels$` has a subscriber.
    */
   [Symbol.asyncIterator](): AsyncIterator<Channel, undefined> {
     return this.acceptQueue.iterate();
@@ -122,8 +126,8 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
   }
 
   /**
-   * Lets the process end while the server listens, even if a subscriber or a loop waits for channels.
-   * As with a `net.Server`, the channels that it has handed out are not affected.
+   * Lets the process end while the server listens, even if a subscriber or a loop waits for
+   * channels. As with a `net.Server`, the channels that it has handed out are not affected.
    */
   unref(): this {
     this.loopRef.unref();
@@ -147,7 +151,7 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
     this.close();
   }
 
-  /** A request with a bad greeting is rejected before any memory is registered for it. */
+  /** Queues a request or, if its greeting is bad, rejects it before any memory is registered. */
   private onRequest(request: ConnectionRequest): void {
     const peer = decodeGreeting(request.privateData, this.settings.token);
     if (typeof peer === 'string') reject(request, peer);
@@ -155,7 +159,7 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
     this.acceptWaiting();
   }
 
-  /** When too many requests wait, one is rejected from the source address that has the most. */
+  /** Queues a request. On overflow, rejects one from the source address that has the most. */
   private addWaiting(entry: WaitingRequest): void {
     const { waiting } = this;
     const source = entry.request.remote.address;
@@ -210,7 +214,10 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
       .catch((error: unknown) => session.fail(error));
   }
 
-  /** Unless this server or the application's adapter was closed, the device has gone. */
+  /**
+   * Closes the server. If neither it nor its adapter was closed on purpose, the device has been
+   * lost, and `channels$` fails.
+   */
   private onServicePointClosed(): void {
     const { adapter } = this.shared;
     if (this.open && adapter.isOpen) {

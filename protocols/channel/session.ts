@@ -47,7 +47,9 @@ import {
   PROOF_SIZE,
 } from './wire.js';
 
-/** How long the packet with our Closed frame may take to leave. All messages have arrived by then. */
+/**
+ * How long the packet with our Closed frame may take to leave. All messages have arrived by then.
+ */
 const DISCONNECT_TIMEOUT_MS = 10_000;
 
 /**
@@ -61,14 +63,16 @@ interface ExpectedHello {
   readonly onOpen: () => void;
 }
 
-/** Passes each completion and frame to the part that handles it, and ends all the parts together. */
+/**
+ * Passes each completion and frame to the part that handles it, and ends all the parts together.
+ */
 export class Session implements EndpointOwner, FrameSink, OutboxOwner {
   readonly memory: Memory;
   readonly endpoint: Endpoint;
   readonly packetWriter: PacketWriter;
   readonly outbox: Outbox;
   readonly inbox: Inbox;
-  /** Held until the session has finished. */
+  /** Keeps the process alive until the session has finished. */
   readonly loopRef: LoopRef;
   /** Resolves with `error` when the session has finished. */
   readonly finished = new Pending<DatError | undefined>(false);
@@ -88,9 +92,11 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
   private closing = false;
   /** Whether the peer has answered our Close frame. */
   private isCloseAcknowledged = false;
-  /** The packet that is being parsed: its receive slot, its end, and the runs queued from it. */
+  /** The receive slot of the packet that is being parsed. */
   private slot!: Slot;
+  /** The offset at which that packet ends. */
   private packetEnd = 0;
+  /** The batches of eager messages that have been queued from that packet. */
   private readonly runs: Run[] = [];
 
   constructor(
@@ -126,7 +132,8 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     this.keepAlive = new KeepAlive(endpoint, settings.keepAlive, fail);
     this.closed = WatchedPromise.create((resolve) => {
       void this.finished.promise.then((error) => {
-        // Queued before `resolve`, so that the flag is set just before the application's handlers run.
+        // Queued before `resolve`, so that the flag is set just before the application's handlers
+        // run.
         nextMicrotask(() => (this.hasResolvedClosed = true));
         resolve(error === undefined ? 'disconnected' : 'broken');
       });
@@ -141,8 +148,9 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
   }
 
   /**
-   * A close needs turns of the event loop, and `while (isOpen) send()` allows none once sends fail
-   * at once. So a closing channel counts as closed from the first send that fails.
+   * False once the session has finished, or a send has failed while it is closing. Without the
+   * second case, `while (isOpen) send()` would spin on failing sends, and starve the event loop
+   * that the close needs.
    */
   get isOpen(): boolean {
     if (this.isFinished) return false;
@@ -204,7 +212,7 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
 
   readonly breakWith = (error: DatError): void => this.finish(error);
 
-  /** Closes the endpoint and all the parts at once. With no error, it ends an orderly close. */
+  /** Closes the endpoint and all the parts at once. `error` is `undefined` for an orderly close. */
   finish(error: DatError | undefined): void {
     if (this.isFinished) return;
     const { endpoint, inbox, outbox } = this;
@@ -221,7 +229,7 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     this.loopRef.release();
     this.memory.close();
     this.finished.resolve(error);
-    // Not at once: the application's own call, such as `abort()`, may be on the stack.
+    // Deliver in a microtask: the application's own call, such as `abort()`, may be on the stack.
     nextMicrotask(() => inbox.pump());
   }
 
@@ -246,7 +254,7 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     if (operation === 'receive') this.onPacket(cookie as Slot, length);
     else if (cookie === READ.cookie) {
       this.fetcher.completed();
-      // Release the sender's memory first, since a handler may run for long.
+      // Return finished pieces to the sender before delivering, since a handler may be slow.
       this.packetWriter.report();
       this.inbox.pump();
     } else if (cookie === PROBE.cookie) this.keepAlive.probeCompleted();
@@ -330,7 +338,7 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     this.packetWriter.messageReceived();
   }
 
-  /** A Large frame announces a rendezvous. The message's first bytes lie at `leadAt`. */
+  /** Handles a Large frame, which announces a rendezvous. The first bytes are at `leadAt`. */
   private onRendezvous(length: number, leadAt: number): void {
     const { maxMessageSize } = this.settings;
     if (length > maxMessageSize) throw oversizeError(length, maxMessageSize);
@@ -340,7 +348,10 @@ export class Session implements EndpointOwner, FrameSink, OutboxOwner {
     this.inbox.add((this.fetcher.announced = new Transfer(length, lead)));
   }
 
-  /** Handles a server's first frame, which must be a hello, and any hello, which must be that frame. */
+  /**
+   * Verifies the client's hello. Throws if the first frame that a server receives is anything else,
+   * or if a hello arrives at any other time.
+   */
   private onHello(kind: number, body: number): void {
     const expected = this.expectedHello;
     const proof = this.packetReader.block.bytes.subarray(body, body + PROOF_SIZE);

@@ -17,11 +17,13 @@ export interface ChannelOptions {
   readonly token?: string | ArrayBufferView;
   /** How many bytes the peer may send ahead of the consumer; 8 MiB by default. */
   readonly window?: number;
-  /** The longest message, either way; 1 GiB by default. The lower of the two sides' limits applies. */
+  /**
+   * The longest message, either way; 1 GiB by default. The lower of the two sides' limits applies.
+   */
   readonly maxMessageSize?: number;
   /**
-   * The most bytes that sends may have waiting for the peer, each counting 64 more than its length.
-   * A send past that breaks the channel, unless no other is waiting. By default there is no limit.
+   * The most bytes of sends that may be queued, counting 64 extra for each message. A send that
+   * exceeds it breaks the channel, unless the queue is empty. By default there is no limit.
    */
   readonly maxBufferedAmount?: number;
   /** Milliseconds after which a vanished host is noticed; 30000 by default. */

@@ -2,7 +2,7 @@ import { Timer } from '../../runtime/timers.js';
 import type { Pinned } from './memory.js';
 
 const SIZE = 1 << 20;
-/** Several chunks fit, so that copying one overlaps with the RDMA read of another. */
+/** The largest chunk. Several fit in the ring, so copying one overlaps the RDMA read of another. */
 export const MAX_CHUNK = SIZE / 4;
 const IDLE_MS = 5000;
 const CACHE_LINE = 64;

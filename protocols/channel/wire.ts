@@ -29,7 +29,7 @@ export const FRAME_HEADER = 4;
 
 /** What a message costs in credit besides its length, so that empty ones are bounded too. */
 export const MESSAGE_OVERHEAD = 64;
-/** A piece is a remote segment of a large message. The peer may have this many unreturned. */
+/** The most pieces (remote segments of large messages) that may be offered and not yet returned. */
 export const MAX_PIECES = 64;
 /** The size of an encoded `RemoteSegment`. */
 export const PIECE_SIZE = 16;
@@ -73,7 +73,10 @@ export class BufferViews {
 export interface FrameSink {
   /** The peer has reposted this many receives, and has finished with this many pieces. */
   onHeader(slots: number, pieces: number): void;
-  /** Message frames lie from `at` to `end`. They cost `cost` in credit, of which the last `lastCost`. */
+  /**
+   * Consecutive message frames lie from `at` to `end`. `cost` is the credit that they use in all,
+   * and `lastCost` that of the last one.
+   */
   onEagerFrames(at: number, end: number, cost: number, lastCost: number): void;
   /** Any other frame. Its body is at the offset `body`, and has the right length for its kind. */
   onControlFrame(kind: number, body: number): void;

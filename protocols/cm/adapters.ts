@@ -1,4 +1,6 @@
-/** Which adapter an id uses: the one that the application chose, or the one that has its address. */
+/**
+ * Which adapter an id uses: the one that the application chose, or the one that has its address.
+ */
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { isIPv4 } from 'node:net';
@@ -6,13 +8,19 @@ import { canonical, isLoopback, isMulticast, isWildcard } from '../../support/ip
 import type { AdapterChoice } from '../common/adapter-choice.js';
 import { AdapterPool, type SharedAdapter } from '../common/adapter-pool.js';
 
-/** Graceful, because memory and dispatchers that the application made may outlive the last id. */
+/**
+ * The adapters of all ids. They are closed gracefully, because memory and dispatchers that the
+ * application made may outlive the last id.
+ */
 export const pool = new AdapterPool('graceful');
 
-/** The port does not affect a lookup in the routing table. */
+/** The UDP port that `sourceAddressFor` connects to. Any would do: routing ignores the port. */
 const DISCARD_PORT = 9;
 
-/** Whether the choice is one open adapter, as opposed to a device on any of its ports and addresses. */
+/**
+ * Whether the choice fixes one adapter instance (an open adapter, an address or a device port),
+ * rather than allowing any port and address of a device.
+ */
 export function isSingleAdapter({ adapter, adapterOptions }: AdapterChoice): boolean {
   const { address, devicePort } = adapterOptions;
   return typeof adapter === 'object' || address !== undefined || devicePort !== undefined;
@@ -27,8 +35,8 @@ export const meansDefaultAdapter = (address: string): boolean =>
   isLoopback(address) || isWildcard(address) || isMulticast(address);
 
 /**
- * Acquires the chosen adapter, or else the one that has the local address. That falls back to the
- * software device only on a host where no RDMA device can be used.
+ * Acquires the adapter that the application chose, or else the one that has the local address. The
+ * lookup by address falls back to the software device only if no RDMA device can be used.
  */
 export function acquireAdapterAt(
   choice: AdapterChoice,

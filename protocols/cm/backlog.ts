@@ -12,7 +12,7 @@ import { BySource } from '../../support/by-source.js';
 import type { CmEvent, IdEventQueue } from './events.js';
 
 export interface BacklogLimits {
-  /** The most requests that wait for an answer, and also the most that stay open once evicted. */
+  /** The most requests that may wait for an answer. As many again may stay open after eviction. */
   readonly maxRequests: number;
   /** Milliseconds, or `Infinity`. */
   readonly answerTimeout: number;
@@ -34,8 +34,8 @@ export class Backlog<Id extends PendingRequest> {
   /** The entries that count towards the limit, by the peer's address. */
   private readonly waiting = new BySource<Id>();
   /**
-   * The other entries. Their peers have been rejected, but closing an id that the application holds
-   * would let a peer make `id.zone` and `id.endpoint` throw.
+   * Entries that were rejected to make room. Their ids stay open: closing one that the application
+   * holds would let a peer make `id.zone` and `id.endpoint` throw.
    */
   private readonly evicted = new Set<Id>();
 

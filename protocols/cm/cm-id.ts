@@ -118,15 +118,18 @@ export interface Established {
 }
 
 /**
- * The synchronous end of a step, which changes the state and queues the event. A step returns it
- * uncalled. It is called in the same microtask that starts the next step or resolves the promise,
- * so that no event handler runs between the two.
+ * A function that finishes an asynchronous step (address, route, connect or accept): it changes the
+ * state and queues the event. The step returns it uncalled, so that it can run in the same
+ * microtask that starts the next step or resolves the promise, with no event handler in between.
  */
 export type Commit<Value> = () => Value;
 
 /** The last step of `connect`, which differs between the port spaces. */
 export interface Dialer<Value> {
-  /** `privateData` is encoded. `timeout` is this address's share of the attempt's. */
+  /**
+   * Connects over `route`. `privateData` is already encoded, and `timeout` is this address's share
+   * of the call's timeout.
+   */
   dial(route: Route, options: { privateData: Uint8Array; timeout: number }): Promise<Commit<Value>>;
   /** Undoes a failed `dial`, so that another address can be tried. Returns whether it could. */
   undo?(): boolean;
@@ -137,19 +140,22 @@ type CmMessage = 'connect' | 'accept' | 'reject';
 
 const CALL_NAMES = { connect: 'a connect', accept: 'an accept', reject: 'a reject' };
 
-/** The `step` of an error that occurs in each state. */
+/** By state, the `DatError.step` of an error that occurs in it. */
 const STEPS: Partial<Record<IdState, 'address' | 'route'>> = {
   'resolving-address': 'address',
   'resolving-route': 'route',
 };
 
-/** How much longer a service point's backlog is than the id's, so that the id picks whom to evict. */
+/**
+ * How much the service point's backlog exceeds the id's, so that the id's `Backlog` fills first and
+ * chooses which request to evict.
+ */
 const BACKLOG_HEADROOM = 256;
 
 const isHostName = (host: string | undefined): host is string =>
   host !== undefined && isIP(host) === 0;
 
-/** An `rdma_cm_id`: what the ids of both port spaces have. `createId` makes them. */
+/** An `rdma_cm_id`: the base class of `ConnectionId` and `DatagramId`, which `createId` returns. */
 export abstract class CmId implements Disposable, AsyncDisposable {
   readonly portSpace: PortSpace;
   /**
@@ -177,9 +183,9 @@ export abstract class CmId implements Disposable, AsyncDisposable {
   private remoteAddress: SocketAddress | undefined = undefined;
   private routeInfo: RouteInfo | undefined = undefined;
   private peerData: Uint8Array = new Uint8Array(0);
-  /** The peer, for error messages. */
+  /** The peer's host and port, for error messages. */
   private peerName: string | undefined = undefined;
-  /** Run from last to first when the id fails or closes. */
+  /** Clean-up functions, which run in reverse order when the id fails or closes. */
   private readonly cleanUpHooks: (() => void)[] = [];
 
   private shared: SharedAdapter | undefined = undefined;
@@ -188,10 +194,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
   private isDevicePinned: boolean;
 
   private binding: Binding | undefined = undefined;
-  /** Where the id was bound. It outlives `binding`, whose port a listener or a route takes over. */
+  /** Where the id was bound. It stays set after a route has taken over the port from `binding`. */
   private boundTo: BindAddress | undefined = undefined;
 
-  // The active side. An attempt is one call's steps, under one timeout.
+  // The active side. An attempt is the sequence of steps that one call runs, under one timeout.
   private attempt: Pick<Pending<unknown>, 'reject' | 'rejectHandled'> | undefined = undefined;
   private attemptEndsAt = Infinity;
   private peerAddresses: PeerAddresses | undefined = undefined;
@@ -260,7 +266,9 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     return this.binding?.addresses ?? [];
   }
 
-  /** The `verbs` of an `rdma_cm_id`. It throws until the id has a device, or was given an adapter. */
+  /**
+   * The `verbs` of an `rdma_cm_id`. It throws until the id has a device, or was given an adapter.
+   */
   get adapter(): InterfaceAdapter {
     const { adapter } = this.requireAdapter('The adapter');
     this.pinDevice();
@@ -289,7 +297,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     });
   }
 
-  /** `rdma_listen`: listens where the id is bound. An idle id takes the options of `bind` too. */
+  /**
+   * `rdma_listen`: listens where the id is bound. An idle id binds first, with the options of
+   * `bind`.
+   */
   listen(options: ListenOptions = {}): Promise<SocketAddress> {
     return this.runCall(async () => {
       options = readOptions('listen', options, LISTEN_OPTIONS);
@@ -304,7 +315,9 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     });
   }
 
-  /** `rdma_resolve_addr`: finds the peer's address, and the local address and device that reach it. */
+  /**
+   * `rdma_resolve_addr`: finds the peer's address, and the local address and device that reach it.
+   */
   resolveAddress(options: ResolveAddressOptions): Promise<RouteInfo> {
     try {
       options = readOptions('resolveAddress', options, ['host', 'port', ...WAIT_OPTIONS]);
@@ -401,7 +414,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     return undefined;
   }
 
-  /** @internal The address of an endpoint that cannot move, from which every route must start. */
+  /**
+   * @internal The local address of the id's datagram endpoint, if it has one. Every route must
+   * start there.
+   */
   protected get endpointAddress(): string | undefined {
     return undefined;
   }
@@ -431,7 +447,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     throw this.request !== undefined && this.failure !== undefined ? markPeerError(error) : error;
   }
 
-  /** @internal A step calls this after each `await`, so that it acquires nothing for an ended id. */
+  /**
+   * @internal Throws if the id has failed or closed. Steps call it after each `await`, so that they
+   * acquire no resource for such an id.
+   */
   protected checkNotEnded(): void {
     if (this.hasEnded) throw invalidState(`The id is '${this.currentState}'`);
   }
@@ -441,13 +460,17 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     this.cleanUpHooks.push(hook);
   }
 
-  /** @internal Moves to `'failed'` and queues the event, whose type by default follows the error. */
+  /**
+   * @internal Moves to `'failed'`, and queues an event. By default its type is derived from the
+   * error and the state.
+   */
   protected fail(cause: DatError, type?: FailureType | 'device-removed' | 'disconnected'): void {
     if (this.hasEnded) return;
     const { attempt, peerAddresses } = this;
     const summary = attempt && peerAddresses ? peerAddresses.summarize(cause) : cause;
     const error = this.withRejectData(summary);
-    // The rejection can go unhandled only on the active side, and only if no reader gets the event.
+    // Allow an unhandled rejection only on the active side, and only if the error is no close and
+    // nobody reads the id's events.
     const isClose = error.reason === 'disconnected' || error.code === 'DAT_INVALID_HANDLE';
     const isHandled = isClose || this.request !== undefined || this.events.hasReader;
     if (isHandled) attempt?.rejectHandled(error);
@@ -467,7 +490,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     this.releaseAdapter();
   }
 
-  /** Releases everything but the adapter, which a failed id keeps for `id.adapter` and `id.zone`. */
+  /**
+   * Enters a final state, and releases everything but the adapter, which a failed id keeps for
+   * `id.adapter` and `id.zone`.
+   */
   private end(state: 'failed' | 'closed'): void {
     this.currentState = state;
     this.attempt = undefined;
@@ -495,8 +521,8 @@ export abstract class CmId implements Disposable, AsyncDisposable {
   }
 
   /**
-   * Runs steps under one timeout, 30 seconds by default, and one signal. A failure fails the id.
-   * If the id ends first, that rejects the promise and closes what the steps are waiting for.
+   * Runs `steps` under one timeout, 30 seconds by default, and one signal. A failure fails the id.
+   * If the id fails or closes meanwhile, the promise rejects, and the route or endpoint is closed.
    */
   private runAttempt<Value>(
     { timeout = DEFAULT_CONNECT_TIMEOUT_MS, signal }: WaitOptions,
@@ -514,7 +540,7 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     this.attemptEndsAt = now() + timeout;
     attempt.limit('The step', { timeout, signal }, (error) => {
       if (error.code === 'DAT_ABORT') fail(error);
-      // The route or the endpoint may have just settled its promise, and that outcome comes first.
+      // Defer the timeout: if the route or the endpoint has just settled its promise, that wins.
       else engine.afterEventLoop(timeOut);
     });
     steps()
@@ -528,7 +554,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
 
   // The adapter.
 
-  /** @internal Returns the id's adapter. Before the first step, it opens one that was chosen. */
+  /**
+   * @internal Returns the id's adapter, or throws. An idle or bound id that has none yet opens the
+   * adapter that the application chose, if any.
+   */
   protected requireAdapter(call: string): SharedAdapter {
     if (!this.isOpen) this.expect(call);
     const isBeforeFirstStep = this.currentState === 'idle' || this.currentState === 'bound';
@@ -539,12 +568,15 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     throw invalidState(`${call} needs a device; bind the id to one address, or resolve an address`);
   }
 
-  /** @internal Unlike `zone`, it does not pin the device. */
+  /** @internal Returns the id's zone. Unlike `zone`, it leaves the id free to change device. */
   protected requireZone(call: string): ProtectionZone {
     return this.settings.zone ?? this.requireAdapter(call).zone;
   }
 
-  /** @internal Keeps the id on its device, since the application has something that belongs to it. */
+  /**
+   * @internal Stops the id from changing device. Called once a port, or an object that the
+   * application holds, belongs to that device.
+   */
   protected pinDevice(): void {
     this.isDevicePinned = true;
   }
@@ -577,7 +609,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
 
   // Private data.
 
-  /** @internal Until the id has a device there is no limit, so only the type is checked. */
+  /**
+   * @internal Checks and encodes private data. The device's length limit applies only once the id
+   * has a device.
+   */
   protected encodePrivateData(data: unknown, message: CmMessage): Uint8Array {
     const limit = this.shared === undefined ? Infinity : this.maxPrivateData(message);
     return this.settings.format.encode(data, CALL_NAMES[message], limit);
@@ -594,7 +629,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     return datagrams.maxPrivateData[message];
   }
 
-  /** If the error is the peer's rejection, stores its decoded private data and returns it with that. */
+  /**
+   * For a rejection by the peer, decodes and stores its private data, and returns a copy of the
+   * error with the decoded data. Returns any other error unchanged.
+   */
   private withRejectData(error: DatError): DatError {
     const { code, message, reason, cause, privateData = NO_BYTES } = error;
     if (reason !== 'peer-rejected') return error;
@@ -628,7 +666,7 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     this.reservePort({ host: adapter.attributes.address, port: 0 });
   }
 
-  /** Moves to `'bound'`. A route that is never resolved keeps the port reserved. */
+  /** Moves to `'bound'`. The port is reserved by a DAT route that is never resolved. */
   private reservePort(at: BindAddress): SocketAddress {
     const { portSpace } = this.settings;
     const { local } = this.openBinding(at, ({ adapter }, { host, port }) => {
@@ -656,7 +694,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     return binding.local;
   }
 
-  /** Its service points are unreferenced: the id's own `loopRef` stands for them all. */
+  /**
+   * Returns a `Binder` that listens on one adapter. Its service points are unreferenced, since the
+   * id's own `loopRef` keeps the process alive.
+   */
   private listenerBinder(backlog: Backlog<this>, maxRequests: number): Binder {
     const { portSpace } = this.settings;
     return (shared, at, onLoss) => {
@@ -708,7 +749,7 @@ export abstract class CmId implements Disposable, AsyncDisposable {
   private bindOnEachAdapter({ host, port }: BindAddress, binder: Binder): Binding {
     const { settings } = this;
     const { portSpace, adapterOptions } = settings;
-    // Opening the adapter yields its real name, where the choice is an address or from dat.conf.
+    // The choice may be an address or a dat.conf name, so open the adapter to learn its real name.
     const chosen = settings.adapter === undefined ? undefined : pool.acquire(settings);
     try {
       const adapter = chosen?.adapter.name;
@@ -726,7 +767,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
 
   // The passive side.
 
-  /** Moves a new id to `'requested'`, or rejects the request if its private data has no frame. */
+  /**
+   * Moves a new id to `'requested'`. With `framePrivateData`, rejects a request whose private data
+   * is not framed.
+   */
   private takeRequest(
     request: ConnectionRequest,
     shared: SharedAdapter,
@@ -756,7 +800,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     return this.request;
   }
 
-  /** @internal Checks the options and the state for an answer. If `answer` throws, another may follow. */
+  /**
+   * @internal Checks the options and the state, and calls `answer` to accept or reject the request.
+   * If `answer` throws, the request can still be answered.
+   */
   protected answerRequest<Options extends object, Value>(
     call: string,
     given: Options,
@@ -807,10 +854,11 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     this.destroy();
   }
 
-  // The active side. If a step fails for one of a name's addresses, the steps up to it are repeated
-  // for the next. Repeats change no state and queue no event, as a handler would start a step again.
+  // The active side. If a step fails for one address of a host name, the steps so far are repeated
+  // for the next address. A repeat changes no state and queues no event: a handler that got
+  // `'address-resolved'` twice would call `resolveRoute` twice.
 
-  /** @internal Takes the resolution steps that are left, and then the dialer's. */
+  /** @internal Resolves the address and the route, if not done yet, and then runs the dialer. */
   protected runConnect<Value>(options: DialOptions, dialer: Dialer<Value>): Promise<Value> {
     const { typeOfService } = checkParameters(options);
     // Copied now, since the caller may change the original before the device's limit is known.
@@ -837,7 +885,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     });
   }
 
-  /** `onDevice` is called as soon as the id has a device, before anything is sent. */
+  /**
+   * Resolves the peer's address. Calls `onDevice` once the id has a device, before anything is sent
+   * to the peer.
+   */
   private async addressStep(
     host: string,
     port: number,
@@ -895,12 +946,12 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     }
   }
 
-  /** The caller guarantees that the peer's name has been looked up. */
+  /** The peer's addresses. The caller guarantees that its host name has been looked up. */
   private get peer(): PeerAddresses {
     return this.peerAddresses as PeerAddresses;
   }
 
-  /** The caller guarantees that the current address has been resolved. */
+  /** The route to the peer's current address. The caller guarantees that it has been created. */
   private get currentRoute(): Route {
     return this.datRoute as Route;
   }
@@ -930,7 +981,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     return this.currentRoute.resolveRoute({ typeOfService, timeout: this.stepTimeout });
   }
 
-  /** Moves the id to the device that has the source address, unless its device is pinned. */
+  /**
+   * Creates an unresolved route. Unless the id must stay on its device, it first moves to the
+   * device that has the source address.
+   */
   private createRoute(destination: string, source: string | undefined): Route {
     const { settings } = this;
     try {
@@ -985,12 +1039,15 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     return (this.routeInfo = route);
   }
 
-  /** @internal Whether the peer has more addresses, and the id is free to reach them from any source. */
+  /** @internal Whether the peer has untried addresses, and the id is not bound to a local one. */
   protected get hasOtherAddresses(): boolean {
     return this.peer.hasMore && this.boundTo === undefined;
   }
 
-  /** @internal Closes the route. Returns the options with which an endpoint tries each address itself. */
+  /**
+   * @internal Closes the route, and returns options for `endpoint.connect`, which then tries each
+   * of the peer's addresses itself.
+   */
   protected handOverToEndpoint(): ConnectOptions {
     const { host, port } = this.peer;
     this.datRoute?.close();
@@ -1014,7 +1071,7 @@ export abstract class CmId implements Disposable, AsyncDisposable {
 
   // The connection.
 
-  /** @internal Moves to `'connected'`. Only the active side has private data from an accept. */
+  /** @internal Moves to `'connected'`. The active side passes the private data of the accept. */
   protected establish(acceptData?: Uint8Array): Established {
     this.checkNotEnded();
     const privateData =
@@ -1047,7 +1104,9 @@ export abstract class CmId implements Disposable, AsyncDisposable {
   }
 }
 
-/** The local end of a route. A bound id keeps its port, and its address unless that is a wildcard. */
+/**
+ * The local end of a route. A bound id keeps its port, and its address unless that is a wildcard.
+ */
 function routeStart(
   boundTo: BindAddress | undefined,
   destination: string,

@@ -23,9 +23,9 @@ import { checkParameters, PARAMETERS } from '../../support/connection-options.js
 import { CmId, type Commit, type Established, type IdState } from './cm-id.js';
 import { DIAL_OPTIONS, type DialOptions } from './options.js';
 
-/** With the fields of `rdma_conn_param`. */
+/** The options of `connect`, which include the fields of `rdma_conn_param`. */
 export type CmConnectOptions = DialOptions & ConnectionParameters & Partial<ReadDepths>;
-/** With the fields of `rdma_conn_param`. */
+/** The options of `accept`, which include the fields of `rdma_conn_param`. */
 export type CmAcceptOptions = AcceptOptions & Partial<ReadDepths>;
 
 const READ_DEPTHS = ['maxReadsIn', 'maxReadsOut'] as const;
@@ -54,7 +54,10 @@ const CAN_DISCONNECT: readonly IdState[] = [
 export class ConnectionId extends CmId {
   declare readonly portSpace: 'tcp';
   private ownEndpoint: Endpoint | undefined = undefined;
-  /** Whether the application has the endpoint. Until then, each address is tried with a new one. */
+  /**
+   * Whether the application has been given the endpoint. Until then, each of the peer's addresses
+   * is tried with a new endpoint.
+   */
   private isEndpointExposed = false;
 
   /**
@@ -79,8 +82,8 @@ export class ConnectionId extends CmId {
   }
 
   /**
-   * `rdma_connect`, after whichever of `resolveAddress` and `resolveRoute` have not been called. The
-   * timeout, 30 seconds by default, covers all of these steps.
+   * `rdma_connect`, after whichever of `resolveAddress` and `resolveRoute` have not been called.
+   * The timeout, 30 seconds by default, covers all of these steps.
    */
   connect(options: CmConnectOptions = {}): Promise<Established> {
     try {
@@ -180,7 +183,10 @@ export class ConnectionId extends CmId {
     return endpoint;
   }
 
-  /** Returns whether another address can be tried. An exposed endpoint cannot be replaced. */
+  /**
+   * Discards the endpoint after a failed connect, and returns whether another address can be tried.
+   * An endpoint that the application holds is kept, and is reusable only while `'unconnected'`.
+   */
   private discardEndpoint(): boolean {
     if (this.isEndpointExposed) return this.ownEndpoint?.state === 'unconnected';
     this.ownEndpoint?.close();
@@ -196,11 +202,13 @@ export class ConnectionId extends CmId {
     const endpoint = this.endpointWith(depths);
     const { hasOtherAddresses } = this;
     if (hasOtherAddresses) {
-      // Lets the caller of `connect` go on, since it may take the endpoint to post receives.
+      // Yield to the caller of `connect`, which may read `id.endpoint` to post receives. That
+      // decides which way to connect below.
       await Promise.resolve();
       this.checkNotEnded();
     }
-    // A failed `route.connect` flushes the receives. `endpoint.connect` keeps them for the next address.
+    // A failed `route.connect` flushes the posted receives, whereas `endpoint.connect` keeps them
+    // while it tries the next address.
     const { privateData } = await (hasOtherAddresses && this.isEndpointExposed
       ? endpoint.connect({ ...options, ...this.handOverToEndpoint() })
       : route.connect(endpoint, options));

@@ -15,7 +15,10 @@ import { CmId, type Established, type IdState } from './cm-id.js';
 import { DIAL_OPTIONS, type DialOptions } from './options.js';
 
 export interface AnswerOptions extends PrivateDataOptions {
-  /** Answers with this endpoint, which many requests can share, and closes the request's id. */
+  /**
+   * The endpoint to answer with, which many requests can share. Unless it is the id's own, the
+   * request's id is then closed.
+   */
   readonly endpoint?: DatagramEndpoint;
 }
 
@@ -36,7 +39,9 @@ const HAS_LOCAL_ADDRESS: readonly IdState[] = [
   'connected',
 ];
 
-/** An `rdma_cm_id` of `RDMA_PS_UDP`: a datagram endpoint that looks up services and joins groups. */
+/**
+ * An `rdma_cm_id` of `RDMA_PS_UDP`: a datagram endpoint that looks up services and joins groups.
+ */
 export class DatagramId extends CmId {
   declare readonly portSpace: 'udp';
   private ownEndpoint: DatagramEndpoint | undefined = undefined;
@@ -90,7 +95,10 @@ export class DatagramId extends CmId {
     }
   }
 
-  /** `rdma_accept`: answers a lookup, by default with the id's own endpoint. Post its receives first. */
+  /**
+   * `rdma_accept`: answers a lookup, by default with the id's own endpoint. Post its receives
+   * first.
+   */
   accept(options: AnswerOptions = {}): Promise<void> {
     const known = ['privateData', 'endpoint'] as const;
     return this.answerRequest('accept', options, known, (request, options) => {

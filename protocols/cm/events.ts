@@ -3,7 +3,9 @@ import type { AddressHandle, DatError, ResolvedRoute } from '../../dat/index.js'
 import { EventQueue } from '../../runtime/event-queue.js';
 import type { LoopRef } from '../../runtime/loop-ref.js';
 
-/** An `rdma_route` and its device. Only InfiniBand and RoCE have GIDs, a partition key and a path. */
+/**
+ * An `rdma_route` and its device. Only InfiniBand and RoCE have GIDs, a partition key and a path.
+ */
 export interface RouteInfo extends ResolvedRoute {
   readonly adapter: string;
   readonly devicePort: number;
@@ -41,8 +43,8 @@ export type CmEvent<Id> =
 const MAX_QUEUED = 256;
 
 /**
- * An id's `rdma_event_channel`. With no reader and past `MAX_QUEUED`, it drops the oldest event that
- * is not a request.
+ * An id's `rdma_event_channel`. When nobody reads it and more than `MAX_QUEUED` events wait, it
+ * drops the oldest that is not a request.
  */
 export class IdEventQueue<Id> extends EventQueue<CmEvent<Id>> {
   /** The queued events that are not requests, oldest first. */

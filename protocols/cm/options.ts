@@ -42,17 +42,17 @@ export interface IdOptions {
    */
   readonly adapter?: string | InterfaceAdapter;
   /**
-   * Options of `openAdapter`, for each adapter that the id opens. `address` and `devicePort`
-   * belong to one adapter, so either keeps the id on the named adapter, or else the default one.
+   * Options of `openAdapter`, for each adapter that the id opens. Setting `address` or `devicePort`
+   * keeps the id on one adapter: the one that `adapter` names, or else the default.
    */
   readonly adapterOptions?: AdapterOptions;
   /** The zone for the id's endpoint, which also selects the adapter. By default ids share one. */
   readonly zone?: ProtectionZone;
-  /** Sends the length of private data along, so that it arrives unpadded. Both ends must set it. */
+  /** Sends private data with its length, so that it arrives unpadded. Both ends must set it. */
   readonly framePrivateData?: boolean;
 }
 
-/** The timeout, 30 seconds by default, and the signal limit the lookup of a host name. */
+/** Where to bind. `timeout`, 30 seconds by default, and `signal` limit a host name's lookup. */
 export interface BindOptions extends WaitOptions {
   /**
    * A local address or name, which selects its device. `0.0.0.0` means every IPv4 address of every
@@ -72,7 +72,10 @@ export interface ListenOptions extends BindOptions {
   readonly answerTimeout?: number;
 }
 
-/** With a `port`, `connect` first resolves the address. It resolves the route if that is not done. */
+/**
+ * The options of `connect` in both port spaces. With a `port`, `connect` first resolves the
+ * address. It also resolves the route, unless `resolveRoute` has done so.
+ */
 export interface DialOptions
   extends ResolveAddressOptions, ResolveRouteOptions, PrivateDataOptions {}
 
@@ -83,7 +86,7 @@ export interface IdSettings extends AdapterChoice {
   readonly format: PrivateDataFormat;
 }
 
-/** Where to bind. With no host, or a wildcard, that is more than one address. */
+/** Where to bind. No host, or a wildcard, may cover several addresses. */
 export interface BindAddress {
   readonly host: string | undefined;
   readonly port: number;
@@ -121,7 +124,9 @@ export function checkIdOptions(given: IdOptions): IdSettings {
   };
 }
 
-/** The host that it returns may still be a name. */
+/**
+ * Checks `host`, `interface` and `port`. The returned host may be a name, still to be looked up.
+ */
 export function checkBindAddress(options: BindOptions): BindAddress {
   const { host } = options;
   const port = checkInteger('port', options.port ?? 0, 0, 65535);

@@ -1,17 +1,21 @@
-/** The addresses of a peer's host name: which one is being tried, and why the earlier ones failed. */
+/**
+ * The addresses of a peer's host name: which one is being tried, and why the earlier ones failed.
+ */
 import { DatError, type EndReason } from '../../dat/index.js';
 import { DEFAULT_CONNECT_TIMEOUT_MS } from '../../support/connection-options.js';
 
-/** The failures that lead to the next address. `'peer-rejected'` is the server's own, final answer. */
+/**
+ * The failures that lead to the next address. `'peer-rejected'` is the server's own, final answer.
+ */
 const NOT_REACHED: readonly (EndReason | undefined)[] = [
   'unreachable',
   'non-peer-rejected',
   'timed-out',
 ];
-/** The least time for one address, since a server that is slow to accept looks like a silent one. */
+/** The shortest timeout for one address: a server that is slow to accept looks unreachable. */
 const MIN_TIMEOUT_MS = 1000;
 
-/** How many steps succeeded before the failure: none, the address, or the route too. */
+/** How far a failed attempt got: 0 if the address step failed, 1 the route, 2 the connect. */
 const progressOf = ({ step }: DatError): number =>
   step === undefined ? 2 : step === 'route' ? 1 : 0;
 
@@ -33,7 +37,10 @@ export class PeerAddresses {
     return this.untried.length > 0;
   }
 
-  /** Returns the current address's equal share of the remaining time. The last needs no limit. */
+  /**
+   * Returns the current address's equal share of the remaining time, or `Infinity` for the last
+   * address, which the call's own timeout limits.
+   */
   timeoutWithin(remainingMs: number): number {
     if (!this.hasMore) return Infinity;
     const budgetMs = remainingMs === Infinity ? DEFAULT_CONNECT_TIMEOUT_MS : remainingMs;
@@ -57,8 +64,8 @@ export class PeerAddresses {
   }
 
   /**
-   * Returns one error with the messages of all the failures. Its reason is that of the last if that
-   * is a timeout or a server's answer, and otherwise that of the failure that got furthest.
+   * Returns one error with the messages of all the failures. It takes its reason from `last` if
+   * that is a timeout or a server's answer, and otherwise from the failure that got furthest.
    */
   summarize(last: DatError): DatError {
     if (this.failures.length === 0 || last.reason === undefined) return last;

@@ -11,7 +11,7 @@ export interface DeviceAddress {
 }
 
 export interface Wildcard {
-  /** `0.0.0.0` or `::`. With neither, each adapter has only the addresses that it lists. */
+  /** `0.0.0.0` or `::`. If `undefined`, only the addresses that each adapter lists are bound. */
   readonly host: string | undefined;
   readonly portSpace: PortSpace;
   /** The name of the one adapter that the wildcard is limited to, if any. */
@@ -46,8 +46,9 @@ function listedAddresses({ name, ports }: AdapterInfo): DeviceAddress[] {
 }
 
 /**
- * For an adapter on the host's sockets, which can bind the wildcard itself. An iWARP device takes
- * its ports from the host's TCP stack too, so beside one the adapter binds each remaining address.
+ * Returns the addresses for an adapter that uses the host's sockets: normally the wildcard itself.
+ * iWARP devices share the host's TCP ports, so if there are any, it returns each host address that
+ * they do not have.
  */
 function hostAddresses(
   { name, ports }: AdapterInfo,

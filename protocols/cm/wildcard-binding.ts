@@ -36,7 +36,9 @@ export interface Binding extends BoundPort {
   readonly addresses: readonly LocalSite[];
 }
 
-/** How many ephemeral ports to try, since one that is free at the first address may not be at all. */
+/**
+ * How many ephemeral ports to try: one that is free at the first address may be taken at another.
+ */
 const EPHEMERAL_PORT_TRIES = 16;
 const MIN_BACKOFF_MS = 1000;
 const MAX_BACKOFF_MS = 30_000;
@@ -47,7 +49,10 @@ const keyOf = ({ adapter, devicePort, address }: DeviceAddress): string =>
 const isPortInUse = (error: unknown): boolean =>
   error instanceof DatError && error.code === 'DAT_CONN_QUAL_IN_USE';
 
-/** `openAdapter` warns of this only for the default adapter, and a wildcard opens each by name. */
+/**
+ * Warns if the host has RDMA devices but none is usable. `openAdapter` does so only for the default
+ * adapter, and a wildcard opens each adapter by name.
+ */
 function warnIfOnlySoftware(adapters: readonly AdapterInfo[]): void {
   const hardware = adapters.filter(({ transport }) => transport !== 'software');
   if (hardware.length === 0 || hardware.some(({ problem }) => problem === undefined)) return;
@@ -56,14 +61,18 @@ function warnIfOnlySoftware(adapters: readonly AdapterInfo[]): void {
 }
 
 /**
- * Binds each address separately instead of using the kernel's wildcard, because a request must
- * arrive at the adapter whose endpoint will accept it. It does not keep the process alive.
+ * A wildcard bind or listen. It binds each address separately instead of using the kernel's
+ * wildcard, because a request must arrive at the adapter whose endpoint will accept it. It does not
+ * keep the process alive.
  */
 export class WildcardBinding implements Binding {
   readonly local: SocketAddress;
   private wanted: readonly DeviceAddress[];
   private readonly bound = new Map<string, { at: DeviceAddress; port: BoundPort }>();
-  /** Retained even while their ports are down, as only an open adapter sees its device's removal. */
+  /**
+   * The adapters used so far. They stay open while their ports are down, since only an open adapter
+   * sees its device's removal.
+   */
   private readonly adapters = new Set<SharedAdapter>();
   private readonly adapterWatch = new Subscription();
   private report: ((event: ListenEvent) => void) | undefined = undefined;
@@ -110,7 +119,10 @@ export class WildcardBinding implements Binding {
     this.adapters.clear();
   }
 
-  /** Skips an address that fails, unless the port is in use there. Returns the first that is bound. */
+  /**
+   * Binds every wanted address, and returns the first that succeeds. One that fails is skipped,
+   * unless the port is in use there: then it starts again, up to `tries` times in all.
+   */
   private bindAll(port: number, tries: number): SocketAddress {
     let first: SocketAddress | undefined;
     let failure: unknown;

@@ -6,7 +6,7 @@ const MAX_TAG = 2 ** 31 - 1;
 const isIndex = (value: unknown): value is number =>
   typeof value === 'number' && (value | 0) === value && value >= 0;
 
-/** `undefined` is refused too, since it usually comes from a wrong index into a list of ranks. */
+/** Checks a rank. `undefined` is refused, since it usually comes from a bad index into a list. */
 export function checkRank(name: string, rank: unknown, size: number): number {
   if (isIndex(rank) && rank < size) return rank | 0;
   throw invalidParameter(name, `a rank from 0 to ${size - 1}`, rank);

@@ -23,12 +23,15 @@ import { sourceOf } from './windows/window-memory.js';
 import { Window } from './windows/window.js';
 
 export interface IntoOptions<T = unknown> extends WaitOptions {
-  /** Where the result goes; several values go end to end. It may be the input, or overlap it. */
+  /**
+   * The array for the result; the values of several ranks are concatenated. It may be the input, or
+   * overlap it.
+   */
   readonly into?: T & TypedArray;
 }
 
 export interface RootOptions<T = unknown> extends IntoOptions<T> {
-  /** The same on every rank; 0 by default. */
+  /** The root's rank, which must be the same on every rank; 0 by default. */
   readonly root?: number;
 }
 
@@ -204,9 +207,9 @@ export class Communicator extends Messenger {
   }
 
   /**
-   * Exposes memory on each rank to the others. Lengths may differ. With a type and a length it is
-   * MPI_Win_allocate, and a rank on the same host reaches the memory with no help from this one.
-   * With an array of yours it is MPI_Win_create.
+   * A collective that opens memory on each rank to RDMA by the others. Lengths may differ. With a
+   * type and a length it is MPI_Win_allocate, and a rank on the same host reaches the memory with
+   * no help from this one. With an array of yours it is MPI_Win_create.
    */
   createWindow<T extends TypedArray>(
     type: TypedArrayType<T>,
@@ -276,7 +279,8 @@ export class Communicator extends Messenger {
       this.checkReady(name, limits);
       const buffers = new UserBuffers();
       const steps = prepare(read, buffers) as Steps<T>;
-      // Serialising a value runs its getters.
+      // Check again: serialising ran the value's getters, which may have closed the communicator or
+      // fired the signal.
       this.checkReady(name, limits);
       if (buffers.hasLostMemory) throw lostMemory();
       const outcome = this.group.run(collective, steps, buffers);
@@ -309,8 +313,8 @@ export class World extends Communicator {
   }
 
   /**
-   * @internal Opens the world's contexts before starting, so that no rank can send to them too
-   * early.
+   * @internal Creates the world, and starts the job. The world's contexts are opened first, so that
+   * no message can arrive before its match table exists.
    */
   static async join(job: Job): Promise<World> {
     const context = job.openContext();

@@ -2,7 +2,8 @@ import { DatError } from '../../dat/index.js';
 import { now, Timer } from '../../runtime/timers.js';
 
 /**
- * An attempt that fails later than this went unanswered. A rejection or a routing error is quicker.
+ * An attempt that takes this long to fail counts as unanswered. A rejection or a routing error is
+ * quicker.
  */
 const UNANSWERED_MS = 5000;
 /** The back-off doubles after each rejection, and all the retries take about half a minute. */
@@ -21,10 +22,10 @@ function mayBeFull({ reason, cause }: DatError): boolean {
 }
 
 /**
- * Repeats a connection attempt that failed for one of two reasons. A rank that is computing does
- * not answer, and a connection manager gives up after about a minute: that is retried without
- * limit. Clients from outside the job may have filled the rank's backlog: that is retried with
- * back-off.
+ * Calls `attempt`, and retries two kinds of failure. An unanswered attempt is retried without
+ * limit: a rank that is computing does not answer, and a connection manager gives up after about a
+ * minute. A rejection is retried with back-off: clients from outside the job may have filled the
+ * rank's backlog.
  */
 export async function connectWithRetry<T>(
   rank: number,

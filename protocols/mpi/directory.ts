@@ -13,7 +13,10 @@ const SECRET_SIZE = 32;
 
 const keyOf = (rank: number): string => `udapl-rank-${rank}`;
 
-/** `VERSION ADDRESS PORT HOSTNAME`. The host name reveals a loopback address on another host. */
+/**
+ * Returns `VERSION ADDRESS PORT HOSTNAME`. The host name lets a reader detect a loopback address
+ * that belongs to another host.
+ */
 export function formatAddress({ address, port }: SocketAddress, host = hostname()): string {
   return [VERSION, address, port, host].join(' ');
 }

@@ -27,7 +27,7 @@ export const enum Head {
   /** The receiver's context id, which selects its match table. */
   context = 4,
   tag = 8,
-  /** Its meaning depends on the kind. */
+  /** A 32-bit argument, whose meaning is given under each `Kind`. */
   word = 12,
   size = 16,
 }
@@ -49,8 +49,8 @@ export const Kind = {
   cts: 6,
   decline: 7,
   /**
-   * The body for the oldest CTS that has not had one. `word` is its id + 1, or 0 to skip that
-   * check.
+   * The body for the oldest CTS that is still waiting for one. `word` is the rendezvous id + 1,
+   * which the receiver checks, or 0 to skip the check.
    */
   data: 8,
   /** Only returns credit. */
@@ -67,9 +67,12 @@ export type Kind = number;
 export const Limit = {
   /** The eager threshold: the longest body that is sent without a rendezvous. */
   eager: 16384,
-  /** The eager data that one rank may have waiting unreceived at another, in units of 64 bytes. */
+  /**
+   * The most eager data that one rank may have sent to another and not had received, in units of 64
+   * bytes.
+   */
   credit: 4096,
-  /** Unanswered RTS messages to one rank. Collectives may add one for each communicator. */
+  /** The most unanswered RTS messages to one rank. Collectives may add one per communicator. */
   rendezvous: 1024,
   communicators: 4096,
   /** The longest body of `failed`. */

@@ -15,9 +15,7 @@ export interface InboundOwner {
   failureReported(rank: number, description: string): void;
 }
 
-/**
- * For a body that is arriving: its envelope, a callback, or `undefined` if nothing is to be done.
- */
+/** What to do when a body has arrived: deliver this envelope, call this function, or nothing. */
 type Arrival = Envelope | (() => void) | undefined;
 
 const holds = (array: TypedArray | undefined, length: number): array is TypedArray =>
@@ -33,8 +31,8 @@ export class Inbound {
   /** The messages whose CTS has been sent and whose data has not started, in order. */
   private readonly accepted = new Fifo<Envelope>();
   /**
-   * How many bodies have been placed and have not arrived. There is seldom more than one, so the
-   * first is kept in `oldest` and only the rest in `arrivals`.
+   * How many messages have been through `place` but not yet `arrived`. There is seldom more than
+   * one, so the first is kept in `oldest` and only the rest in `arrivals`.
    */
   private placed = 0;
   private oldest: Arrival = undefined;
@@ -69,7 +67,7 @@ export class Inbound {
     return NO_BYTES;
   }
 
-  /** The oldest body that was placed has arrived. */
+  /** Called when the oldest outstanding array from `place` has been filled. */
   arrived(): void {
     const arrival = this.oldest;
     this.oldest = --this.placed > 0 ? this.arrivals.shift() : undefined;
@@ -106,7 +104,7 @@ export class Inbound {
     );
   }
 
-  /** Whether an array that the wire is filling has lost its memory. */
+  /** Whether an array that a body is arriving in has been detached, or has shrunk. */
   get hasLostMemory(): boolean {
     return [this.oldest, ...this.arrivals].some(
       (arrival) => arrival instanceof Envelope && !holds(arrival.body, arrival.length),
@@ -133,7 +131,10 @@ export class Inbound {
     return new Envelope(this, tag, type, length, rendezvousId);
   }
 
-  /** A message for a context that has been closed is dropped. */
+  /**
+   * Returns the posted receive that matches, or else queues the message as unexpected. A message
+   * for a closed context is dropped.
+   */
   private match(head: DataView, at: number, envelope: Envelope): Receiver | undefined {
     const matchTable = this.owner.matchTables.get(head.getInt32(at + Head.context, true));
     if (matchTable === undefined) this.discard(envelope);
@@ -160,8 +161,8 @@ export class Inbound {
   }
 
   /**
-   * `word` is the rendezvous id + 1, which reveals a body that was dropped on the way. 0 matches
-   * any.
+   * Removes and returns the oldest message that has had a CTS. Throws unless `word` is 0 or that
+   * message's rendezvous id + 1, which detects a body that was dropped on the way.
    */
   private takeAccepted(word: number, length?: number): Envelope {
     const oldest = this.accepted.length > 0 ? this.accepted.at(0) : undefined;

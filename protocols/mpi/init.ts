@@ -14,7 +14,7 @@ import { Job } from './job.js';
 import { takeLaunch } from './pmi/launch.js';
 import { limitWait } from './requests.js';
 
-/** A timeout or an abort fails the job, which cannot go on without this rank. */
+/** The options of `init`. A timeout or an abort fails the job, which needs every rank. */
 export interface InitOptions extends WaitOptions {
   /**
    * A name for `openAdapter`, or an adapter that you have opened, which stays yours to close after

@@ -35,18 +35,17 @@ const FAILURE_REPORT_MS = 1000;
  * up.
  */
 const ABORT_MS = 2000;
-/**
- * How long closing channels may take to deliver their last messages, after a failure and normally.
- */
+/** How long closing channels may take to deliver their last messages, after the job has failed. */
 const FAILURE_CLOSE_MS = 1000;
+/** The same limit at an orderly end. */
 const CLOSE_MS = 10_000;
 
 export class Job implements InboundOwner, NetworkOwner {
   readonly rank: number;
   readonly size: number;
-  /** By context id. */
+  /** The match table of each open context, keyed by context id. */
   readonly matchTables = new Map<number, MatchTable>();
-  /** By rank in the world: this rank, and each that it has contacted or been contacted by. */
+  /** Keyed by world rank: this rank itself, and each that it has contacted or been contacted by. */
   readonly peers = new Map<number, Peer>();
   readonly groups = new Set<Group>();
   readonly rma = new RmaNetwork(this);
@@ -181,13 +180,14 @@ export class Job implements InboundOwner, NetworkOwner {
   }
 
   /**
-   * Fails the job, since a connection cannot resume after a transfer that stopped part of the way.
+   * Fails the job because an array was detached or resized during its transfer, from which a
+   * connection cannot recover.
    */
   failForLostMemory(cause: unknown): void {
     this.fail(this.rank, 'transferred or resized an array while its bytes were moving', cause);
   }
 
-  /** An unhandled timeout fails the job, as in the other layers it breaks the connection. */
+  /** Fails the job for a timeout that the application has not handled. */
   readonly onUnhandled = (error: DatError): void => {
     this.fail(this.rank, `did not handle ${describe(error)}`, error);
   };
@@ -200,7 +200,7 @@ export class Job implements InboundOwner, NetworkOwner {
     );
   }
 
-  /** The launcher or a peer has reported that `rank` failed. */
+  /** Handles a report, from the launcher or a peer, that `rank` has failed. */
   failureReported(rank: number, description: string): void {
     this.fail(rank, description);
   }

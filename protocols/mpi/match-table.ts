@@ -50,7 +50,10 @@ export abstract class Receive<T> extends Pending<T> {
     super();
   }
 
-  /** Returns whether it consumes a message that matches. If not, it has settled its promise. */
+  /**
+   * Called with a matching message. Returns whether this receive consumes it. If not, as for a
+   * probe or a message that does not fit, the receive has settled its own promise.
+   */
   abstract takes(envelope: Envelope): boolean;
 
   abstract deliver(envelope: Envelope, body: TypedArray): void;
@@ -120,7 +123,8 @@ export class MatchTable {
   }
 
   /**
-   * Rejects the receives from a rank that has finalized. Pass `Match.any` once all the others have.
+   * Rejects the posted receives from a rank that has finalized. `Match.any` rejects the any-source
+   * receives, and is for when all the other ranks have finalized.
    */
   failReceivesFrom(rank: number): void {
     for (const receive of this.posted.extract(({ from }) => from === rank)) {

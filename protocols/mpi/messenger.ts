@@ -48,7 +48,7 @@ export interface ReceiveOptions<T = unknown, From = number> extends ProbeOptions
   readonly into?: T & TypedArray;
 }
 
-/** `tag` is that of both messages, unless there is a `receiveTag`. */
+/** The options of `sendReceive`. `tag` applies to both messages, unless there is a `receiveTag`. */
 export interface SendReceiveOptions<T = unknown, From = number>
   extends SendOptions, ReceiveOptions<T, From> {
   readonly receiveTag?: number;
@@ -73,7 +73,7 @@ export interface Status {
   readonly from: number;
   readonly tag: number;
   readonly type: TypeName;
-  /** In elements; for a value, in bytes. */
+  /** The length in elements or, for a serialised value, in bytes. */
   readonly length: number;
 }
 
@@ -169,8 +169,8 @@ export abstract class Messenger {
 
   /**
    * Sends a typed array as it is, or any other value that `structuredClone` could copy: MPI_Send,
-   * or MPI_Isend if awaited later. Do not change an array until this resolves. For a long one, that
-   * needs a matching receive.
+   * or MPI_Isend if awaited later. Do not change an array until this resolves. The send of a long
+   * array resolves only after a receive has matched it.
    */
   send(data: unknown, options: SendOptions): Promise<void> {
     try {
@@ -283,8 +283,9 @@ export abstract class Messenger {
   }
 
   /**
-   * Moves messages and serves windows once, for code that computes without awaiting, as MPI_Test
-   * does. Returns whether there was any work. New connections and collectives need the event loop.
+   * Polls once, to advance messages and other ranks' window operations, as MPI_Test does. It is for
+   * code that computes without awaiting. Returns whether there was any work. New connections and
+   * collectives still need the event loop.
    */
   progress(): boolean {
     this.checkOpen();
@@ -345,8 +346,9 @@ export abstract class Messenger {
   /** Joins the send and the receive of a `sendReceive` into one promise. */
   private both<T>(to: number, send: Send, received: Promise<T>, receive?: Receiver): Promise<T> {
     const sent = send.promise;
-    // If the receive fails, the caller must get `data` back: copy it, or wait for the send. After a
-    // timeout or an abort this promise is the `completion`, which always waits for the send.
+    // If the receive fails, the caller must be free to reuse `data`: copy it, or wait for the send.
+    // After a timeout or an abort this promise is `error.completion`, which always waits for the
+    // send.
     const outcome = received.catch(async (error: unknown) => {
       if (isTimeoutOrAbort(error) || !(send.isSettled || this.port.takeCopy(to, send))) await sent;
       throw error;
@@ -374,8 +376,8 @@ export abstract class Messenger {
   }
 
   /**
-   * Cancelling withdraws an unmatched receive even if the send has started and cannot be cancelled.
-   * Otherwise that receive would take the message that is meant for a retry.
+   * Returns the `Request` of a `sendReceive`. Cancelling it withdraws an unmatched receive even if
+   * the send cannot be cancelled, or that receive would take the message that is meant for a retry.
    */
   private exchangeRequest(
     receive: Receiver | undefined,

@@ -117,7 +117,8 @@ export class Network {
   }
 
   /**
-   * When two ranks connect to each other at once, the channel that the lower rank opened is kept.
+   * Answers the hello on an incoming channel. When two ranks connect to each other at once, the
+   * channel that the lower rank opened is kept.
    */
   private accept(channel: Channel): void {
     const { job } = this;

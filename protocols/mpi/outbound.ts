@@ -20,18 +20,17 @@ import { lostMemory, protocolViolation } from './errors.js';
 import { costOf, Kind, Limit, newHead, writeHead } from './format.js';
 import { duplicate, hasLostMemory, startOf, type Type, type TypedArray } from './values.js';
 
-/**
- * An ordered, reliable transport to a rank. The head may be reused as soon as either call returns.
- */
+/** An ordered, reliable transport to a rank. `head` may be reused as soon as a method returns. */
 export interface Wire {
   /** Copies and sends the message at once, or else does nothing and returns `false`. */
   trySend(head: DataView, body: TypedArray): boolean;
-  /** Calls `sent` when the body can be reused. If the connection is lost, it never does. */
+  /** Sends, and calls `sent` when the body can be reused, or never if the connection is lost. */
   send(head: DataView, body: TypedArray, sent?: () => void): void;
 }
 
+/** A send that could not finish within its call. */
 export class Send extends Pending<void> {
-  /** In bytes, at the call: the caller can detach or resize `body` afterwards. */
+  /** The body's length in bytes at the call. The caller may detach or resize `body` afterwards. */
   readonly length: number;
 
   constructor(
@@ -59,9 +58,9 @@ export class Outbound {
   /** Credit to return to the peer, which is piggybacked on the next message. */
   private creditOwed = 0;
   private readonly waiting = new WaitQueue<Send>();
-  /** These wait only for the connection. */
+  /** Sends of collectives that wait for the connection. The RTS limit never holds them back. */
   private readonly waitingCollectives = new Fifo<Send>();
-  /** By rendezvous id. */
+  /** The sends whose RTS is unanswered, keyed by rendezvous id. */
   private readonly awaitingCts = new Map<number, Send>();
   private nextRendezvousId = 0;
   private readonly inFlight = new Set<Send>();
@@ -121,7 +120,10 @@ export class Outbound {
       throw protocolViolation('it gave credit that it never had');
   }
 
-  /** Returns credit to the peer: with the next message, or at once when a quarter of it is owed. */
+  /**
+   * Returns credit to the peer: with the next message, or at once when a quarter of `Limit.credit`
+   * is owed.
+   */
   release(units: number): void {
     if ((this.creditOwed += units) >= Limit.credit / 4) this.sendControl(Kind.credit, 0);
   }
@@ -186,8 +188,8 @@ export class Outbound {
   }
 
   private startQueued(): void {
-    // The loopback wire delivers its CTS inside `start`. The flag prevents a recursion for each
-    // send.
+    // On the loopback wire a CTS arrives inside `start`, and calls this again. `isStarting` keeps
+    // that from recursing once for each queued send.
     if (this.wire === undefined || this.isStarting) return;
     this.isStarting = true;
     try {
@@ -204,12 +206,13 @@ export class Outbound {
   }
 
   /**
-   * Without credit even a short message takes a rendezvous, so a receive can match it past a
-   * backlog.
+   * Sends the message eagerly, or sends its RTS. With no credit, even a short message takes a
+   * rendezvous, so that a receive can match it while earlier messages are still unreceived.
    */
   private start(send: Send): void {
     const { context, tag, type, length } = send;
-    // A send that has lost its array still sends an RTS, so that the matching receive fails too.
+    // A send whose array was detached or shrunk still sends an RTS, so that the matching receive
+    // fails too.
     if (send.hasLostMemory) send.reject(lostMemory());
     else if (this.canAfford(length)) {
       this.credit -= costOf(length);

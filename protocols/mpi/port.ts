@@ -11,6 +11,7 @@ export interface Member {
   readonly context: number;
 }
 
+/** How often a pending any-source receive checks that some other rank can still send. */
 const SENDER_CHECK_MS = 1000;
 
 /** The promise of every send that finished within its call. */
@@ -29,7 +30,7 @@ export class Port {
     readonly matchTable: MatchTable,
   ) {}
 
-  /** Returns `undefined` if the message was sent at once. */
+  /** Starts a send, and returns it, or `undefined` if the message was sent at once. */
   send(to: number, tag: number, type: Type, body: TypedArray): Send | undefined {
     if (this.job.failure !== undefined) throw this.job.failure;
     const member = this.members[to];
@@ -50,7 +51,8 @@ export class Port {
   }
 
   /**
-   * Waiting for a particular rank connects to it, so that its goodbye or its failure is noticed.
+   * Posts a receive. If it must wait for a particular rank, this connects to that rank, so that its
+   * finalize or its failure is noticed.
    */
   post(receive: Receiver): void {
     const { from } = receive;
@@ -62,9 +64,10 @@ export class Port {
   }
 
   /**
-   * Fails receives from any source once all the other ranks have finalized. Only a connected rank
-   * sends a goodbye, and one that is still running is enough to keep waiting. So further ranks are
-   * connected to only when no connected rank is still running, twice as many each time.
+   * Fails any-source receives once all the other ranks have finalized. Only a connected rank
+   * reports its finalize, by `goodbye`, but one running rank is reason enough to keep waiting. So
+   * this connects to more ranks only when all the connected ones have finalized, twice as many each
+   * time.
    */
   private readonly checkSenders = (): void => {
     const { job, matchTable } = this;

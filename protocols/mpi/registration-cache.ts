@@ -1,7 +1,7 @@
 /**
- * The registration cache. Long arrays of the application's are registered so that they move with no
- * copy. The least recently used go when the cache is full, and any that has been idle for a whole
- * sweep.
+ * The registration cache. The application's long arrays are registered so that they move with no
+ * copy. An entry is evicted when the cache is full, least recently used first, or after at least
+ * `IDLE_MS` without use.
  */
 import { DatError } from '../../dat/index.js';
 import { Timer } from '../../runtime/timers.js';
@@ -10,8 +10,8 @@ import type { Channel, Registration } from '../channel/index.js';
 import { isWorthRegistering, type TypedArray } from './values.js';
 
 /**
- * The cache is small because an entry keeps its array from the collector, and on an RDMA device
- * pins it.
+ * The cache is small because an entry keeps its array from being garbage-collected, and on an RDMA
+ * device pins its pages.
  */
 const MAX_ENTRIES = 64;
 const MAX_BYTES = 1 << 26;
@@ -29,10 +29,7 @@ function covers({ bytes }: Registration, { buffer, byteOffset, byteLength }: Typ
 }
 
 export class RegistrationCache {
-  /**
-   * In order of last use, the oldest first. The value is the length in bytes when it was
-   * registered.
-   */
+  /** Maps each entry to its length in bytes at registration, least recently used first. */
   private readonly entries = new Map<Entry, number>();
   private bytes = 0;
   private timer: Timer | undefined = undefined;
@@ -64,8 +61,8 @@ export class RegistrationCache {
       if (!(error instanceof DatError)) throw error;
       // Frees locked memory, which the channel's staging buffers need too.
       if (error.code === 'DAT_INSUFFICIENT_RESOURCES') this.clear();
-      // Each text is printed once. Two texts keep a warning about one array from hiding one about a
-      // limit.
+      // Each distinct warning is printed only once. Use two texts, so that a warning about one bad
+      // array does not suppress a later one about a resource limit.
       const which = error.code === 'DAT_INVALID_PARAMETER' ? 'A long array' : 'Memory';
       const loss = `${which} could not be registered, so MPI messages are copied`;
       if (channel.isOpen) warnOfSlowPath(loss, error);

@@ -15,8 +15,8 @@ export interface Request {
 type OnUnhandled = ((error: DatError) => void) | undefined;
 
 /**
- * How long `await using` waits for the other ranks. Disposal cannot tell whether its block threw,
- * and then they may be waiting for this rank, so an unlimited wait could hide the error for ever.
+ * How long `await using` waits for the other ranks. If its block threw, which disposal cannot tell,
+ * they may never reach their own close, and an unlimited wait would hide the error for ever.
  */
 export const DISPOSAL_LIMITS: WaitOptions = Object.freeze({ timeout: 10_000 });
 
@@ -48,8 +48,9 @@ export function resolvedCall<T>(result: T): Promise<T> {
 }
 
 /**
- * Follows `operation` until the timeout passes or the signal fires. Then `request` is cancelled if
- * it can be. Otherwise the operation goes on, and the error's `completion` has its outcome.
+ * Returns a promise that settles like `operation`, or rejects if the timeout passes or the signal
+ * fires first. `request` is then cancelled if it can be. Otherwise the operation goes on, and
+ * `error.completion` has its outcome.
  */
 export function limitWait<T>(
   what: string,
@@ -75,7 +76,10 @@ export function limitWait<T>(
   return wait.promise;
 }
 
-/** Checks the options of `close` or `finalize`, starts it and limits the wait. Neither can be cancelled. */
+/**
+ * Checks the options of `close` or `finalize`, and starts it. A timeout or an abort ends only the
+ * wait, not the operation.
+ */
 export function limitClose(
   name: string,
   options: WaitOptions,

@@ -5,7 +5,9 @@ import { DatError } from '../../dat/index.js';
 import { checkView } from '../../support/arguments.js';
 import { describe } from './errors.js';
 
-/** Node documents these hooks, which it calls for each view in a value, but does not declare them. */
+/**
+ * Node documents these hooks, which it calls for each view in a value, but does not declare them.
+ */
 interface HostObjectWriter extends DefaultSerializer {
   _writeHostObject(view: ArrayBufferView): void;
 }
@@ -16,7 +18,7 @@ const BaseWriter = DefaultSerializer as new () => HostObjectWriter;
 const BaseReader = DefaultDeserializer as new (bytes: ArrayBufferView) => HostObjectReader;
 
 class Writer extends BaseWriter {
-  /** Node would write a view whose buffer has shrunk as an empty one. */
+  /** Throws for a view whose buffer has shrunk, which Node would silently write as empty. */
   override _writeHostObject(view: ArrayBufferView): void {
     super._writeHostObject(checkView('An array in it', view));
   }
@@ -35,7 +37,7 @@ class Reader extends BaseReader {
   }
 }
 
-/** Runs the value's getters, which may call the library or detach any array. */
+/** Serialises a value. This runs its getters, which may call the library or detach any array. */
 export function serialize(value: unknown): Uint8Array {
   try {
     const writer = new Writer();

@@ -36,8 +36,8 @@ interface ViewType<T extends TypedArray = TypedArray> extends TypedArrayType<T> 
 }
 
 /**
- * The type codes on the wire, like MPI_Datatype. A code is an index into `BODIES`, which has them
- * all.
+ * The type codes on the wire, like MPI_Datatype. A code is an index into `BODIES`; only those that
+ * the source refers to are named here.
  */
 export const Type = {
   bytes: 0,
@@ -151,8 +151,8 @@ export function allocate(type: Type, length: number): TypedArray {
 }
 
 /**
- * Arrays from `allocate` are not registered: they are seldom used twice, and the application could
- * no longer transfer them to a worker.
+ * Whether an array is long enough to register, and is not from `allocate`. Those are seldom used
+ * twice, and once registered they could not be transferred to a worker.
  */
 export function isWorthRegistering(array: TypedArray): boolean {
   return array.byteLength >= MIN_REGISTERED && !allocated.has(array.buffer);

@@ -10,19 +10,22 @@ import { copy, elementSize, type TypedArray, typeOf, viewOf } from './values.js'
 
 /** The consumer of a wire's incoming messages: `Inbound`, or the handshake before it. */
 export interface Sink {
+  /** Handles the head at offset `at`, and returns the array for its body of `length` bytes. */
   place(head: DataView, at: number, length: number): TypedArray;
+  /** Called when the oldest outstanding array from `place` has been filled. */
   arrived(): void;
 }
 
 /** How many long bodies may be arriving at once. */
 const PIPELINE = 8;
 /** Up to this many bytes, a copy loop is cheaper than making the view that `set` needs. */
-const SHORT = 128;
+const MAX_LOOP_COPY = 128;
 
 const ignore = (): undefined => undefined;
 
+/** Sends and receives MPI messages over the channel to one other rank. */
 export class ChannelWire implements Wire {
-  /** By type code, a view of the channel's outgoing packet buffers. */
+  /** Typed views of the channel's outgoing packet buffers, indexed by type code. */
   private readonly packets: (TypedArray | undefined)[] = [];
 
   constructor(
@@ -72,14 +75,17 @@ export class ChannelWire implements Wire {
     this.channel.send(isShort ? prefix : [prefix, body]).then(sent, this.onRefused);
   }
 
-  /** Reports a body that the channel dropped. Any other rejection also ends the incoming stream. */
+  /**
+   * Ends the wire if the channel dropped a send because its body was detached. Any other rejection
+   * means that the channel has ended, which the subscription reports.
+   */
   private readonly onRefused = (error: unknown): void => {
     if ((error as DatError).code === 'DAT_INVALID_PARAMETER') this.onEnd(error);
   };
 
   private put(body: TypedArray, at: number, length: number): void {
     const { view } = this.channel.raw;
-    if (length <= SHORT && body instanceof Float64Array) {
+    if (length <= MAX_LOOP_COPY && body instanceof Float64Array) {
       for (let i = 0; i < body.length; i++) view.setFloat64(at + 8 * i, body[i], true);
       return;
     }
@@ -94,7 +100,7 @@ export class ChannelWire implements Wire {
     const length = size - Head.size;
     if (length < 0) throw protocolViolation('it sent a message with half a head');
     const body = sink.place(view, at, length);
-    if (length <= SHORT && body instanceof Float64Array) {
+    if (length <= MAX_LOOP_COPY && body instanceof Float64Array) {
       for (let i = 0; i < body.length; i++) body[i] = view.getFloat64(start + 8 * i, true);
     } else if (length > 0) copy(viewOf(typeOf(body), view.buffer, start, length), body);
     sink.arrived();

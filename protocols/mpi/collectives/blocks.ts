@@ -47,6 +47,9 @@ const ENTRY = 8;
 
 export const isLarge = ({ length }: Block): boolean => length > MAX_SMALL;
 
+/**
+ * Returns a value's block. Its body is copied if writing the result to `into` would overwrite it.
+ */
 export function blockOf(value: unknown, into?: TypedArray): LocalBlock {
   const type = typeOf(value);
   const body = bodyOf(type, value);
@@ -112,8 +115,8 @@ export function unpack(received: TypedArray, count: number): Block[] {
 }
 
 /**
- * Returns the array for each block's result, already filled if the body is here. With `into`, they
- * are consecutive views of it.
+ * Returns the array for each block's result, already filled if the body is on this rank. With
+ * `into`, the arrays are consecutive views of `into`.
  */
 export function resultBuffersOf(
   blocks: readonly Block[],

@@ -11,7 +11,7 @@ import { resolvedCall, rejectedCall } from '../requests.js';
 import { elementSize, nameOf, isCompatible, type TypedArray, typeOf } from '../values.js';
 import { UserBuffers } from './user-buffers.js';
 
-/** By `Collective`, the name for error messages. */
+/** The names for error messages, indexed by `Collective`. */
 const NAMES = [
   'barrier',
   'broadcast',
@@ -40,7 +40,7 @@ const NAMES = [
 const NAME_BITS = 4;
 const MAX_COUNT = 0x3ff_ffff;
 
-/** It has `2 ** NAME_BITS` members. One more needs a wider field, and so a new wire version. */
+/** The kinds of collective. They fill `NAME_BITS`: adding one needs a new wire version. */
 export const enum Collective {
   barrier,
   broadcast,
@@ -67,8 +67,8 @@ const callOf = (tag: number): string => `${nameOfTag(tag)} as collective ${tag >
 const NO_BUFFERS = new UserBuffers();
 
 /**
- * Matches any tag, so that a rank which is in another collective causes an error and not a
- * deadlock.
+ * A receive within a collective. It matches any tag, so that a rank which is in another collective
+ * causes an error and not a deadlock.
  */
 class CollectiveReceive extends Receive<TypedArray> {
   constructor(
@@ -98,6 +98,7 @@ class CollectiveReceive extends Receive<TypedArray> {
   }
 }
 
+/** One communicator's queue of collectives, and the point-to-point calls that they are built on. */
 export class Group {
   readonly size: number;
   private readonly port: Port;
@@ -124,9 +125,9 @@ export class Group {
   }
 
   /**
-   * Runs a collective after those called before it. If they overlapped, the first messages of later
-   * ones could use up the credit and rendezvous slots that an earlier one needs to finish. A
-   * collective that fails part of the way fails the job, since the other ranks would wait for ever.
+   * Runs a collective once those called before it have ended. If collectives overlapped, later ones
+   * could use up the credit and the RTS limit that an earlier one needs to finish. A collective
+   * that fails part of the way fails the job, since the other ranks would wait for ever.
    */
   run<T>(
     collective: Collective,
@@ -201,15 +202,15 @@ export class Group {
   }
 
   /**
-   * Sends nothing once one of the caller's arrays has lost its memory, since any body may derive
-   * from it.
+   * Sends to a rank of the group. Rejects instead if one of the caller's arrays has been detached
+   * or resized, since `body` may have been computed from that array.
    */
   send(to: number, body: TypedArray): Promise<void> {
     if (this.buffers.hasLostMemory) return handled(Promise.reject(lostMemory()));
     return this.port.send(to, this.tag, typeOf(body), body)?.promise ?? SENT;
   }
 
-  /** With `into`, the message must fill it exactly. */
+  /** Receives from a rank of the group. With `into`, the message must fill it exactly. */
   receive(from: number, into?: TypedArray): Promise<TypedArray> {
     const step = new CollectiveReceive(this.members[from].worldRank, into, this.tag);
     this.port.post(step);

@@ -1,6 +1,6 @@
 /**
- * The loops that combine arrays. Each operator has its own for each type of element, compiled on
- * first use: V8 runs a loop that has met several types five to a hundred times slower.
+ * The loops that combine arrays. One is compiled on first use for each operator and element type,
+ * because V8 runs a loop that has seen several types five to a hundred times slower.
  */
 import { compileFunction } from 'node:vm';
 import { nameOf, Type, type TypedArray } from '../values.js';
@@ -8,13 +8,16 @@ import { nameOf, Type, type TypedArray } from '../values.js';
 export type OperatorName = 'sum' | 'product' | 'min' | 'max';
 export type Combine = (left: never, right: never) => unknown;
 
-/** Sets `out[i]` from `left[i]` and `right[i]`. Either may be `out`. */
+/** Sets each `out[i]` from `left[i]` and `right[i]`. `out` may be one of the inputs. */
 export type Kernel = (out: TypedArray, left: TypedArray, right: TypedArray) => void;
 type Loop = (out: TypedArray, left: TypedArray, right: TypedArray, combine?: Combine) => void;
 
 const UNROLL = 8;
 
-/** All the compiled source comes from these literals, and none from the application or a peer. */
+/**
+ * Returns the source text that combines `a` and `b`. It is built only from this file's literals,
+ * never from text of the application's or a peer's.
+ */
 function expressionOf(name: OperatorName | 'function', type: Type, a: string, b: string): string {
   const isBig = type === Type.bigInt64 || type === Type.bigUint64;
   // The product of two 32-bit integers can be too wide for a double to keep its low bits.
@@ -41,7 +44,7 @@ function compile(name: OperatorName | 'function', type: Type): Loop {
   return compileFunction(source, ['out', 'left', 'right', 'combine'], { filename }) as Loop;
 }
 
-/** By operator, then by type. */
+/** The compiled loops, indexed by operator and then by type code. */
 const loops: Record<OperatorName | 'function', (Loop | undefined)[]> = {
   sum: [],
   product: [],

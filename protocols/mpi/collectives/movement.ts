@@ -20,7 +20,9 @@ import {
   treeOf,
 } from './patterns.js';
 
-/** From this many bytes for each rank, a ring's bandwidth is worth its extra steps. */
+/**
+ * The bytes per rank from which a broadcast uses a ring, whose bandwidth repays its extra steps.
+ */
 const MIN_RING_PART = 32768;
 
 type Into = TypedArray | undefined;
@@ -91,7 +93,10 @@ export async function gather(
   return valuesOf(blocks, results);
 }
 
-/** Packed blocks go down a binomial tree, and large bodies directly. Only the root has `all`. */
+/**
+ * Packed blocks go down a binomial tree, and large bodies go straight from the root. `all` is
+ * defined only at the root.
+ */
 export async function scatter(
   group: Group,
   all: readonly LocalBlock[] | undefined,

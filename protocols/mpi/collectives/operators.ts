@@ -30,12 +30,13 @@ const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> 
 export interface Reduction {
   readonly operand: TypedArray;
   /**
-   * Allocates an array for another rank's operand, or returns `undefined` if its length may differ.
+   * Allocates an array for another rank's operand. Returns `undefined` for serialised values, whose
+   * lengths differ between ranks.
    */
   newOperand(): TypedArray | undefined;
   /**
-   * `left` comes from the lower ranks. `spare` may be overwritten with the result, and may be
-   * either.
+   * Returns the combination of two operands, of which `left` comes from the lower ranks. The result
+   * may be written to `spare`, which may be `left` or `right`.
    */
   combine(left: TypedArray, right: TypedArray, spare: TypedArray): TypedArray;
   resultOf(operand: TypedArray): unknown;
@@ -47,7 +48,7 @@ export class ArrayReduction implements Reduction {
     readonly operand: TypedArray,
     private readonly into: TypedArray | undefined,
     private readonly kernel: Kernel,
-    /** Only the named operators are known to commute. */
+    /** True for the built-in operators. An application's function is not assumed to commute. */
     readonly isCommutative: boolean,
   ) {}
 

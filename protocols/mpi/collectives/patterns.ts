@@ -13,7 +13,7 @@ export interface Subtree {
 
 export interface Tree extends Subtree {
   readonly parent: number | undefined;
-  /** The smallest subtree first. */
+  /** The children's subtrees, in order of relative rank. */
   readonly children: readonly Subtree[];
 }
 
@@ -64,7 +64,7 @@ export function partsOf(array: TypedArray, parts: number): TypedArray[] {
   return Array.from({ length: parts }, (_, part) => partOf(array, parts, part));
 }
 
-/** Dissemination: each round doubles the number of ranks that this one has heard from. */
+/** A dissemination barrier: each round doubles the number of ranks that this one has heard from. */
 export function barrier(group: Group, distance = 1): Promise<unknown> {
   if (distance >= group.size) return Promise.resolve();
   const round = group.exchange(group.rankAt(distance), NO_BYTES, group.rankAt(-distance), NO_BYTES);

@@ -8,7 +8,9 @@ import { Collective, type Group } from './group.js';
 import { ArrayReduction, type Reduction } from './operators.js';
 import { ringAllGather, partsOf, treeOf } from './patterns.js';
 
-/** From this many bytes for each rank, a ring's bandwidth is worth its extra steps. */
+/**
+ * The bytes per rank from which a reduction uses a ring, whose bandwidth repays its extra steps.
+ */
 const MIN_RING_PART = 8192;
 
 function shouldUseRing({ size }: Group, reduction: Reduction): reduction is ArrayReduction {
@@ -17,9 +19,10 @@ function shouldUseRing({ size }: Group, reduction: Reduction): reduction is Arra
 }
 
 /**
- * Ranks with different lengths may choose different algorithms and deadlock, each receiving from a
- * rank that never sends to it. So a ring first runs the short algorithm on this empty reduction, and
- * the tag mismatch fails the job. Two ranks need no such pass: each has only one peer.
+ * A reduction of no data, which detects ranks that disagree on the length. Such ranks may choose
+ * different algorithms and deadlock. So a ring first runs the short-array algorithm on `EMPTY`,
+ * under the ring's tag, and a tag mismatch fails the job. Two ranks need no such pass, since each
+ * has only one peer.
  */
 const EMPTY: Reduction = {
   operand: NO_BYTES,
@@ -29,8 +32,8 @@ const EMPTY: Reduction = {
 };
 
 /**
- * Ring reduce-scatter. Returns `result` cut into one part for each rank, of which this rank's is
- * final.
+ * Ring reduce-scatter. Returns `result` cut into one part for each rank. Only this rank's part is
+ * fully reduced.
  */
 async function ringReduceScatter(
   group: Group,
@@ -75,8 +78,8 @@ async function reduceByRing(
 }
 
 /**
- * The tree is always rooted at rank 0, so that operands combine in rank order. Rank 0 forwards the
- * result.
+ * Reduces up a binomial tree. The tree is always rooted at rank 0, so that operands combine in rank
+ * order, and rank 0 forwards the result to `root`.
  */
 async function reduceByTree(group: Group, reduction: Reduction, root: number): Promise<unknown> {
   const isRoot = group.rank === root;
@@ -106,8 +109,9 @@ async function allReduceByRing(group: Group, reduction: ArrayReduction): Promise
 }
 
 /**
- * Recursive doubling needs a power of two ranks. So the first ranks form pairs, in which the even
- * rank hands its operand to the odd one and only waits for the result.
+ * All-reduce by recursive doubling, which needs the number of ranks to be a power of two. To get
+ * there, the lowest ranks form pairs, in which the even rank hands its operand to the odd one and
+ * only waits for the result.
  */
 async function allReduceByDoubling(group: Group, reduction: Reduction): Promise<unknown> {
   const { rank, size } = group;

@@ -14,7 +14,8 @@ export interface SplitChoice {
 }
 
 /**
- * Returns the members of this rank's new communicator, in order. With no `choice` there are none.
+ * Returns the members of this rank's new communicator, in order. With no `choice` (MPI_UNDEFINED),
+ * the list is empty.
  */
 export async function split(group: Group, choice: SplitChoice | undefined): Promise<Member[]> {
   const own = choice

@@ -12,7 +12,7 @@ import {
 } from './lines.js';
 
 export interface LauncherEvents {
-  /** Only `udapl run` reports this. Other launchers just kill the remaining ranks. */
+  /** Called when a rank has failed. Only `udapl run` reports it: other launchers kill the job. */
   rankFailed(rank: number, cause: string): void;
   lost(error: DatError): void;
 }
@@ -28,7 +28,7 @@ interface PmiRequest {
 export class PmiClient {
   /** Whether the launcher tells the other ranks of an abort, and gives them time to end. */
   announcesFailures = false;
-  /** PMI allows one request at a time, so only the first of these has been sent. */
+  /** The unanswered requests. PMI allows one at a time, so only the first has been sent. */
   private readonly requests: PmiRequest[] = [];
   private error: DatError | undefined = undefined;
   private kvsname = '';
@@ -61,7 +61,7 @@ export class PmiClient {
     this.kvsname = (await this.request('get_my_kvsname', 'my_kvsname')).get('kvsname') ?? '';
   }
 
-  /** Other ranks can get the text after the next barrier. */
+  /** Stores a value, which other ranks can `get` after the next barrier. */
   async put(key: string, text: string): Promise<void> {
     await this.request('put', 'put_result', {
       kvsname: this.kvsname,

@@ -20,8 +20,9 @@ const badLaunch = (problem: string): DatError =>
   invalidState(`${problem}; start the job with ${LAUNCHERS}`);
 
 /**
- * Returns `undefined` if there is no launcher. Throws under a launcher without PMI-1, where every
- * process would otherwise run as rank 0 of 1.
+ * Opens the launcher's socket, and deletes `PMI_FD` from `env`. Returns `undefined` if there is no
+ * launcher. Throws under a launcher without PMI-1, where every process would otherwise run as rank
+ * 0 of 1.
  */
 export function takeLaunch(env: NodeJS.ProcessEnv): Launch | undefined {
   if (env.PMI_FD === undefined) {

@@ -12,7 +12,7 @@ export function protocolError(detail: string): DatError {
   return new DatError('DAT_DTO_ERR_BAD_RESPONSE', `Not PMI-1: ${detail}`);
 }
 
-/** The values must hold no space and no line break; see `encodeText`. */
+/** Formats a command. The values must hold no space and no line break; see `encodeText`. */
 export function formatLine(cmd: string, fields: Record<string, string | number> = {}): string {
   const words = Object.entries({ cmd, ...fields }).map(([key, value]) => `${key}=${value}`);
   return `${words.join(' ')}\n`;

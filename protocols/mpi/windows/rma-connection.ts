@@ -1,5 +1,6 @@
 /**
- * The endpoint for this rank's one-sided (RMA) operations on one target. They start in call order.
+ * The endpoint for this rank's one-sided (RMA) operations on one target rank. Operations start in
+ * call order.
  */
 import {
   DatError,
@@ -29,8 +30,13 @@ export interface ListenerAddress {
 export const BOUNCE_BUFFER_SIZE = 4096;
 const MAX_IN_FLIGHT = 16;
 
+/**
+ * Posts one put, get or atomic, and resolves with its result. It has `bounceBuffer` to itself until
+ * it settles.
+ */
 export type Task<T> = (endpoint: Endpoint, bounceBuffer: Segment) => Promise<T>;
 
+/** A task, from its call until it and all earlier ones have settled. */
 interface Operation {
   readonly task: Task<unknown>;
   readonly outcome: Pending<unknown>;
@@ -46,7 +52,7 @@ export class RmaConnection {
   private readonly bounceBuffers: Segment[] = [];
   /** The operations that wait for a bounce buffer. */
   private readonly waiting = new Fifo<Operation>();
-  /** In call order, from the oldest operation that has not settled. */
+  /** The oldest operation that has not settled and all later ones, in call order. */
   private readonly unfinished = new Fifo<Operation>();
 
   constructor(

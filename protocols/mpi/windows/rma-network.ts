@@ -18,11 +18,11 @@ import { type ListenerAddress, RmaConnection } from './rma-connection.js';
 const TOKEN_SIZE = 16;
 
 export class RmaNetwork {
-  /** The windows whose memory has not been freed. */
+  /** How many windows have memory that has not been freed. */
   openWindows = 0;
-  /** Made when the first window is. */
+  /** The PD, the listener and its token, which are created with the first window. */
   private opened: { zone: ProtectionZone; point: ServicePoint; token: Buffer } | undefined;
-  /** By the target's rank in the world. */
+  /** The outgoing connections, keyed by the target's world rank. */
   private readonly connections = new Map<number, RmaConnection>();
   /** The endpoints through which other ranks reach this one. */
   private readonly served = new Set<Endpoint>();
@@ -34,7 +34,7 @@ export class RmaNetwork {
     return this.open().zone;
   }
 
-  /** Only the ranks of the job learn the token, so only they can connect. */
+  /** Where other ranks connect. Only the job's ranks learn the token, so only they can. */
   get listener(): ListenerAddress {
     const { point, token } = this.open();
     return { host: point.address, port: point.port, token };
@@ -68,7 +68,10 @@ export class RmaNetwork {
     for (const endpoint of this.served) endpoint.close();
   }
 
-  /** Called after `close` at an orderly end of the job, when no operation is in flight. */
+  /**
+   * Frees the bounce buffers, and the zone if no window is open. Called after `close` at an orderly
+   * end of the job, when no operation is in flight.
+   */
   finalize(): void {
     this.isFinalized = true;
     for (const connection of this.connections.values()) connection.free();
@@ -80,7 +83,10 @@ export class RmaNetwork {
     this.closeZoneIfUnused();
   }
 
-  /** The adapter may be the application's, in which case nothing else would close the zone. */
+  /**
+   * Closes the zone once the job has ended and its last window is freed. If the adapter is the
+   * application's, nothing else would close it.
+   */
   private closeZoneIfUnused(): void {
     if (this.isFinalized && this.openWindows === 0) this.opened?.zone.close();
   }

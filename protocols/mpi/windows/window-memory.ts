@@ -119,8 +119,8 @@ export class WindowMemory {
   }
 
   /**
-   * Closing an allocated region wipes it, so this first waits for the sends and receives that use
-   * it.
+   * Closes the region once the sends and receives that use its memory have settled, since closing
+   * an allocated region wipes it.
    */
   close(peers: Iterable<Peer>): void {
     const users = [...peers].flatMap((peer) => peer.callsUsing(this.data.buffer));

@@ -135,8 +135,8 @@ export class Window<T extends TypedArray = TypedArray> {
         await this.withSegment(source, remote.length, bounceBuffer, 'source', (local) =>
           endpoint.write(local, remote),
         );
-        // On iWARP a write completes before it is placed. A read completes only after earlier
-        // writes are.
+        // On iWARP a write completes before its data is placed at the target. A read completes only
+        // after earlier writes have been placed, so it serves as the flush.
         if (!endpoint.attributes.placesOnCompletion)
           await endpoint.read(bounceBuffer.slice(0, 1), remote);
       });
@@ -222,8 +222,8 @@ export class Window<T extends TypedArray = TypedArray> {
       this.isFreed = true;
     };
     const { job } = this;
-    // A job that has failed or is finalizing runs no collectives. Its end stops remote access
-    // instead.
+    // A job that has failed or is finalizing runs no collectives, so there is no last fence. Free
+    // the memory when the job has ended, which also stops remote access.
     if (job.closedReason !== undefined) return (this.closing = job.finalize().then(free, free));
     this.communicator.windows.delete(this);
     return (this.closing = this.communicator.collect(Collective.closeWindow, {}, [], () => {
@@ -326,9 +326,9 @@ export class Window<T extends TypedArray = TypedArray> {
   }
 
   /**
-   * Calls `transfer` with a local segment for an array. That is the window's own region if the
-   * array lies in it, the bounce buffer if it is short, and otherwise a temporary registration. The
-   * role `'result'` is a sink that `get` has allocated.
+   * Calls `transfer` with a local segment for an array: part of the window's own region if the
+   * array lies in it, the bounce buffer if the array is short, and otherwise a temporary
+   * registration. The role `'result'` is a destination that `get` has allocated.
    */
   private async withSegment(
     given: TypedArray,
@@ -352,8 +352,8 @@ export class Window<T extends TypedArray = TypedArray> {
       bytesOf(array).set(local.bytes);
     } else {
       const { zone } = bounceBuffer.region;
-      // A private registration leaves the result transferable. It is safe as the application has
-      // not seen it.
+      // `registerPrivate` leaves the buffer transferable. That is safe for a result, which the
+      // application has not seen yet and so cannot detach during the read.
       const region =
         role === 'result'
           ? zone.registerPrivate(bytesOf(array))
@@ -363,8 +363,8 @@ export class Window<T extends TypedArray = TypedArray> {
   }
 
   /**
-   * Checks the array after the transfer, since some versions of Node can detach even a registered
-   * buffer.
+   * Transfers straight from or into a registered array. It checks the array afterwards, since some
+   * versions of Node can detach even a registered buffer.
    */
   private async transferInPlace(
     array: TypedArray,
