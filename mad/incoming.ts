@@ -28,7 +28,7 @@ export interface IncomingMad extends Mad {
   reply(reply?: MadReply): void;
   /** Tells the sender of a Get or a Set that it is not supported. Other methods get no answer. */
   decline(): void;
-  /** @internal */
+  /** @internal Like `decline`, with this status. */
   refuse(status: number): void;
 }
 
@@ -53,9 +53,9 @@ export function incomingMad(mad: Mad, packet: Packet, port: number, send: SendRe
   }
 
   function refuse(status: number): void {
-    const awaited = mad.method === Umad.UMAD_METHOD_GET || mad.method === Umad.UMAD_METHOD_SET;
+    const expectsReply = mad.method === Umad.UMAD_METHOD_GET || mad.method === Umad.UMAD_METHOD_SET;
     // The data is decoded again, since the user may have changed or transferred `mad.data`.
-    if (awaited && !answered) reply({ status, data: decodeMad(packet.bytes)?.data });
+    if (expectsReply && !answered) reply({ status, data: decodeMad(packet.bytes)?.data });
     answered = true;
   }
 

@@ -60,7 +60,7 @@ export interface IwarpOptions {
   readonly maxFrameSize?: number;
 }
 
-/** An event of the whole device. The DAT layer closes a device that has failed or been removed. */
+/** An event of the device or its port. The DAT layer closes a device that failed or was removed. */
 export type DeviceChange =
   'port-down' | 'port-up' | 'address-changed' | 'device-failed' | 'device-removed';
 

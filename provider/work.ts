@@ -83,12 +83,12 @@ export const WorkFlag = {
  * operation completes or its queue pair is closed, so a provider may keep it instead of copying it.
  * After that it is reused.
  *
- * Keys, addresses and immediate data are signed 32-bit words, which V8 never boxes. Fields that an
- * operation does not use hold stale values.
+ * Keys, immediate data and the halves of the remote address are signed 32-bit words, which V8 never
+ * boxes. Fields that an operation does not use hold stale values.
  */
 export interface WorkRequest {
   /**
-   * Identifies the request within its queue. It is below the greatest depth that the queue has had.
+   * Its slot in its queue: from 0 to one less than the largest depth that the queue has had.
    */
   readonly id: number;
   readonly operation: Operation;

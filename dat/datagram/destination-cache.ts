@@ -18,8 +18,9 @@ export class DestinationCache {
   constructor(private readonly zone: ProtectionZone) {}
 
   /**
-   * Returns the destination for `to`. `copy` is `readPeer(to)`. The next call may evict the result,
-   * so a send must have taken its reference by then.
+   * Returns the destination for `to`, or `undefined` for a handle whose device has gone. `copy` is
+   * a snapshot of `to`'s fields. The next call may evict the result, so a send must have taken its
+   * reference by then.
    */
   get(to: AddressHandle | DatagramPeer, copy: DatagramPeer): SharedDestination | undefined {
     if (to instanceof AddressHandle) {

@@ -139,7 +139,7 @@ export class ProtectionZone extends AdapterResource {
   /** @internal */
   protected override usedBy(): string | undefined {
     if (this.useCount === 0) return undefined;
-    return `${this.useCount} regions, endpoints or shared queues; close them, or the adapter`;
+    return `${this.useCount} regions, endpoints, address handles or shared queues; close them, or the adapter`;
   }
 
   /** @internal */

@@ -37,6 +37,7 @@ const MAX_DESCRIPTORS = 2;
 function encodeName(name: string): Uint8Array {
   const address = Buffer.alloc(sockaddrUn.size);
   address.writeUInt16LE(C.AF_UNIX, sockaddrUn.at.sun_family);
+  // A leading NUL makes the name abstract.
   const start = sockaddrUn.at.sun_path + 1;
   return address.subarray(0, start + address.write(name, start));
 }
@@ -67,7 +68,7 @@ export function connectToName(name: string): number {
   return openAt('connect', name);
 }
 
-/** Binds a connected socket to a name. Returns whether the name was free. */
+/** Binds a connected socket to a name. Returns `false` if that fails, as when it is taken. */
 export function takeName(socket: number, name: string): boolean {
   const address = encodeName(name);
   return socketCalls().bind(socket, address, address.length) === 0;

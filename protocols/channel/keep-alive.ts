@@ -26,8 +26,9 @@ export class KeepAlive {
   ) {}
 
   start(peer: Greeting): void {
-    // The software device has TCP's own keep-alive on its sockets.
+    // A probe would go unanswered while the peer computes. `soft` uses TCP's keep-alive instead.
     if (this.endpoint.adapter.attributes.needsTargetProgress) return;
+    // The tick after a completion only resets the count, so a failure takes one more than the limit.
     const periodMs = this.timeoutMs / (MAX_SILENT_TICKS + 1);
     this.timer = Timer.every(periodMs, () => this.tick(peer)).unref();
   }

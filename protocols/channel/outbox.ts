@@ -90,6 +90,7 @@ export class Outbox {
     return this.limit;
   }
 
+  /** The bytes of messages that are queued, offered for reading, or in an unsent packet. */
   get bufferedAmount(): number {
     return this.queuedBytes + this.offers.bytes + this.packets.messageBytes;
   }

@@ -695,15 +695,15 @@ export abstract class CmId implements Disposable, AsyncDisposable {
   }
 
   /**
-   * Returns a `Binder` that listens on one adapter. Its service points are unreferenced, since the
-   * id's own `loopRef` keeps the process alive.
+   * Returns a `Binder` that listens on one adapter, and admits or rejects each request. Its service
+   * points are unreferenced, since the id's own `loopRef` keeps the process alive.
    */
   private listenerBinder(backlog: Backlog<this>, maxRequests: number): Binder {
     const { portSpace } = this.settings;
     return (shared, at, onLoss) => {
       const { adapter } = shared;
-      const most = Math.min(adapter.attributes.maxDispatcherCapacity, MAX_BACKLOG);
-      const length = Math.max(maxRequests, Math.min(maxRequests + BACKLOG_HEADROOM, most));
+      const limit = Math.min(adapter.attributes.maxDispatcherCapacity, MAX_BACKLOG);
+      const length = Math.max(maxRequests, Math.min(maxRequests + BACKLOG_HEADROOM, limit));
       const point = adapter.listen({ ...at, portSpace, backlog: length }).unref();
       const admit = (request: ConnectionRequest): void => {
         if (backlog.hasRoomFor(request.remote.address)) {

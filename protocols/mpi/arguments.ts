@@ -13,8 +13,8 @@ export function checkRank(name: string, rank: unknown, size: number): number {
 }
 
 /**
- * Refuses unknown options like `readOptions`, but allocates nothing. It is for the point-to-point
- * calls, which read each option only once.
+ * Refuses unknown options, as `readOptions` does, but allocates nothing: it calls that only to
+ * throw its error. It is for the point-to-point calls, which read each option only once.
  */
 export function checkNames<T extends object>(
   call: string,

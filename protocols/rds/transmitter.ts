@@ -42,7 +42,7 @@ const MAP_HEADER: MessageHeader = Object.assign(new Header(), {
 
 /**
  * Within a burst, one message in this many sets `ACK_REQUIRED`, as in Linux. A Linux peer
- * acknowledges only when that flag is set.
+ * acknowledges only when that flag is set. Not used for a peer that acknowledges unasked.
  */
 const MESSAGES_PER_ACK = 8;
 
@@ -100,6 +100,7 @@ export class Transmitter {
     this.size = ring.length;
   }
 
+  /** `credits` is the peer's first grant. With 0, the link has no flow control. */
   start(credits: number, peerAcksUnasked: boolean): void {
     this.usesCredits = credits > 0;
     this.sendCredits = credits > 0 ? credits : 0;
@@ -141,7 +142,10 @@ export class Transmitter {
     this.ackUrgent ||= this.ackPending;
   }
 
-  /** Makes the next `transmit` post a frame, so that the device finds out if the peer has gone. */
+  /**
+   * Makes the next `transmit` post a frame, so that the device finds out if the peer has gone. Does
+   * nothing if half the ring or more is in flight.
+   */
   probe(): void {
     if (this.inFlight < this.size >> 1) this.ackUrgent = true;
   }
@@ -230,13 +234,14 @@ export class Transmitter {
   private sendAckRequest(): void {
     const request = new Header();
     request.sequence = this.source.sendQueue.nextSendSequence++;
-    // From source port 0, Linux would take the message for the answer to its handshake probe.
+    // With source port 0, Linux would mistake this for the answer to its handshake probe.
     request.sourcePort = request.destinationPort = DISCARD_PORT;
     request.flags = ACK_REQUIRED;
     this.messagesSinceAckRequest = 0;
     this.post(request, 0, true);
   }
 
+  /** Returns `false`, having dropped the message, if the operation could not be posted. */
   private postOperation(message: OutgoingMessage, operation: Operation): boolean {
     const { slot } = this;
     if (!operation.post(this.endpoint, this.registrations, this.ring[slot], slot)) {
@@ -269,19 +274,19 @@ export class Transmitter {
     writeHeader(fragment.view, header, this.ack, usesCredits ? this.receives.takeCredits() : 0);
     this.ackPending = this.ackUrgent = false;
     if (usesCredits) this.sendCredits--;
-    const signalled = this.suppressedSends >= this.size >> 2;
+    const queuesEvent = this.suppressedSends >= this.size >> 2;
     options.cookie = slot;
-    options.suppress = !signalled;
+    options.suppress = !queuesEvent;
     // Linux wakes only for solicited frames, and must wake to repost receives and return credits.
-    options.solicited = isLast || signalled || (usesCredits && this.sendCredits <= 1);
+    options.solicited = isLast || queuesEvent || (usesCredits && this.sendCredits <= 1);
     options.fence = this.fencesNextSend;
     this.fencesNextSend = false;
     this.endpoint.postSend(fragment.segment(HEADER_SIZE + length), options);
-    this.advance(signalled);
+    this.advance(queuesEvent);
   }
 
-  private advance(signalled: boolean): void {
-    this.suppressedSends = signalled ? 0 : this.suppressedSends + 1;
+  private advance(queuesEvent: boolean): void {
+    this.suppressedSends = queuesEvent ? 0 : this.suppressedSends + 1;
     if (++this.slot === this.size) this.slot = 0;
     this.inFlight++;
   }

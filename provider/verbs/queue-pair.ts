@@ -62,6 +62,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       if (this.usable) this.submit();
     };
     this.gate = context.profile.failsMixedReads ? new ReadGate(events, start, submit) : undefined;
+    // No device needs both: `order` is for siw, and `gate` for rxe.
     this.events = this.order?.events ?? this.gate?.events ?? events;
     this.sharedQueue = options.sharedQueue && downcast(options.sharedQueue, VerbsSharedQueue);
     try {
@@ -169,6 +170,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     this.binder?.close();
     asyncEvents.handlers.delete(this.native.handle);
     for (const set of this.dependentSets()) set.delete(this);
+    // Destruction is put off, so stop routing completions now. The slot stays reserved until then.
     if (this.connection.lingers) router.remove(this.slot, this.native.number);
     this.connection.release(() => {
       this.native.destroy();
@@ -185,7 +187,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
 
   /** Ends the connection if the queue pair has entered the error state without an event. */
   checkHealth(): void {
-    if (this.usable && this.native.failed) this.failWithoutCause(SILENT_FAILURE);
+    if (this.usable && this.native.failed) this.breakUnlessDisconnecting(SILENT_FAILURE);
   }
 
   customCompleted(id: number): void {
@@ -197,12 +199,13 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     const isRequest = kind === WorkKind.request || kind === WorkKind.custom;
     const actual = this.corrected(code, isRequest);
     const status = completionStatusOf(actual);
+    // The DAT layer flushes an endpoint's own work, so only a shared receive's flush is reported.
     if (kind === WorkKind.sharedReceive || status !== 'flushed') {
       if (isRequest) this.events.requestCompleted(id, status);
       else this.events.receiveCompleted(id, status, 0);
     }
     if (status === 'flushed') {
-      this.failWithoutCause(SILENT_FAILURE);
+      this.breakUnlessDisconnecting(SILENT_FAILURE);
       return;
     }
     const meaning = String(verbs().ibv_wc_status_str(actual));
@@ -267,12 +270,12 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   private postFailed(cause: Error): void {
-    this.failWithoutCause(`the device refused work: ${cause.message}`, cause);
+    this.breakUnlessDisconnecting(`the device refused work: ${cause.message}`, cause);
   }
 
-  private failWithoutCause(detail: string, cause?: Error): void {
+  private breakUnlessDisconnecting(detail: string, cause?: Error): void {
     this.refuseWork();
-    this.connection.failWithoutCause({ reason: 'broken', detail, cause });
+    this.connection.breakUnlessDisconnecting({ reason: 'broken', detail, cause });
   }
 
   private handle(event: ObjectEvent): void {
@@ -287,7 +290,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       return;
     }
     this.sawLastWqe = true;
-    this.failWithoutCause(SILENT_FAILURE);
+    this.breakUnlessDisconnecting(SILENT_FAILURE);
   }
 
   private drain(): void {
@@ -296,8 +299,8 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   /**
-   * Blocks until `IBV_EVENT_QP_LAST_WQE_REACHED`. Before that event the queue pair may hold an SRQ
-   * receive, which would be lost if the queue pair were destroyed.
+   * Blocks until `IBV_EVENT_QP_LAST_WQE_REACHED`, for at most `LAST_WQE_TIMEOUT_MS`. Before that
+   * event the queue pair may hold an SRQ receive, which would be lost if it were destroyed.
    */
   private awaitLastWqe(): void {
     if (this.sharedQueue === undefined || this.context.profile.iwarp || !this.native.opened) return;

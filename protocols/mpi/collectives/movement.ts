@@ -27,7 +27,7 @@ const MIN_RING_PART = 32768;
 
 type Into = TypedArray | undefined;
 
-/** Sends to each child in the tree. The largest subtree is the deepest, so it goes first. */
+/** Sends to each child in the tree. The last child's subtree is usually the deepest, so it is first. */
 async function sendDown(
   group: Group,
   tree: Tree,
