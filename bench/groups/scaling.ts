@@ -4,9 +4,9 @@
 import type { Style } from '../../cli/perf/plan.js';
 import type { Link } from '../../dat/index.js';
 import { compare, type Group, median, type Row, type Settings } from '../comparison.js';
+import { freePort, pathOf, perf, run, runPair } from '../programs.js';
 import type { GrowthResult } from '../scaling/growth.js';
 import type { PingPongResult } from '../scaling/ping-pong.js';
-import { freePort, pathOf, perf, run, runPair } from '../programs.js';
 
 const LINKS = ['shm', 'tcp'] as const;
 const IDLE_COUNT = 1000;

@@ -187,7 +187,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
 
   /** Ends the connection if the queue pair has entered the error state without an event. */
   checkHealth(): void {
-    if (this.usable && this.native.failed) this.breakUnlessDisconnecting(SILENT_FAILURE);
+    if (this.usable && this.native.failed) this.failWithoutCause(SILENT_FAILURE);
   }
 
   customCompleted(id: number): void {
@@ -205,7 +205,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       else this.events.receiveCompleted(id, status, 0);
     }
     if (status === 'flushed') {
-      this.breakUnlessDisconnecting(SILENT_FAILURE);
+      this.failWithoutCause(SILENT_FAILURE);
       return;
     }
     const meaning = String(verbs().ibv_wc_status_str(actual));
@@ -270,12 +270,12 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   private postFailed(cause: Error): void {
-    this.breakUnlessDisconnecting(`the device refused work: ${cause.message}`, cause);
+    this.failWithoutCause(`the device refused work: ${cause.message}`, cause);
   }
 
-  private breakUnlessDisconnecting(detail: string, cause?: Error): void {
+  private failWithoutCause(detail: string, cause?: Error): void {
     this.refuseWork();
-    this.connection.breakUnlessDisconnecting({ reason: 'broken', detail, cause });
+    this.connection.failWithoutCause({ reason: 'broken', detail, cause });
   }
 
   private handle(event: ObjectEvent): void {
@@ -290,7 +290,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
       return;
     }
     this.sawLastWqe = true;
-    this.breakUnlessDisconnecting(SILENT_FAILURE);
+    this.failWithoutCause(SILENT_FAILURE);
   }
 
   private drain(): void {
