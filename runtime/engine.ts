@@ -61,10 +61,10 @@ export class TurnTimer {
    */
   isListed = false;
 
-  /** `action` must run no user code. */
+  /** `action` must run no user code. `isEarly` is set if a yield cut the turns short. */
   constructor(
     private readonly turns: number,
-    readonly action: () => void,
+    readonly action: (isEarly: boolean) => void,
   ) {}
 
   restart(): void {
@@ -261,7 +261,7 @@ class Engine {
         this.turnTimers.push(timer);
       } else if (timer.turnsLeft > 0) {
         timer.turnsLeft = 0;
-        timer.action();
+        timer.action(turns === Infinity);
       }
     }
   }

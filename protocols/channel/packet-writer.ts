@@ -77,8 +77,8 @@ export class PacketWriter {
   private bursting = false;
   /** Whether `endBurst` is waiting in a microtask. */
   private scheduled = false;
-  private readonly lingerTimer = new TurnTimer(LINGER_TURNS, () => {
-    this.streak = 0;
+  private readonly lingerTimer = new TurnTimer(LINGER_TURNS, (isEarly) => {
+    if (!isEarly) this.streak = 0;
     this.postBurst();
   });
   private streak = 0;
