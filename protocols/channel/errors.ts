@@ -1,6 +1,8 @@
 /** The errors with which a channel ends. */
 import { DatError } from '../../dat/index.js';
 
+export { DatError };
+
 /** The error of a call that is made after an orderly end or close. */
 export function disconnectedError(message: string): DatError {
   return new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message, { reason: 'disconnected' });

@@ -186,3 +186,15 @@ check('a bad argument is refused by name, and the channel goes on', async (t, ri
   await a.send(pattern(3));
   assertBytes((await b.receive()).data, pattern(3));
 });
+
+test('the channel loads within 64 descriptors', async (t) => {
+  const program = "console.log(typeof (await import('udapl/channel')).listen)";
+  const node = [process.execPath, '--input-type=module', '-e', program];
+  const { stdout } = await promisify(execFile)('sh', [
+    '-c',
+    'ulimit -n 64 && exec "$@"',
+    'sh',
+    ...node,
+  ]);
+  t.is(stdout, 'function\n');
+});
