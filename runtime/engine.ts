@@ -211,12 +211,15 @@ class Engine {
     this.postponedSettlements.push(() => settler(outcome));
   }
 
-  /** Polls the devices once, and runs what is due. Returns whether there was any work. */
-  step(pollsAllDevices = true): boolean {
+  /**
+   * Polls each device whose poll priority is at least `minPriority`, and runs what is due. Returns
+   * whether there was any work.
+   */
+  step(minPriority = 0): boolean {
     let worked = false;
     const { devices, pollPriorities } = this;
     for (let i = 0; i < devices.length; i++) {
-      if ((!pollsAllDevices && pollPriorities[i] === 0) || !devices[i].progress()) continue;
+      if (pollPriorities[i] < minPriority || !devices[i].progress()) continue;
       worked = true;
       if (devices.length > 1) this.prioritize(i);
     }
@@ -293,7 +296,7 @@ class Engine {
     }
     try {
       if (this.turnTimers.length > 0) this.advanceTurnTimers(1);
-      if (this.step(this.idleTurns % IDLE_TURNS_PER_CLOCK === 0)) {
+      if (this.step(this.minPollPriority())) {
         if (this.idleTurns > IDLE_TURNS_PER_CLOCK) this.misses = 0;
         this.idleTurns = 0;
       } else this.idleTurns++;
@@ -301,6 +304,16 @@ class Engine {
       void settled.then(this.turn);
     }
   };
+
+  /**
+   * Chooses the devices that this turn polls. A turn that reads the clock polls them all. Other
+   * turns poll none while a turn timer is pending: a sender is then filling a batch, one message
+   * for each turn, and over TCP each poll is a system call.
+   */
+  private minPollPriority(): number {
+    if (this.idleTurns % IDLE_TURNS_PER_CLOCK === 0) return 0;
+    return this.turnTimers.length > 0 ? MAX_POLL_PRIORITY + 1 : 1;
+  }
 
   private awaitEventLoop(): void {
     if (this.isAwaitingEventLoop) return;

@@ -161,3 +161,33 @@ test.serial('a turn timer fires once for its last restart, and not after a cance
   await new Promise((resolve) => engine.afterEventLoop(resolve));
   t.deepEqual(fired, ['restarted']);
 });
+
+/** Runs a turn timer beside an idle device, and returns how it fired and the polls until then. */
+async function runTurnTimer(turns) {
+  let polls = 0;
+  const device = {
+    progress() {
+      polls++;
+      return false;
+    },
+    arm: () => false,
+  };
+  await new Promise((resolve) => engine.afterEventLoop(resolve));
+  engine.add(device, 'interrupt');
+  const fired = await new Promise((resolve) => {
+    new TurnTimer(turns, (isEarly) => resolve({ isEarly, polls })).restart();
+  });
+  engine.remove(device);
+  return fired;
+}
+
+test.serial('the engine does not poll on each turn while a turn timer is pending', async (t) => {
+  const { polls } = await runTurnTimer(8);
+  t.true(polls <= 1, `${polls} polls in 8 turns`);
+});
+
+test.serial('a long turn timer lets devices be polled, and fires early at a yield', async (t) => {
+  const { isEarly, polls } = await runTurnTimer(2 ** 29);
+  t.true(isEarly);
+  t.true(polls > 0);
+});
