@@ -8,7 +8,7 @@ import test from 'ava';
 import fc from 'fast-check';
 import { DatError } from 'udapl';
 import { fuzzSettings } from '../../fuzz-settings.js';
-import { pattern } from '../../helpers.js';
+import { pattern, until } from '../../helpers.js';
 import {
   detach,
   detached,
@@ -150,7 +150,10 @@ async function play(link, { sequence, window, end }, seen) {
     world.mayBreak = (action) => ((world.isWhole = false), action());
     const channels = await rig.pair({ window, maxMessageSize: LIMIT });
     const sides = channels.map((channel) => new Side(channel, world));
-    for (const { name, side, ...choices } of sequence) await steps[name](sides[side], choices);
+    for (const { name, side, settles, ...choices } of sequence) {
+      await steps[name](sides[side], choices);
+      if (settles) await until(() => sides[side].sends.at(-1).outcome);
+    }
     if (ENDS[end] !== undefined) {
       const ending = () => world.mayBreak(() => ENDS[end](sides[0]));
       sides[0].send(5000, { hostile: (args) => void withGetter(args.options, 'signal', ending) });
@@ -191,19 +194,26 @@ const program = fc.record({
   ),
 });
 
-const settings = fuzzSettings(quickOrFull(6, 100));
+/** Sends wait for a peer that never receives, so they time out or break with no race to win. */
+const BLOCKED_SENDER = {
+  window: 1,
+  end: 'abort',
+  sequence: [
+    ...Array(50).fill({ name: 'send', side: 1, length: SMALL }),
+    { name: 'hostileSend', side: 1, length: SMALL, trick: 'a timeout', settles: true },
+  ],
+};
 
 for (const link of ['shm', 'tcp']) {
   test.serial(`${link}: random calls with hostile arguments keep the rules`, async (t) => {
     const seen = new Set();
+    await play(link, BLOCKED_SENDER, seen);
     await fc.assert(
       fc.asyncProperty(program, (each) => play(link, each, seen)),
-      { ...settings, includeErrorInReport: true },
+      { ...fuzzSettings(quickOrFull(6, 100)), includeErrorInReport: true },
     );
     const expected = ['success', 'declined', 'DAT_INVALID_PARAMETER', 'DAT_LENGTH_ERROR'];
-    // A handful of programs need not reach the rarer outcomes.
-    if (settings.numRuns >= 100)
-      expected.push('DAT_TIMEOUT_EXPIRED', 'DAT_CONNECTION_EVENT_BROKEN');
+    expected.push('DAT_TIMEOUT_EXPIRED', 'DAT_CONNECTION_EVENT_BROKEN');
     t.deepEqual(
       expected.filter((outcome) => !seen.has(outcome)),
       [],
