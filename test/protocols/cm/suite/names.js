@@ -91,9 +91,10 @@ function casesFor(portSpace) {
     },
 
     async 'a rejection is final'(w) {
-      const host = nameFor(w, ['127.0.0.1', '127.0.0.2']);
-      const { port, requests } = await acceptingAt(w, '127.0.0.2', space);
-      const { listener } = await w.listener(space, { port });
+      // Not 127.0.0.1, where another test may hold the port that is free at the other address.
+      const host = nameFor(w, ['127.0.0.2', '127.0.0.3']);
+      const { port, requests } = await acceptingAt(w, '127.0.0.3', space);
+      const { listener } = await w.listener(space, { host: '127.0.0.2', port });
       listener.requests$.subscribe((request) => void request.reject());
       await assert.rejects(w.id(space).connect({ host, port }), { reason: 'peer-rejected' });
       assert.equal(requests.length, 0);
