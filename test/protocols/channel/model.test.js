@@ -212,8 +212,14 @@ for (const link of ['shm', 'tcp']) {
       fc.asyncProperty(program, (each) => play(link, each, seen)),
       { ...fuzzSettings(quickOrFull(6, 100)), includeErrorInReport: true },
     );
-    const expected = ['success', 'declined', 'DAT_INVALID_PARAMETER', 'DAT_LENGTH_ERROR'];
-    expected.push('DAT_TIMEOUT_EXPIRED', 'DAT_CONNECTION_EVENT_BROKEN');
+    const expected = [
+      'success',
+      'declined',
+      'DAT_INVALID_PARAMETER',
+      'DAT_LENGTH_ERROR',
+      'DAT_TIMEOUT_EXPIRED',
+      'DAT_CONNECTION_EVENT_BROKEN',
+    ];
     t.deepEqual(
       expected.filter((outcome) => !seen.has(outcome)),
       [],
