@@ -10,6 +10,8 @@ export const root = fileURLToPath(new URL('../..', import.meta.url));
 
 const PATH = [process.env.PATH, '/usr/sbin', '/sbin'].join(delimiter);
 
+const PANIC = "rdma-lab: a guest's kernel panicked";
+
 /** Each Debian package that a test may need, and a program or file that shows it is there. */
 const EVIDENCE = {
   'qemu-system-x86': 'qemu-system-x86_64',
@@ -79,8 +81,18 @@ export const labTest = labTestWith();
  *
  * Resolves with the exit `status` (125: the lab failed or timed out) and all of the `output`, in
  * which host 2's lines start with "peer: ". Set RDMA_LAB_VERBOSE to see the output as it comes.
+ *
+ * A guest's kernel can panic under emulation, whatever it runs (see README.md). That run is
+ * reported and repeated, once, so a panic that the command causes still fails.
  */
-export function runInLab(command, { peer, timeout = 540_000, env = {} } = {}) {
+export async function runInLab(command, options) {
+  const first = await bootAndRun(command, options);
+  if (!first.output.includes(PANIC)) return first;
+  console.error(`Repeating a lab run, which ended with:\n${first.output.slice(-8000)}`);
+  return bootAndRun(command, options);
+}
+
+function bootAndRun(command, { peer, timeout = 540_000, env = {} } = {}) {
   const hosts = peer === undefined ? [] : ['--peer', peer];
   const lab = spawn(join(root, 'test/lab/rdma-lab'), [...hosts, 'bash', '-c', command], {
     cwd: root,
