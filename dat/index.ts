@@ -116,3 +116,7 @@ export type {
 } from './endpoint/transfers.js';
 export { watchAdapters } from './adapter/watch-adapters.js';
 export { releaseOnExit } from './adapter/workers.js';
+/** @internal */
+export type { MessageRing } from '../provider/message-ring.js';
+/** @internal */
+export type { PrivateMemory } from './memory/private-memory.js';

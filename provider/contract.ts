@@ -15,8 +15,16 @@ import type { ConnectionParameters, DialParameters } from '../support/connection
 import type { CompletionStatus } from '../support/errors.js';
 import type { AdapterAttributes, AdapterInfo, Link, SocketAddress } from './attributes.js';
 import type { DatagramDomain, DatagramQueuePair } from './datagrams.js';
+import type { MessageRing } from './message-ring.js';
 import type { FabricInfo, PortSpace, Resolver, RouteOptions } from './routes.js';
-import type { Allocation, Memory, Registration, Window, WorkRequest } from './work.js';
+import type {
+  Allocation,
+  Memory,
+  PrivateAllocation,
+  Registration,
+  Window,
+  WorkRequest,
+} from './work.js';
 
 /** A driver for one kind of device, like a provider library of libibverbs or of DAT. */
 export interface Provider {
@@ -76,6 +84,8 @@ export interface Device {
 
   /** Returns zeroed, page-aligned memory, of the kind that this device accesses fastest. */
   allocate(length: number): Allocation;
+  /** @internal Like `allocate`, for memory that no user will see. */
+  allocatePrivate?(length: number): PrivateAllocation;
   createDomain(): Domain;
   createCompletionQueue(options: CompletionQueueOptions): CompletionQueue;
   /**
@@ -259,6 +269,11 @@ export interface ConnectionInfo {
    * from the application's registered memory. It is only a hint, and `false` by default.
    */
   readonly prefersStagedSends?: boolean;
+  /**
+   * @internal Opens the connection's message ring, once. Returns `undefined` if it has none, or has
+   * ended. `onReady` is called, as the `…Events` are, while a record waits or when there is room.
+   */
+  readonly openMessageRing?: (onReady: () => void) => MessageRing | undefined;
 }
 
 /** The operation that consumed a receive, if it was not a plain send. */
@@ -326,6 +341,8 @@ export interface IncomingConnection {
   /** The peer's IRD and ORD; absent if the request carried none. */
   readonly readDepths?: ReadDepths;
   readonly fabric?: FabricInfo;
+  /** @internal Whether `accept` establishes the connection at once, and with a message ring. */
+  readonly hasMessageRing?: boolean;
   /**
    * Replies to a service lookup with this queue pair, which has the default qkey. If it throws, the
    * lookup is still unanswered.

@@ -25,6 +25,12 @@ export interface Allocation extends Memory {
   release(): void;
 }
 
+/** @internal Memory from `Device.allocatePrivate`. `release` unmaps it. */
+export interface PrivateAllocation extends Allocation {
+  /** Zeroes a range, and frees its whole pages. No hardware may have the range registered. */
+  discard(offset: number, length: number): void;
+}
+
 /**
  * A memory region: an `ibv_mr`. Its keys are signed 32-bit words, like those of a `WorkRequest`.
  */

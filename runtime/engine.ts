@@ -6,6 +6,8 @@
  *            <---------- in each microtask <------------- the event loop
  *        idle, devices armed                 next immediate
  *
+ * While the application streams, polling is paused until it waits, or the event loop turns.
+ *
  * A turn polls the devices, runs the library's deferred tasks, and then calls subscribers.
  */
 import { Fifo } from '../support/fifo.js';
@@ -46,6 +48,13 @@ const TOLERATED_MISSES = 3;
 const MAX_SKIPPED_SPINS = 64;
 /** A device's poll priority after it has found work. Work on another device lowers it by one. */
 const MAX_POLL_PRIORITY = 64;
+
+/**
+ * After this many calls in a row that did not have to wait, the application is streaming. The
+ * engine then takes a turn for every `CALLS_PER_TURN` calls, and not one for each `await`.
+ */
+const STREAMING_CALLS = 8;
+const CALLS_PER_TURN = 256;
 
 const settled = Promise.resolve();
 
@@ -106,6 +115,10 @@ class Engine {
   private isReferenced = false;
 
   private isAwake = false;
+  /** Whether turns have stopped with the devices unarmed, because the application is streaming. */
+  private isPaused = false;
+  /** How many calls have not had to wait, since the last that did. */
+  private immediateCalls = 0;
   private isYielding = false;
   private isAwaitingEventLoop = false;
   private idleTurns = 0;
@@ -150,9 +163,33 @@ class Engine {
   }
 
   wake(): void {
-    if (this.isAwake) return;
+    this.immediateCalls = 0;
+    if (!this.isAwake) this.start();
+  }
+
+  private start(): void {
     this.isAwake = true;
+    this.isPaused = false;
     void settled.then(this.resume);
+  }
+
+  /**
+   * Counts a call that did not have to wait. Returns `false` if the engine is yielding: the call's
+   * promise must then go through `settle`, or a loop of such calls would starve the event loop.
+   */
+  countImmediateCall(): boolean {
+    if (++this.immediateCalls === CALLS_PER_TURN) this.wake();
+    return !this.isYielding;
+  }
+
+  /** Returns the promise of a call that did not have to wait, and has no result. */
+  done(): Promise<void> {
+    return this.countImmediateCall() ? settled : this.afterYield(undefined);
+  }
+
+  /** Returns a promise that resolves with `result` when the engine resumes. */
+  afterYield<T>(result: T): Promise<T> {
+    return new Promise((resolve) => this.postpone(resolve, result));
   }
 
   /** Runs a library task later, outside any provider's callback. The task must run no user code. */
@@ -271,6 +308,7 @@ class Engine {
 
   private readonly resume = (): void => {
     this.isYielding = false;
+    this.immediateCalls = 0;
     while (this.postponedSettlements.length > 0) this.postponedSettlements.shift()();
     this.idleTurns = 0;
     this.turn();
@@ -281,6 +319,7 @@ class Engine {
    * between.
    */
   private readonly turn = (): void => {
+    if (this.immediateCalls > STREAMING_CALLS && this.pause()) return;
     // The clock is read at the start of the turn after any work, so that it delays no reply.
     if (this.idleTurns % IDLE_TURNS_PER_CLOCK === 0 || this.mode === 'interrupt') {
       const now = clock();
@@ -304,6 +343,16 @@ class Engine {
       void settled.then(this.turn);
     }
   };
+
+  /** Stops taking turns, unless a task is due. Any `wake()` resumes them. */
+  private pause(): boolean {
+    const due = this.turnTimers.length + this.deferredTasks.length + this.dispatchQueue.length;
+    if (due > 0) return false;
+    this.isAwake = false;
+    this.isPaused = true;
+    this.awaitEventLoop();
+    return true;
+  }
 
   /**
    * Chooses the devices that this turn polls. A turn that reads the clock polls them all. Other
@@ -329,6 +378,7 @@ class Engine {
       for (let due = tasks.length; due > 0; due--) tasks.shift()();
     } finally {
       if (this.isYielding) this.resume();
+      else if (this.isPaused) this.wake();
       else if (tasks.length > 0) this.awaitEventLoop();
     }
   };

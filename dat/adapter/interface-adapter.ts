@@ -23,6 +23,7 @@ import {
   NotificationObject,
   type NotificationObjectOptions,
 } from '../events/notification-object.js';
+import { PrivateMemory } from '../memory/private-memory.js';
 import { ProtectionZone } from '../memory/protection-zone.js';
 import type { RemoteMemoryRegion } from '../memory/remote-memory-region.js';
 import {
@@ -243,6 +244,12 @@ export class InterfaceAdapter extends Resource {
   pollDevice(): void {
     if (this.isAttached) this.device.progress();
     engine.runDeferredTasks();
+  }
+
+  /** @internal Allocates a buffer for a protocol. The caller must release it. */
+  allocatePrivate(size: number): PrivateMemory {
+    this.checkOpen();
+    return new PrivateMemory(this.device, size);
   }
 
   /** @internal Queues the event on every async dispatcher, and publishes it for diagnostics. */

@@ -47,6 +47,8 @@ export class ConnectionRequest extends AdapterResource {
   readonly fabric: FabricInfo;
   /** The endpoint that the service point reserved or created for this request, if any. */
   readonly endpoint: Endpoint | undefined;
+  /** @internal Whether accepting gives the endpoint a message ring. */
+  readonly hasMessageRing: boolean;
   /** The provider's request, until it has been answered or handed off. */
   private incoming: IncomingConnection | undefined;
 
@@ -64,6 +66,7 @@ export class ConnectionRequest extends AdapterResource {
     };
     this.fabric = incoming.fabric ?? {};
     this.endpoint = endpoint;
+    this.hasMessageRing = incoming.hasMessageRing === true;
     this.incoming = incoming;
     point.pendingRequests++;
     this.finishOpening();

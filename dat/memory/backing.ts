@@ -79,10 +79,11 @@ function checkSize(size: number, device: Device): void {
   checkInteger('size', size, 1, Math.min(device.attributes.maxRegionSize, constants.MAX_LENGTH));
 }
 
-export function allocateBacking(device: Device, size: number): Backing {
+export function allocateBacking(device: Device, size: number, isPrivate = false): Backing {
   checkSize(size, device);
   try {
-    const allocation = device.allocate(size);
+    const allocation =
+      (isPrivate ? device.allocatePrivate?.(size) : undefined) ?? device.allocate(size);
     // The constructor adds the object to `ownedMemory`, where `Backing` finds it.
     new OwnedMemory(allocation.bytes.buffer, () => allocation.release());
     return new Backing(allocation);

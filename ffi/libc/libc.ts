@@ -13,6 +13,7 @@ export const libc = lazyLibrary(null, {
   lseek: 'int64_t lseek(int, int64_t, int)',
   memfd_create: 'int memfd_create(const char *, uint32_t)',
   mmap: 'intptr_t mmap(uintptr_t, size_t, int, int, int, int64_t)',
+  madvise: 'int madvise(uintptr_t, size_t, int)',
   mremap: 'intptr_t mremap(uintptr_t, size_t, size_t, int, uintptr_t)',
   munmap: 'int munmap(uintptr_t, size_t)',
   poll: 'int poll(uintptr_t, uint64_t, int)',

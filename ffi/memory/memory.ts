@@ -17,7 +17,12 @@ import { claimMapping } from './mapping-budget.js';
 import { listPages, unlistPages } from './worker-pages.js';
 
 const TWO_TO_32 = 2 ** 32;
-const { MREMAP_MAYMOVE, MREMAP_FIXED } = constants({ MREMAP_MAYMOVE: 1, MREMAP_FIXED: 2 });
+const { MREMAP_MAYMOVE, MREMAP_FIXED, MADV_DONTNEED, MADV_REMOVE } = constants({
+  MREMAP_MAYMOVE: 1,
+  MREMAP_FIXED: 2,
+  MADV_DONTNEED: 4,
+  MADV_REMOVE: 9,
+});
 
 export function pageSize(): number {
   return libc().getpagesize();
@@ -41,15 +46,22 @@ function map(address: number, length: number, file: FilePart | undefined): numbe
 export class Pages {
   readonly address: number;
   readonly bytes: Uint8Array;
+  /** Kept separately, since `bytes.length` becomes 0 if a user detaches the buffer. */
+  readonly length: number;
+  private isShared: boolean;
   private released = false;
 
-  /** Maps pages that a user will see. Free them with `release`, never with `unmap`. */
+  /** Maps pages that a user will see. */
   static forUser(length: number, file?: FilePart): Pages {
     return new Pages(length, file, true);
   }
 
   /** Maps new zeroed pages, or part of a file shared with whoever else maps it. */
-  constructor(length: number, file?: FilePart, lasting = false) {
+  constructor(
+    length: number,
+    file?: FilePart,
+    private readonly lasting = false,
+  ) {
     claimMapping();
     this.address = map(lasting ? lastingAddress(length) : 0, length, file);
     listPages(this.address, length);
@@ -57,10 +69,8 @@ export class Pages {
     // 26 at exit.
     this.bytes = new Uint8Array(bufferAt(this.address, length));
     this.length = length;
+    this.isShared = file !== undefined;
   }
-
-  /** Kept separately, since `bytes.length` becomes 0 if a user detaches the buffer. */
-  private readonly length: number;
 
   /**
    * Replaces the backing with `file`, or with anonymous memory, at the same addresses. Only the
@@ -71,23 +81,31 @@ export class Pages {
     const copy = map(0, length, file);
     for (const [start, end] of extents) copyLong(copy + start, address + start, end - start);
     checked('mremap', libc().mremap(copy, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, address));
+    this.isShared = file !== undefined;
   }
 
-  /** Frees the memory but keeps the addresses mapped, since a view of them may live on anywhere. */
+  /** Zeroes a range, and returns its whole pages to the kernel. */
+  discard(offset: number, length: number): void {
+    const page = pageSize();
+    const end = offset + length;
+    const first = Math.ceil(offset / page) * page;
+    const last = Math.floor(end / page) * page;
+    const advice = this.isShared ? MADV_REMOVE : MADV_DONTNEED;
+    if (first < last && libc().madvise(this.address + first, last - first, advice) === 0) {
+      this.bytes.fill(0, offset, first).fill(0, last, end);
+    } else this.bytes.fill(0, offset, end);
+  }
+
+  /**
+   * Frees the memory. Pages from `forUser` keep their addresses, since a view of them may live on
+   * anywhere. Others are unmapped, and must never be touched again.
+   */
   release(): void {
-    if (this.forget()) discardPages(this.address, this.length);
-  }
-
-  /** Unmaps the pages. Only for pages that no user has seen and that we never touch again. */
-  unmap(): void {
-    if (this.forget()) libc().munmap(this.address, this.length);
-  }
-
-  private forget(): boolean {
-    if (this.released) return false;
+    if (this.released) return;
     this.released = true;
     unlistPages(this.address);
-    return true;
+    if (this.lasting) discardPages(this.address, this.length);
+    else libc().munmap(this.address, this.length);
   }
 }
 

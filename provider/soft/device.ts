@@ -16,7 +16,7 @@ import type {
   ListenOptions,
 } from '../contract.js';
 import type { Resolver, RouteOptions } from '../routes.js';
-import type { Allocation } from '../work.js';
+import type { Allocation, PrivateAllocation } from '../work.js';
 import { DescriptorSet } from './descriptor-set.js';
 import { KeyTable } from './keys.js';
 import * as limits from './limits.js';
@@ -167,13 +167,20 @@ export class SoftDevice implements Device {
   }
 
   allocate(length: number): Allocation {
+    return this.allocatePages(length, true);
+  }
+
+  allocatePrivate(length: number): PrivateAllocation {
+    return this.allocatePages(length, false);
+  }
+
+  private allocatePages(length: number, isForUser: boolean): PrivateAllocation {
     try {
       for (const link of this.links) {
-        const allocation = link.allocate?.(length);
+        const allocation = link.allocate?.(length, isForUser);
         if (allocation !== undefined) return allocation;
       }
-      const pages = Pages.forUser(length);
-      return { address: pages.address, length, bytes: pages.bytes, release: () => pages.release() };
+      return new Pages(length, undefined, isForUser);
     } catch (error) {
       throw toDatError(`allocate ${length} bytes`, error);
     }

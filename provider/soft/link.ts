@@ -3,7 +3,7 @@ import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { ConnectionParameters, DialParameters } from '../../support/connection-options.js';
 import type { SocketAddress } from '../attributes.js';
 import type { DeviceOptions, IncomingConnection, Listener } from '../contract.js';
-import type { Allocation } from '../work.js';
+import type { PrivateAllocation } from '../work.js';
 import type { DescriptorSet } from './descriptor-set.js';
 import type { Grant } from './keys.js';
 import type { SoftQueuePair } from './queue-pair.js';
@@ -38,7 +38,7 @@ export interface LinkDriver {
   listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener;
 
   /** Allocates memory that the link's peers can access directly. Returns `undefined` to decline. */
-  allocate?(length: number): Allocation | undefined;
+  allocate?(length: number, isForUser: boolean): PrivateAllocation | undefined;
   /** Called when an rkey has become valid. */
   granted?(grant: Grant): void;
   /**

@@ -53,12 +53,13 @@ export class SoftListener implements Listener {
       return request;
     };
     requests.add(request);
-    const { local, remote, privateData, readDepths } = request;
+    const { local, remote, privateData, readDepths, hasMessageRing } = request;
     this.onRequest({
       local,
       remote,
       privateData,
       readDepths,
+      hasMessageRing,
       take,
       reject: (data) => take().reject(data),
     });

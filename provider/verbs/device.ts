@@ -8,7 +8,7 @@ import { attempt } from '../../support/errors.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type * as Contract from '../contract.js';
 import type { Resolver, RouteOptions } from '../routes.js';
-import type { Allocation } from '../work.js';
+import type { Allocation, PrivateAllocation } from '../work.js';
 import { AsyncEvents } from './async-events.js';
 import { CmChannel, type CmId } from './cm.js';
 import { CompletionChannel } from './completion-channel.js';
@@ -84,8 +84,11 @@ export class VerbsDevice implements Contract.Device, Context {
   }
 
   allocate(length: number): Allocation {
-    const pages = attempt(`allocate ${length} bytes`, () => Pages.forUser(length));
-    return { address: pages.address, length, bytes: pages.bytes, release: () => pages.release() };
+    return attempt(`allocate ${length} bytes`, () => Pages.forUser(length));
+  }
+
+  allocatePrivate(length: number): PrivateAllocation {
+    return attempt(`allocate ${length} bytes`, () => new Pages(length));
   }
 
   createDomain(): Contract.Domain {

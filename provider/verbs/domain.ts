@@ -66,7 +66,7 @@ export class VerbsDomain implements Contract.Domain {
 
   close(): void {
     this.placeholder?.span.registration.close();
-    this.placeholder?.pages.unmap();
+    this.placeholder?.pages.release();
     this.context.reaper.whenSafe(() => destroy('domain', this.handle));
   }
 
@@ -84,7 +84,7 @@ export class VerbsDomain implements Contract.Domain {
         const registration = this.register({ address, bytes, length: 1 }, options);
         this.placeholder = { pages, span: { registration, address, offset: 0, length: 0 } };
       } catch (error) {
-        pages.unmap();
+        pages.release();
         throw error;
       }
     }

@@ -49,7 +49,7 @@ export class RoutingHeaders {
       const rights = { access: Access.localWrite, zeroBased: false };
       this.registration = domain.register({ address, bytes, length }, rights);
     } catch (error) {
-      this.pages.unmap();
+      this.pages.release();
       throw error;
     }
     this.view = new DataView(bytes.buffer);
@@ -90,7 +90,7 @@ export class RoutingHeaders {
 
   close(): void {
     this.registration.close();
-    this.pages.unmap();
+    this.pages.release();
   }
 
   private span(offset: number, length: number): Span {

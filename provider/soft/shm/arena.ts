@@ -3,7 +3,7 @@ import { createSealedFile, extentsOf, punchHole } from '../../../ffi/libc/memfd.
 import { Pages, pageSize } from '../../../ffi/memory/memory.js';
 import { closeDescriptor } from '../../../ffi/ownership.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
-import { Access, type Allocation, type Memory } from '../../work.js';
+import { Access, type Memory, type PrivateAllocation } from '../../work.js';
 import type { Grant } from '../keys.js';
 import { Directory, DIRECTORY_SIZE, DirectoryEntry } from './directory.js';
 import { Mapping } from './mapping.js';
@@ -11,7 +11,7 @@ import { Mapping } from './mapping.js';
 const REMOTE = Access.remoteRead | Access.remoteWrite | Access.remoteAtomic;
 
 /** An allocation in the arena, which peers can map. */
-export class ArenaAllocation implements Allocation {
+export class ArenaAllocation implements PrivateAllocation {
   readonly address: number;
   readonly bytes: Uint8Array;
   readonly fileLength: number;
@@ -26,9 +26,10 @@ export class ArenaAllocation implements Allocation {
     readonly arena: Arena,
     public fileOffset: number,
     readonly length: number,
+    isForUser: boolean,
   ) {
     this.fileLength = roundToPages(length);
-    this.pages = Pages.forUser(length, { descriptor: arena.file, offset: fileOffset });
+    this.pages = new Pages(length, { descriptor: arena.file, offset: fileOffset }, isForUser);
     this.address = this.pages.address;
     this.bytes = this.pages.bytes;
   }
@@ -45,6 +46,10 @@ export class ArenaAllocation implements Allocation {
     this.isShared = offset !== undefined;
     this.fileOffset = offset ?? fileOffset;
     return () => punchHole(arena.file, fileOffset, fileLength);
+  }
+
+  discard(offset: number, length: number): void {
+    this.pages.discard(offset, length);
   }
 
   release(): void {
@@ -90,10 +95,10 @@ export class Arena {
   }
 
   /** Allocates memory that peers can map. Returns `undefined` if the arena cannot grow. */
-  allocate(length: number): Allocation | undefined {
+  allocate(length: number, isForUser: boolean): PrivateAllocation | undefined {
     const offset = this.extend(roundToPages(length));
     if (offset === undefined) return undefined;
-    const allocation = new ArenaAllocation(this, offset, length);
+    const allocation = new ArenaAllocation(this, offset, length, isForUser);
     this.holders++;
     return allocation;
   }

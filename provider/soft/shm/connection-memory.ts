@@ -1,5 +1,13 @@
 import { sealedSize } from '../../../ffi/libc/memfd.js';
-import { Control, type RingShape, REQUEST_RING, RESPONSE_RING, Slot, State } from './format.js';
+import {
+  Control,
+  Records,
+  type RingShape,
+  REQUEST_RING,
+  RESPONSE_RING,
+  Slot,
+  State,
+} from './format.js';
 import { Mapping } from './mapping.js';
 import { acquire, fence, publish } from './ordering.js';
 import { type RingLayout, RingReader, RingWriter } from './ring.js';
@@ -11,7 +19,14 @@ const slotsSize = ({ slots }: RingShape): number => slots * Slot.size * WORD;
 const ringSize = (shape: RingShape): number => slotsSize(shape) + shape.dataSize;
 const SIDE_SIZE = ringSize(REQUEST_RING) + ringSize(RESPONSE_RING);
 
-export const CONNECTION_MEMORY_SIZE = CONTROL_BLOCKS_SIZE + 2 * SIDE_SIZE;
+/** The size before revision 2, and so the offset of the message rings. */
+export const BASE_SIZE = CONTROL_BLOCKS_SIZE + 2 * SIDE_SIZE;
+
+export const CONNECTION_MEMORY_SIZE = BASE_SIZE + 2 * Records.span;
+
+/** Whether the side that made this memfd gave it message rings. */
+export const hasMessageRings = (file: number): boolean =>
+  sealedSize(file) >= CONNECTION_MEMORY_SIZE;
 
 /** 0 for the side that connects, 1 for the side that accepts. */
 export type Side = 0 | 1;
@@ -32,8 +47,9 @@ function layoutOf(producer: number, ring: 'requests' | 'responses'): RingLayout 
  *
  *     0                       4096
  *     | control 0 | control 1 | requests 0 | responses 0 | requests 1 | responses 1 |
+ *     | messages 0 | messages 1 |
  *
- * Each side writes the control block and the two rings that have its number.
+ * Each side writes the control block and the three rings that have its number.
  */
 export class ConnectionMemory {
   readonly memory: Mapping;
@@ -46,12 +62,16 @@ export class ConnectionMemory {
   readonly responsesOut: RingWriter;
   readonly requestsIn: RingReader;
   readonly responsesIn: RingReader;
+  /** A reference count: one for the connection, and one for its open message ring. */
+  private holders = 1;
 
-  constructor(file: number, side: Side) {
-    if (sealedSize(file) < CONNECTION_MEMORY_SIZE) {
-      throw new Error('its memory is too small, or not sealed');
-    }
-    const memory = (this.memory = new Mapping(file, 0, CONNECTION_MEMORY_SIZE));
+  constructor(
+    file: number,
+    readonly side: Side,
+  ) {
+    if (sealedSize(file) < BASE_SIZE) throw new Error('its memory is too small, or not sealed');
+    const size = hasMessageRings(file) ? CONNECTION_MEMORY_SIZE : BASE_SIZE;
+    const memory = (this.memory = new Mapping(file, 0, size));
     this.words = memory.words;
     this.ownControl = side * Control.size;
     this.peerControl = (1 - side) * Control.size;
@@ -59,6 +79,24 @@ export class ConnectionMemory {
     this.responsesOut = new RingWriter(memory, layoutOf(side, 'responses'));
     this.requestsIn = new RingReader(memory, layoutOf(1 - side, 'requests'));
     this.responsesIn = new RingReader(memory, layoutOf(1 - side, 'responses'));
+  }
+
+  retain(): void {
+    this.holders++;
+  }
+
+  release(): void {
+    if (--this.holders === 0) this.memory.unmap();
+  }
+
+  /** Whether both sides have mapped the message rings. */
+  get hasMessageRings(): boolean {
+    return this.memory.bytes.length > BASE_SIZE && this.loadPeer(Control.revision) >= 2;
+  }
+
+  /** Returns the byte offset of the message ring that a side writes. */
+  messageRingOf(producer: number): number {
+    return BASE_SIZE + producer * Records.span;
   }
 
   /** Writes a word of our control block, with release ordering. */

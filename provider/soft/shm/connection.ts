@@ -1,6 +1,7 @@
 import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
+import type { MessageRing } from '../../message-ring.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -8,6 +9,7 @@ import type { ConnectionMemory } from './connection-memory.js';
 import { Control, REMOTE_ERRORS, State } from './format.js';
 import type { Handshake } from './handshake.js';
 import type { ShmLink } from './link.js';
+import { type RingOwner, ShmMessageRing } from './message-ring.js';
 import { fence } from './ordering.js';
 import type { Peer } from './peer.js';
 import { Requester } from './requester.js';
@@ -21,12 +23,13 @@ const DOORBELLS_PER_TURN = 8;
  * idle it is armed instead, like a CQ: it sets its `asleep` flag, and the peer rings the doorbell,
  * which is a byte on the Unix socket. The socket closing signals the end of the connection.
  */
-export class ShmConnection implements Connection, Watched {
+export class ShmConnection implements Connection, Watched, RingOwner {
   isPolled = false;
   /** Whether this connection has done any work since the link's last sweep for idle connections. */
   active = false;
   private readonly requester: Requester;
   private readonly responder: Responder;
+  private messages: ShmMessageRing | undefined = undefined;
   /** Whether the peer's `asleep` flag was last read without a fence, and so must be read again. */
   private mustRecheckAsleep = false;
   private isEnded = false;
@@ -42,6 +45,13 @@ export class ShmConnection implements Connection, Watched {
     this.requester = new Requester(queuePair.requests, shared, link.arena, peer);
     this.responder = new Responder(queuePair, shared, peer);
     link.host.descriptors.watch(socket, EPOLLIN, this);
+  }
+
+  openMessageRing(onReady: () => void): MessageRing | undefined {
+    if (this.isEnded || !this.shared.hasMessageRings) return undefined;
+    this.messages = new ShmMessageRing(this.shared, this, onReady);
+    this.startPolling();
+    return this.messages;
   }
 
   submit(): void {
@@ -63,6 +73,12 @@ export class ShmConnection implements Connection, Watched {
   /** Polls the rings once, and returns whether there was any work. */
   turn(): boolean {
     if (this.isEnded) return false;
+    if (this.messages?.poll() !== true) return this.pollQueues();
+    this.pollQueues();
+    return (this.active = true);
+  }
+
+  private pollQueues(): boolean {
     if (this.mustRecheckAsleep) this.ringIfAsleep();
     const { requester } = this;
     let worked;
@@ -86,15 +102,16 @@ export class ShmConnection implements Connection, Watched {
     return true;
   }
 
-  private ringIfAsleep(): void {
+  ringIfAsleep(): void {
     this.mustRecheckAsleep = false;
+    if (this.isEnded) return;
     fence();
     if (this.shared.claimDoorbell()) this.link.ringDoorbell(this.socket, 1);
   }
 
   startPolling(): void {
     this.active = true;
-    if (this.isPolled) return;
+    if (this.isPolled || this.isEnded) return;
     this.shared.store(Control.asleep, 0);
     this.link.addPolled(this);
   }

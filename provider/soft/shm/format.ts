@@ -8,9 +8,10 @@ export const VERSION = 1;
 
 /**
  * Revisions of one version interoperate. From revision 1 a reader checks after each copy that its
- * access was still valid; in revision 0 the owner waited for readers.
+ * access was still valid; in revision 0 the owner waited for readers. Revision 2 adds the message
+ * rings.
  */
-export const REVISION = 1;
+export const REVISION = 2;
 
 /**
  * Processors prefetch cache lines in pairs, so words with different writers are kept this many
@@ -21,9 +22,9 @@ const LINE_PAIR = 128 / 4;
 /**
  * A control block, as word indexes. Each side writes its own and reads the peer's.
  *
- *     byte   0  | requestsTaken | responsesTaken |
+ *     byte   0  | requestsTaken | responsesTaken | messagesTaken |
  *     byte 128  | asleep | state | failedTicket | remoteError | pulls | - | revision |
- *               | evicted | nonce |
+ *               | evicted | nonce | wantsRoom |
  *     byte 256  | inUse |
  */
 export const enum Control {
@@ -31,6 +32,8 @@ export const enum Control {
   requestsTaken = 0,
   /** The same index for the peer's response ring. */
   responsesTaken = 1,
+  /** The same index, in bytes, for the peer's message ring. */
+  messagesTaken = 2,
   /** 1 while this side is armed and needs the doorbell. The peer clears it when it rings. */
   asleep = LINE_PAIR,
   /** This side's `State`. */
@@ -56,6 +59,8 @@ export const enum Control {
    * `process_vm_readv`, to check that the memory was still ours.
    */
   nonce = LINE_PAIR + 8,
+  /** 1 while this side waits for room in its message ring. Only then does freeing room wake it. */
+  wantsRoom = LINE_PAIR + 9,
   /**
    * While this side writes to the peer's memory: the slot of the rkey in the peer's `Directory`,
    * plus 1. Otherwise 0.
@@ -168,6 +173,17 @@ export interface RingShape {
 /** Responses have their own ring, so that a send that waits for a receive does not block them. */
 export const REQUEST_RING: RingShape = { slots: 256, dataSize: 1 << 16 };
 export const RESPONSE_RING: RingShape = { slots: 64, dataSize: 1 << 15 };
+
+/** The sizes of a message ring and its records, in bytes. message-ring.ts draws them. */
+export const enum Records {
+  header = 8,
+  line = 64,
+  size = 1 << 17,
+  mask = size - 1,
+  overrun = 20 << 10,
+  span = size + overrun,
+  maxBody = overrun - header,
+}
 
 /** The most bytes in one copy, so that timers run and a revocation does not wait long. */
 export const MAX_PIECE = 1 << 20;

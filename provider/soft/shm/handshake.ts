@@ -96,7 +96,7 @@ export class Handshake {
   establish(greeting: Greeting, arenaFile: number, replyData?: Uint8Array): ShmConnection {
     const { link, queuePair, socket, shared } = this;
     const arena = PeerArena.join(arenaFile, link.peerArenas);
-    let connection;
+    let connection: ShmConnection;
     try {
       const peer = new Peer(socket, shared, arena, greeting);
       this.peerFence.thread = peer.thread;
@@ -116,6 +116,7 @@ export class Handshake {
       atomics: true,
       // Two copies through shared memory, one on each core, are faster than one `process_vm_readv`.
       prefersStagedSends: true,
+      openMessageRing: (onReady) => connection.openMessageRing(onReady),
       maxReadsOut: Math.min(queuePair.options.maxReadsOut, greeting.maxReadsIn),
     });
     return connection;
@@ -136,6 +137,6 @@ export class Handshake {
 
   unmap(): void {
     this.cancelExitHook();
-    this.shared.memory.unmap();
+    this.shared.release();
   }
 }

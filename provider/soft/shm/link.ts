@@ -18,7 +18,7 @@ import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Errno, SystemError } from '../../../support/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Listener } from '../../contract.js';
-import type { Allocation } from '../../work.js';
+import type { PrivateAllocation } from '../../work.js';
 import { Acceptor, KERNEL_BACKLOG } from '../acceptor.js';
 import { dialFailure, fallbackAddress } from '../dialing.js';
 import type { Grant } from '../keys.js';
@@ -140,8 +140,8 @@ export class ShmLink implements LinkDriver {
     return { local, close };
   }
 
-  allocate(length: number): Allocation | undefined {
-    return this.arena.allocate(length);
+  allocate(length: number, isForUser: boolean): PrivateAllocation | undefined {
+    return this.arena.allocate(length, isForUser);
   }
 
   granted(grant: Grant): void {

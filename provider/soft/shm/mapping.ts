@@ -20,7 +20,11 @@ export class Mapping implements Block {
     this.words = new Int32Array(this.bytes.buffer, 0, Math.floor(length / 4));
   }
 
+  discard(offset: number, length: number): void {
+    this.pages.discard(offset, length);
+  }
+
   unmap(): void {
-    this.pages.unmap();
+    this.pages.release();
   }
 }

@@ -12,6 +12,7 @@ import type { ReadDepths } from '../../contract.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
+import { hasMessageRings } from './connection-memory.js';
 import { decodeGreeting, encodeGreeting, type Greeting, GREETING_BUFFER_SIZE } from './greeting.js';
 import { Handshake } from './handshake.js';
 import { whyUntrusted } from './identity.js';
@@ -74,6 +75,7 @@ class ShmRequest implements LinkRequest, Watched {
   readonly remote: SocketAddress;
   readonly privateData: Uint8Array;
   readonly readDepths: ReadDepths;
+  readonly hasMessageRing: boolean;
   /**
    * The packet that carried the request. It owns the memfds of the peer's arena and of the
    * connection's memory, until the request is answered or dropped.
@@ -91,6 +93,7 @@ class ShmRequest implements LinkRequest, Watched {
     this.remote = { address: greeting.from, port: greeting.port };
     this.privateData = greeting.privateData;
     this.readDepths = { maxReadsIn: greeting.maxReadsOut, maxReadsOut: greeting.maxReadsIn };
+    this.hasMessageRing = hasMessageRings(packet.descriptors[1]);
     this.packet = packet;
     link.host.descriptors.watch(socket, EPOLLIN, this);
   }

@@ -17,6 +17,7 @@ import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter, RemoteSegment } from 'udapl';
+import { BASE_SIZE } from '../../../../dist/provider/soft/shm/connection-memory.js';
 import { peerHasClosed } from '../../../../dist/ffi/libc/unix-socket.js';
 import { open } from '../../../dat/helpers.js';
 import { connect, until } from '../../../helpers.js';
@@ -237,7 +238,7 @@ const BAD_MEMORY = {
   'too small an arena': (t) => [sealed(t, DIRECTORY_SIZE - 1), sealed(t, CONNECTION_MEMORY_SIZE)],
   'too little connection memory': (t) => [
     sealed(t, DIRECTORY_SIZE),
-    sealed(t, CONNECTION_MEMORY_SIZE - 1),
+    sealed(t, BASE_SIZE - 1),
   ],
 };
 

@@ -1,0 +1,44 @@
+/**
+ * An optional part of the contract: a transport that a message layer writes and reads in place,
+ * with no work requests. Its types are internal.
+ */
+
+/**
+ * @internal A reliable, ordered, two-way queue of records, each a 16-bit kind and a body. It runs
+ * beside the queue pair's own queues, with no order between them. Records that have arrived can
+ * still be read after the connection has ended.
+ */
+export interface MessageRing {
+  /** The memory of the records of both directions. Bodies are 8-byte aligned. */
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+
+  /** The producer index, in bytes. It wraps at 32 bits. */
+  readonly sent: number;
+  /** Returns the peer's consumer index. */
+  peerTaken(): number;
+  /** Returns whether a body of this length fits now. If not, `onReady` is called once it may. */
+  fits(length: number): boolean;
+  /**
+   * Starts a record, and returns the offset of its body for the caller to fill, or -1 as for
+   * `fits`. The peer sees it after the next `reserve` or `commit`.
+   */
+  reserve(kind: number, length: number): number;
+  /** Publishes the reserved record, if there is one, and wakes the peer. */
+  commit(): void;
+
+  /**
+   * Takes the next record, and returns the offset of its body, or -1 if there is none. It sets
+   * `kind` and `length`. The body is valid until `acknowledge`. It throws if the record is invalid.
+   */
+  next(): number;
+  readonly kind: number;
+  readonly length: number;
+  /** Returns the room of the records that were taken to the peer. */
+  acknowledge(): void;
+
+  /** Frees the pages of the outgoing records. Returns `false` if the peer has not read them all. */
+  trim(): boolean;
+  /** Frees the memory, in a microtask. After this, no record can be reserved or taken. */
+  close(): void;
+}

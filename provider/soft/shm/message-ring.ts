@@ -1,0 +1,184 @@
+/**
+ * A connection's two rings of variable-length records, one for each direction.
+ *
+ *                     taken                  sent        size
+ *     ring    | free  | record | record      | free      | overrun |
+ *
+ *             0        4        6      8
+ *     record  | ticket | length | kind | body | padding to a cache line |
+ *
+ * The indexes count bytes. A record's ticket is its index plus 1, and is written last, so a short
+ * record costs the consumer one cache miss. No record wraps: one that starts near the end runs on
+ * into the overrun area, and the next starts at offset 0.
+ */
+import { nextMicrotask } from '../../../runtime/timers.js';
+import type { MessageRing } from '../../message-ring.js';
+import { serialDiff } from '../serial.js';
+import type { ConnectionMemory } from './connection-memory.js';
+import { Control, Records } from './format.js';
+import { acquire, fence, publish } from './ordering.js';
+import { violation } from './termination.js';
+
+/** What a message ring needs of its connection. */
+export interface RingOwner {
+  /** Fences, and rings the doorbell if the peer is asleep. */
+  ringIfAsleep(): void;
+  startPolling(): void;
+}
+
+const NONE = -1;
+
+/** Returns the index that follows a record at `index`. */
+function indexAfter(index: number, length: number): number {
+  const span = (length + Records.header + Records.line - 1) & -Records.line;
+  const rest = Records.size - (index & Records.mask);
+  return (index + (span < rest ? span : rest)) | 0;
+}
+
+export class ShmMessageRing implements MessageRing {
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+  sent = 0;
+  kind = 0;
+  length = 0;
+  private readonly words: Int32Array;
+  /** The byte offsets of the two rings. */
+  private readonly outgoing: number;
+  private readonly incoming: number;
+  /** The word index of the reserved record, whose ticket is `reservedTicket`. */
+  private reserved = NONE;
+  private reservedTicket = 0;
+  /** The peer's consumer index, as last read. It is read only when room is short. */
+  private freed = 0;
+  private wantsRoom = false;
+  private taken = 0;
+  /** Whether `acknowledge` has freed room that the peer may be asleep waiting for. */
+  private hasFreedRoom = false;
+  private isClosed = false;
+
+  constructor(
+    private readonly shared: ConnectionMemory,
+    private readonly owner: RingOwner,
+    private readonly onReady: () => void,
+  ) {
+    ({ bytes: this.bytes, view: this.view, words: this.words } = shared.memory);
+    this.outgoing = shared.messageRingOf(shared.side);
+    this.incoming = shared.messageRingOf(1 - shared.side);
+    shared.retain();
+  }
+
+  peerTaken(): number {
+    if (this.isClosed) return this.freed;
+    const taken = this.shared.loadPeer(Control.messagesTaken);
+    // An impossible index frees nothing, so it stalls only the peer that wrote it.
+    const isPossible = serialDiff(taken, this.freed) >= 0 && serialDiff(this.sent, taken) >= 0;
+    return isPossible ? (this.freed = taken) : this.freed;
+  }
+
+  fits(length: number): boolean {
+    return this.reaches(indexAfter(this.sent, length));
+  }
+
+  /** Whether the ring is free up to `end`, and for the line there, which `reserve` may clear. */
+  private reaches(end: number): boolean {
+    return (((end - this.freed) | 0) < Records.size && !this.isClosed) || this.refresh(end);
+  }
+
+  private refresh(end: number): boolean {
+    if (this.isClosed) return false;
+    if (serialDiff(end, this.peerTaken()) < Records.size) return true;
+    if (!this.wantsRoom) this.shared.store(Control.wantsRoom, 1);
+    this.wantsRoom = true;
+    this.owner.startPolling();
+    return false;
+  }
+
+  reserve(kind: number, length: number): number {
+    const { sent, words, outgoing } = this;
+    const end = indexAfter(sent, length);
+    if (!this.reaches(end)) return NONE;
+    if (this.reserved !== NONE) publish(words, this.reserved, this.reservedTicket);
+    // An old body may hold the next ticket by chance. Only then is that cache line written.
+    const following = (outgoing + (end & Records.mask)) >> 2;
+    if (words[following] === (end | 1)) words[following] = 0;
+    const at = outgoing + (sent & Records.mask);
+    words[(at >> 2) + 1] = length | (kind << 16);
+    this.reserved = at >> 2;
+    this.reservedTicket = sent | 1;
+    this.sent = end;
+    return at + Records.header;
+  }
+
+  commit(): void {
+    if (this.reserved === NONE) return;
+    publish(this.words, this.reserved, this.reservedTicket);
+    this.reserved = NONE;
+    this.owner.ringIfAsleep();
+    // A reply is likely, and polling for it saves the peer a doorbell.
+    this.owner.startPolling();
+  }
+
+  /** One poll by the connection. Returns whether it called `onReady`. */
+  poll(): boolean {
+    if (this.isClosed) return false;
+    if (this.hasFreedRoom) this.wakeBlockedPeer();
+    const { taken } = this;
+    const hasRecord =
+      acquire(this.words, (this.incoming + (taken & Records.mask)) >> 2) === (taken | 1);
+    if (!(this.wantsRoom && this.hasGainedRoom()) && !hasRecord) return false;
+    this.onReady();
+    return true;
+  }
+
+  /** Runs a turn after `acknowledge`, so that its fence delays no reply. */
+  private wakeBlockedPeer(): void {
+    this.hasFreedRoom = false;
+    fence();
+    if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();
+  }
+
+  private hasGainedRoom(): boolean {
+    // Waiting for half of the ring keeps the two sides off each other's cache lines.
+    if (serialDiff(this.sent, this.peerTaken()) > Records.size / 2) return false;
+    this.wantsRoom = false;
+    this.shared.store(Control.wantsRoom, 0);
+    return true;
+  }
+
+  next(): number {
+    if (this.isClosed) return NONE;
+    const { taken, words } = this;
+    const at = this.incoming + (taken & Records.mask);
+    if (acquire(words, at >> 2) !== (taken | 1)) return NONE;
+    const header = words[(at >> 2) + 1];
+    const length = (this.length = header & 0xffff);
+    if (length > Records.maxBody) throw violation('a record of an impossible length');
+    this.kind = header >>> 16;
+    this.taken = indexAfter(taken, length);
+    return at + Records.header;
+  }
+
+  acknowledge(): void {
+    if (this.isClosed) return;
+    this.shared.store(Control.messagesTaken, this.taken);
+    this.hasFreedRoom = true;
+    // With no fence this may miss a peer that is arming, so the next poll checks again.
+    if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();
+  }
+
+  trim(): boolean {
+    if (this.isClosed) return true;
+    if (this.peerTaken() !== this.sent) return false;
+    this.shared.memory.discard(this.outgoing, Records.span);
+    return true;
+  }
+
+  close(): void {
+    if (this.isClosed) return;
+    this.peerTaken();
+    this.isClosed = true;
+    this.reserved = NONE;
+    // A caller up the stack may still be reading a record.
+    nextMicrotask(() => this.shared.release());
+  }
+}
