@@ -1,0 +1,215 @@
+/**
+ * Walks a value as V8's ValueSerializer does: depth first, listing an object's keys before it reads
+ * any of them, and skipping those that a getter has since deleted. Nothing is read twice.
+ */
+import { Buffer } from 'node:buffer';
+import { types } from 'node:util';
+import { bytesOf, checkView } from '../../../support/arguments.js';
+import {
+  hasHiddenState,
+  hasOnlyElements,
+  looksOrdinary,
+  prototypeOf,
+  toOrdinary,
+} from './classify.js';
+import { cloneWithV8, refuse } from './fallback.js';
+import { ERRORS, Limit, Tag, VERSION, VIEWS } from './format.js';
+import { ObjectIds } from './object-ids.js';
+import { Writer } from './writer.js';
+
+type Properties = Record<string, unknown>;
+
+/** Up to this length, `Object.keys` is quicker than `hasOnlyElements`. */
+const MAX_LISTED_ARRAY = 64;
+const NO_KEYS: readonly string[] = [];
+const ERROR_NAMES = ERRORS.map(({ name }) => name);
+const VIEW_CODES = new Map(VIEWS.map((name, code) => [`[object ${name}]`, code]));
+const { isProxy } = types;
+
+export class Encoder extends Writer {
+  readonly #ids = new ObjectIds();
+  #resizableBuffers = 0;
+
+  /** Writes a whole message from the start of the buffer, and keeps no reference to the value. */
+  writeMessage(value: unknown): void {
+    this.length = 0;
+    this.#resizableBuffers = 0;
+    this.writeByte(VERSION);
+    try {
+      this.#writeValue(value);
+    } finally {
+      this.#ids.clear();
+    }
+  }
+
+  #writeValue(value: unknown): void {
+    if (typeof value === 'number') this.writeNumber(value);
+    else if (typeof value === 'string') this.writeString(value);
+    else if (typeof value === 'boolean') this.writeByte(value ? Tag.true : Tag.false);
+    else if (value === null) this.writeByte(Tag.null);
+    else if (typeof value === 'object') this.#writeObject(value);
+    else if (value === undefined) this.writeByte(Tag.undefined);
+    else if (typeof value === 'bigint') this.writeBigInt(value);
+    else refuse(value);
+  }
+
+  #writeObject(object: object): void {
+    const id = this.#ids.findOrAdd(object);
+    if (id >= 0) {
+      this.writeByte(Tag.reference);
+      return this.writeCount(id);
+    }
+    if (isProxy(object)) refuse(object);
+    if (Array.isArray(object)) return this.#writeArray(object);
+    const prototype = prototypeOf(object);
+    if (!looksOrdinary(object, prototype)) return this.#writeSpecial(object, prototype);
+
+    const start = this.length;
+    this.writeByte(Tag.object);
+    // V8 reads keys and values from the object's shape in this loop, and drops the check.
+    for (const key in object) {
+      if (!Object.prototype.hasOwnProperty.call(object, key)) continue;
+      this.writeString(key);
+      this.#writeValue((object as Properties)[key]);
+    }
+    if (this.length > start + 1 || !hasHiddenState(object)) return this.writeByte(Tag.end);
+    this.length = start;
+    this.#writeSpecial(object, prototype);
+  }
+
+  #writeProperties(object: object, keys: readonly string[]): void {
+    for (let i = 0; i < keys.length; i++) {
+      const key = keys[i];
+      if (!Object.hasOwn(object, key)) continue;
+      this.writeString(key);
+      this.#writeValue((object as Properties)[key]);
+    }
+    this.writeByte(Tag.end);
+  }
+
+  #writeArray(array: unknown[]): void {
+    const { length } = array;
+    let names = namesOf(array, length);
+    this.writeByte(names ? Tag.array : Tag.sparseArray);
+    this.writeCount(length);
+    if (!names) return this.#writeProperties(array, Object.keys(array));
+
+    let hasObjects = false;
+    for (let i = 0; i < length; i++) {
+      const element = array[i];
+      if (typeof element === 'number') {
+        this.writeNumber(element);
+      } else if (element === undefined && !Object.hasOwn(array, i)) {
+        this.writeByte(Tag.end);
+        const rest = Object.keys(array).filter((key) => isIndex(key) && +key > i && +key < length);
+        return this.#writeProperties(array, rest.concat(names));
+      } else {
+        hasObjects ||= typeof element === 'object';
+        this.#writeValue(element);
+      }
+    }
+    // V8 lists a dense array's names after its elements, whose getters may have added some.
+    if (hasObjects) names = namesOf(array, length) ?? Object.keys(array).filter(isName);
+    this.#writeProperties(array, names);
+  }
+
+  /** Uses the built-in methods, not the object's own, since V8 reads the internal state. */
+  #writeSpecial(object: object, prototype: object | null): void {
+    if (ArrayBuffer.isView(object)) {
+      this.#writeView(object);
+    } else if (types.isDate(object)) {
+      this.writeFloat64(Tag.date, Date.prototype.getTime.call(object));
+    } else if (types.isMap(object)) {
+      const items: unknown[] = [];
+      Map.prototype.forEach.call(object, (value, key) => items.push(key, value));
+      this.#writeItems(Tag.map, items);
+    } else if (types.isSet(object)) {
+      this.#writeItems(Tag.set, [...Set.prototype.values.call(object)]);
+    } else if (types.isNativeError(object)) {
+      this.#writeError(object);
+    } else if (types.isArrayBuffer(object)) {
+      this.#writeArrayBuffer(object);
+    } else if (types.isRegExp(object)) {
+      const { source, flags } = new RegExp(object);
+      this.writeByte(Tag.regExp);
+      this.writeString(source);
+      this.writeString(flags);
+    } else if (types.isBoxedPrimitive(object)) {
+      this.writeByte(Tag.boxed);
+      this.#writeValue(unbox(object));
+    } else {
+      const ordinary = toOrdinary(object, prototype);
+      this.writeByte(Tag.object);
+      this.#writeProperties(ordinary, Object.keys(ordinary));
+    }
+  }
+
+  #writeItems(tag: Tag, items: unknown[]): void {
+    this.writeByte(tag);
+    for (let i = 0; i < items.length; i++) this.#writeValue(items[i]);
+    this.writeByte(Tag.end);
+  }
+
+  #writeView(view: ArrayBufferView): void {
+    checkView('An array in it', view);
+    const name =
+      view.constructor === Buffer ? '[object Buffer]' : Object.prototype.toString.call(view);
+    this.writeByte(Tag.view);
+    this.writeByte(VIEW_CODES.get(name) ?? refuse(view));
+    this.writeBytes(view instanceof Uint8Array ? view : bytesOf(view));
+  }
+
+  #writeArrayBuffer(buffer: ArrayBuffer): void {
+    const read = (name: string): unknown => Reflect.get(ArrayBuffer.prototype, name, buffer);
+    // This throws if the buffer is empty because it has been detached.
+    if (read('byteLength') === 0) cloneWithV8(buffer);
+    if (read('resizable') === true) {
+      if (++this.#resizableBuffers > Limit.resizableBuffers) {
+        throw new RangeError(`It has more than ${Limit.resizableBuffers} resizable buffers`);
+      }
+      this.writeByte(Tag.resizableBuffer);
+      this.writeCount(read('maxByteLength') as number);
+    } else {
+      this.writeByte(Tag.arrayBuffer);
+    }
+    this.writeBytes(new Uint8Array(buffer));
+  }
+
+  /** Only an own data property counts as the message or the cause. */
+  #writeError(error: { name: unknown; stack?: unknown }): void {
+    const message = Object.getOwnPropertyDescriptor(error, 'message');
+    const cause = Object.getOwnPropertyDescriptor(error, 'cause');
+    this.writeByte(Tag.error);
+    this.writeByte(Math.max(0, ERROR_NAMES.indexOf(toText(error.name))));
+    this.#writeValue(message && 'value' in message ? toText(message.value) : undefined);
+    const { stack } = error;
+    this.#writeValue(typeof stack === 'string' ? stack : undefined);
+    if (cause && 'value' in cause) this.#writeValue(cause.value);
+    else this.writeByte(Tag.end);
+  }
+}
+
+/**
+ * Returns an array's keys other than its indexes, or `undefined` if it has found a hole. It does
+ * not search a long array for holes.
+ */
+function namesOf(array: unknown[], length: number): readonly string[] | undefined {
+  if (length > MAX_LISTED_ARRAY && hasOnlyElements(array)) return NO_KEYS;
+  const keys = Object.keys(array);
+  // Indexes come first, in ascending order.
+  if (length > 0 && keys[length - 1] !== String(length - 1)) return undefined;
+  return keys.length === length ? NO_KEYS : keys.slice(length).filter(isName);
+}
+
+const isIndex = (key: string): boolean => String(+key >>> 0) === key && +key < Limit.count;
+const isName = (key: string): boolean => !isIndex(key);
+
+/** Unlike `String`, this throws for a symbol, as V8 does. */
+const toText = (value: unknown): string => ''.concat(value as string);
+
+function unbox(boxed: object): unknown {
+  if (types.isNumberObject(boxed)) return Number.prototype.valueOf.call(boxed);
+  if (types.isStringObject(boxed)) return String.prototype.valueOf.call(boxed);
+  if (types.isBooleanObject(boxed)) return Boolean.prototype.valueOf.call(boxed);
+  return types.isSymbolObject(boxed) ? refuse(boxed) : BigInt.prototype.valueOf.call(boxed);
+}

@@ -1,0 +1,100 @@
+/**
+ * The codec's wire format. It does not depend on the release of Node. Numbers are little-endian.
+ *
+ *     +---------+-----+---------+
+ *     | VERSION | tag | payload |     one value, and nothing after it
+ *     +---------+-----+---------+
+ *
+ *     { id: 7, at: [true] }
+ *
+ *     01  d0   82 69 64  07  82 61 74  d1   01   c3   c4   c4
+ *       object   "id"     7    "at"  array  one true  end  end
+ *
+ * In the payloads below, `count` is a byte under 0x80, or `Tag.uint32` and its four bytes.
+ * `properties` is pairs of a key and a value, then `Tag.end`; a key is a string or a count.
+ * Objects of every kind are numbered from 0, in the order of their tags, for `Tag.reference`.
+ */
+
+export const VERSION = 1;
+
+/** A tag under `shortString` is itself the value, an integer. */
+export const enum Tag {
+  /** Plus the length, which is under 64; then Latin-1 bytes. */
+  shortString = 0x80,
+  undefined = 0xc0,
+  null = 0xc1,
+  false = 0xc2,
+  true = 0xc3,
+  end = 0xc4,
+  uint32 = 0xc5,
+  int32 = 0xc6,
+  float64 = 0xc7,
+  /** The count of characters, then a byte for each. */
+  latin1 = 0xc8,
+  /** The count of code units, then two bytes for each. UTF-8 has no lone surrogates. */
+  utf16 = 0xc9,
+  bigInt64 = 0xca,
+  /** A string of hexadecimal digits, perhaps after a minus sign. */
+  bigInt = 0xcb,
+  /** The count of objects that came before the one that is meant. */
+  reference = 0xcc,
+  /** Properties. */
+  object = 0xd0,
+  /** The length as a count; that many values, or fewer and `end`; then the other properties. */
+  array = 0xd1,
+  /** The length as a count, then properties, which include the elements. */
+  sparseArray = 0xd2,
+  /** Keys and values by turns, then `end`. */
+  map = 0xd3,
+  /** Values, then `end`. */
+  set = 0xd4,
+  /** Eight bytes, a float64. */
+  date = 0xd5,
+  /** Two strings: the source and the flags. */
+  regExp = 0xd6,
+  /** The primitive value. */
+  boxed = 0xd7,
+  /** An index into `ERRORS`; message and stack, as strings or `undefined`; the cause or `end`. */
+  error = 0xd8,
+  /** The count of bytes, then the bytes. */
+  arrayBuffer = 0xd9,
+  /** `maxByteLength` as a count, then the same. */
+  resizableBuffer = 0xda,
+  /** An index into `VIEWS`, then the same. */
+  view = 0xdb,
+}
+
+export const enum Limit {
+  shortString = 63,
+  count = 0xffff_ffff,
+  /** In one value. Each takes memory mappings, of which a process has about 65,000. */
+  resizableBuffers = 1024,
+}
+
+export const ERRORS: readonly ErrorConstructor[] = [
+  Error,
+  EvalError,
+  RangeError,
+  ReferenceError,
+  SyntaxError,
+  TypeError,
+  URIError,
+];
+
+/** By name, since not every release of Node has them all. */
+export const VIEWS: readonly string[] = [
+  'Buffer',
+  'DataView',
+  'Uint8Array',
+  'Int8Array',
+  'Uint8ClampedArray',
+  'Int16Array',
+  'Uint16Array',
+  'Int32Array',
+  'Uint32Array',
+  'Float32Array',
+  'Float64Array',
+  'BigInt64Array',
+  'BigUint64Array',
+  'Float16Array',
+];

@@ -1,0 +1,124 @@
+import { Buffer } from 'node:buffer';
+import { Limit, Tag } from './format.js';
+
+/** A longer string is copied by a native call, which costs about as much as this many characters. */
+const MAX_LOOPED_STRING = 40;
+const BEYOND_LATIN1 = /[^\0-\xff]/;
+/** Room for the tags that follow a long string or array, so that they cause no second copy. */
+const SPARE_BYTES = 1024;
+
+/** Writes the format's tags, numbers and strings to a buffer, and moves to a larger one if need be. */
+export class Writer {
+  /** The bytes written so far. */
+  length = 0;
+  bytes: Buffer;
+  #view: DataView;
+  #capacity: number;
+
+  constructor(bytes: Buffer) {
+    this.bytes = bytes;
+    this.#view = new DataView(bytes.buffer);
+    this.#capacity = bytes.length;
+  }
+
+  /** Continues in another buffer, which must span the whole of its ArrayBuffer. */
+  moveTo(bytes: Buffer): void {
+    this.bytes = bytes;
+    this.#view = new DataView(bytes.buffer);
+    this.#capacity = bytes.length;
+  }
+
+  writeByte(byte: number): void {
+    const at = this.#claim(1);
+    this.bytes[at] = byte;
+  }
+
+  writeCount(count: number): void {
+    if (count < Tag.shortString) return this.writeByte(count);
+    if (count > Limit.count) throw new RangeError(`${count} bytes are too many for one array`);
+    const at = this.#claim(5);
+    this.bytes[at] = Tag.uint32;
+    this.#view.setUint32(at + 1, count, true);
+  }
+
+  writeNumber(value: number): void {
+    if ((value | 0) !== value || Object.is(value, -0)) return this.writeFloat64(Tag.float64, value);
+    if (value >= 0 && value < Tag.shortString) return this.writeByte(value);
+    const at = this.#claim(5);
+    this.bytes[at] = Tag.int32;
+    this.#view.setInt32(at + 1, value, true);
+  }
+
+  writeFloat64(tag: Tag, value: number): void {
+    const at = this.#claim(9);
+    this.bytes[at] = tag;
+    this.#view.setFloat64(at + 1, value, true);
+  }
+
+  writeBigInt(value: bigint): void {
+    if (BigInt.asIntN(64, value) === value) {
+      const at = this.#claim(9);
+      this.bytes[at] = Tag.bigInt64;
+      this.#view.setBigInt64(at + 1, value, true);
+    } else {
+      this.writeByte(Tag.bigInt);
+      this.writeString(value.toString(16));
+    }
+  }
+
+  writeString(text: string): void {
+    const { length } = text;
+    if (length > MAX_LOOPED_STRING) return this.#writeLongString(text);
+    const at = this.#claim(1 + length);
+    const { bytes } = this;
+    bytes[at] = Tag.shortString + length;
+    let bits = 0;
+    for (let i = 0; i < length; i++) {
+      const code = text.charCodeAt(i);
+      bits |= code;
+      bytes[at + 1 + i] = code;
+    }
+    if (bits <= 0xff) return;
+    this.length = at;
+    this.#writeUtf16(text);
+  }
+
+  /** Writes the count of bytes, then the bytes. */
+  writeBytes(source: Uint8Array): void {
+    this.writeCount(source.length);
+    const at = this.#claim(source.length);
+    this.bytes.set(source, at);
+  }
+
+  #writeLongString(text: string): void {
+    if (BEYOND_LATIN1.test(text)) return this.#writeUtf16(text);
+    this.writeByte(Tag.latin1);
+    this.writeCount(text.length);
+    const at = this.#claim(text.length);
+    this.bytes.write(text, at, text.length, 'latin1');
+  }
+
+  #writeUtf16(text: string): void {
+    const { length } = text;
+    this.writeByte(Tag.utf16);
+    this.writeCount(length);
+    const at = this.#claim(2 * length);
+    if (length > MAX_LOOPED_STRING) this.bytes.write(text, at, 2 * length, 'utf16le');
+    else for (let i = 0; i < length; i++) this.#view.setUint16(at + 2 * i, text.charCodeAt(i), true);
+  }
+
+  /** Returns the offset of `size` more bytes. Read `bytes` only afterwards, since it may change. */
+  #claim(size: number): number {
+    const at = this.length;
+    if (at + size > this.#capacity) this.#grow(at + size);
+    this.length = at + size;
+    return at;
+  }
+
+  /** The new buffer is zeroed, because a peer may be allowed to read the whole of it. */
+  #grow(needed: number): void {
+    const larger = Buffer.alloc(Math.max(needed + SPARE_BYTES, 2 * this.#capacity));
+    this.bytes.copy(larger, 0, 0, this.length);
+    this.moveTo(larger);
+  }
+}
