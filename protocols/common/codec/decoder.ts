@@ -3,6 +3,7 @@
  * proportion to what it consumes. Nesting too deep for the stack throws, as it does in `node:v8`.
  */
 import { Buffer } from 'node:buffer';
+import { makeDate } from './dates.js';
 import { ERRORS, Limit, Tag, VERSION, VIEWS } from './format.js';
 import { malformed, Reader } from './reader.js';
 
@@ -10,8 +11,10 @@ type ViewType = new (buffer: ArrayBuffer) => ArrayBufferView;
 type ResizableType = new (length: number, options: { maxByteLength: number }) => ArrayBuffer;
 
 const MAX_INDEX = Limit.count - 1;
-/** How far an index may run ahead of twice the number of properties before it counts as sparse. */
+/** How far an index may run ahead of four times the number of properties before it counts as sparse. */
 const MAX_INDEX_GAP = 16;
+/** It has only the indexes that every array inherits. */
+const NO_ELEMENTS: unknown[] = [];
 const VIEW_TYPES = VIEWS.map((name) => Reflect.get(globalThis, name) as ViewType | undefined);
 
 export class Decoder extends Reader {
@@ -58,7 +61,7 @@ export class Decoder extends Reader {
       case Tag.utf16:
         return this.readString(tag);
       case Tag.object:
-        return this.readProperties(this.remember({}));
+        return this.readObject();
       case Tag.array:
         return this.readArray();
       default:
@@ -66,16 +69,34 @@ export class Decoder extends Reader {
     }
   }
 
-  private readProperties(object: object): object {
-    let isSparse = false;
-    for (let count = 0, tag = this.readByte(); tag !== Tag.end; count++, tag = this.readByte()) {
-      const key = this.readKey(tag);
-      if (!isSparse && key.charCodeAt(0) <= 0x39 && +key > 2 * count + MAX_INDEX_GAP) {
-        isSparse = true;
-        makeSparse(object);
-      }
+  private readObject(): object {
+    const object = this.remember<Record<string, unknown>>({});
+    for (let tag = this.readByte(); tag !== Tag.end; tag = this.readByte()) {
+      if (isCount(tag)) return this.readProperties(object, tag);
+      const key = this.readName(tag);
       const value = this.readValue(this.readByte());
       // An assignment would run an inherited setter, such as that of `__proto__`.
+      if (key in Object.prototype) define(object, key, value, true);
+      else object[key] = value;
+    }
+    return object;
+  }
+
+  /** The general form, for arrays and for objects with indexes. It starts from the tag `first`. */
+  private readProperties(object: object, first: number): object {
+    let mayAllocate = !Array.isArray(object);
+    for (let count = 0, tag = first; tag !== Tag.end; count++, tag = this.readByte()) {
+      const key = isCount(tag) ? this.readCount(tag) : this.readName(tag);
+      if (typeof key === 'number') {
+        if (key >= (Array.isArray(object) ? object.length : Limit.count)) {
+          throw malformed('an index out of range');
+        }
+        if (mayAllocate && key > 4 * count + MAX_INDEX_GAP) {
+          mayAllocate = false;
+          makeSparse(object);
+        }
+      }
+      const value = this.readValue(this.readByte());
       if (key in object) define(object, key, value, true);
       else (object as Record<string, unknown>)[key] = value;
     }
@@ -85,14 +106,31 @@ export class Decoder extends Reader {
   private readArray(): object {
     const length = this.readCount(this.readByte());
     const array = this.remember(this.makeArray(length));
-    for (let i = 0; i < length; i++) {
+    for (let i = 0; i < length;) {
       const tag = this.readByte();
-      if (tag === Tag.end) break;
-      const value = this.readValue(tag);
-      if (i in array) define(array, i, value, true);
-      else array[i] = value;
+      if (tag < Tag.shortString) setElement(array, i++, tag);
+      else if (tag === Tag.int32) setElement(array, i++, this.readInt32());
+      else if (tag === Tag.stringRun) i = this.readStringRun(array, i);
+      else if (tag !== Tag.end) setElement(array, i++, this.readValue(tag));
+      else break;
     }
-    return this.readProperties(array);
+    const tag = this.readByte();
+    return tag === Tag.end ? array : this.readProperties(array, tag);
+  }
+
+  /** Returns the index after the run. */
+  private readStringRun(array: unknown[], start: number): number {
+    const end = start + this.readCount(this.readByte());
+    if (end > array.length) throw malformed('too many elements');
+    const text = this.readString(this.readByte());
+    let at = 0;
+    for (let i = start; i < end; i++) {
+      const next = at + this.readCount(this.readByte());
+      setElement(array, i, text.slice(at, next));
+      at = next;
+    }
+    if (at !== text.length) throw malformed('strings of the wrong lengths');
+    return end;
   }
 
   private makeArray(length: number): unknown[] {
@@ -116,14 +154,16 @@ export class Decoder extends Reader {
         if (id >= this.objectCount) throw malformed('a reference to no object');
         return this.objects[id];
       }
-      case Tag.sparseArray:
-        return this.readProperties(this.remember(this.makeArray(this.readCount(this.readByte()))));
+      case Tag.sparseArray: {
+        const array = this.remember(this.makeArray(this.readCount(this.readByte())));
+        return this.readProperties(array, this.readByte());
+      }
       case Tag.map:
         return this.readMap();
       case Tag.set:
         return this.readSet();
       case Tag.date:
-        return this.remember(new NativeDate(this.readFloat64()));
+        return this.remember(makeDate(this.readFloat64()));
       case Tag.regExp: {
         const source = this.readString(this.readByte());
         return this.remember(new RegExp(source, this.readString(this.readByte())));
@@ -167,7 +207,8 @@ export class Decoder extends Reader {
 
   private readBoxed(): object {
     const value = this.readValue(this.readByte());
-    if (typeof value === 'object' || value === undefined) throw malformed('a box with no primitive');
+    if (typeof value === 'object' || value === undefined)
+      throw malformed('a box with no primitive');
     return Object(value) as object;
   }
 
@@ -206,15 +247,18 @@ export class Decoder extends Reader {
 
   private remember<T extends object>(object: T): T {
     const id = this.objectCount++;
-    if (id < this.objects.length || !(id in this.objects)) this.objects[id] = object;
+    if (id < 4 || !(id in NO_ELEMENTS)) this.objects[id] = object;
     else define(this.objects, id, object, true);
     return object;
   }
 }
 
-/** The real class, which fake timers replace, perhaps before this module loads. */
-// eslint-disable-next-line no-restricted-globals
-const NativeDate = new Date(0).constructor as DateConstructor;
+const isCount = (tag: number): boolean => tag < Tag.shortString || tag === Tag.uint32;
+
+function setElement(array: unknown[], index: number, value: unknown): void {
+  if (index in NO_ELEMENTS) define(array, index, value, true);
+  else array[index] = value;
+}
 
 function define(object: object, key: PropertyKey, value: unknown, enumerable: boolean): void {
   const descriptor = { __proto__: null, value, enumerable, writable: true, configurable: true };
@@ -223,11 +267,9 @@ function define(object: object, key: PropertyKey, value: unknown, enumerable: bo
 
 /**
  * Makes V8 keep an object's elements in a dictionary. Otherwise an index of 1,000, which takes a few
- * bytes to send, would allocate 12 KiB. An array that is long enough has been allocated already.
+ * bytes to send, would allocate 12 KiB.
  */
 function makeSparse(object: object): void {
-  if (Array.isArray(object)) return;
-  if (Object.hasOwn(object, MAX_INDEX)) return;
   define(object, MAX_INDEX, undefined, true);
   Reflect.deleteProperty(object, MAX_INDEX);
 }

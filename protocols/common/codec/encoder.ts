@@ -12,8 +12,9 @@ import {
   prototypeOf,
   toOrdinary,
 } from './classify.js';
+import { timeOf } from './dates.js';
 import { cloneWithV8, refuse } from './fallback.js';
-import { ERRORS, Limit, Tag, VERSION, VIEWS } from './format.js';
+import { ERRORS, isIndex, Limit, Tag, VERSION, VIEWS } from './format.js';
 import { ObjectIds } from './object-ids.js';
 import { Writer } from './writer.js';
 
@@ -21,6 +22,10 @@ type Properties = Record<string, unknown>;
 
 /** Up to this length, `Object.keys` is quicker than `hasOnlyElements`. */
 const MAX_LISTED_ARRAY = 64;
+/** The strings of an array this long are sent in runs, which share one native copy at each end. */
+const MIN_ARRAY_WITH_RUNS = 8;
+/** In characters. A decoded string is a slice of its run's text, and keeps that alive. */
+const MAX_RUN = 2048;
 const NO_KEYS: readonly string[] = [];
 const ERROR_NAMES = ERRORS.map(({ name }) => name);
 const VIEW_CODES = new Map(VIEWS.map((name, code) => [`[object ${name}]`, code]));
@@ -69,7 +74,7 @@ export class Encoder extends Writer {
     // V8 reads keys and values from the object's shape in this loop, and drops the check.
     for (const key in object) {
       if (!Object.prototype.hasOwnProperty.call(object, key)) continue;
-      this.writeString(key);
+      this.writeKey(key);
       this.#writeValue((object as Properties)[key]);
     }
     if (this.length > start + 1 || !hasHiddenState(object)) return this.writeByte(Tag.end);
@@ -81,7 +86,7 @@ export class Encoder extends Writer {
     for (let i = 0; i < keys.length; i++) {
       const key = keys[i];
       if (!Object.hasOwn(object, key)) continue;
-      this.writeString(key);
+      this.writeKey(key);
       this.#writeValue((object as Properties)[key]);
     }
     this.writeByte(Tag.end);
@@ -95,22 +100,42 @@ export class Encoder extends Writer {
     if (!names) return this.#writeProperties(array, Object.keys(array));
 
     let hasObjects = false;
+    let run: string[] | undefined;
+    let runSize = 0;
     for (let i = 0; i < length; i++) {
       const element = array[i];
+      const joinsRun = typeof element === 'string' && length >= MIN_ARRAY_WITH_RUNS;
+      if (run && !(joinsRun && (runSize += element.length) <= MAX_RUN)) {
+        this.writeStrings(run);
+        run = undefined;
+      }
       if (typeof element === 'number') {
         this.writeNumber(element);
-      } else if (element === undefined && !Object.hasOwn(array, i)) {
-        this.writeByte(Tag.end);
-        const rest = Object.keys(array).filter((key) => isIndex(key) && +key > i && +key < length);
-        return this.#writeProperties(array, rest.concat(names));
-      } else {
+      } else if (joinsRun) {
+        if (run) {
+          run.push(element);
+        } else {
+          run = [element];
+          runSize = element.length;
+        }
+      } else if (element !== undefined || Object.hasOwn(array, i)) {
         hasObjects ||= typeof element === 'object';
         this.#writeValue(element);
+      } else {
+        return this.#writeAfterHole(array, i, length, names);
       }
     }
+    if (run) this.writeStrings(run);
     // V8 lists a dense array's names after its elements, whose getters may have added some.
     if (hasObjects) names = namesOf(array, length) ?? Object.keys(array).filter(isName);
-    this.#writeProperties(array, names);
+    if (names === NO_KEYS) this.writeByte(Tag.end);
+    else this.#writeProperties(array, names);
+  }
+
+  #writeAfterHole(array: unknown[], hole: number, length: number, names: readonly string[]): void {
+    this.writeByte(Tag.end);
+    const rest = Object.keys(array).filter((key) => +key > hole && +key < length && isIndex(key));
+    this.#writeProperties(array, rest.concat(names));
   }
 
   /** Uses the built-in methods, not the object's own, since V8 reads the internal state. */
@@ -118,7 +143,8 @@ export class Encoder extends Writer {
     if (ArrayBuffer.isView(object)) {
       this.#writeView(object);
     } else if (types.isDate(object)) {
-      this.writeFloat64(Tag.date, Date.prototype.getTime.call(object));
+      this.writeByte(Tag.date);
+      this.writeFloat64(timeOf(object));
     } else if (types.isMap(object)) {
       const items: unknown[] = [];
       Map.prototype.forEach.call(object, (value, key) => items.push(key, value));
@@ -201,7 +227,6 @@ function namesOf(array: unknown[], length: number): readonly string[] | undefine
   return keys.length === length ? NO_KEYS : keys.slice(length).filter(isName);
 }
 
-const isIndex = (key: string): boolean => String(+key >>> 0) === key && +key < Limit.count;
 const isName = (key: string): boolean => !isIndex(key);
 
 /** Unlike `String`, this throws for a symbol, as V8 does. */

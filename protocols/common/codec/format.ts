@@ -11,8 +11,9 @@
  *       object   "id"     7    "at"  array  one true  end  end
  *
  * In the payloads below, `count` is a byte under 0x80, or `Tag.uint32` and its four bytes.
- * `properties` is pairs of a key and a value, then `Tag.end`; a key is a string or a count.
- * Objects of every kind are numbered from 0, in the order of their tags, for `Tag.reference`.
+ * `properties` is pairs of a key and a value, then `Tag.end`; a key is a count if it is an
+ * array index, and otherwise a string. Objects of every kind are numbered from 0, in the order of
+ * their tags, for `Tag.reference`.
  */
 
 export const VERSION = 1;
@@ -38,6 +39,8 @@ export const enum Tag {
   bigInt = 0xcb,
   /** The count of objects that came before the one that is meant. */
   reference = 0xcc,
+  /** Several elements of an array: their count, all their text as one string, and their lengths. */
+  stringRun = 0xcd,
   /** Properties. */
   object = 0xd0,
   /** The length as a count; that many values, or fewer and `end`; then the other properties. */
@@ -65,10 +68,15 @@ export const enum Tag {
 }
 
 export const enum Limit {
-  shortString = 63,
   count = 0xffff_ffff,
   /** In one value. Each takes memory mappings, of which a process has about 65,000. */
   resizableBuffers = 1024,
+}
+
+/** Whether a key is an array index, which V8 keeps apart from the other keys. */
+export function isIndex(key: string): boolean {
+  const first = key.length > 0 ? key.charCodeAt(0) : 0;
+  return first >= 0x30 && first <= 0x39 && String(+key >>> 0) === key && +key < Limit.count;
 }
 
 export const ERRORS: readonly ErrorConstructor[] = [

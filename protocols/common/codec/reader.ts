@@ -1,16 +1,22 @@
 import { Buffer } from 'node:buffer';
-import { Tag } from './format.js';
+import { isIndex, Tag } from './format.js';
+import { cacheKey, findKey, MAX_CACHED_KEY } from './key-cache.js';
 
 /** V8 joins strings of up to this length by copying. A longer one is made by a native call. */
 const MAX_JOINED_STRING = 12;
-const MAX_CACHED_KEY = 32;
-const KEY_CACHE_SIZE = 1024;
-/** Recent keys, by a hash of their bytes. V8 need not hash and intern these again. */
-const keyCache = new Array<string>(KEY_CACHE_SIZE).fill('');
 const { fromCharCode } = String;
+/** The bytes of each view, for native copies. */
+const buffers = new WeakMap<DataView, Buffer>();
 
 export function malformed(detail: string): RangeError {
   return new RangeError(`The value has ${detail}`);
+}
+
+const truncated = (): RangeError => malformed('too few bytes');
+
+function checkName(key: string): string {
+  if (isIndex(key)) throw malformed('an index in place of a name');
+  return key;
 }
 
 /**
@@ -21,14 +27,11 @@ export class Reader {
   private readonly view: DataView;
   private at: number;
   private readonly end: number;
-  /** The whole view, for native copies. It is made when first needed. */
-  private bytes: Buffer | undefined;
 
   constructor(view: DataView, at: number, length: number) {
     this.view = view;
     this.at = at;
     this.end = at + length;
-    this.bytes = undefined;
   }
 
   get isAtEnd(): boolean {
@@ -36,7 +39,10 @@ export class Reader {
   }
 
   readByte(): number {
-    return this.view.getUint8(this.take(1));
+    const { at } = this;
+    if (at >= this.end) throw truncated();
+    this.at = at + 1;
+    return this.view.getUint8(at);
   }
 
   readInt32(): number {
@@ -58,28 +64,19 @@ export class Reader {
   }
 
   readString(tag: number): string {
-    if (tag >= Tag.shortString && tag < Tag.undefined) return this.readLatin1(tag - Tag.shortString);
+    if (tag >= Tag.shortString && tag < Tag.undefined)
+      return this.readLatin1(tag - Tag.shortString);
     if (tag === Tag.latin1) return this.readLatin1(this.readCount(this.readByte()));
     if (tag === Tag.utf16) return this.readUtf16(this.readCount(this.readByte()));
     throw malformed(`tag ${tag} in place of a string`);
   }
 
-  /** Like `readString`, but quicker for a string that comes often. */
-  readKey(tag: number): string {
+  /** Reads a key that is no index. Three bytes of the message come before it: see `findKey`. */
+  readName(tag: number): string {
     const length = tag - Tag.shortString;
-    if (length < 0 || length > MAX_CACHED_KEY) return this.readString(tag);
-    const { view } = this;
+    if (length < 1 || length > MAX_CACHED_KEY) return checkName(this.readString(tag));
     const at = this.take(length);
-    let hash = length;
-    for (let i = 0; i < length; i++) hash = (Math.imul(hash, 31) + view.getUint8(at + i)) | 0;
-    const slot = hash & (KEY_CACHE_SIZE - 1);
-    const cached = keyCache[slot];
-    if (cached.length === length) {
-      let same = 0;
-      while (same < length && cached.charCodeAt(same) === view.getUint8(at + same)) same++;
-      if (same === length) return cached;
-    }
-    return (keyCache[slot] = this.latin1At(at, length));
+    return findKey(this.view, at, length) ?? cacheKey(checkName(this.latin1At(at, length)));
   }
 
   /** Reads a count of bytes, and returns those bytes in place. */
@@ -95,21 +92,11 @@ export class Reader {
   }
 
   private latin1At(start: number, length: number): string {
-    const end = start + length;
-    if (length > MAX_JOINED_STRING) return this.wholeView().toString('latin1', start, end);
     const { view } = this;
-    let text = '';
-    let at = start;
-    for (; at + 4 <= end; at += 4) {
-      const word = view.getInt32(at, true);
-      text += fromCharCode(word & 0xff, (word >> 8) & 0xff, (word >> 16) & 0xff, word >>> 24);
-    }
-    if (at === end) return text;
-    const first = view.getUint8(at);
-    if (at + 1 === end) return text + fromCharCode(first);
-    const second = view.getUint8(at + 1);
-    if (at + 2 === end) return text + fromCharCode(first, second);
-    return text + fromCharCode(first, second, view.getUint8(at + 2));
+    if (length > MAX_JOINED_STRING)
+      return this.wholeView().toString('latin1', start, start + length);
+    if (length <= 6) return shortText(view, start, length);
+    return shortText(view, start, 6) + shortText(view, start + 6, length - 6);
   }
 
   private readUtf16(length: number): string {
@@ -119,14 +106,36 @@ export class Reader {
 
   private wholeView(): Buffer {
     const { view } = this;
-    return (this.bytes ??= Buffer.from(view.buffer, view.byteOffset, view.byteLength));
+    let bytes = buffers.get(view);
+    if (!bytes || bytes.length < this.end) {
+      bytes = Buffer.from(view.buffer, view.byteOffset, view.byteLength);
+      if (bytes.length < this.end) throw truncated();
+      buffers.set(view, bytes);
+    }
+    return bytes;
   }
 
   /** Returns the offset of the next `size` bytes, and moves past them. */
   private take(size: number): number {
     const { at } = this;
-    if (size > this.end - at) throw malformed('too few bytes');
+    if (size > this.end - at) throw truncated();
     this.at = at + size;
     return at;
   }
+}
+
+/** Makes a string of at most six characters, with one allocation. */
+function shortText(view: DataView, at: number, length: number): string {
+  if (length === 0) return '';
+  const a = view.getUint8(at);
+  if (length === 1) return fromCharCode(a);
+  const b = view.getUint8(at + 1);
+  if (length === 2) return fromCharCode(a, b);
+  const c = view.getUint8(at + 2);
+  if (length === 3) return fromCharCode(a, b, c);
+  const d = view.getUint8(at + 3);
+  if (length === 4) return fromCharCode(a, b, c, d);
+  const e = view.getUint8(at + 4);
+  if (length === 5) return fromCharCode(a, b, c, d, e);
+  return fromCharCode(a, b, c, d, e, view.getUint8(at + 5));
 }

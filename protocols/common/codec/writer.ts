@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { Limit, Tag } from './format.js';
+import { isIndex, Limit, Tag } from './format.js';
 
 /** A longer string is copied by a native call, which costs about as much as this many characters. */
 const MAX_LOOPED_STRING = 40;
@@ -29,8 +29,10 @@ export class Writer {
   }
 
   writeByte(byte: number): void {
-    const at = this.#claim(1);
+    const at = this.length;
+    if (at === this.#capacity) this.#grow(at + 1);
     this.bytes[at] = byte;
+    this.length = at + 1;
   }
 
   writeCount(count: number): void {
@@ -42,17 +44,25 @@ export class Writer {
   }
 
   writeNumber(value: number): void {
-    if ((value | 0) !== value || Object.is(value, -0)) return this.writeFloat64(Tag.float64, value);
-    if (value >= 0 && value < Tag.shortString) return this.writeByte(value);
-    const at = this.#claim(5);
-    this.bytes[at] = Tag.int32;
-    this.#view.setInt32(at + 1, value, true);
+    const at = this.#claim(9);
+    const view = this.#view;
+    const integer = value | 0;
+    if (integer !== value || (integer === 0 && 1 / value < 0)) {
+      view.setUint8(at, Tag.float64);
+      view.setFloat64(at + 1, value, true);
+    } else if (integer >>> 0 < Tag.shortString) {
+      view.setUint8(at, integer);
+      this.length = at + 1;
+    } else {
+      view.setUint8(at, Tag.int32);
+      view.setInt32(at + 1, integer, true);
+      this.length = at + 5;
+    }
   }
 
-  writeFloat64(tag: Tag, value: number): void {
-    const at = this.#claim(9);
-    this.bytes[at] = tag;
-    this.#view.setFloat64(at + 1, value, true);
+  writeFloat64(value: number): void {
+    const at = this.#claim(8);
+    this.#view.setFloat64(at, value, true);
   }
 
   writeBigInt(value: bigint): void {
@@ -83,6 +93,20 @@ export class Writer {
     this.#writeUtf16(text);
   }
 
+  writeKey(key: string): void {
+    if (isIndex(key)) this.writeCount(+key);
+    else this.writeString(key);
+  }
+
+  /** Writes consecutive elements of an array. */
+  writeStrings(strings: string[]): void {
+    if (strings.length === 1) return this.writeString(strings[0]);
+    this.writeByte(Tag.stringRun);
+    this.writeCount(strings.length);
+    this.writeString(strings.join(''));
+    for (let i = 0; i < strings.length; i++) this.writeCount(strings[i].length);
+  }
+
   /** Writes the count of bytes, then the bytes. */
   writeBytes(source: Uint8Array): void {
     this.writeCount(source.length);
@@ -104,7 +128,8 @@ export class Writer {
     this.writeCount(length);
     const at = this.#claim(2 * length);
     if (length > MAX_LOOPED_STRING) this.bytes.write(text, at, 2 * length, 'utf16le');
-    else for (let i = 0; i < length; i++) this.#view.setUint16(at + 2 * i, text.charCodeAt(i), true);
+    else
+      for (let i = 0; i < length; i++) this.#view.setUint16(at + 2 * i, text.charCodeAt(i), true);
   }
 
   /** Returns the offset of `size` more bytes. Read `bytes` only afterwards, since it may change. */
