@@ -22,8 +22,9 @@ const LAYERS = [
 /** The other folders of protocols/ that each may import. */
 const PROTOCOLS = {
   common: [],
-  channel: ['common'],
-  mpi: ['common', 'channel'],
+  messaging: ['common'],
+  channel: ['common', 'messaging'],
+  mpi: ['common', 'messaging'],
   cm: ['common'],
   rds: ['common'],
 };

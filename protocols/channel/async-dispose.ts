@@ -2,25 +2,24 @@
 import { DatError } from '../../dat/index.js';
 import { markPeerError, wasReported } from '../../runtime/peer-errors.js';
 import { Timer } from '../../runtime/timers.js';
-import type { Session } from './session.js';
+import type { Session } from '../messaging/index.js';
 
 const STALL_MS = 10_000;
 /** A stall is counted in timer ticks, so a stall of our own thread counts as one tick at most. */
 const STALL_TICKS = 10;
 
 /**
- * Closes the channel, or breaks it if the peer accepts no data for `STALL_MS`. Throws only if
+ * Waits for a closing session to finish, and breaks it if the peer accepts no data for `STALL_MS`. Throws only if
  * messages were lost, and the break has not been reported to the application.
  */
-export async function closeUnlessStalled(session: Session): Promise<void> {
-  const { outbox } = session;
-  session.close();
+export async function finishUnlessStalled(session: Session): Promise<void> {
+  const { sendQueue } = session;
   let stallError: DatError | undefined;
-  let { progress } = outbox;
+  let { progress } = sendQueue;
   let stalledTicks = 0;
   const timer = Timer.every(STALL_MS / STALL_TICKS, () => {
-    stalledTicks = outbox.progress === progress ? stalledTicks + 1 : 0;
-    ({ progress } = outbox);
+    stalledTicks = sendQueue.progress === progress ? stalledTicks + 1 : 0;
+    ({ progress } = sendQueue);
     if (stalledTicks < STALL_TICKS) return;
     const message = `The close was given up: the peer took nothing for ${STALL_MS} ms`;
     stallError = markPeerError(new DatError('DAT_TIMEOUT_EXPIRED', message));
@@ -28,6 +27,6 @@ export async function closeUnlessStalled(session: Session): Promise<void> {
   });
   const error = await session.finished.promise;
   timer.cancel();
-  if (error === undefined || !outbox.hasLostMessages) return;
+  if (error === undefined || !sendQueue.hasLostMessages) return;
   if (!wasReported(error) && !session.isClosedObserved) throw stallError ?? error;
 }

@@ -5,19 +5,22 @@ import { markReported } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
 import { handlingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
 import { invalidParameter, readOptions } from '../../support/arguments.js';
-import { closeUnlessStalled } from './async-dispose.js';
+import {
+  disconnectedError,
+  FLUSH,
+  FrameKind,
+  type Outgoing,
+  type Payload,
+  type Registration,
+  type Session,
+  snapshotPayload,
+} from '../messaging/index.js';
+import { finishUnlessStalled } from './async-dispose.js';
 import { consume, type ConsumeOptions } from './consumer.js';
-import { type Payload, snapshotPayload } from './copy.js';
 import { ChannelDuplex } from './duplex.js';
-import { disconnectedError } from './errors.js';
-import type { Registration } from './memory.js';
-import type { Outgoing } from './offers.js';
-import { FLUSH } from './outbox.js';
-import { RawChannel } from './raw.js';
+import { Inbox } from './inbox.js';
 import type { Message } from './reader.js';
 import { receive, receiveNext, type ReceiveOptions } from './receives.js';
-import type { Session } from './session.js';
-import { FrameKind } from './wire.js';
 
 /**
  * A reliable, ordered, two-way stream of messages over one endpoint, like a `SOCK_SEQPACKET`
@@ -42,7 +45,7 @@ export class Channel implements AsyncIterable<Message> {
   /** As from `getpeername` or `rdma_get_peer_addr`. */
   readonly remote: SocketAddress;
   /** @internal */
-  readonly raw: RawChannel;
+  readonly inbox: Inbox;
   /** @internal */
   readonly session: Session;
   /** The result of the first `end()`, which later calls share. */
@@ -53,7 +56,8 @@ export class Channel implements AsyncIterable<Message> {
   constructor(session: Session) {
     const { endpoint } = session;
     this.session = session;
-    const messages$ = (consume(session.inbox, identity, {}) as Observable<Message>).pipe(
+    this.inbox = session.handler = new Inbox(session);
+    const messages$ = (consume(this.inbox, identity, {}) as Observable<Message>).pipe(
       // A peer that dies must not be able to end a server through a plain subscription.
       catchError((error: unknown) => (error === session.error ? EMPTY : throwError(() => error))),
       shareInContext,
@@ -63,7 +67,6 @@ export class Channel implements AsyncIterable<Message> {
     this.link = endpoint.link as Link;
     this.local = endpoint.local as SocketAddress;
     this.remote = endpoint.remote as SocketAddress;
-    this.raw = new RawChannel(session);
   }
 
   /**
@@ -71,8 +74,8 @@ export class Channel implements AsyncIterable<Message> {
    * Messages may still be waiting to be read.
    */
   get isOpen(): boolean {
-    const { isOpen, outbox } = this.session;
-    if (!isOpen) outbox.markSendErrorReported();
+    const { isOpen, sendQueue } = this.session;
+    if (!isOpen) sendQueue.markSendErrorReported();
     return isOpen;
   }
 
@@ -84,12 +87,12 @@ export class Channel implements AsyncIterable<Message> {
 
   /** The longest message that both sides allow. */
   get maxMessageSize(): number {
-    return this.session.outbox.maxMessageSize;
+    return this.session.sendQueue.maxMessageSize;
   }
 
   /** Bytes that were given to `send` or `trySend`, and have not left yet. */
   get bufferedAmount(): number {
-    return this.session.outbox.bufferedAmount;
+    return this.session.sendQueue.bufferedAmount;
   }
 
   /**
@@ -103,7 +106,7 @@ export class Channel implements AsyncIterable<Message> {
     try {
       payload = snapshotPayload(payload);
       if (options !== undefined) options = checkWaitOnly('send', options);
-      return this.session.outbox.send(payload, options);
+      return this.session.sendQueue.send(payload, options);
     } catch (error) {
       return rejection(error);
     }
@@ -115,7 +118,7 @@ export class Channel implements AsyncIterable<Message> {
    * has been reported to you, as by `closed` or `isOpen`, and then throws.
    */
   trySend(payload: Payload): boolean {
-    return this.session.outbox.trySend(snapshotPayload(payload));
+    return this.session.sendQueue.trySend(snapshotPayload(payload));
   }
 
   /** Resolves when all that was sent so far has left, and `trySend` would succeed again. */
@@ -129,7 +132,7 @@ export class Channel implements AsyncIterable<Message> {
    */
   receive(options?: ReceiveOptions): Promise<Message> {
     try {
-      return receive(this.session, options);
+      return receive(this.inbox, options);
     } catch (error) {
       return rejection(error);
     }
@@ -137,11 +140,11 @@ export class Channel implements AsyncIterable<Message> {
 
   /** Iterates over the messages. Leaving the loop keeps the channel open, and the rest queued. */
   [Symbol.asyncIterator](): AsyncIterator<Message, undefined> {
-    const { session } = this;
+    const { inbox } = this;
     return {
       next() {
         try {
-          return receiveNext(session);
+          return receiveNext(inbox);
         } catch (error) {
           return rejection(error);
         }
@@ -163,7 +166,7 @@ export class Channel implements AsyncIterable<Message> {
     options?: ConsumeOptions & { readonly batch?: undefined },
   ): Observable<Awaited<R>>;
   consume(handler: (input: never) => unknown, options: ConsumeOptions = {}): Observable<unknown> {
-    return this.publicStream(consume(this.session.inbox, handler, options), true);
+    return this.publicStream(consume(this.inbox, handler, options), true);
   }
 
   /**
@@ -192,13 +195,13 @@ export class Channel implements AsyncIterable<Message> {
     // first call's promise would stay in memory until that promise settled.
     if (this.pendingEnd?.isSettled === false) return this.awaitQueue('end', options);
     return this.withWaitOptions('end', options, () => {
-      const { outbox } = this.session;
+      const { sendQueue } = this.session;
       if (this.pendingEnd !== undefined) return this.pendingEnd.promise;
-      outbox.markSendErrorReported();
-      if (outbox.sendError !== undefined) return rejection(outbox.sendError);
-      outbox.stopSending(disconnectedError('The channel has been ended, so it sends no more'));
+      sendQueue.markSendErrorReported();
+      if (sendQueue.sendError !== undefined) return rejection(sendQueue.sendError);
+      sendQueue.stopSending(disconnectedError('The channel has been ended, so it sends no more'));
       this.pendingEnd = Pending.watched();
-      outbox.mark(FrameKind.end, this.pendingEnd);
+      sendQueue.mark(FrameKind.end, this.pendingEnd);
       return this.pendingEnd.promise;
     });
   }
@@ -211,7 +214,7 @@ export class Channel implements AsyncIterable<Message> {
   close(options?: WaitOptions): Promise<void> {
     const { session } = this;
     const start = (): Promise<void> => {
-      session.close();
+      this.inbox.close();
       return session.finished.promise.then((error) => error && Promise.reject(error));
     };
     return this.withWaitOptions('close', options === undefined ? {} : options, start, (error) => {
@@ -226,8 +229,8 @@ export class Channel implements AsyncIterable<Message> {
     const { session } = this;
     const error = new DatError('DAT_ABORT', 'The channel was aborted', { reason: 'broken' });
     session.finish(error);
-    session.inbox.stop(session.error);
-    session.outbox.markSendErrorReported();
+    this.inbox.stop(session.error);
+    session.sendQueue.markSendErrorReported();
     markReported(session.error);
   }
 
@@ -257,7 +260,8 @@ export class Channel implements AsyncIterable<Message> {
    * Throws only if messages were lost, and the break has not been reported to you.
    */
   [Symbol.asyncDispose](): Promise<void> {
-    return closeUnlessStalled(this.session);
+    this.inbox.close();
+    return finishUnlessStalled(this.session);
   }
 
   /**
@@ -282,11 +286,11 @@ export class Channel implements AsyncIterable<Message> {
   private publicStream<T>(source: Observable<T>, failsOnBreak: boolean): Observable<T> {
     const { session } = this;
     const markEndReported = (subscriber: Subscriber<T>): void => {
-      if (!session.inbox.isExhausted) return;
+      if (!this.inbox.isExhausted) return;
       if (failsOnBreak && session.error !== undefined) {
         if (hasHandler(subscriber, 'error')) markReported(session.error);
       } else if (hasHandler(subscriber, 'complete') && !session.closed.isObserved) {
-        session.outbox.markSendErrorReported();
+        session.sendQueue.markSendErrorReported();
       }
     };
     return new Observable<T>((subscriber) => {
@@ -297,19 +301,19 @@ export class Channel implements AsyncIterable<Message> {
 
   /** Resolves when all the sends that are queued have left. */
   private awaitQueue(call: string, options: WaitOptions | undefined): Promise<void> {
-    const { outbox } = this.session;
+    const { sendQueue } = this.session;
     let mark: Outgoing | undefined;
     const start = (): Promise<void> => {
       const { isFinished, error } = this.session;
       // On a closed channel `trySend` must now throw, or a loop of it and `flush` would never end.
-      outbox.markSendErrorReported();
+      sendQueue.markSendErrorReported();
       if (error !== undefined) return rejection(error);
       const pending: Pending<void> = Pending.watched();
       if (isFinished) pending.resolve();
-      else mark = outbox.mark(FLUSH, pending);
+      else mark = sendQueue.mark(FLUSH, pending);
       return pending.promise;
     };
-    return this.withWaitOptions(call, options, start, () => mark && outbox.withdrawFlush(mark));
+    return this.withWaitOptions(call, options, start, () => mark && sendQueue.withdrawFlush(mark));
   }
 
   /** Calls `start`, and waits for its promise until the timeout passes or the signal fires. */

@@ -1,18 +1,23 @@
 /**
  * The reader behind `consume` and `messages$`.
  *
- * It is not a `QueueStream`, which takes finished events from a queue in a later pass of the
- * engine. A consumer is called while its packet is still in the receive buffer, which is what lets
- * `borrow` and `into` save a copy. It also chooses a message's buffer before the message has
- * arrived, and stops delivery while `concurrency` handlers are unfinished.
+ * It is not a `QueueStream`, which takes finished events from a queue. A consumer chooses a
+ * message's buffer before the message has arrived, and stops delivery while `concurrency` handlers
+ * are unfinished.
  */
 import { Observable, type Subscriber } from 'rxjs';
 import type { DatError } from '../../dat/index.js';
 import { captureContext } from '../../runtime/streams.js';
 import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
+import type { Loan } from '../messaging/index.js';
 import type { Inbox } from './inbox.js';
-import type { Loan } from './packet-reader.js';
-import { type Message, type PlacementOptions, Reader, type EagerHandler } from './reader.js';
+import {
+  checkPlacement,
+  type Message,
+  type Placement,
+  type PlacementOptions,
+  type Subscription,
+} from './reader.js';
 
 export interface ConsumeOptions extends PlacementOptions {
   /** How many calls of the handler may be unfinished at once; 1 by default. */
@@ -31,7 +36,11 @@ const isThenable = (value: unknown): value is PromiseLike<unknown> =>
   typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
 
 /** One subscription: calls the handler, and returns credit as each call finishes. */
-class Consumer extends Reader {
+class Consumer implements Subscription {
+  readonly placement: Placement;
+  readonly context = captureContext();
+  capacity = 0;
+  isCancelled = false;
   subscriber!: Subscriber<unknown>;
   private readonly concurrency: number;
   private readonly batchSize: number | undefined;
@@ -48,16 +57,14 @@ class Consumer extends Reader {
     private readonly inbox: Inbox,
     private readonly handler: Handler,
     options: ConsumeOptions,
-    onEager: EagerHandler | undefined,
   ) {
-    super(options);
-    const { concurrency = 1, batch, into } = options;
+    const { concurrency = 1, batch, into, headSize, borrow } = options;
+    this.placement = checkPlacement(into, headSize, borrow);
     if (typeof handler !== 'function') throw invalidParameter('handler', 'a function', handler);
     if (typeof into === 'object') throw invalidParameter('into', 'a function here', into);
     this.concurrency =
       concurrency === Infinity ? UNLIMITED : checkInteger('concurrency', concurrency, 1, UNLIMITED);
     this.batchSize = batch === undefined ? batch : checkInteger('batch', batch, 1, UNLIMITED);
-    this.onEager = onEager && this.catchErrors(onEager);
     this.updateCapacity();
   }
 
@@ -73,7 +80,7 @@ class Consumer extends Reader {
     else this.updateCapacity();
   }
 
-  override flushBatch(): void {
+  flushBatch(): void {
     if (this.messages.length === 0) return;
     const { messages, cost, loans } = this;
     this.messages = [];
@@ -129,7 +136,7 @@ class Consumer extends Reader {
       this.updateCapacity();
       loan?.release();
       this.inbox.credit.give(cost);
-      this.inbox.pump();
+      this.inbox.deliver();
     };
     this.active++;
     this.updateCapacity();
@@ -144,31 +151,19 @@ class Consumer extends Reader {
       },
     );
   }
-
-  private catchErrors(onEager: EagerHandler): EagerHandler {
-    return (view, at, length) => {
-      try {
-        onEager(view, at, length);
-      } catch (error) {
-        this.handlerFailed(error);
-      }
-    };
-  }
 }
 
 export function consume(
   inbox: Inbox,
   handler: Handler,
   given: ConsumeOptions,
-  onEager?: EagerHandler,
 ): Observable<unknown> {
   const options = readOptions('consume', given, CONSUME_OPTIONS);
   // The constructor checks the arguments, so bad ones throw here and not at each subscription.
-  new Consumer(inbox, handler, options, onEager);
+  new Consumer(inbox, handler, options);
   return new Observable((subscriber) => {
-    const consumer = new Consumer(inbox, handler, options, onEager);
+    const consumer = new Consumer(inbox, handler, options);
     consumer.subscriber = subscriber;
-    if (onEager === undefined) consumer.context = captureContext();
     inbox.attach(consumer);
     return () => inbox.detach(consumer);
   });

@@ -1,18 +1,24 @@
 import type { DatError } from '../../dat/index.js';
 import { type Dispatchable, engine } from '../../runtime/engine.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
-import { Timer } from '../../runtime/timers.js';
+import { nextMicrotask, Timer } from '../../runtime/timers.js';
 import { invalidState } from '../../support/arguments.js';
+import type { BufferViews } from '../../support/buffer-views.js';
 import { Fifo } from '../../support/fifo.js';
 import { WaitQueue } from '../../support/wait-queue.js';
-import { copyOut } from './copy.js';
-import type { Credit } from './credit.js';
-import { detachedMemoryError } from './errors.js';
-import { type Fetcher, Transfer, unpin } from './fetcher.js';
-import type { Loan } from './packet-reader.js';
-import type { Message, Placement, Reader } from './reader.js';
-import { Run, Slabs } from './run.js';
-import { FRAME_HEADER, frameSpan, MESSAGE_OVERHEAD } from './wire.js';
+import {
+  costOf,
+  type Credit,
+  detachedMemoryError,
+  FRAME_HEADER,
+  frameSpan,
+  type Loan,
+  type MessageHandler,
+  type Session,
+  type Transfer,
+} from '../messaging/index.js';
+import { BufferChooser, KEEP, type Message, type Reader, type Subscription } from './reader.js';
+import { Batch, Slabs } from './slabs.js';
 
 /** How long a large message waits for a reader to choose its buffer, before it is prefetched. */
 const PREFETCH_DELAY_MS = 20;
@@ -23,36 +29,32 @@ const DELIVERIES_PER_CLOCK = 64;
  * The queue of received messages. It delivers them in order, either to one subscriber, `stream`, or
  * to posted receives, `waiters`, which take one each.
  *
- *     queue:    Transfer   Transfer   Run       Transfer
+ *     queue:    Transfer   Transfer   Batch     Transfer
  *               reading    reading    3 eager   unplaced: announced, but with no buffer yet
  *     waiters:  receive    receive    receive
  *
- * A `Run` is a batch of eager messages, and a `Transfer` is one rendezvous message. To place a
+ * A `Batch` is a series of eager messages, and a `Transfer` is one rendezvous message. To place a
  * transfer is to choose its buffer and start its RDMA reads. That happens before it reaches the
  * front if its reader is known. Otherwise it is prefetched: read into a new buffer.
  */
-export class Inbox implements Dispatchable {
-  /** Whether readers may borrow from the receive slot of the packet that is being parsed. */
-  mayLend = false;
+export class Inbox implements Dispatchable, MessageHandler {
+  readonly credit: Credit;
   /** Whether the end of the messages has been delivered to a subscriber. */
   private hasEndedStream = false;
-  private readonly queue = new Fifo<Run | Transfer>();
+  private readonly queue = new Fifo<Batch | Transfer>();
+  /** The last item of `queue`, if that is a batch. */
+  private openBatch: Batch | undefined = undefined;
   /** The large messages in the queue that have no buffer yet. */
   private readonly unplaced = new Fifo<Transfer>();
   /** Large messages that were dropped, and whose buffers the device may still be writing. */
   private readonly abandoned: Transfer[] = [];
   private readonly waiters = new WaitQueue<Reader>();
-  private stream: Reader | undefined = undefined;
+  private stream: Subscription | undefined = undefined;
   private onDetached: (() => void) | undefined = undefined;
   /** Set once no more messages will arrive. Readers see the end after the queued messages. */
   private ending: { readonly error: DatError | undefined } | undefined = undefined;
   /** The buffer that the last receive borrowed. */
   private loan: Loan | undefined = undefined;
-  /**
-   * Whether the last reader borrowed. If so, incoming packets stay in their receive slots instead
-   * of being copied to a slab.
-   */
-  private borrowing = false;
   /**
    * Whether large messages are prefetched with no delay. Set when one has waited
    * `PREFETCH_DELAY_MS`, or was received with neither `into` nor `borrow`. Eager messages do not
@@ -61,55 +63,103 @@ export class Inbox implements Dispatchable {
   private prefetches = false;
 
   private readonly slabs = new Slabs();
+  private readonly chooser: BufferChooser;
   /** Whether delivery has used up the engine's time budget, and is waiting for the event loop. */
   private isYielding = false;
   private deliveriesSinceClock = 0;
   private timer: Timer | undefined = undefined;
-  private pumping = false;
+  private isDelivering = false;
   private stopped = false;
 
-  constructor(
-    readonly credit: Credit,
-    private readonly fetcher: Fetcher,
-    private readonly placement: Placement,
-    private readonly window: number,
-    private readonly onFailure: (error: unknown) => void,
-  ) {}
+  constructor(readonly session: Session) {
+    this.credit = session.credit;
+    this.chooser = new BufferChooser(session.breakWith);
+  }
+
+  private get window(): number {
+    return this.session.settings.window;
+  }
 
   /** Whether every message has been delivered, and no more will arrive. */
   get isExhausted(): boolean {
     return this.ending !== undefined && this.queue.length === 0;
   }
 
-  add(item: Run | Transfer): void {
-    if (!this.stopped) {
-      this.queue.push(item);
-      if (item instanceof Transfer) this.unplaced.push(item);
-    } else if (item instanceof Run) item.leaveSlot();
-  }
-
-  /**
-   * Passes the frames from `at` to `end` straight to a subscriber's `onEager`, if no message is
-   * queued ahead of them. Returns the offset of the first frame that was not delivered.
-   */
-  bypass(view: DataView, at: number, end: number): number {
-    const { stream } = this;
-    if (stream?.onEager === undefined || this.queue.length > 0) return at;
-    while (at < end && this.stream === stream && !this.stopped) {
-      const length = view.getUint16(at, true);
-      stream.onEager(view, at + FRAME_HEADER, length);
-      this.credit.give(length + MESSAGE_OVERHEAD);
-      at += frameSpan(length);
+  onMessage(block: BufferViews, at: number, length: number): void {
+    if (this.stopped) return;
+    const span = frameSpan(length);
+    let batch = this.openBatch;
+    if (batch === undefined || batch.end + span > batch.slab.size) {
+      this.queue.push((batch = this.openBatch = new Batch(this.slabs.withRoomFor(span))));
     }
-    return at;
+    const { slab, end } = batch;
+    slab.block.words[end >> 2] = length;
+    block.copyWords(at, length, slab.block, end + FRAME_HEADER);
+    slab.used = batch.end = end + span;
+  }
+
+  onRendezvous(transfer: Transfer): void {
+    if (this.stopped) return;
+    this.openBatch = undefined;
+    this.queue.push(transfer);
+    this.unplaced.push(transfer);
+  }
+
+  onFetched(): void {
+    // `deliver` finds the message in the queue.
+  }
+
+  onPeerEnd(): void {
+    this.ending ??= { error: undefined };
+  }
+
+  /** Drops the first message that has not wholly arrived, with all that follow it. */
+  onFinish(error: DatError | undefined): void {
+    const isCut = this.truncate((item) => !(item instanceof Batch) && item.missing > 0);
+    if (isCut || this.ending === undefined) this.ending = { error };
+    for (const transfer of this.abandoned.splice(0)) transfer.unpin();
+    // Deliver in a microtask: the application's own call, such as `abort()`, may be on the stack.
+    nextMicrotask(() => this.deliver());
+  }
+
+  trim(): void {
+    this.slabs.trim();
+  }
+
+  /** Drops the unread messages, and starts an orderly close. */
+  close(): void {
+    if (this.session.isClosing) return;
+    this.stop(undefined);
+    this.session.close();
+    this.deliver();
   }
 
   /**
-   * Copies a run's undelivered messages out of its receive slot, unless the next reader is likely
-   * to borrow them.
+   * Takes the next message for the caller to keep, if that is an eager one and no other reader is
+   * ahead.
    */
-  settle(run: Run): void {
-    if (run.slot !== undefined && !(this.borrowing && this.mayLend)) this.slabs.adopt(run);
+  takeEager(): Message | undefined {
+    const { queue } = this;
+    if (queue.length === 0 || this.waiters.length > 0 || this.stream !== undefined)
+      return undefined;
+    const batch = queue.at(0);
+    if (!(batch instanceof Batch) || this.isDelivering) return undefined;
+    const { slab } = batch;
+    const length = slab.block.words[batch.at >> 2];
+    const data = slab.block.range(batch.at + FRAME_HEADER, length);
+    slab.isKept = true;
+    this.advance(batch, length);
+    this.keep(undefined);
+    this.credit.give(costOf(length));
+    if (this.unplaced.length > 0) this.deliver();
+    return { data };
+  }
+
+  private advance(batch: Batch, length: number): void {
+    if ((batch.at += frameSpan(length)) < batch.end) return;
+    this.queue.shift();
+    if (batch === this.openBatch) this.openBatch = undefined;
+    batch.slab.release();
   }
 
   checkNoSubscriber(): void {
@@ -122,7 +172,7 @@ export class Inbox implements Dispatchable {
     this.checkNoSubscriber();
     this.keep(undefined);
     this.waiters.push(reader);
-    this.pump();
+    this.deliver();
   }
 
   /** Releases the buffer that the previous receive borrowed, and holds `loan` in its place. */
@@ -140,17 +190,17 @@ export class Inbox implements Dispatchable {
     const { queue, waiters } = this;
     for (let i = 0; i < Math.min(queue.length, waiters.length); i++) {
       const item = queue.at(i);
-      if (!(item instanceof Transfer) || item.reader !== reader) continue;
+      if (item instanceof Batch || item.owner !== reader) continue;
       if (item.inPlace || i < waiters.length - 1) return false;
     }
     // After a close, the reads that were posted for the receive still write into its memory.
-    if (this.abandoned.some((item) => item.reader === reader && item.inPlace)) return false;
+    if (this.abandoned.some((item) => item.owner === reader && item.inPlace)) return false;
     waiters.remove(reader);
     reader.isCancelled = true;
     return true;
   }
 
-  attach(stream: Reader): void {
+  attach(stream: Subscription): void {
     if (this.stream !== undefined || this.waiters.length > 0) {
       const taker = this.stream === undefined ? 'a pending receive' : 'another subscriber';
       throw invalidState(`The messages go to ${taker}; a channel has one consumer at a time`);
@@ -163,7 +213,7 @@ export class Inbox implements Dispatchable {
   }
 
   dispatch(): void {
-    this.pump();
+    this.deliver();
   }
 
   detach(stream: Reader): void {
@@ -178,72 +228,58 @@ export class Inbox implements Dispatchable {
     else this.onDetached = callback;
   }
 
-  /**
-   * Records that the peer sends no more messages. `final` means that the connection has ended too:
-   * the first message that has not wholly arrived is then dropped, with all that follow it.
-   */
-  end(error: DatError | undefined, final: boolean): void {
-    if (final && this.truncate((item) => item instanceof Transfer && item.missing > 0)) {
-      this.ending = undefined;
-    }
-    this.ending ??= { error };
-  }
-
   /** Drops the queued messages, and all that arrive later. */
   stop(error: DatError | undefined): void {
     if (this.stopped) return;
-    this.stopped = this.fetcher.discarding = true;
+    this.stopped = this.session.receiver.isDiscarding = true;
     this.ending = { error };
     this.truncate(() => true);
   }
 
   /** Delivers what it can, and places large messages. A call from inside a handler does nothing. */
-  pump(): void {
-    if (this.pumping || (this.queue.length === 0 && this.ending === undefined)) return;
-    this.pumping = true;
+  deliver(): void {
+    if (this.isDelivering || (this.queue.length === 0 && this.ending === undefined)) return;
+    this.isDelivering = true;
     try {
       // A handler may replace its subscriber with another, which has a different async context.
       for (let stream; ;) {
         ({ stream } = this);
-        if (stream?.context === undefined) this.serve();
+        if (stream === undefined) this.serve();
         else stream.context.runInAsyncScope(this.serve);
         if (this.stream === stream || this.hasEndedStream) break;
       }
     } catch (error) {
-      this.pumping = false;
-      this.onFailure(error);
+      this.isDelivering = false;
+      this.session.fail(error);
     }
-    this.pumping = false;
+    this.isDelivering = false;
   }
 
-  /** One pass of `pump`, for one subscriber. Returns early if the subscriber changes. */
+  /** One pass of `deliver`, for one subscriber. Returns early if the subscriber changes. */
   private readonly serve = (): void => {
     const { stream } = this;
-    this.deliver();
+    this.deliverQueued();
     if (this.unplaced.length > 0 && this.stream === stream && !this.isYielding) this.placeAhead();
   };
 
-  private deliver(): void {
+  private deliverQueued(): void {
     const { queue, stream } = this;
     while (queue.length > 0 && !this.isYielding) {
       const reader = this.readerAt(0);
       if (reader === undefined || reader.capacity === 0) break;
       const item = queue.at(0);
-      if (item instanceof Run) this.deliverEager(item, reader);
+      if (item instanceof Batch) this.deliverEager(item, reader);
       else if (item.body === undefined) this.place(item, reader);
       else if (item.missing === 0) this.deliverRendezvous(item, reader);
       else break;
-      // No yield for `onEager`: it runs no user code, and an MPI rank that only polls never returns
-      // to the event loop, so delivery would not resume.
-      if (reader.onEager === undefined && ++this.deliveriesSinceClock === DELIVERIES_PER_CLOCK)
-        this.yieldIfBudgetSpent();
+      if (++this.deliveriesSinceClock === DELIVERIES_PER_CLOCK) this.yieldIfBudgetSpent();
       if (this.stream !== stream) break;
     }
     // Flush even if the subscriber has just left: the messages of its batch have left the queue.
     stream?.flushBatch();
     if (this.stream !== stream) return;
     // Report the end only when no read is in flight: the device may be writing a reader's memory.
-    if (this.ending === undefined || queue.length > 0 || this.fetcher.busy) return;
+    if (this.ending === undefined || queue.length > 0 || this.session.receiver.isReading) return;
     this.hasEndedStream ||= this.stream !== undefined;
     this.stream?.end(this.ending.error);
     // End the receives last: the subscriber's `complete` or `error` handler may have posted one.
@@ -256,7 +292,7 @@ export class Inbox implements Dispatchable {
     this.isYielding = true;
     engine.afterEventLoop(() => {
       this.isYielding = false;
-      this.pump();
+      this.deliver();
     });
   }
 
@@ -264,51 +300,35 @@ export class Inbox implements Dispatchable {
     return position < this.waiters.length ? this.waiters.at(position) : this.stream;
   }
 
-  private deliverEager(run: Run, reader: Reader): void {
-    const length = run.block.view.getUint16(run.at, true);
-    const cost = length + MESSAGE_OVERHEAD;
-    const { headSize, onEager } = reader;
-    let data;
-    if (onEager === undefined) {
-      if (reader.into !== undefined) {
-        data = this.bufferFor(reader, run.block.bytes, run.at + FRAME_HEADER, length);
-        if (data === null) return;
-      }
-      const lends = reader.borrow && this.mayLend;
-      if (run.slot !== undefined && data === undefined && !lends) this.slabs.adopt(run);
+  private deliverEager(batch: Batch, reader: Reader): void {
+    const { slab } = batch;
+    const { block } = slab;
+    const { into, headSize, borrow } = reader.placement;
+    const length = block.words[batch.at >> 2];
+    const at = batch.at + FRAME_HEADER;
+    let data = into && this.bufferFor(reader, block.bytes, at, length);
+    let loan;
+    if (data === null) return;
+    if (data !== undefined) block.copyOut(at + headSize, length - headSize, data);
+    else {
+      data = block.range(at + headSize, length - headSize);
+      if (borrow) (loan = slab).holders++;
+      else slab.isKept = true;
     }
-    const { block, slot } = run;
-    const at = run.at + FRAME_HEADER;
-    if (slot !== undefined) slot.holders++;
-    run.at += frameSpan(length);
-    if (run.at >= run.end) {
-      this.queue.shift();
-      run.leaveSlot();
-    }
-    if (onEager !== undefined) {
-      onEager(block.view, at, length);
-      slot?.release();
-      this.credit.give(cost);
-    } else if (data === undefined) {
-      data = new Uint8Array(block.buffer, at + headSize, length - headSize);
-      this.hand(reader, { data }, cost, slot);
-    } else {
-      copyOut(data, 0, block, at + headSize, length - headSize);
-      slot?.release();
-      this.hand(reader, { data }, cost, undefined);
-    }
+    this.advance(batch, length);
+    this.hand(reader, { data }, costOf(length), loan);
   }
 
   private deliverRendezvous(transfer: Transfer, reader: Reader): void {
     if (!transfer.isIntact) {
       const error = markPeerError(detachedMemoryError());
       this.stop(error);
-      this.onFailure(error);
+      this.session.fail(error);
       return;
     }
     let data = transfer.body as Uint8Array;
     let { loan } = transfer;
-    if (transfer.reader !== reader) {
+    if (transfer.owner !== reader) {
       // The message was prefetched, or fetched for a reader that has since gone.
       if (transfer.headSize > 0 || transfer.inPlace || loan !== undefined) {
         const whole = new Uint8Array(transfer.length);
@@ -318,20 +338,20 @@ export class Inbox implements Dispatchable {
         Object.assign(transfer, { body: whole, headSize: 0, inPlace: false, loan: undefined });
         [data, loan] = [whole, undefined];
       }
-      const target = reader.into && this.bufferFor(reader, transfer.lead, 0, transfer.length);
+      const target =
+        reader.placement.into && this.bufferFor(reader, transfer.lead, 0, transfer.length);
       if (target === null) return;
-      data = data.subarray(reader.headSize);
+      data = data.subarray(reader.placement.headSize);
       target?.set(data);
       data = target ?? data;
     }
     this.queue.shift();
-    this.prefetches = reader.into === undefined && !reader.borrow;
-    this.hand(reader, { data }, transfer.length + MESSAGE_OVERHEAD, loan);
+    this.prefetches = reader.placement.into === undefined && !reader.placement.borrow;
+    this.hand(reader, { data }, costOf(transfer.length), loan);
   }
 
   private hand(reader: Reader, message: Message, cost: number, loan: Loan | undefined): void {
     if (reader !== this.stream) this.waiters.shift();
-    this.borrowing = reader.borrow;
     reader.take(message, cost, loan);
   }
 
@@ -347,7 +367,7 @@ export class Inbox implements Dispatchable {
   ): Uint8Array | undefined | null {
     const head = this.queue.at(0);
     try {
-      const target = this.placement.bufferFor(reader, source, at, length);
+      const target = this.chooser.bufferFor(reader.placement, source, at, length);
       // The `into` function may have closed the channel, aborted its receive, or unsubscribed.
       const unchanged = this.queue.length > 0 && this.queue.at(0) === head;
       return unchanged && !reader.isCancelled ? target : null;
@@ -360,11 +380,13 @@ export class Inbox implements Dispatchable {
   }
 
   private place(transfer: Transfer, reader: Reader | undefined): void {
-    const target = reader?.into && this.bufferFor(reader, transfer.lead, 0, transfer.length);
+    const { into, headSize, borrow } = reader?.placement ?? KEEP;
+    const target = into && reader && this.bufferFor(reader, transfer.lead, 0, transfer.length);
     if (target === null) return;
     this.unplaced.shift();
     this.stopTimer();
-    this.fetcher.start(transfer, reader, target);
+    transfer.owner = reader;
+    this.session.receiver.start(transfer, headSize, target, borrow);
   }
 
   /** Keeps the link busy, by starting the reads of large messages before their turn. */
@@ -375,16 +397,20 @@ export class Inbox implements Dispatchable {
     for (let position = 0; position < queue.length && unplaced.length > 0; position++) {
       const item = queue.at(position);
       const reader = this.readerAt(position);
-      if (item instanceof Run || reader === undefined) break;
+      if (item instanceof Batch || reader === undefined) break;
       if (item.body === undefined) {
         const hasTurn = reader !== this.stream || position < reader.capacity;
-        if (!hasTurn && (reader.into !== undefined || item.length > this.window)) break;
+        if (!hasTurn && (reader.placement.into !== undefined || item.length > this.window)) break;
         this.place(item, reader);
       }
-      if (item.reader !== reader || this.stream !== stream) break;
+      if (item.owner !== reader || this.stream !== stream) break;
     }
     if (this.prefetches) this.prefetch();
-    else if (unplaced.length > 0 && !this.fetcher.busy && unplaced.at(0).length <= this.window) {
+    else if (
+      unplaced.length > 0 &&
+      !this.session.receiver.isReading &&
+      unplaced.at(0).length <= this.window
+    ) {
       this.timer ??= Timer.after(PREFETCH_DELAY_MS, this.startPrefetching);
     }
   }
@@ -402,22 +428,23 @@ export class Inbox implements Dispatchable {
 
   private readonly startPrefetching = (): void => {
     this.timer = undefined;
-    if (this.unplaced.length === 0 || this.fetcher.busy) return;
+    if (this.unplaced.length === 0 || this.session.receiver.isReading) return;
     this.prefetches = true;
-    this.pump();
+    this.deliver();
   };
 
   /** Drops the first item that passes the test, and all after it. Returns whether there was one. */
-  private truncate(test: (item: Run | Transfer) => boolean): boolean {
+  private truncate(test: (item: Batch | Transfer) => boolean): boolean {
     let found = false;
     for (let count = this.queue.length; count > 0; count--) {
       const item = this.queue.shift();
       found ||= test(item);
       if (!found) this.queue.push(item);
-      else if (item instanceof Run) item.leaveSlot();
+      else if (item instanceof Batch) item.slab.release();
       else this.abandoned.push(item);
     }
-    while (this.unplaced.length > 0) this.unplaced.shift();
+    this.openBatch = undefined;
+    this.unplaced.clear();
     this.stopTimer();
     return found;
   }
@@ -425,12 +452,5 @@ export class Inbox implements Dispatchable {
   private stopTimer(): void {
     this.timer?.cancel();
     this.timer = undefined;
-  }
-
-  /**
-   * Releases the buffers of dropped messages. The caller guarantees that the endpoint is closed.
-   */
-  releaseAbandoned(): void {
-    for (const transfer of this.abandoned.splice(0)) unpin(transfer);
   }
 }

@@ -1,10 +1,9 @@
-/** The base class of whatever takes messages from the inbox, and the choice of their buffers. */
+/** Whatever takes messages from the inbox, and the choice of their buffers. */
 import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkInteger, checkView, invalidParameter } from '../../support/arguments.js';
-import type { Loan } from './packet-reader.js';
-import { LEAD_SIZE } from './wire.js';
+import { LEAD_SIZE, type Loan } from '../messaging/index.js';
 
 export interface Message {
   /** 8-byte aligned, unless it is in memory of yours. */
@@ -30,55 +29,52 @@ export interface PlacementOptions {
   readonly borrow?: boolean;
 }
 
-/** Reads an eager message in the buffer that holds it. `view` is valid only during the call. */
-export type EagerHandler = (view: DataView, at: number, length: number) => void;
-
-/** A posted receive, which takes one message, or a subscriber, which takes many. */
-export abstract class Reader {
+/** `PlacementOptions` after checking, with their defaults. */
+export interface Placement {
   readonly into: Placer | ArrayBufferView | undefined;
   readonly headSize: number;
   readonly borrow: boolean;
-  onEager: EagerHandler | undefined = undefined;
-  /** For a subscriber: the async context in which it subscribed, and in which it is called. */
-  context: AsyncResource | undefined = undefined;
-  /** How many more messages it can take now. */
-  capacity = 1;
-  /** Whether it has been cancelled or unsubscribed. */
-  isCancelled = false;
+}
 
-  constructor(options: Omit<PlacementOptions, 'into'> & { readonly into?: Reader['into'] }) {
-    const { into, headSize, borrow = false } = options;
-    if (into !== undefined && typeof into !== 'function' && !ArrayBuffer.isView(into)) {
-      throw invalidParameter('into', 'a typed array or a function', into);
-    }
-    if (typeof into === 'object') checkView('into', into);
-    if (headSize !== undefined) {
-      checkInteger('headSize', headSize, 0, typeof into === 'function' ? LEAD_SIZE : 0);
-    }
-    if (typeof borrow !== 'boolean') throw invalidParameter('borrow', 'true or false', borrow);
-    this.into = into;
-    this.headSize = headSize ?? 0;
-    this.borrow = borrow;
+export const KEEP: Placement = { into: undefined, headSize: 0, borrow: false };
+
+export function checkPlacement(into: Placement['into'], headSize = 0, borrow = false): Placement {
+  if (into !== undefined && typeof into !== 'function' && !ArrayBuffer.isView(into)) {
+    throw invalidParameter('into', 'a typed array or a function', into);
   }
+  if (typeof into === 'object') checkView('into', into);
+  checkInteger('headSize', headSize, 0, typeof into === 'function' ? LEAD_SIZE : 0);
+  if (typeof borrow !== 'boolean') throw invalidParameter('borrow', 'true or false', borrow);
+  return { into, headSize, borrow };
+}
 
+/** A posted receive, which takes one message, or a subscriber, which takes many. */
+export interface Reader {
+  readonly placement: Placement;
+  /** How many more messages it can take now. */
+  readonly capacity: number;
+  /** Whether it has been cancelled or unsubscribed. */
+  isCancelled: boolean;
   /**
    * Delivers a message. When the reader is done with it, it must return `cost` bytes of credit, and
    * release `loan`, the channel's buffer that the message is in.
    */
-  abstract take(message: Message, cost: number, loan: Loan | undefined): void;
+  take(message: Message, cost: number, loan: Loan | undefined): void;
   /** Called when no more messages will come. `error` is `undefined` after an orderly end. */
-  abstract end(error: DatError | undefined): void;
+  end(error: DatError | undefined): void;
   /** Called when `into` throws or the message does not fit. The next reader gets the message. */
-  abstract fail(error: unknown): void;
+  fail(error: unknown): void;
+}
 
+export interface Subscription extends Reader {
+  /** The async context in which it subscribed, and in which it is called. */
+  readonly context: AsyncResource;
   /** Called when no more messages can be delivered for now. */
-  flushBatch(): void {
-    // Only a consumer with `batch` holds messages back.
-  }
+  flushBatch(): void;
 }
 
 /** Resolves a reader's `into` to the buffer for one message. */
-export class Placement {
+export class BufferChooser {
   private readonly head = new Uint8Array(new ArrayBuffer(LEAD_SIZE));
   private headView = new DataView(this.head.buffer, 0, 0);
 
@@ -93,12 +89,11 @@ export class Placement {
    * or `undefined` if the reader leaves the choice to the channel.
    */
   bufferFor(
-    reader: Reader,
+    { into, headSize }: Placement,
     source: Uint8Array,
     at: number,
     length: number,
   ): Uint8Array | undefined {
-    const { into, headSize } = reader;
     const bodyLength = length - headSize;
     if (bodyLength < 0) {
       const message = `A message of ${length} bytes is shorter than headSize, ${headSize}`;

@@ -4,10 +4,17 @@ import { engine } from '../../runtime/engine.js';
 import { checkWait, Pending, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
 import { checkOptions } from '../../support/arguments.js';
-import { disconnectedError } from './errors.js';
-import type { Loan } from './packet-reader.js';
-import { type Message, type PlacementOptions, type Placer, Reader } from './reader.js';
-import type { Session } from './session.js';
+import { disconnectedError, type Loan } from '../messaging/index.js';
+import type { Inbox } from './inbox.js';
+import {
+  checkPlacement,
+  KEEP,
+  type Message,
+  type Placement,
+  type PlacementOptions,
+  type Placer,
+  type Reader,
+} from './reader.js';
 
 export interface ReceiveOptions extends Omit<PlacementOptions, 'into'>, WaitOptions {
   /** Where to put the message. If it does not fit, the receive fails and the message is kept. */
@@ -15,89 +22,40 @@ export interface ReceiveOptions extends Omit<PlacementOptions, 'into'>, WaitOpti
 }
 
 const RECEIVE_OPTIONS = ['into', 'headSize', 'borrow', ...WAIT_OPTIONS] as const;
-const NO_OPTIONS: ReceiveOptions = {};
-
-abstract class PostedReceive<T> extends Reader {
-  /** Created lazily: a receive that completes at once can store its message in `result` instead. */
-  pending: Pending<T> | undefined = undefined;
-  private result: T | undefined = undefined;
-
-  constructor(
-    private readonly session: Session,
-    options: ReceiveOptions,
-  ) {
-    super(options);
-  }
-
-  post(): Promise<T> {
-    this.session.inbox.wait(this);
-    return this.result === undefined ? this.wait(this.getPending()) : Promise.resolve(this.result);
-  }
-
-  /** Returns the promise of a receive that must wait, and wakes the engine to poll for it. */
-  protected abstract wait(pending: Pending<T>): Promise<T>;
-
-  private getPending(): Pending<T> {
-    // With `into`, the peer can fail the receive by sending a message that does not fit. The
-    // promise is then watched, so that an unhandled rejection does not end the process.
-    return (this.pending ??= new Pending(false, this.into !== undefined));
-  }
-
-  fail(error: unknown): void {
-    this.getPending().reject(error as DatError);
-  }
-
-  /** Returns the promise that reports the end of the messages. The caller settles it at once. */
-  protected pendingForEnd(): Pending<T> {
-    const pending = this.getPending();
-    // This wakes the engine, whose yields keep a loop of such calls from starving the event loop.
-    void pending.wanted();
-    pending.beforeHandlers(() => this.session.outbox.markSendErrorReported());
-    return pending;
-  }
-
-  protected complete(result: T, cost: number, loan: Loan | undefined): void {
-    if (loan !== undefined) this.session.inbox.keep(loan);
-    if (this.pending === undefined) this.result = result;
-    else this.pending.resolve(result);
-    this.session.inbox.credit.give(cost);
-  }
-}
-
-class MessageReceive extends PostedReceive<Message> {
-  protected wait(pending: Pending<Message>): Promise<Message> {
-    return pending.wanted();
-  }
-
-  take(message: Message, cost: number, loan: Loan | undefined): void {
-    this.complete(message, cost, loan);
-  }
-
-  end(error: DatError | undefined): void {
-    this.pendingForEnd().rejectHandled(
-      error ?? disconnectedError('No more messages will come: the channel has ended'),
-    );
-  }
-}
 
 type Iteration = IteratorResult<Message, undefined>;
 
-class IteratorReceive extends PostedReceive<Iteration> {
-  /**
-   * Avoids `pending.wanted()`, so that `for await` on an `unref()`ed channel lets the process end.
-   */
-  protected wait(pending: Pending<Iteration>): Promise<Iteration> {
-    engine.wake();
-    return pending.promise;
-  }
+/** One call of `receive()` or, with `isIteration`, one step of `for await`. */
+class PostedReceive implements Reader {
+  readonly capacity = 1;
+  isCancelled = false;
 
-  take(value: Message, cost: number, loan: Loan | undefined): void {
-    this.complete({ value, done: false }, cost, loan);
+  constructor(
+    private readonly inbox: Inbox,
+    readonly placement: Placement,
+    private readonly isIteration: boolean,
+    public pending: Pending<Message | Iteration>,
+  ) {}
+
+  take(message: Message, cost: number, loan: Loan | undefined): void {
+    if (loan !== undefined) this.inbox.keep(loan);
+    this.pending.resolve(this.isIteration ? { value: message, done: false } : message);
+    this.inbox.credit.give(cost);
   }
 
   end(error: DatError | undefined): void {
-    if (error === undefined) this.pendingForEnd().resolve({ value: undefined, done: true });
-    else this.pendingForEnd().rejectHandled(error);
+    const { pending } = this;
+    // This wakes the engine, whose yields keep a loop of such calls from starving the event loop.
+    void pending.wanted();
+    pending.beforeHandlers(() => this.inbox.session.sendQueue.markSendErrorReported());
+    if (error !== undefined) pending.rejectHandled(error);
+    else if (this.isIteration) pending.resolve({ value: undefined, done: true });
+    else
+      pending.rejectHandled(disconnectedError('No more messages will come: the channel has ended'));
+  }
+
+  fail(error: unknown): void {
+    this.pending.reject(error as DatError);
   }
 }
 
@@ -106,27 +64,53 @@ function inCallerContext(placer: Placer): Placer {
   return (head, length) => context.runInAsyncScope(placer, undefined, head, length);
 }
 
-export function receive(session: Session, options = NO_OPTIONS): Promise<Message> {
-  const { inbox } = session;
-  if (options !== NO_OPTIONS) {
-    checkOptions('receive', options, RECEIVE_OPTIONS);
-    const { into, headSize, borrow, timeout, signal } = options;
-    const placer = typeof into === 'function' ? inCallerContext(into) : into;
-    options = { into: placer, headSize, borrow, timeout, signal };
-    checkWait('The receive', options);
-  }
-  const reader = new MessageReceive(session, options);
-  if (options.timeout === undefined && options.signal === undefined) return reader.post();
-  inbox.checkNoSubscriber();
-  const pending = (reader.pending = Pending.watched(false));
-  pending.limit('The receive', options, (error) => {
-    if (inbox.cancel(reader)) pending.rejectExpired(error, session.breakWith);
-    else reader.pending = pending.rejectInFlight(error, session.breakWith);
-  });
-  return reader.post();
+/** Returns the promise of a call that did not have to wait. */
+function ready<T>(result: T): Promise<T> {
+  return engine.countImmediateCall() ? Promise.resolve(result) : engine.afterYield(result);
 }
 
-/** One step of `for await`. */
-export function receiveNext(session: Session): Promise<Iteration> {
-  return new IteratorReceive(session, NO_OPTIONS).post();
+export function receive(inbox: Inbox, options: ReceiveOptions | undefined): Promise<Message> {
+  if (options !== undefined) return receiveWith(inbox, options);
+  const message = inbox.takeEager();
+  if (message !== undefined) return ready(message);
+  return post(inbox, new PostedReceive(inbox, KEEP, false, new Pending(false)));
+}
+
+function receiveWith(inbox: Inbox, options: ReceiveOptions): Promise<Message> {
+  checkOptions('receive', options, RECEIVE_OPTIONS);
+  const { into, headSize, borrow, timeout, signal } = options;
+  const limits = { timeout, signal };
+  checkWait('The receive', limits);
+  const placer = typeof into === 'function' ? inCallerContext(into) : into;
+  const placement = checkPlacement(placer, headSize, borrow);
+  const isLimited = timeout !== undefined || signal !== undefined;
+  // With `into`, the peer can fail the receive by sending a message that does not fit. The promise
+  // is then watched, so that an unhandled rejection does not end the process.
+  const pending = new Pending<Message | Iteration>(false, isLimited || into !== undefined);
+  const reader = new PostedReceive(inbox, placement, false, pending);
+  inbox.checkNoSubscriber();
+  if (isLimited) {
+    const { breakWith } = inbox.session;
+    pending.limit('The receive', limits, (error) => {
+      if (inbox.cancel(reader)) pending.rejectExpired(error, breakWith);
+      else reader.pending = pending.rejectInFlight(error, breakWith);
+    });
+  }
+  return post(inbox, reader);
+}
+
+function post(inbox: Inbox, reader: PostedReceive): Promise<Message> {
+  const { pending } = reader;
+  inbox.wait(reader);
+  return pending.wanted() as Promise<Message>;
+}
+
+/** One step of `for await`. It does not keep the process alive, so that `unref()` works. */
+export function receiveNext(inbox: Inbox): Promise<Iteration> {
+  const value = inbox.takeEager();
+  if (value !== undefined) return ready({ value, done: false });
+  const pending = new Pending<Message | Iteration>(false);
+  inbox.wait(new PostedReceive(inbox, KEEP, true, pending));
+  engine.wake();
+  return pending.promise as Promise<Iteration>;
 }

@@ -1,24 +1,17 @@
 import type { Observable } from 'rxjs';
-import type { ConnectionRequest, ServicePoint, SocketAddress } from '../../dat/index.js';
+import type { SocketAddress } from '../../dat/index.js';
 import { EventQueue } from '../../runtime/event-queue.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
-import { BySource } from '../../support/by-source.js';
 import { MAX_BACKLOG } from '../../support/connection-options.js';
-import { Channel } from './channel.js';
-import { Handshakes } from './handshakes.js';
 import {
-  decodeGreeting,
-  encodeGreeting,
-  encodeReject,
-  type Greeting,
-  helloProof,
-  type RejectReason,
-} from './private-data.js';
-import { Session } from './session.js';
-import { CHANNEL_OPTIONS, type ChannelOptions, checkSettings, type Settings } from './settings.js';
-import { SharedDispatcher } from './shared-dispatcher.js';
+  CHANNEL_OPTIONS,
+  type ChannelOptions,
+  checkSettings,
+  Listener,
+} from '../messaging/index.js';
+import { Channel } from './channel.js';
 
 export interface ListenOptions extends ChannelOptions {
   /** A local IP address. By default the adapter's own, which on `soft` is loopback. */
@@ -33,20 +26,6 @@ export interface ListenOptions extends ChannelOptions {
 
 const LISTEN_OPTIONS = [...CHANNEL_OPTIONS, 'host', 'port', 'backlog', 'handshakeTimeout'] as const;
 
-const MAX_WAITING_REQUESTS = 1024;
-
-interface WaitingRequest {
-  readonly request: ConnectionRequest;
-  readonly peer: Greeting;
-}
-
-/*
- * A client passes through three bounded stages:
- *
- *     connection    valid      waiting   accept    handshakes    hello    accept    channels$,
- *     request    -> greeting   requests  ------>   (half open)   ---->    queue  -> for await
- */
-
 /**
  * Accepts channels, like a `net.Server` or an `rdma_cm_id` after `rdma_listen`. It keeps the
  * process alive until it is closed, unless `unref()` is called.
@@ -60,54 +39,43 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
    */
   readonly channels$: Observable<Channel>;
 
-  private readonly settings: Settings;
-  private readonly backlog: number;
-  private readonly shared: SharedDispatcher;
-  private readonly servicePoint: ServicePoint;
+  private readonly listener: Listener;
   private readonly loopRef: LoopRef;
-  /** Requests that wait for room among the handshakes. */
-  private readonly waiting = new BySource<WaitingRequest>();
-  private readonly handshakes: Handshakes;
   /** Open channels that the application has not taken yet. */
   private readonly acceptQueue: EventQueue<Channel>;
-  private open = true;
 
   /** @internal */
   constructor(options: ListenOptions) {
     options = readOptions('listen', options, LISTEN_OPTIONS);
     const { host, port, backlog = 128, handshakeTimeout = 30_000 } = options;
-    this.settings = checkSettings(options);
-    this.backlog = checkInteger('backlog', backlog, 1, MAX_BACKLOG);
-    checkInteger('handshakeTimeout', handshakeTimeout, 1, MAX_TIMEOUT);
-    this.handshakes = new Handshakes(backlog, handshakeTimeout);
-    this.shared = SharedDispatcher.acquire(this.settings);
-    const { adapter } = this.shared;
-    try {
-      // A larger backlog than `MAX_WAITING_REQUESTS`, so that our limit applies first: the service
-      // point's is not fair between source addresses.
-      this.servicePoint = adapter.listen({ host, port, backlog: 2 * MAX_WAITING_REQUESTS });
-    } catch (error) {
-      this.shared.release();
-      throw error;
-    }
-    this.address = this.servicePoint.address;
-    this.port = this.servicePoint.port;
+    this.listener = new Listener(checkSettings(options), {
+      host,
+      port,
+      backlog: checkInteger('backlog', backlog, 1, MAX_BACKLOG),
+      handshakeTimeout: checkInteger('handshakeTimeout', handshakeTimeout, 1, MAX_TIMEOUT),
+      isFull: () => !this.acceptQueue.hasReader && this.acceptQueue.length >= backlog,
+      onSession: (session) => {
+        const channel = new Channel(session);
+        const isQueued = this.acceptQueue.push(channel);
+        if (!isQueued) channel.ref();
+      },
+      onClosed: (isDeviceLost) => this.endChannels(isDeviceLost),
+    });
+    const { servicePoint, adapter } = this.listener;
+    this.address = servicePoint.address;
+    this.port = servicePoint.port;
     this.loopRef = new LoopRef(adapter.loopRef);
     this.acceptQueue = new EventQueue(this.loopRef, 'channels', (channel) => channel.ref());
     this.channels$ = this.acceptQueue.observable;
-    this.servicePoint.requests$.subscribe({
-      next: (request) => this.onRequest(request),
-      complete: () => this.onServicePointClosed(),
-    });
   }
 
   get isOpen(): boolean {
-    return this.open;
+    return this.listener.isOpen;
   }
 
   /** `address` and `port` together, as from `getsockname` or `rdma_get_local_addr`. */
   get local(): SocketAddress {
-    return this.servicePoint.local;
+    return this.listener.servicePoint.local;
   }
 
   /**
@@ -121,7 +89,7 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
   /** Undoes `unref()`. */
   ref(): this {
     this.loopRef.ref();
-    this.servicePoint.ref();
+    this.listener.servicePoint.ref();
     return this;
   }
 
@@ -131,106 +99,31 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
    */
   unref(): this {
     this.loopRef.unref();
-    this.servicePoint.unref();
+    this.listener.servicePoint.unref();
     return this;
   }
 
   /** Stops listening, and completes `channels$`. The channels that it has emitted live on. */
   close(): void {
-    if (!this.open) return;
-    this.open = false;
-    this.servicePoint.close();
-    for (const entry of this.waiting) this.rejectWaiting(entry);
-    this.handshakes.close();
-    for (const channel of this.acceptQueue.clear()) channel.abort();
-    this.acceptQueue.end();
-    this.shared.release();
+    if (!this.isOpen) return;
+    this.listener.close();
+    this.endChannels(false);
   }
 
   [Symbol.dispose](): void {
     this.close();
   }
 
-  /** Queues a request or, if its greeting is bad, rejects it before any memory is registered. */
-  private onRequest(request: ConnectionRequest): void {
-    const peer = decodeGreeting(request.privateData, this.settings.token);
-    if (typeof peer === 'string') reject(request, peer);
-    else this.addWaiting({ request, peer });
-    this.acceptWaiting();
+  /** Aborts the channels that nobody has taken, and ends `channels$`. */
+  private endChannels(isDeviceLost: boolean): void {
+    const { acceptQueue, listener } = this;
+    for (const channel of acceptQueue.clear()) channel.abort();
+    if (!isDeviceLost) acceptQueue.end();
+    else
+      acceptQueue.fail(
+        invalidState(`The server has stopped, because ${listener.adapter.name} has gone`),
+      );
   }
-
-  /** Queues a request. On overflow, rejects one from the source address that has the most. */
-  private addWaiting(entry: WaitingRequest): void {
-    const { waiting } = this;
-    const source = entry.request.remote.address;
-    waiting.add(source, entry);
-    if (waiting.size <= MAX_WAITING_REQUESTS) return;
-    this.rejectWaiting(waiting.oldestOfLargest(waiting.count(source)) ?? entry);
-  }
-
-  private rejectWaiting(entry: WaitingRequest): void {
-    this.waiting.delete(entry);
-    reject(entry.request, 'busy');
-  }
-
-  /** Starts handshakes while there is room, first for the source address that has the fewest. */
-  private acceptWaiting(): void {
-    const { waiting, handshakes, acceptQueue } = this;
-    for (let entry; (entry = waiting.oldestOfBest((source) => -handshakes.count(source)));) {
-      const { request, peer } = entry;
-      if (!handshakes.hasRoomFor(request.remote.address)) break;
-      waiting.delete(entry);
-      const isFull = !acceptQueue.hasReader && acceptQueue.length >= this.backlog;
-      try {
-        if (isFull) reject(request, 'busy');
-        else this.accept(request, peer);
-      } catch {
-        // Memory or descriptors have run out, which must not end the server.
-        reject(request, 'busy');
-      }
-    }
-    handshakes.updateDeadline(waiting.size > 0);
-  }
-
-  private accept(request: ConnectionRequest, peer: Greeting): void {
-    const { settings, handshakes } = this;
-    const privateData = encodeGreeting(settings, this.shared.adapter, peer.bytes);
-    const session = new Session(this.shared, settings);
-    // The application cannot unreference a channel that it has not seen, so it starts unreferenced.
-    session.loopRef.unref();
-    const endHandshake = (): void => {
-      if (handshakes.delete(session)) this.acceptWaiting();
-    };
-    handshakes.add(request.remote.address, session);
-    void session.finished.promise.then(endHandshake);
-    session.openAsServer(peer, helloProof(settings.token, peer.bytes, privateData), () => {
-      const channel = new Channel(session);
-      const isQueued = this.acceptQueue.push(channel);
-      if (!isQueued) channel.ref();
-      endHandshake();
-    });
-    request
-      .accept(session.endpoint, { privateData, timeout: Infinity, keepAlive: settings.keepAlive })
-      .catch((error: unknown) => session.fail(error));
-  }
-
-  /**
-   * Closes the server. If neither it nor its adapter was closed on purpose, the device has been
-   * lost, and `channels$` fails.
-   */
-  private onServicePointClosed(): void {
-    const { adapter } = this.shared;
-    if (this.open && adapter.isOpen) {
-      for (const channel of this.acceptQueue.clear()) channel.abort();
-      const error = invalidState(`The server has stopped, because ${adapter.name} has gone`);
-      this.acceptQueue.fail(error);
-    }
-    this.close();
-  }
-}
-
-function reject(request: ConnectionRequest, reason: RejectReason): void {
-  request.reject({ privateData: encodeReject(reason) });
 }
 
 /** Starts a server, like `rdma_bind_addr` and `rdma_listen`, or `dat_psp_create`. */

@@ -1,8 +1,8 @@
 /**
- * The wire format. Each channel message is a 16-byte little-endian head, and then the body.
+ * The wire format. Each message of a session is a 16-byte little-endian head, and then the body.
  *
  *     0      1      2         4           8           12          16
- *     | kind | type | credit  |  context  |    tag    |   word    | body ...
+ *     | kind | type |  zero   |  context  |    tag    |   word    | body ...
  *
  * A short message that has credit is sent eagerly. Any other takes a rendezvous:
  *
@@ -13,29 +13,30 @@
  *       |<-- cts or decline, id -----|   clear to send, once a receive has matched
  *       |--- data or withdrawn ----->|
  *
- * An RTS does not carry its rendezvous id: both sides count them from 0.
+ * An RTS does not carry its rendezvous id: both sides count them from 0. RTS and CTS only
+ * match a message with its receive. A long `data` then moves by the session's rendezvous, in which
+ * the receiver reads. Only `eager` messages use the session's credit, since only they are held.
  */
 
 export const VERSION = 2;
 
-/** Byte offsets in the head. */
+/** The head's fields, as indexes of 32-bit words. */
 export const enum Head {
-  kind = 0,
-  type = 1,
-  /** Units of credit that the sender returns. */
-  credit = 2,
+  /** A `Kind`, and above it a `Type`. */
+  code = 0,
   /** The receiver's context id, which selects its match table. */
-  context = 4,
-  tag = 8,
-  /** A 32-bit argument, whose meaning is given under each `Kind`. */
-  word = 12,
+  context = 1,
+  tag = 2,
+  /** An argument, whose meaning is given under each `Kind`. */
+  word = 3,
+  /** In bytes. */
   size = 16,
 }
 
 export const Kind = {
   /** The first message of the side that connected: `tag` is the version, `word` its rank. */
   hello: 1,
-  /** The replies to `hello`: the pair will use this channel, or the one in the other direction. */
+  /** The replies to `hello`: the pair will use this session, or the one in the other direction. */
   welcome: 2,
   crossed: 3,
   /** A whole message, which uses credit. */
@@ -48,19 +49,14 @@ export const Kind = {
    */
   cts: 6,
   decline: 7,
-  /**
-   * The body for the oldest CTS that is still waiting for one. `word` is the rendezvous id + 1,
-   * which the receiver checks, or 0 to skip the check.
-   */
+  /** The body for the oldest CTS that is still waiting for one. `word` is the rendezvous id. */
   data: 8,
-  /** Only returns credit. */
-  credit: 9,
   /** The sender is finalizing, and will send no further `eager` or `rts`. */
-  goodbye: 10,
+  goodbye: 9,
   /** Rank `word` has failed. The body is the description, in UTF-8. */
-  failed: 11,
+  failed: 10,
   /** In place of `data`: the sender's array has been detached, or has shrunk. */
-  withdrawn: 12,
+  withdrawn: 11,
 } as const;
 export type Kind = number;
 
@@ -68,10 +64,10 @@ export const Limit = {
   /** The eager threshold: the longest body that is sent without a rendezvous. */
   eager: 16384,
   /**
-   * The most eager data that one rank may have sent to another and not had received, in units of 64
-   * bytes.
+   * The session's window. Credit returns a quarter of it at a time, so a rank can always send 256
+   * KiB that the other has not received.
    */
-  credit: 4096,
+  credit: 342 << 10,
   /** The most unanswered RTS messages to one rank. Collectives may add one per communicator. */
   rendezvous: 1024,
   communicators: 4096,
@@ -79,23 +75,20 @@ export const Limit = {
   description: 2048,
 } as const;
 
-/** The credit that an eager message uses: one unit for its envelope, and one for each 64 bytes. */
-export const costOf = (length: number): number => 1 + ((length + 63) >> 6);
+export const codeOf = (kind: Kind, type: number): number => kind | (type << 8);
 
+/** Writes a head at the byte offset `at`. */
 export function writeHead(
-  head: DataView,
-  kind: Kind,
+  words: Int32Array,
+  at: number,
+  code: number,
+  context: number,
+  tag: number,
   word: number,
-  credit = 0,
-  type = 0,
-  context = 0,
-  tag = 0,
-): DataView {
-  head.setInt32(Head.kind, kind | (type << 8) | (credit << 16), true);
-  head.setInt32(Head.context, context, true);
-  head.setInt32(Head.tag, tag, true);
-  head.setInt32(Head.word, word, true);
-  return head;
+): void {
+  const head = at >> 2;
+  words[head + Head.code] = code;
+  words[head + Head.context] = context;
+  words[head + Head.tag] = tag;
+  words[head + Head.word] = word;
 }
-
-export const newHead = (): DataView => new DataView(new ArrayBuffer(Head.size));

@@ -35,7 +35,7 @@ const FAILURE_REPORT_MS = 1000;
  * up.
  */
 const ABORT_MS = 2000;
-/** How long closing channels may take to deliver their last messages, after the job has failed. */
+/** How long closing sessions may take to deliver their last messages, after the job has failed. */
 const FAILURE_CLOSE_MS = 1000;
 /** The same limit at an orderly end. */
 const CLOSE_MS = 10_000;

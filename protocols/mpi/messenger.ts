@@ -1,12 +1,14 @@
 /** A communicator's point-to-point calls. */
 import type { DatError, WaitOptions } from '../../dat/index.js';
+import { engine } from '../../runtime/engine.js';
 import { isPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkNames, checkRank, checkTag } from './arguments.js';
 import type { Job } from './job.js';
-import { type Envelope, type MatchTable, Match, Receive, type Receiver } from './match-table.js';
+import { Match } from './match-queue.js';
+import { type MatchTable, Receive, type ReceiveKind } from './match-table.js';
 import type { Send } from './outbound.js';
-import { type Member, Port, SENT } from './port.js';
+import { type Member, Port } from './port.js';
 import {
   type Request,
   resolvedCall,
@@ -22,10 +24,11 @@ import {
   elementSize,
   fitError,
   nameOf,
+  temporaryBodyOf,
+  type Type,
   type TypedArray,
   type TypeName,
   typeOf,
-  valueOf,
 } from './values.js';
 
 export interface SendOptions extends WaitOptions {
@@ -87,56 +90,40 @@ type AnyReceiveOptions = ReceiveOptions<unknown, number | null>;
 /** Maps ranks in the world to ranks in a communicator. It is `undefined` if they are the same. */
 type RankMap = ReadonlyMap<number, number> | undefined;
 
-const senderOf = ({ source }: Envelope, ranks: RankMap): number =>
-  ranks?.get(source.rank) ?? source.rank;
+class Receives implements ReceiveKind {
+  constructor(private readonly ranks: RankMap) {}
 
-function statusOf(envelope: Envelope, ranks: RankMap): Status {
-  const { tag, type, length } = envelope;
-  const from = senderOf(envelope, ranks);
-  return { from, tag, type: nameOf(type), length: length / elementSize(type) };
-}
-
-class MessageReceive extends Receive<Message> {
-  constructor(
-    from: number,
-    tag: number,
-    into: TypedArray | undefined,
-    private readonly ranks: RankMap,
-  ) {
-    super(from, tag, into);
-  }
-
-  takes({ type, length }: Envelope): boolean {
-    const problem = this.into && fitError(type, length, this.into);
-    if (problem !== undefined) this.reject(problem);
+  takes(
+    { into, pending }: Receive,
+    _from: number,
+    _tag: number,
+    type: Type,
+    length: number,
+  ): boolean {
+    const problem = into && fitError(type, length, into);
+    if (problem !== undefined) pending.reject(problem);
     return problem === undefined;
   }
 
-  deliver(envelope: Envelope, body: TypedArray): void {
-    try {
-      const data = this.into === undefined ? valueOf(envelope.type, body) : body;
-      this.resolve({ data, from: senderOf(envelope, this.ranks), tag: envelope.tag });
-    } catch (error) {
-      this.reject(error as DatError);
-    }
+  resultOf(data: unknown, from: number, tag: number): Message {
+    return { data, from: this.ranks?.get(from) ?? from, tag };
   }
 }
 
-class Probe extends Receive<Status> {
-  constructor(
-    from: number,
-    tag: number,
-    private readonly ranks: RankMap,
-  ) {
-    super(from, tag, undefined);
+class Probes implements ReceiveKind {
+  constructor(private readonly ranks: RankMap) {}
+
+  statusOf(from: number, tag: number, type: Type, length: number): Status {
+    from = this.ranks?.get(from) ?? from;
+    return { from, tag, type: nameOf(type), length: length / elementSize(type) };
   }
 
-  takes(envelope: Envelope): boolean {
-    this.resolve(statusOf(envelope, this.ranks));
+  takes({ pending }: Receive, from: number, tag: number, type: Type, length: number): boolean {
+    pending.resolve(this.statusOf(from, tag, type, length));
     return false;
   }
 
-  deliver(): void {
+  resultOf(): void {
     // Never called, since a probe consumes no message.
   }
 }
@@ -152,7 +139,8 @@ export abstract class Messenger {
   /** @internal Once the communicator is closed, the error with which calls are refused. */
   protected closedReason: DatError | undefined = undefined;
   private readonly members: readonly Member[];
-  private readonly ranks: RankMap;
+  private readonly receives: Receives;
+  private readonly probes: Probes;
   private readonly port: Port;
 
   /** @internal */
@@ -161,9 +149,11 @@ export abstract class Messenger {
     this.size = members.length;
     this.job = job;
     this.members = members;
-    this.ranks = members.every(({ worldRank }, index) => worldRank === index)
+    const ranks = members.every(({ worldRank }, index) => worldRank === index)
       ? undefined
       : new Map(members.map(({ worldRank }, index) => [worldRank, index]));
+    this.receives = new Receives(ranks);
+    this.probes = new Probes(ranks);
     this.port = new Port(job, members, job.matchTables.get(members[rank].context) as MatchTable);
   }
 
@@ -180,11 +170,13 @@ export abstract class Messenger {
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
       const limits = limitsOf(options);
       const type = typeOf(data);
-      const body = to === null ? undefined : bodyOf(type, data);
+      // Checking a signal may run a getter, which may send too.
+      const convert = limits === undefined ? temporaryBodyOf : bodyOf;
+      const body = to === null ? undefined : convert(type, data);
       this.checkReady('The send', limits);
       if (to === null) return resolvedCall(undefined);
       const send = this.port.send(to, tag, type, body as TypedArray);
-      if (send === undefined) return SENT;
+      if (send === undefined) return engine.done();
       if (limits === undefined) return send.promise;
       return limitWait(
         'The send',
@@ -214,7 +206,7 @@ export abstract class Messenger {
       const into = checkInto(options.into);
       this.checkReady('The receive', limits);
       if (from === null) return resolvedCall(NO_MESSAGE);
-      const receive = new MessageReceive(from, tag, into, this.ranks);
+      const receive = new Receive(this.receives, from, tag, into);
       return this.post('The receive', receive, limits);
     } catch (error) {
       return rejectedCall(error);
@@ -250,9 +242,11 @@ export abstract class Messenger {
       const send =
         body && this.port.send(to as number, tag ?? 0, type, copyIfOverlapping(body, into));
       const receive =
-        from === null ? undefined : new MessageReceive(from, wanted ?? Match.any, into, this.ranks);
+        from === null ? undefined : new Receive(this.receives, from, wanted ?? Match.any, into);
       if (receive !== undefined) this.port.post(receive);
-      const received: Promise<Message | NoMessage> = receive?.promise ?? resolvedCall(NO_MESSAGE);
+      const received = (receive?.pending.promise ?? resolvedCall(NO_MESSAGE)) as Promise<
+        Message | NoMessage
+      >;
       const both = send === undefined ? received : this.both(to as number, send, received, receive);
       if (limits === undefined) return both;
       const request = this.exchangeRequest(receive, to, send);
@@ -268,7 +262,7 @@ export abstract class Messenger {
       const [from, tag] = this.patternOf('probe', options, PROBE);
       const limits = limitsOf(options);
       this.checkReady('The probe', limits);
-      return this.post('The probe', new Probe(from, tag, this.ranks), limits);
+      return this.post('The probe', new Receive(this.probes, from, tag, undefined), limits);
     } catch (error) {
       return rejectedCall(error);
     }
@@ -279,7 +273,9 @@ export abstract class Messenger {
     const [from, tag] = this.patternOf('tryProbe', options, ['from', 'tag']);
     this.progress();
     const envelope = this.port.matchTable.find(from, tag);
-    return envelope && statusOf(envelope, this.ranks);
+    return (
+      envelope && this.probes.statusOf(envelope.from, envelope.tag, envelope.type, envelope.length)
+    );
   }
 
   /**
@@ -309,16 +305,11 @@ export abstract class Messenger {
     if (limits !== undefined) checkWait(what, limits);
   }
 
-  private post<T>(what: string, receive: Receive<T>, limits: WaitOptions | undefined): Promise<T> {
+  private post<T>(what: string, receive: Receive, limits: WaitOptions | undefined): Promise<T> {
     this.port.post(receive);
-    if (limits === undefined) return receive.promise;
-    return limitWait(
-      what,
-      receive.promise,
-      limits,
-      this.job.onUnhandled,
-      this.receiveRequest(receive),
-    );
+    const promise = receive.pending.promise as Promise<T>;
+    if (limits === undefined) return promise;
+    return limitWait(what, promise, limits, this.job.onUnhandled, this.receiveRequest(receive));
   }
 
   private destinationOf({ to }: SendOptions): number | null {
@@ -344,7 +335,7 @@ export abstract class Messenger {
   }
 
   /** Joins the send and the receive of a `sendReceive` into one promise. */
-  private both<T>(to: number, send: Send, received: Promise<T>, receive?: Receiver): Promise<T> {
+  private both<T>(to: number, send: Send, received: Promise<T>, receive?: Receive): Promise<T> {
     const sent = send.promise;
     // If the receive fails, the caller must be free to reuse `data`: copy it, or wait for the send.
     // After a timeout or an abort this promise is `error.completion`, which always waits for the
@@ -357,7 +348,7 @@ export abstract class Messenger {
     // the application never sees, or write to `into` after the call has ended.
     const gone = sent.catch(async (error: unknown) => {
       if (receive !== undefined && this.port.matchTable.withdraw(receive))
-        receive.reject(error as DatError);
+        receive.pending.reject(error as DatError);
       await Promise.allSettled([received]);
       throw error;
     });
@@ -380,7 +371,7 @@ export abstract class Messenger {
    * the send cannot be cancelled, or that receive would take the message that is meant for a retry.
    */
   private exchangeRequest(
-    receive: Receiver | undefined,
+    receive: Receive | undefined,
     to: number | null,
     send: Send | undefined,
   ): Request {
@@ -397,12 +388,12 @@ export abstract class Messenger {
     };
   }
 
-  private receiveRequest(receive: Receiver): Request {
-    return requestOf(receive, () => this.port.matchTable.withdraw(receive));
+  private receiveRequest(receive: Receive): Request {
+    return requestOf(receive.pending, () => this.port.matchTable.withdraw(receive));
   }
 }
 
-function requestOf(call: Send | Receiver, withdraw: () => boolean): Request {
+function requestOf(call: Pick<Send, 'isSettled' | 'reject'>, withdraw: () => boolean): Request {
   return {
     get isSettled() {
       return call.isSettled;

@@ -1,30 +1,24 @@
 /**
- * Makes the one channel between two ranks, when either first needs it.
+ * Makes the one session between two ranks, when either first needs it.
  *
  *     active side                  passive side
  *          |----- hello ------------->|
- *          |<---- welcome ------------|   the pair uses this channel, or
+ *          |<---- welcome ------------|   the pair uses this session, or
  *          |<---- crossed ------------|   it uses one in the other direction
  */
 import type { InterfaceAdapter } from '../../dat/index.js';
 import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { NO_BYTES } from '../../support/arguments.js';
 import { MAX_BACKLOG } from '../../support/connection-options.js';
-import {
-  type Channel,
-  type ChannelOptions,
-  type ChannelServer,
-  connect,
-  listen,
-} from '../channel/index.js';
+import { checkSettings, dial, Listener, type Session, type Settings } from '../messaging/index.js';
 import { connectWithRetry } from './connect-retry.js';
 import type { Directory } from './directory.js';
 import { protocolViolation } from './errors.js';
-import { Head, Kind, newHead, VERSION, writeHead } from './format.js';
+import { Head, Kind, Limit, VERSION } from './format.js';
 import type { Peer } from './peer.js';
 import { RegistrationCache } from './registration-cache.js';
 import { MAX_LENGTH } from './values.js';
-import { ChannelWire, type Sink } from './wires.js';
+import { SessionWire, type Sink } from './wires.js';
 
 /** What the network needs of its job. */
 export interface NetworkOwner {
@@ -34,27 +28,30 @@ export interface NetworkOwner {
   peerAt(rank: number): Peer;
   fail(rank: number, description: string, cause?: unknown): void;
   unreachable(peer: Peer, error: unknown): void;
-  /** The peer's channel has ended. `error` is `undefined` if the peer closed it. */
+  /** The peer's session has ended. `error` is `undefined` if the peer closed it. */
   disconnected(peer: Peer, error: unknown): void;
 }
 
-/** A sink for the first message of a channel, which is a head with no body. */
+/** A sink for the first message of a session, which is a head with no body. */
 function handshakeSink(take: (kind: Kind, version: number, rank: number) => void): Sink {
+  const refuse = (): never => {
+    throw protocolViolation('it sent a message before its greeting');
+  };
   return {
-    place(head, at, length) {
-      if (length > 0) throw protocolViolation('it sent a message before its greeting');
-      const [version, rank] = [Head.tag, Head.word].map((field) => head.getInt32(at + field, true));
-      take(head.getUint8(at + Head.kind), version, rank);
-      return NO_BYTES;
+    onMessage({ words }, at, length) {
+      const head = at >> 2;
+      if (length > 0) refuse();
+      take(words[head + Head.code], words[head + Head.tag], words[head + Head.word]);
     },
-    arrived: () => undefined,
+    placeBody: refuse,
+    bodyArrived: refuse,
   };
 }
 
 export class Network {
-  private options: ChannelOptions = {};
-  private server: ChannelServer | undefined = undefined;
-  private readonly channels = new Set<Channel>();
+  private settings!: Settings;
+  private listener: Listener | undefined = undefined;
+  private readonly wires = new Set<SessionWire>();
   private readonly registrations = new RegistrationCache();
   private readonly closing = new AbortController();
 
@@ -67,20 +64,21 @@ export class Network {
   async open(): Promise<void> {
     const { adapter, rank, size } = this.job;
     const token = await this.directory.agreeOnSecret();
-    this.options = { adapter, token, maxMessageSize: Head.size + MAX_LENGTH };
-    const backlog = Math.min(2 * size + 128, MAX_BACKLOG);
-    // No time limit: a rank may compute for any length of time between two steps of a handshake.
-    this.server = await listen({ ...this.options, backlog, handshakeTimeout: MAX_TIMEOUT });
-    // Only pending calls keep a rank alive, so that it finalizes when it runs out of work.
-    this.server.unref().channels$.subscribe({
-      next: (channel) => this.accept(channel),
-      error: (error: unknown) => this.job.fail(rank, `lost its device, ${adapter.name}`, error),
-      complete: () => {
-        if (this.closing.signal.aborted) return;
-        this.job.fail(rank, 'closed its adapter before finalize()');
+    const limits = { window: Limit.credit, maxMessageSize: Head.size + MAX_LENGTH };
+    this.settings = { ...checkSettings({ adapter, token, ...limits }), chargesEveryMessage: false };
+    this.listener = new Listener(this.settings, {
+      backlog: Math.min(2 * size + 128, MAX_BACKLOG),
+      // No time limit: a rank may compute for any length of time between two steps of a handshake.
+      handshakeTimeout: MAX_TIMEOUT,
+      isFull: () => false,
+      onSession: (session) => this.accept(session),
+      onClosed: (isDeviceLost) => {
+        const lost = `lost its device, ${adapter.name}`;
+        this.job.fail(rank, isDeviceLost ? lost : 'closed its adapter before finalize()');
       },
     });
-    await this.directory.publish(this.server);
+    // Only pending calls keep a rank alive, so that it finalizes when it runs out of work.
+    await this.directory.publish(this.listener.servicePoint.unref());
   }
 
   connectTo(peer: Peer): void {
@@ -90,37 +88,39 @@ export class Network {
     });
   }
 
-  /** Closes every channel, allowing `timeout` milliseconds for queued messages to arrive. */
+  /** Closes every session, allowing `timeout` milliseconds for queued messages to arrive. */
   async close(timeout: number): Promise<void> {
     this.closing.abort();
-    this.server?.close();
+    this.listener?.close();
     this.registrations.clear();
-    await Promise.allSettled([...this.channels].map((channel) => channel.close({ timeout })));
+    await Promise.all([...this.wires].map((wire) => wire.close(timeout)));
   }
 
   private async handshake(peer: Peer): Promise<void> {
     const { address: host, port } = await this.directory.find(peer.rank);
     if (peer.isConnected) return;
     const { signal } = this.closing;
-    const options = { ...this.options, host, port, signal, timeout: Infinity };
-    const channel = await connectWithRetry(peer.rank, signal, () => connect(options));
+    const options = { host, port, signal, timeout: Infinity };
     await new Promise<void>((resolve, reject) => {
-      const reply = handshakeSink((kind) => {
-        if (kind === Kind.crossed) channel.abort();
-        else if (kind === Kind.welcome && !peer.isConnected) adopt(peer);
-        else throw protocolViolation(`it answered a greeting with a message of kind ${kind}`);
-        resolve();
-      });
-      const { wire, adopt } = this.attach(channel, reply, reject);
-      this.sendHandshake(wire, Kind.hello);
+      const greet = (session: Session): void => {
+        const reply = handshakeSink((kind) => {
+          if (kind === Kind.crossed) session.fail('the pair uses another session');
+          else if (kind === Kind.welcome && !peer.isConnected) adopt(peer);
+          else throw protocolViolation(`it answered a greeting with a message of kind ${kind}`);
+          resolve();
+        });
+        const { wire, adopt } = this.attach(session, reply, reject);
+        this.sendHandshake(wire, Kind.hello);
+      };
+      connectWithRetry(peer.rank, signal, () => dial(this.settings, options, greet)).catch(reject);
     });
   }
 
   /**
-   * Answers the hello on an incoming channel. When two ranks connect to each other at once, the
-   * channel that the lower rank opened is kept.
+   * Answers the hello on an incoming session. When two ranks connect to each other at once, the
+   * session that the lower rank opened is kept.
    */
-  private accept(channel: Channel): void {
+  private accept(session: Session): void {
     const { job } = this;
     const hello = handshakeSink((kind, version, rank) => {
       const isOther = rank >= 0 && rank < job.size && rank !== job.rank;
@@ -131,31 +131,31 @@ export class Network {
       this.sendHandshake(wire, isCrossed ? Kind.crossed : Kind.welcome);
       if (!isCrossed) adopt(peer);
     });
-    const { wire, adopt } = this.attach(channel, hello, () => undefined);
+    const { wire, adopt } = this.attach(session, hello, () => undefined);
   }
 
-  private sendHandshake(wire: ChannelWire, kind: Kind): void {
-    wire.send(writeHead(newHead(), kind, this.job.rank, 0, 0, 0, VERSION), NO_BYTES);
+  private sendHandshake(wire: SessionWire, kind: Kind): void {
+    wire.send(kind, 0, VERSION, this.job.rank, NO_BYTES);
   }
 
   /**
-   * Starts reading a new channel into `sink`. Calling `adopt` ends the handshake and hands the
-   * channel to a peer. `onEarlyEnd` is called if the channel ends before that.
+   * Starts reading a new session into `sink`. Calling `adopt` ends the handshake and hands the
+   * session to a peer. `onEarlyEnd` is called if the session ends before that.
    */
   private attach(
-    channel: Channel,
+    session: Session,
     sink: Sink,
     onEarlyEnd: (error: unknown) => void,
-  ): { wire: ChannelWire; adopt: (peer: Peer) => void } {
+  ): { wire: SessionWire; adopt: (peer: Peer) => void } {
     let adopter: Peer | undefined;
-    const wire = new ChannelWire(channel, sink, this.registrations, (error) => {
+    const wire = new SessionWire(session, sink, this.registrations, (error) => {
       if (adopter === undefined)
         onEarlyEnd(error ?? protocolViolation('it hung up without a greeting'));
       else this.job.disconnected(adopter, error);
-      if (error !== undefined) channel.abort();
     });
-    this.channels.add(channel.unref());
-    void channel.closed.then(() => this.channels.delete(channel));
+    session.loopRef.unref();
+    this.wires.add(wire);
+    void session.finished.promise.then(() => this.wires.delete(wire));
     const adopt = (peer: Peer): void => {
       adopter = peer;
       wire.sink = peer.inbound;

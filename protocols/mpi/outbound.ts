@@ -3,29 +3,31 @@
  *
  *     enqueue --> waiting --+-- short, with credit --------------+--> inFlight --> resolved
  *                           +-- RTS --> awaitingCts -- CTS ------+
- *
- * The ledger of credit. With what is in transit, the three parts add up to `Limit.credit`.
- *
- *     this rank                       the peer
- *     credit ---- eager message ----> creditInUse
- *       ^                                 | the message is received
- *       +-------- any head ---------- creditOwed
  */
 import { DatError } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
 import { NO_BYTES } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
 import { WaitQueue } from '../../support/wait-queue.js';
+import { costOf, type Credit } from '../messaging/index.js';
 import { lostMemory, protocolViolation } from './errors.js';
-import { costOf, Kind, Limit, newHead, writeHead } from './format.js';
+import { codeOf, Kind, Limit } from './format.js';
 import { duplicate, hasLostMemory, startOf, type Type, type TypedArray } from './values.js';
 
-/** An ordered, reliable transport to a rank. `head` may be reused as soon as a method returns. */
+/** An ordered, reliable transport to a rank. The numbers are the fields of the head. */
 export interface Wire {
+  readonly credit: Credit;
   /** Copies and sends the message at once, or else does nothing and returns `false`. */
-  trySend(head: DataView, body: TypedArray): boolean;
+  trySend(code: number, context: number, tag: number, word: number, body: TypedArray): boolean;
   /** Sends, and calls `sent` when the body can be reused, or never if the connection is lost. */
-  send(head: DataView, body: TypedArray, sent?: () => void): void;
+  send(
+    code: number,
+    context: number,
+    tag: number,
+    word: number,
+    body: TypedArray,
+    sent?: () => void,
+  ): void;
 }
 
 /** A send that could not finish within its call. */
@@ -53,10 +55,6 @@ const isCollective = (context: number): boolean => (context & 1) === 1;
 
 export class Outbound {
   private wire: Wire | undefined = undefined;
-  private readonly head = newHead();
-  private credit: number = Limit.credit;
-  /** Credit to return to the peer, which is piggybacked on the next message. */
-  private creditOwed = 0;
   private readonly waiting = new WaitQueue<Send>();
   /** Sends of collectives that wait for the connection. The RTS limit never holds them back. */
   private readonly waitingCollectives = new Fifo<Send>();
@@ -77,17 +75,12 @@ export class Outbound {
 
   /** Sends eagerly, unless the message would have to wait or queue. Returns whether it was sent. */
   trySend(context: number, tag: number, type: Type, body: TypedArray): boolean {
+    const { wire } = this;
     const length = body.byteLength;
-    if (this.wire === undefined || this.waiting.length > 0 || !this.canAfford(length)) return false;
-    const { creditOwed } = this;
-    const cost = costOf(length);
     // The loopback wire delivers inside the call, so the ledger must be updated first.
-    this.credit -= cost;
-    this.creditOwed = 0;
-    const head = writeHead(this.head, Kind.eager, 0, creditOwed, type, context, tag);
-    if (this.wire.trySend(head, body)) return true;
-    this.credit += cost;
-    this.creditOwed = creditOwed;
+    if (wire === undefined || this.waiting.length > 0 || !spend(wire.credit, length)) return false;
+    if (wire.trySend(codeOf(Kind.eager, type), context, tag, 0, body)) return true;
+    wire.credit.available += costOf(length);
     return false;
   }
 
@@ -115,19 +108,6 @@ export class Outbound {
     return true;
   }
 
-  credited(units: number): void {
-    if ((this.credit += units) > Limit.credit)
-      throw protocolViolation('it gave credit that it never had');
-  }
-
-  /**
-   * Returns credit to the peer: with the next message, or at once when a quarter of `Limit.credit`
-   * is owed.
-   */
-  release(units: number): void {
-    if ((this.creditOwed += units) >= Limit.credit / 4) this.sendControl(Kind.credit, 0);
-  }
-
   /** Handles a CTS or a decline. */
   answered(rendezvousId: number, accepted: boolean): void {
     const send = this.awaitingCts.get(rendezvousId);
@@ -140,13 +120,13 @@ export class Outbound {
       send.reject(lostMemory());
       // A collective needs no withdrawal: its failure ends the job, and that report reaches the
       // peer.
-      if (!isCollective(send.context)) this.sendControl(Kind.withdrawn, rendezvousId + 1);
-    } else this.sendBody(Kind.data, send, rendezvousId + 1);
+      if (!isCollective(send.context)) this.sendControl(Kind.withdrawn, rendezvousId);
+    } else this.sendBody(Kind.data, send, rendezvousId);
     this.startQueued();
   }
 
   sendControl(kind: Kind, word: number, body: TypedArray = NO_BYTES): void {
-    this.wire?.send(writeHead(this.head, kind, word, this.takeOwed()), body);
+    this.wire?.send(kind, 0, 0, word, body);
   }
 
   /** Sends `goodbye` once the queued sends have started. */
@@ -177,16 +157,6 @@ export class Outbound {
     this.wire = undefined;
   }
 
-  private canAfford(length: number): boolean {
-    return length <= Limit.eager && costOf(length) <= this.credit;
-  }
-
-  private takeOwed(): number {
-    const { creditOwed } = this;
-    this.creditOwed = 0;
-    return creditOwed;
-  }
-
   private startQueued(): void {
     // On the loopback wire a CTS arrives inside `start`, and calls this again. `isStarting` keeps
     // that from recursing once for each queued send.
@@ -214,30 +184,30 @@ export class Outbound {
     // A send whose array was detached or shrunk still sends an RTS, so that the matching receive
     // fails too.
     if (send.hasLostMemory) send.reject(lostMemory());
-    else if (this.canAfford(length)) {
-      this.credit -= costOf(length);
+    else if (this.wire !== undefined && spend(this.wire.credit, length)) {
       this.sendBody(Kind.eager, send, 0);
       return;
     }
     this.awaitingCts.set(this.nextRendezvousId, send);
     this.nextRendezvousId = idAfter(this.nextRendezvousId);
-    const creditOwed = this.takeOwed();
-    const head = writeHead(this.head, Kind.rts, length, creditOwed, type, context, tag);
-    this.wire?.send(head, NO_BYTES);
+    this.wire?.send(codeOf(Kind.rts, type), context, tag, length, NO_BYTES);
   }
 
   private sendBody(kind: Kind, send: Send, word: number): void {
     const { context, tag, type, body, length } = send;
     this.inFlight.add(send);
-    this.wire?.send(
-      writeHead(this.head, kind, word, this.takeOwed(), type, context, tag),
-      startOf(body, length),
-      () => {
-        this.inFlight.delete(send);
-        send.resolve();
-      },
-    );
+    this.wire?.send(codeOf(kind, type), context, tag, word, startOf(body, length), () => {
+      this.inFlight.delete(send);
+      send.resolve();
+    });
   }
+}
+
+/** Takes the credit for an eager message. Returns `false` if it is too long, or there is too little. */
+function spend(credit: Credit, length: number): boolean {
+  if (length > Limit.eager || costOf(length) > credit.available) return false;
+  credit.available -= costOf(length);
+  return true;
 }
 
 /** Rendezvous ids wrap at 30 bits, so that V8 never boxes them. */

@@ -25,12 +25,16 @@ export class Peer {
 
   connect(wire: Wire): void {
     this.connection.resolve();
+    this.inbound.credit = wire.credit;
     this.outbound.connect(wire);
   }
 
   /** Resolves when the connection attempt, the sends and the matched receives have all settled. */
   async drained(): Promise<void> {
-    const calls = [...this.outbound.unfinished(), ...this.inbound.unfinished()];
+    const calls = [
+      ...this.outbound.unfinished(),
+      ...this.inbound.unfinished().map(({ pending }) => pending),
+    ];
     await Promise.allSettled([this.connection.wanted(), ...calls.map(({ promise }) => promise)]);
   }
 
@@ -38,7 +42,7 @@ export class Peer {
   callsUsing(buffer: ArrayBufferLike): Promise<unknown>[] {
     const sends = this.outbound.unfinished().filter(({ body }) => body.buffer === buffer);
     const receives = this.inbound.unfinished().filter(({ into }) => into?.buffer === buffer);
-    return [...sends, ...receives].map(({ promise }) => promise);
+    return [...sends, ...receives.map(({ pending }) => pending)].map(({ promise }) => promise);
   }
 
   close(error: DatError): void {

@@ -1,8 +1,9 @@
 import { Timer } from '../../runtime/timers.js';
 import type { Job } from './job.js';
-import { type MatchTable, Match, type Receiver } from './match-table.js';
+import { Match } from './match-queue.js';
+import type { MatchTable, Receive } from './match-table.js';
 import { Send } from './outbound.js';
-import type { Type, TypedArray } from './values.js';
+import { duplicate, isTemporary, type Type, type TypedArray } from './values.js';
 
 /** One rank of a communicator. */
 export interface Member {
@@ -13,9 +14,6 @@ export interface Member {
 
 /** How often a pending any-source receive checks that some other rank can still send. */
 const SENDER_CHECK_MS = 1000;
-
-/** The promise of every send that finished within its call. */
-export const SENT = Promise.resolve();
 
 /**
  * Sends and receives in one context of a communicator. It maps the communicator's ranks to peers
@@ -37,7 +35,7 @@ export class Port {
     const context = member.context + (this.matchTable.context & 1);
     const { outbound } = this.job.peer(member.worldRank);
     if (outbound.trySend(context, tag, type, body)) return undefined;
-    const send = new Send(context, tag, type, body);
+    const send = new Send(context, tag, type, isTemporary(body) ? duplicate(body) : body);
     outbound.enqueue(send);
     return send;
   }
@@ -54,10 +52,10 @@ export class Port {
    * Posts a receive. If it must wait for a particular rank, this connects to that rank, so that its
    * finalize or its failure is noticed.
    */
-  post(receive: Receiver): void {
+  post(receive: Receive): void {
     const { from } = receive;
     const { job, matchTable } = this;
-    if (job.failure !== undefined) receive.rejectHandled(job.failure);
+    if (job.failure !== undefined) receive.pending.rejectHandled(job.failure);
     else if (!matchTable.post(receive)) return;
     else if (from < 0) this.senderCheck ??= Timer.after(SENDER_CHECK_MS, this.checkSenders).unref();
     else if (job.peer(from).inbound.hasSaidGoodbye) matchTable.failReceivesFrom(from);

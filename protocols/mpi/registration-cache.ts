@@ -6,7 +6,7 @@
 import { DatError } from '../../dat/index.js';
 import { Timer } from '../../runtime/timers.js';
 import { warnOfSlowPath } from '../../support/slow-path.js';
-import type { Channel, Registration } from '../channel/index.js';
+import type { Registration, Session } from '../messaging/index.js';
 import { isWorthRegistering, type TypedArray } from './values.js';
 
 /**
@@ -18,7 +18,7 @@ const MAX_BYTES = 1 << 26;
 const IDLE_MS = 1000;
 
 interface Entry {
-  readonly channel: Channel;
+  readonly session: Session;
   readonly registration: Registration;
   isIdle: boolean;
 }
@@ -28,20 +28,25 @@ function covers({ bytes }: Registration, { buffer, byteOffset, byteLength }: Typ
   return bytes.buffer === buffer && offset >= 0 && offset + byteLength <= bytes.length;
 }
 
+/** `false` if the connection is faster when long messages are copied through staging buffers. */
+const sendsInPlace = ({ endpoint }: Session): boolean =>
+  endpoint.connection.info?.prefersStagedSends !== true;
+
 export class RegistrationCache {
   /** Maps each entry to its length in bytes at registration, least recently used first. */
   private readonly entries = new Map<Entry, number>();
   private bytes = 0;
   private timer: Timer | undefined = undefined;
 
-  /**
-   * Registers an array that is about to be sent or received into. If that fails, the channel copies
-   * it.
-   */
-  prepare(channel: Channel, array: TypedArray): void {
+  prepareSource(session: Session, array: TypedArray): void {
+    if (sendsInPlace(session)) this.prepareSink(session, array);
+  }
+
+  /** Registers an array that is about to be used. If that fails, the session copies it. */
+  prepareSink(session: Session, array: TypedArray): void {
     if (!isWorthRegistering(array)) return;
     for (const [entry, length] of this.entries) {
-      if (entry.channel !== channel || !covers(entry.registration, array)) continue;
+      if (entry.session !== session || !covers(entry.registration, array)) continue;
       entry.isIdle = false;
       this.entries.delete(entry);
       this.entries.set(entry, length);
@@ -51,21 +56,19 @@ export class RegistrationCache {
       () => this.entries.size >= MAX_ENTRIES || this.bytes + array.byteLength > MAX_BYTES,
     );
     try {
-      const registration = channel.raw.sendsInPlace
-        ? channel.register(array)
-        : channel.raw.registerSink(array);
-      this.entries.set({ channel, registration, isIdle: false }, array.byteLength);
+      const registration = session.memory.register(array, sendsInPlace(session));
+      this.entries.set({ session, registration, isIdle: false }, array.byteLength);
       this.bytes += array.byteLength;
       this.timer ??= Timer.every(IDLE_MS, this.sweep).unref();
     } catch (error) {
       if (!(error instanceof DatError)) throw error;
-      // Frees locked memory, which the channel's staging buffers need too.
+      // Frees locked memory, which the session's staging buffers need too.
       if (error.code === 'DAT_INSUFFICIENT_RESOURCES') this.clear();
       // Each distinct warning is printed only once. Use two texts, so that a warning about one bad
       // array does not suppress a later one about a resource limit.
       const which = error.code === 'DAT_INVALID_PARAMETER' ? 'A long array' : 'Memory';
       const loss = `${which} could not be registered, so MPI messages are copied`;
-      if (channel.isOpen) warnOfSlowPath(loss, error);
+      if (session.isOpen) warnOfSlowPath(loss, error);
     }
   }
 

@@ -2,8 +2,9 @@
 import { Buffer } from 'node:buffer';
 import { DatError } from '../../dat/index.js';
 import { checkView, invalidParameter, isGone } from '../../support/arguments.js';
+import type { BufferViews } from '../../support/buffer-views.js';
+import { decode, encode, isScratch } from '../common/codec/index.js';
 import { lostMemory } from './errors.js';
-import { deserialize, serialize } from './serialization.js';
 
 export type NumberArray =
   | Uint8Array
@@ -76,11 +77,14 @@ const NAMES = [
   'number',
   'value',
 ];
+const ELEMENT_SIZES = BODIES.map(({ BYTES_PER_ELEMENT }) => BYTES_PER_ELEMENT);
 const TYPES = new Map(NAMES.map((name, type) => [name, type]));
 
 export const MAX_LENGTH = 2 ** 30;
 /** A shorter array costs less to copy than to register. */
 const MIN_REGISTERED = 1 << 16;
+/** Up to this many bytes, a copy loop is cheaper than `set` and the view that it needs. */
+const MAX_LOOP_COPY = 256;
 /** The long buffers that `allocate` has made. */
 const allocated = new WeakSet<ArrayBufferLike>();
 
@@ -110,12 +114,14 @@ export const hasLostMemory = (array: TypedArray, length: number): boolean =>
 
 export const nameOf = (type: Type): TypeName => NAMES[type] as TypeName;
 
-export const elementSize = (type: Type): number => BODIES[type].BYTES_PER_ELEMENT;
+export const elementSize = (type: Type): number => ELEMENT_SIZES[type];
 
 /** Whether a type code and a length in bytes, which came from a peer, are valid together. */
 export function isValidLength(type: Type, length: number): boolean {
   if (type === Type.number) return length === 8;
-  return type <= Type.serialized && length <= MAX_LENGTH && length % elementSize(type) === 0;
+  return (
+    type <= Type.serialized && length <= MAX_LENGTH && (length & (elementSize(type) - 1)) === 0
+  );
 }
 
 /** Whether a body of this type can be put in the array as it is. */
@@ -124,13 +130,24 @@ export function isCompatible(type: Type, array: TypedArray): boolean {
   return type === other || (type !== Type.serialized && BODIES[type] === BODIES[other]);
 }
 
+const NUMBER = new Float64Array(1);
+
+/** Whether a body is valid only until the next call of `temporaryBodyOf`. */
+export const isTemporary = (body: TypedArray): boolean =>
+  body === NUMBER || isScratch(body as Uint8Array);
+
 export function bodyOf(type: Type, value: unknown): TypedArray {
+  const body = temporaryBodyOf(type, value);
+  return type >= Type.number && isTemporary(body) ? duplicate(body) : body;
+}
+
+/** Like `bodyOf`, but it may return scratch memory: see `isTemporary`. */
+export function temporaryBodyOf(type: Type, value: unknown): TypedArray {
   if (type === Type.number) {
-    const body = new Float64Array(1);
-    body[0] = value as number;
-    return body;
+    NUMBER[0] = value as number;
+    return NUMBER;
   }
-  const body = type === Type.serialized ? serialize(value) : (value as TypedArray);
+  const body = type === Type.serialized ? encode(value) : (value as TypedArray);
   if (body.length === 0) return checkView('data', body);
   if (body.byteLength <= MAX_LENGTH) return body;
   const message = `A message has at most ${MAX_LENGTH} bytes, not ${body.byteLength}; divide it`;
@@ -139,7 +156,48 @@ export function bodyOf(type: Type, value: unknown): TypedArray {
 
 export function valueOf(type: Type, body: TypedArray): unknown {
   if (type < Type.number) return body;
-  return type === Type.number ? body[0] : deserialize(body);
+  if (type === Type.number) return body[0];
+  return decode(new DataView(body.buffer), body.byteOffset, body.byteLength);
+}
+
+/** Returns the value of a body that lies in a transport's memory. */
+export function readValue(type: Type, block: BufferViews, at: number, length: number): unknown {
+  if (type < Type.number) return readBody(block, at, length, allocate(type, length));
+  return type === Type.number ? block.view.getFloat64(at, true) : decode(block.view, at, length);
+}
+
+/** Copies a body out of a transport's memory into an array of its length, and returns the array. */
+export function readBody(
+  block: BufferViews,
+  at: number,
+  length: number,
+  body: TypedArray,
+): TypedArray {
+  if (length === 0) return body;
+  const { view } = block;
+  if (length > MAX_LOOP_COPY || !(body instanceof Float64Array)) {
+    return copy(viewOf(typeOf(body), view.buffer, view.byteOffset + at, length), body);
+  }
+  for (let i = 0, count = length >> 3; i < count; i++) body[i] = view.getFloat64(at + 8 * i, true);
+  return body;
+}
+
+/** Copies bodies into a transport's memory. */
+export class BodyWriter {
+  /** A view of all the memory for each type code, made on first use. */
+  private readonly views: (TypedArray | undefined)[] = BODIES.map(() => undefined);
+
+  constructor(readonly block: BufferViews) {}
+
+  write(type: Type, body: TypedArray, at: number): void {
+    const { view } = this.block;
+    if (BODIES[type] === Float64Array && body.byteLength <= MAX_LOOP_COPY) {
+      for (let i = 0; i < body.length; i++) view.setFloat64(at + 8 * i, body[i] as number, true);
+      return;
+    }
+    const all = (this.views[type] ??= viewOf(type, view.buffer, view.byteOffset, view.byteLength));
+    (all as Uint8Array).set(body as Uint8Array, at / elementSize(type));
+  }
 }
 
 /** Returns a zeroed body of `length` bytes. */

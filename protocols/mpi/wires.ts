@@ -1,125 +1,195 @@
-/** The two transports: a channel to another rank, and a direct copy to this rank itself. */
+/** The two transports: a messaging session to another rank, and a direct copy to this rank itself. */
 import type { DatError } from '../../dat/index.js';
+import { Deadline } from '../../runtime/deadline.js';
+import { nextMicrotask } from '../../runtime/timers.js';
 import { bytesOf } from '../../support/arguments.js';
-import type { Channel } from '../channel/index.js';
+import { BufferViews } from '../../support/buffer-views.js';
+import { Credit, type MessageHandler, type Session, type Transfer } from '../messaging/index.js';
 import { protocolViolation } from './errors.js';
-import { Head, Limit } from './format.js';
+import { Head, type Kind, Limit, writeHead } from './format.js';
 import type { Wire } from './outbound.js';
 import type { RegistrationCache } from './registration-cache.js';
-import { copy, elementSize, type TypedArray, typeOf, viewOf } from './values.js';
+import { BodyWriter, copy, type TypedArray } from './values.js';
 
 /** The consumer of a wire's incoming messages: `Inbound`, or the handshake before it. */
 export interface Sink {
-  /** Handles the head at offset `at`, and returns the array for its body of `length` bytes. */
-  place(head: DataView, at: number, length: number): TypedArray;
-  /** Called when the oldest outstanding array from `place` has been filled. */
-  arrived(): void;
+  /** Handles the head at offset `at`, and the body of `length` bytes that follows it. */
+  onMessage(block: BufferViews, at: number, length: number): void;
+  /** Handles the head of a long message, and returns the array for its body. */
+  placeBody(kind: Kind, word: number, length: number): TypedArray;
+  /** Called when the oldest outstanding array from `placeBody` has been filled. */
+  bodyArrived(): void;
 }
-
-/** How many long bodies may be arriving at once. */
-const PIPELINE = 8;
-/** Up to this many bytes, a copy loop is cheaper than making the view that `set` needs. */
-const MAX_LOOP_COPY = 128;
 
 const ignore = (): undefined => undefined;
 
-/** Sends and receives MPI messages over the channel to one other rank. */
-export class ChannelWire implements Wire {
-  /** Typed views of the channel's outgoing packet buffers, indexed by type code. */
-  private readonly packets: (TypedArray | undefined)[] = [];
+/** Sends and receives MPI messages over the session with one other rank. */
+export class SessionWire implements Wire, MessageHandler {
+  readonly credit: Credit;
+  private readonly writer: BodyWriter;
+  private isEnded = false;
 
   constructor(
-    readonly channel: Channel,
+    readonly session: Session,
     public sink: Sink,
     private readonly registrations: RegistrationCache,
-    /** Called when the channel ends: with no error if the peer closed it. */
+    /** Called once, when the messages end: with no error if the peer closed the session. */
     private readonly onEnd: (error?: unknown) => void,
   ) {
-    const into = (head: DataView, length: number): TypedArray => {
-      const body = this.sink.place(head, 0, length);
-      registrations.prepare(channel, body);
-      return body;
-    };
-    const options = { into, headSize: Head.size, concurrency: PIPELINE };
-    channel.raw
-      .consume(this.takeSmall, () => this.sink.arrived(), options)
-      .subscribe({ error: onEnd, complete: onEnd });
+    this.credit = session.credit;
+    this.writer = new BodyWriter(session.transport.block);
+    session.handler = this;
   }
 
-  trySend(head: DataView, body: TypedArray): boolean {
-    const { raw } = this.channel;
+  trySend(code: number, context: number, tag: number, word: number, body: TypedArray): boolean {
+    const { sendQueue, transport } = this.session;
     const length = body.byteLength;
-    const at = raw.reserve(Head.size + length);
+    const at = sendQueue.reserve(Head.size + length);
     if (at === -1) return false;
-    const { view } = raw;
-    for (let i = 0; i < (Head.size as number); i += 4) {
-      view.setInt32(at + i, head.getInt32(i, true), true);
-    }
-    if (length > 0) this.put(body, at + Head.size, length);
-    raw.commit();
+    writeHead(this.writer.block.words, at, code, context, tag, word);
+    if (length > 0) this.writer.write(code >>> 8, body, at + Head.size);
+    transport.post();
     return true;
   }
 
-  send(head: DataView, body: TypedArray, sent: () => void = ignore): void {
-    if (this.trySend(head, body)) {
+  send(
+    code: number,
+    context: number,
+    tag: number,
+    word: number,
+    body: TypedArray,
+    sent: () => void = ignore,
+  ): void {
+    if (this.trySend(code, context, tag, word, body)) {
       sent();
       return;
     }
-    // The channel drops a queued message whose buffer is detached. The peer could not detect a
+    // The session drops a queued message whose buffer is detached. The peer could not detect a
     // missing eager message, so a short body is copied.
     const isShort = body.byteLength <= Limit.eager;
     const prefix = new Uint8Array(Head.size + (isShort ? body.byteLength : 0));
-    prefix.set(bytesOf(head));
+    writeHead(new Int32Array(prefix.buffer, 0, Head.size / 4), 0, code, context, tag, word);
     if (isShort) prefix.set(bytesOf(body), Head.size);
-    else if (this.channel.raw.sendsInPlace) this.registrations.prepare(this.channel, body);
-    this.channel.send(isShort ? prefix : [prefix, body]).then(sent, this.onRefused);
+    else this.registrations.prepareSource(this.session, body);
+    this.session.sendQueue.send(isShort ? prefix : [prefix, body]).then(sent, this.onRefused);
   }
 
   /**
-   * Ends the wire if the channel dropped a send because its body was detached. Any other rejection
-   * means that the channel has ended, which the subscription reports.
+   * Ends the wire if the session dropped a send because its body was detached. Any other rejection
+   * means that the session has ended, which it reports itself.
    */
   private readonly onRefused = (error: unknown): void => {
-    if ((error as DatError).code === 'DAT_INVALID_PARAMETER') this.onEnd(error);
+    if ((error as DatError).code === 'DAT_INVALID_PARAMETER') this.end(error);
   };
 
-  private put(body: TypedArray, at: number, length: number): void {
-    const { view } = this.channel.raw;
-    if (length <= MAX_LOOP_COPY && body instanceof Float64Array) {
-      for (let i = 0; i < body.length; i++) view.setFloat64(at + 8 * i, body[i], true);
-      return;
+  onMessage(block: BufferViews, at: number, size: number): void {
+    if (this.isEnded) return;
+    try {
+      if (size < (Head.size as number))
+        throw protocolViolation('it sent a message with half a head');
+      this.sink.onMessage(block, at, size - Head.size);
+    } catch (error) {
+      this.end(error);
     }
-    const type = typeOf(body);
-    const packets = (this.packets[type] ??= viewOf(type, view.buffer, 0, view.byteLength & ~7));
-    (packets as Uint8Array).set(body as Uint8Array, at / elementSize(type));
   }
 
-  private readonly takeSmall = (view: DataView, at: number, size: number): void => {
-    const { sink } = this;
-    const start = at + Head.size;
-    const length = size - Head.size;
-    if (length < 0) throw protocolViolation('it sent a message with half a head');
-    const body = sink.place(view, at, length);
-    if (length <= MAX_LOOP_COPY && body instanceof Float64Array) {
-      for (let i = 0; i < body.length; i++) body[i] = view.getFloat64(start + 8 * i, true);
-    } else if (length > 0) copy(viewOf(typeOf(body), view.buffer, start, length), body);
-    sink.arrived();
-  };
+  onRendezvous(transfer: Transfer): void {
+    if (this.isEnded) return;
+    const { session } = this;
+    const head = new BufferViews(transfer.lead).words;
+    const length = transfer.length - Head.size;
+    let body;
+    try {
+      body = this.sink.placeBody(head[Head.code] & 0xff, head[Head.word], length);
+    } catch (error) {
+      this.end(error);
+      return;
+    }
+    this.registrations.prepareSink(session, body);
+    session.receiver.start(transfer, Head.size, bytesOf(body));
+  }
+
+  onFetched(): void {
+    if (!this.isEnded) this.sink.bodyArrived();
+  }
+
+  deliver(): void {
+    // Each message has been delivered as it arrived, since that runs none of the application's code.
+  }
+
+  trim(): void {
+    // A wire has no buffers.
+  }
+
+  onPeerEnd(): void {
+    this.end(undefined);
+  }
+
+  onFinish(error: DatError | undefined): void {
+    nextMicrotask(() => this.end(error));
+  }
+
+  /** Drops further messages, and resolves once the peer has all of ours, or after `timeout` ms. */
+  async close(timeout: number): Promise<void> {
+    const { session } = this;
+    this.isEnded = true;
+    session.close();
+    const deadline = Deadline.after(timeout, () => session.fail('its close timed out'));
+    await session.finished.promise;
+    deadline.cancel();
+  }
+
+  private end(error: unknown): void {
+    if (this.isEnded) return;
+    this.isEnded = true;
+    this.onEnd(error);
+    if (error !== undefined) this.session.fail(error);
+  }
 }
 
 /** Sends to this rank itself. The message is delivered before the call returns. */
 export class LoopbackWire implements Wire {
-  constructor(private readonly sink: Sink) {}
+  readonly credit = new Credit(this, Limit.credit);
+  creditOwed = 0;
+  /** Buffers for short messages. The sink may send a reply while it still reads one. */
+  private readonly spareWriters: BodyWriter[] = [];
 
-  trySend(head: DataView, body: TypedArray): boolean {
-    const place = this.sink.place(head, 0, body.byteLength);
-    if (body.byteLength > 0) copy(body, place);
-    this.sink.arrived();
+  constructor(private readonly sink: Sink) {
+    this.credit.open(Limit.credit);
+  }
+
+  report(): void {
+    this.credit.granted(this.creditOwed);
+    this.creditOwed = 0;
+  }
+
+  trySend(code: number, context: number, tag: number, word: number, body: TypedArray): boolean {
+    const { sink, spareWriters } = this;
+    const length = body.byteLength;
+    if (length > Limit.eager) {
+      copy(body, sink.placeBody(code & 0xff, word, length));
+      sink.bodyArrived();
+      return true;
+    }
+    const writer =
+      spareWriters.pop() ??
+      new BodyWriter(new BufferViews(new Uint8Array(Head.size + Limit.eager)));
+    writeHead(writer.block.words, 0, code, context, tag, word);
+    if (length > 0) writer.write(code >>> 8, body, Head.size);
+    sink.onMessage(writer.block, 0, length);
+    spareWriters.push(writer);
     return true;
   }
 
-  send(head: DataView, body: TypedArray, sent?: () => void): void {
-    this.trySend(head, body);
+  send(
+    code: number,
+    context: number,
+    tag: number,
+    word: number,
+    body: TypedArray,
+    sent?: () => void,
+  ): void {
+    this.trySend(code, context, tag, word, body);
     sent?.();
   }
 }

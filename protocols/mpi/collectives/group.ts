@@ -5,10 +5,11 @@ import { handled } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
-import { type Envelope, type MatchTable, Match, Receive } from '../match-table.js';
-import { type Member, Port, SENT } from '../port.js';
+import { Match } from '../match-queue.js';
+import { type MatchTable, Receive, type ReceiveKind } from '../match-table.js';
+import { type Member, Port } from '../port.js';
 import { resolvedCall, rejectedCall } from '../requests.js';
-import { elementSize, nameOf, isCompatible, type TypedArray, typeOf } from '../values.js';
+import { elementSize, nameOf, isCompatible, Type, type TypedArray, typeOf } from '../values.js';
 import { UserBuffers } from './user-buffers.js';
 
 /** The names for error messages, indexed by `Collective`. */
@@ -66,40 +67,11 @@ const callOf = (tag: number): string => `${nameOfTag(tag)} as collective ${tag >
 
 const NO_BUFFERS = new UserBuffers();
 
-/**
- * A receive within a collective. It matches any tag, so that a rank which is in another collective
- * causes an error and not a deadlock.
- */
-class CollectiveReceive extends Receive<TypedArray> {
-  constructor(
-    from: number,
-    into: TypedArray | undefined,
-    private readonly expected: number,
-  ) {
-    super(from, Match.any, into);
-  }
-
-  takes({ tag, type, length }: Envelope): boolean {
-    const { into, expected } = this;
-    let problem;
-    if (tag !== expected) {
-      problem = `called ${callOf(tag)} where this rank called ${callOf(expected)}`;
-    } else if (into !== undefined && (length !== into.byteLength || !isCompatible(type, into))) {
-      const theirs = `${nameOf(type)}(${length / elementSize(type)})`;
-      const ours = `${nameOf(typeOf(into))}(${into.length})`;
-      problem = `gave ${nameOfTag(tag)} other data than this rank: ${theirs} came for ${ours}`;
-    } else return true;
-    this.reject(new DatError('DAT_INVALID_PARAMETER', `Rank ${this.from} ${problem}`));
-    return false;
-  }
-
-  deliver(_envelope: Envelope, body: TypedArray): void {
-    this.resolve(body);
-  }
-}
+/** The promise of every send that finished within its call. */
+const SENT = Promise.resolve();
 
 /** One communicator's queue of collectives, and the point-to-point calls that they are built on. */
-export class Group {
+export class Group implements ReceiveKind {
   readonly size: number;
   private readonly port: Port;
   private tag = 0;
@@ -210,11 +182,40 @@ export class Group {
     return this.port.send(to, this.tag, typeOf(body), body)?.promise ?? SENT;
   }
 
-  /** Receives from a rank of the group. With `into`, the message must fill it exactly. */
+  /**
+   * Receives from a rank of the group. With `into`, the message must fill it exactly. It matches any
+   * tag, so that a rank which is in another collective causes an error and not a deadlock.
+   */
   receive(from: number, into?: TypedArray): Promise<TypedArray> {
-    const step = new CollectiveReceive(this.members[from].worldRank, into, this.tag);
-    this.port.post(step);
-    return step.promise;
+    const receive = new Receive(this, this.members[from].worldRank, Match.any, into);
+    this.port.post(receive);
+    return receive.pending.promise as Promise<TypedArray>;
+  }
+
+  takes(
+    { into, pending }: Receive,
+    from: number,
+    tag: number,
+    type: Type,
+    length: number,
+  ): boolean {
+    const fits =
+      into === undefined
+        ? type < Type.number
+        : length === into.byteLength && isCompatible(type, into);
+    if (fits && tag === this.tag) return true;
+    const theirs = `${nameOf(type)}(${length / elementSize(type)})`;
+    const ours = into === undefined ? 'an array' : `${nameOf(typeOf(into))}(${into.length})`;
+    const problem =
+      tag === this.tag
+        ? `gave ${nameOfTag(tag)} other data than this rank: ${theirs} came for ${ours}`
+        : `called ${callOf(tag)} where this rank called ${callOf(this.tag)}`;
+    pending.reject(new DatError('DAT_INVALID_PARAMETER', `Rank ${from} ${problem}`));
+    return false;
+  }
+
+  resultOf(body: unknown): unknown {
+    return body;
   }
 
   exchange(to: number, body: TypedArray, from: number, into?: TypedArray): Promise<TypedArray> {

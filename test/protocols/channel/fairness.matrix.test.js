@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import test from 'ava';
-import { encodeGreeting } from '../../../dist/protocols/channel/private-data.js';
-import { checkSettings } from '../../../dist/protocols/channel/settings.js';
+import { encodeGreeting } from '../../../dist/protocols/messaging/private-data.js';
+import { checkSettings } from '../../../dist/protocols/messaging/settings.js';
 import { range } from '../../helpers.js';
 import { Rig } from './suite/rig.js';
 

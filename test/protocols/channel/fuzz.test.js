@@ -8,9 +8,9 @@ import {
   encodeGreeting,
   decodeGreeting,
   decodeReject,
-} from '../../../dist/protocols/channel/private-data.js';
-import { checkSettings } from '../../../dist/protocols/channel/settings.js';
-import { parsePacket } from '../../../dist/protocols/channel/wire.js';
+} from '../../../dist/protocols/messaging/private-data.js';
+import { checkSettings } from '../../../dist/protocols/messaging/settings.js';
+import { parsePacket } from '../../../dist/protocols/messaging/wire.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { pattern } from '../../helpers.js';
 import { quickOrFull } from '../../matrix.js';
@@ -80,19 +80,16 @@ test.serial('the parser refuses a packet, or passes on only what lies inside it'
     const view = new DataView(Uint8Array.from([...pattern(8), ...bytes]).buffer);
     const sink = {
       onHeader: (slots, pieces) => assert.deepEqual([slots, pieces], [bytes[0], bytes[1]]),
-      onControlFrame: (_, body) =>
-        assert.ok(body + view.getUint16(body - 4, true) <= view.byteLength),
-      onEagerFrames(at, end, cost) {
-        for (let length; at < end; at += (length + 11) & ~7, cost -= length + 64) {
-          length = view.getUint16(at, true);
-          assert.equal(view.getUint16(at + 2, true), Kind.message);
-          assert.ok((at + 4) % 8 === 0 && length <= 600 && at + 4 + length <= view.byteLength);
-        }
-        assert.equal(cost, 0);
+      onFrame(kind, at, length) {
+        assert.deepEqual(
+          [length, kind],
+          [view.getUint16(at - 4, true), view.getUint16(at - 2, true)],
+        );
+        assert.ok(at % 8 === 0 && at + length <= view.byteLength);
       },
     };
     try {
-      parsePacket(view, 8, view.byteLength, 600, sink);
+      parsePacket(view, 8, view.byteLength, sink);
     } catch (error) {
       if (!(error instanceof DatError)) throw error;
     }

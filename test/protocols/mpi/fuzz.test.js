@@ -5,16 +5,10 @@ import fc from 'fast-check';
 import { DatError } from 'udapl';
 import { connect } from 'udapl/channel';
 import { PmiServer } from '../../../dist/cli/run/pmi-server.js';
+import { Credit, costOf } from '../../../dist/protocols/messaging/credit.js';
 import { pack, blockOf, unpack } from '../../../dist/protocols/mpi/collectives/blocks.js';
 import { Directory, parseAddress, formatAddress } from '../../../dist/protocols/mpi/directory.js';
-import {
-  costOf,
-  Kind,
-  Limit,
-  newHead,
-  VERSION,
-  writeHead,
-} from '../../../dist/protocols/mpi/format.js';
+import { codeOf, Kind, Limit, VERSION } from '../../../dist/protocols/mpi/format.js';
 import { MatchTable, Receive } from '../../../dist/protocols/mpi/match-table.js';
 import { Send } from '../../../dist/protocols/mpi/outbound.js';
 import { Peer } from '../../../dist/protocols/mpi/peer.js';
@@ -27,12 +21,12 @@ import {
   MAX_LINE,
 } from '../../../dist/protocols/mpi/pmi/lines.js';
 import { fitError } from '../../../dist/protocols/mpi/values.js';
+import { BufferViews } from '../../../dist/support/buffer-views.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { quickOrFull } from '../../matrix.js';
 import { join, launcherFor } from './jobs.js';
 
-const KIND_OFFSET = 0;
-const WORD_OFFSET = 12;
+const HEAD_SIZE = 16;
 const SETTINGS = fuzzSettings(quickOrFull(60, 500));
 const isViolation = (error) =>
   error instanceof DatError && error.code === 'DAT_DTO_ERR_BAD_RESPONSE';
@@ -195,24 +189,21 @@ test('damaged packed blocks are refused, or lie within their bytes', (t) => {
   fc.assert(property, SETTINGS);
 });
 
-class Taker extends Receive {
-  takes({ type, length }) {
-    const problem = this.into && fitError(type, length, this.into);
-    if (problem) this.rejectHandled(problem);
+const TAKER = {
+  takes({ into, pending }, _from, _tag, type, length) {
+    const problem = into && fitError(type, length, into);
+    if (problem) pending.rejectHandled(problem);
     return !problem;
-  }
-
-  deliver(_envelope, body) {
-    this.resolve(body);
-  }
-}
+  },
+  resultOf: (data) => data,
+};
 
 class RecordingTable extends MatchTable {
   envelopes = [];
 
-  arrive(envelope) {
+  addUnexpected(envelope) {
     this.envelopes.push(envelope);
-    return super.arrive(envelope);
+    super.addUnexpected(envelope);
   }
 }
 
@@ -222,7 +213,6 @@ test('any run of messages is taken within the limits, or is a violation', (t) =>
   const message = fc.record({
     kind: rarely(fc.constantFrom(Kind.eager, Kind.eager, Kind.rts, Kind.data), fc.nat(12)),
     type: rarely(fc.constantFrom(0, 8), fc.nat(255)),
-    credit: rarely(fc.constant(0), fc.nat(0xffff)),
     context: rarely(fc.constant(0), fc.integer()),
     tag: rarely(fc.nat(1), fc.integer()),
     word: rarely(length, fc.integer()),
@@ -235,40 +225,62 @@ test('any run of messages is taken within the limits, or is a violation', (t) =>
     const matchTable = new RecordingTable(0);
     const failureReported = (rank) => t.true(rank < 2);
     const peer = new Peer(1, { size: 2, matchTables: new Map([[0, matchTable]]), failureReported });
-    /** The lengths of the bodies that have been cleared to send, in order. */
-    const cleared = [];
-    const transmit = (head, _body, sent) => {
-      if (head.getUint8(KIND_OFFSET) === Kind.cts) {
-        const id = head.getUint32(WORD_OFFSET, true);
-        cleared.push(matchTable.envelopes.find(({ rendezvousId }) => rendezvousId === id).length);
-      }
+    /** The length of each RTS, by rendezvous id, and the ids that have been cleared to send. */
+    const [offered, cleared] = [[], []];
+    const transmit = (code, _context, _tag, word, _body, sent) => {
+      if (code === Kind.cts) cleared.push(word);
       sent?.();
     };
-    peer.connect({ trySend: () => true, send: transmit });
+    const credit = new Credit(
+      {
+        creditOwed: 0,
+        report() {
+          this.creditOwed = 0;
+        },
+      },
+      Limit.credit,
+    );
+    credit.open(Limit.credit);
+    peer.connect({ credit, trySend: () => true, send: transmit });
     const calls = [];
     const act = ({ receive, send }) => {
-      const into = receive === null ? undefined : new Uint8Array(receive);
-      matchTable.post(calls[calls.push(new Taker(1, -1, into)) - 1]);
+      const posted = new Receive(
+        TAKER,
+        1,
+        -1,
+        receive === null ? undefined : new Uint8Array(receive),
+      );
+      calls.push(posted.pending);
+      posted.pending.promise.catch((error) => t.true(error instanceof DatError));
+      matchTable.post(posted);
       if (send !== null)
         peer.outbound.enqueue(calls[calls.push(new Send(0, 0, 0, new Uint8Array(send))) - 1]);
     };
-    const hear = ({ kind, word, credit, type, context, tag, isShaped, length: any }) => {
-      const [asked] = cleared;
-      if (isShaped && kind === Kind.data && !(asked < 1 << 20)) return;
+    const hear = ({ kind, word, type, context, tag, isShaped, length: any }) => {
+      const asked = offered[cleared[0]];
+      if (isShaped && kind === Kind.data) {
+        if (!(asked < 1 << 20)) return;
+        [word] = cleared;
+      }
       const size = isShaped ? ({ [Kind.eager]: any & 0x4018, [Kind.data]: asked }[kind] ?? 0) : any;
-      const head = writeHead(newHead(), kind, word, credit, type, context, tag);
-      t.is(peer.inbound.place(head, 0, size).byteLength, size);
-      peer.inbound.arrived();
+      if (kind === Kind.rts) offered.push(word >>> 0);
+      if (size > Limit.eager) {
+        t.is(peer.inbound.placeBody(kind, word, size).byteLength, size);
+        peer.inbound.bodyArrived();
+      } else {
+        const block = new BufferViews(new Uint8Array(HEAD_SIZE + size));
+        block.words.set([codeOf(kind, type), context, tag, word]);
+        peer.inbound.onMessage(block, 0, size);
+      }
       kinds.add(kind);
       if (kind === Kind.data || kind === Kind.withdrawn) cleared.shift();
       const kept = matchTable.envelopes.filter(({ receive }) => receive === undefined);
-      t.true(
-        kept.reduce((sum, { body }) => sum + (body ? costOf(body.byteLength) : 0), 0) <=
-          Limit.credit,
-      );
+      const held = kept.reduce((sum, { body }) => sum + (body ? costOf(body.byteLength) : 0), 0);
+      t.true(held <= Limit.credit + costOf(Limit.eager));
     };
     orViolation(() => script.forEach((step) => ('kind' in step ? hear(step) : act(step))));
     const end = new DatError('DAT_ABORT', 'The end');
+    credit.close();
     peer.close(end);
     matchTable.close(end);
     t.true(calls.every(({ isSettled }) => isSettled));
@@ -291,8 +303,8 @@ async function jobWithRawPeer(t) {
   const { address: host, port } = await directory.find(0);
   const channel = await connect({ adapter: 'soft', host, port, token });
   t.teardown(() => channel.abort());
-  await channel.send(writeHead(newHead(), Kind.hello, 1, 0, 0, 0, VERSION));
-  t.is((await channel.receive()).data[KIND_OFFSET], Kind.welcome);
+  await channel.send(Int32Array.of(Kind.hello, 0, VERSION, 1));
+  t.is((await channel.receive()).data[0], Kind.welcome);
   return { world, channel };
 }
 

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { firstValueFrom, map, repeat, retry, switchMap, take, toArray } from 'rxjs';
 import { connect$ } from 'udapl/channel';
-import { encodeGreeting, decodeReject } from '../../../../dist/protocols/channel/private-data.js';
-import { checkSettings } from '../../../../dist/protocols/channel/settings.js';
+import { encodeGreeting, decodeReject } from '../../../../dist/protocols/messaging/private-data.js';
+import { checkSettings } from '../../../../dist/protocols/messaging/settings.js';
 import { failureOf, range, until } from '../../../helpers.js';
 import { collect, numbered, numberOf } from './rig.js';
 

@@ -1,10 +1,10 @@
-/** All of a channel's registered memory: its own, and the user's. */
+/** A session's protection zone, and the registered memory of its large messages. */
 import { isMainThread } from 'node:worker_threads';
 import type { LocalMemoryRegion, ProtectionZone, Segment } from '../../dat/index.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { invalidState } from '../../support/arguments.js';
-import { undetachableBuffer } from '../../support/forbid-transfer.js';
 import type { SharedDispatcher } from './shared-dispatcher.js';
+import { Staging } from './staging.js';
 
 /** Memory that large messages leave from and arrive in with no extra copy. */
 export interface Registration extends Disposable {
@@ -64,9 +64,9 @@ export class Pinned {
   }
 }
 
-/** One channel's PD, and the memory regions in it. */
+/** One session's PD, and the memory regions in it. */
 export class Memory {
-  /** A PD for this channel alone, so that an rkey is of no use to any other peer. */
+  /** A PD for this session alone, so that an rkey is of no use to any other peer. */
   readonly zone: ProtectionZone;
   private readonly open = new Set<Pinned>();
   /** The regions from `allocate()`. They outlive the channel, until the application closes them. */
@@ -81,36 +81,20 @@ export class Memory {
     shared.retain();
   }
 
-  /**
-   * Allocates memory to send from. The adapter's own memory is the fastest for a peer on this host
-   * to read.
-   */
-  source(size: number, readable = false): Pinned {
-    return this.pin(this.zone.allocate(size, readable ? READABLE : {}));
+  /** Returns a ring of bounce buffers, which the caller must close before this memory. */
+  staging(readable: boolean): Staging {
+    return new Staging(this.shared.pool, this.zone, readable ? READABLE : {});
   }
 
   /**
-   * Allocates memory to receive in. It is garbage-collected, so a borrowed view stays valid after
-   * the channel closes.
+   * Allocates memory that a reader will borrow. It is garbage-collected, so a borrowed view stays
+   * valid after the session ends.
    */
   sink(size: number): Pinned {
-    return this.pinSink(size, () => new ArrayBuffer(size));
-  }
-
-  /**
-   * Like `sink`, but the `ArrayBuffer` cannot be transferred: the application borrows parts of it
-   * while receives are posted in others.
-   */
-  undetachableSink(size: number): Pinned {
-    return this.pinSink(size, undetachableBuffer);
-  }
-
-  private pinSink(size: number, make: (size: number) => ArrayBuffer): Pinned {
     // Terminating a worker frees its `ArrayBuffer`s while a device may still be writing to them, so
     // a worker uses a `SharedArrayBuffer`.
     const isShared = !isMainThread && this.shared.adapter.attributes.directMemoryAccess;
-    const buffer = isShared ? new SharedArrayBuffer(size) : make(size);
-    return this.pin(this.zone.register(new Uint8Array(buffer, 0, size)));
+    return this.pin(this.zone.register(new (isShared ? SharedArrayBuffer : ArrayBuffer)(size)));
   }
 
   /** Registers an incoming message's new buffer, if that costs less than a copy through staging. */
@@ -127,7 +111,7 @@ export class Memory {
 
   allocate(size: number): Registration {
     this.checkOpen();
-    const pinned = this.source(size, true);
+    const pinned = this.pin(this.zone.allocate(size, READABLE));
     this.allocations.add(pinned);
     return this.publish(pinned);
   }

@@ -34,6 +34,8 @@ export interface ChannelOptions {
 export interface Settings
   extends AdapterChoice, Required<Omit<ChannelOptions, keyof AdapterChoice | 'token'>> {
   readonly token: Uint8Array;
+  /** If not, the protocol above charges `Credit` itself, for the messages that it may hold. */
+  readonly chargesEveryMessage: boolean;
 }
 
 export const CHANNEL_OPTIONS = [
@@ -61,6 +63,7 @@ export function checkSettings(options: ChannelOptions): Settings {
     window: checkInteger('window', window, 1, MAX_WINDOW),
     maxMessageSize: checkInteger('maxMessageSize', maxMessageSize, 1, MAX_MESSAGE_SIZE),
     maxBufferedAmount,
+    chargesEveryMessage: true,
     keepAlive: checkKeepAlive(options.keepAlive ?? 30_000),
   };
 }

@@ -1,4 +1,15 @@
+/**
+ * Sends messages in call order, each as soon as there is credit and room for it.
+ *
+ *     oldest                                                      newest
+ *     | in the transport | copied to `buffer` | waiting in `queue` |
+ *     |<-------- charged to the credit ------>|
+ *
+ * `trySend` uses the buffer whenever the transport is full. `send` does so only once the peer has
+ * stalled: a buffered message needs our own thread to move on, and the caller may compute next.
+ */
 import { DatError, type WaitOptions } from '../../dat/index.js';
+import { engine } from '../../runtime/engine.js';
 import {
   afterPeerErrorsHandled,
   markReported,
@@ -6,15 +17,17 @@ import {
   wasReported,
 } from '../../runtime/peer-errors.js';
 import { Pending, rejection } from '../../runtime/pending.js';
+import { Timer } from '../../runtime/timers.js';
 import { bytesOf } from '../../support/arguments.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
-import { protocolError } from './errors.js';
+import { costOf, type Credit } from './credit.js';
 import type { Memory } from './memory.js';
-import { Offers, Outgoing } from './offers.js';
-import type { PacketWriter } from './packet-writer.js';
 import type { Greeting } from './private-data.js';
+import { Outgoing, RendezvousSender } from './rendezvous-sender.js';
+import { SendBuffer } from './send-buffer.js';
 import type { Settings } from './settings.js';
+import type { Transport } from './transport.js';
 import { FrameKind, LEAD_SIZE, MAX_EAGER, MESSAGE_OVERHEAD } from './wire.js';
 
 /** How many sends may be queued. Each holds only a promise and the caller's own memory. */
@@ -27,20 +40,22 @@ const MAX_UNDECIDED = 1 << 16;
 /** The kind of a flush mark. It is queued like a `FrameKind`, but no frame is sent for it. */
 export const FLUSH = 0;
 
-const sent = Promise.resolve();
+/** How long the transport must stay full before the peer counts as stalled. */
+const STALL_MS = 20;
 
-export interface OutboxOwner {
+export interface SendQueueOwner {
   fail(cause: unknown): void;
   /** Breaks the channel with this error, where `fail` would wrap it in another. */
   readonly breakWith: (error: DatError) => void;
   /** Posts whatever has become possible. An error breaks the channel. */
   tryProgress(): void;
+  /** Records traffic. */
+  markActive(): void;
   /** Whether the application has seen `closed` resolve. */
   readonly isClosedObserved: boolean;
 }
 
-/** The send queue. It sends messages in call order, each as soon as there is credit for it. */
-export class Outbox {
+export class SendQueue {
   /** The error of all further sends, once the channel has been ended, closed or broken. */
   sendError: DatError | undefined = undefined;
   /**
@@ -58,41 +73,47 @@ export class Outbox {
    * not see an orderly end first.
    */
   undecided = 0;
-  private creditReturned = 0;
   private readonly queue = new WaitQueue<Outgoing>();
-  private readonly offers: Offers;
+  private readonly buffer = new SendBuffer();
+  private readonly rendezvous: RendezvousSender;
   private queuedBytes = 0;
-  private window = 0;
-  /** Send credit in bytes (see credit.ts). A message of any size may begin while it is positive. */
-  private credit = 0;
   private limit = 0;
+  /** The longest message that is sent eagerly, and is within `limit`. */
+  private eagerLimit = 0;
+  /** Whether the transport has taken no message since `stallTimer` was started. */
+  private isBlocked = false;
+  private isStalled = false;
+  private stallTimer: Timer | undefined = undefined;
   /**
    * Whether `trySend` has found no room since the last flush. The next flush then also waits for
-   * credit and a free packet.
+   * credit.
    */
   private trySendFailed = false;
 
   constructor(
-    private readonly packets: PacketWriter,
+    private readonly transport: Transport,
+    private readonly credit: Credit,
     private readonly memory: Memory,
     private readonly settings: Settings,
-    private readonly owner: OutboxOwner,
+    private readonly owner: SendQueueOwner,
   ) {
-    this.offers = new Offers(packets, memory);
+    this.rendezvous = new RendezvousSender(transport, memory);
   }
 
   open(peer: Greeting): void {
-    this.credit = this.window = peer.window;
     this.limit = Math.min(this.settings.maxMessageSize, peer.maxMessageSize);
+    this.eagerLimit = Math.min(this.limit, MAX_EAGER);
   }
 
   get maxMessageSize(): number {
     return this.limit;
   }
 
-  /** The bytes of messages that are queued, offered for reading, or in an unsent packet. */
+  /** The bytes of messages that are queued, buffered, offered for reading, or in an unsent packet. */
   get bufferedAmount(): number {
-    return this.queuedBytes + this.offers.bytes + this.packets.messageBytes;
+    return (
+      this.queuedBytes + this.buffer.bytes + this.rendezvous.bytes + this.transport.unsentBytes
+    );
   }
 
   /**
@@ -102,9 +123,10 @@ export class Outbox {
   get progress(): string {
     return [
       this.queuedBytes,
-      this.offers.bytes,
-      this.packets.unconfirmed,
-      this.creditReturned,
+      this.buffer.count,
+      this.rendezvous.bytes,
+      this.transport.unconfirmed,
+      this.credit.totalGranted,
     ].join();
   }
 
@@ -119,13 +141,53 @@ export class Outbox {
     this.isSendErrorReported = true;
   }
 
-  private get mayBegin(): boolean {
-    return this.queue.length === 0 && this.credit > 0 && this.sendError === undefined;
+  private get hasCredit(): boolean {
+    return this.credit.available > 0 || !this.settings.chargesEveryMessage;
   }
 
-  send(payload: Payload, options: WaitOptions | undefined): Promise<void> {
-    const length = this.measure(payload);
-    if (this.sendEager(payload, length)) return sent;
+  private spendCredit(length: number): void {
+    if (this.settings.chargesEveryMessage) this.credit.available -= costOf(length);
+  }
+
+  /**
+   * Returns the offset in the transport's block for an eager message, or -1 if it cannot go now.
+   * The caller writes the message there, and then has the transport post it.
+   */
+  reserve(length: number): number {
+    const isNext = this.queue.length === 0 && this.buffer.count === 0;
+    const mayGo = isNext && length <= this.eagerLimit && this.sendError === undefined;
+    return mayGo && this.hasCredit ? this.begin(length) : -1;
+  }
+
+  private begin(length: number): number {
+    const at = this.transport.add(FrameKind.message, length);
+    if (at === -1) return -1;
+    this.spendCredit(length);
+    this.owner.markActive();
+    return at;
+  }
+
+  private sendEager(payload: Payload, length: number): boolean {
+    const at = this.reserve(length);
+    if (at === -1) return false;
+    gather(this.transport.block.bytes, at, payload);
+    this.transport.postSoon();
+    return true;
+  }
+
+  send(payload: Payload, options?: WaitOptions): Promise<void> {
+    const length = lengthOf(payload);
+    if (this.sendEager(payload, length)) return engine.done();
+    return this.sendLater(payload, length, options);
+  }
+
+  private sendLater(payload: Payload, length: number, options?: WaitOptions): Promise<void> {
+    this.checkLength(length);
+    const mayBuffer = this.isStalled && this.buffer.count > 0 && this.queue.length === 0;
+    if (mayBuffer && length <= MAX_EAGER && this.mayCopy(length)) {
+      this.addToBuffer(payload, length);
+      return engine.done();
+    }
     if (this.sendError === undefined) this.checkRoom(length);
     if (this.sendError !== undefined) {
       this.hasLostMessages = this.hasFailedSend = true;
@@ -148,8 +210,12 @@ export class Outbox {
   }
 
   trySend(payload: Payload): boolean {
-    const length = this.measure(payload);
-    if (this.sendEager(payload, length)) return true;
+    const length = lengthOf(payload);
+    return this.sendEager(payload, length) || this.trySendCopy(payload, length);
+  }
+
+  private trySendCopy(payload: Payload, length: number): boolean {
+    this.checkLength(length);
     const { sendError } = this;
     if (sendError !== undefined) {
       this.hasFailedSend = true;
@@ -158,19 +224,43 @@ export class Outbox {
       markReported(sendError);
       throw sendError;
     }
-    if (length <= MAX_EAGER || !this.mayBegin) {
+    if (!this.mayCopy(length)) {
       this.trySendFailed = true;
       return false;
     }
-    const copy = new Uint8Array(uninitialised(length));
-    gather(copy, 0, payload);
-    this.enqueue(new Outgoing(FrameKind.message, [copy], length, undefined));
+    if (length <= MAX_EAGER && this.queue.length === 0) this.addToBuffer(payload, length);
+    else {
+      const copy = new Uint8Array(uninitialised(length));
+      gather(copy, 0, payload);
+      this.enqueue(new Outgoing(FrameKind.message, [copy], length, undefined));
+    }
     return true;
   }
 
-  /** Returns the offset in the open packet for an eager message, or -1 if it cannot go now. */
-  reserve(length: number): number {
-    return length <= MAX_EAGER && length <= this.limit && this.mayBegin ? this.begin(length) : -1;
+  /**
+   * Whether to accept a copy of a message that the transport cannot take yet. The peer's window
+   * must reach that far. So must our own, since the peer must not choose how much we hold.
+   */
+  private mayCopy(length: number): boolean {
+    const queued = this.queuedBytes + this.queue.length * MESSAGE_OVERHEAD;
+    if (this.sendError !== undefined || this.credit.available <= queued) return false;
+    return this.queue.length < MAX_WAITING && this.mayHold(length, queued);
+  }
+
+  private mayHold(length: number, queued: number): boolean {
+    const held = queued + this.buffer.bytes + this.buffer.count * MESSAGE_OVERHEAD;
+    const { window, maxBufferedAmount } = this.settings;
+    return held === 0 || held + costOf(length) <= Math.min(window, maxBufferedAmount);
+  }
+
+  private addToBuffer(payload: Payload, length: number): void {
+    const { buffer } = this;
+    const startsChunk = buffer.isFullFor(length);
+    const at = buffer.add(length);
+    gather(buffer.block.bytes, at, payload);
+    this.spendCredit(length);
+    // A loop of `trySend` never lets the engine run, so it keeps the transport busy itself.
+    if (startsChunk) this.pumpOrFail();
   }
 
   /**
@@ -191,25 +281,64 @@ export class Outbox {
   /** Removes a flush that has timed out, which would otherwise stay until the peer reads again. */
   withdrawFlush(mark: Outgoing): void {
     if (this.queue.remove(mark)) this.pumpOrFail();
-    else this.offers.withdraw(mark);
+    else this.rendezvous.withdraw(mark);
     mark.finish();
   }
 
-  credited(bytes: number): void {
-    this.credit += bytes;
-    this.creditReturned += bytes;
-    if (this.credit > this.window) throw protocolError('more credit than was used');
-  }
-
-  taken(pieces: number): void {
-    this.offers.taken(pieces);
+  piecesReturned(count: number): void {
+    this.rendezvous.returned(count);
   }
 
   pump(): void {
-    const { queue } = this;
-    if (queue.length === 0) return;
-    while (queue.length > 0 && this.advance(queue.at(0))) this.dequeue();
-    this.packets.post();
+    if (this.queue.length > 0 || this.buffer.count > 0) this.advanceAll();
+  }
+
+  private advanceAll(): void {
+    const { queue, buffer, transport } = this;
+    let hasMoved = buffer.moveTo(transport);
+    for (; buffer.count === 0 && queue.length > 0 && this.advance(queue.at(0)); hasMoved = true) {
+      this.dequeue();
+    }
+    transport.post();
+    if (hasMoved) {
+      this.isBlocked = this.isStalled = false;
+      this.owner.markActive();
+    }
+    if (this.stallTimer === undefined && this.waitsOnlyForRoom) this.startStallTimer();
+  }
+
+  /** Whether the oldest waiting send is an eager one that has credit. */
+  private get waitsOnlyForRoom(): boolean {
+    if (this.queue.length === 0 || !this.hasCredit) return false;
+    const item = this.queue.at(0);
+    return item.kind === FrameKind.message && item.length <= MAX_EAGER && !item.isDetached;
+  }
+
+  private startStallTimer(): void {
+    this.isBlocked = true;
+    this.stallTimer = Timer.after(STALL_MS, () => {
+      this.stallTimer = undefined;
+      if (this.isBlocked) this.bufferWaitingSends();
+      else if (this.waitsOnlyForRoom) this.startStallTimer();
+    }).unref();
+  }
+
+  private bufferWaitingSends(): void {
+    const { queue, buffer } = this;
+    this.isStalled = true;
+    while (this.waitsOnlyForRoom && this.mayHold(queue.at(0).length, 0)) {
+      const { parts, length, pending } = queue.at(0);
+      const at = buffer.add(length);
+      gather(buffer.block.bytes, at, parts);
+      this.spendCredit(length);
+      this.queuedBytes -= length;
+      this.dequeue();
+      pending?.resolve();
+    }
+  }
+
+  trim(): void {
+    this.rendezvous.trim();
   }
 
   /** Fails what is still queued, and all later sends. */
@@ -218,21 +347,21 @@ export class Outbox {
     this.sendError = markPeerError(error);
     while (this.queue.length > 0) this.dequeue().fail(error);
     this.queuedBytes = 0;
+    this.buffer.clear();
+    this.stallTimer?.cancel();
   }
 
   /** Fails all unfinished sends. The caller guarantees that the endpoint is closed. */
   close(error: DatError): void {
-    const isAnyQueued = [...this.queue].some((item) => item.isOwed);
-    this.hasLostMessages ||= isAnyQueued || this.offers.isAnyOwed || this.packets.unconfirmed > 0;
+    const isAnyQueued = this.buffer.count > 0 || [...this.queue].some((item) => item.isOwed);
+    this.hasLostMessages ||=
+      isAnyQueued || this.rendezvous.isAnyOwed || this.transport.unconfirmed > 0;
     this.failSends(error);
-    this.offers.close(error);
-    this.packets.messageBytes = 0;
+    this.rendezvous.close(error);
   }
 
-  /** Checks a payload against `maxMessageSize`, and returns its length. */
-  private measure(payload: Payload): number {
-    const length = lengthOf(payload);
-    if (length <= this.limit) return length;
+  private checkLength(length: number): void {
+    if (length <= this.limit) return;
     const message = `A message of ${length} bytes is over the channel's limit of ${this.limit}`;
     const error = new DatError(
       'DAT_LENGTH_ERROR',
@@ -248,7 +377,7 @@ export class Outbox {
   private checkRoom(length: number): void {
     const waiting = this.queue.length;
     const { maxBufferedAmount } = this.settings;
-    const cost = this.queuedBytes + length + (waiting + 1) * MESSAGE_OVERHEAD;
+    const cost = this.queuedBytes + waiting * MESSAGE_OVERHEAD + costOf(length);
     if (cost > maxBufferedAmount && waiting > 0) {
       const message = `The channel broke: its waiting sends would pass maxBufferedAmount, ${maxBufferedAmount}`;
       this.owner.breakWith(
@@ -273,22 +402,6 @@ export class Outbox {
     };
     if (this.undecided > MAX_UNDECIDED) breakChannel();
     return markPeerError(error, breakChannel);
-  }
-
-  private sendEager(payload: Payload, length: number): boolean {
-    const at = this.reserve(length);
-    if (at === -1) return false;
-    gather(this.packets.block.bytes, at, payload);
-    this.packets.postSoon();
-    return true;
-  }
-
-  private begin(length: number): number {
-    const at = this.packets.add(FrameKind.message, length);
-    if (at === -1) return -1;
-    this.credit -= length + MESSAGE_OVERHEAD;
-    this.packets.countMessage(length);
-    return at;
   }
 
   private enqueue(item: Outgoing): void {
@@ -330,20 +443,20 @@ export class Outbox {
   }
 
   /**
-   * Sends as much of an item as credit and slots allow. Returns whether the next item may start.
+   * Sends as much of an item as credit and room allow. Returns whether the next item may start.
    */
   private advance(item: Outgoing): boolean {
     if (item.kind !== FrameKind.message) return this.advanceMark(item);
     if (item.rest === item.length) {
-      if (this.credit <= 0) return false;
+      if (!this.hasCredit) return false;
       if (item.isDetached) return this.dropDetached(item);
       if (item.length <= MAX_EAGER) return this.advanceEager(item);
-      if (!this.offers.announce(item)) return false;
-      this.credit -= item.length + MESSAGE_OVERHEAD;
+      if (!this.rendezvous.announce(item)) return false;
+      this.spendCredit(item.length);
       this.queuedBytes -= LEAD_SIZE;
     }
     const before = item.rest;
-    this.offers.offer(item);
+    this.rendezvous.offer(item);
     this.queuedBytes -= before - item.rest;
     return item.rest === 0;
   }
@@ -351,22 +464,21 @@ export class Outbox {
   private advanceEager(item: Outgoing): boolean {
     const at = this.begin(item.length);
     if (at === -1) return false;
-    gather(this.packets.block.bytes, at, item.parts);
+    gather(this.transport.block.bytes, at, item.parts);
     this.queuedBytes -= item.length;
     item.pending?.resolve();
-    if (this.queue.length === 1) this.packets.resumeStreak();
+    if (this.queue.length === 1) this.transport.resumeStreak();
     return true;
   }
 
   private advanceMark(item: Outgoing): boolean {
     if (item.kind !== FLUSH) {
-      if (this.undecided > 0 || this.packets.add(item.kind, 0) === -1) return false;
+      if (this.undecided > 0 || this.transport.add(item.kind, 0) === -1) return false;
     } else if (this.trySendFailed) {
-      this.packets.post();
-      if (this.credit <= 0 || !this.packets.hasRoom) return false;
+      if (!this.hasCredit) return false;
       this.trySendFailed = false;
     }
-    this.offers.finishAfterAll(item);
+    this.rendezvous.finishAfterAll(item);
     return true;
   }
 

@@ -8,6 +8,8 @@ import type {
 } from '../../dat/index.js';
 import type { AdapterChoice } from '../common/adapter-choice.js';
 import { AdapterPool, type SharedAdapter } from '../common/adapter-pool.js';
+import { BufferPool } from '../common/buffer-pool.js';
+import { IdleSweep } from './idle-sweep.js';
 
 export type EndpointEvent = CompletionEvent | EstablishedEvent | EndedEvent;
 
@@ -16,22 +18,25 @@ export interface EndpointOwner {
   handleEvent(event: EndpointEvent): void;
 }
 
-const pool = new AdapterPool();
+const adapters = new AdapterPool();
 const dispatchers = new Map<SharedAdapter, SharedDispatcher>();
 
 /**
- * The one event dispatcher, and so the one CQ, of all the channels on an adapter: an idle channel
+ * The one event dispatcher, and so the one CQ, of all the sessions on an adapter: an idle session
  * adds nothing to a poll. It passes each event to the owner of its endpoint. It does not keep the
- * process alive, which each channel and server does for itself.
+ * process alive, which each session and listener does for itself. The sessions share its buffer pool too.
  */
 export class SharedDispatcher {
   readonly adapter: InterfaceAdapter;
   readonly dispatcher: EventDispatcher<EndpointEvent>;
+  readonly pool: BufferPool;
+  readonly idleSweep = new IdleSweep();
   private readonly subscription: Subscription;
   private users = 0;
 
   private constructor(private readonly pooled: SharedAdapter) {
     this.adapter = pooled.adapter;
+    this.pool = new BufferPool(this.adapter);
     this.dispatcher = this.adapter.createEventDispatcher({ streams: ['dto', 'connection'] });
     this.subscription = this.dispatcher.unref().events$.subscribe((event) => {
       (event.endpoint.context as EndpointOwner | undefined)?.handleEvent(event);
@@ -41,7 +46,7 @@ export class SharedDispatcher {
 
   /** Returns the dispatcher of the chosen adapter. Both are retained until `release()`. */
   static acquire(choice: AdapterChoice): SharedDispatcher {
-    const pooled = pool.acquire(choice);
+    const pooled = adapters.acquire(choice);
     try {
       return (dispatchers.get(pooled) ?? new SharedDispatcher(pooled)).retain();
     } finally {
@@ -59,6 +64,7 @@ export class SharedDispatcher {
     dispatchers.delete(this.pooled);
     this.subscription.unsubscribe();
     this.dispatcher.close();
+    this.pool.close();
     this.pooled.release();
   }
 }

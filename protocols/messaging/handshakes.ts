@@ -7,7 +7,7 @@ import type { Session } from './session.js';
 const TIMEOUT_FRACTION_UNDER_LOAD = 0.1;
 
 /**
- * A server's half-open channels: accepted, but with no hello frame from the client yet. Each holds
+ * A server's half-open sessions: accepted, but with no hello frame from the client yet. Each holds
  * registered memory, so they are bounded in number and in time, like a TCP listener's SYN queue.
  */
 export class Handshakes {

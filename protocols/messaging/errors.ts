@@ -1,7 +1,5 @@
-/** The errors with which a channel ends. */
+/** The errors with which a session ends. */
 import { DatError } from '../../dat/index.js';
-
-export { DatError };
 
 /** The error of a call that is made after an orderly end or close. */
 export function disconnectedError(message: string): DatError {

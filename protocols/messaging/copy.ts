@@ -1,12 +1,8 @@
 /** Checks and copies payloads. */
 import { bytesOf, checkView, invalidParameter } from '../../support/arguments.js';
-import type { BufferViews } from './wire.js';
 
 /** One message: the bytes of a typed array or a `DataView`, or of a list of them, concatenated. */
 export type Payload = ArrayBufferView | readonly ArrayBufferView[];
-
-/** Up to this length, a byte loop costs less than creating the view that `set` needs. */
-const MAX_LOOP_COPY = 32;
 
 const asBytes = (view: ArrayBufferView): Uint8Array =>
   view instanceof Uint8Array ? view : bytesOf(view);
@@ -44,19 +40,6 @@ export function gather(target: Uint8Array, at: number, payload: Payload): void {
       at += payload[i].byteLength;
     }
   }
-}
-
-/** Copies `length` bytes from `at` in `source` to `to` in `target`. */
-export function copyOut(
-  target: Uint8Array,
-  to: number,
-  source: BufferViews,
-  at: number,
-  length: number,
-): void {
-  const { bytes } = source;
-  if (length > MAX_LOOP_COPY) target.set(new Uint8Array(source.buffer, at, length), to);
-  else for (let i = 0; i < length; i++) target[to + i] = bytes[at + i];
 }
 
 /**

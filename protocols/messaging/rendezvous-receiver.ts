@@ -1,17 +1,16 @@
 /**
- * The receiver's half of the rendezvous; see the diagram in offers.ts. It fetches the pieces
- * (remote segments) of a large message by RDMA read, once the message has a destination buffer.
+ * The receiver's half of the rendezvous, which rendezvous-sender.ts draws. It fetches the pieces of
+ * a large message by RDMA read, once the message has a destination buffer.
  */
 import { type Endpoint, RemoteSegment, type Segment } from '../../dat/index.js';
 import { Fifo } from '../../support/fifo.js';
 import { uninitialised } from './copy.js';
 import { detachedMemoryError, protocolError } from './errors.js';
 import type { Memory, Pinned } from './memory.js';
-import type { Loan } from './packet-reader.js';
-import { MAX_READS, type PacketWriter } from './packet-writer.js';
-import type { Reader } from './reader.js';
-import { MAX_CHUNK, Staging } from './staging.js';
-import { LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
+import { MAX_READS } from './packet-transport.js';
+import { MAX_CHUNK, type Staging } from './staging.js';
+import type { Transport } from './transport.js';
+import { LEAD_SIZE, MAX_PIECES } from './wire.js';
 
 /** The longest RDMA read. On a slow link, keep-alive would take a longer one for a dead peer. */
 const MAX_READ = 1 << 22;
@@ -20,6 +19,11 @@ const READ_SHARE = 1 / 3;
 /** Buffers lent with `borrow` are a multiple of this size, so that similar messages reuse one. */
 const SPARE_STEP = 1 << 15;
 export const READ = { cookie: 'read' } as const;
+
+/** A buffer of the library's that a reader has borrowed. It is not reused until it is released. */
+export interface Loan {
+  release(): void;
+}
 
 /** A large message, from its announcement until it is delivered. */
 export class Transfer {
@@ -30,11 +34,11 @@ export class Transfer {
   /** The destination of all but the first `headSize` bytes, once it has been chosen. */
   body: Uint8Array | undefined = undefined;
   headSize = 0;
-  /** The reader for which `body` was chosen; `undefined` if the message was prefetched. */
-  reader: Reader | undefined = undefined;
-  /** Whether `body` is the reader's own memory. */
+  /** The handler's own record of whom `body` was chosen for. */
+  owner: unknown = undefined;
+  /** Whether the handler supplied `body`. */
   inPlace = false;
-  /** Set if `body` is a buffer of the channel's, which the reader borrows. */
+  /** Set if `body` is a spare buffer, which has been lent. */
   loan: Loan | undefined = undefined;
   /** Set if `body` is registered, so that reads land in it directly. */
   pinned: Pinned | undefined = undefined;
@@ -50,6 +54,12 @@ export class Transfer {
   /** Whether `body` is still as long as it was: a reader's memory can be detached or resized. */
   get isIntact(): boolean {
     return this.body?.length === this.length - this.headSize;
+  }
+
+  /** Releases the reference to the memory region of `body`. */
+  unpin(): void {
+    this.pinned?.release();
+    this.pinned = this.sink = undefined;
   }
 }
 
@@ -74,12 +84,12 @@ interface Read {
   readonly endsPiece: boolean;
 }
 
-/** Posts one channel's RDMA reads, and counts the finished pieces to return to the sender. */
-export class Fetcher {
+/** Posts one session's RDMA reads, and counts the finished pieces to return to the sender. */
+export class RendezvousReceiver {
   /** The message whose pieces are still being offered. */
   announced: Transfer | undefined = undefined;
   /** Set once messages are being dropped: pieces are then returned to the sender unread. */
-  discarding = false;
+  isDiscarding = false;
   private readonly pieces = new Fifo<Piece>();
   private readonly reads = new Fifo<Read>();
   private bytesReading = 0;
@@ -91,15 +101,15 @@ export class Fetcher {
 
   constructor(
     private readonly endpoint: Endpoint,
-    private readonly packets: PacketWriter,
+    private readonly transport: Transport,
     private readonly memory: Memory,
     private readonly window: number,
   ) {
-    this.staging = new Staging((size) => memory.sink(size));
+    this.staging = memory.staging(false);
   }
 
   /** Whether the device may be writing into a message. */
-  get busy(): boolean {
+  get isReading(): boolean {
     return this.reads.length > 0;
   }
 
@@ -118,14 +128,14 @@ export class Fetcher {
     return length < 2 || (length < MAX_READS && this.bytesReading < this.window * READ_SHARE);
   }
 
-  addPiece(bytes: Uint8Array, at: number): void {
+  addPiece(encoded: Uint8Array): void {
     const transfer = this.announced;
     if (transfer === undefined) throw protocolError('a piece of no message');
-    const remote = RemoteSegment.decode(bytes.subarray(at, at + PIECE_SIZE));
+    const remote = RemoteSegment.decode(encoded);
     if (remote.length === 0 || remote.length > transfer.unoffered) {
       throw protocolError('a piece that does not fit its message');
     }
-    if (++this.unreturned + this.packets.piecesOwed > MAX_PIECES) {
+    if (++this.unreturned + this.transport.piecesOwed > MAX_PIECES) {
       throw protocolError('too many pieces');
     }
     const position = transfer.length - transfer.unoffered;
@@ -134,13 +144,15 @@ export class Fetcher {
     if (transfer.unoffered === 0) this.announced = undefined;
   }
 
-  /** Starts reading a message into `target`, or else into a buffer to lend or a new one. */
-  start(transfer: Transfer, reader: Reader | undefined, target: Uint8Array | undefined): void {
-    const headSize = reader?.headSize ?? 0;
+  /**
+   * Starts reading a message, less its first `headSize` bytes, into `target`. Without one it takes a
+   * new buffer or, with `lend`, a spare one.
+   */
+  start(transfer: Transfer, headSize: number, target: Uint8Array | undefined, lend = false): void {
     const length = transfer.length - headSize;
     let body = target;
     if (body !== undefined) transfer.pinned = this.memory.find(body, false)?.hold();
-    else if (reader?.borrow && length <= this.window) {
+    else if (lend && length <= this.window) {
       const spare = (transfer.pinned = this.takeSpare(length).hold());
       transfer.loan = { release: () => this.keepSpare(spare) };
       body = spare.bytes.subarray(0, length);
@@ -151,7 +163,6 @@ export class Fetcher {
     transfer.sink = transfer.pinned?.segmentOf(body);
     transfer.body = body;
     transfer.headSize = headSize;
-    transfer.reader = reader;
     transfer.inPlace = target !== undefined;
     body.set(transfer.lead.subarray(headSize));
     this.pump();
@@ -160,7 +171,7 @@ export class Fetcher {
   pump(): void {
     const { pieces, reads } = this;
     while (pieces.length > 0 && this.mayRead) {
-      if (!this.discarding) {
+      if (!this.isDiscarding) {
         if (this.endpoint.state !== 'connected' || !this.read(pieces.at(0))) return;
       } else if (reads.length > 0) return;
       else {
@@ -170,27 +181,33 @@ export class Fetcher {
     }
   }
 
-  /** Handles the successful completion of the oldest read. */
-  completed(): void {
+  /** Handles the successful completion of the oldest read, and returns its message. */
+  completed(): Transfer {
     const { transfer, offset, staged, length, endsPiece } = this.reads.shift();
     if (staged !== -1) {
-      const chunk = this.staging.pinned.bytes.subarray(staged, staged + length);
+      const chunk = this.staging.lease.block.range(staged, length);
       if (transfer.isIntact) transfer.body?.set(chunk, offset);
-      else if (!this.discarding) throw detachedMemoryError();
+      else if (!this.isDiscarding) throw detachedMemoryError();
       this.staging.give(staged, length);
     }
     this.bytesReading -= length;
     transfer.missing -= length;
-    if (transfer.missing === 0) unpin(transfer);
+    if (transfer.missing === 0) transfer.unpin();
     if (endsPiece) this.returnPiece();
     this.pump();
+    return transfer;
+  }
+
+  trim(): void {
+    this.staging.trim();
+    for (const spare of this.spares.splice(0)) spare.release();
   }
 
   /** Drops all reads and pieces. The caller guarantees that the endpoint is closed. */
   close(): void {
     this.staging.close();
     this.spares.length = 0;
-    this.discarding = true;
+    this.isDiscarding = true;
     while (this.reads.length > 0) this.reads.shift();
     while (this.pieces.length > 0) this.pieces.shift();
   }
@@ -209,7 +226,7 @@ export class Fetcher {
     if (sink === undefined) {
       staged = this.staging.take(length);
       if (staged === -1) return false;
-      sink = this.staging.pinned.region.segment(staged, length);
+      sink = this.staging.lease.region.segment(staged, length);
     }
     piece.bytesPosted += length;
     this.bytesReading += length;
@@ -222,7 +239,7 @@ export class Fetcher {
 
   private returnPiece(): void {
     this.unreturned--;
-    this.packets.piecesOwed++;
+    this.transport.piecesOwed++;
   }
 
   private takeSpare(length: number): Pinned {
@@ -235,13 +252,7 @@ export class Fetcher {
 
   private keepSpare(spare: Pinned): void {
     const kept = this.spares.reduce((sum, { bytes }) => sum + bytes.length, 0);
-    if (this.discarding || kept > this.window) spare.release();
+    if (this.isDiscarding || kept > this.window) spare.release();
     else this.spares.push(spare);
   }
-}
-
-/** Releases the transfer's reference to the memory region of its body. */
-export function unpin(transfer: Transfer): void {
-  transfer.pinned?.release();
-  transfer.pinned = transfer.sink = undefined;
 }

@@ -2,11 +2,11 @@
  * The sender's half of the rendezvous, by which a large message moves. The sender offers the
  * message in pieces, each a remote segment, and the receiver fetches them by RDMA read.
  *
- *     Offers (sender)                                     Fetcher (receiver)
+ *     RendezvousSender                                    RendezvousReceiver
  *       | -- Large frame: length, first 64 bytes (RTS) -->  |  a reader chooses the buffer
  *       | -- Piece frames: address, length, rkey -------->  |
  *       | <================================== RDMA reads    |
- *       | <------ packet header: count of pieces read (FIN) |  delivers after the last read
+ *       | <--------------------- count of pieces read (FIN) |  delivers after the last read
  *
  * A piece is in the application's registered memory, or else is a copy in a bounce buffer
  * (staging.ts). The peer "returns" a piece by reporting that it has read it. A send resolves when
@@ -17,8 +17,8 @@ import type { Pending } from '../../runtime/pending.js';
 import { Fifo } from '../../support/fifo.js';
 import { detachedMemoryError, protocolError } from './errors.js';
 import type { Memory, Pinned } from './memory.js';
-import type { PacketWriter } from './packet-writer.js';
-import { MAX_CHUNK, Staging } from './staging.js';
+import { MAX_CHUNK, type Staging } from './staging.js';
+import type { Transport } from './transport.js';
 import { FrameKind, LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
 /** A shorter view costs less to copy to staging than to fetch with an RDMA read of its own. */
@@ -27,7 +27,7 @@ const MIN_IN_PLACE = 4096;
 const MAX_IN_PLACE = 1 << 22;
 
 /**
- * An entry of the outbox's queue: a message that could not be sent at once, or a mark, which holds
+ * An entry of the send queue: a message that could not be sent at once, or a mark, which holds
  * the place of an `end()`, `close()` or `flush()` among the messages.
  */
 export class Outgoing {
@@ -110,8 +110,8 @@ interface Piece {
   readonly followers: Set<Outgoing>;
 }
 
-/** Offers one channel's large messages, and holds their memory until the peer has read it. */
-export class Offers {
+/** Offers one session's large messages, and holds their memory until the peer has read it. */
+export class RendezvousSender {
   /** The bytes that have been offered and not returned. */
   bytes = 0;
   private readonly pieces = new Fifo<Piece>();
@@ -120,10 +120,10 @@ export class Offers {
   private readonly staging: Staging;
 
   constructor(
-    private readonly packets: PacketWriter,
+    private readonly transport: Transport,
     private readonly memory: Memory,
   ) {
-    this.staging = new Staging((size) => memory.source(size, true));
+    this.staging = memory.staging(true);
   }
 
   get isAnyOwed(): boolean {
@@ -132,9 +132,9 @@ export class Offers {
 
   /** Adds the Large frame. Returns `false` if there is no room for it yet. */
   announce(message: Outgoing): boolean {
-    const at = this.packets.add(FrameKind.large, 4 + LEAD_SIZE);
+    const at = this.transport.add(FrameKind.large, 4 + LEAD_SIZE);
     if (at === -1) return false;
-    const { view, bytes } = this.packets.block;
+    const { view, bytes } = this.transport.block;
     view.setUint32(at, message.length, true);
     message.copyTo(bytes, at + 4, LEAD_SIZE);
     return true;
@@ -142,17 +142,17 @@ export class Offers {
 
   /** Offers as much of an announced message as there is room for. */
   offer(message: Outgoing): void {
-    while (message.rest > 0 && this.pieces.length < MAX_PIECES && this.packets.fits(PIECE_SIZE)) {
+    while (message.rest > 0 && this.pieces.length < MAX_PIECES && this.transport.fits(PIECE_SIZE)) {
       if (message.parts[message.part].length === 0) throw detachedMemoryError();
       const piece = this.lend(message) ?? this.stage(message);
       if (piece === undefined) break;
-      const { region } = piece.pinned ?? this.staging.pinned;
+      const { region } = piece.pinned ?? this.staging.lease;
       const encoded = region.remote(piece.offset, piece.length).encode();
-      this.packets.block.bytes.set(encoded, this.packets.add(FrameKind.piece, PIECE_SIZE));
+      this.transport.block.bytes.set(encoded, this.transport.add(FrameKind.piece, PIECE_SIZE));
       this.pieces.push((this.newestPiece = piece));
       this.bytes += piece.length;
       // The peer can read this chunk while the next is being copied.
-      if (piece.length === MAX_CHUNK) this.packets.post();
+      if (piece.length === MAX_CHUNK) this.transport.post();
     }
     message.finish();
   }
@@ -168,7 +168,7 @@ export class Offers {
   }
 
   /** Frees the oldest `count` pieces, which the peer has returned. */
-  taken(count: number): void {
+  returned(count: number): void {
     if (count > this.pieces.length) throw protocolError('back more pieces than were offered');
     for (; count > 0; count--) {
       if (this.pieces.at(0).pinned?.bytes.length === 0) throw detachedMemoryError();
@@ -177,6 +177,10 @@ export class Offers {
       piece.message.finish();
       for (const mark of piece.followers) mark.finish();
     }
+  }
+
+  trim(): void {
+    this.staging.trim();
   }
 
   close(error: DatError): void {
@@ -224,7 +228,7 @@ export class Offers {
     length = Math.min(length, MAX_CHUNK);
     const offset = this.staging.take(length);
     if (offset === -1) return undefined;
-    message.copyTo(this.staging.pinned.bytes, offset, length);
+    message.copyTo(this.staging.lease.block.bytes, offset, length);
     return { message, pinned: undefined, offset, length, followers: new Set() };
   }
 }

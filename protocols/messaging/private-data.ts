@@ -5,7 +5,7 @@
  *     client                                  server
  *       | -- connect: greeting ---------------> |
  *       | <------------------ accept: greeting  |   or a reject, with a reason
- *       | -- first packet: hello frame -------> |   the server now emits the channel
+ *       | -- first frame: a hello ---- -------> |   the session is now open
  *
  * A greeting, in little-endian. A reject is its first 8 bytes.
  *
@@ -31,6 +31,7 @@ const Offset = {
 } as const;
 const GREETING_SIZE = Offset.proof + PROOF_SIZE;
 const FLAG_NEEDS_TARGET_PROGRESS = 1;
+const FLAG_RING = 2;
 
 /** A reject carries the index of its reason. */
 const REJECT_REASONS = ['protocol', 'version', 'token', 'busy'] as const;
@@ -45,6 +46,8 @@ export interface Greeting {
    * Whether the peer's device is software, and answers an RDMA read only when its thread is free.
    */
   readonly needsTargetProgress: boolean;
+  /** From a client, that it can use a message ring. From a server, that the session will. */
+  readonly usesRing: boolean;
 }
 
 function emptyGreeting(): Buffer {
@@ -77,10 +80,12 @@ export const helloProof = (token: Uint8Array, client: Buffer, server: Buffer): B
 export function encodeGreeting(
   settings: Settings,
   adapter: InterfaceAdapter,
+  usesRing: boolean,
   clientGreeting?: Buffer,
 ): Buffer {
   const bytes = emptyGreeting();
   bytes[Offset.flags] = adapter.attributes.needsTargetProgress ? FLAG_NEEDS_TARGET_PROGRESS : 0;
+  if (usesRing) bytes[Offset.flags] |= FLAG_RING;
   bytes.writeUInt32LE(settings.window, Offset.window);
   bytes.writeUInt32LE(settings.maxMessageSize, Offset.maxMessageSize);
   randomFillSync(bytes, Offset.nonce, Offset.proof - Offset.nonce);
@@ -107,7 +112,8 @@ export function decodeGreeting(
   const maxMessageSize = bytes.readUInt32LE(Offset.maxMessageSize);
   if (window === 0 || window > MAX_WINDOW || maxMessageSize === 0) return 'protocol';
   const needsTargetProgress = (bytes[Offset.flags] & FLAG_NEEDS_TARGET_PROGRESS) !== 0;
-  return { bytes, window, maxMessageSize, needsTargetProgress };
+  const usesRing = (bytes[Offset.flags] & FLAG_RING) !== 0;
+  return { bytes, window, maxMessageSize, needsTargetProgress, usesRing };
 }
 
 export function encodeReject(reason: RejectReason): Buffer {

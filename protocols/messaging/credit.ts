@@ -1,28 +1,34 @@
 /**
- * Flow control in bytes, on the receiving side. Each message costs its length and
- * `MESSAGE_OVERHEAD`. Every byte of the window is in one of these places, and moves round them in
- * order:
+ * Flow control in bytes. A message costs its length and `MESSAGE_OVERHEAD`. Every byte of the
+ * receiver's window is in one of these places, and moves round them in order:
  *
  *     sender                        receiver
  *
- *     Outbox.credit --- message --> unread, or in a handler  \
+ *     available ------- message --> unread, or in a handler  \
  *           ^           charge()       | give()               > used
  *           |                       consumed                 /
- *           |                          | grant()
- *           `------ Credit frame -- PacketWriter.creditOwed
+ *           | granted()                | grant()
+ *           `------ Credit frame -- the transport's creditOwed
  *
  * A message may begin while the sender has any credit, so the last one can overdraw the window.
- * Receive slots have a separate ledger, which packet-writer.ts draws.
  */
 import { Timer } from '../../runtime/timers.js';
 import { protocolError } from './errors.js';
-import type { PacketWriter } from './packet-writer.js';
+import type { CreditReporter } from './transport.js';
+import { MESSAGE_OVERHEAD } from './wire.js';
 
 /** How long a small grant is delayed, to batch it, when the sender has no credit left. */
 const GRANT_DELAY_MS = 1;
 
-/** The receiver's side of the ledger above. */
+export const costOf = (length: number): number => length + MESSAGE_OVERHEAD;
+
+/** One side's ledger, for both directions. */
 export class Credit {
+  /** What this side may still send. */
+  available = 0;
+  /** All that the peer has granted so far. */
+  totalGranted = 0;
+  private peerWindow = 0;
   private used = 0;
   private consumed = 0;
   private timer: Timer | undefined = undefined;
@@ -30,15 +36,24 @@ export class Credit {
   private waived = false;
 
   constructor(
-    private readonly packets: PacketWriter,
+    private readonly reporter: CreditReporter,
     private readonly window: number,
   ) {}
 
-  /**
-   * Charges arrived messages, `cost` in all. Only the last, which costs `lastCost`, may overdraw.
-   */
-  charge(cost: number, lastCost: number): void {
-    if (this.used + this.packets.creditOwed + cost - lastCost >= this.window) {
+  open(peerWindow: number): void {
+    this.available = this.peerWindow = peerWindow;
+  }
+
+  /** Handles a Credit frame. */
+  granted(bytes: number): void {
+    this.available += bytes;
+    this.totalGranted += bytes;
+    if (this.available > this.peerWindow) throw protocolError('more credit than was used');
+  }
+
+  /** Charges a message that has arrived. */
+  charge(cost: number): void {
+    if (this.used + this.reporter.creditOwed >= this.window) {
       throw protocolError('a message for which it had no credit');
     }
     this.used += cost;
@@ -57,7 +72,7 @@ export class Credit {
   }
 
   /**
-   * For a channel that is closing: grants all credit now, and that of later messages on arrival.
+   * For a session that is closing: grants all credit now, and that of later messages on arrival.
    */
   waive(): void {
     this.waived = true;
@@ -84,9 +99,9 @@ export class Credit {
   }
 
   private grant(): void {
-    this.packets.creditOwed += this.consumed;
+    this.reporter.creditOwed += this.consumed;
     this.used -= this.consumed;
     this.consumed = 0;
-    this.packets.report();
+    this.reporter.report();
   }
 }

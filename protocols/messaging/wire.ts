@@ -1,5 +1,5 @@
 /**
- * The format of packets, and their parser. docs/channel.md specifies it. All is little-endian.
+ * The format of frames and packets. docs/channel.md specifies it. All is little-endian.
  *
  * A packet is one send. Its header returns receive slots and rendezvous pieces to the peer.
  *
@@ -12,9 +12,9 @@
  *     | length | kind | body: `length` bytes | padding |
  *
  * A small message is sent eagerly, as the body of one frame. A large one goes by rendezvous, which
- * offers.ts draws.
+ * rendezvous-sender.ts draws. On a message ring there are no packets: each frame is a record.
  */
-import { oversizeError, protocolError } from './errors.js';
+import { protocolError } from './errors.js';
 
 /** How many receives each side keeps posted. Each is a slot for one packet. */
 export const PACKET_SLOTS = 16;
@@ -44,9 +44,12 @@ export const FrameKind = {
   close: 6,
   closed: 7,
   hello: 8,
+  /** Only on a message ring, which has no packet header to return pieces in. */
+  returned: 9,
 } as const;
 
-const BODY_SIZES: Partial<Record<number, number>> = {
+/** The length of the body of each control frame. */
+export const BODY_SIZES: Partial<Record<number, number>> = {
   [FrameKind.large]: 4 + LEAD_SIZE,
   [FrameKind.piece]: PIECE_SIZE,
   [FrameKind.credit]: 4,
@@ -59,62 +62,25 @@ const BODY_SIZES: Partial<Record<number, number>> = {
 /** The bytes that a frame with a body of this length takes up, with its header and padding. */
 export const frameSpan = (length: number): number => (length + FRAME_HEADER + 7) & ~7;
 
-/** A buffer with a byte view and a `DataView` of all of it, made once since views are costly. */
-export class BufferViews {
-  readonly bytes: Uint8Array;
-  readonly view: DataView;
-
-  constructor(readonly buffer: ArrayBufferLike) {
-    this.bytes = new Uint8Array(buffer);
-    this.view = new DataView(buffer);
-  }
-}
-
-export interface FrameSink {
+export interface PacketSink {
   /** The peer has reposted this many receives, and has finished with this many pieces. */
   onHeader(slots: number, pieces: number): void;
-  /**
-   * Consecutive message frames lie from `at` to `end`. `cost` is the credit that they use in all,
-   * and `lastCost` that of the last one.
-   */
-  onEagerFrames(at: number, end: number, cost: number, lastCost: number): void;
-  /** Any other frame. Its body is at the offset `body`, and has the right length for its kind. */
-  onControlFrame(kind: number, body: number): void;
+  /** A frame, whose body lies within the packet at the offset `at`. */
+  onFrame(kind: number, at: number, length: number): void;
 }
 
 /** Checks the shape of the packet from `start` to `end`, and passes its contents to the sink. */
-export function parsePacket(
-  view: DataView,
-  start: number,
-  end: number,
-  maxMessageSize: number,
-  sink: FrameSink,
-): void {
+export function parsePacket(view: DataView, start: number, end: number, sink: PacketSink): void {
   if (end - start < PACKET_HEADER) throw protocolError('a packet with no header');
   const header = view.getInt32(start, true);
   if (header >>> 16 !== 0) throw protocolError('a packet with unknown flags');
   if (header !== 0) sink.onHeader(header & 0xff, header >>> 8);
-  let at = start + PACKET_HEADER;
-  let runStart = at;
-  let cost = 0;
-  let lastCost = 0;
-  while (at < end) {
+  for (let at = start + PACKET_HEADER; at < end;) {
     if (at + FRAME_HEADER > end) throw protocolError('a frame with half a header');
-    const length = view.getUint16(at, true);
-    const kind = view.getUint16(at + 2, true);
+    const word = view.getInt32(at, true);
+    const length = word & 0xffff;
     if (at + FRAME_HEADER + length > end) throw protocolError('a frame longer than its packet');
-    if (kind === FrameKind.message) {
-      if (length > maxMessageSize) throw oversizeError(length, maxMessageSize);
-      cost += lastCost = length + MESSAGE_OVERHEAD;
-    } else {
-      if (BODY_SIZES[kind] !== length)
-        throw protocolError(`a frame of kind ${kind}, ${length} long`);
-      if (cost > 0) sink.onEagerFrames(runStart, at, cost, lastCost);
-      sink.onControlFrame(kind, at + FRAME_HEADER);
-      runStart = at + frameSpan(length);
-      cost = 0;
-    }
+    sink.onFrame(word >>> 16, at + FRAME_HEADER, length);
     at += frameSpan(length);
   }
-  if (cost > 0) sink.onEagerFrames(runStart, end, cost, lastCost);
 }

@@ -1,0 +1,56 @@
+/** The client's side of the handshake, which private-data.ts draws. */
+import { DatError, type WaitOptions } from '../../dat/index.js';
+import { brokenError } from './errors.js';
+import {
+  decodeGreeting,
+  decodeReject,
+  describeReject,
+  encodeGreeting,
+  helloProof,
+  type RejectReason,
+} from './private-data.js';
+import { Session, SessionEndpoint } from './session.js';
+import type { Settings } from './settings.js';
+import { SharedDispatcher } from './shared-dispatcher.js';
+
+export interface DialOptions extends WaitOptions {
+  readonly host?: string;
+  readonly port: number;
+}
+
+/** Opens a session. `adopt` must set its handler, and is called before any message can arrive. */
+export async function dial<T>(
+  settings: Settings,
+  { host, port, timeout, signal }: DialOptions,
+  adopt: (session: Session) => T,
+): Promise<T> {
+  const shared = SharedDispatcher.acquire(settings);
+  let resources, session;
+  try {
+    resources = new SessionEndpoint(shared);
+    const { endpoint } = resources;
+    const privateData = encodeGreeting(settings, shared.adapter, true);
+    const { keepAlive, token } = settings;
+    const answer = await endpoint.connect({ host, port, timeout, signal, privateData, keepAlive });
+    const peer = decodeGreeting(answer.privateData, token, privateData);
+    if (typeof peer === 'string') throw rejectedError(peer, answer.privateData);
+    if (endpoint.state !== 'connected') throw brokenError('the peer went away without closing');
+    session = new Session(resources, settings, peer.usesRing);
+    session.openAsClient(peer, helloProof(token, privateData, peer.bytes));
+    return adopt(session);
+  } catch (error) {
+    if (session === undefined) resources?.close();
+    else session.fail(error);
+    const data = error instanceof DatError ? error.privateData : undefined;
+    const reason = data && decodeReject(data);
+    throw data && reason ? rejectedError(reason, data, error) : error;
+  } finally {
+    shared.release();
+  }
+}
+
+function rejectedError(reason: RejectReason, data: Uint8Array, cause?: unknown): DatError {
+  const message = `The channel could not be opened: ${describeReject(reason, data)}`;
+  const details = { reason: 'peer-rejected', cause } as const;
+  return new DatError('DAT_CONNECTION_EVENT_PEER_REJECTED', message, details);
+}

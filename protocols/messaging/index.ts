@@ -1,0 +1,16 @@
+/**
+ * Active messages on a reliable connection: eager and rendezvous transfer, and one ledger of
+ * credit. The channel and MPI stand on it. It is not an entry point of the package.
+ */
+export { type Payload, snapshotPayload, uninitialised } from './copy.js';
+export { costOf, Credit } from './credit.js';
+export { dial } from './dial.js';
+export { detachedMemoryError, disconnectedError } from './errors.js';
+export { Listener, type ListenerOptions } from './listener.js';
+export type { Registration } from './memory.js';
+export type { Loan, Transfer } from './rendezvous-receiver.js';
+export type { Outgoing } from './rendezvous-sender.js';
+export { FLUSH } from './send-queue.js';
+export type { MessageHandler, Session } from './session.js';
+export { CHANNEL_OPTIONS, type ChannelOptions, checkSettings, type Settings } from './settings.js';
+export { FRAME_HEADER, FrameKind, frameSpan, LEAD_SIZE, MAX_EAGER } from './wire.js';

@@ -1,0 +1,165 @@
+/**
+ * The server's side of the handshake. A client passes through two bounded stages:
+ *
+ *     connection    valid      waiting   accept    handshakes    hello
+ *     request    -> greeting   requests  ------>   (half open)   ----> `onSession`
+ */
+import type { ConnectionRequest, InterfaceAdapter, ServicePoint } from '../../dat/index.js';
+import { BySource } from '../../support/by-source.js';
+import { Handshakes } from './handshakes.js';
+import {
+  decodeGreeting,
+  encodeGreeting,
+  encodeReject,
+  type Greeting,
+  helloProof,
+  type RejectReason,
+} from './private-data.js';
+import { Session, SessionEndpoint } from './session.js';
+import type { Settings } from './settings.js';
+import { SharedDispatcher } from './shared-dispatcher.js';
+
+export interface ListenerOptions {
+  readonly host?: string;
+  readonly port?: number;
+  /** How many sessions may be half open. */
+  readonly backlog: number;
+  readonly handshakeTimeout: number;
+  /** Whether to reject clients for now. */
+  isFull(): boolean;
+  /** Takes a session, which is unreferenced, and must set its handler. */
+  onSession(session: Session): void;
+  /** The listener has closed by itself, because its adapter was closed or its device was lost. */
+  onClosed(isDeviceLost: boolean): void;
+}
+
+const MAX_WAITING_REQUESTS = 1024;
+
+interface WaitingRequest {
+  readonly request: ConnectionRequest;
+  readonly peer: Greeting;
+}
+
+export class Listener {
+  readonly adapter: InterfaceAdapter;
+  readonly servicePoint: ServicePoint;
+  isOpen = true;
+  private readonly shared: SharedDispatcher;
+  /** Requests that wait for room among the handshakes. */
+  private readonly waiting = new BySource<WaitingRequest>();
+  private readonly handshakes: Handshakes;
+
+  constructor(
+    private readonly settings: Settings,
+    private readonly options: ListenerOptions,
+  ) {
+    const { host, port } = options;
+    this.handshakes = new Handshakes(options.backlog, options.handshakeTimeout);
+    this.shared = SharedDispatcher.acquire(settings);
+    this.adapter = this.shared.adapter;
+    try {
+      // A larger backlog than `MAX_WAITING_REQUESTS`, so that our limit applies first: the service
+      // point's is not fair between source addresses.
+      this.servicePoint = this.adapter.listen({ host, port, backlog: 2 * MAX_WAITING_REQUESTS });
+    } catch (error) {
+      this.shared.release();
+      throw error;
+    }
+    this.servicePoint.requests$.subscribe({
+      next: (request) => this.onRequest(request),
+      complete: () => {
+        if (this.isOpen) options.onClosed(this.adapter.isOpen);
+        this.close();
+      },
+    });
+  }
+
+  /** Stops listening, and drops the half-open sessions. */
+  close(): void {
+    if (!this.isOpen) return;
+    this.isOpen = false;
+    this.servicePoint.close();
+    for (const entry of this.waiting) this.rejectWaiting(entry);
+    this.handshakes.close();
+    this.shared.release();
+  }
+
+  /** Queues a request or, if its greeting is bad, rejects it before any memory is registered. */
+  private onRequest(request: ConnectionRequest): void {
+    const peer = decodeGreeting(request.privateData, this.settings.token);
+    if (typeof peer === 'string') reject(request, peer);
+    else this.addWaiting({ request, peer });
+    this.acceptWaiting();
+  }
+
+  /** Queues a request. On overflow, rejects one from the source address that has the most. */
+  private addWaiting(entry: WaitingRequest): void {
+    const { waiting } = this;
+    const source = entry.request.remote.address;
+    waiting.add(source, entry);
+    if (waiting.size <= MAX_WAITING_REQUESTS) return;
+    this.rejectWaiting(waiting.oldestOfLargest(waiting.count(source)) ?? entry);
+  }
+
+  private rejectWaiting(entry: WaitingRequest): void {
+    this.waiting.delete(entry);
+    reject(entry.request, 'busy');
+  }
+
+  /** Starts handshakes while there is room, first for the source address that has the fewest. */
+  private acceptWaiting(): void {
+    const { waiting, handshakes } = this;
+    for (let entry; (entry = waiting.oldestOfBest((source) => -handshakes.count(source)));) {
+      const { request, peer } = entry;
+      if (!handshakes.hasRoomFor(request.remote.address)) break;
+      waiting.delete(entry);
+      try {
+        if (this.options.isFull()) reject(request, 'busy');
+        else this.accept(request, peer);
+      } catch {
+        // Memory or descriptors have run out, which must not end the server.
+        reject(request, 'busy');
+      }
+    }
+    handshakes.updateDeadline(waiting.size > 0);
+  }
+
+  private accept(request: ConnectionRequest, peer: Greeting): void {
+    const { settings, handshakes } = this;
+    const usesRing = peer.usesRing && request.hasMessageRing;
+    const privateData = encodeGreeting(settings, this.adapter, usesRing, peer.bytes);
+    const parameters = { privateData, timeout: Infinity, keepAlive: settings.keepAlive };
+    const resources = new SessionEndpoint(this.shared);
+    let session: Session | undefined;
+    const accept = (): void => {
+      request
+        .accept(resources.endpoint, parameters)
+        .catch((error: unknown) => session?.fail(error));
+    };
+    // A ring exists only after the accept, whereas receives must be posted before it.
+    try {
+      if (usesRing) accept();
+      session = new Session(resources, settings, usesRing);
+    } catch (error) {
+      resources.close();
+      throw error;
+    }
+    const opened = session;
+    const endHandshake = (): void => {
+      if (handshakes.delete(opened)) this.acceptWaiting();
+    };
+    // The application cannot unreference a session that it has not seen.
+    opened.loopRef.unref();
+    handshakes.add(request.remote.address, opened);
+    void opened.finished.promise.then(endHandshake);
+    opened.openAsServer(peer, helloProof(settings.token, peer.bytes, privateData), () => {
+      this.options.onSession(opened);
+      endHandshake();
+    });
+    if (!usesRing) accept();
+  }
+}
+
+function reject(request: ConnectionRequest, reason: RejectReason): void {
+  if (request.isOpen) request.reject({ privateData: encodeReject(reason) });
+}

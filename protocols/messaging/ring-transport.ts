@@ -1,0 +1,89 @@
+/**
+ * Frames on a provider's message ring, one in each record. The ring is already ordered and
+ * flow-controlled, so there are no packets, receives or completions, and nothing is batched.
+ */
+import type { MessageRing } from '../../dat/index.js';
+import { BufferViews } from '../../support/buffer-views.js';
+import type { FrameSink, Transport } from './transport.js';
+import { FrameKind } from './wire.js';
+
+/** The most frames that one `receive` takes, so that a flood cannot hold up other connections. */
+const MAX_BATCH = 2048;
+
+export class RingTransport implements Transport {
+  readonly block: BufferViews;
+  creditOwed = 0;
+  piecesOwed = 0;
+  readonly unsentBytes = 0;
+  /** The ring's producer index after the last eager message. */
+  private lastMessageEnd = 0;
+
+  constructor(
+    private readonly ring: MessageRing,
+    private readonly sink: FrameSink,
+  ) {
+    this.block = new BufferViews(ring.bytes);
+  }
+
+  get unconfirmed(): number {
+    const { ring } = this;
+    const unread = (ring.sent - ring.peerTaken()) | 0;
+    return Math.max(unread - ((ring.sent - this.lastMessageEnd) >>> 0), 0);
+  }
+
+  fits(length: number): boolean {
+    return this.ring.fits(length);
+  }
+
+  add(kind: number, length: number): number {
+    const { ring } = this;
+    const at = ring.reserve(kind, length);
+    if (at !== -1 && kind === FrameKind.message) this.lastMessageEnd = ring.sent;
+    return at;
+  }
+
+  post(): void {
+    this.ring.commit();
+  }
+
+  postSoon(): void {
+    this.ring.commit();
+  }
+
+  resumeStreak(): void {
+    // Only packets are batched.
+  }
+
+  report(): void {
+    if (this.creditOwed === 0 && this.piecesOwed === 0) return;
+    this.piecesOwed = this.addCount(FrameKind.returned, this.piecesOwed);
+    this.creditOwed = this.addCount(FrameKind.credit, this.creditOwed);
+    this.ring.commit();
+  }
+
+  /** Adds a frame whose body is a count, unless that is 0. Returns what is still owed. */
+  private addCount(kind: number, count: number): number {
+    const at = count === 0 ? -1 : this.ring.reserve(kind, 4);
+    if (at === -1) return count;
+    this.block.view.setUint32(at, count, true);
+    return 0;
+  }
+
+  receive(): void {
+    const { ring, sink, block } = this;
+    for (let left = MAX_BATCH, at; left > 0 && (at = ring.next()) !== -1; left--) {
+      const { kind, length } = ring;
+      if (kind !== FrameKind.returned || length !== 4) sink.onFrame(kind, block, at, length);
+      else sink.onPiecesReturned(block.view.getUint32(at, true));
+    }
+    ring.acknowledge();
+  }
+
+  trim(): boolean {
+    return this.ring.trim();
+  }
+
+  close(): void {
+    this.ring.close();
+  }
+}

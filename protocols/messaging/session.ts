@@ -1,0 +1,432 @@
+/**
+ * One connection of active messages: its endpoint, the state of its handshake and close, and the
+ * parts that move its messages.
+ *
+ *     SendQueue --eager-----------------------------> Transport ==> the peer's Session
+ *               --rendezvous--> RendezvousSender ----^
+ *
+ *     Transport -> Session --eager, in place------------------------> MessageHandler
+ *                          --rendezvous--> RendezvousReceiver ------^
+ *                                          (RDMA reads)
+ *
+ * An orderly close. Both sides may also ask at once, and each then answers the other.
+ *
+ *     closer                              peer
+ *       | -- last messages, Close frame --> |  'closing': fails its sends, finishes its reads
+ *       | <------------------ Closed frame  |  'closed'
+ *       | <-------------------- disconnect  |
+ */
+import { timingSafeEqual } from 'node:crypto';
+import { type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
+import { type Dispatchable, engine } from '../../runtime/engine.js';
+import { LoopRef } from '../../runtime/loop-ref.js';
+import { markPeerError, WatchedPromise } from '../../runtime/peer-errors.js';
+import { handled, Pending } from '../../runtime/pending.js';
+import { nextMicrotask } from '../../runtime/timers.js';
+import type { BufferViews } from '../../support/buffer-views.js';
+import { costOf, Credit } from './credit.js';
+import { brokenError, disconnectedError, oversizeError, protocolError } from './errors.js';
+import type { Trimmable } from './idle-sweep.js';
+import { KeepAlive, PROBE } from './keep-alive.js';
+import { Memory } from './memory.js';
+import { MAX_READS, MAX_REQUESTS, PacketTransport } from './packet-transport.js';
+import type { Greeting } from './private-data.js';
+import { READ, RendezvousReceiver, Transfer } from './rendezvous-receiver.js';
+import { RingTransport } from './ring-transport.js';
+import { SendQueue, type SendQueueOwner } from './send-queue.js';
+import type { Settings } from './settings.js';
+import type { EndpointEvent, EndpointOwner, SharedDispatcher } from './shared-dispatcher.js';
+import type { FrameSink, Transport } from './transport.js';
+import { BODY_SIZES, FrameKind, LEAD_SIZE, MAX_EAGER, PACKET_SLOTS, PROOF_SIZE } from './wire.js';
+
+/** How long our Closed frame may take to leave. All messages have arrived by then. */
+const DISCONNECT_TIMEOUT_MS = 10_000;
+
+/** The protocol above a session. What a method throws breaks the connection. */
+export interface MessageHandler {
+  /** An eager message, which is 8-byte aligned. Its bytes are valid only during the call. */
+  onMessage(block: BufferViews, at: number, length: number): void;
+  /** A large message has been announced. Pass it to `receiver.start`, in order, to read it. */
+  onRendezvous(transfer: Transfer): void;
+  /** All of a large message has been read. */
+  onFetched(transfer: Transfer): void;
+  /** Called after each batch of the calls above, with no frame being parsed. */
+  deliver(): void;
+  /** The peer sends no more messages. */
+  onPeerEnd(): void;
+  /** The connection has ended: `error` is `undefined` after an orderly close. It must not throw. */
+  onFinish(error: DatError | undefined): void;
+  /** The connection is idle, so spare memory should be freed. */
+  trim(): void;
+}
+
+/**
+ * `'ended'` after the peer's End frame, and `'closing'` after its Close frame. `'closed'` once a
+ * Closed frame has been sent or received, after which a disconnect is orderly.
+ */
+type PeerState = 'open' | 'ended' | 'closing' | 'closed';
+
+interface ExpectedHello {
+  readonly proof: Uint8Array;
+  readonly onOpen: () => void;
+}
+
+/** What a handshake needs before its session exists: an endpoint, in a zone of its own. */
+export class SessionEndpoint {
+  readonly memory: Memory;
+  readonly endpoint: Endpoint;
+
+  constructor(readonly shared: SharedDispatcher) {
+    const { adapter, dispatcher } = shared;
+    this.memory = new Memory(shared);
+    try {
+      this.endpoint = this.memory.zone.createEndpoint({
+        requests: dispatcher,
+        receives: dispatcher,
+        connection: dispatcher,
+        maxRequests: MAX_REQUESTS,
+        maxReceives: PACKET_SLOTS,
+        maxSegments: 1,
+        maxReadsOut: Math.min(MAX_READS, adapter.attributes.maxReadsOut),
+      });
+    } catch (error) {
+      this.memory.close();
+      throw error;
+    }
+  }
+
+  /** For a handshake that fails before a session has taken over. */
+  close(): void {
+    this.endpoint.close();
+    this.memory.close();
+  }
+}
+
+/**
+ * Passes each completion and frame to the part that handles it, and ends all the parts together.
+ */
+export class Session implements EndpointOwner, FrameSink, SendQueueOwner, Dispatchable, Trimmable {
+  readonly memory: Memory;
+  readonly endpoint: Endpoint;
+  readonly transport: Transport;
+  readonly credit: Credit;
+  readonly sendQueue: SendQueue;
+  readonly receiver: RendezvousReceiver;
+  /** Set as the session opens. */
+  handler: MessageHandler | undefined = undefined;
+  /** Keeps the process alive until the session has finished. */
+  readonly loopRef: LoopRef;
+  /** Resolves with `error` when the session has finished. */
+  readonly finished = new Pending<DatError | undefined>(false);
+  isFinished = false;
+  /** What broke the connection, if anything has. */
+  error: DatError | undefined = undefined;
+  /** The application's view of `finished`. */
+  readonly closed: WatchedPromise<'disconnected' | 'broken'>;
+  isActive = false;
+  private hasResolvedClosed = false;
+
+  private readonly shared: SharedDispatcher;
+  private readonly keepAlive: KeepAlive;
+  /** Set on the server, until the client's hello frame has arrived. */
+  private expectedHello: ExpectedHello | undefined = undefined;
+  private peerState: PeerState = 'open';
+  private closing = false;
+  /** Whether the peer has answered our Close frame. */
+  private isCloseAcknowledged = false;
+  private isScheduled = false;
+
+  /**
+   * With `usesRing`, the endpoint must be connected. Otherwise this posts its receives. If it
+   * throws, the caller still owns `resources`.
+   */
+  constructor(
+    resources: SessionEndpoint,
+    readonly settings: Settings,
+    usesRing: boolean,
+  ) {
+    const { endpoint, memory, shared } = resources;
+    this.endpoint = endpoint;
+    this.memory = memory;
+    this.shared = shared;
+    this.transport = usesRing ? this.openRing() : new PacketTransport(endpoint, shared.pool, this);
+    this.credit = new Credit(this.transport, settings.window);
+    this.sendQueue = new SendQueue(this.transport, this.credit, memory, settings, this);
+    this.receiver = new RendezvousReceiver(endpoint, this.transport, memory, settings.window);
+    this.keepAlive = new KeepAlive(endpoint, settings.keepAlive, (error) => this.fail(error));
+    this.closed = WatchedPromise.create((resolve) => {
+      void this.finished.promise.then((error) => {
+        // Queued before `resolve`, so that the flag is set just before the application's handlers
+        // run.
+        nextMicrotask(() => (this.hasResolvedClosed = true));
+        resolve(error === undefined ? 'disconnected' : 'broken');
+      });
+    });
+    endpoint.context = this;
+    this.loopRef = new LoopRef(shared.adapter.loopRef);
+    this.loopRef.hold();
+  }
+
+  private openRing(): Transport {
+    const ring = this.endpoint.connection.info?.openMessageRing?.(() => {
+      if (this.isScheduled) return;
+      this.isScheduled = true;
+      engine.schedule(this);
+    });
+    if (ring === undefined) throw brokenError('the connection has no message ring');
+    return new RingTransport(ring, this);
+  }
+
+  get isClosing(): boolean {
+    return this.closing;
+  }
+
+  /**
+   * False once the session has finished, or a send has failed while it is closing. Without the
+   * second case, `while (isOpen) send()` would spin on failing sends, and starve the event loop
+   * that the close needs.
+   */
+  get isOpen(): boolean {
+    if (this.isFinished) return false;
+    const isEnding = this.closing || this.peerState === 'closing' || this.peerState === 'closed';
+    return !(isEnding && this.sendQueue.hasFailedSend);
+  }
+
+  get isClosedObserved(): boolean {
+    return this.hasResolvedClosed && this.closed.isObserved;
+  }
+
+  /** Sends the hello frame. On iWARP the passive side cannot send until the active side has. */
+  openAsClient(peer: Greeting, helloProof: Uint8Array): void {
+    const { transport } = this;
+    transport.block.bytes.set(helloProof, transport.add(FrameKind.hello, PROOF_SIZE));
+    transport.post();
+    this.open(peer);
+  }
+
+  /** Calls `onOpen` when the client's first frame is a hello with this proof. */
+  openAsServer(peer: Greeting, helloProof: Uint8Array, onOpen: () => void): void {
+    this.expectedHello = {
+      proof: helloProof,
+      onOpen: () => {
+        this.open(peer);
+        onOpen();
+      },
+    };
+  }
+
+  private open(peer: Greeting): void {
+    this.credit.open(peer.window);
+    this.sendQueue.open(peer);
+    this.keepAlive.start(peer);
+  }
+
+  /** Stops reading large messages, and asks the peer to disconnect once it has all that we sent. */
+  close(): void {
+    if (this.closing) return;
+    const { sendQueue } = this;
+    this.closing = this.receiver.isDiscarding = true;
+    if (this.isFinished) sendQueue.markSendErrorReported();
+    else {
+      this.credit.waive();
+      sendQueue.stopSending(disconnectedError('The channel has been closed, so it sends no more'));
+      const hasPeerAsked = this.peerState === 'closing' || this.peerState === 'closed';
+      if (!hasPeerAsked) sendQueue.mark(FrameKind.close, Pending.watched());
+      this.tryProgress();
+    }
+  }
+
+  /** Breaks the connection. A cause that is not itself a break is wrapped in one. */
+  fail(cause: unknown): void {
+    const detail = cause instanceof Error ? cause.message : String(cause);
+    const isBreak = cause instanceof DatError && cause.reason === 'broken';
+    this.finish(isBreak ? cause : brokenError(detail, cause));
+  }
+
+  readonly breakWith = (error: DatError): void => this.finish(error);
+
+  /** Closes the endpoint and all the parts at once. `error` is `undefined` for an orderly close. */
+  finish(error: DatError | undefined): void {
+    if (this.isFinished) return;
+    const { endpoint, sendQueue } = this;
+    this.isFinished = true;
+    this.error = error && markPeerError(error);
+    endpoint.context = undefined;
+    endpoint.close();
+    this.keepAlive.stop();
+    this.shared.idleSweep.delete(this);
+    sendQueue.close(error ?? sendQueue.sendError ?? disconnectedError('The channel has closed'));
+    this.receiver.close();
+    this.credit.close();
+    this.transport.close();
+    this.handler?.onFinish(error);
+    this.loopRef.release();
+    this.memory.close();
+    this.finished.resolve(error);
+  }
+
+  /** Records traffic, which postpones `trim`. */
+  markActive(): void {
+    if (this.isActive || this.isFinished) return;
+    this.isActive = true;
+    this.shared.idleSweep.add(this);
+  }
+
+  trim(): boolean {
+    this.sendQueue.trim();
+    this.receiver.trim();
+    this.handler?.trim();
+    return this.transport.trim();
+  }
+
+  /** The message ring has frames, or room. */
+  dispatch(): void {
+    this.isScheduled = false;
+    if (this.isFinished) return;
+    try {
+      this.markActive();
+      this.transport.receive();
+      this.handler?.deliver();
+      this.progress();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  handleEvent(event: EndpointEvent): void {
+    try {
+      if (event.type === 'completion') {
+        // A failed completion is followed by a connection event, which has the better diagnosis.
+        if (event.status === 'success') this.onCompletion(event);
+      } else if (event.type !== 'established') this.onDisconnect(event.error);
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  private onDisconnect(error: DatError | undefined): void {
+    // The peer's last frames may still be in the ring.
+    this.transport.receive();
+    const { isOpen } = this.endpoint;
+    const detail = isOpen ? 'the peer went away without closing' : 'its adapter was closed';
+    this.finish(this.peerState === 'closed' ? undefined : (error ?? brokenError(detail)));
+  }
+
+  private onCompletion({ operation, cookie, length }: CompletionEvent): void {
+    if (operation === 'receive') {
+      this.markActive();
+      (this.transport as PacketTransport).onPacket(length);
+      this.handler?.deliver();
+    } else if (cookie === READ.cookie) this.onRead();
+    else if (cookie === PROBE.cookie) this.keepAlive.probeCompleted();
+    this.keepAlive.noteCompletion();
+    this.progress();
+  }
+
+  private onRead(): void {
+    const transfer = this.receiver.completed();
+    this.markActive();
+    // Return finished pieces to the sender before delivering, since a handler may be slow.
+    this.transport.report();
+    if (transfer.missing === 0) this.handler?.onFetched(transfer);
+    this.handler?.deliver();
+  }
+
+  tryProgress(): void {
+    try {
+      this.progress();
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  /** Posts the reads, sends and acknowledgements that have become possible. */
+  private progress(): void {
+    if (this.isFinished) return;
+    if (this.isCloseAcknowledged) {
+      this.finish(undefined);
+      return;
+    }
+    this.receiver.pump();
+    this.sendQueue.pump();
+    if (this.expectedHello === undefined) this.transport.report();
+    if (this.peerState === 'closing' && this.receiver.isDone) this.acknowledgeClose();
+  }
+
+  private acknowledgeClose(): void {
+    if (this.sendQueue.undecided > 0 || this.transport.add(FrameKind.closed, 0) === -1) return;
+    this.transport.post();
+    this.peerState = 'closed';
+    void handled(this.endpoint.disconnect({ timeout: DISCONNECT_TIMEOUT_MS }));
+  }
+
+  onPiecesReturned(count: number): void {
+    this.sendQueue.piecesReturned(count);
+  }
+
+  onFrame(kind: number, block: BufferViews, at: number, length: number): void {
+    if (kind === FrameKind.message) this.admit(length).onMessage(block, at, length);
+    else this.onControlFrame(kind, block, at, length);
+  }
+
+  private onControlFrame(kind: number, block: BufferViews, at: number, length: number): void {
+    if (BODY_SIZES[kind] !== length) throw protocolError(`a frame of kind ${kind}, ${length} long`);
+    if (this.expectedHello !== undefined || kind === FrameKind.hello) {
+      this.onHello(kind, block.range(at, length));
+    } else if (kind === FrameKind.piece) this.receiver.addPiece(block.range(at, length));
+    else if (kind === FrameKind.credit) this.credit.granted(block.view.getUint32(at, true));
+    else if (kind === FrameKind.large) this.onRendezvous(block, at);
+    else if (kind === FrameKind.closed) this.onCloseAcknowledged();
+    else this.onPeerEnd(kind === FrameKind.close);
+  }
+
+  /** Checks that the peer may send this message now, charges it, and returns its handler. */
+  private admit(length: number): MessageHandler {
+    const { handler, settings } = this;
+    if (length > settings.maxMessageSize) throw oversizeError(length, settings.maxMessageSize);
+    if (handler === undefined) throw protocolError('a message before its hello');
+    if (this.peerState !== 'open') throw protocolError('a message after its last');
+    if (this.receiver.announced !== undefined) throw protocolError('a message inside another');
+    if (settings.chargesEveryMessage) this.credit.charge(costOf(length));
+    return handler;
+  }
+
+  /** Handles a Large frame, which announces a rendezvous. */
+  private onRendezvous(block: BufferViews, at: number): void {
+    const length = block.view.getUint32(at, true);
+    if (length <= MAX_EAGER) throw protocolError('a small message as a large one');
+    const handler = this.admit(length);
+    const transfer = new Transfer(length, block.range(at + 4, LEAD_SIZE).slice());
+    handler.onRendezvous((this.receiver.announced = transfer));
+  }
+
+  /**
+   * Verifies the client's hello. Throws if the first frame that a server receives is anything else,
+   * or if a hello arrives at any other time.
+   */
+  private onHello(kind: number, proof: Uint8Array): void {
+    const expected = this.expectedHello;
+    const isExpected = expected !== undefined && kind === FrameKind.hello;
+    if (!isExpected || !timingSafeEqual(proof, expected.proof)) {
+      throw protocolError('a wrong hello');
+    }
+    this.expectedHello = undefined;
+    expected.onOpen();
+  }
+
+  private onPeerEnd(isClose: boolean): void {
+    const isInOrder = this.peerState === 'open' || (isClose && this.peerState === 'ended');
+    if (!isInOrder || this.receiver.announced !== undefined) {
+      throw protocolError('an end out of turn');
+    }
+    this.peerState = isClose ? 'closing' : 'ended';
+    this.handler?.onPeerEnd();
+    if (isClose) this.sendQueue.failSends(disconnectedError('The peer has closed the channel'));
+  }
+
+  private onCloseAcknowledged(): void {
+    if (!this.closing) throw protocolError('an answer to a close that was not asked for');
+    this.peerState = 'closed';
+    this.isCloseAcknowledged = true;
+  }
+}

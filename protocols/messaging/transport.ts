@@ -1,0 +1,49 @@
+/** What carries a session's frames: packets on its endpoint, or its provider's message ring. */
+import type { BufferViews } from '../../support/buffer-views.js';
+
+export interface FrameSink {
+  /** A frame has arrived. Its body is valid only during the call. */
+  onFrame(kind: number, block: BufferViews, at: number, length: number): void;
+  /** The peer has finished reading this many rendezvous pieces. */
+  onPiecesReturned(count: number): void;
+}
+
+/** Holds what the receiving side owes the peer, until there is room to send it. */
+export interface CreditReporter {
+  /** Bytes of credit for the next Credit frame to grant. */
+  creditOwed: number;
+  /** Sends what is owed, if there is room. Otherwise the owner calls it again when there is. */
+  report(): void;
+}
+
+export interface Transport extends CreditReporter {
+  /** The memory that `add` returns offsets into. */
+  readonly block: BufferViews;
+  /** How many rendezvous pieces have been read, and not reported to the peer. */
+  piecesOwed: number;
+  /** The bytes of messages that have been added, and not sent yet. */
+  readonly unsentBytes: number;
+  /** 0 if every eager message is known to have reached the peer. It falls as they do. */
+  readonly unconfirmed: number;
+
+  /** Whether a frame with a body of this length could be added now. */
+  fits(length: number): boolean;
+  /**
+   * Adds a frame. Returns the 8-byte aligned offset of its body, which the caller must fill before
+   * any other call, or -1 if there is no room.
+   */
+  add(kind: number, length: number): number;
+  /** Sends the frames that have been added. */
+  post(): void;
+  /** Like `post`, but it may wait a few microtasks for further frames, to send them together. */
+  postSoon(): void;
+  /** Called when the last waiting send has been added. */
+  resumeStreak(): void;
+
+  /** Passes the frames that are waiting to the sink, for a transport that must be asked. */
+  receive(): void;
+  /** Frees the pages of an idle transport. Returns `false` if some are still in use. */
+  trim(): boolean;
+  /** Frees everything. The caller guarantees that the endpoint is closed. */
+  close(): void;
+}
