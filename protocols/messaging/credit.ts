@@ -72,6 +72,17 @@ export class Credit {
   }
 
   /**
+   * Returns the credit that has not been granted yet, for a protocol to grant in a message of its
+   * own. That is always less than a quarter of the window.
+   */
+  takeConsumed(): number {
+    const { consumed } = this;
+    this.used -= consumed;
+    this.consumed = 0;
+    return consumed;
+  }
+
+  /**
    * For a session that is closing: grants all credit now, and that of later messages on arrival.
    */
   waive(): void {

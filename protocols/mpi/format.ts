@@ -2,7 +2,7 @@
  * The wire format. Each message of a session is a 16-byte little-endian head, and then the body.
  *
  *     0      1      2         4           8           12          16
- *     | kind | type |  zero   |  context  |    tag    |   word    | body ...
+ *     | kind | type | credit  |  context  |    tag    |   word    | body ...
  *
  * A short message that has credit is sent eagerly. Any other takes a rendezvous:
  *
@@ -22,7 +22,7 @@ export const VERSION = 2;
 
 /** The head's fields, as indexes of 32-bit words. */
 export const enum Head {
-  /** A `Kind`, and above it a `Type`. */
+  /** A `Kind`, a `Type`, and the bytes of credit that the sender returns. */
   code = 0,
   /** The receiver's context id, which selects its match table. */
   context = 1,
@@ -64,10 +64,10 @@ export const Limit = {
   /** The eager threshold: the longest body that is sent without a rendezvous. */
   eager: 16384,
   /**
-   * The session's window. Credit returns a quarter of it at a time, so a rank can always send 256
-   * KiB that the other has not received.
+   * The session's window: the most eager data that one rank may have sent to another and not had
+   * received. A quarter of it must fit the head's 16 bits.
    */
-  credit: 342 << 10,
+  credit: 256 << 10,
   /** The most unanswered RTS messages to one rank. Collectives may add one per communicator. */
   rendezvous: 1024,
   communicators: 4096,
@@ -76,6 +76,8 @@ export const Limit = {
 } as const;
 
 export const codeOf = (kind: Kind, type: number): number => kind | (type << 8);
+export const kindOf = (code: number): Kind => code & 0xff;
+export const typeIn = (code: number): number => (code >> 8) & 0xff;
 
 /** Writes a head at the byte offset `at`. */
 export function writeHead(

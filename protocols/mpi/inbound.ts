@@ -4,7 +4,7 @@ import type { BufferViews } from '../../support/buffer-views.js';
 import { Fifo } from '../../support/fifo.js';
 import { costOf, type Credit } from '../messaging/index.js';
 import { lostMemory, protocolViolation } from './errors.js';
-import { Head, Kind, Limit } from './format.js';
+import { Head, Kind, kindOf, Limit, typeIn } from './format.js';
 import { Envelope, type MatchTable, type Receive } from './match-table.js';
 import { idAfter, type Outbound } from './outbound.js';
 import {
@@ -52,11 +52,11 @@ export class Inbound implements Sink {
     const { words } = block;
     const head = at >> 2;
     const code = words[head + Head.code];
-    if ((code & 0xff) !== Kind.eager) {
+    if (kindOf(code) !== Kind.eager) {
       this.onControl(code, block, at, length);
       return;
     }
-    const type = code >>> 8;
+    const type = typeIn(code);
     const tag = words[head + Head.tag];
     this.checkMessage(tag, type, length);
     if (length > Limit.eager) throw protocolViolation('it sent a long message with no rendezvous');
@@ -110,7 +110,7 @@ export class Inbound implements Sink {
   }
 
   private onControl(code: number, block: BufferViews, at: number, length: number): void {
-    const kind = code & 0xff;
+    const kind = kindOf(code);
     const word = block.words[(at >> 2) + Head.word] >>> 0;
     if (kind === Kind.data) {
       const { receive, tag, type } = this.takeAccepted(word, length);
@@ -118,7 +118,7 @@ export class Inbound implements Sink {
     } else if (kind === Kind.failed)
       this.takeFailureReport(word, block.range(at + Head.size, length));
     else if (length > 0) throw protocolViolation(`it gave a body to a message of kind ${kind}`);
-    else if (kind === Kind.rts) this.takeRts(block.words, at >> 2, code >>> 8, word);
+    else if (kind === Kind.rts) this.takeRts(block.words, at >> 2, typeIn(code), word);
     else if (kind === Kind.cts || kind === Kind.decline) {
       this.outbound.answered(word, kind === Kind.cts);
     } else if (kind === Kind.goodbye) this.takeGoodbye();

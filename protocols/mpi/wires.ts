@@ -6,7 +6,7 @@ import { bytesOf } from '../../support/arguments.js';
 import { BufferViews } from '../../support/buffer-views.js';
 import { Credit, type MessageHandler, type Session, type Transfer } from '../messaging/index.js';
 import { protocolViolation } from './errors.js';
-import { Head, type Kind, Limit, writeHead } from './format.js';
+import { Head, type Kind, kindOf, Limit, typeIn, writeHead } from './format.js';
 import type { Wire } from './outbound.js';
 import type { RegistrationCache } from './registration-cache.js';
 import { BodyWriter, copy, type TypedArray } from './values.js';
@@ -46,8 +46,9 @@ export class SessionWire implements Wire, MessageHandler {
     const length = body.byteLength;
     const at = sendQueue.reserve(Head.size + length);
     if (at === -1) return false;
-    writeHead(this.writer.block.words, at, code, context, tag, word);
-    if (length > 0) this.writer.write(code >>> 8, body, at + Head.size);
+    const returned = this.credit.takeConsumed() << 16;
+    writeHead(this.writer.block.words, at, code | returned, context, tag, word);
+    if (length > 0) this.writer.write(typeIn(code), body, at + Head.size);
     transport.post();
     return true;
   }
@@ -87,6 +88,7 @@ export class SessionWire implements Wire, MessageHandler {
     try {
       if (size < (Head.size as number))
         throw protocolViolation('it sent a message with half a head');
+      this.credit.granted(block.words[(at >> 2) + Head.code] >>> 16);
       this.sink.onMessage(block, at, size - Head.size);
     } catch (error) {
       this.end(error);
@@ -100,7 +102,7 @@ export class SessionWire implements Wire, MessageHandler {
     const length = transfer.length - Head.size;
     let body;
     try {
-      body = this.sink.placeBody(head[Head.code] & 0xff, head[Head.word], length);
+      body = this.sink.placeBody(kindOf(head[Head.code]), head[Head.word], length);
     } catch (error) {
       this.end(error);
       return;
@@ -164,10 +166,11 @@ export class LoopbackWire implements Wire {
   }
 
   trySend(code: number, context: number, tag: number, word: number, body: TypedArray): boolean {
-    const { sink, spareWriters } = this;
+    const { sink, spareWriters, credit } = this;
+    credit.granted(credit.takeConsumed());
     const length = body.byteLength;
     if (length > Limit.eager) {
-      copy(body, sink.placeBody(code & 0xff, word, length));
+      copy(body, sink.placeBody(kindOf(code), word, length));
       sink.bodyArrived();
       return true;
     }
@@ -175,7 +178,7 @@ export class LoopbackWire implements Wire {
       spareWriters.pop() ??
       new BodyWriter(new BufferViews(new Uint8Array(Head.size + Limit.eager)));
     writeHead(writer.block.words, 0, code, context, tag, word);
-    if (length > 0) writer.write(code >>> 8, body, Head.size);
+    if (length > 0) writer.write(typeIn(code), body, Head.size);
     sink.onMessage(writer.block, 0, length);
     spareWriters.push(writer);
     return true;

@@ -199,6 +199,7 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   private end(state: number, end: ConnectionEnd | undefined): void {
     if (this.isEnded) return;
     this.isEnded = true;
+    this.messages?.stopSending();
     const { handshake, peer, link } = this;
     handshake.revokeAll(state);
     // Complete the requests that the peer has finished, before the rest are flushed.

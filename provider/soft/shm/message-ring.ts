@@ -54,6 +54,7 @@ export class ShmMessageRing implements MessageRing {
   private taken = 0;
   /** Whether `acknowledge` has freed room that the peer may be asleep waiting for. */
   private hasFreedRoom = false;
+  private maySend = true;
   private isClosed = false;
 
   constructor(
@@ -81,11 +82,11 @@ export class ShmMessageRing implements MessageRing {
 
   /** Whether the ring is free up to `end`, and for the line there, which `reserve` may clear. */
   private reaches(end: number): boolean {
-    return (((end - this.freed) | 0) < Records.size && !this.isClosed) || this.refresh(end);
+    return (((end - this.freed) | 0) < Records.size && this.maySend) || this.refresh(end);
   }
 
   private refresh(end: number): boolean {
-    if (this.isClosed) return false;
+    if (!this.maySend) return false;
     if (serialDiff(end, this.peerTaken()) < Records.size) return true;
     if (!this.wantsRoom) this.shared.store(Control.wantsRoom, 1);
     this.wantsRoom = true;
@@ -173,11 +174,17 @@ export class ShmMessageRing implements MessageRing {
     return true;
   }
 
+  /** The connection has ended, so the peer must see no further record. */
+  stopSending(): void {
+    this.maySend = false;
+    this.reserved = NONE;
+  }
+
   close(): void {
     if (this.isClosed) return;
     this.peerTaken();
     this.isClosed = true;
-    this.reserved = NONE;
+    this.stopSending();
     // A caller up the stack may still be reading a record.
     nextMicrotask(() => this.shared.release());
   }

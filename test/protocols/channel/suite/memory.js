@@ -25,6 +25,7 @@ export default {
     const [a, b] = await rig.pair();
     const source = a.register(pattern(200 * KiB)).bytes;
     const into = b.register(new Uint8Array(source.length)).bytes;
+    const registered = regions(rig);
     const header = b.receive();
     const sent = Promise.all([a.send(pattern(8)), a.send(source)]);
     await header;
@@ -32,7 +33,7 @@ export default {
     const before = regions(rig);
     await Promise.all([b.receive({ into }), sent]);
     assertBytes(into, source);
-    assert.deepEqual([before, regions(rig)], [6, 6], 'each side has its packets and the array');
+    assert.deepEqual([before, regions(rig)], [registered, registered], 'nothing was staged');
   },
 
   async 'a large message that nobody reads is fetched although packets keep coming'(rig) {
