@@ -11,10 +11,11 @@
  * A turn polls the devices, runs the library's deferred tasks, and then calls subscribers.
  */
 import { Fifo } from '../support/fifo.js';
+import { SpinPolicy } from './spin-policy.js';
 import { now as clock, nextImmediate, refThread, unrefThread } from './timers.js';
 
 /**
- * `'adaptive'` spins briefly after work, then sleeps. `'interrupt'` never spins. `'busy'` spins
+ * `'adaptive'` spins after work where that pays, then sleeps. `'interrupt'` never spins. `'busy'` spins
  * for as long as something is awaited or subscribed to. All of them share the event loop.
  */
 export type ProgressMode = 'adaptive' | 'interrupt' | 'busy';
@@ -30,24 +31,18 @@ export interface Dispatchable {
   dispatch(): void;
 }
 
-/**
- * How long the engine keeps polling after its last work. It is longer than a sleeping peer needs to
- * wake and answer, so that both peers can get back to polling.
- */
-const SPIN_MS = 0.15;
 /** The time budget: how long the engine may run before it yields to timers and I/O. */
 const BUDGET_MS = 1;
 /** How many idle turns pass between readings of the clock, which cost more than an idle turn. */
 const IDLE_TURNS_PER_CLOCK = 16;
 /**
- * A spin is `SPIN_MS` of polling before a sleep, and a miss is a spin that finds no work. After
- * this many misses in a row, the engine starts to skip spins.
+ * An engine that is not spinning sleeps after this many idle turns, of which only the first polls.
+ * The rest let promise continuations post a reply, which can then carry the acknowledgement.
  */
-const TOLERATED_MISSES = 3;
-/** The most spins that are skipped after one miss. */
-const MAX_SKIPPED_SPINS = 64;
+const TURNS_BEFORE_SLEEP = 6;
 /** A device's poll priority after it has found work. Work on another device lowers it by one. */
 const MAX_POLL_PRIORITY = 64;
+const POLL_NONE = MAX_POLL_PRIORITY + 1;
 
 /**
  * After this many calls in a row that did not have to wait, the application is streaming. The
@@ -122,15 +117,16 @@ class Engine {
   private isYielding = false;
   private isAwaitingEventLoop = false;
   private idleTurns = 0;
-  private idleSince = -Infinity;
+  private readonly spinPolicy = new SpinPolicy();
+  /** Whether idle turns poll the devices. It is chosen anew after each piece of work. */
+  private isSpinning = false;
   /**
    * The time at which the engine must yield; `Infinity` until the budget starts. A turn of the
-   * event loop resets it, but a sleep does not: a loop of promises can wake the engine again
-   * without ever yielding.
+   * event loop resets it, but only the first sleep after that does: a loop of promises can wake the
+   * engine again without ever yielding.
    */
   private yieldAt = Infinity;
-  private misses = 0;
-  private spinsToSkip = 0;
+  private hasSleptSinceEventLoop = false;
 
   add(device: Device, mode: ProgressMode): void {
     this.modes.set(device, mode);
@@ -165,6 +161,15 @@ class Engine {
   wake(): void {
     this.immediateCalls = 0;
     if (!this.isAwake) this.start();
+  }
+
+  /**
+   * Tells the engine that the event loop has just called a descriptor's watcher. A thread that is
+   * woken only in this way needs no immediate to renew its time budget.
+   */
+  noteEventLoopTurn(): void {
+    this.hasSleptSinceEventLoop = false;
+    this.yieldAt = Infinity;
   }
 
   private start(): void {
@@ -320,29 +325,42 @@ class Engine {
    */
   private readonly turn = (): void => {
     if (this.immediateCalls > STREAMING_CALLS && this.pause()) return;
-    // The clock is read at the start of the turn after any work, so that it delays no reply.
-    if (this.idleTurns % IDLE_TURNS_PER_CLOCK === 0 || this.mode === 'interrupt') {
-      const now = clock();
-      if (this.yieldAt === Infinity) this.yieldAt = now + BUDGET_MS;
-      if (this.idleTurns === 0) this.idleSince = now;
-      else if (!this.keepsSpinning(now) && this.sleep()) return;
-      if (now >= this.yieldAt) {
-        this.isYielding = true;
-        this.awaitEventLoop();
-        this.advanceTurnTimers(Infinity);
-        return;
-      }
+    const { idleTurns } = this;
+    let minPriority = 0;
+    if (idleTurns % (this.isSpinning ? IDLE_TURNS_PER_CLOCK : TURNS_BEFORE_SLEEP) === 0) {
+      if (this.stopsOnClock()) return;
+    } else {
+      // While a turn timer is pending a sender is filling a batch, one message for each turn, and
+      // over TCP each poll is a system call.
+      minPriority = this.isSpinning && this.turnTimers.length === 0 ? 1 : POLL_NONE;
     }
     try {
       if (this.turnTimers.length > 0) this.advanceTurnTimers(1);
-      if (this.step(this.minPollPriority())) {
-        if (this.idleTurns > IDLE_TURNS_PER_CLOCK) this.misses = 0;
-        this.idleTurns = 0;
-      } else this.idleTurns++;
+      if (this.step(minPriority)) this.idleTurns = 0;
+      else this.idleTurns++;
     } finally {
       void settled.then(this.turn);
     }
   };
+
+  /**
+   * Reads the clock, and sleeps or yields if it is time to. Returns whether it did. After work this
+   * runs at the start of the next turn, so that it delays no reply.
+   */
+  private stopsOnClock(): boolean {
+    const now = clock();
+    if (this.yieldAt === Infinity) this.yieldAt = now + BUDGET_MS;
+    if (this.idleTurns > 0 && !this.staysAwake(now) && this.sleep()) return true;
+    if (this.idleTurns === 0) {
+      this.spinPolicy.startGap(now);
+      this.isSpinning = this.mode === 'adaptive' ? this.spinPolicy.isSpinning : this.mode === 'busy';
+    }
+    if (now < this.yieldAt) return false;
+    this.isYielding = true;
+    this.awaitEventLoop();
+    this.advanceTurnTimers(Infinity);
+    return true;
+  }
 
   /** Stops taking turns, unless a task is due. Any `wake()` resumes them. */
   private pause(): boolean {
@@ -354,16 +372,6 @@ class Engine {
     return true;
   }
 
-  /**
-   * Chooses the devices that this turn polls. A turn that reads the clock polls them all. Other
-   * turns poll none while a turn timer is pending: a sender is then filling a batch, one message
-   * for each turn, and over TCP each poll is a system call.
-   */
-  private minPollPriority(): number {
-    if (this.idleTurns % IDLE_TURNS_PER_CLOCK === 0) return 0;
-    return this.turnTimers.length > 0 ? MAX_POLL_PRIORITY + 1 : 1;
-  }
-
   private awaitEventLoop(): void {
     if (this.isAwaitingEventLoop) return;
     this.isAwaitingEventLoop = true;
@@ -373,7 +381,7 @@ class Engine {
   private readonly eventLoopTurned = (): void => {
     const tasks = this.afterLoopTasks;
     this.isAwaitingEventLoop = false;
-    this.yieldAt = Infinity;
+    this.noteEventLoopTurn();
     try {
       for (let due = tasks.length; due > 0; due--) tasks.shift()();
     } finally {
@@ -383,25 +391,10 @@ class Engine {
     }
   };
 
-  /**
-   * Returns whether an idle engine should keep polling instead of sleeping. Spinning that keeps
-   * finding nothing starves a peer that needs this core, so after a few misses only an occasional
-   * spin is tried, until one finds work again.
-   */
-  private keepsSpinning(now: number): boolean {
+  private staysAwake(now: number): boolean {
     if (this.turnTimers.length > 0) return true;
     if (this.mode === 'interrupt') return false;
-    if (this.mode === 'busy' && this.holds > 0) return true;
-    if (this.spinsToSkip > 0) {
-      this.spinsToSkip--;
-      return false;
-    }
-    if (now - this.idleSince < SPIN_MS) return true;
-    this.misses++;
-    if (this.misses > TOLERATED_MISSES) {
-      this.spinsToSkip = Math.min(2 ** (this.misses - TOLERATED_MISSES), MAX_SKIPPED_SPINS);
-    }
-    return false;
+    return (this.mode === 'busy' && this.holds > 0) || this.spinPolicy.keepsSpinning(now);
   }
 
   /** Arms every device and goes to sleep, unless arming finds more work. */
@@ -415,7 +408,9 @@ class Engine {
       return false;
     }
     this.isAwake = false;
-    this.awaitEventLoop();
+    if (this.hasSleptSinceEventLoop || this.afterLoopTasks.length > 0) this.awaitEventLoop();
+    else if (!this.isAwaitingEventLoop) this.yieldAt = Infinity;
+    this.hasSleptSinceEventLoop = true;
     if (this.holds > 0 && !this.isReferenced) {
       this.isReferenced = true;
       refThread();

@@ -1,5 +1,5 @@
 /** Tells the event loop to call us while a descriptor is readable. */
-import { createSocket } from 'node:dgram';
+import { createSocket, type Socket } from 'node:dgram';
 import { checked } from './errno.js';
 import {
   AF_INET,
@@ -22,6 +22,22 @@ export function setNonBlocking(descriptor: number): void {
   checked('fcntl', libc().fcntl(descriptor, F_SETFL, flags | O_NONBLOCK));
 }
 
+/** The part of Node's internal state of a UDP socket that `skipErrorObjects` uses. */
+interface SocketState {
+  handle?: { onmessage?: unknown };
+}
+
+/**
+ * Replaces the callback in which Node builds an `Error` for a failed receive, since that costs more
+ * than the rest of a wake-up. The callback is internal: if it is not found, `'error'` still fires.
+ */
+function skipErrorObjects(socket: Socket, onFailure: () => void): void {
+  for (const key of Object.getOwnPropertySymbols(socket)) {
+    const handle = (Reflect.get(socket, key) as SocketState | null | undefined)?.handle;
+    if (typeof handle?.onmessage === 'function') handle.onmessage = onFailure;
+  }
+}
+
 /**
  * Calls `onReadable` on each turn of the event loop in which the descriptor is readable. It does
  * not keep the process alive. The descriptor must not be a socket: watch an epoll set instead.
@@ -33,8 +49,12 @@ export function setNonBlocking(descriptor: number): void {
 export function watchDescriptor(descriptor: number, onReadable: () => void): Watcher {
   const fd = checked('socket', libc().socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   let open = true;
-  const socket = createSocket('udp4').on('error', () => open && onReadable());
+  const notify = (): void => {
+    if (open) onReadable();
+  };
+  const socket = createSocket('udp4').on('error', notify);
   socket.bind({ fd, exclusive: true }).unref();
+  skipErrorObjects(socket, notify);
   checked('dup3', libc().dup3(descriptor, fd, O_CLOEXEC));
   return {
     close(): void {

@@ -7,6 +7,7 @@ import { EventFlag } from '../../ffi/libc/event-flag.js';
 import { watchDescriptor, type Watcher } from '../../ffi/libc/watch.js';
 import { closeDescriptor } from '../../ffi/ownership.js';
 import { type Alarm, Alarms } from '../../runtime/alarms.js';
+import { engine } from '../../runtime/engine.js';
 
 /** The handler of a descriptor in the set. */
 export interface Watched {
@@ -37,6 +38,7 @@ export class DescriptorSet {
   constructor(onReady: () => void) {
     try {
       this.watcher = watchDescriptor(this.epoll.descriptor, () => {
+        engine.noteEventLoopTurn();
         if (this.state === 'open') onReady();
         else this.poll();
       });

@@ -239,6 +239,8 @@ export class SoftDevice implements Device {
     // epoll costs a system call. When a link has just found work, put off the poll so that the work
     // is delivered first, but by at most one more interval.
     const due = ++this.turnsUnpolled >= (worked ? 2 * pollInterval : pollInterval);
+    // A link's work is usually what woke us. If not, the event loop reports the set again.
+    if (worked) this.pollDue = false;
     return ((due || this.pollDue) && this.poll()) || worked;
   }
 

@@ -130,10 +130,8 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   }
 
   ready(): void {
-    for (let count = 0; count < DOORBELLS_PER_TURN; count++) {
-      const result = this.link.readDoorbell(this.socket, 1);
-      if (result === WOULD_BLOCK) break;
-      if (result > 0) continue;
+    const result = this.link.readDoorbell(this.socket, DOORBELLS_PER_TURN);
+    if (result <= 0 && result !== WOULD_BLOCK) {
       this.peerLeft();
       return;
     }
