@@ -36,8 +36,8 @@ const BUDGET_MS = 1;
 /** How many idle turns pass between readings of the clock, which cost more than an idle turn. */
 const IDLE_TURNS_PER_CLOCK = 16;
 /**
- * An engine that is not spinning sleeps after this many idle turns, of which only the first polls.
- * The rest let promise continuations post a reply, which can then carry the acknowledgement.
+ * An engine that is not spinning sleeps after this many idle turns, which poll no device. They let
+ * promise continuations post a reply, which can then carry the acknowledgement.
  */
 const TURNS_BEFORE_SLEEP = 6;
 /** A device's poll priority after it has found work. Work on another device lowers it by one. */
@@ -120,6 +120,11 @@ class Engine {
   private readonly spinPolicy = new SpinPolicy();
   /** Whether idle turns poll the devices. It is chosen anew after each piece of work. */
   private isSpinning = false;
+  /**
+   * Whether the next turn after work polls even without spinning: a device may have asked for it,
+   * or the last such turn did not poll.
+   */
+  private isPollDue = false;
   /**
    * The time at which the engine must yield; `Infinity` until the budget starts. A turn of the
    * event loop resets it, but only the first sleep after that does: a loop of promises can wake the
@@ -316,6 +321,7 @@ class Engine {
     this.immediateCalls = 0;
     while (this.postponedSettlements.length > 0) this.postponedSettlements.shift()();
     this.idleTurns = 0;
+    this.isPollDue = true;
     this.turn();
   };
 
@@ -329,6 +335,8 @@ class Engine {
     let minPriority = 0;
     if (idleTurns % (this.isSpinning ? IDLE_TURNS_PER_CLOCK : TURNS_BEFORE_SLEEP) === 0) {
       if (this.stopsOnClock()) return;
+      if (idleTurns === 0 && !this.isSpinning && !this.isPollDue) minPriority = POLL_NONE;
+      this.isPollDue = minPriority === POLL_NONE;
     } else {
       // While a turn timer is pending a sender is filling a batch, one message for each turn, and
       // over TCP each poll is a system call.
@@ -405,6 +413,7 @@ class Engine {
     }
     if (worked || this.deferredTasks.length > 0 || this.dispatchQueue.length > 0) {
       this.idleTurns = 0;
+      this.isPollDue = true;
       return false;
     }
     this.isAwake = false;

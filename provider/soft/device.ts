@@ -249,7 +249,8 @@ export class SoftDevice implements Device {
     const { links } = this;
     let worked = false;
     for (let index = 0; index < links.length; index++) if (links[index].arm()) worked = true;
-    return this.poll() || worked;
+    // The epoll set needs no last poll: it is level-triggered, and the event loop watches it.
+    return worked;
   }
 
   inject(change: DeviceChange): void {
