@@ -239,6 +239,8 @@ export class SoftDevice implements Device {
     // epoll costs a system call. When a link has just found work, put off the poll so that the work
     // is delivered first, but by at most one more interval.
     const due = ++this.turnsUnpolled >= (worked ? 2 * pollInterval : pollInterval);
+    // A link's work is usually what woke us. If not, the event loop reports the set again.
+    if (worked) this.pollDue = false;
     return ((due || this.pollDue) && this.poll()) || worked;
   }
 
@@ -247,7 +249,8 @@ export class SoftDevice implements Device {
     const { links } = this;
     let worked = false;
     for (let index = 0; index < links.length; index++) if (links[index].arm()) worked = true;
-    return this.poll() || worked;
+    // The epoll set needs no last poll: it is level-triggered, and the event loop watches it.
+    return worked;
   }
 
   inject(change: DeviceChange): void {
