@@ -1,6 +1,7 @@
 /**
  * Groups of benchmarks, and how a figure is compared with that of its peer: the baseline program.
  */
+import type { Extra } from './requirements.js';
 
 export interface Settings {
   /** How many times each figure is measured, each time straight after its peer. */
@@ -15,6 +16,10 @@ export interface Group {
   readonly title: string;
   /** Maps each Debian package needed to a program or absolute path that shows it is installed. */
   readonly needs: Readonly<Record<string, string>>;
+  /** The peers that it needs from elsewhere. */
+  readonly extras?: readonly Extra[];
+  /** Peers that it can run without, though its ratios may then be too good for the manual. */
+  readonly optionalExtras?: readonly Extra[];
   run(settings: Settings): Promise<Row[]>;
 }
 
@@ -53,20 +58,48 @@ export function isMet({ ours, ratio = ours, target }: Row): boolean {
 export const figure = (value: number): string =>
   value.toLocaleString('en', { maximumSignificantDigits: 3 });
 
+/** Returns the median of `count` measurements, for a figure that has no peer. */
+export async function medianOf(count: number, measure: () => Promise<number>): Promise<number> {
+  const [values] = await interleave(count, [{ measure }]);
+  return median(values);
+}
+
 export function median(values: readonly number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
 
+/** Measures each in turn, `pairs` times over, and returns each one's values. */
+export async function interleave<T>(
+  pairs: number,
+  programs: readonly { readonly measure: () => Promise<T> }[],
+): Promise<T[][]> {
+  const values = programs.map((): T[] => []);
+  for (let pair = 0; pair < pairs; pair++) {
+    for (const [i, { measure }] of programs.entries()) values[i].push(await measure());
+  }
+  return values;
+}
+
 /** Interleaves the peer's measurements with ours, so that background load affects both alike. */
 export async function compare(pairs: number, peer: Peer, contenders: Contender[]): Promise<Row[]> {
-  const theirs: number[] = [];
-  const ours = contenders.map((): number[] => []);
-  for (let pair = 0; pair < pairs; pair++) {
-    theirs.push(await peer.measure());
-    for (const [i, { measure }] of contenders.entries()) ours[i].push(await measure());
-  }
+  const [theirs, ...ours] = await interleave(pairs, [peer, ...contenders]);
   return contenders.map((contender, i) => rowOf(contender, ours[i], peer, theirs));
+}
+
+/** Like `compare`, against whichever of the peers has the best median. */
+export async function compareWithBest(
+  pairs: number,
+  peers: readonly Peer[],
+  best: 'lowest' | 'highest',
+  contenders: Contender[],
+): Promise<Row[]> {
+  const values = await interleave(pairs, [...peers, ...contenders]);
+  const medians = peers.map(({ name }, i) => checked(name, median(values[i])));
+  const chosen = medians.indexOf(Math[best === 'lowest' ? 'min' : 'max'](...medians));
+  return contenders.map((contender, i) =>
+    rowOf(contender, values[peers.length + i], peers[chosen], values[chosen]),
+  );
 }
 
 /** Builds a row from interleaved measurements, pairing `ours[i]` with `theirs[i]`. */

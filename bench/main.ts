@@ -1,21 +1,24 @@
 /** `npm run bench -- [group...] [--json FILE] [--docs]`: each of our figures beside its peer's. */
-import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { cpus as processors } from 'node:os';
-import { delimiter, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { Argument, Command } from 'commander';
 import { integerBetween, parseCpus } from '../cli/terminal.js';
 import { type Group, isMet, type Row, type Settings } from './comparison.js';
-import { channel } from './groups/channel.js';
+import { channelGroups } from './groups/channel.js';
 import { datagrams } from './groups/datagrams.js';
-import { mpi } from './groups/mpi.js';
+import { idleChannel } from './groups/idle-channel.js';
+import { importTime } from './groups/import.js';
+import { mpi, mpi4py } from './groups/mpi.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
 import { rds, rdsRxe } from './groups/rds.js';
 import { rxe } from './groups/rxe.js';
 import { growth, sharing } from './groups/scaling.js';
+import { steadyLoad } from './groups/steady-load.js';
 import { ucxShm, ucxTcp } from './groups/ucx.js';
 import { printRows, saveChart, updateDocs } from './report.js';
+import { installCommands, isPresent } from './requirements.js';
 
 const GROUPS: readonly Group[] = [
   net,
@@ -24,9 +27,13 @@ const GROUPS: readonly Group[] = [
   sharing,
   growth,
   rds,
-  channel,
+  ...channelGroups,
+  steadyLoad,
+  idleChannel,
+  importTime,
   datagrams,
   mpi,
+  mpi4py,
   nullDevice,
   rxe,
   rdsRxe,
@@ -42,17 +49,13 @@ type Outcome =
   | { readonly status: 'ran'; readonly rows: (Row & { readonly met: boolean })[] }
   | { readonly status: 'not-run' | 'failed'; readonly reason: string };
 
-function isInstalled(programOrPath: string): boolean {
-  const folders = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin'];
-  return folders.some((folder) => existsSync(resolve(folder, programOrPath)));
-}
-
-async function attempt(group: Group, settings: Settings): Promise<Outcome> {
-  const missing = Object.entries({ 'util-linux': 'taskset', ...group.needs })
-    .filter(([, programOrPath]) => !isInstalled(programOrPath))
-    .map(([name]) => name);
-  if (missing.length > 0) {
-    return { status: 'not-run', reason: `run: apt-get install ${missing.join(' ')}` };
+async function attempt(group: Group, settings: Settings, docs: boolean): Promise<Outcome> {
+  const { needs, extras = [], optionalExtras = [] } = group;
+  const required = docs ? [...extras, ...optionalExtras] : extras;
+  const commands = installCommands({ 'util-linux': 'taskset', ...needs }, required);
+  if (commands.length > 0) return { status: 'not-run', reason: `run: ${commands.join(' && ')}` };
+  for (const { name, install } of optionalExtras.filter((extra) => !isPresent(extra))) {
+    console.log(`Without ${name}, which may be the faster peer; run: ${install}`);
   }
   try {
     const rows = await group.run(settings);
@@ -70,7 +73,7 @@ async function show(group: Group, outcome: Outcome, docs: boolean): Promise<void
   printRows(outcome.rows);
   const chart = await saveChart(group, outcome.rows, docs ? 'docs/charts' : 'bench/charts');
   if (chart !== undefined) console.log(`Chart: ${chart}`);
-  if (docs) await updateDocs(group, outcome.rows);
+  if (docs) await updateDocs(group, outcome.rows, chart !== undefined);
 }
 
 await new Command('npm run bench --')
@@ -86,7 +89,7 @@ await new Command('npm run bench --')
     const groups = [];
     for (const group of GROUPS.filter(({ name }) => names.length === 0 || names.includes(name))) {
       console.log(`\n${group.name}: ${group.title}`);
-      const outcome = await attempt(group, settings);
+      const outcome = await attempt(group, settings, docs === true);
       await show(group, outcome, docs === true);
       if (outcome.status === 'failed') process.exitCode = 1;
       groups.push({ name: group.name, title: group.title, ...outcome });

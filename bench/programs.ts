@@ -12,6 +12,9 @@ import type { Settings } from './comparison.js';
 const TIMEOUT_MS = 120_000;
 const execute = promisify(execFile);
 
+/** V8 enlarges its young generation by tens of megabytes at a time, which would hide the rest. */
+export const MEMORY_FLAGS = ['--expose-gc', '--max-semi-space-size=1'];
+
 interface RunOptions {
   readonly env?: NodeJS.ProcessEnv;
   readonly timeout?: number;

@@ -43,8 +43,12 @@ export async function saveChart(
   return path;
 }
 
-/** Replaces the table between the group's two HTML comments in docs/performance.md. */
-export async function updateDocs({ name }: Group, rows: readonly Row[]): Promise<void> {
+/** Replaces the chart and table between the group's two HTML comments in docs/performance.md. */
+export async function updateDocs(
+  { name, title }: Group,
+  rows: readonly Row[],
+  hasChart: boolean,
+): Promise<void> {
   const page = inProject('docs/performance.md');
   const start = `<!-- ${name} -->`;
   const end = `<!-- /${name} -->`;
@@ -53,6 +57,14 @@ export async function updateDocs({ name }: Group, rows: readonly Row[]): Promise
     throw new Error(`docs/performance.md needs the marks ${start} and ${end}`);
   }
   const table = [HEAD, HEAD.map(() => '-'), ...rows.map(cells)].map((row) => `|${row.join('|')}|`);
-  const lines = [text.split(start)[0] + start, '', ...table, '', end + text.split(end)[1]];
+  const chart = hasChart ? [`![Chart: ${title}](charts/${name}.svg)`, ''] : [];
+  const lines = [
+    text.split(start)[0] + start,
+    '',
+    ...chart,
+    ...table,
+    '',
+    end + text.split(end)[1],
+  ];
   await writeFile(page, await format(lines.join('\n'), { parser: 'markdown' }));
 }

@@ -1,49 +1,54 @@
-import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { type Group, type Row, rowOf, type Settings } from '../comparison.js';
-import { pathOf, run } from '../programs.js';
+import { type Group, interleave, type Row, rowOf, type Settings } from '../comparison.js';
+import { launch, MPI4PY, MPICH_PACKAGES, OURS, withMpich } from '../mpi-programs.js';
+import type { MpiFigure } from '../peers/mpi.js';
+import { CONDA_PYTHON } from '../requirements.js';
 
-/** For each figure: the name that both programs print, its title, and the highest ratio allowed. */
-const FIGURES = [
-  ['small-ping-pong', '8-byte ping-pong, round trip', 2],
-  ['barrier', 'barrier', 2],
-  ['large-ping-pong', '1 MiB ping-pong, round trip', 1.25],
-  ['all-reduce', '1 MiB allReduce of doubles', 1.25],
-] as const;
+type Entry = readonly [name: MpiFigure, title: string, highestRatio: number];
 
-/** Both programs are started, and pinned, by the same launcher. */
-function launch({ cpus }: Settings, ...command: string[]): Promise<string> {
-  return run(['mpiexec.hydra', '-n', '2', '-bind-to', `user:${cpus.join()}`, ...command]);
-}
-
-async function compareWith(settings: Settings, peer: string): Promise<Row[]> {
-  const theirs: string[] = [];
-  const ours: string[] = [];
-  for (let pair = 0; pair < settings.pairs; pair++) {
-    theirs.push(await launch(settings, peer));
-    ours.push(await launch(settings, process.execPath, pathOf('peers/mpi.js')));
-  }
-  return FIGURES.map(([name, figure, atMost]) => {
-    const read = (output: string): number =>
-      Number(new RegExp(`^${name} (.*)`, 'm').exec(output)?.[1]);
-    const mpich = { name: 'MPICH', unit: 'µs' };
-    return rowOf({ figure, target: { atMost } }, ours.map(read), mpich, theirs.map(read));
+async function compareWith(
+  settings: Settings,
+  name: string,
+  program: readonly string[],
+  entries: readonly Entry[],
+): Promise<Row[]> {
+  const figures = entries.map(([figure]) => figure);
+  const [theirs, ours] = await interleave(
+    settings.pairs,
+    [program, OURS].map((each) => ({ measure: () => launch(settings, each, figures) })),
+  );
+  return entries.map(([, figure, atMost], i) => {
+    const column = (runs: number[][]): number[] => runs.map((micros) => micros[i]);
+    const peer = { name, unit: 'µs' };
+    return rowOf({ figure, target: { atMost } }, column(ours), peer, column(theirs));
   });
 }
 
 export const mpi: Group = {
   name: 'mpi',
   title: 'two ranks of udapl/mpi on this host, against C on MPICH',
-  needs: { mpich: 'mpiexec.hydra', 'libmpich-dev': 'mpicc.mpich', gcc: 'gcc' },
-  async run(settings) {
-    const folder = await mkdtemp(join(tmpdir(), 'udapl-mpi-'));
-    try {
-      const peer = join(folder, 'mpi');
-      await run(['mpicc.mpich', '-O2', '-o', peer, pathOf('../../bench/peers/mpi.c')]);
-      return await compareWith(settings, peer);
-    } finally {
-      await rm(folder, { recursive: true });
-    }
-  },
+  needs: MPICH_PACKAGES,
+  run: (settings) =>
+    withMpich((program) =>
+      compareWith(settings, 'MPICH', program, [
+        ['ping-pong-8', '8-byte ping-pong, round trip', 1.5],
+        ['ping-pong-96', '96-byte ping-pong, round trip', 1.5],
+        ['ping-pong-1000', '1,000-byte ping-pong, round trip', 2],
+        ['barrier', 'barrier', 1.5],
+        ['all-reduce-24', '24-byte allReduce of doubles', 2],
+        ['ping-pong-large', '1 MiB ping-pong, round trip', 1.25],
+        ['all-reduce-large', '1 MiB allReduce of doubles', 1.25],
+      ]),
+    ),
+};
+
+export const mpi4py: Group = {
+  name: 'mpi4py',
+  title: 'two ranks of udapl/mpi on this host, against mpi4py on MPICH',
+  needs: { mpich: 'mpiexec.hydra' },
+  extras: [CONDA_PYTHON],
+  run: (settings) =>
+    compareWith(settings, 'mpi4py', MPI4PY, [
+      ['ping-pong-8', '8-byte ping-pong, round trip', 1],
+      ['ping-pong-object', 'A small object, round trip', 1],
+    ]),
 };

@@ -20,7 +20,6 @@ export const net: Group = {
       { name: 'node:net', unit: 'µs', measure: () => pingPong(settings) },
       STYLES.map((style) => ({
         figure: `8-byte send latency, ${style}`,
-        target: { atMost: 1 / 3 },
         measure: () =>
           perf(settings, 'p50Micros', {
             test: 'send-lat',

@@ -21,7 +21,7 @@ export const nullDevice: Group = {
       target: { atMost },
     });
     return [
-      cost('Post and completion', result.singleNanos, result.singleRatio, 1.5),
+      cost('Post and completion', result.singleNanos, result.singleRatio, 1.4),
       cost('The same, corked in 32s', result.corkedNanos, result.corkedRatio, 0.5),
       {
         figure: 'Garbage collections',

@@ -3,8 +3,8 @@
  */
 import type { Style } from '../../cli/perf/plan.js';
 import type { Link } from '../../dat/index.js';
-import { compare, type Group, median, type Row, type Settings } from '../comparison.js';
-import { freePort, pathOf, perf, run, runPair } from '../programs.js';
+import { compare, type Group, median, medianOf, type Row, type Settings } from '../comparison.js';
+import { freePort, MEMORY_FLAGS, pathOf, perf, run, runPair } from '../programs.js';
 import type { GrowthResult } from '../scaling/growth.js';
 import type { PingPongResult } from '../scaling/ping-pong.js';
 
@@ -58,11 +58,6 @@ async function sharingRows(settings: Settings, link: Link): Promise<Row[]> {
 }
 
 async function oneCoreAndKillRows(settings: Settings, link: Link): Promise<Row[]> {
-  const repeated = async (measure: () => Promise<number>): Promise<number> => {
-    const values = [];
-    while (values.length < settings.pairs) values.push(await measure());
-    return median(values);
-  };
   const oneCore: Settings = { ...settings, cpus: [settings.cpus[0], settings.cpus[0]] };
   const plan = { test: 'send-lat', size: 8, style: 'promise', adapter: 'soft', link } as const;
   const kill = [process.execPath, pathOf('scaling/killed-peer.js')];
@@ -70,12 +65,14 @@ async function oneCoreAndKillRows(settings: Settings, link: Link): Promise<Row[]
     {
       figure: `${link}: latency with both ends on one core, promise`,
       unit: 'µs',
-      ours: await repeated(() => perf(oneCore, 'p50Micros', plan)),
+      ours: await medianOf(settings.pairs, () => perf(oneCore, 'p50Micros', plan)),
     },
     {
       figure: `${link}: from a peer's kill to the last flush`,
       unit: 'ms',
-      ours: await repeated(async () => Number(await run(kill, { env: { UDAPL_LINKS: link } }))),
+      ours: await medianOf(settings.pairs, async () =>
+        Number(await run(kill, { env: { UDAPL_LINKS: link } })),
+      ),
       target: { atMost: 1000 },
     },
   ];
@@ -104,8 +101,7 @@ async function growthRows(
   few: number,
 ): Promise<Row[]> {
   const grow = async (count: number, field: keyof GrowthResult): Promise<number> => {
-    // V8 enlarges its young generation by tens of megabytes at a time, which would hide the rest.
-    const flags = field === 'ms' ? [] : ['--expose-gc', '--max-semi-space-size=1'];
+    const flags = field === 'ms' ? [] : MEMORY_FLAGS;
     const command = [process.execPath, ...flags, pathOf('scaling/growth.js'), kind, `${count}`];
     return (JSON.parse(await run(command, { env: { UDAPL_LINKS: link } })) as GrowthResult)[field];
   };

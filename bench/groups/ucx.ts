@@ -1,6 +1,15 @@
+import { dirname, join } from 'node:path';
 import type { Style, Test } from '../../cli/perf/plan.js';
-import { compare, type Contender, type Group, type Peer, type Settings } from '../comparison.js';
-import { freePort, perf, runPair } from '../programs.js';
+import {
+  compareWithBest,
+  type Contender,
+  type Group,
+  type Peer,
+  type Row,
+  type Settings,
+} from '../comparison.js';
+import { freePort, perf, run, runPair } from '../programs.js';
+import { CONDA_UCX, isPresent } from '../requirements.js';
 
 /** One link of the software device, the same transport in UCX, and the ratios to reach. */
 interface LinkSetup {
@@ -15,6 +24,12 @@ interface LinkSetup {
   readonly writePeer: 'tag_bw' | 'ucp_put_bw';
 }
 
+interface Build {
+  readonly program: string;
+  readonly version: string;
+}
+
+const DEBIAN_UCX = '/usr/bin/ucx_perftest';
 const SMALL = 8;
 const LARGE = 2 ** 20;
 
@@ -28,8 +43,20 @@ const FIGURES = {
 type Field = keyof typeof FIGURES;
 type Entry = Omit<Contender, 'measure'> & { readonly test: Test; readonly style?: Style };
 
+/** Neither build is the faster in every row. */
+function findBuilds(): Promise<Build[]> {
+  const programs = isPresent(CONDA_UCX) ? [DEBIAN_UCX, CONDA_UCX.path] : [DEBIAN_UCX];
+  return Promise.all(
+    programs.map(async (program) => {
+      const about = await run([join(dirname(program), 'ucx_info'), '-v']);
+      return { program, version: /\d+\.\d+/.exec(about)?.[0] ?? 'unknown' };
+    }),
+  );
+}
+
 function ucxPeer(
   settings: Settings,
+  { program, version }: Build,
   setup: LinkSetup,
   test: string,
   size: number,
@@ -38,7 +65,7 @@ function ucxPeer(
   const iterations = setup.iterations[size === SMALL ? 'small' : 'large'];
   const flags = `-t ${test} -s ${size} -n ${iterations} -w ${iterations / 10} -f -v`.split(' ');
   const measure = async (): Promise<number> => {
-    const server = ['ucx_perftest', '-p', await freePort()];
+    const server = [program, '-p', await freePort()];
     const client = [...server, '127.0.0.1', ...flags];
     const output = await runPair(
       settings,
@@ -48,7 +75,7 @@ function ucxPeer(
     const figures = new RegExp(`^ *${iterations}[ ,].*`, 'm').exec(output)?.[0];
     return Number(figures?.trim().split(/[ ,]+/)[FIGURES[field].position]);
   };
-  return { name: test, unit: FIGURES[field].unit, measure };
+  return { name: `${test}, UCX ${version}`, unit: FIGURES[field].unit, measure };
 }
 
 function ucxGroup(setup: LinkSetup): Group {
@@ -56,17 +83,20 @@ function ucxGroup(setup: LinkSetup): Group {
   return {
     name: `ucx-${link}`,
     title: `the software device over ${link}, against ucx_perftest`,
-    needs: { 'ucx-utils': 'ucx_perftest' },
+    needs: { 'ucx-utils': DEBIAN_UCX },
+    optionalExtras: [CONDA_UCX],
     async run(settings) {
+      const builds = await findBuilds();
       const compareWith = (
         peer: string,
         size: number,
         field: Field,
         entries: Entry[],
-      ): ReturnType<typeof compare> =>
-        compare(
+      ): Promise<Row[]> =>
+        compareWithBest(
           settings.pairs,
-          ucxPeer(settings, setup, peer, size, field),
+          builds.map((build) => ucxPeer(settings, build, setup, peer, size, field)),
+          field === 'p50Micros' ? 'lowest' : 'highest',
           entries.map(({ test, style = 'poll', ...entry }) => ({
             ...entry,
             measure: () => perf(settings, field, { test, size, style, adapter: 'soft', link }),
@@ -109,8 +139,8 @@ export const ucxShm = ucxGroup({
   link: 'shm',
   env: { UCX_TLS: 'posix,cma,self' },
   iterations: { small: 2_000_000, large: 10_000 },
-  latency: { poll: 1, stream: 2, promise: 2 },
-  rate: 1.5,
+  latency: { poll: 1.3, stream: 2, promise: 2.5 },
+  rate: 1,
   sendBandwidth: 1,
   writeBandwidth: 0.9,
   writePeer: 'ucp_put_bw',

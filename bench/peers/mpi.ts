@@ -1,40 +1,68 @@
-/** The MPI figures on udapl/mpi, for two ranks. mpi.c beside this file does the same in C. */
+/** The named MPI figures on udapl/mpi, for two ranks. mpi.c and mpi.py beside it do the same. */
+import { deepStrictEqual, strictEqual } from 'node:assert';
 import { init } from '../../protocols/mpi/index.js';
 import { median } from '../comparison.js';
 
-const COUNT = 2 ** 20 / Float64Array.BYTES_PER_ELEMENT;
+const LARGE = 2 ** 20 / Float64Array.BYTES_PER_ELEMENT;
 /** Rounds of warm-up. For the first few thousand steps, V8's JIT shares the rank's one core. */
 const WARM_UP = 30;
 const ROUNDS = 15;
+const OBJECT = { id: 42, name: 'sensor', values: [1.5, 2.5, 3.5], ok: true };
 
 const world = await init({ adapter: 'soft' });
 const { rank } = world;
-const input = Float64Array.from({ length: COUNT }, (_, i) => i + rank);
-const output = new Float64Array(COUNT);
+const input = Float64Array.from({ length: LARGE }, (_, i) => i + rank + 1);
+const output = new Float64Array(LARGE);
 
 async function pingPongs(count: number, steps: number): Promise<void> {
   const [data, into] = [input.subarray(0, count), output.subarray(0, count)];
+  into[count - 1] = 0;
   for (let i = 0; i < steps; i++) {
     if (rank === 0) await world.send(data, { to: 1, tag: 0 });
     await world.receive({ from: 1 - rank, tag: 0, into });
     if (rank === 1) await world.send(data, { to: 0, tag: 0 });
   }
+  strictEqual(into[count - 1], count + 1 - rank);
+}
+
+async function objectPingPongs(steps: number): Promise<void> {
+  let received: unknown;
+  for (let i = 0; i < steps; i++) {
+    if (rank === 0) await world.send(OBJECT, { to: 1, tag: 0 });
+    received = (await world.receive({ from: 1 - rank, tag: 0 })).data;
+    if (rank === 1) await world.send(OBJECT, { to: 0, tag: 0 });
+  }
+  deepStrictEqual(received, OBJECT);
 }
 
 async function barriers(steps: number): Promise<void> {
   for (let i = 0; i < steps; i++) await world.barrier();
 }
 
-async function allReduces(steps: number): Promise<void> {
-  for (let i = 0; i < steps; i++) await world.allReduce(input, 'sum', { into: output });
+async function allReduces(count: number, steps: number): Promise<void> {
+  const [data, into] = [input.subarray(0, count), output.subarray(0, count)];
+  into[count - 1] = 0;
+  for (let i = 0; i < steps; i++) await world.allReduce(data, 'sum', { into });
+  strictEqual(into[count - 1], 2 * count + 1);
 }
 
-/** Prints the microseconds that a step takes in the median round, after warming up. */
-async function measure(
-  name: string,
-  run: (steps: number) => Promise<void>,
-  steps: number,
-): Promise<void> {
+type Benchmark = readonly [run: (steps: number) => Promise<void>, steps: number];
+
+const FIGURES = {
+  'ping-pong-8': [(steps) => pingPongs(1, steps), 30_000],
+  'ping-pong-96': [(steps) => pingPongs(12, steps), 10_000],
+  'ping-pong-1000': [(steps) => pingPongs(125, steps), 10_000],
+  'ping-pong-large': [(steps) => pingPongs(LARGE, steps), 100],
+  'ping-pong-object': [objectPingPongs, 5000],
+  barrier: [barriers, 10_000],
+  'all-reduce-24': [(steps) => allReduces(3, steps), 10_000],
+  'all-reduce-large': [(steps) => allReduces(LARGE, steps), 50],
+} satisfies Record<string, Benchmark>;
+
+export type MpiFigure = keyof typeof FIGURES;
+
+/** Returns the microseconds that a step takes in the median round, after warming up. */
+async function measure([run, steps]: Benchmark): Promise<number> {
   const micros = [];
   for (let round = -WARM_UP; round < ROUNDS; round++) {
     await world.barrier();
@@ -42,13 +70,11 @@ async function measure(
     await run(steps);
     if (round >= 0) micros.push(((performance.now() - start) * 1000) / steps);
   }
-  if (rank === 0) console.log(name, median(micros));
+  return median(micros);
 }
 
-await measure('small-ping-pong', (steps) => pingPongs(1, steps), 30_000);
-await measure('barrier', barriers, 10_000);
-await measure('large-ping-pong', (steps) => pingPongs(COUNT, steps), 100);
-if (output[COUNT - 1] !== COUNT - rank) throw new Error('The ping-pong moved the wrong data');
-await measure('all-reduce', allReduces, 50);
-if (output[COUNT - 1] !== 2 * COUNT - 1) throw new Error('The sum is wrong');
+for (const name of process.argv.slice(2) as MpiFigure[]) {
+  const micros = await measure(FIGURES[name]);
+  if (rank === 0) console.log(name, micros);
+}
 await world.finalize();

@@ -3,8 +3,8 @@
  */
 import { performance } from 'node:perf_hooks';
 import { openAdapter } from '../../dat/index.js';
-import { lazyLibrary } from '../../ffi/native.js';
 import { acceptIdle, connectIdle } from './idle.js';
+import { usedKibibytes } from './used-memory.js';
 
 export interface GrowthResult {
   readonly ms: number;
@@ -12,8 +12,6 @@ export interface GrowthResult {
 }
 
 const REGION_SIZE = 4096;
-
-const malloc = lazyLibrary(null, { malloc_trim: 'int malloc_trim(size_t)' });
 
 const [kind, count] = process.argv.slice(2);
 const adapter = openAdapter('soft');
@@ -30,16 +28,6 @@ function allocate(length: number): { close(): void }[] {
 
 const make = async (length: number): Promise<{ close(): void }[]> =>
   kind === 'regions' ? allocate(length) : connectIdle(zone, port, length);
-
-/**
- * Resident memory, less the free space of V8's and malloc's heaps, which would hide small growth.
- */
-function usedKibibytes(): number {
-  globalThis.gc?.();
-  malloc().malloc_trim(0);
-  const { rss, heapTotal, heapUsed } = process.memoryUsage();
-  return (rss - heapTotal + heapUsed) / 1024;
-}
 
 // Keep the one-off cost of loading out of the measurement.
 await make(1);

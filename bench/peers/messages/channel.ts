@@ -2,8 +2,8 @@ import { firstValueFrom } from 'rxjs';
 import { type Channel, connect, listen } from '../../../protocols/channel/index.js';
 import { type End, HOST, type Plan } from './end.js';
 
-async function open({ isServer, port }: Plan): Promise<Channel> {
-  const options = { adapter: 'soft', host: HOST, port };
+async function open({ isServer, link, port }: Plan): Promise<Channel> {
+  const options = { adapter: 'soft', adapterOptions: { links: [link] }, host: HOST, port };
   if (!isServer) return connect(options);
   const server = await listen(options);
   console.log('listening');
@@ -13,7 +13,7 @@ async function open({ isServer, port }: Plan): Promise<Channel> {
 export async function channelEnd(plan: Plan): Promise<End> {
   const { kind, size } = plan;
   const channel = await open(plan);
-  if (channel.link !== process.env.UDAPL_LINKS) throw new Error(`It ran over ${channel.link}`);
+  if (channel.link !== plan.link) throw new Error(`It ran over ${channel.link}`);
   const borrow = kind === 'channel-borrow';
   const message = (borrow ? channel.allocate(size).bytes : new Uint8Array(size)).fill(1);
   // `trySend` would copy a large message, and `send` does not.
@@ -40,7 +40,20 @@ export async function channelEnd(plan: Plan): Promise<End> {
   async function iterate(): Promise<void> {
     for await (const { data } of channel) end.onMessage(data.length);
   }
-  if (kind === 'channel-await') void iterate();
-  else channel.consume(({ data }) => end.onMessage(data.length), { borrow }).subscribe();
+  async function echo(): Promise<void> {
+    for await (const { data } of channel) await channel.send(data);
+  }
+  async function pingPong(trips: number): Promise<void> {
+    for (let i = 0; i < trips; i++) {
+      await channel.send(message);
+      const { data } = await channel.receive();
+      if (data.length !== size) throw new Error(`An echo of ${data.length} bytes came`);
+    }
+  }
+  if (kind !== 'channel-await') {
+    channel.consume(({ data }) => end.onMessage(data.length), { borrow }).subscribe();
+  } else if (!plan.echoes) void iterate();
+  else if (plan.isServer) void echo();
+  else end.pingPong = pingPong;
   return end;
 }

@@ -3,8 +3,8 @@
  * one system call, large messages written without a copy, and none copied unless a read splits it.
  */
 import { once } from 'node:events';
-import { connect, createServer, type OnReadOpts, type Socket } from 'node:net';
-import { text } from 'node:stream/consumers';
+import { type AddressInfo, connect, createServer, type OnReadOpts, type Socket } from 'node:net';
+import { json } from 'node:stream/consumers';
 import { type End, HOST, type Plan } from './end.js';
 
 const PREFIX = 4;
@@ -45,7 +45,8 @@ function parser(
   };
 }
 
-export async function netEnd({ kind, size, isServer, port, onMessage }: Plan): Promise<End> {
+export async function netEnd(plan: Plan): Promise<End> {
+  const { kind, size, isServer, onMessage } = plan;
   const borrow = kind === 'net-borrow';
   const reused = Buffer.alloc(size);
   const parse = parser(
@@ -56,8 +57,8 @@ export async function netEnd({ kind, size, isServer, port, onMessage }: Plan): P
   const buffer = Buffer.alloc(READ_SIZE);
   const onread = { buffer, callback: (length: number) => (parse(buffer, length), true) };
   const socket = await (isServer
-    ? connectBack(port, borrow ? onread : undefined)
-    : awaitConnectBack(port));
+    ? connectBack(plan, borrow ? onread : undefined)
+    : awaitConnectBack(plan));
   socket.on('data', (chunk: Buffer) => parse(chunk, chunk.length));
 
   const body = Buffer.alloc(size, 1);
@@ -70,10 +71,22 @@ export async function netEnd({ kind, size, isServer, port, onMessage }: Plan): P
     }
     return bytes;
   };
+  const uncork = (): void => socket.uncork();
+  function sendInTick(): Promise<unknown> | undefined {
+    if (socket.writableCorked === 0) {
+      socket.cork();
+      process.nextTick(uncork);
+    }
+    return socket.write(pack(1)) ? undefined : once(socket, 'drain');
+  }
   const end: End = {
     onMessage: (length) => onMessage(length, end),
     sendOne: () => socket.write(pack(1)),
     async sendMany(count) {
+      if (kind === 'net-await') {
+        for (let i = 0; i < count; i++) await sendInTick();
+        return;
+      }
       socket.cork();
       if (kind === 'net-packed') socket.write(pack(count));
       else if (size <= 1024) for (let i = 0; i < count; i++) socket.write(pack(1));
@@ -87,22 +100,33 @@ export async function netEnd({ kind, size, isServer, port, onMessage }: Plan): P
   return end;
 }
 
-async function acceptOne(port: number, onListening: (port: number) => void): Promise<Socket> {
-  const server = createServer({ noDelay: true }).listen(port, HOST);
+type Address = { readonly host: string; readonly port: number } | { readonly path: string };
+
+/** A Unix socket has an abstract name, which leaves no file behind. */
+const addressOf = ({ link, port }: Plan, isBack: boolean): Address =>
+  link === 'tcp'
+    ? { host: HOST, port: isBack ? 0 : port }
+    : { path: `\0udapl-bench-${port}${isBack ? '-back' : ''}` };
+
+async function acceptOne(address: Address, onListening: (bound: Address) => void): Promise<Socket> {
+  const server = createServer({ noDelay: true }).listen(address);
   await once(server, 'listening');
-  onListening((server.address() as { port: number }).port);
+  const { port } = server.address() as AddressInfo;
+  onListening('path' in address ? address : { ...address, port });
   const [socket] = (await once(server, 'connection')) as [Socket];
   server.close();
   return socket;
 }
 
-/** The server's side: reads the client's port from a first connection, and connects to it. */
-async function connectBack(port: number, onread: OnReadOpts | undefined): Promise<Socket> {
-  const caller = await acceptOne(port, () => console.log('listening'));
-  return connect({ host: HOST, port: Number(await text(caller)), noDelay: true, onread });
+/** The server's side: reads the client's address from a first connection, and connects to it. */
+async function connectBack(plan: Plan, onread: OnReadOpts | undefined): Promise<Socket> {
+  const caller = await acceptOne(addressOf(plan, false), () => console.log('listening'));
+  return connect({ ...((await json(caller)) as Address), noDelay: true, onread });
 }
 
-/** The client's side: listens, and sends its port to the server. */
-function awaitConnectBack(port: number): Promise<Socket> {
-  return acceptOne(0, (own) => connect({ host: HOST, port }).end(`${own}`).resume());
+/** The client's side: listens, and sends its address to the server. */
+function awaitConnectBack(plan: Plan): Promise<Socket> {
+  return acceptOne(addressOf(plan, true), (own) =>
+    connect(addressOf(plan, false)).end(JSON.stringify(own)).resume(),
+  );
 }
