@@ -98,6 +98,8 @@ export class RendezvousReceiver {
   private readonly staging: Staging;
   /** Idle buffers for readers that set `borrow`, kept registered for later messages. */
   private readonly spares: Pinned[] = [];
+  /** Whether no message has started since `trim`. A spare that is returned then is freed. */
+  private isIdle = false;
 
   constructor(
     private readonly endpoint: Endpoint,
@@ -151,6 +153,7 @@ export class RendezvousReceiver {
   start(transfer: Transfer, headSize: number, target: Uint8Array | undefined, lend = false): void {
     const length = transfer.length - headSize;
     let body = target;
+    this.isIdle = false;
     if (body !== undefined) transfer.pinned = this.memory.find(body, false)?.hold();
     else if (lend && length <= this.window) {
       const spare = (transfer.pinned = this.takeSpare(length).hold());
@@ -199,6 +202,7 @@ export class RendezvousReceiver {
   }
 
   trim(): void {
+    this.isIdle = true;
     this.staging.trim();
     for (const spare of this.spares.splice(0)) spare.release();
   }
@@ -252,7 +256,7 @@ export class RendezvousReceiver {
 
   private keepSpare(spare: Pinned): void {
     const kept = this.spares.reduce((sum, { bytes }) => sum + bytes.length, 0);
-    if (this.isDiscarding || kept > this.window) spare.release();
+    if (this.isDiscarding || this.isIdle || kept > this.window) spare.release();
     else this.spares.push(spare);
   }
 }

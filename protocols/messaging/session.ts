@@ -313,9 +313,9 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, Dispat
   }
 
   private onCompletion({ operation, cookie, length }: CompletionEvent): void {
-    if (operation === 'receive') {
+    if (operation === 'receive' && this.transport instanceof PacketTransport) {
       this.markActive();
-      (this.transport as PacketTransport).onPacket(length);
+      this.transport.onPacket(length);
       this.handler?.deliver();
     } else if (cookie === READ.cookie) this.onRead();
     else if (cookie === PROBE.cookie) this.keepAlive.probeCompleted();

@@ -16,7 +16,7 @@ import type { Directory } from './directory.js';
 import { protocolViolation } from './errors.js';
 import { Head, Kind, Limit, VERSION } from './format.js';
 import type { Peer } from './peer.js';
-import { RegistrationCache } from './registration-cache.js';
+import { Registrations } from './registrations.js';
 import { MAX_LENGTH } from './values.js';
 import { SessionWire, type Sink } from './wires.js';
 
@@ -52,7 +52,7 @@ export class Network {
   private settings!: Settings;
   private listener: Listener | undefined = undefined;
   private readonly wires = new Set<SessionWire>();
-  private readonly registrations = new RegistrationCache();
+  private readonly registrations = new Registrations();
   private readonly closing = new AbortController();
 
   constructor(
@@ -92,7 +92,7 @@ export class Network {
   async close(timeout: number): Promise<void> {
     this.closing.abort();
     this.listener?.close();
-    this.registrations.clear();
+    this.registrations.close();
     await Promise.all([...this.wires].map((wire) => wire.close(timeout)));
   }
 

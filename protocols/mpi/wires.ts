@@ -8,7 +8,7 @@ import { Credit, type MessageHandler, type Session, type Transfer } from '../mes
 import { protocolViolation } from './errors.js';
 import { Head, type Kind, kindOf, Limit, typeIn, writeHead } from './format.js';
 import type { Wire } from './outbound.js';
-import type { RegistrationCache } from './registration-cache.js';
+import type { Registrations } from './registrations.js';
 import { BodyWriter, copy, type TypedArray } from './values.js';
 
 /** The consumer of a wire's incoming messages: `Inbound`, or the handshake before it. */
@@ -32,7 +32,7 @@ export class SessionWire implements Wire, MessageHandler {
   constructor(
     readonly session: Session,
     public sink: Sink,
-    private readonly registrations: RegistrationCache,
+    private readonly registrations: Registrations,
     /** Called once, when the messages end: with no error if the peer closed the session. */
     private readonly onEnd: (error?: unknown) => void,
   ) {

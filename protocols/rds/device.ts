@@ -14,9 +14,9 @@ import {
 } from '../../dat/index.js';
 import type { AdapterChoice } from '../common/adapter-choice.js';
 import { AdapterPool, isDeviceLoss, type SharedAdapter } from '../common/adapter-pool.js';
+import { RegistrationCache } from '../common/registration-cache.js';
 import { standardServicePort } from './address.js';
 import { FragmentPool } from './fragment-pool.js';
-import { RegistrationCache } from './registration-cache.js';
 
 export type LinkEvent = CompletionEvent | EstablishedEvent | EndedEvent;
 
@@ -84,7 +84,7 @@ export class Device {
       throw error;
     }
     this.fragments = this.own(new FragmentPool(this.zone));
-    this.registrations = this.own(new RegistrationCache(this.zone));
+    this.registrations = this.own(new RegistrationCache());
     const { subscriptions } = this;
     subscriptions.add(this.events.unref().events$.subscribe((event) => this.dispatch(event)));
     subscriptions.add(this.listener.unref().requests$.subscribe((each) => owner.answer(each)));

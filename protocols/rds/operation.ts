@@ -8,18 +8,16 @@
  *
  * Any state but `succeeded` can lead to `failed`.
  */
-import {
-  type CompletionStatus,
-  DatError,
-  type Endpoint,
-  type LocalMemoryRegion,
-  RemoteSegment,
-} from '../../dat/index.js';
+import { type CompletionStatus, DatError, type Endpoint, RemoteSegment } from '../../dat/index.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { Pending } from '../../runtime/pending.js';
+import {
+  acquireSegment,
+  type CachedSegment,
+  type RegistrationCache,
+} from '../common/registration-cache.js';
 import { reportUnhandled } from './counters.js';
 import type { Fragment } from './fragment-pool.js';
-import type { RegistrationCache } from './registration-cache.js';
 
 export const ATOMIC_SIZE = 8;
 
@@ -54,8 +52,7 @@ export class Operation {
   private acknowledged = false;
   /** A cancellation that came while the operation was posted. It applies after the completion. */
   private cancellation: DatError | undefined = undefined;
-  private registration: { cache: RegistrationCache; region: LocalMemoryRegion } | undefined =
-    undefined;
+  private local: CachedSegment | undefined = undefined;
 
   constructor(
     private readonly action: Action,
@@ -90,10 +87,10 @@ export class Operation {
       else if (action.kind === 'compare-swap') {
         endpoint.postCompareSwap(result, remote, action.compare, action.swap, { cookie });
       } else {
-        const region = cache.acquire(action.local, action.kind === 'write');
-        this.registration = { cache, region };
-        if (action.kind === 'read') endpoint.postRead(region, remote, { cookie });
-        else endpoint.postWrite(region, remote, { cookie });
+        const readOnly = action.kind === 'write';
+        this.local = acquireSegment(cache, endpoint.zone, action.local, readOnly);
+        if (action.kind === 'read') endpoint.postRead(this.local.segment, remote, { cookie });
+        else endpoint.postWrite(this.local.segment, remote, { cookie });
       }
     } catch (error) {
       this.failAndReport(error as DatError, 'failed');
@@ -193,7 +190,7 @@ export class Operation {
   }
 
   private release(): void {
-    this.registration?.cache.release(this.registration.region);
-    this.registration = undefined;
+    this.local?.release();
+    this.local = undefined;
   }
 }

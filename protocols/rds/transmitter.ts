@@ -16,12 +16,12 @@
  */
 import type { CompletionEvent, Endpoint } from '../../dat/index.js';
 import { NO_BYTES } from '../../support/arguments.js';
+import type { RegistrationCache } from '../common/registration-cache.js';
 import { type CongestionMap, MAP_SIZE } from './congestion-map.js';
 import type { OutgoingMessage } from './flow.js';
 import type { Fragment } from './fragment-pool.js';
 import type { Operation } from './operation.js';
 import type { ReceiveRing } from './receive-ring.js';
-import type { RegistrationCache } from './registration-cache.js';
 import type { SendQueue } from './send-queue.js';
 import {
   ACK_REQUIRED,

@@ -62,12 +62,12 @@ export class Encoder extends Writer {
     const id = this.#ids.findOrAdd(object);
     if (id >= 0) {
       this.writeByte(Tag.reference);
-      return this.writeCount(id);
+      this.writeCount(id); return;
     }
     if (isProxy(object)) refuse(object);
-    if (Array.isArray(object)) return this.#writeArray(object);
+    if (Array.isArray(object)) { this.#writeArray(object); return; }
     const prototype = prototypeOf(object);
-    if (!looksOrdinary(object, prototype)) return this.#writeSpecial(object, prototype);
+    if (!looksOrdinary(object, prototype)) { this.#writeSpecial(object, prototype); return; }
 
     const start = this.length;
     this.writeByte(Tag.object);
@@ -77,7 +77,7 @@ export class Encoder extends Writer {
       this.writeKey(key);
       this.#writeValue((object as Properties)[key]);
     }
-    if (this.length > start + 1 || !hasHiddenState(object)) return this.writeByte(Tag.end);
+    if (this.length > start + 1 || !hasHiddenState(object)) { this.writeByte(Tag.end); return; }
     this.length = start;
     this.#writeSpecial(object, prototype);
   }
@@ -97,7 +97,7 @@ export class Encoder extends Writer {
     let names = namesOf(array, length);
     this.writeByte(names ? Tag.array : Tag.sparseArray);
     this.writeCount(length);
-    if (!names) return this.#writeProperties(array, Object.keys(array));
+    if (!names) { this.#writeProperties(array, Object.keys(array)); return; }
 
     let hasObjects = false;
     let run: string[] | undefined;
@@ -122,7 +122,7 @@ export class Encoder extends Writer {
         hasObjects ||= typeof element === 'object';
         this.#writeValue(element);
       } else {
-        return this.#writeAfterHole(array, i, length, names);
+        this.#writeAfterHole(array, i, length, names); return;
       }
     }
     if (run) this.writeStrings(run);

@@ -36,7 +36,7 @@ export class Writer {
   }
 
   writeCount(count: number): void {
-    if (count < Tag.shortString) return this.writeByte(count);
+    if (count < Tag.shortString) { this.writeByte(count); return; }
     if (count > Limit.count) throw new RangeError(`${count} bytes are too many for one array`);
     const at = this.#claim(5);
     this.bytes[at] = Tag.uint32;
@@ -78,7 +78,7 @@ export class Writer {
 
   writeString(text: string): void {
     const { length } = text;
-    if (length > MAX_LOOPED_STRING) return this.#writeLongString(text);
+    if (length > MAX_LOOPED_STRING) { this.#writeLongString(text); return; }
     const at = this.#claim(1 + length);
     const { bytes } = this;
     bytes[at] = Tag.shortString + length;
@@ -100,7 +100,7 @@ export class Writer {
 
   /** Writes consecutive elements of an array. */
   writeStrings(strings: string[]): void {
-    if (strings.length === 1) return this.writeString(strings[0]);
+    if (strings.length === 1) { this.writeString(strings[0]); return; }
     this.writeByte(Tag.stringRun);
     this.writeCount(strings.length);
     this.writeString(strings.join(''));
@@ -115,7 +115,7 @@ export class Writer {
   }
 
   #writeLongString(text: string): void {
-    if (BEYOND_LATIN1.test(text)) return this.#writeUtf16(text);
+    if (BEYOND_LATIN1.test(text)) { this.#writeUtf16(text); return; }
     this.writeByte(Tag.latin1);
     this.writeCount(text.length);
     const at = this.#claim(text.length);

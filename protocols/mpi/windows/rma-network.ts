@@ -12,6 +12,7 @@ import type {
 } from '../../../dat/index.js';
 import { MAX_BACKLOG } from '../../../support/connection-options.js';
 import { rejectionAsFull } from '../../../support/server-full.js';
+import { RegistrationCache } from '../../common/registration-cache.js';
 import type { Job } from '../job.js';
 import { type ListenerAddress, RmaConnection } from './rma-connection.js';
 
@@ -20,6 +21,8 @@ const TOKEN_SIZE = 16;
 export class RmaNetwork {
   /** How many windows have memory that has not been freed. */
   openWindows = 0;
+  /** For the local memory of puts and gets. */
+  readonly registrations = new RegistrationCache();
   /** The PD, the listener and its token, which are created with the first window. */
   private opened: { zone: ProtectionZone; point: ServicePoint; token: Buffer } | undefined;
   /** The outgoing connections, keyed by the target's world rank. */
@@ -74,6 +77,7 @@ export class RmaNetwork {
    */
   finalize(): void {
     this.isFinalized = true;
+    this.registrations.close();
     for (const connection of this.connections.values()) connection.free();
     this.closeZoneIfUnused();
   }

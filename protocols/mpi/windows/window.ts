@@ -16,6 +16,7 @@ import {
   isGone,
   readOptions,
 } from '../../../support/arguments.js';
+import { acquireSegment } from '../../common/registration-cache.js';
 import { checkRank } from '../arguments.js';
 import { blockOf } from '../collectives/blocks.js';
 import { Collective, type Group } from '../collectives/group.js';
@@ -350,15 +351,15 @@ export class Window<T extends TypedArray = TypedArray> {
       if (isSource) return;
       if (hasLostMemory(array, length)) throw lostMemory();
       bytesOf(array).set(local.bytes);
-    } else {
-      const { zone } = bounceBuffer.region;
+    } else if (role === 'result') {
       // `registerPrivate` leaves the buffer transferable. That is safe for a result, which the
       // application has not seen yet and so cannot detach during the read.
-      const region =
-        role === 'result'
-          ? zone.registerPrivate(bytesOf(array))
-          : zone.register(array, { readOnly: isSource });
+      const region = bounceBuffer.region.zone.registerPrivate(bytesOf(array));
       await this.transferInPlace(array, region.segment(), transfer).finally(() => region.close());
+    } else {
+      const { registrations, zone } = this.job.rma;
+      const local = acquireSegment(registrations, zone, array, isSource);
+      await this.transferInPlace(array, local.segment, transfer).finally(() => local.release());
     }
   }
 

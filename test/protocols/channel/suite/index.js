@@ -2,6 +2,7 @@
 import closing from './closing.js';
 import connecting from './connecting.js';
 import flow from './flow.js';
+import growth from './growth.js';
 import host from './host.js';
 import memory from './memory.js';
 import messages from './messages.js';
@@ -12,6 +13,7 @@ export const suite = {
   ...messages,
   ...memory,
   ...flow,
+  ...growth,
   ...connecting,
   ...closing,
   ...peers,

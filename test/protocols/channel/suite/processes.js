@@ -1,9 +1,21 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { pattern, range } from '../../../helpers.js';
-import { assertBytes, MiB } from './rig.js';
+import { assertBytes, KiB, MiB, numbered, numberOf } from './rig.js';
 
 export default {
+  async 'awaited sends take a window of short messages while the peer is stopped'(rig) {
+    const server = await rig.listen();
+    const { child } = rig.start('echo', server.port, 1);
+    const channel = await rig.accept(server);
+    await Promise.all([channel.send([]), channel.receive()]);
+    child.kill('SIGSTOP');
+    const count = rig.isEmulated ? 100 : 1500;
+    for (let i = 0; i < count; i++) await channel.send(numbered(i, 4 * KiB));
+    child.kill('SIGCONT');
+    for (let i = 0; i < count; i++) assert.equal(numberOf(await channel.receive()), i);
+  },
+
   async 'a peer that is stopped is waited for, and one that is killed is not'(rig) {
     const keepAlive = rig.isEmulated ? 3000 : 1000;
     const server = await rig.listen({ keepAlive });

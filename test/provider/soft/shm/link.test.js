@@ -236,10 +236,7 @@ const BAD_MEMORY = {
     shrinkable(t, CONNECTION_MEMORY_SIZE),
   ],
   'too small an arena': (t) => [sealed(t, DIRECTORY_SIZE - 1), sealed(t, CONNECTION_MEMORY_SIZE)],
-  'too little connection memory': (t) => [
-    sealed(t, DIRECTORY_SIZE),
-    sealed(t, BASE_SIZE - 1),
-  ],
+  'too little connection memory': (t) => [sealed(t, DIRECTORY_SIZE), sealed(t, BASE_SIZE - 1)],
 };
 
 for (const [name, descriptors] of Object.entries(BAD_MEMORY)) {
