@@ -1,7 +1,14 @@
 /**
  * Tells ordinary objects, which are only their properties, from those with internal state, without
- * running a getter. V8 reads an object's instance type; JavaScript must ask about each type in turn,
- * at the cost of a native call, so the common cases are settled from the prototype.
+ * running a getter. V8 reads an object's instance type; JavaScript needs a native call for each
+ * type, so the common cases are settled from the prototype. The results differ only in these:
+ *
+ * - An object with internal state, whose prototype was replaced by an ordinary one, is sent as its
+ *   properties if it has any, unless it is an array, a view, a date, a RegExp, an error, or a boxed
+ *   number, string or boolean. So is one with none, of a type that `hasHiddenState` does not list.
+ * - An ordinary object that inherits from a class such as Promise is copied by `node:v8`, so it no
+ *   longer shares objects with the rest of the value.
+ * - A long array's elements are sent even if they are inherited, or are not enumerable.
  */
 import { inspect, types } from 'node:util';
 import { cloneWithV8, refuse } from './fallback.js';
@@ -25,7 +32,7 @@ const INSPECT_OPTIONS = {
   showHidden: false,
 };
 
-export function prototypeOf(object: object): object | null {
+function prototypeOf(object: object): object | null {
   return Object.getPrototypeOf(object) as object | null;
 }
 
@@ -33,7 +40,8 @@ export function prototypeOf(object: object): object | null {
  * The quick test, for an object that is no Proxy. It passes a Map, a promise or the like whose
  * prototype was replaced, so ask `hasHiddenState` too if the object has no properties.
  */
-export function looksOrdinary(object: object, prototype: object | null): boolean {
+export function looksOrdinary(object: object): boolean {
+  const prototype = prototypeOf(object);
   return (
     (prototype === Object.prototype || prototype === null || ordinaryPrototypes.has(prototype)) &&
     !(Symbol.toStringTag in object) &&
@@ -60,7 +68,8 @@ export function hasHiddenState(object: object): boolean {
  * For an object of no type that the format has: returns an ordinary object with its properties,
  * which is nearly always the object itself, or throws if `node:v8` does.
  */
-export function toOrdinary(object: object, prototype: object | null): object {
+export function toOrdinary(object: object): object {
+  const prototype = prototypeOf(object);
   const isKnown = prototype === null || ordinaryPrototypes.has(prototype);
   const isBuiltIn = !isKnown && inheritsFromBuiltIn(prototype);
   const isSuspect =

@@ -11,7 +11,7 @@ type ViewType = new (buffer: ArrayBuffer) => ArrayBufferView;
 type ResizableType = new (length: number, options: { maxByteLength: number }) => ArrayBuffer;
 
 const MAX_INDEX = Limit.count - 1;
-/** How far an index may run ahead of four times the number of properties before it counts as sparse. */
+/** An index is sparse if it exceeds four times the number of properties by more than this. */
 const MAX_INDEX_GAP = 16;
 /** It has only the indexes that every array inherits. */
 const NO_ELEMENTS: unknown[] = [];
@@ -64,6 +64,12 @@ export class Decoder extends Reader {
         return this.readObject();
       case Tag.array:
         return this.readArray();
+      case Tag.map:
+        return this.readMap();
+      case Tag.set:
+        return this.readSet();
+      case Tag.error:
+        return this.readError();
       default:
         return this.readSpecial(tag);
     }
@@ -146,8 +152,8 @@ export class Decoder extends Reader {
 
   private readSpecial(tag: number): unknown {
     switch (tag) {
-      case Tag.bigInt64:
-      case Tag.bigInt:
+      case Tag.bigIntWords:
+      case Tag.bigIntHex:
         return this.readBigInt(tag);
       case Tag.reference: {
         const id = this.readCount(this.readByte());
@@ -158,10 +164,6 @@ export class Decoder extends Reader {
         const array = this.remember(this.makeArray(this.readCount(this.readByte())));
         return this.readProperties(array, this.readByte());
       }
-      case Tag.map:
-        return this.readMap();
-      case Tag.set:
-        return this.readSet();
       case Tag.date:
         return this.remember(makeDate(this.readFloat64()));
       case Tag.regExp: {
@@ -170,8 +172,6 @@ export class Decoder extends Reader {
       }
       case Tag.boxed:
         return this.remember(this.readBoxed());
-      case Tag.error:
-        return this.readError();
       case Tag.arrayBuffer:
         return this.remember(this.readBytes().slice().buffer);
       case Tag.resizableBuffer:
@@ -181,12 +181,6 @@ export class Decoder extends Reader {
       default:
         throw malformed(`tag ${tag} in place of a value`);
     }
-  }
-
-  private readBigInt(tag: number): bigint {
-    if (tag === Tag.bigInt64) return this.readBigInt64();
-    const digits = this.readString(this.readByte());
-    return digits.startsWith('-') ? -BigInt(`0x${digits.slice(1)}`) : BigInt(`0x${digits}`);
   }
 
   private readMap(): object {
@@ -217,8 +211,9 @@ export class Decoder extends Reader {
     if (!type) throw malformed('an unknown kind of error');
     const error = this.remember(makeError(type, this.readOptionalString()));
     error.stack = this.readOptionalString();
-    const tag = this.readByte();
-    if (tag !== Tag.end) define(error, 'cause', this.readValue(tag), false);
+    for (let tag = this.readByte(); tag !== Tag.end; tag = this.readByte()) {
+      define(error, 'cause', this.readValue(tag), false);
+    }
     return error;
   }
 
@@ -266,8 +261,8 @@ function define(object: object, key: PropertyKey, value: unknown, enumerable: bo
 }
 
 /**
- * Makes V8 keep an object's elements in a dictionary. Otherwise an index of 1,000, which takes a few
- * bytes to send, would allocate 12 KiB.
+ * Makes V8 keep an object's elements in a dictionary. Otherwise an index of 1,000, which takes a
+ * few bytes to send, would allocate 12 KiB.
  */
 function makeSparse(object: object): void {
   define(object, MAX_INDEX, undefined, true);

@@ -5,13 +5,7 @@
 import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
 import { bytesOf, checkView } from '../../../support/arguments.js';
-import {
-  hasHiddenState,
-  hasOnlyElements,
-  looksOrdinary,
-  prototypeOf,
-  toOrdinary,
-} from './classify.js';
+import { hasHiddenState, hasOnlyElements, looksOrdinary, toOrdinary } from './classify.js';
 import { timeOf } from './dates.js';
 import { cloneWithV8, refuse } from './fallback.js';
 import { ERRORS, isIndex, Limit, Tag, VERSION, VIEWS } from './format.js';
@@ -47,39 +41,56 @@ export class Encoder extends Writer {
     }
   }
 
+  /** A level of nesting takes this frame and one more, so that values may be as deep as in V8. */
   #writeValue(value: unknown): void {
+    if (typeof value !== 'object' || value === null) {
+      this.#writePrimitive(value);
+    } else if (!this.#writeReference(value)) {
+      if (isProxy(value)) refuse(value);
+      if (Array.isArray(value)) this.#writeArray(value);
+      else if (!looksOrdinary(value) || !this.#writeOrdinary(value)) {
+        this.#writeItems(this.#writeSpecial(value));
+      }
+    }
+  }
+
+  #writePrimitive(value: unknown): void {
     if (typeof value === 'number') this.writeNumber(value);
     else if (typeof value === 'string') this.writeString(value);
     else if (typeof value === 'boolean') this.writeByte(value ? Tag.true : Tag.false);
     else if (value === null) this.writeByte(Tag.null);
-    else if (typeof value === 'object') this.#writeObject(value);
     else if (value === undefined) this.writeByte(Tag.undefined);
     else if (typeof value === 'bigint') this.writeBigInt(value);
     else refuse(value);
   }
 
-  #writeObject(object: object): void {
+  /** Returns false, and writes nothing, when it meets an object for the first time. */
+  #writeReference(object: object): boolean {
     const id = this.#ids.findOrAdd(object);
-    if (id >= 0) {
-      this.writeByte(Tag.reference);
-      return this.writeCount(id);
-    }
-    if (isProxy(object)) refuse(object);
-    if (Array.isArray(object)) return this.#writeArray(object);
-    const prototype = prototypeOf(object);
-    if (!looksOrdinary(object, prototype)) return this.#writeSpecial(object, prototype);
+    if (id < 0) return false;
+    this.writeByte(Tag.reference);
+    this.writeCount(id);
+    return true;
+  }
 
+  /** Returns false, and writes nothing, if the object proves not to be ordinary. */
+  #writeOrdinary(object: object): boolean {
     const start = this.length;
     this.writeByte(Tag.object);
+    let hint = 0;
     // V8 reads keys and values from the object's shape in this loop, and drops the check.
     for (const key in object) {
       if (!Object.prototype.hasOwnProperty.call(object, key)) continue;
-      this.writeKey(key);
+      hint = (hint * 33 + key.length) & 0xffff;
+      this.writeLikelyKey(key, hint);
       this.#writeValue((object as Properties)[key]);
     }
-    if (this.length > start + 1 || !hasHiddenState(object)) return this.writeByte(Tag.end);
-    this.length = start;
-    this.#writeSpecial(object, prototype);
+    if (this.length === start + 1 && hasHiddenState(object)) {
+      this.length = start;
+      return false;
+    }
+    this.writeByte(Tag.end);
+    return true;
   }
 
   #writeProperties(object: object, keys: readonly string[]): void {
@@ -97,7 +108,10 @@ export class Encoder extends Writer {
     let names = namesOf(array, length);
     this.writeByte(names ? Tag.array : Tag.sparseArray);
     this.writeCount(length);
-    if (!names) return this.#writeProperties(array, Object.keys(array));
+    if (!names) {
+      this.#writeProperties(array, Object.keys(array));
+      return;
+    }
 
     let hasObjects = false;
     let run: string[] | undefined;
@@ -122,7 +136,8 @@ export class Encoder extends Writer {
         hasObjects ||= typeof element === 'object';
         this.#writeValue(element);
       } else {
-        return this.#writeAfterHole(array, i, length, names);
+        this.#writeAfterHole(array, i, length);
+        return;
       }
     }
     if (run) this.writeStrings(run);
@@ -132,27 +147,32 @@ export class Encoder extends Writer {
     else this.#writeProperties(array, names);
   }
 
-  #writeAfterHole(array: unknown[], hole: number, length: number, names: readonly string[]): void {
+  #writeAfterHole(array: unknown[], hole: number, length: number): void {
     this.writeByte(Tag.end);
-    const rest = Object.keys(array).filter((key) => +key > hole && +key < length && isIndex(key));
-    this.#writeProperties(array, rest.concat(names));
+    const rest = Object.keys(array).filter((key) => isName(key) || (+key > hole && +key < length));
+    this.#writeProperties(array, rest);
   }
 
-  /** Uses the built-in methods, not the object's own, since V8 reads the internal state. */
-  #writeSpecial(object: object, prototype: object | null): void {
+  /**
+   * Writes an object with internal state, and returns the values in it, if it can hold any. This
+   * uses the built-in methods, which the object cannot override.
+   */
+  #writeSpecial(object: object): unknown[] | undefined {
     if (ArrayBuffer.isView(object)) {
       this.#writeView(object);
     } else if (types.isDate(object)) {
       this.writeByte(Tag.date);
       this.writeFloat64(timeOf(object));
     } else if (types.isMap(object)) {
+      this.writeByte(Tag.map);
       const items: unknown[] = [];
       Map.prototype.forEach.call(object, (value, key) => items.push(key, value));
-      this.#writeItems(Tag.map, items);
+      return items;
     } else if (types.isSet(object)) {
-      this.#writeItems(Tag.set, [...Set.prototype.values.call(object)]);
+      this.writeByte(Tag.set);
+      return Array.from<unknown>(Set.prototype.values.call(object));
     } else if (types.isNativeError(object)) {
-      this.#writeError(object);
+      return this.#writeError(object);
     } else if (types.isArrayBuffer(object)) {
       this.#writeArrayBuffer(object);
     } else if (types.isRegExp(object)) {
@@ -162,16 +182,17 @@ export class Encoder extends Writer {
       this.writeString(flags);
     } else if (types.isBoxedPrimitive(object)) {
       this.writeByte(Tag.boxed);
-      this.#writeValue(unbox(object));
+      this.#writePrimitive(unbox(object));
     } else {
-      const ordinary = toOrdinary(object, prototype);
+      const ordinary = toOrdinary(object);
       this.writeByte(Tag.object);
       this.#writeProperties(ordinary, Object.keys(ordinary));
     }
+    return undefined;
   }
 
-  #writeItems(tag: Tag, items: unknown[]): void {
-    this.writeByte(tag);
+  #writeItems(items: unknown[] | undefined): void {
+    if (!items) return;
     for (let i = 0; i < items.length; i++) this.#writeValue(items[i]);
     this.writeByte(Tag.end);
   }
@@ -201,17 +222,16 @@ export class Encoder extends Writer {
     this.writeBytes(new Uint8Array(buffer));
   }
 
-  /** Only an own data property counts as the message or the cause. */
-  #writeError(error: { name: unknown; stack?: unknown }): void {
+  /** Returns a list of the cause. Only an own data property counts as the message or the cause. */
+  #writeError(error: { name: unknown; stack?: unknown }): unknown[] {
     const message = Object.getOwnPropertyDescriptor(error, 'message');
     const cause = Object.getOwnPropertyDescriptor(error, 'cause');
     this.writeByte(Tag.error);
     this.writeByte(Math.max(0, ERROR_NAMES.indexOf(toText(error.name))));
-    this.#writeValue(message && 'value' in message ? toText(message.value) : undefined);
+    this.#writePrimitive(message && 'value' in message ? toText(message.value) : undefined);
     const { stack } = error;
-    this.#writeValue(typeof stack === 'string' ? stack : undefined);
-    if (cause && 'value' in cause) this.#writeValue(cause.value);
-    else this.writeByte(Tag.end);
+    this.#writePrimitive(typeof stack === 'string' ? stack : undefined);
+    return cause && 'value' in cause ? [cause.value] : [];
   }
 }
 

@@ -1,6 +1,6 @@
 /**
- * `node:v8` judges the values that the codec does not recognise. It does so at the sender, and never
- * reads a peer's bytes: ten of those can make it allocate 256 MiB for an empty array.
+ * `node:v8` judges the values that the codec does not recognise. It does so at the sender, and
+ * never reads a peer's bytes: 13 of those can make it allocate over 200 MiB for an empty array.
  */
 import { DefaultSerializer, deserialize } from 'node:v8';
 import { checkView } from '../../../support/arguments.js';

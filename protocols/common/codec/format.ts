@@ -34,9 +34,10 @@ export const enum Tag {
   latin1 = 0xc8,
   /** The count of code units, then two bytes for each. UTF-8 has no lone surrogates. */
   utf16 = 0xc9,
-  bigInt64 = 0xca,
+  /** A byte that counts 64-bit words, then the words in two's complement, the highest first. */
+  bigIntWords = 0xca,
   /** A string of hexadecimal digits, perhaps after a minus sign. */
-  bigInt = 0xcb,
+  bigIntHex = 0xcb,
   /** The count of objects that came before the one that is meant. */
   reference = 0xcc,
   /** Several elements of an array: their count, all their text as one string, and their lengths. */
@@ -57,7 +58,7 @@ export const enum Tag {
   regExp = 0xd6,
   /** The primitive value. */
   boxed = 0xd7,
-  /** An index into `ERRORS`; message and stack, as strings or `undefined`; the cause or `end`. */
+  /** An index into `ERRORS`; message and stack, as strings or `undefined`; any cause; `end`. */
   error = 0xd8,
   /** The count of bytes, then the bytes. */
   arrayBuffer = 0xd9,
@@ -69,6 +70,8 @@ export const enum Tag {
 
 export const enum Limit {
   count = 0xffff_ffff,
+  /** Joining words takes quadratic time, so a longer BigInt is sent as digits. */
+  bigIntWords = 4,
   /** In one value. Each takes memory mappings, of which a process has about 65,000. */
   resizableBuffers = 1024,
 }

@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { isIndex, Tag } from './format.js';
+import { isIndex, Limit, Tag } from './format.js';
 import { cacheKey, findKey, MAX_CACHED_KEY } from './key-cache.js';
 
 /** V8 joins strings of up to this length by copying. A longer one is made by a native call. */
@@ -53,8 +53,18 @@ export class Reader {
     return this.view.getFloat64(this.take(8), true);
   }
 
-  readBigInt64(): bigint {
-    return this.view.getBigInt64(this.take(8), true);
+  readBigInt(tag: number): bigint {
+    if (tag === Tag.bigIntHex) {
+      const digits = this.readString(this.readByte());
+      return digits.startsWith('-') ? -BigInt(`0x${digits.slice(1)}`) : BigInt(`0x${digits}`);
+    }
+    const words = this.readByte();
+    if (words < 1 || words > Limit.bigIntWords) throw malformed(`a BigInt of ${words} words`);
+    const at = this.take(8 * words);
+    let value = this.view.getBigInt64(at, true);
+    for (let i = 1; i < words; i++)
+      value = (value << 64n) + this.view.getBigUint64(at + 8 * i, true);
+    return value;
   }
 
   readCount(tag: number): number {
