@@ -112,7 +112,10 @@ export class Decoder extends Reader {
   private readArray(): object {
     const length = this.readCount(this.readByte());
     const array = this.remember(this.makeArray(length));
-    for (let i = 0; i < length;) {
+    // V8 then makes every array ready for any value, and need not convert them as they fill.
+    if (length > 0) setElement(array, 0, undefined);
+    let i = 0;
+    while (i < length) {
       const tag = this.readByte();
       if (tag < Tag.shortString) setElement(array, i++, tag);
       else if (tag === Tag.int32) setElement(array, i++, this.readInt32());
@@ -120,6 +123,7 @@ export class Decoder extends Reader {
       else if (tag !== Tag.end) setElement(array, i++, this.readValue(tag));
       else break;
     }
+    if (i === 0 && length > 0) Reflect.deleteProperty(array, 0);
     const tag = this.readByte();
     return tag === Tag.end ? array : this.readProperties(array, tag);
   }
