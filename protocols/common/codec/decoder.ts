@@ -11,7 +11,7 @@ type ViewType = new (buffer: ArrayBuffer) => ArrayBufferView;
 type ResizableType = new (length: number, options: { maxByteLength: number }) => ArrayBuffer;
 
 const MAX_INDEX = Limit.count - 1;
-/** How far an index may run ahead of four times the number of properties before it counts as sparse. */
+/** An index is sparse if it exceeds four times the number of properties by more than this. */
 const MAX_INDEX_GAP = 16;
 /** It has only the indexes that every array inherits. */
 const NO_ELEMENTS: unknown[] = [];
@@ -64,6 +64,12 @@ export class Decoder extends Reader {
         return this.readObject();
       case Tag.array:
         return this.readArray();
+      case Tag.map:
+        return this.readMap();
+      case Tag.set:
+        return this.readSet();
+      case Tag.error:
+        return this.readError();
       default:
         return this.readSpecial(tag);
     }
@@ -106,7 +112,10 @@ export class Decoder extends Reader {
   private readArray(): object {
     const length = this.readCount(this.readByte());
     const array = this.remember(this.makeArray(length));
-    for (let i = 0; i < length;) {
+    // V8 then makes every array ready for any value, and need not convert them as they fill.
+    if (length > 0) setElement(array, 0, undefined);
+    let i = 0;
+    while (i < length) {
       const tag = this.readByte();
       if (tag < Tag.shortString) setElement(array, i++, tag);
       else if (tag === Tag.int32) setElement(array, i++, this.readInt32());
@@ -114,6 +123,7 @@ export class Decoder extends Reader {
       else if (tag !== Tag.end) setElement(array, i++, this.readValue(tag));
       else break;
     }
+    if (i === 0 && length > 0) Reflect.deleteProperty(array, 0);
     const tag = this.readByte();
     return tag === Tag.end ? array : this.readProperties(array, tag);
   }
@@ -146,8 +156,8 @@ export class Decoder extends Reader {
 
   private readSpecial(tag: number): unknown {
     switch (tag) {
-      case Tag.bigInt64:
-      case Tag.bigInt:
+      case Tag.bigIntWords:
+      case Tag.bigIntHex:
         return this.readBigInt(tag);
       case Tag.reference: {
         const id = this.readCount(this.readByte());
@@ -158,10 +168,6 @@ export class Decoder extends Reader {
         const array = this.remember(this.makeArray(this.readCount(this.readByte())));
         return this.readProperties(array, this.readByte());
       }
-      case Tag.map:
-        return this.readMap();
-      case Tag.set:
-        return this.readSet();
       case Tag.date:
         return this.remember(makeDate(this.readFloat64()));
       case Tag.regExp: {
@@ -170,8 +176,6 @@ export class Decoder extends Reader {
       }
       case Tag.boxed:
         return this.remember(this.readBoxed());
-      case Tag.error:
-        return this.readError();
       case Tag.arrayBuffer:
         return this.remember(this.readBytes().slice().buffer);
       case Tag.resizableBuffer:
@@ -181,12 +185,6 @@ export class Decoder extends Reader {
       default:
         throw malformed(`tag ${tag} in place of a value`);
     }
-  }
-
-  private readBigInt(tag: number): bigint {
-    if (tag === Tag.bigInt64) return this.readBigInt64();
-    const digits = this.readString(this.readByte());
-    return digits.startsWith('-') ? -BigInt(`0x${digits.slice(1)}`) : BigInt(`0x${digits}`);
   }
 
   private readMap(): object {
@@ -217,8 +215,9 @@ export class Decoder extends Reader {
     if (!type) throw malformed('an unknown kind of error');
     const error = this.remember(makeError(type, this.readOptionalString()));
     error.stack = this.readOptionalString();
-    const tag = this.readByte();
-    if (tag !== Tag.end) define(error, 'cause', this.readValue(tag), false);
+    for (let tag = this.readByte(); tag !== Tag.end; tag = this.readByte()) {
+      define(error, 'cause', this.readValue(tag), false);
+    }
     return error;
   }
 
@@ -266,8 +265,8 @@ function define(object: object, key: PropertyKey, value: unknown, enumerable: bo
 }
 
 /**
- * Makes V8 keep an object's elements in a dictionary. Otherwise an index of 1,000, which takes a few
- * bytes to send, would allocate 12 KiB.
+ * Makes V8 keep an object's elements in a dictionary. Otherwise an index of 1,000, which takes a
+ * few bytes to send, would allocate 12 KiB.
  */
 function makeSparse(object: object): void {
   define(object, MAX_INDEX, undefined, true);
