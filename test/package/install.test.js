@@ -98,11 +98,14 @@ for (const [origin, source] of Object.entries({ 'a tarball': tarball, 'a git URL
 
   test(`from ${origin}, nothing comes but the product`, async (t) => {
     const files = fs.readdirSync(join(await project(), 'node_modules/udapl'), { recursive: true });
-    const unwanted = /^(test|dist\/(bench|examples))\b|\.(c|tsbuildinfo)$|(?<!\.d)\.ts$/;
+    const unwanted = /^(test|dist\/(bench|examples|compiled))\b|\.(c|tsbuildinfo)$|(?<!\.d)\.ts$/;
     t.deepEqual(
       files.filter((file) => unwanted.test(file)),
       [],
     );
     t.true(files.includes('LICENSE'));
+    t.true(files.includes('dist/chunks/core.js.map'));
+    t.true(files.includes('dist/testing/conformance/server-main.js'));
+    t.false(files.includes('dist/runtime/engine.js'));
   });
 }
