@@ -317,10 +317,12 @@ class Engine {
   }
 
   private readonly resume = (): void => {
+    // A yield does not end a gap, or a spin that is longer than the time budget would never end.
+    const isInGap = this.isYielding && this.idleTurns > 0 && this.postponedSettlements.length === 0;
+    this.idleTurns = isInGap ? IDLE_TURNS_PER_CLOCK : 0;
     this.isYielding = false;
     this.immediateCalls = 0;
     while (this.postponedSettlements.length > 0) this.postponedSettlements.shift()();
-    this.idleTurns = 0;
     this.isPollDue = true;
     this.turn();
   };
@@ -333,7 +335,9 @@ class Engine {
     if (this.immediateCalls > STREAMING_CALLS && this.pause()) return;
     const { idleTurns } = this;
     let minPriority = 0;
-    if (idleTurns % (this.isSpinning ? IDLE_TURNS_PER_CLOCK : TURNS_BEFORE_SLEEP) === 0) {
+    const isTimeToSleep =
+      !this.isSpinning && idleTurns === TURNS_BEFORE_SLEEP && this.turnTimers.length === 0;
+    if (idleTurns % IDLE_TURNS_PER_CLOCK === 0 || isTimeToSleep) {
       if (this.stopsOnClock()) return;
       if (idleTurns === 0 && !this.isSpinning && !this.isPollDue) minPriority = POLL_NONE;
       this.isPollDue = minPriority === POLL_NONE;
@@ -361,7 +365,8 @@ class Engine {
     if (this.idleTurns > 0 && !this.staysAwake(now) && this.sleep()) return true;
     if (this.idleTurns === 0) {
       this.spinPolicy.startGap(now);
-      this.isSpinning = this.mode === 'adaptive' ? this.spinPolicy.isSpinning : this.mode === 'busy';
+      this.isSpinning =
+        this.mode === 'adaptive' ? this.spinPolicy.isSpinning : this.mode === 'busy';
     }
     if (now < this.yieldAt) return false;
     this.isYielding = true;

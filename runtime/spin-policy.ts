@@ -19,11 +19,12 @@
  */
 const MIN_WORTH_MS = 0.05;
 /**
- * A wake-up is worth this many times the work before the gap, if that is more. Where work is slow,
- * as under emulation or with long messages, the peer's answer is slow too.
+ * A wake-up is worth this many times the work before the gap and one round of polling, if that is
+ * more. Where those are slow, as under emulation or with long messages, so is the peer's answer.
  */
 const WORTH_PER_WORK = 4;
-const MAX_WORTH_MS = 0.3;
+const MAX_WORTH_MS = 1;
+const MIN_ROUND_MS = 0.001;
 /** The longest spin, in wake-ups. */
 const MAX_SPIN = 3;
 const MIN_BALANCE = -2;
@@ -48,21 +49,26 @@ export class SpinPolicy {
   private gapStart = 0;
   /** The last time at which the engine was known to be idle. Work began soon after it. */
   private lastIdle = 0;
+  /** How long the last round of polling took: the time between two calls of `keepsSpinning`. */
+  private roundMs = 0;
   private hasGivenUp = false;
 
   /** Ends the last gap, and starts the next. The engine calls it after work, and when it wakes. */
   startGap(now: number): void {
     if (this.hasGivenUp) this.endSleep(now);
     else if (this.isSpinning) this.endSpin();
-    const worthMs = (now - this.lastIdle) * WORTH_PER_WORK;
-    this.worthMs = Math.min(Math.max(worthMs, MIN_WORTH_MS), MAX_WORTH_MS);
+    const worthMs = (now - this.lastIdle + this.roundMs) * WORTH_PER_WORK;
+    this.worthMs = worthMs < MIN_WORTH_MS ? MIN_WORTH_MS : Math.min(worthMs, MAX_WORTH_MS);
     this.gapStart = this.lastIdle = now;
   }
 
   /** Returns whether the engine, which is still idle, should keep polling. */
   keepsSpinning(now: number): boolean {
+    const roundMs = now - this.lastIdle;
     this.lastIdle = now;
     if (this.isSpinning) {
+      // One round may have been preempted, so the estimate rises only gradually.
+      this.roundMs = Math.min(roundMs, 2 * this.roundMs + MIN_ROUND_MS);
       if (now - this.gapStart < MAX_SPIN * this.worthMs) return true;
       this.earn(-MAX_SPIN);
     }

@@ -165,6 +165,8 @@ export class ShmMessageRing implements MessageRing {
     this.hasFreedRoom = true;
     // With no fence this may miss a peer that is arming, so the next poll checks again.
     if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();
+    // An armed connection would have no next poll.
+    this.owner.startPolling();
   }
 
   trim(): boolean {

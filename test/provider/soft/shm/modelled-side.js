@@ -1,0 +1,144 @@
+/**
+ * One side of a connection, made of the real classes, as a thread for interleavings.js. Its shared
+ * words, fences and doorbells are steps of the model. Importing this changes `Mapping` and `Atomics`
+ * for the whole process.
+ */
+import { createSealedFile } from '../../../../dist/ffi/libc/memfd.js';
+import { ReceiveQueue } from '../../../../dist/provider/soft/receive-queue.js';
+import { RequestQueue } from '../../../../dist/provider/soft/request-queue.js';
+import {
+  CONNECTION_MEMORY_SIZE,
+  ConnectionMemory,
+} from '../../../../dist/provider/soft/shm/connection-memory.js';
+import { ShmConnection } from '../../../../dist/provider/soft/shm/connection.js';
+import { ShmLink } from '../../../../dist/provider/soft/shm/link.js';
+import { Mapping } from '../../../../dist/provider/soft/shm/mapping.js';
+
+const ignore = () => undefined;
+const file = createSealedFile('model', CONNECTION_MEMORY_SIZE);
+const link = new ShmLink({ options: {}, descriptors: { watch: ignore }, wake: ignore });
+
+/** The model that the running side steps through, and the function whose fences it leaves out. */
+let machine;
+let unfenced;
+/** The names of the functions that have fenced. */
+export const fenceSites = new Set();
+
+const words = new Proxy(
+  {},
+  {
+    get: (_, word) => (word === 'toJSON' ? undefined : machine.load(Number(word))),
+    set(_, word, value) {
+      machine.store(Number(word), value | 0);
+      return true;
+    },
+  },
+);
+Object.defineProperty(Mapping.prototype, 'words', { get: () => words, set: ignore });
+
+const { add, exchange } = Atomics;
+Atomics.exchange = (array, word, value) =>
+  array === words ? machine.exchange(word, value) : exchange(array, word, value);
+Atomics.add = (...args) => {
+  if (machine === undefined) return add(...args);
+  // The frames are this function, `fence`, and its caller.
+  const [, site] = /at (?:\w+\.)?(\w+)/.exec(new Error().stack.split('\n')[3]);
+  fenceSites.add(site);
+  if (site !== unfenced) machine.fence();
+};
+link.ringDoorbell = () => machine.ring();
+link.readDoorbell = () => 1;
+
+function workRequest(operation, id) {
+  const bytes = new Uint8Array(8);
+  const registration = { bytes, view: new DataView(bytes.buffer) };
+  const span = { registration, offset: 0, length: 8 };
+  return { id, operation, flags: 0, length: 8, spans: [span], spanCount: 1, firstSpan: span };
+}
+
+/** What a scenario does to its side, and what it has seen. */
+class Side {
+  sends = 0;
+  receives = 0;
+  posts = 0;
+  hasRoom = false;
+  hasArmed = false;
+  #queuePair;
+
+  constructor(shared) {
+    const events = {
+      requestCompleted: () => this.sends++,
+      receiveCompleted: () => this.receives++,
+    };
+    this.#queuePair = { requests: new RequestQueue(events), receives: new ReceiveQueue(events) };
+    this.connection = new ShmConnection(link, this.#queuePair, -1, shared, {}, {});
+  }
+
+  postSend() {
+    this.#queuePair.requests.post(workRequest('send', this.posts++));
+    this.connection.submit();
+  }
+
+  postReceive() {
+    this.#queuePair.receives.post(workRequest('receive', this.posts++));
+    this.connection.submit();
+  }
+
+  openRing(onReady = ignore) {
+    this.ring = this.connection.openMessageRing(onReady);
+  }
+}
+
+/** Returns the fields of a side and of all that it refers to, but for the shared memory. */
+function describe(side) {
+  const seen = new Set([link, words]);
+  return JSON.stringify(side, (_, value) => {
+    if (typeof value !== 'object' || value === null) return value;
+    if (seen.has(value) || value instanceof Mapping) return undefined;
+    seen.add(value);
+    return ArrayBuffer.isView(value) ? value.join?.() : value;
+  });
+}
+
+/** Does all that an engine may: it takes any number of turns, and tries to arm after any. */
+function runUntilArmed(side, react) {
+  for (;;) {
+    react();
+    machine.checkpoint(() => describe(side));
+    if (machine.choose()) link.progress();
+    else if (!link.arm()) return;
+  }
+}
+
+/**
+ * Returns the thread of side `number`. `script` sets the side up, and returns its hooks: `first`
+ * runs at the start, `react` between turns, and `onceArmed` in place of the first sleep, as a timer
+ * would. `isDone` returns whether the side has seen all that it should. Hooks keep their state in
+ * the side, where checkpoints see it.
+ */
+export const threadOf = (number, script, withoutFencesOf) => (model) => {
+  const shared = new ConnectionMemory(file, number);
+  [machine, unfenced] = [model, withoutFencesOf];
+  try {
+    const side = new Side(Object.defineProperty(shared, 'hasMessageRings', { value: true }));
+    side.connection.startPolling();
+    const { first = ignore, react = ignore, onceArmed, isDone } = script(side);
+    machine.start();
+    first();
+    runUntilArmed(side, react);
+    side.hasArmed = true;
+    if (onceArmed !== undefined) {
+      onceArmed();
+      runUntilArmed(side, react);
+    }
+    for (;;) {
+      machine.sleep(isDone());
+      side.connection.ready();
+      runUntilArmed(side, react);
+    }
+  } finally {
+    machine = undefined;
+    link.polled.length = link.pollInterval = link.idleTurns = 0;
+    shared.memory.unmap();
+  }
+};

@@ -1,0 +1,151 @@
+import { createHook } from 'node:async_hooks';
+import { setImmediate } from 'node:timers/promises';
+import test from 'ava';
+import { EventFlag } from '../../dist/ffi/libc/event-flag.js';
+import { watchDescriptor } from '../../dist/ffi/libc/watch.js';
+import { engine } from '../../dist/runtime/engine.js';
+
+/** Adds an idle device that counts the engine's calls, and waits until the engine sleeps. */
+async function addDevice(t, mode) {
+  const device = {
+    polls: 0,
+    arms: 0,
+    progress() {
+      device.polls++;
+      return false;
+    },
+    arm() {
+      device.arms++;
+      return false;
+    },
+  };
+  engine.add(device, mode);
+  t.teardown(() => engine.remove(device));
+  await untilArmed(device);
+  await setImmediate();
+  device.polls = device.arms = 0;
+  return device;
+}
+
+async function untilArmed(device) {
+  for (const { arms } = device; device.arms === arms;) await setImmediate();
+}
+
+/** Makes calls that need not wait, and returns how often the event loop turned meanwhile. */
+async function stream(calls) {
+  let loopTurns = 0;
+  for (let i = 0; i < calls; i++) {
+    const done = engine.done();
+    if (done !== SETTLED) loopTurns++;
+    await done;
+  }
+  return loopTurns;
+}
+const SETTLED = engine.done();
+
+test.serial('a streaming application gets a few polls for every 256 calls', async (t) => {
+  const device = await addDevice(t, 'busy');
+  engine.hold();
+  t.teardown(() => engine.release());
+  const loopTurns = await stream(256 * 100);
+  t.true(device.polls >= 99, `${device.polls} polls`);
+  t.true(device.polls <= 12 * (101 + loopTurns), `${device.polls} polls`);
+});
+
+test.serial('a paused engine resumes as soon as the application waits', async (t) => {
+  const device = await addDevice(t, 'busy');
+  engine.hold();
+  t.teardown(() => engine.release());
+  // A yield restarts the count of calls, so stream until there has been none for a while.
+  while ((await stream(20)) > 0);
+  const { polls } = device;
+  for (let i = 0; i < 50; i++) await SETTLED;
+  t.is(device.polls, polls);
+  await new Promise((dispatch) => engine.schedule({ dispatch }));
+  t.true(device.polls > polls);
+});
+
+test.serial('an engine that is left paused arms its devices from the event loop', async (t) => {
+  const device = await addDevice(t, 'busy');
+  engine.hold();
+  while ((await stream(20)) > 0);
+  engine.release();
+  t.is(device.arms, 0);
+  await untilArmed(device);
+  t.is(device.arms, 1);
+});
+
+for (const mode of ['adaptive', 'interrupt', 'busy']) {
+  test.serial(`calls that never wait do not starve the event loop: ${mode}`, async (t) => {
+    await addDevice(t, mode);
+    let loopTurns = 0;
+    const count = async () => {
+      for (; loopTurns < 3; loopTurns++) await setImmediate();
+    };
+    void count();
+    while (loopTurns < 3) await engine.done();
+    t.is(loopTurns, 3);
+  });
+}
+
+test.serial('a call during a yield has its result once the engine resumes', async (t) => {
+  await addDevice(t, 'adaptive');
+  while (engine.countImmediateCall()) await SETTLED;
+  const order = [];
+  engine.afterEventLoop(() => order.push('event loop'));
+  order.push(await engine.afterYield('result'));
+  t.deepEqual(order, ['event loop', 'result']);
+});
+
+test.serial('a loop that wakes the engine after each sleep lets the event loop turn', async (t) => {
+  const device = await addDevice(t, 'interrupt');
+  let hasTurned = false;
+  void setImmediate().then(() => (hasTurned = true));
+  while (!hasTurned) {
+    engine.wake();
+    await new Promise((resolve) => engine.settle(resolve));
+    for (let i = 0; i < 20; i++) await SETTLED;
+  }
+  t.true(device.arms > 0);
+});
+
+test.serial('a wake-up by a descriptor costs one poll, one arming and no immediate', async (t) => {
+  const device = await addDevice(t, 'interrupt');
+  const flag = new EventFlag();
+  let [wakeUps, immediates] = [0, 0];
+  const hook = createHook({ init: (_, type) => type === 'Immediate' && immediates++ }).enable();
+  await new Promise((resolve) => {
+    const watcher = watchDescriptor(flag.descriptor, () => {
+      if (wakeUps++ < 100) {
+        engine.noteEventLoopTurn();
+        engine.wake();
+        return;
+      }
+      watcher.close();
+      resolve();
+    });
+    engine.hold();
+    flag.raise();
+  });
+  hook.disable();
+  engine.release();
+  flag.close();
+  // A thread that is preempted for its whole time budget does yield.
+  t.true(immediates < 50, `${immediates} immediates`);
+  t.true(device.arms <= 101 && device.polls <= 101 + immediates, JSON.stringify(device));
+});
+
+test.serial("a descriptor's wake-up builds no Error", async (t) => {
+  const flag = new EventFlag();
+  const stack = await new Promise((resolve) => {
+    const watcher = watchDescriptor(flag.descriptor, () => {
+      watcher.close();
+      resolve(new Error().stack);
+    });
+    engine.hold();
+    flag.raise();
+  });
+  engine.release();
+  flag.close();
+  t.notRegex(stack, /emit|node:dgram/);
+});
