@@ -25,6 +25,7 @@ const MAX_PARKED = { software: 32, hardware: 256 };
 const MAX_FILL = 1 << 16;
 
 interface PooledBuffer {
+  /** @internal */
   readonly memory: PrivateMemory;
   readonly block: BufferViews;
 }

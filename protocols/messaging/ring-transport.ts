@@ -18,6 +18,7 @@ export class RingTransport implements Transport {
   /** The ring's producer index after the last eager message. */
   private lastMessageEnd = 0;
 
+  /** @internal */
   constructor(
     private readonly ring: MessageRing,
     private readonly sink: FrameSink,
