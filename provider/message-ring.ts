@@ -26,12 +26,19 @@ export interface MessageRing {
   reserve(kind: number, length: number): number;
   /** Publishes the reserved record, if there is one, and wakes the peer. */
   commit(): void;
+  /**
+   * Like `commit`, but does not wait for the record to reach the peer's cache. A peer that is just
+   * going to sleep is then woken only by the next `commit`, or the engine's next turn.
+   */
+  commitLazily(): void;
 
   /**
    * Takes the next record, and returns the offset of its body, or -1 if there is none. It sets
    * `kind` and `length`. The body is valid until `acknowledge`. It throws if the record is invalid.
    */
   next(): number;
+  /** Whether the ring was empty when last polled, so that one record is likely to be all there is. */
+  readonly wasIdle: boolean;
   readonly kind: number;
   readonly length: number;
   /** Returns the room of the records that were taken to the peer. */

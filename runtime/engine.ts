@@ -51,6 +51,13 @@ const POLL_NONE = MAX_POLL_PRIORITY + 1;
 const STREAMING_CALLS = 8;
 const CALLS_PER_TURN = 256;
 
+/**
+ * In a quick exchange, a reading of the clock after each piece of work would cost a tenth of the
+ * exchange. So when two readings are less than `QUICK_MS` apart, the next few are left out.
+ */
+const QUICK_MS = 0.02;
+const UNTIMED_WORK = 7;
+
 const settled = Promise.resolve();
 
 /**
@@ -132,6 +139,11 @@ class Engine {
    */
   private yieldAt = Infinity;
   private hasSleptSinceEventLoop = false;
+  private lastClock = -Infinity;
+  /** How many more pieces of work need no reading of the clock. */
+  private untimedWork = 0;
+  /** Whether the spin policy has yet to be told that the present gap has started. */
+  private isGapUntimed = false;
 
   add(device: Device, mode: ProgressMode): void {
     this.modes.set(device, mode);
@@ -190,6 +202,11 @@ class Engine {
   countImmediateCall(): boolean {
     if (++this.immediateCalls === CALLS_PER_TURN) this.wake();
     return !this.isYielding;
+  }
+
+  /** Whether the application's last several calls did not have to wait. */
+  get isStreaming(): boolean {
+    return this.immediateCalls > STREAMING_CALLS;
   }
 
   /** Returns the promise of a call that did not have to wait, and has no result. */
@@ -321,7 +338,7 @@ class Engine {
     const isInGap = this.isYielding && this.idleTurns > 0 && this.postponedSettlements.length === 0;
     this.idleTurns = isInGap ? IDLE_TURNS_PER_CLOCK : 0;
     this.isYielding = false;
-    this.immediateCalls = 0;
+    this.immediateCalls = this.untimedWork = 0;
     while (this.postponedSettlements.length > 0) this.postponedSettlements.shift()();
     this.isPollDue = true;
     this.turn();
@@ -332,12 +349,15 @@ class Engine {
    * between.
    */
   private readonly turn = (): void => {
-    if (this.immediateCalls > STREAMING_CALLS && this.pause()) return;
+    if (this.isStreaming && this.pause()) return;
     const { idleTurns } = this;
     let minPriority = 0;
     const isTimeToSleep =
       !this.isSpinning && idleTurns === TURNS_BEFORE_SLEEP && this.turnTimers.length === 0;
-    if (idleTurns % IDLE_TURNS_PER_CLOCK === 0 || isTimeToSleep) {
+    if (idleTurns === 0 && this.untimedWork > 0) {
+      this.untimedWork--;
+      this.isGapUntimed = true;
+    } else if (idleTurns % IDLE_TURNS_PER_CLOCK === 0 || isTimeToSleep) {
       if (this.stopsOnClock()) return;
       if (idleTurns === 0 && !this.isSpinning && !this.isPollDue) minPriority = POLL_NONE;
       this.isPollDue = minPriority === POLL_NONE;
@@ -348,7 +368,8 @@ class Engine {
     }
     try {
       if (this.turnTimers.length > 0) this.advanceTurnTimers(1);
-      if (this.step(minPriority)) this.idleTurns = 0;
+      // Calls that handlers make are no sign that the application is streaming.
+      if (this.step(minPriority)) this.idleTurns = this.immediateCalls = 0;
       else this.idleTurns++;
     } finally {
       void settled.then(this.turn);
@@ -362,17 +383,23 @@ class Engine {
   private stopsOnClock(): boolean {
     const now = clock();
     if (this.yieldAt === Infinity) this.yieldAt = now + BUDGET_MS;
-    if (this.idleTurns > 0 && !this.staysAwake(now) && this.sleep()) return true;
-    if (this.idleTurns === 0) {
-      this.spinPolicy.startGap(now);
-      this.isSpinning =
-        this.mode === 'adaptive' ? this.spinPolicy.isSpinning : this.mode === 'busy';
-    }
+    if (this.idleTurns === 0 || this.isGapUntimed) this.startGap(now);
+    else if (!this.staysAwake(now) && this.sleep()) return true;
+    this.lastClock = now;
     if (now < this.yieldAt) return false;
     this.isYielding = true;
     this.awaitEventLoop();
     this.advanceTurnTimers(Infinity);
     return true;
+  }
+
+  private startGap(now: number): void {
+    const { mode, spinPolicy } = this;
+    spinPolicy.startGap(now);
+    this.isGapUntimed = false;
+    this.isSpinning = mode === 'adaptive' ? spinPolicy.isSpinning : mode === 'busy';
+    const isQuick = this.isSpinning && this.idleTurns === 0 && now - this.lastClock < QUICK_MS;
+    this.untimedWork = isQuick ? UNTIMED_WORK : 0;
   }
 
   /** Stops taking turns, unless a task is due. Any `wake()` resumes them. */

@@ -64,7 +64,8 @@ function probeDetachKey(): boolean {
   }
 }
 
-const hasDetachKey = probeDetachKey();
+/** Whether `undetachableBuffer` costs no more than any other buffer. */
+export const hasDetachKey = probeDetachKey();
 
 /**
  * Returns a zeroed buffer that nothing can detach, so that a user who has one view of it cannot

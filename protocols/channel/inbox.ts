@@ -146,8 +146,7 @@ export class Inbox implements Dispatchable, MessageHandler {
     if (!(batch instanceof Batch) || this.isDelivering) return undefined;
     const { slab } = batch;
     const length = slab.block.words[batch.at >> 2];
-    const data = slab.block.range(batch.at + FRAME_HEADER, length);
-    slab.isKept = true;
+    const data = slab.keep(batch.at + FRAME_HEADER, length);
     this.advance(batch, length);
     this.keep(undefined);
     this.credit.give(costOf(length));
@@ -310,11 +309,10 @@ export class Inbox implements Dispatchable, MessageHandler {
     let loan;
     if (data === null) return;
     if (data !== undefined) block.copyOut(at + headSize, length - headSize, data);
-    else {
+    else if (borrow) {
       data = block.range(at + headSize, length - headSize);
-      if (borrow) (loan = slab).holders++;
-      else slab.isKept = true;
-    }
+      (loan = slab).holders++;
+    } else data = slab.keep(at + headSize, length - headSize);
     this.advance(batch, length);
     this.hand(reader, { data }, costOf(length), loan);
   }

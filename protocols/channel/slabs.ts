@@ -3,7 +3,7 @@
  * body, so none needs an object until it is delivered.
  */
 import { BufferViews } from '../../support/buffer-views.js';
-import { undetachableBuffer } from '../../support/forbid-transfer.js';
+import { hasDetachKey, undetachableBuffer } from '../../support/forbid-transfer.js';
 import { FRAME_HEADER, type Loan } from '../messaging/index.js';
 
 /**
@@ -12,6 +12,11 @@ import { FRAME_HEADER, type Loan } from '../messaging/index.js';
  */
 const FIRST_SLAB_SIZE = 1 << 13;
 const LAST_SLAB_SIZE = 1 << 16;
+/**
+ * A longer message that is kept gets a buffer of its own. Where only a full collection frees a
+ * slab, that is quicker from about 1 KiB.
+ */
+const MAX_SHARED = hasDetachKey ? Infinity : 1024;
 /** Enough for all that a transport can hold, so that a borrowing reader allocates nothing. */
 const MAX_SPARES = 5;
 
@@ -35,6 +40,14 @@ export class Slab implements Loan {
   ) {
     this.block = new BufferViews(new Uint8Array(undetachableBuffer(minSize)));
     this.size = this.block.bytes.length;
+  }
+
+  /** Returns a range for the application to keep. */
+  keep(at: number, length: number): Uint8Array {
+    const bytes = this.block.range(at, length);
+    if (length > MAX_SHARED) return new Uint8Array(bytes);
+    this.isKept = true;
+    return bytes;
   }
 
   release(): void {

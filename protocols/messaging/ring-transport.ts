@@ -3,12 +3,14 @@
  * flow-controlled, so there are no packets, receives or completions, and nothing is batched.
  */
 import type { MessageRing } from '../../dat/index.js';
+import { engine } from '../../runtime/engine.js';
 import { BufferViews } from '../../support/buffer-views.js';
 import type { FrameSink, Transport } from './transport.js';
 import { FrameKind } from './wire.js';
 
 /** The most frames that one `receive` takes, so that a flood cannot hold up other connections. */
 const MAX_BATCH = 2048;
+const X = Boolean(process.env.X);
 
 export class RingTransport implements Transport {
   readonly block: BufferViews;
@@ -48,7 +50,8 @@ export class RingTransport implements Transport {
   }
 
   postSoon(): void {
-    this.ring.commit();
+    if (engine.isStreaming) this.ring.commitLazily();
+    else this.ring.commit();
   }
 
   resumeStreak(): void {
@@ -72,7 +75,7 @@ export class RingTransport implements Transport {
 
   receive(): void {
     const { ring, sink, block } = this;
-    for (let left = MAX_BATCH, at; left > 0 && (at = ring.next()) !== -1; left--) {
+    for (let left = X && ring.wasIdle ? 1 : MAX_BATCH, at; left > 0 && (at = ring.next()) !== -1; left--) {
       const { kind, length } = ring;
       if (kind !== FrameKind.returned || length !== 4) sink.onFrame(kind, block, at, length);
       else sink.onPiecesReturned(block.view.getUint32(at, true));

@@ -211,7 +211,9 @@ export class SendQueue {
 
   trySend(payload: Payload): boolean {
     const length = lengthOf(payload);
-    return this.sendEager(payload, length) || this.trySendCopy(payload, length);
+    if (!this.sendEager(payload, length)) return this.trySendCopy(payload, length);
+    engine.countImmediateCall();
+    return true;
   }
 
   private trySendCopy(payload: Payload, length: number): boolean {

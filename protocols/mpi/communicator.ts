@@ -2,7 +2,7 @@
 import type { WaitOptions } from '../../dat/index.js';
 import { WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
-import { checkRank } from './arguments.js';
+import { checkNames, checkRank } from './arguments.js';
 import { blockOf, blocksOf } from './collectives/blocks.js';
 import { Collective, Group } from './collectives/group.js';
 import type { OperatorName } from './collectives/kernels.js';
@@ -274,7 +274,7 @@ export class Communicator extends Messenger {
     try {
       this.checkOpen();
       const name = Group.nameOf(collective);
-      const read = options === NO_OPTIONS ? options : readOptions(name, options, known);
+      const read = options === NO_OPTIONS ? options : copyOptions(name, options, known);
       const limits = limitsOf(read);
       this.checkReady(name, limits);
       const buffers = new UserBuffers();
@@ -301,6 +301,14 @@ export class Communicator extends Messenger {
     const into = checkInto(options.into);
     return this.rank === root ? into : undefined;
   }
+}
+
+/** `readOptions`, with a quick way for the short collectives: it looks up each name as a variable. */
+function copyOptions<T extends WaitOptions>(call: string, options: T, known: readonly (keyof T & string)[]): T {
+  if (known !== (INTO as readonly string[])) return readOptions(call, options, known);
+  checkNames(call, options, known);
+  const { into, timeout, signal } = options as IntoOptions;
+  return { into, timeout, signal } as WaitOptions as T;
 }
 
 const prepareBarrier = (): Steps<unknown> => barrier;

@@ -9,6 +9,7 @@ import { Envelope, type MatchTable, type Receive } from './match-table.js';
 import { idAfter, type Outbound } from './outbound.js';
 import {
   allocate,
+  byteLengthOf,
   copy,
   isValidLength,
   readBody,
@@ -67,7 +68,7 @@ export class Inbound implements Sink {
     if (receive !== undefined) this.deliverInPlace(receive, tag, type, block, at, length);
     else if (matchTable !== undefined) {
       const envelope = new Envelope(this, tag, type, length, -1);
-      envelope.body = readBody(block, at + Head.size, length, allocate(type, length));
+      envelope.body = readBody(type, block, at + Head.size, length, allocate(type, length));
       envelope.hasOwnBuffer = true;
       matchTable.addUnexpected(envelope);
       return;
@@ -101,7 +102,7 @@ export class Inbound implements Sink {
     let data;
     try {
       if (into === undefined) data = readValue(type, block, at + Head.size, length);
-      else data = readBody(block, at + Head.size, length, filledPart(into, length));
+      else data = readBody(type, block, at + Head.size, length, filledPart(into, type, length));
     } catch (error) {
       pending.reject(error as DatError);
       return;
@@ -216,7 +217,7 @@ export class Inbound implements Sink {
     const { type, length, tag, hasOwnBuffer } = envelope;
     const body = envelope.body as TypedArray;
     try {
-      const data = into === undefined ? valueOf(type, body) : filledPart(into, length);
+      const data = into === undefined ? valueOf(type, body) : filledPart(into, type, length);
       if (into !== undefined && hasOwnBuffer && length > 0) copy(body, data as TypedArray);
       pending.resolve(kind.resultOf(data, this.rank, tag));
     } catch (error) {
@@ -239,8 +240,8 @@ export class Inbound implements Sink {
 }
 
 /** The first `length` bytes of `into`. Throws if it has been detached, or has shrunk. */
-function filledPart(into: TypedArray, length: number): TypedArray {
-  if (into.byteLength === length) return into;
+function filledPart(into: TypedArray, type: Type, length: number): TypedArray {
+  if (byteLengthOf(into, type) === length) return into;
   const part = holds(into, length) ? startOf(into, length) : undefined;
   if (holds(part, length)) return part;
   throw lostMemory();

@@ -12,7 +12,7 @@ import { WaitQueue } from '../../support/wait-queue.js';
 import { costOf, type Credit } from '../messaging/index.js';
 import { lostMemory, protocolViolation } from './errors.js';
 import { codeOf, Kind, Limit } from './format.js';
-import { duplicate, hasLostMemory, startOf, type Type, type TypedArray } from './values.js';
+import { byteLengthOf, duplicate, hasLostMemory, startOf, type Type, type TypedArray } from './values.js';
 
 /** An ordered, reliable transport to a rank. The numbers are the fields of the head. */
 export interface Wire {
@@ -76,7 +76,7 @@ export class Outbound {
   /** Sends eagerly, unless the message would have to wait or queue. Returns whether it was sent. */
   trySend(context: number, tag: number, type: Type, body: TypedArray): boolean {
     const { wire } = this;
-    const length = body.byteLength;
+    const length = byteLengthOf(body, type);
     // The loopback wire delivers inside the call, so the ledger must be updated first.
     if (wire === undefined || this.waiting.length > 0 || !spend(wire.credit, length)) return false;
     if (wire.trySend(codeOf(Kind.eager, type), context, tag, 0, body)) return true;

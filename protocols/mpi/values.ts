@@ -116,6 +116,9 @@ export const nameOf = (type: Type): TypeName => NAMES[type] as TypeName;
 
 export const elementSize = (type: Type): number => ELEMENT_SIZES[type];
 
+/** `array.byteLength`, which V8 does not inline on Node 20. `type` is the array's. */
+export const byteLengthOf = (array: TypedArray, type: Type): number => array.length * ELEMENT_SIZES[type];
+
 /** Whether a type code and a length in bytes, which came from a peer, are valid together. */
 export function isValidLength(type: Type, length: number): boolean {
   if (type === Type.number) return length === 8;
@@ -149,7 +152,7 @@ export function temporaryBodyOf(type: Type, value: unknown): TypedArray {
   }
   const body = type === Type.serialized ? encode(value) : (value as TypedArray);
   if (body.length === 0) return checkView('data', body);
-  if (body.byteLength <= MAX_LENGTH) return body;
+  if (byteLengthOf(body, type) <= MAX_LENGTH) return body;
   const message = `A message has at most ${MAX_LENGTH} bytes, not ${body.byteLength}; divide it`;
   throw new DatError('DAT_LENGTH_ERROR', message);
 }
@@ -160,14 +163,17 @@ export function valueOf(type: Type, body: TypedArray): unknown {
   return decode(new DataView(body.buffer), body.byteOffset, body.byteLength);
 }
 
+const holdsDoubles = (type: Type): boolean => type === Type.float64 || type === Type.number;
+
 /** Returns the value of a body that lies in a transport's memory. */
 export function readValue(type: Type, block: BufferViews, at: number, length: number): unknown {
-  if (type < Type.number) return readBody(block, at, length, allocate(type, length));
+  if (type < Type.number) return readBody(type, block, at, length, allocate(type, length));
   return type === Type.number ? block.view.getFloat64(at, true) : decode(block.view, at, length);
 }
 
 /** Copies a body out of a transport's memory into an array of its length, and returns the array. */
 export function readBody(
+  type: Type,
   block: BufferViews,
   at: number,
   length: number,
@@ -175,8 +181,8 @@ export function readBody(
 ): TypedArray {
   if (length === 0) return body;
   const { view } = block;
-  if (length > MAX_LOOP_COPY || !(body instanceof Float64Array)) {
-    return copy(viewOf(typeOf(body), view.buffer, view.byteOffset + at, length), body);
+  if (length > MAX_LOOP_COPY || !holdsDoubles(type)) {
+    return copy(viewOf(type, view.buffer, view.byteOffset + at, length), body);
   }
   for (let i = 0, count = length >> 3; i < count; i++) body[i] = view.getFloat64(at + 8 * i, true);
   return body;
@@ -191,7 +197,7 @@ export class BodyWriter {
 
   write(type: Type, body: TypedArray, at: number): void {
     const { view } = this.block;
-    if (BODIES[type] === Float64Array && body.byteLength <= MAX_LOOP_COPY) {
+    if (holdsDoubles(type) && body.length <= MAX_LOOP_COPY / 8) {
       for (let i = 0; i < body.length; i++) view.setFloat64(at + 8 * i, body[i] as number, true);
       return;
     }
@@ -277,7 +283,7 @@ export function fitError(type: Type, length: number, into: TypedArray): DatError
     const message = `into is a ${nameOf(typeOf(into))}, which cannot take a ${nameOf(type)}`;
     return new DatError('DAT_INVALID_PARAMETER', message);
   }
-  if (length <= into.byteLength) return undefined;
+  if (length <= byteLengthOf(into, type)) return undefined;
   const message = `into has room for ${into.length} elements, not ${length / elementSize(type)}`;
   return new DatError('DAT_LENGTH_ERROR', message);
 }

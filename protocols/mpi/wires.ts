@@ -9,7 +9,7 @@ import { protocolViolation } from './errors.js';
 import { Head, type Kind, kindOf, Limit, typeIn, writeHead } from './format.js';
 import type { Wire } from './outbound.js';
 import type { Registrations } from './registrations.js';
-import { BodyWriter, copy, type TypedArray } from './values.js';
+import { BodyWriter, byteLengthOf, copy, type TypedArray } from './values.js';
 
 /** The consumer of a wire's incoming messages: `Inbound`, or the handshake before it. */
 export interface Sink {
@@ -43,7 +43,7 @@ export class SessionWire implements Wire, MessageHandler {
 
   trySend(code: number, context: number, tag: number, word: number, body: TypedArray): boolean {
     const { sendQueue, transport } = this.session;
-    const length = body.byteLength;
+    const length = byteLengthOf(body, typeIn(code));
     const at = sendQueue.reserve(Head.size + length);
     if (at === -1) return false;
     const returned = this.credit.takeConsumed() << 16;

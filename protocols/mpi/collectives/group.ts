@@ -9,7 +9,7 @@ import { Match } from '../match-queue.js';
 import { type MatchTable, Receive, type ReceiveKind } from '../match-table.js';
 import { type Member, Port } from '../port.js';
 import { resolvedCall, rejectedCall } from '../requests.js';
-import { elementSize, nameOf, isCompatible, Type, type TypedArray, typeOf } from '../values.js';
+import { byteLengthOf, elementSize, nameOf, isCompatible, Type, type TypedArray, typeOf } from '../values.js';
 import { UserBuffers } from './user-buffers.js';
 
 /** The names for error messages, indexed by `Collective`. */
@@ -202,7 +202,7 @@ export class Group implements ReceiveKind {
     const fits =
       into === undefined
         ? type < Type.number
-        : length === into.byteLength && isCompatible(type, into);
+        : isCompatible(type, into) && length === byteLengthOf(into, type);
     if (fits && tag === this.tag) return true;
     const theirs = `${nameOf(type)}(${length / elementSize(type)})`;
     const ours = into === undefined ? 'an array' : `${nameOf(typeOf(into))}(${into.length})`;

@@ -109,6 +109,11 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     if (this.shared.claimDoorbell()) this.link.ringDoorbell(this.socket, 1);
   }
 
+  ringWithoutFence(): void {
+    if (this.shared.claimDoorbell()) this.link.ringDoorbell(this.socket, 1);
+    this.mustRecheckAsleep = true;
+  }
+
   startPolling(): void {
     this.active = true;
     if (this.isPolled || this.isEnded) return;

@@ -23,6 +23,8 @@ import { violation } from './termination.js';
 export interface RingOwner {
   /** Fences, and rings the doorbell if the peer is asleep. */
   ringIfAsleep(): void;
+  /** Like `ringIfAsleep`, but the fence and a second check are left to the next poll. */
+  ringWithoutFence(): void;
   startPolling(): void;
 }
 
@@ -41,6 +43,7 @@ export class ShmMessageRing implements MessageRing {
   sent = 0;
   kind = 0;
   length = 0;
+  wasIdle = false;
   private readonly words: Int32Array;
   /** The byte offsets of the two rings. */
   private readonly outgoing: number;
@@ -48,6 +51,7 @@ export class ShmMessageRing implements MessageRing {
   /** The word index of the reserved record, whose ticket is `reservedTicket`. */
   private reserved = NONE;
   private reservedTicket = 0;
+  private isFenceOwed = false;
   /** The peer's consumer index, as last read. It is read only when room is short. */
   private freed = 0;
   private wantsRoom = false;
@@ -111,12 +115,23 @@ export class ShmMessageRing implements MessageRing {
   }
 
   commit(): void {
-    if (this.reserved === NONE) return;
+    if (this.publishReserved() || this.isFenceOwed) this.owner.ringIfAsleep();
+    this.isFenceOwed = false;
+  }
+
+  commitLazily(): void {
+    if (!this.publishReserved()) return;
+    this.isFenceOwed = true;
+    this.owner.ringWithoutFence();
+  }
+
+  private publishReserved(): boolean {
+    if (this.reserved === NONE) return false;
     publish(this.words, this.reserved, this.reservedTicket);
     this.reserved = NONE;
-    this.owner.ringIfAsleep();
     // A reply is likely, and polling for it saves the peer a doorbell.
     this.owner.startPolling();
+    return true;
   }
 
   /** One poll by the connection. Returns whether it called `onReady`. */
@@ -126,7 +141,10 @@ export class ShmMessageRing implements MessageRing {
     const { taken } = this;
     const hasRecord =
       acquire(this.words, (this.incoming + (taken & Records.mask)) >> 2) === (taken | 1);
-    if (!(this.wantsRoom && this.hasGainedRoom()) && !hasRecord) return false;
+    if (!(this.wantsRoom && this.hasGainedRoom()) && !hasRecord) {
+      this.wasIdle = true;
+      return false;
+    }
     this.onReady();
     return true;
   }
@@ -163,6 +181,7 @@ export class ShmMessageRing implements MessageRing {
     if (this.isClosed) return;
     this.shared.store(Control.messagesTaken, this.taken);
     this.hasFreedRoom = true;
+    this.wasIdle = false;
     // With no fence this may miss a peer that is arming, so the next poll checks again.
     if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();
     // An armed connection would have no next poll.

@@ -34,6 +34,27 @@ const acknowledgerAt = (hook) => (side) => {
   return { [hook]: () => side.ring.acknowledge(), isDone: () => true };
 };
 
+const twoRecords = (commit) => ({
+  sides: [
+    (side) => {
+      const write = () => {
+        side.ring.reserve(1, 8);
+        side.ring[commit]();
+      };
+      side.openRing();
+      return { first: write, onceArmed: write, isDone: () => true };
+    },
+    (side) => {
+      side.openRing(() => {
+        takeRecords(side);
+        side.ring.acknowledge();
+      });
+      return { isDone: () => side.receives === 2 };
+    },
+  ],
+  needs: ['ringIfAsleep', 'tryArm'],
+});
+
 /** Each has its two sides, and the functions without whose fence it loses a wake-up. */
 const scenarios = {
   'a send to a peer that is arming': {
@@ -73,26 +94,8 @@ const scenarios = {
     ],
     needs: ['ringIfAsleep', 'tryArm'],
   },
-  'two records to a peer that is arming': {
-    sides: [
-      (side) => {
-        const write = () => {
-          side.ring.reserve(1, 8);
-          side.ring.commit();
-        };
-        side.openRing();
-        return { first: write, onceArmed: write, isDone: () => true };
-      },
-      (side) => {
-        side.openRing(() => {
-          takeRecords(side);
-          side.ring.acknowledge();
-        });
-        return { isDone: () => side.receives === 2 };
-      },
-    ],
-    needs: ['ringIfAsleep', 'tryArm'],
-  },
+  'two records to a peer that is arming': twoRecords('commit'),
+  'two records that are committed lazily': twoRecords('commitLazily'),
   'room that a polling reader frees': {
     sides: [blockedWriter, acknowledgerAt('first')],
     needs: ['wakeBlockedPeer', 'tryArm'],
