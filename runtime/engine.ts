@@ -402,10 +402,9 @@ class Engine {
     this.untimedWork = isQuick ? UNTIMED_WORK : 0;
   }
 
-  /** Stops taking turns, unless a task is due. Any `wake()` resumes them. */
+  /** Stops taking turns, unless a task is due. Any `wake()` resumes them, and the turn timers. */
   private pause(): boolean {
-    const due = this.turnTimers.length + this.deferredTasks.length + this.dispatchQueue.length;
-    if (due > 0) return false;
+    if (this.deferredTasks.length + this.dispatchQueue.length > 0) return false;
     this.isAwake = false;
     this.isPaused = true;
     this.awaitEventLoop();

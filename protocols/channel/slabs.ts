@@ -17,8 +17,6 @@ const LAST_SLAB_SIZE = 1 << 16;
  * slab, that is quicker from about 1 KiB.
  */
 const MAX_SHARED = hasDetachKey ? Infinity : 1024;
-/** Enough for all that a transport can hold, so that a borrowing reader allocates nothing. */
-const MAX_SPARES = 5;
 
 /**
  * As in `Buffer`'s pool, messages share a slab. Its `ArrayBuffer` cannot be transferred, since that
@@ -69,6 +67,7 @@ export class Batch {
 
 export class Slabs {
   private current: Slab | undefined = undefined;
+  /** Slabs to use again. They never outnumber those that were in use at once. */
   private readonly spares: Slab[] = [];
 
   /** Returns a slab with room for a frame that takes `span` bytes. */
@@ -83,7 +82,7 @@ export class Slabs {
   recycle(slab: Slab): void {
     slab.used = FRAME_HEADER;
     const isSpare = slab !== this.current && slab.size === LAST_SLAB_SIZE;
-    if (isSpare && this.spares.length < MAX_SPARES) this.spares.push(slab);
+    if (isSpare && this.current !== undefined) this.spares.push(slab);
   }
 
   /** Leaves the slabs to the garbage collector. */

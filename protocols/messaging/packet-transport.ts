@@ -46,6 +46,8 @@ const STREAK_GAP_MS = 0.05;
  */
 const LINGER_TURNS = 6;
 const LINGER_MS = 0.1;
+/** A reading of the clock costs half as much as a message. */
+const MESSAGES_PER_CLOCK = 8;
 
 export class PacketTransport implements Transport, PacketSink {
   readonly block: BufferViews;
@@ -86,6 +88,8 @@ export class PacketTransport implements Transport, PacketSink {
     this.postBurst();
   });
   private streak = 0;
+  /** How many messages have joined a lingering packet since the clock was read. */
+  private untimed = 0;
   /** `added` is when `lingers` last ran, and `posted` is when it last chose not to linger. */
   private readonly clock = { added: -Infinity, posted: -Infinity };
 
@@ -152,9 +156,10 @@ export class PacketTransport implements Transport, PacketSink {
    * leave in a microtask, which runs before the continuation of an awaited send.
    */
   postSoon(): void {
-    const { turnsLeft } = this.lingerTimer;
-    if (turnsLeft > 0) {
-      if (turnsLeft < LINGER_TURNS) this.endBurst();
+    if (this.lingerTimer.turnsLeft > 0) {
+      this.untimed = (this.untimed + 1) % MESSAGES_PER_CLOCK;
+      if (this.untimed === 0) this.endBurst();
+      else this.lingerTimer.restart();
     } else if (!this.bursting) {
       this.bursting = true;
       this.post();

@@ -10,7 +10,6 @@ import { FrameKind } from './wire.js';
 
 /** The most frames that one `receive` takes, so that a flood cannot hold up other connections. */
 const MAX_BATCH = 2048;
-const X = Boolean(process.env.X);
 
 export class RingTransport implements Transport {
   readonly block: BufferViews;
@@ -73,9 +72,14 @@ export class RingTransport implements Transport {
     return 0;
   }
 
-  receive(): void {
+  receive(all: boolean): void {
     const { ring, sink, block } = this;
-    for (let left = X && ring.wasIdle ? 1 : MAX_BATCH, at; left > 0 && (at = ring.next()) !== -1; left--) {
+    // Looking for a second record can be a cache miss, which would delay the reply to the first.
+    for (
+      let left = ring.wasIdle && !all ? 1 : MAX_BATCH, at;
+      left > 0 && (at = ring.next()) !== -1;
+      left--
+    ) {
       const { kind, length } = ring;
       if (kind !== FrameKind.returned || length !== 4) sink.onFrame(kind, block, at, length);
       else sink.onPiecesReturned(block.view.getUint32(at, true));

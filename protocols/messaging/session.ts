@@ -285,7 +285,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, Dispat
     if (this.isFinished) return;
     try {
       this.markActive();
-      this.transport.receive();
+      this.transport.receive(false);
       this.handler?.deliver();
       this.progress();
     } catch (error) {
@@ -306,7 +306,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, Dispat
 
   private onDisconnect(error: DatError | undefined): void {
     // The peer's last frames may still be in the ring.
-    this.transport.receive();
+    this.transport.receive(true);
     const { isOpen } = this.endpoint;
     const detail = isOpen ? 'the peer went away without closing' : 'its adapter was closed';
     this.finish(this.peerState === 'closed' ? undefined : (error ?? brokenError(detail)));

@@ -40,8 +40,11 @@ export interface Transport extends CreditReporter {
   /** Called when the last waiting send has been added. */
   resumeStreak(): void;
 
-  /** Passes the frames that are waiting to the sink, for a transport that must be asked. */
-  receive(): void;
+  /**
+   * Passes waiting frames to the sink, for a transport that must be asked. Without `all` it may
+   * leave some for the engine's next turn.
+   */
+  receive(all: boolean): void;
   /** Frees the pages of an idle transport. Returns `false` if some are still in use. */
   trim(): boolean;
   /** Frees everything. The caller guarantees that the endpoint is closed. */

@@ -304,7 +304,11 @@ export class Communicator extends Messenger {
 }
 
 /** `readOptions`, with a quick way for the short collectives: it looks up each name as a variable. */
-function copyOptions<T extends WaitOptions>(call: string, options: T, known: readonly (keyof T & string)[]): T {
+function copyOptions<T extends WaitOptions>(
+  call: string,
+  options: T,
+  known: readonly (keyof T & string)[],
+): T {
   if (known !== (INTO as readonly string[])) return readOptions(call, options, known);
   checkNames(call, options, known);
   const { into, timeout, signal } = options as IntoOptions;

@@ -12,7 +12,14 @@ import { WaitQueue } from '../../support/wait-queue.js';
 import { costOf, type Credit } from '../messaging/index.js';
 import { lostMemory, protocolViolation } from './errors.js';
 import { codeOf, Kind, Limit } from './format.js';
-import { byteLengthOf, duplicate, hasLostMemory, startOf, type Type, type TypedArray } from './values.js';
+import {
+  byteLengthOf,
+  duplicate,
+  hasLostMemory,
+  startOf,
+  type Type,
+  type TypedArray,
+} from './values.js';
 
 /** An ordered, reliable transport to a rank. The numbers are the fields of the head. */
 export interface Wire {

@@ -117,7 +117,8 @@ export const nameOf = (type: Type): TypeName => NAMES[type] as TypeName;
 export const elementSize = (type: Type): number => ELEMENT_SIZES[type];
 
 /** `array.byteLength`, which V8 does not inline on Node 20. `type` is the array's. */
-export const byteLengthOf = (array: TypedArray, type: Type): number => array.length * ELEMENT_SIZES[type];
+export const byteLengthOf = (array: TypedArray, type: Type): number =>
+  array.length * ELEMENT_SIZES[type];
 
 /** Whether a type code and a length in bytes, which came from a peer, are valid together. */
 export function isValidLength(type: Type, length: number): boolean {

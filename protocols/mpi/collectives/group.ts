@@ -9,7 +9,15 @@ import { Match } from '../match-queue.js';
 import { type MatchTable, Receive, type ReceiveKind } from '../match-table.js';
 import { type Member, Port } from '../port.js';
 import { resolvedCall, rejectedCall } from '../requests.js';
-import { byteLengthOf, elementSize, nameOf, isCompatible, Type, type TypedArray, typeOf } from '../values.js';
+import {
+  byteLengthOf,
+  elementSize,
+  nameOf,
+  isCompatible,
+  Type,
+  type TypedArray,
+  typeOf,
+} from '../values.js';
 import { UserBuffers } from './user-buffers.js';
 
 /** The names for error messages, indexed by `Collective`. */
