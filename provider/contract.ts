@@ -270,6 +270,11 @@ export interface ConnectionInfo {
    */
   readonly prefersStagedSends?: boolean;
   /**
+   * @internal Declares that the peer does not wait for its sends to complete, so that a few
+   * acknowledgements can be gathered into one.
+   */
+  readonly acknowledgeLazily?: () => void;
+  /**
    * @internal Opens the connection's message ring, once. Returns `undefined` if it has none, or has
    * ended. `onReady` is called, as the `…Events` are, while a record waits or when there is room.
    */

@@ -216,6 +216,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, Dispat
   }
 
   private open(peer: Greeting): void {
+    this.endpoint.connection.info?.acknowledgeLazily?.();
     this.credit.open(peer.window);
     this.sendQueue.open(peer);
     this.keepAlive.start(peer);

@@ -60,7 +60,12 @@ const openDevices = new Set<SoftDevice>();
  * receiving a message, the peer's send would fail although it was delivered.
  */
 function flushBeforeExit(): void {
-  for (const device of openDevices) for (const link of device.links) link.arm();
+  for (const device of openDevices) {
+    for (const link of device.links) {
+      link.arm();
+      link.flush?.();
+    }
+  }
 }
 
 function describe(address: string, { iwarp }: DeviceOptions): AdapterAttributes {

@@ -51,6 +51,8 @@ export interface LinkDriver {
   progress(): boolean;
   /** Like `Device.arm`: prepares for the engine to sleep, and returns `true` if work remains. */
   arm(): boolean;
+  /** Sends what even `arm` holds back, before the process exits. */
+  flush?(): void;
   /** Called after the link's connections and listeners have been closed. */
   close(): void;
 }

@@ -77,6 +77,8 @@ export class TcpConnection implements Connection, Watched {
   /** The ticket (sequence number) of the last request written to the socket in full. */
   private sent = 0;
   private ackDelayTurns = 0;
+  /** Whether the peer is known not to wait for the completions of its sends. */
+  private acksLazily = false;
 
   constructor(
     private readonly link: TcpLink,
@@ -166,8 +168,13 @@ export class TcpConnection implements Connection, Watched {
       return false;
     }
     this.isAckPending = false;
-    if (urgency !== AckUrgency.none) this.transmit(true);
+    if (urgency === AckUrgency.delayed && this.acksLazily) this.link.addLazyAck(this);
+    else this.sendAck();
     return true;
+  }
+
+  sendAck(): void {
+    if (this.ackUrgency() !== AckUrgency.none) this.transmit(true);
   }
 
   copyUnsent(grant: Grant): void {
@@ -206,6 +213,7 @@ export class TcpConnection implements Connection, Watched {
       immediateData: extended,
       atomics: extended,
       maxReadsOut,
+      acknowledgeLazily: () => (this.acksLazily = true),
     });
   }
 

@@ -1,6 +1,7 @@
 /** The TCP link: iWARP over non-blocking sockets. */
 import { disableNagle, maxSegmentSize, stopPacing } from '../../../ffi/libc/socket-options.js';
 import { localAddressOf, remoteAddressOf } from '../../../ffi/libc/socket.js';
+import { Timer } from '../../../runtime/timers.js';
 import type { DialParameters } from '../../../support/connection-options.js';
 import { Fifo } from '../../../support/fifo.js';
 import { isLoopback } from '../../../support/ip.js';
@@ -26,6 +27,8 @@ const DIRECT_READ_POLL_INTERVAL = 16;
 /** After input on a second connection, epoll is called on every turn for this many turns. */
 const POLL_ALL_TURNS = 256;
 const SPARE_BATCHES = 4;
+/** How long a Status may wait on a connection that acknowledges lazily. */
+const LAZY_ACK_MS = 100;
 
 export class TcpLink implements LinkDriver {
   pollInterval = 0;
@@ -39,6 +42,9 @@ export class TcpLink implements LinkDriver {
   private lastActive: TcpConnection | undefined = undefined;
   private pollAllTurns = 0;
   private connections = 0;
+  /** The connections whose Status waits for `lazyAckTimer`. */
+  private readonly lazyAcks = new Set<TcpConnection>();
+  private lazyAckTimer: Timer | undefined = undefined;
   /** The connections that have a Status frame (an ACK and credit update) to send. */
   private readonly pendingAcks = new Fifo<TcpConnection>();
   private readonly sendBlocked = new Set<TcpConnection>();
@@ -96,6 +102,7 @@ export class TcpLink implements LinkDriver {
   }
 
   close(): void {
+    this.lazyAckTimer?.cancel();
     this.lingering.closeFlushed();
   }
 
@@ -129,6 +136,7 @@ export class TcpLink implements LinkDriver {
   forget(connection: TcpConnection): void {
     this.connections--;
     this.sendBlocked.delete(connection);
+    this.lazyAcks.delete(connection);
     if (this.lastActive === connection) this.lastActive = undefined;
   }
 
@@ -141,6 +149,18 @@ export class TcpLink implements LinkDriver {
   addPendingAck(connection: TcpConnection): void {
     this.pendingAcks.push(connection);
     this.host.wake();
+  }
+
+  addLazyAck(connection: TcpConnection): void {
+    this.lazyAcks.add(connection);
+    this.lazyAckTimer ??= Timer.after(LAZY_ACK_MS, () => this.flush()).unref();
+  }
+
+  flush(): void {
+    this.lazyAckTimer?.cancel();
+    this.lazyAckTimer = undefined;
+    for (const connection of this.lazyAcks) connection.sendAck();
+    this.lazyAcks.clear();
   }
 
   noteSendBlocked(connection: TcpConnection, sendBlocked: boolean): void {
