@@ -25,7 +25,7 @@ export interface Allocation extends Memory {
   release(): void;
 }
 
-/** @internal Memory from `Device.allocatePrivate`. `release` unmaps it. */
+/** @internal Memory from `Device.allocatePrivate`. `release` lets its addresses be reused. */
 export interface PrivateAllocation extends Allocation {
   /** Zeroes a range, and frees its whole pages. No hardware may have the range registered. */
   discard(offset: number, length: number): void;

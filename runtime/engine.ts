@@ -46,10 +46,12 @@ const POLL_NONE = MAX_POLL_PRIORITY + 1;
 
 /**
  * After this many calls in a row that did not have to wait, the application is streaming. The
- * engine then takes a turn for every `CALLS_PER_TURN` calls, and not one for each `await`.
+ * engine then takes a turn for each stride of calls, and not one for each `await`. The stride is
+ * adjusted to take at most about `STRIDE_MS`, so slow calls still share the event loop.
  */
 const STREAMING_CALLS = 8;
-const CALLS_PER_TURN = 256;
+const MAX_STRIDE = 256;
+const STRIDE_MS = BUDGET_MS / 4;
 
 /**
  * In a quick exchange, a reading of the clock after each piece of work would cost a tenth of the
@@ -121,6 +123,10 @@ class Engine {
   private isPaused = false;
   /** How many calls have not had to wait, since the last that did. */
   private immediateCalls = 0;
+  private stride = STREAMING_CALLS;
+  private strideStart = -Infinity;
+  /** Whether a turn is on the stack, so that another follows, as it may not after `step()`. */
+  isInTurn = false;
   private isYielding = false;
   private isAwaitingEventLoop = false;
   private idleTurns = 0;
@@ -200,8 +206,16 @@ class Engine {
    * promise must then go through `settle`, or a loop of such calls would starve the event loop.
    */
   countImmediateCall(): boolean {
-    if (++this.immediateCalls === CALLS_PER_TURN) this.wake();
+    if (++this.immediateCalls >= this.stride) this.endStride();
     return !this.isYielding;
+  }
+
+  private endStride(): void {
+    const now = clock();
+    const growth = Math.min(STRIDE_MS / (now - this.strideStart), 2);
+    this.stride = Math.max(Math.min(this.stride * growth, MAX_STRIDE), STREAMING_CALLS) | 0;
+    this.strideStart = now;
+    this.wake();
   }
 
   /** Whether the application's last several calls did not have to wait. */
@@ -366,12 +380,14 @@ class Engine {
       // over TCP each poll is a system call.
       minPriority = this.isSpinning && this.turnTimers.length === 0 ? 1 : POLL_NONE;
     }
+    this.isInTurn = true;
     try {
       if (this.turnTimers.length > 0) this.advanceTurnTimers(1);
       // Calls that handlers make are no sign that the application is streaming.
       if (this.step(minPriority)) this.idleTurns = this.immediateCalls = 0;
       else this.idleTurns++;
     } finally {
+      this.isInTurn = false;
       void settled.then(this.turn);
     }
   };

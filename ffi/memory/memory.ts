@@ -5,6 +5,7 @@ import {
   libc,
   MAP_ANONYMOUS,
   MAP_FIXED,
+  MAP_NORESERVE,
   MAP_PRIVATE,
   MAP_SHARED,
   PROT_READ,
@@ -14,6 +15,7 @@ import { addressOf, bufferAt } from '../native.js';
 import { copyLong } from './copy.js';
 import { discardPages, lastingAddress } from './lasting-addresses.js';
 import { claimMapping } from './mapping-budget.js';
+import { retireRange, reuseRange } from './retired-ranges.js';
 import { listPages, unlistPages } from './worker-pages.js';
 
 const TWO_TO_32 = 2 ** 32;
@@ -63,11 +65,12 @@ export class Pages {
     private readonly lasting = false,
   ) {
     claimMapping();
-    this.address = map(lasting ? lastingAddress(length) : 0, length, file);
+    const retired = lasting ? undefined : reuseRange(length);
+    this.address = map(lasting ? lastingAddress(length) : (retired?.address ?? 0), length, file);
     listPages(this.address, length);
     // Node already marks this external buffer as untransferable. Marking it again would abort Node
     // 26 at exit.
-    this.bytes = new Uint8Array(bufferAt(this.address, length));
+    this.bytes = new Uint8Array(retired?.buffer ?? bufferAt(this.address, length));
     this.length = length;
     this.isShared = file !== undefined;
   }
@@ -98,14 +101,18 @@ export class Pages {
 
   /**
    * Frees the memory. Pages from `forUser` keep their addresses, since a view of them may live on
-   * anywhere. Others are unmapped, and must never be touched again.
+   * anywhere. The addresses of others are reused, so those must never be written again.
    */
   release(): void {
     if (this.released) return;
     this.released = true;
     unlistPages(this.address);
     if (this.lasting) discardPages(this.address, this.length);
-    else libc().munmap(this.address, this.length);
+    else {
+      const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+      libc().mmap(this.address, this.length, PROT_READ | PROT_WRITE, flags, -1, 0);
+      retireRange(this.address, this.length, this.bytes.buffer);
+    }
   }
 }
 

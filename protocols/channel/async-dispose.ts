@@ -15,11 +15,11 @@ const STALL_TICKS = 10;
 export async function finishUnlessStalled(session: Session): Promise<void> {
   const { sendQueue } = session;
   let stallError: DatError | undefined;
-  let { progress } = sendQueue;
+  let signature = sendQueue.stallSignature;
   let stalledTicks = 0;
   const timer = Timer.every(STALL_MS / STALL_TICKS, () => {
-    stalledTicks = sendQueue.progress === progress ? stalledTicks + 1 : 0;
-    ({ progress } = sendQueue);
+    stalledTicks = sendQueue.stallSignature === signature ? stalledTicks + 1 : 0;
+    signature = sendQueue.stallSignature;
     if (stalledTicks < STALL_TICKS) return;
     const message = `The close was given up: the peer took nothing for ${STALL_MS} ms`;
     stallError = markPeerError(new DatError('DAT_TIMEOUT_EXPIRED', message));

@@ -49,7 +49,7 @@ export class Outgoing {
     readonly kind: number,
     readonly parts: readonly Uint8Array[],
     readonly length: number,
-    public pending: Pending<void> | undefined,
+    public pending: Pending<void>,
   ) {
     this.rest = length;
   }
@@ -87,15 +87,15 @@ export class Outgoing {
 
   /** Rejects the send, but only once the peer can no longer read the application's memory. */
   fail(error: DatError): void {
-    if (this.lent === 0) this.pending?.rejectHandled(error);
+    if (this.lent === 0) this.pending.rejectHandled(error);
     else this.failure = error;
   }
 
   /** Settles the send, if the application's memory is free again. */
   finish(): void {
     if (this.lent > 0) return;
-    if (this.failure !== undefined) this.pending?.rejectHandled(this.failure);
-    else if (this.rest === 0) this.pending?.resolve();
+    if (this.failure !== undefined) this.pending.rejectHandled(this.failure);
+    else if (this.rest === 0) this.pending.resolve();
   }
 }
 

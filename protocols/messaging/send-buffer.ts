@@ -1,3 +1,4 @@
+import { engine } from '../../runtime/engine.js';
 import { BufferViews } from '../../support/buffer-views.js';
 import { Fifo } from '../../support/fifo.js';
 import { uninitialised } from './copy.js';
@@ -15,7 +16,7 @@ class Chunk {
 
 /**
  * Copies of eager messages that have credit, but no room in the transport: a socket's send buffer.
- * They are kept as frames, so a message needs no object.
+ * They are kept as frames, so a message needs no object. They keep the process alive.
  */
 export class SendBuffer {
   count = 0;
@@ -40,19 +41,19 @@ export class SendBuffer {
     const at = chunk.tail;
     chunk.block.words[at >> 2] = length;
     chunk.tail += frameSpan(length);
-    this.count++;
+    if (this.count++ === 0) engine.hold();
     this.bytes += length;
     return at + FRAME_HEADER;
   }
 
-  /** Adds as many messages to the transport as it has room for. Returns whether there were any. */
-  moveTo(transport: Transport): boolean {
-    const { count } = this;
+  /** Adds as many messages to the transport as it has room for. */
+  moveTo(transport: Transport): void {
+    if (this.count === 0) return;
     while (this.count > 0) {
       const chunk = this.chunks.at(0);
       const length = chunk.block.words[chunk.head >> 2];
       const to = transport.add(FrameKind.message, length);
-      if (to === -1) break;
+      if (to === -1) return;
       // An exact copy, since the padding is uninitialised memory.
       const at = chunk.head + FRAME_HEADER;
       if (length % 4 === 0) chunk.block.copyWords(at, length, transport.block, to);
@@ -62,11 +63,12 @@ export class SendBuffer {
       this.bytes -= length;
       if (chunk.head === chunk.tail) this.chunks.shift();
     }
-    if (this.count === 0) this.newest = undefined;
-    return this.count < count;
+    this.newest = undefined;
+    engine.release();
   }
 
   clear(): void {
+    if (this.count > 0) engine.release();
     this.chunks.clear();
     this.newest = undefined;
     this.count = this.bytes = 0;

@@ -5,8 +5,8 @@
  *     | in the transport | copied to `buffer` | waiting in `queue` |
  *     |<-------- charged to the credit ------>|
  *
- * `trySend` uses the buffer whenever the transport is full. `send` does so only once the peer has
- * stalled: a buffered message needs our own thread to move on, and the caller may compute next.
+ * Only `trySend` uses the buffer. A buffered message needs our own thread to move on, and after an
+ * awaited `send` the caller may compute.
  */
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
@@ -17,7 +17,6 @@ import {
   wasReported,
 } from '../../runtime/peer-errors.js';
 import { Pending, rejection } from '../../runtime/pending.js';
-import { Timer } from '../../runtime/timers.js';
 import { bytesOf } from '../../support/arguments.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { gather, lengthOf, type Payload, uninitialised } from './copy.js';
@@ -39,9 +38,6 @@ const MAX_WAITING = 1 << 20;
 const MAX_UNDECIDED = 1 << 16;
 /** The kind of a flush mark. It is queued like a `FrameKind`, but no frame is sent for it. */
 export const FLUSH = 0;
-
-/** How long the transport must stay full before the peer counts as stalled. */
-const STALL_MS = 20;
 
 export interface SendQueueOwner {
   fail(cause: unknown): void;
@@ -80,10 +76,6 @@ export class SendQueue {
   private limit = 0;
   /** The longest message that is sent eagerly, and is within `limit`. */
   private eagerLimit = 0;
-  /** Whether the transport has taken no message since `stallTimer` was started. */
-  private isBlocked = false;
-  private isStalled = false;
-  private stallTimer: Timer | undefined = undefined;
   /**
    * Whether `trySend` has found no room since the last flush. The next flush then also waits for
    * credit.
@@ -120,7 +112,7 @@ export class SendQueue {
    * A value to compare, for detecting a stall. It changes whenever the peer accepts more data, and
    * a peer cannot keep changing it for ever.
    */
-  get progress(): string {
+  get stallSignature(): string {
     return [
       this.queuedBytes,
       this.buffer.count,
@@ -183,11 +175,6 @@ export class SendQueue {
 
   private sendLater(payload: Payload, length: number, options?: WaitOptions): Promise<void> {
     this.checkLength(length);
-    const mayBuffer = this.isStalled && this.buffer.count > 0 && this.queue.length === 0;
-    if (mayBuffer && length <= MAX_EAGER && this.mayCopy(length)) {
-      this.addToBuffer(payload, length);
-      return engine.done();
-    }
     if (this.sendError === undefined) this.checkRoom(length);
     if (this.sendError !== undefined) {
       this.hasLostMessages = this.hasFailedSend = true;
@@ -234,7 +221,9 @@ export class SendQueue {
     else {
       const copy = new Uint8Array(uninitialised(length));
       gather(copy, 0, payload);
-      this.enqueue(new Outgoing(FrameKind.message, [copy], length, undefined));
+      // The unused promise keeps the process alive until the copy has left.
+      const parts = length > 0 ? [copy] : [];
+      this.enqueue(new Outgoing(FrameKind.message, parts, length, new Pending()));
     }
     return true;
   }
@@ -246,10 +235,7 @@ export class SendQueue {
   private mayCopy(length: number): boolean {
     const queued = this.queuedBytes + this.queue.length * MESSAGE_OVERHEAD;
     if (this.sendError !== undefined || this.credit.available <= queued) return false;
-    return this.queue.length < MAX_WAITING && this.mayHold(length, queued);
-  }
-
-  private mayHold(length: number, queued: number): boolean {
+    if (this.queue.length >= MAX_WAITING) return false;
     const held = queued + this.buffer.bytes + this.buffer.count * MESSAGE_OVERHEAD;
     const { window, maxBufferedAmount } = this.settings;
     return held === 0 || held + costOf(length) <= Math.min(window, maxBufferedAmount);
@@ -297,46 +283,10 @@ export class SendQueue {
 
   private advanceAll(): void {
     const { queue, buffer, transport } = this;
-    let hasMoved = buffer.moveTo(transport);
-    for (; buffer.count === 0 && queue.length > 0 && this.advance(queue.at(0)); hasMoved = true) {
-      this.dequeue();
-    }
+    buffer.moveTo(transport);
+    while (buffer.count === 0 && queue.length > 0 && this.advance(queue.at(0))) this.dequeue();
     transport.post();
-    if (hasMoved) {
-      this.isBlocked = this.isStalled = false;
-      this.owner.markActive();
-    }
-    if (this.stallTimer === undefined && this.waitsOnlyForRoom) this.startStallTimer();
-  }
-
-  /** Whether the oldest waiting send is an eager one that has credit. */
-  private get waitsOnlyForRoom(): boolean {
-    if (this.queue.length === 0 || !this.hasCredit) return false;
-    const item = this.queue.at(0);
-    return item.kind === FrameKind.message && item.length <= MAX_EAGER && !item.isDetached;
-  }
-
-  private startStallTimer(): void {
-    this.isBlocked = true;
-    this.stallTimer = Timer.after(STALL_MS, () => {
-      this.stallTimer = undefined;
-      if (this.isBlocked) this.bufferWaitingSends();
-      else if (this.waitsOnlyForRoom) this.startStallTimer();
-    }).unref();
-  }
-
-  private bufferWaitingSends(): void {
-    const { queue, buffer } = this;
-    this.isStalled = true;
-    while (this.waitsOnlyForRoom && this.mayHold(queue.at(0).length, 0)) {
-      const { parts, length, pending } = queue.at(0);
-      const at = buffer.add(length);
-      gather(buffer.block.bytes, at, parts);
-      this.spendCredit(length);
-      this.queuedBytes -= length;
-      this.dequeue();
-      pending?.resolve();
-    }
+    this.owner.markActive();
   }
 
   trim(): void {
@@ -350,7 +300,6 @@ export class SendQueue {
     while (this.queue.length > 0) this.dequeue().fail(error);
     this.queuedBytes = 0;
     this.buffer.clear();
-    this.stallTimer?.cancel();
   }
 
   /** Fails all unfinished sends. The caller guarantees that the endpoint is closed. */
@@ -468,7 +417,7 @@ export class SendQueue {
     if (at === -1) return false;
     gather(this.transport.block.bytes, at, item.parts);
     this.queuedBytes -= item.length;
-    item.pending?.resolve();
+    item.pending.resolve();
     if (this.queue.length === 1) this.transport.resumeStreak();
     return true;
   }
@@ -486,7 +435,7 @@ export class SendQueue {
 
   private dropDetached(item: Outgoing): boolean {
     const message = 'The memory of a message was transferred or shrunk before its send resolved';
-    item.pending?.reject(new DatError('DAT_INVALID_PARAMETER', message));
+    item.pending.reject(new DatError('DAT_INVALID_PARAMETER', message));
     this.queuedBytes -= item.length;
     return true;
   }

@@ -39,7 +39,7 @@ import type { EndpointEvent, EndpointOwner, SharedDispatcher } from './shared-di
 import type { FrameSink, Transport } from './transport.js';
 import { BODY_SIZES, FrameKind, LEAD_SIZE, MAX_EAGER, PACKET_SLOTS, PROOF_SIZE } from './wire.js';
 
-/** How long our Closed frame may take to leave. All messages have arrived by then. */
+/** How long a packet with our Closed frame may take to leave. All messages have arrived by then. */
 const DISCONNECT_TIMEOUT_MS = 10_000;
 
 /** The protocol above a session. What a method throws breaks the connection. */
@@ -286,7 +286,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, Dispat
     if (this.isFinished) return;
     try {
       this.markActive();
-      this.transport.receive(false);
+      this.transport.receive(!engine.isInTurn);
       this.handler?.deliver();
       this.progress();
     } catch (error) {

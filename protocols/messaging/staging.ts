@@ -16,6 +16,7 @@ const CACHE_LINE = 64;
  * A chunk is never split: one that does not fit before the end starts at offset 0.
  */
 export class Staging {
+  /** While it is parked, the pool may have released it. */
   private held: Lease | undefined = undefined;
   private head = 0;
   private tail = 0;

@@ -56,8 +56,8 @@ export class ShmMessageRing implements MessageRing {
   private freed = 0;
   private wantsRoom = false;
   private taken = 0;
-  /** Whether `acknowledge` has freed room that the peer may be asleep waiting for. */
-  private hasFreedRoom = false;
+  /** Whether `acknowledge` has freed room since the last fenced check of the peer's `wantsRoom`. */
+  private isRoomCheckOwed = false;
   private maySend = true;
   private isClosed = false;
 
@@ -137,7 +137,7 @@ export class ShmMessageRing implements MessageRing {
   /** One poll by the connection. Returns whether it called `onReady`. */
   poll(): boolean {
     if (this.isClosed) return false;
-    if (this.hasFreedRoom) this.wakeBlockedPeer();
+    if (this.isRoomCheckOwed) this.wakeBlockedPeer();
     const { taken } = this;
     const hasRecord =
       acquire(this.words, (this.incoming + (taken & Records.mask)) >> 2) === (taken | 1);
@@ -151,7 +151,7 @@ export class ShmMessageRing implements MessageRing {
 
   /** Runs a turn after `acknowledge`, so that its fence delays no reply. */
   private wakeBlockedPeer(): void {
-    this.hasFreedRoom = false;
+    this.isRoomCheckOwed = false;
     fence();
     if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();
   }
@@ -180,7 +180,7 @@ export class ShmMessageRing implements MessageRing {
   acknowledge(): void {
     if (this.isClosed) return;
     this.shared.store(Control.messagesTaken, this.taken);
-    this.hasFreedRoom = true;
+    this.isRoomCheckOwed = true;
     this.wasIdle = false;
     // With no fence this may miss a peer that is arming, so the next poll checks again.
     if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();

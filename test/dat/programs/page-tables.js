@@ -1,6 +1,7 @@
 /** Prints what 1 GiB of regions leaves behind, when they are closed in no order among other memory. */
 import { readFileSync } from 'node:fs';
 import { openAdapter } from 'udapl';
+import { libc } from '../../../dist/ffi/libc/libc.js';
 import { Pages } from '../../../dist/ffi/memory/memory.js';
 
 const SIZE = (1 << 20) - 100;
@@ -21,5 +22,5 @@ for (let count = 0; count < 1024; count++) {
     throw new Error('A neighbour was discarded');
   }
 }
-for (const pages of others) pages.unmap();
+for (const { address } of others) libc().munmap(address, SIZE);
 console.log(JSON.stringify({ kibibytes: tables() - before[0], mappings: mappings() - before[1] }));

@@ -30,6 +30,17 @@ export default {
     }
   },
 
+  async 'an empty message from trySend keeps its place behind a large one'(rig) {
+    const [a, b] = await rig.pair();
+    const lengths = [2 * MiB, 0, 1];
+    for (const length of lengths) assert.ok(a.trySend(new Uint8Array(length)));
+    const [messages] = await Promise.all([collect(b), a.end()]);
+    assert.deepEqual(
+      messages.map(({ data }) => data.length),
+      lengths,
+    );
+  },
+
   async "a peer's window does not choose how much a sender buffers"(rig) {
     const [a] = await rig.pair({ window: 512 * KiB }, { window: 1024 * MiB });
     fill(a, () => 4 * KiB);

@@ -1,17 +1,35 @@
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
 import { pattern, range } from '../../../helpers.js';
 import { assertBytes, KiB, MiB, numbered, numberOf } from './rig.js';
 
 export default {
-  async 'awaited sends take a window of short messages while the peer is stopped'(rig) {
+  async 'a closed channel can be printed'(rig) {
+    const { status, line } = rig.start('inspectClosed');
+    assert.deepEqual([await line(), await status], ['true', 0]);
+  },
+
+  async "trySend's copies leave an unreferenced channel before its process ends"(rig) {
+    const server = await rig.listen();
+    const count = 600;
+    const { status } = rig.start('unreferencedCopies', server.port, count);
+    const channel = await rig.accept(server);
+    // The last packets may still be with a device when the process ends.
+    for (let i = 0; i < count / 2; i++) await channel.receive();
+    assert.equal(await status, 0);
+  },
+
+  async 'trySend takes a window of messages, one a tick, while the peer is stopped'(rig) {
     const server = await rig.listen();
     const { child } = rig.start('echo', server.port, 1);
     const channel = await rig.accept(server);
     await Promise.all([channel.send([]), channel.receive()]);
     child.kill('SIGSTOP');
     const count = rig.isEmulated ? 100 : 1500;
-    for (let i = 0; i < count; i++) await channel.send(numbered(i, 4 * KiB));
+    for (let i = 0; i < count; i++) {
+      assert.ok(channel.trySend(numbered(i, 4 * KiB)));
+      await turn();
+    }
     child.kill('SIGCONT');
     for (let i = 0; i < count; i++) assert.equal(numberOf(await channel.receive()), i);
   },

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
+import { inspect } from 'node:util';
 import { Worker } from 'node:worker_threads';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
@@ -46,6 +47,25 @@ async function iterate(source) {
 }
 
 const programs = {
+  /** Reads every view that a closed channel still holds, once its adapter has closed too. */
+  async inspectClosed() {
+    const server = await listen();
+    const channels = await pair(server);
+    server.close();
+    await Promise.all([channels[0].send(new Uint8Array(50_000)), channels[1].receive()]);
+    await Promise.all(channels.map((channel) => channel.close()));
+    await turn();
+    globalThis.gc();
+    await turn();
+    console.log(inspect(channels, { depth: null }).includes('Uint8Array'));
+  },
+
+  /** Has nothing but `trySend`'s copies to keep it alive. */
+  async unreferencedCopies(port, count) {
+    const channel = (await connect({ port })).unref();
+    for (let i = 0; i < count; i++) assert.ok(channel.trySend(new Uint8Array(1000)));
+  },
+
   async references() {
     const server = await listen();
     await expectHeld('a server');
