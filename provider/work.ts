@@ -110,6 +110,11 @@ export interface WorkRequest {
    * @internal
    */
   readonly firstSpan: Span;
+  /**
+   * The provider's own sequence number for the request, which the DAT layer never reads.
+   * @internal
+   */
+  ticket: number;
   /** The sum of the spans' lengths. */
   readonly length: number;
 

@@ -248,10 +248,7 @@ export class Connection implements ConnectionEvents {
     });
     if (this.state === 'connected') {
       this.setState('disconnect-pending');
-      this.queues.corks = 0;
-      this.queues.queuePair?.submit();
-      this.queues.whenDrained = true;
-      if (this.queues.requests.outstanding === 0) this.drained();
+      this.queues.drainRequests();
     }
     return done.promise;
   }
@@ -259,7 +256,6 @@ export class Connection implements ConnectionEvents {
   /** Called when the send queue has drained during a graceful disconnect. */
   drained(): void {
     const { queuePair } = this.queues;
-    this.queues.whenDrained = false;
     engine.defer(() => {
       if (this.cause === undefined && queuePair === this.queues.queuePair) queuePair?.disconnect();
     });

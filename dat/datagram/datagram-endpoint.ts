@@ -1,23 +1,22 @@
 import type { DatagramPeer, DatagramQueuePair } from '../../provider/datagrams.js';
-import { WorkFlag } from '../../provider/work.js';
 import { engine } from '../../runtime/engine.js';
 import { rejection, type WaitOptions } from '../../runtime/pending.js';
-import { checkInteger, invalidState } from '../../support/arguments.js';
+import { invalidState } from '../../support/arguments.js';
 import type { ConnectionEnd } from '../../support/connection-end.js';
 import { checkGroup } from '../../support/connection-options.js';
 import { DatError } from '../../support/errors.js';
 import { AdapterResource } from '../adapter/resource.js';
 import { datagramLimits } from '../connection/port-space.js';
 import type { EndpointCounters } from '../endpoint/endpoint-queues.js';
-import { noDispatcher } from '../endpoint/failures.js';
 import {
   type CookieOptions,
-  describeReceive,
-  describeRequest,
-  readWorkOptions,
+  modeOf,
+  prepareReceive,
   type ReportOptions,
+  setImmediateData,
+  setMode,
 } from '../endpoint/operations.js';
-import type { EventDispatcher } from '../events/event-dispatcher.js';
+import { Form, type Work } from '../endpoint/work.js';
 import type { DatagramEvent } from '../events/events.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
 import { type LocalMemory, readMemory } from '../memory/segment.js';
@@ -127,23 +126,19 @@ export class DatagramEndpoint extends AdapterResource {
    * needs no 40 bytes for a GRH. A longer datagram fails only this receive.
    */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
-    sink = readMemory(sink);
-    options = readWorkOptions(options);
-    const { receives, receiveDispatcher } = this.queues;
-    this.checkPost('receives', receiveDispatcher);
-    const work = receives.next();
-    describeReceive(work, sink, options);
+    const { receives } = this.queues;
+    const work = prepareReceive(receives, Form.post, readMemory(sink), options);
     receives.claim(work);
     this.queues.start(work);
   }
 
   /** The promise form of `postReceive`. */
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<ReceivedDatagram> {
-    sink = readMemory(sink);
-    return this.queues.receives.promise('receive', options, (work, read) => {
-      this.checkOpen();
-      describeReceive(work, sink, read);
-    });
+    const { receives } = this.queues;
+    const memory = readMemory(sink);
+    return receives.promise('receive', options, (read) =>
+      prepareReceive(receives, Form.promise, memory, read),
+    );
   }
 
   /**
@@ -157,12 +152,8 @@ export class DatagramEndpoint extends AdapterResource {
   ): void {
     source = readMemory(source);
     const peer = readPeer(to as DatagramPeer);
-    options = readWorkOptions(options);
-    const { requests, requestDispatcher } = this.queues;
-    this.checkPost('requests', requestDispatcher);
-    const work = requests.next();
-    this.describeSend(work, source, to, peer, options);
-    requests.claim(work);
+    const work = this.prepareSend(Form.post, source, to, peer, options);
+    this.queues.requests.claim(work);
     this.queues.start(work);
   }
 
@@ -177,10 +168,9 @@ export class DatagramEndpoint extends AdapterResource {
   ): Promise<DatagramEvent> {
     source = readMemory(source);
     const peer = readPeer(to as DatagramPeer);
-    return this.queues.requests.promise('a datagram', options, (work, read) => {
-      this.checkOpen();
-      this.describeSend(work, source, to, peer, read);
-    });
+    return this.queues.requests.promise('a datagram', options, (read) =>
+      this.prepareSend(Form.promise, source, to, peer, read),
+    );
   }
 
   /**
@@ -211,31 +201,26 @@ export class DatagramEndpoint extends AdapterResource {
     throw invalidState(`${this.failure?.message ?? ''}; make a new one`);
   }
 
-  private checkPost(option: 'requests' | 'receives', dispatcher: EventDispatcher): void {
-    this.checkOpen();
-    if (dispatcher === this.adapter.promiseDispatcher) throw noDispatcher(option);
-  }
-
-  private describeSend(
-    work: DatagramSlot,
+  private prepareSend(
+    form: Form,
     source: LocalMemory,
     to: AddressHandle | DatagramPeer,
     peer: DatagramPeer,
     options: DatagramSendOptions | undefined,
-  ): void {
-    const { maxSize } = this.attributes;
-    work.setLocal(source, false);
-    if (work.length > maxSize) throw tooLong(work.length, maxSize);
+  ): Work {
+    const cookie = options?.cookie;
     const immediate = options?.immediate;
-    if (immediate !== undefined) {
-      work.immediate = checkInteger('immediate', immediate, 0, 0xffff_ffff) | 0;
-    }
+    let mode = options ? modeOf(options) : 0;
+    const work: DatagramSlot = this.queues.requests.next(form);
+    const { maxSize } = this.attributes;
+    work.setLocal('send', source);
+    if (work.length > maxSize) throw tooLong(work.length, maxSize);
+    if (immediate !== undefined) mode |= setImmediateData(work, immediate);
     // A broken endpoint flushes the send, and may have no device to create an address handle on.
     const target = this.failure === undefined ? this.destinations.get(to, peer) : undefined;
     work.target = target;
     work.destination = target?.native;
-    work.operation = 'send';
-    describeRequest(work, immediate === undefined ? 0 : WorkFlag.immediate, options);
+    return setMode(work, mode, cookie);
   }
 
   /**

@@ -12,8 +12,9 @@ import { type CompletionStatus, DatError } from '../../support/errors.js';
 import { checkResource } from '../adapter/resource.js';
 import { datagramLimits } from '../connection/port-space.js';
 import { DEFAULT_DEPTH, DEFAULT_SEGMENTS } from '../endpoint/endpoint-setup.js';
-import { WorkQueue } from '../endpoint/work-queue.js';
-import type { Work } from '../endpoint/work.js';
+import { noDispatcher } from '../endpoint/failures.js';
+import { WorkQueue, type WorkQueueOwner } from '../endpoint/work-queue.js';
+import { Form, type Work } from '../endpoint/work.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
 import { MAX_QKEY } from './address-handle.js';
@@ -93,9 +94,9 @@ export class DatagramQueues implements DatagramEvents {
   corks = 0;
   readonly counts = { sends: 0, bytesSent: 0, receives: 0, bytesReceived: 0, failures: 0 };
   /** Where sends complete: the application's dispatcher, or the adapter's `promiseDispatcher`. */
-  readonly requestDispatcher: EventDispatcher;
+  private readonly requestDispatcher: EventDispatcher;
   /** Where receives complete, with the same default. */
-  readonly receiveDispatcher: EventDispatcher;
+  private readonly receiveDispatcher: EventDispatcher;
   private readonly cleanups: (() => void)[] = [];
 
   constructor(
@@ -109,14 +110,19 @@ export class DatagramQueues implements DatagramEvents {
     this.qkey = checkInteger('qkey', options.qkey ?? DEFAULT_QKEY, 0, MAX_QKEY);
     this.requestDispatcher = options.requests ?? zone.adapter.promiseDispatcher;
     this.receiveDispatcher = options.receives ?? zone.adapter.promiseDispatcher;
-    const owner = {
+    const ownerOf = (option: 'requests' | 'receives', limitName: string): WorkQueueOwner => ({
+      limitName,
       endpoint: undefined,
       maxSegments: () => this.limits.maxSegments,
-      createWork: (queue: WorkQueue, id: number) => new DatagramWork(queue, id, endpoint),
-      start: (work: Work) => this.start(work),
-    };
-    this.requests = new WorkQueue({ ...owner, limitName: 'maxRequests' }, zone, maxRequests);
-    this.receives = new WorkQueue({ ...owner, limitName: 'maxReceives' }, zone, maxReceives);
+      createWork: (queue, id) => new DatagramWork(queue, id, endpoint),
+      checkCanPost: (form) => {
+        endpoint.checkOpen();
+        if (form === Form.post && options[option] === undefined) throw noDispatcher(option);
+      },
+      start: (work) => this.start(work),
+    });
+    this.requests = new WorkQueue(ownerOf('requests', 'maxRequests'), zone, maxRequests);
+    this.receives = new WorkQueue(ownerOf('receives', 'maxReceives'), zone, maxReceives);
     try {
       this.reserve(this.requestDispatcher, maxRequests);
       this.reserve(this.receiveDispatcher, maxReceives);
@@ -135,7 +141,7 @@ export class DatagramQueues implements DatagramEvents {
     const { queuePair } = this;
     const sends = work.queue === this.requests;
     if (queuePair === undefined) {
-      work.queue.complete(work, 'flushed', sends ? this.requestDispatcher : this.receiveDispatcher);
+      work.queue.fail(work, 'flushed', sends ? this.requestDispatcher : this.receiveDispatcher);
       return;
     }
     if (sends) queuePair.postRequest(work);
@@ -148,22 +154,27 @@ export class DatagramQueues implements DatagramEvents {
     if (status === 'success') {
       this.counts.sends++;
       this.counts.bytesSent += work.length;
-    } else this.counts.failures++;
-    this.requests.complete(work, status, this.requestDispatcher);
+      this.requests.complete(work, this.requestDispatcher);
+    } else {
+      this.counts.failures++;
+      this.requests.fail(work, status, this.requestDispatcher);
+    }
   }
 
   received(id: number, length: number, sender: DatagramPeer, immediate: number | undefined): void {
     const work: DatagramSlot = this.receives.slots[id];
-    const fits = length <= work.length;
-    if (fits) {
-      this.counts.receives++;
-      this.counts.bytesReceived += length;
-    } else this.counts.failures++;
-    work.length = length;
     work.sender = sender;
+    if (length > work.length) {
+      this.counts.failures++;
+      this.receives.fail(work, 'local-length', this.receiveDispatcher);
+      return;
+    }
+    this.counts.receives++;
+    this.counts.bytesReceived += length;
+    work.length = length;
     work.arrival = immediate === undefined ? undefined : 'send-immediate';
     work.arrivalValue = immediate ?? 0;
-    this.receives.complete(work, fits ? 'success' : 'local-length', this.receiveDispatcher);
+    this.receives.complete(work, this.receiveDispatcher);
   }
 
   /** Destroys the queue pair, and flushes all work that has not completed. */

@@ -9,10 +9,10 @@ import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { CompletionStatus, DatError } from '../../support/errors.js';
 import type { EndpointSetup } from './endpoint-setup.js';
 import type { Endpoint } from './endpoint.js';
-import { describeFailure, type FailedStatus } from './failures.js';
+import { describeFailure, type FailedStatus, noDispatcher } from './failures.js';
 import type { SharedReceiveQueue } from './shared-receive-queue.js';
 import { WorkQueue } from './work-queue.js';
-import type { Work } from './work.js';
+import { Form, type Work } from './work.js';
 
 /** Counts of an endpoint's successful operations and their bytes, and of its failures. */
 export interface EndpointCounters {
@@ -32,7 +32,7 @@ export interface EndpointCounters {
 
 /** The events that are passed on to the endpoint's state machine. */
 export interface ConnectionEvents extends Pick<QueuePairEvents, 'established' | 'ended'> {
-  /** Called when no request is outstanding any more, if `EndpointQueues.whenDrained` is set. */
+  /** Called when no request is outstanding any more, after `EndpointQueues.drainRequests`. */
   drained(): void;
 }
 
@@ -49,7 +49,7 @@ export class EndpointQueues implements QueuePairEvents {
   /** The nesting depth of `cork()`. While it is above 0, posts are not submitted to the device. */
   corks = 0;
   /** Set during a graceful disconnect, to have `drained` called when no request is outstanding. */
-  whenDrained = false;
+  private whenDrained = false;
   /**
    * Receives that completed before the provider reported `established`, and are held back until it
    * does. `undefined` from then on.
@@ -99,6 +99,7 @@ export class EndpointQueues implements QueuePairEvents {
         limitName: 'maxRequests',
         endpoint,
         maxSegments,
+        checkCanPost: (form) => this.checkCanRequest(form),
         start: (work) => this.startRequest(work),
         onCancelled: () => this.checkDrained(),
       },
@@ -106,57 +107,90 @@ export class EndpointQueues implements QueuePairEvents {
       setup.limits.maxRequests,
     );
     this.receives = new WorkQueue(
-      { limitName: 'maxReceives', endpoint, maxSegments, start: (work) => this.startReceive(work) },
+      {
+        limitName: 'maxReceives',
+        endpoint,
+        maxSegments,
+        checkCanPost: (form) => this.checkCanReceive(form),
+        start: (work) => this.startReceive(work),
+      },
       setup.zone,
       setup.limits.maxReceives,
     );
     this.queuePair = setup.createQueuePair(this);
   }
 
-  startRequest(work: Work): void {
-    const queuePair = this.queuePair;
-    if (queuePair === undefined) {
-      this.requests.complete(work, 'flushed', this.setup.requests);
-      return;
+  /**
+   * Only a connected endpoint takes requests, or a disconnected one, which flushes them like a
+   * queue pair in the error state.
+   */
+  private checkCanRequest(form: Form): void {
+    this.endpoint.checkOpen();
+    const { state } = this.endpoint;
+    if (state !== 'connected' && state !== 'disconnected') {
+      const advice = state === 'disconnect-pending' ? '' : '; await connect() or accept() first';
+      throw invalidState(`An endpoint that is '${state}' takes no requests${advice}`);
     }
-    queuePair.postRequest(work);
-    if (this.corks === 0) queuePair.submit();
+    if (form === Form.post && !this.setup.hasRequestDispatcher) throw noDispatcher('requests');
+  }
+
+  private checkCanReceive(form: Form): void {
+    this.endpoint.checkOpen();
+    if (this.shared !== undefined) {
+      throw invalidState('This endpoint has a sharedQueue; post receives there');
+    }
+    if (form === Form.post && !this.setup.hasReceiveDispatcher) throw noDispatcher('receives');
+  }
+
+  startRequest(work: Work): void {
+    const { queuePair } = this;
+    if (queuePair === undefined) this.requests.fail(work, 'flushed', this.setup.requests);
+    else {
+      queuePair.postRequest(work);
+      if (this.corks === 0) queuePair.submit();
+    }
   }
 
   startReceive(work: Work): void {
-    const queuePair = this.queuePair;
-    if (queuePair === undefined) {
-      this.receives.complete(work, 'flushed', this.setup.receives);
-      return;
+    const { queuePair } = this;
+    if (queuePair === undefined) this.receives.fail(work, 'flushed', this.setup.receives);
+    else {
+      queuePair.postReceive(work);
+      if (this.corks === 0) queuePair.submit();
     }
-    queuePair.postReceive(work);
-    if (this.corks === 0) queuePair.submit();
   }
 
   requestCompleted(id: number, status: CompletionStatus): void {
-    const work = this.requests.slots[id];
+    const { requests, counts } = this;
+    const work = requests.slots[id];
     if (status !== 'success') {
       this.failed(work, status);
       return;
     }
-    this.countRequest(work);
-    this.requests.complete(work, status, this.setup.requests);
+    if (work.operation === 'send') {
+      counts.sends++;
+      counts.bytesSent += work.length;
+    } else this.countOther(work);
+    requests.complete(work, this.setup.requests);
     if (this.whenDrained) this.checkDrained();
   }
 
+  /** Starts a graceful disconnect: refuses new requests, and submits those that are corked. */
+  drainRequests(): void {
+    this.requests.recheck();
+    this.corks = 0;
+    this.queuePair?.submit();
+    this.whenDrained = true;
+    this.checkDrained();
+  }
+
   private checkDrained(): void {
-    if (this.whenDrained && this.requests.outstanding === 0) this.connection.drained();
+    if (!this.whenDrained || this.requests.outstanding > 0) return;
+    this.whenDrained = false;
+    this.connection.drained();
   }
 
-  private countRequest({ operation, length }: Work): void {
-    const counts = this.counts;
-    if (operation === 'send') {
-      counts.sends++;
-      counts.bytesSent += length;
-    } else this.countOther(operation, length);
-  }
-
-  private countOther(operation: Work['operation'], length: number): void {
+  private countOther({ operation, length }: Work): void {
     const counts = this.counts;
     if (operation === 'write') {
       counts.writes++;
@@ -175,31 +209,38 @@ export class EndpointQueues implements QueuePairEvents {
     arrival?: Arrival,
     value?: number,
   ): void {
-    if (status !== 'success' && this.shared === undefined) {
-      this.failed(this.receives.slots[id], status);
+    const { shared } = this;
+    const work = shared === undefined ? this.receives.slots[id] : this.hold(shared, id);
+    if (status !== 'success') {
+      this.receiveFailed(work, status);
       return;
     }
-    const work = this.shared === undefined ? this.receives.slots[id] : this.hold(this.shared, id);
     work.length = length;
-    work.arrival = arrival;
     if (arrival !== undefined) this.arrived(work, arrival, value ?? 0);
-    work.status = status;
-    if (status !== 'success' && status !== 'flushed') this.breakFor(work, status);
     if (this.early === undefined) this.received(work);
     else this.early.push(work);
   }
 
   private arrived(work: Work, arrival: Arrival, value: number): void {
+    work.arrival = arrival;
     work.arrivalValue = value | 0;
     if (arrival === 'send-invalidate') this.endpoint.adapter.keyInvalidated(value >>> 0);
   }
 
   private received(work: Work): void {
-    if (work.status === 'success') {
-      this.counts.receives++;
-      this.counts.bytesReceived += work.length;
-    }
-    work.queue.complete(work, work.status, this.setup.receives);
+    const { counts } = this;
+    counts.receives++;
+    counts.bytesReceived += work.length;
+    work.queue.complete(work, this.setup.receives);
+  }
+
+  /** The endpoint's flush does not cover a shared queue's receive, so that is completed here. */
+  private receiveFailed(work: Work, status: FailedStatus): void {
+    this.failed(work, status);
+    if (this.shared === undefined) return;
+    work.fail(status);
+    if (this.early === undefined) work.queue.fail(work, status, this.setup.receives);
+    else this.early.push(work);
   }
 
   /** Takes a completed receive from the shared queue, and checks the watermarks. */
@@ -222,11 +263,7 @@ export class EndpointQueues implements QueuePairEvents {
    */
   private failed(work: Work, status: FailedStatus): void {
     if (status === 'flushed') return;
-    work.failure = status;
-    this.breakFor(work, status);
-  }
-
-  private breakFor(work: Work, status: FailedStatus): void {
+    work.fail(status);
     this.counts.failures++;
     this.breakWith(describeFailure(work.operation, status));
   }
@@ -251,14 +288,17 @@ export class EndpointQueues implements QueuePairEvents {
   releaseEarly(): void {
     const early = this.early ?? [];
     this.early = undefined;
-    for (const work of early) this.received(work);
+    for (const work of early) {
+      if (work.status === 'success') this.received(work);
+      else work.queue.fail(work, work.status, this.setup.receives);
+    }
     if (this.earlyBreak !== undefined) this.breakWith(this.earlyBreak);
   }
 
   private flushEarly(): void {
     for (const work of this.early?.splice(0) ?? []) {
       const status = work.status === 'success' ? 'flushed' : work.status;
-      work.queue.complete(work, status, this.setup.receives);
+      work.queue.fail(work, status, this.setup.receives);
     }
   }
 
@@ -309,9 +349,8 @@ export class EndpointQueues implements QueuePairEvents {
     this.setup.release();
     this.setup = setup;
     this.shared = setup.options.sharedQueue;
-    this.requests.zone = this.receives.zone = setup.zone;
-    this.requests.depth = setup.limits.maxRequests;
-    this.receives.depth = setup.limits.maxReceives;
+    this.requests.reconfigure(setup.zone, setup.limits.maxRequests);
+    this.receives.reconfigure(setup.zone, setup.limits.maxReceives);
     for (const work of this.receives.posted()) this.startReceive(work);
     this.receives.admit();
   }

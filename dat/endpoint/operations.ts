@@ -1,14 +1,24 @@
-/** Each `describe*` function checks an operation's arguments, and fills in its work request. */
+/**
+ * The options of each operation, and the `prepare*` functions, which check its arguments and fill
+ * in a vacant slot. Each reads its options first: their getters may post or close, so they must run
+ * before the state is checked and a slot is chosen. It sets the cookie last, so that a throw leaves
+ * none in the slot.
+ */
 import { WorkFlag } from '../../provider/work.js';
+import { markPeerError } from '../../runtime/peer-errors.js';
+import type { WaitOptions } from '../../runtime/pending.js';
 import {
   checkInteger,
+  checkOptions,
   checkUint64,
   invalidParameter,
   unsupported,
 } from '../../support/arguments.js';
 import { RemoteSegment } from '../memory/remote-segment.js';
 import type { LocalMemory } from '../memory/segment.js';
-import { Report, type Work } from './work.js';
+import type { Endpoint } from './endpoint.js';
+import type { WorkQueue } from './work-queue.js';
+import { Form, Report, type Work } from './work.js';
 
 export interface CookieOptions {
   /** Any value, as the `wr_id`. It comes back in the completion, and never leaves the process. */
@@ -78,89 +88,82 @@ export const ATOMIC_SIZE = 8;
 
 export type WorkOptions = SendOptions & WriteOptions & ReportOptions;
 
-/** The copy that `readWorkOptions` returns. It is reused, so that a post allocates nothing. */
-const scratch: { -readonly [Name in keyof WorkOptions]: WorkOptions[Name] } = {
-  cookie: undefined,
-  fence: undefined,
-  solicited: undefined,
-  invalidate: undefined,
-  immediate: undefined,
-  suppress: undefined,
-  unsignalled: undefined,
-};
-
-/**
- * Copies an operation's options. That runs their getters, which may post or close, so it must come
- * before the state is checked and a slot is chosen. All calls share one copy, so no user code may
- * run until the work request has been filled in.
- */
-export function readWorkOptions(options: WorkOptions | undefined): WorkOptions | undefined {
-  if (!options) return undefined;
-  const { cookie, fence, solicited, invalidate, immediate, suppress, unsignalled } = options;
-  scratch.cookie = cookie;
-  scratch.fence = fence;
-  scratch.solicited = solicited;
-  scratch.invalidate = invalidate;
-  scratch.immediate = immediate;
-  scratch.suppress = suppress;
-  scratch.unsignalled = unsignalled;
-  return scratch;
+/** Checks the names of a promise call's options, and returns a copy that has no getters. */
+export function readPromiseOptions(
+  call: PromiseCall,
+  options: WorkOptions & WaitOptions,
+): WorkOptions & WaitOptions {
+  checkOptions(call, options, KNOWN_OPTIONS[call] as never[]);
+  const { timeout, signal, cookie, fence, solicited, invalidate, immediate } = options;
+  return { timeout, signal, cookie, fence, solicited, invalidate, immediate };
 }
 
-/** Moves the cookie to the work request. Left in `scratch`, it could not be garbage-collected. */
-function takeCookie(work: Work, options: CookieOptions): void {
-  work.cookie = options.cookie;
-  scratch.cookie = undefined;
+/** A request's *mode* has its `WorkFlag` bits, and above them its `Report`. */
+const enum Mode {
+  flags = 0xff,
+  reportShift = 8,
+  unsignalled = Report.unsignalled << reportShift,
+  suppressed = Report.suppressed << reportShift,
 }
 
-export function describeReceive(
-  work: Work,
-  sink: LocalMemory,
-  options: (CookieOptions & ReportOptions) | undefined,
-): void {
-  work.setLocal(sink, true);
-  work.operation = 'receive';
-  work.report = options?.unsignalled ? Report.unsignalled : Report.signalled;
-  if (options) takeCookie(work, options);
+/** Reads the options that all requests have, but for the cookie, and returns their mode. */
+export function modeOf({ fence, suppress, unsignalled }: RequestOptions & ReportOptions): number {
+  const report = suppress ? Mode.suppressed : unsignalled ? Mode.unsignalled : 0;
+  return fence ? report | WorkFlag.fence : report;
 }
 
-/**
- * Sets the fields that all requests have: flags, report mode and cookie. Call it after every check,
- * so that a throw leaves no cookie in the slot.
- */
+export function setMode(work: Work, mode: number, cookie: unknown): Work {
+  work.flags = mode & Mode.flags;
+  work.report = mode >> Mode.reportShift;
+  work.cookie = cookie;
+  return work;
+}
+
+/** Sets the flags, report mode and cookie from options that have no getters. */
 export function describeRequest(
   work: Work,
   flags: number,
-  options: (RequestOptions & ReportOptions) | undefined,
+  options: RequestOptions & ReportOptions,
 ): void {
-  work.flags = flags;
-  work.report = Report.signalled;
-  if (!options) return;
-  takeCookie(work, options);
-  if (options.fence || options.suppress || options.unsignalled) applyOptions(work, options);
+  setMode(work, flags | modeOf(options), options.cookie);
 }
 
-function applyOptions(work: Work, options: RequestOptions & ReportOptions): void {
-  if (options.fence) work.flags |= WorkFlag.fence;
-  if (options.suppress) work.report = Report.suppressed;
-  else if (options.unsignalled) work.report = Report.unsignalled;
+export function prepareReceive(
+  queue: WorkQueue,
+  form: Form,
+  sink: LocalMemory,
+  options: (CookieOptions & ReportOptions) | undefined,
+): Work {
+  const cookie = options?.cookie;
+  const report = options?.unsignalled ? Report.unsignalled : Report.signalled;
+  const work = queue.next(form);
+  work.setLocal('receive', sink);
+  work.arrival = undefined;
+  work.report = report;
+  work.cookie = cookie;
+  return work;
 }
 
-export function describeSend(
-  work: Work,
+export function prepareSend(
+  queue: WorkQueue,
+  form: Form,
   source: LocalMemory,
   options: SendOptions | undefined,
-): void {
-  work.setLocal(source, false);
-  work.operation = 'send';
-  const plain = !options || (options.solicited === undefined && options.invalidate === undefined);
-  describeRequest(work, plain ? 0 : describeSendOptions(work, options), options);
+): Work {
+  let cookie, invalidate;
+  let mode = 0;
+  if (options) {
+    ({ cookie, invalidate } = options);
+    mode = modeOf(options) | (options.solicited ? WorkFlag.solicited : 0);
+  }
+  const work = queue.next(form);
+  work.setLocal('send', source);
+  if (invalidate !== undefined) mode |= setInvalidate(work, invalidate);
+  return setMode(work, mode, cookie);
 }
 
-/** Checks `invalidate` and stores its key. Returns the `WorkFlag` bits for both options. */
-function describeSendOptions(work: Work, { solicited, invalidate }: SendOptions): number {
-  const flags = solicited ? WorkFlag.solicited : 0;
-  if (invalidate === undefined) return flags;
+/** Checks the segment to invalidate, and stores its key. Returns the `WorkFlag` for it. */
+function setInvalidate(work: Work, invalidate: RemoteSegment): number {
   const { name, attributes } = work.endpoint.adapter;
   if (!attributes.endpointWindows) {
     throw unsupported(name, 'sends that invalidate', 'endpointWindows');
@@ -169,47 +172,69 @@ function describeSendOptions(work: Work, { solicited, invalidate }: SendOptions)
     throw invalidParameter('invalidate', 'a RemoteSegment', invalidate);
   }
   work.remoteKey = invalidate.keyWord;
-  return flags | WorkFlag.invalidate;
+  return WorkFlag.invalidate;
 }
 
-export function describeWrite(
-  work: Work,
+/** Checks and stores the immediate data. Returns the `WorkFlag` for it. */
+export function setImmediateData(work: Work, immediate: number): number {
+  work.immediate = checkInteger('immediate', immediate, 0, 0xffff_ffff) | 0;
+  return WorkFlag.immediate;
+}
+
+export function prepareWrite(
+  queue: WorkQueue,
+  form: Form,
   source: LocalMemory,
   target: RemoteSegment,
   options: WriteOptions | undefined,
-): void {
-  work.setLocal(source, false);
-  work.setRemote(target);
-  work.operation = 'write';
-  let flags = 0;
-  if (options?.immediate !== undefined) {
-    work.immediate = checkInteger('immediate', options.immediate, 0, 0xffff_ffff) | 0;
-    flags = options.solicited ? WorkFlag.immediate | WorkFlag.solicited : WorkFlag.immediate;
+): Work {
+  let cookie, immediate, solicited;
+  let mode = 0;
+  if (options) {
+    ({ cookie, immediate, solicited } = options);
+    mode = modeOf(options);
   }
-  describeRequest(work, flags, options);
+  const work = queue.next(form);
+  if (immediate !== undefined) checkImmediateData(work.endpoint);
+  work.setLocal('write', source);
+  work.setRemote(target);
+  if (immediate !== undefined) {
+    mode |= setImmediateData(work, immediate) | (solicited ? WorkFlag.solicited : 0);
+  }
+  return setMode(work, mode, cookie);
 }
 
-export function describeRead(
-  work: Work,
+export function prepareRead(
+  queue: WorkQueue,
+  form: Form,
   sink: LocalMemory,
   source: RemoteSegment,
-  maxSegments: number,
   options: RequestOptions | undefined,
-): void {
-  work.setLocal(sink, true, maxSegments);
+): Work {
+  const cookie = options?.cookie;
+  const mode = options ? modeOf(options) : 0;
+  const work = queue.next(form);
+  const { endpoint } = work;
+  checkReads(endpoint);
+  const { maxReadSegments } = endpoint.adapter.attributes;
+  work.setLocal('read', sink, Math.min(queue.maxSegments, maxReadSegments));
   work.setRemote(source);
-  work.operation = 'read';
-  describeRequest(work, 0, options);
+  return setMode(work, mode, cookie);
 }
 
-export function describeAtomic(
-  work: Work,
+export function prepareAtomic(
+  queue: WorkQueue,
+  form: Form,
   result: LocalMemory,
   target: RemoteSegment,
   values: { readonly add: unknown } | { readonly compare: unknown; readonly swap: unknown },
   options: RequestOptions | undefined,
-): void {
-  work.setLocal(result, true, 1);
+): Work {
+  const cookie = options?.cookie;
+  const mode = options ? modeOf(options) : 0;
+  const work = queue.next(form);
+  checkAtomics(work.endpoint);
+  work.setLocal('add' in values ? 'fetch-add' : 'compare-swap', result, 1);
   if (work.length !== ATOMIC_SIZE) {
     throw invalidParameter("The length of an atomic's result", `${ATOMIC_SIZE}`, work.length);
   }
@@ -217,13 +242,47 @@ export function describeAtomic(
   if ((work.remoteAddressLow & (ATOMIC_SIZE - 1)) !== 0) {
     throw invalidParameter("An atomic's address", `a multiple of ${ATOMIC_SIZE}`, target.address);
   }
-  if ('add' in values) {
-    work.operation = 'fetch-add';
-    work.operand = checkUint64('The value to add', values.add);
-  } else {
-    work.operation = 'compare-swap';
+  if ('add' in values) work.operand = checkUint64('The value to add', values.add);
+  else {
     work.compare = checkUint64('The value to compare', values.compare);
     work.operand = checkUint64('The value to swap in', values.swap);
   }
-  describeRequest(work, 0, options);
+  if (form === Form.promise) work.finish = withOldValue;
+  return setMode(work, mode, cookie);
+}
+
+/** Returns the value of an atomic's promise. */
+function withOldValue(work: Work): object | undefined {
+  const { region, offset } = work.firstSpan;
+  if (work.status !== 'success' || region.view.length === 0) return undefined;
+  const result = new DataView(region.view.buffer, region.view.byteOffset + offset, ATOMIC_SIZE);
+  return { ...work.toEvent(), value: result.getBigUint64(0, true) };
+}
+
+function checkImmediateData(endpoint: Endpoint): void {
+  if (endpoint.connection.info?.immediateData !== false) return;
+  const { immediateData } = endpoint.adapter.attributes;
+  throw lacks(endpoint, 'immediate data', 'immediateData', immediateData);
+}
+
+function checkReads(endpoint: Endpoint): void {
+  if (endpoint.connection.info?.maxReadsOut !== 0) return;
+  const weAllow = endpoint.queues.setup.limits.maxReadsOut > 0;
+  throw lacks(endpoint, 'reads or atomics: one side allows none', 'maxReadsOut', weAllow);
+}
+
+function checkAtomics(endpoint: Endpoint): void {
+  if (endpoint.connection.info?.atomics === false) {
+    throw lacks(endpoint, 'atomics', 'atomics', endpoint.adapter.attributes.atomics);
+  }
+  checkReads(endpoint);
+}
+
+/**
+ * Returns the error for a feature that the connection lacks. If this side has the feature
+ * (`weHaveIt`), the peer declined it, so the error is marked as a peer error.
+ */
+function lacks(endpoint: Endpoint, feature: string, attribute: string, weHaveIt: boolean): Error {
+  const error = unsupported('This connection', feature, attribute);
+  return weHaveIt ? markPeerError(error, endpoint.connection.breakOnUnhandled()) : error;
 }

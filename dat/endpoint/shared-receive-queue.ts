@@ -4,9 +4,9 @@ import { AdapterResource } from '../adapter/resource.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
 import { type LocalMemory, readMemory } from '../memory/segment.js';
-import { type CookieOptions, describeReceive, readWorkOptions } from './operations.js';
+import { type CookieOptions, prepareReceive } from './operations.js';
 import { WorkQueue } from './work-queue.js';
-import type { Work } from './work.js';
+import { Form, type Work } from './work.js';
 
 export interface SharedReceiveQueueOptions {
   /** How many receives can be outstanding; 256 by default. */
@@ -52,6 +52,7 @@ export class SharedReceiveQueue extends AdapterResource {
     const owner = {
       limitName: 'maxReceives',
       endpoint: undefined,
+      checkCanPost: () => this.checkUsable(),
       start: (work: Work) => this.native.post(work),
       maxSegments: () => this.maxSegments,
       onFreed: (work: Work) => {
@@ -89,11 +90,7 @@ export class SharedReceiveQueue extends AdapterResource {
    * `ibv_post_srq_recv`. It completes on that endpoint's dispatcher.
    */
   postReceive(sink: LocalMemory, options?: CookieOptions): void {
-    sink = readMemory(sink);
-    options = readWorkOptions(options);
-    if (!this.isAttached) this.checkUsable();
-    const work = this.queue.next();
-    describeReceive(work, sink, options);
+    const work = prepareReceive(this.queue, Form.post, readMemory(sink), options);
     this.queue.claim(work);
     this.postedCount++;
     this.native.post(work);
@@ -146,6 +143,7 @@ export class SharedReceiveQueue extends AdapterResource {
       for (const reservations of grown) reservations.release(growth);
     }
     this.queue.depth = maxReceives;
+    this.queue.recheck();
     for (const { reservations } of this.endpointCounts.keys()) {
       reservations.adjust(maxReceives - old);
     }
@@ -195,6 +193,7 @@ export class SharedReceiveQueue extends AdapterResource {
     if (!this.isAttached) return;
     this.native.close();
     this.isAttached = false;
+    this.queue.recheck();
     this.postedCount = 0;
     for (const work of this.queue.posted()) work.pin(-1);
   }

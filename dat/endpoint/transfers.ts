@@ -1,31 +1,24 @@
-import { markPeerError } from '../../runtime/peer-errors.js';
 import type { WaitOptions } from '../../runtime/pending.js';
-import { invalidState, unsupported } from '../../support/arguments.js';
-import type { DatError } from '../../support/errors.js';
 import { AdapterResource } from '../adapter/resource.js';
 import type { Connection } from '../connection/connection.js';
 import type { CompletionEvent } from '../events/events.js';
 import type { RemoteSegment } from '../memory/remote-segment.js';
 import { type LocalMemory, readMemory } from '../memory/segment.js';
 import type { EndpointQueues } from './endpoint-queues.js';
-import { noDispatcher } from './failures.js';
 import {
-  ATOMIC_SIZE,
   type CookieOptions,
-  describeAtomic,
-  describeRead,
-  describeReceive,
-  describeSend,
-  describeWrite,
+  prepareAtomic,
+  prepareRead,
+  prepareReceive,
+  prepareSend,
+  prepareWrite,
   type PromiseCall,
-  readWorkOptions,
   type ReportOptions,
   type RequestOptions,
   type SendOptions,
   type WriteOptions,
 } from './operations.js';
-import type { Describe } from './work-queue.js';
-import type { Work } from './work.js';
+import { Form, type Work } from './work.js';
 
 export interface AtomicCompletion extends CompletionEvent {
   /** What the remote bytes held before the operation, as an unsigned number. */
@@ -73,25 +66,19 @@ export abstract class Transfers extends AdapterResource {
    * before connecting.
    */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
-    sink = readMemory(sink);
-    options = readWorkOptions(options);
-    const queues = this.queues;
-    const { setup, receives } = queues;
-    if (queues.queuePair === undefined || receives.depth === 0) this.checkCanReceive();
-    if (!setup.hasReceiveDispatcher) throw noDispatcher('receives');
-    const work = receives.next();
-    describeReceive(work, sink, options);
-    receives.claim(work);
+    const { queues } = this;
+    const work = prepareReceive(queues.receives, Form.post, readMemory(sink), options);
+    queues.receives.claim(work);
     queues.startReceive(work);
   }
 
   /** The promise form of `postReceive`. */
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<CompletionEvent> {
-    sink = readMemory(sink);
-    return this.queues.receives.promise('receive', options, (work, read) => {
-      this.checkCanReceive();
-      describeReceive(work, sink, read);
-    });
+    const { receives } = this.queues;
+    const memory = readMemory(sink);
+    return receives.promise('receive', options, (read) =>
+      prepareReceive(receives, Form.promise, memory, read),
+    );
   }
 
   /**
@@ -99,17 +86,16 @@ export abstract class Transfers extends AdapterResource {
    * `IBV_WR_SEND`.
    */
   postSend(source: LocalMemory, options?: SendOptions & ReportOptions): void {
-    source = readMemory(source);
-    options = readWorkOptions(options);
-    const work = this.nextRequest();
-    describeSend(work, source, options);
-    this.postRequest(work);
+    this.postRequest(prepareSend(this.queues.requests, Form.post, readMemory(source), options));
   }
 
   /** The promise form of `postSend`. */
   send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
-    source = readMemory(source);
-    return this.request('send', options, (work, read) => describeSend(work, source, read));
+    const { requests } = this.queues;
+    const memory = readMemory(source);
+    return requests.promise('send', options, (read) =>
+      prepareSend(requests, Form.promise, memory, read),
+    );
   }
 
   /**
@@ -120,11 +106,9 @@ export abstract class Transfers extends AdapterResource {
     target: RemoteSegment,
     options?: WriteOptions & ReportOptions,
   ): void {
-    source = readMemory(source);
-    options = readWorkOptions(options);
-    const work = this.nextRequest();
-    this.describeWrite(work, source, target, options);
-    this.postRequest(work);
+    this.postRequest(
+      prepareWrite(this.queues.requests, Form.post, readMemory(source), target, options),
+    );
   }
 
   /** The promise form of `postWrite`. */
@@ -133,9 +117,10 @@ export abstract class Transfers extends AdapterResource {
     target: RemoteSegment,
     options?: WriteOptions & WaitOptions,
   ): Promise<CompletionEvent> {
-    source = readMemory(source);
-    return this.request('write', options, (work, read) =>
-      this.describeWrite(work, source, target, read),
+    const { requests } = this.queues;
+    const memory = readMemory(source);
+    return requests.promise('write', options, (read) =>
+      prepareWrite(requests, Form.promise, memory, target, read),
     );
   }
 
@@ -147,11 +132,9 @@ export abstract class Transfers extends AdapterResource {
     source: RemoteSegment,
     options?: RequestOptions & ReportOptions,
   ): void {
-    sink = readMemory(sink);
-    options = readWorkOptions(options);
-    const work = this.nextRequest();
-    this.describeRead(work, sink, source, options);
-    this.postRequest(work);
+    this.postRequest(
+      prepareRead(this.queues.requests, Form.post, readMemory(sink), source, options),
+    );
   }
 
   /** The promise form of `postRead`. */
@@ -160,9 +143,10 @@ export abstract class Transfers extends AdapterResource {
     source: RemoteSegment,
     options?: RequestOptions & WaitOptions,
   ): Promise<CompletionEvent> {
-    sink = readMemory(sink);
-    return this.request('read', options, (work, read) =>
-      this.describeRead(work, sink, source, read),
+    const { requests } = this.queues;
+    const memory = readMemory(sink);
+    return requests.promise('read', options, (read) =>
+      prepareRead(requests, Form.promise, memory, source, read),
     );
   }
 
@@ -176,12 +160,10 @@ export abstract class Transfers extends AdapterResource {
     add: bigint | number,
     options?: RequestOptions & ReportOptions,
   ): void {
-    result = readMemory(result);
-    options = readWorkOptions(options);
-    const work = this.nextRequest();
-    this.checkAtomics();
-    describeAtomic(work, result, target, { add }, options);
-    this.postRequest(work);
+    const { requests } = this.queues;
+    this.postRequest(
+      prepareAtomic(requests, Form.post, readMemory(result), target, { add }, options),
+    );
   }
 
   /** The promise form of `postFetchAdd`. */
@@ -191,12 +173,11 @@ export abstract class Transfers extends AdapterResource {
     add: bigint | number,
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
-    result = readMemory(result);
-    return this.request('fetchAdd', options, (work, read) => {
-      this.checkAtomics();
-      describeAtomic(work, result, target, { add }, read);
-      work.finish = withOldValue;
-    });
+    const { requests } = this.queues;
+    const memory = readMemory(result);
+    return requests.promise('fetchAdd', options, (read) =>
+      prepareAtomic(requests, Form.promise, memory, target, { add }, read),
+    );
   }
 
   /**
@@ -210,12 +191,10 @@ export abstract class Transfers extends AdapterResource {
     swap: bigint | number,
     options?: RequestOptions & ReportOptions,
   ): void {
-    result = readMemory(result);
-    options = readWorkOptions(options);
-    const work = this.nextRequest();
-    this.checkAtomics();
-    describeAtomic(work, result, target, { compare, swap }, options);
-    this.postRequest(work);
+    const { requests } = this.queues;
+    this.postRequest(
+      prepareAtomic(requests, Form.post, readMemory(result), target, { compare, swap }, options),
+    );
   }
 
   /** The promise form of `postCompareSwap`. */
@@ -226,114 +205,32 @@ export abstract class Transfers extends AdapterResource {
     swap: bigint | number,
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
-    result = readMemory(result);
-    return this.request('compareSwap', options, (work, read) => {
-      this.checkAtomics();
-      describeAtomic(work, result, target, { compare, swap }, read);
-      work.finish = withOldValue;
-    });
+    const { requests } = this.queues;
+    const memory = readMemory(result);
+    return requests.promise('compareSwap', options, (read) =>
+      prepareAtomic(requests, Form.promise, memory, target, { compare, swap }, read),
+    );
   }
 
   /** @internal Checks the state, and returns a vacant slot to fill in and pass to `postRequest`. */
   nextRequest(): Work {
-    const { setup, requests } = this.queues;
-    if (this.connection.state !== 'connected' || !setup.hasRequestDispatcher) this.checkCanPost();
-    return requests.next();
+    return this.queues.requests.next(Form.post);
   }
 
-  private checkCanPost(): void {
-    if (this.connection.state !== 'connected') this.checkCanRequest();
-    if (!this.queues.setup.hasRequestDispatcher) throw noDispatcher('requests');
-  }
-
-  /** @internal Takes the slot that `nextRequest` returned, and posts its work request. */
+  /** @internal Takes a slot that has been filled in, and posts its work request. */
   postRequest(work: Work): void {
-    this.queues.requests.claim(work);
-    this.queues.startRequest(work);
+    const { queues } = this;
+    queues.requests.claim(work);
+    queues.startRequest(work);
   }
 
-  /** @internal The promise form of any request. `describe` fills in the work request. */
-  request<T>(call: PromiseCall, options: WaitOptions | undefined, describe: Describe): Promise<T> {
-    return this.queues.requests.promise(call, options, (work, read) => {
-      if (this.connection.state !== 'connected') this.checkCanRequest();
-      describe(work, read);
+  /** @internal The promise form of `nextRequest` and `postRequest`. `describe` fills in the slot. */
+  request<T>(call: PromiseCall, options: WaitOptions, describe: (work: Work) => void): Promise<T> {
+    const { requests } = this.queues;
+    return requests.promise(call, options, () => {
+      const work = requests.next(Form.promise);
+      describe(work);
+      return work;
     });
   }
-
-  private describeWrite(
-    work: Work,
-    source: LocalMemory,
-    target: RemoteSegment,
-    options: WriteOptions | undefined,
-  ): void {
-    if (options?.immediate !== undefined && this.connection.info?.immediateData === false) {
-      throw this.unsupported(
-        'immediate data',
-        'immediateData',
-        this.adapter.attributes.immediateData,
-      );
-    }
-    describeWrite(work, source, target, options);
-  }
-
-  private describeRead(
-    work: Work,
-    sink: LocalMemory,
-    source: RemoteSegment,
-    options: RequestOptions | undefined,
-  ): void {
-    this.checkReads();
-    const maxSegments = Math.min(
-      this.queues.requests.maxSegments,
-      this.adapter.attributes.maxReadSegments,
-    );
-    describeRead(work, sink, source, maxSegments, options);
-  }
-
-  private checkReads(): void {
-    if (this.connection.info?.maxReadsOut !== 0) return;
-    const weAllow = this.queues.setup.limits.maxReadsOut > 0;
-    throw this.unsupported('reads or atomics: one side allows none', 'maxReadsOut', weAllow);
-  }
-
-  private checkAtomics(): void {
-    if (this.connection.info?.atomics === false) {
-      throw this.unsupported('atomics', 'atomics', this.adapter.attributes.atomics);
-    }
-    this.checkReads();
-  }
-
-  /**
-   * Returns the error for a feature that the connection lacks. If this side has the feature
-   * (`weHaveIt`), the peer declined it, so the error is marked as a peer error.
-   */
-  private unsupported(feature: string, attribute: string, weHaveIt: boolean): DatError {
-    const error = unsupported('This connection', feature, attribute);
-    return weHaveIt ? markPeerError(error, this.connection.breakOnUnhandled()) : error;
-  }
-
-  /**
-   * Checks a request on an endpoint that is not connected. Only a disconnected endpoint accepts it,
-   * and flushes it like a queue pair in the error state.
-   */
-  private checkCanRequest(): void {
-    this.checkOpen();
-    const { state } = this.connection;
-    if (state === 'disconnected') return;
-    const advice = state === 'disconnect-pending' ? '' : '; await connect() or accept() first';
-    throw invalidState(`An endpoint that is '${state}' takes no requests${advice}`);
-  }
-
-  private checkCanReceive(): void {
-    this.checkOpen();
-    if (this.queues.setup.options.sharedQueue === undefined) return;
-    throw invalidState('This endpoint has a sharedQueue; post receives there');
-  }
-}
-
-function withOldValue(work: Work): AtomicCompletion | undefined {
-  const { region, offset } = work.spans[0];
-  if (work.status !== 'success' || region.view.length === 0) return undefined;
-  const result = new DataView(region.view.buffer, region.view.byteOffset + offset, ATOMIC_SIZE);
-  return { ...(work.toEvent() as CompletionEvent), value: result.getBigUint64(0, true) };
 }

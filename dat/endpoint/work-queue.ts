@@ -1,26 +1,20 @@
 import { engine } from '../../runtime/engine.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
-import { checkOptions } from '../../support/arguments.js';
-import { type CompletionStatus, DatError } from '../../support/errors.js';
+import { DatError } from '../../support/errors.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
 import type { Endpoint } from './endpoint.js';
-import { workError } from './failures.js';
-import {
-  KNOWN_OPTIONS,
-  type PromiseCall,
-  readWorkOptions,
-  type WorkOptions,
-} from './operations.js';
-import { NOT_POSTED, Report, Work } from './work.js';
+import { type FailedStatus, workError } from './failures.js';
+import { type PromiseCall, readPromiseOptions, type WorkOptions } from './operations.js';
+import { Form, NOT_POSTED, Report, Work } from './work.js';
 
 /** Sequence numbers wrap at 30 bits, so that V8 keeps them as small integers. */
 const SEQUENCE_MASK = 2 ** 30 - 1;
 
-/** Checks an operation's arguments, and fills in its work request. */
-export type Describe = (work: Work, options: WorkOptions | undefined) => void;
+/** Checks a promise call's arguments, and returns the slot that it has filled in. */
+export type Prepare = (options: WorkOptions | undefined) => Work;
 
 /** What a `WorkQueue` needs from the endpoint or shared queue that it belongs to. */
 export interface WorkQueueOwner {
@@ -30,6 +24,11 @@ export interface WorkQueueOwner {
   /** Creates a slot, if the queue's slots are a subclass of `Work`. */
   readonly createWork?: (queue: WorkQueue, id: number) => Work;
   maxSegments(): number;
+  /**
+   * Throws unless the owner takes this form of call now. Once it has passed, it is not called again
+   * until `WorkQueue.recheck` or `flush`.
+   */
+  checkCanPost(form: Form): void;
   /** Posts the work request of a promise call to the provider. */
   start(work: Work): void;
   /** Called when a completion has been taken, just before its slot becomes vacant. */
@@ -85,6 +84,13 @@ export class WorkQueue {
    * id of the next slot to be created.
    */
   private vacant = 0;
+  /**
+   * While `used` is below this, a post needs no other check: the owner takes it, a vacant slot
+   * exists, and no call is waiting for one. `nextAfterChecks` raises it, and `recheck` zeroes it.
+   */
+  private postLimit = 0;
+  /** The same for promise calls. */
+  private promiseLimit = 0;
   private readonly onFreed: WorkQueueOwner['onFreed'];
   private readonly waiting = new WaitQueue<Work>();
   private admissionDue = false;
@@ -118,16 +124,37 @@ export class WorkQueue {
 
   /**
    * Returns the slot for the next post. It stays vacant until `claim`, so a failed check needs no
-   * undo.
+   * undo. If the queue is full, a promise call gets a work request that has no slot yet.
    */
-  next(): Work {
-    if (this.used >= this.depth || this.waiting.length > 0) this.admitOrThrowIfFull();
-    return this.vacantSlot();
+  next(form: Form): Work {
+    const limit = form === Form.post ? this.postLimit : this.promiseLimit;
+    return this.used < limit ? this.slots[this.vacant] : this.nextAfterChecks(form);
   }
 
-  private admitOrThrowIfFull(): void {
+  private nextAfterChecks(form: Form): Work {
+    this.owner.checkCanPost(form);
     this.admit();
-    if (this.used >= this.depth) throw this.full();
+    if (this.used >= this.depth) {
+      if (form === Form.post) throw this.full();
+      return this.newWork(NOT_POSTED);
+    }
+    const work = this.vacantSlot();
+    const limit = this.end === undefined ? Math.min(this.depth, this.slots.length) : 0;
+    if (form === Form.post) this.postLimit = limit;
+    else this.promiseLimit = limit;
+    return work;
+  }
+
+  /** Makes the next post check the owner's state and the depth again. */
+  recheck(): void {
+    this.postLimit = this.promiseLimit = 0;
+  }
+
+  reconfigure(zone: ProtectionZone, depth: number): void {
+    this.zone = zone;
+    this.depth = depth;
+    this.recheck();
+    for (const work of this.slots) work.uncheck();
   }
 
   private vacantSlot(): Work {
@@ -154,12 +181,9 @@ export class WorkQueue {
     );
   }
 
+  /** Takes the slot that `next` returned, and keeps its regions open. */
   claim(work: Work): void {
     work.pin(1);
-    this.occupy(work);
-  }
-
-  private occupy(work: Work): void {
     this.vacant = work.nextVacant;
     this.used++;
     this.inFlight++;
@@ -167,34 +191,36 @@ export class WorkQueue {
     this.nextSequence = (this.nextSequence + 1) & SEQUENCE_MASK;
   }
 
-  /** The promise form of a post. `describe` checks the arguments and fills in the work. */
-  promise<T>(call: PromiseCall, options: WaitOptions | undefined, describe: Describe): Promise<T> {
-    let limits, hasSlot, work;
+  /** The promise form of a post. */
+  promise<T>(call: PromiseCall, given: WaitOptions | undefined, prepare: Prepare): Promise<T> {
+    let options, work;
     try {
-      if (options !== undefined) {
-        checkOptions(call, options, KNOWN_OPTIONS[call] as never[]);
-        const { timeout, signal } = options;
-        if (timeout !== undefined || signal !== undefined) limits = { timeout, signal };
+      if (given !== undefined) {
+        options = readPromiseOptions(call, given);
+        checkWait('The operation', options);
       }
-      const read = readWorkOptions(options as WorkOptions | undefined);
-      if (limits !== undefined) checkWait('The operation', limits);
-      if (this.waiting.length > 0) this.admit();
-      hasSlot = this.used < this.depth;
-      work = hasSlot ? this.vacantSlot() : this.newWork(NOT_POSTED);
-      describe(work, read);
+      work = prepare(options);
     } catch (error) {
       return rejection(error);
     }
-    const pending = (work.pending = new Pending(true, limits?.timeout !== undefined));
-    work.pin(1);
-    if (limits !== undefined) this.limit(work, pending, limits);
-    if (hasSlot) {
-      this.occupy(work);
+    const pending = (work.pending = new Pending(true, options?.timeout !== undefined));
+    if (options?.timeout !== undefined || options?.signal !== undefined) {
+      this.limit(work, pending, options);
+    }
+    if (work.id === NOT_POSTED) this.waitForSlot(work);
+    else {
+      this.claim(work);
       this.owner.start(work);
-    } else if (this.depth === 0) this.abandon(work, this.full());
+    }
+    return pending.promise as Promise<T>;
+  }
+
+  private waitForSlot(work: Work): void {
+    work.pin(1);
+    this.recheck();
+    if (this.depth === 0) this.abandon(work, this.full());
     else if (this.end === undefined) this.waiting.push(work);
     else this.abandon(work, workError(work.operation, 'flushed', this.end));
-    return pending.promise as Promise<T>;
   }
 
   private limit(work: Work, pending: Pending<unknown>, limits: WaitOptions): void {
@@ -234,7 +260,7 @@ export class WorkQueue {
   /** Rejects a promise call that never had a slot. */
   private abandon(work: Work, error: DatError): void {
     work.pin(-1);
-    work.status = 'flushed';
+    work.fail('flushed');
     work.finish?.(work);
     if (error.status === undefined) work.pending?.reject(error);
     else work.pending?.rejectHandled(error);
@@ -246,7 +272,9 @@ export class WorkQueue {
       const work = this.waiting.shift();
       ({ id: work.id, nextVacant: work.nextVacant } = this.vacantSlot());
       this.slots[work.id] = work;
-      this.occupy(work);
+      this.claim(work);
+      // The call has kept its regions open since it began to wait.
+      work.pin(-1);
       this.owner.start(work);
     }
   }
@@ -255,25 +283,27 @@ export class WorkQueue {
    * Records a completion, and settles its promise or queues it on the dispatcher. It runs no user
    * code, and calls no provider.
    */
-  complete(work: Work, status: CompletionStatus, dispatcher: EventDispatcher): void {
+  complete(work: Work, dispatcher: EventDispatcher): void {
     work.sequence = NOT_POSTED;
-    work.status = status;
     work.pin(-1);
     this.inFlight--;
-    if (status !== 'success' || work.pending !== undefined || work.finish !== undefined) {
-      this.completeSlowPath(work, dispatcher);
-    } else if (work.report === Report.suppressed) this.free(work);
+    if (work.pending !== undefined || work.finish !== undefined) this.settle(work, dispatcher);
+    else if (work.report === Report.suppressed) this.free(work);
     else dispatcher.pushCompletion(work);
   }
 
-  /** The slow path of `complete`: a failure, a promise call or work with a `finish` hook. */
-  private completeSlowPath(work: Work, dispatcher: EventDispatcher): void {
+  /** Like `complete`, for a work request that did not succeed. */
+  fail(work: Work, status: FailedStatus, dispatcher: EventDispatcher): void {
+    work.fail(status);
+    work.length = 0;
+    work.arrival = undefined;
+    work.report = Report.signalled;
+    this.complete(work, dispatcher);
+  }
+
+  /** Completes a promise call, or work with a `finish` hook. */
+  private settle(work: Work, dispatcher: EventDispatcher): void {
     const { status, pending, finish } = work;
-    if (status !== 'success') {
-      work.length = 0;
-      work.arrival = undefined;
-      work.report = Report.signalled;
-    }
     const value = finish?.(work);
     work.pending = work.finish = undefined;
     if (pending === undefined && work.report !== Report.suppressed) {
@@ -292,7 +322,7 @@ export class WorkQueue {
   free(work: Work): void {
     this.onFreed?.(work);
     work.cookie = undefined;
-    if (!work.single || work.firstSpan.region.collectable) work.forgetMemory();
+    if (work.mustForget) work.forgetMemory();
     work.nextVacant = this.vacant;
     this.vacant = work.id;
     this.used--;
@@ -319,10 +349,9 @@ export class WorkQueue {
    */
   flush(end: DatError, dispatcher: EventDispatcher): void {
     this.end = end;
+    this.recheck();
     for (const work of this.posted()) {
-      const status = work.failure;
-      work.failure = 'flushed';
-      this.complete(work, status, dispatcher);
+      this.fail(work, work.status === 'success' ? 'flushed' : work.status, dispatcher);
     }
     while (this.waiting.length > 0) {
       const work = this.waiting.shift();

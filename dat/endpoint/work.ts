@@ -14,6 +14,7 @@ import {
   Segment,
 } from '../memory/segment.js';
 import type { Endpoint } from './endpoint.js';
+import type { FailedStatus } from './failures.js';
 import type { WorkQueue } from './work-queue.js';
 
 /** How a success is reported; see `ReportOptions`. A failure is always signalled. */
@@ -23,24 +24,57 @@ export const enum Report {
   suppressed = 2,
 }
 
+/** The two forms of each call: `postSend` completes on a dispatcher, and `send` with a promise. */
+export const enum Form {
+  post = 0,
+  promise = 1,
+}
+
 export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: CompletionEvent[Key] };
+
+/** A value of `Work.checked` that no caller can pass. */
+const UNCHECKED = {};
 
 /**
  * One slot of a work queue. It is the work request that the provider reads (`ibv_send_wr` or
- * `ibv_recv_wr`), and afterwards its work completion (`ibv_wc`).
+ * `ibv_recv_wr`), and afterwards its work completion (`ibv_wc`). A vacant slot keeps its last
+ * request, so that posting the same one again rewrites almost nothing.
  */
 export class Work {
+  /** The segment or region that has passed every check for `operation`, or else `UNCHECKED`. */
+  private checked: unknown = UNCHECKED;
   operation: Operation = 'send';
+  /** @internal */
+  firstSpan = EMPTY_SPAN;
+  spanCount = 0;
+  length = 0;
   flags = 0;
+  report = Report.signalled;
+  cookie: unknown = undefined;
+  /** While the slot is vacant, the id of the next vacant slot. */
+  nextVacant = 0;
+  /** The order of posting while the provider has the work request, and `NOT_POSTED` otherwise. */
+  sequence = NOT_POSTED;
+  /** @internal */
+  ticket = 0;
+  pending: Pending<unknown> | undefined = undefined;
+  /** A hook that binds and atomics run on completion. It returns the value of the promise. */
+  finish: ((work: Work) => unknown) | undefined = undefined;
+  /** Whether the slot must `forgetMemory` when it becomes vacant. */
+  mustForget = false;
+  /** `'success'` from the post, unless `fail` is called. */
+  status: CompletionStatus = 'success';
+  segment = EMPTY_SEGMENT;
+  /** For a receive: whether the message carried immediate data or invalidated a key. */
+  arrival: Arrival | undefined = undefined;
+  /** The immediate data or the invalidated key, as `arrival` indicates. */
+  arrivalValue = 0;
+
   /**
    * @internal The scatter/gather list, without empty segments. Only the first `spanCount` are
    * valid.
    */
   readonly spans: LocalSpan[] = [EMPTY_SPAN];
-  /** @internal */
-  firstSpan = EMPTY_SPAN;
-  spanCount = 0;
-  length = 0;
   remoteAddressHigh = 0;
   remoteAddressLow = 0;
   remoteKey = 0;
@@ -50,33 +84,6 @@ export class Work {
   window: Window | undefined = undefined;
   access = 0;
   destination: Destination | undefined = undefined;
-
-  segment = EMPTY_SEGMENT;
-  /**
-   * Whether `segment` is the only span and has passed every check. If so, posting the same segment
-   * again skips most of the checks.
-   */
-  single = false;
-  /** While the slot is vacant, the id of the next vacant slot. */
-  nextVacant = 0;
-  cookie: unknown = undefined;
-  report = Report.signalled;
-  pending: Pending<unknown> | undefined = undefined;
-  /** A hook that binds and atomics run on completion. It returns the value of the promise. */
-  finish: ((work: Work) => unknown) | undefined = undefined;
-
-  /** The order of posting while the provider has the work request, and `NOT_POSTED` otherwise. */
-  sequence = NOT_POSTED;
-  status: CompletionStatus = 'success';
-  /**
-   * The status that a flush will report: the provider's error status if this work request failed,
-   * and otherwise `'flushed'`.
-   */
-  failure: CompletionStatus = 'flushed';
-  /** For a receive: whether the message carried immediate data or invalidated a key. */
-  arrival: Arrival | undefined = undefined;
-  /** The immediate data or the invalidated key, as `arrival` indicates. */
-  arrivalValue = 0;
 
   constructor(
     readonly queue: WorkQueue,
@@ -88,41 +95,33 @@ export class Work {
   ) {}
 
   /**
-   * Checks the local memory, and sets the scatter/gather list. `written` is whether the adapter
-   * will write the memory. A slot is usually given the same segment as last time, and then only the
-   * region's state and privileges are checked again.
+   * Sets the operation, checks its local memory, and sets the scatter/gather list. If both are the
+   * same as last time, all that can have changed is that the region is closed or detached.
    */
-  setLocal(memory: LocalMemory, written: boolean, maxSegments?: number): void {
-    if (memory === this.segment && this.single) {
-      const { firstSpan } = this;
-      this.checkSpan(firstSpan, written);
-      this.length = firstSpan.length;
-    } else this.setOther(memory, written, maxSegments, true);
+  setLocal(operation: Operation, memory: LocalMemory, maxSegments?: number): void {
+    const span = this.firstSpan;
+    if (memory === this.checked && operation === this.operation && span.region.view.length > 0) {
+      this.length = span.length;
+    } else this.replaceLocal(operation, memory, maxSegments);
   }
 
   /** Like `setLocal` for a bind, which moves no bytes and so may be longer than any message. */
   setBound(memory: LocalMemory): void {
-    this.setOther(memory, false, 1, false);
+    this.replaceLocal('bind', memory, 1);
   }
 
-  /**
-   * The slow path of `setLocal`, kept separate so that the fast path is short enough for V8 to
-   * inline. `moved` is whether the bytes are transferred, so that the message size limit applies.
-   */
-  private setOther(
-    memory: LocalMemory,
-    written: boolean,
-    maxSegments: number | undefined,
-    moved: boolean,
-  ): void {
+  private replaceLocal(operation: Operation, memory: LocalMemory, maxSegments?: number): void {
     // On Node 20, `instanceof` would take as long as the rest of this call.
     const kind = (memory as object | undefined)?.constructor;
     const segment = (
       kind === LocalMemoryRegion ? (memory as LocalMemoryRegion).whole : memory
     ) as Segment;
-    const single = (kind === Segment || kind === LocalMemoryRegion) && segment.span.length > 0;
-    this.single = false;
-    if (single) {
+    const isSingle = (kind === Segment || kind === LocalMemoryRegion) && segment.span.length > 0;
+    const written = operation !== 'send' && operation !== 'write' && operation !== 'bind';
+    this.checked = UNCHECKED;
+    this.operation = operation;
+    this.status = 'success';
+    if (isSingle) {
       const { span } = segment;
       this.checkSpan(span, written);
       this.segment = segment;
@@ -133,13 +132,24 @@ export class Work {
       const list = Array.isArray(memory) ? memory : [memory];
       this.setList(list, written, maxSegments ?? this.queue.maxSegments);
     }
-    if (this.length <= this.queue.maxLength) this.single = single;
-    else if (moved) throw this.tooLong();
+    if (this.length > this.queue.maxLength && operation !== 'bind') throw this.tooLong();
+    this.mustForget = !isSingle || segment.span.region.collectable;
+    if (isSingle) this.checked = memory;
+  }
+
+  /** Makes the next post check its memory in full. */
+  uncheck(): void {
+    this.checked = UNCHECKED;
+  }
+
+  fail(status: FailedStatus): void {
+    this.status = status;
+    this.uncheck();
   }
 
   /** Drops the slot's references, so that the application's memory can be collected. */
   forgetMemory(): void {
-    this.single = false;
+    this.uncheck();
     this.segment = EMPTY_SEGMENT;
     this.firstSpan = EMPTY_SPAN;
     for (let i = 0; i < this.spanCount; i++) this.spans[i] = EMPTY_SPAN;
@@ -204,7 +214,20 @@ export class Work {
   }
 
   toEvent(): CompletionEvent | DatagramEvent {
-    return this.describe(blankCompletion());
+    const event: WritableCompletion = {
+      type: 'completion',
+      operation: this.operation,
+      status: this.status,
+      length: this.length,
+      cookie: this.cookie,
+      endpoint: this.endpoint,
+      segment: this.segment,
+      immediate: undefined,
+      written: false,
+      invalidatedKey: undefined,
+    };
+    if (this.arrival !== undefined) this.describeArrival(event);
+    return event;
   }
 
   /** Writes the completion into a reusable event, and returns the event to hand out. */

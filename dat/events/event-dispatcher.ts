@@ -1,6 +1,6 @@
 import type { Observable } from 'rxjs';
 import type { CompletionQueue } from '../../provider/contract.js';
-import { engine } from '../../runtime/engine.js';
+import { type Dispatchable, engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { QueueStream } from '../../runtime/queue-stream.js';
@@ -22,7 +22,7 @@ import { AdapterResource, checkResource } from '../adapter/resource.js';
 import { blankCompletion, Report, Work } from '../endpoint/work.js';
 import { CapacityReservations } from './capacity-reservations.js';
 import type { DatEvent, EventStream } from './events.js';
-import type { NotificationObject } from './notification-object.js';
+import type { NotificationObject, ReadyLink } from './notification-object.js';
 
 export interface EventDispatcherOptions<Stream extends EventStream = EventStream> {
   /** The kinds of event that the dispatcher may carry. By default, all but `'async'`. */
@@ -53,6 +53,11 @@ export interface DispatcherCounters {
   readonly blockedWaits: number;
 }
 
+/** The consumer that `takeEvents` installs. */
+interface EventCallback extends Dispatchable {
+  isScheduled: boolean;
+}
+
 const DEFAULT_STREAMS: readonly EventStream[] = [
   'dto',
   'rmr-bind',
@@ -81,11 +86,8 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   /** @internal */
   readonly reservations: CapacityReservations;
-  /**
-   * @internal Whether the dispatcher is in its notification object's `readyList`. Only the
-   * notification object sets this.
-   */
-  isInReadyList = false;
+  /** @internal */
+  readonly readyLink: ReadyLink = { dispatcher: this, next: undefined, previous: undefined };
   /** The queued events. A completion is queued as its `Work`, and becomes an event when taken. */
   private readonly queue = new Fifo<Work | DatEvent>();
   private readonly loopRef = new LoopRef(this.adapter.loopRef);
@@ -95,6 +97,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   /** The event object that `drain` passes to its handler for every completion. */
   private readonly reusedCompletion = blankCompletion();
   private waiter: { pending: Pending<DatEvent>; threshold: number } | undefined = undefined;
+  private callback: EventCallback | undefined = undefined;
   private cno: NotificationObject | undefined = undefined;
   private isEnabled = true;
   private isWaitable = true;
@@ -169,16 +172,57 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     if (this.hasConsumer) this.checkNoConsumer();
     if (typeof handler !== 'function') throw invalidParameter('handler', 'a function', handler);
     this.poll();
-    const due = this.queue.length;
-    if (due === 0) return 0;
+    return this.queue.length === 0 ? 0 : this.deliver(handler, undefined);
+  }
+
+  /**
+   * @internal Makes `handler` the only consumer, until the returned function is called. A turn of
+   * the engine calls it as `drain` would, in no particular async context. It does not keep the
+   * process alive. Events that are queued when the dispatcher closes are still delivered.
+   */
+  takeEvents(handler: (event: Event) => void): () => void {
+    this.checkNoConsumer();
+    const callback: EventCallback = {
+      isScheduled: false,
+      dispatch: () => {
+        callback.isScheduled = false;
+        try {
+          this.deliver(handler, callback);
+        } catch (error) {
+          this.scheduleCallback();
+          throw error;
+        }
+      },
+    };
+    this.callback = callback;
+    this.consumersChanged();
+    this.scheduleCallback();
+    return () => {
+      if (this.callback !== callback) return;
+      this.callback = undefined;
+      this.consumersChanged();
+    };
+  }
+
+  private scheduleCallback(): void {
+    const { callback } = this;
+    if (callback === undefined || callback.isScheduled || this.queue.length === 0) return;
+    callback.isScheduled = true;
+    engine.schedule(callback);
+  }
+
+  /** Passes the events that are queued now to `handler`, while `callback` is the installed one. */
+  private deliver(handler: (event: Event) => void, callback: EventCallback | undefined): number {
+    const { queue } = this;
+    const due = queue.length;
     // A drain from inside a handler must not overwrite the event that the handler was given.
     const isNested = this.isDraining;
     const event = isNested ? blankCompletion() : this.reusedCompletion;
     let count = 0;
     this.isDraining = true;
     try {
-      for (; count < due && this.queue.length > 0; count++) {
-        const item = this.queue.shift();
+      for (; count < due && queue.length > 0 && this.callback === callback; count++) {
+        const item = queue.shift();
         if (this.mayHoldOtherEvents && !(item instanceof Work)) handler(item as Event);
         else {
           const work = item as Work;
@@ -187,7 +231,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
           handler(described as Event);
         }
       }
-      if (this.queue.length === 0) this.mayHoldOtherEvents = false;
+      if (queue.length === 0) this.mayHoldOtherEvents = false;
     } finally {
       this.isDraining = isNested;
       event.cookie = undefined;
@@ -333,8 +377,11 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
    * own will take.
    */
   get isReadyForCno(): boolean {
-    const hasOwnConsumer = this.waiter !== undefined || this.stream.hasReader;
-    return this.queue.length > 0 && this.isEnabled && !hasOwnConsumer;
+    return this.queue.length > 0 && this.isEnabled && !this.hasOwnConsumer;
+  }
+
+  private get hasOwnConsumer(): boolean {
+    return this.waiter !== undefined || this.callback !== undefined || this.stream.hasReader;
   }
 
   /** @internal Throws unless `streams` includes `stream`. `name` starts the error message. */
@@ -418,7 +465,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
    * changes.
    */
   consumersChanged(): void {
-    const hasOwnConsumer = this.waiter !== undefined || this.stream.hasReader;
+    const { hasOwnConsumer } = this;
     const cno = this.isEnabled ? this.cno : undefined;
     this.shouldNotify = hasOwnConsumer || cno !== undefined;
     this.hasConsumer = hasOwnConsumer || cno?.hasSubscriber === true;
@@ -434,13 +481,14 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     engine.runDeferredTasks();
   }
 
-  /** Wakes one consumer: the pending wait, else the stream, else the notification object. */
+  /** Wakes one consumer: the wait, the callback, the stream or the notification object. */
   private notifyConsumer(): void {
     if (this.waiter !== undefined) {
       if (this.queue.length < this.waiter.threshold) return;
       const event = this.take();
       this.endWait()?.resolve(event);
-    } else if (this.stream.hasReader) this.stream.signal();
+    } else if (this.callback !== undefined) this.scheduleCallback();
+    else if (this.stream.hasReader) this.stream.signal();
     else if (this.isReadyForCno) this.cno?.trigger(this);
   }
 
@@ -482,6 +530,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     const error = new DatError('DAT_ABORT', 'The dispatcher was closed during the wait');
     this.endWait()?.rejectHandled(error);
     this.cno?.dispatcherClosed(this);
+    this.scheduleCallback();
     this.stream.end();
     super.release();
   }

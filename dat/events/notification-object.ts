@@ -11,7 +11,7 @@ import { Timer } from '../../runtime/timers.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import { invalidParameter, invalidState } from '../../support/arguments.js';
 import { attempt, DatError } from '../../support/errors.js';
-import { Fifo } from '../../support/fifo.js';
+import { LinkedList, type ListItem } from '../../support/linked-list.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 import { AdapterResource } from '../adapter/resource.js';
@@ -25,6 +25,11 @@ export interface NotificationObjectOptions {
   readonly agent?: NotificationAgent;
 }
 
+/** @internal A dispatcher's place in its notification object's ready list. */
+export interface ReadyLink extends ListItem<ReadyLink> {
+  readonly dispatcher: EventDispatcher;
+}
+
 /**
  * Waits for events on many dispatchers at once: DAT's CNO, a verbs completion channel
  * (`ibv_comp_channel`). Dispatchers are served round-robin, and idle ones cost nothing. `close()`
@@ -36,7 +41,7 @@ export class NotificationObject extends AdapterResource {
 
   private readonly dispatchers = new Set<EventDispatcher>();
   /** Dispatchers that may have events. `nextReady` removes those that are empty. */
-  private readonly readyList = new Fifo<EventDispatcher>();
+  private readonly readyList = new LinkedList<ReadyLink>();
   private readonly waiters = new WaitQueue<Pending<EventDispatcher>>();
   private readonly loopRef = new LoopRef(this.adapter.loopRef);
   private readonly stream: QueueStream<DatEvent>;
@@ -54,7 +59,7 @@ export class NotificationObject extends AdapterResource {
     this.stream = new QueueStream(
       {
         next: () => this.nextReady()?.take(),
-        isEmpty: () => this.readyList.length === 0,
+        isEmpty: () => this.readyList.first === undefined,
         readersChanged: () =>
           this.dispatchers.forEach((dispatcher) => dispatcher.consumersChanged()),
       },
@@ -134,7 +139,7 @@ export class NotificationObject extends AdapterResource {
     this.checkOpen();
     if (this.eventFlag === undefined) {
       this.eventFlag = attempt('make a descriptor', () => new EventFlag());
-      if (this.readyList.length > 0) this.eventFlag.raise();
+      if (this.readyList.first !== undefined) this.eventFlag.raise();
     }
     return this.eventFlag.descriptor;
   }
@@ -173,8 +178,7 @@ export class NotificationObject extends AdapterResource {
   remove(dispatcher: EventDispatcher): void {
     this.dispatchers.delete(dispatcher);
     this.agentBacklog.delete(dispatcher);
-    if (dispatcher.isInReadyList) this.readyList.remove(dispatcher);
-    dispatcher.isInReadyList = false;
+    if (this.readyList.has(dispatcher.readyLink)) this.readyList.remove(dispatcher.readyLink);
   }
 
   /**
@@ -194,10 +198,9 @@ export class NotificationObject extends AdapterResource {
    */
   trigger(dispatcher: EventDispatcher): void {
     this.lastTriggeredDispatcher = dispatcher;
-    if (!dispatcher.isInReadyList) {
-      dispatcher.isInReadyList = true;
-      this.readyList.push(dispatcher);
-      if (this.readyList.length === 1) this.eventFlag?.raise();
+    if (!this.readyList.has(dispatcher.readyLink)) {
+      if (this.readyList.first === undefined) this.eventFlag?.raise();
+      this.readyList.push(dispatcher.readyLink);
     }
     if (this.waiters.length > 0) this.waiters.shift().resolve(dispatcher);
     this.stream.signal();
@@ -210,13 +213,10 @@ export class NotificationObject extends AdapterResource {
    * Returns the first dispatcher of the ready list that still has events, and moves it to the back.
    */
   private nextReady(): EventDispatcher | undefined {
-    while (this.readyList.length > 0) {
-      const dispatcher = this.readyList.shift();
-      if (dispatcher.isReadyForCno) {
-        this.readyList.push(dispatcher);
-        return dispatcher;
-      }
-      dispatcher.isInReadyList = false;
+    for (let link; (link = this.readyList.shift()) !== undefined;) {
+      if (!link.dispatcher.isReadyForCno) continue;
+      this.readyList.push(link);
+      return link.dispatcher;
     }
     this.eventFlag?.lower();
     return undefined;

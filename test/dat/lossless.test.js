@@ -3,7 +3,7 @@ import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { breakEndpoint, injectFault } from 'udapl/testing';
-import { connect } from '../helpers.js';
+import { connect, until } from '../helpers.js';
 import { eachDomain, variant, wrap } from '../testing/variants.js';
 import { open, pair } from './helpers.js';
 
@@ -144,4 +144,45 @@ test('a failure keeps its place behind earlier work that is flushed', async (t) 
   const seen = [];
   requests.drain(({ cookie, status }) => seen.push(`${cookie} ${status}`));
   t.deepEqual(seen, ['1 flushed', '2 remote-responder', '3 flushed']);
+});
+
+test('takeEvents delivers what is queued, stops at once, and loses nothing to a close', async (t) => {
+  const { ia, a, b } = await pair(t);
+  const seen = [];
+  for (const cookie of [1, 2, 3, 4]) b.ep.postReceive(b.lmr, { cookie });
+  await Promise.all([a.ep.send(a.lmr), a.ep.send(a.lmr)]);
+  const stop = b.evd.takeEvents(({ cookie }) => {
+    seen.push(cookie);
+    stop();
+  });
+  t.throws(() => b.evd.dequeue(), { code: 'DAT_INVALID_STATE' });
+  await until(() => seen.length > 0);
+  t.deepEqual([seen, b.evd.dequeue().cookie], [[1], 2]);
+
+  b.evd.takeEvents(({ cookie, status }) => seen.push(`${cookie} ${status}`));
+  await a.ep.send(a.lmr);
+  ia.close();
+  await until(() => seen.length === 3);
+  t.deepEqual(seen, [1, '3 success', '4 flushed']);
+});
+
+test('a slot that is reused checks its memory again, and forgets its failure', async (t) => {
+  const { pz, a, b } = await pair(t);
+  const readOnly = pz.allocate(8, { readOnly: true });
+  await Promise.all([a.ep.send(readOnly), b.ep.receive(b.lmr)]);
+  await t.throwsAsync(a.ep.read(readOnly, b.lmr.remote()), { code: 'DAT_PRIVILEGES_VIOLATION' });
+  await Promise.all([a.ep.send(readOnly), b.ep.receive(b.lmr)]);
+  readOnly.close();
+  t.throws(() => a.ep.postSend(readOnly), { code: 'DAT_INVALID_HANDLE' });
+
+  await Promise.all([a.ep.send(a.lmr), b.ep.receive(b.lmr)]);
+  b.ep.postReceive(b.lmr);
+  await Promise.all([a.ep.disconnect(), b.ep.closed]);
+  t.is(b.evd.dequeue().status, 'flushed');
+  for (const { ep } of [a, b]) ep.reset();
+  a.ep.modify({ zone: pz.adapter.createProtectionZone() });
+  await connect(a.ep, b.ep);
+  t.throws(() => a.ep.postSend(a.lmr), { code: 'DAT_PROTECTION_VIOLATION' });
+  const [, received] = await Promise.all([a.ep.send(a.ep.zone.allocate(8)), b.ep.receive(b.lmr)]);
+  t.like(received, { status: 'success', length: 8 });
 });

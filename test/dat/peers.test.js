@@ -142,18 +142,24 @@ test("a timeout also covers the regions of its endpoint's other operations", asy
 
 test('timeouts of many posted receives visit each a few times, not once for each', async (t) => {
   const COUNT = 200;
-  const queue = new WorkQueue({ start: () => undefined }, open(t).pz, COUNT);
+  const queue = new WorkQueue(
+    { checkCanPost: () => undefined, start: () => undefined },
+    open(t).pz,
+    COUNT,
+  );
   let records = 0;
   const region = {
     set timeout(_record) {
       records++;
     },
   };
-  const describe = (work) => {
+  const prepare = () => {
+    const work = queue.next();
     work.firstSpan = work.spans[0] = { region };
     work.spanCount = 1;
+    return work;
   };
-  await Promise.all(range(COUNT).map(() => failureOf(queue.promise('receive', TIMEOUT, describe))));
+  await Promise.all(range(COUNT).map(() => failureOf(queue.promise('receive', TIMEOUT, prepare))));
   t.true(records >= COUNT && records <= 2 * COUNT, `${records} records`);
 });
 
