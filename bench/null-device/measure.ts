@@ -1,4 +1,5 @@
 /** Runs with the null device in place of rdma-core, and prints a `NullDeviceResult`. */
+import { setImmediate } from 'node:timers/promises';
 import { GCProfiler } from 'node:v8';
 import { type CompletionEvent, openAdapter } from 'udapl';
 import { bareLoop } from './bare.js';
@@ -56,11 +57,14 @@ function nanosOf(loop: (count: number) => void, count = OPERATIONS_PER_ROUND): n
   return (elapsed * 1e6) / count;
 }
 
-const rounds = Array.from({ length: WARM_UP_ROUNDS + ROUNDS }, () => ({
-  bare: nanosOf(bare),
-  single: nanosOf(single),
-  corked: nanosOf(corked),
-})).slice(WARM_UP_ROUNDS);
+const rounds: { bare: number; single: number; corked: number }[] = [];
+for (let round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
+  // V8 ends a collection that start-up began only from the event loop, or on an allocation. Until
+  // then each store of a pointer calls the collector's write barrier.
+  await setImmediate();
+  const nanos = { bare: nanosOf(bare), single: nanosOf(single), corked: nanosOf(corked) };
+  if (round >= 0) rounds.push(nanos);
+}
 
 function median(figure: (round: (typeof rounds)[number]) => number): number {
   return rounds.map(figure).sort((a, b) => a - b)[ROUNDS >> 1];

@@ -122,7 +122,7 @@ export class SoftQueuePair implements QueuePair {
   postRequest(request: WorkRequest): void {
     if (this.isEnded) return;
     if (request.operation !== 'bind') this.requests.post(request);
-    else this.requests.post(request, (request.window as SoftWindow).prepare(request, this));
+    else this.requests.postBind(request, (request.window as SoftWindow).prepare(request, this));
   }
 
   postReceive(receive: WorkRequest): void {

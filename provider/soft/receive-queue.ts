@@ -2,6 +2,7 @@ import type { CompletionStatus } from '../../support/errors.js';
 import { Fifo } from '../../support/fifo.js';
 import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
 import type { WorkRequest } from '../work.js';
+import { WorkRing } from './work-ring.js';
 
 /** A shared receive queue (SRQ). */
 export class SoftSharedQueue implements SharedQueue {
@@ -28,20 +29,18 @@ export class SoftSharedQueue implements SharedQueue {
   }
 }
 
-/** A queue pair's receive queue: either its own receives, or its view of an SRQ. */
-export class ReceiveQueue {
-  private readonly receives: Fifo<WorkRequest>;
-  /** The receive that has been taken off the queue for the next or the arriving message. */
-  private claimed: WorkRequest | undefined = undefined;
-  private completed = 0;
-
+/**
+ * A queue pair's receive queue. With an SRQ it holds at most one receive: the one that it has
+ * claimed for the next or the arriving message.
+ */
+export class ReceiveQueue extends WorkRing {
   constructor(
     private readonly events: QueuePairEvents,
     private readonly sharedQueue: SoftSharedQueue | undefined,
     private readonly onSharedReceive: () => void,
     private readonly onSolicited: (() => void) | undefined,
   ) {
-    this.receives = sharedQueue?.receives ?? new Fifo();
+    super();
   }
 
   get shared(): boolean {
@@ -50,58 +49,52 @@ export class ReceiveQueue {
 
   /**
    * The number of messages, since the connection began, that have had a receive or are guaranteed
-   * one. An SRQ guarantees only the claimed receive. The count wraps at 32 bits.
+   * one. The count wraps at 32 bits.
    */
   get credit(): number {
-    const unclaimed = this.sharedQueue === undefined ? this.receives.length : 0;
-    return (this.completed + (this.claimed === undefined ? 0 : 1) + unclaimed) | 0;
-  }
-
-  post(receive: WorkRequest): void {
-    this.receives.push(receive);
+    return this.posted;
   }
 
   /**
-   * Takes the receive for the next message, and returns the same one until it completes. If there
-   * is none, `submit()` is called when one is posted.
+   * Returns the receive for the next message, and the same one until it completes. If there is
+   * none, `submit()` is called when one is posted.
    */
   claim(): WorkRequest | undefined {
-    if (this.claimed !== undefined) return this.claimed;
-    if (this.receives.length > 0) return (this.claimed = this.receives.shift());
-    this.sharedQueue?.waiters.add(this.onSharedReceive);
-    return undefined;
+    return this.retired !== this.posted ? this.at(this.retired) : this.claimShared();
   }
 
-  /** Completes the claimed receive. */
+  private claimShared(): WorkRequest | undefined {
+    const { sharedQueue } = this;
+    if (sharedQueue === undefined || sharedQueue.receives.length === 0) {
+      sharedQueue?.waiters.add(this.onSharedReceive);
+      return undefined;
+    }
+    const receive = sharedQueue.receives.shift();
+    this.post(receive);
+    return receive;
+  }
+
+  /** Completes the receive that `claim` returned. */
   complete(length: number, solicited: boolean, arrival: Arrival | undefined, value: number): void {
-    this.settle('success', length, arrival, value);
+    if (this.retired === this.posted) return;
+    this.events.receiveCompleted(this.retire(), 'success', length, arrival, value);
     if (solicited) this.onSolicited?.();
   }
 
   fail(status: CompletionStatus): void {
-    this.settle(status, 0, undefined, 0);
+    if (this.retired !== this.posted) this.events.receiveCompleted(this.retire(), status, 0);
   }
 
   close(): void {
-    if (this.sharedQueue === undefined) {
-      this.claimed = undefined;
-      this.receives.clear();
-    } else {
-      this.sharedQueue.waiters.delete(this.onSharedReceive);
-      this.fail('flushed');
-    }
+    this.sharedQueue?.waiters.delete(this.onSharedReceive);
+    if (this.shared) this.fail('flushed');
+    this.retired = this.posted;
   }
 
-  private settle(
-    status: CompletionStatus,
-    length: number,
-    arrival: Arrival | undefined,
-    value: number,
-  ): void {
-    const receive = this.claimed;
-    if (receive === undefined) return;
-    this.claimed = undefined;
-    this.completed = (this.completed + 1) | 0;
-    this.events.receiveCompleted(receive.id, status, length, arrival, value);
+  /** Removes the oldest receive, and returns its id. */
+  private retire(): number {
+    const { retired } = this;
+    this.retired = (retired + 1) | 0;
+    return this.at(retired).id;
   }
 }

@@ -6,6 +6,7 @@ import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
 import { serialDiff } from './serial.js';
 import type { Binding } from './window.js';
+import { WorkRing } from './work-ring.js';
 
 /**
  * A queue pair's send queue. It decides when each work request may start, and completes them in
@@ -14,41 +15,37 @@ import type { Binding } from './window.js';
  * The link gives each request that it starts a *ticket*: a 32-bit sequence number that wraps. It
  * later reports the ticket up to which the peer has placed the data.
  *
- *     posted:  | started, not completed | waiting to start |
- *              0                        running            length
+ *     | started, not completed | waiting to start |
+ *     retired                  started            posted
  *
  * A send or write completes when its ticket is placed, a read or atomic when its response has
  * arrived, and a bind when it reaches the head.
  */
-export class RequestQueue {
+export class RequestQueue extends WorkRing {
   maxReadsOut = 0;
-  /** The uncompleted requests, in posting order. The first `running` of them have started. */
-  private readonly posted = new Fifo<WorkRequest>();
-  private running = 0;
-  /** The ticket of each started request, indexed by the request's id. */
-  private readonly tickets: number[] = [];
+  /** The ticket up to which the link has reported the data placed. */
+  placedTicket = 0;
+  private started = 0;
   /** The started reads and atomics whose responses have not arrived. */
   private readonly pendingReads = new Fifo<WorkRequest>();
-  /** The `Binding` of each bind request in `posted`, in order. */
+  /** The `Binding` of each bind request that has not completed, in order. */
   private readonly bindings = new Fifo<Binding>();
   private appliedBindings = 0;
   /** How many reads and atomics have their response, but wait for earlier requests to complete. */
   private responseCount = 0;
   private lastTicket = 0;
-  private placedTicket = 0;
 
-  constructor(private readonly events: QueuePairEvents) {}
+  constructor(private readonly events: QueuePairEvents) {
+    super();
+  }
 
   get hasWaiting(): boolean {
-    return this.posted.length > this.running;
+    return this.started !== this.posted;
   }
 
   /** Whether the memory of a request that has started has been detached. */
   get hasDetached(): boolean {
-    for (let index = 0; index < this.running; index++) {
-      if (!isAttached(this.posted.at(index))) return true;
-    }
-    return false;
+    return this.findStarted((request) => !isAttached(request)) !== this.started;
   }
 
   /** The oldest read or atomic whose response has not arrived. */
@@ -56,10 +53,9 @@ export class RequestQueue {
     return this.pendingReads.length > 0 ? this.pendingReads.at(0) : undefined;
   }
 
-  post(request: WorkRequest, binding?: Binding): void {
-    this.posted.push(request);
-    while (this.tickets.length <= request.id) this.tickets.push(0);
-    if (binding !== undefined) this.bindings.push(binding);
+  postBind(request: WorkRequest, binding: Binding): void {
+    this.post(request);
+    this.bindings.push(binding);
   }
 
   /**
@@ -67,17 +63,16 @@ export class RequestQueue {
    * binds ahead of it, which need no link.
    */
   next(): WorkRequest | undefined {
-    if (!this.hasWaiting) return undefined;
-    const request = this.posted.at(this.running);
+    if (this.started === this.posted) return undefined;
     return this.pendingReads.length === 0 && this.bindings.length === 0
-      ? request
+      ? this.at(this.started)
       : this.nextAfterChecks();
   }
 
   /** The slow path of `next`: enforces fences and the read depth (ORD), and executes binds. */
   private nextAfterChecks(): WorkRequest | undefined {
     while (this.hasWaiting) {
-      const request = this.posted.at(this.running);
+      const request = this.at(this.started);
       const reads = this.pendingReads.length;
       if (reads > 0) {
         if ((request.flags & WorkFlag.fence) !== 0) return undefined;
@@ -93,8 +88,8 @@ export class RequestQueue {
 
   /** Marks the request that `next` returned as started. */
   start(request: WorkRequest, ticket: number): void {
-    this.running++;
-    this.tickets[request.id] = this.lastTicket = ticket;
+    this.started = (this.started + 1) | 0;
+    request.ticket = this.lastTicket = ticket;
     if (request.operation !== 'send' && isReadOrAtomic(request)) this.pendingReads.push(request);
   }
 
@@ -113,7 +108,7 @@ export class RequestQueue {
 
   /** Fails the oldest running request whose ticket is not below this one. */
   failTicket(ticket: number, status: CompletionStatus): void {
-    this.failFirst(status, ({ id }) => serialDiff(this.tickets[id], ticket) >= 0);
+    this.failFirst(status, (request) => serialDiff(request.ticket, ticket) >= 0);
   }
 
   failAwaitingResponse(status: CompletionStatus): void {
@@ -130,32 +125,36 @@ export class RequestQueue {
    */
   clear(): void {
     while (this.bindings.length > 0) this.bindings.shift().cancel();
-    this.posted.clear();
+    this.retired = this.started = this.posted;
     this.pendingReads.clear();
-    this.running = this.appliedBindings = this.responseCount = 0;
+    this.appliedBindings = this.responseCount = 0;
   }
 
   /** Fails the first running request that matches, flushes those before it, and drops the rest. */
   private failFirst(status: CompletionStatus, hasFailed: (request: WorkRequest) => boolean): void {
-    const { posted, running, events } = this;
-    let failed = 0;
-    while (failed < running && !hasFailed(posted.at(failed))) failed++;
-    if (failed === running) return;
-    for (let index = 0; index <= failed; index++) {
-      events.requestCompleted(posted.at(index).id, index < failed ? 'flushed' : status);
+    const failed = this.findStarted(hasFailed);
+    if (failed === this.started) return;
+    for (let index = this.retired; index !== failed; index = (index + 1) | 0) {
+      this.events.requestCompleted(this.at(index).id, 'flushed');
     }
+    this.events.requestCompleted(this.at(failed).id, status);
     this.clear();
   }
 
+  /** Returns the index of the oldest running request that matches, or else `started`. */
+  private findStarted(matches: (request: WorkRequest) => boolean): number {
+    let index = this.retired;
+    while (index !== this.started && !matches(this.at(index))) index = (index + 1) | 0;
+    return index;
+  }
+
   private retire(): void {
-    const { posted } = this;
-    while (this.running > 0) {
-      const request = posted.at(0);
+    while (this.retired !== this.started) {
+      const request = this.at(this.retired);
       if (request.operation === 'send' || request.operation === 'write') {
-        if (((this.tickets[request.id] - this.placedTicket) | 0) > 0) return;
+        if (((request.ticket - this.placedTicket) | 0) > 0) return;
       } else if (!this.retireBindOrRead(request)) return;
-      posted.shift();
-      this.running--;
+      this.retired = (this.retired + 1) | 0;
       this.events.requestCompleted(request.id, 'success');
     }
   }

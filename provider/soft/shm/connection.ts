@@ -74,6 +74,8 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   turn(): boolean {
     if (this.isEnded) return false;
     if (this.messages?.poll() !== true) return this.pollQueues();
+    // A record may answer one of our requests, and carries no acknowledgement.
+    this.shared.requestsOut.pollsToSkip = 0;
     this.pollQueues();
     return (this.active = true);
   }
@@ -127,6 +129,7 @@ export class ShmConnection implements Connection, Watched, RingOwner {
    */
   tryArm(): boolean {
     if (this.isEnded) return true;
+    this.shared.requestsOut.pollsToSkip = 0;
     this.shared.store(Control.asleep, 1);
     fence();
     if (!this.turn()) return true;
@@ -180,6 +183,7 @@ export class ShmConnection implements Connection, Watched, RingOwner {
    */
   private collectLast(): number {
     try {
+      this.shared.requestsOut.pollsToSkip = 0;
       this.requester.collect();
       return this.shared.loadPeer(Control.state);
     } catch {

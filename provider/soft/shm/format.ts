@@ -9,7 +9,7 @@ export const VERSION = 1;
 /**
  * Revisions of one version interoperate. From revision 1 a reader checks after each copy that its
  * access was still valid; in revision 0 the owner waited for readers. Revision 2 adds the message
- * rings.
+ * rings and `Slot.acknowledged`.
  */
 export const REVISION = 2;
 
@@ -110,6 +110,11 @@ export const enum Slot {
   addressLow = 5,
   addressHigh = 6,
   immediate = 7,
+  /**
+   * In a send, in place of `immediate`: the sender's `Control.requestsTaken`. A reply so
+   * acknowledges its request, with no second cache miss.
+   */
+  acknowledged = immediate,
   /**
    * The piece itself, its offset in the ring's data area, a `Reference`, or an atomic's two
    * operands.

@@ -13,7 +13,7 @@ import type { RingReader, RingWriter } from './ring.js';
 import { Termination, violation } from './termination.js';
 
 /** From this size, one copy by the receiver out of our arena beats two through the ring. */
-const MIN_BY_REFERENCE = 1 << 11;
+export const MIN_BY_REFERENCE = 1 << 11;
 /** The same threshold for a pull (`process_vm_readv`), which also costs a system call. */
 export const MIN_PULL = 1 << 14;
 
@@ -21,9 +21,23 @@ export const MIN_PULL = 1 << 14;
 export const bodyOf = (slot: number): number => (slot + Slot.body) * 4;
 
 /**
- * Copies the next piece into the descriptor or the data area. Returns its length, or -1 if there is
- * no room yet.
+ * Makes room for a piece in the descriptor or the data area, and describes it. Returns the byte
+ * offset to copy it to, or -1 if there is no room yet.
  */
+export function placeCopy(ring: RingWriter, slot: number, code: number, piece: number): number {
+  const { words } = ring;
+  words[slot + Slot.piece] = piece;
+  if (piece <= Slot.inlineSize) {
+    words[slot + Slot.code] = code | PayloadLocation.inline;
+    return (slot + Slot.body) * 4;
+  }
+  const offset = ring.reserve(piece);
+  words[slot + Slot.code] = code | PayloadLocation.ring;
+  words[slot + Slot.body] = offset;
+  return offset === -1 ? -1 : ring.layout.data + offset;
+}
+
+/** Copies the next piece into the ring. Returns its length, or -1 if there is no room yet. */
 export function putCopy(
   ring: RingWriter,
   slot: number,
@@ -31,20 +45,10 @@ export function putCopy(
   source: Cursor,
   rest: number,
 ): number {
-  const { memory } = ring;
-  let piece = rest;
-  if (rest <= Slot.inlineSize) {
-    source.copyTo(memory, bodyOf(slot), rest);
-    memory.words[slot + Slot.code] = code | PayloadLocation.inline;
-  } else {
-    piece = Math.min(rest, ring.maxPiece);
-    const offset = ring.reserve(piece);
-    if (offset === -1) return -1;
-    source.copyTo(memory, ring.layout.data + offset, piece);
-    memory.words[slot + Slot.body] = offset;
-    memory.words[slot + Slot.code] = code | PayloadLocation.ring;
-  }
-  memory.words[slot + Slot.piece] = piece;
+  const piece = Math.min(rest, ring.maxPiece);
+  const at = placeCopy(ring, slot, code, piece);
+  if (at === -1) return -1;
+  source.copyTo(ring.memory, at, piece);
   return piece;
 }
 
@@ -94,24 +98,16 @@ export function pieceOf(ring: RingReader, slot: number, rest: number): number {
   return piece;
 }
 
-/** Copies out a piece that is in the descriptor or the data area. */
-export function takeCopy(
-  ring: RingReader,
-  slot: number,
-  location: number,
-  sink: Cursor,
-  piece: number,
-): void {
+/** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
+export function findCopy(ring: RingReader, slot: number, location: number, piece: number): number {
+  if (location === PayloadLocation.inline && piece <= Slot.inlineSize)
+    return (slot + Slot.body) * 4;
   const { memory, layout } = ring;
-  if (location === PayloadLocation.inline && piece <= Slot.inlineSize) {
-    sink.copyFrom(memory, bodyOf(slot), piece);
-    return;
-  }
   const offset = memory.words[slot + Slot.body];
   if (location !== PayloadLocation.ring || offset < 0 || offset + piece > layout.dataSize) {
     throw violation('a piece outside its ring');
   }
-  sink.copyFrom(memory, layout.data + offset, piece);
+  return layout.data + offset;
 }
 
 /**

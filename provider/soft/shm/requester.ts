@@ -1,4 +1,4 @@
-import { copyShort } from '../../../ffi/memory/copy.js';
+import { copyBytes } from '../../../ffi/memory/copy.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { ATOMIC_SIZE } from '../atomics.js';
 import { Cursor } from '../cursor.js';
@@ -9,7 +9,15 @@ import type { ConnectionMemory } from './connection-memory.js';
 import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
-import { bodyOf, pieceOf, putCopy, putReference, takeCopy } from './pieces.js';
+import {
+  bodyOf,
+  findCopy,
+  MIN_BY_REFERENCE,
+  pieceOf,
+  placeCopy,
+  putCopy,
+  putReference,
+} from './pieces.js';
 import type { RingReader, RingWriter } from './ring.js';
 import { detachedMemory, type Termination, violation } from './termination.js';
 
@@ -19,7 +27,6 @@ export const BYTES_PER_TURN = 2 * MAX_PIECE;
 const NO_SLOT = -1;
 
 function flagsOf({ flags }: WorkRequest): number {
-  if (flags === 0) return 0;
   return (
     ((flags & WorkFlag.solicited) === 0 ? 0 : Flag.solicited) |
     ((flags & WorkFlag.immediate) === 0 ? 0 : Flag.immediate) |
@@ -71,21 +78,22 @@ export class Requester {
 
   /** Whether any request is waiting to start, unacknowledged, or waiting for its response. */
   get busy(): boolean {
-    const { ring, requests } = this;
-    return (
-      ring.sent !== ring.taken || requests.hasWaiting || requests.awaitingResponse !== undefined
-    );
+    return this.requests.retired !== this.requests.posted;
   }
 
   /** Processes acknowledgements and responses, and returns whether there were any. */
   collect(): boolean {
+    const { ring, requests } = this;
+    const awaitsResponse = requests.awaitingResponse !== undefined;
     // Acknowledgements first: the peer writes a read's response before it acknowledges the read, so
     // the response to every acknowledged read is then visible.
-    const acknowledged = this.ring.refresh();
-    const responded = this.requests.awaitingResponse !== undefined && this.takeResponses();
-    if (acknowledged && this.offeredPulls) this.checkPulled();
-    if (acknowledged) this.requests.placed(this.ring.taken);
-    return acknowledged || responded;
+    if (awaitsResponse || requests.hasWaiting) ring.refresh();
+    else ring.poll();
+    const responded = awaitsResponse && this.takeResponses();
+    if (ring.taken === requests.placedTicket) return responded;
+    if (this.offeredPulls) this.checkPulled();
+    requests.placed(ring.taken);
+    return true;
   }
 
   /**
@@ -99,53 +107,62 @@ export class Requester {
 
   /** Starts the requests that can start, and returns whether there was any progress. */
   pump(): boolean {
-    const moved = this.current === undefined && this.sendSmall();
-    if (!this.requests.hasWaiting || this.ring.nextSlot() === -1) return moved;
-    return this.pumpAny() || moved;
+    const { ring, requests } = this;
+    const { sent } = ring;
+    this.budget = BYTES_PER_TURN;
+    let request = this.sendWhole();
+    let moved = false;
+    while (request !== undefined && this.budget > 0 && this.step(request)) {
+      moved = true;
+      request = requests.hasWaiting ? this.sendWhole() : undefined;
+    }
+    return moved || ring.sent !== sent;
   }
 
   /**
-   * The fast path, for sends with no flags that fit inline. It leaves every other case to
-   * `pumpAny`.
+   * Copies each send that is short and contiguous into one descriptor. Returns the first other
+   * request, or `undefined` if there is none or the ring is full.
    */
-  private sendSmall(): boolean {
+  private sendWhole(): WorkRequest | undefined {
     const { ring, requests } = this;
-    const { words, view } = ring.memory;
-    const { sent } = ring;
-    const first = ring.nextSlot();
-    for (let request; (request = requests.next()) !== undefined;) {
-      const { length } = request;
-      if (request.operation !== 'send' || request.flags !== 0) break;
-      if (request.spanCount !== 1 || length > Slot.inlineSize) break;
-      const span = request.firstSpan;
-      const source = span.registration as SoftRegistration;
+    const { words, sent } = ring;
+    const { acknowledged } = this.shared.requestsIn;
+    let first = NO_SLOT;
+    let request;
+    while ((request = requests.next()) !== undefined) {
+      const { length, firstSpan } = request;
+      if (request.operation !== 'send' || request.spanCount !== 1 || length >= MIN_BY_REFERENCE)
+        break;
+      const source = firstSpan.registration as SoftRegistration;
+      if (source.bytes.length === 0) break;
       const slot = ring.nextSlot();
-      if (slot === -1 || source.bytes.length === 0) break;
-      copyShort(view, (slot + Slot.body) * 4, source.view, span.offset, length);
-      words[slot + Slot.code] = Opcode.send | PayloadLocation.inline;
-      words[slot + Slot.total] = words[slot + Slot.piece] = length;
+      const code = request.flags === 0 ? Opcode.send : Opcode.send | flagsOf(request);
+      const at = slot === -1 ? -1 : placeCopy(ring, slot, code, length);
+      if (at === -1) {
+        request = undefined;
+        break;
+      }
+      copyBytes(ring.memory, at, source, firstSpan.offset, length);
+      words[slot + Slot.total] = length;
+      words[slot + Slot.key] = request.remoteKey;
+      words[slot + Slot.acknowledged] = acknowledged;
       const ticket = ring.count();
-      if (slot !== first) ring.publishTicket(slot, ticket);
+      if (first === NO_SLOT) first = slot;
+      else ring.publishTicket(slot, ticket);
       requests.start(request, ticket);
     }
-    if (ring.sent === sent) return false;
     // Publish the first descriptor last. Otherwise the consumer would poll each cache line while we
     // are writing it.
-    ring.publishTicket(first, (sent + 1) | 0);
-    return true;
+    if (first !== NO_SLOT) ring.publishTicket(first, (sent + 1) | 0);
+    return request;
   }
 
-  private pumpAny(): boolean {
-    let moved = false;
-    for (this.budget = BYTES_PER_TURN; this.budget > 0; moved = true) {
-      const request = this.current ?? this.begin();
-      if (request === undefined) break;
-      if (!this.local.intact) throw this.lostMemory();
-      const went =
-        this.keySlot === NO_SLOT ? this.postDescriptor(request) : this.executeDirectly(request);
-      if (!went) break;
-    }
-    return moved;
+  /** Moves one piece of any other request. Returns `false` if it must wait. */
+  private step(request: WorkRequest): boolean {
+    if (this.ring.nextSlot() === -1) return false;
+    if (this.current === undefined) this.begin(request);
+    if (!this.local.intact) throw this.lostMemory();
+    return this.keySlot === NO_SLOT ? this.postDescriptor(request) : this.executeDirectly(request);
   }
 
   /** Marks a partly sent request as started, so that a failure can be reported against it. */
@@ -153,14 +170,11 @@ export class Requester {
     if (this.current !== undefined) this.finish(this.current, (this.ring.sent + 1) | 0);
   }
 
-  private begin(): WorkRequest | undefined {
-    const request = this.requests.next();
-    if (request === undefined) return undefined;
+  private begin(request: WorkRequest): void {
     const mayBeDirect = request.operation !== 'send' && request.length > 0;
     this.current = request;
     this.placed = false;
     this.restart(request, mayBeDirect ? this.oneSided.find(request) : NO_SLOT);
-    return request;
   }
 
   private restart(request: WorkRequest, keySlot: number): void {
@@ -204,7 +218,6 @@ export class Requester {
   private postDescriptor(request: WorkRequest): boolean {
     const { ring } = this;
     const slot = ring.nextSlot();
-    if (slot === -1) return false;
     const { operation, length } = request;
     const hasPayload = operation === 'send' || (operation === 'write' && !this.placed);
     if (!hasPayload) this.putOperands(request, slot);
@@ -212,7 +225,8 @@ export class Requester {
     const { words } = ring.memory;
     words[slot + Slot.total] = length;
     words[slot + Slot.key] = request.remoteKey;
-    if (operation !== 'send') {
+    if (operation === 'send') words[slot + Slot.acknowledged] = this.shared.requestsIn.acknowledged;
+    else {
       words[slot + Slot.addressLow] = request.remoteAddressLow;
       words[slot + Slot.addressHigh] = request.remoteAddressHigh;
       words[slot + Slot.immediate] = request.immediate;
@@ -261,7 +275,8 @@ export class Requester {
       if (this.responseLength === 0) responseSink.pointAtWork(request);
       if (!responseSink.intact) throw this.lostMemory();
       const piece = pieceOf(responses, slot, request.length - this.responseLength);
-      takeCopy(responses, slot, code & PayloadLocation.mask, responseSink, piece);
+      const at = findCopy(responses, slot, code & PayloadLocation.mask, piece);
+      responseSink.copyFrom(responses.memory, at, piece);
       responses.advance();
       responses.acknowledge();
       this.responseLength += piece;

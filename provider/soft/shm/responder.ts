@@ -1,4 +1,4 @@
-import { copyShort } from '../../../ffi/memory/copy.js';
+import { copyBytes } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
 import { describeAccessError } from '../access-error.js';
@@ -7,9 +7,9 @@ import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import type { SoftRegistration } from '../registration.js';
 import type { ConnectionMemory } from './connection-memory.js';
-import { PayloadLocation, Flag, Opcode, Slot } from './format.js';
+import { Control, PayloadLocation, Flag, Opcode, Slot } from './format.js';
 import type { Peer } from './peer.js';
-import { bodyOf, pieceOf, putCopy, takeCopy, takeReference } from './pieces.js';
+import { bodyOf, findCopy, pieceOf, putCopy, takeReference } from './pieces.js';
 import { BYTES_PER_TURN } from './requester.js';
 import type { RingReader, RingWriter } from './ring.js';
 import { detachedMemory, Termination, violation } from './termination.js';
@@ -31,6 +31,12 @@ export class Responder {
   private readonly responses: RingWriter;
   private readonly words: Int32Array;
   private budget = 0;
+  /**
+   * How many more turns must ignore `Slot.acknowledged`. After a request has waited, the
+   * descriptors in the ring may be so old that their acknowledgements have wrapped around.
+   */
+  private staleTurns = 0;
+  private readonly peerRevision: number;
 
   /** The `Slot.code` of the request in progress; 0 between requests. */
   private code = 0;
@@ -48,6 +54,7 @@ export class Responder {
     this.ring = shared.requestsIn;
     this.responses = shared.responsesOut;
     this.words = shared.words;
+    this.peerRevision = shared.loadPeer(Control.revision);
   }
 
   /** The ticket of the descriptor that is being served. */
@@ -63,35 +70,52 @@ export class Responder {
 
   private serveFrom(slot: number): boolean {
     const { ring } = this;
+    const { requestsOut } = this.shared;
+    /** The last descriptor, if it was a whole send. */
+    let reply = -1;
     this.budget = BYTES_PER_TURN;
-    while (slot !== -1 && this.budget > 0 && (this.receiveSmall(slot) || this.step(slot))) {
+    do {
+      if (this.receiveWhole(slot)) reply = slot;
+      else if (this.step(slot)) reply = -1;
+      else {
+        this.staleTurns = ring.layout.slots;
+        break;
+      }
       this.budget -= DESCRIPTOR_COST;
-      slot = ring.peek();
+    } while (this.budget > 0 && (slot = ring.peek()) !== -1);
+    // Whatever the peer has done may be its answer to our requests, which must complete with it.
+    if (reply !== -1 && this.staleTurns === 0 && this.peerRevision >= 2) {
+      requestsOut.acknowledgedInReply(this.words[reply + Slot.acknowledged]);
+    } else {
+      requestsOut.pollsToSkip = 0;
+      if (this.staleTurns > 0) this.staleTurns--;
     }
     ring.acknowledge();
     return this.budget < BYTES_PER_TURN;
   }
 
-  /** The fast path, for an inline send with no flags. It leaves every other case to `step`. */
-  private receiveSmall(slot: number): boolean {
-    const { words } = this;
+  /**
+   * Copies a send that one descriptor carries into a contiguous receive. It leaves every other
+   * case, and every failure, to `step`.
+   */
+  private receiveWhole(slot: number): boolean {
+    const { words, ring } = this;
+    const code = words[slot + Slot.code];
     const length = words[slot + Slot.total];
-    if (words[slot + Slot.code] !== (Opcode.send | PayloadLocation.inline) || this.code !== 0) {
-      return false;
-    }
-    if (length <= 0 || length > Slot.inlineSize || length !== words[slot + Slot.piece]) {
-      return false;
-    }
+    if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) return false;
+    if (this.code !== 0 || length <= 0 || length !== words[slot + Slot.piece]) return false;
     const { receives } = this.queuePair;
     const receive = receives.claim();
     if (receive === undefined || receive.spanCount !== 1 || length > receive.length) return false;
     const span = receive.firstSpan;
     const sink = span.registration as SoftRegistration;
     if (sink.bytes.length === 0) return false;
-    copyShort(sink.view, span.offset, this.shared.memory.view, (slot + Slot.body) * 4, length);
+    const at = findCopy(ring, slot, code & PayloadLocation.mask, length);
+    copyBytes(sink, span.offset, ring.memory, at, length);
     this.needsReceive = false;
-    this.ring.advance();
-    receives.complete(length, false, undefined, 0);
+    this.budget -= length;
+    ring.advance();
+    receives.complete(length, (code & Flag.solicited) !== 0, undefined, 0);
     return true;
   }
 
@@ -199,8 +223,9 @@ export class Responder {
 
   private placePiece(slot: number, location: number): boolean {
     const piece = pieceOf(this.ring, slot, this.rest);
-    if (location < PayloadLocation.arena) takeCopy(this.ring, slot, location, this.memory, piece);
-    else if (!takeReference(this.shared, this.peer, slot, location, this.memory, piece)) {
+    if (location < PayloadLocation.arena) {
+      this.memory.copyFrom(this.ring.memory, findCopy(this.ring, slot, location, piece), piece);
+    } else if (!takeReference(this.shared, this.peer, slot, location, this.memory, piece)) {
       return false;
     }
     this.rest -= piece;

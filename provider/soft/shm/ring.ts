@@ -11,7 +11,8 @@
  *
  * There is no shared producer index: the consumer polls the next descriptor until it has the
  * expected ticket. The consumer publishes `taken` in its control block, which frees descriptors and
- * their data.
+ * their data. Its sends in the other direction carry a copy. While those keep coming the producer
+ * leaves the control block alone, so that its cache line stays with the consumer.
  */
 import { serialDiff } from '../serial.js';
 import { type RingShape, Slot } from './format.js';
@@ -20,6 +21,11 @@ import { acquire, publish } from './ordering.js';
 import { violation } from './termination.js';
 
 const LINE = 64;
+/**
+ * How many polls a producer waits for the next acknowledgement to come in a reply, before it reads
+ * the control block. They take a little longer than a round trip.
+ */
+const POLLS_FOR_REPLY = 32;
 
 /** Where a ring's parts are in the mapping. */
 export interface RingLayout extends RingShape {
@@ -34,10 +40,12 @@ export interface RingLayout extends RingShape {
 export class RingWriter {
   /** The producer index. It counts descriptors, and wraps at 32 bits. */
   sent = 0;
-  /** The consumer index, as last read by `refresh`. */
+  /** The consumer index, as last seen. */
   taken = 0;
+  /** How many more times `poll` leaves the control block unread. */
+  pollsToSkip = 0;
   readonly maxPiece: number;
-  private readonly words: Int32Array;
+  readonly words: Int32Array;
   /** The producer index of the data area, in bytes. */
   private dataUsed = 0;
   /** The consumer index of the data area, in bytes. */
@@ -93,14 +101,30 @@ export class RingWriter {
     publish(this.words, slot + Slot.ticket, ticket);
   }
 
-  /** Reads the consumer index, and returns whether it has advanced. */
-  refresh(): boolean {
-    if (this.taken === this.sent) return false;
+  /** Like `refresh`, unless an acknowledgement is likely to come in a reply. */
+  poll(): void {
+    if (this.pollsToSkip > 0) this.pollsToSkip--;
+    else this.refresh();
+  }
+
+  /** Reads the consumer index from the control block. */
+  refresh(): void {
+    if (this.taken === this.sent) return;
     const taken = acquire(this.words, this.layout.taken);
-    if (taken === this.taken) return false;
-    if (serialDiff(taken, this.taken) < 0 || serialDiff(this.sent, taken) < 0) {
+    if (taken !== this.taken && !this.advance(taken)) {
       throw violation('an impossible acknowledgement');
     }
+  }
+
+  /** Takes the consumer index that a reply carried. It may be older than the one last read. */
+  acknowledgedInReply(taken: number): void {
+    if (taken !== this.taken) this.advance(taken);
+    this.pollsToSkip = POLLS_FOR_REPLY;
+  }
+
+  /** Frees the descriptors up to `taken`. Returns `false` if it is not among those in use. */
+  private advance(taken: number): boolean {
+    if ((taken - this.taken) >>> 0 > (this.sent - this.taken) >>> 0) return false;
     this.taken = taken;
     this.dataFreed = this.dataEnds[(taken - 1) & (this.layout.slots - 1)];
     return true;
@@ -109,7 +133,8 @@ export class RingWriter {
 
 export class RingReader {
   taken = 0;
-  private acknowledged = 0;
+  /** The consumer index, as last published. */
+  acknowledged = 0;
   private readonly words: Int32Array;
 
   constructor(
@@ -129,13 +154,9 @@ export class RingReader {
     this.taken = (this.taken + 1) | 0;
   }
 
-  /**
-   * Publishes the consumer index, which frees the consumed descriptors. Returns whether it had
-   * advanced.
-   */
-  acknowledge(): boolean {
-    if (this.acknowledged === this.taken) return false;
+  /** Publishes the consumer index, which frees the consumed descriptors. */
+  acknowledge(): void {
+    if (this.acknowledged === this.taken) return;
     publish(this.words, this.layout.taken, (this.acknowledged = this.taken));
-    return true;
   }
 }
