@@ -111,7 +111,13 @@ export interface WorkRequest {
    */
   readonly firstSpan: Span;
   /**
-   * The provider's own sequence number for the request, which the DAT layer never reads.
+   * For the provider's own use while it has the request: the next in its queue, so that a queue
+   * needs no storage beside the slots.
+   * @internal
+   */
+  next: WorkRequest | undefined;
+  /**
+   * For the provider's own use: a sequence number.
    * @internal
    */
   ticket: number;

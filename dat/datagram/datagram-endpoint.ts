@@ -211,9 +211,8 @@ export class DatagramEndpoint extends AdapterResource {
     const cookie = options?.cookie;
     const immediate = options?.immediate;
     let mode = options ? modeOf(options) : 0;
-    const work: DatagramSlot = this.queues.requests.next(form);
+    const work: DatagramSlot = this.queues.requests.prepare(form, 'send', source);
     const { maxSize } = this.attributes;
-    work.setLocal('send', source);
     if (work.length > maxSize) throw tooLong(work.length, maxSize);
     if (immediate !== undefined) mode |= setImmediateData(work, immediate);
     // A broken endpoint flushes the send, and may have no device to create an address handle on.

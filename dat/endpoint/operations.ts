@@ -136,8 +136,7 @@ export function prepareReceive(
 ): Work {
   const cookie = options?.cookie;
   const report = options?.unsignalled ? Report.unsignalled : Report.signalled;
-  const work = queue.next(form);
-  work.setLocal('receive', sink);
+  const work = queue.prepare(form, 'receive', sink);
   work.arrival = undefined;
   work.report = report;
   work.cookie = cookie;
@@ -156,8 +155,7 @@ export function prepareSend(
     ({ cookie, invalidate } = options);
     mode = modeOf(options) | (options.solicited ? WorkFlag.solicited : 0);
   }
-  const work = queue.next(form);
-  work.setLocal('send', source);
+  const work = queue.prepare(form, 'send', source);
   if (invalidate !== undefined) mode |= setInvalidate(work, invalidate);
   return setMode(work, mode, cookie);
 }
@@ -194,11 +192,10 @@ export function prepareWrite(
     ({ cookie, immediate, solicited } = options);
     mode = modeOf(options);
   }
-  const work = queue.next(form);
-  if (immediate !== undefined) checkImmediateData(work.endpoint);
-  work.setLocal('write', source);
+  const work = queue.prepare(form, 'write', source);
   work.setRemote(target);
   if (immediate !== undefined) {
+    checkImmediateData(work.endpoint);
     mode |= setImmediateData(work, immediate) | (solicited ? WorkFlag.solicited : 0);
   }
   return setMode(work, mode, cookie);
@@ -213,11 +210,9 @@ export function prepareRead(
 ): Work {
   const cookie = options?.cookie;
   const mode = options ? modeOf(options) : 0;
-  const work = queue.next(form);
-  const { endpoint } = work;
-  checkReads(endpoint);
-  const { maxReadSegments } = endpoint.adapter.attributes;
-  work.setLocal('read', sink, Math.min(queue.maxSegments, maxReadSegments));
+  const maxSegments = Math.min(queue.maxSegments, queue.zone.adapter.attributes.maxReadSegments);
+  const work = queue.prepare(form, 'read', sink, maxSegments);
+  checkReads(work.endpoint);
   work.setRemote(source);
   return setMode(work, mode, cookie);
 }
@@ -232,9 +227,8 @@ export function prepareAtomic(
 ): Work {
   const cookie = options?.cookie;
   const mode = options ? modeOf(options) : 0;
-  const work = queue.next(form);
+  const work = queue.prepare(form, 'add' in values ? 'fetch-add' : 'compare-swap', result, 1);
   checkAtomics(work.endpoint);
-  work.setLocal('add' in values ? 'fetch-add' : 'compare-swap', result, 1);
   if (work.length !== ATOMIC_SIZE) {
     throw invalidParameter("The length of an atomic's result", `${ATOMIC_SIZE}`, work.length);
   }

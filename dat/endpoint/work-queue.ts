@@ -1,14 +1,17 @@
+import type { Operation } from '../../provider/work.js';
 import { engine } from '../../runtime/engine.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { DatError } from '../../support/errors.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
+import type { LocalMemoryRegion } from '../memory/local-memory-region.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
+import type { LocalMemory } from '../memory/segment.js';
 import type { Endpoint } from './endpoint.js';
 import { type FailedStatus, workError } from './failures.js';
 import { type PromiseCall, readPromiseOptions, type WorkOptions } from './operations.js';
-import { Form, NOT_POSTED, Report, Work } from './work.js';
+import { Form, Report, Unset, Work } from './work.js';
 
 /** Sequence numbers wrap at 30 bits, so that V8 keeps them as small integers. */
 const SEQUENCE_MASK = 2 ** 30 - 1;
@@ -40,7 +43,7 @@ export interface WorkQueueOwner {
 /** If `work` is in flight, records the timeout on each of its regions. See `noteTimeout`. */
 function recordTimeout(work: Work, error: DatError): void {
   const { sequence, spans, spanCount } = work;
-  if (sequence === NOT_POSTED) return;
+  if (sequence === Unset.sequence) return;
   for (let i = 0; i < spanCount; i++) spans[i].region.timeout = { error, work, sequence };
 }
 
@@ -67,15 +70,13 @@ export class WorkQueue {
   depth: number;
   /** How many slots are in flight, or hold a completion that has not been taken. */
   used = 0;
-  /** How many slots the provider has not completed. */
-  inFlight = 0;
   /**
    * The connection's error, once it has ended. Whatever is posted after that is flushed at once.
    */
   end: DatError | undefined = undefined;
 
   /**
-   * The slots, indexed by id. Each is created on first use, so that a deep queue costs nothing
+   * The slots, indexed by id. They are created on demand, so that a deep queue costs nothing
    * while idle.
    */
   readonly slots: Work[] = [];
@@ -86,7 +87,7 @@ export class WorkQueue {
   private vacant = 0;
   /**
    * While `used` is below this, a post needs no other check: the owner takes it, a vacant slot
-   * exists, and no call is waiting for one. `nextAfterChecks` raises it, and `recheck` zeroes it.
+   * exists, and no call is waiting for one. `next` raises it, and `recheck` zeroes it.
    */
   private postLimit = 0;
   /** The same for promise calls. */
@@ -95,8 +96,10 @@ export class WorkQueue {
   private readonly waiting = new WaitQueue<Work>();
   private admissionDue = false;
   private nextSequence = 0;
+  /** How many work requests have completed. It wraps like `nextSequence`. */
+  private completed = 0;
   /** `nextSequence` at the last timeout. Until more is posted, timeouts need not scan `slots`. */
-  private sequenceAtTimeout = NOT_POSTED;
+  private sequenceAtTimeout = Unset.sequence;
 
   constructor(
     private readonly owner: WorkQueueOwner,
@@ -119,7 +122,21 @@ export class WorkQueue {
 
   /** Operations that have not completed, whether posted or waiting for a slot. */
   get outstanding(): number {
-    return this.inFlight + this.waiting.length;
+    return ((this.nextSequence - this.completed) & SEQUENCE_MASK) + this.waiting.length;
+  }
+
+  /**
+   * Returns the slot for the next post, with its operation and local memory checked and set. If the
+   * slot last had the same ones, all that can have changed is that the region is closed or detached.
+   */
+  prepare(form: Form, operation: Operation, memory: LocalMemory, maxSegments?: number): Work {
+    const limit = form === Form.post ? this.postLimit : this.promiseLimit;
+    const work = this.used < limit ? this.slots[this.vacant] : this.next(form);
+    const isSame = memory === work.checked && operation === work.operation;
+    if (isSame && (work.region as LocalMemoryRegion).view.length > 0) {
+      work.length = work.firstSpan.length;
+    } else work.setLocal(operation, memory, maxSegments);
+    return work;
   }
 
   /**
@@ -127,16 +144,11 @@ export class WorkQueue {
    * undo. If the queue is full, a promise call gets a work request that has no slot yet.
    */
   next(form: Form): Work {
-    const limit = form === Form.post ? this.postLimit : this.promiseLimit;
-    return this.used < limit ? this.slots[this.vacant] : this.nextAfterChecks(form);
-  }
-
-  private nextAfterChecks(form: Form): Work {
     this.owner.checkCanPost(form);
     this.admit();
     if (this.used >= this.depth) {
       if (form === Form.post) throw this.full();
-      return this.newWork(NOT_POSTED);
+      return this.newWork(Unset.id);
     }
     const work = this.vacantSlot();
     const limit = this.end === undefined ? Math.min(this.depth, this.slots.length) : 0;
@@ -158,14 +170,18 @@ export class WorkQueue {
   }
 
   private vacantSlot(): Work {
-    const { slots, vacant } = this;
-    return vacant < slots.length ? slots[vacant] : this.addSlot();
+    if (this.vacant === this.slots.length) this.addSlots();
+    return this.slots[this.vacant];
   }
 
-  private addSlot(): Work {
-    const work = this.newWork(this.slots.length);
-    work.nextVacant = this.slots.push(work);
-    return work;
+  /** Doubles the slots, so that V8 sees this path as rare and does not inline it in a post. */
+  private addSlots(): void {
+    const { slots } = this;
+    const size = Math.min(2 * slots.length + 1, this.depth);
+    while (slots.length < size) {
+      const work = this.newWork(slots.length);
+      work.nextVacant = slots.push(work);
+    }
   }
 
   private newWork(id: number): Work {
@@ -186,7 +202,6 @@ export class WorkQueue {
     work.pin(1);
     this.vacant = work.nextVacant;
     this.used++;
-    this.inFlight++;
     work.sequence = this.nextSequence;
     this.nextSequence = (this.nextSequence + 1) & SEQUENCE_MASK;
   }
@@ -207,7 +222,7 @@ export class WorkQueue {
     if (options?.timeout !== undefined || options?.signal !== undefined) {
       this.limit(work, pending, options);
     }
-    if (work.id === NOT_POSTED) this.waitForSlot(work);
+    if (work.id === Unset.id) this.waitForSlot(work);
     else {
       this.claim(work);
       this.owner.start(work);
@@ -229,7 +244,7 @@ export class WorkQueue {
 
   private expire(work: Work, error: DatError): void {
     if (error.code === 'DAT_TIMEOUT_EXPIRED') this.noteTimeout(work, error);
-    if (work.id === NOT_POSTED) {
+    if (work.id === Unset.id) {
       this.waiting.remove(work);
       this.abandon(work, error);
       this.owner.onCancelled?.();
@@ -284,9 +299,9 @@ export class WorkQueue {
    * code, and calls no provider.
    */
   complete(work: Work, dispatcher: EventDispatcher): void {
-    work.sequence = NOT_POSTED;
+    work.sequence = Unset.sequence;
     work.pin(-1);
-    this.inFlight--;
+    this.completed = (this.completed + 1) & SEQUENCE_MASK;
     if (work.pending !== undefined || work.finish !== undefined) this.settle(work, dispatcher);
     else if (work.report === Report.suppressed) this.free(work);
     else dispatcher.pushCompletion(work);
@@ -340,7 +355,7 @@ export class WorkQueue {
   /** Returns the work requests that the provider has not completed, oldest first. */
   posted(): Work[] {
     const age = (work: Work): number => (this.nextSequence - work.sequence) & SEQUENCE_MASK;
-    const posted = this.slots.filter((work) => work.sequence !== NOT_POSTED);
+    const posted = this.slots.filter((work) => work.sequence !== Unset.sequence);
     return posted.sort((a, b) => age(b) - age(a));
   }
 

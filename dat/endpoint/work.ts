@@ -1,5 +1,5 @@
 import type { Arrival } from '../../provider/contract.js';
-import type { Destination, Operation, Window } from '../../provider/work.js';
+import type { Destination, Operation, Window, WorkRequest } from '../../provider/work.js';
 import type { Pending } from '../../runtime/pending.js';
 import { invalidParameter } from '../../support/arguments.js';
 import { type CompletionStatus, DatError } from '../../support/errors.js';
@@ -30,6 +30,12 @@ export const enum Form {
   promise = 1,
 }
 
+/** A `Work.sequence` or `Work.id` that is not set. V8 would load an exported constant each time. */
+export const enum Unset {
+  sequence = -1,
+  id = -2,
+}
+
 export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: CompletionEvent[Key] };
 
 /** A value of `Work.checked` that no caller can pass. */
@@ -42,7 +48,9 @@ const UNCHECKED = {};
  */
 export class Work {
   /** The segment or region that has passed every check for `operation`, or else `UNCHECKED`. */
-  private checked: unknown = UNCHECKED;
+  checked: unknown = UNCHECKED;
+  /** The region of the only span; `undefined` if the memory was a list or empty. */
+  region: LocalMemoryRegion | undefined = undefined;
   operation: Operation = 'send';
   /** @internal */
   firstSpan = EMPTY_SPAN;
@@ -53,8 +61,10 @@ export class Work {
   cookie: unknown = undefined;
   /** While the slot is vacant, the id of the next vacant slot. */
   nextVacant = 0;
-  /** The order of posting while the provider has the work request, and `NOT_POSTED` otherwise. */
-  sequence = NOT_POSTED;
+  /** The order of posting while the provider has the work request, and `Unset.sequence` otherwise. */
+  sequence = Unset.sequence;
+  /** @internal */
+  next: WorkRequest | undefined = undefined;
   /** @internal */
   ticket = 0;
   pending: Pending<unknown> | undefined = undefined;
@@ -94,23 +104,13 @@ export class Work {
     public endpoint: Endpoint,
   ) {}
 
-  /**
-   * Sets the operation, checks its local memory, and sets the scatter/gather list. If both are the
-   * same as last time, all that can have changed is that the region is closed or detached.
-   */
-  setLocal(operation: Operation, memory: LocalMemory, maxSegments?: number): void {
-    const span = this.firstSpan;
-    if (memory === this.checked && operation === this.operation && span.region.view.length > 0) {
-      this.length = span.length;
-    } else this.replaceLocal(operation, memory, maxSegments);
-  }
-
   /** Like `setLocal` for a bind, which moves no bytes and so may be longer than any message. */
   setBound(memory: LocalMemory): void {
-    this.replaceLocal('bind', memory, 1);
+    this.setLocal('bind', memory, 1);
   }
 
-  private replaceLocal(operation: Operation, memory: LocalMemory, maxSegments?: number): void {
+  /** Sets the operation, checks its local memory, and sets the scatter/gather list. */
+  setLocal(operation: Operation, memory: LocalMemory, maxSegments?: number): void {
     // On Node 20, `instanceof` would take as long as the rest of this call.
     const kind = (memory as object | undefined)?.constructor;
     const segment = (
@@ -133,7 +133,8 @@ export class Work {
       this.setList(list, written, maxSegments ?? this.queue.maxSegments);
     }
     if (this.length > this.queue.maxLength && operation !== 'bind') throw this.tooLong();
-    this.mustForget = !isSingle || segment.span.region.collectable;
+    this.region = isSingle ? segment.span.region : undefined;
+    this.mustForget = this.region?.collectable ?? true;
     if (isSingle) this.checked = memory;
   }
 
@@ -150,6 +151,7 @@ export class Work {
   /** Drops the slot's references, so that the application's memory can be collected. */
   forgetMemory(): void {
     this.uncheck();
+    this.region = undefined;
     this.segment = EMPTY_SEGMENT;
     this.firstSpan = EMPTY_SPAN;
     for (let i = 0; i < this.spanCount; i++) this.spans[i] = EMPTY_SPAN;
@@ -205,8 +207,9 @@ export class Work {
    * close while its count is above 0. No pages are locked here.
    */
   pin(change: 1 | -1): void {
-    if (this.spanCount === 1) this.firstSpan.region.operations += change;
-    else this.pinAll(change);
+    const { region } = this;
+    if (region === undefined) this.pinAll(change);
+    else region.operations += change;
   }
 
   private pinAll(change: 1 | -1): void {
@@ -250,8 +253,6 @@ export class Work {
     event.written = this.arrival === 'write-immediate';
   }
 }
-
-export const NOT_POSTED = -1;
 
 export function blankCompletion(): WritableCompletion {
   return {

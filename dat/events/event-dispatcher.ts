@@ -101,7 +101,8 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   private cno: NotificationObject | undefined = undefined;
   private isEnabled = true;
   private isWaitable = true;
-  private isDraining = false;
+  /** How many calls of `deliver` are on the stack. */
+  private deliveryDepth = 0;
   /** False if the queue holds only completions, which lets `drain` skip a slow `instanceof`. */
   private mayHoldOtherEvents = false;
   private isOverflowing = false;
@@ -211,17 +212,16 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     engine.schedule(callback);
   }
 
-  /** Passes the events that are queued now to `handler`, while `callback` is the installed one. */
+  /** Passes the events that are queued now to `handler`, unless its `callback` is stopped. */
   private deliver(handler: (event: Event) => void, callback: EventCallback | undefined): number {
     const { queue } = this;
     const due = queue.length;
     // A drain from inside a handler must not overwrite the event that the handler was given.
-    const isNested = this.isDraining;
-    const event = isNested ? blankCompletion() : this.reusedCompletion;
+    const event = this.deliveryDepth++ > 0 ? blankCompletion() : this.reusedCompletion;
     let count = 0;
-    this.isDraining = true;
     try {
-      for (; count < due && queue.length > 0 && this.callback === callback; count++) {
+      for (; count < due && queue.length > 0; count++) {
+        if (callback !== undefined && callback !== this.callback) break;
         const item = queue.shift();
         if (this.mayHoldOtherEvents && !(item instanceof Work)) handler(item as Event);
         else {
@@ -233,7 +233,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
       }
       if (queue.length === 0) this.mayHoldOtherEvents = false;
     } finally {
-      this.isDraining = isNested;
+      this.deliveryDepth--;
       event.cookie = undefined;
     }
     return count;
@@ -397,7 +397,11 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   pushCompletion(work: Work): void {
     this.queue.push(work);
     this.counts.events++;
-    if (!this.shouldNotify || work.report === Report.unsignalled) return;
+    if (this.shouldNotify) this.notifyOf(work);
+  }
+
+  private notifyOf(work: Work): void {
+    if (work.report === Report.unsignalled) return;
     if (!this.solicitedOnly || work.operation !== 'receive' || work.status !== 'success') {
       this.notifyConsumer();
     }

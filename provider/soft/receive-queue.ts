@@ -2,7 +2,6 @@ import type { CompletionStatus } from '../../support/errors.js';
 import { Fifo } from '../../support/fifo.js';
 import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
 import type { WorkRequest } from '../work.js';
-import { WorkRing } from './work-ring.js';
 
 /** A shared receive queue (SRQ). */
 export class SoftSharedQueue implements SharedQueue {
@@ -30,29 +29,35 @@ export class SoftSharedQueue implements SharedQueue {
 }
 
 /**
- * A queue pair's receive queue. With an SRQ it holds at most one receive: the one that it has
+ * A queue pair's receive queue, linked through the receives themselves. With an SRQ it holds at most one receive: the one that it has
  * claimed for the next or the arriving message.
  */
-export class ReceiveQueue extends WorkRing {
+export class ReceiveQueue {
+  /**
+   * The number of messages, since the connection began, that have had a receive or are guaranteed
+   * one. The count wraps at 32 bits.
+   */
+  credit = 0;
+  private oldest: WorkRequest | undefined = undefined;
+  private newest: WorkRequest | undefined = undefined;
+
   constructor(
     private readonly events: QueuePairEvents,
     private readonly sharedQueue: SoftSharedQueue | undefined,
     private readonly onSharedReceive: () => void,
     private readonly onSolicited: (() => void) | undefined,
-  ) {
-    super();
-  }
+  ) {}
 
   get shared(): boolean {
     return this.sharedQueue !== undefined;
   }
 
-  /**
-   * The number of messages, since the connection began, that have had a receive or are guaranteed
-   * one. The count wraps at 32 bits.
-   */
-  get credit(): number {
-    return this.posted;
+  post(receive: WorkRequest): void {
+    receive.next = undefined;
+    if (this.oldest === undefined) this.oldest = receive;
+    else (this.newest as WorkRequest).next = receive;
+    this.newest = receive;
+    this.credit = (this.credit + 1) | 0;
   }
 
   /**
@@ -60,7 +65,7 @@ export class ReceiveQueue extends WorkRing {
    * none, `submit()` is called when one is posted.
    */
   claim(): WorkRequest | undefined {
-    return this.retired !== this.posted ? this.at(this.retired) : this.claimShared();
+    return this.oldest ?? this.claimShared();
   }
 
   private claimShared(): WorkRequest | undefined {
@@ -76,25 +81,23 @@ export class ReceiveQueue extends WorkRing {
 
   /** Completes the receive that `claim` returned. */
   complete(length: number, solicited: boolean, arrival: Arrival | undefined, value: number): void {
-    if (this.retired === this.posted) return;
-    this.events.receiveCompleted(this.retire(), 'success', length, arrival, value);
+    const receive = this.oldest;
+    if (receive === undefined) return;
+    this.oldest = receive.next;
+    this.events.receiveCompleted(receive.id, 'success', length, arrival, value);
     if (solicited) this.onSolicited?.();
   }
 
   fail(status: CompletionStatus): void {
-    if (this.retired !== this.posted) this.events.receiveCompleted(this.retire(), status, 0);
+    const receive = this.oldest;
+    if (receive === undefined) return;
+    this.oldest = receive.next;
+    this.events.receiveCompleted(receive.id, status, 0);
   }
 
   close(): void {
     this.sharedQueue?.waiters.delete(this.onSharedReceive);
     if (this.shared) this.fail('flushed');
-    this.retired = this.posted;
-  }
-
-  /** Removes the oldest receive, and returns its id. */
-  private retire(): number {
-    const { retired } = this;
-    this.retired = (retired + 1) | 0;
-    return this.at(retired).id;
+    this.oldest = this.newest = undefined;
   }
 }

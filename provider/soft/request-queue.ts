@@ -6,28 +6,32 @@ import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
 import { serialDiff } from './serial.js';
 import type { Binding } from './window.js';
-import { WorkRing } from './work-ring.js';
 
 /**
  * A queue pair's send queue. It decides when each work request may start, and completes them in
  * order.
  *
  * The link gives each request that it starts a *ticket*: a 32-bit sequence number that wraps. It
- * later reports the ticket up to which the peer has placed the data.
+ * later reports the ticket up to which the peer has placed the data. The queue is linked through
+ * the requests themselves.
  *
- *     | started, not completed | waiting to start |
- *     retired                  started            posted
+ *     started, not completed        waiting to start
+ *     oldest -> next -> next  ->    waiting -> next -> newest
  *
  * A send or write completes when its ticket is placed, a read or atomic when its response has
  * arrived, and a bind when it reaches the head.
  */
-export class RequestQueue extends WorkRing {
+export class RequestQueue {
   maxReadsOut = 0;
   /** The ticket up to which the link has reported the data placed. */
   placedTicket = 0;
-  private started = 0;
+  /** The oldest request that has not completed. */
+  oldest: WorkRequest | undefined = undefined;
+  /** The oldest request that has not started. */
+  waiting: WorkRequest | undefined = undefined;
+  private newest: WorkRequest | undefined = undefined;
   /** The started reads and atomics whose responses have not arrived. */
-  private readonly pendingReads = new Fifo<WorkRequest>();
+  readonly pendingReads = new Fifo<WorkRequest>();
   /** The `Binding` of each bind request that has not completed, in order. */
   private readonly bindings = new Fifo<Binding>();
   private appliedBindings = 0;
@@ -35,22 +39,28 @@ export class RequestQueue extends WorkRing {
   private responseCount = 0;
   private lastTicket = 0;
 
-  constructor(private readonly events: QueuePairEvents) {
-    super();
-  }
+  constructor(private readonly events: QueuePairEvents) {}
 
   get hasWaiting(): boolean {
-    return this.started !== this.posted;
+    return this.waiting !== undefined;
   }
 
   /** Whether the memory of a request that has started has been detached. */
   get hasDetached(): boolean {
-    return this.findStarted((request) => !isAttached(request)) !== this.started;
+    return this.findStarted((request) => !isAttached(request)) !== undefined;
   }
 
   /** The oldest read or atomic whose response has not arrived. */
   get awaitingResponse(): WorkRequest | undefined {
     return this.pendingReads.length > 0 ? this.pendingReads.at(0) : undefined;
+  }
+
+  post(request: WorkRequest): void {
+    request.next = undefined;
+    if (this.oldest === undefined) this.oldest = request;
+    else (this.newest as WorkRequest).next = request;
+    this.newest = request;
+    if (this.waiting === undefined) this.waiting = request;
   }
 
   postBind(request: WorkRequest, binding: Binding): void {
@@ -63,16 +73,14 @@ export class RequestQueue extends WorkRing {
    * binds ahead of it, which need no link.
    */
   next(): WorkRequest | undefined {
-    if (this.started === this.posted) return undefined;
     return this.pendingReads.length === 0 && this.bindings.length === 0
-      ? this.at(this.started)
+      ? this.waiting
       : this.nextAfterChecks();
   }
 
   /** The slow path of `next`: enforces fences and the read depth (ORD), and executes binds. */
   private nextAfterChecks(): WorkRequest | undefined {
-    while (this.hasWaiting) {
-      const request = this.at(this.started);
+    for (let request; (request = this.waiting) !== undefined;) {
       const reads = this.pendingReads.length;
       if (reads > 0) {
         if ((request.flags & WorkFlag.fence) !== 0) return undefined;
@@ -88,9 +96,18 @@ export class RequestQueue extends WorkRing {
 
   /** Marks the request that `next` returned as started. */
   start(request: WorkRequest, ticket: number): void {
-    this.started = (this.started + 1) | 0;
-    request.ticket = this.lastTicket = ticket;
-    if (request.operation !== 'send' && isReadOrAtomic(request)) this.pendingReads.push(request);
+    request.ticket = ticket;
+    this.startThrough(request);
+    if (isReadOrAtomic(request)) this.pendingReads.push(request);
+  }
+
+  /**
+   * Marks the waiting requests up to `last` as started. The link has set their tickets. A send with
+   * no fence can start this way without `next`, since nothing holds it back.
+   */
+  startThrough(last: WorkRequest): void {
+    this.waiting = last.next;
+    this.lastTicket = last.ticket;
   }
 
   /** Completes the sends and writes up to this ticket. The link must no longer use their memory. */
@@ -125,7 +142,7 @@ export class RequestQueue extends WorkRing {
    */
   clear(): void {
     while (this.bindings.length > 0) this.bindings.shift().cancel();
-    this.retired = this.started = this.posted;
+    this.oldest = this.waiting = this.newest = undefined;
     this.pendingReads.clear();
     this.appliedBindings = this.responseCount = 0;
   }
@@ -133,30 +150,37 @@ export class RequestQueue extends WorkRing {
   /** Fails the first running request that matches, flushes those before it, and drops the rest. */
   private failFirst(status: CompletionStatus, hasFailed: (request: WorkRequest) => boolean): void {
     const failed = this.findStarted(hasFailed);
-    if (failed === this.started) return;
-    for (let index = this.retired; index !== failed; index = (index + 1) | 0) {
-      this.events.requestCompleted(this.at(index).id, 'flushed');
+    if (failed === undefined) return;
+    for (let request = this.oldest; request !== failed;) {
+      const { id, next } = request as WorkRequest;
+      this.events.requestCompleted(id, 'flushed');
+      request = next;
     }
-    this.events.requestCompleted(this.at(failed).id, status);
+    this.events.requestCompleted(failed.id, status);
     this.clear();
   }
 
-  /** Returns the index of the oldest running request that matches, or else `started`. */
-  private findStarted(matches: (request: WorkRequest) => boolean): number {
-    let index = this.retired;
-    while (index !== this.started && !matches(this.at(index))) index = (index + 1) | 0;
-    return index;
+  /** Returns the oldest running request that matches. */
+  private findStarted(matches: (request: WorkRequest) => boolean): WorkRequest | undefined {
+    const { waiting } = this;
+    for (let request = this.oldest; request && request !== waiting; request = request.next) {
+      if (matches(request)) return request;
+    }
+    return undefined;
   }
 
   private retire(): void {
-    while (this.retired !== this.started) {
-      const request = this.at(this.retired);
-      if (request.operation === 'send' || request.operation === 'write') {
-        if (((request.ticket - this.placedTicket) | 0) > 0) return;
-      } else if (!this.retireBindOrRead(request)) return;
-      this.retired = (this.retired + 1) | 0;
-      this.events.requestCompleted(request.id, 'success');
+    const { waiting, placedTicket, events } = this;
+    let request = this.oldest;
+    while (request !== undefined && (waiting === undefined || request !== waiting)) {
+      const { id, next, operation } = request;
+      if (operation === 'send' || operation === 'write') {
+        if (((request.ticket - placedTicket) | 0) > 0) break;
+      } else if (!this.retireBindOrRead(request)) break;
+      events.requestCompleted(id, 'success');
+      request = next;
     }
+    this.oldest = request;
   }
 
   private retireBindOrRead({ operation }: WorkRequest): boolean {

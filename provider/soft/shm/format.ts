@@ -190,5 +190,13 @@ export const enum Records {
   maxBody = overrun - header,
 }
 
+/** The sizes, in bytes, from which a piece is passed by reference. */
+export const enum ByReference {
+  /** One copy by the receiver out of our arena then beats two through the ring. */
+  arena = 1 << 11,
+  /** A pull (`process_vm_readv`) also costs a system call. */
+  process = 1 << 14,
+}
+
 /** The most bytes in one copy, so that timers run and a revocation does not wait long. */
 export const MAX_PIECE = 1 << 20;

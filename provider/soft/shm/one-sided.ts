@@ -3,10 +3,9 @@ import { applyAtomic, ATOMIC_SIZE, atomicResultBlock } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { ConnectionMemory } from './connection-memory.js';
 import { DirectoryEntry } from './directory.js';
-import { Control, MAX_PIECE } from './format.js';
+import { ByReference, Control, MAX_PIECE } from './format.js';
 import { loadFence, storeFence } from './ordering.js';
 import { type Peer, warnOfForbiddenPulls } from './peer.js';
-import { MIN_PULL } from './pieces.js';
 import { Termination } from './termination.js';
 
 /**
@@ -47,7 +46,7 @@ export class OneSided {
   private suits(request: WorkRequest): boolean {
     if ((entry.access & accessFor(request)) === 0) return false;
     if (entry.fileLength !== 0) return true;
-    if (request.operation !== 'read' || request.length < MIN_PULL) return false;
+    if (request.operation !== 'read' || request.length < ByReference.process) return false;
     if (this.peer.isForbidden) warnOfForbiddenPulls();
     return this.peer.readable;
   }

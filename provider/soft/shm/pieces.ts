@@ -6,36 +6,22 @@ import type { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import type { Arena } from './arena.js';
 import type { ConnectionMemory } from './connection-memory.js';
-import { Control, PayloadLocation, MAX_PIECE, Pulls, Reference, Slot } from './format.js';
+import {
+  ByReference,
+  Control,
+  PayloadLocation,
+  MAX_PIECE,
+  Pulls,
+  Reference,
+  Slot,
+} from './format.js';
 import { loadFence } from './ordering.js';
 import { type Peer, warnOfForbiddenPulls } from './peer.js';
 import type { RingReader, RingWriter } from './ring.js';
 import { Termination, violation } from './termination.js';
 
-/** From this size, one copy by the receiver out of our arena beats two through the ring. */
-export const MIN_BY_REFERENCE = 1 << 11;
-/** The same threshold for a pull (`process_vm_readv`), which also costs a system call. */
-export const MIN_PULL = 1 << 14;
-
 /** The byte offset of a descriptor's body, given the descriptor's word index. */
 export const bodyOf = (slot: number): number => (slot + Slot.body) * 4;
-
-/**
- * Makes room for a piece in the descriptor or the data area, and describes it. Returns the byte
- * offset to copy it to, or -1 if there is no room yet.
- */
-export function placeCopy(ring: RingWriter, slot: number, code: number, piece: number): number {
-  const { words } = ring;
-  words[slot + Slot.piece] = piece;
-  if (piece <= Slot.inlineSize) {
-    words[slot + Slot.code] = code | PayloadLocation.inline;
-    return (slot + Slot.body) * 4;
-  }
-  const offset = ring.reserve(piece);
-  words[slot + Slot.code] = code | PayloadLocation.ring;
-  words[slot + Slot.body] = offset;
-  return offset === -1 ? -1 : ring.layout.data + offset;
-}
 
 /** Copies the next piece into the ring. Returns its length, or -1 if there is no room yet. */
 export function putCopy(
@@ -46,7 +32,7 @@ export function putCopy(
   rest: number,
 ): number {
   const piece = Math.min(rest, ring.maxPiece);
-  const at = placeCopy(ring, slot, code, piece);
+  const at = ring.place(slot, code, piece);
   if (at === -1) return -1;
   source.copyTo(ring.memory, at, piece);
   return piece;
@@ -63,7 +49,7 @@ export function putReference(
   code: number,
   source: Cursor,
 ): number {
-  if (source.contiguous < MIN_BY_REFERENCE || !shared.peerChecksCopies) return -1;
+  if (source.contiguous < ByReference.arena || !shared.peerChecksCopies) return -1;
   const { view, words } = shared.memory;
   const { memory } = source.block as SoftRegistration;
   const body = bodyOf(slot);
@@ -73,7 +59,7 @@ export function putReference(
     view.setFloat64(body + Reference.offset, source.offset, true);
     words[slot + Slot.code] = code | PayloadLocation.arena;
   } else {
-    if (source.contiguous < MIN_PULL) return -1;
+    if (source.contiguous < ByReference.process) return -1;
     const pulls = shared.loadPeer(Control.pulls);
     if (pulls === Pulls.forbidden) warnOfForbiddenPulls();
     if (pulls !== Pulls.allowed) return -1;
@@ -96,18 +82,6 @@ export function pieceOf(ring: RingReader, slot: number, rest: number): number {
     throw violation('a piece of an impossible length');
   }
   return piece;
-}
-
-/** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
-export function findCopy(ring: RingReader, slot: number, location: number, piece: number): number {
-  if (location === PayloadLocation.inline && piece <= Slot.inlineSize)
-    return (slot + Slot.body) * 4;
-  const { memory, layout } = ring;
-  const offset = memory.words[slot + Slot.body];
-  if (location !== PayloadLocation.ring || offset < 0 || offset + piece > layout.dataSize) {
-    throw violation('a piece outside its ring');
-  }
-  return layout.data + offset;
 }
 
 /**

@@ -1,4 +1,3 @@
-import { copyBytes } from '../../../ffi/memory/copy.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { ATOMIC_SIZE } from '../atomics.js';
 import { Cursor } from '../cursor.js';
@@ -6,19 +5,11 @@ import type { SoftRegistration } from '../registration.js';
 import type { RequestQueue } from '../request-queue.js';
 import type { Arena } from './arena.js';
 import type { ConnectionMemory } from './connection-memory.js';
-import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
+import { ByReference, PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
-import {
-  bodyOf,
-  findCopy,
-  MIN_BY_REFERENCE,
-  pieceOf,
-  placeCopy,
-  putCopy,
-  putReference,
-} from './pieces.js';
-import type { RingReader, RingWriter } from './ring.js';
+import { bodyOf, pieceOf, putCopy, putReference } from './pieces.js';
+import { copyPayload, type RingReader, type RingWriter } from './ring.js';
 import { detachedMemory, type Termination, violation } from './termination.js';
 
 /** How many bytes the requester, or the responder, may copy before it returns to the engine. */
@@ -78,16 +69,16 @@ export class Requester {
 
   /** Whether any request is waiting to start, unacknowledged, or waiting for its response. */
   get busy(): boolean {
-    return this.requests.retired !== this.requests.posted;
+    return this.requests.oldest !== undefined;
   }
 
   /** Processes acknowledgements and responses, and returns whether there were any. */
   collect(): boolean {
     const { ring, requests } = this;
-    const awaitsResponse = requests.awaitingResponse !== undefined;
+    const awaitsResponse = requests.pendingReads.length > 0;
     // Acknowledgements first: the peer writes a read's response before it acknowledges the read, so
     // the response to every acknowledged read is then visible.
-    if (awaitsResponse || requests.hasWaiting) ring.refresh();
+    if (awaitsResponse || requests.waiting !== undefined) ring.refresh();
     else ring.poll();
     const responded = awaitsResponse && this.takeResponses();
     if (ring.taken === requests.placedTicket) return responded;
@@ -107,57 +98,62 @@ export class Requester {
 
   /** Starts the requests that can start, and returns whether there was any progress. */
   pump(): boolean {
-    const { ring, requests } = this;
+    const { ring } = this;
     const { sent } = ring;
-    this.budget = BYTES_PER_TURN;
-    let request = this.sendWhole();
-    let moved = false;
-    while (request !== undefined && this.budget > 0 && this.step(request)) {
-      moved = true;
-      request = requests.hasWaiting ? this.sendWhole() : undefined;
-    }
-    return moved || ring.sent !== sent;
+    const hasPieces = this.current !== undefined || this.sendWhole();
+    return (hasPieces && this.pumpPieces()) || ring.sent !== sent;
   }
 
   /**
-   * Copies each send that is short and contiguous into one descriptor. Returns the first other
-   * request, or `undefined` if there is none or the ring is full.
+   * Copies each send that is short and contiguous into one descriptor. Returns whether it stopped
+   * at another kind of request, and not at the end of the queue or for lack of room.
    */
-  private sendWhole(): WorkRequest | undefined {
+  private sendWhole(): boolean {
     const { ring, requests } = this;
-    const { words, sent } = ring;
+    const { words, memory, sent } = ring;
     const { acknowledged } = this.shared.requestsIn;
-    let first = NO_SLOT;
-    let request;
-    while ((request = requests.next()) !== undefined) {
-      const { length, firstSpan } = request;
-      if (request.operation !== 'send' || request.spanCount !== 1 || length >= MIN_BY_REFERENCE)
-        break;
+    const first = ring.nextSlot();
+    let request = requests.waiting;
+    let last;
+    let at = 0;
+    for (; request !== undefined; request = request.next) {
+      const { length, flags, firstSpan } = request;
       const source = firstSpan.registration as SoftRegistration;
+      if (request.operation !== 'send' || request.spanCount !== 1) break;
+      if (length >= ByReference.arena || (flags !== 0 && flags !== WorkFlag.solicited)) break;
       if (source.bytes.length === 0) break;
       const slot = ring.nextSlot();
-      const code = request.flags === 0 ? Opcode.send : Opcode.send | flagsOf(request);
-      const at = slot === -1 ? -1 : placeCopy(ring, slot, code, length);
-      if (at === -1) {
-        request = undefined;
-        break;
-      }
-      copyBytes(ring.memory, at, source, firstSpan.offset, length);
+      const code = flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
+      if ((at = slot === -1 ? -1 : ring.place(slot, code, length)) === -1) break;
+      copyPayload(memory, at, source, firstSpan.offset, length);
       words[slot + Slot.total] = length;
-      words[slot + Slot.key] = request.remoteKey;
       words[slot + Slot.acknowledged] = acknowledged;
-      const ticket = ring.count();
-      if (first === NO_SLOT) first = slot;
-      else ring.publishTicket(slot, ticket);
-      requests.start(request, ticket);
+      request.ticket = ring.count();
+      if (slot !== first) ring.publishTicket(slot, request.ticket);
+      last = request;
     }
-    // Publish the first descriptor last. Otherwise the consumer would poll each cache line while we
-    // are writing it.
-    if (first !== NO_SLOT) ring.publishTicket(first, (sent + 1) | 0);
-    return request;
+    if (last !== undefined) {
+      // Publish the first descriptor last. Otherwise the consumer would poll each cache line while
+      // we are writing it.
+      ring.publishTicket(first, (sent + 1) | 0);
+      requests.startThrough(last);
+    }
+    return request !== undefined && at !== -1;
   }
 
-  /** Moves one piece of any other request. Returns `false` if it must wait. */
+  /** Moves the other requests piece by piece, and returns whether there was any progress. */
+  private pumpPieces(): boolean {
+    let moved = false;
+    this.budget = BYTES_PER_TURN;
+    do {
+      const request = this.requests.next();
+      if (request === undefined || !this.step(request)) break;
+      moved = true;
+    } while (this.budget > 0 && (this.current !== undefined || this.sendWhole()));
+    return moved;
+  }
+
+  /** Moves one piece. Returns `false` if it must wait. */
   private step(request: WorkRequest): boolean {
     if (this.ring.nextSlot() === -1) return false;
     if (this.current === undefined) this.begin(request);
@@ -266,8 +262,8 @@ export class Requester {
     let count = 0;
     for (; count < responses.layout.slots; count++) {
       const request = requests.awaitingResponse;
-      const slot = request === undefined ? -1 : responses.peek();
-      if (request === undefined || slot === -1) break;
+      if (request === undefined || !responses.has(0)) break;
+      const slot = responses.slotAt(0);
       const code = responses.memory.words[slot + Slot.code];
       if ((code & Opcode.mask) !== Opcode.response) {
         throw violation('a request among its responses');
@@ -275,7 +271,7 @@ export class Requester {
       if (this.responseLength === 0) responseSink.pointAtWork(request);
       if (!responseSink.intact) throw this.lostMemory();
       const piece = pieceOf(responses, slot, request.length - this.responseLength);
-      const at = findCopy(responses, slot, code & PayloadLocation.mask, piece);
+      const at = responses.find(slot, code & PayloadLocation.mask, piece);
       responseSink.copyFrom(responses.memory, at, piece);
       responses.advance();
       responses.acknowledge();

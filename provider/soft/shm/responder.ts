@@ -1,4 +1,3 @@
-import { copyBytes } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
 import { describeAccessError } from '../access-error.js';
@@ -9,16 +8,10 @@ import type { SoftRegistration } from '../registration.js';
 import type { ConnectionMemory } from './connection-memory.js';
 import { Control, PayloadLocation, Flag, Opcode, Slot } from './format.js';
 import type { Peer } from './peer.js';
-import { bodyOf, findCopy, pieceOf, putCopy, takeReference } from './pieces.js';
+import { bodyOf, pieceOf, putCopy, takeReference } from './pieces.js';
 import { BYTES_PER_TURN } from './requester.js';
-import type { RingReader, RingWriter } from './ring.js';
+import { copyPayload, type RingReader, type RingWriter } from './ring.js';
 import { detachedMemory, Termination, violation } from './termination.js';
-
-/**
- * Each descriptor counts as this many bytes against `BYTES_PER_TURN`, so that a turn handles at
- * most 256 descriptors.
- */
-const DESCRIPTOR_COST = BYTES_PER_TURN / 256;
 
 /**
  * Validates and executes the peer's requests, in order. A request that must wait, for a receive or
@@ -64,59 +57,70 @@ export class Responder {
 
   /** Executes the requests in the ring, and returns whether there was any progress. */
   serve(): boolean {
-    const slot = this.ring.peek();
-    return slot !== -1 && this.serveFrom(slot);
+    return this.ring.has(0) && this.serveAll();
   }
 
-  private serveFrom(slot: number): boolean {
+  private serveAll(): boolean {
     const { ring } = this;
     const { requestsOut } = this.shared;
-    /** The last descriptor, if it was a whole send. */
-    let reply = -1;
-    this.budget = BYTES_PER_TURN;
-    do {
-      if (this.receiveWhole(slot)) reply = slot;
-      else if (this.step(slot)) reply = -1;
-      else {
-        this.staleTurns = ring.layout.slots;
-        break;
-      }
-      this.budget -= DESCRIPTOR_COST;
-    } while (this.budget > 0 && (slot = ring.peek()) !== -1);
+    // Counting the descriptors first lets their cache misses overlap.
+    let count = 1;
+    while (count < ring.layout.slots && ring.has(count)) count++;
+    const end = (ring.taken + count) | 0;
+    const received = this.receiveWhole(count);
     // Whatever the peer has done may be its answer to our requests, which must complete with it.
-    if (reply !== -1 && this.staleTurns === 0 && this.peerRevision >= 2) {
-      requestsOut.acknowledgedInReply(this.words[reply + Slot.acknowledged]);
+    if (received === count && this.staleTurns === 0 && this.peerRevision >= 2) {
+      requestsOut.acknowledgedInReply(this.words[ring.slotAt(-1) + Slot.acknowledged]);
     } else {
       requestsOut.pollsToSkip = 0;
       if (this.staleTurns > 0) this.staleTurns--;
     }
+    const moved = received === count || this.servePieces(end) || received > 0;
     ring.acknowledge();
-    return this.budget < BYTES_PER_TURN;
+    return moved;
   }
 
   /**
-   * Copies a send that one descriptor carries into a contiguous receive. It leaves every other
-   * case, and every failure, to `step`.
+   * Copies up to `count` sends, each whole in one descriptor, into contiguous receives. Returns how
+   * many there were. It leaves every other case, and a failed receive, to `step`.
    */
-  private receiveWhole(slot: number): boolean {
+  private receiveWhole(count: number): number {
     const { words, ring } = this;
-    const code = words[slot + Slot.code];
-    const length = words[slot + Slot.total];
-    if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) return false;
-    if (this.code !== 0 || length <= 0 || length !== words[slot + Slot.piece]) return false;
     const { receives } = this.queuePair;
-    const receive = receives.claim();
-    if (receive === undefined || receive.spanCount !== 1 || length > receive.length) return false;
-    const span = receive.firstSpan;
-    const sink = span.registration as SoftRegistration;
-    if (sink.bytes.length === 0) return false;
-    const at = findCopy(ring, slot, code & PayloadLocation.mask, length);
-    copyBytes(sink, span.offset, ring.memory, at, length);
-    this.needsReceive = false;
-    this.budget -= length;
-    ring.advance();
-    receives.complete(length, (code & Flag.solicited) !== 0, undefined, 0);
-    return true;
+    if (this.code !== 0) return 0;
+    let received = 0;
+    for (; received < count; received++) {
+      const slot = ring.slotAt(0);
+      const code = words[slot + Slot.code];
+      const length = words[slot + Slot.total];
+      if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) break;
+      if (length <= 0 || length !== words[slot + Slot.piece]) break;
+      const receive = receives.claim();
+      if (receive === undefined || receive.spanCount !== 1 || length > receive.length) break;
+      const span = receive.firstSpan;
+      const sink = span.registration as SoftRegistration;
+      if (sink.bytes.length === 0) break;
+      const at = ring.find(slot, code & PayloadLocation.mask, length);
+      copyPayload(sink, span.offset, ring.memory, at, length);
+      this.needsReceive = false;
+      ring.advance();
+      receives.complete(length, (code & Flag.solicited) !== 0, undefined, 0);
+    }
+    return received;
+  }
+
+  /** Serves requests piece by piece up to the index `end`. Returns whether it made progress. */
+  private servePieces(end: number): boolean {
+    const { ring } = this;
+    let moved = false;
+    for (this.budget = BYTES_PER_TURN; this.budget > 0 && ring.taken !== end; moved = true) {
+      if (!this.step(ring.slotAt(0))) {
+        this.staleTurns = ring.layout.slots;
+        break;
+      }
+      this.receiveWhole((end - ring.taken) | 0);
+    }
+    return moved;
   }
 
   private step(slot: number): boolean {
@@ -224,7 +228,7 @@ export class Responder {
   private placePiece(slot: number, location: number): boolean {
     const piece = pieceOf(this.ring, slot, this.rest);
     if (location < PayloadLocation.arena) {
-      this.memory.copyFrom(this.ring.memory, findCopy(this.ring, slot, location, piece), piece);
+      this.memory.copyFrom(this.ring.memory, this.ring.find(slot, location, piece), piece);
     } else if (!takeReference(this.shared, this.peer, slot, location, this.memory, piece)) {
       return false;
     }

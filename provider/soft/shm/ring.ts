@@ -14,8 +14,9 @@
  * their data. Its sends in the other direction carry a copy. While those keep coming the producer
  * leaves the control block alone, so that its cache line stays with the consumer.
  */
+import { type Block, copyBytes } from '../../../ffi/memory/copy.js';
 import { serialDiff } from '../serial.js';
-import { type RingShape, Slot } from './format.js';
+import { PayloadLocation, type RingShape, Slot } from './format.js';
 import type { Mapping } from './mapping.js';
 import { acquire, publish } from './ordering.js';
 import { violation } from './termination.js';
@@ -35,6 +36,30 @@ export interface RingLayout extends RingShape {
   readonly data: number;
   /** The word index of the consumer index, in the consumer's control block. */
   readonly taken: number;
+}
+
+/** Up to this many bytes, `copyPayload` is quicker than a native call. */
+const SHORT_PAYLOAD = 1024;
+
+/**
+ * Like `copyBytes`, but moves a short payload 8 bytes at a time, as doubles. A NaN may lose its
+ * bits that way, so from the first one on the rest is left to `copyBytes`.
+ */
+export function copyPayload(
+  to: Block,
+  toAt: number,
+  from: Block,
+  at: number,
+  length: number,
+): void {
+  const end = length > SHORT_PAYLOAD ? 0 : length & -8;
+  let done = 0;
+  for (; done < end; done += 8) {
+    const bits = from.view.getFloat64(at + done, true);
+    if (Number.isNaN(bits)) break;
+    to.view.setFloat64(toAt + done, bits, true);
+  }
+  if (done < length) copyBytes(to, toAt + done, from, at + done, length - done);
 }
 
 export class RingWriter {
@@ -71,10 +96,23 @@ export class RingWriter {
   }
 
   /**
+   * Makes room for a piece in the descriptor or the data area, and describes it. Returns the byte
+   * offset to copy it to, or -1 if there is no room yet.
+   */
+  place(slot: number, code: number, piece: number): number {
+    const { words } = this;
+    words[slot + Slot.piece] = piece;
+    words[slot + Slot.code] = piece <= Slot.inlineSize ? code : code | PayloadLocation.ring;
+    if (piece <= Slot.inlineSize) return (slot + Slot.body) << 2;
+    const offset = (words[slot + Slot.body] = this.reserve(piece));
+    return offset === -1 ? -1 : this.layout.data + offset;
+  }
+
+  /**
    * Reserves contiguous, cache-aligned space for the next descriptor's payload. Returns its offset
    * in the data area, or -1 if there is no room.
    */
-  reserve(length: number): number {
+  private reserve(length: number): number {
     const { dataSize } = this.layout;
     const size = (length + LINE - 1) & -LINE;
     const offset = this.dataUsed & (dataSize - 1);
@@ -144,10 +182,28 @@ export class RingReader {
     this.words = memory.words;
   }
 
-  /** The word index of the next descriptor, or -1 if the producer has not published it yet. */
-  peek(): number {
-    const slot = this.layout.firstSlot + (this.taken & (this.layout.slots - 1)) * Slot.size;
-    return acquire(this.words, slot + Slot.ticket) === ((this.taken + 1) | 0) ? slot : -1;
+  /** The word index of a descriptor, counted from the next. */
+  slotAt(ahead: number): number {
+    const { firstSlot, slots } = this.layout;
+    return firstSlot + ((this.taken + ahead) & (slots - 1)) * Slot.size;
+  }
+
+  /** Whether the producer has published a descriptor, counted from the next. */
+  has(ahead: number): boolean {
+    const ticket = acquire(this.words, this.slotAt(ahead) + Slot.ticket);
+    return ticket === ((this.taken + ahead + 1) | 0);
+  }
+
+  /** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
+  find(slot: number, location: number, piece: number): number {
+    if (location === PayloadLocation.inline && piece <= Slot.inlineSize)
+      return (slot + Slot.body) << 2;
+    const { data, dataSize } = this.layout;
+    const offset = this.words[slot + Slot.body];
+    if (location !== PayloadLocation.ring || offset < 0 || offset + piece > dataSize) {
+      throw violation('a piece outside its ring');
+    }
+    return data + offset;
   }
 
   advance(): void {
