@@ -28,8 +28,9 @@ export const MAX_SIZE = 2 ** 28;
 
 export const isLatency = (test: Test): boolean => test.endsWith('-lat');
 export const defaultSize = (test: Test): number => (test.endsWith('-bw') ? 65536 : 8);
+/** It returns a literal, which V8 compares by identity. */
 export const operationOf = (test: Test): 'send' | 'write' | 'read' =>
-  test.split('-')[0] as 'send' | 'write' | 'read';
+  test.startsWith('send') ? 'send' : test.startsWith('write') ? 'write' : 'read';
 
 const MAGIC = 'uprf';
 const VERSION = 1;

@@ -44,6 +44,11 @@ export class Cursor {
     this.contiguous = length;
   }
 
+  /** Points at nothing, so that the memory can be collected. */
+  clear(): void {
+    this.pointAtRange(NO_BLOCK, 0, 0, undefined);
+  }
+
   /**
    * Whether the buffer is still attached and its rkey still valid. Callers must check this again
    * whenever user code may have run.

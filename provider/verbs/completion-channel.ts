@@ -62,7 +62,7 @@ export class CompletionChannel implements DescriptorReader {
   }
 
   startPolling(queue: NativeCompletionQueue): void {
-    queue.isPolled = true;
+    queue.isIdle = false;
     queue.idlePolls = 0;
     this.polled[this.polledCount++] = queue;
     this.wake();
@@ -115,7 +115,7 @@ export class CompletionChannel implements DescriptorReader {
   }
 
   private stopPolling(index: number): void {
-    (this.polled[index] as NativeCompletionQueue).isPolled = false;
+    (this.polled[index] as NativeCompletionQueue).isIdle = true;
     this.polled[index] = this.polled[--this.polledCount];
     this.polled[this.polledCount] = undefined;
   }

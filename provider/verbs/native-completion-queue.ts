@@ -27,8 +27,11 @@ export class NativeCompletionQueue {
   /** How many completions can be outstanding from the work queues that use this CQ. */
   reserved = 0;
   readonly dependents = new Set<Dependent>();
-  /** Whether the CQ is on the poll list of `CompletionChannel`, which maintains this flag. */
-  isPolled = false;
+  /**
+   * Whether the CQ is off the poll list of `CompletionChannel`, which maintains this flag. Each post
+   * tests it, and V8 tests a false field faster than a true one.
+   */
+  isIdle = true;
   /** Empty polls in a row, as counted by `CompletionChannel`. */
   idlePolls = 0;
 
@@ -99,7 +102,7 @@ export class NativeCompletionQueue {
 
   /** Puts the CQ on the channel's list to poll, since completions are likely soon. */
   startPolling(): void {
-    if (!this.isPolled) this.context.channel.startPolling(this);
+    if (this.isIdle) this.context.channel.startPolling(this);
   }
 
   /** `ibv_req_notify_cq`, for solicited completions only if there is an `onSolicited`. */

@@ -130,6 +130,7 @@ export class Requester {
       words[slot + Slot.acknowledged] = acknowledged;
       request.ticket = ring.count();
       if (slot !== first) ring.publishTicket(slot, request.ticket);
+      else if (request.next !== undefined) ring.prefetch();
       last = request;
     }
     if (last !== undefined) {
@@ -181,6 +182,7 @@ export class Requester {
 
   private finish(request: WorkRequest, ticket: number): void {
     this.current = undefined;
+    this.local.clear();
     this.requests.start(request, ticket);
   }
 
@@ -262,7 +264,7 @@ export class Requester {
     let count = 0;
     for (; count < responses.layout.slots; count++) {
       const request = requests.awaitingResponse;
-      if (request === undefined || !responses.has(0)) break;
+      if (request === undefined || !responses.isReady) break;
       const slot = responses.slotAt(0);
       const code = responses.memory.words[slot + Slot.code];
       if ((code & Opcode.mask) !== Opcode.response) {
@@ -278,6 +280,7 @@ export class Requester {
       this.responseLength += piece;
       if (this.responseLength < request.length) continue;
       this.responseLength = 0;
+      responseSink.clear();
       requests.responseArrived();
     }
     return count > 0;

@@ -57,15 +57,13 @@ export class Responder {
 
   /** Executes the requests in the ring, and returns whether there was any progress. */
   serve(): boolean {
-    return this.ring.has(0) && this.serveAll();
+    return this.ring.isReady && this.serveAll();
   }
 
   private serveAll(): boolean {
     const { ring } = this;
     const { requestsOut } = this.shared;
-    // Counting the descriptors first lets their cache misses overlap.
-    let count = 1;
-    while (count < ring.layout.slots && ring.has(count)) count++;
+    const count = ring.countReady();
     const end = (ring.taken + count) | 0;
     const received = this.receiveWhole(count);
     // Whatever the peer has done may be its answer to our requests, which must complete with it.
@@ -241,6 +239,7 @@ export class Responder {
     const { code, queuePair } = this;
     let arrival: Arrival | undefined;
     this.code = 0;
+    this.memory.clear();
     if (opcode !== Opcode.send) {
       if ((code & Flag.immediate) === 0) return;
       arrival = 'write-immediate';
@@ -266,6 +265,7 @@ export class Responder {
     this.budget -= piece;
     if (this.rest > 0) return true;
     this.code = 0;
+    this.memory.clear();
     this.ring.advance();
     return true;
   }

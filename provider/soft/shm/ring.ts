@@ -71,6 +71,8 @@ export class RingWriter {
   pollsToSkip = 0;
   readonly maxPiece: number;
   readonly words: Int32Array;
+  /** The index up to which `prefetch` has written. */
+  private prefetched = 0;
   /** The producer index of the data area, in bytes. */
   private dataUsed = 0;
   /** The consumer index of the data area, in bytes. */
@@ -93,6 +95,21 @@ export class RingWriter {
     const { slots, firstSlot } = this.layout;
     if (((this.sent - this.taken) | 0) === slots) return -1;
     return firstSlot + (this.sent & (slots - 1)) * Slot.size;
+  }
+
+  /**
+   * Takes the cache lines of the free descriptors from the consumer, but for the one that it polls,
+   * by a store to each. In this tight loop the misses overlap; in a batch of sends they would not.
+   */
+  prefetch(): void {
+    const { words, sent } = this;
+    const { slots, firstSlot } = this.layout;
+    const end = (this.taken + slots) | 0;
+    let index = serialDiff(this.prefetched, sent) > 0 ? this.prefetched : (sent + 1) | 0;
+    for (; ((end - index) | 0) > 0; index = (index + 1) | 0) {
+      words[(firstSlot + (index & (slots - 1)) * Slot.size + Slot.code) | 0] = 0;
+    }
+    this.prefetched = end;
   }
 
   /**
@@ -188,10 +205,26 @@ export class RingReader {
     return firstSlot + ((this.taken + ahead) & (slots - 1)) * Slot.size;
   }
 
-  /** Whether the producer has published a descriptor, counted from the next. */
-  has(ahead: number): boolean {
-    const ticket = acquire(this.words, this.slotAt(ahead) + Slot.ticket);
-    return ticket === ((this.taken + ahead + 1) | 0);
+  /** Whether the producer has published the next descriptor. */
+  get isReady(): boolean {
+    return acquire(this.words, this.slotAt(0) + Slot.ticket) === ((this.taken + 1) | 0);
+  }
+
+  /**
+   * Returns how many descriptors are published, given that the next one is. The loop is tight, so
+   * that their cache misses overlap.
+   */
+  countReady(): number {
+    const { words, taken } = this;
+    const { firstSlot, slots } = this.layout;
+    const end = (taken + slots) | 0;
+    let index = (taken + 1) | 0;
+    while (index !== end) {
+      const next = (index + 1) | 0;
+      if (acquire(words, (firstSlot + (index & (slots - 1)) * Slot.size) | 0) !== next) break;
+      index = next;
+    }
+    return (index - taken) | 0;
   }
 
   /** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
