@@ -11,6 +11,7 @@ import {
   ConnectionMemory,
 } from '../../../../dist/provider/soft/shm/connection-memory.js';
 import { ShmConnection } from '../../../../dist/provider/soft/shm/connection.js';
+import { REVISION } from '../../../../dist/provider/soft/shm/format.js';
 import { ShmLink } from '../../../../dist/provider/soft/shm/link.js';
 import { Mapping } from '../../../../dist/provider/soft/shm/mapping.js';
 
@@ -72,6 +73,7 @@ class Side {
     };
     this.#queuePair = { requests: new RequestQueue(events), receives: new ReceiveQueue(events) };
     this.connection = new ShmConnection(link, this.#queuePair, -1, shared, {}, {});
+    this.connection.responder.peerRevision = REVISION;
   }
 
   postSend() {
@@ -104,6 +106,9 @@ function describe(side) {
 function runUntilArmed(side, react) {
   for (;;) {
     react();
+    // Waiting one poll for a reply's acknowledgement has the same outcomes as waiting many.
+    const { requestsOut } = side.connection.shared;
+    requestsOut.pollsToSkip = Math.min(requestsOut.pollsToSkip, 1);
     machine.checkpoint(() => describe(side));
     if (machine.choose()) link.progress();
     else if (!link.arm()) return;
