@@ -99,22 +99,18 @@ export function readPromiseOptions(
 }
 
 /** A request's *mode* has its `WorkFlag` bits, and above them its `Report`. */
-const enum Mode {
-  flags = 0xff,
-  reportShift = 8,
-  unsignalled = Report.unsignalled << reportShift,
-  suppressed = Report.suppressed << reportShift,
-}
+const FLAG_BITS = 0xff;
+const REPORT_SHIFT = 8;
 
 /** Reads the options that all requests have, but for the cookie, and returns their mode. */
 export function modeOf({ fence, suppress, unsignalled }: RequestOptions & ReportOptions): number {
-  const report = suppress ? Mode.suppressed : unsignalled ? Mode.unsignalled : 0;
-  return fence ? report | WorkFlag.fence : report;
+  const report = suppress ? Report.suppressed : unsignalled ? Report.unsignalled : Report.signalled;
+  return (report << REPORT_SHIFT) | (fence ? WorkFlag.fence : 0);
 }
 
 export function setMode(work: Work, mode: number, cookie: unknown): Work {
-  work.flags = mode & Mode.flags;
-  work.report = mode >> Mode.reportShift;
+  work.flags = mode & FLAG_BITS;
+  work.report = mode >> REPORT_SHIFT;
   work.cookie = cookie;
   return work;
 }

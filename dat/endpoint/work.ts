@@ -57,12 +57,13 @@ export class Work {
   spanCount = 0;
   length = 0;
   flags = 0;
-  report = Report.signalled;
+  /** A `Report`. */
+  report: number = Report.signalled;
   cookie: unknown = undefined;
   /** While the slot is vacant, the id of the next vacant slot. */
   nextVacant = 0;
   /** The order of posting while the provider has the work request, and `Unset.sequence` otherwise. */
-  sequence = Unset.sequence;
+  sequence: number = Unset.sequence;
   /** @internal */
   next: WorkRequest | undefined = undefined;
   /** @internal */

@@ -110,10 +110,12 @@ export class Requester {
    */
   private sendWhole(): boolean {
     const { ring, requests } = this;
-    const { words, memory, sent } = ring;
+    const { words, memory } = ring;
     const { acknowledged } = this.shared.requestsIn;
-    const first = ring.nextSlot();
+    let held = NO_SLOT;
     let request = requests.waiting;
+    let heldTicket = 0;
+    let heldBytes = 0;
     let last;
     let at = 0;
     for (; request !== undefined; request = request.next) {
@@ -128,17 +130,23 @@ export class Requester {
       copyPayload(memory, at, source, firstSpan.offset, length);
       words[slot + Slot.total] = length;
       words[slot + Slot.acknowledged] = acknowledged;
-      request.ticket = ring.count();
-      if (slot !== first) ring.publishTicket(slot, request.ticket);
-      else if (request.next !== undefined) ring.prefetch();
+      const ticket = (request.ticket = ring.count());
       last = request;
+      // The consumer would poll each cache line of a batch while we are writing it. So the first
+      // descriptor is published last, or once the batch is long enough for both sides to copy.
+      if (held === NO_SLOT && request.next !== undefined) {
+        held = slot;
+        heldTicket = ticket;
+        heldBytes = 0;
+        ring.prefetch(length);
+      } else ring.publishTicket(slot, ticket);
+      if (held !== NO_SLOT && (heldBytes += length) >= ring.maxPiece) {
+        ring.publishTicket(held, heldTicket);
+        held = NO_SLOT;
+      }
     }
-    if (last !== undefined) {
-      // Publish the first descriptor last. Otherwise the consumer would poll each cache line while
-      // we are writing it.
-      ring.publishTicket(first, (sent + 1) | 0);
-      requests.startThrough(last);
-    }
+    if (held !== NO_SLOT) ring.publishTicket(held, heldTicket);
+    if (last !== undefined) requests.startThrough(last);
     return request !== undefined && at !== -1;
   }
 

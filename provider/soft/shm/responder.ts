@@ -63,7 +63,9 @@ export class Responder {
   private serveAll(): boolean {
     const { ring } = this;
     const { requestsOut } = this.shared;
-    const count = ring.countReady();
+    const location = this.words[ring.slotAt(0) + Slot.code] & PayloadLocation.mask;
+    const ready = ring.countReady();
+    const count = location === PayloadLocation.ring ? ring.prefetch(ready) : ready;
     const end = (ring.taken + count) | 0;
     const received = this.receiveWhole(count);
     // Whatever the peer has done may be its answer to our requests, which must complete with it.

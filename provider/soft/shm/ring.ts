@@ -14,7 +14,7 @@
  * their data. Its sends in the other direction carry a copy. While those keep coming the producer
  * leaves the control block alone, so that its cache line stays with the consumer.
  */
-import { type Block, copyBytes } from '../../../ffi/memory/copy.js';
+import { type Block, copyBytes, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import { serialDiff } from '../serial.js';
 import { PayloadLocation, type RingShape, Slot } from './format.js';
 import type { Mapping } from './mapping.js';
@@ -38,9 +38,6 @@ export interface RingLayout extends RingShape {
   readonly taken: number;
 }
 
-/** Up to this many bytes, `copyPayload` is quicker than a native call. */
-const SHORT_PAYLOAD = 1024;
-
 /**
  * Like `copyBytes`, but moves a short payload 8 bytes at a time, as doubles. A NaN may lose its
  * bits that way, so from the first one on the rest is left to `copyBytes`.
@@ -52,7 +49,7 @@ export function copyPayload(
   at: number,
   length: number,
 ): void {
-  const end = length > SHORT_PAYLOAD ? 0 : length & -8;
+  const end = length > SHORT_COPY ? 0 : length & -8;
   let done = 0;
   for (; done < end; done += 8) {
     const bits = from.view.getFloat64(at + done, true);
@@ -71,8 +68,9 @@ export class RingWriter {
   pollsToSkip = 0;
   readonly maxPiece: number;
   readonly words: Int32Array;
-  /** The index up to which `prefetch` has written. */
+  /** The indexes up to which `prefetch` has written the descriptors and the data area. */
   private prefetched = 0;
+  private dataPrefetched = 0;
   /** The producer index of the data area, in bytes. */
   private dataUsed = 0;
   /** The consumer index of the data area, in bytes. */
@@ -100,16 +98,25 @@ export class RingWriter {
   /**
    * Takes the cache lines of the free descriptors from the consumer, but for the one that it polls,
    * by a store to each. In this tight loop the misses overlap; in a batch of sends they would not.
+   * It does the same for the data area, if pieces of this length are copied there by a loop.
    */
-  prefetch(): void {
+  prefetch(piece: number): void {
     const { words, sent } = this;
-    const { slots, firstSlot } = this.layout;
+    const { slots, firstSlot, data, dataSize } = this.layout;
     const end = (this.taken + slots) | 0;
     let index = serialDiff(this.prefetched, sent) > 0 ? this.prefetched : (sent + 1) | 0;
     for (; ((end - index) | 0) > 0; index = (index + 1) | 0) {
       words[(firstSlot + (index & (slots - 1)) * Slot.size + Slot.code) | 0] = 0;
     }
     this.prefetched = end;
+    if (piece <= Slot.inlineSize || piece > SHORT_COPY) return;
+    const dataEnd = (this.dataFreed + dataSize) | 0;
+    index =
+      serialDiff(this.dataPrefetched, this.dataUsed) > 0 ? this.dataPrefetched : this.dataUsed;
+    for (; ((dataEnd - index) | 0) > 0; index = (index + LINE) | 0) {
+      words[(data + (index & (dataSize - 1))) >> 2] = 0;
+    }
+    this.dataPrefetched = dataEnd;
   }
 
   /**
@@ -118,11 +125,17 @@ export class RingWriter {
    */
   place(slot: number, code: number, piece: number): number {
     const { words } = this;
+    if (piece <= Slot.inlineSize) {
+      words[slot + Slot.code] = code | PayloadLocation.inline;
+      words[slot + Slot.piece] = piece;
+      return (slot + Slot.body) << 2;
+    }
+    const offset = this.reserve(piece);
+    if (offset === -1) return -1;
+    words[slot + Slot.code] = code | PayloadLocation.ring;
     words[slot + Slot.piece] = piece;
-    words[slot + Slot.code] = piece <= Slot.inlineSize ? code : code | PayloadLocation.ring;
-    if (piece <= Slot.inlineSize) return (slot + Slot.body) << 2;
-    const offset = (words[slot + Slot.body] = this.reserve(piece));
-    return offset === -1 ? -1 : this.layout.data + offset;
+    words[slot + Slot.body] = offset;
+    return this.layout.data + offset;
   }
 
   /**
@@ -190,6 +203,8 @@ export class RingReader {
   taken = 0;
   /** The consumer index, as last published. */
   acknowledged = 0;
+  /** What `prefetch` has loaded. Keeping it stops V8 from dropping the loads. */
+  loaded = 0;
   private readonly words: Int32Array;
 
   constructor(
@@ -225,6 +240,29 @@ export class RingReader {
       index = next;
     }
     return (index - taken) | 0;
+  }
+
+  /**
+   * Returns how many of the `ready` descriptors to consume before acknowledging, if the next one's
+   * piece is in the data area: about a quarter of that area, so that both sides copy at once. It
+   * loads the cache lines of short pieces, so that their misses overlap.
+   */
+  prefetch(ready: number): number {
+    const { words } = this;
+    const { data, dataSize } = this.layout;
+    const first = this.slotAt(0);
+    const piece = words[first + Slot.piece];
+    const count = Math.max(1, Math.min(ready, (dataSize / 4 / piece) | 0));
+    const last = this.slotAt(count - 1);
+    const start = words[first + Slot.body];
+    const length = (words[last + Slot.body] + words[last + Slot.piece] - start) & (dataSize - 1);
+    if (length > count * SHORT_COPY) return count;
+    let loaded = 0;
+    for (let done = 0; done < length; done += LINE) {
+      loaded |= words[(data + ((start + done) & (dataSize - 1))) >> 2];
+    }
+    this.loaded = loaded;
+    return count;
   }
 
   /** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
