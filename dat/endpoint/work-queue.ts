@@ -52,7 +52,7 @@ function recordTimeout(work: Work, error: DatError): void {
  * until its completion has been taken, by a promise or from a dispatcher. Each operation completes
  * exactly once. A slot's index is the `wr_id` that the provider sees, and its life is a cycle:
  *
- *                 next, claim                complete
+ *                 prepare, claim             complete
  *     vacant -----------------> in flight ------------> completed, on a dispatcher
  *        ^                      |<---------------- used ---------------->|   |
  *        +--------------------------------- free ----------------------------+
@@ -99,7 +99,7 @@ export class WorkQueue {
   /** How many work requests have completed. It wraps like `nextSequence`. */
   private completed = 0;
   /** `nextSequence` at the last timeout. Until more is posted, timeouts need not scan `slots`. */
-  private sequenceAtTimeout = Unset.sequence;
+  private sequenceAtTimeout: number = Unset.sequence;
 
   constructor(
     private readonly owner: WorkQueueOwner,
@@ -197,7 +197,7 @@ export class WorkQueue {
     );
   }
 
-  /** Takes the slot that `next` returned, and keeps its regions open. */
+  /** Takes the slot that `prepare` or `next` returned, and keeps its regions open. */
   claim(work: Work): void {
     work.pin(1);
     this.vacant = work.nextVacant;

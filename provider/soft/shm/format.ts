@@ -111,7 +111,7 @@ export const enum Slot {
   addressHigh = 6,
   immediate = 7,
   /**
-   * In a send, in place of `immediate`: the sender's `Control.requestsTaken`. A reply so
+   * In a send, in place of `immediate`: the sender's `Control.requestsTaken`. So a reply
    * acknowledges its request, with no second cache miss.
    */
   acknowledged = immediate,
