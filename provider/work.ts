@@ -110,6 +110,17 @@ export interface WorkRequest {
    * @internal
    */
   readonly firstSpan: Span;
+  /**
+   * For the provider's own use while it has the request: the next in its queue, so that a queue
+   * needs no storage beside the slots.
+   * @internal
+   */
+  next: WorkRequest | undefined;
+  /**
+   * For the provider's own use: a sequence number.
+   * @internal
+   */
+  ticket: number;
   /** The sum of the spans' lengths. */
   readonly length: number;
 

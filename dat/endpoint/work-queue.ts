@@ -1,26 +1,23 @@
+import type { Operation } from '../../provider/work.js';
 import { engine } from '../../runtime/engine.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
-import { checkOptions } from '../../support/arguments.js';
-import { type CompletionStatus, DatError } from '../../support/errors.js';
+import { DatError } from '../../support/errors.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
+import type { LocalMemoryRegion } from '../memory/local-memory-region.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
+import type { LocalMemory } from '../memory/segment.js';
 import type { Endpoint } from './endpoint.js';
-import { workError } from './failures.js';
-import {
-  KNOWN_OPTIONS,
-  type PromiseCall,
-  readWorkOptions,
-  type WorkOptions,
-} from './operations.js';
-import { NOT_POSTED, Report, Work } from './work.js';
+import { type FailedStatus, workError } from './failures.js';
+import { type PromiseCall, readPromiseOptions, type WorkOptions } from './operations.js';
+import { Form, Report, Unset, Work } from './work.js';
 
 /** Sequence numbers wrap at 30 bits, so that V8 keeps them as small integers. */
 const SEQUENCE_MASK = 2 ** 30 - 1;
 
-/** Checks an operation's arguments, and fills in its work request. */
-export type Describe = (work: Work, options: WorkOptions | undefined) => void;
+/** Checks a promise call's arguments, and returns the slot that it has filled in. */
+export type Prepare = (options: WorkOptions | undefined) => Work;
 
 /** What a `WorkQueue` needs from the endpoint or shared queue that it belongs to. */
 export interface WorkQueueOwner {
@@ -30,6 +27,11 @@ export interface WorkQueueOwner {
   /** Creates a slot, if the queue's slots are a subclass of `Work`. */
   readonly createWork?: (queue: WorkQueue, id: number) => Work;
   maxSegments(): number;
+  /**
+   * Throws unless the owner takes this form of call now. Once it has passed, it is not called again
+   * until `WorkQueue.recheck` or `flush`.
+   */
+  checkCanPost(form: Form): void;
   /** Posts the work request of a promise call to the provider. */
   start(work: Work): void;
   /** Called when a completion has been taken, just before its slot becomes vacant. */
@@ -41,7 +43,7 @@ export interface WorkQueueOwner {
 /** If `work` is in flight, records the timeout on each of its regions. See `noteTimeout`. */
 function recordTimeout(work: Work, error: DatError): void {
   const { sequence, spans, spanCount } = work;
-  if (sequence === NOT_POSTED) return;
+  if (sequence === Unset.sequence) return;
   for (let i = 0; i < spanCount; i++) spans[i].region.timeout = { error, work, sequence };
 }
 
@@ -50,7 +52,7 @@ function recordTimeout(work: Work, error: DatError): void {
  * until its completion has been taken, by a promise or from a dispatcher. Each operation completes
  * exactly once. A slot's index is the `wr_id` that the provider sees, and its life is a cycle:
  *
- *                 next, claim                complete
+ *                 prepare, claim             complete
  *     vacant -----------------> in flight ------------> completed, on a dispatcher
  *        ^                      |<---------------- used ---------------->|   |
  *        +--------------------------------- free ----------------------------+
@@ -68,15 +70,13 @@ export class WorkQueue {
   depth: number;
   /** How many slots are in flight, or hold a completion that has not been taken. */
   used = 0;
-  /** How many slots the provider has not completed. */
-  inFlight = 0;
   /**
    * The connection's error, once it has ended. Whatever is posted after that is flushed at once.
    */
   end: DatError | undefined = undefined;
 
   /**
-   * The slots, indexed by id. Each is created on first use, so that a deep queue costs nothing
+   * The slots, indexed by id. They are created on demand, so that a deep queue costs nothing
    * while idle.
    */
   readonly slots: Work[] = [];
@@ -85,12 +85,21 @@ export class WorkQueue {
    * id of the next slot to be created.
    */
   private vacant = 0;
+  /**
+   * While `used` is below this, a post needs no other check: the owner takes it, a vacant slot
+   * exists, and no call is waiting for one. `next` raises it, and `recheck` zeroes it.
+   */
+  private postLimit = 0;
+  /** The same for promise calls. */
+  private promiseLimit = 0;
   private readonly onFreed: WorkQueueOwner['onFreed'];
   private readonly waiting = new WaitQueue<Work>();
   private admissionDue = false;
   private nextSequence = 0;
+  /** How many work requests have completed. It wraps like `nextSequence`. */
+  private completed = 0;
   /** `nextSequence` at the last timeout. Until more is posted, timeouts need not scan `slots`. */
-  private sequenceAtTimeout = NOT_POSTED;
+  private sequenceAtTimeout: number = Unset.sequence;
 
   constructor(
     private readonly owner: WorkQueueOwner,
@@ -113,32 +122,66 @@ export class WorkQueue {
 
   /** Operations that have not completed, whether posted or waiting for a slot. */
   get outstanding(): number {
-    return this.inFlight + this.waiting.length;
+    return ((this.nextSequence - this.completed) & SEQUENCE_MASK) + this.waiting.length;
+  }
+
+  /**
+   * Returns the slot for the next post, with its operation and local memory checked and set. If the
+   * slot last had the same ones, all that can have changed is that the region is closed or detached.
+   */
+  prepare(form: Form, operation: Operation, memory: LocalMemory, maxSegments?: number): Work {
+    const limit = form === Form.post ? this.postLimit : this.promiseLimit;
+    const work = this.used < limit ? this.slots[this.vacant] : this.next(form);
+    const isSame = memory === work.checked && operation === work.operation;
+    if (isSame && (work.region as LocalMemoryRegion).view.length > 0) {
+      work.length = work.firstSpan.length;
+    } else work.setLocal(operation, memory, maxSegments);
+    return work;
   }
 
   /**
    * Returns the slot for the next post. It stays vacant until `claim`, so a failed check needs no
-   * undo.
+   * undo. If the queue is full, a promise call gets a work request that has no slot yet.
    */
-  next(): Work {
-    if (this.used >= this.depth || this.waiting.length > 0) this.admitOrThrowIfFull();
-    return this.vacantSlot();
+  next(form: Form): Work {
+    this.owner.checkCanPost(form);
+    this.admit();
+    if (this.used >= this.depth) {
+      if (form === Form.post) throw this.full();
+      return this.newWork(Unset.id);
+    }
+    const work = this.vacantSlot();
+    const limit = this.end === undefined ? Math.min(this.depth, this.slots.length) : 0;
+    if (form === Form.post) this.postLimit = limit;
+    else this.promiseLimit = limit;
+    return work;
   }
 
-  private admitOrThrowIfFull(): void {
-    this.admit();
-    if (this.used >= this.depth) throw this.full();
+  /** Makes the next post check the owner's state and the depth again. */
+  recheck(): void {
+    this.postLimit = this.promiseLimit = 0;
+  }
+
+  reconfigure(zone: ProtectionZone, depth: number): void {
+    this.zone = zone;
+    this.depth = depth;
+    this.recheck();
+    for (const work of this.slots) work.uncheck();
   }
 
   private vacantSlot(): Work {
-    const { slots, vacant } = this;
-    return vacant < slots.length ? slots[vacant] : this.addSlot();
+    if (this.vacant === this.slots.length) this.addSlots();
+    return this.slots[this.vacant];
   }
 
-  private addSlot(): Work {
-    const work = this.newWork(this.slots.length);
-    work.nextVacant = this.slots.push(work);
-    return work;
+  /** Doubles the slots, so that V8 sees this path as rare and does not inline it in a post. */
+  private addSlots(): void {
+    const { slots } = this;
+    const size = Math.min(2 * slots.length + 1, this.depth);
+    while (slots.length < size) {
+      const work = this.newWork(slots.length);
+      work.nextVacant = slots.push(work);
+    }
   }
 
   private newWork(id: number): Work {
@@ -154,47 +197,45 @@ export class WorkQueue {
     );
   }
 
+  /** Takes the slot that `prepare` or `next` returned, and keeps its regions open. */
   claim(work: Work): void {
     work.pin(1);
-    this.occupy(work);
-  }
-
-  private occupy(work: Work): void {
     this.vacant = work.nextVacant;
     this.used++;
-    this.inFlight++;
     work.sequence = this.nextSequence;
     this.nextSequence = (this.nextSequence + 1) & SEQUENCE_MASK;
   }
 
-  /** The promise form of a post. `describe` checks the arguments and fills in the work. */
-  promise<T>(call: PromiseCall, options: WaitOptions | undefined, describe: Describe): Promise<T> {
-    let limits, hasSlot, work;
+  /** The promise form of a post. */
+  promise<T>(call: PromiseCall, given: WaitOptions | undefined, prepare: Prepare): Promise<T> {
+    let options, work;
     try {
-      if (options !== undefined) {
-        checkOptions(call, options, KNOWN_OPTIONS[call] as never[]);
-        const { timeout, signal } = options;
-        if (timeout !== undefined || signal !== undefined) limits = { timeout, signal };
+      if (given !== undefined) {
+        options = readPromiseOptions(call, given);
+        checkWait('The operation', options);
       }
-      const read = readWorkOptions(options as WorkOptions | undefined);
-      if (limits !== undefined) checkWait('The operation', limits);
-      if (this.waiting.length > 0) this.admit();
-      hasSlot = this.used < this.depth;
-      work = hasSlot ? this.vacantSlot() : this.newWork(NOT_POSTED);
-      describe(work, read);
+      work = prepare(options);
     } catch (error) {
       return rejection(error);
     }
-    const pending = (work.pending = new Pending(true, limits?.timeout !== undefined));
-    work.pin(1);
-    if (limits !== undefined) this.limit(work, pending, limits);
-    if (hasSlot) {
-      this.occupy(work);
+    const pending = (work.pending = new Pending(true, options?.timeout !== undefined));
+    if (options?.timeout !== undefined || options?.signal !== undefined) {
+      this.limit(work, pending, options);
+    }
+    if (work.id === Unset.id) this.waitForSlot(work);
+    else {
+      this.claim(work);
       this.owner.start(work);
-    } else if (this.depth === 0) this.abandon(work, this.full());
+    }
+    return pending.promise as Promise<T>;
+  }
+
+  private waitForSlot(work: Work): void {
+    work.pin(1);
+    this.recheck();
+    if (this.depth === 0) this.abandon(work, this.full());
     else if (this.end === undefined) this.waiting.push(work);
     else this.abandon(work, workError(work.operation, 'flushed', this.end));
-    return pending.promise as Promise<T>;
   }
 
   private limit(work: Work, pending: Pending<unknown>, limits: WaitOptions): void {
@@ -203,7 +244,7 @@ export class WorkQueue {
 
   private expire(work: Work, error: DatError): void {
     if (error.code === 'DAT_TIMEOUT_EXPIRED') this.noteTimeout(work, error);
-    if (work.id === NOT_POSTED) {
+    if (work.id === Unset.id) {
       this.waiting.remove(work);
       this.abandon(work, error);
       this.owner.onCancelled?.();
@@ -234,7 +275,7 @@ export class WorkQueue {
   /** Rejects a promise call that never had a slot. */
   private abandon(work: Work, error: DatError): void {
     work.pin(-1);
-    work.status = 'flushed';
+    work.fail('flushed');
     work.finish?.(work);
     if (error.status === undefined) work.pending?.reject(error);
     else work.pending?.rejectHandled(error);
@@ -246,7 +287,9 @@ export class WorkQueue {
       const work = this.waiting.shift();
       ({ id: work.id, nextVacant: work.nextVacant } = this.vacantSlot());
       this.slots[work.id] = work;
-      this.occupy(work);
+      this.claim(work);
+      // The call has kept its regions open since it began to wait.
+      work.pin(-1);
       this.owner.start(work);
     }
   }
@@ -255,25 +298,27 @@ export class WorkQueue {
    * Records a completion, and settles its promise or queues it on the dispatcher. It runs no user
    * code, and calls no provider.
    */
-  complete(work: Work, status: CompletionStatus, dispatcher: EventDispatcher): void {
-    work.sequence = NOT_POSTED;
-    work.status = status;
+  complete(work: Work, dispatcher: EventDispatcher): void {
+    work.sequence = Unset.sequence;
     work.pin(-1);
-    this.inFlight--;
-    if (status !== 'success' || work.pending !== undefined || work.finish !== undefined) {
-      this.completeSlowPath(work, dispatcher);
-    } else if (work.report === Report.suppressed) this.free(work);
+    this.completed = (this.completed + 1) & SEQUENCE_MASK;
+    if (work.pending !== undefined || work.finish !== undefined) this.settle(work, dispatcher);
+    else if (work.report === Report.suppressed) this.free(work);
     else dispatcher.pushCompletion(work);
   }
 
-  /** The slow path of `complete`: a failure, a promise call or work with a `finish` hook. */
-  private completeSlowPath(work: Work, dispatcher: EventDispatcher): void {
+  /** Like `complete`, for a work request that did not succeed. */
+  fail(work: Work, status: FailedStatus, dispatcher: EventDispatcher): void {
+    work.fail(status);
+    work.length = 0;
+    work.arrival = undefined;
+    work.report = Report.signalled;
+    this.complete(work, dispatcher);
+  }
+
+  /** Completes a promise call, or work with a `finish` hook. */
+  private settle(work: Work, dispatcher: EventDispatcher): void {
     const { status, pending, finish } = work;
-    if (status !== 'success') {
-      work.length = 0;
-      work.arrival = undefined;
-      work.report = Report.signalled;
-    }
     const value = finish?.(work);
     work.pending = work.finish = undefined;
     if (pending === undefined && work.report !== Report.suppressed) {
@@ -292,7 +337,7 @@ export class WorkQueue {
   free(work: Work): void {
     this.onFreed?.(work);
     work.cookie = undefined;
-    if (!work.single || work.firstSpan.region.collectable) work.forgetMemory();
+    if (work.mustForget) work.forgetMemory();
     work.nextVacant = this.vacant;
     this.vacant = work.id;
     this.used--;
@@ -310,7 +355,7 @@ export class WorkQueue {
   /** Returns the work requests that the provider has not completed, oldest first. */
   posted(): Work[] {
     const age = (work: Work): number => (this.nextSequence - work.sequence) & SEQUENCE_MASK;
-    const posted = this.slots.filter((work) => work.sequence !== NOT_POSTED);
+    const posted = this.slots.filter((work) => work.sequence !== Unset.sequence);
     return posted.sort((a, b) => age(b) - age(a));
   }
 
@@ -319,10 +364,9 @@ export class WorkQueue {
    */
   flush(end: DatError, dispatcher: EventDispatcher): void {
     this.end = end;
+    this.recheck();
     for (const work of this.posted()) {
-      const status = work.failure;
-      work.failure = 'flushed';
-      this.complete(work, status, dispatcher);
+      this.fail(work, work.status === 'success' ? 'flushed' : work.status, dispatcher);
     }
     while (this.waiting.length > 0) {
       const work = this.waiting.shift();

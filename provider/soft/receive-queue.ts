@@ -28,80 +28,76 @@ export class SoftSharedQueue implements SharedQueue {
   }
 }
 
-/** A queue pair's receive queue: either its own receives, or its view of an SRQ. */
+/**
+ * A queue pair's receive queue, linked through the receives themselves. With an SRQ it holds at most one receive: the one that it has
+ * claimed for the next or the arriving message.
+ */
 export class ReceiveQueue {
-  private readonly receives: Fifo<WorkRequest>;
-  /** The receive that has been taken off the queue for the next or the arriving message. */
-  private claimed: WorkRequest | undefined = undefined;
-  private completed = 0;
+  /**
+   * The number of messages, since the connection began, that have had a receive or are guaranteed
+   * one. The count wraps at 32 bits.
+   */
+  credit = 0;
+  private oldest: WorkRequest | undefined = undefined;
+  private newest: WorkRequest | undefined = undefined;
 
   constructor(
     private readonly events: QueuePairEvents,
     private readonly sharedQueue: SoftSharedQueue | undefined,
     private readonly onSharedReceive: () => void,
     private readonly onSolicited: (() => void) | undefined,
-  ) {
-    this.receives = sharedQueue?.receives ?? new Fifo();
-  }
+  ) {}
 
   get shared(): boolean {
     return this.sharedQueue !== undefined;
   }
 
-  /**
-   * The number of messages, since the connection began, that have had a receive or are guaranteed
-   * one. An SRQ guarantees only the claimed receive. The count wraps at 32 bits.
-   */
-  get credit(): number {
-    const unclaimed = this.sharedQueue === undefined ? this.receives.length : 0;
-    return (this.completed + (this.claimed === undefined ? 0 : 1) + unclaimed) | 0;
-  }
-
   post(receive: WorkRequest): void {
-    this.receives.push(receive);
+    receive.next = undefined;
+    if (this.oldest === undefined) this.oldest = receive;
+    else (this.newest as WorkRequest).next = receive;
+    this.newest = receive;
+    this.credit = (this.credit + 1) | 0;
   }
 
   /**
-   * Takes the receive for the next message, and returns the same one until it completes. If there
-   * is none, `submit()` is called when one is posted.
+   * Returns the receive for the next message, and the same one until it completes. If there is
+   * none, `submit()` is called when one is posted.
    */
   claim(): WorkRequest | undefined {
-    if (this.claimed !== undefined) return this.claimed;
-    if (this.receives.length > 0) return (this.claimed = this.receives.shift());
-    this.sharedQueue?.waiters.add(this.onSharedReceive);
-    return undefined;
+    return this.oldest ?? this.claimShared();
   }
 
-  /** Completes the claimed receive. */
+  private claimShared(): WorkRequest | undefined {
+    const { sharedQueue } = this;
+    if (sharedQueue === undefined || sharedQueue.receives.length === 0) {
+      sharedQueue?.waiters.add(this.onSharedReceive);
+      return undefined;
+    }
+    const receive = sharedQueue.receives.shift();
+    this.post(receive);
+    return receive;
+  }
+
+  /** Completes the receive that `claim` returned. */
   complete(length: number, solicited: boolean, arrival: Arrival | undefined, value: number): void {
-    this.settle('success', length, arrival, value);
+    const receive = this.oldest;
+    if (receive === undefined) return;
+    this.oldest = receive.next;
+    this.events.receiveCompleted(receive.id, 'success', length, arrival, value);
     if (solicited) this.onSolicited?.();
   }
 
   fail(status: CompletionStatus): void {
-    this.settle(status, 0, undefined, 0);
+    const receive = this.oldest;
+    if (receive === undefined) return;
+    this.oldest = receive.next;
+    this.events.receiveCompleted(receive.id, status, 0);
   }
 
   close(): void {
-    if (this.sharedQueue === undefined) {
-      this.claimed = undefined;
-      this.receives.clear();
-    } else {
-      this.sharedQueue.waiters.delete(this.onSharedReceive);
-      this.fail('flushed');
-    }
-  }
-
-  private settle(
-    status: CompletionStatus,
-    length: number,
-    arrival: Arrival | undefined,
-    value: number,
-  ): void {
-    const receive = this.claimed;
-    if (receive === undefined) return;
-    this.claimed = undefined;
-    this.completed = (this.completed + 1) | 0;
-    this.events.receiveCompleted(receive.id, status, length, arrival, value);
+    this.sharedQueue?.waiters.delete(this.onSharedReceive);
+    if (this.shared) this.fail('flushed');
+    this.oldest = this.newest = undefined;
   }
 }

@@ -12,43 +12,42 @@ import type { Binding } from './window.js';
  * order.
  *
  * The link gives each request that it starts a *ticket*: a 32-bit sequence number that wraps. It
- * later reports the ticket up to which the peer has placed the data.
+ * later reports the ticket up to which the peer has placed the data. The queue is linked through
+ * the requests themselves.
  *
- *     posted:  | started, not completed | waiting to start |
- *              0                        running            length
+ *     started, not completed        waiting to start
+ *     oldest -> next -> next  ->    waiting -> next -> newest
  *
  * A send or write completes when its ticket is placed, a read or atomic when its response has
  * arrived, and a bind when it reaches the head.
  */
 export class RequestQueue {
   maxReadsOut = 0;
-  /** The uncompleted requests, in posting order. The first `running` of them have started. */
-  private readonly posted = new Fifo<WorkRequest>();
-  private running = 0;
-  /** The ticket of each started request, indexed by the request's id. */
-  private readonly tickets: number[] = [];
+  /** The ticket up to which the link has reported the data placed. */
+  placedTicket = 0;
+  /** The oldest request that has not completed. */
+  oldest: WorkRequest | undefined = undefined;
+  /** The oldest request that has not started. */
+  waiting: WorkRequest | undefined = undefined;
+  private newest: WorkRequest | undefined = undefined;
   /** The started reads and atomics whose responses have not arrived. */
-  private readonly pendingReads = new Fifo<WorkRequest>();
-  /** The `Binding` of each bind request in `posted`, in order. */
+  readonly pendingReads = new Fifo<WorkRequest>();
+  /** The `Binding` of each bind request that has not completed, in order. */
   private readonly bindings = new Fifo<Binding>();
   private appliedBindings = 0;
   /** How many reads and atomics have their response, but wait for earlier requests to complete. */
   private responseCount = 0;
   private lastTicket = 0;
-  private placedTicket = 0;
 
   constructor(private readonly events: QueuePairEvents) {}
 
   get hasWaiting(): boolean {
-    return this.posted.length > this.running;
+    return this.waiting !== undefined;
   }
 
   /** Whether the memory of a request that has started has been detached. */
   get hasDetached(): boolean {
-    for (let index = 0; index < this.running; index++) {
-      if (!isAttached(this.posted.at(index))) return true;
-    }
-    return false;
+    return this.findStarted((request) => !isAttached(request)) !== undefined;
   }
 
   /** The oldest read or atomic whose response has not arrived. */
@@ -56,10 +55,17 @@ export class RequestQueue {
     return this.pendingReads.length > 0 ? this.pendingReads.at(0) : undefined;
   }
 
-  post(request: WorkRequest, binding?: Binding): void {
-    this.posted.push(request);
-    while (this.tickets.length <= request.id) this.tickets.push(0);
-    if (binding !== undefined) this.bindings.push(binding);
+  post(request: WorkRequest): void {
+    request.next = undefined;
+    if (this.oldest === undefined) this.oldest = request;
+    else (this.newest as WorkRequest).next = request;
+    this.newest = request;
+    if (this.waiting === undefined) this.waiting = request;
+  }
+
+  postBind(request: WorkRequest, binding: Binding): void {
+    this.post(request);
+    this.bindings.push(binding);
   }
 
   /**
@@ -67,17 +73,14 @@ export class RequestQueue {
    * binds ahead of it, which need no link.
    */
   next(): WorkRequest | undefined {
-    if (!this.hasWaiting) return undefined;
-    const request = this.posted.at(this.running);
     return this.pendingReads.length === 0 && this.bindings.length === 0
-      ? request
+      ? this.waiting
       : this.nextAfterChecks();
   }
 
   /** The slow path of `next`: enforces fences and the read depth (ORD), and executes binds. */
   private nextAfterChecks(): WorkRequest | undefined {
-    while (this.hasWaiting) {
-      const request = this.posted.at(this.running);
+    for (let request; (request = this.waiting) !== undefined;) {
       const reads = this.pendingReads.length;
       if (reads > 0) {
         if ((request.flags & WorkFlag.fence) !== 0) return undefined;
@@ -93,9 +96,18 @@ export class RequestQueue {
 
   /** Marks the request that `next` returned as started. */
   start(request: WorkRequest, ticket: number): void {
-    this.running++;
-    this.tickets[request.id] = this.lastTicket = ticket;
-    if (request.operation !== 'send' && isReadOrAtomic(request)) this.pendingReads.push(request);
+    request.ticket = ticket;
+    this.startThrough(request);
+    if (isReadOrAtomic(request)) this.pendingReads.push(request);
+  }
+
+  /**
+   * Marks the waiting requests up to `last` as started. The link has set their tickets. A send with
+   * no fence can start this way without `next`, since nothing holds it back.
+   */
+  startThrough(last: WorkRequest): void {
+    this.waiting = last.next;
+    this.lastTicket = last.ticket;
   }
 
   /** Completes the sends and writes up to this ticket. The link must no longer use their memory. */
@@ -113,7 +125,7 @@ export class RequestQueue {
 
   /** Fails the oldest running request whose ticket is not below this one. */
   failTicket(ticket: number, status: CompletionStatus): void {
-    this.failFirst(status, ({ id }) => serialDiff(this.tickets[id], ticket) >= 0);
+    this.failFirst(status, (request) => serialDiff(request.ticket, ticket) >= 0);
   }
 
   failAwaitingResponse(status: CompletionStatus): void {
@@ -130,34 +142,45 @@ export class RequestQueue {
    */
   clear(): void {
     while (this.bindings.length > 0) this.bindings.shift().cancel();
-    this.posted.clear();
+    this.oldest = this.waiting = this.newest = undefined;
     this.pendingReads.clear();
-    this.running = this.appliedBindings = this.responseCount = 0;
+    this.appliedBindings = this.responseCount = 0;
   }
 
   /** Fails the first running request that matches, flushes those before it, and drops the rest. */
   private failFirst(status: CompletionStatus, hasFailed: (request: WorkRequest) => boolean): void {
-    const { posted, running, events } = this;
-    let failed = 0;
-    while (failed < running && !hasFailed(posted.at(failed))) failed++;
-    if (failed === running) return;
-    for (let index = 0; index <= failed; index++) {
-      events.requestCompleted(posted.at(index).id, index < failed ? 'flushed' : status);
+    const failed = this.findStarted(hasFailed);
+    if (failed === undefined) return;
+    for (let request = this.oldest; request !== failed;) {
+      const { id, next } = request as WorkRequest;
+      this.events.requestCompleted(id, 'flushed');
+      request = next;
     }
+    this.events.requestCompleted(failed.id, status);
     this.clear();
   }
 
-  private retire(): void {
-    const { posted } = this;
-    while (this.running > 0) {
-      const request = posted.at(0);
-      if (request.operation === 'send' || request.operation === 'write') {
-        if (((this.tickets[request.id] - this.placedTicket) | 0) > 0) return;
-      } else if (!this.retireBindOrRead(request)) return;
-      posted.shift();
-      this.running--;
-      this.events.requestCompleted(request.id, 'success');
+  /** Returns the oldest running request that matches. */
+  private findStarted(matches: (request: WorkRequest) => boolean): WorkRequest | undefined {
+    const { waiting } = this;
+    for (let request = this.oldest; request && request !== waiting; request = request.next) {
+      if (matches(request)) return request;
     }
+    return undefined;
+  }
+
+  private retire(): void {
+    const { waiting, placedTicket, events } = this;
+    let request = this.oldest;
+    while (request !== undefined && (waiting === undefined || request !== waiting)) {
+      const { id, next, operation } = request;
+      if (operation === 'send' || operation === 'write') {
+        if (((request.ticket - placedTicket) | 0) > 0) break;
+      } else if (!this.retireBindOrRead(request)) break;
+      events.requestCompleted(id, 'success');
+      request = next;
+    }
+    this.oldest = request;
   }
 
   private retireBindOrRead({ operation }: WorkRequest): boolean {

@@ -9,7 +9,7 @@ export const VERSION = 1;
 /**
  * Revisions of one version interoperate. From revision 1 a reader checks after each copy that its
  * access was still valid; in revision 0 the owner waited for readers. Revision 2 adds the message
- * rings.
+ * rings and `Slot.acknowledged`.
  */
 export const REVISION = 2;
 
@@ -111,6 +111,11 @@ export const enum Slot {
   addressHigh = 6,
   immediate = 7,
   /**
+   * In a send, in place of `immediate`: the sender's `Control.requestsTaken`. So a reply
+   * acknowledges its request, with no second cache miss.
+   */
+  acknowledged = immediate,
+  /**
    * The piece itself, its offset in the ring's data area, a `Reference`, or an atomic's two
    * operands.
    */
@@ -183,6 +188,14 @@ export const enum Records {
   overrun = 20 << 10,
   span = size + overrun,
   maxBody = overrun - header,
+}
+
+/** The sizes, in bytes, from which a piece is passed by reference. */
+export const enum ByReference {
+  /** One copy by the receiver out of our arena then beats two through the ring. */
+  arena = 1 << 11,
+  /** A pull (`process_vm_readv`) also costs a system call. */
+  process = 1 << 14,
 }
 
 /** The most bytes in one copy, so that timers run and a revocation does not wait long. */

@@ -6,24 +6,24 @@ import type { Cursor } from '../cursor.js';
 import type { SoftRegistration } from '../registration.js';
 import type { Arena } from './arena.js';
 import type { ConnectionMemory } from './connection-memory.js';
-import { Control, PayloadLocation, MAX_PIECE, Pulls, Reference, Slot } from './format.js';
+import {
+  ByReference,
+  Control,
+  PayloadLocation,
+  MAX_PIECE,
+  Pulls,
+  Reference,
+  Slot,
+} from './format.js';
 import { loadFence } from './ordering.js';
 import { type Peer, warnOfForbiddenPulls } from './peer.js';
 import type { RingReader, RingWriter } from './ring.js';
 import { Termination, violation } from './termination.js';
 
-/** From this size, one copy by the receiver out of our arena beats two through the ring. */
-const MIN_BY_REFERENCE = 1 << 11;
-/** The same threshold for a pull (`process_vm_readv`), which also costs a system call. */
-export const MIN_PULL = 1 << 14;
-
 /** The byte offset of a descriptor's body, given the descriptor's word index. */
 export const bodyOf = (slot: number): number => (slot + Slot.body) * 4;
 
-/**
- * Copies the next piece into the descriptor or the data area. Returns its length, or -1 if there is
- * no room yet.
- */
+/** Copies the next piece into the ring. Returns its length, or -1 if there is no room yet. */
 export function putCopy(
   ring: RingWriter,
   slot: number,
@@ -31,20 +31,10 @@ export function putCopy(
   source: Cursor,
   rest: number,
 ): number {
-  const { memory } = ring;
-  let piece = rest;
-  if (rest <= Slot.inlineSize) {
-    source.copyTo(memory, bodyOf(slot), rest);
-    memory.words[slot + Slot.code] = code | PayloadLocation.inline;
-  } else {
-    piece = Math.min(rest, ring.maxPiece);
-    const offset = ring.reserve(piece);
-    if (offset === -1) return -1;
-    source.copyTo(memory, ring.layout.data + offset, piece);
-    memory.words[slot + Slot.body] = offset;
-    memory.words[slot + Slot.code] = code | PayloadLocation.ring;
-  }
-  memory.words[slot + Slot.piece] = piece;
+  const piece = Math.min(rest, ring.maxPiece);
+  const at = ring.place(slot, code, piece);
+  if (at === -1) return -1;
+  source.copyTo(ring.memory, at, piece);
   return piece;
 }
 
@@ -59,7 +49,7 @@ export function putReference(
   code: number,
   source: Cursor,
 ): number {
-  if (source.contiguous < MIN_BY_REFERENCE || !shared.peerChecksCopies) return -1;
+  if (source.contiguous < ByReference.arena || !shared.peerChecksCopies) return -1;
   const { view, words } = shared.memory;
   const { memory } = source.block as SoftRegistration;
   const body = bodyOf(slot);
@@ -69,7 +59,7 @@ export function putReference(
     view.setFloat64(body + Reference.offset, source.offset, true);
     words[slot + Slot.code] = code | PayloadLocation.arena;
   } else {
-    if (source.contiguous < MIN_PULL) return -1;
+    if (source.contiguous < ByReference.process) return -1;
     const pulls = shared.loadPeer(Control.pulls);
     if (pulls === Pulls.forbidden) warnOfForbiddenPulls();
     if (pulls !== Pulls.allowed) return -1;
@@ -92,26 +82,6 @@ export function pieceOf(ring: RingReader, slot: number, rest: number): number {
     throw violation('a piece of an impossible length');
   }
   return piece;
-}
-
-/** Copies out a piece that is in the descriptor or the data area. */
-export function takeCopy(
-  ring: RingReader,
-  slot: number,
-  location: number,
-  sink: Cursor,
-  piece: number,
-): void {
-  const { memory, layout } = ring;
-  if (location === PayloadLocation.inline && piece <= Slot.inlineSize) {
-    sink.copyFrom(memory, bodyOf(slot), piece);
-    return;
-  }
-  const offset = memory.words[slot + Slot.body];
-  if (location !== PayloadLocation.ring || offset < 0 || offset + piece > layout.dataSize) {
-    throw violation('a piece outside its ring');
-  }
-  sink.copyFrom(memory, layout.data + offset, piece);
 }
 
 /**

@@ -1,4 +1,3 @@
-import { copyShort } from '../../../ffi/memory/copy.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { ATOMIC_SIZE } from '../atomics.js';
 import { Cursor } from '../cursor.js';
@@ -6,11 +5,11 @@ import type { SoftRegistration } from '../registration.js';
 import type { RequestQueue } from '../request-queue.js';
 import type { Arena } from './arena.js';
 import type { ConnectionMemory } from './connection-memory.js';
-import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
+import { ByReference, PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
-import { bodyOf, pieceOf, putCopy, putReference, takeCopy } from './pieces.js';
-import type { RingReader, RingWriter } from './ring.js';
+import { bodyOf, pieceOf, putCopy, putReference } from './pieces.js';
+import { copyPayload, type RingReader, type RingWriter } from './ring.js';
 import { detachedMemory, type Termination, violation } from './termination.js';
 
 /** How many bytes the requester, or the responder, may copy before it returns to the engine. */
@@ -19,7 +18,6 @@ export const BYTES_PER_TURN = 2 * MAX_PIECE;
 const NO_SLOT = -1;
 
 function flagsOf({ flags }: WorkRequest): number {
-  if (flags === 0) return 0;
   return (
     ((flags & WorkFlag.solicited) === 0 ? 0 : Flag.solicited) |
     ((flags & WorkFlag.immediate) === 0 ? 0 : Flag.immediate) |
@@ -71,21 +69,22 @@ export class Requester {
 
   /** Whether any request is waiting to start, unacknowledged, or waiting for its response. */
   get busy(): boolean {
-    const { ring, requests } = this;
-    return (
-      ring.sent !== ring.taken || requests.hasWaiting || requests.awaitingResponse !== undefined
-    );
+    return this.requests.oldest !== undefined;
   }
 
   /** Processes acknowledgements and responses, and returns whether there were any. */
   collect(): boolean {
+    const { ring, requests } = this;
+    const awaitsResponse = requests.pendingReads.length > 0;
     // Acknowledgements first: the peer writes a read's response before it acknowledges the read, so
     // the response to every acknowledged read is then visible.
-    const acknowledged = this.ring.refresh();
-    const responded = this.requests.awaitingResponse !== undefined && this.takeResponses();
-    if (acknowledged && this.offeredPulls) this.checkPulled();
-    if (acknowledged) this.requests.placed(this.ring.taken);
-    return acknowledged || responded;
+    if (awaitsResponse || requests.waiting !== undefined) ring.refresh();
+    else ring.poll();
+    const responded = awaitsResponse && this.takeResponses();
+    if (ring.taken === requests.placedTicket) return responded;
+    if (this.offeredPulls) this.checkPulled();
+    requests.placed(ring.taken);
+    return true;
   }
 
   /**
@@ -99,53 +98,76 @@ export class Requester {
 
   /** Starts the requests that can start, and returns whether there was any progress. */
   pump(): boolean {
-    const moved = this.current === undefined && this.sendSmall();
-    if (!this.requests.hasWaiting || this.ring.nextSlot() === -1) return moved;
-    return this.pumpAny() || moved;
+    const { ring } = this;
+    const { sent } = ring;
+    const hasPieces = this.current !== undefined || this.sendWhole();
+    return (hasPieces && this.pumpPieces()) || ring.sent !== sent;
   }
 
   /**
-   * The fast path, for sends with no flags that fit inline. It leaves every other case to
-   * `pumpAny`.
+   * Copies each send that is short and contiguous into one descriptor. Returns whether it stopped
+   * at another kind of request, and not at the end of the queue or for lack of room.
    */
-  private sendSmall(): boolean {
+  private sendWhole(): boolean {
     const { ring, requests } = this;
-    const { words, view } = ring.memory;
-    const { sent } = ring;
-    const first = ring.nextSlot();
-    for (let request; (request = requests.next()) !== undefined;) {
-      const { length } = request;
-      if (request.operation !== 'send' || request.flags !== 0) break;
-      if (request.spanCount !== 1 || length > Slot.inlineSize) break;
-      const span = request.firstSpan;
-      const source = span.registration as SoftRegistration;
+    const { words, memory } = ring;
+    const { acknowledged } = this.shared.requestsIn;
+    let held = NO_SLOT;
+    let request = requests.waiting;
+    let heldTicket = 0;
+    let heldBytes = 0;
+    let last;
+    let at = 0;
+    for (; request !== undefined; request = request.next) {
+      const { length, flags, firstSpan } = request;
+      const source = firstSpan.registration as SoftRegistration;
+      if (request.operation !== 'send' || request.spanCount !== 1) break;
+      if (length >= ByReference.arena || (flags !== 0 && flags !== WorkFlag.solicited)) break;
+      if (source.bytes.length === 0) break;
       const slot = ring.nextSlot();
-      if (slot === -1 || source.bytes.length === 0) break;
-      copyShort(view, (slot + Slot.body) * 4, source.view, span.offset, length);
-      words[slot + Slot.code] = Opcode.send | PayloadLocation.inline;
-      words[slot + Slot.total] = words[slot + Slot.piece] = length;
-      const ticket = ring.count();
-      if (slot !== first) ring.publishTicket(slot, ticket);
-      requests.start(request, ticket);
+      const code = flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
+      if ((at = slot === -1 ? -1 : ring.place(slot, code, length)) === -1) break;
+      copyPayload(memory, at, source, firstSpan.offset, length);
+      words[slot + Slot.total] = length;
+      words[slot + Slot.acknowledged] = acknowledged;
+      const ticket = (request.ticket = ring.count());
+      last = request;
+      // The consumer would poll each cache line of a batch while we are writing it. So the first
+      // descriptor is published last, or once the batch is long enough for both sides to copy.
+      if (held === NO_SLOT && request.next !== undefined) {
+        held = slot;
+        heldTicket = ticket;
+        heldBytes = 0;
+        ring.prefetch(length);
+      } else ring.publishTicket(slot, ticket);
+      if (held !== NO_SLOT && (heldBytes += length) >= ring.maxPiece) {
+        ring.publishTicket(held, heldTicket);
+        held = NO_SLOT;
+      }
     }
-    if (ring.sent === sent) return false;
-    // Publish the first descriptor last. Otherwise the consumer would poll each cache line while we
-    // are writing it.
-    ring.publishTicket(first, (sent + 1) | 0);
-    return true;
+    if (held !== NO_SLOT) ring.publishTicket(held, heldTicket);
+    if (last !== undefined) requests.startThrough(last);
+    return request !== undefined && at !== -1;
   }
 
-  private pumpAny(): boolean {
+  /** Moves the other requests piece by piece, and returns whether there was any progress. */
+  private pumpPieces(): boolean {
     let moved = false;
-    for (this.budget = BYTES_PER_TURN; this.budget > 0; moved = true) {
-      const request = this.current ?? this.begin();
-      if (request === undefined) break;
-      if (!this.local.intact) throw this.lostMemory();
-      const went =
-        this.keySlot === NO_SLOT ? this.postDescriptor(request) : this.executeDirectly(request);
-      if (!went) break;
-    }
+    this.budget = BYTES_PER_TURN;
+    do {
+      const request = this.requests.next();
+      if (request === undefined || !this.step(request)) break;
+      moved = true;
+    } while (this.budget > 0 && (this.current !== undefined || this.sendWhole()));
     return moved;
+  }
+
+  /** Moves one piece. Returns `false` if it must wait. */
+  private step(request: WorkRequest): boolean {
+    if (this.ring.nextSlot() === -1) return false;
+    if (this.current === undefined) this.begin(request);
+    if (!this.local.intact) throw this.lostMemory();
+    return this.keySlot === NO_SLOT ? this.postDescriptor(request) : this.executeDirectly(request);
   }
 
   /** Marks a partly sent request as started, so that a failure can be reported against it. */
@@ -153,14 +175,11 @@ export class Requester {
     if (this.current !== undefined) this.finish(this.current, (this.ring.sent + 1) | 0);
   }
 
-  private begin(): WorkRequest | undefined {
-    const request = this.requests.next();
-    if (request === undefined) return undefined;
+  private begin(request: WorkRequest): void {
     const mayBeDirect = request.operation !== 'send' && request.length > 0;
     this.current = request;
     this.placed = false;
     this.restart(request, mayBeDirect ? this.oneSided.find(request) : NO_SLOT);
-    return request;
   }
 
   private restart(request: WorkRequest, keySlot: number): void {
@@ -171,6 +190,7 @@ export class Requester {
 
   private finish(request: WorkRequest, ticket: number): void {
     this.current = undefined;
+    this.local.clear();
     this.requests.start(request, ticket);
   }
 
@@ -204,7 +224,6 @@ export class Requester {
   private postDescriptor(request: WorkRequest): boolean {
     const { ring } = this;
     const slot = ring.nextSlot();
-    if (slot === -1) return false;
     const { operation, length } = request;
     const hasPayload = operation === 'send' || (operation === 'write' && !this.placed);
     if (!hasPayload) this.putOperands(request, slot);
@@ -212,7 +231,8 @@ export class Requester {
     const { words } = ring.memory;
     words[slot + Slot.total] = length;
     words[slot + Slot.key] = request.remoteKey;
-    if (operation !== 'send') {
+    if (operation === 'send') words[slot + Slot.acknowledged] = this.shared.requestsIn.acknowledged;
+    else {
       words[slot + Slot.addressLow] = request.remoteAddressLow;
       words[slot + Slot.addressHigh] = request.remoteAddressHigh;
       words[slot + Slot.immediate] = request.immediate;
@@ -252,8 +272,8 @@ export class Requester {
     let count = 0;
     for (; count < responses.layout.slots; count++) {
       const request = requests.awaitingResponse;
-      const slot = request === undefined ? -1 : responses.peek();
-      if (request === undefined || slot === -1) break;
+      if (request === undefined || !responses.isReady) break;
+      const slot = responses.slotAt(0);
       const code = responses.memory.words[slot + Slot.code];
       if ((code & Opcode.mask) !== Opcode.response) {
         throw violation('a request among its responses');
@@ -261,12 +281,14 @@ export class Requester {
       if (this.responseLength === 0) responseSink.pointAtWork(request);
       if (!responseSink.intact) throw this.lostMemory();
       const piece = pieceOf(responses, slot, request.length - this.responseLength);
-      takeCopy(responses, slot, code & PayloadLocation.mask, responseSink, piece);
+      const at = responses.find(slot, code & PayloadLocation.mask, piece);
+      responseSink.copyFrom(responses.memory, at, piece);
       responses.advance();
       responses.acknowledge();
       this.responseLength += piece;
       if (this.responseLength < request.length) continue;
       this.responseLength = 0;
+      responseSink.clear();
       requests.responseArrived();
     }
     return count > 0;

@@ -1,4 +1,3 @@
-import { copyShort } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
 import { describeAccessError } from '../access-error.js';
@@ -7,18 +6,12 @@ import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import type { SoftRegistration } from '../registration.js';
 import type { ConnectionMemory } from './connection-memory.js';
-import { PayloadLocation, Flag, Opcode, Slot } from './format.js';
+import { Control, PayloadLocation, Flag, Opcode, Slot } from './format.js';
 import type { Peer } from './peer.js';
-import { bodyOf, pieceOf, putCopy, takeCopy, takeReference } from './pieces.js';
+import { bodyOf, pieceOf, putCopy, takeReference } from './pieces.js';
 import { BYTES_PER_TURN } from './requester.js';
-import type { RingReader, RingWriter } from './ring.js';
+import { copyPayload, type RingReader, type RingWriter } from './ring.js';
 import { detachedMemory, Termination, violation } from './termination.js';
-
-/**
- * Each descriptor counts as this many bytes against `BYTES_PER_TURN`, so that a turn handles at
- * most 256 descriptors.
- */
-const DESCRIPTOR_COST = BYTES_PER_TURN / 256;
 
 /**
  * Validates and executes the peer's requests, in order. A request that must wait, for a receive or
@@ -31,6 +24,12 @@ export class Responder {
   private readonly responses: RingWriter;
   private readonly words: Int32Array;
   private budget = 0;
+  /**
+   * How many more turns must ignore `Slot.acknowledged`. After a request has waited, the
+   * descriptors in the ring may be so old that their acknowledgements have wrapped around.
+   */
+  private staleTurns = 0;
+  private readonly peerRevision: number;
 
   /** The `Slot.code` of the request in progress; 0 between requests. */
   private code = 0;
@@ -48,6 +47,7 @@ export class Responder {
     this.ring = shared.requestsIn;
     this.responses = shared.responsesOut;
     this.words = shared.words;
+    this.peerRevision = shared.loadPeer(Control.revision);
   }
 
   /** The ticket of the descriptor that is being served. */
@@ -57,42 +57,70 @@ export class Responder {
 
   /** Executes the requests in the ring, and returns whether there was any progress. */
   serve(): boolean {
-    const slot = this.ring.peek();
-    return slot !== -1 && this.serveFrom(slot);
+    return this.ring.isReady && this.serveAll();
   }
 
-  private serveFrom(slot: number): boolean {
+  private serveAll(): boolean {
     const { ring } = this;
-    this.budget = BYTES_PER_TURN;
-    while (slot !== -1 && this.budget > 0 && (this.receiveSmall(slot) || this.step(slot))) {
-      this.budget -= DESCRIPTOR_COST;
-      slot = ring.peek();
+    const { requestsOut } = this.shared;
+    const location = this.words[ring.slotAt(0) + Slot.code] & PayloadLocation.mask;
+    const ready = ring.countReady();
+    const count = location === PayloadLocation.ring ? ring.prefetch(ready) : ready;
+    const end = (ring.taken + count) | 0;
+    const received = this.receiveWhole(count);
+    // Whatever the peer has done may be its answer to our requests, which must complete with it.
+    if (received === count && this.staleTurns === 0 && this.peerRevision >= 2) {
+      requestsOut.acknowledgedInReply(this.words[ring.slotAt(-1) + Slot.acknowledged]);
+    } else {
+      requestsOut.pollsToSkip = 0;
+      if (this.staleTurns > 0) this.staleTurns--;
     }
+    const moved = received === count || this.servePieces(end) || received > 0;
     ring.acknowledge();
-    return this.budget < BYTES_PER_TURN;
+    return moved;
   }
 
-  /** The fast path, for an inline send with no flags. It leaves every other case to `step`. */
-  private receiveSmall(slot: number): boolean {
-    const { words } = this;
-    const length = words[slot + Slot.total];
-    if (words[slot + Slot.code] !== (Opcode.send | PayloadLocation.inline) || this.code !== 0) {
-      return false;
-    }
-    if (length <= 0 || length > Slot.inlineSize || length !== words[slot + Slot.piece]) {
-      return false;
-    }
+  /**
+   * Copies up to `count` sends, each whole in one descriptor, into contiguous receives. Returns how
+   * many there were. It leaves every other case, and a failed receive, to `step`.
+   */
+  private receiveWhole(count: number): number {
+    const { words, ring } = this;
     const { receives } = this.queuePair;
-    const receive = receives.claim();
-    if (receive === undefined || receive.spanCount !== 1 || length > receive.length) return false;
-    const span = receive.firstSpan;
-    const sink = span.registration as SoftRegistration;
-    if (sink.bytes.length === 0) return false;
-    copyShort(sink.view, span.offset, this.shared.memory.view, (slot + Slot.body) * 4, length);
-    this.needsReceive = false;
-    this.ring.advance();
-    receives.complete(length, false, undefined, 0);
-    return true;
+    if (this.code !== 0) return 0;
+    let received = 0;
+    for (; received < count; received++) {
+      const slot = ring.slotAt(0);
+      const code = words[slot + Slot.code];
+      const length = words[slot + Slot.total];
+      if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) break;
+      if (length <= 0 || length !== words[slot + Slot.piece]) break;
+      const receive = receives.claim();
+      if (receive === undefined || receive.spanCount !== 1 || length > receive.length) break;
+      const span = receive.firstSpan;
+      const sink = span.registration as SoftRegistration;
+      if (sink.bytes.length === 0) break;
+      const at = ring.find(slot, code & PayloadLocation.mask, length);
+      copyPayload(sink, span.offset, ring.memory, at, length);
+      this.needsReceive = false;
+      ring.advance();
+      receives.complete(length, (code & Flag.solicited) !== 0, undefined, 0);
+    }
+    return received;
+  }
+
+  /** Serves requests piece by piece up to the index `end`. Returns whether it made progress. */
+  private servePieces(end: number): boolean {
+    const { ring } = this;
+    let moved = false;
+    for (this.budget = BYTES_PER_TURN; this.budget > 0 && ring.taken !== end; moved = true) {
+      if (!this.step(ring.slotAt(0))) {
+        this.staleTurns = ring.layout.slots;
+        break;
+      }
+      this.receiveWhole((end - ring.taken) | 0);
+    }
+    return moved;
   }
 
   private step(slot: number): boolean {
@@ -199,8 +227,9 @@ export class Responder {
 
   private placePiece(slot: number, location: number): boolean {
     const piece = pieceOf(this.ring, slot, this.rest);
-    if (location < PayloadLocation.arena) takeCopy(this.ring, slot, location, this.memory, piece);
-    else if (!takeReference(this.shared, this.peer, slot, location, this.memory, piece)) {
+    if (location < PayloadLocation.arena) {
+      this.memory.copyFrom(this.ring.memory, this.ring.find(slot, location, piece), piece);
+    } else if (!takeReference(this.shared, this.peer, slot, location, this.memory, piece)) {
       return false;
     }
     this.rest -= piece;
@@ -212,6 +241,7 @@ export class Responder {
     const { code, queuePair } = this;
     let arrival: Arrival | undefined;
     this.code = 0;
+    this.memory.clear();
     if (opcode !== Opcode.send) {
       if ((code & Flag.immediate) === 0) return;
       arrival = 'write-immediate';
@@ -237,6 +267,7 @@ export class Responder {
     this.budget -= piece;
     if (this.rest > 0) return true;
     this.code = 0;
+    this.memory.clear();
     this.ring.advance();
     return true;
   }

@@ -11,15 +11,22 @@
  *
  * There is no shared producer index: the consumer polls the next descriptor until it has the
  * expected ticket. The consumer publishes `taken` in its control block, which frees descriptors and
- * their data.
+ * their data. Its sends in the other direction carry a copy. While those keep coming the producer
+ * leaves the control block alone, so that its cache line stays with the consumer.
  */
+import { type Block, copyBytes, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import { serialDiff } from '../serial.js';
-import { type RingShape, Slot } from './format.js';
+import { PayloadLocation, type RingShape, Slot } from './format.js';
 import type { Mapping } from './mapping.js';
 import { acquire, publish } from './ordering.js';
 import { violation } from './termination.js';
 
 const LINE = 64;
+/**
+ * How many polls a producer waits for the next acknowledgement to come in a reply, before it reads
+ * the control block. They take a little longer than a round trip.
+ */
+const POLLS_FOR_REPLY = 32;
 
 /** Where a ring's parts are in the mapping. */
 export interface RingLayout extends RingShape {
@@ -31,13 +38,39 @@ export interface RingLayout extends RingShape {
   readonly taken: number;
 }
 
+/**
+ * Like `copyBytes`, but moves a short payload 8 bytes at a time, as doubles. A NaN may lose its
+ * bits that way, so from the first one on the rest is left to `copyBytes`.
+ */
+export function copyPayload(
+  to: Block,
+  toAt: number,
+  from: Block,
+  at: number,
+  length: number,
+): void {
+  const end = length > SHORT_COPY ? 0 : length & -8;
+  let done = 0;
+  for (; done < end; done += 8) {
+    const bits = from.view.getFloat64(at + done, true);
+    if (Number.isNaN(bits)) break;
+    to.view.setFloat64(toAt + done, bits, true);
+  }
+  if (done < length) copyBytes(to, toAt + done, from, at + done, length - done);
+}
+
 export class RingWriter {
   /** The producer index. It counts descriptors, and wraps at 32 bits. */
   sent = 0;
-  /** The consumer index, as last read by `refresh`. */
+  /** The consumer index, as last seen. */
   taken = 0;
+  /** How many more times `poll` leaves the control block unread. */
+  pollsToSkip = 0;
   readonly maxPiece: number;
-  private readonly words: Int32Array;
+  readonly words: Int32Array;
+  /** The indexes up to which `prefetch` has written the descriptors and the data area. */
+  private prefetched = 0;
+  private dataPrefetched = 0;
   /** The producer index of the data area, in bytes. */
   private dataUsed = 0;
   /** The consumer index of the data area, in bytes. */
@@ -63,10 +96,53 @@ export class RingWriter {
   }
 
   /**
+   * Takes the cache lines of the free descriptors from the consumer, but for the one that it polls,
+   * by a store to each. In this tight loop the misses overlap; in a batch of sends they would not.
+   * It does the same for the data area, if pieces of this length are copied there by a loop.
+   */
+  prefetch(piece: number): void {
+    const { words, sent } = this;
+    const { slots, firstSlot, data, dataSize } = this.layout;
+    const end = (this.taken + slots) | 0;
+    let index = serialDiff(this.prefetched, sent) > 0 ? this.prefetched : (sent + 1) | 0;
+    for (; ((end - index) | 0) > 0; index = (index + 1) | 0) {
+      words[(firstSlot + (index & (slots - 1)) * Slot.size + Slot.code) | 0] = 0;
+    }
+    this.prefetched = end;
+    if (piece <= Slot.inlineSize || piece > SHORT_COPY) return;
+    const dataEnd = (this.dataFreed + dataSize) | 0;
+    index =
+      serialDiff(this.dataPrefetched, this.dataUsed) > 0 ? this.dataPrefetched : this.dataUsed;
+    for (; ((dataEnd - index) | 0) > 0; index = (index + LINE) | 0) {
+      words[(data + (index & (dataSize - 1))) >> 2] = 0;
+    }
+    this.dataPrefetched = dataEnd;
+  }
+
+  /**
+   * Makes room for a piece in the descriptor or the data area, and describes it. Returns the byte
+   * offset to copy it to, or -1 if there is no room yet.
+   */
+  place(slot: number, code: number, piece: number): number {
+    const { words } = this;
+    if (piece <= Slot.inlineSize) {
+      words[slot + Slot.code] = code | PayloadLocation.inline;
+      words[slot + Slot.piece] = piece;
+      return (slot + Slot.body) << 2;
+    }
+    const offset = this.reserve(piece);
+    if (offset === -1) return -1;
+    words[slot + Slot.code] = code | PayloadLocation.ring;
+    words[slot + Slot.piece] = piece;
+    words[slot + Slot.body] = offset;
+    return this.layout.data + offset;
+  }
+
+  /**
    * Reserves contiguous, cache-aligned space for the next descriptor's payload. Returns its offset
    * in the data area, or -1 if there is no room.
    */
-  reserve(length: number): number {
+  private reserve(length: number): number {
     const { dataSize } = this.layout;
     const size = (length + LINE - 1) & -LINE;
     const offset = this.dataUsed & (dataSize - 1);
@@ -93,14 +169,30 @@ export class RingWriter {
     publish(this.words, slot + Slot.ticket, ticket);
   }
 
-  /** Reads the consumer index, and returns whether it has advanced. */
-  refresh(): boolean {
-    if (this.taken === this.sent) return false;
+  /** Like `refresh`, unless an acknowledgement is likely to come in a reply. */
+  poll(): void {
+    if (this.pollsToSkip > 0) this.pollsToSkip--;
+    else this.refresh();
+  }
+
+  /** Reads the consumer index from the control block. */
+  refresh(): void {
+    if (this.taken === this.sent) return;
     const taken = acquire(this.words, this.layout.taken);
-    if (taken === this.taken) return false;
-    if (serialDiff(taken, this.taken) < 0 || serialDiff(this.sent, taken) < 0) {
+    if (taken !== this.taken && !this.advance(taken)) {
       throw violation('an impossible acknowledgement');
     }
+  }
+
+  /** Takes the consumer index that a reply carried. It may be older than the one last read. */
+  acknowledgedInReply(taken: number): void {
+    if (taken !== this.taken) this.advance(taken);
+    this.pollsToSkip = POLLS_FOR_REPLY;
+  }
+
+  /** Frees the descriptors up to `taken`. Returns `false` if it is not among those in use. */
+  private advance(taken: number): boolean {
+    if ((taken - this.taken) >>> 0 > (this.sent - this.taken) >>> 0) return false;
     this.taken = taken;
     this.dataFreed = this.dataEnds[(taken - 1) & (this.layout.slots - 1)];
     return true;
@@ -109,7 +201,10 @@ export class RingWriter {
 
 export class RingReader {
   taken = 0;
-  private acknowledged = 0;
+  /** The consumer index, as last published. */
+  acknowledged = 0;
+  /** What `prefetch` has loaded. Keeping it stops V8 from dropping the loads. */
+  loaded = 0;
   private readonly words: Int32Array;
 
   constructor(
@@ -119,23 +214,76 @@ export class RingReader {
     this.words = memory.words;
   }
 
-  /** The word index of the next descriptor, or -1 if the producer has not published it yet. */
-  peek(): number {
-    const slot = this.layout.firstSlot + (this.taken & (this.layout.slots - 1)) * Slot.size;
-    return acquire(this.words, slot + Slot.ticket) === ((this.taken + 1) | 0) ? slot : -1;
+  /** The word index of a descriptor, counted from the next. */
+  slotAt(ahead: number): number {
+    const { firstSlot, slots } = this.layout;
+    return firstSlot + ((this.taken + ahead) & (slots - 1)) * Slot.size;
+  }
+
+  /** Whether the producer has published the next descriptor. */
+  get isReady(): boolean {
+    return acquire(this.words, this.slotAt(0) + Slot.ticket) === ((this.taken + 1) | 0);
+  }
+
+  /**
+   * Returns how many descriptors are published, given that the next one is. The loop is tight, so
+   * that their cache misses overlap.
+   */
+  countReady(): number {
+    const { words, taken } = this;
+    const { firstSlot, slots } = this.layout;
+    const end = (taken + slots) | 0;
+    let index = (taken + 1) | 0;
+    while (index !== end) {
+      const next = (index + 1) | 0;
+      if (acquire(words, (firstSlot + (index & (slots - 1)) * Slot.size) | 0) !== next) break;
+      index = next;
+    }
+    return (index - taken) | 0;
+  }
+
+  /**
+   * Returns how many of the `ready` descriptors to consume before acknowledging, if the next one's
+   * piece is in the data area: about a quarter of that area, so that both sides copy at once. It
+   * loads the cache lines of short pieces, so that their misses overlap.
+   */
+  prefetch(ready: number): number {
+    const { words } = this;
+    const { data, dataSize } = this.layout;
+    const first = this.slotAt(0);
+    const piece = words[first + Slot.piece];
+    const count = Math.max(1, Math.min(ready, (dataSize / 4 / piece) | 0));
+    const last = this.slotAt(count - 1);
+    const start = words[first + Slot.body];
+    const length = (words[last + Slot.body] + words[last + Slot.piece] - start) & (dataSize - 1);
+    if (length > count * SHORT_COPY) return count;
+    let loaded = 0;
+    for (let done = 0; done < length; done += LINE) {
+      loaded |= words[(data + ((start + done) & (dataSize - 1))) >> 2];
+    }
+    this.loaded = loaded;
+    return count;
+  }
+
+  /** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
+  find(slot: number, location: number, piece: number): number {
+    if (location === PayloadLocation.inline && piece <= Slot.inlineSize)
+      return (slot + Slot.body) << 2;
+    const { data, dataSize } = this.layout;
+    const offset = this.words[slot + Slot.body];
+    if (location !== PayloadLocation.ring || offset < 0 || offset + piece > dataSize) {
+      throw violation('a piece outside its ring');
+    }
+    return data + offset;
   }
 
   advance(): void {
     this.taken = (this.taken + 1) | 0;
   }
 
-  /**
-   * Publishes the consumer index, which frees the consumed descriptors. Returns whether it had
-   * advanced.
-   */
-  acknowledge(): boolean {
-    if (this.acknowledged === this.taken) return false;
+  /** Publishes the consumer index, which frees the consumed descriptors. */
+  acknowledge(): void {
+    if (this.acknowledged === this.taken) return;
     publish(this.words, this.layout.taken, (this.acknowledged = this.taken));
-    return true;
   }
 }
