@@ -1,4 +1,3 @@
-import type { Subscription } from 'rxjs';
 import type {
   CompletionEvent,
   EndedEvent,
@@ -31,14 +30,14 @@ export class SharedDispatcher {
   readonly dispatcher: EventDispatcher<EndpointEvent>;
   readonly pool: BufferPool;
   readonly idleSweep = new IdleSweep();
-  private readonly subscription: Subscription;
+  private readonly stopEvents: () => void;
   private users = 0;
 
   private constructor(private readonly pooled: SharedAdapter) {
     this.adapter = pooled.adapter;
     this.pool = new BufferPool(this.adapter);
     this.dispatcher = this.adapter.createEventDispatcher({ streams: ['dto', 'connection'] });
-    this.subscription = this.dispatcher.unref().events$.subscribe((event) => {
+    this.stopEvents = this.dispatcher.takeEvents((event) => {
       (event.endpoint.context as EndpointOwner | undefined)?.handleEvent(event);
     });
     dispatchers.set(pooled.retain(), this);
@@ -62,7 +61,7 @@ export class SharedDispatcher {
   release(): void {
     if (--this.users > 0) return;
     dispatchers.delete(this.pooled);
-    this.subscription.unsubscribe();
+    this.stopEvents();
     this.dispatcher.close();
     this.pool.close();
     this.pooled.release();

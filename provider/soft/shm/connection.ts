@@ -32,7 +32,7 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   private messages: ShmMessageRing | undefined = undefined;
   /** Whether the peer's `asleep` flag was last read without a fence, and so must be read again. */
   private mustRecheckAsleep = false;
-  private isEnded = false;
+  isEnded = false;
 
   constructor(
     private readonly link: ShmLink,
@@ -83,23 +83,25 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   private pollQueues(): boolean {
     if (this.mustRecheckAsleep) this.ringIfAsleep();
     const { requester } = this;
-    let worked;
+    const { requests } = this.queuePair;
+    let hasStored;
+    let hasCollected = false;
     try {
-      worked = this.responder.serve();
+      hasStored = this.responder.serve();
       if (requester.busy) {
-        if (requester.collect()) worked = true;
-        if (this.queuePair.requests.hasWaiting && requester.pump()) worked = true;
+        // Taking a response frees room in the peer's ring, but an acknowledgement changes nothing.
+        const awaitsResponse = requests.pendingReads.length > 0;
+        hasCollected = requester.collect();
+        if (hasCollected && awaitsResponse) hasStored = true;
+        if (requests.hasWaiting && requester.pump()) hasStored = true;
       }
     } catch (error) {
       this.fail(error);
       return true;
     }
-    if (!worked) return false;
-    // No fence here, since it would delay the reply. So this load of the peer's `asleep` flag may
-    // pass our stores to the rings and miss a peer that is arming. The next turn repeats the check
-    // after a fence.
-    if (this.shared.claimDoorbell()) this.link.ringDoorbell(this.socket, 1);
-    this.mustRecheckAsleep = this.active = true;
+    if (!hasStored && !hasCollected) return false;
+    if (hasStored) this.ringWithoutFence();
+    this.active = true;
     this.link.host.wake();
     return true;
   }
@@ -111,6 +113,10 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     if (this.shared.claimDoorbell()) this.link.ringDoorbell(this.socket, 1);
   }
 
+  /**
+   * A fence would delay the reply. Without one, this load of the peer's `asleep` flag may pass our
+   * stores to the rings and miss a peer that is arming. The next turn repeats the check after one.
+   */
   ringWithoutFence(): void {
     if (this.shared.claimDoorbell()) this.link.ringDoorbell(this.socket, 1);
     this.mustRecheckAsleep = true;
@@ -207,6 +213,7 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     if (this.isEnded) return;
     this.isEnded = true;
     this.messages?.stopSending();
+    if (this.isPolled) this.link.pollsEnded = true;
     const { handshake, peer, link } = this;
     handshake.revokeAll(state);
     // Complete the requests that the peer has finished, before the rest are flushed.

@@ -61,6 +61,8 @@ function openArena(): Arena {
 
 export class ShmLink implements LinkDriver {
   pollInterval = 0;
+  /** Whether a polled connection has ended. It must be dropped, so that it can be collected. */
+  pollsEnded = false;
   readonly arena = openArena();
   readonly peerArenas = new Map<bigint, PeerArena>();
   readonly revocation = new Revocation(this.arena);
@@ -153,6 +155,7 @@ export class ShmLink implements LinkDriver {
   }
 
   progress(): boolean {
+    if (this.pollsEnded) this.armUnless((connection) => !connection.isEnded);
     const { polled } = this;
     const polledCount = polled.length;
     if (polledCount === 0) return false;
@@ -192,6 +195,7 @@ export class ShmLink implements LinkDriver {
   private armUnless(stays: (connection: ShmConnection) => boolean): void {
     const { polled } = this;
     let kept = 0;
+    this.pollsEnded = false;
     for (let index = 0; index < this.polled.length; index++) {
       const connection = polled[index];
       connection.isPolled = stays(connection) || !connection.tryArm();
