@@ -27,8 +27,8 @@ export interface MessageRing {
   /** Publishes the reserved record, if there is one, and wakes the peer. */
   commit(): void;
   /**
-   * Like `commit`, but does not wait for the record to reach the peer's cache. A peer that is just
-   * going to sleep is then woken only by the next `commit`, or the engine's next turn.
+   * Like `commit`, for a stream of records, which are published in batches. The peer may not see
+   * this one until the next `commit`, or the engine's next turn.
    */
   commitLazily(): void;
 

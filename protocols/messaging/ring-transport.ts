@@ -1,6 +1,6 @@
 /**
  * Frames on a provider's message ring, one in each record. The ring is already ordered and
- * flow-controlled, so there are no packets, receives or completions, and nothing is batched.
+ * flow-controlled, so there are no packets, receives or completions.
  */
 import type { MessageRing } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
@@ -10,6 +10,8 @@ import { FrameKind } from './wire.js';
 
 /** The most frames that one `receive` takes, so that a flood cannot hold up other connections. */
 const MAX_BATCH = 2048;
+/** Messages are batched only after this many in a row. */
+const STREAK = 16;
 
 export class RingTransport implements Transport {
   readonly block: BufferViews;
@@ -18,6 +20,8 @@ export class RingTransport implements Transport {
   readonly unsentBytes = 0;
   /** The ring's producer index after the last eager message. */
   private lastMessageEnd = 0;
+  /** Messages since a frame last arrived. One that follows an arrival may be an awaited reply. */
+  private streak = 0;
 
   /** @internal */
   constructor(
@@ -49,12 +53,13 @@ export class RingTransport implements Transport {
   }
 
   postSoon(): void {
-    if (engine.isStreaming) this.ring.commitLazily();
+    if (this.streak < STREAK) this.streak++;
+    if (this.streak === STREAK && engine.isStreaming) this.ring.commitLazily();
     else this.ring.commit();
   }
 
   resumeStreak(): void {
-    // Only packets are batched.
+    // The ring follows the engine's own count of calls.
   }
 
   report(): void {
@@ -81,6 +86,7 @@ export class RingTransport implements Transport {
       left--
     ) {
       const { kind, length } = ring;
+      this.streak = 0;
       if (kind !== FrameKind.returned || length !== 4) sink.onFrame(kind, block, at, length);
       else sink.onPiecesReturned(block.view.getUint32(at, true));
     }

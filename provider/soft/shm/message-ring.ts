@@ -29,6 +29,8 @@ export interface RingOwner {
 }
 
 const NONE = -1;
+/** The bytes of lazily committed records that the consumer sees at once. */
+const BATCH_SIZE = 4096;
 
 /** Returns the index that follows a record at `index`. */
 function indexAfter(index: number, length: number): number {
@@ -51,6 +53,13 @@ export class ShmMessageRing implements MessageRing {
   /** The word index of the reserved record, whose ticket is `reservedTicket`. */
   private reserved = NONE;
   private reservedTicket = 0;
+  /**
+   * The word index of the first record of a batch, whose ticket is written last. Otherwise the
+   * consumer would poll each cache line while we are writing it.
+   */
+  private withheld = NONE;
+  private withheldTicket = 0;
+  private secondTicket = 0;
   private isFenceOwed = false;
   /** The peer's consumer index, as last read. It is read only when room is short. */
   private freed = 0;
@@ -115,12 +124,43 @@ export class ShmMessageRing implements MessageRing {
   }
 
   commit(): void {
-    if (this.publishReserved() || this.isFenceOwed) this.owner.ringIfAsleep();
+    const hasPublished = this.publishReserved();
+    if (this.withheld !== NONE) this.publishWithheld();
+    if (hasPublished || this.isFenceOwed) this.owner.ringIfAsleep();
     this.isFenceOwed = false;
   }
 
   commitLazily(): void {
-    if (!this.publishReserved()) return;
+    if (this.reserved === NONE) return;
+    if (this.withheld === NONE) {
+      this.withheld = this.reserved;
+      this.withheldTicket = this.reservedTicket;
+      this.secondTicket = this.sent | 1;
+      this.reserved = NONE;
+      this.owner.startPolling();
+    } else {
+      if (this.reservedTicket === this.secondTicket) this.prefetch();
+      this.publishReserved();
+    }
+    if (((this.sent - this.withheldTicket) | 0) >= BATCH_SIZE) this.publishWithheld();
+  }
+
+  /**
+   * Takes the rest of a batch's cache lines from the consumer, by a store to each. In this tight
+   * loop the misses overlap; spread over the sends they would not.
+   */
+  private prefetch(): void {
+    const { words, outgoing } = this;
+    const end = (this.withheldTicket - 1 + BATCH_SIZE) | 0;
+    if (serialDiff(end, this.freed) >= (Records.size as number)) return;
+    for (let index = this.sent; serialDiff(end, index) > 0; index = (index + Records.line) | 0) {
+      words[((outgoing + (index & Records.mask)) >> 2) + 1] = 0;
+    }
+  }
+
+  private publishWithheld(): void {
+    publish(this.words, this.withheld, this.withheldTicket);
+    this.withheld = NONE;
     this.isFenceOwed = true;
     this.owner.ringWithoutFence();
   }
@@ -137,6 +177,7 @@ export class ShmMessageRing implements MessageRing {
   /** One poll by the connection. Returns whether it called `onReady`. */
   poll(): boolean {
     if (this.isClosed) return false;
+    if (this.withheld !== NONE) this.publishWithheld();
     if (this.isRoomCheckOwed) this.wakeBlockedPeer();
     const { taken } = this;
     const hasRecord =
@@ -198,7 +239,7 @@ export class ShmMessageRing implements MessageRing {
   /** The connection has ended, so the peer must see no further record. */
   stopSending(): void {
     this.maySend = false;
-    this.reserved = NONE;
+    this.reserved = this.withheld = NONE;
   }
 
   close(): void {

@@ -18,7 +18,7 @@ function withRings(check) {
   const file = createSealedFile('udapl-test', CONNECTION_MEMORY_SIZE);
   const memories = [0, 1].map((side) => new ConnectionMemory(file, side));
   closeDescriptor(file);
-  const owner = { ringIfAsleep() {}, startPolling() {} };
+  const owner = { ringIfAsleep() {}, ringWithoutFence() {}, startPolling() {} };
   const rings = memories.map((memory) => new ShmMessageRing(memory, owner, () => undefined));
   try {
     return check(...rings, memories[0].messageRingOf(0));
@@ -68,6 +68,29 @@ test('records of any length arrive in order, across the end of the ring and afte
     }),
   );
   t.notThrows(() => fc.assert(property, fuzzSettings(60)));
+});
+
+test('lazily committed records arrive whole by the next poll, and most of them before it', (t) => {
+  const lengths = fc.array(fc.oneof(fc.nat(130), fc.nat(3000)), { maxLength: 400, size: 'max' });
+  const property = fc.property(lengths, (all) =>
+    withRings((producer, consumer) => {
+      const received = [];
+      const drain = () => {
+        for (let record; (record = take(consumer));) received.push(record[1]);
+      };
+      const lags = all.map((length, i) => {
+        producer.bytes.set(pattern(length, i), producer.reserve(1, length));
+        producer.commitLazily();
+        drain();
+        return i + 1 - received.length;
+      });
+      producer.poll();
+      drain();
+      const isWhole = all.every((length, i) => !Buffer.compare(received[i], pattern(length, i)));
+      return isWhole && received.length === all.length && Math.max(...lags) <= 4096 / LINE;
+    }),
+  );
+  t.notThrows(() => fc.assert(property, fuzzSettings(40)));
 });
 
 test('an old body that holds the tickets of the next lap is not taken for a record', (t) =>
