@@ -19,10 +19,15 @@
  */
 const MIN_WORTH_MS = 0.05;
 /**
- * A wake-up is worth this many times the work before the gap and one round of polling, if that is
- * more. Where those are slow, as under emulation or with long messages, so is the peer's answer.
+ * A wake-up is worth this many times the work before the gap, if that is more. Where work is slow,
+ * as with long messages, so is the peer's answer.
  */
 const WORTH_PER_WORK = 4;
+/**
+ * A round of polling takes up to this long even at full speed, if each poll is a system call. A
+ * longer one means a slow machine, as under emulation, and the excess counts as work, fourfold.
+ */
+const MAX_USUAL_ROUND_MS = 0.04;
 const MAX_WORTH_MS = 1;
 const MIN_ROUND_MS = 0.001;
 /** The longest spin, in wake-ups. */
@@ -57,7 +62,9 @@ export class SpinPolicy {
   startGap(now: number): void {
     if (this.hasGivenUp) this.endSleep(now);
     else if (this.isSpinning) this.endSpin();
-    const worthMs = (now - this.lastIdle + this.roundMs) * WORTH_PER_WORK;
+    // The time since `lastIdle` includes up to a round of polling.
+    const workMs = Math.max(now - this.lastIdle - this.roundMs, 0);
+    const worthMs = (workMs + 4 * Math.max(this.roundMs - MAX_USUAL_ROUND_MS, 0)) * WORTH_PER_WORK;
     this.worthMs = worthMs < MIN_WORTH_MS ? MIN_WORTH_MS : Math.min(worthMs, MAX_WORTH_MS);
     this.gapStart = this.lastIdle = now;
   }

@@ -5,6 +5,8 @@ import { SpinPolicy } from '../../dist/runtime/spin-policy.js';
 /** What a thread's steps take, in milliseconds. */
 const SHM = { work: 0.0003, poll: 0.0005, doorbell: 0.004, wakeUp: 0.025 };
 const TCP = { work: 0.005, poll: 0.005, doorbell: 0, wakeUp: 0.03 };
+/** A virtual machine, where each of a round's system calls takes a microsecond. */
+const VIRTUAL_TCP = { work: 0.012, poll: 0.018, doorbell: 0, wakeUp: 0.03 };
 const slower = (costs, factor) =>
   Object.fromEntries(Object.entries(costs).map(([step, time]) => [step, time * factor]));
 
@@ -62,7 +64,7 @@ function pingPong(a, b, roundTrips) {
   return a.resetCounts().sleeps + b.resetCounts().sleeps;
 }
 
-for (const [link, costs] of Object.entries({ SHM, TCP })) {
+for (const [link, costs] of Object.entries({ SHM, TCP, VIRTUAL_TCP })) {
   for (const period of [0.1, 1]) {
     test(`${link}: a message every ${period} ms is worth almost no spinning`, (t) => {
       const thread = new Thread(costs);
