@@ -32,6 +32,8 @@ export interface MessageRing {
    */
   commitLazily(): void;
 
+  /** Polls for a record in a tight loop, for a few round trips. Returns whether there is one. */
+  spin(): boolean;
   /**
    * Takes the next record, and returns the offset of its body, or -1 if there is none. It sets
    * `kind` and `length`. The body is valid until `acknowledge`. It throws if the record is invalid.

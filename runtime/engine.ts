@@ -11,6 +11,7 @@
  * A turn polls the devices, runs the library's deferred tasks, and then calls subscribers.
  */
 import { Fifo } from '../support/fifo.js';
+import { BusyPollPolicy } from './busy-poll.js';
 import { SpinPolicy } from './spin-policy.js';
 import { now as clock, nextImmediate, refThread, unrefThread } from './timers.js';
 
@@ -29,6 +30,14 @@ interface Device {
 /** Something that has subscribers or other user code to call. */
 export interface Dispatchable {
   dispatch(): void;
+}
+
+/** A connection that can be polled with one load. */
+export interface BusyPollable extends Dispatchable {
+  /** Polls in a tight loop, for a few round trips. Returns whether there is input. */
+  spin(): boolean;
+  /** Handles the input that `spin` found. It must call no subscriber. */
+  takeInput(): void;
 }
 
 /** The time budget: how long the engine may run before it yields to timers and I/O. */
@@ -123,6 +132,7 @@ class Engine {
   private isPaused = false;
   /** How many calls have not had to wait, since the last that did. */
   private immediateCalls = 0;
+  private callsAtLastTurn = 0;
   private stride = STREAMING_CALLS;
   private strideStart = -Infinity;
   /** Whether a turn is on the stack, so that another follows, as it may not after `step()`. */
@@ -131,6 +141,7 @@ class Engine {
   private isAwaitingEventLoop = false;
   private idleTurns = 0;
   private readonly spinPolicy = new SpinPolicy();
+  private readonly busyPollPolicy = new BusyPollPolicy();
   /** Whether idle turns poll the devices. It is chosen anew after each piece of work. */
   private isSpinning = false;
   /**
@@ -229,8 +240,49 @@ class Engine {
   }
 
   /** Returns a promise that resolves with `result` when the engine resumes. */
-  afterYield<T>(result: T): Promise<T> {
+  private afterYield<T>(result: T): Promise<T> {
     return new Promise((resolve) => this.postpone(resolve, result));
+  }
+
+  /** Returns the promise of a call that did not have to wait. */
+  ready<T>(result: T): Promise<T> {
+    this.countImmediateCall();
+    return this.resolved(result);
+  }
+
+  /** Like `Promise.resolve`, but subject to the same delay as `settle`. */
+  resolved<T>(result: T): Promise<T> {
+    return this.isYielding ? this.afterYield(result) : Promise.resolve(result);
+  }
+
+  /** Like `resolved`, but makes no promise unless there is a delay. */
+  eventual<T>(result: T): T | Promise<T> {
+    return this.isYielding ? this.afterYield(result) : result;
+  }
+
+  /**
+   * For a call that is about to wait for a reply: polls `source` here, if that is likely to pay.
+   * Returns whether input was handled.
+   */
+  busyPoll(source: BusyPollable): boolean {
+    const { busyPollPolicy } = this;
+    if (!busyPollPolicy.shouldPoll(source) || this.isDispatching || !this.isSpinning) return false;
+    if (!source.spin()) {
+      busyPollPolicy.missed();
+      return false;
+    }
+    this.isDispatching = true;
+    try {
+      source.takeInput();
+    } finally {
+      this.isDispatching = false;
+    }
+    return true;
+  }
+
+  /** Tells the engine that several calls are waiting at once. */
+  stopBusyPolling(): void {
+    this.busyPollPolicy.reset();
   }
 
   /** Runs a library task later, outside any provider's callback. The task must run no user code. */
@@ -246,6 +298,7 @@ class Engine {
   /** Runs user code from a turn of the engine, never from inside one of the user's own calls. */
   schedule(dispatchable: Dispatchable): void {
     this.dispatchQueue.push(dispatchable);
+    this.busyPollPolicy.noteWork(dispatchable);
     this.wake();
   }
 
@@ -380,6 +433,8 @@ class Engine {
       // over TCP each poll is a system call.
       minPriority = this.isSpinning && this.turnTimers.length === 0 ? 1 : POLL_NONE;
     }
+    // An application that is making calls is not waiting, and a poll would only delay it.
+    if (this.immediateCalls > this.callsAtLastTurn && this.isSpinning) minPriority = POLL_NONE;
     this.isInTurn = true;
     try {
       if (this.turnTimers.length > 0) this.advanceTurnTimers(1);
@@ -388,6 +443,7 @@ class Engine {
       else this.idleTurns++;
     } finally {
       this.isInTurn = false;
+      this.callsAtLastTurn = this.immediateCalls;
       void settled.then(this.turn);
     }
   };
@@ -464,6 +520,7 @@ class Engine {
       return false;
     }
     this.isAwake = false;
+    this.busyPollPolicy.reset();
     if (this.hasSleptSinceEventLoop || this.afterLoopTasks.length > 0) this.awaitEventLoop();
     else if (!this.isAwaitingEventLoop) this.yieldAt = Infinity;
     this.hasSleptSinceEventLoop = true;

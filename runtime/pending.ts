@@ -13,6 +13,9 @@ export interface WaitOptions {
   readonly signal?: AbortSignal;
 }
 
+/** A result, or its promise if the call has to wait. */
+export type Eventual<T> = T | Promise<T>;
+
 export const WAIT_OPTIONS = ['timeout', 'signal'] as const;
 
 /** Longer delays overflow Node's timers, which then fire at once. */
@@ -74,11 +77,16 @@ function abortablesOf(signal: AbortSignal): Set<() => void> {
   return waits;
 }
 
-/** A promise with its resolvers. It keeps the process alive until it settles. */
+/**
+ * A promise with its resolvers. It keeps the process alive until it settles. The promise is made on
+ * first use, since one whose result is already known costs much less.
+ */
 export class Pending<T> {
-  readonly promise: Promise<T>;
-  private fulfil!: (value: T) => void;
-  private fail!: (error: DatError) => void;
+  private made: Promise<T> | undefined = undefined;
+  private fulfil: ((value: T) => void) | undefined = undefined;
+  private fail: ((error: DatError) => void) | undefined = undefined;
+  /** The result, if it came before the promise was made. */
+  private result: T | undefined = undefined;
   private stopWatching: (() => void) | undefined = undefined;
   private holding = false;
   private settled = false;
@@ -88,12 +96,25 @@ export class Pending<T> {
     awaited = true,
     private readonly isWatched = false,
   ) {
+    if (isWatched) void this.makePromise();
+    if (awaited) void this.wanted();
+  }
+
+  get promise(): Promise<T> {
+    return (this.made ??= this.settled ? engine.resolved(this.result as T) : this.makePromise());
+  }
+
+  /** Like `promise`, but it may be the result itself if that is known already. */
+  get outcome(): Eventual<T> {
+    return this.made ?? (this.settled ? engine.eventual(this.result as T) : this.makePromise());
+  }
+
+  private makePromise(): Promise<T> {
     const executor = (resolve: (value: T) => void, reject: (error: DatError) => void): void => {
       this.fulfil = resolve;
       this.fail = reject;
     };
-    this.promise = isWatched ? WatchedPromise.create(executor) : new Promise(executor);
-    if (awaited) void this.wanted();
+    return (this.made = this.isWatched ? WatchedPromise.create(executor) : new Promise(executor));
   }
 
   /**
@@ -139,7 +160,9 @@ export class Pending<T> {
   }
 
   resolve(value: T): void {
-    if (this.finish()) engine.settle(this.fulfil, value);
+    if (!this.finish()) return;
+    if (this.fulfil === undefined) this.result = value;
+    else engine.settle(this.fulfil, value);
   }
 
   /**
@@ -147,14 +170,15 @@ export class Pending<T> {
    * passes it to `handlePeerError` if nobody handles it, and a plain promise is marked as handled.
    */
   reject(error: DatError): void {
+    const { promise } = this;
     if (!this.finish()) return;
     if (!this.isWatched && isPeerError(error)) {
-      void handled(this.promise);
+      void handled(promise);
       this.beforeHandlers(() => markReported(error));
     }
     // The engine must be awake to make a loop of calls that fail at once yield to the event loop.
     engine.wake();
-    engine.settle(this.fail, error);
+    engine.settle(this.fail as (error: DatError) => void, error);
   }
 
   /** Marks `error` as a peer error, so that it cannot end the process, and rejects with it. */

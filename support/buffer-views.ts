@@ -6,8 +6,9 @@ const MAX_BYTE_LOOP = 32;
 export class BufferViews {
   readonly view: DataView;
   readonly words: Int32Array;
-  private readonly buffer: ArrayBufferLike;
-  private readonly start: number;
+  readonly buffer: ArrayBufferLike;
+  /** The offset of `bytes` in `buffer`. */
+  readonly start: number;
 
   /** `bytes` must be 8-byte aligned. */
   constructor(readonly bytes: Uint8Array) {

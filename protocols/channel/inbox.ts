@@ -140,10 +140,13 @@ export class Inbox implements Dispatchable, MessageHandler {
    */
   takeEager(): Message | undefined {
     const { queue } = this;
-    if (queue.length === 0 || this.waiters.length > 0 || this.stream !== undefined)
+    if (this.waiters.length > 0 || this.stream !== undefined || this.isDelivering) {
+      engine.stopBusyPolling();
       return undefined;
-    const batch = queue.at(0);
-    if (!(batch instanceof Batch) || this.isDelivering) return undefined;
+    }
+    if (queue.length === 0) this.session.pollForReply();
+    const batch = queue.length > 0 ? queue.at(0) : undefined;
+    if (!(batch instanceof Batch)) return undefined;
     const { slab } = batch;
     const length = slab.block.words[batch.at >> 2];
     const data = slab.keep(batch.at + FRAME_HEADER, length);

@@ -64,15 +64,10 @@ function inCallerContext(placer: Placer): Placer {
   return (head, length) => context.runInAsyncScope(placer, undefined, head, length);
 }
 
-/** Returns the promise of a call that did not have to wait. */
-function ready<T>(result: T): Promise<T> {
-  return engine.countImmediateCall() ? Promise.resolve(result) : engine.afterYield(result);
-}
-
 export function receive(inbox: Inbox, options: ReceiveOptions | undefined): Promise<Message> {
   if (options !== undefined) return receiveWith(inbox, options);
   const message = inbox.takeEager();
-  if (message !== undefined) return ready(message);
+  if (message !== undefined) return engine.ready(message);
   return post(inbox, new PostedReceive(inbox, KEEP, false, new Pending(false)));
 }
 
@@ -108,7 +103,7 @@ function post(inbox: Inbox, reader: PostedReceive): Promise<Message> {
 /** One step of `for await`. It does not keep the process alive, so that `unref()` works. */
 export function receiveNext(inbox: Inbox): Promise<Iteration> {
   const value = inbox.takeEager();
-  if (value !== undefined) return ready({ value, done: false });
+  if (value !== undefined) return engine.ready({ value, done: false });
   const pending = new Pending<Message | Iteration>(false);
   inbox.wait(new PostedReceive(inbox, KEEP, true, pending));
   engine.wake();

@@ -54,6 +54,7 @@ export class PacketTransport implements Transport, PacketSink {
   piecesOwed = 0;
   creditOwed = 0;
   unsentBytes = 0;
+  readonly expectsReply = false;
   private readonly lease: Lease;
 
   /** How many packets have been posted. */
@@ -261,6 +262,10 @@ export class PacketTransport implements Transport, PacketSink {
   /** The offset of the oldest posted receive, in which the next packet lands. */
   private get nextArrival(): number {
     return RING_SIZE + (this.received % PACKET_SLOTS) * PACKET_SIZE;
+  }
+
+  spin(): boolean {
+    return false;
   }
 
   receive(): void {

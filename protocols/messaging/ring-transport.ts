@@ -20,7 +20,7 @@ export class RingTransport implements Transport {
   readonly unsentBytes = 0;
   /** The ring's producer index after the last eager message. */
   private lastMessageEnd = 0;
-  /** Messages since a frame last arrived. One that follows an arrival may be an awaited reply. */
+  /** Messages sent since a frame arrived. The first few may be replies, so are not batched. */
   private streak = 0;
 
   /** @internal */
@@ -44,7 +44,10 @@ export class RingTransport implements Transport {
   add(kind: number, length: number): number {
     const { ring } = this;
     const at = ring.reserve(kind, length);
-    if (at !== -1 && kind === FrameKind.message) this.lastMessageEnd = ring.sent;
+    if (at !== -1 && kind === FrameKind.message) {
+      this.lastMessageEnd = ring.sent;
+      if (this.streak < STREAK) this.streak++;
+    }
     return at;
   }
 
@@ -53,7 +56,6 @@ export class RingTransport implements Transport {
   }
 
   postSoon(): void {
-    if (this.streak < STREAK) this.streak++;
     if (this.streak === STREAK && engine.isStreaming) this.ring.commitLazily();
     else this.ring.commit();
   }
@@ -77,6 +79,14 @@ export class RingTransport implements Transport {
     return 0;
   }
 
+  get expectsReply(): boolean {
+    return this.streak > 0;
+  }
+
+  spin(): boolean {
+    return this.ring.spin();
+  }
+
   receive(all: boolean): void {
     const { ring, sink, block } = this;
     // Looking for a second record can be a cache miss, which would delay the reply to the first.
@@ -86,7 +96,7 @@ export class RingTransport implements Transport {
       left--
     ) {
       const { kind, length } = ring;
-      this.streak = 0;
+      if (kind !== FrameKind.credit) this.streak = 0;
       if (kind !== FrameKind.returned || length !== 4) sink.onFrame(kind, block, at, length);
       else sink.onPiecesReturned(block.view.getUint32(at, true));
     }

@@ -18,7 +18,7 @@
  */
 import { timingSafeEqual } from 'node:crypto';
 import { type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
-import { type Dispatchable, engine } from '../../runtime/engine.js';
+import { type BusyPollable, engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { markPeerError, WatchedPromise } from '../../runtime/peer-errors.js';
 import { handled, Pending } from '../../runtime/pending.js';
@@ -105,7 +105,7 @@ export class SessionEndpoint {
 /**
  * Passes each completion and frame to the part that handles it, and ends all the parts together.
  */
-export class Session implements EndpointOwner, FrameSink, SendQueueOwner, Dispatchable, Trimmable {
+export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPollable, Trimmable {
   readonly memory: Memory;
   readonly endpoint: Endpoint;
   readonly transport: Transport;
@@ -283,10 +283,26 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, Dispat
   /** The message ring has frames, or room. */
   dispatch(): void {
     this.isScheduled = false;
-    if (this.isFinished) return;
+    if (!this.isFinished) this.receive(!engine.isInTurn);
+  }
+
+  /** For the only receive that is waiting. Returns whether the handler may have been called. */
+  pollForReply(): boolean {
+    return this.transport.expectsReply && engine.busyPoll(this);
+  }
+
+  spin(): boolean {
+    return this.transport.spin();
+  }
+
+  takeInput(): void {
+    this.receive(false);
+  }
+
+  private receive(all: boolean): void {
     try {
       this.markActive();
-      this.transport.receive(!engine.isInTurn);
+      this.transport.receive(all);
       this.handler?.deliver();
       this.progress();
     } catch (error) {

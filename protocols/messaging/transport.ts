@@ -40,8 +40,12 @@ export interface Transport extends CreditReporter {
   /** Called when the last waiting send has been added. */
   resumeStreak(): void;
 
+  /** Whether `spin` is worth a try: a message has been sent, and no frame has arrived since. */
+  readonly expectsReply: boolean;
+  /** Polls in a tight loop, for a few round trips. Returns whether there is a frame to `receive`. */
+  spin(): boolean;
   /**
-   * Passes waiting frames to the sink, for a transport that must be asked. Without `all` it may
+   * Passes the ring's waiting frames to the sink; packets come by completions. Without `all` it may
    * leave some for the engine's next turn.
    */
   receive(all: boolean): void;

@@ -35,18 +35,18 @@ export const MAX_PIECES = 64;
 export const PIECE_SIZE = 16;
 export const PROOF_SIZE = 16;
 
-export const FrameKind = {
-  message: 1,
-  large: 2,
-  piece: 3,
-  credit: 4,
-  end: 5,
-  close: 6,
-  closed: 7,
-  hello: 8,
+export const enum FrameKind {
+  message = 1,
+  large = 2,
+  piece = 3,
+  credit = 4,
+  end = 5,
+  close = 6,
+  closed = 7,
+  hello = 8,
   /** Only on a message ring, which has no packet header to return pieces in. */
-  returned: 9,
-} as const;
+  returned = 9,
+}
 
 /** The length of the body of each control frame. */
 export const BODY_SIZES: Partial<Record<number, number>> = {

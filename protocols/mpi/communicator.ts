@@ -4,7 +4,7 @@ import { WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
 import { checkNames, checkRank } from './arguments.js';
 import { blockOf, blocksOf } from './collectives/blocks.js';
-import { Collective, Group } from './collectives/group.js';
+import { Collective, Group, type Steps } from './collectives/group.js';
 import type { OperatorName } from './collectives/kernels.js';
 import { allGather, allToAll, broadcast, gather, scatter } from './collectives/movement.js';
 import { reductionOf } from './collectives/operators.js';
@@ -53,10 +53,8 @@ export type Operator<T> = [T] extends [TypedArray]
 
 const INTO = ['into', ...WAIT_OPTIONS] as const;
 const ROOT = ['root', ...INTO] as const;
+const isInto = (name: string): boolean => name === 'into';
 const NO_OPTIONS = Object.freeze({});
-
-/** The communication of one collective, which starts when those called before it have ended. */
-type Steps<T> = (group: Group) => Promise<T>;
 
 /**
  * A group of ranks with a message space of its own: MPI_Comm. All its ranks must call its
@@ -310,7 +308,7 @@ function copyOptions<T extends WaitOptions>(
   known: readonly (keyof T & string)[],
 ): T {
   if (known !== (INTO as readonly string[])) return readOptions(call, options, known);
-  checkNames(call, options, known);
+  checkNames(call, options, known, isInto);
   const { into, timeout, signal } = options as IntoOptions;
   return { into, timeout, signal } as WaitOptions as T;
 }

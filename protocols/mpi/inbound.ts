@@ -67,14 +67,18 @@ export class Inbound implements Sink {
     const receive = matchTable?.match(this.rank, tag, type, length);
     if (receive !== undefined) this.deliverInPlace(receive, tag, type, block, at, length);
     else if (matchTable !== undefined) {
-      const envelope = new Envelope(this, tag, type, length, -1);
-      envelope.body = readBody(type, block, at + Head.size, length, allocate(type, length));
-      envelope.hasOwnBuffer = true;
-      matchTable.addUnexpected(envelope);
+      matchTable.addUnexpected(this.copyOut(tag, type, block, at, length));
       return;
     }
     // A message for a closed context is dropped.
     this.credit.give(cost);
+  }
+
+  private copyOut(tag: number, type: Type, block: BufferViews, at: number, length: number): Envelope {
+    const envelope = new Envelope(this, tag, type, length, -1);
+    envelope.body = readBody(type, block, at + Head.size, length, allocate(type, length));
+    envelope.hasOwnBuffer = true;
+    return envelope;
   }
 
   private checkMessage(tag: number, type: Type, length: number): void {

@@ -56,6 +56,10 @@ export class MatchQueue<T extends MatchEntry<T>> {
     return this.list.has(entry);
   }
 
+  hasOnly(entry: T): boolean {
+    return this.list.first === entry && entry.next === undefined;
+  }
+
   /** The caller guarantees that the entry is queued. */
   remove(entry: T): void {
     this.list.remove(entry);

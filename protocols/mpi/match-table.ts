@@ -3,7 +3,7 @@ import { DatError } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
 import type { Inbound } from './inbound.js';
 import { type MatchEntry, MatchQueue } from './match-queue.js';
-import type { Type, TypedArray } from './values.js';
+import { byteLengthOf, type Type, type TypedArray, typeOf } from './values.js';
 
 /** A message that cannot be delivered as it arrives: an unexpected one, or a rendezvous. */
 export class Envelope implements MatchEntry<Envelope> {
@@ -41,19 +41,30 @@ export interface ReceiveKind {
   resultOf(data: unknown, from: number, tag: number): unknown;
 }
 
+const NO_TYPE = -1;
+
 /** A posted receive or probe. `from` is a rank in the world; it and `tag` may be `Match.any`. */
 export class Receive implements MatchEntry<Receive> {
-  readonly pending = new Pending<unknown>();
+  readonly pending = new Pending<unknown>(false);
   order = 0;
   next: Receive | undefined = undefined;
   previous: Receive | undefined = undefined;
+  /** Found when the receive is posted, so that it does not delay the message. */
+  private readonly intoType: Type;
 
   constructor(
     readonly kind: ReceiveKind,
     readonly from: number,
     readonly tag: number,
     readonly into: TypedArray | undefined,
-  ) {}
+  ) {
+    this.intoType = into === undefined ? NO_TYPE : typeOf(into);
+  }
+
+  /** Whether a body has exactly the type and the length of `into`. */
+  isFilledBy(type: Type, length: number): boolean {
+    return type === this.intoType && length === byteLengthOf(this.into as TypedArray, type);
+  }
 }
 
 export class MatchTable {
@@ -102,6 +113,10 @@ export class MatchTable {
     if (!this.posted.has(receive)) return false;
     this.posted.remove(receive);
     return true;
+  }
+
+  isOnlyReceive(receive: Receive): boolean {
+    return this.posted.hasOnly(receive);
   }
 
   get hasAnySourceReceive(): boolean {

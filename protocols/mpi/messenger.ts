@@ -84,6 +84,10 @@ const SEND = ['to', 'tag', ...WAIT_OPTIONS] as const;
 const PROBE = ['from', 'tag', ...WAIT_OPTIONS] as const;
 const RECEIVE = ['from', 'into', 'tag', ...WAIT_OPTIONS] as const;
 const SEND_RECEIVE = ['to', ...RECEIVE, 'receiveTag'] as const;
+const isFrom = (name: string): boolean => name === 'from';
+const isToOrTag = (name: string): boolean => name === 'to' || name === 'tag';
+const isFromIntoOrTag = (name: string): boolean =>
+  name === 'from' || name === 'into' || name === 'tag';
 const NO_MESSAGE: NoMessage = Object.freeze({ data: undefined, from: null, tag: null });
 
 type AnyReceiveOptions = ReceiveOptions<unknown, number | null>;
@@ -93,15 +97,11 @@ type RankMap = ReadonlyMap<number, number> | undefined;
 class Receives implements ReceiveKind {
   constructor(private readonly ranks: RankMap) {}
 
-  takes(
-    { into, pending }: Receive,
-    _from: number,
-    _tag: number,
-    type: Type,
-    length: number,
-  ): boolean {
-    const problem = into && fitError(type, length, into);
-    if (problem !== undefined) pending.reject(problem);
+  takes(receive: Receive, _from: number, _tag: number, type: Type, length: number): boolean {
+    const { into } = receive;
+    if (into === undefined || (length > 0 && receive.isFilledBy(type, length))) return true;
+    const problem = fitError(type, length, into);
+    if (problem !== undefined) receive.pending.reject(problem);
     return problem === undefined;
   }
 
@@ -165,7 +165,7 @@ export abstract class Messenger {
   send(data: unknown, options: SendOptions): Promise<void> {
     try {
       this.checkOpen();
-      checkNames('send', options, SEND);
+      checkNames('send', options, SEND, isToOrTag);
       const to = this.destinationOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
       const limits = limitsOf(options);
@@ -199,7 +199,7 @@ export abstract class Messenger {
   receive(options: AnyReceiveOptions = {}): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      checkNames('receive', options, RECEIVE);
+      checkNames('receive', options, RECEIVE, isFromIntoOrTag);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
       const limits = limitsOf(options);
@@ -228,7 +228,7 @@ export abstract class Messenger {
   ): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      checkNames('sendReceive', options, SEND_RECEIVE);
+      checkNames('sendReceive', options, SEND_RECEIVE, isFromIntoOrTag);
       const to = this.destinationOf(options);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
@@ -329,7 +329,7 @@ export abstract class Messenger {
     known: readonly (keyof ProbeOptions)[],
   ): [from: number, tag: number] {
     this.checkOpen();
-    checkNames(call, options, known);
+    checkNames(call, options, known, isFrom);
     const from = this.sourceOf(options) ?? checkRank('from', null, this.size);
     return [from, 'tag' in options ? checkTag('tag', options.tag) : Match.any];
   }

@@ -35,6 +35,8 @@ export interface Wire {
     body: TypedArray,
     sent?: () => void,
   ): void;
+  /** For the only receive that is waiting: may poll for a while, and deliver a message. */
+  pollForReply?(): void;
 }
 
 /** A send that could not finish within its call. */
@@ -61,7 +63,7 @@ export class Send extends Pending<void> {
 const isCollective = (context: number): boolean => (context & 1) === 1;
 
 export class Outbound {
-  private wire: Wire | undefined = undefined;
+  wire: Wire | undefined = undefined;
   private readonly waiting = new WaitQueue<Send>();
   /** Sends of collectives that wait for the connection. The RTS limit never holds them back. */
   private readonly waitingCollectives = new Fifo<Send>();

@@ -1,8 +1,10 @@
+import { engine } from '../../runtime/engine.js';
 import { Timer } from '../../runtime/timers.js';
 import type { Job } from './job.js';
 import { Match } from './match-queue.js';
 import type { MatchTable, Receive } from './match-table.js';
 import { Send } from './outbound.js';
+import type { Peer } from './peer.js';
 import { duplicate, isTemporary, type Type, type TypedArray } from './values.js';
 
 /** One rank of a communicator. */
@@ -21,6 +23,8 @@ const SENDER_CHECK_MS = 1000;
  */
 export class Port {
   private senderCheck: Timer | undefined = undefined;
+  /** The peer that was last used, which saves a lookup in a run of calls to one rank. */
+  private lastPeer: Peer | undefined = undefined;
 
   constructor(
     private readonly job: Job,
@@ -33,11 +37,16 @@ export class Port {
     if (this.job.failure !== undefined) throw this.job.failure;
     const member = this.members[to];
     const context = member.context + (this.matchTable.context & 1);
-    const { outbound } = this.job.peer(member.worldRank);
+    const { outbound } = this.peerAt(member.worldRank);
     if (outbound.trySend(context, tag, type, body)) return undefined;
     const send = new Send(context, tag, type, isTemporary(body) ? duplicate(body) : body);
     outbound.enqueue(send);
     return send;
+  }
+
+  private peerAt(worldRank: number): Peer {
+    const { lastPeer } = this;
+    return lastPeer?.rank === worldRank ? lastPeer : (this.lastPeer = this.job.peer(worldRank));
   }
 
   withdraw(to: number, send: Send): boolean {
@@ -53,12 +62,24 @@ export class Port {
    * finalize or its failure is noticed.
    */
   post(receive: Receive): void {
+    const { pending } = receive;
+    const { failure } = this.job;
+    if (failure !== undefined) pending.rejectHandled(failure);
+    else if (this.matchTable.post(receive)) this.awaitSender(receive);
+    if (pending.isSettled) engine.countImmediateCall();
+    else void pending.wanted();
+  }
+
+  private awaitSender(receive: Receive): void {
     const { from } = receive;
-    const { job, matchTable } = this;
-    if (job.failure !== undefined) receive.pending.rejectHandled(job.failure);
-    else if (!matchTable.post(receive)) return;
-    else if (from < 0) this.senderCheck ??= Timer.after(SENDER_CHECK_MS, this.checkSenders).unref();
-    else if (job.peer(from).inbound.hasSaidGoodbye) matchTable.failReceivesFrom(from);
+    if (from < 0) {
+      this.senderCheck ??= Timer.after(SENDER_CHECK_MS, this.checkSenders).unref();
+      return;
+    }
+    const { inbound, outbound } = this.peerAt(from);
+    if (inbound.hasSaidGoodbye) this.matchTable.failReceivesFrom(from);
+    else if (this.matchTable.isOnlyReceive(receive)) outbound.wire?.pollForReply?.();
+    else engine.stopBusyPolling();
   }
 
   /**

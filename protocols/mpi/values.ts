@@ -181,10 +181,10 @@ export function readBody(
   body: TypedArray,
 ): TypedArray {
   if (length === 0) return body;
-  const { view } = block;
   if (length > MAX_LOOP_COPY || !holdsDoubles(type)) {
-    return copy(viewOf(type, view.buffer, view.byteOffset + at, length), body);
+    return copy(viewOf(type, block.buffer, block.start + at, length), body);
   }
+  const { view } = block;
   for (let i = 0, count = length >> 3; i < count; i++) body[i] = view.getFloat64(at + 8 * i, true);
   return body;
 }
@@ -230,6 +230,9 @@ export function viewOf(
   at: number,
   length: number,
 ): TypedArray {
+  // V8 inlines neither constructor through the table, and these two are the common ones.
+  if (type === Type.float64) return new Float64Array(buffer, at, length / 8);
+  if (type === Type.bytes) return new Uint8Array(buffer, at, length);
   return new BODIES[type](buffer as never, at, length / elementSize(type));
 }
 

@@ -83,6 +83,10 @@ export class SessionWire implements Wire, MessageHandler {
     if ((error as DatError).code === 'DAT_INVALID_PARAMETER') this.end(error);
   };
 
+  pollForReply(): void {
+    this.session.pollForReply();
+  }
+
   onMessage(block: BufferViews, at: number, size: number): void {
     if (this.isEnded) return;
     try {

@@ -114,7 +114,7 @@ test.serial('a call during a yield has its result once the engine resumes', asyn
   while (engine.countImmediateCall()) await SETTLED;
   const order = [];
   engine.afterEventLoop(() => order.push('event loop'));
-  order.push(await engine.afterYield('result'));
+  order.push(await engine.resolved('result'));
   t.deepEqual(order, ['event loop', 'result']);
 });
 

@@ -1,7 +1,8 @@
 /** Runs a communicator's collectives one at a time, and provides their sends and receives. */
 import { DatError } from '../../../dat/index.js';
+import { engine } from '../../../runtime/engine.js';
 import { isPeerError } from '../../../runtime/peer-errors.js';
-import { handled } from '../../../runtime/pending.js';
+import { type Eventual, handled, type Pending } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
@@ -73,6 +74,12 @@ const nameOfTag = (tag: number): string => NAMES.at(tag & (2 ** NAME_BITS - 1)) 
 
 const callOf = (tag: number): string => `${nameOfTag(tag)} as collective ${tag >> NAME_BITS}`;
 
+/**
+ * The communication of one collective, which starts when those called before it have ended. Short
+ * ones often end within the call, and then return no promise.
+ */
+export type Steps<T> = (group: Group) => Eventual<T>;
+
 const NO_BUFFERS = new UserBuffers();
 
 /** The promise of every send that finished within its call. */
@@ -109,29 +116,34 @@ export class Group implements ReceiveKind {
    * could use up the credit and the RTS limit that an earlier one needs to finish. A collective
    * that fails part of the way fails the job, since the other ranks would wait for ever.
    */
-  run<T>(
-    collective: Collective,
-    steps: (group: Group) => Promise<T>,
-    buffers = NO_BUFFERS,
-  ): Promise<T> {
-    const outcome = this.isBusy
-      ? this.enqueue(collective, steps, buffers)
-      : this.start(collective, steps, buffers);
+  run<T>(collective: Collective, steps: Steps<T>, buffers = NO_BUFFERS): Promise<T> {
+    let outcome: Eventual<T>;
+    try {
+      outcome = this.isBusy
+        ? this.enqueue(collective, steps, buffers)
+        : this.start(collective, steps, buffers);
+      if (!(outcome instanceof Promise)) return engine.ready(this.succeed(outcome));
+    } catch (error) {
+      outcome = rejectedCall(error);
+    }
+    return this.finishLater(collective, outcome);
+  }
+
+  private finishLater<T>(collective: Collective, outcome: Promise<T>): Promise<T> {
     const fail = (cause: unknown): never => {
       const { job } = this;
       // A detached array can cause any error, such as a TypeError from a copy. Report the real
       // cause.
-      const error = cause !== job.failure && buffers.hasLostMemory ? lostMemory() : cause;
+      const error = cause !== job.failure && this.buffers.hasLostMemory ? lostMemory() : cause;
       if (error === job.failure || isPeerError(error)) void handled(promise);
       job.fail(job.rank, `failed in ${NAMES[collective]}: ${describe(error)}`, error);
       this.finish();
       throw error;
     };
-    const promise: Promise<T> = outcome.then((result) => {
-      if (buffers.hasLostMemory) fail(lostMemory());
-      this.finish();
-      return collective === Collective.barrier ? (undefined as T) : result;
-    }, fail);
+    const promise: Promise<T> = outcome.then(
+      (result) => (this.buffers.hasLostMemory ? fail(lostMemory()) : this.succeed(result)),
+      fail,
+    );
     return promise;
   }
 
@@ -147,32 +159,27 @@ export class Group implements ReceiveKind {
     this.finish();
   }
 
-  private start<T>(
-    collective: Collective,
-    steps: (group: Group) => Promise<T>,
-    buffers: UserBuffers,
-  ): Promise<T> {
+  private start<T>(collective: Collective, steps: Steps<T>, buffers: UserBuffers): Eventual<T> {
     this.isBusy = true;
     this.buffers = buffers;
     this.count = (this.count + 1) & MAX_COUNT;
     this.retag(collective);
-    try {
-      if (buffers.hasLostMemory) throw lostMemory();
-      return this.size === 1 ? steps(this).then(resolvedCall) : steps(this);
-    } catch (error) {
-      return rejectedCall(error);
-    }
+    if (buffers.hasLostMemory) throw lostMemory();
+    const outcome = steps(this);
+    return this.size === 1 && outcome instanceof Promise ? outcome.then(resolvedCall) : outcome;
   }
 
-  private enqueue<T>(
-    collective: Collective,
-    steps: (group: Group) => Promise<T>,
-    buffers: UserBuffers,
-  ): Promise<T> {
+  private enqueue<T>(collective: Collective, steps: Steps<T>, buffers: UserBuffers): Promise<T> {
     return new Promise<void>((resolve) => this.queue.push(resolve)).then(() => {
       if (this.job.failure !== undefined) throw this.job.failure;
       return this.start(collective, steps, buffers);
     });
+  }
+
+  private succeed<T>(result: T): T {
+    if (this.buffers.hasLostMemory) throw lostMemory();
+    this.finish();
+    return result;
   }
 
   private finish(): void {
@@ -195,12 +202,23 @@ export class Group implements ReceiveKind {
    * tag, so that a rank which is in another collective causes an error and not a deadlock.
    */
   receive(from: number, into?: TypedArray): Promise<TypedArray> {
-    const receive = new Receive(this, this.members[from].worldRank, Match.any, into);
-    this.port.post(receive);
-    return receive.pending.promise as Promise<TypedArray>;
+    return this.post(from, into).promise;
   }
 
-  takes(
+  private post(from: number, into: TypedArray | undefined): Pending<TypedArray> {
+    const receive = new Receive(this, this.members[from].worldRank, Match.any, into);
+    this.port.post(receive);
+    return receive.pending as Pending<TypedArray>;
+  }
+
+  takes(receive: Receive, from: number, tag: number, type: Type, length: number): boolean {
+    return (
+      (tag === this.tag && receive.isFilledBy(type, length)) ||
+      this.checkFit(receive, from, tag, type, length)
+    );
+  }
+
+  private checkFit(
     { into, pending }: Receive,
     from: number,
     tag: number,
@@ -226,10 +244,11 @@ export class Group implements ReceiveKind {
     return body;
   }
 
-  exchange(to: number, body: TypedArray, from: number, into?: TypedArray): Promise<TypedArray> {
+  exchange(to: number, body: TypedArray, from: number, into?: TypedArray): Eventual<TypedArray> {
     const sent = this.send(to, body);
-    const received = this.receive(from, into);
-    return sent === SENT ? received : Promise.all([received, sent]).then(([theirs]) => theirs);
+    const received = this.post(from, into);
+    if (sent === SENT) return received.outcome;
+    return Promise.all([received.promise, sent]).then(([theirs]) => theirs);
   }
 
   /** Returns this rank plus `distance`, modulo the size. */

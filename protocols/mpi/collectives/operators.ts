@@ -3,7 +3,7 @@ import { invalidParameter } from '../../../support/arguments.js';
 import {
   allocate,
   copyIfOverlapping,
-  allocateLike,
+  byteLengthOf,
   bodyOf,
   copy,
   duplicate,
@@ -23,6 +23,9 @@ const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> 
   min: (left, right) => (left < right ? left : right),
   max: (left, right) => (left > right ? left : right),
 };
+
+const isOperatorName = (name: unknown): name is OperatorName =>
+  name === 'sum' || name === 'product' || name === 'min' || name === 'max';
 
 /**
  * This rank's input and operator. Operands are typed arrays; any other value is serialised to one.
@@ -46,6 +49,7 @@ export class ArrayReduction implements Reduction {
   constructor(
     private readonly type: Type,
     readonly operand: TypedArray,
+    readonly byteLength: number,
     private readonly into: TypedArray | undefined,
     private readonly kernel: Kernel,
     /** True for the built-in operators. An application's function is not assumed to commute. */
@@ -53,12 +57,12 @@ export class ArrayReduction implements Reduction {
   ) {}
 
   newOperand(): TypedArray {
-    return allocateLike(this.operand);
+    return allocate(typeOf(this.operand), this.byteLength);
   }
 
   /** Returns the array for the result. When reducing in place, that is the operand itself. */
   resultBuffer(): TypedArray {
-    return this.into ?? allocate(this.type, this.operand.byteLength);
+    return this.into ?? allocate(this.type, this.byteLength);
   }
 
   combine(left: TypedArray, right: TypedArray, spare: TypedArray): TypedArray {
@@ -84,22 +88,23 @@ function valueReduction(value: unknown, combine: Combine): Reduction {
 
 export function reductionOf(data: unknown, operator: unknown, into?: TypedArray): Reduction {
   const isFunction = typeof operator === 'function';
-  if (!isFunction && !(typeof operator === 'string' && Object.hasOwn(ON_BIGINTS, operator))) {
+  if (!isFunction && !isOperatorName(operator)) {
     throw invalidParameter('operator', "'sum', 'product', 'min', 'max' or a function", operator);
   }
   const type = typeOf(data);
   if (isFunction ? isTypedArray(data) : type !== Type.serialized) {
     const kernel = kernelFor(operator as OperatorName | Combine, type);
     const body = bodyOf(type, data);
-    const problem = into && fitError(type, body.byteLength, into);
+    const length = byteLengthOf(body, type);
+    const problem = into && fitError(type, length, into);
     if (problem !== undefined) throw problem;
-    const result = into && startOf(into, body.byteLength);
+    const result = into?.length === body.length ? into : into && startOf(into, length);
     const operand =
       result === undefined || result === body ? body : copyIfOverlapping(body, result);
-    return new ArrayReduction(type, operand, result, kernel, !isFunction);
+    return new ArrayReduction(type, operand, length, result, kernel, !isFunction);
   }
   if (into !== undefined) throw invalidParameter('With into, data', 'a typed array', data);
   if (isFunction) return valueReduction(data, operator as Combine);
-  if (typeof data === 'bigint') return valueReduction(data, ON_BIGINTS[operator as OperatorName]);
+  if (typeof data === 'bigint') return valueReduction(data, ON_BIGINTS[operator]);
   throw invalidParameter(`For '${operator}', data`, 'a typed array, a number or a bigint', data);
 }

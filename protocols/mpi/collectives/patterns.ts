@@ -1,4 +1,5 @@
 /** The communication patterns that several collectives share: tree, ring and dissemination. */
+import type { Eventual } from '../../../runtime/pending.js';
 import { NO_BYTES } from '../../../support/arguments.js';
 import { rangeOf, type TypedArray } from '../values.js';
 import type { Group } from './group.js';
@@ -65,12 +66,22 @@ export function partsOf(array: TypedArray, parts: number): TypedArray[] {
 }
 
 /** A dissemination barrier: each round doubles the number of ranks that this one has heard from. */
-export function barrier(group: Group, distance = 1): Promise<unknown> {
-  if (distance >= group.size) return Promise.resolve();
-  const round = group.exchange(group.rankAt(distance), NO_BYTES, group.rankAt(-distance), NO_BYTES);
-  // Each promise in a chain costs a turn of the engine, so the last round is returned without a
-  // `then`.
-  return 2 * distance >= group.size ? round : round.then(() => barrier(group, 2 * distance));
+export function barrier(group: Group, first = 1): Eventual<void> {
+  for (let distance = first; distance < group.size; distance *= 2) {
+    const round = group.exchange(
+      group.rankAt(distance),
+      NO_BYTES,
+      group.rankAt(-distance),
+      NO_BYTES,
+    );
+    if (round instanceof Promise) return barrierAfter(round, group, 2 * distance);
+  }
+  return undefined;
+}
+
+/** Out of line, so that `barrier` allocates no closure context. */
+function barrierAfter(round: Promise<unknown>, group: Group, distance: number): Promise<void> {
+  return round.then(() => barrier(group, distance));
 }
 
 /**

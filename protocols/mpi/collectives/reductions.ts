@@ -2,6 +2,7 @@
  * The collectives that combine values. What is combined with what depends only on the number of
  * ranks and the length of the array, never on timing, so floating-point results repeat.
  */
+import type { Eventual } from '../../../runtime/pending.js';
 import { NO_BYTES } from '../../../support/arguments.js';
 import { allocate, type TypedArray, typeOf } from '../values.js';
 import { Collective, type Group } from './group.js';
@@ -14,8 +15,8 @@ import { ringAllGather, partsOf, treeOf } from './patterns.js';
 const MIN_RING_PART = 8192;
 
 function shouldUseRing({ size }: Group, reduction: Reduction): reduction is ArrayReduction {
-  const isLong = size > 1 && reduction.operand.byteLength >= size * MIN_RING_PART;
-  return isLong && reduction instanceof ArrayReduction && reduction.isCommutative;
+  if (size === 1 || !(reduction instanceof ArrayReduction)) return false;
+  return reduction.byteLength >= size * MIN_RING_PART && reduction.isCommutative;
 }
 
 /**
@@ -94,7 +95,7 @@ async function reduceByTree(group: Group, reduction: Reduction, root: number): P
   return reduction.resultOf(root === 0 ? mine : await group.receive(0, reduction.newOperand()));
 }
 
-export function allReduce(group: Group, reduction: Reduction): Promise<unknown> {
+export function allReduce(group: Group, reduction: Reduction): Eventual<unknown> {
   return shouldUseRing(group, reduction)
     ? allReduceByRing(group, reduction)
     : allReduceByDoubling(group, reduction);
@@ -113,33 +114,57 @@ async function allReduceByRing(group: Group, reduction: ArrayReduction): Promise
  * there, the lowest ranks form pairs, in which the even rank hands its operand to the odd one and
  * only waits for the result.
  */
-async function allReduceByDoubling(group: Group, reduction: Reduction): Promise<unknown> {
-  const { rank, size } = group;
-  const powerOfTwo = 2 ** (31 - Math.clz32(size));
-  const pairs = size - powerOfTwo;
-  const isPaired = rank < 2 * pairs;
-  let mine = reduction.operand;
-  if (isPaired && rank % 2 === 0) {
+function allReduceByDoubling(group: Group, reduction: Reduction): Eventual<unknown> {
+  if (group.rank < 2 * pairsIn(group)) return allReduceInPair(group, reduction);
+  const result = exchangeByDoubling(group, reduction, reduction.operand, 1);
+  return result instanceof Promise ? resultAfter(result, reduction) : reduction.resultOf(result);
+}
+
+const pairsIn = ({ size }: Group): number => size - (1 << (31 - Math.clz32(size)));
+
+const resultAfter = (operand: Promise<TypedArray>, reduction: Reduction): Promise<unknown> =>
+  operand.then((all) => reduction.resultOf(all));
+
+async function allReduceInPair(group: Group, reduction: Reduction): Promise<unknown> {
+  const { operand } = reduction;
+  const partner = group.rank ^ 1;
+  if (partner > group.rank) {
     return reduction.resultOf(
-      await group.exchange(rank + 1, mine, rank + 1, reduction.newOperand()),
+      await group.exchange(partner, operand, partner, reduction.newOperand()),
     );
   }
-  if (isPaired) {
-    const theirs = await group.receive(rank - 1, reduction.newOperand());
-    mine = reduction.combine(theirs, mine, theirs);
-  }
-  const activeRank = isPaired ? rank >> 1 : rank - pairs;
-  for (let bit = 1; bit < powerOfTwo; bit *= 2) {
-    const other = activeRank ^ bit;
-    const partner = other < pairs ? 2 * other + 1 : other + pairs;
-    const theirs = await group.exchange(partner, mine, partner, reduction.newOperand());
-    mine =
-      other < activeRank
+  const theirs = await group.receive(partner, reduction.newOperand());
+  const all = await exchangeByDoubling(
+    group,
+    reduction,
+    reduction.combine(theirs, operand, theirs),
+    1,
+  );
+  await group.send(partner, all);
+  return reduction.resultOf(all);
+}
+
+/** The rounds from `bit` on, among the ranks that remain. It waits only where it must. */
+function exchangeByDoubling(
+  group: Group,
+  reduction: Reduction,
+  mine: TypedArray,
+  bit: number,
+): Eventual<TypedArray> {
+  const { rank, size } = group;
+  const pairs = pairsIn(group);
+  if (bit >= size - pairs) return mine;
+  const other = (rank < 2 * pairs ? rank >> 1 : rank - pairs) ^ bit;
+  const partner = other < pairs ? 2 * other + 1 : other + pairs;
+  const next = (theirs: TypedArray): Eventual<TypedArray> => {
+    const both =
+      partner < rank
         ? reduction.combine(theirs, mine, theirs)
         : reduction.combine(mine, theirs, theirs);
-  }
-  if (isPaired) await group.send(rank - 1, mine);
-  return reduction.resultOf(mine);
+    return exchangeByDoubling(group, reduction, both, 2 * bit);
+  };
+  const theirs = group.exchange(partner, mine, partner, reduction.newOperand());
+  return theirs instanceof Promise ? theirs.then(next) : next(theirs);
 }
 
 /**

@@ -1,24 +1,29 @@
 import { isGone } from '../../../support/arguments.js';
 import { isTypedArray, type TypedArray } from '../values.js';
 
+interface Entry {
+  readonly array: TypedArray;
+  readonly length: number;
+  readonly next: Entry | undefined;
+}
+
 /** The caller's arrays that one collective uses, each with the length that it had at the call. */
 export class UserBuffers {
-  private entries: { readonly array: TypedArray; readonly length: number }[] | undefined =
-    undefined;
+  private first: Entry | undefined = undefined;
 
   /**
    * Records a typed array, and returns `value`. Other values are ignored, since the call copies
    * them.
    */
   add<T>(value: T): T {
-    if (isTypedArray(value)) (this.entries ??= []).push({ array: value, length: value.length });
+    if (isTypedArray(value)) this.first = { array: value, length: value.length, next: this.first };
     return value;
   }
 
   /** Whether any of the arrays has been detached or resized. */
   get hasLostMemory(): boolean {
-    if (this.entries === undefined) return false;
-    for (const { array, length } of this.entries) {
+    for (let entry = this.first; entry !== undefined; entry = entry.next) {
+      const { array, length } = entry;
       if (array.length !== length || (length === 0 && isGone(array))) return true;
     }
     return false;

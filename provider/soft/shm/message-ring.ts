@@ -16,7 +16,7 @@ import type { MessageRing } from '../../message-ring.js';
 import { serialDiff } from '../serial.js';
 import type { ConnectionMemory } from './connection-memory.js';
 import { Control, Records } from './format.js';
-import { acquire, fence, publish } from './ordering.js';
+import { acquire, fence, publish, spinUntil } from './ordering.js';
 import { violation } from './termination.js';
 
 /** What a message ring needs of its connection. */
@@ -65,8 +65,8 @@ export class ShmMessageRing implements MessageRing {
   private freed = 0;
   private wantsRoom = false;
   private taken = 0;
-  /** Whether `acknowledge` has freed room since the last fenced check of the peer's `wantsRoom`. */
-  private isRoomCheckOwed = false;
+  /** The value of `taken` at the last check of the peer's `wantsRoom`. */
+  private takenAtRoomCheck = 0;
   private maySend = true;
   private isClosed = false;
 
@@ -178,7 +178,6 @@ export class ShmMessageRing implements MessageRing {
   poll(): boolean {
     if (this.isClosed) return false;
     if (this.withheld !== NONE) this.publishWithheld();
-    if (this.isRoomCheckOwed) this.wakeBlockedPeer();
     const { taken } = this;
     const hasRecord =
       acquire(this.words, (this.incoming + (taken & Records.mask)) >> 2) === (taken | 1);
@@ -190,19 +189,19 @@ export class ShmMessageRing implements MessageRing {
     return true;
   }
 
-  /** Runs a turn after `acknowledge`, so that its fence delays no reply. */
-  private wakeBlockedPeer(): void {
-    this.isRoomCheckOwed = false;
-    fence();
-    if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();
-  }
-
   private hasGainedRoom(): boolean {
     // Waiting for half of the ring keeps the two sides off each other's cache lines.
     if (serialDiff(this.sent, this.peerTaken()) > Records.size / 2) return false;
     this.wantsRoom = false;
     this.shared.store(Control.wantsRoom, 0);
     return true;
+  }
+
+  spin(): boolean {
+    if (this.isClosed || this.withheld !== NONE) return false;
+    const { taken } = this;
+    this.wasIdle = true;
+    return spinUntil(this.words, (this.incoming + (taken & Records.mask)) >> 2, taken | 1);
   }
 
   next(): number {
@@ -221,12 +220,20 @@ export class ShmMessageRing implements MessageRing {
   acknowledge(): void {
     if (this.isClosed) return;
     this.shared.store(Control.messagesTaken, this.taken);
-    this.isRoomCheckOwed = true;
     this.wasIdle = false;
-    // With no fence this may miss a peer that is arming, so the next poll checks again.
-    if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();
-    // An armed connection would have no next poll.
+    if (((this.taken - this.takenAtRoomCheck) | 0) >= Records.size / 4) this.wakeBlockedPeer();
+    // An armed connection has no doorbell for the records that are left.
     this.owner.startPolling();
+  }
+
+  /**
+   * A peer sleeps for room only if it sees more than half of the ring unread, and it sees at least
+   * `takenAtRoomCheck`. So a check after each quarter always finds it.
+   */
+  private wakeBlockedPeer(): void {
+    this.takenAtRoomCheck = this.taken;
+    fence();
+    if (this.shared.loadPeer(Control.wantsRoom) !== 0) this.owner.ringIfAsleep();
   }
 
   trim(): boolean {

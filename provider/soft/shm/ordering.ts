@@ -13,6 +13,15 @@ export function acquire(words: Int32Array, index: number): number {
   return KEEPS_ORDER ? words[index] : Atomics.load(words, index);
 }
 
+/** A few microseconds: several round trips between cores that share no cache. */
+const SPIN_POLLS = 4096;
+
+/** Polls a word for a short time. Returns whether it came to hold `value`. */
+export function spinUntil(words: Int32Array, index: number, value: number): boolean {
+  for (let polls = SPIN_POLLS; polls > 0; polls--) if (acquire(words, index) === value) return true;
+  return false;
+}
+
 /** A store-release: it is ordered after all earlier reads and writes. */
 export function publish(words: Int32Array, index: number, value: number): void {
   if (KEEPS_ORDER) words[index] = value;

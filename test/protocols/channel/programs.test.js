@@ -1,6 +1,7 @@
 /** What shows only in a process of its own, or is the same on every adapter. */
 import { execFile } from 'node:child_process';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import test from 'ava';
@@ -22,6 +23,31 @@ async function meet(rig, options, name, ...args) {
   const program = rig.start(name, server.port, ...args);
   return { ...program, channel: await rig.accept(server) };
 }
+
+checkInFullMatrix(
+  'a tight ping-pong lets timers and another channel run, and ends when its peer is killed',
+  async (t, rig) => {
+    const busy = await meet(rig, {}, 'echo');
+    const other = await meet(rig, {}, 'echo');
+    let [trips, hasFailed] = [0, false];
+    const failure = failureOf(
+      (async () => {
+        for (; ; trips++) {
+          await busy.channel.send(Uint32Array.of(trips));
+          const { data } = await busy.channel.receive();
+          if (Buffer.from(data).readUInt32LE() !== trips) throw new Error(`Echo ${trips} is wrong`);
+        }
+      })(),
+    ).finally(() => (hasFailed = true));
+    for (let round = 0; !hasFailed && (round < 20 || trips < 20_000); round++) {
+      await setTimeout(1);
+      await other.channel.send(pattern(100));
+      assertBytes((await other.channel.receive()).data, pattern(100));
+    }
+    busy.child.kill('SIGKILL');
+    t.is((await failure).code, 'DAT_CONNECTION_EVENT_BROKEN');
+  },
+);
 
 checkInFullMatrix(
   'both heaps stay flat while a fast sender feeds a slow consumer',

@@ -53,6 +53,16 @@ test.serial('32 ranks finish an allReduce, each connected to few of the others',
   t.deepEqual(result, { size: 32, sum: 528 });
 });
 
+for (const size of [2, 3]) {
+  test.serial(
+    `tight loops of ${size} ranks get the right results, and let timers run`,
+    async (t) => {
+      const output = await succeeds(t, run(t, ['-n', size], 'exchanges'));
+      t.is(output, 'pingPong\nbarrier\nallReduce\norderedAllReduce\nallGather\n');
+    },
+  );
+}
+
 test.serial('--prefix keeps lines whole, and the script gets its own flags', async (t) => {
   const output = await succeeds(t, run(t, ['-n', 2, '--prefix'], 'hello', 'again', '-n', '$x y'));
   const of = (rank) => [

@@ -14,12 +14,12 @@ const MAX_BODY = 20 * 1024 - 8;
 const LINE = 64;
 
 /** Runs `check` with the two sides of a new ring. */
-function withRings(check) {
+function withRings(check, ringIfAsleep = () => undefined, onReady = () => undefined) {
   const file = createSealedFile('udapl-test', CONNECTION_MEMORY_SIZE);
   const memories = [0, 1].map((side) => new ConnectionMemory(file, side));
   closeDescriptor(file);
-  const owner = { ringIfAsleep() {}, ringWithoutFence() {}, startPolling() {} };
-  const rings = memories.map((memory) => new ShmMessageRing(memory, owner, () => undefined));
+  const owner = { ringIfAsleep, ringWithoutFence() {}, startPolling() {} };
+  const rings = memories.map((memory) => new ShmMessageRing(memory, owner, onReady));
   try {
     return check(...rings, memories[0].messageRingOf(0));
   } finally {
@@ -121,6 +121,30 @@ test('a full ring takes more only once the consumer has acknowledged', (t) =>
     consumer.acknowledge();
     t.true(producer.fits(56));
   }));
+
+test('a producer that sleeps for room is always woken while there is still work', (t) => {
+  const lengths = fc.array(fc.nat(MAX_BODY), { minLength: 1, maxLength: 8 });
+  const property = fc.property(lengths, fc.integer({ min: 1, max: 40 }), (cycle, batch) => {
+    let [sent, taken, isRung, hasRoom] = [0, 0, false, true];
+    const run = (producer, consumer) => {
+      while (taken < 3000) {
+        if (isRung) producer.poll();
+        while (hasRoom && put(producer, new Uint8Array(cycle[sent % cycle.length]))) sent++;
+        isRung = hasRoom = false;
+        if (taken === sent) return false;
+        for (let i = 0; i < batch && consumer.next() !== -1; i++) taken++;
+        consumer.acknowledge();
+      }
+      return true;
+    };
+    return withRings(
+      run,
+      () => (isRung = true),
+      () => (hasRoom = true),
+    );
+  });
+  t.notThrows(() => fc.assert(property, fuzzSettings(20)));
+});
 
 test('any header gives a body inside the ring, or a violation', (t) => {
   const property = fc.property(fc.array(fc.integer(), { size: 'large' }), (headers) =>
