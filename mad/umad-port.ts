@@ -50,7 +50,7 @@ export class UmadPort implements DriverPort {
     const mask = new Uint32Array(4);
     for (const method of methods) mask[method >> 5] |= 1 << (method & 31);
     const agent = umad().umad_register(this.descriptor, managementClass, classVersion, 0, mask);
-    // The result is always -EPERM; errno has the cause.
+    // On failure the result is always -EPERM; errno has the cause.
     if (agent < 0) throw lastError('umad_register');
     return agent;
   }
@@ -74,7 +74,7 @@ export class UmadPort implements DriverPort {
       view.setUint8(at['addr.hop_limit'], HOP_LIMIT);
       bytes.set(encodeGid(to.gid), at['addr.gid']);
     }
-    // The result is always -EIO; errno has the cause.
+    // On failure the result is always -EIO; errno has the cause.
     if (umad().umad_send(this.descriptor, agent, bytes, datagram.length, timeout, 0) < 0) {
       throw lastError('umad_send');
     }

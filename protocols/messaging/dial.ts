@@ -1,4 +1,4 @@
-/** The client's side of the handshake, which private-data.ts draws. */
+/** The client's side of the handshake: see the diagram in private-data.ts. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { brokenError } from './errors.js';
 import {

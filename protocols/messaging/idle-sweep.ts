@@ -10,7 +10,7 @@ export interface Trimmable {
   trim(): boolean;
 }
 
-/** Finds the connections that have gone idle. One that has been trimmed costs it nothing. */
+/** Trims idle connections, and then skips them until they have traffic again. */
 export class IdleSweep {
   private readonly watched = new Set<Trimmable>();
   private timer: Timer | undefined = undefined;

@@ -1,6 +1,6 @@
 /**
  * Active messages on a reliable connection: eager and rendezvous transfer, and one ledger of
- * credit. The channel and MPI stand on it. It is not an entry point of the package.
+ * credit. The channel and MPI are built on it. It is not an entry point of the package.
  */
 export { type Payload, snapshotPayload, uninitialised } from './copy.js';
 export { costOf, Credit } from './credit.js';

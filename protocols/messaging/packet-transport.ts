@@ -46,7 +46,7 @@ const STREAK_GAP_MS = 0.05;
  */
 const LINGER_TURNS = 6;
 const LINGER_MS = 0.1;
-/** A reading of the clock costs half as much as a message. */
+/** `now()` costs half as much as a send, so it is called once for this many messages. */
 const MESSAGES_PER_CLOCK = 8;
 
 export class PacketTransport implements Transport, PacketSink {
@@ -233,7 +233,7 @@ export class PacketTransport implements Transport, PacketSink {
     return this.slotsOwed + this.spent;
   }
 
-  /** Slots count as owed from half of them on. If no packet is open, the packet has no messages. */
+  /** Sends a packet, even one with no messages, if credit, pieces or half the slots are owed. */
   report(): void {
     const { returnable } = this;
     if (returnable < PACKET_SLOTS / 2 && this.piecesOwed === 0 && this.creditOwed === 0) return;
@@ -302,7 +302,7 @@ export class PacketTransport implements Transport, PacketSink {
 
   /**
    * Hardware writes to the pages that were registered, so only a software device's can be freed.
-   * That fills one receive at a time, and only while it is polled.
+   * Such a device writes only to the next receive, so that one's pages are kept.
    */
   trim(): boolean {
     const { endpoint, nextArrival } = this;

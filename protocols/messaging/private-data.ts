@@ -5,7 +5,7 @@
  *     client                                  server
  *       | -- connect: greeting ---------------> |
  *       | <------------------ accept: greeting  |   or a reject, with a reason
- *       | -- first frame: a hello ---- -------> |   the session is now open
+ *       | -- first frame: a hello ------------> |   the session is now open
  *
  * A greeting, in little-endian. A reject is its first 8 bytes.
  *

@@ -1,6 +1,6 @@
 /**
- * The receiver's half of the rendezvous, which rendezvous-sender.ts draws. It fetches the pieces of
- * a large message by RDMA read, once the message has a destination buffer.
+ * The receiver's half of the rendezvous: see the diagram in rendezvous-sender.ts. It fetches the
+ * pieces of a large message by RDMA read, once the message has a destination buffer.
  */
 import { type Endpoint, RemoteSegment, type Segment } from '../../dat/index.js';
 import { Fifo } from '../../support/fifo.js';
@@ -12,7 +12,7 @@ import { MAX_CHUNK, type Staging } from './staging.js';
 import type { Transport } from './transport.js';
 import { LEAD_SIZE, MAX_PIECES } from './wire.js';
 
-/** The longest RDMA read. On a slow link, keep-alive would take a longer one for a dead peer. */
+/** The longest RDMA read. On a slow link, a longer one could outlast the keep-alive. */
 const MAX_READ = 1 << 22;
 /** The fraction of the window that may be in reads at once. See `mayRead`. */
 const READ_SHARE = 1 / 3;
@@ -34,7 +34,7 @@ export class Transfer {
   /** The destination of all but the first `headSize` bytes, once it has been chosen. */
   body: Uint8Array | undefined = undefined;
   headSize = 0;
-  /** The handler's own record of whom `body` was chosen for. */
+  /** The reader that `body` was chosen for. Only the handler uses it. */
   owner: unknown = undefined;
   /** Whether the handler supplied `body`. */
   inPlace = false;

@@ -23,7 +23,7 @@ import { FrameKind, LEAD_SIZE, MAX_PIECES, PIECE_SIZE } from './wire.js';
 
 /** A shorter view costs less to copy to staging than to fetch with an RDMA read of its own. */
 const MIN_IN_PLACE = 4096;
-/** The longest piece. Only a returned piece shows that a slow peer is making progress. */
+/** The longest piece, so that a slow peer returns pieces often, and does not look stalled. */
 const MAX_IN_PLACE = 1 << 22;
 
 /**

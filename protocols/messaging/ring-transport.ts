@@ -61,7 +61,7 @@ export class RingTransport implements Transport {
   }
 
   resumeStreak(): void {
-    // The ring follows the engine's own count of calls.
+    // `postSoon` detects a stream by `engine.isStreaming`, and needs no clock.
   }
 
   report(): void {

@@ -5,8 +5,8 @@
  *     | in the transport | copied to `buffer` | waiting in `queue` |
  *     |<-------- charged to the credit ------>|
  *
- * Only `trySend` uses the buffer. A buffered message needs our own thread to move on, and after an
- * awaited `send` the caller may compute.
+ * Only `trySend` uses the buffer. Only the engine empties it, and after an awaited `send` the caller
+ * may block the engine by computing.
  */
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
@@ -109,8 +109,8 @@ export class SendQueue {
   }
 
   /**
-   * A value to compare, for detecting a stall. It changes whenever the peer accepts more data, and
-   * a peer cannot keep changing it for ever.
+   * A value to compare, for detecting a stall. It changes when the peer takes data or grants
+   * credit, both of which are bounded by what we have sent.
    */
   get stallSignature(): string {
     return [
@@ -229,8 +229,8 @@ export class SendQueue {
   }
 
   /**
-   * Whether to accept a copy of a message that the transport cannot take yet. The peer's window
-   * must reach that far. So must our own, since the peer must not choose how much we hold.
+   * Whether to accept a copy of a message that the transport cannot take yet. That needs credit
+   * beyond the queued sends. Our own window caps the copies, so that the peer cannot raise the cap.
    */
   private mayCopy(length: number): boolean {
     const queued = this.queuedBytes + this.queue.length * MESSAGE_OVERHEAD;
@@ -381,8 +381,7 @@ export class SendQueue {
       this.pumpOrFail();
     } else {
       item.isAbandoned = true;
-      // A watched promise records whether anyone awaits it. A break that rejects only an ignored
-      // `error.completion` thus does not count as reported.
+      // `error.completion` is watched, so that a break counts as reported only if it is awaited.
       item.pending = pending.rejectInFlight(error, undefined, Pending.watched(false));
     }
   }

@@ -34,7 +34,7 @@ export interface ChannelOptions {
 export interface Settings
   extends AdapterChoice, Required<Omit<ChannelOptions, keyof AdapterChoice | 'token'>> {
   readonly token: Uint8Array;
-  /** If not, the protocol above charges `Credit` itself, for the messages that it may hold. */
+  /** If false, as for MPI, the session charges no credit, and the protocol above does. */
   readonly chargesEveryMessage: boolean;
 }
 

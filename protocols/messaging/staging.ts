@@ -16,7 +16,7 @@ const CACHE_LINE = 64;
  * A chunk is never split: one that does not fit before the end starts at offset 0.
  */
 export class Staging {
-  /** While it is parked, the pool may have released it. */
+  /** While no chunk is in use the pool may reclaim it, which `renewLease` checks. */
   private held: Lease | undefined = undefined;
   private head = 0;
   private tail = 0;

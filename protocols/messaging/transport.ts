@@ -23,7 +23,7 @@ export interface Transport extends CreditReporter {
   piecesOwed: number;
   /** The bytes of messages that have been added, and not sent yet. */
   readonly unsentBytes: number;
-  /** 0 if every eager message is known to have reached the peer. It falls as they do. */
+  /** The packets or ring bytes, up to the last eager message, not yet known to have arrived. */
   readonly unconfirmed: number;
 
   /** Whether a frame with a body of this length could be added now. */
@@ -37,7 +37,7 @@ export interface Transport extends CreditReporter {
   post(): void;
   /** Like `post`, but it may wait a few microtasks for further frames, to send them together. */
   postSoon(): void;
-  /** Called when the last waiting send has been added. */
+  /** Resumes batching, once the last send that waited for room has been added. */
   resumeStreak(): void;
 
   /** Whether `spin` is worth a try: a message has been sent, and no frame has arrived since. */

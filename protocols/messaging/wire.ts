@@ -11,8 +11,8 @@
  *     0        2      4
  *     | length | kind | body: `length` bytes | padding |
  *
- * A small message is sent eagerly, as the body of one frame. A large one goes by rendezvous, which
- * rendezvous-sender.ts draws. On a message ring there are no packets: each frame is a record.
+ * A small message is sent eagerly, as the body of one frame. A large one goes by rendezvous: see
+ * rendezvous-sender.ts. On a message ring there are no packets: each frame is a record.
  */
 import { protocolError } from './errors.js';
 
@@ -20,7 +20,7 @@ import { protocolError } from './errors.js';
 export const PACKET_SLOTS = 16;
 /** The lead is the start of a large message. It travels in the frame that announces the message. */
 export const LEAD_SIZE = 64;
-/** The longest message that goes in a packet: 16 KiB, and room for a header of the user's. */
+/** The longest eager message: 16 KiB, and room for a header of the user's. */
 export const MAX_EAGER = 16384 + LEAD_SIZE;
 export const PACKET_SIZE = MAX_EAGER + 64;
 

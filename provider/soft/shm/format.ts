@@ -179,7 +179,7 @@ export interface RingShape {
 export const REQUEST_RING: RingShape = { slots: 256, dataSize: 1 << 16 };
 export const RESPONSE_RING: RingShape = { slots: 64, dataSize: 1 << 15 };
 
-/** The sizes of a message ring and its records, in bytes. message-ring.ts draws them. */
+/** The sizes of a message ring and its records, in bytes. See message-ring.ts. */
 export const enum Records {
   header = 8,
   line = 64,
