@@ -78,14 +78,24 @@ export function readOptions<T extends object>(
 }
 
 /**
+ * The length of an array that the application may have detached. On Node 20 and 22, optimised code
+ * that has seen an array on a resizable buffer reads the old `length` and `byteLength` of a
+ * detached one. Reading an element is not affected.
+ */
+export function lengthNow(array: ArrayLike<unknown>): number {
+  return array[0] === undefined ? 0 : array.length;
+}
+
+/**
  * Whether a view's buffer has been detached, or has shrunk so that the view is out of bounds. Such
  * a view has length 0, like a valid empty one.
  */
 export function isGone(view: ArrayBufferView): boolean {
   try {
-    if (view.byteLength > 0 || types.isDataView(view)) return false;
-    // `at` throws for a detached or out-of-bounds typed array, but not for an empty one.
-    Uint8Array.prototype.at.call(view as Uint8Array, 0);
+    if ((view as Uint8Array)[0] !== undefined) return false;
+    // Each of these throws for a detached or out-of-bounds view, but not for an empty one.
+    if (types.isDataView(view)) Reflect.get(view, 'byteLength');
+    else Uint8Array.prototype.at.call(view as Uint8Array, 0);
     return false;
   } catch {
     return true;

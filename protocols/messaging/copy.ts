@@ -1,5 +1,5 @@
 /** Checks and copies payloads. */
-import { bytesOf, checkView, invalidParameter } from '../../support/arguments.js';
+import { bytesOf, checkView, invalidParameter, lengthNow } from '../../support/arguments.js';
 
 /** One message: the bytes of a typed array or a `DataView`, or of a list of them, concatenated. */
 export type Payload = ArrayBufferView | readonly ArrayBufferView[];
@@ -14,7 +14,7 @@ export function snapshotPayload(payload: Payload): Payload {
 
 /** Checks a payload, and returns its length. */
 export function lengthOf(payload: Payload): number {
-  if (payload instanceof Uint8Array && payload.length > 0) return payload.length;
+  if (payload instanceof Uint8Array && lengthNow(payload) > 0) return payload.length;
   if (!Array.isArray(payload)) return lengthOfView(payload);
   let length = 0;
   for (let i = 0; i < payload.length; i++) length += lengthOfView(payload[i]);

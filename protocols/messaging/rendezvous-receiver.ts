@@ -3,6 +3,7 @@
  * pieces of a large message by RDMA read, once the message has a destination buffer.
  */
 import { type Endpoint, RemoteSegment, type Segment } from '../../dat/index.js';
+import { lengthNow } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
 import { uninitialised } from './copy.js';
 import { detachedMemoryError, protocolError } from './errors.js';
@@ -53,7 +54,7 @@ export class Transfer {
 
   /** Whether `body` is still as long as it was: a reader's memory can be detached or resized. */
   get isIntact(): boolean {
-    return this.body?.length === this.length - this.headSize;
+    return this.body !== undefined && lengthNow(this.body) === this.length - this.headSize;
   }
 
   /** Releases the reference to the memory region of `body`. */

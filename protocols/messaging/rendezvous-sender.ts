@@ -14,6 +14,7 @@
  */
 import type { DatError } from '../../dat/index.js';
 import type { Pending } from '../../runtime/pending.js';
+import { lengthNow } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
 import { detachedMemoryError, protocolError } from './errors.js';
 import type { Memory, Pinned } from './memory.js';
@@ -60,7 +61,7 @@ export class Outgoing {
   }
 
   get isDetached(): boolean {
-    return this.parts.some((part) => part.length === 0);
+    return this.parts.some((part) => lengthNow(part) === 0);
   }
 
   leaveQueue(): void {
@@ -77,8 +78,9 @@ export class Outgoing {
 
   copyTo(target: Uint8Array, at: number, length: number): void {
     for (const end = at + length; at < end;) {
-      const source = this.parts[this.part].subarray(this.offset, this.offset + end - at);
-      if (source.length === 0) throw detachedMemoryError();
+      const part = this.parts[this.part];
+      if (lengthNow(part) === 0) throw detachedMemoryError();
+      const source = part.subarray(this.offset, this.offset + end - at);
       target.set(source, at);
       at += source.length;
       this.skip(source.length);
@@ -143,7 +145,7 @@ export class RendezvousSender {
   /** Offers as much of an announced message as there is room for. */
   offer(message: Outgoing): void {
     while (message.rest > 0 && this.pieces.length < MAX_PIECES && this.transport.fits(PIECE_SIZE)) {
-      if (message.parts[message.part].length === 0) throw detachedMemoryError();
+      if (lengthNow(message.parts[message.part]) === 0) throw detachedMemoryError();
       const piece = this.lend(message) ?? this.stage(message);
       if (piece === undefined) break;
       const { region } = piece.pinned ?? this.staging.lease;

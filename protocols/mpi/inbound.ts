@@ -11,6 +11,7 @@ import {
   allocate,
   byteLengthOf,
   copy,
+  hasLostMemory,
   isValidLength,
   readBody,
   readValue,
@@ -29,7 +30,7 @@ export interface InboundOwner {
 }
 
 const holds = (array: TypedArray | undefined, length: number): array is TypedArray =>
-  array !== undefined && array.byteLength >= length;
+  array !== undefined && (length === 0 || !hasLostMemory(array, length));
 
 export class Inbound implements Sink {
   hasSaidGoodbye = false;
@@ -74,7 +75,13 @@ export class Inbound implements Sink {
     this.credit.give(cost);
   }
 
-  private copyOut(tag: number, type: Type, block: BufferViews, at: number, length: number): Envelope {
+  private copyOut(
+    tag: number,
+    type: Type,
+    block: BufferViews,
+    at: number,
+    length: number,
+  ): Envelope {
     const envelope = new Envelope(this, tag, type, length, -1);
     envelope.body = readBody(type, block, at + Head.size, length, allocate(type, length));
     envelope.hasOwnBuffer = true;

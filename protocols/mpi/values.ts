@@ -1,7 +1,7 @@
 /** Datatypes: converts a value to a type code and a typed array, the message's body, and back. */
 import { Buffer } from 'node:buffer';
 import { DatError } from '../../dat/index.js';
-import { checkView, invalidParameter, isGone } from '../../support/arguments.js';
+import { checkView, invalidParameter, isGone, lengthNow } from '../../support/arguments.js';
 import type { BufferViews } from '../../support/buffer-views.js';
 import { decode, encode, isScratch } from '../common/codec/index.js';
 import { lostMemory } from './errors.js';
@@ -100,7 +100,7 @@ export function isTypedArray(value: unknown): value is TypedArray {
 }
 
 function checkArray(name: string, value: unknown): TypedArray {
-  if (isTypedArray(value)) return value.length > 0 ? value : checkView(name, value);
+  if (isTypedArray(value)) return lengthNow(value) > 0 ? value : checkView(name, value);
   throw invalidParameter(name, 'a typed array', value);
 }
 
@@ -110,7 +110,7 @@ export function checkInto(into: unknown): TypedArray | undefined {
 
 /** Whether an array that had `length` bytes has since been detached, or has shrunk. */
 export const hasLostMemory = (array: TypedArray, length: number): boolean =>
-  length > 0 ? array.byteLength < length : isGone(array);
+  length > 0 ? lengthNow(array) * array.BYTES_PER_ELEMENT < length : isGone(array);
 
 export const nameOf = (type: Type): TypeName => NAMES[type] as TypeName;
 
@@ -118,7 +118,7 @@ export const elementSize = (type: Type): number => ELEMENT_SIZES[type];
 
 /** `array.byteLength`, which V8 does not inline on Node 20. `type` is the array's. */
 export const byteLengthOf = (array: TypedArray, type: Type): number =>
-  array.length * ELEMENT_SIZES[type];
+  lengthNow(array) * ELEMENT_SIZES[type];
 
 /** Whether a type code and a length in bytes, which came from a peer, are valid together. */
 export function isValidLength(type: Type, length: number): boolean {
@@ -152,7 +152,7 @@ export function temporaryBodyOf(type: Type, value: unknown): TypedArray {
     return NUMBER;
   }
   const body = type === Type.serialized ? encode(value) : (value as TypedArray);
-  if (body.length === 0) return checkView('data', body);
+  if (lengthNow(body) === 0) return checkView('data', body);
   if (byteLengthOf(body, type) <= MAX_LENGTH) return body;
   const message = `A message has at most ${MAX_LENGTH} bytes, not ${body.byteLength}; divide it`;
   throw new DatError('DAT_LENGTH_ERROR', message);
@@ -282,7 +282,7 @@ export function copyIfOverlapping(body: TypedArray, into: TypedArray | undefined
  * Returns the error if `into` cannot take `length` bytes of this type, and otherwise `undefined`.
  */
 export function fitError(type: Type, length: number, into: TypedArray): DatError | undefined {
-  if (into.length === 0 && isGone(into)) return lostMemory();
+  if (lengthNow(into) === 0 && isGone(into)) return lostMemory();
   if (!isCompatible(type, into)) {
     const message = `into is a ${nameOf(typeOf(into))}, which cannot take a ${nameOf(type)}`;
     return new DatError('DAT_INVALID_PARAMETER', message);

@@ -13,6 +13,7 @@
  * After a link fails, `take` first goes through `sent` again, from `nextRetransmit`.
  */
 import { DatError } from '../../dat/index.js';
+import { lengthNow } from '../../support/arguments.js';
 import { LinkedList } from '../../support/linked-list.js';
 import type { Peer } from './address.js';
 import { CongestionMap } from './congestion-map.js';
@@ -158,7 +159,7 @@ export class SendQueue {
   private admitWaiting(message: OutgoingMessage): void {
     const { admission } = message;
     message.admission = undefined;
-    if (message.data.length === message.length) {
+    if (lengthNow(message.data) === message.length) {
       message.flow.owner.admitted(message);
       this.admit(message);
       admission?.resolve();

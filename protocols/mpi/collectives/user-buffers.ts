@@ -1,4 +1,4 @@
-import { isGone } from '../../../support/arguments.js';
+import { isGone, lengthNow } from '../../../support/arguments.js';
 import { isTypedArray, type TypedArray } from '../values.js';
 
 interface Entry {
@@ -16,7 +16,8 @@ export class UserBuffers {
    * them.
    */
   add<T>(value: T): T {
-    if (isTypedArray(value)) this.first = { array: value, length: value.length, next: this.first };
+    if (isTypedArray(value))
+      this.first = { array: value, length: lengthNow(value), next: this.first };
     return value;
   }
 
@@ -24,7 +25,7 @@ export class UserBuffers {
   get hasLostMemory(): boolean {
     for (let entry = this.first; entry !== undefined; entry = entry.next) {
       const { array, length } = entry;
-      if (array.length !== length || (length === 0 && isGone(array))) return true;
+      if (lengthNow(array) !== length || (length === 0 && isGone(array))) return true;
     }
     return false;
   }
