@@ -55,8 +55,8 @@ const POLL_NONE = MAX_POLL_PRIORITY + 1;
 
 /**
  * After this many calls in a row that did not have to wait, the application is streaming. The
- * engine then takes a turn for each stride of calls, and not one for each `await`. The stride is
- * adjusted to take at most about `STRIDE_MS`, so slow calls still share the event loop.
+ * engine then takes a turn for each stride of calls, and not one for each `await`. The clock is read
+ * at the same interval, and ends a stride after `STRIDE_MS`, so slow calls still share the event loop.
  */
 const STREAMING_CALLS = 8;
 const MAX_STRIDE = 256;
@@ -133,7 +133,6 @@ class Engine {
   /** How many calls have not had to wait, since the last that did. */
   private immediateCalls = 0;
   private callsAtLastTurn = 0;
-  private stride = STREAMING_CALLS;
   private strideStart = -Infinity;
   /** Whether a turn is on the stack, so that another follows, as it may not after `step()`. */
   isInTurn = false;
@@ -217,14 +216,13 @@ class Engine {
    * promise must then go through `settle`, or a loop of such calls would starve the event loop.
    */
   countImmediateCall(): boolean {
-    if (++this.immediateCalls >= this.stride) this.endStride();
+    if (++this.immediateCalls % STREAMING_CALLS === 0) this.checkStride();
     return !this.isYielding;
   }
 
-  private endStride(): void {
+  private checkStride(): void {
     const now = clock();
-    const growth = Math.min(STRIDE_MS / (now - this.strideStart), 2);
-    this.stride = Math.max(Math.min(this.stride * growth, MAX_STRIDE), STREAMING_CALLS) | 0;
+    if (this.immediateCalls < MAX_STRIDE && now - this.strideStart < STRIDE_MS) return;
     this.strideStart = now;
     this.wake();
   }

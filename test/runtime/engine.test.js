@@ -74,6 +74,20 @@ test.serial('slow calls get a turn each', async (t) => {
   t.false(wasStreaming.slice(350).includes(true));
 });
 
+test.serial('a stream that turns slow gets a turn within a few calls', async (t) => {
+  const device = await addDevice(t, 'busy');
+  engine.hold();
+  t.teardown(() => engine.release());
+  await stream(2000);
+  await untilPaused();
+  let calls = 0;
+  for (const { polls } = device; device.polls === polls; calls++) {
+    for (const end = performance.now() + 1; performance.now() < end;);
+    await engine.done();
+  }
+  t.true(calls <= 16, `${calls} calls`);
+});
+
 test.serial('a paused engine resumes as soon as the application waits', async (t) => {
   const device = await addDevice(t, 'busy');
   engine.hold();
