@@ -16,6 +16,11 @@ export interface WaitOptions {
 /** A result, or its promise if the call has to wait. */
 export type Eventual<T> = T | Promise<T>;
 
+/** `instanceof` would fail where a library such as zone.js has replaced the global `Promise`. */
+export function isPromise<T>(outcome: Eventual<T>): outcome is Promise<T> {
+  return typeof (outcome as Partial<Promise<T>> | null | undefined)?.then === 'function';
+}
+
 export const WAIT_OPTIONS = ['timeout', 'signal'] as const;
 
 /** Longer delays overflow Node's timers, which then fire at once. */

@@ -173,7 +173,8 @@ export class RendezvousSender {
   returned(count: number): void {
     if (count > this.pieces.length) throw protocolError('back more pieces than were offered');
     for (; count > 0; count--) {
-      if (this.pieces.at(0).pinned?.bytes.length === 0) throw detachedMemoryError();
+      const { pinned } = this.pieces.at(0);
+      if (pinned !== undefined && lengthNow(pinned.bytes) === 0) throw detachedMemoryError();
       const piece = this.shift();
       if (piece.pinned === undefined) this.staging.give(piece.offset, piece.length);
       piece.message.finish();

@@ -2,7 +2,7 @@
 import { DatError } from '../../../dat/index.js';
 import { engine } from '../../../runtime/engine.js';
 import { isPeerError } from '../../../runtime/peer-errors.js';
-import { type Eventual, handled, type Pending } from '../../../runtime/pending.js';
+import { type Eventual, handled, isPromise, type Pending } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
@@ -122,7 +122,7 @@ export class Group implements ReceiveKind {
       outcome = this.isBusy
         ? this.enqueue(collective, steps, buffers)
         : this.start(collective, steps, buffers);
-      if (!(outcome instanceof Promise)) return engine.ready(this.succeed(outcome));
+      if (!isPromise(outcome)) return engine.ready(this.succeed(outcome));
     } catch (error) {
       outcome = rejectedCall(error);
     }
@@ -166,7 +166,7 @@ export class Group implements ReceiveKind {
     this.retag(collective);
     if (buffers.hasLostMemory) throw lostMemory();
     const outcome = steps(this);
-    return this.size === 1 && outcome instanceof Promise ? outcome.then(resolvedCall) : outcome;
+    return this.size === 1 && isPromise(outcome) ? outcome.then(resolvedCall) : outcome;
   }
 
   private enqueue<T>(collective: Collective, steps: Steps<T>, buffers: UserBuffers): Promise<T> {

@@ -1,5 +1,5 @@
 /** The communication patterns that several collectives share: tree, ring and dissemination. */
-import type { Eventual } from '../../../runtime/pending.js';
+import { type Eventual, isPromise } from '../../../runtime/pending.js';
 import { NO_BYTES } from '../../../support/arguments.js';
 import { rangeOf, type TypedArray } from '../values.js';
 import type { Group } from './group.js';
@@ -74,7 +74,7 @@ export function barrier(group: Group, first = 1): Eventual<void> {
       group.rankAt(-distance),
       NO_BYTES,
     );
-    if (round instanceof Promise) return barrierAfter(round, group, 2 * distance);
+    if (isPromise(round)) return barrierAfter(round, group, 2 * distance);
   }
   return undefined;
 }

@@ -2,7 +2,7 @@
  * The collectives that combine values. What is combined with what depends only on the number of
  * ranks and the length of the array, never on timing, so floating-point results repeat.
  */
-import type { Eventual } from '../../../runtime/pending.js';
+import { type Eventual, isPromise } from '../../../runtime/pending.js';
 import { NO_BYTES } from '../../../support/arguments.js';
 import { allocate, type TypedArray, typeOf } from '../values.js';
 import { Collective, type Group } from './group.js';
@@ -117,7 +117,7 @@ async function allReduceByRing(group: Group, reduction: ArrayReduction): Promise
 function allReduceByDoubling(group: Group, reduction: Reduction): Eventual<unknown> {
   if (group.rank < 2 * pairsIn(group)) return allReduceInPair(group, reduction);
   const result = exchangeByDoubling(group, reduction, reduction.operand, 1);
-  return result instanceof Promise ? resultAfter(result, reduction) : reduction.resultOf(result);
+  return isPromise(result) ? resultAfter(result, reduction) : reduction.resultOf(result);
 }
 
 const pairsIn = ({ size }: Group): number => size - (1 << (31 - Math.clz32(size)));
@@ -164,7 +164,7 @@ function exchangeByDoubling(
     return exchangeByDoubling(group, reduction, both, 2 * bit);
   };
   const theirs = group.exchange(partner, mine, partner, reduction.newOperand());
-  return theirs instanceof Promise ? theirs.then(next) : next(theirs);
+  return isPromise(theirs) ? theirs.then(next) : next(theirs);
 }
 
 /**

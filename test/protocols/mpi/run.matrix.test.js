@@ -63,6 +63,13 @@ for (const size of [2, 3]) {
   );
 }
 
+test.serial(
+  'collectives keep their order where the global Promise has been replaced',
+  async (t) => {
+    t.is(await succeeds(t, run(t, ['-n', 3], 'other-promise')), '[[0,1,2],0,3,[0,1,2]]\n');
+  },
+);
+
 test.serial('--prefix keeps lines whole, and the script gets its own flags', async (t) => {
   const output = await succeeds(t, run(t, ['-n', 2, '--prefix'], 'hello', 'again', '-n', '$x y'));
   const of = (rank) => [
