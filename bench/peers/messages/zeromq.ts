@@ -7,6 +7,7 @@ interface Dealer extends AsyncIterable<Buffer[]> {
   bind(address: string): Promise<void>;
   connect(address: string): void;
   send(message: Buffer): Promise<void>;
+  receive(): Promise<Buffer[]>;
   close(): void;
 }
 
@@ -23,13 +24,19 @@ export async function zeromqEnd({ link, size, isServer, port, onMessage }: Plan)
   } else socket.connect(address);
 
   const message = Buffer.alloc(size, 1);
+  // A receive that is pending during a stream of sends can miss its wake-up, so the client receives
+  // only when it expects an answer.
+  async function exchange(request: Buffer): Promise<void> {
+    await socket.send(request);
+    if (!isServer) end.onMessage((await socket.receive())[0].length);
+  }
   const end: End = {
     onMessage: (length) => onMessage(length, end),
-    sendOne: () => void socket.send(message),
+    sendOne: () => void exchange(message),
     async sendMany(count) {
       for (let i = 0; i < count; i++) await socket.send(message);
     },
-    sendEndMarker: () => void socket.send(Buffer.alloc(0)),
+    sendEndMarker: () => void exchange(Buffer.alloc(0)),
     async close() {
       await socket.send(Buffer.alloc(GOODBYE_SIZE));
       socket.close();
@@ -41,6 +48,6 @@ export async function zeromqEnd({ link, size, isServer, port, onMessage }: Plan)
       else end.onMessage(length);
     }
   }
-  void iterate();
+  if (isServer) void iterate();
   return end;
 }
