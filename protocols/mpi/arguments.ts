@@ -15,18 +15,19 @@ export function checkRank(name: string, rank: unknown, size: number): number {
 /**
  * Refuses unknown options, as `readOptions` does, but allocates nothing: it calls that only to
  * throw its error. It is for the point-to-point calls, which read each option only once.
- * `isUsual` passes the commonest of the `known` names without a search.
  */
 export function checkNames<T extends object>(
   call: string,
   options: T,
   known: readonly (keyof T & string)[],
-  isUsual: (name: string) => boolean,
 ): void {
   if (typeof options !== 'object' || options === null) readOptions(call, options, known);
   for (const name in options) {
-    if (isUsual(name) || known.includes(name)) continue;
-    if (Object.hasOwn(options, name)) readOptions(call, options, known);
+    let index = 0;
+    while (index < known.length && known[index] !== name) index++;
+    if (index === known.length && Object.hasOwn(options, name)) {
+      readOptions(call, options, known);
+    }
   }
 }
 

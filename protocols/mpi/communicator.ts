@@ -53,7 +53,6 @@ export type Operator<T> = [T] extends [TypedArray]
 
 const INTO = ['into', ...WAIT_OPTIONS] as const;
 const ROOT = ['root', ...INTO] as const;
-const isInto = (name: string): boolean => name === 'into';
 const NO_OPTIONS = Object.freeze({});
 
 /**
@@ -308,7 +307,7 @@ function copyOptions<T extends WaitOptions>(
   known: readonly (keyof T & string)[],
 ): T {
   if (known !== (INTO as readonly string[])) return readOptions(call, options, known);
-  checkNames(call, options, known, isInto);
+  checkNames(call, options, known);
   const { into, timeout, signal } = options as IntoOptions;
   return { into, timeout, signal } as WaitOptions as T;
 }

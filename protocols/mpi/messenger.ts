@@ -9,14 +9,7 @@ import { Match } from './match-queue.js';
 import { type MatchTable, Receive, type ReceiveKind } from './match-table.js';
 import type { Send } from './outbound.js';
 import { type Member, Port } from './port.js';
-import {
-  type Request,
-  resolvedCall,
-  isTimeoutOrAbort,
-  limitWait,
-  limitsOf,
-  rejectedCall,
-} from './requests.js';
+import { type Request, isTimeoutOrAbort, limitWait, limitsOf, rejectedCall } from './requests.js';
 import {
   copyIfOverlapping,
   bodyOf,
@@ -84,10 +77,6 @@ const SEND = ['to', 'tag', ...WAIT_OPTIONS] as const;
 const PROBE = ['from', 'tag', ...WAIT_OPTIONS] as const;
 const RECEIVE = ['from', 'into', 'tag', ...WAIT_OPTIONS] as const;
 const SEND_RECEIVE = ['to', ...RECEIVE, 'receiveTag'] as const;
-const isFrom = (name: string): boolean => name === 'from';
-const isToOrTag = (name: string): boolean => name === 'to' || name === 'tag';
-const isFromIntoOrTag = (name: string): boolean =>
-  name === 'from' || name === 'into' || name === 'tag';
 const NO_MESSAGE: NoMessage = Object.freeze({ data: undefined, from: null, tag: null });
 
 type AnyReceiveOptions = ReceiveOptions<unknown, number | null>;
@@ -165,7 +154,7 @@ export abstract class Messenger {
   send(data: unknown, options: SendOptions): Promise<void> {
     try {
       this.checkOpen();
-      checkNames('send', options, SEND, isToOrTag);
+      checkNames('send', options, SEND);
       const to = this.destinationOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
       const limits = limitsOf(options);
@@ -174,7 +163,7 @@ export abstract class Messenger {
       const convert = limits === undefined ? temporaryBodyOf : bodyOf;
       const body = to === null ? undefined : convert(type, data);
       this.checkReady('The send', limits);
-      if (to === null) return resolvedCall(undefined);
+      if (to === null) return engine.done();
       const send = this.port.send(to, tag, type, body as TypedArray);
       if (send === undefined) return engine.done();
       if (limits === undefined) return send.promise;
@@ -199,13 +188,13 @@ export abstract class Messenger {
   receive(options: AnyReceiveOptions = {}): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      checkNames('receive', options, RECEIVE, isFromIntoOrTag);
+      checkNames('receive', options, RECEIVE);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
       const limits = limitsOf(options);
       const into = checkInto(options.into);
       this.checkReady('The receive', limits);
-      if (from === null) return resolvedCall(NO_MESSAGE);
+      if (from === null) return engine.ready(NO_MESSAGE);
       const receive = new Receive(this.receives, from, tag, into);
       return this.post('The receive', receive, limits);
     } catch (error) {
@@ -228,7 +217,7 @@ export abstract class Messenger {
   ): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      checkNames('sendReceive', options, SEND_RECEIVE, isFromIntoOrTag);
+      checkNames('sendReceive', options, SEND_RECEIVE);
       const to = this.destinationOf(options);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
@@ -244,7 +233,7 @@ export abstract class Messenger {
       const receive =
         from === null ? undefined : new Receive(this.receives, from, wanted ?? Match.any, into);
       if (receive !== undefined) this.port.post(receive);
-      const received = (receive?.pending.promise ?? resolvedCall(NO_MESSAGE)) as Promise<
+      const received = (receive?.pending.promise ?? engine.ready(NO_MESSAGE)) as Promise<
         Message | NoMessage
       >;
       const both = send === undefined ? received : this.both(to as number, send, received, receive);
@@ -329,7 +318,7 @@ export abstract class Messenger {
     known: readonly (keyof ProbeOptions)[],
   ): [from: number, tag: number] {
     this.checkOpen();
-    checkNames(call, options, known, isFrom);
+    checkNames(call, options, known);
     const from = this.sourceOf(options) ?? checkRank('from', null, this.size);
     return [from, 'tag' in options ? checkTag('tag', options.tag) : Match.any];
   }

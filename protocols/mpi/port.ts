@@ -37,24 +37,24 @@ export class Port {
     if (this.job.failure !== undefined) throw this.job.failure;
     const member = this.members[to];
     const context = member.context + (this.matchTable.context & 1);
-    const { outbound } = this.peerAt(member.worldRank);
+    const { outbound } = this.peer(member.worldRank);
     if (outbound.trySend(context, tag, type, body)) return undefined;
     const send = new Send(context, tag, type, isTemporary(body) ? duplicate(body) : body);
     outbound.enqueue(send);
     return send;
   }
 
-  private peerAt(worldRank: number): Peer {
+  private peer(worldRank: number): Peer {
     const { lastPeer } = this;
     return lastPeer?.rank === worldRank ? lastPeer : (this.lastPeer = this.job.peer(worldRank));
   }
 
   withdraw(to: number, send: Send): boolean {
-    return this.job.peer(this.members[to].worldRank).outbound.withdraw(send);
+    return this.peer(this.members[to].worldRank).outbound.withdraw(send);
   }
 
   takeCopy(to: number, send: Send): boolean {
-    return this.job.peer(this.members[to].worldRank).outbound.takeCopy(send);
+    return this.peer(this.members[to].worldRank).outbound.takeCopy(send);
   }
 
   /**
@@ -76,7 +76,7 @@ export class Port {
       this.senderCheck ??= Timer.after(SENDER_CHECK_MS, this.checkSenders).unref();
       return;
     }
-    const { inbound, outbound } = this.peerAt(from);
+    const { inbound, outbound } = this.peer(from);
     if (inbound.hasSaidGoodbye) this.matchTable.failReceivesFrom(from);
     else if (this.matchTable.isOnlyReceive(receive)) outbound.wire?.pollForReply?.();
     else engine.stopBusyPolling();

@@ -38,16 +38,6 @@ export function rejectedCall(error: unknown): Promise<never> {
 }
 
 /**
- * The promise of a call that involves no other rank. It settles through the engine, so that a loop
- * of such calls still yields to the event loop.
- */
-export function resolvedCall<T>(result: T): Promise<T> {
-  const pending = new Pending<T>();
-  pending.resolve(result);
-  return pending.promise;
-}
-
-/**
  * Returns a promise that settles like `operation`, or rejects if the timeout passes or the signal
  * fires first. `request` is then cancelled if it can be. Otherwise the operation goes on, and
  * `error.completion` has its outcome.

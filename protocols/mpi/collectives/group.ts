@@ -9,7 +9,7 @@ import type { Job } from '../job.js';
 import { Match } from '../match-queue.js';
 import { type MatchTable, Receive, type ReceiveKind } from '../match-table.js';
 import { type Member, Port } from '../port.js';
-import { resolvedCall, rejectedCall } from '../requests.js';
+import { rejectedCall } from '../requests.js';
 import {
   byteLengthOf,
   elementSize,
@@ -166,7 +166,9 @@ export class Group implements ReceiveKind {
     this.retag(collective);
     if (buffers.hasLostMemory) throw lostMemory();
     const outcome = steps(this);
-    return this.size === 1 && isPromise(outcome) ? outcome.then(resolvedCall) : outcome;
+    return this.size === 1 && isPromise(outcome)
+      ? outcome.then((result) => engine.ready(result))
+      : outcome;
   }
 
   private enqueue<T>(collective: Collective, steps: Steps<T>, buffers: UserBuffers): Promise<T> {

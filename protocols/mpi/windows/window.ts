@@ -6,6 +6,7 @@ import {
   type Segment,
   type WaitOptions,
 } from '../../../dat/index.js';
+import { engine } from '../../../runtime/engine.js';
 import { WAIT_OPTIONS } from '../../../runtime/pending.js';
 import {
   bytesOf,
@@ -25,14 +26,7 @@ import { barrier } from '../collectives/patterns.js';
 import type { Communicator } from '../communicator.js';
 import { lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
-import {
-  DISPOSAL_LIMITS,
-  resolvedCall,
-  limitWait,
-  limitClose,
-  limitsOf,
-  rejectedCall,
-} from '../requests.js';
+import { DISPOSAL_LIMITS, limitWait, limitClose, limitsOf, rejectedCall } from '../requests.js';
 import {
   allocate,
   checkInto,
@@ -129,9 +123,9 @@ export class Window<T extends TypedArray = TypedArray> {
   put(data: Alike<T> | T[number], options: PutOptions): Promise<void> {
     return this.call('put', options, PUT, (read) => {
       const source = this.arrayOf(data);
-      if (read.to === null) return resolvedCall(undefined);
+      if (read.to === null) return engine.done();
       const [target, remote] = this.remoteRange('to', read.to, read, source.length);
-      if (source.length === 0) return resolvedCall(undefined);
+      if (source.length === 0) return engine.done();
       return this.run(target, async (endpoint, bounceBuffer) => {
         await this.withSegment(source, remote.length, bounceBuffer, 'source', (local) =>
           endpoint.write(local, remote),
@@ -149,13 +143,13 @@ export class Window<T extends TypedArray = TypedArray> {
     return this.call('get', options, GET, (read) => {
       const type = typeOf(this.own.data);
       const into = checkInto(read.into);
-      if (read.from === null) return resolvedCall(allocate(type, 0) as T);
+      if (read.from === null) return engine.ready(allocate(type, 0) as T);
       const length = 'length' in read ? (read.length ?? NaN) : into?.length;
       const [target, remote] = this.remoteRange('from', read.from, read, length);
       const problem = into && fitError(type, remote.length, into);
       if (problem !== undefined) throw problem;
       const sink = (into ? startOf(into, remote.length) : allocate(type, remote.length)) as T;
-      if (sink.length === 0) return resolvedCall(sink);
+      if (sink.length === 0) return engine.ready(sink);
       return this.run(target, async (endpoint, bounceBuffer) => {
         await this.withSegment(
           sink,
