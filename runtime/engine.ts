@@ -132,6 +132,7 @@ class Engine {
   private isPaused = false;
   /** How many calls have not had to wait, since the last that did. */
   private immediateCalls = 0;
+  /** `immediateCalls` at the end of the last turn. */
   private callsAtLastTurn = 0;
   private strideStart = -Infinity;
   /** Whether a turn is on the stack, so that another follows, as it may not after `step()`. */

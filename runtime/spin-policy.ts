@@ -25,9 +25,10 @@ const MIN_WORTH_MS = 0.05;
 const WORTH_PER_WORK = 4;
 /**
  * A round of polling takes up to this long even at full speed, if each poll is a system call. A
- * longer one means a slow machine, as under emulation, and the excess counts as work, fourfold.
+ * longer one means a slow machine, as under emulation, so the excess counts as work.
  */
 const MAX_USUAL_ROUND_MS = 0.04;
+const WORK_PER_EXCESS = 4;
 const MAX_WORTH_MS = 1;
 const MIN_ROUND_MS = 0.001;
 /** The longest spin, in wake-ups. */
@@ -64,7 +65,8 @@ export class SpinPolicy {
     else if (this.isSpinning) this.endSpin();
     // The time since `lastIdle` includes up to a round of polling.
     const workMs = Math.max(now - this.lastIdle - this.roundMs, 0);
-    const worthMs = (workMs + 4 * Math.max(this.roundMs - MAX_USUAL_ROUND_MS, 0)) * WORTH_PER_WORK;
+    const excessMs = Math.max(this.roundMs - MAX_USUAL_ROUND_MS, 0);
+    const worthMs = (workMs + excessMs * WORK_PER_EXCESS) * WORTH_PER_WORK;
     this.worthMs = worthMs < MIN_WORTH_MS ? MIN_WORTH_MS : Math.min(worthMs, MAX_WORTH_MS);
     this.gapStart = this.lastIdle = now;
   }

@@ -79,8 +79,8 @@ export function readOptions<T extends object>(
 
 /**
  * The length of an array that the application may have detached. On Node 20 and 22, optimised code
- * that has seen an array on a resizable or growable buffer reads the old `length` and `byteLength` of a
- * detached one. Reading an element is not affected.
+ * that has seen an array on a resizable or growable buffer reads the old `length` and
+ * `byteLength` of a detached one. Reading an element is not affected.
  */
 export function lengthNow(array: ArrayLike<unknown>): number {
   return array[0] === undefined ? 0 : array.length;

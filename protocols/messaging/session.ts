@@ -286,9 +286,9 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
     if (!this.isFinished) this.receive(!engine.isInTurn);
   }
 
-  /** For the only receive that is waiting. Returns whether the handler may have been called. */
-  pollForReply(): boolean {
-    return this.transport.expectsReply && engine.busyPoll(this);
+  /** For the only receive that is waiting. It may call the handler. */
+  pollForReply(): void {
+    if (this.transport.expectsReply) engine.busyPoll(this);
   }
 
   spin(): boolean {

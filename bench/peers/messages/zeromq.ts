@@ -24,7 +24,7 @@ export async function zeromqEnd({ link, size, isServer, port, onMessage }: Plan)
   } else socket.connect(address);
 
   const message = Buffer.alloc(size, 1);
-  // A receive that is pending during a stream of sends can miss its wake-up, so the client receives
+  // With a receive pending during its stream of sends, the client sometimes hangs. So it receives
   // only when it expects an answer.
   async function exchange(request: Buffer): Promise<void> {
     await socket.send(request);

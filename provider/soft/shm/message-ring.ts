@@ -221,7 +221,7 @@ export class ShmMessageRing implements MessageRing {
     if (this.isClosed) return;
     this.shared.store(Control.messagesTaken, this.taken);
     this.wasIdle = false;
-    if (((this.taken - this.takenAtRoomCheck) | 0) >= Records.size / 4) this.wakeBlockedPeer();
+    if (serialDiff(this.taken, this.takenAtRoomCheck) >= Records.size / 4) this.wakeBlockedPeer();
     // An armed connection has no doorbell for the records that are left.
     this.owner.startPolling();
   }
