@@ -39,6 +39,9 @@ export interface MessageRing {
    * `kind` and `length`. The body is valid until `acknowledge`. It throws if the record is invalid.
    */
   next(): number;
+  /** Like `next`, but the record stays in the ring until `advance`. */
+  peek(): number;
+  advance(): void;
   /** Whether the ring was empty when last polled, so that one record is likely to be all there is. */
   readonly wasIdle: boolean;
   readonly kind: number;

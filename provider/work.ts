@@ -121,6 +121,11 @@ export interface WorkRequest {
    * @internal
    */
   ticket: number;
+  /**
+   * How deeply its endpoint was corked at the post. With 0, there is no batch to wait for.
+   * @internal
+   */
+  readonly corks: number;
   /** The sum of the spans' lengths. */
   readonly length: number;
 

@@ -8,8 +8,11 @@
 
 /** How many such waits in a row come before the first poll. */
 const WARM_UP = 8;
-/** How many waits pass after a poll that found nothing. */
-const BACK_OFF = 32;
+/**
+ * How many waits pass after a poll that found nothing, if the poll before it did not either. A single
+ * miss is usual, as when the peer yields to its event loop.
+ */
+const BACK_OFF = 64;
 /**
  * One wait in this many is not polled. While every receive completes at once, concurrent callers
  * never overlap, and so cannot be told from one caller.
@@ -32,7 +35,7 @@ export class BusyPollPolicy {
   }
 
   missed(): void {
-    this.waits = -BACK_OFF;
+    this.waits = this.waits === 1 ? -BACK_OFF : 0;
   }
 
   /** Work for anything but the polled connection ends the polling. */

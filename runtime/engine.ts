@@ -261,22 +261,24 @@ class Engine {
 
   /**
    * For a call that is about to wait for a reply: polls `source` here, if that is likely to pay.
-   * Returns whether input was handled.
+   * Returns whether there is input.
    */
   busyPoll(source: BusyPollable): boolean {
     const { busyPollPolicy } = this;
     if (!busyPollPolicy.shouldPoll(source) || this.isDispatching || !this.isSpinning) return false;
-    if (!source.spin()) {
-      busyPollPolicy.missed();
-      return false;
-    }
+    if (source.spin()) return true;
+    busyPollPolicy.missed();
+    return false;
+  }
+
+  /** Has `source` handle the input that `busyPoll` has just found. */
+  takeInput(source: BusyPollable): void {
     this.isDispatching = true;
     try {
       source.takeInput();
     } finally {
       this.isDispatching = false;
     }
-    return true;
   }
 
   /** Tells the engine that several calls are waiting at once. */

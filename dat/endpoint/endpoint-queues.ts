@@ -146,6 +146,7 @@ export class EndpointQueues implements QueuePairEvents {
     const { queuePair } = this;
     if (queuePair === undefined) this.requests.fail(work, 'flushed', this.setup.requests);
     else {
+      work.corks = this.corks;
       queuePair.postRequest(work);
       if (this.corks === 0) queuePair.submit();
     }

@@ -68,6 +68,8 @@ export class Work {
   next: WorkRequest | undefined = undefined;
   /** @internal */
   ticket = 0;
+  /** @internal */
+  corks = 0;
   pending: Pending<unknown> | undefined = undefined;
   /** A hook that binds and atomics run on completion. It returns the value of the promise. */
   finish: ((work: Work) => unknown) | undefined = undefined;

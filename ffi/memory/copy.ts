@@ -44,7 +44,24 @@ export function copyLong(target: number, source: number, length: number): void {
   }
 }
 
+/** Copies 8 bytes at a time, as doubles. A NaN may lose its bits that way, so it ends the loop. */
 export function copyShort(
+  target: DataView,
+  toAt: number,
+  source: DataView,
+  at: number,
+  length: number,
+): void {
+  let done = 0;
+  for (const end = length & -8; done < end; done = (done + 8) | 0) {
+    const bits = source.getFloat64(at + done, true);
+    if (bits !== bits) break;
+    target.setFloat64(toAt + done, bits, true);
+  }
+  if (done < length) copyRest(target, toAt + done, source, at + done, length - done);
+}
+
+function copyRest(
   target: DataView,
   toAt: number,
   source: DataView,

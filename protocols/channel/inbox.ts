@@ -94,7 +94,7 @@ export class Inbox implements Dispatchable, MessageHandler {
     }
     const { slab, end } = batch;
     slab.block.words[end >> 2] = length;
-    block.copyWords(at, length, slab.block, end + FRAME_HEADER);
+    block.copyAligned(at, length, slab.block, end + FRAME_HEADER);
     slab.used = batch.end = end + span;
   }
 
@@ -144,7 +144,7 @@ export class Inbox implements Dispatchable, MessageHandler {
       engine.stopBusyPolling();
       return undefined;
     }
-    if (queue.length === 0) this.session.pollForReply();
+    if (queue.length === 0 && this.session.pollForReply()) engine.takeInput(this.session);
     const batch = queue.length > 0 ? queue.at(0) : undefined;
     if (!(batch instanceof Batch)) return undefined;
     const { slab } = batch;

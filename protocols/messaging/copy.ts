@@ -1,5 +1,6 @@
 /** Checks and copies payloads. */
 import { bytesOf, checkView, invalidParameter, lengthNow } from '../../support/arguments.js';
+import { setElements } from '../../support/buffer-views.js';
 
 /** One message: the bytes of a typed array or a `DataView`, or of a list of them, concatenated. */
 export type Payload = ArrayBufferView | readonly ArrayBufferView[];
@@ -32,7 +33,7 @@ function lengthOfView(view: unknown): number {
  * Copies a payload to `at` in `target`. The caller guarantees that it has been checked, and fits.
  */
 export function gather(target: Uint8Array, at: number, payload: Payload): void {
-  if (payload instanceof Uint8Array) target.set(payload, at);
+  if (payload instanceof Uint8Array) setElements(target, payload, at);
   else if (ArrayBuffer.isView(payload)) target.set(bytesOf(payload), at);
   else {
     for (let i = 0; i < payload.length; i++) {

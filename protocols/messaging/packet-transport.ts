@@ -268,6 +268,14 @@ export class PacketTransport implements Transport, PacketSink {
     return false;
   }
 
+  peekMessage(): number {
+    return -1;
+  }
+
+  skipMessage(): void {
+    // `peekMessage` finds none.
+  }
+
   receive(): void {
     // Packets are reported by completions.
   }

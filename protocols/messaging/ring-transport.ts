@@ -87,6 +87,18 @@ export class RingTransport implements Transport {
     return this.ring.spin();
   }
 
+  peekMessage(length: number): number {
+    const { ring } = this;
+    const at = ring.peek();
+    return ring.kind === FrameKind.message && ring.length === length ? at : -1;
+  }
+
+  skipMessage(): void {
+    this.streak = 0;
+    this.ring.advance();
+    this.ring.acknowledge();
+  }
+
   receive(all: boolean): void {
     const { ring, sink, block } = this;
     // Looking for a second record can be a cache miss, which would delay the reply to the first.

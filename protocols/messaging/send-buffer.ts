@@ -56,7 +56,7 @@ export class SendBuffer {
       if (to === -1) return;
       // An exact copy, since the padding is uninitialised memory.
       const at = chunk.head + FRAME_HEADER;
-      if (length % 4 === 0) chunk.block.copyWords(at, length, transport.block, to);
+      if (length % 8 === 0) chunk.block.copyAligned(at, length, transport.block, to);
       else transport.block.bytes.set(chunk.block.range(at, length), to);
       chunk.head += frameSpan(length);
       this.count--;

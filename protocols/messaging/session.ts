@@ -286,9 +286,22 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
     if (!this.isFinished) this.receive(!engine.isInTurn);
   }
 
-  /** For the only receive that is waiting. It may call the handler. */
-  pollForReply(): void {
-    if (this.transport.expectsReply) engine.busyPoll(this);
+  /**
+   * For the only receive that is waiting: may poll for a few round trips. Returns whether a frame has
+   * arrived, for `engine.takeInput` or `peekMessage`.
+   */
+  pollForReply(): boolean {
+    return this.transport.expectsReply && engine.busyPoll(this);
+  }
+
+  /**
+   * Lets a receive read a message in place, without the handler. Returns its offset in the
+   * transport's block, or -1 unless the next frame is a valid message of this length. The caller
+   * may then take it with `transport.skipMessage`, and must charge it to the credit.
+   */
+  peekMessage(length: number): number {
+    const mayArrive = this.peerState === 'open' && this.receiver.announced === undefined;
+    return mayArrive ? this.transport.peekMessage(length) : -1;
   }
 
   spin(): boolean {

@@ -22,12 +22,12 @@ export function checkNames<T extends object>(
   known: readonly (keyof T & string)[],
 ): void {
   if (typeof options !== 'object' || options === null) readOptions(call, options, known);
+  // Names mostly come in the order of `known`, so each search starts after the last match.
+  let next = 0;
   for (const name in options) {
-    let index = 0;
-    while (index < known.length && known[index] !== name) index++;
-    if (index === known.length && Object.hasOwn(options, name)) {
-      readOptions(call, options, known);
-    }
+    if (next < known.length && known[next++] === name) continue;
+    for (next = 0; next < known.length && known[next] !== name;) next++;
+    if (next++ === known.length && Object.hasOwn(options, name)) readOptions(call, options, known);
   }
 }
 

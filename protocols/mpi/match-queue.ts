@@ -47,6 +47,10 @@ export class MatchQueue<T extends MatchEntry<T>> {
     this.searchKeys = holds === 'receives' ? patternKeys : ownKey;
   }
 
+  get isEmpty(): boolean {
+    return this.list.first === undefined;
+  }
+
   push(entry: T): void {
     this.list.push(entry);
     if (this.index !== undefined) this.addToIndex(this.index, entry);

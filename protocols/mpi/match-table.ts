@@ -73,6 +73,10 @@ export class MatchTable {
 
   constructor(readonly context: number) {}
 
+  get isEmpty(): boolean {
+    return this.posted.isEmpty && this.unexpected.isEmpty;
+  }
+
   /** Removes and returns the oldest posted receive that takes a new message. */
   match(from: number, tag: number, type: Type, length: number): Receive | undefined {
     const { posted } = this;

@@ -6,7 +6,7 @@ import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkNames, checkRank, checkTag } from './arguments.js';
 import type { Job } from './job.js';
 import { Match } from './match-queue.js';
-import { type MatchTable, Receive, type ReceiveKind } from './match-table.js';
+import type { MatchTable, Receive, ReceiveKind } from './match-table.js';
 import type { Send } from './outbound.js';
 import { type Member, Port } from './port.js';
 import { type Request, isTimeoutOrAbort, limitWait, limitsOf, rejectedCall } from './requests.js';
@@ -75,7 +75,7 @@ export interface Status {
 
 const SEND = ['to', 'tag', ...WAIT_OPTIONS] as const;
 const PROBE = ['from', 'tag', ...WAIT_OPTIONS] as const;
-const RECEIVE = ['from', 'into', 'tag', ...WAIT_OPTIONS] as const;
+const RECEIVE = ['from', 'tag', 'into', ...WAIT_OPTIONS] as const;
 const SEND_RECEIVE = ['to', ...RECEIVE, 'receiveTag'] as const;
 const NO_MESSAGE: NoMessage = Object.freeze({ data: undefined, from: null, tag: null });
 
@@ -128,6 +128,7 @@ export abstract class Messenger {
   /** @internal Once the communicator is closed, the error with which calls are refused. */
   protected closedReason: DatError | undefined = undefined;
   private readonly members: readonly Member[];
+  private readonly ranks: RankMap;
   private readonly receives: Receives;
   private readonly probes: Probes;
   private readonly port: Port;
@@ -138,9 +139,9 @@ export abstract class Messenger {
     this.size = members.length;
     this.job = job;
     this.members = members;
-    const ranks = members.every(({ worldRank }, index) => worldRank === index)
+    const ranks = (this.ranks = members.every(({ worldRank }, index) => worldRank === index)
       ? undefined
-      : new Map(members.map(({ worldRank }, index) => [worldRank, index]));
+      : new Map(members.map(({ worldRank }, index) => [worldRank, index])));
     this.receives = new Receives(ranks);
     this.probes = new Probes(ranks);
     this.port = new Port(job, members, job.matchTables.get(members[rank].context) as MatchTable);
@@ -195,8 +196,9 @@ export abstract class Messenger {
       const into = checkInto(options.into);
       this.checkReady('The receive', limits);
       if (from === null) return engine.ready(NO_MESSAGE);
-      const receive = new Receive(this.receives, from, tag, into);
-      return this.post('The receive', receive, limits);
+      const receive = this.startReceive(from, tag, into, limits);
+      if (receive === undefined) return this.received(into, from, tag);
+      return this.promiseOf('The receive', receive, limits);
     } catch (error) {
       return rejectedCall(error);
     }
@@ -221,7 +223,8 @@ export abstract class Messenger {
       const to = this.destinationOf(options);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
-      const wanted = 'receiveTag' in options ? checkTag('receiveTag', options.receiveTag) : tag;
+      const wanted =
+        'receiveTag' in options ? checkTag('receiveTag', options.receiveTag) : (tag ?? Match.any);
       const limits = limitsOf(options);
       const { into: target } = options;
       const type = typeOf(data);
@@ -230,12 +233,13 @@ export abstract class Messenger {
       this.checkReady('The exchange', limits);
       const send =
         body && this.port.send(to as number, tag ?? 0, type, copyIfOverlapping(body, into));
-      const receive =
-        from === null ? undefined : new Receive(this.receives, from, wanted ?? Match.any, into);
-      if (receive !== undefined) this.port.post(receive);
-      const received = (receive?.pending.promise ?? engine.ready(NO_MESSAGE)) as Promise<
-        Message | NoMessage
-      >;
+      let receive, received: Promise<Message | NoMessage>;
+      if (from === null) received = engine.ready(NO_MESSAGE);
+      else {
+        receive = this.startReceive(from, wanted, into, limits);
+        received = (receive?.pending.promise ??
+          this.received(into, from, wanted)) as Promise<Message>;
+      }
       const both = send === undefined ? received : this.both(to as number, send, received, receive);
       if (limits === undefined) return both;
       const request = this.exchangeRequest(receive, to, send);
@@ -251,7 +255,8 @@ export abstract class Messenger {
       const [from, tag] = this.patternOf('probe', options, PROBE);
       const limits = limitsOf(options);
       this.checkReady('The probe', limits);
-      return this.post('The probe', new Receive(this.probes, from, tag, undefined), limits);
+      const probe = this.port.receive(this.probes, from, tag, undefined, Match.any) as Receive;
+      return this.promiseOf('The probe', probe, limits);
     } catch (error) {
       return rejectedCall(error);
     }
@@ -294,8 +299,35 @@ export abstract class Messenger {
     if (limits !== undefined) checkWait(what, limits);
   }
 
-  private post<T>(what: string, receive: Receive, limits: WaitOptions | undefined): Promise<T> {
-    this.port.post(receive);
+  /** With `limits` it always posts a `Receive`, since a getter of the signal may have detached `into`. */
+  private startReceive(
+    from: number,
+    tag: number,
+    into: TypedArray | undefined,
+    limits: WaitOptions | undefined,
+  ): Receive | undefined {
+    return this.port.receive(
+      this.receives,
+      from,
+      tag,
+      into,
+      limits === undefined ? tag : Match.any,
+    );
+  }
+
+  /** Returns the promise of a receive that ended within its call. */
+  private received(data: unknown, worldRank: number, tag: number): Promise<Message> {
+    const from = this.ranks === undefined ? worldRank : (this.ranks.get(worldRank) as number);
+    // V8 omits the search for a `then` method only if it sees the object being made.
+    if (engine.countImmediateCall()) return Promise.resolve({ data, from, tag });
+    return engine.resolved({ data, from, tag });
+  }
+
+  private promiseOf<T>(
+    what: string,
+    receive: Receive,
+    limits: WaitOptions | undefined,
+  ): Promise<T> {
     const promise = receive.pending.promise as Promise<T>;
     if (limits === undefined) return promise;
     return limitWait(what, promise, limits, this.job.onUnhandled, this.receiveRequest(receive));

@@ -21,11 +21,25 @@ import {
   type TypedArray,
 } from './values.js';
 
+/** What `Wire.receiveReply` found. Another frame is left in the transport. */
+export const enum Reply {
+  none,
+  other,
+  received,
+}
+
 /** An ordered, reliable transport to a rank. The numbers are the fields of the head. */
 export interface Wire {
   readonly credit: Credit;
-  /** Copies and sends the message at once, or else does nothing and returns `false`. */
-  trySend(code: number, context: number, tag: number, word: number, body: TypedArray): boolean;
+  /** Copies and sends `length` bytes at once, or else does nothing and returns `false`. */
+  trySend(
+    code: number,
+    context: number,
+    tag: number,
+    word: number,
+    body: TypedArray,
+    length: number,
+  ): boolean;
   /** Sends, and calls `sent` when the body can be reused, or never if the connection is lost. */
   send(
     code: number,
@@ -37,6 +51,11 @@ export interface Wire {
   ): void;
   /** For the only receive that is waiting: may poll for a while, and deliver a message. */
   pollForReply?(): void;
+  /**
+   * Like `pollForReply`, before the receive is posted. It takes only an eager message that has this
+   * context and tag, and exactly fills `into`.
+   */
+  receiveReply?(context: number, tag: number, into: TypedArray): Reply;
 }
 
 /** A send that could not finish within its call. */
@@ -88,7 +107,7 @@ export class Outbound {
     const length = byteLengthOf(body, type);
     // The loopback wire delivers inside the call, so the ledger must be updated first.
     if (wire === undefined || this.waiting.length > 0 || !spend(wire.credit, length)) return false;
-    if (wire.trySend(codeOf(Kind.eager, type), context, tag, 0, body)) return true;
+    if (wire.trySend(codeOf(Kind.eager, type), context, tag, 0, body, length)) return true;
     wire.credit.available += costOf(length);
     return false;
   }

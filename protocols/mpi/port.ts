@@ -2,8 +2,8 @@ import { engine } from '../../runtime/engine.js';
 import { Timer } from '../../runtime/timers.js';
 import type { Job } from './job.js';
 import { Match } from './match-queue.js';
-import type { MatchTable, Receive } from './match-table.js';
-import { Send } from './outbound.js';
+import { type MatchTable, Receive, type ReceiveKind } from './match-table.js';
+import { Reply, Send, type Wire } from './outbound.js';
 import type { Peer } from './peer.js';
 import { duplicate, isTemporary, type Type, type TypedArray } from './values.js';
 
@@ -58,19 +58,50 @@ export class Port {
   }
 
   /**
+   * Starts a receive, and returns it. It returns `undefined` instead if a reply came during the call,
+   * had `replyTag`, and exactly filled `into`. Such a message needs no matching and no `Receive`.
+   */
+  receive(
+    kind: ReceiveKind,
+    from: number,
+    tag: number,
+    into: TypedArray | undefined,
+    replyTag: number,
+  ): Receive | undefined {
+    const { matchTable } = this;
+    let mayPoll = true;
+    // A wildcard makes the bitwise or negative.
+    if (into !== undefined && (from | replyTag) >= 0 && matchTable.isEmpty) {
+      const reply = this.wireFrom(from)?.receiveReply?.(matchTable.context, replyTag, into);
+      if (reply === Reply.received) return undefined;
+      mayPoll = reply === Reply.other;
+    }
+    const receive = new Receive(kind, from, tag, into);
+    this.post(receive, mayPoll);
+    return receive;
+  }
+
+  /** Returns the wire from a rank, if a message may come on it. */
+  private wireFrom(worldRank: number): Wire | undefined {
+    if (this.job.failure !== undefined) return undefined;
+    const peer = this.peer(worldRank);
+    return peer.inbound.hasSaidGoodbye ? undefined : peer.outbound.wire;
+  }
+
+  /**
    * Posts a receive. If it must wait for a particular rank, this connects to that rank, so that its
    * finalize or its failure is noticed.
    */
-  post(receive: Receive): void {
+  private post(receive: Receive, mayPoll: boolean): void {
     const { pending } = receive;
     const { failure } = this.job;
     if (failure !== undefined) pending.rejectHandled(failure);
-    else if (this.matchTable.post(receive)) this.awaitSender(receive);
+    else if (this.matchTable.post(receive)) this.awaitSender(receive, mayPoll);
     if (pending.isSettled) engine.countImmediateCall();
     else void pending.wanted();
   }
 
-  private awaitSender(receive: Receive): void {
+  private awaitSender(receive: Receive, mayPoll: boolean): void {
     const { from } = receive;
     if (from < 0) {
       this.senderCheck ??= Timer.after(SENDER_CHECK_MS, this.checkSenders).unref();
@@ -78,8 +109,8 @@ export class Port {
     }
     const { inbound, outbound } = this.peer(from);
     if (inbound.hasSaidGoodbye) this.matchTable.failReceivesFrom(from);
-    else if (this.matchTable.isOnlyReceive(receive)) outbound.wire?.pollForReply?.();
-    else engine.stopBusyPolling();
+    else if (!this.matchTable.isOnlyReceive(receive)) engine.stopBusyPolling();
+    else if (mayPoll) outbound.wire?.pollForReply?.();
   }
 
   /**

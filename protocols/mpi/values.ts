@@ -2,7 +2,7 @@
 import { Buffer } from 'node:buffer';
 import { DatError } from '../../dat/index.js';
 import { checkView, invalidParameter, isGone, lengthNow } from '../../support/arguments.js';
-import type { BufferViews } from '../../support/buffer-views.js';
+import { type BufferViews, setElements } from '../../support/buffer-views.js';
 import { decode, encode, isScratch } from '../common/codec/index.js';
 import { lostMemory } from './errors.js';
 
@@ -152,8 +152,12 @@ export function temporaryBodyOf(type: Type, value: unknown): TypedArray {
     return NUMBER;
   }
   const body = type === Type.serialized ? encode(value) : (value as TypedArray);
+  const length = byteLengthOf(body, type);
+  return length > 0 && length <= MAX_LENGTH ? body : checkEmptyOrLong(body);
+}
+
+function checkEmptyOrLong(body: TypedArray): TypedArray {
   if (lengthNow(body) === 0) return checkView('data', body);
-  if (byteLengthOf(body, type) <= MAX_LENGTH) return body;
   const message = `A message has at most ${MAX_LENGTH} bytes, not ${body.byteLength}; divide it`;
   throw new DatError('DAT_LENGTH_ERROR', message);
 }
@@ -184,9 +188,25 @@ export function readBody(
   if (length > MAX_LOOP_COPY || !holdsDoubles(type)) {
     return copy(viewOf(type, block.buffer, block.start + at, length), body);
   }
-  const { view } = block;
-  for (let i = 0, count = length >> 3; i < count; i++) body[i] = view.getFloat64(at + 8 * i, true);
+  if (length === 8) body[0] = block.doubles[at >> 3];
+  else copyDoubles(block.doubles, at >> 3, body as Float64Array, length >> 3);
   return body;
+}
+
+/** Copies to the start of `to`, four at a time, since V8 checks both arrays in each iteration. */
+function copyDoubles(from: Float64Array, start: number, to: Float64Array, count: number): void {
+  let i = 0;
+  for (; i + 4 <= count; i += 4) {
+    const first = from[start + i];
+    const second = from[start + i + 1];
+    const third = from[start + i + 2];
+    const fourth = from[start + i + 3];
+    to[i] = first;
+    to[i + 1] = second;
+    to[i + 2] = third;
+    to[i + 3] = fourth;
+  }
+  for (; i < count; i++) to[i] = from[start + i];
 }
 
 /** Copies bodies into a transport's memory. */
@@ -196,14 +216,16 @@ export class BodyWriter {
 
   constructor(readonly block: BufferViews) {}
 
-  write(type: Type, body: TypedArray, at: number): void {
-    const { view } = this.block;
-    if (holdsDoubles(type) && body.length <= MAX_LOOP_COPY / 8) {
-      for (let i = 0; i < body.length; i++) view.setFloat64(at + 8 * i, body[i] as number, true);
-      return;
-    }
-    const all = (this.views[type] ??= viewOf(type, view.buffer, view.byteOffset, view.byteLength));
-    (all as Uint8Array).set(body as Uint8Array, at / elementSize(type));
+  write(type: Type, body: TypedArray, length: number, at: number): void {
+    if (!holdsDoubles(type)) this.writeOther(type, body, at);
+    else if (length === 8) this.block.doubles[at >> 3] = body[0] as number;
+    else setElements(this.block.doubles, body, at >> 3);
+  }
+
+  private writeOther(type: Type, body: TypedArray, at: number): void {
+    const { buffer, start, bytes } = this.block;
+    const all = (this.views[type] ??= viewOf(type, buffer, start, bytes.length));
+    setElements(all, body, at / elementSize(type));
   }
 }
 
@@ -241,7 +263,7 @@ export const allocateLike = (array: TypedArray): TypedArray =>
 
 /** Returns `to`. The caller guarantees that both arrays have the same element type. */
 export function copy(from: TypedArray, to: TypedArray): TypedArray {
-  if (from !== to) (to as Uint8Array).set(from as Uint8Array);
+  if (from !== to) setElements(to, from, 0);
   return to;
 }
 

@@ -1,15 +1,22 @@
 /** The two transports: a messaging session to another rank, and a direct copy to this rank itself. */
 import type { DatError } from '../../dat/index.js';
 import { Deadline } from '../../runtime/deadline.js';
+import { engine } from '../../runtime/engine.js';
 import { nextMicrotask } from '../../runtime/timers.js';
 import { bytesOf } from '../../support/arguments.js';
 import { BufferViews } from '../../support/buffer-views.js';
-import { Credit, type MessageHandler, type Session, type Transfer } from '../messaging/index.js';
+import {
+  costOf,
+  Credit,
+  type MessageHandler,
+  type Session,
+  type Transfer,
+} from '../messaging/index.js';
 import { protocolViolation } from './errors.js';
-import { Head, type Kind, kindOf, Limit, typeIn, writeHead } from './format.js';
-import type { Wire } from './outbound.js';
+import { codeOf, Head, Kind, kindOf, Limit, typeIn, writeHead } from './format.js';
+import { Reply, type Wire } from './outbound.js';
 import type { Registrations } from './registrations.js';
-import { BodyWriter, byteLengthOf, copy, type TypedArray } from './values.js';
+import { BodyWriter, byteLengthOf, copy, readBody, type TypedArray, typeOf } from './values.js';
 
 /** The consumer of a wire's incoming messages: `Inbound`, or the handshake before it. */
 export interface Sink {
@@ -41,14 +48,20 @@ export class SessionWire implements Wire, MessageHandler {
     session.handler = this;
   }
 
-  trySend(code: number, context: number, tag: number, word: number, body: TypedArray): boolean {
+  trySend(
+    code: number,
+    context: number,
+    tag: number,
+    word: number,
+    body: TypedArray,
+    length: number,
+  ): boolean {
     const { sendQueue, transport } = this.session;
-    const length = byteLengthOf(body, typeIn(code));
     const at = sendQueue.reserve(Head.size + length);
     if (at === -1) return false;
     const returned = this.credit.takeConsumed() << 16;
     writeHead(this.writer.block.words, at, code | returned, context, tag, word);
-    if (length > 0) this.writer.write(typeIn(code), body, at + Head.size);
+    if (length > 0) this.writer.write(typeIn(code), body, length, at + Head.size);
     transport.post();
     return true;
   }
@@ -61,7 +74,7 @@ export class SessionWire implements Wire, MessageHandler {
     body: TypedArray,
     sent: () => void = ignore,
   ): void {
-    if (this.trySend(code, context, tag, word, body)) {
+    if (this.trySend(code, context, tag, word, body, byteLengthOf(body, typeIn(code)))) {
       sent();
       return;
     }
@@ -84,7 +97,37 @@ export class SessionWire implements Wire, MessageHandler {
   };
 
   pollForReply(): void {
-    this.session.pollForReply();
+    if (this.session.pollForReply()) engine.takeInput(this.session);
+  }
+
+  receiveReply(context: number, tag: number, into: TypedArray): Reply {
+    const { session, credit } = this;
+    const type = typeOf(into);
+    const length = byteLengthOf(into, type);
+    if (this.isEnded || length > Limit.eager) return Reply.other;
+    if (!session.pollForReply()) return Reply.none;
+    try {
+      const at = session.peekMessage(Head.size + length);
+      if (at === -1) return Reply.other;
+      const { block } = this.writer;
+      const { words } = block;
+      const head = at >> 2;
+      const code = words[head + Head.code];
+      const isExpected =
+        (code & 0xffff) === codeOf(Kind.eager, type) &&
+        words[head + Head.context] === context &&
+        words[head + Head.tag] === tag;
+      if (!isExpected) return Reply.other;
+      credit.granted(code >>> 16);
+      credit.charge(costOf(length));
+      readBody(type, block, at + Head.size, length, into);
+      session.transport.skipMessage();
+      credit.give(costOf(length));
+      return Reply.received;
+    } catch (error) {
+      this.end(error);
+      return Reply.none;
+    }
   }
 
   onMessage(block: BufferViews, at: number, size: number): void {
@@ -182,7 +225,7 @@ export class LoopbackWire implements Wire {
       spareWriters.pop() ??
       new BodyWriter(new BufferViews(new Uint8Array(Head.size + Limit.eager)));
     writeHead(writer.block.words, 0, code, context, tag, word);
-    if (length > 0) writer.write(typeIn(code), body, Head.size);
+    if (length > 0) writer.write(typeIn(code), body, length, Head.size);
     sink.onMessage(writer.block, 0, length);
     spareWriters.push(writer);
     return true;

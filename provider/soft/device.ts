@@ -145,6 +145,8 @@ export class SoftDevice implements Device {
   readonly descriptors: DescriptorSet;
   private turnsUnpolled = 0;
   private pollDue = false;
+  /** The link that is polling connections, if only one is. Any `wake` clears it. */
+  private soleLink: LinkDriver | undefined = undefined;
   private closed = false;
 
   constructor(
@@ -153,7 +155,10 @@ export class SoftDevice implements Device {
     links: readonly OpenLink[],
     private readonly events: DeviceEvents,
   ) {
-    const wake = (): void => events.wake();
+    const wake = (): void => {
+      this.soleLink = undefined;
+      events.wake();
+    };
     const descriptors = new DescriptorSet(() => {
       this.pollDue = true;
       wake();
@@ -230,20 +235,30 @@ export class SoftDevice implements Device {
   }
 
   progress(): boolean {
+    const { soleLink } = this;
+    const turns = ++this.turnsUnpolled;
+    return soleLink !== undefined && turns < soleLink.pollInterval
+      ? soleLink.progress()
+      : this.progressAll();
+  }
+
+  private progressAll(): boolean {
     if (this.closed) return false;
     const { links } = this;
     let worked = false;
     let pollInterval = 0;
+    let soleLink;
     for (let index = 0; index < links.length; index++) {
       const link = links[index];
       if (link.progress()) worked = true;
-      if (link.pollInterval > 0 && (pollInterval === 0 || link.pollInterval < pollInterval)) {
-        pollInterval = link.pollInterval;
-      }
+      if (link.pollInterval === 0) continue;
+      soleLink = pollInterval === 0 ? link : undefined;
+      if (pollInterval === 0 || link.pollInterval < pollInterval) pollInterval = link.pollInterval;
     }
+    this.soleLink = soleLink;
     // epoll costs a system call. When a link has just found work, put off the poll so that the work
     // is delivered first, but by at most one more interval.
-    const due = ++this.turnsUnpolled >= (worked ? 2 * pollInterval : pollInterval);
+    const due = this.turnsUnpolled >= (worked ? 2 * pollInterval : pollInterval);
     // A link's work is usually what woke us. If not, the event loop reports the set again.
     if (worked) this.pollDue = false;
     return ((due || this.pollDue) && this.poll()) || worked;
@@ -270,6 +285,7 @@ export class SoftDevice implements Device {
   close(): void {
     if (this.closed) return;
     this.closed = true;
+    this.soleLink = undefined;
     openDevices.delete(this);
     if (openDevices.size === 0) process.off('exit', flushBeforeExit);
     for (const listener of this.listeners) listener.close();

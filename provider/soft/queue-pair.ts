@@ -41,7 +41,8 @@ export class SoftQueuePair implements QueuePair {
   heldPort: HeldPort | undefined = undefined;
   /** Why shared memory could not be used. A warning reports this only if TCP then connects. */
   slowPathCause: string | undefined = undefined;
-  private connection: Connection | undefined = undefined;
+  /** The attempt or the connection. A link may replace the first with the second. */
+  connection: Connection | undefined = undefined;
   /** One connect function for each link that has not been tried yet. */
   private untried: (() => Connection | undefined)[] = [];
   private isEnded = false;
@@ -120,7 +121,8 @@ export class SoftQueuePair implements QueuePair {
   }
 
   postRequest(request: WorkRequest): void {
-    if (this.isEnded) return;
+    if (this.isEnded || (request.corks === 0 && this.connection?.trySend?.(request) === true))
+      return;
     if (request.operation !== 'bind') this.requests.post(request);
     else this.requests.postBind(request, (request.window as SoftWindow).prepare(request, this));
   }

@@ -56,11 +56,21 @@ export class RequestQueue {
   }
 
   post(request: WorkRequest): void {
+    this.append(request);
+    if (this.waiting === undefined) this.waiting = request;
+  }
+
+  /** Adds a send that the link has started, and given its ticket, when none was waiting. */
+  postStarted(request: WorkRequest): void {
+    this.append(request);
+    this.lastTicket = request.ticket;
+  }
+
+  private append(request: WorkRequest): void {
     request.next = undefined;
     if (this.oldest === undefined) this.oldest = request;
     else (this.newest as WorkRequest).next = request;
     this.newest = request;
-    if (this.waiting === undefined) this.waiting = request;
   }
 
   postBind(request: WorkRequest, binding: Binding): void {

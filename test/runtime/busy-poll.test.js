@@ -63,7 +63,8 @@ inMode('busy', 'input is never handled inside the handling of other input', asyn
   const nested = [];
   const source = connection({ takeInput: () => nested.push(engine.busyPoll(source)) });
   polled(12, () => source);
-  t.deepEqual(new Set(nested), new Set([false]));
+  engine.takeInput(source);
+  t.deepEqual(nested, [false]);
   await new Promise((resolve) => {
     source.dispatch = () => resolve(t.false(engine.busyPoll(source)));
     engine.schedule(source);

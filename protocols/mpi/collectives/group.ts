@@ -7,7 +7,7 @@ import { Fifo } from '../../../support/fifo.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
 import { Match } from '../match-queue.js';
-import { type MatchTable, Receive, type ReceiveKind } from '../match-table.js';
+import type { MatchTable, Receive, ReceiveKind } from '../match-table.js';
 import { type Member, Port } from '../port.js';
 import { rejectedCall } from '../requests.js';
 import {
@@ -84,6 +84,10 @@ const NO_BUFFERS = new UserBuffers();
 
 /** The promise of every send that finished within its call. */
 const SENT = Promise.resolve();
+
+/** Out of line, so that `exchange` allocates no closure context. */
+const resultOnce = (sent: Promise<void>, into: unknown): Promise<TypedArray> =>
+  sent.then(() => into as TypedArray);
 
 /** One communicator's queue of collectives, and the point-to-point calls that they are built on. */
 export class Group implements ReceiveKind {
@@ -204,13 +208,19 @@ export class Group implements ReceiveKind {
    * tag, so that a rank which is in another collective causes an error and not a deadlock.
    */
   receive(from: number, into?: TypedArray): Promise<TypedArray> {
-    return this.post(from, into).promise;
+    return this.post(from, into)?.promise ?? engine.ready(into as TypedArray);
   }
 
-  private post(from: number, into: TypedArray | undefined): Pending<TypedArray> {
-    const receive = new Receive(this, this.members[from].worldRank, Match.any, into);
-    this.port.post(receive);
-    return receive.pending as Pending<TypedArray>;
+  /** Returns `undefined` if `into` has been filled already. */
+  private post(from: number, into: TypedArray | undefined): Pending<TypedArray> | undefined {
+    const receive = this.port.receive(
+      this,
+      this.members[from].worldRank,
+      Match.any,
+      into,
+      this.tag,
+    );
+    return receive?.pending as Pending<TypedArray> | undefined;
   }
 
   takes(receive: Receive, from: number, tag: number, type: Type, length: number): boolean {
@@ -249,6 +259,8 @@ export class Group implements ReceiveKind {
   exchange(to: number, body: TypedArray, from: number, into?: TypedArray): Eventual<TypedArray> {
     const sent = this.send(to, body);
     const received = this.post(from, into);
+    if (received === undefined)
+      return sent === SENT ? (into as TypedArray) : resultOnce(sent, into);
     if (sent === SENT) return received.outcome;
     return Promise.all([received.promise, sent]).then(([theirs]) => theirs);
   }

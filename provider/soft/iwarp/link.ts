@@ -130,6 +130,7 @@ export class TcpLink implements LinkDriver {
     const { local, remote } = route;
     if (isLoopback(remote.address) || remote.address === local.address) stopPacing(socket);
     this.connections++;
+    this.host.wake();
     return new TcpConnection(this, queuePair, route, negotiated);
   }
 

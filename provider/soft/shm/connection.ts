@@ -2,6 +2,7 @@ import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { MessageRing } from '../../message-ring.js';
+import type { WorkRequest } from '../../work.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -54,20 +55,29 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     return this.messages;
   }
 
+  trySend(request: WorkRequest): boolean {
+    if (this.isEnded || !this.requester.trySend(request)) return false;
+    this.ringIfAsleep();
+    this.startPolling();
+    return true;
+  }
+
   submit(): void {
-    if (this.isEnded) return;
-    if (this.queuePair.requests.hasWaiting) {
-      const { sent } = this.shared.requestsOut;
-      try {
-        this.requester.pump();
-      } catch (error) {
-        this.fail(error);
-        return;
-      }
-      if (this.shared.requestsOut.sent !== sent) this.ringIfAsleep();
-      if (this.requester.busy) this.startPolling();
-    }
+    if (this.queuePair.requests.hasWaiting) this.startRequests();
     if (this.responder.needsReceive) this.startPolling();
+  }
+
+  private startRequests(): void {
+    if (this.isEnded) return;
+    const { sent } = this.shared.requestsOut;
+    try {
+      this.requester.pump();
+    } catch (error) {
+      this.fail(error);
+      return;
+    }
+    if (this.shared.requestsOut.sent !== sent) this.ringIfAsleep();
+    if (this.requester.busy) this.startPolling();
   }
 
   /** Polls the rings once, and returns whether there was any work. */
@@ -82,12 +92,17 @@ export class ShmConnection implements Connection, Watched, RingOwner {
 
   private pollQueues(): boolean {
     if (this.mustRecheckAsleep) this.ringIfAsleep();
+    const hasRequest = this.shared.requestsIn.isReady;
+    return (hasRequest || !this.requester.skipsPoll()) && this.serveQueues(hasRequest);
+  }
+
+  private serveQueues(hasRequest: boolean): boolean {
     const { requester } = this;
     const { requests } = this.queuePair;
     let hasStored;
     let hasCollected = false;
     try {
-      hasStored = this.responder.serve();
+      hasStored = hasRequest && this.responder.serve();
       if (requester.busy) {
         // Taking a response frees room in the peer's ring, but an acknowledgement changes nothing.
         const awaitsResponse = requests.pendingReads.length > 0;
@@ -102,7 +117,6 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     if (!hasStored && !hasCollected) return false;
     if (hasStored) this.ringWithoutFence();
     this.active = true;
-    this.link.host.wake();
     return true;
   }
 

@@ -48,13 +48,9 @@ function greetUnlessAnswered(handshake: Handshake, privateData: Uint8Array): voi
   }
 }
 
-/**
- * The connecting side: sends the request and waits for the reply. Afterwards it forwards every call
- * to the connection.
- */
+/** The connecting side: sends the request, waits for the reply, and hands over to the connection. */
 export class Dialer implements Connection, Watched {
   private handshake: Handshake | undefined;
-  private connection: Connection | undefined = undefined;
 
   /** Takes ownership of the socket, even if it throws. */
   constructor(
@@ -128,20 +124,19 @@ export class Dialer implements Connection, Watched {
       this.abort({ reason: 'peer-rejected', detail: 'the peer refused it', privateData });
       return;
     }
-    this.connection = this.handshake.establish(greeting, packet.descriptors[0]);
+    this.queuePair.connection = this.handshake.establish(greeting, packet.descriptors[0]);
     this.handshake = undefined;
   }
 
   submit(): void {
-    this.connection?.submit();
+    // Only receives can be posted before the connection is established.
   }
 
   disconnect(): void {
-    this.connection?.disconnect();
+    // Only an established connection is disconnected.
   }
 
   close(): void {
-    this.connection?.close();
     if (this.handshake === undefined) return;
     this.handshake.abandon();
     this.handshake = undefined;
@@ -149,7 +144,6 @@ export class Dialer implements Connection, Watched {
   }
 
   abort(end: ConnectionEnd): void {
-    this.connection?.abort(end);
     this.close();
     this.queuePair.ended(end);
   }

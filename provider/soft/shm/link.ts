@@ -155,19 +155,28 @@ export class ShmLink implements LinkDriver {
   }
 
   progress(): boolean {
+    const { polled } = this;
+    if (polled.length === 1 && !this.pollsEnded ? polled[0].turn() : this.pollAll()) {
+      this.idleTurns = 0;
+      return true;
+    }
+    if (polled.length > 0 && ++this.idleTurns === TURNS_PER_YIELD) this.yieldCore();
+    return false;
+  }
+
+  private pollAll(): boolean {
     if (this.pollsEnded) this.armUnless((connection) => !connection.isEnded);
     const { polled } = this;
     const polledCount = polled.length;
-    if (polledCount === 0) return false;
     let worked = false;
     for (let index = 0; index < polledCount; index++) if (polled[index].turn()) worked = true;
     if ((this.polls += polledCount) >= POLLS_PER_SWEEP) this.sweep();
-    if (worked) this.idleTurns = 0;
-    else if (++this.idleTurns === TURNS_PER_YIELD) {
-      this.idleTurns = 0;
-      libc().sched_yield();
-    }
     return worked;
+  }
+
+  private yieldCore(): void {
+    this.idleTurns = 0;
+    libc().sched_yield();
   }
 
   arm(): boolean {

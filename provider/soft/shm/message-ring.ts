@@ -205,6 +205,16 @@ export class ShmMessageRing implements MessageRing {
   }
 
   next(): number {
+    const at = this.peek();
+    if (at !== NONE) this.advance();
+    return at;
+  }
+
+  advance(): void {
+    this.taken = indexAfter(this.taken, this.length);
+  }
+
+  peek(): number {
     if (this.isClosed) return NONE;
     const { taken, words } = this;
     const at = this.incoming + (taken & Records.mask);
@@ -213,7 +223,6 @@ export class ShmMessageRing implements MessageRing {
     const length = (this.length = header & 0xffff);
     if (length > Records.maxBody) throw violation('a record of an impossible length');
     this.kind = header >>> 16;
-    this.taken = indexAfter(taken, length);
     return at + Records.header;
   }
 

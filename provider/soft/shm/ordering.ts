@@ -1,7 +1,7 @@
 /**
  * Memory ordering between processes. x64 reorders neither loads with loads nor stores with stores,
  * and V8 neither moves nor merges accesses to typed arrays. So only arm64 needs `Atomics` for each
- * access.
+ * access. Each function is chosen once, which leaves it short enough for V8 always to inline it.
  */
 const KEEPS_ORDER = process.arch === 'x64';
 
@@ -9,9 +9,9 @@ const KEEPS_ORDER = process.arch === 'x64';
 const unshared = new Int32Array(1);
 
 /** A load-acquire: later reads see everything written before the matching `publish`. */
-export function acquire(words: Int32Array, index: number): number {
-  return KEEPS_ORDER ? words[index] : Atomics.load(words, index);
-}
+export const acquire: (words: Int32Array, index: number) => number = KEEPS_ORDER
+  ? (words, index) => words[index]
+  : (words, index) => Atomics.load(words, index);
 
 /** A few microseconds: several round trips between cores that share no cache. */
 const SPIN_POLLS = 4096;
@@ -23,10 +23,9 @@ export function spinUntil(words: Int32Array, index: number, value: number): bool
 }
 
 /** A store-release: it is ordered after all earlier reads and writes. */
-export function publish(words: Int32Array, index: number, value: number): void {
-  if (KEEPS_ORDER) words[index] = value;
-  else Atomics.store(words, index, value);
-}
+export const publish: (words: Int32Array, index: number, value: number) => void = KEEPS_ORDER
+  ? (words, index, value) => void (words[index] = value)
+  : (words, index, value) => void Atomics.store(words, index, value);
 
 /**
  * A store-load fence between a `publish` and a later `acquire`. On arm64 it does nothing, since

@@ -1,3 +1,4 @@
+import { copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { ATOMIC_SIZE } from '../atomics.js';
 import { Cursor } from '../cursor.js';
@@ -9,13 +10,19 @@ import { ByReference, PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './f
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, putReference } from './pieces.js';
-import { copyPayload, type RingReader, type RingWriter } from './ring.js';
+import type { RingReader, RingWriter } from './ring.js';
 import { detachedMemory, type Termination, violation } from './termination.js';
 
 /** How many bytes the requester, or the responder, may copy before it returns to the engine. */
 export const BYTES_PER_TURN = 2 * MAX_PIECE;
 
 const NO_SLOT = -1;
+
+/** Why `putWhole` wrote no descriptor. */
+const enum Put {
+  noRoom = -1,
+  notWhole = -2,
+}
 
 function flagsOf({ flags }: WorkRequest): number {
   return (
@@ -72,14 +79,25 @@ export class Requester {
     return this.requests.oldest !== undefined;
   }
 
+  /**
+   * Counts a poll that found no request from the peer. Returns whether `collect` can be left out,
+   * because nothing is outstanding, or only sends and writes that a reply is likely to acknowledge.
+   */
+  skipsPoll(): boolean {
+    const { ring, requests } = this;
+    if (requests.oldest === undefined) return true;
+    if (ring.pollsToSkip === 0 || requests.waiting !== undefined) return false;
+    ring.pollsToSkip--;
+    return requests.pendingReads.length === 0;
+  }
+
   /** Processes acknowledgements and responses, and returns whether there were any. */
   collect(): boolean {
     const { ring, requests } = this;
     const awaitsResponse = requests.pendingReads.length > 0;
     // Acknowledgements first: the peer writes a read's response before it acknowledges the read, so
     // the response to every acknowledged read is then visible.
-    if (awaitsResponse || requests.waiting !== undefined) ring.refresh();
-    else ring.poll();
+    if (awaitsResponse || requests.waiting !== undefined || ring.pollsToSkip === 0) ring.refresh();
     const responded = awaitsResponse && this.takeResponses();
     if (ring.taken === requests.placedTicket) return responded;
     if (this.offeredPulls) this.checkPulled();
@@ -96,6 +114,15 @@ export class Requester {
     this.offeredPulls = this.ring.taken !== this.ring.sent;
   }
 
+  /** Sends a short request that has not been queued, unless others are waiting or there is no room. */
+  trySend(request: WorkRequest): boolean {
+    const slot = this.requests.waiting === undefined ? this.putWhole(request) : Put.noRoom;
+    if (slot < 0) return false;
+    this.ring.publishTicket(slot, request.ticket);
+    this.requests.postStarted(request);
+    return true;
+  }
+
   /** Starts the requests that can start, and returns whether there was any progress. */
   pump(): boolean {
     const { ring } = this;
@@ -105,33 +132,43 @@ export class Requester {
   }
 
   /**
-   * Copies each send that is short and contiguous into one descriptor. Returns whether it stopped
-   * at another kind of request, and not at the end of the queue or for lack of room.
+   * Copies a send that is short and contiguous into one descriptor, and sets its ticket. Returns the
+   * descriptor for the caller to publish, or a `Put`.
+   */
+  private putWhole(request: WorkRequest): number {
+    const { length, flags } = request;
+    if (request.operation !== 'send' || request.spanCount !== 1) return Put.notWhole;
+    if (length >= ByReference.arena || (flags & ~WorkFlag.solicited) !== 0) return Put.notWhole;
+    const { offset, registration } = request.firstSpan;
+    const source = registration as SoftRegistration;
+    if (source.bytes.length === 0) return Put.notWhole;
+    const { ring } = this;
+    const slot = ring.nextSlot();
+    if (slot === -1) return Put.noRoom;
+    const at = ring.place(slot, flags === 0 ? Opcode.send : Opcode.send | Flag.solicited, length);
+    if (at === -1) return Put.noRoom;
+    ring.words[slot + Slot.total] = length;
+    ring.words[slot + Slot.acknowledged] = this.shared.requestsIn.acknowledged;
+    request.ticket = ring.count();
+    if (length > SHORT_COPY) copyBytes(ring.memory, at, source, offset, length);
+    else copyShort(ring.memory.view, at, source.view, offset, length);
+    return slot;
+  }
+
+  /**
+   * Calls `putWhole` for each waiting request. Returns whether it stopped at another kind of
+   * request, and not at the end of the queue or for lack of room.
    */
   private sendWhole(): boolean {
     const { ring, requests } = this;
-    const { words, memory } = ring;
-    const { acknowledged } = this.shared.requestsIn;
     let held = NO_SLOT;
-    let request = requests.waiting;
     let heldTicket = 0;
     let heldBytes = 0;
     let last;
-    let at = 0;
-    for (; request !== undefined; request = request.next) {
-      const { length, flags, firstSpan } = request;
-      const source = firstSpan.registration as SoftRegistration;
-      if (request.operation !== 'send' || request.spanCount !== 1) break;
-      if (length >= ByReference.arena || (flags !== 0 && flags !== WorkFlag.solicited)) break;
-      if (source.bytes.length === 0) break;
-      const slot = ring.nextSlot();
-      const code = flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
-      if ((at = slot === -1 ? -1 : ring.place(slot, code, length)) === -1) break;
-      copyPayload(memory, at, source, firstSpan.offset, length);
-      words[slot + Slot.total] = length;
-      words[slot + Slot.acknowledged] = acknowledged;
-      const ticket = (request.ticket = ring.count());
-      last = request;
+    let slot = 0;
+    for (let request = requests.waiting; request !== undefined; request = request.next) {
+      if ((slot = this.putWhole(request)) < 0) break;
+      const { ticket, length } = (last = request);
       // The consumer would poll each cache line of a batch while we are writing it. So the first
       // descriptor is published last, or once the batch is long enough for both sides to copy.
       if (held === NO_SLOT && request.next !== undefined) {
@@ -147,7 +184,7 @@ export class Requester {
     }
     if (held !== NO_SLOT) ring.publishTicket(held, heldTicket);
     if (last !== undefined) requests.startThrough(last);
-    return request !== undefined && at !== -1;
+    return slot === (Put.notWhole as number);
   }
 
   /** Moves the other requests piece by piece, and returns whether there was any progress. */

@@ -1,3 +1,4 @@
+import { copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
 import { Access } from '../../work.js';
 import { describeAccessError } from '../access-error.js';
@@ -10,7 +11,7 @@ import { Control, PayloadLocation, Flag, Opcode, Slot } from './format.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, takeReference } from './pieces.js';
 import { BYTES_PER_TURN } from './requester.js';
-import { copyPayload, type RingReader, type RingWriter } from './ring.js';
+import type { RingReader, RingWriter } from './ring.js';
 import { detachedMemory, Termination, violation } from './termination.js';
 
 /**
@@ -55,24 +56,17 @@ export class Responder {
     return (this.ring.taken + 1) | 0;
   }
 
-  /** Executes the requests in the ring, and returns whether there was any progress. */
+  /** Executes the requests in the ring, which has at least one. Returns whether it made progress. */
   serve(): boolean {
-    return this.ring.isReady && this.serveAll();
-  }
-
-  private serveAll(): boolean {
     const { ring } = this;
-    const { requestsOut } = this.shared;
-    const location = this.words[ring.slotAt(0) + Slot.code] & PayloadLocation.mask;
-    const ready = ring.countReady();
-    const count = location === PayloadLocation.ring ? ring.prefetch(ready) : ready;
+    const count = ring.isReadyAt(1) ? ring.countBatch() : 1;
     const end = (ring.taken + count) | 0;
-    const received = this.receiveWhole(count);
+    const received = this.receiveAllWhole(count);
     // Whatever the peer has done may be its answer to our requests, which must complete with it.
     if (received === count && this.staleTurns === 0 && this.peerRevision >= 2) {
-      requestsOut.acknowledgedInReply(this.words[ring.slotAt(-1) + Slot.acknowledged]);
+      this.shared.requestsOut.acknowledgedInReply(this.words[ring.slotAt(-1) + Slot.acknowledged]);
     } else {
-      requestsOut.pollsToSkip = 0;
+      this.shared.requestsOut.pollsToSkip = 0;
       if (this.staleTurns > 0) this.staleTurns--;
     }
     const moved = received === count || this.servePieces(end) || received > 0;
@@ -80,33 +74,38 @@ export class Responder {
     return moved;
   }
 
-  /**
-   * Copies up to `count` sends, each whole in one descriptor, into contiguous receives. Returns how
-   * many there were. It leaves every other case, and a failed receive, to `step`.
-   */
-  private receiveWhole(count: number): number {
-    const { words, ring } = this;
-    const { receives } = this.queuePair;
+  /** Calls `receiveWhole` up to `count` times, and returns how many sends it received. */
+  private receiveAllWhole(count: number): number {
     if (this.code !== 0) return 0;
     let received = 0;
-    for (; received < count; received++) {
-      const slot = ring.slotAt(0);
-      const code = words[slot + Slot.code];
-      const length = words[slot + Slot.total];
-      if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) break;
-      if (length <= 0 || length !== words[slot + Slot.piece]) break;
-      const receive = receives.claim();
-      if (receive === undefined || receive.spanCount !== 1 || length > receive.length) break;
-      const span = receive.firstSpan;
-      const sink = span.registration as SoftRegistration;
-      if (sink.bytes.length === 0) break;
-      const at = ring.find(slot, code & PayloadLocation.mask, length);
-      copyPayload(sink, span.offset, ring.memory, at, length);
-      this.needsReceive = false;
-      ring.advance();
-      receives.complete(length, (code & Flag.solicited) !== 0, undefined, 0);
-    }
+    while (received < count && this.receiveWhole() !== 0) received++;
     return received;
+  }
+
+  /**
+   * Copies a send that is whole in the next descriptor into a contiguous receive, and returns its
+   * length. It returns 0 for every other case, and for a failed receive, and leaves those to `step`.
+   */
+  private receiveWhole(): number {
+    const { words, ring } = this;
+    const slot = ring.slotAt(0);
+    const code = words[slot + Slot.code];
+    const length = words[slot + Slot.total];
+    if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) return 0;
+    if (length <= 0 || length !== words[slot + Slot.piece]) return 0;
+    const { receives } = this.queuePair;
+    const receive = receives.claim();
+    if (receive === undefined || receive.spanCount !== 1 || length > receive.length) return 0;
+    const span = receive.firstSpan;
+    const sink = span.registration as SoftRegistration;
+    if (sink.bytes.length === 0) return 0;
+    const at = ring.find(slot, code & PayloadLocation.mask, length);
+    this.needsReceive = false;
+    ring.advance();
+    if (length > SHORT_COPY) copyBytes(sink, span.offset, ring.memory, at, length);
+    else copyShort(sink.view, span.offset, ring.memory.view, at, length);
+    receives.complete(length, (code & Flag.solicited) !== 0, undefined, 0);
+    return length;
   }
 
   /** Serves requests piece by piece up to the index `end`. Returns whether it made progress. */
@@ -118,7 +117,7 @@ export class Responder {
         this.staleTurns = ring.layout.slots;
         break;
       }
-      this.receiveWhole((end - ring.taken) | 0);
+      this.receiveAllWhole((end - ring.taken) | 0);
     }
     return moved;
   }

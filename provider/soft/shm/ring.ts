@@ -14,7 +14,7 @@
  * their data. Its sends in the other direction carry a copy. While those keep coming the producer
  * leaves the control block alone, so that its cache line stays with the consumer.
  */
-import { type Block, copyBytes, SHORT_COPY } from '../../../ffi/memory/copy.js';
+import { SHORT_COPY } from '../../../ffi/memory/copy.js';
 import { serialDiff } from '../serial.js';
 import { PayloadLocation, type RingShape, Slot } from './format.js';
 import type { Mapping } from './mapping.js';
@@ -26,7 +26,7 @@ const LINE = 64;
  * How many polls a producer waits for the next acknowledgement to come in a reply, before it reads
  * the control block. They take a little longer than a round trip.
  */
-const POLLS_FOR_REPLY = 32;
+const POLLS_FOR_REPLY = 64;
 
 /** Where a ring's parts are in the mapping. */
 export interface RingLayout extends RingShape {
@@ -38,36 +38,17 @@ export interface RingLayout extends RingShape {
   readonly taken: number;
 }
 
-/**
- * Like `copyBytes`, but moves a short payload 8 bytes at a time, as doubles. A NaN may lose its
- * bits that way, so from the first one on the rest is left to `copyBytes`.
- */
-export function copyPayload(
-  to: Block,
-  toAt: number,
-  from: Block,
-  at: number,
-  length: number,
-): void {
-  const end = length > SHORT_COPY ? 0 : length & -8;
-  let done = 0;
-  for (; done < end; done += 8) {
-    const bits = from.view.getFloat64(at + done, true);
-    if (Number.isNaN(bits)) break;
-    to.view.setFloat64(toAt + done, bits, true);
-  }
-  if (done < length) copyBytes(to, toAt + done, from, at + done, length - done);
-}
-
 export class RingWriter {
   /** The producer index. It counts descriptors, and wraps at 32 bits. */
   sent = 0;
   /** The consumer index, as last seen. */
   taken = 0;
-  /** How many more times `poll` leaves the control block unread. */
+  /** How many more polls leave the control block unread, since a reply is likely to acknowledge. */
   pollsToSkip = 0;
   readonly maxPiece: number;
   readonly words: Int32Array;
+  private readonly firstSlot: number;
+  private readonly mask: number;
   /** The indexes up to which `prefetch` has written the descriptors and the data area. */
   private prefetched = 0;
   private dataPrefetched = 0;
@@ -83,6 +64,8 @@ export class RingWriter {
     readonly layout: RingLayout,
   ) {
     this.words = memory.words;
+    this.firstSlot = layout.firstSlot;
+    this.mask = layout.slots - 1;
     this.dataEnds = new Int32Array(layout.slots);
     // Several pieces fit at once, so that both sides copy at the same time.
     this.maxPiece = layout.dataSize / 4;
@@ -90,9 +73,8 @@ export class RingWriter {
 
   /** The word index of the next descriptor, or -1 if the ring is full. */
   nextSlot(): number {
-    const { slots, firstSlot } = this.layout;
-    if (((this.sent - this.taken) | 0) === slots) return -1;
-    return firstSlot + (this.sent & (slots - 1)) * Slot.size;
+    const { sent, mask } = this;
+    return ((sent - this.taken) | 0) > mask ? -1 : (this.firstSlot + (sent & mask) * Slot.size) | 0;
   }
 
   /**
@@ -124,12 +106,15 @@ export class RingWriter {
    * offset to copy it to, or -1 if there is no room yet.
    */
   place(slot: number, code: number, piece: number): number {
+    if (piece > Slot.inlineSize) return this.placeInData(slot, code, piece);
     const { words } = this;
-    if (piece <= Slot.inlineSize) {
-      words[slot + Slot.code] = code | PayloadLocation.inline;
-      words[slot + Slot.piece] = piece;
-      return (slot + Slot.body) << 2;
-    }
+    words[slot + Slot.code] = code;
+    words[slot + Slot.piece] = piece;
+    return (slot + Slot.body) << 2;
+  }
+
+  private placeInData(slot: number, code: number, piece: number): number {
+    const { words } = this;
     const offset = this.reserve(piece);
     if (offset === -1) return -1;
     words[slot + Slot.code] = code | PayloadLocation.ring;
@@ -161,18 +146,12 @@ export class RingWriter {
    * `publishTicket`.
    */
   count(): number {
-    this.dataEnds[this.sent & (this.layout.slots - 1)] = this.dataUsed;
+    this.dataEnds[this.sent & this.mask] = this.dataUsed;
     return (this.sent = (this.sent + 1) | 0);
   }
 
   publishTicket(slot: number, ticket: number): void {
     publish(this.words, slot + Slot.ticket, ticket);
-  }
-
-  /** Like `refresh`, unless an acknowledgement is likely to come in a reply. */
-  poll(): void {
-    if (this.pollsToSkip > 0) this.pollsToSkip--;
-    else this.refresh();
   }
 
   /** Reads the consumer index from the control block. */
@@ -194,7 +173,7 @@ export class RingWriter {
   private advance(taken: number): boolean {
     if ((taken - this.taken) >>> 0 > (this.sent - this.taken) >>> 0) return false;
     this.taken = taken;
-    this.dataFreed = this.dataEnds[(taken - 1) & (this.layout.slots - 1)];
+    this.dataFreed = this.dataEnds[(taken - 1) & this.mask];
     return true;
   }
 }
@@ -206,30 +185,44 @@ export class RingReader {
   /** What `prefetch` has loaded. Keeping it stops V8 from dropping the loads. */
   loaded = 0;
   private readonly words: Int32Array;
+  private readonly firstSlot: number;
+  private readonly mask: number;
 
   constructor(
     readonly memory: Mapping,
     readonly layout: RingLayout,
   ) {
     this.words = memory.words;
+    this.firstSlot = layout.firstSlot;
+    this.mask = layout.slots - 1;
   }
 
   /** The word index of a descriptor, counted from the next. */
   slotAt(ahead: number): number {
-    const { firstSlot, slots } = this.layout;
-    return firstSlot + ((this.taken + ahead) & (slots - 1)) * Slot.size;
+    return (this.firstSlot + ((this.taken + ahead) & this.mask) * Slot.size) | 0;
   }
 
   /** Whether the producer has published the next descriptor. */
   get isReady(): boolean {
-    return acquire(this.words, this.slotAt(0) + Slot.ticket) === ((this.taken + 1) | 0);
+    return this.isReadyAt(0);
+  }
+
+  isReadyAt(ahead: number): boolean {
+    return acquire(this.words, this.slotAt(ahead)) === ((this.taken + ahead + 1) | 0);
+  }
+
+  /** Returns how many descriptors to consume before acknowledging, given that the next is ready. */
+  countBatch(): number {
+    const location = this.words[this.slotAt(0) + Slot.code] & PayloadLocation.mask;
+    const ready = this.countReady();
+    return location === PayloadLocation.ring ? this.prefetch(ready) : ready;
   }
 
   /**
    * Returns how many descriptors are published, given that the next one is. The loop is tight, so
    * that their cache misses overlap.
    */
-  countReady(): number {
+  private countReady(): number {
     const { words, taken } = this;
     const { firstSlot, slots } = this.layout;
     const end = (taken + slots) | 0;
@@ -247,7 +240,7 @@ export class RingReader {
    * piece is in the data area: about a quarter of that area, so that both sides copy at once. It
    * loads the cache lines of short pieces, so that their misses overlap.
    */
-  prefetch(ready: number): number {
+  private prefetch(ready: number): number {
     const { words } = this;
     const { data, dataSize } = this.layout;
     const first = this.slotAt(0);
@@ -267,8 +260,11 @@ export class RingReader {
 
   /** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
   find(slot: number, location: number, piece: number): number {
-    if (location === PayloadLocation.inline && piece <= Slot.inlineSize)
-      return (slot + Slot.body) << 2;
+    const isInline = location === PayloadLocation.inline && piece <= Slot.inlineSize;
+    return isInline ? (slot + Slot.body) << 2 : this.findInData(slot, location, piece);
+  }
+
+  private findInData(slot: number, location: number, piece: number): number {
     const { data, dataSize } = this.layout;
     const offset = this.words[slot + Slot.body];
     if (location !== PayloadLocation.ring || offset < 0 || offset + piece > dataSize) {
