@@ -87,7 +87,8 @@ export class SpinPolicy {
 
   private endSpin(): void {
     const gapMs = this.lastIdle - this.gapStart;
-    this.earn(gapMs === 0 ? BUSY_TURN_CREDIT : 1 - gapMs / this.worthMs);
+    // On average the work came halfway through the round that followed `lastIdle`.
+    this.earn(gapMs === 0 ? BUSY_TURN_CREDIT : 1 - (gapMs + this.roundMs / 2) / this.worthMs);
   }
 
   private endSleep(now: number): void {
