@@ -102,7 +102,7 @@ export class Pending<T> {
     private readonly isWatched = false,
   ) {
     if (isWatched) void this.makePromise();
-    if (awaited) void this.wanted();
+    if (awaited) this.hold();
   }
 
   get promise(): Promise<T> {
@@ -136,11 +136,14 @@ export class Pending<T> {
 
   /** Returns the promise, and from now on keeps the process alive until it settles. */
   wanted(): Promise<T> {
-    if (!this.holding && !this.settled) {
-      this.holding = true;
-      engine.hold();
-    }
+    this.hold();
     return this.promise;
+  }
+
+  private hold(): void {
+    if (this.holding || this.settled) return;
+    this.holding = true;
+    engine.hold();
   }
 
   /** Calls `expire` if the timeout passes or the signal fires first. See also `checkWait`. */
