@@ -243,7 +243,10 @@ class Engine {
     return new Promise((resolve) => this.postpone(resolve, result));
   }
 
-  /** Returns the promise of a call that did not have to wait. */
+  /**
+   * Returns the promise of a call that did not have to wait. The hottest calls spell this out with
+   * an object literal: V8 omits the search for a `then` method only if it sees the object being made.
+   */
   ready<T>(result: T): Promise<T> {
     this.countImmediateCall();
     return this.resolved(result);

@@ -135,10 +135,10 @@ export class Inbox implements Dispatchable, MessageHandler {
   }
 
   /**
-   * Takes the next message for the caller to keep, if that is an eager one and no other reader is
-   * ahead.
+   * Takes the next message's data for the caller to keep, if that is an eager one and no other reader
+   * is ahead.
    */
-  takeEager(): Message | undefined {
+  takeEager(): Uint8Array | undefined {
     const { queue } = this;
     if (this.waiters.length > 0 || this.stream !== undefined || this.isDelivering) {
       engine.stopBusyPolling();
@@ -154,7 +154,7 @@ export class Inbox implements Dispatchable, MessageHandler {
     this.keep(undefined);
     this.credit.give(costOf(length));
     if (this.unplaced.length > 0) this.deliver();
-    return { data };
+    return data;
   }
 
   private advance(batch: Batch, length: number): void {
@@ -240,7 +240,12 @@ export class Inbox implements Dispatchable, MessageHandler {
 
   /** Delivers what it can, and places large messages. A call from inside a handler does nothing. */
   deliver(): void {
-    if (this.isDelivering || (this.queue.length === 0 && this.ending === undefined)) return;
+    const isWanted = this.stream !== undefined || this.waiters.length > 0;
+    const isDue = (isWanted && this.queue.length > 0) || this.unplaced.length > 0;
+    if (!this.isDelivering && (isDue || this.ending !== undefined)) this.deliverAll();
+  }
+
+  private deliverAll(): void {
     this.isDelivering = true;
     try {
       // A handler may replace its subscriber with another, which has a different async context.

@@ -66,9 +66,10 @@ function inCallerContext(placer: Placer): Placer {
 
 export function receive(inbox: Inbox, options: ReceiveOptions | undefined): Promise<Message> {
   if (options !== undefined) return receiveWith(inbox, options);
-  const message = inbox.takeEager();
-  if (message !== undefined) return engine.ready(message);
-  return post(inbox, new PostedReceive(inbox, KEEP, false, new Pending(false)));
+  const data = inbox.takeEager();
+  if (data === undefined)
+    return post(inbox, new PostedReceive(inbox, KEEP, false, new Pending(false)));
+  return engine.countImmediateCall() ? Promise.resolve({ data }) : engine.resolved({ data });
 }
 
 function receiveWith(inbox: Inbox, options: ReceiveOptions): Promise<Message> {
@@ -102,8 +103,11 @@ function post(inbox: Inbox, reader: PostedReceive): Promise<Message> {
 
 /** One step of `for await`. It does not keep the process alive, so that `unref()` works. */
 export function receiveNext(inbox: Inbox): Promise<Iteration> {
-  const value = inbox.takeEager();
-  if (value !== undefined) return engine.ready({ value, done: false });
+  const data = inbox.takeEager();
+  if (data !== undefined) {
+    if (engine.countImmediateCall()) return Promise.resolve({ value: { data }, done: false });
+    return engine.resolved({ value: { data }, done: false });
+  }
   const pending = new Pending<Message | Iteration>(false);
   inbox.wait(new PostedReceive(inbox, KEEP, true, pending));
   engine.wake();

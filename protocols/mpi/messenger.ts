@@ -315,10 +315,9 @@ export abstract class Messenger {
     );
   }
 
-  /** Returns the promise of a receive that ended within its call. */
+  /** Returns the promise of a receive that ended within its call, as `engine.ready` would. */
   private received(data: unknown, worldRank: number, tag: number): Promise<Message> {
     const from = this.ranks === undefined ? worldRank : (this.ranks.get(worldRank) as number);
-    // V8 omits the search for a `then` method only if it sees the object being made.
     if (engine.countImmediateCall()) return Promise.resolve({ data, from, tag });
     return engine.resolved({ data, from, tag });
   }
