@@ -48,6 +48,19 @@ inMode('busy', 'a peer that is slow to reply gets few polls', (t) => {
   t.true(spins > 0 && spins <= 1000 / 32, `${spins} spins`);
 });
 
+inMode('busy', 'one late reply does not end the polling, but two in a row do', (t) => {
+  let isLate = false;
+  const source = connection({ spin: () => !isLate });
+  const pollsAfter = (lateReplies) => {
+    polled(20, () => source);
+    isLate = true;
+    polled(lateReplies, () => source);
+    isLate = false;
+    return engine.busyPoll(source);
+  };
+  t.deepEqual([1, 2].map(pollsAfter), [true, false]);
+});
+
 inMode('busy', 'other work, or a second waiting call, ends the polling', (t) => {
   const source = connection();
   for (const interrupt of [() => engine.schedule(connection()), () => engine.stopBusyPolling()]) {

@@ -76,8 +76,9 @@ class Side {
     this.connection.responder.peerRevision = REVISION;
   }
 
-  postSend() {
-    this.#queuePair.requests.post(workRequest('send', this.posts++));
+  postSend({ isCorked = false } = {}) {
+    const request = workRequest('send', this.posts++);
+    if (isCorked || !this.connection.trySend(request)) this.#queuePair.requests.post(request);
     this.connection.submit();
   }
 

@@ -61,6 +61,13 @@ const scenarios = {
     sides: [(side) => ({ ...sender(side), isDone: () => true }), receiver],
     needs: ['ringIfAsleep', 'tryArm'],
   },
+  'a corked send to a peer that is arming': {
+    sides: [
+      (side) => ({ first: () => side.postSend({ isCorked: true }), isDone: () => true }),
+      receiver,
+    ],
+    needs: ['ringIfAsleep', 'tryArm'],
+  },
   'an acknowledgement to a sender that is arming': {
     sides: [
       (side) => {
