@@ -41,6 +41,7 @@ export interface MessageRing {
   next(): number;
   /** Like `next`, but the record stays in the ring until `advance`. */
   peek(): number;
+  /** Takes the record that `peek` has just found. */
   advance(): void;
   /** Whether the ring was empty when last polled, so that one record is likely to be all there is. */
   readonly wasIdle: boolean;

@@ -9,8 +9,8 @@
 /** How many such waits in a row come before the first poll. */
 const WARM_UP = 8;
 /**
- * How many waits pass after a poll that found nothing, if the poll before it did not either. A single
- * miss is usual, as when the peer yields to its event loop.
+ * How many waits pass after a poll that found nothing, unless the wait before it was polled with
+ * success. Such a single miss is usual, as when the peer yields to its event loop.
  */
 const BACK_OFF = 64;
 /**

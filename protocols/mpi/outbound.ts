@@ -21,9 +21,11 @@ import {
   type TypedArray,
 } from './values.js';
 
-/** What `Wire.receiveReply` found. Another frame is left in the transport. */
+/** The outcome of `Wire.receiveReply`. */
 export const enum Reply {
+  /** Polling found nothing, or the connection broke. */
   none,
+  /** The receive must be posted, and may then poll: any frame that came is still in the transport. */
   other,
   received,
 }

@@ -184,17 +184,18 @@ export function readBody(
   length: number,
   body: TypedArray,
 ): TypedArray {
-  if (length === 0) return body;
-  if (length > MAX_LOOP_COPY || !holdsDoubles(type)) {
-    return copy(viewOf(type, block.buffer, block.start + at, length), body);
-  }
-  if (length === 8) body[0] = block.doubles[at >> 3];
-  else copyDoubles(block.doubles, at >> 3, body as Float64Array, length >> 3);
-  return body;
+  const isShort = length <= MAX_LOOP_COPY && holdsDoubles(type);
+  if (isShort && copyDoubles(block.doubles, at >> 3, body as Float64Array, length >> 3))
+    return body;
+  return length === 0 ? body : copy(viewOf(type, block.buffer, block.start + at, length), body);
 }
 
-/** Copies to the start of `to`, four at a time, since V8 checks both arrays in each iteration. */
-function copyDoubles(from: Float64Array, start: number, to: Float64Array, count: number): void {
+/**
+ * Copies to the start of `to`, four at a time, since V8 checks both arrays in each iteration. It
+ * returns `false` if there may have been a NaN, whose bits V8 need not keep.
+ */
+function copyDoubles(from: Float64Array, start: number, to: Float64Array, count: number): boolean {
+  let sum = 0;
   let i = 0;
   for (; i + 4 <= count; i += 4) {
     const first = from[start + i];
@@ -205,8 +206,10 @@ function copyDoubles(from: Float64Array, start: number, to: Float64Array, count:
     to[i + 1] = second;
     to[i + 2] = third;
     to[i + 3] = fourth;
+    sum += first + second + (third + fourth);
   }
-  for (; i < count; i++) to[i] = from[start + i];
+  for (; i < count; i++) sum += to[i] = from[start + i];
+  return !Number.isNaN(sum);
 }
 
 /** Copies bodies into a transport's memory. */
@@ -218,7 +221,8 @@ export class BodyWriter {
 
   write(type: Type, body: TypedArray, length: number, at: number): void {
     if (!holdsDoubles(type)) this.writeOther(type, body, at);
-    else if (length === 8) this.block.doubles[at >> 3] = body[0] as number;
+    else if (length === 8 && !Number.isNaN(body[0]))
+      this.block.doubles[at >> 3] = body[0] as number;
     else setElements(this.block.doubles, body, at >> 3);
   }
 

@@ -60,7 +60,7 @@ export class RequestQueue {
     if (this.waiting === undefined) this.waiting = request;
   }
 
-  /** Adds a send that the link has started, and given its ticket, when none was waiting. */
+  /** Adds a send that already has its ticket. No request may be waiting. */
   postStarted(request: WorkRequest): void {
     this.append(request);
     this.lastTicket = request.ticket;

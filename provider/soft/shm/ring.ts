@@ -26,7 +26,7 @@ const LINE = 64;
  * How many polls a producer waits for the next acknowledgement to come in a reply, before it reads
  * the control block. They take a little longer than a round trip.
  */
-const POLLS_FOR_REPLY = 64;
+const POLLS_FOR_REPLY = 32;
 
 /** Where a ring's parts are in the mapping. */
 export interface RingLayout extends RingShape {
@@ -108,7 +108,7 @@ export class RingWriter {
   place(slot: number, code: number, piece: number): number {
     if (piece > Slot.inlineSize) return this.placeInData(slot, code, piece);
     const { words } = this;
-    words[slot + Slot.code] = code;
+    words[slot + Slot.code] = code | PayloadLocation.inline;
     words[slot + Slot.piece] = piece;
     return (slot + Slot.body) << 2;
   }
@@ -208,7 +208,7 @@ export class RingReader {
   }
 
   isReadyAt(ahead: number): boolean {
-    return acquire(this.words, this.slotAt(ahead)) === ((this.taken + ahead + 1) | 0);
+    return acquire(this.words, this.slotAt(ahead) + Slot.ticket) === ((this.taken + ahead + 1) | 0);
   }
 
   /** Returns how many descriptors to consume before acknowledging, given that the next is ready. */

@@ -43,6 +43,21 @@ test.serial('a reply that fills its array is taken in place, at any length', asy
   }
 });
 
+test.serial('doubles keep their bits, even those of a NaN, once the code is hot', async (t) => {
+  const [a, b] = await pair(t);
+  const changed = new Set();
+  for (let i = 0; i < 20_000; i++) {
+    const sent = new BigUint64Array(1 + (i % 6));
+    sent[i % 7] = 0xfff0_0000_0000_0001n + BigInt(i);
+    const into = new Float64Array(sent.length);
+    void b.send(new Float64Array(sent.buffer), { to: 0, tag: 3 });
+    await afterSending(a, () => a.receive({ from: 1, tag: 3, into })).outcome;
+    await b.receive({ from: 0, tag: 99 });
+    if (!Buffer.from(into.buffer).equals(Buffer.from(sent.buffer))) changed.add(sent.length);
+  }
+  t.deepEqual([...changed], []);
+});
+
 test.serial('replies that are taken in place return their credit', async (t) => {
   const [a, b] = await pair(t);
   const data = doubles(2048);
