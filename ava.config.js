@@ -11,4 +11,6 @@ export default {
   // The adapter treats worker threads differently, so each file gets a process of its own.
   workerThreads: false,
   timeout: '3m',
+  // Tests compare what their child processes print.
+  environmentVariables: { FORCE_COLOR: '0' },
 };

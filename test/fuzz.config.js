@@ -11,6 +11,7 @@ export default {
   ...usual,
   files: ['test/**/fuzz.test.js', 'test/**/*.fuzz.test.js', 'test/**/model.test.js'],
   environmentVariables: {
+    ...usual.environmentVariables,
     FUZZ_RUNS: `${numRuns}`,
     FUZZ_SEED: `${seed}`,
   },
