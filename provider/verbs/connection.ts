@@ -317,8 +317,16 @@ export class Connection {
     }
     // A peer also disconnects after an error. If our side saw that error, report it as the reason.
     this.owner.pollDevice();
-    const failed = !this.context.profile.iwarp && this.queuePair.failed;
-    this.end(failed ? { reason: 'broken', detail: SILENT_FAILURE } : PEER_DISCONNECTED);
+    if (this.context.profile.iwarp || this.state !== 'connected') {
+      this.end(PEER_DISCONNECTED);
+      return;
+    }
+    const { failed } = this.queuePair;
+    this.abort();
+    // The device may have handled the peer's NAK since the last poll. A request that failed then
+    // ends the connection first, as broken.
+    this.owner.pollDevice();
+    this.owner.ended(failed ? { reason: 'broken', detail: SILENT_FAILURE } : PEER_DISCONNECTED);
   }
 
   private openQueuePair(id: CmId, allowed: ReadDepths): void {
