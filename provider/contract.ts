@@ -17,6 +17,7 @@ import type { AdapterAttributes, AdapterInfo, Link, SocketAddress } from './attr
 import type { DatagramDomain, DatagramQueuePair } from './datagrams.js';
 import type { MessageRing } from './message-ring.js';
 import type { FabricInfo, PortSpace, Resolver, RouteOptions } from './routes.js';
+import type { WorkRing } from './work-ring.js';
 import type {
   Allocation,
   Memory,
@@ -200,6 +201,11 @@ export interface QueuePairOptions {
  */
 export interface QueuePair {
   /**
+   * @internal Whether it has taken `QueuePairEvents.rings`. It then finds new work there at
+   * `submit()`, and is given only binds by `postRequest`. It may complete successes there too.
+   */
+  readonly sharesRings?: boolean;
+  /**
    * Starts connecting, as `rdma_connect` does, and never throws; `established` or `ended` follows.
    * The address is numeric, and a loopback address means this host, whichever address the adapter
    * has. If a `resolver` is given, the connection takes over its resolved route to `remote`.
@@ -291,6 +297,11 @@ export type Arrival = 'send-immediate' | 'send-invalidate' | 'write-immediate';
  * `QueuePair.close()`.
  */
 export interface QueuePairEvents {
+  /**
+   * @internal The endpoint's own work queues. They are offered only to the built-in providers, since
+   * one that wraps another must see each post and each completion.
+   */
+  readonly rings?: { readonly requests: WorkRing; readonly receives: WorkRing };
   requestCompleted(id: number, status: CompletionStatus): void;
   /**
    * Reports a receive, possibly before `established`. `value` is the immediate data or the

@@ -54,6 +54,10 @@ export function deviceOpened(device: Device, provider: Provider): void {
   openDevices.set(provider, (openDevices.get(provider) ?? 0) + 1);
 }
 
+export function isBuiltIn(device: Device): boolean {
+  return BUILT_IN.some((provider) => provider === providerOfDevice.get(device));
+}
+
 export function deviceClosed(device: Device): void {
   const provider = providerOfDevice.get(device);
   if (provider === undefined) return;

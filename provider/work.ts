@@ -110,22 +110,6 @@ export interface WorkRequest {
    * @internal
    */
   readonly firstSpan: Span;
-  /**
-   * For the provider's own use while it has the request: the next in its queue, so that a queue
-   * needs no storage beside the slots.
-   * @internal
-   */
-  next: WorkRequest | undefined;
-  /**
-   * For the provider's own use: a sequence number.
-   * @internal
-   */
-  ticket: number;
-  /**
-   * How deeply its endpoint was corked at the post. With 0, there is no batch to wait for.
-   * @internal
-   */
-  readonly corks: number;
   /** The sum of the spans' lengths. */
   readonly length: number;
 

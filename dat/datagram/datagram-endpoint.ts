@@ -107,7 +107,11 @@ export class DatagramEndpoint extends AdapterResource {
 
   /** `dat_ib_query_counters`. */
   counters(): DatagramCounters {
-    return { ...this.queues.counts, drops: this.queues.queuePair?.drops() ?? this.drops };
+    const { requests, receives, failures, queuePair } = this.queues;
+    const { operations: sends, bytes: bytesSent } = requests.tallies.send;
+    const { operations, bytes: bytesReceived } = receives.tallies.receive;
+    const drops = queuePair?.drops() ?? this.drops;
+    return { sends, bytesSent, receives: operations, bytesReceived, failures, drops };
   }
 
   /** Holds back posts until the matching `uncork()`, which submits them together. */

@@ -92,7 +92,7 @@ export class DatagramQueues implements DatagramEvents {
   queuePair: DatagramQueuePair | undefined;
   /** The nesting depth of `cork()`. While it is above 0, posts are not submitted to the device. */
   corks = 0;
-  readonly counts = { sends: 0, bytesSent: 0, receives: 0, bytesReceived: 0, failures: 0 };
+  failures = 0;
   /** Where sends complete: the application's dispatcher, or the adapter's `promiseDispatcher`. */
   private readonly requestDispatcher: EventDispatcher;
   /** Where receives complete, with the same default. */
@@ -121,8 +121,18 @@ export class DatagramQueues implements DatagramEvents {
       },
       start: (work) => this.start(work),
     });
-    this.requests = new WorkQueue(ownerOf('requests', 'maxRequests'), zone, maxRequests);
-    this.receives = new WorkQueue(ownerOf('receives', 'maxReceives'), zone, maxReceives);
+    this.requests = new WorkQueue(
+      ownerOf('requests', 'maxRequests'),
+      zone,
+      maxRequests,
+      this.requestDispatcher,
+    );
+    this.receives = new WorkQueue(
+      ownerOf('receives', 'maxReceives'),
+      zone,
+      maxReceives,
+      this.receiveDispatcher,
+    );
     try {
       this.reserve(this.requestDispatcher, maxRequests);
       this.reserve(this.receiveDispatcher, maxReceives);
@@ -151,12 +161,9 @@ export class DatagramQueues implements DatagramEvents {
 
   requestCompleted(id: number, status: CompletionStatus): void {
     const work = this.requests.slots[id];
-    if (status === 'success') {
-      this.counts.sends++;
-      this.counts.bytesSent += work.length;
-      this.requests.complete(work, this.requestDispatcher);
-    } else {
-      this.counts.failures++;
+    if (status === 'success') this.requests.succeed(work, this.requestDispatcher);
+    else {
+      this.failures++;
       this.requests.fail(work, status, this.requestDispatcher);
     }
   }
@@ -165,24 +172,22 @@ export class DatagramQueues implements DatagramEvents {
     const work: DatagramSlot = this.receives.slots[id];
     work.sender = sender;
     if (length > work.length) {
-      this.counts.failures++;
+      this.failures++;
       this.receives.fail(work, 'local-length', this.receiveDispatcher);
       return;
     }
-    this.counts.receives++;
-    this.counts.bytesReceived += length;
-    work.length = length;
+    work.transferred = length;
     work.arrival = immediate === undefined ? undefined : 'send-immediate';
     work.arrivalValue = immediate ?? 0;
-    this.receives.complete(work, this.receiveDispatcher);
+    this.receives.succeed(work, this.receiveDispatcher);
   }
 
   /** Destroys the queue pair, and flushes all work that has not completed. */
   close(end: DatError): void {
     this.queuePair?.close();
     this.queuePair = undefined;
-    this.requests.flush(end, this.requestDispatcher);
-    this.receives.flush(end, this.receiveDispatcher);
+    this.requests.flush(end);
+    this.receives.flush(end);
   }
 
   /** Releases the capacity reservations on the dispatchers. */

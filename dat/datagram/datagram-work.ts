@@ -41,7 +41,7 @@ export class DatagramWork extends Work implements DatagramSlot {
   }
 
   override toEvent(): DatagramEvent {
-    const { status, length, cookie, segment } = this;
+    const { status, transferred: length, cookie, segment } = this;
     return {
       type: 'datagram',
       operation: this.operation as 'send' | 'receive',
@@ -60,7 +60,7 @@ export class DatagramWork extends Work implements DatagramSlot {
     completion.cookie = this.cookie;
     event.operation = this.operation as 'send' | 'receive';
     event.status = this.status;
-    event.length = this.length;
+    event.length = this.transferred;
     event.endpoint = this.owner;
     event.segment = this.segment;
     event.sender = this.status === 'flushed' ? undefined : this.sender;

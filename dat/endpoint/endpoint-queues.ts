@@ -4,6 +4,8 @@ import type {
   QueuePair,
   QueuePairEvents,
 } from '../../provider/contract.js';
+import { isBuiltIn } from '../../provider/registry.js';
+import { SlotState } from '../../provider/work-ring.js';
 import { invalidState } from '../../support/arguments.js';
 import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { CompletionStatus, DatError } from '../../support/errors.js';
@@ -48,11 +50,11 @@ export class EndpointQueues implements QueuePairEvents {
   queuePair: QueuePair | undefined;
   /** The nesting depth of `cork()`. While it is above 0, posts are not submitted to the device. */
   corks = 0;
-  /** Set during a graceful disconnect, to have `drained` called when no request is outstanding. */
-  private whenDrained = false;
+  /** Whether each post must go to the queue pair, or be flushed, and not only into its ring. */
+  private mustPost = true;
   /**
-   * Receives that completed before the provider reported `established`, and are held back until it
-   * does. `undefined` from then on.
+   * An SRQ's receives that completed before the provider reported `established`, and are held back
+   * until it does. `undefined` from then on. The endpoint's own wait in their ring.
    */
   private early: Work[] | undefined = [];
   /**
@@ -72,19 +74,8 @@ export class EndpointQueues implements QueuePairEvents {
   hardWatermark = Infinity;
   private shared: SharedReceiveQueue | undefined;
 
-  readonly counts = {
-    sends: 0,
-    bytesSent: 0,
-    receives: 0,
-    bytesReceived: 0,
-    writes: 0,
-    bytesWritten: 0,
-    reads: 0,
-    bytesRead: 0,
-    atomics: 0,
-    binds: 0,
-    failures: 0,
-  };
+  private failures = 0;
+  readonly rings: QueuePairEvents['rings'];
 
   constructor(
     private readonly endpoint: Endpoint,
@@ -101,10 +92,10 @@ export class EndpointQueues implements QueuePairEvents {
         maxSegments,
         checkCanPost: (form) => this.checkCanRequest(form),
         start: (work) => this.startRequest(work),
-        onCancelled: () => this.checkDrained(),
       },
       setup.zone,
       setup.limits.maxRequests,
+      setup.requests,
     );
     this.receives = new WorkQueue(
       {
@@ -116,8 +107,17 @@ export class EndpointQueues implements QueuePairEvents {
       },
       setup.zone,
       setup.limits.maxReceives,
+      setup.receives,
     );
-    this.queuePair = setup.createQueuePair(this);
+    this.receives.isHeld = true;
+    const { requests, receives } = this;
+    this.rings = isBuiltIn(setup.zone.adapter.device) ? { requests, receives } : undefined;
+    this.use(setup.createQueuePair(this));
+  }
+
+  private use(queuePair: QueuePair | undefined): void {
+    this.queuePair = queuePair;
+    this.mustPost = this.rings === undefined || queuePair?.sharesRings !== true;
   }
 
   /**
@@ -143,64 +143,63 @@ export class EndpointQueues implements QueuePairEvents {
   }
 
   startRequest(work: Work): void {
+    if (this.mustPost || work.finish !== undefined) this.postRequest(work);
+    if (this.corks === 0) this.queuePair?.submit();
+  }
+
+  private postRequest(work: Work): void {
     const { queuePair } = this;
     if (queuePair === undefined) this.requests.fail(work, 'flushed', this.setup.requests);
-    else {
-      work.corks = this.corks;
-      queuePair.postRequest(work);
-      if (this.corks === 0) queuePair.submit();
-    }
+    else queuePair.postRequest(work);
   }
 
   startReceive(work: Work): void {
+    if (this.mustPost) this.postReceive(work);
+    if (this.corks === 0) this.queuePair?.submit();
+  }
+
+  private postReceive(work: Work): void {
     const { queuePair } = this;
     if (queuePair === undefined) this.receives.fail(work, 'flushed', this.setup.receives);
-    else {
-      queuePair.postReceive(work);
-      if (this.corks === 0) queuePair.submit();
-    }
+    else queuePair.postReceive(work);
   }
 
   requestCompleted(id: number, status: CompletionStatus): void {
-    const { requests, counts } = this;
+    const { requests } = this;
     const work = requests.slots[id];
-    if (status !== 'success') {
-      this.failed(work, status);
-      return;
-    }
-    if (work.operation === 'send') {
-      counts.sends++;
-      counts.bytesSent += work.length;
-    } else this.countOther(work);
-    requests.complete(work, this.setup.requests);
-    if (this.whenDrained) this.checkDrained();
+    if (status === 'success') requests.succeed(work, requests.dispatcher);
+    else this.failed(work, status);
   }
 
   /** Starts a graceful disconnect: refuses new requests, and submits those that are corked. */
   drainRequests(): void {
-    this.requests.recheck();
+    const { requests } = this;
+    requests.recheck();
     this.corks = 0;
     this.queuePair?.submit();
-    this.whenDrained = true;
-    this.checkDrained();
+    requests.onIdle = () => {
+      requests.onIdle = undefined;
+      this.connection.drained();
+    };
+    requests.checkIdle();
   }
 
-  private checkDrained(): void {
-    if (!this.whenDrained || this.requests.outstanding > 0) return;
-    this.whenDrained = false;
-    this.connection.drained();
-  }
-
-  private countOther({ operation, length }: Work): void {
-    const counts = this.counts;
-    if (operation === 'write') {
-      counts.writes++;
-      counts.bytesWritten += length;
-    } else if (operation === 'read') {
-      counts.reads++;
-      counts.bytesRead += length;
-    } else if (operation === 'bind') counts.binds++;
-    else counts.atomics++;
+  counters(): EndpointCounters {
+    const { send, write, read, bind, ...atomics } = this.requests.tallies;
+    const { receive } = this.receives.tallies;
+    return {
+      sends: send.operations,
+      bytesSent: send.bytes,
+      receives: receive.operations,
+      bytesReceived: receive.bytes,
+      writes: write.operations,
+      bytesWritten: write.bytes,
+      reads: read.operations,
+      bytesRead: read.bytes,
+      atomics: atomics['fetch-add'].operations + atomics['compare-swap'].operations,
+      binds: bind.operations,
+      failures: this.failures,
+    };
   }
 
   receiveCompleted(
@@ -216,9 +215,10 @@ export class EndpointQueues implements QueuePairEvents {
       this.receiveFailed(work, status);
       return;
     }
-    work.length = length;
+    work.transferred = length;
     if (arrival !== undefined) this.arrived(work, arrival, value ?? 0);
     if (this.early === undefined) this.received(work);
+    else if (shared === undefined) work.state = SlotState.started;
     else this.early.push(work);
   }
 
@@ -229,10 +229,7 @@ export class EndpointQueues implements QueuePairEvents {
   }
 
   private received(work: Work): void {
-    const { counts } = this;
-    counts.receives++;
-    counts.bytesReceived += work.length;
-    work.queue.complete(work, this.setup.receives);
+    work.queue.succeed(work, this.setup.receives);
   }
 
   /** The endpoint's flush does not cover a shared queue's receive, so that is completed here. */
@@ -248,6 +245,7 @@ export class EndpointQueues implements QueuePairEvents {
   private hold(shared: SharedReceiveQueue, id: number): Work {
     const work = shared.take(id);
     work.endpoint = this.endpoint;
+    work.tally = this.receives.tallies.receive;
     if (++this.held > this.softWatermark) {
       this.softWatermark = Infinity;
       this.endpoint.adapter.reportAsyncEvent({ type: 'high-watermark', endpoint: this.endpoint });
@@ -265,7 +263,7 @@ export class EndpointQueues implements QueuePairEvents {
   private failed(work: Work, status: FailedStatus): void {
     if (status === 'flushed') return;
     work.fail(status);
-    this.counts.failures++;
+    this.failures++;
     this.breakWith(describeFailure(work.operation, status));
   }
 
@@ -289,6 +287,8 @@ export class EndpointQueues implements QueuePairEvents {
   releaseEarly(): void {
     const early = this.early ?? [];
     this.early = undefined;
+    this.receives.isHeld = false;
+    this.receives.complete(0);
     for (const work of early) {
       if (work.status === 'success') this.received(work);
       else work.queue.fail(work, work.status, this.setup.receives);
@@ -305,18 +305,21 @@ export class EndpointQueues implements QueuePairEvents {
 
   /** Destroys the queue pair, and flushes all work that has not completed. */
   close(end: DatError): void {
-    this.whenDrained = false;
+    this.requests.onIdle = undefined;
     this.queuePair?.close();
-    this.queuePair = undefined;
+    this.use(undefined);
     this.flushEarly();
-    this.requests.flush(end, this.setup.requests);
-    this.receives.flush(end, this.setup.receives);
+    this.requests.flush(end);
+    this.receives.flush(end);
   }
 
   /** Creates a new queue pair after `close`, for a reset. */
   reopen(): void {
     this.setup.renewConnectionReservation();
-    this.queuePair = this.setup.createQueuePair(this);
+    this.requests.rewind();
+    this.receives.rewind();
+    this.use(this.setup.createQueuePair(this));
+    this.receives.isHeld = true;
     this.requests.end = this.receives.end = undefined;
     this.corks = 0;
     this.early = [];
@@ -326,10 +329,10 @@ export class EndpointQueues implements QueuePairEvents {
   /** Creates a new queue pair for an attempt at another address, and posts the receives again. */
   replaceQueuePair(): void {
     this.queuePair?.close();
-    this.queuePair = undefined;
-    const queuePair = (this.queuePair = this.setup.createQueuePair(this));
-    for (const work of this.receives.posted()) queuePair.postReceive(work);
-    queuePair.submit();
+    this.use(undefined);
+    this.use(this.setup.createQueuePair(this));
+    for (const work of this.receives.inFlight()) this.postReceive(work);
+    this.queuePair?.submit();
   }
 
   /**
@@ -346,18 +349,18 @@ export class EndpointQueues implements QueuePairEvents {
       throw error;
     }
     this.queuePair?.close();
-    this.queuePair = queuePair;
+    this.use(queuePair);
     this.setup.release();
     this.setup = setup;
     this.shared = setup.options.sharedQueue;
-    this.requests.reconfigure(setup.zone, setup.limits.maxRequests);
-    this.receives.reconfigure(setup.zone, setup.limits.maxReceives);
-    for (const work of this.receives.posted()) this.startReceive(work);
+    this.requests.reconfigure(setup.zone, setup.limits.maxRequests, setup.requests);
+    this.receives.reconfigure(setup.zone, setup.limits.maxReceives, setup.receives);
+    for (const work of this.receives.inFlight()) this.startReceive(work);
     this.receives.admit();
   }
 
   private checkReceivesFit({ zone, limits, options }: EndpointSetup): void {
-    const posted = this.receives.posted();
+    const posted = this.receives.inFlight();
     const fits = (work: Work): boolean =>
       zone === this.setup.zone &&
       work.spanCount <= limits.maxSegments &&

@@ -197,7 +197,7 @@ export class Endpoint extends Transfers {
 
   /** `dat_ib_query_counters`. */
   counters(): EndpointCounters {
-    return { ...this.queues.counts };
+    return this.queues.counters();
   }
 
   /**

@@ -3,7 +3,7 @@ import { checkInteger, invalidState, unsupported } from '../../support/arguments
 import { AdapterResource } from '../adapter/resource.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
-import { type LocalMemory, readMemory } from '../memory/segment.js';
+import type { LocalMemory } from '../memory/segment.js';
 import { type CookieOptions, prepareReceive } from './operations.js';
 import { WorkQueue } from './work-queue.js';
 import { Form, type Work } from './work.js';
@@ -60,7 +60,7 @@ export class SharedReceiveQueue extends AdapterResource {
         work.endpoint = undefined as never;
       },
     };
-    this.queue = new WorkQueue(owner, zone, depth);
+    this.queue = new WorkQueue(owner, zone, depth, undefined);
     this.watermark = checkInteger('lowWatermark', options.lowWatermark ?? 0, 0, depth);
     this.native = zone.domain.createSharedQueue({
       depth,
@@ -90,7 +90,7 @@ export class SharedReceiveQueue extends AdapterResource {
    * `ibv_post_srq_recv`. It completes on that endpoint's dispatcher.
    */
   postReceive(sink: LocalMemory, options?: CookieOptions): void {
-    const work = prepareReceive(this.queue, Form.post, readMemory(sink), options);
+    const work = prepareReceive(this.queue, Form.post, sink, options);
     this.queue.claim(work);
     this.postedCount++;
     this.native.post(work);
@@ -195,7 +195,7 @@ export class SharedReceiveQueue extends AdapterResource {
     this.isAttached = false;
     this.queue.recheck();
     this.postedCount = 0;
-    for (const work of this.queue.posted()) work.pin(-1);
+    for (const work of this.queue.inFlight()) work.pin(-1);
   }
 
   /** @internal */

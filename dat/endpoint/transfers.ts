@@ -3,7 +3,7 @@ import { AdapterResource } from '../adapter/resource.js';
 import type { Connection } from '../connection/connection.js';
 import type { CompletionEvent } from '../events/events.js';
 import type { RemoteSegment } from '../memory/remote-segment.js';
-import { type LocalMemory, readMemory } from '../memory/segment.js';
+import type { LocalMemory } from '../memory/segment.js';
 import type { EndpointQueues } from './endpoint-queues.js';
 import {
   type CookieOptions,
@@ -67,7 +67,7 @@ export abstract class Transfers extends AdapterResource {
    */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
     const { queues } = this;
-    const work = prepareReceive(queues.receives, Form.post, readMemory(sink), options);
+    const work = prepareReceive(queues.receives, Form.post, sink, options);
     queues.receives.claim(work);
     queues.startReceive(work);
   }
@@ -75,9 +75,8 @@ export abstract class Transfers extends AdapterResource {
   /** The promise form of `postReceive`. */
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<CompletionEvent> {
     const { receives } = this.queues;
-    const memory = readMemory(sink);
     return receives.promise('receive', options, (read) =>
-      prepareReceive(receives, Form.promise, memory, read),
+      prepareReceive(receives, Form.promise, sink, read),
     );
   }
 
@@ -86,15 +85,14 @@ export abstract class Transfers extends AdapterResource {
    * `IBV_WR_SEND`.
    */
   postSend(source: LocalMemory, options?: SendOptions & ReportOptions): void {
-    this.postRequest(prepareSend(this.queues.requests, Form.post, readMemory(source), options));
+    this.postRequest(prepareSend(this.queues.requests, Form.post, source, options));
   }
 
   /** The promise form of `postSend`. */
   send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
     const { requests } = this.queues;
-    const memory = readMemory(source);
     return requests.promise('send', options, (read) =>
-      prepareSend(requests, Form.promise, memory, read),
+      prepareSend(requests, Form.promise, source, read),
     );
   }
 
@@ -106,9 +104,7 @@ export abstract class Transfers extends AdapterResource {
     target: RemoteSegment,
     options?: WriteOptions & ReportOptions,
   ): void {
-    this.postRequest(
-      prepareWrite(this.queues.requests, Form.post, readMemory(source), target, options),
-    );
+    this.postRequest(prepareWrite(this.queues.requests, Form.post, source, target, options));
   }
 
   /** The promise form of `postWrite`. */
@@ -118,9 +114,8 @@ export abstract class Transfers extends AdapterResource {
     options?: WriteOptions & WaitOptions,
   ): Promise<CompletionEvent> {
     const { requests } = this.queues;
-    const memory = readMemory(source);
     return requests.promise('write', options, (read) =>
-      prepareWrite(requests, Form.promise, memory, target, read),
+      prepareWrite(requests, Form.promise, source, target, read),
     );
   }
 
@@ -132,9 +127,7 @@ export abstract class Transfers extends AdapterResource {
     source: RemoteSegment,
     options?: RequestOptions & ReportOptions,
   ): void {
-    this.postRequest(
-      prepareRead(this.queues.requests, Form.post, readMemory(sink), source, options),
-    );
+    this.postRequest(prepareRead(this.queues.requests, Form.post, sink, source, options));
   }
 
   /** The promise form of `postRead`. */
@@ -144,9 +137,8 @@ export abstract class Transfers extends AdapterResource {
     options?: RequestOptions & WaitOptions,
   ): Promise<CompletionEvent> {
     const { requests } = this.queues;
-    const memory = readMemory(sink);
     return requests.promise('read', options, (read) =>
-      prepareRead(requests, Form.promise, memory, source, read),
+      prepareRead(requests, Form.promise, sink, source, read),
     );
   }
 
@@ -161,9 +153,7 @@ export abstract class Transfers extends AdapterResource {
     options?: RequestOptions & ReportOptions,
   ): void {
     const { requests } = this.queues;
-    this.postRequest(
-      prepareAtomic(requests, Form.post, readMemory(result), target, { add }, options),
-    );
+    this.postRequest(prepareAtomic(requests, Form.post, result, target, { add }, options));
   }
 
   /** The promise form of `postFetchAdd`. */
@@ -174,9 +164,8 @@ export abstract class Transfers extends AdapterResource {
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
     const { requests } = this.queues;
-    const memory = readMemory(result);
     return requests.promise('fetchAdd', options, (read) =>
-      prepareAtomic(requests, Form.promise, memory, target, { add }, read),
+      prepareAtomic(requests, Form.promise, result, target, { add }, read),
     );
   }
 
@@ -193,7 +182,7 @@ export abstract class Transfers extends AdapterResource {
   ): void {
     const { requests } = this.queues;
     this.postRequest(
-      prepareAtomic(requests, Form.post, readMemory(result), target, { compare, swap }, options),
+      prepareAtomic(requests, Form.post, result, target, { compare, swap }, options),
     );
   }
 
@@ -206,9 +195,8 @@ export abstract class Transfers extends AdapterResource {
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
     const { requests } = this.queues;
-    const memory = readMemory(result);
     return requests.promise('compareSwap', options, (read) =>
-      prepareAtomic(requests, Form.promise, memory, target, { compare, swap }, read),
+      prepareAtomic(requests, Form.promise, result, target, { compare, swap }, read),
     );
   }
 

@@ -1,3 +1,4 @@
+import { SlotState, WorkRing } from '../../provider/work-ring.js';
 import type { Operation } from '../../provider/work.js';
 import { engine } from '../../runtime/engine.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
@@ -7,14 +8,11 @@ import { WaitQueue } from '../../support/wait-queue.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
 import type { LocalMemoryRegion } from '../memory/local-memory-region.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
-import type { LocalMemory } from '../memory/segment.js';
+import { type LocalMemory, readMemory } from '../memory/segment.js';
 import type { Endpoint } from './endpoint.js';
 import { type FailedStatus, workError } from './failures.js';
 import { type PromiseCall, readPromiseOptions, type WorkOptions } from './operations.js';
-import { Form, Report, Unset, Work } from './work.js';
-
-/** Sequence numbers wrap at 30 bits, so that V8 keeps them as small integers. */
-const SEQUENCE_MASK = 2 ** 30 - 1;
+import { Form, NO_SLOT, Report, Tally, Work } from './work.js';
 
 /** Checks a promise call's arguments, and returns the slot that it has filled in. */
 export type Prepare = (options: WorkOptions | undefined) => Work;
@@ -34,16 +32,14 @@ export interface WorkQueueOwner {
   checkCanPost(form: Form): void;
   /** Posts the work request of a promise call to the provider. */
   start(work: Work): void;
-  /** Called when a completion has been taken, just before its slot becomes vacant. */
+  /** For an SRQ: called when a completion has been taken, just before its slot becomes vacant. */
   readonly onFreed?: (work: Work) => void;
-  /** Called when a timeout or an abort has ended a promise call that was waiting for a slot. */
-  readonly onCancelled?: () => void;
 }
 
 /** If `work` is in flight, records the timeout on each of its regions. See `noteTimeout`. */
 function recordTimeout(work: Work, error: DatError): void {
+  if (!work.isInFlight) return;
   const { sequence, spans, spanCount } = work;
-  if (sequence === Unset.sequence) return;
   for (let i = 0; i < spanCount; i++) spans[i].region.timeout = { error, work, sequence };
 }
 
@@ -52,64 +48,80 @@ function recordTimeout(work: Work, error: DatError): void {
  * until its completion has been taken, by a promise or from a dispatcher. Each operation completes
  * exactly once. A slot's index is the `wr_id` that the provider sees, and its life is a cycle:
  *
- *                 prepare, claim             complete
+ *                prepare, claim           complete, succeed, fail
  *     vacant -----------------> in flight ------------> completed, on a dispatcher
  *        ^                      |<---------------- used ---------------->|   |
  *        +--------------------------------- free ----------------------------+
  *
- * Slots are not reused in ring order. The vacant ones form a stack, and `Work.sequence` records the
- * order of posting. Promise calls that find no vacant slot queue in `waiting`.
- *
- *     id            0           1           2           3        4 (not yet made)
- *     slots   | in flight |  vacant   | completed |  vacant   |
- *     nextVacant                4                       1        `vacant` is 3
+ * Slots become vacant out of order, since a promise or a suppressed completion needs no taking, and
+ * an SRQ's receives complete on many endpoints. So if posts come round to a slot that is in use, it
+ * leaves the ring, and becomes a spare once it is vacant. Promise calls that find the queue full wait
+ * in `blocked`.
  */
-export class WorkQueue {
+export class WorkQueue extends WorkRing<Work> {
   zone: ProtectionZone;
   readonly maxLength: number;
   depth: number;
-  /** How many slots are in flight, or hold a completion that has not been taken. */
-  used = 0;
+  /** Where `complete` queues events. An SRQ has none of its own. */
+  dispatcher: EventDispatcher;
+  /** While this is set, `complete` does nothing. */
+  isHeld = false;
+  /** If set, it is called whenever nothing is `outstanding` any more. */
+  onIdle: (() => void) | undefined = undefined;
+  readonly isShared: boolean;
   /**
    * The connection's error, once it has ended. Whatever is posted after that is flushed at once.
    */
   end: DatError | undefined = undefined;
+  readonly tallies: Readonly<Record<Operation, Tally>> = {
+    send: new Tally(),
+    receive: new Tally(),
+    write: new Tally(),
+    read: new Tally(),
+    'fetch-add': new Tally(),
+    'compare-swap': new Tally(),
+    bind: new Tally(),
+  };
 
   /**
    * The slots, indexed by id. They are created on demand, so that a deep queue costs nothing
    * while idle.
    */
   readonly slots: Work[] = [];
+  /** Vacant slots that are out of the ring. */
+  private readonly spares: Work[] = [];
+  /** How many slots have become vacant again. It wraps like `posted`. */
+  private freed = 0;
   /**
-   * The id at the top of the stack of vacant slots. The bottom of the stack is `slots.length`, the
-   * id of the next slot to be created.
-   */
-  private vacant = 0;
-  /**
-   * While `used` is below this, a post needs no other check: the owner takes it, a vacant slot
-   * exists, and no call is waiting for one. `next` raises it, and `recheck` zeroes it.
+   * While `used` is below this, the owner takes a post, and no call is blocked. `next` raises it,
+   * and `recheck` zeroes it.
    */
   private postLimit = 0;
   /** The same for promise calls. */
   private promiseLimit = 0;
-  private readonly onFreed: WorkQueueOwner['onFreed'];
-  private readonly waiting = new WaitQueue<Work>();
+  private readonly blocked = new WaitQueue<Work>();
   private admissionDue = false;
-  private nextSequence = 0;
-  /** How many work requests have completed. It wraps like `nextSequence`. */
-  private completed = 0;
-  /** `nextSequence` at the last timeout. Until more is posted, timeouts need not scan `slots`. */
-  private sequenceAtTimeout: number = Unset.sequence;
+  /** `posted` at the last timeout. Until more is posted, timeouts need not scan `slots`. */
+  private postedAtTimeout = 0;
 
   constructor(
     private readonly owner: WorkQueueOwner,
     zone: ProtectionZone,
     depth: number,
+    dispatcher: EventDispatcher | undefined,
   ) {
+    super();
     this.zone = zone;
     this.maxLength = zone.adapter.attributes.maxMessageSize;
     this.depth = depth;
-    this.onFreed = owner.onFreed;
+    this.dispatcher = dispatcher as EventDispatcher;
+    this.isShared = dispatcher === undefined;
+    this.begin(this.addSlot());
+  }
+
+  /** How many slots are in flight, or hold a completion that has not been taken. */
+  get used(): number {
+    return (this.posted - this.freed) | 0;
   }
 
   get maxSegments(): number {
@@ -117,12 +129,12 @@ export class WorkQueue {
   }
 
   get available(): number {
-    return Math.max(0, this.depth - this.used - this.waiting.length);
+    return Math.max(0, this.depth - this.used - this.blocked.length);
   }
 
   /** Operations that have not completed, whether posted or waiting for a slot. */
   get outstanding(): number {
-    return ((this.nextSequence - this.completed) & SEQUENCE_MASK) + this.waiting.length;
+    return ((this.posted - this.completed) | 0) + this.blocked.length;
   }
 
   /**
@@ -131,11 +143,21 @@ export class WorkQueue {
    */
   prepare(form: Form, operation: Operation, memory: LocalMemory, maxSegments?: number): Work {
     const limit = form === Form.post ? this.postLimit : this.promiseLimit;
-    const work = this.used < limit ? this.slots[this.vacant] : this.next(form);
-    const isSame = memory === work.checked && operation === work.operation;
-    if (isSame && (work.region as LocalMemoryRegion).view.length > 0) {
-      work.length = work.firstSpan.length;
-    } else work.setLocal(operation, memory, maxSegments);
+    const work = this.newest.next as Work;
+    const isReady =
+      this.used < limit &&
+      work.state === SlotState.vacant &&
+      memory === work.checked &&
+      operation === work.operation &&
+      (work.region as LocalMemoryRegion).view.length > 0;
+    return isReady ? work : this.prepareAnew(form, operation, memory, maxSegments);
+  }
+
+  private prepareAnew(form: Form, operation: Operation, given: LocalMemory, max?: number): Work {
+    const memory = readMemory(given);
+    const limit = form === Form.post ? this.postLimit : this.promiseLimit;
+    const work = this.used < limit ? this.vacantSlot() : this.next(form);
+    work.setLocal(operation, memory, max);
     return work;
   }
 
@@ -148,10 +170,10 @@ export class WorkQueue {
     this.admit();
     if (this.used >= this.depth) {
       if (form === Form.post) throw this.full();
-      return this.newWork(Unset.id);
+      return this.newWork(NO_SLOT);
     }
     const work = this.vacantSlot();
-    const limit = this.end === undefined ? Math.min(this.depth, this.slots.length) : 0;
+    const limit = this.end === undefined ? this.depth : 0;
     if (form === Form.post) this.postLimit = limit;
     else this.promiseLimit = limit;
     return work;
@@ -162,26 +184,40 @@ export class WorkQueue {
     this.postLimit = this.promiseLimit = 0;
   }
 
-  reconfigure(zone: ProtectionZone, depth: number): void {
+  reconfigure(zone: ProtectionZone, depth: number, dispatcher: EventDispatcher): void {
+    this.dispatcher = dispatcher;
     this.zone = zone;
     this.depth = depth;
     this.recheck();
     for (const work of this.slots) work.uncheck();
   }
 
+  /** Makes the slot after `newest` a vacant one, and returns it. The queue must not be full. */
   private vacantSlot(): Work {
-    if (this.vacant === this.slots.length) this.addSlots();
-    return this.slots[this.vacant];
+    for (;;) {
+      const work = this.newest.next as Work;
+      if (work.state === SlotState.vacant) return work;
+      if (this.spares.length > 0) this.insert(this.spares.pop() as Work);
+      else if (this.used === this.slots.length) this.grow();
+      else {
+        work.isUnlinked = work.needsCleanup = true;
+        this.unlink();
+      }
+    }
   }
 
   /** Doubles the slots, so that V8 sees this path as rare and does not inline it in a post. */
-  private addSlots(): void {
-    const { slots } = this;
-    const size = Math.min(2 * slots.length + 1, this.depth);
-    while (slots.length < size) {
-      const work = this.newWork(slots.length);
-      work.nextVacant = slots.push(work);
-    }
+  private grow(): void {
+    const count = Math.min(this.slots.length, this.depth - this.slots.length);
+    // They are linked in the order of their addresses, which the processor prefetches.
+    const added = Array.from({ length: count }, () => this.addSlot());
+    for (const work of added.reverse()) this.insert(work);
+  }
+
+  private addSlot(): Work {
+    const work = this.newWork(this.slots.length);
+    this.slots.push(work);
+    return work;
   }
 
   private newWork(id: number): Work {
@@ -200,10 +236,8 @@ export class WorkQueue {
   /** Takes the slot that `prepare` or `next` returned, and keeps its regions open. */
   claim(work: Work): void {
     work.pin(1);
-    this.vacant = work.nextVacant;
-    this.used++;
-    work.sequence = this.nextSequence;
-    this.nextSequence = (this.nextSequence + 1) & SEQUENCE_MASK;
+    work.sequence = this.posted;
+    this.advance(work);
   }
 
   /** The promise form of a post. */
@@ -219,10 +253,11 @@ export class WorkQueue {
       return rejection(error);
     }
     const pending = (work.pending = new Pending(true, options?.timeout !== undefined));
+    work.report |= Report.hooked;
     if (options?.timeout !== undefined || options?.signal !== undefined) {
       this.limit(work, pending, options);
     }
-    if (work.id === Unset.id) this.waitForSlot(work);
+    if (work.id === NO_SLOT) this.waitForSlot(work);
     else {
       this.claim(work);
       this.owner.start(work);
@@ -234,7 +269,7 @@ export class WorkQueue {
     work.pin(1);
     this.recheck();
     if (this.depth === 0) this.abandon(work, this.full());
-    else if (this.end === undefined) this.waiting.push(work);
+    else if (this.end === undefined) this.blocked.push(work);
     else this.abandon(work, workError(work.operation, 'flushed', this.end));
   }
 
@@ -244,10 +279,10 @@ export class WorkQueue {
 
   private expire(work: Work, error: DatError): void {
     if (error.code === 'DAT_TIMEOUT_EXPIRED') this.noteTimeout(work, error);
-    if (work.id === Unset.id) {
-      this.waiting.remove(work);
+    if (work.id === NO_SLOT) {
+      this.blocked.remove(work);
       this.abandon(work, error);
-      this.owner.onCancelled?.();
+      this.checkIdle();
       return;
     }
     // A posted operation cannot be cancelled, so its real outcome becomes `error.completion`.
@@ -263,8 +298,8 @@ export class WorkQueue {
     const { endpoint } = this.owner;
     markPeerError(error, endpoint?.connection.breakOnUnhandled());
     for (const queue of endpoint ? [endpoint.queues.requests, endpoint.queues.receives] : [this]) {
-      if (queue.sequenceAtTimeout === queue.nextSequence) continue;
-      queue.sequenceAtTimeout = queue.nextSequence;
+      if (queue.postedAtTimeout === queue.posted) continue;
+      queue.postedAtTimeout = queue.posted;
       for (const work of queue.slots) recordTimeout(work, error);
     }
     // A region keeps only its last record. The expired work comes last, since it is the likeliest
@@ -283,44 +318,68 @@ export class WorkQueue {
 
   /** Posts the waiting promise calls, oldest first, while there are vacant slots. */
   admit(): void {
-    while (this.waiting.length > 0 && this.used < this.depth) {
-      const work = this.waiting.shift();
-      ({ id: work.id, nextVacant: work.nextVacant } = this.vacantSlot());
+    while (this.blocked.length > 0 && this.used < this.depth) {
+      const work = this.blocked.shift();
+      // It takes the place of a vacant slot.
+      work.id = this.vacantSlot().id;
       this.slots[work.id] = work;
+      this.insert(work);
       this.claim(work);
+      this.unlink();
       // The call has kept its regions open since it began to wait.
       work.pin(-1);
       this.owner.start(work);
     }
   }
 
-  /**
-   * Records a completion, and settles its promise or queues it on the dispatcher. It runs no user
-   * code, and calls no provider.
-   */
-  complete(work: Work, dispatcher: EventDispatcher): void {
-    work.sequence = Unset.sequence;
-    work.pin(-1);
-    this.completed = (this.completed + 1) & SEQUENCE_MASK;
-    if (work.pending !== undefined || work.finish !== undefined) this.settle(work, dispatcher);
-    else if (work.report === Report.suppressed) this.free(work);
-    else dispatcher.pushCompletion(work);
+  /** Like the other ways to complete work, this runs no user code, and calls no provider. */
+  complete(ticket: number): void {
+    if (this.isHeld) return;
+    const { dispatcher } = this;
+    for (let work = this.oldest; work.state === SlotState.started; work = work.next as Work) {
+      if (((work.ticket - ticket) | 0) > 0) break;
+      this.succeed(work, dispatcher);
+    }
   }
 
-  /** Like `complete`, for a work request that did not succeed. */
+  /** Completes the oldest work request, or any of an SRQ's. */
+  succeed(work: Work, dispatcher: EventDispatcher): void {
+    const { tally, report } = work;
+    tally.operations++;
+    tally.bytes += work.transferred;
+    this.retire(work);
+    if (report === Report.suppressed) this.free(work);
+    else if (report < Report.hooked) dispatcher.pushCompletion(work);
+    else this.settle(work, dispatcher);
+    if (this.onIdle !== undefined) this.checkIdle();
+  }
+
   fail(work: Work, status: FailedStatus, dispatcher: EventDispatcher): void {
     work.fail(status);
-    work.length = 0;
+    work.transferred = 0;
     work.arrival = undefined;
     work.report = Report.signalled;
-    this.complete(work, dispatcher);
+    this.retire(work);
+    this.settle(work, dispatcher);
   }
 
-  /** Completes a promise call, or work with a `finish` hook. */
+  private retire(work: Work): void {
+    work.state = SlotState.completed;
+    work.pin(-1);
+    this.oldest = work.next as Work;
+    this.completed = (this.completed + 1) | 0;
+  }
+
+  checkIdle(): void {
+    if (this.outstanding === 0) this.onIdle?.();
+  }
+
+  /** Runs a completed work request's `finish` hook, and settles its promise or queues its event. */
   private settle(work: Work, dispatcher: EventDispatcher): void {
     const { status, pending, finish } = work;
     const value = finish?.(work);
     work.pending = work.finish = undefined;
+    work.report &= ~Report.hooked;
     if (pending === undefined && work.report !== Report.suppressed) {
       dispatcher.pushCompletion(work);
       return;
@@ -335,13 +394,19 @@ export class WorkQueue {
    * run inside a provider's callback.
    */
   free(work: Work): void {
-    this.onFreed?.(work);
+    if (work.needsCleanup) this.cleanUp(work);
     work.cookie = undefined;
+    work.state = SlotState.vacant;
+    this.freed = (this.freed + 1) | 0;
+    if (this.blocked.length > 0 && !this.admissionDue) this.admitSoon();
+  }
+
+  private cleanUp(work: Work): void {
+    this.owner.onFreed?.(work);
     if (work.mustForget) work.forgetMemory();
-    work.nextVacant = this.vacant;
-    this.vacant = work.id;
-    this.used--;
-    if (this.waiting.length > 0 && !this.admissionDue) this.admitSoon();
+    if (work.isUnlinked) this.spares.push(work);
+    work.isUnlinked = false;
+    work.needsCleanup = this.isShared;
   }
 
   private admitSoon(): void {
@@ -353,23 +418,22 @@ export class WorkQueue {
   }
 
   /** Returns the work requests that the provider has not completed, oldest first. */
-  posted(): Work[] {
-    const age = (work: Work): number => (this.nextSequence - work.sequence) & SEQUENCE_MASK;
-    const posted = this.slots.filter((work) => work.sequence !== Unset.sequence);
-    return posted.sort((a, b) => age(b) - age(a));
+  inFlight(): Work[] {
+    const inFlight = this.slots.filter((work) => work.isInFlight);
+    return inFlight.sort((a, b) => (a.sequence - b.sequence) | 0);
   }
 
   /**
    * Completes all work, in order. The caller guarantees that the provider no longer uses any of it.
    */
-  flush(end: DatError, dispatcher: EventDispatcher): void {
+  flush(end: DatError): void {
     this.end = end;
     this.recheck();
-    for (const work of this.posted()) {
-      this.fail(work, work.status === 'success' ? 'flushed' : work.status, dispatcher);
+    for (const work of this.inFlight()) {
+      this.fail(work, work.status === 'success' ? 'flushed' : work.status, this.dispatcher);
     }
-    while (this.waiting.length > 0) {
-      const work = this.waiting.shift();
+    while (this.blocked.length > 0) {
+      const work = this.blocked.shift();
       this.abandon(work, workError(work.operation, 'flushed', end));
     }
   }

@@ -1,8 +1,10 @@
 import type { Arrival } from '../../provider/contract.js';
+import { type RingSlot, SlotState } from '../../provider/work-ring.js';
 import type { Destination, Operation, Window, WorkRequest } from '../../provider/work.js';
 import type { Pending } from '../../runtime/pending.js';
 import { invalidParameter } from '../../support/arguments.js';
 import { type CompletionStatus, DatError } from '../../support/errors.js';
+import type { Entry } from '../events/event-list.js';
 import type { CompletionEvent, DatagramEvent } from '../events/events.js';
 import { LocalMemoryRegion } from '../memory/local-memory-region.js';
 import { RemoteSegment } from '../memory/remote-segment.js';
@@ -22,6 +24,8 @@ export const enum Report {
   signalled = 0,
   unsignalled = 1,
   suppressed = 2,
+  /** A bit that is added to those while the work request has a `pending` or a `finish`. */
+  hooked = 4,
 }
 
 /** The two forms of each call: `postSend` completes on a dispatcher, and `send` with a promise. */
@@ -30,13 +34,16 @@ export const enum Form {
   promise = 1,
 }
 
-/** A `Work.sequence` or `Work.id` that is not set. V8 would load an exported constant each time. */
-export const enum Unset {
-  sequence = -1,
-  id = -2,
-}
+/** The `Work.id` of a promise call that waits for a slot. */
+export const NO_SLOT = -1;
 
 export type WritableCompletion = { -readonly [Key in keyof CompletionEvent]: CompletionEvent[Key] };
+
+/** A count of successful operations of one kind, and of their bytes. */
+export class Tally {
+  operations = 0;
+  bytes = 0;
+}
 
 /** A value of `Work.checked` that no caller can pass. */
 const UNCHECKED = {};
@@ -47,6 +54,10 @@ const UNCHECKED = {};
  * request, so that posting the same one again rewrites almost nothing.
  */
 export class Work {
+  /** @internal */
+  next: RingSlot = this;
+  /** @internal */
+  state = SlotState.vacant;
   /** The segment or region that has passed every check for `operation`, or else `UNCHECKED`. */
   checked: unknown = UNCHECKED;
   /** The region of the only span; `undefined` if the memory was a list or empty. */
@@ -54,27 +65,24 @@ export class Work {
   operation: Operation = 'send';
   /** @internal */
   firstSpan = EMPTY_SPAN;
-  spanCount = 0;
-  length = 0;
+  /** @internal */
+  contiguous = 0;
+  /** @internal */
+  transferred = 0;
+  /** Where a success is counted. */
+  tally: Tally;
   flags = 0;
   /** A `Report`. */
   report: number = Report.signalled;
   cookie: unknown = undefined;
-  /** While the slot is vacant, the id of the next vacant slot. */
-  nextVacant = 0;
-  /** The order of posting while the provider has the work request, and `Unset.sequence` otherwise. */
-  sequence: number = Unset.sequence;
-  /** @internal */
-  next: WorkRequest | undefined = undefined;
+  /** The queue's `posted` at the post. */
+  sequence = 0;
   /** @internal */
   ticket = 0;
-  /** @internal */
-  corks = 0;
-  pending: Pending<unknown> | undefined = undefined;
-  /** A hook that binds and atomics run on completion. It returns the value of the promise. */
-  finish: ((work: Work) => unknown) | undefined = undefined;
-  /** Whether the slot must `forgetMemory` when it becomes vacant. */
-  mustForget = false;
+  /** Whether `WorkQueue.free` has more to do than to mark the slot as vacant. */
+  needsCleanup = false;
+  /** @internal What follows its completion on the dispatcher. */
+  nextEntry: Entry | undefined = undefined;
   /** `'success'` from the post, unless `fail` is called. */
   status: CompletionStatus = 'success';
   segment = EMPTY_SEGMENT;
@@ -82,7 +90,16 @@ export class Work {
   arrival: Arrival | undefined = undefined;
   /** The immediate data or the invalidated key, as `arrival` indicates. */
   arrivalValue = 0;
+  pending: Pending<unknown> | undefined = undefined;
+  /** A hook that binds and atomics run on completion. It returns the value of the promise. */
+  finish: ((work: Work) => unknown) | undefined = undefined;
+  /** Whether the slot is out of its ring, because posts came round to it while it was in use. */
+  isUnlinked = false;
 
+  /** @internal */
+  readonly request: WorkRequest = this;
+  spanCount = 0;
+  length = 0;
   /**
    * @internal The scatter/gather list, without empty segments. Only the first `spanCount` are
    * valid.
@@ -105,7 +122,9 @@ export class Work {
      * The endpoint that the work belongs to. A shared queue's receive has none until it completes.
      */
     public endpoint: Endpoint,
-  ) {}
+  ) {
+    this.tally = queue.tallies.send;
+  }
 
   /** Like `setLocal` for a bind, which moves no bytes and so may be longer than any message. */
   setBound(memory: LocalMemory): void {
@@ -122,6 +141,7 @@ export class Work {
     const isSingle = (kind === Segment || kind === LocalMemoryRegion) && segment.span.length > 0;
     const written = operation !== 'send' && operation !== 'write' && operation !== 'bind';
     this.checked = UNCHECKED;
+    if (operation !== this.operation) this.tally = this.queue.tallies[operation];
     this.operation = operation;
     this.status = 'success';
     if (isSingle) {
@@ -136,9 +156,21 @@ export class Work {
       this.setList(list, written, maxSegments ?? this.queue.maxSegments);
     }
     if (this.length > this.queue.maxLength && operation !== 'bind') throw this.tooLong();
+    this.transferred = this.length;
     this.region = isSingle ? segment.span.region : undefined;
-    this.mustForget = this.region?.collectable ?? true;
+    const isMessage = operation === 'send' || operation === 'receive';
+    this.contiguous = isMessage && this.spanCount === 1 ? this.length : 0;
+    this.needsCleanup = this.mustForget || this.queue.isShared;
     if (isSingle) this.checked = memory;
+  }
+
+  /** Whether the slot must `forgetMemory` when it becomes vacant. */
+  get mustForget(): boolean {
+    return this.region?.collectable ?? true;
+  }
+
+  get isInFlight(): boolean {
+    return this.state >= SlotState.posted;
   }
 
   /** Makes the next post check its memory in full. */
@@ -224,7 +256,7 @@ export class Work {
       type: 'completion',
       operation: this.operation,
       status: this.status,
-      length: this.length,
+      length: this.transferred,
       cookie: this.cookie,
       endpoint: this.endpoint,
       segment: this.segment,
@@ -240,7 +272,7 @@ export class Work {
   describe(event: WritableCompletion): CompletionEvent | DatagramEvent {
     event.operation = this.operation;
     event.status = this.status;
-    event.length = this.length;
+    event.length = this.transferred;
     event.cookie = this.cookie;
     event.endpoint = this.endpoint;
     event.segment = this.segment;

@@ -16,11 +16,11 @@ import {
   unsupported,
 } from '../../support/arguments.js';
 import { DatError } from '../../support/errors.js';
-import { Fifo } from '../../support/fifo.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 import { AdapterResource, checkResource } from '../adapter/resource.js';
-import { blankCompletion, Report, Work } from '../endpoint/work.js';
+import { blankCompletion, Report, type Work } from '../endpoint/work.js';
 import { CapacityReservations } from './capacity-reservations.js';
+import { EventList, OtherEvent } from './event-list.js';
 import type { DatEvent, EventStream } from './events.js';
 import type { NotificationObject, ReadyLink } from './notification-object.js';
 
@@ -89,7 +89,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   /** @internal */
   readonly readyLink: ReadyLink = { dispatcher: this, next: undefined, previous: undefined };
   /** The queued events. A completion is queued as its `Work`, and becomes an event when taken. */
-  private readonly queue = new Fifo<Work | DatEvent>();
+  private readonly queue = new EventList();
   private readonly loopRef = new LoopRef(this.adapter.loopRef);
   /** @internal */
   readonly stream: QueueStream<DatEvent>;
@@ -103,8 +103,6 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   private isWaitable = true;
   /** How many calls of `deliver` are on the stack. */
   private deliveryDepth = 0;
-  /** False if the queue holds only completions, which lets `drain` skip a slow `instanceof`. */
-  private mayHoldOtherEvents = false;
   private isOverflowing = false;
   /**
    * Whether there is a wait, a reader of the stream or a notification object to notify of events.
@@ -222,16 +220,14 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     try {
       for (; count < due && queue.length > 0; count++) {
         if (callback !== undefined && callback !== this.callback) break;
-        const item = queue.shift();
-        if (this.mayHoldOtherEvents && !(item instanceof Work)) handler(item as Event);
+        const entry = queue.shift();
+        if (entry.queue === undefined) handler(entry.event as Event);
         else {
-          const work = item as Work;
-          const described = work.describe(event);
-          work.queue.free(work);
+          const described = entry.describe(event);
+          entry.queue.free(entry);
           handler(described as Event);
         }
       }
-      if (queue.length === 0) this.mayHoldOtherEvents = false;
     } finally {
       this.deliveryDepth--;
       event.cookie = undefined;
@@ -412,8 +408,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
    * queue.
    */
   pushReserved(event: DatEvent): void {
-    this.mayHoldOtherEvents = true;
-    this.queue.push(event);
+    this.queue.push(new OtherEvent(event));
     this.counts.events++;
     this.notifyConsumer();
   }
@@ -446,8 +441,9 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   dropEventsOf(endpoint: unknown): void {
     if (this.shouldNotify) return;
     for (let left = this.queue.length; left > 0; left--) {
-      const event = this.queue.shift();
-      if (!('endpoint' in event) || event.endpoint !== endpoint) this.queue.push(event);
+      const entry = this.queue.shift();
+      const event = entry.queue === undefined ? entry.event : entry;
+      if (!('endpoint' in event) || event.endpoint !== endpoint) this.queue.push(entry);
     }
   }
 
@@ -456,11 +452,10 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
    * guarantees that there is an event.
    */
   take(): DatEvent {
-    const item = this.queue.shift();
-    if (this.mayHoldOtherEvents && !(item instanceof Work)) return item;
-    const work = item as Work;
-    const event = work.toEvent();
-    work.queue.free(work);
+    const entry = this.queue.shift();
+    if (entry.queue === undefined) return entry.event;
+    const event = entry.toEvent();
+    entry.queue.free(entry);
     return event;
   }
 

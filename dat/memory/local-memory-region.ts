@@ -59,12 +59,11 @@ export function accessBits(access: readonly RemoteAccess[], readOnly: boolean): 
 
 /**
  * Records that an operation timed out while `work`, a work request of the same endpoint, was using
- * the region. Once `work.sequence` differs from `sequence`, that work request has completed and the
- * record is stale.
+ * the region. The record is stale unless `work` is in flight with the same `sequence`.
  */
 interface Timeout {
   readonly error: DatError;
-  readonly work: { readonly sequence: number };
+  readonly work: { readonly sequence: number; readonly isInFlight: boolean };
   readonly sequence: number;
 }
 
@@ -177,7 +176,8 @@ export class LocalMemoryRegion extends AdapterResource {
       // the timeout, so it is marked as a peer error too. If the application does not handle it,
       // the connection is broken, which flushes the work, and the close is tried again.
       const { timeout } = this;
-      if (timeout === undefined || timeout.work.sequence !== timeout.sequence) throw error;
+      if (timeout?.work.isInFlight !== true || timeout.work.sequence !== timeout.sequence)
+        throw error;
       throw markPeerError(error as DatError, () => {
         handlePeerError(timeout.error);
         if (this.usedBy() === undefined) this.close();

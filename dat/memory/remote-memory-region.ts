@@ -16,7 +16,7 @@ import {
   type ReportOptions,
   type RequestOptions,
 } from '../endpoint/operations.js';
-import type { Work } from '../endpoint/work.js';
+import { Report, type Work } from '../endpoint/work.js';
 import { accessBits, type LocalMemoryRegion, type RemoteAccess } from './local-memory-region.js';
 import type { ProtectionZone } from './protection-zone.js';
 import { RemoteSegment } from './remote-segment.js';
@@ -189,6 +189,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     const granted = [...access];
     this.bindingEndpoint = endpoint;
     this.bindsOutstanding++;
+    work.report |= Report.hooked;
     work.finish = ({ status, remoteKey }) => {
       this.bindsOutstanding--;
       if (status !== 'success') return undefined;

@@ -3,7 +3,7 @@ import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { ConnectionParameters, DialParameters } from '../../support/connection-options.js';
 import type { SocketAddress } from '../attributes.js';
 import type { DeviceOptions, IncomingConnection, Listener } from '../contract.js';
-import type { PrivateAllocation, WorkRequest } from '../work.js';
+import type { PrivateAllocation } from '../work.js';
 import type { DescriptorSet } from './descriptor-set.js';
 import type { Grant } from './keys.js';
 import type { SoftQueuePair } from './queue-pair.js';
@@ -78,8 +78,6 @@ export interface LinkRequest extends IncomingConnection {
 export interface Connection {
   /** Whether a connection attempt is in progress, and the peer's host has not answered yet. */
   readonly isUnanswered?: boolean;
-  /** Starts a request at once, adds it with `postStarted` and returns `true`; or does nothing. */
-  trySend?(request: WorkRequest): boolean;
   /** The doorbell: requests or receives have been posted. */
   submit(): void;
   /** Disconnects gracefully, and calls `queuePair.ended`. */

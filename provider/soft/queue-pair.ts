@@ -30,6 +30,7 @@ import type { SoftWindow } from './window.js';
  * `Connection` moves the bytes.
  */
 export class SoftQueuePair implements QueuePair {
+  readonly sharesRings: boolean;
   readonly requests: RequestQueue;
   readonly receives: ReceiveQueue;
   /**
@@ -53,6 +54,7 @@ export class SoftQueuePair implements QueuePair {
     readonly options: QueuePairOptions,
     private readonly events: QueuePairEvents,
   ) {
+    this.sharesRings = events.rings !== undefined;
     this.requests = new RequestQueue(events);
     this.receives = new ReceiveQueue(
       events,
@@ -121,10 +123,9 @@ export class SoftQueuePair implements QueuePair {
   }
 
   postRequest(request: WorkRequest): void {
-    if (this.isEnded || (request.corks === 0 && this.connection?.trySend?.(request) === true))
-      return;
-    if (request.operation !== 'bind') this.requests.post(request);
-    else this.requests.postBind(request, (request.window as SoftWindow).prepare(request, this));
+    if (this.isEnded) return;
+    const window = request.operation === 'bind' ? (request.window as SoftWindow) : undefined;
+    this.requests.post(request, window?.prepare(request, this));
   }
 
   postReceive(receive: WorkRequest): void {

@@ -1,7 +1,9 @@
 import type { CompletionStatus } from '../../support/errors.js';
 import { Fifo } from '../../support/fifo.js';
 import type { Arrival, QueuePairEvents, SharedQueue } from '../contract.js';
+import { SlotState, type WorkRing } from '../work-ring.js';
 import type { WorkRequest } from '../work.js';
+import { CLOSED_RING, PrivateRing } from './private-ring.js';
 
 /** A shared receive queue (SRQ). */
 export class SoftSharedQueue implements SharedQueue {
@@ -29,35 +31,44 @@ export class SoftSharedQueue implements SharedQueue {
 }
 
 /**
- * A queue pair's receive queue, linked through the receives themselves. With an SRQ it holds at most one receive: the one that it has
- * claimed for the next or the arriving message.
+ * A queue pair's receive queue. With an SRQ it holds at most one receive: the one that it has claimed
+ * for the next or the arriving message.
  */
 export class ReceiveQueue {
-  /**
-   * The number of messages, since the connection began, that have had a receive or are guaranteed
-   * one. The count wraps at 32 bits.
-   */
-  credit = 0;
-  private oldest: WorkRequest | undefined = undefined;
-  private newest: WorkRequest | undefined = undefined;
+  ring: WorkRing;
+  /** `ring`, unless that is the DAT layer's. */
+  private readonly privateRing: PrivateRing | undefined = undefined;
+  /** How many of the ring's receives belong to earlier connections. */
+  private readonly earlier: number;
 
   constructor(
     private readonly events: QueuePairEvents,
     private readonly sharedQueue: SoftSharedQueue | undefined,
     private readonly onSharedReceive: () => void,
-    private readonly onSolicited: (() => void) | undefined,
-  ) {}
+    readonly onSolicited: (() => void) | undefined,
+  ) {
+    this.ring =
+      (sharedQueue === undefined ? events.rings?.receives : undefined) ??
+      (this.privateRing = new PrivateRing((id, length) =>
+        events.receiveCompleted(id, 'success', length, undefined, 0),
+      ));
+    this.earlier = this.ring.completed;
+  }
+
+  /**
+   * The number of messages, since the connection began, that have had a receive or are guaranteed
+   * one. The count wraps at 32 bits.
+   */
+  get credit(): number {
+    return (this.ring.posted - this.earlier) | 0;
+  }
 
   get shared(): boolean {
     return this.sharedQueue !== undefined;
   }
 
   post(receive: WorkRequest): void {
-    receive.next = undefined;
-    if (this.oldest === undefined) this.oldest = receive;
-    else (this.newest as WorkRequest).next = receive;
-    this.newest = receive;
-    this.credit = (this.credit + 1) | 0;
+    this.privateRing?.post(receive);
   }
 
   /**
@@ -65,7 +76,8 @@ export class ReceiveQueue {
    * none, `submit()` is called when one is posted.
    */
   claim(): WorkRequest | undefined {
-    return this.oldest ?? this.claimShared();
+    const { waiting } = this.ring;
+    return waiting.state === SlotState.posted ? waiting.request : this.claimShared();
   }
 
   private claimShared(): WorkRequest | undefined {
@@ -81,23 +93,31 @@ export class ReceiveQueue {
 
   /** Completes the receive that `claim` returned. */
   complete(length: number, solicited: boolean, arrival: Arrival | undefined, value: number): void {
-    const receive = this.oldest;
-    if (receive === undefined) return;
-    this.oldest = receive.next;
-    this.events.receiveCompleted(receive.id, 'success', length, arrival, value);
+    const id = this.take();
+    if (id === undefined) return;
+    this.events.receiveCompleted(id, 'success', length, arrival, value);
     if (solicited) this.onSolicited?.();
   }
 
   fail(status: CompletionStatus): void {
-    const receive = this.oldest;
-    if (receive === undefined) return;
-    this.oldest = receive.next;
-    this.events.receiveCompleted(receive.id, status, 0);
+    const id = this.take();
+    if (id !== undefined) this.events.receiveCompleted(id, status, 0);
+  }
+
+  /** Moves past the claimed receive, if there is one, and returns its id. */
+  private take(): number | undefined {
+    const { ring } = this;
+    const { state, request, next } = ring.waiting;
+    if (state !== SlotState.posted) return undefined;
+    ring.waiting.state = SlotState.unfinished;
+    ring.waiting = next;
+    this.privateRing?.drop();
+    return request.id;
   }
 
   close(): void {
     this.sharedQueue?.waiters.delete(this.onSharedReceive);
     if (this.shared) this.fail('flushed');
-    this.oldest = this.newest = undefined;
+    this.ring = CLOSED_RING;
   }
 }

@@ -2,80 +2,63 @@ import type { CompletionStatus } from '../../support/errors.js';
 import { Fifo } from '../../support/fifo.js';
 import type { QueuePairEvents } from '../contract.js';
 import { isReadOrAtomic } from '../read-or-atomic.js';
+import { type RingSlot, SlotState, type WorkRing } from '../work-ring.js';
 import { WorkFlag, type WorkRequest } from '../work.js';
 import { isAttached } from './cursor.js';
+import { CLOSED_RING, PrivateRing } from './private-ring.js';
 import { serialDiff } from './serial.js';
 import type { Binding } from './window.js';
 
 /**
- * A queue pair's send queue. It decides when each work request may start, and completes them in
- * order.
+ * A queue pair's send queue. It decides when each work request of its ring may start.
  *
  * The link gives each request that it starts a *ticket*: a 32-bit sequence number that wraps. It
- * later reports the ticket up to which the peer has placed the data. The queue is linked through
- * the requests themselves.
- *
- *     started, not completed        waiting to start
- *     oldest -> next -> next  ->    waiting -> next -> newest
- *
- * A send or write completes when its ticket is placed, a read or atomic when its response has
- * arrived, and a bind when it reaches the head.
+ * later reports the ticket up to which the peer has placed the data. A send or write completes when
+ * its ticket is placed, a read or atomic when its response has arrived, and a bind when it has been
+ * executed. Each also waits for those before it.
  */
 export class RequestQueue {
+  ring: WorkRing;
   maxReadsOut = 0;
   /** The ticket up to which the link has reported the data placed. */
   placedTicket = 0;
-  /** The oldest request that has not completed. */
-  oldest: WorkRequest | undefined = undefined;
-  /** The oldest request that has not started. */
-  waiting: WorkRequest | undefined = undefined;
-  private newest: WorkRequest | undefined = undefined;
   /** The started reads and atomics whose responses have not arrived. */
-  readonly pendingReads = new Fifo<WorkRequest>();
+  readonly pendingReads = new Fifo<RingSlot>();
+  /** `ring`, unless that is the DAT layer's. */
+  private readonly privateRing: PrivateRing | undefined = undefined;
   /** The `Binding` of each bind request that has not completed, in order. */
   private readonly bindings = new Fifo<Binding>();
-  private appliedBindings = 0;
-  /** How many reads and atomics have their response, but wait for earlier requests to complete. */
-  private responseCount = 0;
-  private lastTicket = 0;
+  /** The slots of those `bindings` that have been applied. */
+  private readonly applied = new Fifo<RingSlot>();
 
-  constructor(private readonly events: QueuePairEvents) {}
+  constructor(private readonly events: QueuePairEvents) {
+    this.ring =
+      events.rings?.requests ??
+      (this.privateRing = new PrivateRing((id) => events.requestCompleted(id, 'success')));
+  }
+
+  /** Whether any request has not completed. */
+  get isBusy(): boolean {
+    return this.ring.posted !== this.ring.completed;
+  }
 
   get hasWaiting(): boolean {
-    return this.waiting !== undefined;
+    return this.ring.waiting.state === SlotState.posted;
   }
 
   /** Whether the memory of a request that has started has been detached. */
   get hasDetached(): boolean {
-    return this.findStarted((request) => !isAttached(request)) !== undefined;
+    return this.findStarted(isDetached) !== undefined;
   }
 
   /** The oldest read or atomic whose response has not arrived. */
   get awaitingResponse(): WorkRequest | undefined {
-    return this.pendingReads.length > 0 ? this.pendingReads.at(0) : undefined;
+    return this.pendingReads.length > 0 ? this.pendingReads.at(0).request : undefined;
   }
 
-  post(request: WorkRequest): void {
-    this.append(request);
-    if (this.waiting === undefined) this.waiting = request;
-  }
-
-  /** Adds a send that already has its ticket. No request may be waiting. */
-  postStarted(request: WorkRequest): void {
-    this.append(request);
-    this.lastTicket = request.ticket;
-  }
-
-  private append(request: WorkRequest): void {
-    request.next = undefined;
-    if (this.oldest === undefined) this.oldest = request;
-    else (this.newest as WorkRequest).next = request;
-    this.newest = request;
-  }
-
-  postBind(request: WorkRequest, binding: Binding): void {
-    this.post(request);
-    this.bindings.push(binding);
+  post(request: WorkRequest, binding?: Binding): void {
+    this.privateRing?.post(request);
+    if (binding !== undefined) this.bindings.push(binding);
   }
 
   /**
@@ -83,68 +66,79 @@ export class RequestQueue {
    * binds ahead of it, which need no link.
    */
   next(): WorkRequest | undefined {
+    if (!this.hasWaiting) return undefined;
     return this.pendingReads.length === 0 && this.bindings.length === 0
-      ? this.waiting
+      ? this.ring.waiting.request
       : this.nextAfterChecks();
   }
 
   /** The slow path of `next`: enforces fences and the read depth (ORD), and executes binds. */
   private nextAfterChecks(): WorkRequest | undefined {
-    for (let request; (request = this.waiting) !== undefined;) {
+    while (this.hasWaiting) {
+      const { request } = this.ring.waiting;
       const reads = this.pendingReads.length;
       if (reads > 0) {
         if ((request.flags & WorkFlag.fence) !== 0) return undefined;
         if (reads >= this.maxReadsOut && isReadOrAtomic(request)) return undefined;
       }
       if (request.operation !== 'bind') return request;
-      this.bindings.at(this.appliedBindings++).apply();
-      this.start(request, this.lastTicket);
-      this.retire();
+      this.bindings.at(this.applied.length).apply();
+      this.applied.push(this.ring.waiting);
+      this.start(this.placedTicket);
+      this.placed(this.placedTicket);
     }
     return undefined;
   }
 
-  /** Marks the request that `next` returned as started. */
-  start(request: WorkRequest, ticket: number): void {
-    request.ticket = ticket;
-    this.startThrough(request);
-    if (isReadOrAtomic(request)) this.pendingReads.push(request);
-  }
-
   /**
-   * Marks the waiting requests up to `last` as started. The link has set their tickets. A send with
-   * no fence can start this way without `next`, since nothing holds it back.
+   * Marks the request that `next` returned as started. A send with no fence can instead be started
+   * in the ring itself, since nothing holds it back.
    */
-  startThrough(last: WorkRequest): void {
-    this.waiting = last.next;
-    this.lastTicket = last.ticket;
+  start(ticket: number): void {
+    if (!this.hasWaiting) return;
+    const slot = this.ring.waiting;
+    const awaitsResponse = isReadOrAtomic(slot.request);
+    slot.ticket = ticket;
+    slot.state = awaitsResponse ? SlotState.unfinished : SlotState.started;
+    this.ring.waiting = slot.next;
+    if (awaitsResponse) this.pendingReads.push(slot);
   }
 
   /** Completes the sends and writes up to this ticket. The link must no longer use their memory. */
   placed(ticket: number): void {
     this.placedTicket = ticket;
-    this.retire();
+    this.ring.complete(ticket);
+    if (this.applied.length > 0) this.forgetCompletedBinds();
+  }
+
+  private forgetCompletedBinds(): void {
+    const { applied } = this;
+    while (applied.length > 0 && applied.at(0).state !== SlotState.started) {
+      applied.shift();
+      this.bindings.shift();
+    }
   }
 
   /** Called when the whole response to `awaitingResponse` has been placed. */
   responseArrived(): void {
-    this.pendingReads.shift();
-    this.responseCount++;
-    this.retire();
+    const slot = this.pendingReads.shift();
+    slot.ticket = this.placedTicket;
+    slot.state = SlotState.started;
+    this.placed(this.placedTicket);
   }
 
   /** Fails the oldest running request whose ticket is not below this one. */
   failTicket(ticket: number, status: CompletionStatus): void {
-    this.failFirst(status, (request) => serialDiff(request.ticket, ticket) >= 0);
+    this.failFirst(status, (slot) => serialDiff(slot.ticket, ticket) >= 0);
   }
 
   failAwaitingResponse(status: CompletionStatus): void {
-    this.failFirst(status, (request) => request === this.awaitingResponse);
+    this.failFirst(status, ({ state }) => state === SlotState.unfinished);
   }
 
   /** Fails the oldest running request whose memory has been detached. */
   failDetached(): void {
-    this.failFirst('local-protection', (request) => !isAttached(request));
+    this.failFirst('local-protection', isDetached);
   }
 
   /**
@@ -152,53 +146,34 @@ export class RequestQueue {
    */
   clear(): void {
     while (this.bindings.length > 0) this.bindings.shift().cancel();
-    this.oldest = this.waiting = this.newest = undefined;
+    this.ring = CLOSED_RING;
     this.pendingReads.clear();
-    this.appliedBindings = this.responseCount = 0;
+    this.applied.clear();
   }
 
   /** Fails the first running request that matches, flushes those before it, and drops the rest. */
-  private failFirst(status: CompletionStatus, hasFailed: (request: WorkRequest) => boolean): void {
+  private failFirst(status: CompletionStatus, hasFailed: (slot: RingSlot) => boolean): void {
     const failed = this.findStarted(hasFailed);
     if (failed === undefined) return;
-    for (let request = this.oldest; request !== failed;) {
-      const { id, next } = request as WorkRequest;
-      this.events.requestCompleted(id, 'flushed');
-      request = next;
+    for (let slot = this.ring.oldest; slot !== failed; slot = slot.next) {
+      this.events.requestCompleted(slot.request.id, 'flushed');
     }
-    this.events.requestCompleted(failed.id, status);
+    this.events.requestCompleted(failed.request.id, status);
     this.clear();
   }
 
   /** Returns the oldest running request that matches. */
-  private findStarted(matches: (request: WorkRequest) => boolean): WorkRequest | undefined {
-    const { waiting } = this;
-    for (let request = this.oldest; request && request !== waiting; request = request.next) {
-      if (matches(request)) return request;
+  private findStarted(matches: (slot: RingSlot) => boolean): RingSlot | undefined {
+    const { posted, completed } = this.ring;
+    let slot = this.ring.oldest;
+    for (let left = serialDiff(posted, completed); left > 0; left--, slot = slot.next) {
+      if (slot.state === SlotState.posted) break;
+      if (matches(slot)) return slot;
     }
     return undefined;
   }
+}
 
-  private retire(): void {
-    const { waiting, placedTicket, events } = this;
-    let request = this.oldest;
-    while (request !== undefined && (waiting === undefined || request !== waiting)) {
-      const { id, next, operation } = request;
-      if (operation === 'send' || operation === 'write') {
-        if (((request.ticket - placedTicket) | 0) > 0) break;
-      } else if (!this.retireBindOrRead(request)) break;
-      events.requestCompleted(id, 'success');
-      request = next;
-    }
-    this.oldest = request;
-  }
-
-  private retireBindOrRead({ operation }: WorkRequest): boolean {
-    if (operation === 'bind') {
-      this.bindings.shift();
-      this.appliedBindings--;
-    } else if (this.responseCount === 0) return false;
-    else this.responseCount--;
-    return true;
-  }
+function isDetached({ request }: RingSlot): boolean {
+  return !isAttached(request);
 }

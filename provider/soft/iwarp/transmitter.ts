@@ -196,7 +196,7 @@ export class Transmitter {
     request.length = work.length;
     request.framed = 0;
     request.source.pointAtWork(work);
-    this.requests.start(work, ticket);
+    this.requests.start(ticket);
     return request;
   }
 

@@ -2,7 +2,6 @@ import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { MessageRing } from '../../message-ring.js';
-import type { WorkRequest } from '../../work.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -18,6 +17,8 @@ import { Responder } from './responder.js';
 import { Termination } from './termination.js';
 
 const DOORBELLS_PER_TURN = 8;
+/** How many polls for a reply one that spins counts as. */
+const SPIN_WEIGHT = 4;
 
 /**
  * One established connection. While it has traffic, the link polls its rings on each turn. When
@@ -55,13 +56,6 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     return this.messages;
   }
 
-  trySend(request: WorkRequest): boolean {
-    if (this.isEnded || !this.requester.trySend(request)) return false;
-    this.ringIfAsleep();
-    this.startPolling();
-    return true;
-  }
-
   submit(): void {
     if (this.queuePair.requests.hasWaiting) this.startRequests();
     if (this.responder.needsReceive) this.startPolling();
@@ -69,6 +63,14 @@ export class ShmConnection implements Connection, Watched, RingOwner {
 
   private startRequests(): void {
     if (this.isEnded) return;
+    if (!this.requester.sendLone()) this.pump();
+    else {
+      this.ringIfAsleep();
+      this.startPolling();
+    }
+  }
+
+  private pump(): void {
     const { sent } = this.shared.requestsOut;
     try {
       this.requester.pump();
@@ -80,20 +82,28 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     if (this.requester.busy) this.startPolling();
   }
 
-  /** Polls the rings once, and returns whether there was any work. */
-  turn(): boolean {
+  /**
+   * Polls the rings once, and returns whether there was any work. If this connection `isAlone`, it
+   * spins briefly for a reply that is due: most of a whole poll is spent outside this call.
+   */
+  turn(isAlone = false): boolean {
     if (this.isEnded) return false;
-    if (this.messages?.poll() !== true) return this.pollQueues();
+    if (this.messages?.poll() !== true) return this.pollQueues(isAlone);
     // A record may answer one of our requests, and carries no acknowledgement.
     this.shared.requestsOut.pollsToSkip = 0;
-    this.pollQueues();
+    this.pollQueues(false);
     return (this.active = true);
   }
 
-  private pollQueues(): boolean {
+  private pollQueues(maySpin: boolean): boolean {
     if (this.mustRecheckAsleep) this.ringIfAsleep();
-    const hasRequest = this.shared.requestsIn.isReady;
-    return (hasRequest || !this.requester.skipsPoll()) && this.serveQueues(hasRequest);
+    const { requester } = this;
+    const { requestsIn } = this.shared;
+    const hasRequest = maySpin && requester.awaitsReply ? requestsIn.spin() : requestsIn.isReady;
+    return (
+      (hasRequest || !requester.skipsPoll(maySpin ? SPIN_WEIGHT : 1)) &&
+      this.serveQueues(hasRequest)
+    );
   }
 
   private serveQueues(hasRequest: boolean): boolean {

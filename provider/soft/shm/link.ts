@@ -156,7 +156,7 @@ export class ShmLink implements LinkDriver {
 
   progress(): boolean {
     const { polled } = this;
-    if (polled.length === 1 && !this.pollsEnded ? polled[0].turn() : this.pollAll()) {
+    if (polled.length === 1 && !this.pollsEnded ? polled[0].turn(true) : this.pollAll()) {
       this.idleTurns = 0;
       return true;
     }

@@ -31,6 +31,8 @@ export interface RingOwner {
 const NONE = -1;
 /** The bytes of lazily committed records that the consumer sees at once. */
 const BATCH_SIZE = 4096;
+/** A few microseconds: several round trips between cores that share no cache. */
+const SPIN_POLLS = 4096;
 
 /** Returns the index that follows a record at `index`. */
 function indexAfter(index: number, length: number): number {
@@ -201,7 +203,8 @@ export class ShmMessageRing implements MessageRing {
     if (this.isClosed || this.withheld !== NONE) return false;
     const { taken } = this;
     this.wasIdle = true;
-    return spinUntil(this.words, (this.incoming + (taken & Records.mask)) >> 2, taken | 1);
+    const at = this.incoming + (taken & Records.mask);
+    return spinUntil(this.words, at >> 2, taken | 1, SPIN_POLLS);
   }
 
   next(): number {

@@ -13,12 +13,9 @@ export const acquire: (words: Int32Array, index: number) => number = KEEPS_ORDER
   ? (words, index) => words[index]
   : (words, index) => Atomics.load(words, index);
 
-/** A few microseconds: several round trips between cores that share no cache. */
-const SPIN_POLLS = 4096;
-
-/** Polls a word for a short time. Returns whether it came to hold `value`. */
-export function spinUntil(words: Int32Array, index: number, value: number): boolean {
-  for (let polls = SPIN_POLLS; polls > 0; polls--) if (acquire(words, index) === value) return true;
+/** Loads a word up to `polls` times. Returns whether it came to hold `value`. */
+export function spinUntil(words: Int32Array, index: number, value: number, polls: number): boolean {
+  for (; polls > 0; polls--) if (acquire(words, index) === value) return true;
   return false;
 }
 

@@ -1,4 +1,5 @@
 import { copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
+import { type RingSlot, SlotState } from '../../work-ring.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { ATOMIC_SIZE } from '../atomics.js';
 import { Cursor } from '../cursor.js';
@@ -76,18 +77,23 @@ export class Requester {
 
   /** Whether any request is waiting to start, unacknowledged, or waiting for its response. */
   get busy(): boolean {
-    return this.requests.oldest !== undefined;
+    return this.requests.isBusy;
+  }
+
+  /** Whether requests are outstanding, and the peer acknowledged the last ones in a reply. */
+  get awaitsReply(): boolean {
+    return this.ring.pollsToSkip > 0 && this.busy && this.requests.pendingReads.length === 0;
   }
 
   /**
-   * Counts a poll that found no request from the peer. Returns whether `collect` can be left out,
+   * Counts `polls` that found no request from the peer. Returns whether `collect` can be left out,
    * because nothing is outstanding, or only sends and writes that a reply is likely to acknowledge.
    */
-  skipsPoll(): boolean {
+  skipsPoll(polls: number): boolean {
     const { ring, requests } = this;
-    if (requests.oldest === undefined) return true;
-    if (ring.pollsToSkip === 0 || requests.waiting !== undefined) return false;
-    ring.pollsToSkip--;
+    if (!requests.isBusy) return true;
+    if (ring.pollsToSkip === 0 || requests.hasWaiting) return false;
+    ring.pollsToSkip = Math.max(0, ring.pollsToSkip - polls);
     return requests.pendingReads.length === 0;
   }
 
@@ -97,7 +103,7 @@ export class Requester {
     const awaitsResponse = requests.pendingReads.length > 0;
     // Acknowledgements first: the peer writes a read's response before it acknowledges the read, so
     // the response to every acknowledged read is then visible.
-    if (awaitsResponse || requests.waiting !== undefined || ring.pollsToSkip === 0) ring.refresh();
+    if (awaitsResponse || requests.hasWaiting || ring.pollsToSkip === 0) ring.refresh();
     const responded = awaitsResponse && this.takeResponses();
     if (ring.taken === requests.placedTicket) return responded;
     if (this.offeredPulls) this.checkPulled();
@@ -114,12 +120,17 @@ export class Requester {
     this.offeredPulls = this.ring.taken !== this.ring.sent;
   }
 
-  /** Sends a short request that has not been queued, unless others are waiting or there is no room. */
-  trySend(request: WorkRequest): boolean {
-    const slot = this.requests.waiting === undefined ? this.putWhole(request) : Put.noRoom;
+  /** Sends the only waiting request if it is short and there is room. Returns whether it did. */
+  sendLone(): boolean {
+    const queue = this.requests.ring;
+    const work = queue.waiting;
+    const { next } = work;
+    if (this.current !== undefined || (next.state === SlotState.posted && next !== work))
+      return false;
+    const slot = this.putWhole(work);
     if (slot < 0) return false;
-    this.ring.publishTicket(slot, request.ticket);
-    this.requests.postStarted(request);
+    this.ring.publishTicket(slot, work.ticket);
+    queue.waiting = next;
     return true;
   }
 
@@ -135,11 +146,11 @@ export class Requester {
    * Copies a send that is short and contiguous into one descriptor, and sets its ticket. Returns the
    * descriptor for the caller to publish, or a `Put`.
    */
-  private putWhole(request: WorkRequest): number {
-    const { length, flags } = request;
-    if (request.operation !== 'send' || request.spanCount !== 1) return Put.notWhole;
-    if (length >= ByReference.arena || (flags & ~WorkFlag.solicited) !== 0) return Put.notWhole;
-    const { offset, registration } = request.firstSpan;
+  private putWhole(work: RingSlot): number {
+    const { contiguous: length, flags } = work;
+    if (length === 0 || length >= ByReference.arena) return Put.notWhole;
+    if (flags !== 0 && flags !== WorkFlag.solicited) return Put.notWhole;
+    const { offset, registration } = work.firstSpan;
     const source = registration as SoftRegistration;
     if (source.bytes.length === 0) return Put.notWhole;
     const { ring } = this;
@@ -149,7 +160,8 @@ export class Requester {
     if (at === -1) return Put.noRoom;
     ring.words[slot + Slot.total] = length;
     ring.words[slot + Slot.acknowledged] = this.shared.requestsIn.acknowledged;
-    request.ticket = ring.count();
+    work.ticket = ring.count();
+    work.state = SlotState.started;
     if (length > SHORT_COPY) copyBytes(ring.memory, at, source, offset, length);
     else copyShort(ring.memory.view, at, source.view, offset, length);
     return slot;
@@ -160,18 +172,19 @@ export class Requester {
    * request, and not at the end of the queue or for lack of room.
    */
   private sendWhole(): boolean {
-    const { ring, requests } = this;
+    const { ring } = this;
+    const queue = this.requests.ring;
+    let work = queue.waiting;
     let held = NO_SLOT;
     let heldTicket = 0;
     let heldBytes = 0;
-    let last;
     let slot = 0;
-    for (let request = requests.waiting; request !== undefined; request = request.next) {
-      if ((slot = this.putWhole(request)) < 0) break;
-      const { ticket, length } = (last = request);
+    for (; work.state === SlotState.posted; work = work.next) {
+      if ((slot = this.putWhole(work)) < 0) break;
+      const { ticket, contiguous: length } = work;
       // The consumer would poll each cache line of a batch while we are writing it. So the first
       // descriptor is published last, or once the batch is long enough for both sides to copy.
-      if (held === NO_SLOT && request.next !== undefined) {
+      if (held === NO_SLOT && work.next.state === (SlotState.posted as SlotState)) {
         held = slot;
         heldTicket = ticket;
         heldBytes = 0;
@@ -183,7 +196,7 @@ export class Requester {
       }
     }
     if (held !== NO_SLOT) ring.publishTicket(held, heldTicket);
-    if (last !== undefined) requests.startThrough(last);
+    queue.waiting = work;
     return slot === (Put.notWhole as number);
   }
 
@@ -209,7 +222,7 @@ export class Requester {
 
   /** Marks a partly sent request as started, so that a failure can be reported against it. */
   markStarted(): void {
-    if (this.current !== undefined) this.finish(this.current, (this.ring.sent + 1) | 0);
+    if (this.current !== undefined) this.finish((this.ring.sent + 1) | 0);
   }
 
   private begin(request: WorkRequest): void {
@@ -225,10 +238,10 @@ export class Requester {
     this.keySlot = keySlot;
   }
 
-  private finish(request: WorkRequest, ticket: number): void {
+  private finish(ticket: number): void {
     this.current = undefined;
     this.local.clear();
-    this.requests.start(request, ticket);
+    this.requests.start(ticket);
   }
 
   /**
@@ -251,7 +264,7 @@ export class Requester {
       this.keySlot = NO_SLOT;
       return true;
     }
-    this.finish(request, ring.sent);
+    this.finish(ring.sent);
     if (request.operation === 'write') requests.placed(ring.sent);
     else requests.responseArrived();
     return true;
@@ -275,7 +288,7 @@ export class Requester {
       words[slot + Slot.immediate] = request.immediate;
     }
     ring.commit(slot);
-    if (!hasPayload || this.done === length) this.finish(request, ring.sent);
+    if (!hasPayload || this.done === length) this.finish(ring.sent);
     return true;
   }
 

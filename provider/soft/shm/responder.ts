@@ -1,10 +1,12 @@
 import { copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
+import { SlotState } from '../../work-ring.js';
 import { Access } from '../../work.js';
 import { describeAccessError } from '../access-error.js';
 import { applyAtomic, ATOMIC_SIZE, atomicResultBlock, describeMisaligned } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
+import type { ReceiveQueue } from '../receive-queue.js';
 import type { SoftRegistration } from '../registration.js';
 import type { ConnectionMemory } from './connection-memory.js';
 import { Control, PayloadLocation, Flag, Opcode, Slot } from './format.js';
@@ -23,6 +25,7 @@ export class Responder {
   needsReceive = false;
   private readonly ring: RingReader;
   private readonly responses: RingWriter;
+  private readonly receives: ReceiveQueue;
   private readonly words: Int32Array;
   private budget = 0;
   /**
@@ -47,6 +50,7 @@ export class Responder {
   ) {
     this.ring = shared.requestsIn;
     this.responses = shared.responsesOut;
+    this.receives = queuePair.receives;
     this.words = shared.words;
     this.peerRevision = shared.loadPeer(Control.revision);
   }
@@ -61,7 +65,7 @@ export class Responder {
     const { ring } = this;
     const count = ring.isReadyAt(1) ? ring.countBatch() : 1;
     const end = (ring.taken + count) | 0;
-    const received = this.receiveAllWhole(count);
+    const received = this.receiveWhole(count);
     // Whatever the peer has done may be its answer to our requests, which must complete with it.
     if (received === count && this.staleTurns === 0 && this.peerRevision >= 2) {
       this.shared.requestsOut.acknowledgedInReply(this.words[ring.slotAt(-1) + Slot.acknowledged]);
@@ -74,38 +78,45 @@ export class Responder {
     return moved;
   }
 
-  /** Calls `receiveWhole` up to `count` times, and returns how many sends it received. */
-  private receiveAllWhole(count: number): number {
-    if (this.code !== 0) return 0;
-    let received = 0;
-    while (received < count && this.receiveWhole() !== 0) received++;
-    return received;
-  }
-
   /**
-   * Copies a send that is whole in the next descriptor into a contiguous receive, and returns its
-   * length. It returns 0 for every other case, and for a failed receive, and leaves those to `step`.
+   * Copies up to `limit` sends that are whole in their descriptors into contiguous receives, and
+   * returns how many. It stops at every other case, and at a bad descriptor, which are left to `step`.
    */
-  private receiveWhole(): number {
-    const { words, ring } = this;
-    const slot = ring.slotAt(0);
-    const code = words[slot + Slot.code];
-    const length = words[slot + Slot.total];
-    if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) return 0;
-    if (length <= 0 || length !== words[slot + Slot.piece]) return 0;
-    const { receives } = this.queuePair;
-    const receive = receives.claim();
-    if (receive === undefined || receive.spanCount !== 1 || length > receive.length) return 0;
-    const span = receive.firstSpan;
-    const sink = span.registration as SoftRegistration;
-    if (sink.bytes.length === 0) return 0;
-    const at = ring.find(slot, code & PayloadLocation.mask, length);
+  private receiveWhole(limit: number): number {
+    if (limit === 0 || this.code !== 0) return 0;
+    const { words, ring, receives } = this;
+    const { memory } = ring;
+    const queue = receives.ring;
+    if (receives.shared) receives.claim();
+    let receive = queue.waiting;
+    let codes = 0;
+    let count = 0;
+    for (; count < limit && receive.state === SlotState.posted; count++) {
+      const slot = ring.slotAt(count);
+      const code = words[slot + Slot.code];
+      const length = words[slot + Slot.total];
+      if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) break;
+      if (length <= 0 || length !== words[slot + Slot.piece]) break;
+      if (length > receive.contiguous) break;
+      const { offset, registration } = receive.firstSpan;
+      const sink = registration as SoftRegistration;
+      const at = ring.locate(slot, code & PayloadLocation.mask, length);
+      if (at === -1 || sink.bytes.length === 0) break;
+      // Calling `copyBytes` for all would make its inlined copy see every kind of `Block`.
+      if (length > SHORT_COPY) copyBytes(sink, offset, memory, at, length);
+      else copyShort(sink.view, offset, memory.view, at, length);
+      receive.transferred = length;
+      receive.state = SlotState.started;
+      receive = receive.next;
+      codes |= code;
+    }
+    if (count === 0) return 0;
     this.needsReceive = false;
-    ring.advance();
-    if (length > SHORT_COPY) copyBytes(sink, span.offset, ring.memory, at, length);
-    else copyShort(sink.view, span.offset, ring.memory.view, at, length);
-    receives.complete(length, (code & Flag.solicited) !== 0, undefined, 0);
-    return length;
+    ring.advance(count);
+    queue.waiting = receive;
+    queue.complete(0);
+    if ((codes & Flag.solicited) !== 0) receives.onSolicited?.();
+    return count;
   }
 
   /** Serves requests piece by piece up to the index `end`. Returns whether it made progress. */
@@ -117,7 +128,7 @@ export class Responder {
         this.staleTurns = ring.layout.slots;
         break;
       }
-      this.receiveAllWhole((end - ring.taken) | 0);
+      this.receiveWhole((end - ring.taken) | 0);
     }
     return moved;
   }

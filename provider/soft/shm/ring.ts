@@ -18,7 +18,7 @@ import { SHORT_COPY } from '../../../ffi/memory/copy.js';
 import { serialDiff } from '../serial.js';
 import { PayloadLocation, type RingShape, Slot } from './format.js';
 import type { Mapping } from './mapping.js';
-import { acquire, publish } from './ordering.js';
+import { acquire, publish, spinUntil } from './ordering.js';
 import { violation } from './termination.js';
 
 const LINE = 64;
@@ -27,6 +27,8 @@ const LINE = 64;
  * the control block. They take a little longer than a round trip.
  */
 const POLLS_FOR_REPLY = 32;
+/** How many loads one of those polls makes, if it spins. */
+const SPIN_SLICE = 256;
 
 /** Where a ring's parts are in the mapping. */
 export interface RingLayout extends RingShape {
@@ -207,6 +209,11 @@ export class RingReader {
     return this.isReadyAt(0);
   }
 
+  /** Polls the next descriptor for about one round trip, and returns whether it was published. */
+  spin(): boolean {
+    return spinUntil(this.words, this.slotAt(0) + Slot.ticket, (this.taken + 1) | 0, SPIN_SLICE);
+  }
+
   isReadyAt(ahead: number): boolean {
     return acquire(this.words, this.slotAt(ahead) + Slot.ticket) === ((this.taken + ahead + 1) | 0);
   }
@@ -260,6 +267,13 @@ export class RingReader {
 
   /** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
   find(slot: number, location: number, piece: number): number {
+    const at = this.locate(slot, location, piece);
+    if (at === -1) throw violation('a piece outside its ring');
+    return at;
+  }
+
+  /** Like `find`, but returns -1 for a piece that is in neither. */
+  locate(slot: number, location: number, piece: number): number {
     const isInline = location === PayloadLocation.inline && piece <= Slot.inlineSize;
     return isInline ? (slot + Slot.body) << 2 : this.findInData(slot, location, piece);
   }
@@ -267,14 +281,12 @@ export class RingReader {
   private findInData(slot: number, location: number, piece: number): number {
     const { data, dataSize } = this.layout;
     const offset = this.words[slot + Slot.body];
-    if (location !== PayloadLocation.ring || offset < 0 || offset + piece > dataSize) {
-      throw violation('a piece outside its ring');
-    }
-    return data + offset;
+    const isInside = location === PayloadLocation.ring && offset >= 0 && offset + piece <= dataSize;
+    return isInside ? data + offset : -1;
   }
 
-  advance(): void {
-    this.taken = (this.taken + 1) | 0;
+  advance(count = 1): void {
+    this.taken = (this.taken + count) | 0;
   }
 
   /** Publishes the consumer index, which frees the consumed descriptors. */

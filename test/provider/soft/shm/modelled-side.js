@@ -54,7 +54,7 @@ function workRequest(operation, id) {
   const bytes = new Uint8Array(8);
   const registration = { bytes, view: new DataView(bytes.buffer) };
   const span = { registration, offset: 0, length: 8 };
-  return { id, operation, flags: 0, length: 8, spans: [span], spanCount: 1, firstSpan: span };
+  return { id, operation, flags: 0, length: 8, spans: [span], spanCount: 1 };
 }
 
 /** What a scenario does to its side, and what it has seen. */
@@ -77,9 +77,10 @@ class Side {
   }
 
   postSend({ isCorked = false } = {}) {
-    const request = workRequest('send', this.posts++);
-    if (isCorked || !this.connection.trySend(request)) this.#queuePair.requests.post(request);
-    this.connection.submit();
+    this.#queuePair.requests.post(workRequest('send', this.posts++));
+    // A corked batch takes the path of several requests.
+    if (isCorked) this.connection.pump();
+    else this.connection.submit();
   }
 
   postReceive() {

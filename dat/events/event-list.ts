@@ -1,0 +1,44 @@
+import type { Work } from '../endpoint/work.js';
+import type { DatEvent } from './events.js';
+
+/** An entry that is not a completion. */
+export class OtherEvent {
+  nextEntry: Entry | undefined = undefined;
+  /** It lies in no work queue. Testing this is faster than `instanceof`. */
+  readonly queue = undefined;
+
+  constructor(readonly event: DatEvent) {}
+}
+
+export type Entry = Work | OtherEvent;
+
+/** A dispatcher's events, in order. A completion stays in its work queue's slot until it is taken. */
+export class EventList {
+  length = 0;
+  private first: Entry | undefined = undefined;
+  private last: Entry | undefined = undefined;
+
+  /** Adds the `count` entries from `first` to `last`, which are linked already. */
+  append(first: Entry, last: Entry, count: number): void {
+    if (this.length === 0) this.first = first;
+    else (this.last as Entry).nextEntry = first;
+    this.last = last;
+    this.length += count;
+  }
+
+  push(entry: Entry): void {
+    this.append(entry, entry, 1);
+  }
+
+  /** The caller guarantees that the list is not empty. */
+  shift(): Entry {
+    const entry = this.first as Entry;
+    if (--this.length === 0) this.first = this.last = undefined;
+    else {
+      this.first = entry.nextEntry;
+      // A vacant slot must not keep another endpoint from being collected.
+      entry.nextEntry = undefined;
+    }
+    return entry;
+  }
+}

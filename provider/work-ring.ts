@@ -1,0 +1,85 @@
+import type { Span, WorkRequest } from './work.js';
+
+export const enum SlotState {
+  vacant = 0,
+  /** Its completion is queued on a dispatcher. */
+  completed = 1,
+  posted = 2,
+  /** It has started, but cannot complete by its ticket: a read or an atomic awaits its response. */
+  unfinished = 3,
+  /** It completes once the slots before it have, and `WorkRing.complete` is given its ticket. */
+  started = 4,
+}
+
+/** One slot of a `WorkRing`. Beside its request, it has what short messages need of that. */
+export interface RingSlot {
+  next: RingSlot;
+  state: SlotState;
+  /** A sequence number of the link's, which wraps at 32 bits. That of a receive stays 0. */
+  ticket: number;
+  /** The `byte_len` of its completion. The provider sets that of a receive. */
+  transferred: number;
+  readonly request: WorkRequest;
+  /** The length of a send or a receive that has exactly one span, and otherwise 0. */
+  readonly contiguous: number;
+  readonly firstSpan: Span;
+  readonly flags: number;
+}
+
+/**
+ * A work queue: a ring of slots in the order of posting. The DAT layer shares its rings with a
+ * provider that can use them, so a post and a completion only move a pointer.
+ *
+ *         .--------------------------------------------------------------.
+ *         '-> vacant -> started -> started -> posted -> posted -> vacant -'
+ *                       oldest                waiting   newest
+ *
+ * `oldest` and `waiting` stop at the slot after `newest`, so a slot's state tells whether there is
+ * any. The ring grows only when it is full, so a shallow use of a deep queue stays in the cache.
+ */
+export abstract class WorkRing<Slot extends RingSlot = RingSlot> {
+  /** The next slot to complete. */
+  oldest!: Slot;
+  /** The next request to start, or the next receive to fill. The provider moves it. */
+  waiting!: Slot;
+  protected newest!: Slot;
+  /** How many slots have been posted. Like `completed`, it wraps at 32 bits. */
+  posted = 0;
+  completed = 0;
+
+  /** Completes the oldest slots, while they have `started` with a ticket of at most `ticket`. */
+  abstract complete(ticket: number): void;
+
+  /** Makes a ring of one slot. A subclass's constructor must call it. */
+  protected begin(slot: Slot): void {
+    this.oldest = this.waiting = this.newest = slot.next = slot;
+  }
+
+  /** Posts the slot that follows `newest`. */
+  protected advance(slot: Slot): void {
+    slot.state = SlotState.posted;
+    this.newest = slot;
+    this.posted = (this.posted + 1) | 0;
+  }
+
+  /** Links a vacant slot in, as the next to be posted. */
+  protected insert(slot: Slot): void {
+    slot.next = this.newest.next;
+    this.newest.next = slot;
+    if (this.posted === this.completed) this.oldest = slot;
+    if (this.waiting.state !== SlotState.posted) this.waiting = slot;
+  }
+
+  /** Unlinks the slot that follows `newest`. */
+  protected unlink(): void {
+    const slot = this.newest.next;
+    const next = (this.newest.next = slot.next as Slot);
+    if (this.oldest === slot) this.oldest = next;
+    if (this.waiting === slot) this.waiting = next;
+  }
+
+  /** Moves the provider's pointers to the next post. Nothing may be in flight. */
+  rewind(): void {
+    this.oldest = this.waiting = this.newest.next as Slot;
+  }
+}
