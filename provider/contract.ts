@@ -132,6 +132,11 @@ export interface CompletionQueue {
   /** Like `Device.progress`, but it need only find this queue's completions: `ibv_poll_cq`. */
   poll(): void;
   /**
+   * @internal Spins briefly if a reply is due, on any queue pair of the device that shares its rings.
+   * If one comes, this returns the ring whose oldest receive it has filled, for the caller to complete.
+   */
+  awaitReply?(): WorkRing | undefined;
+  /**
    * Resizes to `capacity` completions, losing none, or throws and changes nothing. The DAT layer
    * grows the queue to cover a queue pair's depths before it creates that queue pair.
    */

@@ -13,7 +13,7 @@ export const enum SlotState {
 
 /** One slot of a `WorkRing`. Beside its request, it has what short messages need of that. */
 export interface RingSlot {
-  next: RingSlot;
+  next: this;
   state: SlotState;
   /** A sequence number of the link's, which wraps at 32 bits. That of a receive stays 0. */
   ticket: number;
@@ -73,13 +73,13 @@ export abstract class WorkRing<Slot extends RingSlot = RingSlot> {
   /** Unlinks the slot that follows `newest`. */
   protected unlink(): void {
     const slot = this.newest.next;
-    const next = (this.newest.next = slot.next as Slot);
+    const next = (this.newest.next = slot.next);
     if (this.oldest === slot) this.oldest = next;
     if (this.waiting === slot) this.waiting = next;
   }
 
   /** Moves the provider's pointers to the next post. Nothing may be in flight. */
   rewind(): void {
-    this.oldest = this.waiting = this.newest.next as Slot;
+    this.oldest = this.waiting = this.newest.next;
   }
 }

@@ -67,6 +67,11 @@ export interface Span {
   readonly length: number;
   /** `registration.localAddress + offset`. */
   readonly address: number;
+  /**
+   * Identifies a span of the DAT layer's, for a cache that must not keep its memory alive.
+   * @internal
+   */
+  readonly serial: number;
 }
 
 export type Operation =

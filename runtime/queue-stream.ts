@@ -16,6 +16,8 @@ const BATCH = 64;
 export interface EventSource<T> {
   /** Takes the next event, or returns `undefined` if there is none. */
   next(): T | undefined;
+  /** Like `next` for an empty source, but it may spin briefly for an event that is due. */
+  awaitNext?(): T | undefined;
   isEmpty(): boolean;
   /** Called when `hasReader` has changed. */
   readersChanged?(): void;
@@ -238,8 +240,8 @@ export class QueueStream<T> implements Dispatchable {
   private readonly dispatchBatch = (): boolean => {
     const { subscribers } = this;
     for (let count = 0; count < BATCH && subscribers === this.subscribers; count++) {
-      const event = this.source.next();
-      if (event === undefined) return false;
+      const event = this.source.next() ?? this.source.awaitNext?.();
+      if (event === undefined) return !this.source.isEmpty();
       subscribers[0].subscriber.next(event);
       for (let i = 1; i < subscribers.length; i++) notify(subscribers[i], event);
     }

@@ -16,6 +16,7 @@ import {
   setImmediateData,
   setMode,
 } from '../endpoint/operations.js';
+import type { Prepare } from '../endpoint/work-queue.js';
 import { Form, type Work } from '../endpoint/work.js';
 import type { DatagramEvent } from '../events/events.js';
 import type { ProtectionZone } from '../memory/protection-zone.js';
@@ -131,18 +132,14 @@ export class DatagramEndpoint extends AdapterResource {
    */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
     const { receives } = this.queues;
-    const work = prepareReceive(receives, Form.post, readMemory(sink), options);
+    const work = prepareReceive(receives, Form.post, sink, options);
     receives.claim(work);
     this.queues.start(work);
   }
 
   /** The promise form of `postReceive`. */
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<ReceivedDatagram> {
-    const { receives } = this.queues;
-    const memory = readMemory(sink);
-    return receives.promise('receive', options, (read) =>
-      prepareReceive(receives, Form.promise, memory, read),
-    );
+    return this.queues.receives.promise('receive', options, prepareReceive, sink);
   }
 
   /**
@@ -172,9 +169,9 @@ export class DatagramEndpoint extends AdapterResource {
   ): Promise<DatagramEvent> {
     source = readMemory(source);
     const peer = readPeer(to as DatagramPeer);
-    return this.queues.requests.promise('a datagram', options, (read) =>
-      this.prepareSend(Form.promise, source, to, peer, read),
-    );
+    const prepare: Prepare = (_, form, memory, read) =>
+      this.prepareSend(form, memory, to, peer, read);
+    return this.queues.requests.promise('a datagram', options, prepare, source);
   }
 
   /**

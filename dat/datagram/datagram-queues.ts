@@ -161,7 +161,7 @@ export class DatagramQueues implements DatagramEvents {
 
   requestCompleted(id: number, status: CompletionStatus): void {
     const work = this.requests.slots[id];
-    if (status === 'success') this.requests.succeed(work, this.requestDispatcher);
+    if (status === 'success') this.requests.succeed(work);
     else {
       this.failures++;
       this.requests.fail(work, status, this.requestDispatcher);
@@ -179,7 +179,7 @@ export class DatagramQueues implements DatagramEvents {
     work.transferred = length;
     work.arrival = immediate === undefined ? undefined : 'send-immediate';
     work.arrivalValue = immediate ?? 0;
-    this.receives.succeed(work, this.receiveDispatcher);
+    this.receives.succeed(work);
   }
 
   /** Destroys the queue pair, and flushes all work that has not completed. */

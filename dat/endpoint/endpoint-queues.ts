@@ -91,7 +91,7 @@ export class EndpointQueues implements QueuePairEvents {
         endpoint,
         maxSegments,
         checkCanPost: (form) => this.checkCanRequest(form),
-        start: (work) => this.startRequest(work),
+        start: (work) => this.startOther(work),
       },
       setup.zone,
       setup.limits.maxRequests,
@@ -143,8 +143,14 @@ export class EndpointQueues implements QueuePairEvents {
   }
 
   startRequest(work: Work): void {
-    if (this.mustPost || work.finish !== undefined) this.postRequest(work);
+    if (this.mustPost) this.postRequest(work);
     if (this.corks === 0) this.queuePair?.submit();
+  }
+
+  /** Like `startRequest`, for a request that may be a bind. */
+  startOther(work: Work): void {
+    if (work.finish !== undefined && !this.mustPost) this.postRequest(work);
+    this.startRequest(work);
   }
 
   private postRequest(work: Work): void {
@@ -167,7 +173,7 @@ export class EndpointQueues implements QueuePairEvents {
   requestCompleted(id: number, status: CompletionStatus): void {
     const { requests } = this;
     const work = requests.slots[id];
-    if (status === 'success') requests.succeed(work, requests.dispatcher);
+    if (status === 'success') requests.succeed(work);
     else this.failed(work, status);
   }
 
@@ -229,7 +235,8 @@ export class EndpointQueues implements QueuePairEvents {
   }
 
   private received(work: Work): void {
-    work.queue.succeed(work, this.setup.receives);
+    if (work.queue.isShared) work.queue.dispatcher = this.setup.receives;
+    work.queue.succeed(work);
   }
 
   /** The endpoint's flush does not cover a shared queue's receive, so that is completed here. */

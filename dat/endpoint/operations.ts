@@ -18,7 +18,7 @@ import { RemoteSegment } from '../memory/remote-segment.js';
 import type { LocalMemory } from '../memory/segment.js';
 import type { Endpoint } from './endpoint.js';
 import type { WorkQueue } from './work-queue.js';
-import { Form, Report, type Work } from './work.js';
+import { Form, Mode, Report, type Work } from './work.js';
 
 export interface CookieOptions {
   /** Any value, as the `wr_id`. It comes back in the completion, and never leaves the process. */
@@ -98,19 +98,21 @@ export function readPromiseOptions(
   return { timeout, signal, cookie, fence, solicited, invalidate, immediate };
 }
 
-/** A request's *mode* has its `WorkFlag` bits, and above them its `Report`. */
-const FLAG_BITS = 0xff;
-const REPORT_SHIFT = 8;
-
 /** Reads the options that all requests have, but for the cookie, and returns their mode. */
 export function modeOf({ fence, suppress, unsignalled }: RequestOptions & ReportOptions): number {
-  const report = suppress ? Report.suppressed : unsignalled ? Report.unsignalled : Report.signalled;
-  return (report << REPORT_SHIFT) | (fence ? WorkFlag.fence : 0);
+  // V8 tests for `true` much faster than for a truthy value.
+  const isSuppressed = suppress === true || Boolean(suppress);
+  const report = isSuppressed
+    ? Report.suppressed
+    : unsignalled
+      ? Report.unsignalled
+      : Report.signalled;
+  return (report << Mode.reportShift) | (fence ? WorkFlag.fence : 0);
 }
 
 export function setMode(work: Work, mode: number, cookie: unknown): Work {
-  work.flags = mode & FLAG_BITS;
-  work.report = mode >> REPORT_SHIFT;
+  work.flags = mode & Mode.flags;
+  work.report = mode >> Mode.reportShift;
   work.cookie = cookie;
   return work;
 }
@@ -124,19 +126,25 @@ export function describeRequest(
   setMode(work, flags | modeOf(options), options.cookie);
 }
 
+export function receiveModeOf(options: ReportOptions | undefined): number {
+  return options?.unsignalled ? Report.unsignalled << Mode.reportShift : 0;
+}
+
+export function sendModeOf(options: SendOptions & ReportOptions): number {
+  return modeOf(options) | (options.solicited ? WorkFlag.solicited : 0);
+}
+
 export function prepareReceive(
   queue: WorkQueue,
   form: Form,
   sink: LocalMemory,
-  options: (CookieOptions & ReportOptions) | undefined,
+  options: CookieOptions | undefined,
+  mode = receiveModeOf(options as ReportOptions | undefined),
 ): Work {
   const cookie = options?.cookie;
-  const report = options?.unsignalled ? Report.unsignalled : Report.signalled;
   const work = queue.prepare(form, 'receive', sink);
   work.arrival = undefined;
-  work.report = report;
-  work.cookie = cookie;
-  return work;
+  return setMode(work, mode, cookie);
 }
 
 export function prepareSend(
@@ -144,13 +152,10 @@ export function prepareSend(
   form: Form,
   source: LocalMemory,
   options: SendOptions | undefined,
+  mode = options ? sendModeOf(options) : 0,
 ): Work {
-  let cookie, invalidate;
-  let mode = 0;
-  if (options) {
-    ({ cookie, invalidate } = options);
-    mode = modeOf(options) | (options.solicited ? WorkFlag.solicited : 0);
-  }
+  const cookie = options?.cookie;
+  const invalidate = options?.invalidate;
   const work = queue.prepare(form, 'send', source);
   if (invalidate !== undefined) mode |= setInvalidate(work, invalidate);
   return setMode(work, mode, cookie);

@@ -13,11 +13,14 @@ import {
   prepareSend,
   prepareWrite,
   type PromiseCall,
+  receiveModeOf,
   type ReportOptions,
   type RequestOptions,
+  sendModeOf,
   type SendOptions,
   type WriteOptions,
 } from './operations.js';
+import type { Prepare } from './work-queue.js';
 import { Form, type Work } from './work.js';
 
 export interface AtomicCompletion extends CompletionEvent {
@@ -67,17 +70,17 @@ export abstract class Transfers extends AdapterResource {
    */
   postReceive(sink: LocalMemory, options?: CookieOptions & { unsignalled?: boolean }): void {
     const { queues } = this;
-    const work = prepareReceive(queues.receives, Form.post, sink, options);
-    queues.receives.claim(work);
+    const cookie = options?.cookie;
+    const mode = receiveModeOf(options);
+    const work =
+      queues.receives.repost(sink, mode, cookie) ??
+      queues.receives.claim(prepareReceive(queues.receives, Form.post, sink, { cookie }, mode));
     queues.startReceive(work);
   }
 
   /** The promise form of `postReceive`. */
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<CompletionEvent> {
-    const { receives } = this.queues;
-    return receives.promise('receive', options, (read) =>
-      prepareReceive(receives, Form.promise, sink, read),
-    );
+    return this.queues.receives.promise('receive', options, prepareReceive, sink);
   }
 
   /**
@@ -85,15 +88,20 @@ export abstract class Transfers extends AdapterResource {
    * `IBV_WR_SEND`.
    */
   postSend(source: LocalMemory, options?: SendOptions & ReportOptions): void {
-    this.postRequest(prepareSend(this.queues.requests, Form.post, source, options));
+    const { queues } = this;
+    const { requests } = queues;
+    const cookie = options?.cookie;
+    const invalidate = options?.invalidate;
+    const mode = options === undefined || (options as unknown) === null ? 0 : sendModeOf(options);
+    const work =
+      (invalidate === undefined ? requests.repost(source, mode, cookie) : undefined) ??
+      requests.claim(prepareSend(requests, Form.post, source, { cookie, invalidate }, mode));
+    queues.startRequest(work);
   }
 
   /** The promise form of `postSend`. */
   send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
-    const { requests } = this.queues;
-    return requests.promise('send', options, (read) =>
-      prepareSend(requests, Form.promise, source, read),
-    );
+    return this.queues.requests.promise('send', options, prepareSend, source);
   }
 
   /**
@@ -113,10 +121,9 @@ export abstract class Transfers extends AdapterResource {
     target: RemoteSegment,
     options?: WriteOptions & WaitOptions,
   ): Promise<CompletionEvent> {
-    const { requests } = this.queues;
-    return requests.promise('write', options, (read) =>
-      prepareWrite(requests, Form.promise, source, target, read),
-    );
+    const prepare: Prepare = (queue, form, memory, read) =>
+      prepareWrite(queue, form, memory, target, read);
+    return this.queues.requests.promise('write', options, prepare, source);
   }
 
   /**
@@ -136,10 +143,9 @@ export abstract class Transfers extends AdapterResource {
     source: RemoteSegment,
     options?: RequestOptions & WaitOptions,
   ): Promise<CompletionEvent> {
-    const { requests } = this.queues;
-    return requests.promise('read', options, (read) =>
-      prepareRead(requests, Form.promise, sink, source, read),
-    );
+    const prepare: Prepare = (queue, form, memory, read) =>
+      prepareRead(queue, form, memory, source, read);
+    return this.queues.requests.promise('read', options, prepare, sink);
   }
 
   /**
@@ -163,10 +169,9 @@ export abstract class Transfers extends AdapterResource {
     add: bigint | number,
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
-    const { requests } = this.queues;
-    return requests.promise('fetchAdd', options, (read) =>
-      prepareAtomic(requests, Form.promise, result, target, { add }, read),
-    );
+    const prepare: Prepare = (queue, form, memory, read) =>
+      prepareAtomic(queue, form, memory, target, { add }, read);
+    return this.queues.requests.promise('fetchAdd', options, prepare, result);
   }
 
   /**
@@ -194,10 +199,9 @@ export abstract class Transfers extends AdapterResource {
     swap: bigint | number,
     options?: RequestOptions & WaitOptions,
   ): Promise<AtomicCompletion> {
-    const { requests } = this.queues;
-    return requests.promise('compareSwap', options, (read) =>
-      prepareAtomic(requests, Form.promise, result, target, { compare, swap }, read),
-    );
+    const prepare: Prepare = (queue, form, memory, read) =>
+      prepareAtomic(queue, form, memory, target, { compare, swap }, read);
+    return this.queues.requests.promise('compareSwap', options, prepare, result);
   }
 
   /** @internal Checks the state, and returns a vacant slot to fill in and pass to `postRequest`. */
@@ -207,9 +211,7 @@ export abstract class Transfers extends AdapterResource {
 
   /** @internal Takes a slot that has been filled in, and posts its work request. */
   postRequest(work: Work): void {
-    const { queues } = this;
-    queues.requests.claim(work);
-    queues.startRequest(work);
+    this.queues.startOther(this.queues.requests.claim(work));
   }
 
   /** @internal The promise form of `nextRequest` and `postRequest`. `describe` fills in the slot. */

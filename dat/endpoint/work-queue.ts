@@ -12,10 +12,15 @@ import { type LocalMemory, readMemory } from '../memory/segment.js';
 import type { Endpoint } from './endpoint.js';
 import { type FailedStatus, workError } from './failures.js';
 import { type PromiseCall, readPromiseOptions, type WorkOptions } from './operations.js';
-import { Form, NO_SLOT, Report, Tally, Work } from './work.js';
+import { Form, Mode, NO_SLOT, Report, Tally, Work } from './work.js';
 
 /** Checks a promise call's arguments, and returns the slot that it has filled in. */
-export type Prepare = (options: WorkOptions | undefined) => Work;
+export type Prepare = (
+  queue: WorkQueue,
+  form: Form,
+  memory: LocalMemory,
+  options: WorkOptions | undefined,
+) => Work;
 
 /** What a `WorkQueue` needs from the endpoint or shared queue that it belongs to. */
 export interface WorkQueueOwner {
@@ -62,12 +67,13 @@ export class WorkQueue extends WorkRing<Work> {
   zone: ProtectionZone;
   readonly maxLength: number;
   depth: number;
-  /** Where `complete` queues events. An SRQ has none of its own. */
+  /** Where successes are queued. For an SRQ, the endpoint that took the receive sets it. */
   dispatcher: EventDispatcher;
-  /** While this is set, `complete` does nothing. */
+  /** While this is set, `complete` does nothing: the connection is not established yet. */
   isHeld = false;
   /** If set, it is called whenever nothing is `outstanding` any more. */
   onIdle: (() => void) | undefined = undefined;
+  /** Whether it is an SRQ's. */
   readonly isShared: boolean;
   /**
    * The connection's error, once it has ended. Whatever is posted after that is flushed at once.
@@ -132,7 +138,7 @@ export class WorkQueue extends WorkRing<Work> {
     return Math.max(0, this.depth - this.used - this.blocked.length);
   }
 
-  /** Operations that have not completed, whether posted or waiting for a slot. */
+  /** Operations that have not completed, whether posted or blocked. */
   get outstanding(): number {
     return ((this.posted - this.completed) | 0) + this.blocked.length;
   }
@@ -143,7 +149,7 @@ export class WorkQueue extends WorkRing<Work> {
    */
   prepare(form: Form, operation: Operation, memory: LocalMemory, maxSegments?: number): Work {
     const limit = form === Form.post ? this.postLimit : this.promiseLimit;
-    const work = this.newest.next as Work;
+    const work = this.newest.next;
     const isReady =
       this.used < limit &&
       work.state === SlotState.vacant &&
@@ -151,6 +157,29 @@ export class WorkQueue extends WorkRing<Work> {
       operation === work.operation &&
       (work.region as LocalMemoryRegion).view.length > 0;
     return isReady ? work : this.prepareAnew(form, operation, memory, maxSegments);
+  }
+
+  /**
+   * `prepare`, `setMode` and `claim` in one step, if the next slot last had the same send or receive.
+   * Otherwise it does nothing, and returns `undefined`.
+   */
+  repost(memory: LocalMemory, mode: number, cookie: unknown): Work | undefined {
+    const { posted } = this;
+    const work = this.newest.next;
+    if (((posted - this.freed) | 0) >= this.postLimit || work.state !== SlotState.vacant) return;
+    if (memory !== work.checked || work.contiguous === 0) return;
+    const region = work.region as LocalMemoryRegion;
+    if (region.view.length === 0) return;
+    region.operations++;
+    work.flags = mode & Mode.flags;
+    work.report = mode >> Mode.reportShift;
+    work.cookie = cookie;
+    work.arrival = undefined;
+    work.sequence = posted;
+    work.state = SlotState.posted;
+    this.newest = work;
+    this.posted = (posted + 1) | 0;
+    return work;
   }
 
   private prepareAnew(form: Form, operation: Operation, given: LocalMemory, max?: number): Work {
@@ -195,7 +224,7 @@ export class WorkQueue extends WorkRing<Work> {
   /** Makes the slot after `newest` a vacant one, and returns it. The queue must not be full. */
   private vacantSlot(): Work {
     for (;;) {
-      const work = this.newest.next as Work;
+      const work = this.newest.next;
       if (work.state === SlotState.vacant) return work;
       if (this.spares.length > 0) this.insert(this.spares.pop() as Work);
       else if (this.used === this.slots.length) this.grow();
@@ -234,21 +263,27 @@ export class WorkQueue extends WorkRing<Work> {
   }
 
   /** Takes the slot that `prepare` or `next` returned, and keeps its regions open. */
-  claim(work: Work): void {
+  claim(work: Work): Work {
     work.pin(1);
     work.sequence = this.posted;
     this.advance(work);
+    return work;
   }
 
   /** The promise form of a post. */
-  promise<T>(call: PromiseCall, given: WaitOptions | undefined, prepare: Prepare): Promise<T> {
+  promise<T>(
+    call: PromiseCall,
+    given: WaitOptions | undefined,
+    prepare: Prepare,
+    memory: LocalMemory = [],
+  ): Promise<T> {
     let options, work;
     try {
       if (given !== undefined) {
         options = readPromiseOptions(call, given);
         checkWait('The operation', options);
       }
-      work = prepare(options);
+      work = prepare(this, Form.promise, memory, options);
     } catch (error) {
       return rejection(error);
     }
@@ -335,23 +370,55 @@ export class WorkQueue extends WorkRing<Work> {
   /** Like the other ways to complete work, this runs no user code, and calls no provider. */
   complete(ticket: number): void {
     if (this.isHeld) return;
-    const { dispatcher } = this;
-    for (let work = this.oldest; work.state === SlotState.started; work = work.next as Work) {
-      if (((work.ticket - ticket) | 0) > 0) break;
-      this.succeed(work, dispatcher);
+    let work = this.oldest;
+    let count = 0;
+    // Signalled completions are linked here, and each run of them is queued in one step.
+    let first = work;
+    let last = work;
+    let linked = 0;
+    for (; work.state === SlotState.started && ((work.ticket - ticket) | 0) <= 0; count++) {
+      const { tally, report } = work;
+      tally.operations++;
+      tally.bytes += work.transferred;
+      work.state = SlotState.completed;
+      work.pin(-1);
+      if (report === Report.suppressed) this.free(work);
+      else if (report === Report.signalled) {
+        if (linked++ === 0) first = work;
+        else last.nextEntry = work;
+        last = work;
+      } else {
+        if (linked > 0) this.dispatcher.pushCompletions(first, last, linked);
+        linked = 0;
+        this.settle(work, this.dispatcher);
+      }
+      work = work.next;
     }
+    this.oldest = work;
+    this.completed = (this.completed + count) | 0;
+    if (linked > 0) this.dispatcher.pushCompletions(first, last, linked);
+    if (this.onIdle !== undefined) this.checkIdle();
   }
 
   /** Completes the oldest work request, or any of an SRQ's. */
-  succeed(work: Work, dispatcher: EventDispatcher): void {
-    const { tally, report } = work;
+  succeed(work: Work): void {
+    const { report } = work;
+    this.retire(work);
+    if (report === Report.signalled) this.dispatcher.pushCompletions(work, work, 1);
+    else if (report === Report.suppressed) this.free(work);
+    else this.settle(work, this.dispatcher);
+    if (this.onIdle !== undefined) this.checkIdle();
+  }
+
+  /** The first step of `succeed`: it counts the work request, and releases its regions. */
+  retire(work: Work): void {
+    const { tally } = work;
     tally.operations++;
     tally.bytes += work.transferred;
-    this.retire(work);
-    if (report === Report.suppressed) this.free(work);
-    else if (report < Report.hooked) dispatcher.pushCompletion(work);
-    else this.settle(work, dispatcher);
-    if (this.onIdle !== undefined) this.checkIdle();
+    work.state = SlotState.completed;
+    work.pin(-1);
+    this.oldest = work.next;
+    this.completed = (this.completed + 1) | 0;
   }
 
   fail(work: Work, status: FailedStatus, dispatcher: EventDispatcher): void {
@@ -359,15 +426,10 @@ export class WorkQueue extends WorkRing<Work> {
     work.transferred = 0;
     work.arrival = undefined;
     work.report = Report.signalled;
-    this.retire(work);
-    this.settle(work, dispatcher);
-  }
-
-  private retire(work: Work): void {
     work.state = SlotState.completed;
     work.pin(-1);
-    this.oldest = work.next as Work;
     this.completed = (this.completed + 1) | 0;
+    this.settle(work, dispatcher);
   }
 
   checkIdle(): void {
@@ -381,7 +443,7 @@ export class WorkQueue extends WorkRing<Work> {
     work.pending = work.finish = undefined;
     work.report &= ~Report.hooked;
     if (pending === undefined && work.report !== Report.suppressed) {
-      dispatcher.pushCompletion(work);
+      dispatcher.pushCompletions(work, work, 1);
       return;
     }
     if (status === 'success') pending?.resolve(finish === undefined ? work.toEvent() : value);

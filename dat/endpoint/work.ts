@@ -1,5 +1,5 @@
 import type { Arrival } from '../../provider/contract.js';
-import { type RingSlot, SlotState } from '../../provider/work-ring.js';
+import { SlotState } from '../../provider/work-ring.js';
 import type { Destination, Operation, Window, WorkRequest } from '../../provider/work.js';
 import type { Pending } from '../../runtime/pending.js';
 import { invalidParameter } from '../../support/arguments.js';
@@ -26,6 +26,12 @@ export const enum Report {
   suppressed = 2,
   /** A bit that is added to those while the work request has a `pending` or a `finish`. */
   hooked = 4,
+}
+
+/** A request's *mode* has its `WorkFlag` bits, and above them its `Report`. */
+export const enum Mode {
+  flags = 0xff,
+  reportShift = 8,
 }
 
 /** The two forms of each call: `postSend` completes on a dispatcher, and `send` with a promise. */
@@ -55,7 +61,7 @@ const UNCHECKED = {};
  */
 export class Work {
   /** @internal */
-  next: RingSlot = this;
+  next = this;
   /** @internal */
   state = SlotState.vacant;
   /** The segment or region that has passed every check for `operation`, or else `UNCHECKED`. */

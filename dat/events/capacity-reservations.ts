@@ -1,4 +1,5 @@
 import type { CompletionQueue, CompletionQueueOptions } from '../../provider/contract.js';
+import type { WorkRing } from '../../provider/work-ring.js';
 import { checkInteger, invalidState } from '../../support/arguments.js';
 import { DatError } from '../../support/errors.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
@@ -40,6 +41,10 @@ export class CapacityReservations {
   poll(): void {
     if (this.cq !== undefined) this.cq.poll();
     else if (this.isAttached) this.adapter.device.progress();
+  }
+
+  awaitReply(): WorkRing | undefined {
+    return this.cq?.awaitReply?.();
   }
 
   /** Adds a reservation, and grows the capacity if it does not fit. */

@@ -18,6 +18,7 @@ import {
 import { DatError } from '../../support/errors.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 import { AdapterResource, checkResource } from '../adapter/resource.js';
+import type { WorkQueue } from '../endpoint/work-queue.js';
 import { blankCompletion, Report, type Work } from '../endpoint/work.js';
 import { CapacityReservations } from './capacity-reservations.js';
 import { EventList, OtherEvent } from './event-list.js';
@@ -133,6 +134,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     this.stream = new QueueStream(
       {
         next: () => (this.hasEventForStream() ? this.take() : undefined),
+        awaitNext: () => this.awaitEventForStream(),
         isEmpty: () => this.queue.length === 0,
         readersChanged: () => this.consumersChanged(),
       },
@@ -170,8 +172,42 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   drain(handler: (event: Event) => void): number {
     if (this.hasConsumer) this.checkNoConsumer();
     if (typeof handler !== 'function') throw invalidParameter('handler', 'a function', handler);
+    const reply = this.queue.length === 0 ? this.awaitReply() : undefined;
+    if (reply !== undefined) return this.deliverReply(reply, handler);
     this.poll();
     return this.queue.length === 0 ? 0 : this.deliver(handler, undefined);
+  }
+
+  /**
+   * Lets the provider spin for a reply that is due. If its receive is the next event, this returns
+   * that for the caller to free, without queuing it.
+   */
+  private awaitReply(): Work | undefined {
+    const receives = this.reservations.awaitReply() as WorkQueue | undefined;
+    if (receives === undefined) return undefined;
+    const work = receives.oldest;
+    // The reply may have acknowledged sends, whose events are then queued ahead of it.
+    const isNext = receives.dispatcher === this && this.queue.length === 0;
+    if (!isNext || work.report !== Report.signalled || receives.isHeld) {
+      receives.complete(0);
+      return undefined;
+    }
+    receives.retire(work);
+    this.counts.events++;
+    return work;
+  }
+
+  private deliverReply(work: Work, handler: (event: Event) => void): number {
+    const event = this.deliveryDepth++ > 0 ? blankCompletion() : this.reusedCompletion;
+    try {
+      work.describe(event);
+      work.queue.free(work);
+      handler(event as Event);
+    } finally {
+      this.deliveryDepth--;
+      event.cookie = undefined;
+    }
+    return 1;
   }
 
   /**
@@ -388,12 +424,13 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   /**
-   * @internal Queues a completion. Its endpoint has reserved the capacity, so there is no check.
+   * @internal Queues the `count` linked completions from `first` to `last`, which have the same queue,
+   * status and `Report`. Their endpoint has reserved the capacity, so there is no check.
    */
-  pushCompletion(work: Work): void {
-    this.queue.push(work);
-    this.counts.events++;
-    if (this.shouldNotify) this.notifyOf(work);
+  pushCompletions(first: Work, last: Work, count: number): void {
+    this.queue.append(first, last, count);
+    this.counts.events += count;
+    if (this.shouldNotify) this.notifyOf(last);
   }
 
   private notifyOf(work: Work): void {
@@ -473,6 +510,15 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   private hasEventForStream(): boolean {
     return this.queue.length > 0 && this.waiter === undefined;
+  }
+
+  private awaitEventForStream(): DatEvent | undefined {
+    if (this.waiter !== undefined || this.solicitedOnly) return undefined;
+    const work = this.awaitReply();
+    if (work === undefined) return undefined;
+    const event = work.toEvent();
+    work.queue.free(work);
+    return event;
   }
 
   private poll(): void {

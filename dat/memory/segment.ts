@@ -5,6 +5,9 @@ import type { LocalMemoryRegion } from './local-memory-region.js';
 /** The local memory of an operation: a segment, a whole region, or a list to gather or scatter. */
 export type LocalMemory = Segment | LocalMemoryRegion | readonly (Segment | LocalMemoryRegion)[];
 
+/** The fraction makes V8 store every serial as a double, so that none changes the shape of a span. */
+const serials = { last: 0.5 };
+
 /**
  * @internal The scatter/gather element that a provider reads. Its bounds are checked only when it
  * is made, so it must stay out of the application's reach.
@@ -12,6 +15,7 @@ export type LocalMemory = Segment | LocalMemoryRegion | readonly (Segment | Loca
 export class LocalSpan implements Span {
   readonly registration: Registration;
   readonly address: number;
+  readonly serial = (serials.last += 1);
 
   constructor(
     readonly region: LocalMemoryRegion,

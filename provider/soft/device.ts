@@ -16,6 +16,7 @@ import type {
   ListenOptions,
 } from '../contract.js';
 import type { Resolver, RouteOptions } from '../routes.js';
+import type { WorkRing } from '../work-ring.js';
 import type { Allocation, PrivateAllocation } from '../work.js';
 import { DescriptorSet } from './descriptor-set.js';
 import { KeyTable } from './keys.js';
@@ -216,7 +217,13 @@ export class SoftDevice implements Device {
   }
 
   createCompletionQueue({ onSolicited }: CompletionQueueOptions): SoftCompletionQueue {
-    return { onSolicited, poll: () => void this.progress(), resize: noop, close: noop };
+    return {
+      onSolicited,
+      poll: () => void this.progress(),
+      awaitReply: () => this.awaitReply(),
+      resize: noop,
+      close: noop,
+    };
   }
 
   listen(options: ListenOptions, onRequest: (request: IncomingConnection) => void): Listener {
@@ -240,6 +247,13 @@ export class SoftDevice implements Device {
     return soleLink !== undefined && turns < soleLink.pollInterval
       ? soleLink.progress()
       : this.progressAll();
+  }
+
+  private awaitReply(): WorkRing | undefined {
+    const { soleLink } = this;
+    // Each call counts as a turn, so that an endless exchange does not starve the other connections.
+    if (soleLink === undefined || ++this.turnsUnpolled >= soleLink.pollInterval) return undefined;
+    return soleLink.awaitReply?.();
   }
 
   private progressAll(): boolean {

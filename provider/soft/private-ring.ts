@@ -1,21 +1,19 @@
 import { type RingSlot, SlotState, WorkRing } from '../work-ring.js';
 import type { Span, WorkRequest } from '../work.js';
 
-type Slot = { -readonly [Key in keyof RingSlot]: RingSlot[Key] };
-
 const NO_REQUEST = undefined as unknown as WorkRequest;
 const NO_SPAN = undefined as unknown as Span;
 
-const vacantSlot = (): Slot => ({
-  next: undefined as unknown as Slot,
-  state: SlotState.vacant,
-  ticket: 0,
-  transferred: 0,
-  request: NO_REQUEST,
-  contiguous: 0,
-  firstSpan: NO_SPAN,
-  flags: 0,
-});
+class Slot implements RingSlot {
+  next = this;
+  state = SlotState.vacant;
+  ticket = 0;
+  transferred = 0;
+  request = NO_REQUEST;
+  contiguous = 0;
+  firstSpan = NO_SPAN;
+  flags = 0;
+}
 
 /**
  * The ring for work that comes one request at a time: from an SRQ, or through a provider that wraps
@@ -24,12 +22,12 @@ const vacantSlot = (): Slot => ({
 export class PrivateRing extends WorkRing<Slot> {
   constructor(private readonly report: (id: number, length: number) => void = () => undefined) {
     super();
-    this.begin(vacantSlot());
+    this.begin(new Slot());
   }
 
   post(request: WorkRequest): void {
-    if (this.newest.next.state !== SlotState.vacant) this.insert(vacantSlot());
-    const slot: Slot = this.newest.next;
+    if (this.newest.next.state !== SlotState.vacant) this.insert(new Slot());
+    const slot = this.newest.next;
     const { operation, spanCount } = request;
     const isMessage = operation === 'send' || operation === 'receive';
     slot.request = request;

@@ -63,6 +63,11 @@ export class ReceiveQueue {
     return (this.ring.posted - this.earlier) | 0;
   }
 
+  /** Whether `ring` is the DAT layer's. */
+  get isOfDat(): boolean {
+    return this.privateRing === undefined;
+  }
+
   get shared(): boolean {
     return this.sharedQueue !== undefined;
   }

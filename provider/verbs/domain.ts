@@ -82,7 +82,10 @@ export class VerbsDomain implements Contract.Domain {
         // iWARP places a read response like an RDMA write, so its target needs remote write access.
         const options = { access: Access.localWrite | Access.remoteWrite, zeroBased: false };
         const registration = this.register({ address, bytes, length: 1 }, options);
-        this.placeholder = { pages, span: { registration, address, offset: 0, length: 0 } };
+        this.placeholder = {
+          pages,
+          span: { registration, address, offset: 0, length: 0, serial: 0 },
+        };
       } catch (error) {
         pages.release();
         throw error;

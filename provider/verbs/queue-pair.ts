@@ -241,7 +241,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   private start(request: WorkRequest): void {
-    if (!this.requests.addPlain(request)) this.postOther(request);
+    if (!this.requests.addAgain(request)) this.postOther(request);
   }
 
   private postOther(request: WorkRequest): void {

@@ -95,7 +95,7 @@ export class RoutingHeaders {
 
   private span(offset: number, length: number): Span {
     const { registration } = this;
-    return { registration, offset, length, address: registration.localAddress + offset };
+    return { registration, offset, length, address: registration.localAddress + offset, serial: 0 };
   }
 
   /**

@@ -36,13 +36,9 @@ const SGE_WORDS = ibvSge.size / 4;
 const SGE_ADDRESS = ibvSge.at.addr / 4;
 const SGE_LENGTH = ibvSge.at.length / 4;
 const SGE_KEY = ibvSge.at.lkey / 4;
-const FIRST_ADDRESS = ibvSendWr.size / 4 + SGE_ADDRESS;
-const FIRST_LENGTH = ibvSendWr.size / 4 + SGE_LENGTH;
-const FIRST_KEY = ibvSendWr.size / 4 + SGE_KEY;
 
 const { IBV_SEND_FENCE, IBV_SEND_INLINE, IBV_SEND_SIGNALED, IBV_SEND_SOLICITED } = Ibv;
 const { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ } = Ibv;
-const SIGNALED_INLINE = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
 
 type Segments = Pick<WorkRequest, 'id' | 'spans' | 'spanCount'>;
 type InlineSource = Pick<VerbsRegistration, 'inlineSource'>;
@@ -174,56 +170,52 @@ export class ReceiveChain extends WorkChain {
  */
 export class RequestChain extends WorkChain {
   /**
-   * The chain's capacity, or 0 after `disable`, so that one comparison in `addPlain` detects a full
+   * The chain's capacity, or 0 after `disable`, so that one comparison in `addAgain` detects a full
    * chain and a disabled one.
    */
-  private plainLimit: number;
+  private limit: number;
+  /** For each entry that holds one segment and no flags, that span's `serial`. */
+  private readonly serials = new Float64Array(this.capacity);
 
   constructor(
     options: ChainOptions,
     private readonly maxInline: number,
   ) {
     super(ibvSendWr.size, options);
-    this.plainLimit = this.capacity;
+    this.limit = this.capacity;
   }
 
   /**
-   * The fast path of `add`, for a send or write with one segment and no flags. Returns `false` for
-   * any other request. It is straight-line code, so that V8 compiles it as one piece.
+   * The fast path of `add`, for an entry that last held the same operation on the same segment, with
+   * no flags. Returns `false` in any other case.
    */
-  addPlain(request: WorkRequest): boolean {
+  addAgain(request: WorkRequest): boolean {
     const { count, words } = this;
-    if (count >= this.plainLimit || request.spanCount !== 1 || request.flags !== 0) return false;
-    const at = count * this.stride;
+    if (count >= this.limit || request.spanCount !== 1 || request.flags !== 0) return false;
+    if (this.serials[count] !== request.firstSpan.serial) return false;
+    const at = Math.imul(count, this.stride);
+    const opcode = words[(at + OPCODE) | 0];
     const { operation } = request;
-    if (operation === 'send') words[at + OPCODE] = IBV_WR_SEND;
-    else if (operation === 'write') this.setRemote(at, IBV_WR_RDMA_WRITE, request);
-    else return false;
-    const { address, length, registration } = request.firstSpan;
-    const { localKey, inlineSource } = registration as Registration & InlineSource;
-    const inline = length <= this.maxInline && inlineSource.length > 0;
-    words[at + ID] = request.id;
-    words[at + SEGMENT_COUNT] = 1;
-    words[at + FLAGS] = inline ? SIGNALED_INLINE : IBV_SEND_SIGNALED;
-    words[at + FIRST_ADDRESS] = address;
-    words[at + FIRST_ADDRESS + 1] = address / TWO_TO_32;
-    words[at + FIRST_LENGTH] = length;
-    words[at + FIRST_KEY] = localKey;
-    this.count = count + 1;
+    if (operation === 'write' && opcode === IBV_WR_RDMA_WRITE) this.setRemote(at, opcode, request);
+    else if (operation !== 'send' || opcode !== IBV_WR_SEND) return false;
+    words[(at + ID) | 0] = request.id;
+    this.count = (count + 1) | 0;
     return true;
   }
 
   /**
-   * Drops the entries that have not been posted, and makes `addPlain` return `false` from now on.
+   * Drops the entries that have not been posted, and makes `addAgain` return `false` from now on.
    */
   disable(): void {
-    this.count = this.plainLimit = 0;
+    this.count = this.limit = 0;
   }
 
   add(request: WorkRequest): void {
     const at = this.begin(request);
     const { words } = this;
     const { operation } = request;
+    const isPlain = request.spanCount === 1 && request.flags === 0;
+    this.serials[this.count - 1] = isPlain ? request.firstSpan.serial : 0;
     let flags = IBV_SEND_SIGNALED;
     if (operation === 'send') {
       words[at + OPCODE] = IBV_WR_SEND;

@@ -2,6 +2,7 @@ import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { MessageRing } from '../../message-ring.js';
+import type { WorkRing } from '../../work-ring.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -17,8 +18,10 @@ import { Responder } from './responder.js';
 import { Termination } from './termination.js';
 
 const DOORBELLS_PER_TURN = 8;
-/** How many polls for a reply one that spins counts as. */
-const SPIN_WEIGHT = 4;
+/** How many loads `awaitReply` makes: about one round trip between cores that share a cache. */
+const SPIN_POLLS = 256;
+/** How many of a ring's `pollsToSkip` that counts as. */
+const SPIN_WEIGHT = 3;
 
 /**
  * One established connection. While it has traffic, the link polls its rings on each turn. When
@@ -63,47 +66,52 @@ export class ShmConnection implements Connection, Watched, RingOwner {
 
   private startRequests(): void {
     if (this.isEnded) return;
-    if (!this.requester.sendLone()) this.pump();
-    else {
-      this.ringIfAsleep();
-      this.startPolling();
-    }
-  }
-
-  private pump(): void {
     const { sent } = this.shared.requestsOut;
-    try {
-      this.requester.pump();
-    } catch (error) {
-      this.fail(error);
-      return;
-    }
+    if (this.requester.sendWhole() && !this.pumpPieces()) return;
     if (this.shared.requestsOut.sent !== sent) this.ringIfAsleep();
     if (this.requester.busy) this.startPolling();
   }
 
-  /**
-   * Polls the rings once, and returns whether there was any work. If this connection `isAlone`, it
-   * spins briefly for a reply that is due: most of a whole poll is spent outside this call.
-   */
-  turn(isAlone = false): boolean {
+  /** Returns `false` if the connection has failed. */
+  private pumpPieces(): boolean {
+    try {
+      this.requester.pumpPieces();
+      return true;
+    } catch (error) {
+      this.fail(error);
+      return false;
+    }
+  }
+
+  /** Polls the rings once, and returns whether there was any work. */
+  turn(): boolean {
     if (this.isEnded) return false;
-    if (this.messages?.poll() !== true) return this.pollQueues(isAlone);
+    if (this.messages?.poll() !== true) return this.pollQueues();
     // A record may answer one of our requests, and carries no acknowledgement.
     this.shared.requestsOut.pollsToSkip = 0;
-    this.pollQueues(false);
+    this.pollQueues();
     return (this.active = true);
   }
 
-  private pollQueues(maySpin: boolean): boolean {
+  /** See `CompletionQueue.awaitReply`. Most of a whole poll is spent away from the ring. */
+  awaitReply(): WorkRing | undefined {
+    const { requestsOut, requestsIn } = this.shared;
+    const { requests, receives } = this.queuePair;
+    if (requestsOut.pollsToSkip < SPIN_WEIGHT || !this.requester.awaitsReply) return undefined;
+    if (this.isEnded || this.messages !== undefined || !receives.isOfDat) return undefined;
     if (this.mustRecheckAsleep) this.ringIfAsleep();
-    const { requester } = this;
-    const { requestsIn } = this.shared;
-    const hasRequest = maySpin && requester.awaitsReply ? requestsIn.spin() : requestsIn.isReady;
-    return (
-      (hasRequest || !requester.skipsPoll(maySpin ? SPIN_WEIGHT : 1)) &&
-      this.serveQueues(hasRequest)
-    );
+    requestsOut.pollsToSkip -= SPIN_WEIGHT;
+    if (!this.responder.receiveReply(SPIN_POLLS)) return undefined;
+    requestsOut.acknowledgedInReply(requestsIn.peerTaken);
+    requests.placed(requestsOut.taken);
+    this.ringWithoutFence();
+    return receives.ring;
+  }
+
+  private pollQueues(): boolean {
+    if (this.mustRecheckAsleep) this.ringIfAsleep();
+    const hasRequest = this.shared.requestsIn.isReady;
+    return (hasRequest || !this.requester.skipsPoll()) && this.serveQueues(hasRequest);
   }
 
   private serveQueues(hasRequest: boolean): boolean {

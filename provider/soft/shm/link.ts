@@ -18,6 +18,7 @@ import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Errno, SystemError } from '../../../support/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Listener } from '../../contract.js';
+import type { WorkRing } from '../../work-ring.js';
 import type { PrivateAllocation } from '../../work.js';
 import { Acceptor, KERNEL_BACKLOG } from '../acceptor.js';
 import { dialFailure, fallbackAddress } from '../dialing.js';
@@ -156,12 +157,16 @@ export class ShmLink implements LinkDriver {
 
   progress(): boolean {
     const { polled } = this;
-    if (polled.length === 1 && !this.pollsEnded ? polled[0].turn(true) : this.pollAll()) {
+    if (polled.length === 1 && !this.pollsEnded ? polled[0].turn() : this.pollAll()) {
       this.idleTurns = 0;
       return true;
     }
     if (polled.length > 0 && ++this.idleTurns === TURNS_PER_YIELD) this.yieldCore();
     return false;
+  }
+
+  awaitReply(): WorkRing | undefined {
+    return this.polled.length === 1 ? this.polled[0].awaitReply() : undefined;
   }
 
   private pollAll(): boolean {

@@ -1,13 +1,10 @@
-import { copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
-import { type RingSlot, SlotState } from '../../work-ring.js';
 import { WorkFlag, type WorkRequest } from '../../work.js';
 import { ATOMIC_SIZE } from '../atomics.js';
 import { Cursor } from '../cursor.js';
-import type { SoftRegistration } from '../registration.js';
 import type { RequestQueue } from '../request-queue.js';
 import type { Arena } from './arena.js';
 import type { ConnectionMemory } from './connection-memory.js';
-import { ByReference, PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
+import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, putReference } from './pieces.js';
@@ -18,12 +15,6 @@ import { detachedMemory, type Termination, violation } from './termination.js';
 export const BYTES_PER_TURN = 2 * MAX_PIECE;
 
 const NO_SLOT = -1;
-
-/** Why `putWhole` wrote no descriptor. */
-const enum Put {
-  noRoom = -1,
-  notWhole = -2,
-}
 
 function flagsOf({ flags }: WorkRequest): number {
   return (
@@ -80,20 +71,22 @@ export class Requester {
     return this.requests.isBusy;
   }
 
-  /** Whether requests are outstanding, and the peer acknowledged the last ones in a reply. */
+  /** Whether only copied sends and writes are outstanding. */
   get awaitsReply(): boolean {
-    return this.ring.pollsToSkip > 0 && this.busy && this.requests.pendingReads.length === 0;
+    const { requests } = this;
+    if (!requests.isBusy || requests.hasWaiting) return false;
+    return requests.pendingReads.length === 0 && !this.offeredPulls;
   }
 
   /**
-   * Counts `polls` that found no request from the peer. Returns whether `collect` can be left out,
+   * Counts a poll that found no request from the peer. Returns whether `collect` can be left out,
    * because nothing is outstanding, or only sends and writes that a reply is likely to acknowledge.
    */
-  skipsPoll(polls: number): boolean {
+  skipsPoll(): boolean {
     const { ring, requests } = this;
     if (!requests.isBusy) return true;
     if (ring.pollsToSkip === 0 || requests.hasWaiting) return false;
-    ring.pollsToSkip = Math.max(0, ring.pollsToSkip - polls);
+    ring.pollsToSkip--;
     return requests.pendingReads.length === 0;
   }
 
@@ -120,95 +113,31 @@ export class Requester {
     this.offeredPulls = this.ring.taken !== this.ring.sent;
   }
 
-  /** Sends the only waiting request if it is short and there is room. Returns whether it did. */
-  sendLone(): boolean {
-    const queue = this.requests.ring;
-    const work = queue.waiting;
-    const { next } = work;
-    if (this.current !== undefined || (next.state === SlotState.posted && next !== work))
-      return false;
-    const slot = this.putWhole(work);
-    if (slot < 0) return false;
-    this.ring.publishTicket(slot, work.ticket);
-    queue.waiting = next;
-    return true;
+  /**
+   * Starts the waiting requests while they are short sends, unless another is in progress. Returns
+   * whether it stopped at another kind, and not at the end of the queue or for lack of room.
+   */
+  sendWhole(): boolean {
+    if (this.current !== undefined) return true;
+    return this.ring.putSends(this.requests.ring, this.shared.requestsIn.acknowledged);
   }
 
   /** Starts the requests that can start, and returns whether there was any progress. */
   pump(): boolean {
     const { ring } = this;
     const { sent } = ring;
-    const hasPieces = this.current !== undefined || this.sendWhole();
-    return (hasPieces && this.pumpPieces()) || ring.sent !== sent;
-  }
-
-  /**
-   * Copies a send that is short and contiguous into one descriptor, and sets its ticket. Returns the
-   * descriptor for the caller to publish, or a `Put`.
-   */
-  private putWhole(work: RingSlot): number {
-    const { contiguous: length, flags } = work;
-    if (length === 0 || length >= ByReference.arena) return Put.notWhole;
-    if (flags !== 0 && flags !== WorkFlag.solicited) return Put.notWhole;
-    const { offset, registration } = work.firstSpan;
-    const source = registration as SoftRegistration;
-    if (source.bytes.length === 0) return Put.notWhole;
-    const { ring } = this;
-    const slot = ring.nextSlot();
-    if (slot === -1) return Put.noRoom;
-    const at = ring.place(slot, flags === 0 ? Opcode.send : Opcode.send | Flag.solicited, length);
-    if (at === -1) return Put.noRoom;
-    ring.words[slot + Slot.total] = length;
-    ring.words[slot + Slot.acknowledged] = this.shared.requestsIn.acknowledged;
-    work.ticket = ring.count();
-    work.state = SlotState.started;
-    if (length > SHORT_COPY) copyBytes(ring.memory, at, source, offset, length);
-    else copyShort(ring.memory.view, at, source.view, offset, length);
-    return slot;
-  }
-
-  /**
-   * Calls `putWhole` for each waiting request. Returns whether it stopped at another kind of
-   * request, and not at the end of the queue or for lack of room.
-   */
-  private sendWhole(): boolean {
-    const { ring } = this;
-    const queue = this.requests.ring;
-    let work = queue.waiting;
-    let held = NO_SLOT;
-    let heldTicket = 0;
-    let heldBytes = 0;
-    let slot = 0;
-    for (; work.state === SlotState.posted; work = work.next) {
-      if ((slot = this.putWhole(work)) < 0) break;
-      const { ticket, contiguous: length } = work;
-      // The consumer would poll each cache line of a batch while we are writing it. So the first
-      // descriptor is published last, or once the batch is long enough for both sides to copy.
-      if (held === NO_SLOT && work.next.state === (SlotState.posted as SlotState)) {
-        held = slot;
-        heldTicket = ticket;
-        heldBytes = 0;
-        ring.prefetch(length);
-      } else ring.publishTicket(slot, ticket);
-      if (held !== NO_SLOT && (heldBytes += length) >= ring.maxPiece) {
-        ring.publishTicket(held, heldTicket);
-        held = NO_SLOT;
-      }
-    }
-    if (held !== NO_SLOT) ring.publishTicket(held, heldTicket);
-    queue.waiting = work;
-    return slot === (Put.notWhole as number);
+    return (this.sendWhole() && this.pumpPieces()) || ring.sent !== sent;
   }
 
   /** Moves the other requests piece by piece, and returns whether there was any progress. */
-  private pumpPieces(): boolean {
+  pumpPieces(): boolean {
     let moved = false;
     this.budget = BYTES_PER_TURN;
     do {
       const request = this.requests.next();
       if (request === undefined || !this.step(request)) break;
       moved = true;
-    } while (this.budget > 0 && (this.current !== undefined || this.sendWhole()));
+    } while (this.budget > 0 && this.sendWhole());
     return moved;
   }
 

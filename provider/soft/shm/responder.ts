@@ -1,13 +1,10 @@
-import { copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import type { Arrival } from '../../contract.js';
-import { SlotState } from '../../work-ring.js';
 import { Access } from '../../work.js';
 import { describeAccessError } from '../access-error.js';
 import { applyAtomic, ATOMIC_SIZE, atomicResultBlock, describeMisaligned } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import type { ReceiveQueue } from '../receive-queue.js';
-import type { SoftRegistration } from '../registration.js';
 import type { ConnectionMemory } from './connection-memory.js';
 import { Control, PayloadLocation, Flag, Opcode, Slot } from './format.js';
 import type { Peer } from './peer.js';
@@ -34,6 +31,8 @@ export class Responder {
    */
   private staleTurns = 0;
   private readonly peerRevision: number;
+  /** The flags of a send that need no action here. */
+  private readonly ignoredFlags: number;
 
   /** The `Slot.code` of the request in progress; 0 between requests. */
   private code = 0;
@@ -52,6 +51,7 @@ export class Responder {
     this.responses = shared.responsesOut;
     this.receives = queuePair.receives;
     this.words = shared.words;
+    this.ignoredFlags = this.receives.onSolicited === undefined ? Flag.solicited : 0;
     this.peerRevision = shared.loadPeer(Control.revision);
   }
 
@@ -65,10 +65,11 @@ export class Responder {
     const { ring } = this;
     const count = ring.isReadyAt(1) ? ring.countBatch() : 1;
     const end = (ring.taken + count) | 0;
+    if (this.receives.shared && this.isSendNext()) this.receives.claim();
     const received = this.receiveWhole(count);
     // Whatever the peer has done may be its answer to our requests, which must complete with it.
     if (received === count && this.staleTurns === 0 && this.peerRevision >= 2) {
-      this.shared.requestsOut.acknowledgedInReply(this.words[ring.slotAt(-1) + Slot.acknowledged]);
+      this.shared.requestsOut.acknowledgedInReply(ring.peerTaken);
     } else {
       this.shared.requestsOut.pollsToSkip = 0;
       if (this.staleTurns > 0) this.staleTurns--;
@@ -78,44 +79,28 @@ export class Responder {
     return moved;
   }
 
+  private isSendNext(): boolean {
+    return (this.words[this.ring.slotAt(0) + Slot.code] & Opcode.mask) === Opcode.send;
+  }
+
   /**
-   * Copies up to `limit` sends that are whole in their descriptors into contiguous receives, and
-   * returns how many. It stops at every other case, and at a bad descriptor, which are left to `step`.
+   * Polls for a reply up to `polls` times. If it is a short send, this fills a receive, without
+   * completing it, and returns `true`. Everything else is left to `serve`.
    */
+  receiveReply(polls: number): boolean {
+    const { ring } = this;
+    if (this.code !== 0 || this.staleTurns > 0 || ring.isReadyAt(1)) return false;
+    return ring.receiveSends(this.receives.ring, 1, polls, this.ignoredFlags) === 1;
+  }
+
+  /** Receives up to `limit` short sends, and returns how many. */
   private receiveWhole(limit: number): number {
-    if (limit === 0 || this.code !== 0) return 0;
-    const { words, ring, receives } = this;
-    const { memory } = ring;
-    const queue = receives.ring;
-    if (receives.shared) receives.claim();
-    let receive = queue.waiting;
-    let codes = 0;
-    let count = 0;
-    for (; count < limit && receive.state === SlotState.posted; count++) {
-      const slot = ring.slotAt(count);
-      const code = words[slot + Slot.code];
-      const length = words[slot + Slot.total];
-      if ((code & ~(Flag.solicited | PayloadLocation.ring)) !== Opcode.send) break;
-      if (length <= 0 || length !== words[slot + Slot.piece]) break;
-      if (length > receive.contiguous) break;
-      const { offset, registration } = receive.firstSpan;
-      const sink = registration as SoftRegistration;
-      const at = ring.locate(slot, code & PayloadLocation.mask, length);
-      if (at === -1 || sink.bytes.length === 0) break;
-      // Calling `copyBytes` for all would make its inlined copy see every kind of `Block`.
-      if (length > SHORT_COPY) copyBytes(sink, offset, memory, at, length);
-      else copyShort(sink.view, offset, memory.view, at, length);
-      receive.transferred = length;
-      receive.state = SlotState.started;
-      receive = receive.next;
-      codes |= code;
-    }
+    const queue = this.receives.ring;
+    if (this.code !== 0) return 0;
+    const count = this.ring.receiveSends(queue, limit, 0, this.ignoredFlags);
     if (count === 0) return 0;
     this.needsReceive = false;
-    ring.advance(count);
-    queue.waiting = receive;
     queue.complete(0);
-    if ((codes & Flag.solicited) !== 0) receives.onSolicited?.();
     return count;
   }
 

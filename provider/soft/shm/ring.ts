@@ -14,21 +14,25 @@
  * their data. Its sends in the other direction carry a copy. While those keep coming the producer
  * leaves the control block alone, so that its cache line stays with the consumer.
  */
-import { SHORT_COPY } from '../../../ffi/memory/copy.js';
+import { copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
+import { SlotState, type WorkRing } from '../../work-ring.js';
+import { WorkFlag } from '../../work.js';
+import type { SoftRegistration } from '../registration.js';
 import { serialDiff } from '../serial.js';
-import { PayloadLocation, type RingShape, Slot } from './format.js';
+import { ByReference, Flag, Opcode, PayloadLocation, type RingShape, Slot } from './format.js';
 import type { Mapping } from './mapping.js';
 import { acquire, publish, spinUntil } from './ordering.js';
 import { violation } from './termination.js';
 
 const LINE = 64;
+const NONE = -1;
+/** A local copy, which V8 folds. */
+const SOLICITED = WorkFlag.solicited;
 /**
  * How many polls a producer waits for the next acknowledgement to come in a reply, before it reads
  * the control block. They take a little longer than a round trip.
  */
 const POLLS_FOR_REPLY = 32;
-/** How many loads one of those polls makes, if it spins. */
-const SPIN_SLICE = 256;
 
 /** Where a ring's parts are in the mapping. */
 export interface RingLayout extends RingShape {
@@ -56,9 +60,7 @@ export class RingWriter {
   private dataPrefetched = 0;
   /** The producer index of the data area, in bytes. */
   private dataUsed = 0;
-  /** The consumer index of the data area, in bytes. */
-  private dataFreed = 0;
-  /** For each descriptor, the value of `dataUsed` when it was sent. */
+  /** For the descriptors of two laps, the value of `dataUsed` when each was sent. */
   private readonly dataEnds: Int32Array;
 
   constructor(
@@ -68,9 +70,14 @@ export class RingWriter {
     this.words = memory.words;
     this.firstSlot = layout.firstSlot;
     this.mask = layout.slots - 1;
-    this.dataEnds = new Int32Array(layout.slots);
+    this.dataEnds = new Int32Array(2 * layout.slots);
     // Several pieces fit at once, so that both sides copy at the same time.
     this.maxPiece = layout.dataSize / 4;
+  }
+
+  /** The consumer index of the data area, in bytes. */
+  private get dataFreed(): number {
+    return this.dataEnds[(this.taken - 1) & ((this.mask << 1) | 1)];
   }
 
   /** The word index of the next descriptor, or -1 if the ring is full. */
@@ -84,8 +91,8 @@ export class RingWriter {
    * by a store to each. In this tight loop the misses overlap; in a batch of sends they would not.
    * It does the same for the data area, if pieces of this length are copied there by a loop.
    */
-  prefetch(piece: number): void {
-    const { words, sent } = this;
+  private prefetch(sent: number, piece: number): void {
+    const { words } = this;
     const { slots, firstSlot, data, dataSize } = this.layout;
     const end = (this.taken + slots) | 0;
     let index = serialDiff(this.prefetched, sent) > 0 ? this.prefetched : (sent + 1) | 0;
@@ -101,6 +108,64 @@ export class RingWriter {
       words[(data + (index & (dataSize - 1))) >> 2] = 0;
     }
     this.dataPrefetched = dataEnd;
+  }
+
+  /**
+   * Starts the waiting requests of `queue` while they are short, contiguous sends and there is room,
+   * each in one descriptor. Returns whether it stopped at another kind of request.
+   *
+   * This and `RingReader.receiveSends` are written flat, since V8 inlines only so much into a caller.
+   */
+  putSends(queue: WorkRing, acknowledged: number): boolean {
+    const { words, memory, mask, firstSlot, dataEnds } = this;
+    const end = (this.taken + mask + 1) | 0;
+    let { sent } = this;
+    let work = queue.waiting;
+    let held = NONE;
+    let heldTicket = 0;
+    let heldBytes = 0;
+    let isOther = false;
+    for (; work.state === SlotState.posted && sent !== end; work = work.next) {
+      const { contiguous: length, flags, firstSpan } = work;
+      const isPlain = flags === 0 || flags === SOLICITED;
+      if (length === 0 || length >= ByReference.arena || !isPlain) {
+        isOther = true;
+        break;
+      }
+      const source = firstSpan.registration as SoftRegistration;
+      if ((isOther = source.bytes.length === 0)) break;
+      const slot = (firstSlot + (sent & mask) * Slot.size) | 0;
+      const code = flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
+      let at = (slot + Slot.body) << 2;
+      if (length <= Slot.inlineSize) {
+        words[(slot + Slot.code) | 0] = code;
+        words[(slot + Slot.piece) | 0] = length;
+      } else if ((at = this.placeInData(slot, code, length)) === NONE) break;
+      words[(slot + Slot.total) | 0] = length;
+      words[(slot + Slot.acknowledged) | 0] = acknowledged;
+      if (length > SHORT_COPY) copyBytes(memory, at, source, firstSpan.offset, length);
+      else copyShort(memory.view, at, source.view, firstSpan.offset, length);
+      const ticket = (sent + 1) | 0;
+      work.state = SlotState.started;
+      // The consumer would poll each cache line of a batch while we are writing it. So the first
+      // descriptor is published last, or once the batch is long enough for both sides to copy.
+      if (held === NONE && work.next.state === SlotState.posted) {
+        held = slot;
+        heldTicket = ticket;
+        heldBytes = 0;
+        this.prefetch(ticket, length);
+      } else publish(words, slot + Slot.ticket, ticket);
+      if (held !== NONE && (heldBytes += length) >= this.maxPiece) {
+        publish(words, held + Slot.ticket, heldTicket);
+        held = NONE;
+      }
+      dataEnds[sent & ((mask << 1) | 1)] = this.dataUsed;
+      work.ticket = sent = ticket;
+    }
+    if (held !== NONE) publish(words, held + Slot.ticket, heldTicket);
+    this.sent = sent;
+    queue.waiting = work;
+    return isOther;
   }
 
   /**
@@ -140,43 +205,24 @@ export class RingWriter {
   }
 
   commit(slot: number): void {
-    this.publishTicket(slot, this.count());
-  }
-
-  /**
-   * Counts the next descriptor as sent, and returns its ticket. The consumer sees it only after
-   * `publishTicket`.
-   */
-  count(): number {
-    this.dataEnds[this.sent & this.mask] = this.dataUsed;
-    return (this.sent = (this.sent + 1) | 0);
-  }
-
-  publishTicket(slot: number, ticket: number): void {
-    publish(this.words, slot + Slot.ticket, ticket);
+    this.dataEnds[this.sent & ((this.mask << 1) | 1)] = this.dataUsed;
+    publish(this.words, slot + Slot.ticket, (this.sent = (this.sent + 1) | 0));
   }
 
   /** Reads the consumer index from the control block. */
   refresh(): void {
     if (this.taken === this.sent) return;
     const taken = acquire(this.words, this.layout.taken);
-    if (taken !== this.taken && !this.advance(taken)) {
+    if ((taken - this.taken) >>> 0 > (this.sent - this.taken) >>> 0) {
       throw violation('an impossible acknowledgement');
     }
+    this.taken = taken;
   }
 
   /** Takes the consumer index that a reply carried. It may be older than the one last read. */
   acknowledgedInReply(taken: number): void {
-    if (taken !== this.taken) this.advance(taken);
+    if ((taken - this.taken) >>> 0 <= (this.sent - this.taken) >>> 0) this.taken = taken;
     this.pollsToSkip = POLLS_FOR_REPLY;
-  }
-
-  /** Frees the descriptors up to `taken`. Returns `false` if it is not among those in use. */
-  private advance(taken: number): boolean {
-    if ((taken - this.taken) >>> 0 > (this.sent - this.taken) >>> 0) return false;
-    this.taken = taken;
-    this.dataFreed = this.dataEnds[(taken - 1) & this.mask];
-    return true;
   }
 }
 
@@ -184,6 +230,8 @@ export class RingReader {
   taken = 0;
   /** The consumer index, as last published. */
   acknowledged = 0;
+  /** The `Slot.acknowledged` of the last send that `receiveSends` took. */
+  peerTaken = 0;
   /** What `prefetch` has loaded. Keeping it stops V8 from dropping the loads. */
   loaded = 0;
   private readonly words: Int32Array;
@@ -209,9 +257,47 @@ export class RingReader {
     return this.isReadyAt(0);
   }
 
-  /** Polls the next descriptor for about one round trip, and returns whether it was published. */
-  spin(): boolean {
-    return spinUntil(this.words, this.slotAt(0) + Slot.ticket, (this.taken + 1) | 0, SPIN_SLICE);
+  /**
+   * Copies up to `limit` sends that are whole in their descriptors into the contiguous receives that
+   * wait in `queue`, and returns how many. It loads each ticket up to `polls` times. It stops at any
+   * other case, at a `Flag` that is not among `flags`, and at a bad descriptor.
+   */
+  receiveSends(queue: WorkRing, limit: number, polls: number, flags: number): number {
+    const { words, memory, mask, firstSlot } = this;
+    const end = (this.taken + limit) | 0;
+    let { taken } = this;
+    let receive = queue.waiting;
+    for (; taken !== end && receive.state === SlotState.posted; receive = receive.next) {
+      const room = receive.contiguous;
+      if (room === 0) break;
+      const { offset, registration } = receive.firstSpan;
+      const sink = registration as SoftRegistration;
+      if (sink.bytes.length === 0) break;
+      const slot = (firstSlot + (taken & mask) * Slot.size) | 0;
+      const ticket = (taken + 1) | 0;
+      if (polls > 0 && !spinUntil(words, slot + Slot.ticket, ticket, polls)) break;
+      const code = words[(slot + Slot.code) | 0] & ~flags;
+      const length = words[(slot + Slot.total) | 0];
+      if (length <= 0 || length > room || length !== words[(slot + Slot.piece) | 0]) break;
+      let at = (slot + Slot.body) << 2;
+      if (code !== Opcode.send || length > Slot.inlineSize) {
+        if (code !== (Opcode.send | PayloadLocation.ring)) break;
+        if ((at = this.findInData(slot, length)) === NONE) break;
+      }
+      if (length > SHORT_COPY) copyBytes(sink, offset, memory, at, length);
+      else copyShort(sink.view, offset, memory.view, at, length);
+      receive.transferred = length;
+      receive.state = SlotState.started;
+      taken = ticket;
+    }
+    const count = (taken - this.taken) | 0;
+    if (count === 0) return 0;
+    const last = firstSlot + ((taken - 1) & mask) * Slot.size;
+    this.peerTaken = words[(last + Slot.acknowledged) | 0];
+    this.taken = this.acknowledged = taken;
+    publish(words, this.layout.taken, taken);
+    queue.waiting = receive;
+    return count;
   }
 
   isReadyAt(ahead: number): boolean {
@@ -267,26 +353,22 @@ export class RingReader {
 
   /** Returns the validated byte offset of a piece that is in the descriptor or the data area. */
   find(slot: number, location: number, piece: number): number {
-    const at = this.locate(slot, location, piece);
+    if (location === PayloadLocation.inline && piece <= Slot.inlineSize) {
+      return (slot + Slot.body) << 2;
+    }
+    const at = location === PayloadLocation.ring ? this.findInData(slot, piece) : -1;
     if (at === -1) throw violation('a piece outside its ring');
     return at;
   }
 
-  /** Like `find`, but returns -1 for a piece that is in neither. */
-  locate(slot: number, location: number, piece: number): number {
-    const isInline = location === PayloadLocation.inline && piece <= Slot.inlineSize;
-    return isInline ? (slot + Slot.body) << 2 : this.findInData(slot, location, piece);
-  }
-
-  private findInData(slot: number, location: number, piece: number): number {
+  private findInData(slot: number, piece: number): number {
     const { data, dataSize } = this.layout;
     const offset = this.words[slot + Slot.body];
-    const isInside = location === PayloadLocation.ring && offset >= 0 && offset + piece <= dataSize;
-    return isInside ? data + offset : -1;
+    return offset >= 0 && offset + piece <= dataSize ? data + offset : -1;
   }
 
-  advance(count = 1): void {
-    this.taken = (this.taken + count) | 0;
+  advance(): void {
+    this.taken = (this.taken + 1) | 0;
   }
 
   /** Publishes the consumer index, which frees the consumed descriptors. */

@@ -43,6 +43,35 @@ export default {
       }
     },
 
+    async 'one segment posted again and again, in changing ways, moves rightly'({ pz }) {
+      const [client, server] = await connectedPair(pz);
+      const [source, sink] = [0, 1].map(() => pz.allocate(16, ALL));
+      const halves = [source.segment(0, 8), source.segment(8, 8)];
+      const send = (from, options) =>
+        Promise.all([server.receive(sink), client.send(from, options)]);
+      const write = async (from, offset) => {
+        await client.write(from, sink.remote(offset));
+        await client.read(source.segment(0, 0), sink.remote());
+      };
+      const steps = [
+        [0, (from) => send(from)],
+        [0, (from) => send(from)],
+        [8, (from) => write(from, 8)],
+        [0, (from) => send(from, { solicited: true })],
+        [0, (from) => send(from)],
+      ];
+      for (const from of halves) {
+        for (const [offset, step] of steps) {
+          randomFillSync(source.bytes);
+          await step(from);
+          assert.deepEqual(sink.segment(offset, 8).bytes, from.bytes);
+        }
+        await client.write(from, sink.remote(0));
+        await write(from, 8);
+        assert.deepEqual(sink.bytes.subarray(0, 8), sink.bytes.subarray(8));
+      }
+    },
+
     async 'corked batches of changing length keep their order'({ ia, pz }) {
       const requests = ia.createEventDispatcher();
       const receives = ia.createEventDispatcher();

@@ -76,11 +76,10 @@ class Side {
     this.connection.responder.peerRevision = REVISION;
   }
 
-  postSend({ isCorked = false } = {}) {
-    this.#queuePair.requests.post(workRequest('send', this.posts++));
-    // A corked batch takes the path of several requests.
-    if (isCorked) this.connection.pump();
-    else this.connection.submit();
+  postSend(count = 1) {
+    for (let i = 0; i < count; i++)
+      this.#queuePair.requests.post(workRequest('send', this.posts++));
+    this.connection.submit();
   }
 
   postReceive() {

@@ -61,10 +61,13 @@ const scenarios = {
     sides: [(side) => ({ ...sender(side), isDone: () => true }), receiver],
     needs: ['ringIfAsleep', 'tryArm'],
   },
-  'a corked send to a peer that is arming': {
+  'two corked sends to a peer that is arming': {
     sides: [
-      (side) => ({ first: () => side.postSend({ isCorked: true }), isDone: () => true }),
-      receiver,
+      (side) => ({ first: () => side.postSend(2), isDone: () => true }),
+      (side) => {
+        side.postReceive();
+        return { ...receiver(side), isDone: () => side.receives === 2 };
+      },
     ],
     needs: ['ringIfAsleep', 'tryArm'],
   },

@@ -1,0 +1,168 @@
+/** A work queue's ring of slots, when slots become vacant out of order and when a reply is awaited. */
+import test from 'ava';
+import fc from 'fast-check';
+import { firstValueFrom, take, tap, toArray } from 'rxjs';
+import { openAdapter } from 'udapl';
+import { Responder } from '../../dist/provider/soft/shm/responder.js';
+import { connect, range } from '../helpers.js';
+import { eachDomain, variant, wrap } from '../testing/variants.js';
+
+const DEPTH = 5;
+const SUPPRESS = { suppress: true };
+
+const ids = new Set();
+variant(
+  'noting-ids',
+  eachDomain((domain) =>
+    wrap(domain, 'createQueuePair', (create) => (options, events) => {
+      const queuePair = create(options, events);
+      wrap(queuePair, 'postRequest', (post) => (request) => {
+        ids.add(request.id);
+        post(request);
+      });
+      return queuePair;
+    }),
+  ),
+);
+
+/** Each side has an adapter of its own, so its connection is the only one that it polls. */
+async function connected(name, links, setUp = () => ({})) {
+  const [a, b] = range(2).map(() => {
+    const ia = openAdapter(name, { links });
+    const pz = ia.createProtectionZone();
+    const evd = ia.createEventDispatcher({ streams: ['dto'] });
+    const options = { requests: evd, receives: evd, maxRequests: DEPTH, ...setUp(ia) };
+    return { ia, evd, ep: pz.createEndpoint(options), lmr: pz.allocate(64) };
+  });
+  await connect(a.ep, b.ep);
+  return { a, b, close: () => [a, b].forEach(({ ia }) => ia.close()) };
+}
+
+for (const [name, link] of [
+  ['soft', 'shm'],
+  ['soft', 'tcp'],
+  ['noting-ids', 'shm'],
+]) {
+  test.serial(`${name} on ${link}: an untaken completion holds only its own slot`, async (t) => {
+    const steps = fc.constantFrom('signalled', 'suppressed', 'promise', 'take');
+    const property = fc.asyncProperty(fc.array(steps, { minLength: 40 }), async (script) => {
+      const { a, b, close } = await connected(name, [link]);
+      const untaken = [];
+      let sent = 0;
+      try {
+        for (const [cookie, step] of script.entries()) {
+          if (step === 'take' || untaken.length === DEPTH) {
+            const event = a.evd.dequeue();
+            t.deepEqual(event && [event.cookie, event.length], untaken.shift());
+            continue;
+          }
+          const source = a.lmr.segment(0, 1 + (cookie % 64));
+          const received = b.ep.receive(b.lmr);
+          if (step === 'promise') await a.ep.send(source);
+          else a.ep.postSend(source, { cookie, suppress: step === 'suppressed' });
+          if (step === 'signalled') untaken.push([cookie, source.length]);
+          t.is((await received).length, source.length);
+          for (sent++; a.ep.counters().sends < sent;) [a, b].forEach(({ ia }) => ia.progress());
+          t.is(a.ep.requestsAvailable, DEPTH - untaken.length);
+        }
+      } finally {
+        close();
+      }
+    });
+    await fc.assert(property, { numRuns: 20 });
+    if (name === 'noting-ids') t.true(ids.size > 1 && Math.max(...ids) < DEPTH);
+  });
+}
+
+let awaitedReplies = 0;
+const { receiveReply } = Responder.prototype;
+Responder.prototype.receiveReply = function (polls) {
+  const hasReceived = receiveReply.call(this, polls);
+  if (hasReceived) awaitedReplies++;
+  return hasReceived;
+};
+
+/** Returns sides that have made one round trip, after which `a` expects each send to have a reply. */
+async function exchanging(t, setUp) {
+  const { a, b, close } = await connected('soft', ['shm'], setUp);
+  t.teardown(close);
+  const ping = (options = SUPPRESS, length = 8) => {
+    void b.ep.receive(b.lmr);
+    const { receives } = b.ep.counters();
+    a.ep.postSend(a.lmr.segment(0, 8), options);
+    while (b.ep.counters().receives === receives) b.ia.progress();
+    b.ep.postSend(b.lmr.segment(0, length), SUPPRESS);
+  };
+  void a.ep.receive(a.lmr);
+  ping();
+  while (a.ep.counters().receives === 0) a.ia.progress();
+  awaitedReplies = 0;
+  return { a, b, ping };
+}
+
+function drained({ evd }) {
+  const events = [];
+  evd.drain(({ operation, status, length }) => events.push(`${operation} ${status} ${length}`));
+  return events;
+}
+
+test.serial("a reply's handler finds its request complete, and its memory free", async (t) => {
+  const { a, ping } = await exchanging(t);
+  a.lmr.bytes.fill(7, 0, 8);
+  a.ep.postReceive(a.lmr.segment(16), { cookie: 'reply' });
+  ping();
+  const count = a.evd.drain((event) => {
+    t.like(event, { operation: 'receive', length: 8, cookie: 'reply', endpoint: a.ep });
+    t.deepEqual([...a.lmr.bytes.subarray(23, 25)], [7, 0]);
+    t.is(a.ep.requestsAvailable, DEPTH);
+    t.like(a.ep.counters(), { sends: 2, receives: 2, bytesReceived: 16 });
+    a.lmr.close();
+  });
+  t.deepEqual([count, awaitedReplies, a.evd.counters().events], [1, 1, 1]);
+});
+
+test.serial('a reply is queued behind the completion of its request', async (t) => {
+  const { a, ping } = await exchanging(t);
+  a.ep.postReceive(a.lmr);
+  ping({});
+  t.deepEqual(drained(a), ['send success 8', 'receive success 8']);
+  t.is(awaitedReplies, 1);
+});
+
+test.serial('a reply for a promise, or for another dispatcher, goes there', async (t) => {
+  const others = [];
+  const { a, ping } = await exchanging(t, (ia) => {
+    others.push(ia.createEventDispatcher());
+    return { receives: others.at(-1) };
+  });
+  const received = a.ep.receive(a.lmr);
+  a.ep.postReceive(a.lmr);
+  for (const length of [3, 4]) {
+    ping(SUPPRESS, length);
+    t.deepEqual(drained(a), []);
+  }
+  t.deepEqual(drained({ evd: others[0] }), ['receive success 4']);
+  t.is(awaitedReplies, 2);
+  t.like(await received, { length: 3 });
+});
+
+test.serial('an awaited reply that is too long fails its receive', async (t) => {
+  const { a, ping } = await exchanging(t);
+  a.ep.postReceive(a.lmr.segment(0, 4));
+  ping();
+  t.deepEqual(drained(a), ['receive local-length 0']);
+});
+
+test.serial('a subscriber gets each reply once, in order', async (t) => {
+  const { a, ping } = await exchanging(t);
+  const lengths = range(40).map((index) => index + 1);
+  for (const cookie of lengths) a.ep.postReceive(a.lmr, { cookie });
+  const next = ({ length }) => length < lengths.length && ping(SUPPRESS, length + 1);
+  ping(SUPPRESS, 1);
+  const events = await firstValueFrom(a.evd.events$.pipe(tap(next), take(40), toArray()));
+  t.deepEqual(
+    events.map(({ cookie, length }) => [cookie, length]),
+    lengths.map((length) => [length, length]),
+  );
+  t.true(awaitedReplies > 0);
+});
