@@ -71,6 +71,21 @@ export class Credit {
     else if (this.used >= this.window) this.grantSoon();
   }
 
+  /** `granted`, `charge` and `give` in one step, for a message that is consumed as it arrives. */
+  passThrough(granted: number, cost: number): void {
+    const used = this.used + cost;
+    const consumed = this.consumed + cost;
+    const { window } = this;
+    this.granted(granted);
+    if (used + this.reporter.creditOwed < window && consumed < window >>> 2 && !this.waived) {
+      this.used = used;
+      this.consumed = consumed;
+    } else {
+      this.charge(cost);
+      this.give(cost);
+    }
+  }
+
   /**
    * Returns the credit that has not been granted yet, for a protocol to grant in a message of its
    * own. That is always less than a quarter of the window.

@@ -102,27 +102,28 @@ export class SessionWire implements Wire, MessageHandler {
 
   receiveReply(context: number, tag: number, into: TypedArray): Reply {
     const { session, credit } = this;
+    const { block } = this.writer;
+    const { words } = block;
     const type = typeOf(into);
     const length = byteLengthOf(into, type);
+    // All that can be is worked out before the poll, where it does not delay the reply.
+    const expected = codeOf(Kind.eager, type);
+    const cost = costOf(length);
     if (this.isEnded || length > Limit.eager) return Reply.other;
     if (!session.pollForReply()) return Reply.none;
     try {
       const at = session.peekMessage(Head.size + length);
       if (at === -1) return Reply.other;
-      const { block } = this.writer;
-      const { words } = block;
       const head = at >> 2;
       const code = words[head + Head.code];
       const isExpected =
-        (code & 0xffff) === codeOf(Kind.eager, type) &&
+        (code & 0xffff) === expected &&
         words[head + Head.context] === context &&
         words[head + Head.tag] === tag;
       if (!isExpected) return Reply.other;
-      credit.granted(code >>> 16);
-      credit.charge(costOf(length));
       readBody(type, block, at + Head.size, length, into);
       session.transport.skipMessage();
-      credit.give(costOf(length));
+      credit.passThrough(code >>> 16, cost);
       return Reply.received;
     } catch (error) {
       this.end(error);

@@ -8,7 +8,7 @@ import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, putReference } from './pieces.js';
-import type { RingReader, RingWriter } from './ring.js';
+import { type RingReader, type RingWriter, Stop } from './ring.js';
 import { detachedMemory, type Termination, violation } from './termination.js';
 
 /** How many bytes the requester, or the responder, may copy before it returns to the engine. */
@@ -119,7 +119,10 @@ export class Requester {
    */
   sendWhole(): boolean {
     if (this.current !== undefined) return true;
-    return this.ring.putSends(this.requests.ring, this.shared.requestsIn.acknowledged);
+    let stop;
+    do stop = this.ring.putSends(this.requests.ring, this.shared.requestsIn.acknowledged);
+    while (stop === Stop.batchIsFull);
+    return stop === Stop.otherRequest;
   }
 
   /** Starts the requests that can start, and returns whether there was any progress. */

@@ -14,7 +14,7 @@
  * their data. Its sends in the other direction carry a copy. While those keep coming the producer
  * leaves the control block alone, so that its cache line stays with the consumer.
  */
-import { copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
+import { type Block, copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import { SlotState, type WorkRing } from '../../work-ring.js';
 import { WorkFlag } from '../../work.js';
 import type { SoftRegistration } from '../registration.js';
@@ -42,6 +42,15 @@ export interface RingLayout extends RingShape {
   readonly data: number;
   /** The word index of the consumer index, in the consumer's control block. */
   readonly taken: number;
+}
+
+/** Why a batch of sends ended. */
+export const enum Stop {
+  /** No request is waiting, or there is no room. */
+  cannotSend,
+  /** It is long enough for both sides to copy at once. */
+  batchIsFull,
+  otherRequest,
 }
 
 export class RingWriter {
@@ -91,8 +100,8 @@ export class RingWriter {
    * by a store to each. In this tight loop the misses overlap; in a batch of sends they would not.
    * It does the same for the data area, if pieces of this length are copied there by a loop.
    */
-  private prefetch(sent: number, piece: number): void {
-    const { words } = this;
+  private prefetch(piece: number): void {
+    const { words, sent } = this;
     const { slots, firstSlot, data, dataSize } = this.layout;
     const end = (this.taken + slots) | 0;
     let index = serialDiff(this.prefetched, sent) > 0 ? this.prefetched : (sent + 1) | 0;
@@ -111,61 +120,66 @@ export class RingWriter {
   }
 
   /**
-   * Starts the waiting requests of `queue` while they are short, contiguous sends and there is room,
-   * each in one descriptor. Returns whether it stopped at another kind of request.
+   * Starts a batch of the waiting requests of `queue`, while they are short, contiguous sends, each in
+   * one descriptor. The consumer would poll each cache line while we are writing it, so the first is
+   * published last.
    *
    * This and `RingReader.receiveSends` are written flat, since V8 inlines only so much into a caller.
    */
-  putSends(queue: WorkRing, acknowledged: number): boolean {
-    const { words, memory, mask, firstSlot, dataEnds } = this;
+  putSends(queue: WorkRing, acknowledged: number): Stop {
+    const { words, mask, firstSlot, sent: first } = this;
+    const { view } = this.memory;
     const end = (this.taken + mask + 1) | 0;
-    let { sent } = this;
+    const dataStart = this.dataUsed;
+    let sent = first;
     let work = queue.waiting;
-    let held = NONE;
-    let heldTicket = 0;
-    let heldBytes = 0;
-    let isOther = false;
+    let stop = Stop.cannotSend;
+    if (work.next.state === SlotState.posted && work.next !== work) this.prefetch(work.contiguous);
     for (; work.state === SlotState.posted && sent !== end; work = work.next) {
-      const { contiguous: length, flags, firstSpan } = work;
-      const isPlain = flags === 0 || flags === SOLICITED;
-      if (length === 0 || length >= ByReference.arena || !isPlain) {
-        isOther = true;
+      const { contiguous: length, flags } = work;
+      if (length === 0 || (flags & ~SOLICITED) !== 0) {
+        stop = Stop.otherRequest;
         break;
       }
-      const source = firstSpan.registration as SoftRegistration;
-      if ((isOther = source.bytes.length === 0)) break;
+      const { offset, registration } = work.firstSpan;
+      const source = registration as SoftRegistration;
+      if (length >= ByReference.arena || source.bytes.length === 0) {
+        stop = Stop.otherRequest;
+        break;
+      }
       const slot = (firstSlot + (sent & mask) * Slot.size) | 0;
       const code = flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
-      let at = (slot + Slot.body) << 2;
       if (length <= Slot.inlineSize) {
         words[(slot + Slot.code) | 0] = code;
         words[(slot + Slot.piece) | 0] = length;
-      } else if ((at = this.placeInData(slot, code, length)) === NONE) break;
+        copyShort(view, (slot + Slot.body) << 2, source.view, offset, length);
+      } else if (serialDiff(this.dataUsed, dataStart) >= this.maxPiece) {
+        stop = Stop.batchIsFull;
+        break;
+      } else if (!this.copyToData(slot, code, source, offset, length)) break;
       words[(slot + Slot.total) | 0] = length;
-      words[(slot + Slot.acknowledged) | 0] = acknowledged;
-      if (length > SHORT_COPY) copyBytes(memory, at, source, firstSpan.offset, length);
-      else copyShort(memory.view, at, source.view, firstSpan.offset, length);
+      words[(slot + Slot.acknowledged) | 0] = acknowledged | 0;
+      this.noteDataEnd(sent);
       const ticket = (sent + 1) | 0;
+      if (sent !== first) publish(words, slot + Slot.ticket, ticket);
       work.state = SlotState.started;
-      // The consumer would poll each cache line of a batch while we are writing it. So the first
-      // descriptor is published last, or once the batch is long enough for both sides to copy.
-      if (held === NONE && work.next.state === SlotState.posted) {
-        held = slot;
-        heldTicket = ticket;
-        heldBytes = 0;
-        this.prefetch(ticket, length);
-      } else publish(words, slot + Slot.ticket, ticket);
-      if (held !== NONE && (heldBytes += length) >= this.maxPiece) {
-        publish(words, held + Slot.ticket, heldTicket);
-        held = NONE;
-      }
-      dataEnds[sent & ((mask << 1) | 1)] = this.dataUsed;
       work.ticket = sent = ticket;
     }
-    if (held !== NONE) publish(words, held + Slot.ticket, heldTicket);
+    if (sent === first) return stop;
+    publish(words, (firstSlot + (first & mask) * Slot.size + Slot.ticket) | 0, (first + 1) | 0);
     this.sent = sent;
     queue.waiting = work;
-    return isOther;
+    return stop;
+  }
+
+  private copyToData(slot: number, code: number, from: Block, at: number, length: number): boolean {
+    const toAt = this.placeInData(slot, code, length);
+    if (toAt !== NONE) copyBytes(this.memory, toAt, from, at, length);
+    return toAt !== NONE;
+  }
+
+  private noteDataEnd(index: number): void {
+    this.dataEnds[index & ((this.mask << 1) | 1)] = this.dataUsed;
   }
 
   /**
@@ -205,7 +219,7 @@ export class RingWriter {
   }
 
   commit(slot: number): void {
-    this.dataEnds[this.sent & ((this.mask << 1) | 1)] = this.dataUsed;
+    this.noteDataEnd(this.sent);
     publish(this.words, slot + Slot.ticket, (this.sent = (this.sent + 1) | 0));
   }
 
@@ -263,7 +277,8 @@ export class RingReader {
    * other case, at a `Flag` that is not among `flags`, and at a bad descriptor.
    */
   receiveSends(queue: WorkRing, limit: number, polls: number, flags: number): number {
-    const { words, memory, mask, firstSlot } = this;
+    const { words, mask, firstSlot } = this;
+    const { view } = this.memory;
     const end = (this.taken + limit) | 0;
     let { taken } = this;
     let receive = queue.waiting;
@@ -279,13 +294,9 @@ export class RingReader {
       const code = words[(slot + Slot.code) | 0] & ~flags;
       const length = words[(slot + Slot.total) | 0];
       if (length <= 0 || length > room || length !== words[(slot + Slot.piece) | 0]) break;
-      let at = (slot + Slot.body) << 2;
-      if (code !== Opcode.send || length > Slot.inlineSize) {
-        if (code !== (Opcode.send | PayloadLocation.ring)) break;
-        if ((at = this.findInData(slot, length)) === NONE) break;
-      }
-      if (length > SHORT_COPY) copyBytes(sink, offset, memory, at, length);
-      else copyShort(sink.view, offset, memory.view, at, length);
+      if (code === Opcode.send && length <= Slot.inlineSize) {
+        copyShort(sink.view, offset, view, (slot + Slot.body) << 2, length);
+      } else if (!this.copyFromData(slot, code, sink, offset, length)) break;
       receive.transferred = length;
       receive.state = SlotState.started;
       taken = ticket;
@@ -298,6 +309,18 @@ export class RingReader {
     publish(words, this.layout.taken, taken);
     queue.waiting = receive;
     return count;
+  }
+
+  private copyFromData(
+    slot: number,
+    code: number,
+    to: Block,
+    toAt: number,
+    length: number,
+  ): boolean {
+    const at = code === (Opcode.send | PayloadLocation.ring) ? this.findInData(slot, length) : NONE;
+    if (at !== NONE) copyBytes(to, toAt, this.memory, at, length);
+    return at !== NONE;
   }
 
   isReadyAt(ahead: number): boolean {
