@@ -17,7 +17,7 @@ import type { AdapterAttributes, AdapterInfo, Link, SocketAddress } from './attr
 import type { DatagramDomain, DatagramQueuePair } from './datagrams.js';
 import type { MessageRing } from './message-ring.js';
 import type { FabricInfo, PortSpace, Resolver, RouteOptions } from './routes.js';
-import type { WorkRing } from './work-ring.js';
+import type { ReplySource, WorkRing } from './work-ring.js';
 import type {
   Allocation,
   Memory,
@@ -131,11 +131,8 @@ export interface CompletionQueueOptions {
 export interface CompletionQueue {
   /** Like `Device.progress`, but it need only find this queue's completions: `ibv_poll_cq`. */
   poll(): void;
-  /**
-   * @internal Spins briefly if a reply is due, on any queue pair of the device that shares its rings.
-   * If one comes, this returns the ring whose oldest receive it has filled, for the caller to complete.
-   */
-  awaitReply?(): WorkRing | undefined;
+  /** @internal Returns the device's only busy queue pair, if it is likely to get a reply very soon. */
+  replySource?(): ReplySource | undefined;
   /**
    * Resizes to `capacity` completions, losing none, or throws and changes nothing. The DAT layer
    * grows the queue to cover a queue pair's depths before it creates that queue pair.

@@ -26,6 +26,17 @@ export interface RingSlot {
   readonly flags: number;
 }
 
+/** A queue pair that shares its rings, and expects a reply to its only request. */
+export interface ReplySource {
+  readonly requests: WorkRing;
+  readonly receives: WorkRing;
+  /**
+   * Spins briefly. If it returns `true`, the oldest slots of both rings have succeeded, and the caller
+   * must complete them. Otherwise a poll finds whatever has come.
+   */
+  awaitReply(): boolean;
+}
+
 /**
  * A work queue: a ring of slots in the order of posting. The DAT layer shares its rings with a
  * provider that can use them, so a post and a completion only move a pointer.

@@ -1,4 +1,4 @@
-import { SlotState, WorkRing } from '../../provider/work-ring.js';
+import { type ReplySource, SlotState, WorkRing } from '../../provider/work-ring.js';
 import type { Operation } from '../../provider/work.js';
 import { engine } from '../../runtime/engine.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
@@ -12,7 +12,7 @@ import { type LocalMemory, readMemory } from '../memory/segment.js';
 import type { Endpoint } from './endpoint.js';
 import { type FailedStatus, workError } from './failures.js';
 import { type PromiseCall, readPromiseOptions, type WorkOptions } from './operations.js';
-import { Form, Mode, NO_SLOT, Report, Tally, Work } from './work.js';
+import { Form, Mode, NO_SLOT, Report, Tally, Work, type WritableCompletion } from './work.js';
 
 /** Checks a promise call's arguments, and returns the slot that it has filled in. */
 export type Prepare = (
@@ -402,23 +402,66 @@ export class WorkQueue extends WorkRing<Work> {
 
   /** Completes the oldest work request, or any of an SRQ's. */
   succeed(work: Work): void {
-    const { report } = work;
-    this.retire(work);
-    if (report === Report.signalled) this.dispatcher.pushCompletions(work, work, 1);
-    else if (report === Report.suppressed) this.free(work);
-    else this.settle(work, this.dispatcher);
-    if (this.onIdle !== undefined) this.checkIdle();
-  }
-
-  /** The first step of `succeed`: it counts the work request, and releases its regions. */
-  retire(work: Work): void {
-    const { tally } = work;
+    const { tally, report } = work;
     tally.operations++;
     tally.bytes += work.transferred;
     work.state = SlotState.completed;
     work.pin(-1);
     this.oldest = work.next;
     this.completed = (this.completed + 1) | 0;
+    if (report === Report.signalled) this.dispatcher.pushCompletions(work, work, 1);
+    else if (report === Report.suppressed) this.free(work);
+    else this.settle(work, this.dispatcher);
+    if (this.onIdle !== undefined) this.checkIdle();
+  }
+
+  /**
+   * For a receive queue: awaits a reply, and completes it and its request. If the request is
+   * suppressed and the receive is for `dispatcher`, which is empty, this takes its event at once,
+   * into `event`, and returns `true`.
+   *
+   * The last part is `succeed` and `free` for both. It is written out, since calls that V8 did not
+   * inline would cost a quarter of a round trip.
+   */
+  takeReply(source: ReplySource, dispatcher: EventDispatcher, event: WritableCompletion): boolean {
+    const requests = source.requests as WorkQueue;
+    const request = requests.oldest;
+    const receive = this.oldest;
+    if (this.isHeld) return false;
+    const isPlain =
+      request.report === Report.suppressed &&
+      receive.report === Report.signalled &&
+      this.dispatcher === dispatcher &&
+      !(request.needsCleanup || receive.needsCleanup) &&
+      requests.blocked.length + this.blocked.length === 0 &&
+      requests.onIdle === undefined;
+    if (!isPlain) {
+      if (!source.awaitReply()) return false;
+      requests.succeed(request);
+      this.succeed(receive);
+      return false;
+    }
+    receive.describe(event);
+    if (!source.awaitReply()) return false;
+
+    request.tally.operations++;
+    request.tally.bytes += request.transferred;
+    (request.region as LocalMemoryRegion).operations--;
+    request.cookie = undefined;
+    request.state = SlotState.vacant;
+    requests.oldest = request.next;
+    requests.completed = (requests.completed + 1) | 0;
+    requests.freed = (requests.freed + 1) | 0;
+
+    receive.tally.operations++;
+    receive.tally.bytes += event.length = receive.transferred;
+    (receive.region as LocalMemoryRegion).operations--;
+    receive.cookie = undefined;
+    receive.state = SlotState.vacant;
+    this.oldest = receive.next;
+    this.completed = (this.completed + 1) | 0;
+    this.freed = (this.freed + 1) | 0;
+    return true;
   }
 
   fail(work: Work, status: FailedStatus, dispatcher: EventDispatcher): void {

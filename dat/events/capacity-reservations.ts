@@ -1,5 +1,5 @@
 import type { CompletionQueue, CompletionQueueOptions } from '../../provider/contract.js';
-import type { WorkRing } from '../../provider/work-ring.js';
+import type { ReplySource } from '../../provider/work-ring.js';
 import { checkInteger, invalidState } from '../../support/arguments.js';
 import { DatError } from '../../support/errors.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
@@ -43,8 +43,8 @@ export class CapacityReservations {
     else if (this.isAttached) this.adapter.device.progress();
   }
 
-  awaitReply(): WorkRing | undefined {
-    return this.cq?.awaitReply?.();
+  replySource(): ReplySource | undefined {
+    return this.cq?.replySource?.();
   }
 
   /** Adds a reservation, and grows the capacity if it does not fit. */

@@ -1,5 +1,6 @@
 import type { Observable } from 'rxjs';
 import type { CompletionQueue } from '../../provider/contract.js';
+import type { ReplySource } from '../../provider/work-ring.js';
 import { type Dispatchable, engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
@@ -172,42 +173,26 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   drain(handler: (event: Event) => void): number {
     if (this.hasConsumer) this.checkNoConsumer();
     if (typeof handler !== 'function') throw invalidParameter('handler', 'a function', handler);
-    const reply = this.queue.length === 0 ? this.awaitReply() : undefined;
-    if (reply !== undefined) return this.deliverReply(reply, handler);
+    const source = this.queue.length === 0 ? this.reservations.replySource() : undefined;
+    if (source !== undefined && this.drainReply(source, handler)) return 1;
     this.poll();
     return this.queue.length === 0 ? 0 : this.deliver(handler, undefined);
   }
 
-  /**
-   * Lets the provider spin for a reply that is due. If its receive is the next event, this returns
-   * that for the caller to free, without queuing it.
-   */
-  private awaitReply(): Work | undefined {
-    const receives = this.reservations.awaitReply() as WorkQueue | undefined;
-    if (receives === undefined) return undefined;
-    const work = receives.oldest;
-    // The reply may have acknowledged sends, whose events are then queued ahead of it.
-    const isNext = receives.dispatcher === this && this.queue.length === 0;
-    if (!isNext || work.report !== Report.signalled || receives.isHeld) {
-      receives.complete(0);
-      return undefined;
-    }
-    receives.retire(work);
-    this.counts.events++;
-    return work;
-  }
-
-  private deliverReply(work: Work, handler: (event: Event) => void): number {
-    const event = this.deliveryDepth++ > 0 ? blankCompletion() : this.reusedCompletion;
+  /** Returns whether a reply came, and went straight to `handler`. */
+  private drainReply(source: ReplySource, handler: (event: Event) => void): boolean {
+    if (this.deliveryDepth > 0) return false;
+    const event = this.reusedCompletion;
+    this.deliveryDepth = 1;
     try {
-      work.describe(event);
-      work.queue.free(work);
+      if (!(source.receives as WorkQueue).takeReply(source, this, event)) return false;
+      this.counts.events++;
       handler(event as Event);
+      return true;
     } finally {
-      this.deliveryDepth--;
+      this.deliveryDepth = 0;
       event.cookie = undefined;
     }
-    return 1;
   }
 
   /**
@@ -514,10 +499,11 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   private awaitEventForStream(): DatEvent | undefined {
     if (this.waiter !== undefined || this.solicitedOnly) return undefined;
-    const work = this.awaitReply();
-    if (work === undefined) return undefined;
-    const event = work.toEvent();
-    work.queue.free(work);
+    const source = this.reservations.replySource();
+    if (source === undefined) return undefined;
+    const event = blankCompletion();
+    if (!(source.receives as WorkQueue).takeReply(source, this, event)) return undefined;
+    this.counts.events++;
     return event;
   }
 

@@ -16,7 +16,7 @@ import type {
   ListenOptions,
 } from '../contract.js';
 import type { Resolver, RouteOptions } from '../routes.js';
-import type { WorkRing } from '../work-ring.js';
+import type { ReplySource } from '../work-ring.js';
 import type { Allocation, PrivateAllocation } from '../work.js';
 import { DescriptorSet } from './descriptor-set.js';
 import { KeyTable } from './keys.js';
@@ -220,7 +220,7 @@ export class SoftDevice implements Device {
     return {
       onSolicited,
       poll: () => void this.progress(),
-      awaitReply: () => this.awaitReply(),
+      replySource: () => this.replySource(),
       resize: noop,
       close: noop,
     };
@@ -249,11 +249,11 @@ export class SoftDevice implements Device {
       : this.progressAll();
   }
 
-  private awaitReply(): WorkRing | undefined {
+  private replySource(): ReplySource | undefined {
     const { soleLink } = this;
     // Each call counts as a turn, so that an endless exchange does not starve the other connections.
     if (soleLink === undefined || ++this.turnsUnpolled >= soleLink.pollInterval) return undefined;
-    return soleLink.awaitReply?.();
+    return soleLink.replySource?.();
   }
 
   private progressAll(): boolean {

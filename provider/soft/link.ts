@@ -3,7 +3,7 @@ import type { ConnectionEnd } from '../../support/connection-end.js';
 import type { ConnectionParameters, DialParameters } from '../../support/connection-options.js';
 import type { SocketAddress } from '../attributes.js';
 import type { DeviceOptions, IncomingConnection, Listener } from '../contract.js';
-import type { WorkRing } from '../work-ring.js';
+import type { ReplySource } from '../work-ring.js';
 import type { PrivateAllocation } from '../work.js';
 import type { DescriptorSet } from './descriptor-set.js';
 import type { Grant } from './keys.js';
@@ -51,8 +51,8 @@ export interface LinkDriver {
 
   /** Like `Device.progress`, but only for work that no descriptor's readiness reports. */
   progress(): boolean;
-  /** Like `CompletionQueue.awaitReply`. */
-  awaitReply?(): WorkRing | undefined;
+  /** Like `CompletionQueue.replySource`. */
+  replySource?(): ReplySource | undefined;
   /** Like `Device.arm`: prepares for the engine to sleep, and returns `true` if work remains. */
   arm(): boolean;
   /** Sends what even `arm` holds back, before the process exits. */

@@ -42,6 +42,10 @@ export class RequestQueue {
     return this.ring.posted !== this.ring.completed;
   }
 
+  get hasBindings(): boolean {
+    return this.bindings.length > 0;
+  }
+
   get hasWaiting(): boolean {
     return this.ring.waiting.state === SlotState.posted;
   }

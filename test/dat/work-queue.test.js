@@ -3,7 +3,7 @@ import test from 'ava';
 import fc from 'fast-check';
 import { firstValueFrom, take, tap, toArray } from 'rxjs';
 import { openAdapter } from 'udapl';
-import { Responder } from '../../dist/provider/soft/shm/responder.js';
+import { ShmReplies } from '../../dist/provider/soft/shm/replies.js';
 import { connect, range } from '../helpers.js';
 import { eachDomain, variant, wrap } from '../testing/variants.js';
 
@@ -75,9 +75,9 @@ for (const [name, link] of [
 }
 
 let awaitedReplies = 0;
-const { receiveReply } = Responder.prototype;
-Responder.prototype.receiveReply = function (polls) {
-  const hasReceived = receiveReply.call(this, polls);
+const { awaitReply } = ShmReplies.prototype;
+ShmReplies.prototype.awaitReply = function () {
+  const hasReceived = awaitReply.call(this);
   if (hasReceived) awaitedReplies++;
   return hasReceived;
 };

@@ -2,7 +2,7 @@ import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { MessageRing } from '../../message-ring.js';
-import type { WorkRing } from '../../work-ring.js';
+import type { ReplySource } from '../../work-ring.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -13,15 +13,12 @@ import type { ShmLink } from './link.js';
 import { type RingOwner, ShmMessageRing } from './message-ring.js';
 import { fence } from './ordering.js';
 import type { Peer } from './peer.js';
+import { ShmReplies } from './replies.js';
 import { Requester } from './requester.js';
 import { Responder } from './responder.js';
 import { Termination } from './termination.js';
 
 const DOORBELLS_PER_TURN = 8;
-/** How many loads `awaitReply` makes: about one round trip between cores that share a cache. */
-const SPIN_POLLS = 256;
-/** How many of a ring's `pollsToSkip` that counts as. */
-const SPIN_WEIGHT = 3;
 
 /**
  * One established connection. While it has traffic, the link polls its rings on each turn. When
@@ -34,9 +31,11 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   active = false;
   private readonly requester: Requester;
   private readonly responder: Responder;
+  /** `undefined` unless the endpoint shares its rings, and there is no message ring. */
+  private replies: ShmReplies | undefined = undefined;
   private messages: ShmMessageRing | undefined = undefined;
   /** Whether the peer's `asleep` flag was last read without a fence, and so must be read again. */
-  private mustRecheckAsleep = false;
+  mustRecheckAsleep = false;
   isEnded = false;
 
   constructor(
@@ -49,11 +48,16 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   ) {
     this.requester = new Requester(queuePair.requests, shared, link.arena, peer);
     this.responder = new Responder(queuePair, shared, peer);
+    const { requests, receives } = queuePair;
+    if (receives.isOfDat) {
+      this.replies = new ShmReplies(requests.ring, receives.ring, requests, shared, this);
+    }
     link.host.descriptors.watch(socket, EPOLLIN, this);
   }
 
   openMessageRing(onReady: () => void): MessageRing | undefined {
     if (this.isEnded || !this.shared.hasMessageRings) return undefined;
+    this.replies = undefined;
     this.messages = new ShmMessageRing(this.shared, this, onReady);
     this.startPolling();
     return this.messages;
@@ -66,21 +70,24 @@ export class ShmConnection implements Connection, Watched, RingOwner {
 
   private startRequests(): void {
     if (this.isEnded) return;
-    const { sent } = this.shared.requestsOut;
-    if (this.requester.sendWhole() && !this.pumpPieces()) return;
-    if (this.shared.requestsOut.sent !== sent) this.ringIfAsleep();
-    if (this.requester.busy) this.startPolling();
+    const { requestsOut, requestsIn } = this.shared;
+    // Such a send is never the request in progress, since it goes in one step.
+    if (requestsOut.putLoneSend(this.queuePair.requests.ring, requestsIn.acknowledged)) {
+      this.ringIfAsleep();
+      this.startPolling();
+    } else this.pump();
   }
 
-  /** Returns `false` if the connection has failed. */
-  private pumpPieces(): boolean {
+  private pump(): void {
+    const { sent } = this.shared.requestsOut;
     try {
-      this.requester.pumpPieces();
-      return true;
+      this.requester.pump();
     } catch (error) {
       this.fail(error);
-      return false;
+      return;
     }
+    if (this.shared.requestsOut.sent !== sent) this.ringIfAsleep();
+    if (this.requester.busy) this.startPolling();
   }
 
   /** Polls the rings once, and returns whether there was any work. */
@@ -93,19 +100,10 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     return (this.active = true);
   }
 
-  /** See `CompletionQueue.awaitReply`. Most of a whole poll is spent away from the ring. */
-  awaitReply(): WorkRing | undefined {
-    const { requestsOut, requestsIn } = this.shared;
-    const { requests, receives } = this.queuePair;
-    if (requestsOut.pollsToSkip < SPIN_WEIGHT || !this.requester.awaitsReply) return undefined;
-    if (this.isEnded || this.messages !== undefined || !receives.isOfDat) return undefined;
-    if (this.mustRecheckAsleep) this.ringIfAsleep();
-    requestsOut.pollsToSkip -= SPIN_WEIGHT;
-    if (!this.responder.receiveReply(SPIN_POLLS)) return undefined;
-    requestsOut.acknowledgedInReply(requestsIn.peerTaken);
-    requests.placed(requestsOut.taken);
-    this.ringWithoutFence();
-    return receives.ring;
+  replySource(): ReplySource | undefined {
+    const { replies } = this;
+    if (replies === undefined || !replies.isDue || this.isEnded) return undefined;
+    return this.requester.isPlain && this.responder.isBetweenRequests ? replies : undefined;
   }
 
   private pollQueues(): boolean {

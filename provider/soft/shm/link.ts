@@ -18,7 +18,7 @@ import { warnOfSlowPath } from '../../../support/slow-path.js';
 import { Errno, SystemError } from '../../../support/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { Listener } from '../../contract.js';
-import type { WorkRing } from '../../work-ring.js';
+import type { ReplySource } from '../../work-ring.js';
 import type { PrivateAllocation } from '../../work.js';
 import { Acceptor, KERNEL_BACKLOG } from '../acceptor.js';
 import { dialFailure, fallbackAddress } from '../dialing.js';
@@ -165,8 +165,8 @@ export class ShmLink implements LinkDriver {
     return false;
   }
 
-  awaitReply(): WorkRing | undefined {
-    return this.polled.length === 1 ? this.polled[0].awaitReply() : undefined;
+  replySource(): ReplySource | undefined {
+    return this.polled.length === 1 ? this.polled[0].replySource() : undefined;
   }
 
   private pollAll(): boolean {

@@ -71,11 +71,9 @@ export class Requester {
     return this.requests.isBusy;
   }
 
-  /** Whether only copied sends and writes are outstanding. */
-  get awaitsReply(): boolean {
-    const { requests } = this;
-    if (!requests.isBusy || requests.hasWaiting) return false;
-    return requests.pendingReads.length === 0 && !this.offeredPulls;
+  /** Whether an acknowledgement is all that the started requests need. */
+  get isPlain(): boolean {
+    return !this.offeredPulls && !this.requests.hasBindings;
   }
 
   /**
@@ -117,7 +115,7 @@ export class Requester {
    * Starts the waiting requests while they are short sends, unless another is in progress. Returns
    * whether it stopped at another kind, and not at the end of the queue or for lack of room.
    */
-  sendWhole(): boolean {
+  private sendWhole(): boolean {
     if (this.current !== undefined) return true;
     let stop;
     do stop = this.ring.putSends(this.requests.ring, this.shared.requestsIn.acknowledged);
@@ -133,7 +131,7 @@ export class Requester {
   }
 
   /** Moves the other requests piece by piece, and returns whether there was any progress. */
-  pumpPieces(): boolean {
+  private pumpPieces(): boolean {
     let moved = false;
     this.budget = BYTES_PER_TURN;
     do {

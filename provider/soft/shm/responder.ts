@@ -55,6 +55,11 @@ export class Responder {
     this.peerRevision = shared.loadPeer(Control.revision);
   }
 
+  /** Whether no request is in progress, and the next one's acknowledgement can be trusted. */
+  get isBetweenRequests(): boolean {
+    return this.code === 0 && this.staleTurns === 0;
+  }
+
   /** The ticket of the descriptor that is being served. */
   get ticket(): number {
     return (this.ring.taken + 1) | 0;
@@ -83,21 +88,11 @@ export class Responder {
     return (this.words[this.ring.slotAt(0) + Slot.code] & Opcode.mask) === Opcode.send;
   }
 
-  /**
-   * Polls for a reply up to `polls` times. If it is a short send, this fills a receive, without
-   * completing it, and returns `true`. Everything else is left to `serve`.
-   */
-  receiveReply(polls: number): boolean {
-    const { ring } = this;
-    if (this.code !== 0 || this.staleTurns > 0 || ring.isReadyAt(1)) return false;
-    return ring.receiveSends(this.receives.ring, 1, polls, this.ignoredFlags) === 1;
-  }
-
   /** Receives up to `limit` short sends, and returns how many. */
   private receiveWhole(limit: number): number {
     const queue = this.receives.ring;
     if (this.code !== 0) return 0;
-    const count = this.ring.receiveSends(queue, limit, 0, this.ignoredFlags);
+    const count = this.ring.receiveSends(queue, limit, this.ignoredFlags);
     if (count === 0) return 0;
     this.needsReceive = false;
     queue.complete(0);

@@ -21,7 +21,7 @@ import type { SoftRegistration } from '../registration.js';
 import { serialDiff } from '../serial.js';
 import { ByReference, Flag, Opcode, PayloadLocation, type RingShape, Slot } from './format.js';
 import type { Mapping } from './mapping.js';
-import { acquire, publish, spinUntil } from './ordering.js';
+import { acquire, publish } from './ordering.js';
 import { violation } from './termination.js';
 
 const LINE = 64;
@@ -32,7 +32,7 @@ const SOLICITED = WorkFlag.solicited;
  * How many polls a producer waits for the next acknowledgement to come in a reply, before it reads
  * the control block. They take a little longer than a round trip.
  */
-const POLLS_FOR_REPLY = 32;
+export const POLLS_FOR_REPLY = 32;
 
 /** Where a ring's parts are in the mapping. */
 export interface RingLayout extends RingShape {
@@ -172,6 +172,35 @@ export class RingWriter {
     return stop;
   }
 
+  /**
+   * `putSends` without the set-up of a batch, for a lone send that fits in its descriptor. Returns
+   * `false`, having done nothing, in any other case.
+   */
+  putLoneSend(queue: WorkRing, acknowledged: number): boolean {
+    const { words, mask, sent } = this;
+    const work = queue.waiting;
+    const { contiguous: length, next } = work;
+    if (length === 0 || length > Slot.inlineSize || work.flags !== 0) return false;
+    if ((next.state === SlotState.posted && next !== work) || ((sent - this.taken) | 0) > mask) {
+      return false;
+    }
+    const { offset, registration } = work.firstSpan;
+    const source = registration as SoftRegistration;
+    if (source.bytes.length === 0) return false;
+    const slot = (this.firstSlot + (sent & mask) * Slot.size) | 0;
+    const ticket = (sent + 1) | 0;
+    copyShort(this.memory.view, (slot + Slot.body) << 2, source.view, offset, length);
+    words[(slot + Slot.code) | 0] = Opcode.send;
+    words[(slot + Slot.total) | 0] = words[(slot + Slot.piece) | 0] = length;
+    words[(slot + Slot.acknowledged) | 0] = acknowledged | 0;
+    publish(words, slot + Slot.ticket, ticket);
+    this.noteDataEnd(sent);
+    this.sent = work.ticket = ticket;
+    work.state = SlotState.started;
+    queue.waiting = next;
+    return true;
+  }
+
   private copyToData(slot: number, code: number, from: Block, at: number, length: number): boolean {
     const toAt = this.placeInData(slot, code, length);
     if (toAt !== NONE) copyBytes(this.memory, toAt, from, at, length);
@@ -272,13 +301,11 @@ export class RingReader {
   }
 
   /**
-   * Copies up to `limit` sends that are whole in their descriptors into the contiguous receives that
-   * wait in `queue`, and returns how many. It loads each ticket up to `polls` times. It stops at any
-   * other case, at a `Flag` that is not among `flags`, and at a bad descriptor.
+   * Calls `copySend` for up to `limit` descriptors, which are ready, and the contiguous receives that
+   * wait in `queue`. Returns how many it received.
    */
-  receiveSends(queue: WorkRing, limit: number, polls: number, flags: number): number {
+  receiveSends(queue: WorkRing, limit: number, flags: number): number {
     const { words, mask, firstSlot } = this;
-    const { view } = this.memory;
     const end = (this.taken + limit) | 0;
     let { taken } = this;
     let receive = queue.waiting;
@@ -289,17 +316,11 @@ export class RingReader {
       const sink = registration as SoftRegistration;
       if (sink.bytes.length === 0) break;
       const slot = (firstSlot + (taken & mask) * Slot.size) | 0;
-      const ticket = (taken + 1) | 0;
-      if (polls > 0 && !spinUntil(words, slot + Slot.ticket, ticket, polls)) break;
-      const code = words[(slot + Slot.code) | 0] & ~flags;
-      const length = words[(slot + Slot.total) | 0];
-      if (length <= 0 || length > room || length !== words[(slot + Slot.piece) | 0]) break;
-      if (code === Opcode.send && length <= Slot.inlineSize) {
-        copyShort(sink.view, offset, view, (slot + Slot.body) << 2, length);
-      } else if (!this.copyFromData(slot, code, sink, offset, length)) break;
+      const length = this.copySend(slot, flags, sink, offset, room);
+      if (length === 0) break;
       receive.transferred = length;
       receive.state = SlotState.started;
-      taken = ticket;
+      taken = (taken + 1) | 0;
     }
     const count = (taken - this.taken) | 0;
     if (count === 0) return 0;
@@ -309,6 +330,21 @@ export class RingReader {
     publish(words, this.layout.taken, taken);
     queue.waiting = receive;
     return count;
+  }
+
+  /**
+   * Copies a send that is whole in its descriptor, and fits `room`, and returns its length. It returns 0
+   * in any other case: for a `Flag` that is not among `flags`, or a bad descriptor too.
+   */
+  copySend(slot: number, flags: number, sink: Block, offset: number, room: number): number {
+    const { words } = this;
+    const code = words[(slot + Slot.code) | 0] & ~flags;
+    const length = words[(slot + Slot.total) | 0];
+    if (length <= 0 || length > room || length !== words[(slot + Slot.piece) | 0]) return 0;
+    if (code === Opcode.send && length <= Slot.inlineSize) {
+      copyShort(sink.view, offset, this.memory.view, (slot + Slot.body) << 2, length);
+    } else if (!this.copyFromData(slot, code, sink, offset, length)) return 0;
+    return length;
   }
 
   private copyFromData(
