@@ -26,6 +26,10 @@ export interface RingSlot {
   readonly flags: number;
 }
 
+/** Whether a slot can complete, now that the tickets up to this one have been placed. */
+export const hasSucceeded = (slot: RingSlot, ticket: number): boolean =>
+  slot.state === SlotState.started && ((slot.ticket - ticket) | 0) <= 0;
+
 /** A queue pair that shares its rings, and expects a reply to its only request. */
 export interface ReplySource {
   readonly requests: WorkRing;

@@ -10,7 +10,7 @@
  *       ── empty: the end of the round ───▶   after sends or writes, but not after reads
  *       ◀──── 4 bytes: its message count ──   which stops the client's clock
  */
-import type { CompletionEvent, RemoteSegment } from '../../dat/index.js';
+import type { CompletionEvent, Endpoint, RemoteSegment, Segment } from '../../dat/index.js';
 import { CommandError } from '../terminal.js';
 import {
   type Buffers,
@@ -66,6 +66,15 @@ class CreditLedger {
     if (received === this.sent) return true;
     throw new CommandError(`The server counted ${received} messages, but ${this.sent} were sent`);
   }
+}
+
+function postSends(endpoint: Endpoint, source: Segment, count: number): void {
+  for (; count > 1; count--) endpoint.postSend(source, SUPPRESS);
+  endpoint.postSend(source);
+}
+
+function postReceives(endpoint: Endpoint, sink: Segment, count: number): void {
+  for (; count > 0; count--) endpoint.postReceive(sink);
 }
 
 /** The client in the poll and stream styles. */
@@ -126,12 +135,14 @@ class ThroughputClient implements Initiator, CompletionHandler {
     const { endpoint, local } = this.connection;
     const server = this.server as Buffers<RemoteSegment>;
     endpoint.cork();
-    for (let left = count; left > 0; left--) {
-      const options = left > 1 ? SUPPRESS : undefined;
-      if (this.operation === 'send') endpoint.postSend(local.sendBuffer, options);
-      else if (this.operation === 'write')
-        endpoint.postWrite(local.sendBuffer, server.receiveBuffer, options);
-      else endpoint.postRead(local.receiveBuffer, server.sendBuffer, options);
+    if (this.operation === 'send') postSends(endpoint, local.sendBuffer, count);
+    else {
+      for (let left = count; left > 0; left--) {
+        const options = left > 1 ? SUPPRESS : undefined;
+        if (this.operation === 'read')
+          endpoint.postRead(local.receiveBuffer, server.sendBuffer, options);
+        else endpoint.postWrite(local.sendBuffer, server.receiveBuffer, options);
+      }
     }
     endpoint.uncork();
     this.unposted -= count;
@@ -208,13 +219,16 @@ export function throughputInitiator(connection: Connection): Initiator {
  */
 class ThroughputServer implements Responder, CompletionHandler {
   readonly done = false;
-  private received = 0;
+  /** The messages for which credit has been granted, and those since. */
+  private granted = 0;
   private consumed = 0;
   private readonly grant: number;
   private readonly messageCount: DataView;
+  private readonly size: number;
   private readonly ring: ReceiveRing | undefined = undefined;
 
   constructor(private readonly connection: Connection) {
+    this.size = connection.plan.size;
     this.grant = grantSize(connection);
     this.messageCount = messageCountView(connection);
     if (connection.plan.style === 'promise')
@@ -234,12 +248,14 @@ class ThroughputServer implements Responder, CompletionHandler {
   }
 
   onCompletion({ length }: CompletionEvent): void {
-    const { endpoint, local, plan } = this.connection;
-    this.received = (this.received + 1) & COUNT_MASK;
     if (++this.consumed === this.grant) this.grantCredit();
-    if (length === plan.size) return;
+    if (length !== this.size) this.endRound(length);
+  }
+
+  private endRound(length: number): void {
+    const { endpoint, local, plan } = this.connection;
     if (length !== 0) throw new CommandError(`A message had ${length} bytes, not ${plan.size}`);
-    this.messageCount.setUint32(0, this.received);
+    this.messageCount.setUint32(0, (this.granted + this.consumed) & COUNT_MASK);
     endpoint.postSend(local.messageCount, SUPPRESS);
   }
 
@@ -247,9 +263,10 @@ class ThroughputServer implements Responder, CompletionHandler {
     const { endpoint, local, empty } = this.connection;
     endpoint.cork();
     if (this.ring !== undefined) this.ring.refill();
-    else for (let i = 0; i < this.consumed; i++) endpoint.postReceive(local.receiveBuffer);
+    else postReceives(endpoint, local.receiveBuffer, this.consumed);
     endpoint.uncork();
     endpoint.postSend(empty, SUPPRESS);
+    this.granted = (this.granted + this.consumed) & COUNT_MASK;
     this.consumed = 0;
   }
 }

@@ -1,4 +1,4 @@
-import { type ReplySource, SlotState, WorkRing } from '../../provider/work-ring.js';
+import { hasSucceeded, type ReplySource, SlotState, WorkRing } from '../../provider/work-ring.js';
 import type { Operation } from '../../provider/work.js';
 import { engine } from '../../runtime/engine.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
@@ -370,33 +370,43 @@ export class WorkQueue extends WorkRing<Work> {
   /** Like the other ways to complete work, this runs no user code, and calls no provider. */
   complete(ticket: number): void {
     if (this.isHeld) return;
-    let work = this.oldest;
-    let count = 0;
-    // Signalled completions are linked here, and each run of them is queued in one step.
-    let first = work;
-    let last = work;
-    let linked = 0;
-    for (; work.state === SlotState.started && ((work.ticket - ticket) | 0) <= 0; count++) {
-      const { tally, report } = work;
-      tally.operations++;
-      tally.bytes += work.transferred;
-      work.state = SlotState.completed;
-      work.pin(-1);
-      if (report === Report.suppressed) this.free(work);
-      else if (report === Report.signalled) {
-        if (linked++ === 0) first = work;
-        else last.nextEntry = work;
-        last = work;
-      } else {
-        if (linked > 0) this.dispatcher.pushCompletions(first, last, linked);
-        linked = 0;
-        this.settle(work, this.dispatcher);
-      }
-      work = work.next;
+    for (let work = this.oldest; hasSucceeded(work, ticket); work = this.oldest) {
+      const isPlain = work.report === Report.signalled || work.report === Report.suppressed;
+      if (isPlain && !work.needsCleanup) this.succeedRun(work, ticket);
+      else this.succeed(work);
     }
+  }
+
+  /** `succeed` for `first` and those that follow it with the same report, operation and region. */
+  private succeedRun(first: Work, ticket: number): void {
+    const { report, tally } = first;
+    const region = first.region as LocalMemoryRegion;
+    const isSuppressed = report === Report.suppressed;
+    let work = first;
+    let last;
+    let count = 0;
+    let bytes = 0;
+    do {
+      count++;
+      bytes += work.transferred;
+      work.state = isSuppressed ? SlotState.vacant : SlotState.completed;
+      if (isSuppressed) work.cookie = undefined;
+      last = work;
+      work = work.next;
+    } while (
+      hasSucceeded(work, ticket) &&
+      work.report === report &&
+      work.tally === tally &&
+      !work.needsCleanup &&
+      work.region === region
+    );
+    tally.operations += count;
+    tally.bytes += bytes;
+    region.operations -= count;
     this.oldest = work;
     this.completed = (this.completed + count) | 0;
-    if (linked > 0) this.dispatcher.pushCompletions(first, last, linked);
+    if (isSuppressed) this.countFreed(count);
+    else this.dispatcher.pushCompletions(first, last, count);
     if (this.onIdle !== undefined) this.checkIdle();
   }
 
@@ -502,8 +512,12 @@ export class WorkQueue extends WorkRing<Work> {
     if (work.needsCleanup) this.cleanUp(work);
     work.cookie = undefined;
     work.state = SlotState.vacant;
-    this.freed = (this.freed + 1) | 0;
-    if (this.blocked.length > 0 && !this.admissionDue) this.admitSoon();
+    this.countFreed(1);
+  }
+
+  private countFreed(count: number): void {
+    this.freed = (this.freed + count) | 0;
+    if (this.blocked.length > 0) this.admitSoon();
   }
 
   private cleanUp(work: Work): void {
@@ -515,6 +529,7 @@ export class WorkQueue extends WorkRing<Work> {
   }
 
   private admitSoon(): void {
+    if (this.admissionDue) return;
     this.admissionDue = true;
     engine.defer(() => {
       this.admissionDue = false;

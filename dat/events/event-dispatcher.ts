@@ -409,7 +409,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   /**
-   * @internal Queues the `count` linked completions from `first` to `last`, which have the same queue,
+   * @internal Queues the `count` completions from `first` to `last`, which have the same queue,
    * status and `Report`. Their endpoint has reserved the capacity, so there is no check.
    */
   pushCompletions(first: Work, last: Work, count: number): void {

@@ -12,13 +12,16 @@ export class OtherEvent {
 
 export type Entry = Work | OtherEvent;
 
-/** A dispatcher's events, in order. A completion stays in its work queue's slot until it is taken. */
+/**
+ * A dispatcher's events, in order. A completion stays in its work queue's slot until it is taken. A
+ * run of them is added in one step: only its last has a `nextEntry`.
+ */
 export class EventList {
   length = 0;
   private first: Entry | undefined = undefined;
   private last: Entry | undefined = undefined;
 
-  /** Adds the `count` entries from `first` to `last`, which are linked already. */
+  /** Adds the `count` entries from `first` to `last`, which follow each other in their ring. */
   append(first: Entry, last: Entry, count: number): void {
     if (this.length === 0) this.first = first;
     else (this.last as Entry).nextEntry = first;
@@ -34,6 +37,7 @@ export class EventList {
   shift(): Entry {
     const entry = this.first as Entry;
     if (--this.length === 0) this.first = this.last = undefined;
+    else if (entry.nextEntry === undefined) this.first = (entry as Work).next;
     else {
       this.first = entry.nextEntry;
       // A vacant slot must not keep another endpoint from being collected.

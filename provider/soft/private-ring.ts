@@ -1,4 +1,4 @@
-import { type RingSlot, SlotState, WorkRing } from '../work-ring.js';
+import { hasSucceeded, type RingSlot, SlotState, WorkRing } from '../work-ring.js';
 import type { Span, WorkRequest } from '../work.js';
 
 const NO_REQUEST = undefined as unknown as WorkRequest;
@@ -38,9 +38,7 @@ export class PrivateRing extends WorkRing<Slot> {
   }
 
   complete(ticket: number): void {
-    for (;;) {
-      const slot = this.oldest;
-      if (slot.state !== SlotState.started || ((slot.ticket - ticket) | 0) > 0) return;
+    for (let slot = this.oldest; hasSucceeded(slot, ticket); slot = this.oldest) {
       const { id } = slot.request;
       this.drop();
       this.report(id, slot.transferred);
