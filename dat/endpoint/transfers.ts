@@ -90,9 +90,12 @@ export abstract class Transfers extends AdapterResource {
   postSend(source: LocalMemory, options?: SendOptions & ReportOptions): void {
     const { queues } = this;
     const { requests } = queues;
-    const cookie = options?.cookie;
-    const invalidate = options?.invalidate;
-    const mode = options === undefined || (options as unknown) === null ? 0 : sendModeOf(options);
+    let cookie, invalidate;
+    let mode = 0;
+    if (options !== undefined && (options as unknown) !== null) {
+      ({ cookie, invalidate } = options);
+      mode = sendModeOf(options);
+    }
     const work =
       (invalidate === undefined ? requests.repost(source, mode, cookie) : undefined) ??
       requests.claim(prepareSend(requests, Form.post, source, { cookie, invalidate }, mode));

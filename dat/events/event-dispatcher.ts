@@ -176,7 +176,25 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     const source = this.queue.length === 0 ? this.reservations.replySource() : undefined;
     if (source !== undefined && this.drainReply(source, handler)) return 1;
     this.poll();
-    return this.queue.length === 0 ? 0 : this.deliver(handler, undefined);
+    const { length } = this.queue;
+    if (length === 1 && this.deliveryDepth === 0) return this.deliverOne(handler);
+    return length === 0 ? 0 : this.deliver(handler, undefined);
+  }
+
+  private deliverOne(handler: (event: Event) => void): number {
+    const entry = this.queue.shift();
+    if (entry.queue === undefined) { handler(entry.event as Event); return 1; }
+    const event = this.reusedCompletion;
+    const described = entry.describe(event);
+    entry.queue.free(entry);
+    this.deliveryDepth = 1;
+    try {
+      handler(described as Event);
+    } finally {
+      this.deliveryDepth = 0;
+      event.cookie = undefined;
+    }
+    return 1;
   }
 
   /** Returns whether a reply came, and went straight to `handler`. */

@@ -83,13 +83,16 @@ export class CompletionRouter {
   }
 
   route(count: number): void {
-    const { words, bySlot } = this;
-    for (let at = 0, end = count * WORDS; at < end; at += WORDS) {
-      const tag = words[at + TAG];
-      if ((tag & 3) === REQUEST && words[at + STATUS] === IBV_WC_SUCCESS) {
-        bySlot[tag >> 2]?.events.requestCompleted(words[at + ID], 'success');
-      } else this.routeOther(at, tag);
-    }
+    this.routeOne(0);
+    for (let at = WORDS, end = count * WORDS; at < end; at += WORDS) this.routeOne(at);
+  }
+
+  private routeOne(at: number): void {
+    const { words } = this;
+    const tag = words[at + TAG];
+    if ((tag & 3) === REQUEST && words[at + STATUS] === IBV_WC_SUCCESS) {
+      this.bySlot[tag >> 2]?.events.requestCompleted(words[at + ID], 'success');
+    } else this.routeOther(at, tag);
   }
 
   private routeOther(at: number, tag: number): void {
