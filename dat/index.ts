@@ -117,6 +117,6 @@ export type {
 export { watchAdapters } from './adapter/watch-adapters.js';
 export { releaseOnExit } from './adapter/workers.js';
 /** @internal */
-export type { MessageRing } from '../provider/message-ring.js';
+export { type MessageRing, NoRecord } from '../provider/message-ring.js';
 /** @internal */
 export type { PrivateMemory } from './memory/private-memory.js';

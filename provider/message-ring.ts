@@ -3,6 +3,12 @@
  * with no work requests. Its types are internal.
  */
 
+/** @internal What `awaitRecord` returns if it did not find the record. */
+export const enum NoRecord {
+  none = -1,
+  other = -2,
+}
+
 /**
  * @internal A reliable, ordered, two-way queue of records, each a 16-bit kind and a body. It runs
  * beside the queue pair's own queues, with no order between them. Records that have arrived can
@@ -39,10 +45,13 @@ export interface MessageRing {
    * `kind` and `length`. The body is valid until `acknowledge`. It throws if the record is invalid.
    */
   next(): number;
-  /** Like `next`, but the record stays in the ring until `advance`. */
-  peek(): number;
-  /** Takes the record that `peek` has just found. */
-  advance(): void;
+  /**
+   * Like `spin`. If the record has this kind and length, it returns the offset of its body, and
+   * otherwise a `NoRecord`. The record stays in the ring.
+   */
+  awaitRecord(kind: number, length: number): number;
+  /** Takes the record that `awaitRecord` has just found. The next wait or poll acknowledges it. */
+  skip(): void;
   /** Whether the ring was empty when last polled, so that one record is likely to be all there is. */
   readonly wasIdle: boolean;
   readonly kind: number;

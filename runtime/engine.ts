@@ -267,11 +267,19 @@ class Engine {
    * Returns whether there is input.
    */
   busyPoll(source: BusyPollable): boolean {
-    const { busyPollPolicy } = this;
-    if (!busyPollPolicy.shouldPoll(source) || this.isDispatching || !this.isSpinning) return false;
+    if (!this.mayBusyPoll(source)) return false;
     if (source.spin()) return true;
-    busyPollPolicy.missed();
+    this.busyPollMissed();
     return false;
+  }
+
+  /** The first half of `busyPoll`, for a caller that polls by itself. */
+  mayBusyPoll(source: BusyPollable): boolean {
+    return this.busyPollPolicy.shouldPoll(source) && !this.isDispatching && this.isSpinning;
+  }
+
+  busyPollMissed(): void {
+    this.busyPollPolicy.missed();
   }
 
   /** Has `source` handle the input that `busyPoll` has just found. */

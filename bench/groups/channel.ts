@@ -123,6 +123,18 @@ export const channelGroups: readonly Group[] = [
       { work: BANDWIDTH, ours: [borrowed('shm')], peers: [UNIX_ONREAD] },
     ],
   ),
+  group(
+    {
+      name: 'channel-flat',
+      title: 'a flat bound on the rate of udapl/channel, against a Unix socket',
+      needs: {},
+    },
+    [RATE_64, RATE_2000].map((work) => ({
+      work,
+      ours: [program('await, flat', 'flat', 'shm')],
+      peers: [UNIX_AWAIT],
+    })),
+  ),
   group({ name: 'channel-tcp', title: 'udapl/channel over TCP, against node:net', needs: {} }, [
     { work: ROUND_TRIP, ours: [awaiting('tcp')], peers: [NET_ONREAD] },
     { work: RATE_64, ours: [awaiting('tcp')], peers: [NET_AWAIT], target: { atLeast: 1 } },

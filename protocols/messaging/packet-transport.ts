@@ -12,7 +12,7 @@
  * One pooled buffer holds two rings of `PACKET_SLOTS` packets: those to send, and then those to
  * receive. A send buffer is free again when the peer has returned the slot that its packet used.
  */
-import type { Endpoint, Segment } from '../../dat/index.js';
+import { NoRecord, type Endpoint, type Segment } from '../../dat/index.js';
 import { TurnTimer } from '../../runtime/engine.js';
 import { nextMicrotask, now } from '../../runtime/timers.js';
 import type { BufferViews } from '../../support/buffer-views.js';
@@ -268,12 +268,12 @@ export class PacketTransport implements Transport, PacketSink {
     return false;
   }
 
-  peekMessage(): number {
-    return -1;
+  awaitMessage(): number {
+    return NoRecord.none;
   }
 
   skipMessage(): void {
-    // `peekMessage` finds none.
+    // `awaitMessage` finds none.
   }
 
   receive(): void {

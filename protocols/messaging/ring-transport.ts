@@ -87,16 +87,13 @@ export class RingTransport implements Transport {
     return this.ring.spin();
   }
 
-  peekMessage(length: number): number {
-    const { ring } = this;
-    const at = ring.peek();
-    return ring.kind === FrameKind.message && ring.length === length ? at : -1;
+  awaitMessage(length: number): number {
+    return this.ring.awaitRecord(FrameKind.message, length);
   }
 
   skipMessage(): void {
     this.streak = 0;
-    this.ring.advance();
-    this.ring.acknowledge();
+    this.ring.skip();
   }
 
   receive(all: boolean): void {

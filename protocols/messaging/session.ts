@@ -17,7 +17,7 @@
  *       | <-------------------- disconnect  |
  */
 import { timingSafeEqual } from 'node:crypto';
-import { type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
+import { NoRecord, type CompletionEvent, DatError, type Endpoint } from '../../dat/index.js';
 import { type BusyPollable, engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { markPeerError, WatchedPromise } from '../../runtime/peer-errors.js';
@@ -288,20 +288,24 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
 
   /**
    * For the only receive that is waiting: may poll for a few round trips. Returns whether a frame has
-   * arrived, for `engine.takeInput` or `peekMessage`.
+   * arrived, for `engine.takeInput`.
    */
   pollForReply(): boolean {
     return this.transport.expectsReply && engine.busyPoll(this);
   }
 
   /**
-   * Lets a receive read a message in place, without the handler. Returns its offset in the
-   * transport's block, or -1 unless the next frame is a valid message of this length. The caller
-   * may then take it with `transport.skipMessage`, and must charge it to the credit.
+   * Like `pollForReply`, for a receive that reads its message in place, without the handler. If the
+   * next frame is a valid message of this length, this returns its offset in the transport's block, and
+   * otherwise a `NoRecord`. The caller may then take it with `transport.skipMessage`, and must charge it
+   * to the credit.
    */
-  peekMessage(length: number): number {
-    const mayArrive = this.peerState === 'open' && this.receiver.announced === undefined;
-    return mayArrive ? this.transport.peekMessage(length) : -1;
+  awaitMessage(length: number): number {
+    if (this.peerState !== 'open' || this.receiver.announced !== undefined) return NoRecord.other;
+    if (!this.transport.expectsReply || !engine.mayBusyPoll(this)) return NoRecord.none;
+    const at = this.transport.awaitMessage(length);
+    if (at === NoRecord.none) engine.busyPollMissed();
+    return at;
   }
 
   spin(): boolean {

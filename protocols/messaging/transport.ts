@@ -44,9 +44,12 @@ export interface Transport extends CreditReporter {
   readonly expectsReply: boolean;
   /** Polls in a tight loop, for a few round trips. Returns whether there is a frame to `receive`. */
   spin(): boolean;
-  /** Returns the offset of the next frame's body if that is a message of this length, or else -1. */
-  peekMessage(length: number): number;
-  /** Frees the frame that `peekMessage` has just found. */
+  /**
+   * Like `spin`. If the frame is a message of this length, it returns the offset of its body, and
+   * otherwise a `NoRecord`.
+   */
+  awaitMessage(length: number): number;
+  /** Frees the frame that `awaitMessage` has just found. */
   skipMessage(): void;
   /**
    * Passes the ring's waiting frames to the sink; packets come by completions. Without `all` it may

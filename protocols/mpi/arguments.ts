@@ -12,6 +12,18 @@ export function checkRank(name: string, rank: unknown, size: number): number {
   throw invalidParameter(name, `a rank from 0 to ${size - 1}`, rank);
 }
 
+/** Whether `options` is an object with no other names than these. It is quicker than `checkNames`. */
+export function hasOnlyNames(
+  options: unknown,
+  first: string,
+  second: string,
+  third: string,
+): boolean {
+  if (typeof options !== 'object' || options === null) return false;
+  for (const name in options) if (name !== first && name !== second && name !== third) return false;
+  return true;
+}
+
 /**
  * Refuses unknown options, as `readOptions` does, but allocates nothing: it calls that only to
  * throw its error. It is for the point-to-point calls, which read each option only once.

@@ -3,11 +3,11 @@ import type { DatError, WaitOptions } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
 import { isPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
-import { checkNames, checkRank, checkTag } from './arguments.js';
+import { checkNames, checkRank, checkTag, hasOnlyNames } from './arguments.js';
 import type { Job } from './job.js';
 import { Match } from './match-queue.js';
 import type { MatchTable, Receive, ReceiveKind } from './match-table.js';
-import type { Send } from './outbound.js';
+import { Reply, type Send } from './outbound.js';
 import { type Member, Port } from './port.js';
 import { type Request, isTimeoutOrAbort, limitWait, limitsOf, rejectedCall } from './requests.js';
 import {
@@ -18,7 +18,7 @@ import {
   fitError,
   nameOf,
   temporaryBodyOf,
-  type Type,
+  Type,
   type TypedArray,
   type TypeName,
   typeOf,
@@ -155,11 +155,15 @@ export abstract class Messenger {
   send(data: unknown, options: SendOptions): Promise<void> {
     try {
       this.checkOpen();
-      checkNames('send', options, SEND);
+      if (!hasOnlyNames(options, 'to', 'tag', 'tag')) checkNames('send', options, SEND);
       const to = this.destinationOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
       const limits = limitsOf(options);
       const type = typeOf(data);
+      if (limits === undefined && to !== null && type < Type.number) {
+        this.checkOpen();
+        if (this.port.trySendArray(to, tag, type, data as TypedArray)) return engine.done();
+      }
       // Checking a signal may run a getter, which may send too.
       const convert = limits === undefined ? temporaryBodyOf : bodyOf;
       const body = to === null ? undefined : convert(type, data);
@@ -189,15 +193,25 @@ export abstract class Messenger {
   receive(options: AnyReceiveOptions = {}): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      checkNames('receive', options, RECEIVE);
+      if (!hasOnlyNames(options, 'from', 'tag', 'into')) checkNames('receive', options, RECEIVE);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
       const limits = limitsOf(options);
       const into = checkInto(options.into);
       this.checkReady('The receive', limits);
       if (from === null) return engine.ready(NO_MESSAGE);
-      const receive = this.startReceive(from, tag, into, limits);
-      if (receive === undefined) return this.received(into, from, tag);
+      const { port } = this;
+      const wire = limits === undefined ? port.replyWire(from, tag, into) : undefined;
+      let reply = Reply.other;
+      if (wire !== undefined) {
+        // The result is known beforehand, so making it need not delay the reply.
+        const mayResolve = engine.countImmediateCall();
+        const message = { data: into, from: this.rankOf(from), tag };
+        const promise = Promise.resolve(message);
+        reply = wire.receiveReply(port.matchTable.context, tag, into as TypedArray);
+        if (reply === Reply.received) return mayResolve ? promise : engine.resolved(message);
+      }
+      const receive = port.post(this.receives, from, tag, into, reply === Reply.other);
       return this.promiseOf('The receive', receive, limits);
     } catch (error) {
       return rejectedCall(error);
@@ -317,9 +331,11 @@ export abstract class Messenger {
 
   /** Returns the promise of a receive that ended within its call, as `engine.ready` would. */
   private received(data: unknown, worldRank: number, tag: number): Promise<Message> {
-    const from = this.ranks === undefined ? worldRank : (this.ranks.get(worldRank) as number);
-    if (engine.countImmediateCall()) return Promise.resolve({ data, from, tag });
-    return engine.resolved({ data, from, tag });
+    return engine.ready({ data, from: this.rankOf(worldRank), tag });
+  }
+
+  private rankOf(worldRank: number): number {
+    return this.ranks === undefined ? worldRank : (this.ranks.get(worldRank) as number);
   }
 
   private promiseOf<T>(

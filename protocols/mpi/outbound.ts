@@ -12,14 +12,7 @@ import { WaitQueue } from '../../support/wait-queue.js';
 import { costOf, type Credit } from '../messaging/index.js';
 import { lostMemory, protocolViolation } from './errors.js';
 import { codeOf, Kind, Limit } from './format.js';
-import {
-  byteLengthOf,
-  duplicate,
-  hasLostMemory,
-  startOf,
-  type Type,
-  type TypedArray,
-} from './values.js';
+import { duplicate, hasLostMemory, startOf, type Type, type TypedArray } from './values.js';
 
 /** The outcome of `Wire.receiveReply`. */
 export const enum Reply {
@@ -33,15 +26,8 @@ export const enum Reply {
 /** An ordered, reliable transport to a rank. The numbers are the fields of the head. */
 export interface Wire {
   readonly credit: Credit;
-  /** Copies and sends `length` bytes at once, or else does nothing and returns `false`. */
-  trySend(
-    code: number,
-    context: number,
-    tag: number,
-    word: number,
-    body: TypedArray,
-    length: number,
-  ): boolean;
+  /** Takes credit for an eager message, and sends it at once. Or else it does nothing, and returns `false`. */
+  sendEager(context: number, tag: number, type: Type, body: TypedArray, length: number): boolean;
   /** Sends, and calls `sent` when the body can be reused, or never if the connection is lost. */
   send(
     code: number,
@@ -57,7 +43,7 @@ export interface Wire {
    * Like `pollForReply`, before the receive is posted. It takes only an eager message that has this
    * context and tag, and exactly fills `into`.
    */
-  receiveReply?(context: number, tag: number, into: TypedArray): Reply;
+  receiveReply(context: number, tag: number, into: TypedArray): Reply;
 }
 
 /** A send that could not finish within its call. */
@@ -104,14 +90,13 @@ export class Outbound {
   }
 
   /** Sends eagerly, unless the message would have to wait or queue. Returns whether it was sent. */
-  trySend(context: number, tag: number, type: Type, body: TypedArray): boolean {
+  trySend(context: number, tag: number, type: Type, body: TypedArray, length: number): boolean {
     const { wire } = this;
-    const length = byteLengthOf(body, type);
-    // The loopback wire delivers inside the call, so the ledger must be updated first.
-    if (wire === undefined || this.waiting.length > 0 || !spend(wire.credit, length)) return false;
-    if (wire.trySend(codeOf(Kind.eager, type), context, tag, 0, body, length)) return true;
-    wire.credit.available += costOf(length);
-    return false;
+    return (
+      wire !== undefined &&
+      this.waiting.length === 0 &&
+      wire.sendEager(context, tag, type, body, length)
+    );
   }
 
   enqueue(send: Send): void {
@@ -234,7 +219,7 @@ export class Outbound {
 }
 
 /** Takes the credit for an eager message. Returns `false` if it is too long, or there is too little. */
-function spend(credit: Credit, length: number): boolean {
+export function spend(credit: Credit, length: number): boolean {
   if (length > Limit.eager || costOf(length) > credit.available) return false;
   credit.available -= costOf(length);
   return true;

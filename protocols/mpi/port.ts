@@ -5,7 +5,7 @@ import { Match } from './match-queue.js';
 import { type MatchTable, Receive, type ReceiveKind } from './match-table.js';
 import { Reply, Send, type Wire } from './outbound.js';
 import type { Peer } from './peer.js';
-import { duplicate, isTemporary, type Type, type TypedArray } from './values.js';
+import { byteLengthOf, duplicate, isTemporary, type Type, type TypedArray } from './values.js';
 
 /** One rank of a communicator. */
 export interface Member {
@@ -38,10 +38,23 @@ export class Port {
     const member = this.members[to];
     const context = member.context + (this.matchTable.context & 1);
     const { outbound } = this.peer(member.worldRank);
-    if (outbound.trySend(context, tag, type, body)) return undefined;
+    if (outbound.trySend(context, tag, type, body, byteLengthOf(body, type))) return undefined;
     const send = new Send(context, tag, type, isTemporary(body) ? duplicate(body) : body);
     outbound.enqueue(send);
     return send;
+  }
+
+  /** Sends a short array at once, to the rank that was last used, or else returns `false`. */
+  trySendArray(to: number, tag: number, type: Type, array: TypedArray): boolean {
+    const { lastPeer } = this;
+    const { worldRank, context } = this.members[to];
+    if (lastPeer === undefined || lastPeer.rank !== worldRank || this.job.failure !== undefined)
+      return false;
+    const length = byteLengthOf(array, type);
+    return (
+      length > 0 &&
+      lastPeer.outbound.trySend(context + (this.matchTable.context & 1), tag, type, array, length)
+    );
   }
 
   private peer(worldRank: number): Peer {
@@ -68,23 +81,22 @@ export class Port {
     into: TypedArray | undefined,
     replyTag: number,
   ): Receive | undefined {
-    const { matchTable } = this;
-    let mayPoll = true;
-    // A wildcard makes the bitwise or negative.
-    if (into !== undefined && (from | replyTag) >= 0 && matchTable.isEmpty) {
-      const reply = this.wireFrom(from)?.receiveReply?.(matchTable.context, replyTag, into);
-      if (reply === Reply.received) return undefined;
-      mayPoll = reply === Reply.other;
-    }
-    const receive = new Receive(kind, from, tag, into);
-    this.post(receive, mayPoll);
-    return receive;
+    const reply = this.replyWire(from, replyTag, into)?.receiveReply(
+      this.matchTable.context,
+      replyTag,
+      into as TypedArray,
+    );
+    return reply === Reply.received
+      ? undefined
+      : this.post(kind, from, tag, into, reply !== Reply.none);
   }
 
-  /** Returns the wire from a rank, if a message may come on it. */
-  private wireFrom(worldRank: number): Wire | undefined {
+  /** Returns the wire on which a receive may take its message directly, without being posted. */
+  replyWire(from: number, tag: number, into: TypedArray | undefined): Wire | undefined {
+    // A wildcard makes the bitwise or negative.
+    if (into === undefined || (from | tag) < 0 || !this.matchTable.isEmpty) return undefined;
     if (this.job.failure !== undefined) return undefined;
-    const peer = this.peer(worldRank);
+    const peer = this.peer(from);
     return peer.inbound.hasSaidGoodbye ? undefined : peer.outbound.wire;
   }
 
@@ -92,13 +104,21 @@ export class Port {
    * Posts a receive. If it must wait for a particular rank, this connects to that rank, so that its
    * finalize or its failure is noticed.
    */
-  private post(receive: Receive, mayPoll: boolean): void {
+  post(
+    kind: ReceiveKind,
+    from: number,
+    tag: number,
+    into: TypedArray | undefined,
+    mayPoll: boolean,
+  ): Receive {
+    const receive = new Receive(kind, from, tag, into);
     const { pending } = receive;
     const { failure } = this.job;
     if (failure !== undefined) pending.rejectHandled(failure);
     else if (this.matchTable.post(receive)) this.awaitSender(receive, mayPoll);
     if (pending.isSettled) engine.countImmediateCall();
     else void pending.wanted();
+    return receive;
   }
 
   private awaitSender(receive: Receive, mayPoll: boolean): void {

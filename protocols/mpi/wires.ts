@@ -1,5 +1,5 @@
 /** The two transports: a messaging session to another rank, and a direct copy to this rank itself. */
-import type { DatError } from '../../dat/index.js';
+import { NoRecord, type DatError } from '../../dat/index.js';
 import { Deadline } from '../../runtime/deadline.js';
 import { engine } from '../../runtime/engine.js';
 import { nextMicrotask } from '../../runtime/timers.js';
@@ -14,9 +14,17 @@ import {
 } from '../messaging/index.js';
 import { protocolViolation } from './errors.js';
 import { codeOf, Head, Kind, kindOf, Limit, typeIn, writeHead } from './format.js';
-import { Reply, type Wire } from './outbound.js';
+import { Reply, spend, type Wire } from './outbound.js';
 import type { Registrations } from './registrations.js';
-import { BodyWriter, byteLengthOf, copy, readBody, type TypedArray, typeOf } from './values.js';
+import {
+  BodyWriter,
+  byteLengthOf,
+  copy,
+  readBody,
+  type Type,
+  type TypedArray,
+  typeOf,
+} from './values.js';
 
 /** The consumer of a wire's incoming messages: `Inbound`, or the handshake before it. */
 export interface Sink {
@@ -48,7 +56,25 @@ export class SessionWire implements Wire, MessageHandler {
     session.handler = this;
   }
 
-  trySend(
+  sendEager(context: number, tag: number, type: Type, body: TypedArray, length: number): boolean {
+    const { credit, session, writer } = this;
+    const cost = costOf(length);
+    if (length > Limit.eager || cost > credit.available) return false;
+    const at = session.sendQueue.reserve(Head.size + length);
+    if (at === -1) return false;
+    const { words } = writer.block;
+    const head = at >> 2;
+    words[head + Head.code] = Kind.eager | (type << 8) | (credit.takeConsumed() << 16);
+    words[head + Head.context] = context | 0;
+    words[head + Head.tag] = tag | 0;
+    words[head + Head.word] = 0;
+    if (length > 0) writer.write(type, body, length, at + Head.size);
+    credit.available -= cost;
+    session.transport.post();
+    return true;
+  }
+
+  private trySend(
     code: number,
     context: number,
     tag: number,
@@ -110,10 +136,9 @@ export class SessionWire implements Wire, MessageHandler {
     const expected = codeOf(Kind.eager, type);
     const cost = costOf(length);
     if (this.isEnded || length > Limit.eager) return Reply.other;
-    if (!session.pollForReply()) return Reply.none;
+    const at = session.awaitMessage(Head.size + length);
+    if (at < 0) return at === NoRecord.other ? Reply.other : Reply.none;
     try {
-      const at = session.peekMessage(Head.size + length);
-      if (at === -1) return Reply.other;
       const head = at >> 2;
       const code = words[head + Head.code];
       const isExpected =
@@ -213,7 +238,24 @@ export class LoopbackWire implements Wire {
     this.creditOwed = 0;
   }
 
-  trySend(code: number, context: number, tag: number, word: number, body: TypedArray): boolean {
+  sendEager(context: number, tag: number, type: Type, body: TypedArray, length: number): boolean {
+    // The message is delivered inside the call, so the ledger must be updated first.
+    return (
+      spend(this.credit, length) && this.trySend(codeOf(Kind.eager, type), context, tag, 0, body)
+    );
+  }
+
+  receiveReply(): Reply {
+    return Reply.other;
+  }
+
+  private trySend(
+    code: number,
+    context: number,
+    tag: number,
+    word: number,
+    body: TypedArray,
+  ): boolean {
     const { sink, spareWriters, credit } = this;
     credit.granted(credit.takeConsumed());
     const length = body.byteLength;

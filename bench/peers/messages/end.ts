@@ -4,6 +4,7 @@
  * - `net-packed`: like `net`, but the sender copies a whole burst into one buffer for one write.
  * - `net-await`: like `net`, but each send is awaited, and the socket is corked for each tick.
  * - `channel-await`: like `channel`, with `await send()`, and `for await` or `await receive()`.
+ * - `flat`: like `channel-await`, on a bare ring in shared memory. See flat.ts.
  * - `zeromq`: dealer sockets of zeromq.js, whose calls are all awaited.
  */
 export type Kind =
@@ -14,6 +15,7 @@ export type Kind =
   | 'channel-borrow'
   | 'channel-await'
   | 'net-await'
+  | 'flat'
   | 'zeromq';
 
 export interface Plan {

@@ -12,7 +12,7 @@
  * into the overrun area, and the next starts at offset 0.
  */
 import { nextMicrotask } from '../../../runtime/timers.js';
-import type { MessageRing } from '../../message-ring.js';
+import { NoRecord, type MessageRing } from '../../message-ring.js';
 import { serialDiff } from '../serial.js';
 import type { ConnectionMemory } from './connection-memory.js';
 import { Control, Records } from './format.js';
@@ -67,9 +67,12 @@ export class ShmMessageRing implements MessageRing {
   private freed = 0;
   private wantsRoom = false;
   private taken = 0;
+  /** The index that follows the record of the last `awaitRecord`. */
+  private afterAwaited = 0;
+  private isAckOwed = false;
   /** The value of `taken` at the last check of the peer's `wantsRoom`. */
   private takenAtRoomCheck = 0;
-  private maySend = true;
+  private isStopped = false;
   private isClosed = false;
 
   constructor(
@@ -97,11 +100,11 @@ export class ShmMessageRing implements MessageRing {
 
   /** Whether the ring is free up to `end`, and for the line there, which `reserve` may clear. */
   private reaches(end: number): boolean {
-    return (((end - this.freed) | 0) < Records.size && this.maySend) || this.refresh(end);
+    return (((end - this.freed) | 0) < Records.size && !this.isStopped) || this.refresh(end);
   }
 
   private refresh(end: number): boolean {
-    if (!this.maySend) return false;
+    if (this.isStopped) return false;
     if (serialDiff(end, this.peerTaken()) < Records.size) return true;
     if (!this.wantsRoom) this.shared.store(Control.wantsRoom, 1);
     this.wantsRoom = true;
@@ -180,6 +183,7 @@ export class ShmMessageRing implements MessageRing {
   poll(): boolean {
     if (this.isClosed) return false;
     if (this.withheld !== NONE) this.publishWithheld();
+    if (this.isAckOwed) this.acknowledge();
     const { taken } = this;
     const hasRecord =
       acquire(this.words, (this.incoming + (taken & Records.mask)) >> 2) === (taken | 1);
@@ -207,17 +211,25 @@ export class ShmMessageRing implements MessageRing {
     return spinUntil(this.words, at >> 2, taken | 1, SPIN_POLLS);
   }
 
+  awaitRecord(kind: number, length: number): number {
+    if (this.isClosed || this.withheld !== NONE) return NoRecord.none;
+    // This also keeps the connection polled, so that a poll acknowledges the record.
+    this.acknowledge();
+    const { taken, words } = this;
+    const at = (this.incoming + (taken & Records.mask)) | 0;
+    const header = length | (kind << 16);
+    this.afterAwaited = indexAfter(taken, length);
+    this.wasIdle = true;
+    if (!spinUntil(words, at >> 2, taken | 1, SPIN_POLLS)) return NoRecord.none;
+    return words[((at >> 2) + 1) | 0] === header ? (at + Records.header) | 0 : NoRecord.other;
+  }
+
+  skip(): void {
+    this.taken = this.afterAwaited;
+    this.isAckOwed = true;
+  }
+
   next(): number {
-    const at = this.peek();
-    if (at !== NONE) this.advance();
-    return at;
-  }
-
-  advance(): void {
-    this.taken = indexAfter(this.taken, this.length);
-  }
-
-  peek(): number {
     if (this.isClosed) return NONE;
     const { taken, words } = this;
     const at = this.incoming + (taken & Records.mask);
@@ -226,12 +238,14 @@ export class ShmMessageRing implements MessageRing {
     const length = (this.length = header & 0xffff);
     if (length > Records.maxBody) throw violation('a record of an impossible length');
     this.kind = header >>> 16;
+    this.taken = indexAfter(taken, length);
     return at + Records.header;
   }
 
   acknowledge(): void {
     if (this.isClosed) return;
     this.shared.store(Control.messagesTaken, this.taken);
+    this.isAckOwed = false;
     this.wasIdle = false;
     if (serialDiff(this.taken, this.takenAtRoomCheck) >= Records.size / 4) this.wakeBlockedPeer();
     // An armed connection has no doorbell for the records that are left.
@@ -257,7 +271,7 @@ export class ShmMessageRing implements MessageRing {
 
   /** The connection has ended, so the peer must see no further record. */
   stopSending(): void {
-    this.maySend = false;
+    this.isStopped = true;
     this.reserved = this.withheld = NONE;
   }
 

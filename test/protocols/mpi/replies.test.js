@@ -1,6 +1,6 @@
 /** A receive that finds its reply while it polls takes it from the ring, and only if it may. */
 import test from 'ava';
-import { Port } from '../../../dist/protocols/mpi/port.js';
+import { RingTransport } from '../../../dist/protocols/messaging/ring-transport.js';
 import { engine } from '../../../dist/runtime/engine.js';
 import { range } from '../../helpers.js';
 import { isPending, jobFor, onEach } from './jobs.js';
@@ -9,11 +9,10 @@ import { isPending, jobFor, onEach } from './jobs.js';
 engine.busyPollPolicy.shouldPoll = () => true;
 
 let takenInPlace = 0;
-const { receive } = Port.prototype;
-Port.prototype.receive = function (...args) {
-  const posted = receive.apply(this, args);
-  if (posted === undefined) takenInPlace++;
-  return posted;
+const { skipMessage } = RingTransport.prototype;
+RingTransport.prototype.skipMessage = function () {
+  takenInPlace++;
+  skipMessage.call(this);
 };
 
 async function pair(t) {
