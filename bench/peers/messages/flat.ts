@@ -12,6 +12,7 @@ import { hasDetachKey, undetachableBuffer } from '../../../support/forbid-transf
 import type { End, Plan } from './end.js';
 
 const RING_SIZE = 1 << 17;
+const LINE = 64;
 const HEADER = 8;
 const OVERRUN = 4096;
 /** The word indexes of the consumer's and the producer's index, and of the count of end markers. */
@@ -27,16 +28,18 @@ const CALLS_PER_CLOCK = 256;
 const settled = Promise.resolve();
 
 function indexAfter(index: number, length: number): number {
-  const span = (length + HEADER + 63) & -64;
+  const span = (length + HEADER + LINE - 1) & -LINE;
   const rest = RING_SIZE - (index & (RING_SIZE - 1));
   return (index + (span < rest ? span : rest)) | 0;
 }
 
 class FlatChannel {
+  /** Keeping this stops V8 from dropping the loads of `awaitBatch`. */
+  loaded = 0;
   /** Our own index, and the peer's as last read. */
   private index = 0;
   private peerIndex = 0;
-  private published = 0;
+  private batchEnd = 0;
   private calls = 0;
   private yieldAt = 0.5;
   private slab = new BufferViews(new Uint8Array(undetachableBuffer(SLAB_SIZE)));
@@ -58,21 +61,42 @@ class FlatChannel {
     words[at >> 2] = data.length;
     setElements(bytes, data, at + HEADER);
     this.index = end;
-    if (((end - this.published) | 0) >= BATCH_SIZE) this.flush();
+    if (((end - this.batchEnd) | 0) >= BATCH_SIZE) {
+      this.flush();
+      this.prefetchToWrite();
+    }
     return settled;
   }
 
+  /** Takes the next batch's cache lines in a tight loop, in which the misses overlap. */
+  private prefetchToWrite(): void {
+    const { index } = this;
+    const { words } = this.ring;
+    if (((index + BATCH_SIZE - this.peerIndex) | 0) >= RING_SIZE) return;
+    for (let i = 0; i < BATCH_SIZE; i += LINE) words[((index + i) & (RING_SIZE - 1)) >> 2] = 0;
+  }
+
+  /** Finds how far the next batch goes, and loads its cache lines likewise. */
+  private awaitBatch(): void {
+    const { index } = this;
+    const { words } = this.ring;
+    words[TAKEN] = index;
+    while (this.peerIndex === index) this.peerIndex = words[SENT];
+    const length = Math.min((this.peerIndex - index) | 0, BATCH_SIZE);
+    let loaded = 0;
+    for (let i = 0; i < length; i += LINE) loaded |= words[((index + i) & (RING_SIZE - 1)) >> 2];
+    this.loaded = loaded;
+    this.batchEnd = (index + length) | 0;
+  }
+
   flush(): void {
-    this.ring.words[SENT] = this.published = this.index;
+    this.ring.words[SENT] = this.batchEnd = this.index;
   }
 
   next(): Promise<IteratorResult<{ data: Uint8Array }>> {
     if (this.mustYield()) return this.afterYield(() => this.next());
     const { index, ring } = this;
-    while (index === this.peerIndex) {
-      ring.words[TAKEN] = index;
-      this.peerIndex = ring.words[SENT];
-    }
+    if (((index - this.batchEnd) | 0) >= 0) this.awaitBatch();
     const at = index & (RING_SIZE - 1);
     const length = ring.words[at >> 2];
     const data =
@@ -80,7 +104,6 @@ class FlatChannel {
         ? new Uint8Array(ring.range(at + HEADER, length))
         : this.copyToSlab(at + HEADER, length);
     this.index = indexAfter(index, length);
-    if ((this.calls & 15) === 0) ring.words[TAKEN] = this.index;
     return Promise.resolve({ value: { data }, done: false });
   }
 
