@@ -5,7 +5,7 @@ export const enum SlotState {
   /** Its completion is queued on a dispatcher. */
   completed = 1,
   posted = 2,
-  /** It has started, but cannot complete by its ticket: a read or an atomic awaits its response. */
+  /** It has started, but no ticket completes it: a read or an atomic, or a receive reported by id. */
   unfinished = 3,
   /** It completes once the slots before it have, and `WorkRing.complete` is given its ticket. */
   started = 4,
@@ -50,7 +50,7 @@ export interface ReplySource {
  *                       oldest                waiting   newest
  *
  * `oldest` and `waiting` stop at the slot after `newest`, so a slot's state tells whether there is
- * any. The ring grows only when it is full, so a shallow use of a deep queue stays in the cache.
+ * any. They hold only while a provider shares the ring, and after a failure only from `rewind`. The ring grows only when it is full, so a shallow use of a deep queue stays in the cache.
  */
 export abstract class WorkRing<Slot extends RingSlot = RingSlot> {
   /** The next slot to complete. */

@@ -241,7 +241,7 @@ export class QueueStream<T> implements Dispatchable {
     const { subscribers } = this;
     for (let count = 0; count < BATCH && subscribers === this.subscribers; count++) {
       const event = this.source.next() ?? this.source.awaitNext?.();
-      if (event === undefined) return !this.source.isEmpty();
+      if (event === undefined) return false;
       subscribers[0].subscriber.next(event);
       for (let i = 1; i < subscribers.length; i++) notify(subscribers[i], event);
     }

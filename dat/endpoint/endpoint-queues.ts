@@ -50,8 +50,8 @@ export class EndpointQueues implements QueuePairEvents {
   queuePair: QueuePair | undefined;
   /** The nesting depth of `cork()`. While it is above 0, posts are not submitted to the device. */
   corks = 0;
-  /** Whether each post must go to the queue pair, or be flushed, and not only into its ring. */
-  private mustPost = true;
+  /** `queuePair`, if it reads the rings itself. Otherwise each post goes to it, or is flushed. */
+  private ringReader: QueuePair | undefined = undefined;
   /**
    * An SRQ's receives that completed before the provider reported `established`, and are held back
    * until it does. `undefined` from then on. The endpoint's own wait in their ring.
@@ -117,7 +117,8 @@ export class EndpointQueues implements QueuePairEvents {
 
   private use(queuePair: QueuePair | undefined): void {
     this.queuePair = queuePair;
-    this.mustPost = this.rings === undefined || queuePair?.sharesRings !== true;
+    const sharesRings = this.rings !== undefined && queuePair?.sharesRings === true;
+    this.ringReader = sharesRings ? queuePair : undefined;
   }
 
   /**
@@ -143,13 +144,13 @@ export class EndpointQueues implements QueuePairEvents {
   }
 
   startRequest(work: Work): void {
-    if (this.mustPost) this.postRequest(work);
+    if (this.ringReader === undefined) this.postRequest(work);
     if (this.corks === 0) this.queuePair?.submit();
   }
 
   /** Like `startRequest`, for a request that may be a bind. */
   startOther(work: Work): void {
-    if (work.finish !== undefined && !this.mustPost) this.postRequest(work);
+    if (work.operation === 'bind') this.ringReader?.postRequest(work);
     this.startRequest(work);
   }
 
@@ -160,7 +161,7 @@ export class EndpointQueues implements QueuePairEvents {
   }
 
   startReceive(work: Work): void {
-    if (this.mustPost) this.postReceive(work);
+    if (this.ringReader === undefined) this.postReceive(work);
     if (this.corks === 0) this.queuePair?.submit();
   }
 

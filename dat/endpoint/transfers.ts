@@ -220,10 +220,11 @@ export abstract class Transfers extends AdapterResource {
   /** @internal The promise form of `nextRequest` and `postRequest`. `describe` fills in the slot. */
   request<T>(call: PromiseCall, options: WaitOptions, describe: (work: Work) => void): Promise<T> {
     const { requests } = this.queues;
-    return requests.promise(call, options, () => {
+    const prepare = (): Work => {
       const work = requests.next(Form.promise);
       describe(work);
       return work;
-    });
+    };
+    return requests.promise(call, options, prepare, []);
   }
 }

@@ -37,7 +37,7 @@ export interface WorkQueueOwner {
   checkCanPost(form: Form): void;
   /** Posts the work request of a promise call to the provider. */
   start(work: Work): void;
-  /** For an SRQ: called when a completion has been taken, just before its slot becomes vacant. */
+  /** Called just before a slot that `needsCleanup`, as each of an SRQ does, becomes vacant. */
   readonly onFreed?: (work: Work) => void;
 }
 
@@ -275,7 +275,7 @@ export class WorkQueue extends WorkRing<Work> {
     call: PromiseCall,
     given: WaitOptions | undefined,
     prepare: Prepare,
-    memory: LocalMemory = [],
+    memory: LocalMemory,
   ): Promise<T> {
     let options, work;
     try {
@@ -351,7 +351,7 @@ export class WorkQueue extends WorkRing<Work> {
     else work.pending?.rejectHandled(error);
   }
 
-  /** Posts the waiting promise calls, oldest first, while there are vacant slots. */
+  /** Posts the blocked promise calls, oldest first, while there are vacant slots. */
   admit(): void {
     while (this.blocked.length > 0 && this.used < this.depth) {
       const work = this.blocked.shift();
@@ -367,7 +367,7 @@ export class WorkQueue extends WorkRing<Work> {
     }
   }
 
-  /** Like the other ways to complete work, this runs no user code, and calls no provider. */
+  /** See `WorkRing.complete`. Like the other ways to complete work, it runs no user code or provider. */
   complete(ticket: number): void {
     if (this.isHeld) return;
     for (let work = this.oldest; hasSucceeded(work, ticket); work = this.oldest) {
@@ -505,7 +505,7 @@ export class WorkQueue extends WorkRing<Work> {
   }
 
   /**
-   * Makes a slot vacant. Calls that wait for a slot are posted from a deferred task, since this may
+   * Makes a slot vacant. Blocked calls are posted from a deferred task, since this may
    * run inside a provider's callback.
    */
   free(work: Work): void {

@@ -1,6 +1,6 @@
 import type { Observable } from 'rxjs';
 import type { CompletionQueue } from '../../provider/contract.js';
-import type { ReplySource } from '../../provider/work-ring.js';
+import type { ReplySource, WorkRing } from '../../provider/work-ring.js';
 import { type Dispatchable, engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
@@ -20,9 +20,9 @@ import { DatError } from '../../support/errors.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
 import { AdapterResource, checkResource } from '../adapter/resource.js';
 import type { WorkQueue } from '../endpoint/work-queue.js';
-import { blankCompletion, Report, type Work } from '../endpoint/work.js';
+import { blankCompletion, Report, type Work, type WritableCompletion } from '../endpoint/work.js';
 import { CapacityReservations } from './capacity-reservations.js';
-import { EventList, OtherEvent } from './event-list.js';
+import { type Entry, EventList, OtherEvent } from './event-list.js';
 import type { DatEvent, EventStream } from './events.js';
 import type { NotificationObject, ReadyLink } from './notification-object.js';
 
@@ -173,44 +173,37 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   drain(handler: (event: Event) => void): number {
     if (this.hasConsumer) this.checkNoConsumer();
     if (typeof handler !== 'function') throw invalidParameter('handler', 'a function', handler);
-    const source = this.queue.length === 0 ? this.reservations.replySource() : undefined;
-    if (source !== undefined && this.drainReply(source, handler)) return 1;
+    const { queue, reusedCompletion: event } = this;
+    const isNested = this.deliveryDepth > 0;
+    const source = queue.length === 0 && !isNested ? this.reservations.replySource() : undefined;
+    if (source !== undefined && this.takeReply(source, event))
+      return this.deliverOne(handler, event);
     this.poll();
-    const { length } = this.queue;
-    if (length === 1 && this.deliveryDepth === 0) return this.deliverOne(handler);
-    return length === 0 ? 0 : this.deliver(handler, undefined);
+    if (queue.length === 1 && !isNested)
+      return this.deliverOne(handler, consume(queue.takeOnly(), event));
+    return queue.length === 0 ? 0 : this.deliver(handler, undefined);
   }
 
-  private deliverOne(handler: (event: Event) => void): number {
-    const entry = this.queue.shift();
-    if (entry.queue === undefined) { handler(entry.event as Event); return 1; }
-    const event = this.reusedCompletion;
-    const described = entry.describe(event);
-    entry.queue.free(entry);
+  /** Returns whether a reply came, and is in `event`. The dispatcher must be empty. */
+  private takeReply(source: ReplySource, event: WritableCompletion): boolean {
+    if ((source.receives as WorkQueue).takeReply(source, this, event)) {
+      this.counts.events++;
+      return true;
+    }
+    event.cookie = undefined;
+    return false;
+  }
+
+  /** Like `deliver`, for an event that has been taken already, outside any other delivery. */
+  private deliverOne(handler: (event: Event) => void, event: DatEvent): number {
     this.deliveryDepth = 1;
     try {
-      handler(described as Event);
+      handler(event as Event);
     } finally {
       this.deliveryDepth = 0;
-      event.cookie = undefined;
+      this.reusedCompletion.cookie = undefined;
     }
     return 1;
-  }
-
-  /** Returns whether a reply came, and went straight to `handler`. */
-  private drainReply(source: ReplySource, handler: (event: Event) => void): boolean {
-    if (this.deliveryDepth > 0) return false;
-    const event = this.reusedCompletion;
-    this.deliveryDepth = 1;
-    try {
-      if (!(source.receives as WorkQueue).takeReply(source, this, event)) return false;
-      this.counts.events++;
-      handler(event as Event);
-      return true;
-    } finally {
-      this.deliveryDepth = 0;
-      event.cookie = undefined;
-    }
   }
 
   /**
@@ -259,13 +252,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     try {
       for (; count < due && queue.length > 0; count++) {
         if (callback !== undefined && callback !== this.callback) break;
-        const entry = queue.shift();
-        if (entry.queue === undefined) handler(entry.event as Event);
-        else {
-          const described = entry.describe(event);
-          entry.queue.free(entry);
-          handler(described as Event);
-        }
+        handler(consume(queue.shift(), event) as Event);
       }
     } finally {
       this.deliveryDepth--;
@@ -518,11 +505,13 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   private awaitEventForStream(): DatEvent | undefined {
     if (this.waiter !== undefined || this.solicitedOnly) return undefined;
     const source = this.reservations.replySource();
-    if (source === undefined) return undefined;
+    if (source === undefined || !notifies(source.requests) || !notifies(source.receives))
+      return undefined;
+    // The engine reads its clock only between batches, and replies could keep this one going.
+    if (engine.isBudgetSpent()) return undefined;
     const event = blankCompletion();
-    if (!(source.receives as WorkQueue).takeReply(source, this, event)) return undefined;
-    this.counts.events++;
-    return event;
+    if (this.takeReply(source, event)) return event;
+    return this.queue.length > 0 ? this.take() : undefined;
   }
 
   private poll(): void {
@@ -584,6 +573,16 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     super.release();
   }
 }
+
+/** Returns an entry's event. A completion is written into `event`, and its slot becomes vacant. */
+const consume = (entry: Entry, event: WritableCompletion): DatEvent => {
+  if (entry.queue === undefined) return entry.event;
+  const described = entry.describe(event);
+  entry.queue.free(entry);
+  return described;
+};
+
+const notifies = (ring: WorkRing): boolean => (ring.oldest as Work).report !== Report.unsignalled;
 
 function unwaitable(): DatError {
   return invalidState('The dispatcher is unwaitable; set waitable to true first');

@@ -14,7 +14,8 @@ export type Entry = Work | OtherEvent;
 
 /**
  * A dispatcher's events, in order. A completion stays in its work queue's slot until it is taken. A
- * run of them is added in one step: only its last has a `nextEntry`.
+ * run of them is added in one step: only its last has a `nextEntry`, and the others lead on by `next`.
+ * That changes only for a ring's newest slot, which can only end a run.
  */
 export class EventList {
   length = 0;
@@ -31,6 +32,14 @@ export class EventList {
 
   push(entry: Entry): void {
     this.append(entry, entry, 1);
+  }
+
+  /** The caller guarantees that the list has one entry. */
+  takeOnly(): Entry {
+    const entry = this.first as Entry;
+    this.first = this.last = undefined;
+    this.length = 0;
+    return entry;
   }
 
   /** The caller guarantees that the list is not empty. */

@@ -17,7 +17,7 @@ export function hasOnlyNames(
   options: unknown,
   first: string,
   second: string,
-  third: string,
+  third = second,
 ): boolean {
   if (typeof options !== 'object' || options === null) return false;
   for (const name in options) if (name !== first && name !== second && name !== third) return false;

@@ -155,7 +155,7 @@ export abstract class Messenger {
   send(data: unknown, options: SendOptions): Promise<void> {
     try {
       this.checkOpen();
-      if (!hasOnlyNames(options, 'to', 'tag', 'tag')) checkNames('send', options, SEND);
+      if (!hasOnlyNames(options, 'to', 'tag')) checkNames('send', options, SEND);
       const to = this.destinationOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
       const limits = limitsOf(options);

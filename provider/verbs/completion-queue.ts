@@ -10,6 +10,8 @@ import { NativeCompletionQueue } from './native-completion-queue.js';
 
 export class VerbsCompletionQueue implements CompletionQueue {
   private readonly natives: NativeCompletionQueue[] = [];
+  /** The one entry of `natives`, while there is just one. */
+  private only: NativeCompletionQueue | undefined = undefined;
   private capacity: number;
 
   constructor(
@@ -21,8 +23,8 @@ export class VerbsCompletionQueue implements CompletionQueue {
   }
 
   poll(): void {
-    const { natives } = this;
-    if (!(natives.length === 1 ? natives[0].drain() : this.drainAll())) this.context.checkEvents();
+    const { only } = this;
+    if (!(only === undefined ? this.drainAll() : only.drain())) this.context.checkEvents();
   }
 
   resize(capacity: number): void {
@@ -59,6 +61,7 @@ export class VerbsCompletionQueue implements CompletionQueue {
   }
 
   close(): void {
+    this.only = undefined;
     for (const native of this.natives.splice(0)) native.close();
   }
 
@@ -76,7 +79,7 @@ export class VerbsCompletionQueue implements CompletionQueue {
   private addNative(size: number): NativeCompletionQueue {
     const allowed = Math.min(Math.max(size, 1), this.context.profile.maxCompletions);
     const native = new NativeCompletionQueue(this.context, allowed, this.options);
-    this.natives.push(native);
+    this.only = this.natives.push(native) === 1 ? native : undefined;
     return native;
   }
 }

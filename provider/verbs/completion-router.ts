@@ -83,11 +83,11 @@ export class CompletionRouter {
   }
 
   route(count: number): void {
-    this.routeOne(0);
-    for (let at = WORDS, end = count * WORDS; at < end; at += WORDS) this.routeOne(at);
+    for (let at = 0, end = count * WORDS; at < end; at += WORDS) this.routeOne(at);
   }
 
-  private routeOne(at: number): void {
+  /** Routes the completion at this offset in words. */
+  routeOne(at: number): void {
     const { words } = this;
     const tag = words[at + TAG];
     if ((tag & 3) === REQUEST && words[at + STATUS] === IBV_WC_SUCCESS) {

@@ -12,11 +12,6 @@ import { created, bindArguments } from './calls.js';
 import { BATCH, type CompletionRouter } from './completion-router.js';
 import type { Context } from './context.js';
 
-/**
- * A local copy of `BATCH`: V8 folds a module's own constants, but loads an imported one each time.
- */
-const FULL_BATCH = BATCH;
-
 /** A queue pair, which must be broken when a CQ or an SRQ that it uses fails. */
 export interface Dependent {
   break(detail: string): void;
@@ -90,10 +85,9 @@ export class NativeCompletionQueue {
   /** Polls until the CQ is empty, and routes the completions. Returns whether there were any. */
   drain(): boolean {
     const count = this.poll();
-    if (count <= 0) return false;
-    this.router.route(count);
-    if (count === FULL_BATCH) this.drainRest();
-    return true;
+    if (count === 1) this.router.routeOne(0);
+    else if (count > 1) this.routeBatch(count);
+    return count > 0;
   }
 
   drainIfOpen(): void {
@@ -133,8 +127,10 @@ export class NativeCompletionQueue {
     this.context.reaper.whenSafe(() => destroy('completion-queue', this.handle));
   }
 
-  private drainRest(): void {
-    for (let count = this.poll(); count > 0; count = this.poll()) this.router.route(count);
+  private routeBatch(count: number): void {
+    this.router.route(count);
+    if (count < BATCH) return;
+    while ((count = this.poll()) > 0) this.router.route(count);
   }
 
   private fail(detail: string): void {

@@ -34,6 +34,8 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   readonly events: Contract.QueuePairEvents;
   private readonly order: RequestOrder | undefined;
   private readonly gate: ReadGate | undefined;
+  /** Whether there is an `order` or a `gate`. */
+  private readonly isFiltered: boolean;
   private readonly native: NativeQueuePair;
   private readonly slot: number;
   private readonly requestQueue: NativeCompletionQueue;
@@ -64,6 +66,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     this.gate = context.profile.failsMixedReads ? new ReadGate(events, start, submit) : undefined;
     // No device needs both: `order` is for siw, and `gate` for rxe.
     this.events = this.order?.events ?? this.gate?.events ?? events;
+    this.isFiltered = this.events !== events;
     this.sharedQueue = options.sharedQueue && downcast(options.sharedQueue, VerbsSharedQueue);
     try {
       this.requestQueue = this.reserve(options.requestQueue, options.maxRequests);
@@ -91,7 +94,8 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
     });
     const { maxInline } = this.native;
     const { maxRequests, maxReceives } = options;
-    this.requests = new RequestChain(chain('post_send', WorkKind.request, maxRequests), maxInline);
+    const sends = chain('post_send', WorkKind.request, maxRequests);
+    this.requests = new RequestChain(sends, maxInline, events.rings !== undefined);
     this.receives = new ReceiveChain(chain('post_recv', WorkKind.receive, maxReceives));
 
     this.connection = new Connection(context, this.native, options, {
@@ -132,6 +136,10 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   }
 
   postRequest(request: WorkRequest): void {
+    if (this.isFiltered || !this.requests.addAgain(request)) this.filter(request);
+  }
+
+  private filter(request: WorkRequest): void {
     this.order?.post(request.id);
     if (this.gate === undefined || this.gate.admit(request)) this.start(request);
   }
@@ -143,10 +151,12 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   submit(): void {
     // Receives go first, as a request may be what makes the peer send.
     if (this.receives.count !== 0) this.receives.submit();
-    if (this.requests.count !== 0) {
-      this.requests.submit();
-      this.requestQueue.startPolling();
-    }
+    if (this.requestQueue.isIdle || this.receiveQueue.isIdle) this.startPolling();
+    if (this.requests.count !== 0) this.requests.submit();
+  }
+
+  private startPolling(): void {
+    if (this.requests.count !== 0) this.requestQueue.startPolling();
     this.receiveQueue.startPolling();
   }
 

@@ -174,12 +174,14 @@ export class RequestChain extends WorkChain {
    * chain and a disabled one.
    */
   private limit: number;
-  /** For each entry that holds one segment and no flags, that span's `serial`. */
+  /** For each entry that `mayRepeat`, its span's `serial`. */
   private readonly serials = new Float64Array(this.capacity);
 
   constructor(
     options: ChainOptions,
     private readonly maxInline: number,
+    /** Whether spans come straight from the DAT layer. A copy of one would have its `serial`. */
+    private readonly trustsSerials = false,
   ) {
     super(ibvSendWr.size, options);
     this.limit = this.capacity;
@@ -195,12 +197,17 @@ export class RequestChain extends WorkChain {
     if (this.serials[count] !== request.firstSpan.serial) return false;
     const at = Math.imul(count, this.stride);
     const opcode = words[(at + OPCODE) | 0];
-    const { operation } = request;
-    if (operation === 'write' && opcode === IBV_WR_RDMA_WRITE) this.setRemote(at, opcode, request);
-    else if (operation !== 'send' || opcode !== IBV_WR_SEND) return false;
+    const isSend = opcode === IBV_WR_SEND && request.operation === 'send';
+    if (!isSend && !this.writeAgain(at, opcode, request)) return false;
     words[(at + ID) | 0] = request.id;
     this.count = (count + 1) | 0;
     return true;
+  }
+
+  private writeAgain(at: number, opcode: number, request: WorkRequest): boolean {
+    const isWrite = opcode === IBV_WR_RDMA_WRITE && request.operation === 'write';
+    if (isWrite) this.setRemote(at, opcode, request);
+    return isWrite;
   }
 
   /**
@@ -214,8 +221,6 @@ export class RequestChain extends WorkChain {
     const at = this.begin(request);
     const { words } = this;
     const { operation } = request;
-    const isPlain = request.spanCount === 1 && request.flags === 0;
-    this.serials[this.count - 1] = isPlain ? request.firstSpan.serial : 0;
     let flags = IBV_SEND_SIGNALED;
     if (operation === 'send') {
       words[at + OPCODE] = IBV_WR_SEND;
@@ -228,7 +233,14 @@ export class RequestChain extends WorkChain {
       if (request.spanCount === 0) this.useEmptySpan(at);
     } else this.setAtomic(at, request);
     words[at + FLAGS] = flags;
+    this.serials[this.count - 1] = this.mayRepeat(request, flags) ? request.firstSpan.serial : 0;
     if (request.flags !== 0) this.applyFlags(at, request);
+  }
+
+  /** The driver reads inline data by its address, so a buffer that can be freed is checked each time. */
+  private mayRepeat({ spanCount, flags, spans }: WorkRequest, sendFlags: number): boolean {
+    if (!this.trustsSerials || spanCount !== 1 || flags !== 0) return false;
+    return (sendFlags & IBV_SEND_INLINE) === 0 || 'release' in spans[0].registration.memory;
   }
 
   private setRemote(at: number, opcode: number, request: WorkRequest): void {

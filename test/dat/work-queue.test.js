@@ -1,4 +1,5 @@
 /** A work queue's ring of slots, when slots become vacant out of order and when a reply is awaited. */
+import { setImmediate } from 'node:timers/promises';
 import test from 'ava';
 import fc from 'fast-check';
 import { firstValueFrom, take, tap, toArray } from 'rxjs';
@@ -151,6 +152,61 @@ test.serial('an awaited reply that is too long fails its receive', async (t) => 
   a.ep.postReceive(a.lmr.segment(0, 4));
   ping();
   t.deepEqual(drained(a), ['receive local-length 0']);
+});
+
+test.serial('an unsignalled reply wakes no subscriber', async (t) => {
+  const { a, ping } = await exchanging(t);
+  const seen = [];
+  const next = (cookie) => {
+    a.ep.postReceive(a.lmr, { cookie, unsignalled: cookie === 3 });
+    ping();
+  };
+  a.evd.events$.subscribe(({ cookie }) => next(seen.push(cookie)));
+  next(0);
+  while (a.ep.counters().receives < 5) await setImmediate();
+  t.deepEqual([seen, a.evd.length], [[0, 1, 2], 1]);
+});
+
+test.serial('replies to a slow subscriber leave the event loop its turns', async (t) => {
+  const { a, ping } = await exchanging(t);
+  const next = () => {
+    a.ep.postReceive(a.lmr);
+    ping();
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2);
+  };
+  next();
+  await firstValueFrom(a.evd.events$.pipe(take(30), tap(next), toArray()));
+  t.is(awaitedReplies, 0);
+});
+
+test.serial('a subscriber behind a wait for more events is not polled', async (t) => {
+  const ia = openAdapter('soft');
+  t.teardown(() => ia.close());
+  const evd = ia.createEventDispatcher();
+  const { stream } = evd;
+  const dispatch = stream.dispatch.bind(stream);
+  let dispatches = 0;
+  stream.dispatch = () => dispatch(dispatches++);
+  evd.post(1);
+  const waiting = evd.wait({ threshold: 3, timeout: 20 });
+  evd.events$.subscribe();
+  await t.throwsAsync(waiting, { code: 'DAT_TIMEOUT_EXPIRED' });
+  t.true(dispatches < 3, `${dispatches}`);
+});
+
+test.serial('a promise call needs its memory', async (t) => {
+  const { a, b } = await exchanging(t);
+  const datagrams = a.lmr.zone.createDatagramEndpoint();
+  const remote = b.lmr.zone.allocate(8, { access: ['remote-read', 'remote-write'] }).remote();
+  for (const call of [
+    () => a.ep.send(),
+    () => a.ep.receive(),
+    () => a.ep.write(undefined, remote),
+    () => a.ep.read(undefined, remote),
+    () => datagrams.receive(),
+  ]) {
+    await t.throwsAsync(call, { code: 'DAT_INVALID_PARAMETER' });
+  }
 });
 
 test.serial('a subscriber gets each reply once, in order', async (t) => {

@@ -14,7 +14,7 @@ const SPIN_WEIGHT = 3;
 
 /**
  * Awaits the reply to a connection's only request. An ordinary poll spends most of its time away from
- * the ring, and prepares for batches. Here all that can be done before the reply arrives, is.
+ * the ring, and prepares for batches. This does its checks first, and then spins on the ticket.
  */
 export class ShmReplies implements ReplySource {
   private readonly incoming: RingReader;
