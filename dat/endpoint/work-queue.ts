@@ -1,7 +1,6 @@
 import { hasSucceeded, type ReplySource, SlotState, WorkRing } from '../../provider/work-ring.js';
 import type { Operation } from '../../provider/work.js';
 import { engine } from '../../runtime/engine.js';
-import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
 import { DatError } from '../../support/errors.js';
 import { WaitQueue } from '../../support/wait-queue.js';
@@ -12,6 +11,7 @@ import { type LocalMemory, readMemory } from '../memory/segment.js';
 import type { Endpoint } from './endpoint.js';
 import { type FailedStatus, workError } from './failures.js';
 import { type PromiseCall, readPromiseOptions, type WorkOptions } from './operations.js';
+import { noteTimeout } from './timeouts.js';
 import { Form, Mode, NO_SLOT, Report, Tally, Work, type WritableCompletion } from './work.js';
 
 /** Checks a promise call's arguments, and returns the slot that it has filled in. */
@@ -39,13 +39,6 @@ export interface WorkQueueOwner {
   start(work: Work): void;
   /** Called just before a slot that `needsCleanup`, as each of an SRQ does, becomes vacant. */
   readonly onFreed?: (work: Work) => void;
-}
-
-/** If `work` is in flight, records the timeout on each of its regions. See `noteTimeout`. */
-function recordTimeout(work: Work, error: DatError): void {
-  if (!work.isInFlight) return;
-  const { sequence, spans, spanCount } = work;
-  for (let i = 0; i < spanCount; i++) spans[i].region.timeout = { error, work, sequence };
 }
 
 /**
@@ -107,8 +100,6 @@ export class WorkQueue extends WorkRing<Work> {
   private promiseLimit = 0;
   private readonly blocked = new WaitQueue<Work>();
   private admissionDue = false;
-  /** `posted` at the last timeout. Until more is posted, timeouts need not scan `slots`. */
-  private postedAtTimeout = 0;
 
   constructor(
     private readonly owner: WorkQueueOwner,
@@ -313,7 +304,7 @@ export class WorkQueue extends WorkRing<Work> {
   }
 
   private expire(work: Work, error: DatError): void {
-    if (error.code === 'DAT_TIMEOUT_EXPIRED') this.noteTimeout(work, error);
+    if (error.code === 'DAT_TIMEOUT_EXPIRED') noteTimeout(work, this.owner.endpoint, error);
     if (work.id === NO_SLOT) {
       this.blocked.remove(work);
       this.abandon(work, error);
@@ -322,24 +313,6 @@ export class WorkQueue extends WorkRing<Work> {
     }
     // A posted operation cannot be cancelled, so its real outcome becomes `error.completion`.
     work.pending = work.pending?.rejectInFlight(error);
-  }
-
-  /**
-   * Marks a timeout as a peer error, and records it on every region that the endpoint's posted work
-   * uses. That work keeps the regions in use, so closing one in a `finally` block throws. The
-   * record lets `LocalMemoryRegion.close` mark that second error as a peer error too.
-   */
-  private noteTimeout(expired: Work, error: DatError): void {
-    const { endpoint } = this.owner;
-    markPeerError(error, endpoint?.connection.breakOnUnhandled());
-    for (const queue of endpoint ? [endpoint.queues.requests, endpoint.queues.receives] : [this]) {
-      if (queue.postedAtTimeout === queue.posted) continue;
-      queue.postedAtTimeout = queue.posted;
-      for (const work of queue.slots) recordTimeout(work, error);
-    }
-    // A region keeps only its last record. The expired work comes last, since it is the likeliest
-    // to be still in flight when the region is closed.
-    recordTimeout(expired, error);
   }
 
   /** Rejects a promise call that never had a slot. */

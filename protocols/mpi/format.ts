@@ -88,9 +88,10 @@ export function writeHead(
   tag: number,
   word: number,
 ): void {
+  // `| 0` spares V8 a conversion through a double.
   const head = at >> 2;
-  words[head + Head.code] = code;
-  words[head + Head.context] = context;
-  words[head + Head.tag] = tag;
-  words[head + Head.word] = word;
+  words[head + Head.code] = code | 0;
+  words[head + Head.context] = context | 0;
+  words[head + Head.tag] = tag | 0;
+  words[head + Head.word] = word | 0;
 }

@@ -250,9 +250,11 @@ export abstract class Messenger {
       let receive, received: Promise<Message | NoMessage>;
       if (from === null) received = engine.ready(NO_MESSAGE);
       else {
-        receive = this.startReceive(from, wanted, into, limits);
+        // With `limits` it must be posted, since a getter of the signal may have detached `into`.
+        const replyTag = limits === undefined ? wanted : Match.any;
+        receive = this.port.receive(this.receives, from, wanted, into, replyTag);
         received = (receive?.pending.promise ??
-          this.received(into, from, wanted)) as Promise<Message>;
+          engine.ready({ data: into, from: this.rankOf(from), tag: wanted })) as Promise<Message>;
       }
       const both = send === undefined ? received : this.both(to as number, send, received, receive);
       if (limits === undefined) return both;
@@ -311,27 +313,6 @@ export abstract class Messenger {
   checkReady(what: string, limits: WaitOptions | undefined): void {
     this.checkOpen();
     if (limits !== undefined) checkWait(what, limits);
-  }
-
-  /** With `limits` it always posts a `Receive`, since a getter of the signal may have detached `into`. */
-  private startReceive(
-    from: number,
-    tag: number,
-    into: TypedArray | undefined,
-    limits: WaitOptions | undefined,
-  ): Receive | undefined {
-    return this.port.receive(
-      this.receives,
-      from,
-      tag,
-      into,
-      limits === undefined ? tag : Match.any,
-    );
-  }
-
-  /** Returns the promise of a receive that ended within its call, as `engine.ready` would. */
-  private received(data: unknown, worldRank: number, tag: number): Promise<Message> {
-    return engine.ready({ data, from: this.rankOf(worldRank), tag });
   }
 
   private rankOf(worldRank: number): number {

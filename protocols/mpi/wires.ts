@@ -62,12 +62,8 @@ export class SessionWire implements Wire, MessageHandler {
     if (length > Limit.eager || cost > credit.available) return false;
     const at = session.sendQueue.reserve(Head.size + length);
     if (at === -1) return false;
-    const { words } = writer.block;
-    const head = at >> 2;
-    words[head + Head.code] = Kind.eager | (type << 8) | (credit.takeConsumed() << 16);
-    words[head + Head.context] = context | 0;
-    words[head + Head.tag] = tag | 0;
-    words[head + Head.word] = 0;
+    const code = codeOf(Kind.eager, type) | (credit.takeConsumed() << 16);
+    writeHead(writer.block.words, at, code, context, tag, 0);
     if (length > 0) writer.write(type, body, length, at + Head.size);
     credit.available -= cost;
     session.transport.post();

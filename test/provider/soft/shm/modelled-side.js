@@ -4,6 +4,7 @@
  * for the whole process.
  */
 import { createSealedFile } from '../../../../dist/ffi/libc/memfd.js';
+import { PrivateRing } from '../../../../dist/provider/soft/private-ring.js';
 import { ReceiveQueue } from '../../../../dist/provider/soft/receive-queue.js';
 import { RequestQueue } from '../../../../dist/provider/soft/request-queue.js';
 import {
@@ -14,6 +15,10 @@ import { ShmConnection } from '../../../../dist/provider/soft/shm/connection.js'
 import { REVISION } from '../../../../dist/provider/soft/shm/format.js';
 import { ShmLink } from '../../../../dist/provider/soft/shm/link.js';
 import { Mapping } from '../../../../dist/provider/soft/shm/mapping.js';
+import { POLLS_FOR_REPLY } from '../../../../dist/provider/soft/shm/ring.js';
+
+/** `SlotState.started`. */
+const STARTED = 4;
 
 const ignore = () => undefined;
 const file = createSealedFile('model', CONNECTION_MEMORY_SIZE);
@@ -58,7 +63,8 @@ function workRequest(operation, id) {
 }
 
 /** What a scenario does to its side, and what it has seen. */
-class Side {
+export class Side {
+  static repliesTaken = 0;
   sends = 0;
   receives = 0;
   posts = 0;
@@ -67,10 +73,11 @@ class Side {
   #queuePair;
 
   constructor(shared) {
-    const events = {
-      requestCompleted: () => this.sends++,
-      receiveCompleted: () => this.receives++,
+    const rings = {
+      requests: new PrivateRing(() => this.sends++),
+      receives: new PrivateRing(() => this.receives++),
     };
+    const events = { rings, receiveCompleted: () => this.receives++ };
     this.#queuePair = { requests: new RequestQueue(events), receives: new ReceiveQueue(events) };
     this.connection = new ShmConnection(link, this.#queuePair, -1, shared, {}, {});
     this.connection.responder.peerRevision = REVISION;
@@ -78,13 +85,26 @@ class Side {
 
   postSend(count = 1) {
     for (let i = 0; i < count; i++)
-      this.#queuePair.requests.post(workRequest('send', this.posts++));
+      this.#queuePair.requests.ring.post(workRequest('send', this.posts++));
     this.connection.submit();
   }
 
   postReceive() {
-    this.#queuePair.receives.post(workRequest('receive', this.posts++));
+    this.#queuePair.receives.ring.post(workRequest('receive', this.posts++));
     this.connection.submit();
+  }
+
+  /** As a dispatcher does. It waits for a reply that has come, since each load of a spin is a step. */
+  takeReply() {
+    const { requestsIn, requestsOut } = this.connection.shared;
+    if (!this.connection.isPolled || !requestsIn.isReady) return;
+    requestsOut.pollsToSkip = POLLS_FOR_REPLY;
+    const source = this.connection.replySource();
+    if (source?.awaitReply() !== true) return;
+    source.receives.oldest.state = STARTED;
+    source.receives.complete(0);
+    source.requests.complete(requestsOut.taken);
+    Side.repliesTaken++;
   }
 
   openRing(onReady = ignore) {

@@ -1,7 +1,7 @@
 /** No interleaving of two sides leaves one asleep with work pending and no doorbell. */
 import ava from 'ava';
 import { explore } from './interleavings.js';
-import { fenceSites, threadOf } from './modelled-side.js';
+import { fenceSites, Side, threadOf } from './modelled-side.js';
 
 // Elsewhere every shared access is an `Atomics` call, and those are sequentially consistent.
 const test = process.arch === 'x64' ? ava.serial : ava.serial.skip;
@@ -55,6 +55,36 @@ const twoRecords = (commit) => ({
   needs: ['ringIfAsleep', 'tryArm'],
 });
 
+const exchange = (betweenTurns) => ({
+  sides: [
+    (side) => {
+      side.postReceive();
+      side.postSend();
+      const isDone = () => side.sends === 1 && side.receives === 1;
+      return { react: () => betweenTurns(side), isDone };
+    },
+    (side) => {
+      const react = () => {
+        if (side.receives === 1 && side.posts === 1) side.postSend();
+      };
+      return { ...receiver(side), react, isDone: () => side.sends === 1 };
+    },
+  ],
+  needs: ['ringIfAsleep', 'tryArm'],
+});
+
+/** Takes every record in place, which leaves the last acknowledgement to a poll. */
+function skipper(side) {
+  side.openRing();
+  const first = () => {
+    for (let i = 0; i < RECORDS_PER_RING; i++) {
+      side.ring.awaitRecord(1, LONG_RECORD);
+      side.ring.skip();
+    }
+  };
+  return { first, isDone: () => !side.ring.isAckOwed };
+}
+
 /** Each has its two sides, and the functions without whose fence it loses a wake-up. */
 const scenarios = {
   'a send to a peer that is arming': {
@@ -88,27 +118,17 @@ const scenarios = {
     ],
     needs: ['ringIfAsleep', 'tryArm'],
   },
-  'a send and its reply': {
-    sides: [
-      (side) => {
-        side.postReceive();
-        side.postSend();
-        return { isDone: () => side.sends === 1 && side.receives === 1 };
-      },
-      (side) => {
-        const react = () => {
-          if (side.receives === 1 && side.posts === 1) side.postSend();
-        };
-        return { ...receiver(side), react, isDone: () => side.sends === 1 };
-      },
-    ],
-    needs: ['ringIfAsleep', 'tryArm'],
-  },
+  'a send and its reply': exchange(() => undefined),
+  'a send and its awaited reply': exchange((side) => side.takeReply()),
   'two records to a peer that is arming': twoRecords('commit'),
   'two records that are committed lazily': twoRecords('commitLazily'),
   'room that a polling reader frees': {
     sides: [blockedWriter, acknowledgerAt('first')],
     needs: ['wakeBlockedPeer', 'tryArm'],
+  },
+  'room that a reader frees in place': {
+    sides: [blockedWriter, skipper],
+    needs: ['tryArm'],
   },
   'room that an armed reader frees': {
     sides: [blockedWriter, acknowledgerAt('onceArmed')],
@@ -133,6 +153,10 @@ for (const [name, { sides, needs }] of Object.entries(scenarios)) {
     });
   }
 }
+
+test('the awaited reply was taken as one', (t) => {
+  t.true(Side.repliesTaken > 0);
+});
 
 test('each fence on these paths is shown to be needed', (t) => {
   t.true(fenceSites.size > 0, 'this checks the fences that the tests above have met');
