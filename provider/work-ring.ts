@@ -31,9 +31,9 @@ export const hasSucceeded = (slot: RingSlot, ticket: number): boolean =>
   slot.state === SlotState.started && ((slot.ticket - ticket) | 0) <= 0;
 
 /** A queue pair that shares its rings, and expects a reply to its only request. */
-export interface ReplySource {
-  readonly requests: WorkRing;
-  readonly receives: WorkRing;
+export interface ReplySource<Ring extends WorkRing = WorkRing> {
+  readonly requests: Ring;
+  readonly receives: Ring;
   /**
    * Spins briefly. If it returns `true`, the oldest slots of both rings have succeeded, and the caller
    * must complete them. Otherwise a poll finds whatever has come.
@@ -50,7 +50,8 @@ export interface ReplySource {
  *                       oldest                waiting   newest
  *
  * `oldest` and `waiting` stop at the slot after `newest`, so a slot's state tells whether there is
- * any. They hold only while a provider shares the ring, and after a failure only from `rewind`. The ring grows only when it is full, so a shallow use of a deep queue stays in the cache.
+ * any. They hold only while a provider shares the ring, and after a failure only from `rewind`. The
+ * ring grows only when it is full, so a shallow use of a deep queue stays in the cache.
  */
 export abstract class WorkRing<Slot extends RingSlot = RingSlot> {
   /** The next slot to complete. */

@@ -75,6 +75,7 @@ export class EndpointQueues implements QueuePairEvents {
   private shared: SharedReceiveQueue | undefined;
 
   private failures = 0;
+  /** @internal */
   readonly rings: QueuePairEvents['rings'];
 
   constructor(

@@ -406,8 +406,12 @@ export class WorkQueue extends WorkRing<Work> {
    * The last part is `succeed` and `free` for both. It is written out, since calls that V8 did not
    * inline would cost a quarter of a round trip.
    */
-  takeReply(source: ReplySource, dispatcher: EventDispatcher, event: WritableCompletion): boolean {
-    const requests = source.requests as WorkQueue;
+  takeReply(
+    source: ReplySource<WorkQueue>,
+    dispatcher: EventDispatcher,
+    event: WritableCompletion,
+  ): boolean {
+    const { requests } = source;
     const request = requests.oldest;
     const receive = this.oldest;
     if (this.isHeld) return false;

@@ -1,5 +1,5 @@
 import type { Arrival } from '../../provider/contract.js';
-import { SlotState } from '../../provider/work-ring.js';
+import { type RingSlot, SlotState } from '../../provider/work-ring.js';
 import type { Destination, Operation, Window, WorkRequest } from '../../provider/work.js';
 import type { Pending } from '../../runtime/pending.js';
 import { invalidParameter } from '../../support/arguments.js';
@@ -59,21 +59,16 @@ const UNCHECKED = {};
  * `ibv_recv_wr`), and afterwards its work completion (`ibv_wc`). A vacant slot keeps its last
  * request, so that posting the same one again rewrites almost nothing.
  */
-export class Work {
-  /** @internal */
-  next = this;
-  /** @internal */
-  state = SlotState.vacant;
+export class Work implements RingSlot {
+  next: this = this;
+  state: SlotState = SlotState.vacant;
   /** The segment or region that has passed every check for `operation`, or else `UNCHECKED`. */
   checked: unknown = UNCHECKED;
   /** The region of the only span; `undefined` if the memory was a list or empty. */
   region: LocalMemoryRegion | undefined = undefined;
   operation: Operation = 'send';
-  /** @internal */
-  firstSpan = EMPTY_SPAN;
-  /** @internal */
+  firstSpan: LocalSpan = EMPTY_SPAN;
   contiguous = 0;
-  /** @internal */
   transferred = 0;
   /** Where a success is counted. */
   tally: Tally;
@@ -83,11 +78,10 @@ export class Work {
   cookie: unknown = undefined;
   /** The queue's `posted` at the post. */
   sequence = 0;
-  /** @internal */
   ticket = 0;
   /** Whether `WorkQueue.free` has more to do than to mark the slot as vacant. */
   needsCleanup = false;
-  /** @internal What follows its completion on the dispatcher. */
+  /** What follows its completion on the dispatcher. */
   nextEntry: Entry | undefined = undefined;
   /** `'success'` from the post, unless `fail` is called. */
   status: CompletionStatus = 'success';
@@ -102,14 +96,10 @@ export class Work {
   /** Whether the slot is out of its ring, because posts came round to it while it was in use. */
   isUnlinked = false;
 
-  /** @internal */
   readonly request: WorkRequest = this;
   spanCount = 0;
   length = 0;
-  /**
-   * @internal The scatter/gather list, without empty segments. Only the first `spanCount` are
-   * valid.
-   */
+  /** The scatter/gather list, without empty segments. Only the first `spanCount` are valid. */
   readonly spans: LocalSpan[] = [EMPTY_SPAN];
   remoteAddressHigh = 0;
   remoteAddressLow = 0;

@@ -3,6 +3,7 @@ import type { ReplySource } from '../../provider/work-ring.js';
 import { checkInteger, invalidState } from '../../support/arguments.js';
 import { DatError } from '../../support/errors.js';
 import type { InterfaceAdapter } from '../adapter/interface-adapter.js';
+import type { WorkQueue } from '../endpoint/work-queue.js';
 
 /**
  * A dispatcher's capacity, and the provider's completion queue (CQ), which has the same size. Each
@@ -43,8 +44,9 @@ export class CapacityReservations {
     else if (this.isAttached) this.adapter.device.progress();
   }
 
-  replySource(): ReplySource | undefined {
-    return this.cq?.replySource?.();
+  replySource(): ReplySource<WorkQueue> | undefined {
+    // A provider has no rings but those that an endpoint gave it.
+    return this.cq?.replySource?.() as ReplySource<WorkQueue> | undefined;
   }
 
   /** Adds a reservation, and grows the capacity if it does not fit. */

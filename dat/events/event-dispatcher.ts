@@ -1,6 +1,6 @@
 import type { Observable } from 'rxjs';
 import type { CompletionQueue } from '../../provider/contract.js';
-import type { ReplySource, WorkRing } from '../../provider/work-ring.js';
+import type { ReplySource } from '../../provider/work-ring.js';
 import { type Dispatchable, engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
@@ -185,8 +185,8 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
   }
 
   /** Returns whether a reply came, and is in `event`. The dispatcher must be empty. */
-  private takeReply(source: ReplySource, event: WritableCompletion): boolean {
-    if ((source.receives as WorkQueue).takeReply(source, this, event)) {
+  private takeReply(source: ReplySource<WorkQueue>, event: WritableCompletion): boolean {
+    if (source.receives.takeReply(source, this, event)) {
       this.counts.events++;
       return true;
     }
@@ -582,7 +582,7 @@ const consume = (entry: Entry, event: WritableCompletion): DatEvent => {
   return described;
 };
 
-const notifies = (ring: WorkRing): boolean => (ring.oldest as Work).report !== Report.unsignalled;
+const notifies = (queue: WorkQueue): boolean => queue.oldest.report !== Report.unsignalled;
 
 function unwaitable(): DatError {
   return invalidState('The dispatcher is unwaitable; set waitable to true first');

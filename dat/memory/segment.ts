@@ -9,7 +9,7 @@ export type LocalMemory = Segment | LocalMemoryRegion | readonly (Segment | Loca
 const serials = { last: 0.5 };
 
 /**
- * @internal The scatter/gather element that a provider reads. Its bounds are checked only when it
+ * The scatter/gather element that a provider reads. Its bounds are checked only when it
  * is made, so it must stay out of the application's reach.
  */
 export class LocalSpan implements Span {

@@ -26,7 +26,7 @@ export const enum Reply {
 /** An ordered, reliable transport to a rank. The numbers are the fields of the head. */
 export interface Wire {
   readonly credit: Credit;
-  /** Takes credit for an eager message, and sends it at once. Or else it does nothing, and returns `false`. */
+  /** Takes credit for an eager message and sends it at once, or does nothing and returns `false`. */
   sendEager(context: number, tag: number, type: Type, body: TypedArray, length: number): boolean;
   /** Sends, and calls `sent` when the body can be reused, or never if the connection is lost. */
   send(
