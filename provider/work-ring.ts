@@ -34,6 +34,8 @@ export const hasSucceeded = (slot: RingSlot, ticket: number): boolean =>
 export interface ReplySource<Ring extends WorkRing = WorkRing> {
   readonly requests: Ring;
   readonly receives: Ring;
+  /** Whether `awaitReply` may be called. It stops being so after a few calls that find nothing. */
+  readonly isDue: boolean;
   /**
    * Spins briefly. If it returns `true`, the oldest slots of both rings have succeeded, and the caller
    * must complete them. Otherwise a poll finds whatever has come.

@@ -25,6 +25,9 @@ export interface Allocation extends Memory {
   release(): void;
 }
 
+/** @internal Whether the memory is a device's own, and so cannot be detached. */
+export const isAllocation = (memory: Memory): memory is Allocation => 'release' in memory;
+
 /** @internal Memory from `Device.allocatePrivate`. `release` lets its addresses be reused. */
 export interface PrivateAllocation extends Allocation {
   /** Zeroes a range, and frees its whole pages. No hardware may have the range registered. */

@@ -40,6 +40,20 @@ export interface BusyPollable extends Dispatchable {
   takeInput(): void;
 }
 
+/** A queue whose promise call may be answered by a reply. */
+export interface ReplyWaiter {
+  /**
+   * Spins for the reply, if `mayBusyPoll` allows. If it comes, this fulfils the receive's promise, and
+   * makes the request's the engine's `lateFulfilment`.
+   */
+  settleReply(): void;
+}
+
+interface LateFulfilment {
+  readonly fulfil: (value: never) => void;
+  readonly result: unknown;
+}
+
 /** The time budget: how long the engine may run before it yields to timers and I/O. */
 const BUDGET_MS = 1;
 /** How many idle turns pass between readings of the clock, which cost more than an idle turn. */
@@ -119,6 +133,13 @@ class Engine {
   /** Promise settlements that `settle` holds back while the engine yields to the event loop. */
   private readonly postponedSettlements = new Fifo<() => void>();
   private isDispatching = false;
+  /** What the next turn tries before it polls the devices. */
+  replyWaiter: ReplyWaiter | undefined = undefined;
+  /**
+   * A promise that the next turn fulfils, and so after the continuations that this turn has started.
+   * Only `settleReply` may set it.
+   */
+  lateFulfilment: LateFulfilment | undefined = undefined;
 
   private holds = 0;
   /**
@@ -186,8 +207,8 @@ class Engine {
     this.wake();
   }
 
-  release(): void {
-    if (--this.holds > 0 || !this.isReferenced) return;
+  release(holds = 1): void {
+    if ((this.holds -= holds) > 0 || !this.isReferenced) return;
     this.isReferenced = false;
     unrefThread();
   }
@@ -274,7 +295,7 @@ class Engine {
   }
 
   /** The first half of `busyPoll`, for a caller that polls by itself. */
-  mayBusyPoll(source: BusyPollable): boolean {
+  mayBusyPoll(source: object): boolean {
     return this.busyPollPolicy.shouldPoll(source) && !this.isDispatching && this.isSpinning;
   }
 
@@ -428,9 +449,12 @@ class Engine {
    * between.
    */
   private readonly turn = (): void => {
+    const { idleTurns, lateFulfilment } = this;
+    this.lateFulfilment = undefined;
+    if (lateFulfilment !== undefined) lateFulfilment.fulfil(lateFulfilment.result as never);
     if (this.isStreaming && this.pause()) return;
-    const { idleTurns } = this;
     let minPriority = 0;
+    let { replyWaiter } = this;
     const isTimeToSleep =
       !this.isSpinning && idleTurns === TURNS_BEFORE_SLEEP && this.turnTimers.length === 0;
     if (idleTurns === 0 && this.untimedWork > 0) {
@@ -438,6 +462,8 @@ class Engine {
       this.isGapUntimed = true;
     } else if (idleTurns % IDLE_TURNS_PER_CLOCK === 0 || isTimeToSleep) {
       if (this.stopsOnClock()) return;
+      // An endless exchange must not starve the other devices.
+      if (this.devices.length > 1) replyWaiter = undefined;
       if (idleTurns === 0 && !this.isSpinning && !this.isPollDue) minPriority = POLL_NONE;
       this.isPollDue = minPriority === POLL_NONE;
     } else {
@@ -450,8 +476,13 @@ class Engine {
     this.isInTurn = true;
     try {
       if (this.turnTimers.length > 0) this.advanceTurnTimers(1);
+      if (replyWaiter !== undefined) {
+        this.replyWaiter = undefined;
+        if (!this.hasTasks && this.turnTimers.length === 0) replyWaiter.settleReply();
+      }
       // Calls that handlers make are no sign that the application is streaming.
-      if (this.step(minPriority)) this.idleTurns = this.immediateCalls = 0;
+      if (this.lateFulfilment !== undefined || this.step(minPriority))
+        this.idleTurns = this.immediateCalls = 0;
       else this.idleTurns++;
     } finally {
       this.isInTurn = false;
@@ -486,9 +517,13 @@ class Engine {
     this.untimedWork = isQuick ? UNTIMED_WORK : 0;
   }
 
+  private get hasTasks(): boolean {
+    return this.deferredTasks.length + this.dispatchQueue.length > 0;
+  }
+
   /** Stops taking turns, unless a task is due. Any `wake()` resumes them, and the turn timers. */
   private pause(): boolean {
-    if (this.deferredTasks.length + this.dispatchQueue.length > 0) return false;
+    if (this.hasTasks) return false;
     this.isAwake = false;
     this.isPaused = true;
     this.awaitEventLoop();
@@ -526,12 +561,13 @@ class Engine {
     for (const device of this.devices) {
       if (device.arm()) worked = true;
     }
-    if (worked || this.deferredTasks.length > 0 || this.dispatchQueue.length > 0) {
+    if (worked || this.hasTasks) {
       this.idleTurns = 0;
       this.isPollDue = true;
       return false;
     }
     this.isAwake = false;
+    this.replyWaiter = undefined;
     this.busyPollPolicy.reset();
     if (this.hasSleptSinceEventLoop || this.afterLoopTasks.length > 0) this.awaitEventLoop();
     else if (!this.isAwaitingEventLoop) this.yieldAt = Infinity;

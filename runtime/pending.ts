@@ -27,6 +27,7 @@ export const WAIT_OPTIONS = ['timeout', 'signal'] as const;
 export const MAX_TIMEOUT = 2 ** 31 - 1;
 
 const ignore = (): undefined => undefined;
+const UNMADE = new Promise<never>(ignore);
 
 /** Stops a rejection that nobody awaits from ending the process. */
 export function handled<T>(promise: Promise<T>): Promise<T> {
@@ -83,6 +84,47 @@ function abortablesOf(signal: AbortSignal): Set<() => void> {
 }
 
 /**
+ * A promise with its resolvers, for a wait that has no limit. Unlike a `Pending` it takes no constructor
+ * call, which is slow where V8 does not inline it.
+ */
+export interface Resolvers<T> {
+  promise: Promise<T>;
+  fulfil: (value: T) => void;
+  fail: (error: DatError) => void;
+  /** What `engine.lateFulfilment` fulfils it with. */
+  result: T | undefined;
+}
+
+/** The executor is so short that V8 always inlines it. */
+function capture<T>(into: Resolvers<T>): Promise<T> {
+  return new Promise((fulfil, fail) => {
+    into.fulfil = fulfil;
+    into.fail = fail;
+  });
+}
+
+/** Holds the engine. Fulfil the promise and release the hold, or pass both to `Pending.of`. */
+export function createResolvers<T>(): Resolvers<T> {
+  const resolvers: Resolvers<T> = {
+    promise: UNMADE,
+    fulfil: ignore,
+    fail: ignore,
+    result: undefined,
+  };
+  resolvers.promise = capture(resolvers);
+  engine.hold();
+  return resolvers;
+}
+
+/** It is a number, because V8 tests one faster than a field that is `true`. */
+const enum State {
+  unheld,
+  /** It keeps the process alive. */
+  held,
+  settled,
+}
+
+/**
  * A promise with its resolvers. It keeps the process alive until it settles. The promise is made on
  * first use, since one whose result is already known costs much less.
  */
@@ -93,8 +135,7 @@ export class Pending<T> {
   /** The result, if it came before the promise was made. */
   private result: T | undefined = undefined;
   private stopWatching: (() => void) | undefined = undefined;
-  private holding = false;
-  private settled = false;
+  private state = State.unheld;
 
   /** With `awaited` false the process is not kept alive until `wanted()` is called. */
   constructor(
@@ -106,12 +147,12 @@ export class Pending<T> {
   }
 
   get promise(): Promise<T> {
-    return (this.made ??= this.settled ? engine.resolved(this.result as T) : this.makePromise());
+    return (this.made ??= this.isSettled ? engine.resolved(this.result as T) : this.makePromise());
   }
 
   /** Like `promise`, but it may be the result itself if that is known already. */
   get outcome(): Eventual<T> {
-    return this.made ?? (this.settled ? engine.eventual(this.result as T) : this.makePromise());
+    return this.made ?? (this.isSettled ? engine.eventual(this.result as T) : this.makePromise());
   }
 
   private makePromise(): Promise<T> {
@@ -130,8 +171,18 @@ export class Pending<T> {
     return new Pending<T>(awaited, true);
   }
 
+  /** Takes over a promise, and its hold on the engine. */
+  static of<T>({ promise, fulfil, fail }: Resolvers<T>): Pending<T> {
+    const pending = new Pending<T>(false);
+    pending.made = promise;
+    pending.fulfil = fulfil;
+    pending.fail = fail;
+    pending.state = State.held;
+    return pending;
+  }
+
   get isSettled(): boolean {
-    return this.settled;
+    return this.state === State.settled;
   }
 
   /** Returns the promise, and from now on keeps the process alive until it settles. */
@@ -141,8 +192,8 @@ export class Pending<T> {
   }
 
   private hold(): void {
-    if (this.holding || this.settled) return;
-    this.holding = true;
+    if (this.state !== State.unheld) return;
+    this.state = State.held;
     engine.hold();
   }
 
@@ -219,10 +270,11 @@ export class Pending<T> {
   }
 
   private finish(): boolean {
-    if (this.settled) return false;
-    this.settled = true;
+    const { state } = this;
+    if (state === State.settled) return false;
+    this.state = State.settled;
     this.stopWatching?.();
-    if (this.holding) engine.release();
+    if (state === State.held) engine.release();
     return true;
   }
 }

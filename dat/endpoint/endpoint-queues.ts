@@ -373,7 +373,7 @@ export class EndpointQueues implements QueuePairEvents {
     const fits = (work: Work): boolean =>
       zone === this.setup.zone &&
       work.spanCount <= limits.maxSegments &&
-      (work.pending !== undefined || options.receives !== undefined);
+      (work.hasPromise || options.receives !== undefined);
     if (this.receives.outstanding > limits.maxReceives || !posted.every(fits)) {
       throw invalidState(
         `The endpoint's ${this.receives.outstanding} receives do not fit the new zone, depth, ` +

@@ -139,9 +139,24 @@ export function prepareReceive(
   form: Form,
   sink: LocalMemory,
   options: CookieOptions | undefined,
-  mode = receiveModeOf(options as ReportOptions | undefined),
 ): Work {
-  const cookie = options?.cookie;
+  return fillReceive(
+    queue,
+    form,
+    sink,
+    receiveModeOf(options as ReportOptions | undefined),
+    options?.cookie,
+  );
+}
+
+/** `prepareReceive`, once the options have been read. */
+export function fillReceive(
+  queue: WorkQueue,
+  form: Form,
+  sink: LocalMemory,
+  mode: number,
+  cookie: unknown,
+): Work {
   const work = queue.prepare(form, 'receive', sink);
   work.arrival = undefined;
   return setMode(work, mode, cookie);
@@ -152,10 +167,20 @@ export function prepareSend(
   form: Form,
   source: LocalMemory,
   options: SendOptions | undefined,
-  mode = options ? sendModeOf(options) : 0,
 ): Work {
-  const cookie = options?.cookie;
-  const invalidate = options?.invalidate;
+  const mode = options ? sendModeOf(options) : 0;
+  return fillSend(queue, form, source, mode, options?.cookie, options?.invalidate);
+}
+
+/** `prepareSend`, once the options have been read. */
+export function fillSend(
+  queue: WorkQueue,
+  form: Form,
+  source: LocalMemory,
+  mode: number,
+  cookie: unknown,
+  invalidate: RemoteSegment | undefined,
+): Work {
   const work = queue.prepare(form, 'send', source);
   if (invalidate !== undefined) mode |= setInvalidate(work, invalidate);
   return setMode(work, mode, cookie);

@@ -1,3 +1,4 @@
+import { engine } from '../../runtime/engine.js';
 import type { WaitOptions } from '../../runtime/pending.js';
 import { AdapterResource } from '../adapter/resource.js';
 import type { Connection } from '../connection/connection.js';
@@ -7,6 +8,8 @@ import type { LocalMemory } from '../memory/segment.js';
 import type { EndpointQueues } from './endpoint-queues.js';
 import {
   type CookieOptions,
+  fillReceive,
+  fillSend,
   prepareAtomic,
   prepareRead,
   prepareReceive,
@@ -21,7 +24,10 @@ import {
   type WriteOptions,
 } from './operations.js';
 import type { Prepare } from './work-queue.js';
-import { Form, type Work } from './work.js';
+import { Form, Mode, Report, type Work } from './work.js';
+
+/** The mode of a promise call that has no options. */
+const AWAITED = (Report.hooked | Report.promiseDue) << Mode.reportShift;
 
 export interface AtomicCompletion extends CompletionEvent {
   /** What the remote bytes held before the operation, as an unsigned number. */
@@ -72,15 +78,22 @@ export abstract class Transfers extends AdapterResource {
     const { queues } = this;
     const cookie = options?.cookie;
     const mode = receiveModeOf(options);
+    const { receives } = queues;
     const work =
-      queues.receives.repost(sink, mode, cookie) ??
-      queues.receives.claim(prepareReceive(queues.receives, Form.post, sink, { cookie }, mode));
+      receives.repost(Form.post, sink, mode, cookie) ??
+      receives.claim(fillReceive(receives, Form.post, sink, mode, cookie));
     queues.startReceive(work);
   }
 
   /** The promise form of `postReceive`. */
   receive(sink: LocalMemory, options?: CookieOptions & WaitOptions): Promise<CompletionEvent> {
-    return this.queues.receives.promise('receive', options, prepareReceive, sink);
+    const { queues } = this;
+    const { receives } = queues;
+    const work =
+      options === undefined ? receives.repost(Form.promise, sink, AWAITED, undefined) : undefined;
+    if (work === undefined) return receives.promise('receive', options, prepareReceive, sink);
+    queues.startReceive(work);
+    return receives.promiseOf(work);
   }
 
   /**
@@ -97,14 +110,21 @@ export abstract class Transfers extends AdapterResource {
       mode = sendModeOf(options);
     }
     const work =
-      (invalidate === undefined ? requests.repost(source, mode, cookie) : undefined) ??
-      requests.claim(prepareSend(requests, Form.post, source, { cookie, invalidate }, mode));
+      (invalidate === undefined ? requests.repost(Form.post, source, mode, cookie) : undefined) ??
+      requests.claim(fillSend(requests, Form.post, source, mode, cookie, invalidate));
     queues.startRequest(work);
   }
 
   /** The promise form of `postSend`. */
   send(source: LocalMemory, options?: SendOptions & WaitOptions): Promise<CompletionEvent> {
-    return this.queues.requests.promise('send', options, prepareSend, source);
+    const { queues } = this;
+    const { requests } = queues;
+    const work =
+      options === undefined ? requests.repost(Form.promise, source, AWAITED, undefined) : undefined;
+    engine.replyWaiter = requests;
+    if (work === undefined) return requests.promise('send', options, prepareSend, source);
+    queues.startRequest(work);
+    return requests.promiseOf(work);
   }
 
   /**

@@ -1,7 +1,13 @@
 import { hasSucceeded, type ReplySource, SlotState, WorkRing } from '../../provider/work-ring.js';
 import type { Operation } from '../../provider/work.js';
-import { engine } from '../../runtime/engine.js';
-import { checkWait, Pending, rejection, type WaitOptions } from '../../runtime/pending.js';
+import { engine, type ReplyWaiter } from '../../runtime/engine.js';
+import {
+  checkWait,
+  createResolvers,
+  Pending,
+  rejection,
+  type WaitOptions,
+} from '../../runtime/pending.js';
 import { DatError } from '../../support/errors.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import type { EventDispatcher } from '../events/event-dispatcher.js';
@@ -56,7 +62,7 @@ export interface WorkQueueOwner {
  * leaves the ring, and becomes a spare once it is vacant. Promise calls that find the queue full wait
  * in `blocked`.
  */
-export class WorkQueue extends WorkRing<Work> {
+export class WorkQueue extends WorkRing<Work> implements ReplyWaiter {
   zone: ProtectionZone;
   readonly maxLength: number;
   depth: number;
@@ -154,10 +160,11 @@ export class WorkQueue extends WorkRing<Work> {
    * `prepare`, `setMode` and `claim` in one step, if the next slot last had the same send or receive.
    * Otherwise it does nothing, and returns `undefined`.
    */
-  repost(memory: LocalMemory, mode: number, cookie: unknown): Work | undefined {
+  repost(form: Form, memory: LocalMemory, mode: number, cookie: unknown): Work | undefined {
     const { posted } = this;
     const work = this.newest.next;
-    if (((posted - this.freed) | 0) >= this.postLimit || work.state !== SlotState.vacant) return;
+    const limit = form === Form.post ? this.postLimit : this.promiseLimit;
+    if (((posted - this.freed) | 0) >= limit || work.state !== SlotState.vacant) return;
     if (memory !== work.checked || work.contiguous === 0) return;
     const region = work.region as LocalMemoryRegion;
     if (region.view.length === 0) return;
@@ -278,17 +285,34 @@ export class WorkQueue extends WorkRing<Work> {
     } catch (error) {
       return rejection(error);
     }
-    const pending = (work.pending = new Pending(true, options?.timeout !== undefined));
+    const isLimited = options?.timeout !== undefined || options?.signal !== undefined;
     work.report |= Report.hooked;
-    if (options?.timeout !== undefined || options?.signal !== undefined) {
-      this.limit(work, pending, options);
+    if (!isLimited && work.id !== NO_SLOT) {
+      work.report |= Report.promiseDue;
+      this.owner.start(this.claim(work));
+      return this.promiseOf(work);
     }
+    const pending = (work.pending = new Pending(true, options?.timeout !== undefined));
+    if (isLimited) this.limit(work, pending, options as WaitOptions);
     if (work.id === NO_SLOT) this.waitForSlot(work);
-    else {
-      this.claim(work);
-      this.owner.start(work);
-    }
+    else this.owner.start(this.claim(work));
     return pending.promise as Promise<T>;
+  }
+
+  /**
+   * Returns the promise of a work request that has been started with `Report.promiseDue`. Making it
+   * only now overlaps that with the message's flight.
+   */
+  promiseOf<T>(work: Work): Promise<T> {
+    work.report &= ~Report.promiseDue;
+    if (work.state === SlotState.completed) return this.settleAtOnce(work) as Promise<T>;
+    return (work.resolvers = createResolvers()).promise as Promise<T>;
+  }
+
+  private settleAtOnce(work: Work): Promise<unknown> {
+    const pending = (work.pending = new Pending());
+    this.settle(work, this.dispatcher);
+    return pending.promise;
   }
 
   private waitForSlot(work: Work): void {
@@ -355,14 +379,15 @@ export class WorkQueue extends WorkRing<Work> {
     const { report, tally } = first;
     const region = first.region as LocalMemoryRegion;
     const isSuppressed = report === Report.suppressed;
+    const state = isSuppressed ? SlotState.vacant : SlotState.completed;
     let work = first;
     let last;
     let count = 0;
     let bytes = 0;
     do {
-      count++;
+      count = (count + 1) | 0;
       bytes += work.transferred;
-      work.state = isSuppressed ? SlotState.vacant : SlotState.completed;
+      work.state = state;
       if (isSuppressed) work.cookie = undefined;
       last = work;
       work = work.next;
@@ -402,9 +427,6 @@ export class WorkQueue extends WorkRing<Work> {
    * For a receive queue: awaits a reply, and completes it and its request. If the request is
    * suppressed and the receive is for `dispatcher`, which is empty, this takes its event at once,
    * into `event`, and returns `true`.
-   *
-   * The last part is `succeed` and `free` for both. It is written out, since calls that V8 did not
-   * inline would cost a quarter of a round trip.
    */
   takeReply(
     source: ReplySource<WorkQueue>,
@@ -431,31 +453,72 @@ export class WorkQueue extends WorkRing<Work> {
     receive.describe(event);
     if (!source.awaitReply()) return false;
 
+    event.length = receive.transferred;
+    this.retireExchange(requests);
+    return true;
+  }
+
+  /** For a send queue: `takeReply` for promise calls. */
+  settleReply(): void {
+    const source = this.dispatcher.reservations.replySource();
+    if (source?.requests === this && engine.mayBusyPoll(this)) this.resolveOnReply(source);
+  }
+
+  private resolveOnReply(source: ReplySource<WorkQueue>): void {
+    const { receives } = source;
+    const request = this.oldest;
+    const receive = receives.oldest;
+    const { resolvers: sent } = request;
+    const { resolvers: received } = receive;
+    if (sent === undefined || received === undefined || request.finish !== undefined) return;
+    if (request.needsCleanup || receive.needsCleanup || receives.isHeld) return;
+    if (this.onIdle !== undefined || this.blocked.length + receives.blocked.length > 0) return;
+    sent.result = request.toEvent();
+    const event = receive.toEvent() as WritableCompletion;
+    engine.lateFulfilment = sent;
+    while (!source.awaitReply()) {
+      if (source.isDue) continue;
+      engine.lateFulfilment = undefined;
+      engine.busyPollMissed();
+      return;
+    }
+    event.length = receive.transferred;
+    receives.retireExchange(this);
+    engine.release(2);
+    received.fulfil(event);
+  }
+
+  /**
+   * `succeed` and `free` for the oldest receive and the oldest of `requests`. It is written out, since
+   * calls that V8 did not inline would cost a quarter of a round trip.
+   */
+  private retireExchange(requests: WorkQueue): void {
+    const request = requests.oldest;
     request.tally.operations++;
     request.tally.bytes += request.transferred;
     (request.region as LocalMemoryRegion).operations--;
-    request.cookie = undefined;
+    request.cookie = request.resolvers = undefined;
     request.state = SlotState.vacant;
     requests.oldest = request.next;
     requests.completed = (requests.completed + 1) | 0;
     requests.freed = (requests.freed + 1) | 0;
 
+    const receive = this.oldest;
     receive.tally.operations++;
-    receive.tally.bytes += event.length = receive.transferred;
+    receive.tally.bytes += receive.transferred;
     (receive.region as LocalMemoryRegion).operations--;
-    receive.cookie = undefined;
+    receive.cookie = receive.resolvers = undefined;
     receive.state = SlotState.vacant;
     this.oldest = receive.next;
     this.completed = (this.completed + 1) | 0;
     this.freed = (this.freed + 1) | 0;
-    return true;
   }
 
   fail(work: Work, status: FailedStatus, dispatcher: EventDispatcher): void {
     work.fail(status);
     work.transferred = 0;
     work.arrival = undefined;
-    work.report = Report.signalled;
+    work.report = Report.signalled | (work.report & Report.promiseDue);
     work.state = SlotState.completed;
     work.pin(-1);
     this.completed = (this.completed + 1) | 0;
@@ -468,9 +531,11 @@ export class WorkQueue extends WorkRing<Work> {
 
   /** Runs a completed work request's `finish` hook, and settles its promise or queues its event. */
   private settle(work: Work, dispatcher: EventDispatcher): void {
-    const { status, pending, finish } = work;
+    if ((work.report & Report.promiseDue) !== 0) return;
+    const { status, resolvers, finish } = work;
+    const pending = resolvers === undefined ? work.pending : Pending.of(resolvers);
     const value = finish?.(work);
-    work.pending = work.finish = undefined;
+    work.pending = work.resolvers = work.finish = undefined;
     work.report &= ~Report.hooked;
     if (pending === undefined && work.report !== Report.suppressed) {
       dispatcher.pushCompletions(work, work, 1);

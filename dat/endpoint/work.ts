@@ -1,7 +1,7 @@
 import type { Arrival } from '../../provider/contract.js';
 import { type RingSlot, SlotState } from '../../provider/work-ring.js';
 import type { Destination, Operation, Window, WorkRequest } from '../../provider/work.js';
-import type { Pending } from '../../runtime/pending.js';
+import type { Pending, Resolvers } from '../../runtime/pending.js';
 import { invalidParameter } from '../../support/arguments.js';
 import { type CompletionStatus, DatError } from '../../support/errors.js';
 import type { Entry } from '../events/event-list.js';
@@ -24,8 +24,10 @@ export const enum Report {
   signalled = 0,
   unsignalled = 1,
   suppressed = 2,
-  /** A bit that is added to those while the work request has a `pending` or a `finish`. */
+  /** A bit that is added to those while the work request has a promise or a `finish`. */
   hooked = 4,
+  /** A bit that is set from the post until `WorkQueue.promiseOf`. */
+  promiseDue = 8,
 }
 
 /** A request's *mode* has its `WorkFlag` bits, and above them its `Report`. */
@@ -51,6 +53,8 @@ export class Tally {
   bytes = 0;
 }
 
+const NO_TALLY = new Tally();
+
 /** A value of `Work.checked` that no caller can pass. */
 const UNCHECKED = {};
 
@@ -60,37 +64,42 @@ const UNCHECKED = {};
  * request, so that posting the same one again rewrites almost nothing.
  */
 export class Work implements RingSlot {
+  // The fields that every short message touches come first, so that they take few cache lines.
   next: this = this;
   state: SlotState = SlotState.vacant;
-  /** The segment or region that has passed every check for `operation`, or else `UNCHECKED`. */
-  checked: unknown = UNCHECKED;
-  /** The region of the only span; `undefined` if the memory was a list or empty. */
-  region: LocalMemoryRegion | undefined = undefined;
-  operation: Operation = 'send';
-  firstSpan: LocalSpan = EMPTY_SPAN;
-  contiguous = 0;
-  transferred = 0;
-  /** Where a success is counted. */
-  tally: Tally;
-  flags = 0;
+  ticket = 0;
   /** A `Report`. */
   report: number = Report.signalled;
-  cookie: unknown = undefined;
-  /** The queue's `posted` at the post. */
-  sequence = 0;
-  ticket = 0;
+  /** Where a success is counted. */
+  tally = NO_TALLY;
+  /** The region of the only span; `undefined` if the memory was a list or empty. */
+  region: LocalMemoryRegion | undefined = undefined;
   /** Whether `WorkQueue.free` has more to do than to mark the slot as vacant. */
   needsCleanup = false;
+  transferred = 0;
+  cookie: unknown = undefined;
+  contiguous = 0;
+  flags = 0;
+  firstSpan: LocalSpan = EMPTY_SPAN;
+  /** The segment or region that has passed every check for `operation`, or else `UNCHECKED`. */
+  checked: unknown = UNCHECKED;
+  /** The queue's `posted` at the post. */
+  sequence = 0;
+  /** For a receive: whether the message carried immediate data or invalidated a key. */
+  arrival: Arrival | undefined = undefined;
   /** What follows its completion on the dispatcher. */
   nextEntry: Entry | undefined = undefined;
   /** `'success'` from the post, unless `fail` is called. */
   status: CompletionStatus = 'success';
   segment = EMPTY_SEGMENT;
-  /** For a receive: whether the message carried immediate data or invalidated a key. */
-  arrival: Arrival | undefined = undefined;
+
+  operation: Operation = 'send';
   /** The immediate data or the invalidated key, as `arrival` indicates. */
   arrivalValue = 0;
+  /** The promise of a call that has a limit, or has had to wait for a slot. */
   pending: Pending<unknown> | undefined = undefined;
+  /** The promise of any other call. */
+  resolvers: Resolvers<unknown> | undefined = undefined;
   /** A hook that binds and atomics run on completion. It returns the value of the promise. */
   finish: ((work: Work) => unknown) | undefined = undefined;
   /** Whether the slot is out of its ring, because posts came round to it while it was in use. */
@@ -111,14 +120,17 @@ export class Work implements RingSlot {
   access = 0;
   destination: Destination | undefined = undefined;
 
+  id: number;
+  /** The endpoint that the work belongs to. A shared queue's receive has none until it completes. */
+  endpoint: Endpoint;
+
   constructor(
     readonly queue: WorkQueue,
-    public id: number,
-    /**
-     * The endpoint that the work belongs to. A shared queue's receive has none until it completes.
-     */
-    public endpoint: Endpoint,
+    id: number,
+    endpoint: Endpoint,
   ) {
+    this.id = id;
+    this.endpoint = endpoint;
     this.tally = queue.tallies.send;
   }
 
@@ -163,6 +175,10 @@ export class Work implements RingSlot {
   /** Whether the slot must `forgetMemory` when it becomes vacant. */
   get mustForget(): boolean {
     return this.region?.collectable ?? true;
+  }
+
+  get hasPromise(): boolean {
+    return this.pending !== undefined || this.resolvers !== undefined;
   }
 
   get isInFlight(): boolean {

@@ -22,7 +22,7 @@ import { AdapterResource, checkResource } from '../adapter/resource.js';
 import type { WorkQueue } from '../endpoint/work-queue.js';
 import { blankCompletion, Report, type Work, type WritableCompletion } from '../endpoint/work.js';
 import { CapacityReservations } from './capacity-reservations.js';
-import { type Entry, EventList, OtherEvent } from './event-list.js';
+import { consume, EventList, OtherEvent } from './event-list.js';
 import type { DatEvent, EventStream } from './events.js';
 import type { NotificationObject, ReadyLink } from './notification-object.js';
 
@@ -58,6 +58,7 @@ export interface DispatcherCounters {
 /** The consumer that `takeEvents` installs. */
 interface EventCallback extends Dispatchable {
   isScheduled: boolean;
+  isStopped: boolean;
 }
 
 const DEFAULT_STREAMS: readonly EventStream[] = [
@@ -215,6 +216,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     this.checkNoConsumer();
     const callback: EventCallback = {
       isScheduled: false,
+      isStopped: false,
       dispatch: () => {
         callback.isScheduled = false;
         try {
@@ -230,6 +232,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     this.scheduleCallback();
     return () => {
       if (this.callback !== callback) return;
+      callback.isStopped = true;
       this.callback = undefined;
       this.consumersChanged();
     };
@@ -244,21 +247,14 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   /** Passes the events that are queued now to `handler`, unless its `callback` is stopped. */
   private deliver(handler: (event: Event) => void, callback: EventCallback | undefined): number {
-    const { queue } = this;
-    const due = queue.length;
     // A drain from inside a handler must not overwrite the event that the handler was given.
     const event = this.deliveryDepth++ > 0 ? blankCompletion() : this.reusedCompletion;
-    let count = 0;
     try {
-      for (; count < due && queue.length > 0; count++) {
-        if (callback !== undefined && callback !== this.callback) break;
-        handler(consume(queue.shift(), event) as Event);
-      }
+      return this.queue.deliver(handler as (event: DatEvent) => void, event, callback);
     } finally {
       this.deliveryDepth--;
       event.cookie = undefined;
     }
-    return count;
   }
 
   /**
@@ -573,14 +569,6 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     super.release();
   }
 }
-
-/** Returns an entry's event. A completion is written into `event`, and its slot becomes vacant. */
-const consume = (entry: Entry, event: WritableCompletion): DatEvent => {
-  if (entry.queue === undefined) return entry.event;
-  const described = entry.describe(event);
-  entry.queue.free(entry);
-  return described;
-};
 
 const notifies = (queue: WorkQueue): boolean => queue.oldest.report !== Report.unsignalled;
 

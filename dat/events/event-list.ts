@@ -1,4 +1,4 @@
-import type { Work } from '../endpoint/work.js';
+import type { Tally, Work, WritableCompletion } from '../endpoint/work.js';
 import type { DatEvent } from './events.js';
 
 /** An entry that is not a completion. */
@@ -11,6 +11,14 @@ export class OtherEvent {
 }
 
 export type Entry = Work | OtherEvent;
+
+/** Returns an entry's event. A completion is written into `event`, and its slot becomes vacant. */
+export function consume(entry: Entry, event: WritableCompletion): DatEvent {
+  if (entry.queue === undefined) return entry.event;
+  const described = entry.describe(event);
+  entry.queue.free(entry);
+  return described;
+}
 
 /**
  * A dispatcher's events, in order. A completion stays in its work queue's slot until it is taken. A
@@ -53,5 +61,40 @@ export class EventList {
       entry.nextEntry = undefined;
     }
     return entry;
+  }
+
+  /**
+   * Calls `consume` and `handler` for the entries that are queued now, and returns how many. It ends
+   * early once `consumer` is stopped, or if the handler takes entries itself.
+   */
+  deliver(
+    handler: (event: DatEvent) => void,
+    event: WritableCompletion,
+    consumer: { readonly isStopped: boolean } | undefined,
+  ): number {
+    const due = this.length;
+    /** While `event` has a plain success: its tally, which stands for its endpoint and operation. */
+    let tally: Tally | undefined;
+    let count = 0;
+    for (; count < due && this.length > 0 && consumer?.isStopped !== true; count++) {
+      const entry = this.first as Entry;
+      const isPlain =
+        entry.queue !== undefined && entry.status === 'success' && entry.arrival === undefined;
+      if (isPlain && entry.tally === tally && entry.nextEntry === undefined && this.length > 1) {
+        // This is `shift` and `consume` inside a run, where few of the event's fields change.
+        this.first = entry.next;
+        this.length--;
+        event.length = entry.transferred;
+        event.cookie = entry.cookie;
+        event.segment = entry.segment;
+        entry.queue.free(entry);
+        handler(event);
+      } else {
+        const described = consume(this.shift(), event);
+        tally = isPlain && described === event ? entry.tally : undefined;
+        handler(described);
+      }
+    }
+    return count;
   }
 }

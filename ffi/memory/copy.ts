@@ -52,7 +52,26 @@ export function copyShort(
   at: number,
   length: number,
 ): void {
-  let done = 0;
+  // The first word is apart, so that a caller's loop over single words has no inner loop.
+  if (length >= 8) {
+    const bits = source.getFloat64(at, true);
+    if (bits === bits) {
+      target.setFloat64(toAt, bits, true);
+      if (length > 8) copyWords(target, toAt, source, at, length);
+      return;
+    }
+  }
+  copyRest(target, toAt, source, at, length);
+}
+
+function copyWords(
+  target: DataView,
+  toAt: number,
+  source: DataView,
+  at: number,
+  length: number,
+): void {
+  let done = 8;
   for (const end = length & -8; done < end; done = (done + 8) | 0) {
     const bits = source.getFloat64(at + done, true);
     if (bits !== bits) break;

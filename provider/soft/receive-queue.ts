@@ -64,7 +64,7 @@ export class ReceiveQueue {
   }
 
   /** Whether `ring` is the DAT layer's. */
-  get isOfDat(): boolean {
+  get sharesRing(): boolean {
     return this.privateRing === undefined;
   }
 

@@ -50,6 +50,12 @@ export class RequestQueue {
     return this.ring.waiting.state === SlotState.posted;
   }
 
+  /** Whether a second request waits behind the first. */
+  get hasSeveralWaiting(): boolean {
+    const { waiting } = this.ring;
+    return waiting.next.state === SlotState.posted && waiting.next !== waiting;
+  }
+
   /** Whether the memory of a request that has started has been detached. */
   get hasDetached(): boolean {
     return this.findStarted(isDetached) !== undefined;

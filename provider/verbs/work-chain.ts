@@ -12,7 +12,7 @@ import { Scratch, writePointer } from '../../ffi/memory/memory.js';
 import type { NativeFunction } from '../../ffi/native.js';
 import { ibvRdmaWr, ibvRecvWr, ibvSendWr, ibvSge } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv } from '../../ffi/rdma/verbs.js';
-import { type Registration, type Span, WorkFlag, type WorkRequest } from '../work.js';
+import { isAllocation, type Registration, type Span, WorkFlag, type WorkRequest } from '../work.js';
 import { bindArguments } from './calls.js';
 import type { VerbsRegistration } from './registration.js';
 
@@ -240,7 +240,7 @@ export class RequestChain extends WorkChain {
   /** The driver reads inline data by its address, so a buffer that can be freed is checked each time. */
   private mayRepeat({ spanCount, flags, spans }: WorkRequest, sendFlags: number): boolean {
     if (!this.trustsSerials || spanCount !== 1 || flags !== 0) return false;
-    return (sendFlags & IBV_SEND_INLINE) === 0 || 'release' in spans[0].registration.memory;
+    return (sendFlags & IBV_SEND_INLINE) === 0 || isAllocation(spans[0].registration.memory);
   }
 
   private setRemote(at: number, opcode: number, request: WorkRequest): void {

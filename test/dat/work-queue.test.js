@@ -5,8 +5,10 @@ import fc from 'fast-check';
 import { firstValueFrom, take, tap, toArray } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { ShmReplies } from '../../dist/provider/soft/shm/replies.js';
+import { engine } from '../../dist/runtime/engine.js';
 import { connect, range } from '../helpers.js';
 import { eachDomain, variant, wrap } from '../testing/variants.js';
+import { pair } from './helpers.js';
 
 const DEPTH = 5;
 const SUPPRESS = { suppress: true };
@@ -221,4 +223,77 @@ test.serial('a subscriber gets each reply once, in order', async (t) => {
     lengths.map((length) => [length, length]),
   );
   t.true(awaitedReplies > 0);
+});
+
+/** Makes round trips with promises, whose replies are in the ring before the engine's turn. */
+async function promisedTrips(t, onReply, trips = 40) {
+  const { a, b } = await exchanging(t);
+  const [source, sink] = [a.lmr.segment(0, 8), a.lmr.segment(16)];
+  const start = (trip) => {
+    void b.ep.receive(b.lmr);
+    const { receives } = b.ep.counters();
+    const received = a.ep.receive(sink, trip % 4 === 0 ? { cookie: trip } : undefined);
+    const sent = a.ep.send(source);
+    while (b.ep.counters().receives === receives) b.ia.device.progress();
+    b.ep.postSend(b.lmr.segment(0, 1 + (trip % 8)), SUPPRESS);
+    return { a, trip, sent, received };
+  };
+  for (let trip = 0; trip < trips; trip++) await onReply(start(trip));
+  t.true(awaitedReplies > 0);
+  return a;
+}
+
+test.serial('an awaited reply settles both promises, each with its own event', async (t) => {
+  const events = new Set();
+  await promisedTrips(t, async ({ a, trip, sent, received }) => {
+    const [first, second] = trip % 2 === 0 ? [received, sent] : [sent, received];
+    events.add(await first);
+    t.like(a.ep.counters(), { sends: trip + 2, receives: trip + 2 });
+    t.is(a.ep.requestsAvailable, DEPTH);
+    events.add(await second);
+    t.like(await sent, { operation: 'send', length: 8, status: 'success', endpoint: a.ep });
+    const cookie = trip % 4 === 0 ? trip : undefined;
+    t.like(await received, { operation: 'receive', length: 1 + (trip % 8), cookie });
+  });
+  t.is(events.size, 80);
+});
+
+test.serial('a request succeeds although its endpoint closes on the awaited reply', async (t) => {
+  const { holds } = engine;
+  let last;
+  const a = await promisedTrips(t, async ({ a, trip, sent, received }) => {
+    const before = awaitedReplies;
+    await received;
+    if (trip < 39) return;
+    t.is(awaitedReplies, before + 1);
+    a.ep.close();
+    last = await sent;
+  });
+  t.like(last, { status: 'success' });
+  t.notThrows(() => a.lmr.close());
+  t.is(engine.holds, holds);
+});
+
+test('a run of completions has no field of the one before it', async (t) => {
+  const { a, b } = await pair(t);
+  const target = b.lmr.remote();
+  const immediates = [undefined, undefined, 7, undefined, undefined, undefined, 9, 9, undefined];
+  const sinks = range(12).map((index) => b.lmr.segment(8 * index, 8 + index));
+  sinks.forEach((sink, cookie) => b.ep.postReceive(sink, { cookie }));
+  immediates.forEach((immediate, index) => {
+    const source = a.lmr.segment(0, index + 1);
+    if (immediate === undefined) a.ep.postSend(source, SUPPRESS);
+    else a.ep.postWrite(source, target, { immediate, suppress: true });
+  });
+  while (b.ep.counters().receives < immediates.length) await setImmediate();
+  b.ep.close();
+  const events = [];
+  b.evd.drain((event) => events.push({ ...event }));
+  t.is(events.length, sinks.length);
+  sinks.forEach((segment, cookie) => {
+    const immediate = immediates[cookie];
+    const [status, length] = cookie < immediates.length ? ['success', cookie + 1] : ['flushed', 0];
+    t.is(events[cookie].segment, segment);
+    t.like(events[cookie], { status, length, cookie, immediate, written: immediate !== undefined });
+  });
 });

@@ -49,7 +49,7 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     this.requester = new Requester(queuePair.requests, shared, link.arena, peer);
     this.responder = new Responder(queuePair, shared, peer);
     const { requests, receives } = queuePair;
-    if (receives.isOfDat) {
+    if (receives.sharesRing) {
       this.replies = new ShmReplies(requests.ring, receives.ring, requests, shared, this);
     }
     link.host.descriptors.watch(socket, EPOLLIN, this);
@@ -71,8 +71,12 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   private startRequests(): void {
     if (this.isEnded) return;
     const { requestsOut, requestsIn } = this.shared;
-    // Such a send is never the request in progress, since it goes in one step.
-    if (requestsOut.putLoneSend(this.queuePair.requests.ring, requestsIn.acknowledged)) {
+    const { requests } = this.queuePair;
+    // A short send is never the request in progress, since it goes in one step.
+    if (
+      !requests.hasSeveralWaiting &&
+      requestsOut.putSend(requests.ring, requestsIn.acknowledged)
+    ) {
       this.ringIfAsleep();
       this.startPolling();
     } else this.pump();

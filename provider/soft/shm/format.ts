@@ -9,9 +9,9 @@ export const VERSION = 1;
 /**
  * Revisions of one version interoperate. From revision 1 a reader checks after each copy that its
  * access was still valid; in revision 0 the owner waited for readers. Revision 2 adds the message
- * rings and `Slot.acknowledged`.
+ * rings and `Slot.acknowledged`, and revision 3 adds `Batch`.
  */
-export const REVISION = 2;
+export const REVISION = 3;
 
 /**
  * Processors prefetch cache lines in pairs, so words with different writers are kept this many
@@ -147,6 +147,7 @@ export const enum Opcode {
   fetchAdd = 5,
   compareSwap = 6,
   response = 7,
+  batch = 8,
   mask = 0xf,
 }
 
@@ -166,6 +167,25 @@ export const enum PayloadLocation {
   arena = 0x200,
   process = 0x300,
   mask = 0x300,
+}
+
+/**
+ * Short sends that wait together share one descriptor, so that several fit in a cache line. Its `total`
+ * counts them, and its piece has a record for each, padded to 4 bytes:
+ *
+ *     0        4
+ *     | length | payload |
+ *
+ * Each send still takes a ticket, and so completes or fails by itself. The descriptors of all but the first
+ * are skipped, and are the consumer's to write.
+ */
+export const enum Batch {
+  header = 4,
+  /**
+   * A skipped descriptor keeps an old ticket, which would match again once tickets have wrapped. So the
+   * last two laps of this many tickets start no batch.
+   */
+  refreshInterval = 1 << 24,
 }
 
 export interface RingShape {

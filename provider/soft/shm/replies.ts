@@ -41,10 +41,10 @@ export class ShmReplies implements ReplySource {
   get isDue(): boolean {
     const { requests, outgoing } = this;
     if (outgoing.pollsToSkip < SPIN_WEIGHT) return false;
-    const isLone = ((requests.posted - requests.completed) | 0) === 1;
+    if (((requests.posted - requests.completed) | 0) !== 1) return false;
+    if (requests.oldest.state !== SlotState.started) return false;
     const { state, contiguous } = this.receives.waiting;
-    const canReceive = state === SlotState.posted && contiguous > 0;
-    return isLone && requests.oldest.state === SlotState.started && canReceive;
+    return state === SlotState.posted && contiguous > 0;
   }
 
   awaitReply(): boolean {
@@ -63,6 +63,7 @@ export class ShmReplies implements ReplySource {
     if (words[(slot + Slot.acknowledged) | 0] !== sent) return false;
     const length = incoming.copySend(slot, 0, sink, offset, receive.contiguous);
     if (length === 0) return false;
+    // V8 inlines no call that follows a spin which often misses, so the rings' methods are written out.
     receive.transferred = length;
     receives.waiting = receive.next;
     incoming.taken = incoming.acknowledged = ticket;

@@ -4,11 +4,11 @@ import { Cursor } from '../cursor.js';
 import type { RequestQueue } from '../request-queue.js';
 import type { Arena } from './arena.js';
 import type { ConnectionMemory } from './connection-memory.js';
-import { PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
+import { Control, PayloadLocation, Flag, MAX_PIECE, Opcode, Slot } from './format.js';
 import { OneSided } from './one-sided.js';
 import type { Peer } from './peer.js';
 import { bodyOf, pieceOf, putCopy, putReference } from './pieces.js';
-import { type RingReader, type RingWriter, Stop } from './ring.js';
+import { isShortSend, type RingReader, type RingWriter } from './ring.js';
 import { detachedMemory, type Termination, violation } from './termination.js';
 
 /** How many bytes the requester, or the responder, may copy before it returns to the engine. */
@@ -32,6 +32,7 @@ export class Requester {
   private readonly ring: RingWriter;
   private readonly responses: RingReader;
   private readonly oneSided: OneSided;
+  private readonly peerTakesBatches: boolean;
 
   /** The request in progress. */
   private current: WorkRequest | undefined = undefined;
@@ -64,6 +65,7 @@ export class Requester {
     this.ring = shared.requestsOut;
     this.responses = shared.responsesIn;
     this.oneSided = new OneSided(shared, peer);
+    this.peerTakesBatches = shared.loadPeer(Control.revision) >= 3;
   }
 
   /** Whether any request is waiting to start, unacknowledged, or waiting for its response. */
@@ -117,10 +119,18 @@ export class Requester {
    */
   private sendWhole(): boolean {
     if (this.current !== undefined) return true;
-    let stop;
-    do stop = this.ring.putSends(this.requests.ring, this.shared.requestsIn.acknowledged);
-    while (stop === Stop.batchIsFull);
-    return stop === Stop.otherRequest;
+    const { ring, requests } = this;
+    const { acknowledged } = this.shared.requestsIn;
+    while (requests.hasWaiting) {
+      const isBatched =
+        this.peerTakesBatches &&
+        requests.hasSeveralWaiting &&
+        ring.putBatch(requests.ring, acknowledged);
+      if (!isBatched && !ring.putSend(requests.ring, acknowledged)) {
+        return !isShortSend(requests.ring.waiting);
+      }
+    }
+    return false;
   }
 
   /** Starts the requests that can start, and returns whether there was any progress. */

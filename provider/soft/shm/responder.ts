@@ -68,10 +68,13 @@ export class Responder {
   /** Executes the requests in the ring, which has at least one. Returns whether it made progress. */
   serve(): boolean {
     const { ring } = this;
-    const count = ring.isReadyAt(1) ? ring.countBatch() : 1;
-    const end = (ring.taken + count) | 0;
-    if (this.receives.shared && this.isSendNext()) this.receives.claim();
-    const received = this.receiveWhole(count);
+    let received = ring.isBatchNext ? this.receiveBatch() : 0;
+    let count = received;
+    if (received === 0) {
+      count = ring.isReadyAt(1) ? ring.countRun() : 1;
+      if (this.receives.shared && this.isSendNext()) this.receives.claim();
+      received = this.receiveWhole(count);
+    }
     // Whatever the peer has done may be its answer to our requests, which must complete with it.
     if (received === count && this.staleTurns === 0 && this.peerRevision >= 2) {
       this.shared.requestsOut.acknowledgedInReply(ring.peerTaken);
@@ -79,7 +82,7 @@ export class Responder {
       this.shared.requestsOut.pollsToSkip = 0;
       if (this.staleTurns > 0) this.staleTurns--;
     }
-    const moved = received === count || this.servePieces(end) || received > 0;
+    const moved = received === count || this.servePieces(count - received) || received > 0;
     ring.acknowledge();
     return moved;
   }
@@ -90,20 +93,31 @@ export class Responder {
 
   /** Receives up to `limit` short sends, and returns how many. */
   private receiveWhole(limit: number): number {
-    const queue = this.receives.ring;
     if (this.code !== 0) return 0;
-    const count = this.ring.receiveSends(queue, limit, this.ignoredFlags);
+    return this.completeReceives(
+      this.ring.receiveSends(this.receives.ring, limit, this.ignoredFlags),
+    );
+  }
+
+  private receiveBatch(): number {
+    if (this.code !== 0) throw violation('a batch inside a message');
+    return this.completeReceives(this.ring.receiveBatch(this.receives.ring));
+  }
+
+  private completeReceives(count: number): number {
     if (count === 0) return 0;
     this.needsReceive = false;
-    queue.complete(0);
+    this.receives.ring.complete(0);
     return count;
   }
 
-  /** Serves requests piece by piece up to the index `end`. Returns whether it made progress. */
-  private servePieces(end: number): boolean {
+  /** Serves up to `count` descriptors piece by piece, but no batch. Returns whether it made progress. */
+  private servePieces(count: number): boolean {
     const { ring } = this;
+    const end = (ring.taken + count) | 0;
     let moved = false;
     for (this.budget = BYTES_PER_TURN; this.budget > 0 && ring.taken !== end; moved = true) {
+      if (ring.isBatchNext) break;
       if (!this.step(ring.slotAt(0))) {
         this.staleTurns = ring.layout.slots;
         break;

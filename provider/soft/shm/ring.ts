@@ -15,11 +15,20 @@
  * leaves the control block alone, so that its cache line stays with the consumer.
  */
 import { type Block, copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
-import { SlotState, type WorkRing } from '../../work-ring.js';
+import { Fifo } from '../../../support/fifo.js';
+import { type RingSlot, SlotState, type WorkRing } from '../../work-ring.js';
 import { WorkFlag } from '../../work.js';
 import type { SoftRegistration } from '../registration.js';
 import { serialDiff } from '../serial.js';
-import { ByReference, Flag, Opcode, PayloadLocation, type RingShape, Slot } from './format.js';
+import {
+  Batch,
+  ByReference,
+  Flag,
+  Opcode,
+  PayloadLocation,
+  type RingShape,
+  Slot,
+} from './format.js';
 import type { Mapping } from './mapping.js';
 import { acquire, publish } from './ordering.js';
 import { violation } from './termination.js';
@@ -44,14 +53,12 @@ export interface RingLayout extends RingShape {
   readonly taken: number;
 }
 
-/** Why a batch of sends ended. */
-export const enum Stop {
-  /** No request is waiting, or there is no room. */
-  cannotSend,
-  /** It is long enough for both sides to copy at once. */
-  batchIsFull,
-  otherRequest,
-}
+/** Whether a request is a send that is copied into the ring in one step. */
+export const isShortSend = ({ contiguous, flags, firstSpan }: RingSlot): boolean =>
+  contiguous > 0 &&
+  contiguous < ByReference.arena &&
+  (flags & ~SOLICITED) === 0 &&
+  (firstSpan.registration as SoftRegistration).bytes.length > 0;
 
 export class RingWriter {
   /** The producer index. It counts descriptors, and wraps at 32 bits. */
@@ -64,13 +71,14 @@ export class RingWriter {
   readonly words: Int32Array;
   private readonly firstSlot: number;
   private readonly mask: number;
-  /** The indexes up to which `prefetch` has written the descriptors and the data area. */
-  private prefetched = 0;
+  /** The index up to which `prefetch` has written the data area. */
   private dataPrefetched = 0;
   /** The producer index of the data area, in bytes. */
   private dataUsed = 0;
-  /** For the descriptors of two laps, the value of `dataUsed` when each was sent. */
-  private readonly dataEnds: Int32Array;
+  /** The consumer index of the data area, as of the last `freeData`. */
+  private dataFreed = 0;
+  /** For each payload in the data area, oldest first: the ticket that frees it, and then its end. */
+  private readonly payloads = new Fifo<number>();
 
   constructor(
     readonly memory: Mapping,
@@ -79,14 +87,8 @@ export class RingWriter {
     this.words = memory.words;
     this.firstSlot = layout.firstSlot;
     this.mask = layout.slots - 1;
-    this.dataEnds = new Int32Array(2 * layout.slots);
     // Several pieces fit at once, so that both sides copy at the same time.
     this.maxPiece = layout.dataSize / 4;
-  }
-
-  /** The consumer index of the data area, in bytes. */
-  private get dataFreed(): number {
-    return this.dataEnds[(this.taken - 1) & ((this.mask << 1) | 1)];
   }
 
   /** The word index of the next descriptor, or -1 if the ring is full. */
@@ -96,119 +98,99 @@ export class RingWriter {
   }
 
   /**
-   * Takes the cache lines of the free descriptors from the consumer, but for the one that it polls,
-   * by a store to each. In this tight loop the misses overlap; in a batch of sends they would not.
-   * It does the same for the data area, if pieces of this length are copied there by a loop.
-   */
-  private prefetch(piece: number): void {
-    const { words, sent } = this;
-    const { slots, firstSlot, data, dataSize } = this.layout;
-    const end = (this.taken + slots) | 0;
-    let index = serialDiff(this.prefetched, sent) > 0 ? this.prefetched : (sent + 1) | 0;
-    for (; ((end - index) | 0) > 0; index = (index + 1) | 0) {
-      words[(firstSlot + (index & (slots - 1)) * Slot.size + Slot.code) | 0] = 0;
-    }
-    this.prefetched = end;
-    if (piece <= Slot.inlineSize || piece > SHORT_COPY) return;
-    const dataEnd = (this.dataFreed + dataSize) | 0;
-    index =
-      serialDiff(this.dataPrefetched, this.dataUsed) > 0 ? this.dataPrefetched : this.dataUsed;
-    for (; ((dataEnd - index) | 0) > 0; index = (index + LINE) | 0) {
-      words[(data + (index & (dataSize - 1))) >> 2] = 0;
-    }
-    this.dataPrefetched = dataEnd;
-  }
-
-  /**
-   * Starts a batch of the waiting requests of `queue`, while they are short, contiguous sends, each in
-   * one descriptor. The consumer would poll each cache line while we are writing it, so the first is
-   * published last.
+   * Starts the first waiting request of `queue`, if it `isShortSend`. Returns `false`, having done
+   * nothing, in any other case, or if there is no room.
    *
-   * This and `RingReader.receiveSends` are written flat, since V8 inlines only so much into a caller.
+   * This and the other paths of short sends are written flat, since V8 inlines only so much into a caller.
    */
-  putSends(queue: WorkRing, acknowledged: number): Stop {
-    const { words, mask, firstSlot, sent: first } = this;
-    const { view } = this.memory;
-    const end = (this.taken + mask + 1) | 0;
-    const dataStart = this.dataUsed;
-    let sent = first;
-    let work = queue.waiting;
-    let stop = Stop.cannotSend;
-    if (work.next.state === SlotState.posted && work.next !== work) this.prefetch(work.contiguous);
-    for (; work.state === SlotState.posted && sent !== end; work = work.next) {
-      const { contiguous: length, flags } = work;
-      if (length === 0 || (flags & ~SOLICITED) !== 0) {
-        stop = Stop.otherRequest;
-        break;
-      }
-      const { offset, registration } = work.firstSpan;
-      const source = registration as SoftRegistration;
-      if (length >= ByReference.arena || source.bytes.length === 0) {
-        stop = Stop.otherRequest;
-        break;
-      }
-      const slot = (firstSlot + (sent & mask) * Slot.size) | 0;
-      const code = flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
-      if (length <= Slot.inlineSize) {
-        words[(slot + Slot.code) | 0] = code;
-        words[(slot + Slot.piece) | 0] = length;
-        copyShort(view, (slot + Slot.body) << 2, source.view, offset, length);
-      } else if (serialDiff(this.dataUsed, dataStart) >= this.maxPiece) {
-        stop = Stop.batchIsFull;
-        break;
-      } else if (!this.copyToData(slot, code, source, offset, length)) break;
-      words[(slot + Slot.total) | 0] = length;
-      words[(slot + Slot.acknowledged) | 0] = acknowledged | 0;
-      this.noteDataEnd(sent);
-      const ticket = (sent + 1) | 0;
-      if (sent !== first) publish(words, slot + Slot.ticket, ticket);
-      work.state = SlotState.started;
-      work.ticket = sent = ticket;
-    }
-    if (sent === first) return stop;
-    publish(words, (firstSlot + (first & mask) * Slot.size + Slot.ticket) | 0, (first + 1) | 0);
-    this.sent = sent;
-    queue.waiting = work;
-    return stop;
-  }
-
-  /**
-   * `putSends` without the set-up of a batch, for a lone send that fits in its descriptor. Returns
-   * `false`, having done nothing, in any other case.
-   */
-  putLoneSend(queue: WorkRing, acknowledged: number): boolean {
+  putSend(queue: WorkRing, acknowledged: number): boolean {
     const { words, mask, sent } = this;
     const work = queue.waiting;
-    const { contiguous: length, next } = work;
-    if (length === 0 || length > Slot.inlineSize || work.flags !== 0) return false;
-    if ((next.state === SlotState.posted && next !== work) || ((sent - this.taken) | 0) > mask) {
-      return false;
-    }
+    if (!isShortSend(work) || ((sent - this.taken) | 0) > mask) return false;
+    const { contiguous: length } = work;
     const { offset, registration } = work.firstSpan;
     const source = registration as SoftRegistration;
-    if (source.bytes.length === 0) return false;
     const slot = (this.firstSlot + (sent & mask) * Slot.size) | 0;
+    const code = work.flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
+    if (length <= Slot.inlineSize) {
+      copyShort(this.memory.view, (slot + Slot.body) << 2, source.view, offset, length);
+      words[(slot + Slot.code) | 0] = code;
+      words[(slot + Slot.piece) | 0] = length;
+    } else if (!this.copyToData(slot, code, source, offset, length)) return false;
     const ticket = (sent + 1) | 0;
-    copyShort(this.memory.view, (slot + Slot.body) << 2, source.view, offset, length);
-    words[(slot + Slot.code) | 0] = Opcode.send;
-    words[(slot + Slot.total) | 0] = words[(slot + Slot.piece) | 0] = length;
+    words[(slot + Slot.total) | 0] = length;
     words[(slot + Slot.acknowledged) | 0] = acknowledged | 0;
     publish(words, slot + Slot.ticket, ticket);
-    this.noteDataEnd(sent);
     this.sent = work.ticket = ticket;
     work.state = SlotState.started;
-    queue.waiting = next;
+    queue.waiting = work.next;
     return true;
+  }
+
+  /**
+   * Starts as many of the waiting requests of `queue` as one `Batch` can carry. Returns `false`, having
+   * done nothing, if the first cannot go in one.
+   */
+  putBatch(queue: WorkRing, acknowledged: number): boolean {
+    const { words, mask, memory, sent: first } = this;
+    const { view } = memory;
+    const room = (this.taken + mask + 1 - first) | 0;
+    const isRefreshLap = (((first | ((mask << 1) | 1)) + 1) & (Batch.refreshInterval - 1)) === 0;
+    const start = room < 2 || isRefreshLap ? NONE : this.findRoom(this.maxPiece);
+    if (start === NONE) return false;
+    if (queue.waiting.contiguous <= SHORT_COPY) this.prefetch();
+    const firstAt = (this.layout.data + start) | 0;
+    const endAt = (firstAt + this.maxPiece - Batch.header - ByReference.arena) | 0;
+    const end = (first + room) | 0;
+    let at = firstAt;
+    let sent = first;
+    let work = queue.waiting;
+    for (; work.state === SlotState.posted && sent !== end && at <= endAt; work = work.next) {
+      const { contiguous: length } = work;
+      if (length === 0 || length >= ByReference.arena || work.flags !== 0) break;
+      const { offset, registration } = work.firstSpan;
+      const source = registration as SoftRegistration;
+      if (source.bytes.length === 0) break;
+      work.state = SlotState.started;
+      work.ticket = sent = (sent + 1) | 0;
+      view.setInt32(at, length, true);
+      copyBytes(memory, (at + Batch.header) | 0, source, offset, length);
+      at = (at + Batch.header + length + 3) & -4;
+    }
+    if (sent === first) return false;
+    this.useData(start, at - firstAt, sent);
+    const slot = (this.firstSlot + (first & mask) * Slot.size) | 0;
+    words[slot + Slot.code] = Opcode.batch | PayloadLocation.ring;
+    words[slot + Slot.total] = (sent - first) | 0;
+    words[slot + Slot.piece] = at - firstAt;
+    words[slot + Slot.body] = start;
+    words[slot + Slot.acknowledged] = acknowledged;
+    publish(words, slot + Slot.ticket, (first + 1) | 0);
+    this.sent = sent;
+    queue.waiting = work;
+    return true;
+  }
+
+  /**
+   * Takes the cache lines of the free data area from the consumer, by a store to each. In this tight
+   * loop the misses overlap; between the copies of a batch they would not.
+   */
+  private prefetch(): void {
+    const { words, dataUsed } = this;
+    const { data, dataSize } = this.layout;
+    const end = (this.dataFreed + dataSize) | 0;
+    const isAhead = (this.dataPrefetched - dataUsed) >>> 0 <= dataSize;
+    let index = isAhead ? this.dataPrefetched : dataUsed;
+    for (; ((end - index) | 0) > 0; index = (index + LINE) | 0) {
+      words[(data + (index & (dataSize - 1))) >> 2] = 0;
+    }
+    this.dataPrefetched = end;
   }
 
   private copyToData(slot: number, code: number, from: Block, at: number, length: number): boolean {
     const toAt = this.placeInData(slot, code, length);
     if (toAt !== NONE) copyBytes(this.memory, toAt, from, at, length);
     return toAt !== NONE;
-  }
-
-  private noteDataEnd(index: number): void {
-    this.dataEnds[index & ((this.mask << 1) | 1)] = this.dataUsed;
   }
 
   /**
@@ -225,30 +207,43 @@ export class RingWriter {
 
   private placeInData(slot: number, code: number, piece: number): number {
     const { words } = this;
-    const offset = this.reserve(piece);
-    if (offset === -1) return -1;
+    const offset = this.findRoom(piece);
+    if (offset === NONE) return NONE;
+    this.useData(offset, piece, (this.sent + 1) | 0);
     words[slot + Slot.code] = code | PayloadLocation.ring;
     words[slot + Slot.piece] = piece;
     words[slot + Slot.body] = offset;
     return this.layout.data + offset;
   }
 
-  /**
-   * Reserves contiguous, cache-aligned space for the next descriptor's payload. Returns its offset
-   * in the data area, or -1 if there is no room.
-   */
-  private reserve(length: number): number {
+  /** Returns the offset in the data area of `length` free, contiguous bytes, or -1 if there are none. */
+  private findRoom(length: number): number {
     const { dataSize } = this.layout;
-    const size = (length + LINE - 1) & -LINE;
     const offset = this.dataUsed & (dataSize - 1);
-    const skipped = offset + size > dataSize ? dataSize - offset : 0;
-    if (serialDiff(this.dataUsed, this.dataFreed) + skipped + size > dataSize) return -1;
-    this.dataUsed = (this.dataUsed + skipped + size) | 0;
+    const skipped = offset + length > dataSize ? dataSize - offset : 0;
+    this.freeData();
+    if (serialDiff(this.dataUsed, this.dataFreed) + skipped + length > dataSize) return NONE;
     return skipped > 0 ? 0 : offset;
   }
 
+  /** Takes whole cache lines where `findRoom` found room, until `ticket` has been consumed. */
+  private useData(offset: number, length: number, ticket: number): void {
+    const skipped = (offset - this.dataUsed) & (this.layout.dataSize - 1);
+    this.dataUsed = (this.dataUsed + skipped + length + LINE - 1) & -LINE;
+    this.payloads.push(ticket);
+    this.payloads.push(this.dataUsed);
+  }
+
+  private freeData(): void {
+    const { payloads, sent } = this;
+    const inFlight = (sent - this.taken) >>> 0;
+    while (payloads.length > 0 && (sent - payloads.at(0)) >>> 0 >= inFlight) {
+      payloads.shift();
+      this.dataFreed = payloads.shift();
+    }
+  }
+
   commit(slot: number): void {
-    this.noteDataEnd(this.sent);
     publish(this.words, slot + Slot.ticket, (this.sent = (this.sent + 1) | 0));
   }
 
@@ -332,6 +327,65 @@ export class RingReader {
     return count;
   }
 
+  /** Whether the next descriptor, which is ready, starts a `Batch`. */
+  get isBatchNext(): boolean {
+    return this.words[this.slotAt(0) + Slot.code] === (Opcode.batch | PayloadLocation.ring);
+  }
+
+  /**
+   * Copies the sends of the next descriptor's `Batch` into the contiguous receives that wait in
+   * `queue`, while they fit. The others become descriptors of their own. Returns how many it received.
+   */
+  receiveBatch(queue: WorkRing): number {
+    const { words, memory } = this;
+    const { view } = memory;
+    const slot = this.slotAt(0);
+    const total = words[slot + Slot.total];
+    const piece = words[slot + Slot.piece];
+    let at = this.find(slot, PayloadLocation.ring, piece);
+    const endAt = (at + piece) | 0;
+    const lastAt = (endAt - Batch.header) | 0;
+    if (total <= 0 || total > this.layout.slots || piece < 0)
+      throw violation('an impossible batch');
+    let receive = queue.waiting;
+    let count = 0;
+    for (; count < total && receive.state === SlotState.posted; receive = receive.next) {
+      const length = view.getInt32(at, true);
+      if (length <= 0 || length > receive.contiguous || length > ((lastAt - at) | 0)) break;
+      const { offset, registration } = receive.firstSpan;
+      const sink = registration as SoftRegistration;
+      if (sink.bytes.length === 0) break;
+      copyBytes(sink, offset, memory, (at + Batch.header) | 0, length);
+      at = (at + Batch.header + length + 3) & -4;
+      receive.transferred = length;
+      receive.state = SlotState.started;
+      count = (count + 1) | 0;
+    }
+    queue.waiting = receive;
+    this.peerTaken = words[slot + Slot.acknowledged];
+    this.taken = (this.taken + count) | 0;
+    if (count < total) this.unpack(total - count, at, endAt);
+    this.acknowledge();
+    return count;
+  }
+
+  /** Writes the next `count` descriptors, which the producer skipped, for the rest of its batch. */
+  private unpack(count: number, at: number, endAt: number): void {
+    const { words } = this;
+    for (let ahead = 0; ahead < count; ahead++) {
+      const slot = this.slotAt(ahead);
+      const length = words[at >> 2];
+      at += Batch.header;
+      if (!(length > 0 && length <= endAt - at)) throw violation('a send outside its batch');
+      words[slot + Slot.ticket] = (this.taken + ahead + 1) | 0;
+      words[slot + Slot.code] = Opcode.send | PayloadLocation.ring;
+      words[slot + Slot.total] = words[slot + Slot.piece] = length;
+      words[slot + Slot.body] = at - this.layout.data;
+      words[slot + Slot.acknowledged] = this.peerTaken;
+      at = (at + length + 3) & -4;
+    }
+  }
+
   /**
    * Copies a send that is whole in its descriptor, and fits `room`, and returns its length. It returns 0
    * in any other case: for a `Flag` that is not among `flags`, or a bad descriptor too.
@@ -363,8 +417,8 @@ export class RingReader {
     return acquire(this.words, this.slotAt(ahead) + Slot.ticket) === ((this.taken + ahead + 1) | 0);
   }
 
-  /** Returns how many descriptors to consume before acknowledging, given that the next is ready. */
-  countBatch(): number {
+  /** Returns how many descriptors to consume before acknowledging, given that two are ready. */
+  countRun(): number {
     const location = this.words[this.slotAt(0) + Slot.code] & PayloadLocation.mask;
     const ready = this.countReady();
     return location === PayloadLocation.ring ? this.prefetch(ready) : ready;

@@ -27,13 +27,14 @@ const mostly = (...usual) =>
 
 const descriptor = fc.record({
   ring: fc.constantFrom('requestsOut', 'requestsOut', 'requestsOut', 'responsesOut'),
-  opcode: mostly(1, 1, 2, 2, 3, 4, 5, 6, 7),
+  opcode: mostly(1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 8),
   flags: mostly(0, 0, 0, 0x10, 0x20, 0x40),
   location: mostly(0, 0x100, 0x200, 0x300),
-  total: mostly(0, 1, 8, 8, 32, 33, PAGE, PAGE + 1, -1),
+  total: mostly(0, 1, 2, 8, 8, 32, 33, PAGE, PAGE + 1, -1),
   piece: fc.option(mostly(0, 1, 32, 33, PAGE), { freq: 2 }),
   key: fc.oneof({ weight: 9, arbitrary: fc.constant(null) }, fc.integer()),
   offset: mostly(0, 0, 8, PAGE - 8, PAGE - 1, PAGE, -1),
+  recordLength: mostly(4, 4, 0, 29, PAGE + 1),
   body: fc.oneof(
     mostly(0, 64, 2 ** 16 - 8, 2 ** 16, -1).map((offset) => Int32Array.of(offset)),
     fc
@@ -52,7 +53,10 @@ const controlWords = fc.array(
   },
 );
 
-function put(shared, remote, { ring, opcode, flags, location, total, piece, key, offset, body }) {
+function put(shared, remote, given) {
+  const { ring, opcode, flags, location, total, piece, key, offset, body, recordLength } = given;
+  const data = shared[ring].layout.data / 4;
+  shared.words.fill(recordLength, data, data + 32);
   const slot = shared[ring].nextSlot();
   const address = BigInt(remote.address) + BigInt(offset);
   const [low, high] = [address, address >> 32n].map((part) => Number(BigInt.asIntN(32, part)));

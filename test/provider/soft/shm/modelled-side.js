@@ -81,6 +81,9 @@ export class Side {
     this.#queuePair = { requests: new RequestQueue(events), receives: new ReceiveQueue(events) };
     this.connection = new ShmConnection(link, this.#queuePair, -1, shared, {}, {});
     this.connection.responder.peerRevision = REVISION;
+    this.connection.requester.peerTakesBatches = true;
+    // Its stores are to free space, and would only multiply the states.
+    shared.requestsOut.prefetch = ignore;
   }
 
   postSend(count = 1) {

@@ -15,11 +15,7 @@ import {
 
 const REVISION_WORD = 38;
 
-/**
- * Posts two sends to a peer of this revision, which never publishes its consumer index. The peer
- * replies once with each of `acknowledgements`. Returns how many sends have completed after each.
- */
-async function completedByReplies(t, revision, acknowledgements) {
+async function withRawPeer(t, revision) {
   const { ia, pz } = open(t);
   const psp = ia.listen();
   const files = [DIRECTORY_SIZE, CONNECTION_MEMORY_SIZE].map((size) => createSealedFile('t', size));
@@ -32,7 +28,15 @@ async function completedByReplies(t, revision, acknowledgements) {
   });
   const ep = pz.createEndpoint({ requests: ia.createEventDispatcher() });
   await acceptNext(psp, ep);
-  const memory = pz.allocate(8);
+  return { ep, memory: pz.allocate(8), shared, socket };
+}
+
+/**
+ * Posts two sends to a peer of this revision, which never publishes its consumer index. The peer
+ * replies once with each of `acknowledgements`. Returns how many sends have completed after each.
+ */
+async function completedByReplies(t, revision, acknowledgements) {
+  const { ep, memory, shared, socket } = await withRawPeer(t, revision);
   ep.postSend(memory);
   ep.postSend(memory);
   const completed = [];
@@ -54,6 +58,18 @@ test('a reply completes the sends that it acknowledges, and no others', async (t
 
 test("an earlier revision's reply acknowledges nothing", async (t) => {
   t.deepEqual(await completedByReplies(t, 0, [1, 2]), [0, 0]);
+});
+
+test('a peer of an earlier revision gets no batch', async (t) => {
+  for (const revision of [0, 2, 3]) {
+    const { ep, memory, shared } = await withRawPeer(t, revision);
+    ep.cork();
+    ep.postSend(memory);
+    ep.postSend(memory);
+    ep.uncork();
+    t.is(shared.requestsIn.isBatchNext, revision === 3);
+    t.is(shared.requestsIn.isReadyAt(1), revision < 3);
+  }
 });
 
 for (const progress of ['adaptive', 'interrupt']) {
