@@ -4,8 +4,8 @@ import { Timer } from '../../runtime/timers.js';
 const PERIOD_MS = 2000;
 
 export interface Trimmable {
-  /** Set on any traffic, and cleared by each sweep. The owner calls `add` when it sets it. */
-  isActive: boolean;
+  /** Cleared on any traffic, and set by each sweep. The owner calls `add` when it clears it. */
+  isIdle: boolean;
   /** Frees what an idle connection does not need. Returns `false` to be asked again later. */
   trim(): boolean;
 }
@@ -29,7 +29,7 @@ export class IdleSweep {
 
   sweep(): void {
     for (const connection of this.watched) {
-      if (connection.isActive) connection.isActive = false;
+      if (!connection.isIdle) connection.isIdle = true;
       else if (connection.trim()) this.delete(connection);
     }
   }

@@ -146,9 +146,8 @@ export class SendQueue {
    * The caller writes the message there, and then has the transport post it.
    */
   reserve(length: number): number {
-    const isNext = this.queue.length === 0 && this.buffer.count === 0;
-    const mayGo = isNext && length <= this.eagerLimit && this.sendError === undefined;
-    return mayGo && this.hasCredit ? this.begin(length) : -1;
+    if (this.queue.length > 0 || this.buffer.count > 0 || this.sendError !== undefined) return -1;
+    return length <= this.eagerLimit && this.hasCredit ? this.begin(length) : -1;
   }
 
   private begin(length: number): number {

@@ -123,7 +123,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
   error: DatError | undefined = undefined;
   /** The application's view of `finished`. */
   readonly closed: WatchedPromise<'disconnected' | 'broken'>;
-  isActive = false;
+  isIdle = true;
   private hasResolvedClosed = false;
 
   private readonly shared: SharedDispatcher;
@@ -268,8 +268,8 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
 
   /** Records traffic, which postpones `trim`. */
   markActive(): void {
-    if (this.isActive || this.isFinished) return;
-    this.isActive = true;
+    if (!this.isIdle || this.isFinished) return;
+    this.isIdle = false;
     this.shared.idleSweep.add(this);
   }
 

@@ -12,35 +12,27 @@ export function checkRank(name: string, rank: unknown, size: number): number {
   throw invalidParameter(name, `a rank from 0 to ${size - 1}`, rank);
 }
 
-/** Whether `options` is an object with no other names than these. It is quicker than `checkNames`. */
-export function hasOnlyNames(
-  options: unknown,
-  first: string,
-  second: string,
-  third = second,
-): boolean {
-  if (typeof options !== 'object' || options === null) return false;
-  for (const name in options) if (name !== first && name !== second && name !== third) return false;
-  return true;
-}
+/** Throws unless `options` is an object that has only known names. */
+export type NameCheck = (call: string, options: object) => void;
 
 /**
- * Refuses unknown options, as `readOptions` does, but allocates nothing: it calls that only to
- * throw its error. It is for the point-to-point calls, which read each option only once.
+ * Returns a check that refuses unknown options, as `readOptions` does, but allocates nothing: it calls
+ * that only to throw its error. It is for calls that read each option only once. The first three of
+ * `known` should be the usual ones, since V8 folds those.
  */
-export function checkNames<T extends object>(
-  call: string,
-  options: T,
-  known: readonly (keyof T & string)[],
-): void {
-  if (typeof options !== 'object' || options === null) readOptions(call, options, known);
-  // Names mostly come in the order of `known`, so each search starts after the last match.
-  let next = 0;
-  for (const name in options) {
-    if (next < known.length && known[next++] === name) continue;
-    for (next = 0; next < known.length && known[next] !== name;) next++;
-    if (next++ === known.length && Object.hasOwn(options, name)) readOptions(call, options, known);
-  }
+export function nameCheck(known: readonly string[]): NameCheck {
+  const [first, second = first, third = first] = known;
+  const checkRare = (call: string, options: object, name?: string): void => {
+    if (name === undefined || (!known.includes(name) && Object.hasOwn(options, name))) {
+      readOptions(call, options, known as never[]);
+    }
+  };
+  return (call, options) => {
+    if (typeof options !== 'object' || options === null) checkRare(call, options);
+    for (const name in options) {
+      if (name !== first && name !== second && name !== third) checkRare(call, options, name);
+    }
+  };
 }
 
 export function checkTag(name: string, tag: unknown): number {

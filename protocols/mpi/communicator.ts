@@ -2,7 +2,7 @@
 import type { WaitOptions } from '../../dat/index.js';
 import { WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
-import { checkNames, checkRank } from './arguments.js';
+import { checkRank, nameCheck } from './arguments.js';
 import { blockOf, blocksOf } from './collectives/blocks.js';
 import { Collective, Group, type Steps } from './collectives/group.js';
 import type { OperatorName } from './collectives/kernels.js';
@@ -300,6 +300,8 @@ export class Communicator extends Messenger {
   }
 }
 
+const checkIntoNames = nameCheck(INTO);
+
 /** `readOptions`, with a quick way for the short collectives: it looks up each name as a variable. */
 function copyOptions<T extends WaitOptions>(
   call: string,
@@ -307,7 +309,7 @@ function copyOptions<T extends WaitOptions>(
   known: readonly (keyof T & string)[],
 ): T {
   if (known !== (INTO as readonly string[])) return readOptions(call, options, known);
-  checkNames(call, options, known);
+  checkIntoNames(call, options);
   const { into, timeout, signal } = options as IntoOptions;
   return { into, timeout, signal } as WaitOptions as T;
 }

@@ -3,7 +3,7 @@ import type { DatError, WaitOptions } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
 import { isPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
-import { checkNames, checkRank, checkTag, hasOnlyNames } from './arguments.js';
+import { checkRank, checkTag, type NameCheck, nameCheck } from './arguments.js';
 import type { Job } from './job.js';
 import { Match } from './match-queue.js';
 import type { MatchTable, Receive, ReceiveKind } from './match-table.js';
@@ -73,10 +73,12 @@ export interface Status {
   readonly length: number;
 }
 
-const SEND = ['to', 'tag', ...WAIT_OPTIONS] as const;
-const PROBE = ['from', 'tag', ...WAIT_OPTIONS] as const;
-const RECEIVE = ['from', 'tag', 'into', ...WAIT_OPTIONS] as const;
-const SEND_RECEIVE = ['to', ...RECEIVE, 'receiveTag'] as const;
+const RECEIVE = ['from', 'tag', 'into', ...WAIT_OPTIONS];
+const checkSend = nameCheck(['to', 'tag', ...WAIT_OPTIONS]);
+const checkReceive = nameCheck(RECEIVE);
+const checkSendReceive = nameCheck(['to', ...RECEIVE, 'receiveTag']);
+const checkProbe = nameCheck(['from', 'tag', ...WAIT_OPTIONS]);
+const checkTryProbe = nameCheck(['from', 'tag']);
 const NO_MESSAGE: NoMessage = Object.freeze({ data: undefined, from: null, tag: null });
 
 type AnyReceiveOptions = ReceiveOptions<unknown, number | null>;
@@ -155,7 +157,7 @@ export abstract class Messenger {
   send(data: unknown, options: SendOptions): Promise<void> {
     try {
       this.checkOpen();
-      if (!hasOnlyNames(options, 'to', 'tag')) checkNames('send', options, SEND);
+      checkSend('send', options);
       const to = this.destinationOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
       const limits = limitsOf(options);
@@ -193,7 +195,7 @@ export abstract class Messenger {
   receive(options: AnyReceiveOptions = {}): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      if (!hasOnlyNames(options, 'from', 'tag', 'into')) checkNames('receive', options, RECEIVE);
+      checkReceive('receive', options);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
       const limits = limitsOf(options);
@@ -233,7 +235,7 @@ export abstract class Messenger {
   ): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
-      checkNames('sendReceive', options, SEND_RECEIVE);
+      checkSendReceive('sendReceive', options);
       const to = this.destinationOf(options);
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
@@ -268,7 +270,7 @@ export abstract class Messenger {
   /** Waits for a message that matches, and leaves it to be received: MPI_Probe. */
   probe(options: ProbeOptions = {}): Promise<Status> {
     try {
-      const [from, tag] = this.patternOf('probe', options, PROBE);
+      const [from, tag] = this.patternOf('probe', options, checkProbe);
       const limits = limitsOf(options);
       this.checkReady('The probe', limits);
       const probe = this.port.receive(this.probes, from, tag, undefined, Match.any) as Receive;
@@ -280,7 +282,7 @@ export abstract class Messenger {
 
   /** Like `probe`, but does not wait: MPI_Iprobe. It calls `progress` first. */
   tryProbe(options: Omit<ProbeOptions, keyof WaitOptions> = {}): Status | undefined {
-    const [from, tag] = this.patternOf('tryProbe', options, ['from', 'tag']);
+    const [from, tag] = this.patternOf('tryProbe', options, checkTryProbe);
     this.progress();
     const envelope = this.port.matchTable.find(from, tag);
     return (
@@ -343,10 +345,10 @@ export abstract class Messenger {
   private patternOf(
     call: string,
     options: ProbeOptions,
-    known: readonly (keyof ProbeOptions)[],
+    checkNames: NameCheck,
   ): [from: number, tag: number] {
     this.checkOpen();
-    checkNames(call, options, known);
+    checkNames(call, options);
     const from = this.sourceOf(options) ?? checkRank('from', null, this.size);
     return [from, 'tag' in options ? checkTag('tag', options.tag) : Match.any];
   }

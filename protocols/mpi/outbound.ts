@@ -218,9 +218,13 @@ export class Outbound {
   }
 }
 
-/** Takes the credit for an eager message. Returns `false` if it is too long, or there is too little. */
+/** Whether a message is short enough to be eager, and there is credit for it. */
+export const maySpend = (credit: Credit, length: number): boolean =>
+  length <= Limit.eager && costOf(length) <= credit.available;
+
+/** Takes the credit for an eager message, if it `maySpend`. */
 export function spend(credit: Credit, length: number): boolean {
-  if (length > Limit.eager || costOf(length) > credit.available) return false;
+  if (!maySpend(credit, length)) return false;
   credit.available -= costOf(length);
   return true;
 }

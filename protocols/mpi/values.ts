@@ -184,6 +184,20 @@ export function readBody(
   length: number,
   body: TypedArray,
 ): TypedArray {
+  if (length === 8 && type === Type.float64) {
+    const value = ((body as Float64Array)[0] = block.doubles[at >> 3]);
+    if (value === value) return body;
+  }
+  return readElements(type, block, at, length, body);
+}
+
+function readElements(
+  type: Type,
+  block: BufferViews,
+  at: number,
+  length: number,
+  body: TypedArray,
+): TypedArray {
   const isShort = length <= MAX_LOOP_COPY && holdsDoubles(type);
   if (isShort && copyDoubles(block.doubles, at >> 3, body as Float64Array, length >> 3))
     return body;
@@ -197,19 +211,20 @@ export function readBody(
 function copyDoubles(from: Float64Array, start: number, to: Float64Array, count: number): boolean {
   let sum = 0;
   let i = 0;
-  for (; i + 4 <= count; i += 4) {
-    const first = from[start + i];
-    const second = from[start + i + 1];
-    const third = from[start + i + 2];
-    const fourth = from[start + i + 3];
+  for (const end = count & -4; i < end; i = (i + 4) | 0) {
+    const at = (start + i) | 0;
+    const first = from[at];
+    const second = from[(at + 1) | 0];
+    const third = from[(at + 2) | 0];
+    const fourth = from[(at + 3) | 0];
     to[i] = first;
-    to[i + 1] = second;
-    to[i + 2] = third;
-    to[i + 3] = fourth;
+    to[i | 1] = second;
+    to[i | 2] = third;
+    to[i | 3] = fourth;
     sum += first + second + (third + fourth);
   }
-  for (; i < count; i++) sum += to[i] = from[start + i];
-  return !Number.isNaN(sum);
+  for (; i < count; i++) sum += to[i] = from[(start + i) | 0];
+  return sum === sum;
 }
 
 /** Copies bodies into a transport's memory. */

@@ -14,7 +14,7 @@ import {
 } from '../messaging/index.js';
 import { protocolViolation } from './errors.js';
 import { codeOf, Head, Kind, kindOf, Limit, typeIn, writeHead } from './format.js';
-import { Reply, spend, type Wire } from './outbound.js';
+import { maySpend, Reply, spend, type Wire } from './outbound.js';
 import type { Registrations } from './registrations.js';
 import {
   BodyWriter,
@@ -57,16 +57,11 @@ export class SessionWire implements Wire, MessageHandler {
   }
 
   sendEager(context: number, tag: number, type: Type, body: TypedArray, length: number): boolean {
-    const { credit, session, writer } = this;
-    const cost = costOf(length);
-    if (length > Limit.eager || cost > credit.available) return false;
-    const at = session.sendQueue.reserve(Head.size + length);
-    if (at === -1) return false;
-    const code = codeOf(Kind.eager, type) | (credit.takeConsumed() << 16);
-    writeHead(writer.block.words, at, code, context, tag, 0);
-    if (length > 0) writer.write(type, body, length, at + Head.size);
-    credit.available -= cost;
-    session.transport.post();
+    const { credit } = this;
+    const code = codeOf(Kind.eager, type);
+    if (!maySpend(credit, length) || !this.trySend(code, context, tag, 0, body, length))
+      return false;
+    credit.available -= costOf(length);
     return true;
   }
 
@@ -81,9 +76,10 @@ export class SessionWire implements Wire, MessageHandler {
     const { sendQueue, transport } = this.session;
     const at = sendQueue.reserve(Head.size + length);
     if (at === -1) return false;
+    // The head comes last, since the peer is polling its cache line.
+    if (length > 0) this.writer.write(typeIn(code), body, length, at + Head.size);
     const returned = this.credit.takeConsumed() << 16;
     writeHead(this.writer.block.words, at, code | returned, context, tag, word);
-    if (length > 0) this.writer.write(typeIn(code), body, length, at + Head.size);
     transport.post();
     return true;
   }

@@ -52,9 +52,10 @@ export class ShmMessageRing implements MessageRing {
   /** The byte offsets of the two rings. */
   private readonly outgoing: number;
   private readonly incoming: number;
-  /** The word index of the reserved record, whose ticket is `reservedTicket`. */
+  /** The word index of the reserved record, and its first two words. */
   private reserved = NONE;
   private reservedTicket = 0;
+  private reservedHeader = 0;
   /**
    * The word index of the first record of a batch, whose ticket is written last. Otherwise the
    * consumer would poll each cache line while we are writing it.
@@ -100,11 +101,8 @@ export class ShmMessageRing implements MessageRing {
 
   /** Whether the ring is free up to `end`, and for the line there, which `reserve` may clear. */
   private reaches(end: number): boolean {
-    return (((end - this.freed) | 0) < Records.size && !this.isStopped) || this.refresh(end);
-  }
-
-  private refresh(end: number): boolean {
     if (this.isStopped) return false;
+    if (serialDiff(end, this.freed) < Records.size) return true;
     if (serialDiff(end, this.peerTaken()) < Records.size) return true;
     if (!this.wantsRoom) this.shared.store(Control.wantsRoom, 1);
     this.wantsRoom = true;
@@ -115,14 +113,17 @@ export class ShmMessageRing implements MessageRing {
   reserve(kind: number, length: number): number {
     const { sent, words, outgoing } = this;
     const end = indexAfter(sent, length);
-    if (!this.reaches(end)) return NONE;
-    if (this.reserved !== NONE) publish(words, this.reserved, this.reservedTicket);
+    if ((((end - this.freed) | 0) >= Records.size || this.isStopped) && !this.reaches(end))
+      return NONE;
+    if (this.reserved !== NONE) this.publishReserved();
     // An old body may hold the next ticket by chance. Only then is that cache line written.
     const following = (outgoing + (end & Records.mask)) >> 2;
     if (words[following] === (end | 1)) words[following] = 0;
     const at = outgoing + (sent & Records.mask);
-    words[(at >> 2) + 1] = length | (kind << 16);
+    // This takes the record's last cache line early. The consumer polls the first, which is written late.
+    words[(at + length + 4) >> 2] = 0;
     this.reserved = at >> 2;
+    this.reservedHeader = length | (kind << 16);
     this.reservedTicket = sent | 1;
     this.sent = end;
     return at + Records.header;
@@ -138,6 +139,7 @@ export class ShmMessageRing implements MessageRing {
   commitLazily(): void {
     if (this.reserved === NONE) return;
     if (this.withheld === NONE) {
+      this.words[this.reserved + 1] = this.reservedHeader;
       this.withheld = this.reserved;
       this.withheldTicket = this.reservedTicket;
       this.secondTicket = this.sent | 1;
@@ -171,8 +173,10 @@ export class ShmMessageRing implements MessageRing {
   }
 
   private publishReserved(): boolean {
-    if (this.reserved === NONE) return false;
-    publish(this.words, this.reserved, this.reservedTicket);
+    const { words, reserved } = this;
+    if (reserved === NONE) return false;
+    words[(reserved + 1) | 0] = this.reservedHeader;
+    publish(words, reserved, this.reservedTicket);
     this.reserved = NONE;
     // A reply is likely, and polling for it saves the peer a doorbell.
     this.owner.startPolling();
