@@ -1,6 +1,7 @@
 /**
  * Decides whether a receive polls its connection inside the call, as with `SO_BUSY_POLL`. Over shared
- * memory a reply comes in less time than the engine's turns and a pending promise take.
+ * memory a reply comes in less time than the engine's turns and a pending promise take. It also decides
+ * whether a turn spins for the reply to an endpoint's `send`.
  *
  * Nothing else runs during such a poll. So it is used only while the thread does nothing but await
  * one reply at a time from one connection.

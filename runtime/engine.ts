@@ -8,7 +8,8 @@
  *
  * While the application streams, polling is paused until it waits, or the event loop turns.
  *
- * A turn polls the devices, runs the library's deferred tasks, and then calls subscribers.
+ * A turn polls the devices, runs the library's deferred tasks, and then calls subscribers. If a
+ * promise call expects a reply, the turn first spins for that, and does no more if it comes.
  */
 import { Fifo } from '../support/fifo.js';
 import { BusyPollPolicy } from './busy-poll.js';
@@ -370,6 +371,13 @@ class Engine {
     else settler(outcome);
   }
 
+  /** Fulfils `lateFulfilment` now. Call it before settling a promise that must come after that one. */
+  fulfilLate(): void {
+    const { lateFulfilment } = this;
+    this.lateFulfilment = undefined;
+    if (lateFulfilment !== undefined) lateFulfilment.fulfil(lateFulfilment.result as never);
+  }
+
   /** Out of line, so that `settle` allocates no closure context. */
   private postpone<T>(settler: (outcome: T) => void, outcome: T): void {
     this.postponedSettlements.push(() => settler(outcome));
@@ -449,10 +457,9 @@ class Engine {
    * between.
    */
   private readonly turn = (): void => {
-    const { idleTurns, lateFulfilment } = this;
-    this.lateFulfilment = undefined;
-    if (lateFulfilment !== undefined) lateFulfilment.fulfil(lateFulfilment.result as never);
+    if (this.lateFulfilment !== undefined) this.fulfilLate();
     if (this.isStreaming && this.pause()) return;
+    const { idleTurns } = this;
     let minPriority = 0;
     let { replyWaiter } = this;
     const isTimeToSleep =
@@ -462,7 +469,7 @@ class Engine {
       this.isGapUntimed = true;
     } else if (idleTurns % IDLE_TURNS_PER_CLOCK === 0 || isTimeToSleep) {
       if (this.stopsOnClock()) return;
-      // An endless exchange must not starve the other devices.
+      // An endless exchange must not starve other devices. A device sees to its own connections.
       if (this.devices.length > 1) replyWaiter = undefined;
       if (idleTurns === 0 && !this.isSpinning && !this.isPollDue) minPriority = POLL_NONE;
       this.isPollDue = minPriority === POLL_NONE;

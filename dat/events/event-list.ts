@@ -1,4 +1,4 @@
-import type { Tally, Work, WritableCompletion } from '../endpoint/work.js';
+import type { Work, WritableCompletion } from '../endpoint/work.js';
 import type { DatEvent } from './events.js';
 
 /** An entry that is not a completion. */
@@ -64,8 +64,8 @@ export class EventList {
   }
 
   /**
-   * Calls `consume` and `handler` for the entries that are queued now, and returns how many. It ends
-   * early once `consumer` is stopped, or if the handler takes entries itself.
+   * Calls `consume` and `handler` for as many entries as are queued now, and returns how many. It ends
+   * early once `consumer` is stopped, or if the handler has emptied the list.
    */
   deliver(
     handler: (event: DatEvent) => void,
@@ -73,27 +73,28 @@ export class EventList {
     consumer: { readonly isStopped: boolean } | undefined,
   ): number {
     const due = this.length;
-    /** While `event` has a plain success: its tally, which stands for its endpoint and operation. */
-    let tally: Tally | undefined;
     let count = 0;
     for (; count < due && this.length > 0 && consumer?.isStopped !== true; count++) {
       const entry = this.first as Entry;
-      const isPlain =
-        entry.queue !== undefined && entry.status === 'success' && entry.arrival === undefined;
-      if (isPlain && entry.tally === tally && entry.nextEntry === undefined && this.length > 1) {
-        // This is `shift` and `consume` inside a run, where few of the event's fields change.
-        this.first = entry.next;
-        this.length--;
-        event.length = entry.transferred;
-        event.cookie = entry.cookie;
-        event.segment = entry.segment;
-        entry.queue.free(entry);
-        handler(event);
-      } else {
-        const described = consume(this.shift(), event);
-        tally = isPlain && described === event ? entry.tally : undefined;
-        handler(described);
+      const isInRun = entry.queue !== undefined && entry.nextEntry === undefined && this.length > 1;
+      // A datagram's slot has no `endpoint`.
+      if (!isInRun || entry.arrival !== undefined || entry.endpoint === undefined) {
+        handler(consume(this.shift(), event));
+        continue;
       }
+      // This is `shift` and `consume`, written out since V8 often would not inline them here.
+      this.first = entry.next;
+      this.length--;
+      event.operation = entry.operation;
+      event.status = entry.status;
+      event.length = entry.transferred;
+      event.cookie = entry.cookie;
+      event.endpoint = entry.endpoint;
+      event.segment = entry.segment;
+      event.immediate = event.invalidatedKey = undefined;
+      event.written = false;
+      entry.queue.free(entry);
+      handler(event);
     }
     return count;
   }

@@ -9,7 +9,7 @@ import { Observable, type Subscriber } from 'rxjs';
 import type { DatError } from '../../dat/index.js';
 import { captureContext } from '../../runtime/streams.js';
 import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
-import type { Loan } from '../messaging/index.js';
+import type { BorrowedBuffer } from '../messaging/index.js';
 import type { Inbox } from './inbox.js';
 import {
   checkPlacement,
@@ -49,7 +49,7 @@ class Consumer implements Subscription {
   /** The messages of the batch that is being gathered. */
   private messages: Message[] = [];
   /** The channel's buffers that those messages lie in, with `borrow`. */
-  private loans: Loan[] = [];
+  private borrowedBuffers: BorrowedBuffer[] = [];
   /** The credit to return for those messages. */
   private cost = 0;
 
@@ -68,25 +68,27 @@ class Consumer implements Subscription {
     this.updateCapacity();
   }
 
-  take(message: Message, cost: number, loan: Loan | undefined): void {
+  take(message: Message, cost: number, borrowed: BorrowedBuffer | undefined): void {
     if (this.batchSize === undefined) {
-      this.call(message, cost, loan);
+      this.call(message, cost, borrowed);
       return;
     }
     this.messages.push(message);
     this.cost += cost;
-    if (loan !== undefined) this.loans.push(loan);
+    if (borrowed !== undefined) this.borrowedBuffers.push(borrowed);
     if (this.messages.length === this.batchSize) this.flushBatch();
     else this.updateCapacity();
   }
 
   flushBatch(): void {
     if (this.messages.length === 0) return;
-    const { messages, cost, loans } = this;
+    const { messages, cost, borrowedBuffers } = this;
     this.messages = [];
-    this.loans = [];
+    this.borrowedBuffers = [];
     this.cost = 0;
-    this.call(messages, cost, { release: () => loans.forEach((loan) => loan.release()) });
+    this.call(messages, cost, {
+      release: () => borrowedBuffers.forEach((borrowed) => borrowed.release()),
+    });
     this.updateCapacity();
   }
 
@@ -115,26 +117,34 @@ class Consumer implements Subscription {
     this.capacity = Math.min(capacity, UNLIMITED);
   }
 
-  private call(input: Message | Message[], cost: number, loan: Loan | undefined): void {
+  private call(
+    input: Message | Message[],
+    cost: number,
+    borrowed: BorrowedBuffer | undefined,
+  ): void {
     try {
       const result = this.handler(input as never);
       if (isThenable(result)) {
-        this.awaitResult(result, cost, loan);
+        this.awaitResult(result, cost, borrowed);
         return;
       }
       this.subscriber.next(result);
     } catch (error) {
       this.handlerFailed(error);
     }
-    loan?.release();
+    borrowed?.release();
     this.inbox.credit.give(cost);
   }
 
-  private awaitResult(result: PromiseLike<unknown>, cost: number, loan: Loan | undefined): void {
+  private awaitResult(
+    result: PromiseLike<unknown>,
+    cost: number,
+    borrowed: BorrowedBuffer | undefined,
+  ): void {
     const finish = (): void => {
       this.active--;
       this.updateCapacity();
-      loan?.release();
+      borrowed?.release();
       this.inbox.credit.give(cost);
       this.inbox.deliver();
     };

@@ -12,7 +12,7 @@ import {
   detachedMemoryError,
   FRAME_HEADER,
   frameSpan,
-  type Loan,
+  type BorrowedBuffer,
   type MessageHandler,
   type Session,
   type Transfer,
@@ -54,7 +54,7 @@ export class Inbox implements Dispatchable, MessageHandler {
   /** Set once no more messages will arrive. Readers see the end after the queued messages. */
   private ending: { readonly error: DatError | undefined } | undefined = undefined;
   /** The buffer that the last receive borrowed. */
-  private loan: Loan | undefined = undefined;
+  private borrowed: BorrowedBuffer | undefined = undefined;
   /**
    * Whether large messages are prefetched with no delay. Set when one has waited
    * `PREFETCH_DELAY_MS`, or was received with neither `into` nor `borrow`. Eager messages do not
@@ -177,10 +177,10 @@ export class Inbox implements Dispatchable, MessageHandler {
     this.deliver();
   }
 
-  /** Releases the buffer that the previous receive borrowed, and holds `loan` in its place. */
-  keep(loan: Loan | undefined): void {
-    this.loan?.release();
-    this.loan = loan;
+  /** Releases the buffer that the previous receive borrowed, and holds `borrowed` in its place. */
+  keep(borrowed: BorrowedBuffer | undefined): void {
+    this.borrowed?.release();
+    this.borrowed = borrowed;
   }
 
   /**
@@ -314,15 +314,15 @@ export class Inbox implements Dispatchable, MessageHandler {
     const length = block.words[batch.at >> 2];
     const at = batch.at + FRAME_HEADER;
     let data = into && this.bufferFor(reader, block.bytes, at, length);
-    let loan;
+    let borrowed;
     if (data === null) return;
     if (data !== undefined) block.copyOut(at + headSize, length - headSize, data);
     else if (borrow) {
       data = block.range(at + headSize, length - headSize);
-      (loan = slab).holders++;
+      (borrowed = slab).holders++;
     } else data = slab.keep(at + headSize, length - headSize);
     this.advance(batch, length);
-    this.hand(reader, { data }, costOf(length), loan);
+    this.hand(reader, { data }, costOf(length), borrowed);
   }
 
   private deliverRendezvous(transfer: Transfer, reader: Reader): void {
@@ -333,16 +333,16 @@ export class Inbox implements Dispatchable, MessageHandler {
       return;
     }
     let data = transfer.body as Uint8Array;
-    let { loan } = transfer;
+    let { borrowed } = transfer;
     if (transfer.owner !== reader) {
       // The message was prefetched, or fetched for a reader that has since gone.
-      if (transfer.headSize > 0 || transfer.inPlace || loan !== undefined) {
+      if (transfer.headSize > 0 || transfer.inPlace || borrowed !== undefined) {
         const whole = new Uint8Array(transfer.length);
         whole.set(transfer.lead);
         whole.set(data, transfer.headSize);
-        loan?.release();
-        Object.assign(transfer, { body: whole, headSize: 0, inPlace: false, loan: undefined });
-        [data, loan] = [whole, undefined];
+        borrowed?.release();
+        Object.assign(transfer, { body: whole, headSize: 0, inPlace: false, borrowed: undefined });
+        [data, borrowed] = [whole, undefined];
       }
       const target =
         reader.placement.into && this.bufferFor(reader, transfer.lead, 0, transfer.length);
@@ -353,12 +353,17 @@ export class Inbox implements Dispatchable, MessageHandler {
     }
     this.queue.shift();
     this.prefetches = reader.placement.into === undefined && !reader.placement.borrow;
-    this.hand(reader, { data }, costOf(transfer.length), loan);
+    this.hand(reader, { data }, costOf(transfer.length), borrowed);
   }
 
-  private hand(reader: Reader, message: Message, cost: number, loan: Loan | undefined): void {
+  private hand(
+    reader: Reader,
+    message: Message,
+    cost: number,
+    borrowed: BorrowedBuffer | undefined,
+  ): void {
     if (reader !== this.stream) this.waiters.shift();
-    reader.take(message, cost, loan);
+    reader.take(message, cost, borrowed);
   }
 
   /**

@@ -3,7 +3,7 @@ import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { checkInteger, checkView, invalidParameter } from '../../support/arguments.js';
-import { LEAD_SIZE, type Loan } from '../messaging/index.js';
+import { LEAD_SIZE, type BorrowedBuffer } from '../messaging/index.js';
 
 export interface Message {
   /** 8-byte aligned, unless it is in memory of yours. */
@@ -57,9 +57,9 @@ export interface Reader {
   isCancelled: boolean;
   /**
    * Delivers a message. When the reader is done with it, it must return `cost` bytes of credit, and
-   * release `loan`, the channel's buffer that the message is in.
+   * release `borrowed`, the channel's buffer that the message is in.
    */
-  take(message: Message, cost: number, loan: Loan | undefined): void;
+  take(message: Message, cost: number, borrowed: BorrowedBuffer | undefined): void;
   /** Called when no more messages will come. `error` is `undefined` after an orderly end. */
   end(error: DatError | undefined): void;
   /** Called when `into` throws or the message does not fit. The next reader gets the message. */

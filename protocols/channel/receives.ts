@@ -4,7 +4,7 @@ import { engine } from '../../runtime/engine.js';
 import { checkWait, Pending, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
 import { checkOptions } from '../../support/arguments.js';
-import { disconnectedError, type Loan } from '../messaging/index.js';
+import { disconnectedError, type BorrowedBuffer } from '../messaging/index.js';
 import type { Inbox } from './inbox.js';
 import {
   checkPlacement,
@@ -37,8 +37,8 @@ class PostedReceive implements Reader {
     public pending: Pending<Message | Iteration>,
   ) {}
 
-  take(message: Message, cost: number, loan: Loan | undefined): void {
-    if (loan !== undefined) this.inbox.keep(loan);
+  take(message: Message, cost: number, borrowed: BorrowedBuffer | undefined): void {
+    if (borrowed !== undefined) this.inbox.keep(borrowed);
     this.pending.resolve(this.isIteration ? { value: message, done: false } : message);
     this.inbox.credit.give(cost);
   }

@@ -4,7 +4,7 @@
  */
 import { BufferViews } from '../../support/buffer-views.js';
 import { hasDetachKey, undetachableBuffer } from '../../support/forbid-transfer.js';
-import { FRAME_HEADER, type Loan } from '../messaging/index.js';
+import { FRAME_HEADER, type BorrowedBuffer } from '../messaging/index.js';
 
 /**
  * Slabs double in size: a small first one suits an idle channel, and large ones mean fewer
@@ -22,12 +22,12 @@ const MAX_SHARED = hasDetachKey ? Infinity : 1024;
  * As in `Buffer`'s pool, messages share a slab. Its `ArrayBuffer` cannot be transferred, since that
  * would destroy the other messages in it.
  */
-export class Slab implements Loan {
+export class Slab implements BorrowedBuffer {
   readonly block: BufferViews;
   readonly size: number;
   /** The offset for the next frame. */
   used = FRAME_HEADER;
-  /** A reference count of batches and loans. */
+  /** A reference count of batches and borrowed messages. */
   holders = 0;
   /** Whether the application may keep a message in it. If so, it is never reused. */
   isKept = false;

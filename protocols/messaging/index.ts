@@ -8,7 +8,7 @@ export { dial } from './dial.js';
 export { detachedMemoryError, disconnectedError } from './errors.js';
 export { Listener, type ListenerOptions } from './listener.js';
 export type { Registration } from './memory.js';
-export type { Loan, Transfer } from './rendezvous-receiver.js';
+export type { BorrowedBuffer, Transfer } from './rendezvous-receiver.js';
 export type { Outgoing } from './rendezvous-sender.js';
 export { FLUSH } from './send-queue.js';
 export type { MessageHandler, Session } from './session.js';

@@ -22,7 +22,7 @@ const SPARE_STEP = 1 << 15;
 export const READ = { cookie: 'read' } as const;
 
 /** A buffer of the library's that a reader has borrowed. It is not reused until it is released. */
-export interface Loan {
+export interface BorrowedBuffer {
   release(): void;
 }
 
@@ -40,7 +40,7 @@ export class Transfer {
   /** Whether the handler supplied `body`. */
   inPlace = false;
   /** Set if `body` is a spare buffer, which has been lent. */
-  loan: Loan | undefined = undefined;
+  borrowed: BorrowedBuffer | undefined = undefined;
   /** Set if `body` is registered, so that reads land in it directly. */
   pinned: Pinned | undefined = undefined;
   sink: Segment | undefined = undefined;
@@ -158,7 +158,7 @@ export class RendezvousReceiver {
     if (body !== undefined) transfer.pinned = this.memory.find(body, false)?.hold();
     else if (lend && length <= this.window) {
       const spare = (transfer.pinned = this.takeSpare(length).hold());
-      transfer.loan = { release: () => this.keepSpare(spare) };
+      transfer.borrowed = { release: () => this.keepSpare(spare) };
       body = spare.bytes.subarray(0, length);
     } else {
       body = new Uint8Array(uninitialised(length));

@@ -194,7 +194,7 @@ export class Inbound implements Sink {
     const tag = words[head + Head.tag];
     this.checkMessage(tag, type, length);
     if (++this.unanswered > Limit.rendezvous + Limit.communicators) {
-      throw protocolViolation('it made too many offers');
+      throw protocolViolation('it sent too many RTS messages');
     }
     const envelope = new Envelope(this, tag, type, length, this.nextRendezvousId);
     this.nextRendezvousId = idAfter(this.nextRendezvousId);

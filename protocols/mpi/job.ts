@@ -257,7 +257,9 @@ export class Job implements InboundOwner, NetworkOwner {
   }
 }
 
-const messageOf = (error: unknown): string => (error as Error).message;
+/** A session's errors are worded for the channel, which a user of MPI has not opened. */
+const messageOf = (error: unknown): string =>
+  (error as Error).message.replace(/^The channel\b/, 'the connection');
 
 function printError(line: string): void {
   try {

@@ -126,7 +126,7 @@ export class Outbound {
   /** Handles a CTS or a decline. */
   answered(rendezvousId: number, accepted: boolean): void {
     const send = this.awaitingCts.get(rendezvousId);
-    if (send === undefined) throw protocolViolation('it answered an offer that was not made');
+    if (send === undefined) throw protocolViolation('it answered an RTS that was not sent');
     this.awaitingCts.delete(rendezvousId);
     if (!accepted) {
       const message = `Rank ${this.rank} finalized, or closed the communicator, without receiving a message`;

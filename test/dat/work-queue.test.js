@@ -236,7 +236,7 @@ async function promisedTrips(t, onReply, trips = 40) {
     const sent = a.ep.send(source);
     while (b.ep.counters().receives === receives) b.ia.device.progress();
     b.ep.postSend(b.lmr.segment(0, 1 + (trip % 8)), SUPPRESS);
-    return { a, trip, sent, received };
+    return { a, b, trip, sent, received };
   };
   for (let trip = 0; trip < trips; trip++) await onReply(start(trip));
   t.true(awaitedReplies > 0);
@@ -274,6 +274,25 @@ test.serial('a request succeeds although its endpoint closes on the awaited repl
   t.is(engine.holds, holds);
 });
 
+for (const [name, start] of Object.entries({
+  write: (a, target) => a.ep.write(a.lmr.segment(0, 8), target),
+  read: (a, target) => a.ep.read(a.lmr.segment(0, 8), target),
+  atomic: (a, target) => a.ep.fetchAdd(a.lmr.segment(0, 8), target, 1),
+})) {
+  test.serial(`an answered send settles before a ${name} that follows its reply`, async (t) => {
+    const access = ['remote-read', 'remote-write', 'remote-atomic'];
+    let target;
+    await promisedTrips(t, async ({ a, b, sent, received }) => {
+      const order = [];
+      target ??= b.lmr.zone.allocate(8, { access }).remote();
+      void sent.then(() => order.push('send'));
+      await received;
+      await start(a, target).then(() => order.push(name));
+      t.deepEqual(order, ['send', name]);
+    });
+  });
+}
+
 test('a run of completions has no field of the one before it', async (t) => {
   const { a, b } = await pair(t);
   const target = b.lmr.remote();
@@ -288,12 +307,16 @@ test('a run of completions has no field of the one before it', async (t) => {
   while (b.ep.counters().receives < immediates.length) await setImmediate();
   b.ep.close();
   const events = [];
-  b.evd.drain((event) => events.push({ ...event }));
+  b.evd.drain((event) => {
+    events.push({ ...event });
+    Object.assign(event, { operation: '', status: '', endpoint: 0, immediate: 0, written: true });
+  });
   t.is(events.length, sinks.length);
   sinks.forEach((segment, cookie) => {
     const immediate = immediates[cookie];
     const [status, length] = cookie < immediates.length ? ['success', cookie + 1] : ['flushed', 0];
-    t.is(events[cookie].segment, segment);
+    t.true(events[cookie].segment === segment && events[cookie].endpoint === b.ep);
+    t.is(events[cookie].operation, 'receive');
     t.like(events[cookie], { status, length, cookie, immediate, written: immediate !== undefined });
   });
 });

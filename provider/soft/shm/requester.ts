@@ -146,7 +146,10 @@ export class Requester {
     this.budget = BYTES_PER_TURN;
     do {
       const request = this.requests.next();
-      if (request === undefined || !this.step(request)) break;
+      if (request === undefined) break;
+      // `next` may have executed a bind. A short send behind that is left to `sendWhole`.
+      const isShort = this.current === undefined && isShortSend(this.requests.ring.waiting);
+      if (!isShort && !this.step(request)) break;
       moved = true;
     } while (this.budget > 0 && this.sendWhole());
     return moved;

@@ -13,6 +13,8 @@
  * expected ticket. The consumer publishes `taken` in its control block, which frees descriptors and
  * their data. Its sends in the other direction carry a copy. While those keep coming the producer
  * leaves the control block alone, so that its cache line stays with the consumer.
+ *
+ * A `Batch` of short sends writes one descriptor and skips some. The consumer may write those.
  */
 import { type Block, copyBytes, copyShort, SHORT_COPY } from '../../../ffi/memory/copy.js';
 import { Fifo } from '../../../support/fifo.js';
@@ -268,7 +270,7 @@ export class RingReader {
   taken = 0;
   /** The consumer index, as last published. */
   acknowledged = 0;
-  /** The `Slot.acknowledged` of the last send that `receiveSends` took. */
+  /** The `Slot.acknowledged` of the last short send or batch that was received. */
   peerTaken = 0;
   /** What `prefetch` has loaded. Keeping it stops V8 from dropping the loads. */
   loaded = 0;

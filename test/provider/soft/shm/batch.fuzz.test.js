@@ -129,3 +129,15 @@ test.serial('no descriptor keeps its ticket until tickets wrap', async (t) => {
   const ticketAt = (ahead) => requestsOut.words[requestsIn.slotAt(ahead)];
   t.true(range(REQUEST_RING.slots).every((ahead) => ticketAt(ahead) > start));
 });
+
+test.serial('a short send that waits behind a bind is not left in progress', async (t) => {
+  const { ia, pz, a, b } = await pair(t, { maxRequests: 64, maxReceives: 64 });
+  for (let sends = 0; sends < 32; sends++) a.ep.postSend(a.lmr.segment(0, 2040));
+  a.ep.cork();
+  pz.createRemoteRegion().postBind(a.ep, a.lmr, { access: ['remote-read'] });
+  a.ep.postSend(a.lmr.segment(0, 100));
+  a.ep.uncork();
+  t.is(a.ep.queues.queuePair.connection.requester.current, undefined);
+  corked(b, range(33), () => b.ep.postReceive(b.lmr));
+  t.like(taken(ia, b.evd, 33).at(32), { status: 'success', length: 100 });
+});
