@@ -24,6 +24,8 @@ export interface RingSlot {
   readonly contiguous: number;
   readonly firstSpan: Span;
   readonly flags: number;
+  /** Whether a promise call is starting it, so that a turn of the engine is sure to follow. */
+  readonly isAwaited: boolean;
 }
 
 /** Whether a slot can complete, now that the tickets up to this one have been placed. */

@@ -149,7 +149,8 @@ class Engine {
    */
   private isReferenced = false;
 
-  private isAwake = false;
+  /** Whether no turn is due: the engine is asleep or paused. */
+  private isStopped = true;
   /** Whether turns have stopped with the devices unarmed, because the application is streaming. */
   private isPaused = false;
   /** How many calls have not had to wait, since the last that did. */
@@ -216,7 +217,7 @@ class Engine {
 
   wake(): void {
     this.immediateCalls = 0;
-    if (!this.isAwake) this.start();
+    if (this.isStopped) this.start();
   }
 
   /**
@@ -229,7 +230,7 @@ class Engine {
   }
 
   private start(): void {
-    this.isAwake = true;
+    this.isStopped = false;
     this.isPaused = false;
     void settled.then(this.resume);
   }
@@ -339,7 +340,7 @@ class Engine {
   /** Runs a task after the event loop's next turn. A polling engine does not yield early for it. */
   afterEventLoop(task: () => void): void {
     this.afterLoopTasks.push(task);
-    if (!this.isAwake) this.awaitEventLoop();
+    if (this.isStopped) this.awaitEventLoop();
   }
 
   /**
@@ -457,13 +458,16 @@ class Engine {
    * between.
    */
   private readonly turn = (): void => {
-    if (this.lateFulfilment !== undefined) this.fulfilLate();
+    // `fulfilLate`, which V8 would not inline here.
+    const { lateFulfilment } = this;
+    this.lateFulfilment = undefined;
+    if (lateFulfilment !== undefined) lateFulfilment.fulfil(lateFulfilment.result as never);
     if (this.isStreaming && this.pause()) return;
     const { idleTurns } = this;
     let minPriority = 0;
     let { replyWaiter } = this;
     const isTimeToSleep =
-      !this.isSpinning && idleTurns === TURNS_BEFORE_SLEEP && this.turnTimers.length === 0;
+      idleTurns === TURNS_BEFORE_SLEEP && !this.isSpinning && this.turnTimers.length === 0;
     if (idleTurns === 0 && this.untimedWork > 0) {
       this.untimedWork--;
       this.isGapUntimed = true;
@@ -478,18 +482,23 @@ class Engine {
       // over TCP each poll is a system call.
       minPriority = this.isSpinning && this.turnTimers.length === 0 ? 1 : POLL_NONE;
     }
+    if (replyWaiter !== undefined) {
+      this.replyWaiter = undefined;
+      const due = this.deferredTasks.length | this.dispatchQueue.length | this.turnTimers.length;
+      if (due === 0) replyWaiter.settleReply();
+      if (this.lateFulfilment !== undefined) {
+        this.idleTurns = this.immediateCalls = this.callsAtLastTurn = 0;
+        void settled.then(this.turn);
+        return;
+      }
+    }
     // An application that is making calls is not waiting, and a poll would only delay it.
     if (this.immediateCalls > this.callsAtLastTurn && this.isSpinning) minPriority = POLL_NONE;
     this.isInTurn = true;
     try {
       if (this.turnTimers.length > 0) this.advanceTurnTimers(1);
-      if (replyWaiter !== undefined) {
-        this.replyWaiter = undefined;
-        if (!this.hasTasks && this.turnTimers.length === 0) replyWaiter.settleReply();
-      }
       // Calls that handlers make are no sign that the application is streaming.
-      if (this.lateFulfilment !== undefined || this.step(minPriority))
-        this.idleTurns = this.immediateCalls = 0;
+      if (this.step(minPriority)) this.idleTurns = this.immediateCalls = 0;
       else this.idleTurns++;
     } finally {
       this.isInTurn = false;
@@ -531,7 +540,7 @@ class Engine {
   /** Stops taking turns, unless a task is due. Any `wake()` resumes them, and the turn timers. */
   private pause(): boolean {
     if (this.hasTasks) return false;
-    this.isAwake = false;
+    this.isStopped = true;
     this.isPaused = true;
     this.awaitEventLoop();
     return true;
@@ -573,7 +582,7 @@ class Engine {
       this.isPollDue = true;
       return false;
     }
-    this.isAwake = false;
+    this.isStopped = true;
     this.replyWaiter = undefined;
     this.busyPollPolicy.reset();
     if (this.hasSleptSinceEventLoop || this.afterLoopTasks.length > 0) this.awaitEventLoop();

@@ -121,9 +121,9 @@ export abstract class Transfers extends AdapterResource {
     const { requests } = queues;
     const work =
       options === undefined ? requests.repost(Form.promise, source, AWAITED, undefined) : undefined;
+    if (work !== undefined) queues.startRequest(work);
     engine.replyWaiter = requests;
     if (work === undefined) return requests.promise('send', options, prepareSend, source);
-    queues.startRequest(work);
     return requests.promiseOf(work);
   }
 

@@ -531,7 +531,7 @@ export class WorkQueue extends WorkRing<Work> implements ReplyWaiter {
 
   /** Runs a completed work request's `finish` hook, and settles its promise or queues its event. */
   private settle(work: Work, dispatcher: EventDispatcher): void {
-    if ((work.report & Report.promiseDue) !== 0) return;
+    if (work.isAwaited) return;
     engine.fulfilLate();
     const { status, resolvers, finish } = work;
     const pending = resolvers === undefined ? work.pending : Pending.of(resolvers);

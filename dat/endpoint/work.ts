@@ -177,6 +177,10 @@ export class Work implements RingSlot {
     return this.region?.collectable ?? true;
   }
 
+  get isAwaited(): boolean {
+    return (this.report & Report.promiseDue) !== 0;
+  }
+
   get hasPromise(): boolean {
     return this.pending !== undefined || this.resolvers !== undefined;
   }

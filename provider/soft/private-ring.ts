@@ -13,6 +13,7 @@ class Slot implements RingSlot {
   contiguous = 0;
   firstSpan = NO_SPAN;
   flags = 0;
+  isAwaited = false;
 }
 
 /**

@@ -72,12 +72,15 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     if (this.isEnded) return;
     const { requestsOut, requestsIn } = this.shared;
     const { requests } = this.queuePair;
+    const { isAwaited } = requests.ring.waiting;
     // A short send is never the request in progress, since it goes in one step.
     if (
       !requests.hasSeveralWaiting &&
       requestsOut.putSend(requests.ring, requestsIn.acknowledged)
     ) {
-      this.ringIfAsleep();
+      // A peer that has just replied is seldom arming, and its next reply makes the fence needless.
+      if (isAwaited && requestsOut.pollsToSkip > 0) this.ringWithoutFence();
+      else this.ringIfAsleep();
       this.startPolling();
     } else this.pump();
   }

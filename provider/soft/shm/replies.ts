@@ -49,7 +49,6 @@ export class ShmReplies implements ReplySource {
 
   awaitReply(): boolean {
     const { words, incoming, outgoing, receives, owner } = this;
-    if (owner.mustRecheckAsleep) owner.ringIfAsleep();
     const { sent } = outgoing;
     const receive = receives.waiting;
     const { offset, registration } = receive.firstSpan;
@@ -70,7 +69,8 @@ export class ShmReplies implements ReplySource {
     outgoing.taken = this.requestQueue.placedTicket = sent;
     outgoing.pollsToSkip = POLLS_FOR_REPLY;
     publish(words, this.takenWord, ticket);
-    // As in `ringWithoutFence`, the next poll repeats this check after a fence.
+    // As in `ringWithoutFence`, the next poll repeats this check after a fence. This
+    // call need not: a reply shows that the peer is awake, and a miss is followed by a poll.
     owner.mustRecheckAsleep = true;
     if (acquire(words, this.asleepWord) !== 0) owner.ringWithoutFence();
     return true;

@@ -134,7 +134,7 @@ test.serial('a short send that waits behind a bind is not left in progress', asy
   const { ia, pz, a, b } = await pair(t, { maxRequests: 64, maxReceives: 64 });
   for (let sends = 0; sends < 32; sends++) a.ep.postSend(a.lmr.segment(0, 2040));
   a.ep.cork();
-  pz.createRemoteRegion().postBind(a.ep, a.lmr, { access: ['remote-read'] });
+  void pz.createRemoteRegion().bind(a.ep, a.lmr, { access: ['remote-read'] });
   a.ep.postSend(a.lmr.segment(0, 100));
   a.ep.uncork();
   t.is(a.ep.queues.queuePair.connection.requester.current, undefined);

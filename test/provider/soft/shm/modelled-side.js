@@ -92,6 +92,15 @@ export class Side {
     this.connection.submit();
   }
 
+  /** As a promise call does, just after a reply. */
+  send() {
+    const { ring } = this.#queuePair.requests;
+    ring.post(workRequest('send', this.posts++));
+    ring.waiting.isAwaited = true;
+    this.connection.shared.requestsOut.pollsToSkip = 1;
+    this.connection.submit();
+  }
+
   postReceive() {
     this.#queuePair.receives.ring.post(workRequest('receive', this.posts++));
     this.connection.submit();

@@ -91,6 +91,10 @@ const scenarios = {
     sides: [(side) => ({ ...sender(side), isDone: () => true }), receiver],
     needs: ['ringIfAsleep', 'tryArm'],
   },
+  "a promise call's send to a peer that is arming": {
+    sides: [(side) => ({ first: () => side.send(), isDone: () => side.sends === 1 }), receiver],
+    needs: ['ringIfAsleep', 'tryArm'],
+  },
   'two corked sends to a peer that is arming': {
     sides: [
       (side) => ({ first: () => side.postSend(2), isDone: () => true }),
