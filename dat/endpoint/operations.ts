@@ -99,7 +99,11 @@ export function readPromiseOptions(
 }
 
 /** Reads the options that all requests have, but for the cookie, and returns their mode. */
-export function modeOf({ fence, suppress, unsignalled }: RequestOptions & ReportOptions): number {
+export const modeOf = ({
+  fence,
+  suppress,
+  unsignalled,
+}: RequestOptions & ReportOptions): number => {
   // V8 tests for `true` much faster than for a truthy value.
   const isSuppressed = suppress === true || Boolean(suppress);
   const report = isSuppressed
@@ -108,7 +112,7 @@ export function modeOf({ fence, suppress, unsignalled }: RequestOptions & Report
       ? Report.unsignalled
       : Report.signalled;
   return (report << Mode.reportShift) | (fence ? WorkFlag.fence : 0);
-}
+};
 
 export function setMode(work: Work, mode: number, cookie: unknown): Work {
   work.flags = mode & Mode.flags;
@@ -126,13 +130,11 @@ export function describeRequest(
   setMode(work, flags | modeOf(options), options.cookie);
 }
 
-export function receiveModeOf(options: ReportOptions | undefined): number {
-  return options?.unsignalled ? Report.unsignalled << Mode.reportShift : 0;
-}
+export const receiveModeOf = (options: ReportOptions | undefined): number =>
+  options?.unsignalled ? Report.unsignalled << Mode.reportShift : 0;
 
-export function sendModeOf(options: SendOptions & ReportOptions): number {
-  return modeOf(options) | (options.solicited ? WorkFlag.solicited : 0);
-}
+export const sendModeOf = (options: SendOptions & ReportOptions): number =>
+  modeOf(options) | (options.solicited ? WorkFlag.solicited : 0);
 
 export function prepareReceive(
   queue: WorkQueue,

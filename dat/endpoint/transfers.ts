@@ -110,9 +110,9 @@ export abstract class Transfers extends AdapterResource {
       mode = sendModeOf(options);
     }
     const work =
-      (invalidate === undefined ? requests.repost(Form.post, source, mode, cookie) : undefined) ??
-      requests.claim(fillSend(requests, Form.post, source, mode, cookie, invalidate));
-    queues.startRequest(work);
+      invalidate === undefined ? requests.repost(Form.post, source, mode, cookie) : undefined;
+    if (work !== undefined) queues.startRequest(work);
+    else this.postRequest(fillSend(requests, Form.post, source, mode, cookie, invalidate));
   }
 
   /** The promise form of `postSend`. */

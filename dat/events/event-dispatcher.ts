@@ -70,6 +70,8 @@ const DEFAULT_STREAMS: readonly EventStream[] = [
   'software',
 ];
 const DEFAULT_CAPACITY = 256;
+/** A local copy, which V8 folds. */
+const ENGINE = engine;
 
 /**
  * A queue of events: DAT's EVD. It is a verbs completion queue (`ibv_cq`) that can also carry
@@ -175,13 +177,18 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
     if (this.hasConsumer) this.checkNoConsumer();
     if (typeof handler !== 'function') throw invalidParameter('handler', 'a function', handler);
     const { queue, reusedCompletion: event } = this;
-    const isNested = this.deliveryDepth > 0;
-    const source = queue.length === 0 && !isNested ? this.reservations.replySource() : undefined;
-    if (source !== undefined && this.takeReply(source, event))
+    const source = this.reservations.replySource();
+    if (
+      source !== undefined &&
+      queue.length + this.deliveryDepth === 0 &&
+      this.takeReply(source, event)
+    ) {
       return this.deliverOne(handler, event);
+    }
     this.poll();
-    if (queue.length === 1 && !isNested)
+    if (queue.length === 1 && this.deliveryDepth === 0) {
       return this.deliverOne(handler, consume(queue.takeOnly(), event));
+    }
     return queue.length === 0 ? 0 : this.deliver(handler, undefined);
   }
 
@@ -512,7 +519,7 @@ export class EventDispatcher<Event extends DatEvent = DatEvent> extends AdapterR
 
   private poll(): void {
     this.reservations.poll();
-    engine.runDeferredTasks();
+    ENGINE.runDeferredTasks();
   }
 
   /** Wakes one consumer: the wait, the callback, the stream or the notification object. */

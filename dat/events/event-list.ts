@@ -13,12 +13,12 @@ export class OtherEvent {
 export type Entry = Work | OtherEvent;
 
 /** Returns an entry's event. A completion is written into `event`, and its slot becomes vacant. */
-export function consume(entry: Entry, event: WritableCompletion): DatEvent {
+export const consume = (entry: Entry, event: WritableCompletion): DatEvent => {
   if (entry.queue === undefined) return entry.event;
   const described = entry.describe(event);
   entry.queue.free(entry);
   return described;
-}
+};
 
 /**
  * A dispatcher's events, in order. A completion stays in its work queue's slot until it is taken. A
