@@ -2,7 +2,7 @@ import { EPOLLIN } from '../../../ffi/libc/epoll.js';
 import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { MessageRing } from '../../message-ring.js';
-import type { ReplySource } from '../../work-ring.js';
+import { type ReplySource, type RingSlot, SlotState } from '../../work-ring.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -64,25 +64,23 @@ export class ShmConnection implements Connection, Watched, RingOwner {
   }
 
   submit(): void {
-    if (this.queuePair.requests.hasWaiting) this.startRequests();
+    const { ring } = this.queuePair.requests;
+    const work = ring.waiting;
+    if (work.state === SlotState.posted && !this.isEnded) {
+      const { requestsOut, requestsIn } = this.shared;
+      const isLone = work.next.state !== SlotState.posted || work.next === work;
+      // A short send is never the request in progress, since it goes in one step.
+      if (isLone && requestsOut.putSend(ring, requestsIn.acknowledged)) this.sentAlone(work);
+      else this.pump();
+    }
     if (this.responder.needsReceive) this.startPolling();
   }
 
-  private startRequests(): void {
-    if (this.isEnded) return;
-    const { requestsOut, requestsIn } = this.shared;
-    const { requests } = this.queuePair;
-    const { isAwaited } = requests.ring.waiting;
-    // A short send is never the request in progress, since it goes in one step.
-    if (
-      !requests.hasSeveralWaiting &&
-      requestsOut.putSend(requests.ring, requestsIn.acknowledged)
-    ) {
-      // A peer that has just replied is seldom arming, and its next reply makes the fence needless.
-      if (isAwaited && requestsOut.pollsToSkip > 0) this.ringWithoutFence();
-      else this.ringIfAsleep();
-      this.startPolling();
-    } else this.pump();
+  private sentAlone(work: RingSlot): void {
+    // A peer that has just replied is seldom arming, and its next reply makes the fence needless.
+    if (work.isAwaited && this.shared.requestsOut.pollsToSkip > 0) this.ringWithoutFence();
+    else this.ringIfAsleep();
+    this.startPolling();
   }
 
   private pump(): void {

@@ -108,17 +108,24 @@ export class RingWriter {
   putSend(queue: WorkRing, acknowledged: number): boolean {
     const { words, mask, sent } = this;
     const work = queue.waiting;
-    if (!isShortSend(work) || ((sent - this.taken) | 0) > mask) return false;
-    const { contiguous: length } = work;
+    const { contiguous: length, flags } = work;
+    if (length === 0 || (flags & ~SOLICITED) !== 0 || ((sent - this.taken) | 0) > mask)
+      return false;
     const { offset, registration } = work.firstSpan;
     const source = registration as SoftRegistration;
+    if (source.bytes.length === 0) return false;
     const slot = (this.firstSlot + (sent & mask) * Slot.size) | 0;
-    const code = work.flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
+    const code = flags === 0 ? Opcode.send : Opcode.send | Flag.solicited;
     if (length <= Slot.inlineSize) {
       copyShort(this.memory.view, (slot + Slot.body) << 2, source.view, offset, length);
       words[(slot + Slot.code) | 0] = code;
       words[(slot + Slot.piece) | 0] = length;
-    } else if (!this.copyToData(slot, code, source, offset, length)) return false;
+    } else if (
+      length >= ByReference.arena ||
+      !this.copyToData(slot, code, source, offset, length)
+    ) {
+      return false;
+    }
     const ticket = (sent + 1) | 0;
     words[(slot + Slot.total) | 0] = length;
     words[(slot + Slot.acknowledged) | 0] = acknowledged | 0;
