@@ -69,8 +69,8 @@ export class ShmReplies implements ReplySource {
     outgoing.taken = this.requestQueue.placedTicket = sent;
     outgoing.pollsToSkip = POLLS_FOR_REPLY;
     publish(words, this.takenWord, ticket);
-    // As in `ringWithoutFence`, the next poll repeats this check after a fence. This
-    // call need not: a reply shows that the peer is awake, and a miss is followed by a poll.
+    // As in `ringWithoutFence`, the next poll repeats this check after a fence. The next `awaitReply`
+    // need not: a reply shows that the peer is awake, and a miss is followed by a poll.
     owner.mustRecheckAsleep = true;
     if (acquire(words, this.asleepWord) !== 0) owner.ringWithoutFence();
     return true;

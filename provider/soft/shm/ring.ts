@@ -55,7 +55,7 @@ export interface RingLayout extends RingShape {
   readonly taken: number;
 }
 
-/** Whether a request is a send that is copied into the ring in one step. */
+/** Whether a request is a send that is copied into the ring in one step. `putSend` repeats these tests. */
 export const isShortSend = ({ contiguous, flags, firstSpan }: RingSlot): boolean =>
   contiguous > 0 &&
   contiguous < ByReference.arena &&
