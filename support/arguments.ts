@@ -11,9 +11,16 @@ export function invalidParameter(name: string, rule: string, value: unknown): Da
   return new DatError('DAT_INVALID_PARAMETER', `${name} must be ${rule}, not ${show(value)}`);
 }
 
+/**
+ * Returns an integer in V8's unboxed form, if it fits. Arithmetic can leave even a small one boxed, and
+ * storing one such value in a field makes V8 box that field in every object of the class.
+ */
+export const unboxed = (integer: number): number =>
+  (integer | 0) === integer ? integer | 0 : integer;
+
 export function checkInteger(name: string, value: unknown, min: number, max: number): number {
   if (Number.isInteger(value) && (value as number) >= min && (value as number) <= max) {
-    return value as number;
+    return unboxed(value as number);
   }
   throw invalidParameter(name, `an integer from ${min} to ${max}`, value);
 }

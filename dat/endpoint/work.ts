@@ -2,7 +2,7 @@ import type { Arrival } from '../../provider/contract.js';
 import { type RingSlot, SlotState } from '../../provider/work-ring.js';
 import type { Destination, Operation, Window, WorkRequest } from '../../provider/work.js';
 import type { Pending, Resolvers } from '../../runtime/pending.js';
-import { invalidParameter } from '../../support/arguments.js';
+import { invalidParameter, unboxed } from '../../support/arguments.js';
 import { type CompletionStatus, DatError } from '../../support/errors.js';
 import type { Entry } from '../events/event-list.js';
 import type { CompletionEvent, DatagramEvent } from '../events/events.js';
@@ -164,10 +164,11 @@ export class Work implements RingSlot {
       this.setList(list, written, maxSegments ?? this.queue.maxSegments);
     }
     if (this.length > this.queue.maxLength && operation !== 'bind') throw this.tooLong();
-    this.transferred = this.length;
+    // A span of 2 GiB or more boxes the length of every span.
+    const length = (this.transferred = unboxed(this.length));
     this.region = isSingle ? segment.span.region : undefined;
     const isMessage = operation === 'send' || operation === 'receive';
-    this.contiguous = isMessage && this.spanCount === 1 ? this.length : 0;
+    this.contiguous = isMessage && this.spanCount === 1 ? length : 0;
     this.needsCleanup = this.mustForget || this.queue.isShared;
     if (isSingle) this.checked = memory;
   }

@@ -5,6 +5,7 @@ import {
   invalidParameter,
   isGone,
   restOf,
+  unboxed,
 } from '../../support/arguments.js';
 
 const ENCODED_SIZE = 16;
@@ -25,7 +26,7 @@ export class RemoteSegment {
   readonly keyWord: number;
 
   private constructor(high: number, low: number, length: number, key: number) {
-    this.length = length;
+    this.length = unboxed(length);
     this.addressHigh = high | 0;
     this.addressLow = low | 0;
     this.keyWord = key | 0;

@@ -1,5 +1,5 @@
 import type { Registration, Span } from '../../provider/work.js';
-import { checkRange, restOf } from '../../support/arguments.js';
+import { checkRange, restOf, unboxed } from '../../support/arguments.js';
 import type { LocalMemoryRegion } from './local-memory-region.js';
 
 /** The local memory of an operation: a segment, a whole region, or a list to gather or scatter. */
@@ -39,7 +39,12 @@ export class Segment {
 
   /** @internal */
   constructor(region: LocalMemoryRegion | undefined, offset: number, length: number) {
-    this.span = new LocalSpan(region as LocalMemoryRegion, offset, length, region?.registration);
+    this.span = new LocalSpan(
+      region as LocalMemoryRegion,
+      unboxed(offset),
+      unboxed(length),
+      region?.registration,
+    );
   }
 
   /** The offset in bytes from the start of the region. */
