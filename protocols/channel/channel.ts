@@ -1,12 +1,19 @@
 import type { Duplex } from 'node:stream';
 import { catchError, EMPTY, identity, Observable, type Subscriber, throwError } from 'rxjs';
-import { DatError, type Link, type SocketAddress, type WaitOptions } from '../../dat/index.js';
+import {
+  DatError,
+  type Link,
+  type RemoteSegment,
+  type SocketAddress,
+  type WaitOptions,
+} from '../../dat/index.js';
 import { markReported } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
 import { handlingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
 import { invalidParameter, readOptions } from '../../support/arguments.js';
 import {
   disconnectedError,
+  type ExposedMemory,
   FLUSH,
   FrameKind,
   type Outgoing,
@@ -19,8 +26,29 @@ import { finishUnlessStalled } from './async-dispose.js';
 import { consume, type ConsumeOptions } from './consumer.js';
 import { ChannelDuplex } from './duplex.js';
 import { Inbox } from './inbox.js';
+import {
+  checkAccess,
+  type ExposeOptions,
+  read,
+  type ReadOptions,
+  write,
+  type WriteOptions,
+} from './one-sided.js';
 import type { Message } from './reader.js';
 import { receive, receiveNext, type ReceiveOptions } from './receives.js';
+
+/** What a channel has carried. */
+export interface ChannelCounters {
+  /** The messages that have begun to leave. */
+  readonly messagesSent: number;
+  readonly bytesSent: number;
+  /** The messages that have begun to arrive, whether or not they have been taken. */
+  readonly messagesReceived: number;
+  readonly bytesReceived: number;
+  /** The bytes that this side's `read` and `write` have moved. */
+  readonly bytesRead: number;
+  readonly bytesWritten: number;
+}
 
 /**
  * A reliable, ordered, two-way stream of messages over one endpoint, like a `SOCK_SEQPACKET`
@@ -97,16 +125,16 @@ export class Channel implements AsyncIterable<Message> {
 
   /**
    * Sends one message, like a blocking `sendmsg`: it waits for as long as the peer's window is
-   * full. Do not modify the payload until the promise resolves, which does not mean that the
+   * full. A string is sent as UTF-8. Do not modify the payload until the promise resolves, which does not mean that the
    * message has arrived. Sends keep their call order. A timeout or an abort withdraws a message
    * whose transfer has not begun. Otherwise the message is still sent, and `error.completion`
    * settles when the payload may be reused.
    */
-  send(payload: Payload, options?: WaitOptions): Promise<void> {
+  send(payload: Payload | string, options?: WaitOptions): Promise<void> {
     try {
-      payload = snapshotPayload(payload);
+      const message = snapshotPayload(payload);
       if (options !== undefined) options = checkWaitOnly('send', options);
-      return this.session.sendQueue.send(payload, options);
+      return this.session.sendQueue.send(message, options);
     } catch (error) {
       return rejection(error);
     }
@@ -117,7 +145,7 @@ export class Channel implements AsyncIterable<Message> {
    * `false`, use `send` or await `flush()`. On a closed channel it returns `false` until the close
    * has been reported to you, as by `closed` or `isOpen`, and then throws.
    */
-  trySend(payload: Payload): boolean {
+  trySend(payload: Payload | string): boolean {
     return this.session.sendQueue.trySend(snapshotPayload(payload));
   }
 
@@ -184,6 +212,47 @@ export class Channel implements AsyncIterable<Message> {
    */
   allocate(size: number): Registration {
     return this.session.memory.allocate(size);
+  }
+
+  /**
+   * Opens memory to the peer's `read` or `write`, until the result or the channel closes. Its
+   * `ArrayBuffer` can never again be transferred.
+   */
+  expose(memory: ArrayBufferView | ArrayBufferLike, options: ExposeOptions = {}): ExposedMemory {
+    return this.session.memory.expose(memory, checkAccess(options));
+  }
+
+  /**
+   * Reads memory that the peer has exposed, by RDMA, and resolves with the bytes. As on an endpoint, an
+   * access that the peer does not allow breaks the channel.
+   */
+  read(source: RemoteSegment, options: ReadOptions = {}): Promise<Uint8Array> {
+    try {
+      return read(this.session, source, options);
+    } catch (error) {
+      return rejection(error);
+    }
+  }
+
+  /** Writes like `read`. A message that is sent once this has resolved arrives after the bytes. */
+  write(data: ArrayBufferView, target: RemoteSegment, options: WriteOptions = {}): Promise<void> {
+    try {
+      return write(this.session, data, target, options);
+    } catch (error) {
+      return rejection(error);
+    }
+  }
+
+  counters(): ChannelCounters {
+    const { sendQueue, received, remoteAccess } = this.session;
+    return {
+      messagesSent: sendQueue.sent.messages,
+      bytesSent: sendQueue.sent.bytes,
+      messagesReceived: received.messages,
+      bytesReceived: received.bytes,
+      bytesRead: remoteAccess?.bytesRead ?? 0,
+      bytesWritten: remoteAccess?.bytesWritten ?? 0,
+    };
   }
 
   /**

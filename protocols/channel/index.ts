@@ -1,9 +1,17 @@
 /** `udapl/channel`: fast messages, with no zones, regions or posted receives to think about. */
-export { DatError } from '../../dat/index.js';
-export type { ChannelOptions, Payload, Registration } from '../messaging/index.js';
-export type { Channel } from './channel.js';
+export { DatError, RemoteSegment } from '../../dat/index.js';
+export type {
+  ChannelOptions,
+  ExposedMemory,
+  MemoryAccess,
+  Payload,
+  Range,
+  Registration,
+} from '../messaging/index.js';
+export type { Channel, ChannelCounters } from './channel.js';
 export { connect, connect$, type ConnectOptions } from './connect.js';
 export type { ConsumeOptions } from './consumer.js';
+export type { ExposeOptions, ReadOptions, WriteOptions } from './one-sided.js';
 export type { Message, PlacementOptions, Placer } from './reader.js';
 export type { ReceiveOptions } from './receives.js';
 export { type ChannelServer, listen, type ListenOptions } from './server.js';

@@ -10,6 +10,7 @@ import {
   type ChannelOptions,
   checkSettings,
   Listener,
+  type Registration,
 } from '../messaging/index.js';
 import { Channel } from './channel.js';
 
@@ -97,6 +98,14 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
    */
   [Symbol.asyncIterator](): AsyncIterator<Channel, undefined> {
     return this.acceptQueue.iterate();
+  }
+
+  /**
+   * Allocates zeroed memory for any of the server's channels to `expose`. A peer on this host reads
+   * and writes it fastest. It is freed only by the registration's `close()`.
+   */
+  allocate(size: number): Registration {
+    return this.listener.allocate(size);
   }
 
   /** Undoes `unref()`. */

@@ -5,11 +5,17 @@ import { setElements } from '../../support/buffer-views.js';
 /** One message: the bytes of a typed array or a `DataView`, or of a list of them, concatenated. */
 export type Payload = ArrayBufferView | readonly ArrayBufferView[];
 
+const utf8 = new TextEncoder();
+
 const asBytes = (view: ArrayBufferView): Uint8Array =>
   view instanceof Uint8Array ? view : bytesOf(view);
 
-/** Copies a list of views, so that no getter on it can run while a packet is being filled. */
-export function snapshotPayload(payload: Payload): Payload {
+/**
+ * Encodes a string as UTF-8. Copies a list of views, so that no getter on it can run while a packet is
+ * being filled.
+ */
+export function snapshotPayload(payload: Payload | string): Payload {
+  if (typeof payload === 'string') return utf8.encode(payload);
   return Array.isArray(payload) ? (payload.slice() as Payload) : payload;
 }
 
@@ -24,7 +30,11 @@ export function lengthOf(payload: Payload): number {
 
 function lengthOfView(view: unknown): number {
   if (!ArrayBuffer.isView(view)) {
-    throw invalidParameter('A message', 'a typed array, a DataView or a list of them', view);
+    throw invalidParameter(
+      'A message',
+      'a string, a typed array, a DataView or a list of views',
+      view,
+    );
   }
   return checkView('A message', view).byteLength;
 }

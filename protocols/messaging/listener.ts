@@ -5,8 +5,10 @@
  *     request    -> greeting   requests  ------>   (half open)   ----> `onSession`
  */
 import type { ConnectionRequest, InterfaceAdapter, ServicePoint } from '../../dat/index.js';
+import { invalidState } from '../../support/arguments.js';
 import { BySource } from '../../support/by-source.js';
 import { Handshakes } from './handshakes.js';
+import { Memory, type Registration } from './memory.js';
 import {
   decodeGreeting,
   encodeGreeting,
@@ -94,6 +96,17 @@ export class Listener {
     this.handshakes.close();
     this.zone?.release();
     this.shared.release();
+  }
+
+  /** Allocates memory of the adapter's, and keeps the adapter open until that is closed. */
+  allocate(size: number): Registration {
+    if (!this.isOpen) throw invalidState('The server is closed, so it allocates no more memory');
+    const memory = new Memory(this.shared, new SessionZone(this.adapter), false);
+    try {
+      return memory.allocate(size);
+    } finally {
+      memory.close();
+    }
   }
 
   /** Queues a request or, if its greeting is bad, rejects it before any memory is registered. */

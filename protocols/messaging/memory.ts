@@ -12,6 +12,7 @@ import {
   type LocalMemoryRegion,
   type ProtectionZone,
   type RegionOptions,
+  type RemoteSegment,
   type Segment,
 } from '../../dat/index.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
@@ -32,12 +33,26 @@ export interface Registration extends Disposable {
   close(): void;
 }
 
+/** What a peer may do to exposed memory. */
+export type MemoryAccess = 'read' | 'write';
+
+/** Memory that the peer can read or write by itself. */
+export interface ExposedMemory extends Disposable {
+  /** What the peer needs for that. Send it `remote.encode()`. */
+  readonly remote: RemoteSegment;
+  /** Takes the memory back, like `ibv_dereg_mr`. An access that comes later breaks the channel. */
+  close(): void;
+}
+
 /** From this length, registering a message's own buffer costs less than copying through staging. */
 const MIN_DIRECT = 1 << 17;
 const READABLE = { access: ['remote-read'] } as const;
 const SOURCE = { ...READABLE, readOnly: true } as const;
 const WRITABLE = { access: ['remote-write'] } as const;
 const COPIED = 'Memory could not be registered, so large messages are copied';
+
+const isResizable = (buffer: ArrayBufferLike): boolean =>
+  'resizable' in buffer && buffer.resizable === true;
 
 /** A reference-counted hold on a memory region. `onClose` runs when its last holder releases it. */
 export class Pinned {
@@ -96,6 +111,8 @@ export class Memory {
   private readonly allocations = new Set<Pinned>();
   /** The application's registrations and allocations, by their underlying buffer. */
   private readonly byBuffer = new Map<ArrayBufferLike, Set<Pinned>>();
+  /** On a software device: the last buffer that `holdLocal` registered, for the next call. */
+  private lastLocal: Pinned | undefined = undefined;
   private closed = false;
 
   /**
@@ -175,7 +192,7 @@ export class Memory {
    * device only reads them, so a buffer that is freed meanwhile corrupts nothing.
    */
   pinSource(bytes: Uint8Array): Pinned | undefined {
-    if ('resizable' in bytes.buffer && bytes.buffer.resizable === true) return undefined;
+    if (isResizable(bytes.buffer)) return undefined;
     const { zone, registrations } = this.owner;
     const register = (): LocalMemoryRegion => zone.registerPrivate(bytes, SOURCE);
     return this.pinBriefly(bytes.length, (onClose) =>
@@ -210,6 +227,23 @@ export class Memory {
     });
   }
 
+  /**
+   * Like `holdSink`, for the local side of a one-sided read or write. A software device checks for a
+   * detached buffer before each copy, so it can use any memory that has a fixed length.
+   */
+  holdLocal(bytes: Uint8Array, isSource: boolean, isPrivate: boolean): Pinned | undefined {
+    if (this.isDevice) return isSource ? this.hold(bytes, false) : this.holdSink(bytes);
+    if (isPrivate) return this.direct(bytes);
+    const { buffer } = bytes;
+    if (this.lastLocal?.bytes.buffer === buffer && this.lastLocal.covers(bytes)) {
+      return this.lastLocal.hold();
+    }
+    if (bytes.length < MIN_DIRECT || isResizable(buffer)) return this.hold(bytes, false);
+    const pinned = this.pin(this.zone.registerPrivate(new Uint8Array(buffer)));
+    this.lastLocal?.release();
+    return (this.lastLocal = pinned).hold();
+  }
+
   /** Holds a registration that covers the bytes, with remote read access if asked. */
   hold(bytes: Uint8Array, readable: boolean): Pinned | undefined {
     const pinned = this.find(bytes);
@@ -225,6 +259,22 @@ export class Memory {
 
   trim(): void {
     this.hasFailed = false;
+    this.lastLocal?.release();
+    this.lastLocal = undefined;
+  }
+
+  expose(
+    memory: ArrayBufferView | ArrayBufferLike,
+    rights: readonly MemoryAccess[],
+  ): ExposedMemory {
+    this.checkOpen();
+    const options = {
+      access: rights.map((right) => `remote-${right}` as const),
+      readOnly: !rights.includes('write'),
+    };
+    const pinned = this.pin(this.evictingIfNeeded(() => this.zone.register(memory, options)));
+    const close = (): void => pinned.close();
+    return { remote: pinned.region.remote(), close, [Symbol.dispose]: close };
   }
 
   register(memory: ArrayBufferView | ArrayBufferLike): Registration {
@@ -271,6 +321,7 @@ export class Memory {
   /** Closes all regions but the allocations. The caller guarantees that the endpoint is closed. */
   close(): void {
     this.byBuffer.clear();
+    this.lastLocal = undefined;
     for (const pinned of this.open) if (!this.allocations.has(pinned)) pinned.close();
     this.closed = true;
     this.releaseIfEmpty();

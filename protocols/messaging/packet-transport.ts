@@ -35,7 +35,7 @@ import {
 export const MAX_READS = 8;
 export const MAX_REQUESTS = 64;
 /** Send queue entries that packets leave free, so that reads and keep-alive probes never wait. */
-const RESERVED_REQUESTS = MAX_READS + 2;
+export const RESERVED_REQUESTS = MAX_READS + 2;
 const SUPPRESS = { suppress: true } as const;
 
 /** A sender counts as streaming after `STREAK` awaited sends, less than `STREAK_GAP_MS` apart. */

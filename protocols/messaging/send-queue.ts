@@ -69,6 +69,8 @@ export class SendQueue {
    * not see an orderly end first.
    */
   undecided = 0;
+  /** The messages that have been charged to the credit. */
+  readonly sent = { messages: 0, bytes: 0 };
   private readonly queue = new WaitQueue<Outgoing>();
   private readonly buffer = new SendBuffer();
   private readonly rendezvous: RendezvousSender;
@@ -138,7 +140,10 @@ export class SendQueue {
   }
 
   private spendCredit(length: number): void {
-    if (this.settings.chargesEveryMessage) this.credit.available -= costOf(length);
+    if (!this.settings.chargesEveryMessage) return;
+    this.credit.available -= costOf(length);
+    this.sent.messages++;
+    this.sent.bytes += length;
   }
 
   /**

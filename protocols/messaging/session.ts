@@ -31,6 +31,7 @@ import { KeepAlive, PROBE } from './keep-alive.js';
 import type { Memory } from './memory.js';
 import { PacketTransport } from './packet-transport.js';
 import type { Greeting } from './private-data.js';
+import { CHAIN_END, RemoteAccess } from './remote-access.js';
 import { READ, RendezvousReceiver, Transfer } from './rendezvous-receiver.js';
 import { RingTransport } from './ring-transport.js';
 import { SendQueue, type SendQueueOwner } from './send-queue.js';
@@ -83,6 +84,10 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
   readonly credit: Credit;
   readonly sendQueue: SendQueue;
   readonly receiver: RendezvousReceiver;
+  /** Made by the first read or write. */
+  remoteAccess: RemoteAccess | undefined = undefined;
+  /** These count only if `settings.chargesEveryMessage`. */
+  readonly received = { messages: 0, bytes: 0 };
   /** Set as the session opens. */
   handler: MessageHandler | undefined = undefined;
   /** Keeps the process alive until the session has finished. */
@@ -221,6 +226,16 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
     }
   }
 
+  /** Throws if the session is closing, or has finished. */
+  openRemoteAccess(): RemoteAccess {
+    if (this.isFinished || this.closing) throw markPeerError(this.endError());
+    return (this.remoteAccess ??= new RemoteAccess(this.endpoint, this.memory));
+  }
+
+  private endError(): DatError {
+    return this.error ?? disconnectedError(`${this.settings.subject} has closed`);
+  }
+
   /** Breaks the connection. A cause that is not itself a break is wrapped in one. */
   fail(cause: unknown): void {
     this.finish(brokenError(this.settings, cause));
@@ -242,6 +257,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
       error ?? sendQueue.sendError ?? disconnectedError(`${this.settings.subject} has closed`),
     );
     this.receiver.close();
+    this.remoteAccess?.close(this.endError());
     this.credit.close();
     this.transport.close();
     this.handler?.onFinish(error);
@@ -260,6 +276,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
   trim(): boolean {
     this.sendQueue.trim();
     this.receiver.trim();
+    this.remoteAccess?.trim();
     this.memory.trim();
     this.handler?.trim();
     return this.transport.trim();
@@ -341,6 +358,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
       else transport.onSharedPacket(cookie as SharedReceive, length);
       this.handler?.deliver();
     } else if (cookie === READ.cookie) this.onRead();
+    else if (cookie === CHAIN_END.cookie) this.onChainEnd();
     else if (cookie === PROBE.cookie) this.keepAlive.probeCompleted();
     else if (transport instanceof PacketTransport) transport.onSendCompleted();
     this.keepAlive.noteCompletion();
@@ -354,6 +372,11 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
     this.transport.report();
     if (transfer.missing === 0) this.handler?.onFetched(transfer);
     this.handler?.deliver();
+  }
+
+  private onChainEnd(): void {
+    this.markActive();
+    this.remoteAccess?.completed();
   }
 
   tryProgress(): void {
@@ -374,6 +397,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
     this.receiver.pump();
     this.sendQueue.pump();
     if (this.expectedHello === undefined) this.transport.report();
+    this.remoteAccess?.pump();
     if (this.peerState === 'closing' && this.receiver.isDone) this.acknowledgeClose();
   }
 
@@ -411,7 +435,10 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
     if (handler === undefined) throw protocolError('a message before its hello');
     if (this.peerState !== 'open') throw protocolError('a message after its last');
     if (this.receiver.announced !== undefined) throw protocolError('a message inside another');
-    if (settings.chargesEveryMessage) this.credit.charge(costOf(length));
+    if (!settings.chargesEveryMessage) return handler;
+    this.credit.charge(costOf(length));
+    this.received.messages++;
+    this.received.bytes += length;
     return handler;
   }
 

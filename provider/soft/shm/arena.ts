@@ -76,6 +76,7 @@ export class Arena {
   readonly file = createSealedFile('udapl-arena', DIRECTORY_SIZE);
   private readonly mapping: Mapping;
   private readonly directory: Directory;
+  private readonly allocations = new WeakMap<ArrayBufferLike, ArenaAllocation>();
   private readonly slots = new Map<Grant, number>();
   private readonly grants = new Map<number, Grant>();
   private readonly numbers = new WeakMap<object, number>();
@@ -99,6 +100,7 @@ export class Arena {
     const offset = this.extend(roundToPages(length));
     if (offset === undefined) return undefined;
     const allocation = new ArenaAllocation(this, offset, length, isForUser);
+    this.allocations.set(allocation.bytes.buffer, allocation);
     this.holders++;
     return allocation;
   }
@@ -123,6 +125,12 @@ export class Arena {
     return memory instanceof ArenaAllocation && memory.arena === this && memory.isShared;
   }
 
+  /** The allocation that `memory` is all or part of, if peers can map it. */
+  allocationOf(memory: Memory): ArenaAllocation | undefined {
+    const allocation = this.allocations.get(memory.bytes.buffer);
+    return allocation?.isShared === true ? allocation : undefined;
+  }
+
   /** The number by which the directory names a domain or a queue pair. */
   numberOf(owner: object): number {
     let number = this.numbers.get(owner);
@@ -137,17 +145,17 @@ export class Arena {
   addKey(grant: Grant): void {
     const { registration, offset, length, access, domain, scope } = grant.terms;
     const { memory } = registration;
-    const inArena = this.holds(memory);
+    const allocation = this.allocationOf(memory);
     const entry = new DirectoryEntry();
-    entry.access = access & (inArena ? REMOTE : Access.remoteRead);
+    entry.access = access & (allocation ? REMOTE : Access.remoteRead);
     if (entry.access === 0) return;
     entry.domain = this.numberOf(domain);
     entry.scope = scope === undefined ? 0 : this.numberOf(scope);
     entry.start = registration.remoteAddress + offset;
     entry.length = length;
-    entry.fileOffset = inArena ? memory.fileOffset : 0;
-    entry.fileLength = inArena ? memory.fileLength : 0;
-    entry.offset = inArena ? offset : memory.address + offset;
+    entry.fileOffset = allocation?.fileOffset ?? 0;
+    entry.fileLength = allocation?.fileLength ?? 0;
+    entry.offset = memory.address + offset - (allocation?.address ?? 0);
     const slot = this.directory.add(grant.key, entry);
     if (slot === -1) {
       const loss = "Peers on this host reach some regions only through this thread's event loop";
@@ -183,9 +191,11 @@ export class Arena {
     return this.grants.get(slot);
   }
 
-  /** The keys in the directory that cover part of this memory. */
-  grantsOver(memory: Memory): Grant[] {
-    return [...this.slots.keys()].filter(({ terms }) => terms.registration.memory === memory);
+  /** The keys in the directory that cover part of an allocation. */
+  grantsOver(allocation: ArenaAllocation): Grant[] {
+    return [...this.slots.keys()].filter(
+      ({ terms }) => this.allocationOf(terms.registration.memory) === allocation,
+    );
   }
 
   /** Releases one reference. The last one unmaps the directory and closes the memfd. */

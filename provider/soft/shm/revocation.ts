@@ -96,13 +96,13 @@ export class Revocation {
    */
   private move({ terms }: Grant, stopped: RevocationFence[]): void {
     const { arena } = this;
-    const { memory } = terms.registration;
-    if (!arena.holds(memory)) return;
-    const others = arena.grantsOver(memory);
+    const allocation = arena.allocationOf(terms.registration.memory);
+    if (allocation === undefined) return;
+    const others = arena.grantsOver(allocation);
     const evicted = [...stopped, ...others.flatMap((grant) => this.withdraw(grant))];
     // The copy's loads are plain. They must see any write whose writer has missed its eviction.
     fullFence();
-    this.orphan(memory, evicted);
+    this.orphan(allocation, evicted);
     for (const grant of others) arena.addKey(grant);
   }
 

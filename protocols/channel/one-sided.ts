@@ -1,0 +1,118 @@
+/** Checks the arguments of a channel's `expose`, `read` and `write`, and starts the last two. */
+import { DatError, RemoteSegment, type WaitOptions } from '../../dat/index.js';
+import { engine } from '../../runtime/engine.js';
+import { checkWait, WAIT_OPTIONS } from '../../runtime/pending.js';
+import {
+  bytesOf,
+  checkChoices,
+  checkView,
+  invalidParameter,
+  readOptions,
+} from '../../support/arguments.js';
+import { Access, type MemoryAccess, type Range, Ranges, type Session } from '../messaging/index.js';
+
+export interface ExposeOptions {
+  /** What the peer may do; `['read']` by default. */
+  readonly access?: readonly MemoryAccess[];
+}
+
+export interface WriteOptions extends WaitOptions {
+  /** Where to start in the peer's memory, in bytes; 0 by default. */
+  readonly offset?: number;
+  /** Several parts of the peer's memory, in place of `offset`. Their local bytes are contiguous. */
+  readonly ranges?: readonly Range[];
+  /** Called as bytes have moved, at least once for each 2 MiB. What it throws fails the call. */
+  readonly onProgress?: (done: number, total: number) => void;
+}
+
+export interface ReadOptions extends WriteOptions {
+  /** Where to put the bytes. By default they get a new buffer. */
+  readonly into?: ArrayBufferView;
+  /** How many bytes to read. By default as many as `into` holds, or else all after `offset`. */
+  readonly length?: number;
+}
+
+const WRITE_OPTIONS = ['offset', 'ranges', 'onProgress', ...WAIT_OPTIONS] as const;
+const READ_OPTIONS = [...WRITE_OPTIONS, 'into', 'length'] as const;
+
+export function checkAccess(options: ExposeOptions): readonly MemoryAccess[] {
+  const { access = ['read'] } = readOptions('expose', options, ['access']);
+  if (checkChoices('access', access, ['read', 'write']).length > 0) return access;
+  throw invalidParameter('access', "'read', 'write' or both", access);
+}
+
+export function read(
+  session: Session,
+  source: RemoteSegment,
+  given: ReadOptions,
+): Promise<Uint8Array> {
+  const options = readOptions('read', given, READ_OPTIONS);
+  const into = options.into === undefined ? undefined : checkView('into', options.into);
+  const ranges = rangesOf(source, options, into?.byteLength);
+  const { total } = ranges;
+  if (into !== undefined && checkView('into', into).byteLength < total) {
+    throw new DatError('DAT_LENGTH_ERROR', `${total} bytes do not fit into ${into.byteLength}`);
+  }
+  const local = into ? new Uint8Array(into.buffer, into.byteOffset, total) : new Uint8Array(total);
+  const access = new Access(false, local, source, ranges);
+  access.isPrivate = into === undefined;
+  return start(session, access, 'The read', options) as Promise<Uint8Array>;
+}
+
+export function write(
+  session: Session,
+  data: ArrayBufferView,
+  target: RemoteSegment,
+  given: WriteOptions,
+): Promise<void> {
+  const options = readOptions('write', given, WRITE_OPTIONS);
+  const local = bytesOf(checkView('data', data));
+  const ranges = rangesOf(target, options, local.length);
+  if (ranges.total !== local.length) {
+    const message = `The ranges have ${ranges.total} bytes in all, but the data has ${local.length}`;
+    throw new DatError('DAT_LENGTH_ERROR', message);
+  }
+  const access = new Access(true, local, target, ranges);
+  return start(session, access, 'The write', options) as Promise<void>;
+}
+
+function rangesOf(remote: RemoteSegment, options: ReadOptions, localLength?: number): Ranges {
+  if (!(remote instanceof RemoteSegment)) {
+    throw invalidParameter('Remote memory', 'a RemoteSegment', remote);
+  }
+  const { ranges, offset = 0 } = options;
+  if (ranges === undefined) {
+    const length = options.length ?? localLength ?? Math.max(remote.length - offset, 0);
+    return new Ranges([{ offset, length }], remote.length);
+  }
+  if (options.offset === undefined && options.length === undefined) {
+    return new Ranges(ranges, remote.length);
+  }
+  throw new DatError('DAT_INVALID_PARAMETER', 'Give either ranges, or an offset and a length');
+}
+
+function start(
+  session: Session,
+  access: Access,
+  what: string,
+  options: WriteOptions,
+): Promise<unknown> {
+  const { onProgress, timeout, signal } = options;
+  if (onProgress !== undefined && typeof onProgress !== 'function') {
+    throw invalidParameter('onProgress', 'a function', onProgress);
+  }
+  checkWait(what, options);
+  const remoteAccess = session.openRemoteAccess();
+  if (access.ranges.total === 0) return engine.ready(access.isWrite ? undefined : access.local);
+  remoteAccess.add(access, onProgress);
+  const { pending } = access;
+  if (timeout !== undefined || signal !== undefined) {
+    pending.limit(what, options, (error) => {
+      if (!remoteAccess.stop(access, error)) pending.rejectExpired(error);
+      else access.pending = pending.rejectInFlight(error);
+    });
+  }
+  session.markActive();
+  session.tryProgress();
+  return pending.promise;
+}

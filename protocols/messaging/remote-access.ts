@@ -1,0 +1,220 @@
+/**
+ * A session's one-sided reads and writes. They run in call order, and each is cut into chains of work
+ * requests of which only the last is signalled. The local bytes are contiguous:
+ *
+ *     remote   |   | range 1 |      | range 0 |   | range 2 |
+ *     local    | range 0 | range 1 | range 2 |
+ *              |<----- chain ----->|<-chain->|
+ *
+ * Local memory is used in place if it is registered, or cheap to register. Otherwise a chain is copied
+ * through staging.
+ */
+import {
+  DatError,
+  type Endpoint,
+  type LocalMemoryRegion,
+  type RemoteSegment,
+} from '../../dat/index.js';
+import { Pending } from '../../runtime/pending.js';
+import { captureContext } from '../../runtime/streams.js';
+import { lengthNow } from '../../support/arguments.js';
+import { Fifo } from '../../support/fifo.js';
+import { WaitQueue } from '../../support/wait-queue.js';
+import type { Memory, Pinned } from './memory.js';
+import { RESERVED_REQUESTS } from './packet-transport.js';
+import type { Ranges } from './ranges.js';
+import type { Staging } from './staging.js';
+
+export const CHAIN_END = { cookie: 'chain' } as const;
+const SUPPRESS = { suppress: true } as const;
+
+/** Send queue entries that are left for rendezvous reads, probes and an open packet. */
+const SPARE_REQUESTS = RESERVED_REQUESTS + 2;
+/** A message waits behind the chains in flight, so they are bounded in bytes. */
+const MAX_IN_FLIGHT = 1 << 22;
+const MAX_CHAIN = MAX_IN_FLIGHT / 2;
+
+/** One call of `read` or `write`. */
+export class Access {
+  pending = new Pending<Uint8Array | undefined>(false);
+  /** How many bytes have been posted, and how many of those have completed. */
+  posted = 0;
+  done = 0;
+  /** The index in `ranges.bounds` of the next range, and how much of it has been posted. */
+  next = 0;
+  rangePosted = 0;
+  /** A registration of all of `local`. */
+  pinned: Pinned | undefined = undefined;
+  /** Whether no user can reach `local` until the call has finished. */
+  isPrivate = false;
+  onProgress: ((done: number, total: number) => void) | undefined = undefined;
+  /** Once set, no more is posted, and the call fails when its chains have completed. */
+  failure: { readonly error: unknown } | undefined = undefined;
+
+  constructor(
+    readonly isWrite: boolean,
+    readonly local: Uint8Array,
+    readonly remote: RemoteSegment,
+    readonly ranges: Ranges,
+  ) {}
+
+  get isIntact(): boolean {
+    return lengthNow(this.local) === this.ranges.total;
+  }
+}
+
+interface Chain {
+  readonly access: Access;
+  readonly length: number;
+  /** The offset in staging, or -1. */
+  readonly staged: number;
+  /** The registration that was made for this chain alone, if any. */
+  readonly pinned: Pinned | undefined;
+}
+
+export class RemoteAccess {
+  bytesRead = 0;
+  bytesWritten = 0;
+  /** The calls that have bytes left to post. */
+  private readonly waiting = new WaitQueue<Access>();
+  private readonly chains = new Fifo<Chain>();
+  private bytesInFlight = 0;
+  private readonly staging: Staging;
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly memory: Memory,
+  ) {
+    this.staging = memory.staging(false);
+  }
+
+  /** Queues a call that has at least one byte. The caller then has the session make progress. */
+  add(access: Access, onProgress: Access['onProgress']): void {
+    access.pinned = this.memory.holdLocal(access.local, access.isWrite, access.isPrivate);
+    access.onProgress = onProgress && captureContext().bind(onProgress);
+    void access.pending.wanted();
+    this.waiting.push(access);
+  }
+
+  /** Posts no more of a call. Returns whether some of it is in flight. */
+  stop(access: Access, error: unknown): boolean {
+    access.failure ??= { error };
+    this.waiting.remove(access);
+    if (access.done < access.posted) return true;
+    access.pinned?.release();
+    access.pinned = undefined;
+    return false;
+  }
+
+  pump(): void {
+    const { waiting, endpoint } = this;
+    while (waiting.length > 0 && this.bytesInFlight < MAX_IN_FLIGHT) {
+      const room = endpoint.requestsAvailable - SPARE_REQUESTS;
+      if (room <= 0 || endpoint.state !== 'connected') return;
+      const access = waiting.at(0);
+      if (!access.isIntact) this.fail(access, detachedError());
+      else if (!this.postChain(access, room)) return;
+      else if (access.posted === access.ranges.total) waiting.shift();
+    }
+  }
+
+  /** Handles the successful completion of the oldest chain. This runs `onProgress`. */
+  completed(): void {
+    const { access, length, staged, pinned } = this.chains.shift();
+    const { total } = access.ranges;
+    const { isIntact } = access;
+    pinned?.release();
+    if (staged !== -1) {
+      const chunk = this.staging.lease.block.range(staged, length);
+      if (!access.isWrite && isIntact) access.local.set(chunk, access.done);
+      this.staging.give(staged, length);
+    }
+    this.bytesInFlight -= length;
+    access.done += length;
+    if (access.isWrite) this.bytesWritten += length;
+    else this.bytesRead += length;
+    try {
+      if (!isIntact) throw detachedError();
+      if (access.failure === undefined) access.onProgress?.(access.done, total);
+    } catch (error) {
+      access.failure ??= { error };
+    }
+    if (access.failure !== undefined) this.fail(access, access.failure.error);
+    else if (access.done === total) {
+      access.pinned?.release();
+      access.pending.resolve(access.isWrite ? undefined : access.local);
+    }
+  }
+
+  trim(): void {
+    this.staging.trim();
+  }
+
+  /** Fails every call. The caller guarantees that the endpoint is closed. */
+  close(error: DatError): void {
+    this.staging.close();
+    while (this.chains.length > 0) this.chains.shift().access.pending.rejectHandled(error);
+    while (this.waiting.length > 0) this.waiting.shift().pending.rejectHandled(error);
+  }
+
+  private fail(access: Access, error: unknown): void {
+    if (!this.stop(access, error)) access.pending.reject(error as DatError);
+  }
+
+  /** Posts up to `room` work requests of a call. Returns `false` if it must wait for staging. */
+  private postChain(access: Access, room: number): boolean {
+    const { local, posted, isWrite } = access;
+    const { memory, staging } = this;
+    let length = this.lengthOfChain(access, room);
+    let staged = -1;
+    let pinned;
+    if (access.pinned === undefined && memory.mayPin(length)) {
+      const bytes = local.subarray(posted, posted + length);
+      pinned = isWrite ? memory.pinSource(bytes) : memory.pinSink(bytes, access.isPrivate);
+    }
+    const holder = access.pinned ?? pinned;
+    if (holder === undefined) {
+      length = Math.min(length, staging.maxChunk);
+      if ((staged = staging.take(length)) === -1) return false;
+      if (isWrite) staging.lease.block.bytes.set(local.subarray(posted, posted + length), staged);
+    }
+    this.chains.push({ access, length, staged, pinned });
+    this.bytesInFlight += length;
+    access.posted += length;
+    if (holder === undefined) this.postRequests(access, staging.lease.region, staged, length);
+    else this.postRequests(access, holder.region, holder.offsetOf(local) + posted, length);
+    return true;
+  }
+
+  private lengthOfChain({ ranges, next, rangePosted }: Access, room: number): number {
+    const { bounds } = ranges;
+    const end = Math.min(bounds.length, next + 2 * room);
+    let length = -rangePosted;
+    for (let i = next; i < end && length < MAX_CHAIN; i += 2) length += bounds[i + 1];
+    return Math.min(length, MAX_CHAIN);
+  }
+
+  private postRequests(access: Access, region: LocalMemoryRegion, at: number, rest: number): void {
+    const { endpoint } = this;
+    const { bounds } = access.ranges;
+    endpoint.cork();
+    while (rest > 0) {
+      const { next, rangePosted } = access;
+      const length = Math.min(bounds[next + 1] - rangePosted, rest);
+      const local = region.segment(at, length);
+      const remote = access.remote.slice(bounds[next] + rangePosted, length);
+      at += length;
+      rest -= length;
+      if ((access.rangePosted += length) === bounds[next + 1]) {
+        access.next += 2;
+        access.rangePosted = 0;
+      }
+      if (access.isWrite) endpoint.postWrite(local, remote, rest > 0 ? SUPPRESS : CHAIN_END);
+      else endpoint.postRead(local, remote, rest > 0 ? SUPPRESS : CHAIN_END);
+    }
+    endpoint.uncork();
+  }
+}
+
+const detachedError = (): DatError =>
+  new DatError('DAT_INVALID_PARAMETER', 'The local memory was transferred or shrunk while in use');
