@@ -24,6 +24,7 @@ const PROTOCOLS = {
   common: [],
   messaging: ['common'],
   channel: ['common', 'messaging'],
+  rpc: ['common', 'channel'],
   mpi: ['common', 'messaging'],
   cm: ['common'],
   rds: ['common'],

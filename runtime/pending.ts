@@ -74,7 +74,8 @@ export function checkWaitOnly(call: string, given: WaitOptions): WaitOptions {
 // more than ten, and searches its listeners linearly.
 const abortables = new WeakMap<AbortSignal, Set<() => void>>();
 
-function abortablesOf(signal: AbortSignal): Set<() => void> {
+/** Returns the actions that run when the signal fires. Delete one that is no longer wanted. */
+export function abortablesOf(signal: AbortSignal): Set<() => void> {
   const known = abortables.get(signal);
   if (known !== undefined) return known;
   const waits = new Set<() => void>();

@@ -11,6 +11,7 @@ import { markReported } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
 import { handlingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
 import { invalidParameter, readOptions } from '../../support/arguments.js';
+import { checkAccess, type ExposeOptions } from '../common/memory-access.js';
 import {
   disconnectedError,
   type ExposedMemory,
@@ -26,14 +27,7 @@ import { finishUnlessStalled } from './async-dispose.js';
 import { consume, type ConsumeOptions } from './consumer.js';
 import { ChannelDuplex } from './duplex.js';
 import { Inbox } from './inbox.js';
-import {
-  checkAccess,
-  type ExposeOptions,
-  read,
-  type ReadOptions,
-  write,
-  type WriteOptions,
-} from './one-sided.js';
+import { read, type ReadOptions, write, type WriteOptions } from './one-sided.js';
 import type { Message } from './reader.js';
 import { receive, receiveNext, type ReceiveOptions } from './receives.js';
 

@@ -1,20 +1,9 @@
-/** Checks the arguments of a channel's `expose`, `read` and `write`, and starts the last two. */
+/** Checks the arguments of a channel's `read` and `write`, and starts them. */
 import { DatError, RemoteSegment, type WaitOptions } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
 import { checkWait, WAIT_OPTIONS } from '../../runtime/pending.js';
-import {
-  bytesOf,
-  checkChoices,
-  checkView,
-  invalidParameter,
-  readOptions,
-} from '../../support/arguments.js';
-import { Access, type MemoryAccess, type Range, Ranges, type Session } from '../messaging/index.js';
-
-export interface ExposeOptions {
-  /** What the peer may do; `['read']` by default. */
-  readonly access?: readonly MemoryAccess[];
-}
+import { bytesOf, checkView, invalidParameter, readOptions } from '../../support/arguments.js';
+import { Access, type Range, Ranges, type Session } from '../messaging/index.js';
 
 export interface WriteOptions extends WaitOptions {
   /** Where to start in the peer's memory, in bytes; 0 by default. */
@@ -34,12 +23,6 @@ export interface ReadOptions extends WriteOptions {
 
 const WRITE_OPTIONS = ['offset', 'ranges', 'onProgress', ...WAIT_OPTIONS] as const;
 const READ_OPTIONS = [...WRITE_OPTIONS, 'into', 'length'] as const;
-
-export function checkAccess(options: ExposeOptions): readonly MemoryAccess[] {
-  const { access = ['read'] } = readOptions('expose', options, ['access']);
-  if (checkChoices('access', access, ['read', 'write']).length > 0) return access;
-  throw invalidParameter('access', "'read', 'write' or both", access);
-}
 
 export function read(
   session: Session,

@@ -18,6 +18,7 @@ import {
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { invalidState } from '../../support/arguments.js';
 import { warnOfSlowPath } from '../../support/slow-path.js';
+import type { MemoryAccess } from '../common/memory-access.js';
 import type { CacheEntry } from '../common/registration-cache.js';
 import { memlockLimit, returnMemlock, takeMemlock } from './memlock.js';
 import type { SessionZone } from './session-zone.js';
@@ -32,9 +33,6 @@ export interface Registration extends Disposable {
    */
   close(): void;
 }
-
-/** What a peer may do to exposed memory. */
-export type MemoryAccess = 'read' | 'write';
 
 /** Memory that the peer can read or write by itself. */
 export interface ExposedMemory extends Disposable {

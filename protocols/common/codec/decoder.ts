@@ -4,6 +4,7 @@
  */
 import { Buffer } from 'node:buffer';
 import { makeDate } from './dates.js';
+import { DEFAULT_LIMITS, type Unpacker, type ValueLimits } from './extension.js';
 import { ERRORS, Limit, Tag, VERSION, VIEWS } from './format.js';
 import { malformed, Reader } from './reader.js';
 
@@ -24,9 +25,16 @@ export class Decoder extends Reader {
   /** How many more elements may be allocated before they are read. Each takes at least a byte. */
   private elementBudget: number;
   private resizableBuffers: number;
+  /** How many more levels of nesting are allowed. */
+  private depthLeft: number;
+  private readonly limits: ValueLimits;
+  private readonly unpacker: Unpacker | undefined;
 
-  constructor(view: DataView, at: number, length: number) {
+  constructor(view: DataView, at: number, length: number, unpacker?: Unpacker) {
     super(view, at, length);
+    this.unpacker = unpacker;
+    this.limits = unpacker === undefined ? DEFAULT_LIMITS : unpacker.limits;
+    this.depthLeft = this.limits.depth;
     this.objects = [undefined, undefined, undefined, undefined];
     this.objectCount = 0;
     this.elementBudget = length;
@@ -60,19 +68,27 @@ export class Decoder extends Reader {
       case Tag.latin1:
       case Tag.utf16:
         return this.readString(tag);
-      case Tag.object:
-        return this.readObject();
-      case Tag.array:
-        return this.readArray();
-      case Tag.map:
-        return this.readMap();
-      case Tag.set:
-        return this.readSet();
-      case Tag.error:
-        return this.readError();
-      default:
-        return this.readSpecial(tag);
+      case Tag.bigIntWords:
+      case Tag.bigIntHex:
+        return this.readBigInt(tag);
+      case Tag.reference:
+        return this.readReference();
     }
+    if (--this.depthLeft < 0) throw malformed('too many levels of nesting');
+    let object;
+    if (tag === Tag.object) object = this.readObject();
+    else if (tag === Tag.array) object = this.readArray();
+    else if (tag === Tag.map) object = this.readMap();
+    else if (tag === Tag.set) object = this.readSet();
+    else object = tag === Tag.error ? this.readError() : this.readSpecial(tag);
+    this.depthLeft++;
+    return object;
+  }
+
+  private readReference(): unknown {
+    const id = this.readCount(this.readByte());
+    if (id >= this.objectCount) throw malformed('a reference to no object');
+    return this.objects[id];
   }
 
   private readObject(): object {
@@ -156,14 +172,6 @@ export class Decoder extends Reader {
 
   private readSpecial(tag: number): unknown {
     switch (tag) {
-      case Tag.bigIntWords:
-      case Tag.bigIntHex:
-        return this.readBigInt(tag);
-      case Tag.reference: {
-        const id = this.readCount(this.readByte());
-        if (id >= this.objectCount) throw malformed('a reference to no object');
-        return this.objects[id];
-      }
       case Tag.sparseArray: {
         const array = this.remember(this.makeArray(this.readCount(this.readByte())));
         return this.readProperties(array, this.readByte());
@@ -181,10 +189,24 @@ export class Decoder extends Reader {
       case Tag.resizableBuffer:
         return this.remember(this.readResizableBuffer());
       case Tag.view:
-        return this.remember(this.readView());
+      case Tag.externalView:
+        return this.remember(this.readView(tag));
+      case Tag.externalBuffer:
+        return this.remember(this.readExternal(tag));
+      case Tag.handle:
+        return this.remember(this.unpackerFor(tag).handleAt(this.readCount(this.readByte())));
       default:
         throw malformed(`tag ${tag} in place of a value`);
     }
+  }
+
+  private unpackerFor(tag: number): Unpacker {
+    if (this.unpacker === undefined) throw malformed(`tag ${tag} in place of a value`);
+    return this.unpacker;
+  }
+
+  private readExternal(tag: number): ArrayBuffer {
+    return this.unpackerFor(tag).bufferFor(this.readCount(this.readByte()));
   }
 
   private readMap(): object {
@@ -227,7 +249,7 @@ export class Decoder extends Reader {
   }
 
   private readResizableBuffer(): ArrayBuffer {
-    if (++this.resizableBuffers > Limit.resizableBuffers) throw malformed('too many buffers');
+    if (++this.resizableBuffers > this.limits.resizableBuffers) throw malformed('too many buffers');
     const maxByteLength = this.readCount(this.readByte());
     const bytes = this.readBytes();
     const buffer = new (ArrayBuffer as ResizableType)(bytes.length, { maxByteLength });
@@ -236,16 +258,17 @@ export class Decoder extends Reader {
   }
 
   /** Each view has a buffer of its own, so that detaching one does not empty the others. */
-  private readView(): ArrayBufferView {
+  private readView(tag: number): ArrayBufferView {
     const code = this.readByte();
     const type = VIEW_TYPES.at(code);
     if (!type) throw malformed('an unknown kind of array');
-    const { buffer } = this.readBytes().slice();
+    const buffer = tag === Tag.view ? this.readBytes().slice().buffer : this.readExternal(tag);
     return VIEWS[code] === 'Buffer' ? Buffer.from(buffer) : new type(buffer);
   }
 
   private remember<T extends object>(object: T): T {
     const id = this.objectCount++;
+    if (id >= this.limits.objects) throw malformed('too many objects');
     if (id < 4 || !(id in NO_ELEMENTS)) this.objects[id] = object;
     else define(this.objects, id, object, true);
     return object;

@@ -7,8 +7,9 @@ import { types } from 'node:util';
 import { bytesOf, checkView } from '../../../support/arguments.js';
 import { hasHiddenState, hasOnlyElements, looksOrdinary, toOrdinary } from './classify.js';
 import { timeOf } from './dates.js';
+import { DEFAULT_LIMITS, type Packer } from './extension.js';
 import { cloneWithV8, refuse } from './fallback.js';
-import { ERRORS, isIndex, Limit, Tag, VERSION, VIEWS } from './format.js';
+import { ERRORS, isIndex, Tag, VERSION, VIEWS } from './format.js';
 import { ObjectIds } from './object-ids.js';
 import { Writer } from './writer.js';
 
@@ -28,16 +29,22 @@ const { isProxy } = types;
 export class Encoder extends Writer {
   readonly #ids = new ObjectIds();
   #resizableBuffers = 0;
+  #depth = 0;
+  #limits = DEFAULT_LIMITS;
+  #packer: Packer | undefined = undefined;
 
   /** Writes a whole message from the start of the buffer, and keeps no reference to the value. */
-  writeMessage(value: unknown): void {
-    this.length = 0;
-    this.#resizableBuffers = 0;
+  writeMessage(value: unknown, packer: Packer | undefined): void {
+    this.length = packer === undefined ? 0 : packer.headroom;
+    this.#limits = packer === undefined ? DEFAULT_LIMITS : packer.limits;
+    this.#packer = packer;
+    this.#resizableBuffers = this.#depth = 0;
     this.writeByte(VERSION);
     try {
       this.#writeValue(value);
     } finally {
       this.#ids.clear();
+      this.#packer = undefined;
     }
   }
 
@@ -47,11 +54,21 @@ export class Encoder extends Writer {
       this.#writePrimitive(value);
     } else if (!this.#writeReference(value)) {
       if (isProxy(value)) refuse(value);
+      if (++this.#depth > this.#limits.depth || this.#ids.count > this.#limits.objects) {
+        throw this.#overLimit();
+      }
       if (Array.isArray(value)) this.#writeArray(value);
       else if (!looksOrdinary(value) || !this.#writeOrdinary(value)) {
         this.#writeItems(this.#writeSpecial(value));
       }
+      this.#depth--;
     }
+  }
+
+  #overLimit(): RangeError {
+    const { depth, objects } = this.#limits;
+    const excess = this.#depth > depth ? `${depth} levels of nesting` : `${objects} objects`;
+    return new RangeError(`It has more than ${excess}`);
   }
 
   #writePrimitive(value: unknown): void {
@@ -158,7 +175,11 @@ export class Encoder extends Writer {
    * uses the built-in methods, which the object cannot override.
    */
   #writeSpecial(object: object): unknown[] | undefined {
-    if (ArrayBuffer.isView(object)) {
+    const handle = this.#packer?.takeHandle(object) ?? -1;
+    if (handle !== -1) {
+      this.writeByte(Tag.handle);
+      this.writeCount(handle);
+    } else if (ArrayBuffer.isView(object)) {
       this.#writeView(object);
     } else if (types.isDate(object)) {
       this.writeByte(Tag.date);
@@ -201,25 +222,34 @@ export class Encoder extends Writer {
     checkView('An array in it', view);
     const name =
       view.constructor === Buffer ? '[object Buffer]' : Object.prototype.toString.call(view);
-    this.writeByte(Tag.view);
+    const bytes = view instanceof Uint8Array ? view : bytesOf(view);
+    const isExternal = this.#packer?.takeBytes(bytes) === true;
+    this.writeByte(isExternal ? Tag.externalView : Tag.view);
     this.writeByte(VIEW_CODES.get(name) ?? refuse(view));
-    this.writeBytes(view instanceof Uint8Array ? view : bytesOf(view));
+    if (isExternal) this.writeCount(bytes.length);
+    else this.writeBytes(bytes);
   }
 
   #writeArrayBuffer(buffer: ArrayBuffer): void {
     const read = (name: string): unknown => Reflect.get(ArrayBuffer.prototype, name, buffer);
     // This throws if the buffer is empty because it has been detached.
     if (read('byteLength') === 0) cloneWithV8(buffer);
+    const bytes = new Uint8Array(buffer);
     if (read('resizable') === true) {
-      if (++this.#resizableBuffers > Limit.resizableBuffers) {
-        throw new RangeError(`It has more than ${Limit.resizableBuffers} resizable buffers`);
+      const { resizableBuffers } = this.#limits;
+      if (++this.#resizableBuffers > resizableBuffers) {
+        throw new RangeError(`It has more than ${resizableBuffers} resizable buffers`);
       }
       this.writeByte(Tag.resizableBuffer);
       this.writeCount(read('maxByteLength') as number);
+    } else if (this.#packer?.takeBytes(bytes) === true) {
+      this.writeByte(Tag.externalBuffer);
+      this.writeCount(bytes.length);
+      return;
     } else {
       this.writeByte(Tag.arrayBuffer);
     }
-    this.writeBytes(new Uint8Array(buffer));
+    this.writeBytes(bytes);
   }
 
   /** Returns a list of the cause. Only an own data property counts as the message or the cause. */

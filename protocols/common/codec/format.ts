@@ -66,6 +66,11 @@ export const enum Tag {
   resizableBuffer = 0xda,
   /** An index into `VIEWS`, then the same. */
   view = 0xdb,
+  /** Like `arrayBuffer` and `view`, without the bytes: see `Packer`. */
+  externalBuffer = 0xdc,
+  externalView = 0xdd,
+  /** A count, from `Packer.takeHandle`. */
+  handle = 0xde,
 }
 
 export const enum Limit {

@@ -7,6 +7,9 @@ import { inspect } from 'node:util';
 import { DatError } from '../../../dat/index.js';
 import { Decoder } from './decoder.js';
 import { Encoder } from './encoder.js';
+import type { Packer, Unpacker } from './extension.js';
+
+export type { Packer, Unpacker, ValueLimits } from './extension.js';
 
 const SCRATCH_SIZE = 64 * 1024;
 const MAX_CACHED_VIEW = 512;
@@ -24,11 +27,11 @@ let isEncoding = false;
  * Encodes a value. This runs its getters, which may call the library or detach any array. If
  * `isScratch` holds for the result, it is valid only until the next call.
  */
-export function encode(value: unknown): Uint8Array {
-  if (isEncoding) return encodeWith(new Encoder(Buffer.alloc(NESTED_SIZE)), value);
+export function encode(value: unknown, packer?: Packer): Uint8Array {
+  if (isEncoding) return encodeWith(new Encoder(Buffer.alloc(NESTED_SIZE)), value, packer);
   isEncoding = true;
   try {
-    return encodeWith(encoder, value);
+    return encodeWith(encoder, value, packer);
   } finally {
     isEncoding = false;
     if (encoder.bytes !== scratch) encoder.moveTo(scratch);
@@ -46,18 +49,18 @@ export function isScratch(bytes: Uint8Array): boolean {
  * Decodes `length` bytes at offset `at`. They may come from any peer, and may change meanwhile.
  * The result does not refer to them.
  */
-export function decode(view: DataView, at: number, length: number): unknown {
+export function decode(view: DataView, at: number, length: number, unpacker?: Unpacker): unknown {
   try {
-    return new Decoder(view, at, length).readMessage();
+    return new Decoder(view, at, length, unpacker).readMessage();
   } catch (cause) {
     const message = 'A value from the peer cannot be read; is it damaged, or from a later release?';
     throw new DatError('DAT_DTO_ERR_BAD_RESPONSE', message, { cause });
   }
 }
 
-function encodeWith(target: Encoder, value: unknown): Uint8Array {
+function encodeWith(target: Encoder, value: unknown, packer: Packer | undefined): Uint8Array {
   try {
-    target.writeMessage(value);
+    target.writeMessage(value, packer);
   } catch (cause) {
     const detail = cause instanceof Error ? cause.message : inspect(cause);
     throw new DatError('DAT_INVALID_PARAMETER', `The value cannot be sent: ${detail}`, { cause });

@@ -9,6 +9,10 @@ export class ObjectIds {
   #maps: Map<object, number>[] | undefined = undefined;
   #count = 0;
 
+  get count(): number {
+    return this.#count;
+  }
+
   /** Returns the id of an object that was added before. Otherwise adds it, and returns -1. */
   findOrAdd(object: object): number {
     const count = this.#count;

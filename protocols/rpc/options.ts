@@ -1,0 +1,52 @@
+/** The options that servers, clients and pools share. */
+import type { WaitOptions } from '../../dat/index.js';
+import { checkWait, WAIT_OPTIONS } from '../../runtime/pending.js';
+import { checkChoice, checkInteger, readOptions } from '../../support/arguments.js';
+import type { ChannelOptions } from '../channel/index.js';
+import { type Overflow, OVERFLOWS } from './source.js';
+import { MAX_CHUNK, MAX_INLINE, MAX_WINDOW } from './wire.js';
+
+export interface CallOptions extends WaitOptions {
+  /** For an Observable that has filled its buffer, on either side; `'error'` by default. */
+  readonly overflow?: Overflow;
+}
+
+export interface StreamOptions extends CallOptions {
+  /** How many items the server may send ahead of the reader; 64 by default. */
+  readonly window?: number;
+}
+
+export const CALL_OPTIONS = [...WAIT_OPTIONS, 'overflow'] as const;
+export const STREAM_OPTIONS = [...CALL_OPTIONS, 'window'] as const;
+
+/** Returns a checked copy of the options that `known` names. */
+export function readCallOptions<Options extends StreamOptions>(
+  call: string,
+  given: Options,
+  known: readonly (keyof Options & string)[],
+): Options {
+  const options = readOptions(call, given, known);
+  checkWait('The call', options);
+  if (options.overflow !== undefined) checkChoice('overflow', options.overflow, OVERFLOWS);
+  if (options.window !== undefined) checkInteger('window', options.window, 1, MAX_WINDOW);
+  return options;
+}
+
+/** Room for the frames that are not results, and for one chunk, while a peer does not read. */
+const BUFFERED_FRAMES = 1 << 24;
+
+/**
+ * Splits off `maxMessageSize`, which bounds a value here, whereas the channel's longest message is a
+ * chunk. Each of `calls` may leave a result waiting for the peer.
+ */
+export function splitOptions<Options extends ChannelOptions>(
+  options: Options,
+  calls: number,
+): { maxMessageSize: number; channelOptions: Options } {
+  const { maxMessageSize = 2 ** 30, maxBufferedAmount = BUFFERED_FRAMES + calls * MAX_INLINE } =
+    options;
+  return {
+    maxMessageSize: checkInteger('maxMessageSize', maxMessageSize, 1, 2 ** 31),
+    channelOptions: { ...options, maxMessageSize: MAX_CHUNK, maxBufferedAmount },
+  };
+}

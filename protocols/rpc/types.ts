@@ -1,0 +1,89 @@
+/** Derives a client's names, inputs and results from the type of its service. */
+/* eslint-disable @typescript-eslint/no-explicit-any -- Only `any` lets a service go untyped. */
+import type { Observable } from 'rxjs';
+import type { SocketAddress } from '../../dat/index.js';
+import type { MemoryHandle } from './memory-handle.js';
+import type { RemoteMemory } from './remote-memory.js';
+
+/** The second argument of a handler. */
+export interface CallContext {
+  /** Fires when the caller has timed out, aborted, unsubscribed or gone. */
+  readonly signal: AbortSignal;
+  /** The caller. It is the same object for all the calls of one connection. */
+  readonly peer: SocketAddress;
+}
+
+export type Handler = (input: any, context: CallContext) => any;
+export type UntypedService = Record<string, (input?: any) => any>;
+
+type IsAny<T> = 0 extends 1 & T ? true : false;
+type AnyStream<Item> = Observable<Item> | AsyncIterable<Item>;
+/** Objects that the codec copies with their types, and that hold no handle. */
+type Opaque = ArrayBufferView | ArrayBufferLike | Date | RegExp | Error;
+
+/** `T`, with `To` wherever it has `From`. */
+type Replace<T, From, To> =
+  IsAny<T> extends true
+    ? T
+    : T extends From
+      ? To
+      : T extends Opaque | string | number | bigint | boolean
+        ? T
+        : T extends Map<infer Key, infer Value>
+          ? Map<Replace<Key, From, To>, Replace<Value, From, To>>
+          : T extends Set<infer Value>
+            ? Set<Replace<Value, From, To>>
+            : T extends ReadonlyMap<infer Key, infer Value>
+              ? ReadonlyMap<Replace<Key, From, To>, Replace<Value, From, To>>
+              : T extends ReadonlySet<infer Value>
+                ? ReadonlySet<Replace<Value, From, To>>
+                : T extends object
+                  ? { [Key in keyof T]: Replace<T[Key], From, To> }
+                  : T;
+
+type Received<T> = Replace<T, MemoryHandle, RemoteMemory>;
+type Sent<T> = Replace<T, RemoteMemory, MemoryHandle>;
+
+type Returned<Method> = Method extends (...all: any[]) => infer R ? Awaited<R> : never;
+type Parameter<Method> = Method extends (...all: infer All) => unknown
+  ? All extends []
+    ? undefined
+    : All[0]
+  : never;
+type ItemIn<T> =
+  T extends Observable<infer Item> ? Item : T extends AsyncIterable<infer Item> ? Item : T;
+
+/** Whether a method returns a stream: `boolean` if it may or may not. */
+type Streams<R> =
+  IsAny<R> extends true
+    ? boolean
+    : [R] extends [never]
+      ? boolean
+      : R extends AnyStream<unknown>
+        ? true
+        : false;
+
+type NameOf<Service, IsStream> = {
+  [Name in keyof Service]: Service[Name] extends (...all: any[]) => unknown
+    ? IsStream extends Streams<Returned<Service[Name]>>
+      ? Name
+      : never
+    : never;
+}[keyof Service] &
+  string;
+
+export type CallName<Service> = NameOf<Service, false>;
+export type StreamName<Service> = NameOf<Service, true>;
+
+type AsInput<T> =
+  IsAny<T> extends true ? T : T extends AnyStream<unknown> ? AnyStream<Sent<ItemIn<T>>> : Sent<T>;
+
+export type InputOf<Method> = AsInput<Parameter<Method>>;
+export type ResultOf<Method> = Received<Exclude<Returned<Method>, AnyStream<unknown>>>;
+export type ItemOf<Method> = Received<ItemIn<Returned<Method>>>;
+
+/** The arguments after a method's name. The input may be left out if the handler allows that. */
+export type Arguments<Method, Options> =
+  undefined extends Parameter<Method>
+    ? [input?: InputOf<Method>, options?: Options]
+    : [input: InputOf<Method>, options?: Options];
