@@ -134,6 +134,8 @@ export interface AdapterAttributes extends Pick<AdapterInfo, 'name' | 'provider'
   readonly enforcesWindowBounds: boolean;
   /** Whether a shared receive queue can grow after it has been made. */
   readonly growsSharedQueues: boolean;
+  /** Whether several listeners can share one port, as a channel server's `reusePort` asks. */
+  readonly sharesPorts?: boolean;
   /** Absent if there are no datagram endpoints, as on iWARP. */
   readonly datagrams?: DatagramAttributes;
 }

@@ -364,6 +364,12 @@ export interface ListenOptions {
    * then service lookups (SIDR).
    */
   readonly portSpace?: PortSpace;
+  /**
+   * Shares the port with this user's other listeners that set it, as `SO_REUSEPORT` does: each
+   * request goes to one of them. It is set only on a device that has `attributes.sharesPorts`, and
+   * only in the `'tcp'` port space.
+   */
+  readonly reusePort?: boolean;
 }
 
 /** A listening port: an `rdma_cm_id` after `rdma_listen`. */

@@ -169,6 +169,11 @@ export class InterfaceAdapter extends Resource {
     return new ServicePoint(this, readListenOptions(options));
   }
 
+  /** @internal Like `listen`, on a port that this user's other such service points may share. */
+  listenShared(options: Pick<ListenOptions, 'host' | 'port' | 'backlog'>): ServicePoint {
+    return new ServicePoint(this, options, true);
+  }
+
   /**
    * Runs one turn of this thread's progress engine, for code that does not return to the event
    * loop. Subscribers may be called from here. Returns whether there was any work.

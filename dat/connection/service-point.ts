@@ -4,7 +4,13 @@ import type { IncomingConnection, Listener } from '../../provider/contract.js';
 import type { PortSpace } from '../../provider/routes.js';
 import { engine } from '../../runtime/engine.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
-import { checkInteger, invalidState, NO_BYTES, readOptions } from '../../support/arguments.js';
+import {
+  checkInteger,
+  invalidState,
+  NO_BYTES,
+  readOptions,
+  unsupported,
+} from '../../support/arguments.js';
 import { checkLocalAddress, MAX_BACKLOG } from '../../support/connection-options.js';
 import { DatError } from '../../support/errors.js';
 import { rejectionAsFull } from '../../support/server-full.js';
@@ -67,9 +73,12 @@ export class ServicePoint extends AdapterResource {
   private isReservationTaken = false;
 
   /** @internal */
-  constructor(adapter: InterfaceAdapter, options: ListenOptions) {
+  constructor(adapter: InterfaceAdapter, options: ListenOptions, reusePort = false) {
     super('service-point', adapter);
     checkListenOptions(adapter, options);
+    if (reusePort && adapter.attributes.sharesPorts !== true) {
+      throw unsupported(adapter.name, 'reusePort', 'sharesPorts');
+    }
     const address = checkLocalAddress('To listen, host', options.host);
     const port = checkInteger('port', options.port ?? 0, 0, 65535);
     const backlog = checkInteger('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
@@ -81,7 +90,8 @@ export class ServicePoint extends AdapterResource {
     this.dispatcher =
       options.requests ??
       new EventDispatcher(adapter, { streams: ['connection-request'], capacity: backlog }, false);
-    this.listener = adapter.device.listen({ address, port, backlog, portSpace }, (incoming) => {
+    const listening = { address, port, backlog, portSpace, reusePort };
+    this.listener = adapter.device.listen(listening, (incoming) => {
       adapter.counts.requests++;
       engine.defer(() => this.deliver(incoming));
     });

@@ -7,6 +7,7 @@ const C = constants({
   SOL_SOCKET: 1,
   SO_REUSEADDR: 2,
   SO_KEEPALIVE: 9,
+  SO_REUSEPORT: 15,
   IPPROTO_IP: 0,
   IP_TOS: 1,
   IPPROTO_IPV6: 41,
@@ -35,6 +36,11 @@ export function setSocketOption(
 
 export function allowAddressReuse(socket: number): void {
   setSocketOption(socket, SOL_SOCKET, C.SO_REUSEADDR, 1);
+}
+
+/** Lets sockets bind the same port, if they all ask to and belong to the same user. */
+export function allowPortReuse(socket: number): void {
+  setSocketOption(socket, SOL_SOCKET, C.SO_REUSEPORT, 1);
 }
 
 /** Lets an IPv6 socket carry IPv4 too, whatever the system's default. */

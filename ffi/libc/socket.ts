@@ -66,12 +66,12 @@ export const countOrErrno = (result: number): number => (result < 0 ? -errno() :
 export function openSocket(
   family: number,
   type: number,
-  prepare: (socket: number) => void,
+  prepare?: (socket: number) => void,
 ): number {
   const socket = checked('socket', libc().socket(family, type | FLAGS, 0));
   own('descriptor', socket);
   try {
-    prepare(socket);
+    prepare?.(socket);
   } catch (error) {
     closeDescriptor(socket);
     throw error;

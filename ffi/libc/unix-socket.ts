@@ -2,12 +2,12 @@
  * Non-blocking `SOCK_SEQPACKET` Unix sockets with abstract names, which the kernel releases when
  * the socket closes.
  */
-import { SystemError } from '../../support/system-error.js';
+import { Errno, SystemError } from '../../support/system-error.js';
 import { array, constants, int, struct, u16, u32, u8 } from '../layout.js';
 import { Scratch, writePointer } from '../memory/memory.js';
 import { closeDescriptor, own } from '../ownership.js';
 import { checked } from './errno.js';
-import { libc, pollfd, POLLRDHUP } from './libc.js';
+import { libc, pollfd, POLLRDHUP, SOCK_DGRAM } from './libc.js';
 import { SOL_SOCKET } from './socket-options.js';
 import {
   cmsghdr,
@@ -34,18 +34,17 @@ const ucred = struct('struct ucred', { pid: int, uid: u32, gid: u32 });
 
 const MAX_DESCRIPTORS = 2;
 
-function encodeName(name: string): Uint8Array {
-  const address = Buffer.alloc(sockaddrUn.size);
+function encodeName(name: string, address: Buffer = Buffer.alloc(sockaddrUn.size)): Uint8Array {
   address.writeUInt16LE(C.AF_UNIX, sockaddrUn.at.sun_family);
   // A leading NUL makes the name abstract.
   const start = sockaddrUn.at.sun_path + 1;
   return address.subarray(0, start + address.write(name, start));
 }
 
-function openAt(call: 'bind' | 'connect', name: string, then?: (socket: number) => void): number {
-  return openSocket(C.AF_UNIX, C.SOCK_SEQPACKET, (socket) => {
+function openAt(type: number, name: string, then?: (socket: number) => void): number {
+  return openSocket(C.AF_UNIX, type, (socket) => {
     const address = encodeName(name);
-    checked(call, socketCalls()[call](socket, address, address.length));
+    checked('bind', socketCalls().bind(socket, address, address.length));
     then?.(socket);
   });
 }
@@ -54,18 +53,50 @@ function openAt(call: 'bind' | 'connect', name: string, then?: (socket: number) 
  * Returns a socket that holds `name` until it closes. It throws EADDRINUSE if the name is taken.
  */
 export function claimName(name: string): number {
-  return openAt('bind', name);
+  return openAt(C.SOCK_SEQPACKET, name);
 }
 
 export function listenAtName(name: string, backlog: number): number {
-  return openAt('bind', name, (socket) => checked('listen', socketCalls().listen(socket, backlog)));
+  return openAt(C.SOCK_SEQPACKET, name, (socket) => {
+    checked('listen', socketCalls().listen(socket, backlog));
+  });
 }
 
 /**
- * Connects to the listener at `name` without waiting. Throws if it is absent or its queue is full.
+ * Connects to the listener at `name` without waiting, and throws if its queue is full. If it is
+ * absent, returns `undefined`: that is common, and an error costs far more than the calls.
  */
-export function connectToName(name: string): number {
-  return openAt('connect', name);
+export function connectToName(name: string): number | undefined {
+  const socket = openSocket(C.AF_UNIX, C.SOCK_SEQPACKET);
+  const address = encodeName(name);
+  const result = countOrErrno(socketCalls().connect(socket, address, address.length));
+  if (result === 0) return socket;
+  closeDescriptor(socket);
+  if (result === -Errno.ECONNREFUSED) return undefined;
+  throw new SystemError('connect', result);
+}
+
+/** Like `claimName`, but with a datagram socket, which a `MarkerProbe` can detect. */
+export function claimMarker(name: string): number {
+  return openAt(SOCK_DGRAM, name);
+}
+
+/**
+ * Tests for markers, with one system call each. Connecting a datagram socket only looks the name
+ * up: it can be repeated, and does not wake the name's owner.
+ */
+export class MarkerProbe {
+  private readonly buffer = Buffer.alloc(sockaddrUn.size);
+  private readonly socket = openSocket(C.AF_UNIX, SOCK_DGRAM);
+
+  finds(name: string): boolean {
+    const address = encodeName(name, this.buffer);
+    return socketCalls().connect(this.socket, address, address.length) === 0;
+  }
+
+  close(): void {
+    closeDescriptor(this.socket);
+  }
 }
 
 /** Binds a connected socket to a name. Returns `false` if that fails, as when it is taken. */

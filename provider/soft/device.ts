@@ -99,6 +99,7 @@ function describe(address: string, { iwarp }: DeviceOptions): AdapterAttributes 
     endpointWindows: true,
     enforcesWindowBounds: true,
     growsSharedQueues: true,
+    sharesPorts: true,
     datagrams: DATAGRAM_LIMITS,
   };
 }

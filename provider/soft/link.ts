@@ -37,7 +37,11 @@ export interface LinkDriver {
     privateData: Uint8Array,
     parameters: DialParameters,
   ): Connection | undefined;
-  listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener;
+  listen(
+    local: SocketAddress,
+    reusePort: boolean,
+    onRequest: (request: LinkRequest) => void,
+  ): Listener;
 
   /** Allocates memory that the link's peers can access directly. Returns `undefined` to decline. */
   allocate?(length: number, isForUser: boolean): PrivateAllocation | undefined;

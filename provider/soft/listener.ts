@@ -23,10 +23,11 @@ export class SoftListener implements Listener {
     private readonly onRequest: (request: SoftRequest) => void,
   ) {
     this.local = { address: options.address ?? device.attributes.address, port: options.port };
+    const { reusePort = false } = options;
     try {
       // TCP, the last link, listens first: binding its socket chooses a free port for the others.
       for (const link of device.links.toReversed()) {
-        const listener = link.listen(this.local, (request) => this.report(request));
+        const listener = link.listen(this.local, reusePort, (request) => this.report(request));
         this.listeners.push(listener);
         this.local = listener.local;
       }

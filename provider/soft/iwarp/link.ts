@@ -69,8 +69,12 @@ export class TcpLink implements LinkDriver {
     return new Dialer(this, queuePair, remote, privateData, parameters);
   }
 
-  listen(local: SocketAddress, onRequest: (request: LinkRequest) => void): Listener {
-    return listenForMpa(this, local, onRequest);
+  listen(
+    local: SocketAddress,
+    reusePort: boolean,
+    onRequest: (request: LinkRequest) => void,
+  ): Listener {
+    return listenForMpa(this, local, reusePort, onRequest);
   }
 
   /**

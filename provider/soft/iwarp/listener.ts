@@ -1,4 +1,5 @@
 import { familyOf } from '../../../ffi/libc/socket-address.js';
+import { allowPortReuse } from '../../../ffi/libc/socket-options.js';
 import {
   discardInput,
   listenOn,
@@ -19,12 +20,14 @@ import { TcpRequest } from './request.js';
 export function listenForMpa(
   link: TcpLink,
   local: SocketAddress,
+  reusePort: boolean,
   onRequest: (request: LinkRequest) => void,
 ): Listener {
   const family = familyOf(local.address);
   const listening = openStreamSocket(family, (socket) => {
     // Accepted sockets inherit the socket options.
     link.configure(socket);
+    if (reusePort) allowPortReuse(socket);
     listenOn(socket, family, local, KERNEL_BACKLOG);
   });
   const readerFor = (socket: number): RequestReader<TcpRequest> => {

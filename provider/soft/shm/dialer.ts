@@ -15,6 +15,14 @@ import { decodeGreeting, GREETING_BUFFER_SIZE, namesFor, takePort } from './gree
 import { Handshake } from './handshake.js';
 import { whyUntrusted } from './identity.js';
 import type { ShmLink } from './link.js';
+import { sharedNames } from './shared-port.js';
+
+/** Unshared listeners come first, so that connecting to one never scans for a shared port. */
+function* namesToTry(remote: SocketAddress): Generator<string> {
+  const names = namesFor(remote);
+  yield* names;
+  yield* sharedNames(names, remote.port);
+}
 
 /**
  * Returns a socket connected to the listener for this address, if there is one. Throws if only
@@ -22,15 +30,12 @@ import type { ShmLink } from './link.js';
  */
 export function findListener(remote: SocketAddress): number | undefined {
   let distrust;
-  for (const name of namesFor(remote)) {
-    try {
-      const socket = connectToName(name);
-      distrust = whyUntrusted(socket);
-      if (distrust === undefined) return socket;
-      closeDescriptor(socket);
-    } catch (error) {
-      if ((error as SystemError).code !== 'ECONNREFUSED') throw error;
-    }
+  for (const name of namesToTry(remote)) {
+    const socket = connectToName(name);
+    if (socket === undefined) continue;
+    distrust = whyUntrusted(socket);
+    if (distrust === undefined) return socket;
+    closeDescriptor(socket);
   }
   if (distrust !== undefined) throw new Error(distrust);
   return undefined;

@@ -127,6 +127,11 @@ export function socketName({ address, port }: SocketAddress): string {
   return `${prefix()}/${port}/${canonical(address)}`;
 }
 
+/** The start of the names of a shared port's markers. Each ends with the number of its slot. */
+export function markerPrefix(port: number): string {
+  return `${prefix()}/${port}/slot/`;
+}
+
 /**
  * Picks a source port that is unique among this user's connections, by binding the socket to a name
  * that contains it. It is not a TCP port, and lies below Linux's ephemeral range.

@@ -1,6 +1,7 @@
 /** The shared-memory link, for peers of the same user on the same host. */
 import { libc } from '../../../ffi/libc/libc.js';
 import { familyOf } from '../../../ffi/libc/socket-address.js';
+import { allowPortReuse } from '../../../ffi/libc/socket-options.js';
 import {
   bindSocket,
   localAddressOf,
@@ -32,6 +33,7 @@ import { isOfThisHost, socketName } from './greeting.js';
 import type { PeerArena } from './peer-arena.js';
 import { readRequest, rejectUnread } from './request.js';
 import { Revocation } from './revocation.js';
+import { listenInFreeSlot } from './shared-port.js';
 
 /**
  * While rings are being polled, the doorbell sockets are polled once in this many turns: that
@@ -112,20 +114,31 @@ export class ShmLink implements LinkDriver {
     return undefined;
   }
 
-  listen(wanted: SocketAddress, onRequest: (request: LinkRequest) => void): Listener {
+  listen(
+    wanted: SocketAddress,
+    reusePort: boolean,
+    onRequest: (request: LinkRequest) => void,
+  ): Listener {
     // Without the TCP link, reserve the TCP port here, so that no other listener can have the same
     // address.
     const holder = this.isOnlyLink
-      ? openStreamSocket(familyOf(wanted.address), (socket) => bindSocket(socket, wanted))
+      ? openStreamSocket(familyOf(wanted.address), (socket) => {
+          if (reusePort) allowPortReuse(socket);
+          bindSocket(socket, wanted);
+        })
       : undefined;
     const local = holder === undefined ? wanted : localAddressOf(holder);
     let acceptor: Acceptor<LinkRequest> | undefined;
+    let marker: number | undefined;
     const close = (): void => {
       acceptor?.close();
+      if (marker !== undefined) closeDescriptor(marker);
       if (holder !== undefined) closeDescriptor(holder);
     };
     try {
-      const listening = listenAtName(socketName(local), KERNEL_BACKLOG);
+      const slot = reusePort ? listenInFreeSlot(local) : undefined;
+      marker = slot?.marker;
+      const listening = slot?.listening ?? listenAtName(socketName(local), KERNEL_BACKLOG);
       acceptor = new Acceptor<LinkRequest>(this.host.descriptors, listening, {
         sourceOf: (socket) => String(peerCredentials(socket).pid),
         readerFor: (socket) => () => readRequest(this, socket, local.port),
