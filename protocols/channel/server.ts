@@ -1,3 +1,5 @@
+import type { Cluster } from 'node:cluster';
+import { createRequire } from 'node:module';
 import type { Observable } from 'rxjs';
 import type { SocketAddress } from '../../dat/index.js';
 import { EventQueue } from '../../runtime/event-queue.js';
@@ -19,6 +21,11 @@ export interface ListenOptions extends ChannelOptions {
   readonly host?: string;
   /** 0, the default, picks a free one. */
   readonly port?: number;
+  /**
+   * Shares the port with this user's other servers that set it, and spreads clients over them. By
+   * default it is set in a worker of `node:cluster`, if the adapter has `attributes.sharesPorts`.
+   */
+  readonly reusePort?: boolean;
   /** How many channels may be half open, and how many may await a subscriber; 128 by default. */
   readonly backlog?: number;
   /** Milliseconds that a client has to finish its handshake; 30000 by default. */
@@ -34,10 +41,21 @@ const LISTEN_OPTIONS = [
   ...CHANNEL_OPTIONS,
   'host',
   'port',
+  'reusePort',
   'backlog',
   'handshakeTimeout',
   'sharedQueue',
 ] as const;
+
+/** Loads `node:cluster` only when asked, since importing it would slow every program's start. */
+function isClusterWorker(): boolean {
+  return (createRequire(import.meta.url)('node:cluster') as Cluster).isWorker;
+}
+
+function checkReusePort(value: boolean | undefined): boolean | 'if-supported' {
+  if (value !== undefined) return checkBoolean('reusePort', value);
+  return isClusterWorker() ? 'if-supported' : false;
+}
 
 /**
  * Accepts channels, like a `net.Server` or an `rdma_cm_id` after `rdma_listen`. It keeps the
@@ -64,6 +82,7 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
     this.listener = new Listener(checkSettings(options), {
       host,
       port,
+      reusePort: checkReusePort(options.reusePort),
       backlog: checkInteger('backlog', backlog, 1, MAX_BACKLOG),
       handshakeTimeout: checkInteger('handshakeTimeout', handshakeTimeout, 1, MAX_TIMEOUT),
       sharedQueue: checkBoolean('sharedQueue', options.sharedQueue ?? false),

@@ -27,6 +27,8 @@ import { suitsSharedReceives } from './shared-receives.js';
 export interface ListenerOptions {
   readonly host?: string;
   readonly port?: number;
+  /** Whether other listeners may share the port. */
+  readonly reusePort?: boolean | 'if-supported';
   /** How many sessions may be half open. */
   readonly backlog: number;
   readonly handshakeTimeout: number;
@@ -63,7 +65,7 @@ export class Listener {
     private readonly settings: Settings,
     private readonly options: ListenerOptions,
   ) {
-    const { host, port } = options;
+    const { host, port, reusePort = false } = options;
     this.handshakes = new Handshakes(options.backlog, options.handshakeTimeout);
     this.shared = SharedDispatcher.acquire(settings);
     this.adapter = this.shared.adapter;
@@ -72,7 +74,12 @@ export class Listener {
       this.zone = makesZone ? new SessionZone(this.adapter) : options.zone?.retain();
       // A larger backlog than `MAX_WAITING_REQUESTS`, so that our limit applies first: the service
       // point's is not fair between source addresses.
-      this.servicePoint = this.adapter.listen({ host, port, backlog: 2 * MAX_WAITING_REQUESTS });
+      const listening = { host, port, backlog: 2 * MAX_WAITING_REQUESTS };
+      const sharesPort =
+        reusePort === 'if-supported' ? this.adapter.attributes.sharesPorts : reusePort;
+      this.servicePoint = sharesPort
+        ? this.adapter.listenShared(listening)
+        : this.adapter.listen(listening);
     } catch (error) {
       this.zone?.release();
       this.shared.release();
