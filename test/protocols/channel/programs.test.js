@@ -193,7 +193,7 @@ test('a bad option is refused by name', async (t) => {
 
 check('a bad argument is refused by name, and the channel goes on', async (t, rig) => {
   const [a, b] = await rig.pair();
-  for (const payload of ['text', new ArrayBuffer(1), [1], undefined]) {
+  for (const payload of [1, new ArrayBuffer(1), [1], undefined]) {
     await t.throwsAsync(a.send(payload), naming('typed array'));
     t.throws(() => a.trySend(payload), naming('typed array'));
   }

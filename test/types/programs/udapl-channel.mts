@@ -9,10 +9,10 @@ connect$({ port: 7471, signal: AbortSignal.abort() });
 // @ts-expect-error Property 'channels$' does not exist on type 'Promise
 listen().channels$;
 
-// A message is bytes.
-// @ts-expect-error parameter of type 'Payload'
-await channel.send('text');
-// @ts-expect-error parameter of type 'Payload'
+// A message is bytes, or a string.
+// @ts-expect-error parameter of type 'string | Payload'
+await channel.send(1);
+// @ts-expect-error parameter of type 'string | Payload'
 channel.trySend(new ArrayBuffer(8));
 
 // A handler gets an array if, and only if, it asks for batches.
