@@ -13,6 +13,7 @@ import { mpi, mpi4py } from './groups/mpi.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
 import { rds, rdsRxe } from './groups/rds.js';
+import { remoteMemory, rpc } from './groups/rpc.js';
 import { rxe } from './groups/rxe.js';
 import { growth, sharing } from './groups/scaling.js';
 import { steadyLoad } from './groups/steady-load.js';
@@ -31,6 +32,8 @@ const GROUPS: readonly Group[] = [
   steadyLoad,
   idleChannel,
   importTime,
+  rpc,
+  remoteMemory,
   datagrams,
   mpi,
   mpi4py,

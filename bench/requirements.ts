@@ -26,12 +26,16 @@ const fromCondaForge = (name: string, path: string): Extra => ({
 export const CONDA_UCX = fromCondaForge('UCX', 'bin/ucx_perftest');
 export const CONDA_PYTHON = fromCondaForge('mpi4py', 'bin/python');
 
-/** Not a development dependency, since it needs a compiler wherever it has no prebuilt addon. */
-export const ZEROMQ: Extra = {
-  name: 'zeromq.js',
-  path: join(PREFIX, 'node_modules/zeromq'),
-  install: `npm install --prefix ${PREFIX} zeromq@6`,
-};
+/** They are not development dependencies: zeromq.js needs a compiler wherever it has no prebuilt addon. */
+const fromNpm = (name: string, folder: string): Extra => ({
+  name,
+  path: join(PREFIX, 'node_modules', folder),
+  install: `npm install --prefix ${PREFIX} zeromq@6 birpc@4 @grpc/grpc-js@1`,
+});
+
+export const ZEROMQ = fromNpm('zeromq.js', 'zeromq');
+export const BIRPC = fromNpm('birpc', 'birpc/dist/index.mjs');
+export const GRPC = fromNpm('grpc-js', '@grpc/grpc-js');
 
 export const isPresent = ({ path }: Extra): boolean => existsSync(path);
 
@@ -48,6 +52,6 @@ export function installCommands(
   const missing = Object.keys(packages).filter((name) => !isInstalled(packages[name]));
   return [
     ...(missing.length > 0 ? [`apt-get install ${missing.join(' ')}`] : []),
-    ...extras.filter((extra) => !isPresent(extra)).map(({ install }) => install),
+    ...new Set(extras.filter((extra) => !isPresent(extra)).map(({ install }) => install)),
   ];
 }
