@@ -1,4 +1,4 @@
-/** Each example needs several processes, so the matrix files beside this one run the others. */
+/** Each example needs several processes, so the files beside this one run the others. */
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
