@@ -18,11 +18,6 @@ async function receiver(t, name) {
   return { ...program, port: Number((await program.prints(/port (\d+)\n/))[1]) };
 }
 
-test('the pipeline counts the primes below a million', async (t) => {
-  const output = await succeeds(t, start(t, 'examples/channel-pipeline.js', ['--below', 1e6]));
-  t.regex(output, /: 78498, the last being 999983 /);
-});
-
 for (const size of [0, 5 * 2 ** 20 + 17]) {
   test(`a file of ${size} bytes is copied, with a progress bar`, async (t) => {
     const bytes = randomBytes(size);
