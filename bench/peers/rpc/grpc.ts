@@ -10,7 +10,7 @@ type Callback<T> = (error: Error | null, result: T) => void;
 interface Stub {
   echo(input: Small, callback: Callback<Small>): void;
   items(count: number): Readable;
-  quit(input: null, callback: Callback<null>): void;
+  quit(input: true, callback: Callback<true>): void;
   close(): void;
 }
 
@@ -61,8 +61,8 @@ export const grpc: System = {
           if (!call.write(SMALL_OBJECT)) await once(call, 'drain');
         call.end();
       },
-      quit(_: unknown, answer: Callback<null>) {
-        answer(null, null);
+      quit(_: unknown, answer: Callback<true>) {
+        answer(null, true);
         server.tryShutdown(() => undefined);
       },
     });
@@ -77,7 +77,7 @@ export const grpc: System = {
     return Promise.resolve({
       echo: (input) => promised((callback) => stub.echo(input, callback)),
       stream: (count, onItem) => once(stub.items(count).on('data', onItem), 'end'),
-      close: () => promised<null>((callback) => stub.quit(null, callback)).then(() => stub.close()),
+      close: () => promised<true>((callback) => stub.quit(true, callback)).then(() => stub.close()),
     });
   },
 };
