@@ -10,7 +10,7 @@
  */
 import { lengthNow } from '../../support/arguments.js';
 import { toDatError } from '../../support/errors.js';
-import { Fifo } from '../../support/fifo.js';
+import { WaitQueue } from '../../support/wait-queue.js';
 import { DatError } from '../channel/index.js';
 import type { FrameWriter } from './frame-writer.js';
 import type { HeldHandle } from './remote-memory.js';
@@ -63,7 +63,7 @@ interface Offered {
 export class LargeSender {
   /** By call id. A call has at most one in each direction. */
   private readonly offered = new Map<number, Offered>();
-  private readonly turns = new Fifo<Offered>();
+  private readonly turns = new WaitQueue<Offered>();
   private isSending = false;
 
   constructor(private readonly writer: FrameWriter) {}
@@ -78,7 +78,10 @@ export class LargeSender {
 
   /** Sends no more of a call's value, if it has one. */
   withdraw(id: number): void {
-    if (this.offered.size > 0) this.offered.delete(id);
+    const offered = this.offered.size > 0 ? this.offered.get(id) : undefined;
+    if (offered === undefined) return;
+    this.offered.delete(id);
+    this.turns.remove(offered);
   }
 
   onFetch(id: number): void {
@@ -92,6 +95,7 @@ export class LargeSender {
 
   close(): void {
     this.offered.clear();
+    this.turns.clear();
   }
 
   private isWanted(offered: Offered): boolean {
@@ -102,7 +106,6 @@ export class LargeSender {
     this.isSending = true;
     while (this.turns.length > 0) {
       const offered = this.turns.shift();
-      if (!this.isWanted(offered)) continue;
       const { owner, parts } = offered;
       const length = Math.min(parts.rest, MAX_CHUNK);
       if (length > 0) {
