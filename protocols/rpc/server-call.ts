@@ -24,7 +24,7 @@ import { type StreamOwner, StreamSender } from './stream-sender.js';
 import { HANDLERS, isTraced, trace, type Trace } from './tracing.js';
 import type { CallContext } from './types.js';
 import { OutgoingValue } from './values.js';
-import { Flag, Kind, protocolError, setHeader } from './wire.js';
+import { addCredit, Flag, Kind, protocolError, setHeader } from './wire.js';
 
 const enum State {
   arriving,
@@ -86,7 +86,7 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
     readonly id: number,
     private readonly method: Method,
     private readonly flags: number,
-    private readonly window: number,
+    private window: number,
   ) {
     this.hasStream = (flags & (Flag.streamsInput | Flag.streamsOutput)) !== 0;
   }
@@ -115,6 +115,12 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
     this.receiver?.close();
     this.receiver?.queue.end();
     this.receiver = undefined;
+  }
+
+  /** Credit may come before the handler has returned its stream. */
+  onCredit(items: number): void {
+    if (this.sender === undefined) this.window = addCredit(this.window, items);
+    else this.sender.onCredit(items);
   }
 
   onOffer(offer: Offer): void {

@@ -72,7 +72,7 @@ export class ServerConnection extends Connection implements CallConnection {
     const call = this.calls.get(id);
     if (kind === Kind.call && call === undefined) this.onCall(flags, id, argument, length);
     else if (kind === Kind.item) this.readValue(flags, id, length, call?.receiver);
-    else if (kind === Kind.credit) call?.sender?.onCredit(argument);
+    else if (kind === Kind.credit) call?.onCredit(argument);
     else if (kind === Kind.end) call?.onInputEnd();
     else if (kind === Kind.cancel) call?.cancel(cancelError(flags));
     else

@@ -3,7 +3,7 @@ import type { Connection } from './connection.js';
 import type { Offeror } from './large-values.js';
 import { type Buffering, type Sink, Source } from './source.js';
 import type { OutgoingValue } from './values.js';
-import { Kind, MAX_WINDOW, protocolError } from './wire.js';
+import { addCredit, Kind } from './wire.js';
 
 /** The call that a stream belongs to. It learns of the end once all the items have left. */
 export interface StreamOwner {
@@ -31,8 +31,7 @@ export class StreamSender implements Sink, Offeror {
   }
 
   onCredit(items: number): void {
-    this.credit += items;
-    if (items <= 0 || this.credit > MAX_WINDOW) throw protocolError('an impossible credit');
+    this.credit = addCredit(this.credit, items);
     this.source.pump();
   }
 

@@ -93,6 +93,11 @@ export const protocolError = (what: string): DatError =>
     reason: 'broken',
   });
 
+export function addCredit(credit: number, items: number): number {
+  if (items <= 0 || credit + items > MAX_WINDOW) throw protocolError('an impossible credit');
+  return credit + items;
+}
+
 const isCount = (value: unknown, max: number): value is number =>
   Number.isInteger(value) && (value as number) >= 0 && (value as number) <= max;
 
