@@ -201,6 +201,8 @@ export abstract class Connection {
     const id = frameView.getUint16(2, true);
     const argument = frameView.getInt32(4, true);
     if (!this.hasHello) this.readHello(kind, argument, length);
+    else if (length - HEADER_SIZE > this.maxMessageSize && hasInlineValue(kind, frame[1]))
+      throw protocolError(`a value over maxMessageSize, which is ${this.maxMessageSize}`);
     else if (kind < Kind.fetch || kind > Kind.release)
       this.onFrame(kind, frame[1], id, argument, length);
     else this.onTransferFrame(kind, id, argument, length);
@@ -259,6 +261,9 @@ export abstract class Connection {
     return true;
   }
 }
+
+const hasInlineValue = (kind: number, flags: number): boolean =>
+  kind >= Kind.call && kind <= Kind.item && (flags & Flag.large) === 0;
 
 function checkLength(length: number, expected: number): void {
   if (length !== expected) throw protocolError(`a frame of ${length} bytes, not ${expected}`);
