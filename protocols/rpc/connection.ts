@@ -89,7 +89,7 @@ export abstract class Connection {
       .unref()
       .consume(this.onMessage, { borrow: true, into: () => largeReceiver.target })
       .subscribe({
-        error: (error: unknown) => this.abort(channel.error ?? brokenBy(error)),
+        error: (error: unknown) => this.abort(brokenBy(channel.error ?? error)),
         complete: () => void this.close(disconnectedError('The peer has closed the connection')),
       });
   }
@@ -280,8 +280,9 @@ const rejectedError = (detail: string): DatError =>
 export const notRpcError = (): DatError =>
   rejectedError('what listens there is a channel server, but not one from udapl/rpc');
 
+/** Another code, such as that for `maxBufferedAmount`, would tell a caller that its call was not sent. */
 function brokenBy(cause: unknown): DatError {
-  if (cause instanceof DatError && cause.reason !== undefined) return cause;
+  if (cause instanceof DatError && cause.code.startsWith('DAT_CONNECTION_EVENT_')) return cause;
   const message = `The connection broke: ${(cause as Error).message}`;
   return new DatError('DAT_CONNECTION_EVENT_BROKEN', message, { reason: 'broken', cause });
 }
