@@ -36,7 +36,7 @@ export function read(
   if (into !== undefined && checkView('into', into).byteLength < total) {
     throw new DatError('DAT_LENGTH_ERROR', `${total} bytes do not fit into ${into.byteLength}`);
   }
-  const local = into ? new Uint8Array(into.buffer, into.byteOffset, total) : new Uint8Array(total);
+  const local = into ? new Uint8Array(into.buffer, into.byteOffset, total) : allocate(total);
   const access = new Access(false, local, source, ranges);
   access.isPrivate = into === undefined;
   return start(session, access, 'The read', options) as Promise<Uint8Array>;
@@ -57,6 +57,16 @@ export function write(
   }
   const access = new Access(true, local, target, ranges);
   return start(session, access, 'The write', options) as Promise<void>;
+}
+
+/** By default the peer chooses the length. */
+function allocate(length: number): Uint8Array {
+  try {
+    return new Uint8Array(length);
+  } catch (cause) {
+    const message = `${length} bytes do not fit into a new buffer; read them in parts`;
+    throw new DatError('DAT_LENGTH_ERROR', message, { cause });
+  }
 }
 
 function rangesOf(remote: RemoteSegment, options: ReadOptions, localLength?: number): Ranges {
