@@ -9,7 +9,7 @@ import type { ConnectOptions } from '../channel/index.js';
 import { Client, openBalancer } from './client.js';
 import { type Feed, iterateFeed, observeFeed } from './item-queue.js';
 import { type MapOptions, PoolMap } from './pool-map.js';
-import type { CallName, InputOf, ResultOf, UntypedService } from './types.js';
+import type { CallName, MapItemOf, ResultOf, UntypedService } from './types.js';
 import type { ServerAddress, Upstream } from './upstream.js';
 
 /** The options of `connect`, which apply to each server. */
@@ -25,7 +25,7 @@ export class Pool<Service = UntypedService> extends Client<Service> {
    */
   map$<Name extends CallName<Service>>(
     method: Name,
-    items: Items<InputOf<Service[Name]>>,
+    items: Items<MapItemOf<Service[Name]>>,
     options?: MapOptions,
   ): Observable<ResultOf<Service[Name]>>;
   map$(method: string, items: Items<unknown>, options: MapOptions = {}): Observable<unknown> {
@@ -35,7 +35,7 @@ export class Pool<Service = UntypedService> extends Client<Service> {
   /** Like `map$`, for `for await`. Items are pulled only as the loop takes results. */
   map<Name extends CallName<Service>>(
     method: Name,
-    items: Items<InputOf<Service[Name]>>,
+    items: Items<MapItemOf<Service[Name]>>,
     options?: MapOptions,
   ): AsyncIterableIterator<ResultOf<Service[Name]>, undefined>;
   map(

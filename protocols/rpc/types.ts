@@ -17,6 +17,7 @@ export type Handler = (input: any, context: CallContext) => any;
 export type UntypedService = Record<string, (input?: any) => any>;
 
 type IsAny<T> = 0 extends 1 & T ? true : false;
+type AnyFunction = (...all: any[]) => unknown;
 type AnyStream<Item> = Observable<Item> | AsyncIterable<Item>;
 /** Objects that the codec copies with their types, and that hold no handle. */
 type Opaque = ArrayBufferView | ArrayBufferLike | Date | RegExp | Error;
@@ -37,14 +38,30 @@ type Replace<T, From, To> =
               ? ReadonlyMap<Replace<Key, From, To>, Replace<Value, From, To>>
               : T extends ReadonlySet<infer Value>
                 ? ReadonlySet<Replace<Value, From, To>>
-                : T extends object
-                  ? { [Key in keyof T]: Replace<T[Key], From, To> }
-                  : T;
+                : T extends readonly unknown[]
+                  ? ReplaceElements<T, From, To>
+                  : T extends object
+                    ? { [Key in keyof T as DataKey<T, Key>]: Replace<T[Key], From, To> }
+                    : T;
+
+/** Only a tuple is mapped. The compiler maps an array eagerly, which for a type like JSON never ends. */
+type ReplaceElements<T extends readonly unknown[], From, To> = '0' extends keyof T
+  ? { [Key in keyof T]: Replace<T[Key], From, To> }
+  : T[number][] extends T
+    ? T extends unknown[]
+      ? Replace<T[number], From, To>[]
+      : readonly Replace<T[number], From, To>[]
+    : { [Key in keyof T]: Replace<T[Key], From, To> };
+
+/** An instance arrives without its methods. */
+type DataKey<T, Key extends keyof T> =
+  IsAny<T[Key]> extends true ? Key : T[Key] extends AnyFunction ? never : Key;
 
 type Received<T> = Replace<T, MemoryHandle, RemoteMemory>;
 type Sent<T> = Replace<T, RemoteMemory, MemoryHandle>;
 
-type Returned<Method> = Method extends (...all: any[]) => infer R ? Awaited<R> : never;
+type Returned<Method> =
+  IsAny<Method> extends true ? any : Method extends (...all: any[]) => infer R ? Awaited<R> : never;
 type Parameter<Method> = Method extends (...all: infer All) => unknown
   ? All extends []
     ? undefined
@@ -64,7 +81,7 @@ type Streams<R> =
         : false;
 
 type NameOf<Service, IsStream> = {
-  [Name in keyof Service]: Service[Name] extends (...all: any[]) => unknown
+  [Name in keyof Service]-?: NonNullable<Service[Name]> extends AnyFunction
     ? IsStream extends Streams<Returned<Service[Name]>>
       ? Name
       : never
@@ -79,6 +96,8 @@ type AsInput<T> =
   IsAny<T> extends true ? T : T extends AnyStream<unknown> ? AnyStream<Sent<ItemIn<T>>> : Sent<T>;
 
 export type InputOf<Method> = AsInput<Parameter<Method>>;
+/** The item of a map cannot be a stream. */
+export type MapItemOf<Method> = Sent<Exclude<Parameter<Method>, AnyStream<unknown>>>;
 export type ResultOf<Method> = Received<Exclude<Returned<Method>, AnyStream<unknown>>>;
 export type ItemOf<Method> = Received<ItemIn<Returned<Method>>>;
 
