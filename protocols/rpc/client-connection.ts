@@ -3,6 +3,7 @@ import { show } from '../../support/arguments.js';
 import { type Channel, DatError } from '../channel/index.js';
 import { type ClientCall, Failure } from './client-call.js';
 import { Connection, disconnectedError, notRpcError } from './connection.js';
+import type { ConnectionLimits } from './options.js';
 import { errorFrom } from './remote-errors.js';
 import { Flag, type Greeting, Kind, protocolError } from './wire.js';
 
@@ -31,10 +32,10 @@ export class ClientConnection extends Connection {
 
   constructor(
     channel: Channel,
-    maxMessageSize: number,
+    limits: ConnectionLimits,
     private readonly owner: ConnectionOwner,
   ) {
-    super(channel, maxMessageSize);
+    super(channel, limits);
   }
 
   hasRoomFor({ hasStream }: ClientCall): boolean {
@@ -107,7 +108,7 @@ export class ClientConnection extends Connection {
     else throw protocolError(`a frame of kind ${kind}`);
   }
 
-  protected override onDrain(): void {
+  override onDrain(): void {
     super.onDrain();
     this.owner.onRoom();
   }

@@ -1,5 +1,5 @@
 import type { Observable } from 'rxjs';
-import type { WaitOptions } from '../../dat/index.js';
+import type { Link, WaitOptions } from '../../dat/index.js';
 import { isPeerError, markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, Pending, rejection } from '../../runtime/pending.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
@@ -44,6 +44,11 @@ export class Client<Service = UntypedService> implements AsyncDisposable {
   /** Whether a call could be sent now, and would not have to wait for a connection. */
   get isConnected(): boolean {
     return this.balancer.upstreams.some(({ connection }) => connection !== undefined);
+  }
+
+  /** What carries the connection, or a pool's first, while there is one. */
+  get link(): Link | undefined {
+    return this.balancer.upstreams.find(({ connection }) => connection)?.connection?.channel.link;
   }
 
   /**

@@ -7,7 +7,8 @@ import { handled } from '../../runtime/pending.js';
 import { setElements } from '../../support/buffer-views.js';
 import { toDatError } from '../../support/errors.js';
 import { type Channel, DatError, type Message } from '../channel/index.js';
-import { FrameWriter } from './frame-writer.js';
+import { FrameWriter, type WriterOwner } from './frame-writer.js';
+import { checkHeap } from './heap-guard.js';
 import {
   LargeReceiver,
   LargeSender,
@@ -17,6 +18,7 @@ import {
   type Recipient,
 } from './large-values.js';
 import { GrantLayout, GrantTable } from './memory-handle.js';
+import type { ConnectionLimits } from './options.js';
 import { HeldHandles, RELEASE_SIZE } from './remote-memory.js';
 import { IncomingValue, NONE, OutgoingValue } from './values.js';
 import {
@@ -57,7 +59,7 @@ export function helloFrame(greeting: Greeting): Uint8Array {
   return hello.frame;
 }
 
-export abstract class Connection {
+export abstract class Connection implements WriterOwner {
   readonly writer: FrameWriter;
   /** Why the connection has ended, if it has. */
   error: DatError | undefined = undefined;
@@ -67,14 +69,16 @@ export abstract class Connection {
   private readonly largeReceiver: LargeReceiver;
   private readonly grants: GrantTable;
   private readonly heldHandles: HeldHandles;
+  /** This side's, until the peer's hello may lower it. */
+  private maxMessageSize: number;
   private hasHello = false;
 
-  /** `maxMessageSize` is this side's, until the peer's hello may lower it. */
   constructor(
     readonly channel: Channel,
-    private maxMessageSize: number,
+    { maxMessageSize, maxBufferedAmount }: ConnectionLimits,
   ) {
-    const writer = (this.writer = new FrameWriter(channel, () => this.onDrain()));
+    this.maxMessageSize = maxMessageSize;
+    const writer = (this.writer = new FrameWriter(channel, maxBufferedAmount, this));
     this.largeSender = new LargeSender(writer);
     this.largeReceiver = new LargeReceiver(writer, maxMessageSize);
     this.grants = new GrantTable(channel, writer);
@@ -135,6 +139,17 @@ export abstract class Connection {
     return this.largeReceiver.has(id);
   }
 
+  onDrain(): void {
+    const streams = [...this.blockedStreams];
+    this.blockedStreams.clear();
+    for (const stream of streams) stream.pump();
+    this.largeSender.pump();
+  }
+
+  onWriteError(error: unknown): void {
+    this.abort(brokenBy(error));
+  }
+
   protected abstract onHello(greeting: Greeting): void;
   /** Handles a frame about a call. For one with a value, it must call `readValue` first of all. */
   protected abstract onFrame(
@@ -146,12 +161,6 @@ export abstract class Connection {
   ): void;
   /** The connection has ended, so every call must fail. */
   protected abstract onEnd(error: DatError): void;
-
-  protected onDrain(): void {
-    const streams = [...this.blockedStreams];
-    this.blockedStreams.clear();
-    for (const stream of streams) stream.pump();
-  }
 
   /** Passes the present frame's value to `sink`. Without a sink it is dropped. */
   protected readValue(
@@ -169,6 +178,7 @@ export abstract class Connection {
     }
     const size = length - HEADER_SIZE;
     let value;
+    checkHeap(size);
     try {
       if (sink === undefined) return;
       const incoming = handles === undefined ? PLAIN_VALUE : new IncomingValue(handles, 0);

@@ -13,6 +13,7 @@ import { toDatError } from '../../support/errors.js';
 import { WaitQueue } from '../../support/wait-queue.js';
 import { DatError } from '../channel/index.js';
 import type { FrameWriter } from './frame-writer.js';
+import { checkHeap } from './heap-guard.js';
 import type { HeldHandle } from './remote-memory.js';
 import { IncomingValue, MAX_ENCODING, NONE, type OutgoingValue } from './values.js';
 import { HEADER_SIZE, Kind, MAX_CHUNK, protocolError } from './wire.js';
@@ -90,6 +91,11 @@ export class LargeSender {
     if (offered.isFetched) throw protocolError('a second fetch of a value');
     offered.isFetched = true;
     this.turns.push(offered);
+    this.pump();
+  }
+
+  /** Call this when the writer is no longer blocked. */
+  pump(): void {
     if (!this.isSending) void this.sendChunks();
   }
 
@@ -104,13 +110,12 @@ export class LargeSender {
 
   private async sendChunks(): Promise<void> {
     this.isSending = true;
-    while (this.turns.length > 0) {
+    while (this.turns.length > 0 && !this.writer.isBlocked) {
       const offered = this.turns.shift();
       const { owner, parts } = offered;
       const length = Math.min(parts.rest, MAX_CHUNK);
       if (length > 0) {
-        this.writer.sendControl(Kind.chunk, owner.id, length);
-        await this.writer.sendChunk(parts.take(length));
+        await this.writer.sendChunk(owner.id, parts.take(length));
         if (!this.isWanted(offered)) continue;
       }
       if (length > 0 && !parts.isDone) this.turns.push(offered);
@@ -167,8 +172,10 @@ export class Offer {
 
   onChunk(): void {
     const recipient = this.recipient as Recipient;
+    const encoding = this.parts?.isDone === true ? this.encoding : undefined;
+    if (encoding !== undefined) checkHeap(encoding.length);
     try {
-      if (this.parts?.isDone === true && this.encoding !== undefined) this.decode(this.encoding);
+      if (encoding !== undefined) this.decode(encoding);
     } catch (error) {
       this.receiver.drop(this.id);
       recipient.onBadValue(toDatError('read a value', error));

@@ -32,21 +32,28 @@ export function readCallOptions<Options extends StreamOptions>(
   return options;
 }
 
-/** Room for the frames that are not results, and for one chunk, while a peer does not read. */
+/** The options of a channel that a connection applies by itself, to values and to frames. */
+export interface ConnectionLimits {
+  readonly maxMessageSize: number;
+  readonly maxBufferedAmount: number;
+}
+
+/** Room for the frames that are not results, while a peer does not read. */
 const BUFFERED_FRAMES = 1 << 24;
 
-/**
- * Splits off `maxMessageSize`, which bounds a value here, whereas the channel's longest message is a
- * chunk. Each of `calls` may leave a result waiting for the peer.
- */
+/** Each of `calls` may leave a result waiting for the peer. The channel's longest message is a chunk. */
 export function splitOptions<Options extends ChannelOptions>(
   options: Options,
   calls: number,
-): { maxMessageSize: number; channelOptions: Options } {
+): { limits: ConnectionLimits; channelOptions: Options } {
   const { maxMessageSize = 2 ** 30, maxBufferedAmount = BUFFERED_FRAMES + calls * MAX_INLINE } =
     options;
+  checkInteger('maxMessageSize', maxMessageSize, 1, 2 ** 31);
+  if (maxBufferedAmount !== Infinity) {
+    checkInteger('maxBufferedAmount', maxBufferedAmount, 0, Number.MAX_SAFE_INTEGER);
+  }
   return {
-    maxMessageSize: checkInteger('maxMessageSize', maxMessageSize, 1, 2 ** 31),
-    channelOptions: { ...options, maxMessageSize: MAX_CHUNK, maxBufferedAmount },
+    limits: { maxMessageSize, maxBufferedAmount },
+    channelOptions: { ...options, maxMessageSize: MAX_CHUNK, maxBufferedAmount: Infinity },
   };
 }

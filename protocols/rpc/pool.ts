@@ -1,4 +1,5 @@
 import { isObservable, type Observable } from 'rxjs';
+import type { SocketAddress } from '../../dat/index.js';
 import {
   checkInteger,
   checkObject,
@@ -9,13 +10,11 @@ import type { ConnectOptions } from '../channel/index.js';
 import { Client, openBalancer } from './client.js';
 import { type Feed, iterateFeed, observeFeed } from './item-queue.js';
 import { type MapOptions, PoolMap } from './pool-map.js';
-import type { CallName, MapItemOf, ResultOf, UntypedService } from './types.js';
+import type { CallName, Items, MapItemOf, ResultOf, UntypedService } from './types.js';
 import type { ServerAddress, Upstream } from './upstream.js';
 
 /** The options of `connect`, which apply to each server. */
 export type PoolOptions = Omit<ConnectOptions, keyof ServerAddress>;
-
-type Items<T> = Iterable<T> | AsyncIterable<T> | Observable<T>;
 
 /** A client of several servers of one service. Each call goes to the one that has the fewest open. */
 export class Pool<Service = UntypedService> extends Client<Service> {
@@ -79,8 +78,14 @@ export class Pool<Service = UntypedService> extends Client<Service> {
 
 const keyOf = ({ host = '', port }: ServerAddress): string => `${host} ${port}`;
 
+/** A `Server`, or its `local`, names its host as `address`. */
+const isLocalAddress = (server: ServerAddress): server is SocketAddress =>
+  'address' in Object(server) && server.host === undefined;
+
 function readAddress(server: ServerAddress): ServerAddress {
-  const { host, port } = readOptions('a server', server, ['host', 'port']);
+  const { host, port } = isLocalAddress(server)
+    ? { host: server.address, port: server.port }
+    : readOptions('a server', server, ['host', 'port']);
   if (host !== undefined && typeof host !== 'string')
     throw invalidParameter('host', 'a string', host);
   return { host, port: checkInteger('port', port, 1, 0xffff) };

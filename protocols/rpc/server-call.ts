@@ -262,6 +262,7 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
     this.receiver = undefined;
     this.connection.dropValues(this.id);
     receiver?.close();
+    if (this.cancellation !== undefined) receiver?.queue.clear();
     receiver?.queue.fail(inputError);
     this.sender?.stop();
   }

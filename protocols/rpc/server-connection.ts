@@ -1,6 +1,7 @@
 import { DatError, type Channel } from '../channel/index.js';
 import { Connection, disconnectedError } from './connection.js';
 import { type Offer, PREFETCH_BYTES } from './large-values.js';
+import type { ConnectionLimits } from './options.js';
 import { type CallConnection, type CallSite, ServerCall } from './server-call.js';
 import type { Method } from './service.js';
 import { Flag, type Greeting, Kind, protocolError } from './wire.js';
@@ -8,6 +9,7 @@ import { Flag, type Greeting, Kind, protocolError } from './wire.js';
 export interface ConnectionSite extends CallSite {
   readonly methods: readonly Method[];
   readonly greeting: Greeting;
+  readonly limits: ConnectionLimits;
   onConnectionEnd(connection: ServerConnection): void;
 }
 
@@ -29,7 +31,7 @@ export class ServerConnection extends Connection implements CallConnection {
     channel: Channel,
     readonly site: ConnectionSite,
   ) {
-    super(channel, site.greeting.maxMessageSize);
+    super(channel, site.limits);
     void channel.closed.then(() => site.onConnectionEnd(this));
   }
 

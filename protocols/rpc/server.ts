@@ -174,9 +174,11 @@ export async function serve(
   } = checkObject('serve', options);
   checkInteger('concurrency', concurrency, 1, MAX_CALLS);
   checkInteger('maxStreams', maxStreams, 0, MAX_CALLS);
-  const { maxMessageSize, channelOptions } = splitOptions(listenOptions, concurrency + maxStreams);
+  const { limits, channelOptions } = splitOptions(listenOptions, concurrency + maxStreams);
+  const { maxMessageSize } = limits;
   const settings = {
     methods,
+    limits,
     greeting: { methods: methods.map(({ name }) => name), concurrency, maxStreams, maxMessageSize },
     buffering: {
       items: checkInteger('buffer', buffer, 1, 2 ** 24),

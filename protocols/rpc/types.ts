@@ -89,15 +89,19 @@ type NameOf<Service, IsStream> = {
 }[keyof Service] &
   string;
 
+/** The names that `call` takes, and those that `stream` takes. */
 export type CallName<Service> = NameOf<Service, false>;
 export type StreamName<Service> = NameOf<Service, true>;
 
 type AsInput<T> =
   IsAny<T> extends true ? T : T extends AnyStream<unknown> ? AnyStream<Sent<ItemIn<T>>> : Sent<T>;
 
+/** What a client gives for a method of its service. */
 export type InputOf<Method> = AsInput<Parameter<Method>>;
+export type Items<T> = Iterable<T> | AnyStream<T>;
 /** The item of a map cannot be a stream. */
 export type MapItemOf<Method> = Sent<Exclude<Parameter<Method>, AnyStream<unknown>>>;
+/** What a client gets from a method, and from a streaming one. */
 export type ResultOf<Method> = Received<Exclude<Returned<Method>, AnyStream<unknown>>>;
 export type ItemOf<Method> = Received<ItemIn<Returned<Method>>>;
 

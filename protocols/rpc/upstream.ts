@@ -5,6 +5,7 @@ import { now, Timer } from '../../runtime/timers.js';
 import { connect, type ConnectOptions, DatError } from '../channel/index.js';
 import { ClientConnection, type ConnectionOwner } from './client-connection.js';
 import { disconnectedError, helloFrame } from './connection.js';
+import type { ConnectionLimits } from './options.js';
 
 export interface ServerAddress {
   /** An IP address or a name; this host by default. */
@@ -15,7 +16,7 @@ export interface ServerAddress {
 /** How a client or a pool connects, after checking. */
 export interface DialSettings {
   readonly channelOptions: Omit<ConnectOptions, keyof ServerAddress | 'signal'>;
-  readonly maxMessageSize: number;
+  readonly limits: ConnectionLimits;
   readonly timeout: number;
 }
 
@@ -75,7 +76,8 @@ export class Upstream implements ConnectionOwner {
   }
 
   private async dial(): Promise<void> {
-    const { channelOptions, maxMessageSize, timeout } = this.settings;
+    const { channelOptions, limits, timeout } = this.settings;
+    const { maxMessageSize } = limits;
     const { signal } = this.stopper;
     let channel;
     try {
@@ -84,7 +86,7 @@ export class Upstream implements ConnectionOwner {
       this.retry(error as DatError);
       return;
     }
-    const connection = new ClientConnection(channel, maxMessageSize, this);
+    const connection = new ClientConnection(channel, limits, this);
     this.connections.add(connection);
     void channel.closed.then(() => this.connections.delete(connection));
     connection.start(helloFrame({ methods: [], concurrency: 0, maxStreams: 0, maxMessageSize }));

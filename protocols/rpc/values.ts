@@ -12,8 +12,11 @@ import { MemoryHandle } from './memory-handle.js';
 import { type HeldHandle, RemoteMemory } from './remote-memory.js';
 import { HEADER_SIZE, MAX_INLINE } from './wire.js';
 
-/** A few bytes can stand for an object of many more, so these bound what decoding allocates. */
-const LIMITS: ValueLimits = { depth: 1000, objects: 1 << 20, resizableBuffers: 8 };
+/**
+ * These bound what decoding allocates. A resizable buffer takes memory mappings, and a peer that made us
+ * hold 32,000 would end the process.
+ */
+const LIMITS: ValueLimits = { depth: 1000, objects: 1 << 20, resizableBuffers: 0 };
 export const MAX_ENCODING = 1 << 26;
 
 export const NONE: readonly never[] = [];

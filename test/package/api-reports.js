@@ -12,14 +12,26 @@ const { update = false } = parseArgs({ options: { update: { type: 'boolean' } } 
 const reportFolder = join(root, 'api');
 const reportOf = ({ specifier }) => `${specifier.replaceAll('/', '-')}.api.md`;
 
-/** The copies import the DAT layer by the package's name, or every report would repeat it. */
+/**
+ * The types that derive a client's from its service's. Users do not name most of them, so they appear in
+ * the report without being exported.
+ */
+const RPC_TYPES = readFileSync(join(root, 'dist/protocols/rpc/types.d.ts'), 'utf8');
+const isRpcHelper = ({ text }) => new RegExp(`type ${/"(\w+)"/.exec(text)[1]}\\b`).test(RPC_TYPES);
+
+/** The copies import the layers below by the package's name, or every report would repeat them. */
 function copyDeclarations(project) {
   const paths = readdirSync(join(root, 'dist'), { recursive: true });
   for (const path of paths.filter((each) => each.endsWith('.d.ts'))) {
     const text = readFileSync(join(root, 'dist', path), 'utf8');
     const copy = join(project, 'dist', path);
     mkdirSync(dirname(copy), { recursive: true });
-    writeFileSync(copy, text.replace(/(\.\.\/)+dat\/index\.js/g, manifest.name));
+    writeFileSync(
+      copy,
+      text
+        .replace(/(\.\.\/)+dat\/index\.js/g, manifest.name)
+        .replaceAll('../channel/index.js', `${manifest.name}/channel`),
+    );
   }
   writeFileSync(join(project, 'package.json'), '{ "name": "report", "type": "module" }');
 }
@@ -37,6 +49,7 @@ function extract(project, entryPoint) {
       compiler: { overrideTsconfig: { compilerOptions, files: [types] } },
       apiReport: {
         enabled: true,
+        includeForgottenExports: true,
         reportFileName: reportOf(entryPoint),
         reportFolder,
         reportTempFolder: project,
@@ -58,6 +71,8 @@ function extract(project, entryPoint) {
     printApiReportDiff: !update,
     // Its own advice on a change names files that this script does not keep.
     messageCallback: (message) => {
+      if (message.messageId === 'ae-forgotten-export' && isRpcHelper(message))
+        message.logLevel = 'none';
       message.handled = /^console-(preamble|api-report-(not-)?copied)$/.test(message.messageId);
     },
   });

@@ -238,7 +238,11 @@ export class Encoder extends Writer {
     if (read('resizable') === true) {
       const { resizableBuffers } = this.#limits;
       if (++this.#resizableBuffers > resizableBuffers) {
-        throw new RangeError(`It has more than ${resizableBuffers} resizable buffers`);
+        const excess =
+          resizableBuffers === 0
+            ? 'a resizable buffer; send a view of that'
+            : `more than ${resizableBuffers} resizable buffers`;
+        throw new RangeError(`It has ${excess}`);
       }
       this.writeByte(Tag.resizableBuffer);
       this.writeCount(read('maxByteLength') as number);

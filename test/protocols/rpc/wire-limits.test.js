@@ -143,11 +143,6 @@ const SHAPES = {
     make: (objects) => Array.from({ length: objects - 1 }, () => ({ a: 0 })),
     measure: ({ length }) => length + 1,
   },
-  'resizable buffers': {
-    limit: 8,
-    make: (length) => range(length).map(() => new ArrayBuffer(1, { maxByteLength: 2 })),
-    measure: (buffers) => buffers.filter(({ resizable }) => resizable).length,
-  },
 };
 
 for (const [name, { limit, make, measure }] of Object.entries(SHAPES)) {
@@ -173,6 +168,17 @@ for (const [name, { limit, make, measure }] of Object.entries(SHAPES)) {
     await other.peer.sync();
   });
 }
+
+check('a resizable buffer is refused on both sides, but a view of one is not', async (t, bench) => {
+  const buffer = new ArrayBuffer(1, { maxByteLength: 2 });
+  await bench.serve();
+  const client = await bench.connect();
+  await t.throwsAsync(client.call('echo', buffer), { ...INVALID, message: /a resizable buffer/ });
+  t.deepEqual(await client.call('echo', new Uint8Array(buffer)), Uint8Array.of(0));
+  const raw = await bench.rawClient();
+  await raw.send(raw.call(1, 'echo', { value: buffer }));
+  t.is((await raw.expect('error', 1)).value.code, 'DAT_DTO_ERR_BAD_RESPONSE');
+});
 
 check("each side cuts an error's message and stack", async (t, bench) => {
   const wide = (length) => '€'.repeat(length);
@@ -388,7 +394,7 @@ for (const [options, limit] of [
 ]) {
   check(`a server holds ${limit} bytes for a client that does not read`, async (t, bench) => {
     let answered = 0;
-    await bench.serve(options, { answer: () => (answered++, text(16 * KiB - 8 - 64)) });
+    await bench.serve(options, { answer: () => (answered++, text(16 * KiB - 8 - 256)) });
     const peer = await bench.rawClient({ window: 1 });
     await peer.send(peer.call(1, 'hang'));
     const calls = (length) => range(length).map(() => peer.call(2, 'answer'));
@@ -407,12 +413,12 @@ for (const [options, limit] of [
 check('a client drops a server that asks for answers and does not read them', async (t, bench) => {
   const { client, peer } = await bench.rawServer({
     window: 1,
-    client: { maxBufferedAmount: 8000 },
+    client: { maxBufferedAmount: 27_200 },
   });
   let error;
   client.call('first').catch((failure) => (error = failure));
   const round = [grant(1), frame(Kind.item, { id: 9, value: 0 })];
-  // Each frame counts at most 16 and 64 bytes. The Call and the marker of `sync` make 100.
+  // Each frame counts at most 16 and 256 bytes. The Call and the marker of `sync` make 100.
   await peer.sendAll(range(98).flatMap(() => round));
   t.is((await peer.sync()).length, 1 + 98);
   await peer.sendAll(range(110).flatMap(() => round));
