@@ -2,7 +2,13 @@
 import { DatError, RemoteSegment, type WaitOptions } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
 import { checkWait, WAIT_OPTIONS } from '../../runtime/pending.js';
-import { bytesOf, checkView, invalidParameter, readOptions } from '../../support/arguments.js';
+import {
+  bytesOf,
+  checkInteger,
+  checkView,
+  invalidParameter,
+  readOptions,
+} from '../../support/arguments.js';
 import { Access, type Range, Ranges, type Session } from '../messaging/index.js';
 
 export interface WriteOptions extends WaitOptions {
@@ -75,6 +81,7 @@ function rangesOf(remote: RemoteSegment, options: ReadOptions, localLength?: num
   }
   const { ranges, offset = 0 } = options;
   if (ranges === undefined) {
+    checkInteger('offset', offset, 0, Number.MAX_SAFE_INTEGER);
     const length = options.length ?? localLength ?? Math.max(remote.length - offset, 0);
     return new Ranges([{ offset, length }], remote.length);
   }
