@@ -113,7 +113,7 @@ export class RemoteAccess {
       if (room <= 0 || endpoint.state !== 'connected') return;
       const access = waiting.at(0);
       if (!access.isIntact) this.fail(access, detachedError());
-      else if (!this.postChain(access, room)) return;
+      else if (this.wouldPassRead(access) || !this.postChain(access, room)) return;
       else if (access.posted === access.ranges.total) waiting.shift();
     }
   }
@@ -155,6 +155,12 @@ export class RemoteAccess {
     this.staging.close();
     while (this.chains.length > 0) this.chains.shift().access.pending.rejectHandled(error);
     while (this.waiting.length > 0) this.waiting.shift().pending.rejectHandled(error);
+  }
+
+  /** The peer may place a write before it has answered an earlier read, so the write must wait. */
+  private wouldPassRead({ isWrite }: Access): boolean {
+    const { chains } = this;
+    return isWrite && chains.length > 0 && !chains.at(chains.length - 1).access.isWrite;
   }
 
   private fail(access: Access, error: unknown): void {
