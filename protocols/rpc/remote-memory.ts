@@ -11,6 +11,7 @@ import {
   type Channel,
   DatError,
   type MemoryAccess,
+  type Range,
   type ReadOptions,
   RemoteSegment,
   type WriteOptions,
@@ -138,6 +139,8 @@ export class HeldHandle {
       const message = `The owner of the remote memory does not allow a ${right}`;
       throw markPeerError(new DatError('DAT_PRIVILEGES_VIOLATION', message));
     }
+    const { isUpToDate } = this.table;
+    if (!isUpToDate) options = withOwnRanges(options);
     const pending = new Pending<unknown>();
     const { channel } = this.table;
     const { signal } = options;
@@ -178,7 +181,8 @@ export class HeldHandle {
       this.ownStoppers.add(stopper);
     }
     this.transfers++;
-    this.table.whenUpToDate(post);
+    if (isUpToDate) post();
+    else this.table.whenUpToDate(post);
     return pending.promise;
   }
 
@@ -241,15 +245,15 @@ export class HeldHandles {
     this.writer.send(release);
   }
 
+  get isUpToDate(): boolean {
+    return this.postsWaiting === 0 && now() < this.leaseEnd;
+  }
+
   /**
    * Runs `post`, in call order, once the frames that have arrived lately have been handled. If this thread
    * has been blocked, a Revoke may be among them whose owner has stopped waiting.
    */
   whenUpToDate(post: () => void): void {
-    if (this.postsWaiting === 0 && now() < this.leaseEnd) {
-      post();
-      return;
-    }
     if (this.postsWaiting++ === 0) this.caughtUp = this.catchUp();
     void this.caughtUp.then(() => {
       this.postsWaiting--;
@@ -274,6 +278,14 @@ export class HeldHandles {
       while (this.isOpen && this.messagesHandled < messagesReceived) await turn();
     } while (this.isOpen && now() > this.leaseEnd + LEASE_MS);
   }
+}
+
+/** The caller may reuse its list as soon as the call returns. The channel checks the copy. */
+function withOwnRanges(options: ReadOptions): ReadOptions {
+  if (!Array.isArray(options.ranges)) return options;
+  const copy = (range?: Range): Range =>
+    ({ offset: range?.offset, length: range?.length }) as Range;
+  return { ...options, ranges: Array.from(options.ranges as readonly Range[], copy) };
 }
 
 function segmentOf(grant: DataView): RemoteSegment {
