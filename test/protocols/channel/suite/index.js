@@ -6,12 +6,14 @@ import growth from './growth.js';
 import host from './host.js';
 import memory from './memory.js';
 import messages from './messages.js';
+import oneSided from './one-sided.js';
 import peers from './peers.js';
 import processes from './processes.js';
 
 export const suite = {
   ...messages,
   ...memory,
+  ...oneSided,
   ...flow,
   ...growth,
   ...connecting,

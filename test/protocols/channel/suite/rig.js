@@ -13,8 +13,6 @@ export const MiB = 1024 * KiB;
 /** The longest message that travels in a packet. */
 export const SMALL = 16 * KiB + 64;
 
-const PROGRAMS = fileURLToPath(new URL('programs.js', import.meta.url));
-
 export function assertBytes(actual, expected) {
   assert.ok(actual instanceof Uint8Array);
   assert.equal(actual.length, expected.length);
@@ -32,6 +30,7 @@ export async function collect(channel) {
 }
 
 export class Rig {
+  programs = fileURLToPath(new URL('programs.js', import.meta.url));
   #cleanups = [];
   #serverOptions = {};
 
@@ -52,7 +51,7 @@ export class Rig {
 
   /** Runs a check, and then makes sure that closing its channels has released everything. */
   static async run(target, check) {
-    const rig = new Rig(target);
+    const rig = new this(target);
     try {
       try {
         await check(rig);
@@ -119,7 +118,8 @@ export class Rig {
 
   /** Starts one of programs.js. `line()` returns the next line that it prints. */
   start(name, ...args) {
-    const child = spawn(process.execPath, ['--expose-gc', PROGRAMS, name, ...args.map(String)], {
+    const argv = ['--expose-gc', this.programs, name, ...args.map(String)];
+    const child = spawn(process.execPath, argv, {
       env: { ...process.env, ...this.env },
       stdio: ['ignore', 'pipe', 'inherit'],
     });
