@@ -2,6 +2,7 @@
 import test from 'ava';
 import { quickOrFull } from '../../matrix.js';
 import { suite } from './suite/index.js';
+import oneSided from './suite/one-sided.js';
 import processes from './suite/processes.js';
 import { Rig } from './suite/rig.js';
 
@@ -9,7 +10,9 @@ const withoutLongWaits = Object.entries(suite).filter(([title]) => !(title in pr
 const checksByLink = quickOrFull(
   {
     shm: withoutLongWaits,
-    tcp: Object.entries(suite).filter(([title]) => title.startsWith('every size')),
+    tcp: Object.entries(suite).filter(
+      ([title]) => title.startsWith('every size') || title in oneSided,
+    ),
   },
   { shm: Object.entries(suite), tcp: Object.entries(suite) },
 );
