@@ -32,6 +32,7 @@ import type {
   Registration,
   Window,
   WorkRequest,
+  RemoteRange,
 } from './work.js';
 
 /** A driver for one kind of device, like a provider library of libibverbs or of DAT. */
@@ -319,6 +320,16 @@ export interface ConnectionInfo {
    * ended. `onReady` is called, as the `…Events` are, while a record waits or when there is room.
    */
   readonly openMessageRing?: (onReady: () => void) => MessageRing | undefined;
+  /**
+   * @internal Copies ranges of the peer's memory to `sink` at once, with no work requests, and in no
+   * order with those. `bounds` has offsets in `source` and lengths by turns, which the caller has checked.
+   * Returns `false` if it cannot, and may then have changed `sink`.
+   */
+  readonly readDirectly?: (
+    sink: Uint8Array,
+    source: RemoteRange,
+    bounds: readonly number[],
+  ) => boolean;
 }
 
 /** The operation that consumed a receive, if it was not a plain send. */

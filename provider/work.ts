@@ -148,3 +148,9 @@ export interface WorkRequest {
   /** The address handle, QP number and qkey of a datagram send. */
   readonly destination: Destination | undefined;
 }
+
+/** @internal What names a range of the peer's memory. */
+export type RemoteRange = Pick<
+  WorkRequest,
+  'remoteAddressHigh' | 'remoteAddressLow' | 'remoteKey' | 'length'
+>;

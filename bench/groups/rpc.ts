@@ -1,3 +1,4 @@
+import { defaultDepth } from '../../cli/perf/plan.js';
 import { compare, type Group, type Row, type Settings, type Target } from '../comparison.js';
 import type { Plan } from '../peers/rpc/system.js';
 import type { Figure, SystemName } from '../peers/rpc.js';
@@ -49,20 +50,30 @@ export const remoteMemory: Group = {
   title: 'reads of remote memory over shm, against udapl perf read-bw',
   needs: {},
   async run(settings) {
-    const rows = (title: string, size: number, atLeast: number): Promise<Row[]> => {
+    const rows = (size: number, entries: [string, string, number, Target?][]): Promise<Row[]> => {
       const run = { test: 'read-bw', size, adapter: 'soft', link: 'shm' } as const;
-      const peer = {
-        name: 'read-bw',
-        unit: 'MiB/s',
-        measure: () => perf(settings, 'mebibytesPerSecond', run),
-      };
-      const measure = (kind: string): (() => Promise<number>) =>
-        measurer(settings, 'peers/remote-reads.js', kind, `${size}`);
-      return compare(settings.pairs, peer, [
-        { figure: `${title}, allocated`, target: { atLeast }, measure: measure('allocated') },
-        { figure: `${title}, your own array`, measure: measure('own') },
-      ]);
+      const measure = (): Promise<number> => perf(settings, 'mebibytesPerSecond', run);
+      return compare(
+        settings.pairs,
+        { name: 'read-bw', unit: 'MiB/s', measure },
+        entries.map(([figure, kind, depth, target]) => ({
+          figure,
+          target,
+          measure: measurer(settings, 'peers/remote-reads.js', kind, `${size}`, `${depth}`),
+        })),
+      );
     };
-    return [...(await rows('1 MiB', 2 ** 20, 0.9)), ...(await rows('256 × 4 KiB', 4096, 0.8))];
+    const depth = defaultDepth('read-bw');
+    return [
+      ...(await rows(2 ** 20, [
+        ['1 MiB, allocated', 'allocated', depth, { atLeast: 0.9 }],
+        ['1 MiB, allocated, one at a time', 'allocated', 1],
+        ['1 MiB, your own array', 'own', depth],
+      ])),
+      ...(await rows(4096, [
+        ['256 × 4 KiB, allocated', 'allocated', 1, { atLeast: 0.8 }],
+        ['256 × 4 KiB, your own array', 'own', 1],
+      ])),
+    ];
   },
 };

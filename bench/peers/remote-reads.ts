@@ -1,5 +1,5 @@
 /**
- * One end of a measurement of reads of a `RemoteMemory` over shared memory: `allocated|own RANGE_SIZE
+ * One end of a measurement of reads of a `RemoteMemory` over shared memory: `allocated|own RANGE_SIZE DEPTH
  * server|client PORT`. Each read fetches 1 MiB, in ranges that are out of order. The client prints MiB/s.
  */
 import { performance } from 'node:perf_hooks';
@@ -17,7 +17,7 @@ interface Service {
   quit(): void;
 }
 
-const [kind, rangeSize, role, port] = process.argv.slice(2);
+const [kind, rangeSize, depth, role, port] = process.argv.slice(2);
 const length = Number(rangeSize);
 const options = optionsOf({ link: 'shm', port: Number(port) });
 
@@ -42,7 +42,9 @@ if (role === 'server') {
   const run = async (ms: number): Promise<number> => {
     const start = performance.now();
     let reads = 0;
-    for (; performance.now() - start < ms; reads++) await memory.read({ ranges, into });
+    for (; performance.now() - start < ms; reads += Number(depth)) {
+      await Promise.all(Array.from({ length: Number(depth) }, () => memory.read({ ranges, into })));
+    }
     return reads / ((performance.now() - start) / 1000);
   };
   await run(WARM_UP_MS);

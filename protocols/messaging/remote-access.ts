@@ -7,7 +7,7 @@
  *              |<----- chain ----->|<-chain->|
  *
  * Local memory is used in place if it is registered, or cheap to register. Otherwise a chain is copied
- * through staging.
+ * through staging. Where the link can read the peer's memory at once, a chain takes no work requests.
  */
 import {
   DatError,
@@ -15,6 +15,7 @@ import {
   type LocalMemoryRegion,
   type RemoteSegment,
 } from '../../dat/index.js';
+import { type Dispatchable, engine } from '../../runtime/engine.js';
 import { Pending } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
 import { lengthNow } from '../../support/arguments.js';
@@ -40,9 +41,8 @@ export class Access {
   /** How many bytes have been posted, and how many of those have completed. */
   posted = 0;
   done = 0;
-  /** The index in `ranges.bounds` of the next range, and how much of it has been posted. */
-  next = 0;
-  rangePosted = 0;
+  /** Set by the first chain of work requests. */
+  hasRequests = false;
   /** A registration of all of `local`. */
   pinned: Pinned | undefined = undefined;
   /** Whether no user can reach `local` until the call has finished. */
@@ -72,25 +72,27 @@ interface Chain {
   readonly pinned: Pinned | undefined;
 }
 
-export class RemoteAccess {
+export class RemoteAccess implements Dispatchable {
   bytesRead = 0;
   bytesWritten = 0;
   /** The calls that have bytes left to post. */
   private readonly waiting = new WaitQueue<Access>();
   private readonly chains = new Fifo<Chain>();
   private bytesInFlight = 0;
+  /** Whether the only chain has been copied already, and completes in the engine's next turn. */
+  private isCopied = false;
   private readonly staging: Staging;
 
   constructor(
     private readonly endpoint: Endpoint,
     private readonly memory: Memory,
+    private readonly owner: { tryProgress(): void; markActive(): void },
   ) {
     this.staging = memory.staging(false);
   }
 
   /** Queues a call that has at least one byte. The caller then has the session make progress. */
   add(access: Access, onProgress: Access['onProgress']): void {
-    access.pinned = this.memory.holdLocal(access.local, access.isWrite, access.isPrivate);
     access.onProgress = onProgress && captureContext().bind(onProgress);
     void access.pending.wanted();
     this.waiting.push(access);
@@ -108,18 +110,27 @@ export class RemoteAccess {
 
   pump(): void {
     const { waiting, endpoint } = this;
-    while (waiting.length > 0 && this.bytesInFlight < MAX_IN_FLIGHT) {
+    while (waiting.length > 0 && this.bytesInFlight < MAX_IN_FLIGHT && !this.isCopied) {
       const room = endpoint.requestsAvailable - SPARE_REQUESTS;
       if (room <= 0 || endpoint.state !== 'connected') return;
       const access = waiting.at(0);
       if (!access.isIntact) this.fail(access, detachedError());
-      else if (this.wouldPassRead(access) || !this.postChain(access, room)) return;
+      else if (this.wouldPassRead(access)) return;
+      else if (!this.copyChain(access) && !this.postChain(access, room)) return;
       else if (access.posted === access.ranges.total) waiting.shift();
     }
   }
 
+  dispatch(): void {
+    this.isCopied = false;
+    if (this.chains.length === 0) return;
+    this.completed();
+    this.owner.tryProgress();
+  }
+
   /** Handles the successful completion of the oldest chain. This runs `onProgress`. */
   completed(): void {
+    this.owner.markActive();
     const { access, length, staged, pinned } = this.chains.shift();
     const { total } = access.ranges;
     const { isIntact } = access;
@@ -167,11 +178,42 @@ export class RemoteAccess {
     if (!this.stop(access, error)) access.pending.reject(error as DatError);
   }
 
+  /** Returns whether it has read a chain with no work requests. */
+  private copyChain(access: Access): boolean {
+    const readDirectly = this.endpoint.connection.info?.readDirectly;
+    if (!readDirectly || access.isWrite || access.hasRequests || this.chains.length > 0)
+      return false;
+    const { local, posted, remote, ranges } = access;
+    const length = Math.min(ranges.total - posted, MAX_CHAIN);
+    const source = {
+      remoteAddressHigh: remote.addressHigh,
+      remoteAddressLow: remote.addressLow,
+      remoteKey: remote.keyWord,
+      length: remote.length,
+    };
+    const sink = length === ranges.total ? local : local.subarray(posted, posted + length);
+    if (!readDirectly(sink, source, ranges.peek(length))) return false;
+    this.addChain({ access, length, staged: -1, pinned: undefined });
+    this.isCopied = true;
+    engine.schedule(this);
+    return true;
+  }
+
+  private addChain(chain: Chain): void {
+    const { access, length } = chain;
+    this.chains.push(chain);
+    this.bytesInFlight += length;
+    access.posted += length;
+    if (access.posted < access.ranges.total) access.ranges.skip(length);
+  }
+
   /** Posts up to `room` work requests of a call. Returns `false` if it must wait for staging. */
   private postChain(access: Access, room: number): boolean {
     const { local, posted, isWrite } = access;
     const { memory, staging } = this;
-    let length = this.lengthOfChain(access, room);
+    if (!access.hasRequests) access.pinned = memory.holdLocal(local, isWrite, access.isPrivate);
+    access.hasRequests = true;
+    let length = access.ranges.lengthOf(room, MAX_CHAIN);
     let staged = -1;
     let pinned;
     if (access.pinned === undefined && memory.mayPin(length)) {
@@ -184,39 +226,27 @@ export class RemoteAccess {
       if ((staged = staging.take(length)) === -1) return false;
       if (isWrite) staging.lease.block.bytes.set(local.subarray(posted, posted + length), staged);
     }
-    this.chains.push({ access, length, staged, pinned });
-    this.bytesInFlight += length;
-    access.posted += length;
-    if (holder === undefined) this.postRequests(access, staging.lease.region, staged, length);
-    else this.postRequests(access, holder.region, holder.offsetOf(local) + posted, length);
+    const bounds = access.ranges.peek(length);
+    this.addChain({ access, length, staged, pinned });
+    if (holder === undefined) this.postRequests(access, bounds, staging.lease.region, staged);
+    else this.postRequests(access, bounds, holder.region, holder.offsetOf(local) + posted);
     return true;
   }
 
-  private lengthOfChain({ ranges, next, rangePosted }: Access, room: number): number {
-    const { bounds } = ranges;
-    const end = Math.min(bounds.length, next + 2 * room);
-    let length = -rangePosted;
-    for (let i = next; i < end && length < MAX_CHAIN; i += 2) length += bounds[i + 1];
-    return Math.min(length, MAX_CHAIN);
-  }
-
-  private postRequests(access: Access, region: LocalMemoryRegion, at: number, rest: number): void {
+  private postRequests(
+    access: Access,
+    bounds: readonly number[],
+    region: LocalMemoryRegion,
+    at: number,
+  ): void {
     const { endpoint } = this;
-    const { bounds } = access.ranges;
     endpoint.cork();
-    while (rest > 0) {
-      const { next, rangePosted } = access;
-      const length = Math.min(bounds[next + 1] - rangePosted, rest);
-      const local = region.segment(at, length);
-      const remote = access.remote.slice(bounds[next] + rangePosted, length);
-      at += length;
-      rest -= length;
-      if ((access.rangePosted += length) === bounds[next + 1]) {
-        access.next += 2;
-        access.rangePosted = 0;
-      }
-      if (access.isWrite) endpoint.postWrite(local, remote, rest > 0 ? SUPPRESS : CHAIN_END);
-      else endpoint.postRead(local, remote, rest > 0 ? SUPPRESS : CHAIN_END);
+    for (let i = 0; i < bounds.length; at += bounds[i + 1], i += 2) {
+      const local = region.segment(at, bounds[i + 1]);
+      const remote = access.remote.slice(bounds[i], bounds[i + 1]);
+      const options = i + 2 < bounds.length ? SUPPRESS : CHAIN_END;
+      if (access.isWrite) endpoint.postWrite(local, remote, options);
+      else endpoint.postRead(local, remote, options);
     }
     endpoint.uncork();
   }

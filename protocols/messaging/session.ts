@@ -229,7 +229,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
   /** Throws if the session is closing, or has finished. */
   openRemoteAccess(): RemoteAccess {
     if (this.isFinished || this.closing) throw markPeerError(this.endError());
-    return (this.remoteAccess ??= new RemoteAccess(this.endpoint, this.memory));
+    return (this.remoteAccess ??= new RemoteAccess(this.endpoint, this.memory, this));
   }
 
   private endError(): DatError {
@@ -358,7 +358,7 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
       else transport.onSharedPacket(cookie as SharedReceive, length);
       this.handler?.deliver();
     } else if (cookie === READ.cookie) this.onRead();
-    else if (cookie === CHAIN_END.cookie) this.onChainEnd();
+    else if (cookie === CHAIN_END.cookie) this.remoteAccess?.completed();
     else if (cookie === PROBE.cookie) this.keepAlive.probeCompleted();
     else if (transport instanceof PacketTransport) transport.onSendCompleted();
     this.keepAlive.noteCompletion();
@@ -372,11 +372,6 @@ export class Session implements EndpointOwner, FrameSink, SendQueueOwner, BusyPo
     this.transport.report();
     if (transfer.missing === 0) this.handler?.onFetched(transfer);
     this.handler?.deliver();
-  }
-
-  private onChainEnd(): void {
-    this.markActive();
-    this.remoteAccess?.completed();
   }
 
   tryProgress(): void {

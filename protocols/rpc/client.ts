@@ -136,7 +136,8 @@ export class Client<Service = UntypedService> implements AsyncDisposable {
       },
       reject(error) {
         limits.resolve(undefined);
-        if (isPeerError(error)) markPeerError(error as Error, warnOfStreamError);
+        if (isPeerError(error) && error !== balancer.error)
+          markPeerError(error as Error, warnOfStreamError);
         queue.fail(error);
       },
     };
@@ -175,6 +176,8 @@ function limitCall(
 ): void {
   pending.limit(`The call of '${call.method}'`, options, (error) => {
     const isTimeout = error.code === 'DAT_TIMEOUT_EXPIRED';
+    const completion = call.connection?.largeSender.chunkOf(call);
+    if (completion !== undefined) Object.defineProperty(error, 'completion', { value: completion });
     onExpiry?.();
     balancer.withdraw(call);
     if (isTimeout) call.cancel(markPeerError(error), Failure.timedOut);

@@ -65,7 +65,7 @@ export abstract class Connection implements WriterOwner {
   error: DatError | undefined = undefined;
   /** The streams that have stopped because the writer is blocked. */
   readonly blockedStreams = new Set<{ pump(): void }>();
-  private readonly largeSender: LargeSender;
+  readonly largeSender: LargeSender;
   private readonly largeReceiver: LargeReceiver;
   private readonly grants: GrantTable;
   private readonly heldHandles: HeldHandles;

@@ -1,4 +1,5 @@
 import { map, Observable } from 'rxjs';
+import { engine } from '../../runtime/engine.js';
 import type { LoopRef } from '../../runtime/loop-ref.js';
 import { handled } from '../../runtime/pending.js';
 import { QueueStream } from '../../runtime/queue-stream.js';
@@ -25,15 +26,12 @@ export class ItemQueue {
   private readonly stream: QueueStream<Item>;
 
   /** `onTaken` runs just before the reader gets an item. */
-  constructor(ref: LoopRef, onTaken: () => void) {
+  constructor(
+    ref: LoopRef,
+    private readonly onTaken: () => void,
+  ) {
     const { items } = this;
-    const next = (): Item | undefined => {
-      if (items.length === 0) return undefined;
-      const item = items.shift();
-      this.bytes -= item.size;
-      onTaken();
-      return item;
-    };
+    const next = (): Item | undefined => (items.length === 0 ? undefined : this.take());
     this.stream = new QueueStream({ next, isEmpty: () => items.length === 0 }, ref, 'items');
   }
 
@@ -42,6 +40,9 @@ export class ItemQueue {
   }
 
   next(): Promise<IteratorResult<unknown, undefined>> {
+    if (this.items.length > 0 && !this.stream.hasReader) {
+      return engine.ready({ done: false, value: this.take().value });
+    }
     const step: Promise<IteratorResult<unknown, undefined>> = this.stream
       .nextResult()
       .then(unwrap, (error: unknown) => {
@@ -70,6 +71,13 @@ export class ItemQueue {
   clear(): void {
     this.items.clear();
     this.bytes = 0;
+  }
+
+  private take(): Item {
+    const item = this.items.shift();
+    this.bytes -= item.size;
+    this.onTaken();
+    return item;
   }
 }
 

@@ -66,6 +66,8 @@ export class LargeSender {
   private readonly offered = new Map<number, Offered>();
   private readonly turns = new WaitQueue<Offered>();
   private isSending = false;
+  /** The chunk that the channel has now. */
+  private moving: { readonly owner: Offeror; readonly sent: Promise<void> } | undefined = undefined;
 
   constructor(private readonly writer: FrameWriter) {}
 
@@ -83,6 +85,11 @@ export class LargeSender {
     if (offered === undefined) return;
     this.offered.delete(id);
     this.turns.remove(offered);
+  }
+
+  /** If the channel is using the memory of `owner`'s value, returns a promise of the end of that. */
+  chunkOf(owner: Offeror): Promise<void> | undefined {
+    return this.moving?.owner === owner ? this.moving.sent : undefined;
   }
 
   onFetch(id: number): void {
@@ -115,7 +122,9 @@ export class LargeSender {
       const { owner, parts } = offered;
       const length = Math.min(parts.rest, MAX_CHUNK);
       if (length > 0) {
-        await this.writer.sendChunk(owner.id, parts.take(length));
+        this.moving = { owner, sent: this.writer.sendChunk(owner.id, parts.take(length)) };
+        await this.moving.sent;
+        this.moving = undefined;
         if (!this.isWanted(offered)) continue;
       }
       if (length > 0 && !parts.isDone) this.turns.push(offered);

@@ -77,7 +77,8 @@ export class RemoteMemory implements Disposable {
     given: ReadOptions,
   ): Promise<unknown> {
     try {
-      const options = { ...checkObject(right, given) };
+      // On Node 20, adding `signal` to a spread copy would make a new hidden class each time.
+      const options: ReadOptions = Object.assign({ signal: undefined }, checkObject(right, given));
       checkWait(`The ${right}`, options);
       if (this.#held === undefined) throw staleError('it has been released');
       return this.#held.start(right, data, options);

@@ -3,6 +3,7 @@ import { WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { MessageRing } from '../../message-ring.js';
 import { type ReplySource, type RingSlot, SlotState } from '../../work-ring.js';
+import type { RemoteRange } from '../../work.js';
 import type { Watched } from '../descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
@@ -61,6 +62,15 @@ export class ShmConnection implements Connection, Watched, RingOwner {
     this.messages = new ShmMessageRing(this.shared, this, onReady);
     this.startPolling();
     return this.messages;
+  }
+
+  readDirectly(sink: Uint8Array, source: RemoteRange, bounds: readonly number[]): boolean {
+    try {
+      return !this.isEnded && this.requester.oneSided.gather(sink, source, bounds);
+    } catch {
+      // A work request meets the same fault, and ends the connection from a safe place.
+      return false;
+    }
   }
 
   submit(): void {

@@ -117,6 +117,7 @@ export class Handshake {
       // Two copies through shared memory, one on each core, are faster than one `process_vm_readv`.
       prefersStagedSends: true,
       openMessageRing: (onReady) => connection.openMessageRing(onReady),
+      readDirectly: (sink, source, bounds) => connection.readDirectly(sink, source, bounds),
       maxReadsOut: Math.min(queuePair.options.maxReadsOut, greeting.maxReadsIn),
     });
     return connection;

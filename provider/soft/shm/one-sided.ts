@@ -1,5 +1,7 @@
+import { copyLong } from '../../../ffi/memory/copy.js';
 import { Scratch } from '../../../ffi/memory/memory.js';
-import { Access, type WorkRequest } from '../../work.js';
+import { addressOf } from '../../../ffi/native.js';
+import { Access, type RemoteRange, type WorkRequest } from '../../work.js';
 import { applyAtomic, ATOMIC_SIZE, atomicResultBlock } from '../atomics.js';
 import { Cursor } from '../cursor.js';
 import type { ConnectionMemory } from './connection-memory.js';
@@ -21,7 +23,9 @@ const ORDERED_COPY = 512;
 const entry = new DirectoryEntry();
 const target = new Cursor();
 
-function accessFor({ operation }: WorkRequest): number {
+type RemoteOperation = RemoteRange & Pick<WorkRequest, 'operation'>;
+
+function accessFor({ operation }: RemoteOperation): number {
   if (operation === 'write') return Access.remoteWrite;
   return operation === 'read' ? Access.remoteRead : Access.remoteAtomic;
 }
@@ -42,7 +46,7 @@ export class OneSided {
    * Returns the directory slot of a request's rkey, or -1 if direct access is not possible. The
    * result is only a hint: `step` validates it.
    */
-  find(request: WorkRequest): number {
+  find(request: RemoteOperation): number {
     const { directory } = this.peer.arena;
     const slot = request.remoteKey === 0 ? -1 : directory.find(request.remoteKey);
     if (slot === -1) return -1;
@@ -51,7 +55,7 @@ export class OneSided {
   }
 
   /** Whether the directory entry last read into `entry` lets this request be executed directly. */
-  private suits(request: WorkRequest): boolean {
+  private suits(request: RemoteOperation): boolean {
     if ((entry.access & accessFor(request)) === 0) return false;
     if (entry.fileLength !== 0) return true;
     if (request.operation !== 'read' || request.length < ByReference.process) return false;
@@ -85,17 +89,48 @@ export class OneSided {
    * only if the key and the connection are still valid after it.
    */
   private read(request: WorkRequest, slot: number, local: Cursor, done: number): number {
-    const { shared } = this;
-    const { directory } = this.peer.arena;
-    if (!shared.peerIsOpen) return -1;
+    if (!this.shared.peerIsOpen) return -1;
     const piece = this.access(request, slot, local, done);
+    return this.wasValid(request.remoteKey, slot) ? piece : -1;
+  }
+
+  /** See `ConnectionInfo.readDirectly`. It is `read` for many ranges of allocated memory. */
+  gather(sink: Uint8Array, source: RemoteRange, bounds: readonly number[]): boolean {
+    const { remoteAddressHigh, remoteAddressLow, remoteKey, length } = source;
+    const request = {
+      operation: 'read',
+      remoteAddressHigh,
+      remoteAddressLow,
+      remoteKey,
+      length,
+    } as const;
+    const slot = this.peer.arena.directory.find(remoteKey);
+    if (remoteKey === 0 || slot === -1 || !this.shared.peerIsOpen) return false;
+    this.peer.arena.directory.read(slot, entry);
+    const start = entry.fileLength === 0 ? -1 : this.locate(request, slot);
+    if (start === -1 || entry.fileLength === 0) return false;
+    const memory = this.peer.arena.map(entry.fileOffset, entry.fileLength, start, length);
+    for (let i = 0, to = addressOf(sink); i < bounds.length; to += bounds[i + 1], i += 2) {
+      copyLong(to, memory.address + start + bounds[i], bounds[i + 1]);
+    }
+    return this.wasValid(remoteKey, slot);
+  }
+
+  private wasValid(key: number, slot: number): boolean {
+    const { directory } = this.peer.arena;
     loadFence();
-    if (!shared.peerIsOpen || !directory.holds(slot, request.remoteKey)) return -1;
+    if (!this.shared.peerIsOpen || !directory.holds(slot, key)) return false;
     // The offset differs if the owner moved the allocation to new pages during the copy.
-    return directory.fileOffsetAt(slot) === entry.fileOffset ? piece : -1;
+    return directory.fileOffsetAt(slot) === entry.fileOffset;
   }
 
   private access(request: WorkRequest, slot: number, local: Cursor, done: number): number {
+    const start = this.locate(request, slot);
+    return start === -1 ? -1 : this.move(request, local, start + done, request.length - done);
+  }
+
+  /** Reads the key's entry, and returns where the range starts, or -1 if the entry does not allow it. */
+  private locate(request: RemoteOperation, slot: number): number {
     const { peer } = this;
     const { directory } = peer.arena;
     if (!directory.holds(slot, request.remoteKey)) return -1;
@@ -106,8 +141,7 @@ export class OneSided {
     if (entry.scope !== 0 && entry.scope !== peer.queuePair) return -1;
     const address = (request.remoteAddressHigh >>> 0) * 2 ** 32 + (request.remoteAddressLow >>> 0);
     const offset = address - entry.start;
-    if (!(offset >= 0 && offset + request.length <= entry.length)) return -1;
-    return this.move(request, local, entry.offset + offset + done, request.length - done);
+    return offset >= 0 && offset + request.length <= entry.length ? entry.offset + offset : -1;
   }
 
   protected move(request: WorkRequest, local: Cursor, at: number, rest: number): number {

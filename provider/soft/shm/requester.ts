@@ -31,7 +31,7 @@ function flagsOf({ flags }: WorkRequest): number {
 export class Requester {
   private readonly ring: RingWriter;
   private readonly responses: RingReader;
-  private readonly oneSided: OneSided;
+  readonly oneSided: OneSided;
   private readonly peerTakesBatches: boolean;
 
   /** The request in progress. */

@@ -158,6 +158,22 @@ export default {
     }
   },
 
+  async "a cancelled call's input can be transferred after the error's completion"(rig) {
+    const large = new Uint8Array(16 * CHUNK);
+    const moved = rig.meterTraffic();
+    const { client } = await rig.open({ put: () => assert.fail('It ran') });
+    const before = moved();
+    const controller = new AbortController();
+    const call = client.call('put', large, { signal: controller.signal });
+    while (moved() - before < LARGE) await client.call('echo');
+    controller.abort();
+    const { completion } = await call.catch((error) => error);
+    assert.ok(completion instanceof Promise);
+    await completion;
+    structuredClone(large, { transfer: [large.buffer] });
+    assertBytes(await client.call('echo', pattern(LARGE)), pattern(LARGE));
+  },
+
   async 'a large value that is cancelled midway moves no further'(rig) {
     const large = new Uint8Array(32 * CHUNK);
     const moved = rig.meterTraffic();
