@@ -32,7 +32,7 @@ test('an entry point loads no other entry point but the one it stands on', (t) =
   const names = entryPoints.map(({ specifier }) => basename(specifier));
   for (const [i, name] of names.entries()) {
     const chunks = chunksOf(join(dist, moduleOf(entryPoints[i])));
-    const allowed = name === 'mpi' ? ['mpi', 'channel'] : [name];
+    const allowed = name === 'rpc' ? ['rpc', 'channel'] : [name];
     t.true(chunks.has('core'));
     t.deepEqual(
       names.filter((other) => chunks.has(other) && !allowed.includes(other)),

@@ -154,6 +154,27 @@ export default {
     assertBytes(bytes, expected);
   },
 
+  async 'ranges of part of an allocation are read whole across the steps of a long read'(rig) {
+    const [a, b] = await rig.pair();
+    const { bytes } = rig.own(b.allocate(3 * MiB + 13));
+    const part = bytes.subarray(13);
+    part.set(pattern(3 * MiB));
+    const { remote } = b.expose(part);
+    // Steps are 2 MiB: the first ends between two ranges, and the second inside one.
+    const bounds = [
+      [MiB, 2 * MiB - 1],
+      [7, 1],
+      [5, 0],
+      [1, 2.5 * MiB],
+      [3 * MiB - 3, 3],
+    ];
+    const ranges = bounds.map(([offset, length]) => ({ offset, length }));
+    const expected = concat(
+      bounds.map(([offset, length]) => part.subarray(offset, offset + length)),
+    );
+    assertBytes(await a.read(remote, { ranges }), expected);
+  },
+
   async 'a bad argument fails its read, write or expose, and moves nothing'(rig) {
     const { a, b, remote } = await exposing(rig, pattern(100));
     const one = { offset: 0, length: 1 };

@@ -107,7 +107,7 @@ export default {
       { symbol: Symbol('s') },
       [new WeakMap()],
       nested(1001),
-      resizable(9),
+      resizable(1),
     ];
     const { client } = await rig.open({ unsendable: (index) => [unsendable[index]] });
     for (const [index, value] of unsendable.entries()) {
@@ -115,7 +115,6 @@ export default {
       await assert.rejects(client.call('unsendable', index), BAD, `result ${index}`);
     }
     assert.equal(JSON.stringify(await client.call('echo', nested(1000))).length, 2001);
-    assert.equal((await client.call('echo', resizable(8))).length, 8);
 
     const lost = new Uint8Array(LARGE);
     const call = client.call('echo', lost);

@@ -44,6 +44,10 @@ const REVOCATIONS = {
     const alias = pz.register(memory, ACCESS);
     return [alias.remote(0, SIZE), () => alias.close()];
   },
+  "the close of a view's region": ({ pz, memory }) => {
+    const alias = pz.register(memory.bytes.subarray(8, SIZE), ACCESS);
+    return [alias.remote(), () => alias.close()];
+  },
   'an unbind': async ({ pz, ep, memory }) => {
     const rmr = pz.createRemoteRegion();
     return [await rmr.bind(ep, memory.segment(0, SIZE), ACCESS), () => rmr.unbind(ep)];
