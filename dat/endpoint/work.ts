@@ -164,7 +164,7 @@ export class Work implements RingSlot {
       this.setList(list, written, maxSegments ?? this.queue.maxSegments);
     }
     if (this.length > this.queue.maxLength && operation !== 'bind') throw this.tooLong();
-    // A span of 2 GiB or more boxes the length of every span.
+    // Once any span has had 2 GiB or more, V8 keeps every span's length as a boxed number.
     const length = (this.transferred = unboxed(this.length));
     this.region = isSingle ? segment.span.region : undefined;
     const isMessage = operation === 'send' || operation === 'receive';

@@ -65,7 +65,7 @@ export function write(
   return start(session, access, 'The write', options) as Promise<void>;
 }
 
-/** By default the peer chooses the length. */
+/** The length may be the peer's, so one that cannot be allocated must be an ordinary error. */
 function allocate(length: number): Uint8Array {
   try {
     return new Uint8Array(length);

@@ -7,6 +7,7 @@ import { DatError } from '../channel/index.js';
 import { type ClientCall, Failure } from './client-call.js';
 import type { ClientConnection } from './client-connection.js';
 import { type DialSettings, type ServerAddress, Upstream } from './upstream.js';
+import { MAX_CALLS } from './wire.js';
 
 export class Balancer {
   readonly loopRef = new LoopRef();
@@ -79,12 +80,15 @@ export class Balancer {
     const { upstreams } = this;
     const { length } = upstreams;
     let best: ClientConnection | undefined;
+    let bestLoad = Infinity;
     let { turn } = this;
     for (let i = 0; i < length; i++) {
       if (++turn >= length) turn = 0;
       const { connection } = upstreams[turn];
       if (connection === undefined || !connection.hasRoomFor(call)) continue;
-      if (best !== undefined && best.load <= connection.load) continue;
+      const load = connection === call.avoided ? 2 * MAX_CALLS : connection.load;
+      if (load >= bestLoad) continue;
+      bestLoad = load;
       best = connection;
       this.turn = turn;
     }

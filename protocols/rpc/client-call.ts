@@ -2,13 +2,11 @@
  * One call at the client. It is settled once its caller has an outcome. It keeps its id until the server
  * has ended it, which after a cancellation is later.
  */
-import type { AsyncResource } from 'node:async_hooks';
 import { markPeerError } from '../../runtime/peer-errors.js';
-import { captureContext } from '../../runtime/streams.js';
 import type { DatError } from '../channel/index.js';
 import type { Connection, ValueSink } from './connection.js';
-import type { Offer, Offeror } from './large-values.js';
-import { localBuffering, type Overflow, OVERFLOWS, type Stream } from './source.js';
+import type { Offer, ValueOwner } from './large-values.js';
+import { discard, localBuffering, type Overflow, OVERFLOWS, type Stream } from './source.js';
 import type { StreamReceiver } from './stream-receiver.js';
 import { type StreamOwner, StreamSender } from './stream-sender.js';
 import type { Trace } from './tracing.js';
@@ -27,20 +25,22 @@ export const enum Failure {
 
 /** Who has made a call. It learns the outcome exactly once. A stream's result is `undefined`. */
 export interface Caller {
+  onSent?(connection: Connection): void;
   resolve(result: unknown): void;
   reject(error: unknown, failure: Failure): void;
 }
 
-export class ClientCall implements ValueSink, Offeror, StreamOwner {
+export class ClientCall implements ValueSink, ValueOwner, StreamOwner {
   id = 0;
   /** Set from when the call is sent until the server has ended it. */
   connection: Connection | undefined = undefined;
   isSettled = false;
   readonly hasStream: boolean;
-  sender: StreamSender | undefined = undefined;
+  /** For a streamed input. */
+  readonly sender: StreamSender | undefined;
+  /** The connection of an earlier attempt, which is chosen only if no other has room. */
+  avoided: Connection | undefined = undefined;
   trace: Trace | undefined = undefined;
-  /** For a streamed input, which starts in the caller's async context. */
-  private readonly context: AsyncResource | undefined;
 
   /** With `receiver`, the result is a stream. */
   constructor(
@@ -50,8 +50,9 @@ export class ClientCall implements ValueSink, Offeror, StreamOwner {
     readonly receiver: StreamReceiver | undefined,
     private readonly overflow: Overflow | undefined,
   ) {
-    this.context = input instanceof OutgoingValue ? undefined : captureContext();
-    this.hasStream = receiver !== undefined || this.context !== undefined;
+    const isValue = input instanceof OutgoingValue;
+    this.sender = isValue ? undefined : new StreamSender(this, 0, localBuffering(overflow));
+    this.hasStream = receiver !== undefined || !isValue;
   }
 
   /** Call this if the call has to wait. */
@@ -59,28 +60,27 @@ export class ClientCall implements ValueSink, Offeror, StreamOwner {
     if (this.input instanceof OutgoingValue) this.input.keep();
   }
 
-  /** If it throws, it has sent nothing. The connection must then call `startInput`. */
+  /** If it throws, it has sent nothing. */
   send(connection: Connection, id: number, methodIndex: number): void {
     const { input, receiver, overflow } = this;
     const argument = methodIndex | ((receiver?.window ?? 0) << 16);
     let flags = receiver === undefined ? 0 : Flag.streamsOutput;
     if (overflow !== undefined) flags |= (OVERFLOWS.indexOf(overflow) + 1) << Flag.overflowShift;
     this.id = id;
-    if (this.context === undefined) {
+    if (this.sender === undefined) {
       connection.sendValue(Kind.call, flags, argument, input as OutgoingValue, this);
       this.input = undefined;
     } else connection.writer.sendControl(Kind.call, id, argument, flags | Flag.streamsInput);
     this.connection = connection;
     receiver?.open(connection.writer, id);
+    this.sender?.open(connection);
+    this.caller.onSent?.(connection);
   }
 
-  /** Subscribes to a streamed input, which runs user code. */
-  startInput(): void {
-    this.context?.runInAsyncScope(() => {
-      const buffering = localBuffering(this.overflow);
-      this.sender = new StreamSender(this.connection as Connection, this, 0, buffering);
-      this.sender.source.start(this.input as Stream);
-    });
+  /** Subscribes to a streamed input, even if the call has to wait, so that a hot one loses no item. */
+  startInput(items: Stream): void {
+    if (this.isSettled) discard(items);
+    else this.sender?.source.start(items);
   }
 
   /** Fails the call here, and tells the server if that has it. */

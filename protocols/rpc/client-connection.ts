@@ -53,6 +53,7 @@ export class ClientConnection extends Connection {
 
   /** The caller guarantees that there is room. */
   send(call: ClientCall): void {
+    if (call.isSettled) return;
     const index = this.methods.get(call.method);
     const id = this.freeIds.pop() ?? this.calls.push(undefined) - 1;
     try {
@@ -65,9 +66,7 @@ export class ClientConnection extends Connection {
     }
     this.calls[id] = call;
     this.load++;
-    if (!call.hasStream) return;
-    this.streams++;
-    call.startInput();
+    if (call.hasStream) this.streams++;
   }
 
   /** Takes no more calls, and closes once the server has ended those that it has. */

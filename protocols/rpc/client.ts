@@ -2,6 +2,7 @@ import type { Observable } from 'rxjs';
 import type { Link, WaitOptions } from '../../dat/index.js';
 import { isPeerError, markPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, Pending, rejection } from '../../runtime/pending.js';
+import { Timer } from '../../runtime/timers.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import { checkObject, invalidParameter } from '../../support/arguments.js';
 import { printable } from '../../support/printable.js';
@@ -27,6 +28,8 @@ import { OutgoingValue } from './values.js';
 export type { ConnectOptions };
 
 const CONNECT_TIMEOUT_MS = 30_000;
+/** How long a pool that has one server waits for the others, before it starts without them. */
+const POOL_GRACE_MS = 1000;
 
 /**
  * Calls a service. It reconnects by itself, and keeps the process alive until it is closed, unless
@@ -128,21 +131,24 @@ export class Client<Service = UntypedService> implements AsyncDisposable {
       onBadItem,
     );
     const { queue } = receiver;
-    const limits = new Pending<unknown>(false);
+    const timer = new Pending<unknown>(false);
     const caller: Caller = {
       resolve() {
-        limits.resolve(undefined);
+        timer.resolve(undefined);
         queue.end();
       },
       reject(error) {
-        limits.resolve(undefined);
+        timer.resolve(undefined);
         if (isPeerError(error) && error !== balancer.error)
           markPeerError(error as Error, warnOfStreamError);
         queue.fail(error);
       },
     };
     const call: ClientCall = new ClientCall(method, encoded, caller, receiver, options.overflow);
-    limitCall(balancer, call, limits, options, () => queue.clear());
+    limitCall(balancer, call, timer, { timeout: options.timeout }, (error) => queue.abort(error));
+    queue.abortOn(`The call of '${method}'`, options.signal, (error) =>
+      expire(balancer, call, error),
+    );
     startCall(balancer, call, input);
     const cancel = (): void => {
       balancer.withdraw(call);
@@ -172,22 +178,26 @@ function limitCall(
   call: ClientCall,
   pending: Pending<unknown>,
   options: WaitOptions,
-  onExpiry?: () => void,
+  onExpiry?: (error: DatError) => void,
 ): void {
   pending.limit(`The call of '${call.method}'`, options, (error) => {
-    const isTimeout = error.code === 'DAT_TIMEOUT_EXPIRED';
-    const completion = call.connection?.largeSender.chunkOf(call);
-    if (completion !== undefined) Object.defineProperty(error, 'completion', { value: completion });
-    onExpiry?.();
-    balancer.withdraw(call);
-    if (isTimeout) call.cancel(markPeerError(error), Failure.timedOut);
-    else call.cancel(error);
+    onExpiry?.(error);
+    expire(balancer, call, error);
   });
+}
+
+function expire(balancer: Balancer, call: ClientCall, error: DatError): void {
+  const completion = call.connection?.largeSender.chunkOf(call);
+  if (completion !== undefined) Object.defineProperty(error, 'completion', { value: completion });
+  balancer.withdraw(call);
+  if (error.code === 'DAT_TIMEOUT_EXPIRED') call.cancel(markPeerError(error), Failure.timedOut);
+  else call.cancel(error);
 }
 
 export function startCall(balancer: Balancer, call: ClientCall, input: unknown): void {
   if (isTraced(CALLS)) startTraced(balancer, call, input);
   else balancer.submit(call);
+  if (call.sender !== undefined) call.startInput(input as Stream);
 }
 
 function startTraced(balancer: Balancer, call: ClientCall, input: unknown): void {
@@ -198,7 +208,7 @@ function startTraced(balancer: Balancer, call: ClientCall, input: unknown): void
   });
 }
 
-/** Resolves once each server has been tried. Throws the first one's error if none has answered. */
+/** Resolves once each server has been tried, or soon after one has answered. Throws the first one's error if none has answered. */
 export async function openBalancer(
   addresses: readonly ServerAddress[],
   { signal, ...options }: Omit<ConnectOptions, keyof ServerAddress>,
@@ -209,6 +219,12 @@ export async function openBalancer(
   const attempts = addresses.map((address) => balancer.add(address).firstAttempt.promise);
   const opened = new Pending<void>();
   opened.limit('The connect', { signal }, (error) => opened.reject(error));
+  let grace: Timer | undefined;
+  for (const attempt of attempts) {
+    void attempt.then((error) => {
+      if (!error && !opened.isSettled) grace ??= Timer.after(POOL_GRACE_MS, () => opened.resolve());
+    });
+  }
   void Promise.all(attempts).then((errors) => {
     const error = errors.includes(undefined) ? undefined : errors.at(0);
     if (error === undefined) opened.resolve();
@@ -220,6 +236,8 @@ export async function openBalancer(
   } catch (error) {
     await balancer.close();
     throw error;
+  } finally {
+    grace?.cancel();
   }
 }
 

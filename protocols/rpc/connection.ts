@@ -14,7 +14,7 @@ import {
   LargeSender,
   type Offer,
   OFFER_SIZE,
-  type Offeror,
+  type ValueOwner,
   type Recipient,
 } from './large-values.js';
 import { GrantLayout, GrantTable } from './memory-handle.js';
@@ -63,8 +63,8 @@ export abstract class Connection implements WriterOwner {
   readonly writer: FrameWriter;
   /** Why the connection has ended, if it has. */
   error: DatError | undefined = undefined;
-  /** The streams that have stopped because the writer is blocked. */
-  readonly blockedStreams = new Set<{ pump(): void }>();
+  /** The streams and results that wait because the writer is blocked. */
+  readonly blockedSenders = new Set<{ pump(): void }>();
   readonly largeSender: LargeSender;
   private readonly largeReceiver: LargeReceiver;
   private readonly grants: GrantTable;
@@ -118,7 +118,7 @@ export abstract class Connection implements WriterOwner {
     flags: number,
     argument: number,
     value: OutgoingValue,
-    owner: Offeror,
+    owner: ValueOwner,
   ): void {
     if (value.size > this.maxMessageSize) throw this.tooLong(value);
     if (value.handles !== undefined) this.grant(value);
@@ -140,10 +140,12 @@ export abstract class Connection implements WriterOwner {
   }
 
   onDrain(): void {
-    const streams = [...this.blockedStreams];
-    this.blockedStreams.clear();
-    for (const stream of streams) stream.pump();
     this.largeSender.pump();
+    for (const sender of this.blockedSenders) {
+      if (this.writer.isBlocked) return;
+      this.blockedSenders.delete(sender);
+      sender.pump();
+    }
   }
 
   onWriteError(error: unknown): void {
@@ -170,7 +172,6 @@ export abstract class Connection implements WriterOwner {
     sink: ValueSink | undefined,
   ): void {
     const handles = this.heldHandles.takeGranted();
-    if (this.isReceiving(id)) throw protocolError('a value inside another');
     if (sink !== undefined && (flags & Flag.large) !== 0) {
       checkLength(length, OFFER_SIZE);
       sink.onOffer(this.largeReceiver.onOffer(id, frameView, handles ?? NONE));
@@ -178,7 +179,6 @@ export abstract class Connection implements WriterOwner {
     }
     const size = length - HEADER_SIZE;
     let value;
-    checkHeap(size);
     try {
       if (sink === undefined) return;
       const incoming = handles === undefined ? PLAIN_VALUE : new IncomingValue(handles, 0);
@@ -210,13 +210,24 @@ export abstract class Connection implements WriterOwner {
     const kind = frame[0];
     const id = frameView.getUint16(2, true);
     const argument = frameView.getInt32(4, true);
-    if (!this.hasHello) this.readHello(kind, argument, length);
-    else if (length - HEADER_SIZE > this.maxMessageSize && hasInlineValue(kind, frame[1]))
-      throw protocolError(`a value over maxMessageSize, which is ${this.maxMessageSize}`);
-    else if (kind < Kind.fetch || kind > Kind.release)
+    if (!this.hasHello) {
+      this.readHello(kind, argument, length);
+      return;
+    }
+    if (kind >= Kind.call && kind <= Kind.item) this.admitValue(frame[1], id, length - HEADER_SIZE);
+    if (kind < Kind.fetch || kind > Kind.release)
       this.onFrame(kind, frame[1], id, argument, length);
     else this.onTransferFrame(kind, id, argument, length);
   };
+
+  /** What can break the connection is checked before the frame changes any call. */
+  private admitValue(flags: number, id: number, size: number): void {
+    if (this.isReceiving(id)) throw protocolError('a value inside another');
+    if (size > this.maxMessageSize && (flags & Flag.large) === 0) {
+      throw protocolError(`a value over maxMessageSize, which is ${this.maxMessageSize}`);
+    }
+    checkHeap(size);
+  }
 
   private onTransferFrame(kind: number, id: number, argument: number, length: number): void {
     if (kind === Kind.fetch) this.largeSender.onFetch(id);
@@ -262,18 +273,16 @@ export abstract class Connection implements WriterOwner {
     if (this.error !== undefined) return false;
     this.error = markPeerError(error);
     this.writer.close();
-    this.blockedStreams.clear();
+    this.blockedSenders.clear();
     this.largeSender.close();
     this.largeReceiver.close();
-    this.grants.close();
+    // The peer may access our memory until it sees the close, and a refusal would lose our last frames.
+    void this.channel.closed.then(() => this.grants.close());
     this.heldHandles.close();
     this.onEnd(error);
     return true;
   }
 }
-
-const hasInlineValue = (kind: number, flags: number): boolean =>
-  kind >= Kind.call && kind <= Kind.item && (flags & Flag.large) === 0;
 
 function checkLength(length: number, expected: number): void {
   if (length !== expected) throw protocolError(`a frame of ${length} bytes, not ${expected}`);

@@ -1,7 +1,7 @@
-import { map, Observable } from 'rxjs';
+import { concatWith, defer, EMPTY, finalize, map, Observable, throwError } from 'rxjs';
 import { engine } from '../../runtime/engine.js';
 import type { LoopRef } from '../../runtime/loop-ref.js';
-import { handled } from '../../runtime/pending.js';
+import { handled, Pending } from '../../runtime/pending.js';
 import { QueueStream } from '../../runtime/queue-stream.js';
 import { handlingPeerErrors } from '../../runtime/streams.js';
 import { Fifo } from '../../support/fifo.js';
@@ -15,15 +15,17 @@ interface Item {
 
 const DONE = { done: true, value: undefined } as const;
 
-const unwrap = (step: IteratorResult<Item, undefined>): IteratorResult<unknown, undefined> =>
-  step.done === true ? step : { done: false, value: step.value.value };
-
 /** The items that have arrived for one reader, who subscribes or iterates. */
 export class ItemQueue {
   /** The encoded size of the items. */
   bytes = 0;
   private readonly items = new Fifo<Item>();
   private readonly stream: QueueStream<Item>;
+  private isEnded = false;
+  /** What the reader gets in place of the end. */
+  private failure: { readonly error: unknown } | undefined = undefined;
+  /** Settles when the reader has finished, and watches the signal of `abortOn` until then. */
+  private readonly reading = new Pending<void>(false);
 
   /** `onTaken` runs just before the reader gets an item. */
   constructor(
@@ -36,7 +38,12 @@ export class ItemQueue {
   }
 
   get values$(): Observable<unknown> {
-    return this.stream.observable.pipe(map(({ value }) => value));
+    const end$ = defer(() => (this.failure ? throwError(() => this.failure?.error) : EMPTY));
+    return this.stream.observable.pipe(
+      map(({ value }) => value),
+      concatWith(end$),
+      finalize(() => this.reading.resolve()),
+    );
   }
 
   next(): Promise<IteratorResult<unknown, undefined>> {
@@ -45,9 +52,12 @@ export class ItemQueue {
     }
     const step: Promise<IteratorResult<unknown, undefined>> = this.stream
       .nextResult()
-      .then(unwrap, (error: unknown) => {
+      .then((taken) => {
+        if (taken.done !== true) return { done: false, value: taken.value.value };
+        this.reading.resolve();
+        if (this.failure === undefined) return DONE;
         void handled(step);
-        throw error;
+        throw this.failure.error;
       });
     return step;
   }
@@ -60,15 +70,39 @@ export class ItemQueue {
 
   /** The reader sees the end, or the error, after the items that are queued. */
   end(): void {
+    this.isEnded = true;
     this.stream.end();
   }
 
-  /** A thrown primitive is boxed, since only an object can be marked as handled. */
   fail(error: unknown): void {
-    this.stream.fail(Object(error) as DatError);
+    if (!this.isEnded) this.failure = { error };
+    this.end();
   }
 
-  clear(): void {
+  /** Fails the reader at once, even if all its items have arrived. */
+  abort(error: DatError): void {
+    this.clear();
+    this.failure = { error };
+    this.end();
+  }
+
+  abortOn(what: string, signal: AbortSignal | undefined, onAbort: (error: DatError) => void): void {
+    if (signal === undefined) return;
+    this.reading.limit(what, { signal }, (error) => {
+      this.reading.resolve();
+      this.abort(error);
+      onAbort(error);
+    });
+  }
+
+  /** The reader has left. A `next()` that is waiting gets the end. */
+  close(): void {
+    this.reading.resolve();
+    this.clear();
+    this.end();
+  }
+
+  private clear(): void {
     this.items.clear();
     this.bytes = 0;
   }
@@ -113,8 +147,7 @@ export function iterateFeed(open: () => Feed): AsyncIterableIterator<unknown, un
     },
     return() {
       hasReturned = true;
-      feed?.queue.clear();
-      feed?.queue.end();
+      feed?.queue.close();
       feed?.cancel();
       return Promise.resolve(DONE);
     },

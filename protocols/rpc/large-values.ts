@@ -49,14 +49,14 @@ class Parts {
 }
 
 /** The sender of a large value. */
-export interface Offeror {
+export interface ValueOwner {
   readonly id: number;
   /** The value's arrays are no longer in use. With `error`, it could not be sent. */
   onSent(error?: DatError): void;
 }
 
 interface Offered {
-  readonly owner: Offeror;
+  readonly owner: ValueOwner;
   readonly parts: Parts;
   isFetched: boolean;
 }
@@ -67,12 +67,13 @@ export class LargeSender {
   private readonly turns = new WaitQueue<Offered>();
   private isSending = false;
   /** The chunk that the channel has now. */
-  private moving: { readonly owner: Offeror; readonly sent: Promise<void> } | undefined = undefined;
+  private moving: { readonly owner: ValueOwner; readonly sent: Promise<void> } | undefined =
+    undefined;
 
   constructor(private readonly writer: FrameWriter) {}
 
   /** Returns the frame that offers the value, with room for its header. */
-  offer(owner: Offeror, value: OutgoingValue): Uint8Array {
+  offer(owner: ValueOwner, value: OutgoingValue): Uint8Array {
     const encoding = value.keep().frame.subarray(HEADER_SIZE);
     const parts = new Parts([encoding, ...(value.arrays ?? NONE)]);
     this.offered.set(owner.id, { owner, parts, isFetched: false });
@@ -88,7 +89,7 @@ export class LargeSender {
   }
 
   /** If the channel is using the memory of `owner`'s value, returns a promise of the end of that. */
-  chunkOf(owner: Offeror): Promise<void> | undefined {
+  chunkOf(owner: ValueOwner): Promise<void> | undefined {
     return this.moving?.owner === owner ? this.moving.sent : undefined;
   }
 

@@ -61,7 +61,7 @@ export class MemoryHandle implements AsyncDisposable {
     this.access = Object.freeze([...new Set(access)]);
   }
 
-  /** The codec takes no object with a tag for an ordinary one. */
+  /** Without a tag, the codec might copy this as an ordinary object. */
   readonly [Symbol.toStringTag] = 'MemoryHandle';
 
   /** Resolves once no peer can reach the memory. A peer that does not answer delays it by 2 s. */

@@ -1,5 +1,5 @@
 /**
- * Maps a source's items through a pool. An item takes one of `concurrency` places from when it is pulled
+ * Maps a source's items through a pool. An item counts towards `concurrency` from when it is pulled
  * until the reader has taken its result, so a slow reader, or one slow item in order, slows the source.
  *
  *     source --> called, and called again if its server is lost --> finished --in order--> queue
@@ -9,10 +9,10 @@ import { Pending } from '../../runtime/pending.js';
 import { nextMicrotask } from '../../runtime/timers.js';
 import { checkBoolean, checkInteger } from '../../support/arguments.js';
 import { Fifo } from '../../support/fifo.js';
-import type { DatError } from '../channel/index.js';
 import type { Balancer } from './balancer.js';
 import { type Caller, ClientCall, Failure } from './client-call.js';
 import { checkMethod, startCall } from './client.js';
+import type { Connection } from './connection.js';
 import { type Feed, ItemQueue } from './item-queue.js';
 import { CALL_OPTIONS, type CallOptions, readCallOptions } from './options.js';
 import { localBuffering, type Sink, Source, type Stream } from './source.js';
@@ -36,6 +36,7 @@ class Task implements Caller {
   call: ClientCall | undefined = undefined;
   /** Watches the timeout of the present attempt. */
   limit: Pending<void> | undefined = undefined;
+  connection: Connection | undefined = undefined;
   losses = 0;
   outcome: { readonly result: unknown } | { readonly error: unknown } | undefined = undefined;
 
@@ -43,6 +44,17 @@ class Task implements Caller {
     private readonly map: PoolMap,
     readonly input: OutgoingValue,
   ) {}
+
+  /** The timeout starts here, since time in the pool's own queue says nothing about a server. */
+  onSent(connection: Connection): void {
+    const { call, map } = this;
+    this.connection = connection;
+    if (map.timeout === undefined) return;
+    this.limit = new Pending(false);
+    this.limit.limit(`The call of '${map.method}'`, { timeout: map.timeout }, (error) =>
+      call?.cancel(markPeerError(error), Failure.timedOut),
+    );
+  }
 
   resolve(result: unknown): void {
     this.limit?.resolve();
@@ -60,20 +72,19 @@ export class PoolMap implements Feed, Sink {
   private readonly source: Source;
   private readonly concurrency: number;
   private readonly retries: number;
-  private readonly timeout: number | undefined;
+  readonly timeout: number | undefined;
   private readonly running = new Set<Task>();
   /** With `ordered`: the tasks whose outcomes are not in the queue yet. */
   private readonly inOrder: Fifo<Task> | undefined;
-  /** How many places are taken. */
-  private places = 0;
+  /** How many items have been pulled whose results the reader has not taken. */
+  private outstanding = 0;
   /** How the source has ended. That is reported after the results of its items. */
   private ending: { readonly error?: unknown } | undefined = undefined;
-  /** Settles when the map stops, and watches its signal until then. */
-  private readonly stopped = new Pending<void>(false);
+  private isStopped = false;
 
   constructor(
     private readonly balancer: Balancer,
-    private readonly method: string,
+    readonly method: string,
     items: Stream | Iterable<unknown>,
     given: MapOptions,
   ) {
@@ -86,15 +97,15 @@ export class PoolMap implements Feed, Sink {
     this.timeout = options.timeout;
     this.queue = new ItemQueue(balancer.loopRef, () => this.onTaken());
     this.source = new Source(this, localBuffering(options.overflow));
-    this.stopped.limit('The map', { signal }, (error) => this.abort(error));
+    this.queue.abortOn('The map', signal, () => this.cancel());
     balancer.feeds.add(this);
     if (balancer.error === undefined) this.source.start(items);
     else this.fail(balancer.error);
   }
 
   cancel(): void {
-    if (this.stopped.isSettled) return;
-    this.stopped.resolve();
+    if (this.isStopped) return;
+    this.isStopped = true;
     this.balancer.feeds.delete(this);
     for (const { call } of this.running) {
       if (call !== undefined) this.balancer.withdraw(call);
@@ -110,12 +121,12 @@ export class PoolMap implements Feed, Sink {
   }
 
   wantsItem(): boolean {
-    return this.places < this.concurrency;
+    return this.outstanding < this.concurrency;
   }
 
   put(input: OutgoingValue): void {
     const task = new Task(this, input.keep());
-    this.places++;
+    this.outstanding++;
     this.running.add(task);
     this.inOrder?.push(task);
     this.send(task);
@@ -132,7 +143,7 @@ export class PoolMap implements Feed, Sink {
   }
 
   onFailed(task: Task, error: unknown, failure: Failure): void {
-    if (this.stopped.isSettled) return;
+    if (this.isStopped) return;
     const isUnanswered = failure === Failure.lost || failure === Failure.timedOut;
     if (isUnanswered ? task.losses++ < this.retries : failure === Failure.notStarted)
       this.send(task);
@@ -152,37 +163,25 @@ export class PoolMap implements Feed, Sink {
   }
 
   private deliver({ outcome }: Task): void {
-    if (this.stopped.isSettled || outcome === undefined) return;
+    if (this.isStopped || outcome === undefined) return;
     if ('error' in outcome) this.fail(outcome.error);
     else this.queue.push(outcome.result, 0);
   }
 
   private send(task: Task): void {
     const call = (task.call = new ClientCall(this.method, task.input, task, undefined, undefined));
-    const { timeout } = this;
-    if (timeout !== undefined) {
-      task.limit = new Pending(false);
-      task.limit.limit(`The call of '${this.method}'`, { timeout }, (error) => {
-        this.balancer.withdraw(call);
-        call.cancel(markPeerError(error), Failure.timedOut);
-      });
-    }
+    call.avoided = task.connection;
     startCall(this.balancer, call, undefined);
   }
 
   /** This runs inside the reader's queue, which the source's code must not re-enter. */
   private onTaken(): void {
-    if (this.places-- === this.concurrency) nextMicrotask(() => this.source.pump());
-  }
-
-  private abort(error: DatError): void {
-    this.queue.clear();
-    this.fail(error);
+    if (this.outstanding-- === this.concurrency) nextMicrotask(() => this.source.pump());
   }
 
   private endIfDone(): void {
     const { ending } = this;
-    if (ending === undefined || this.running.size > 0 || this.stopped.isSettled) return;
+    if (ending === undefined || this.running.size > 0 || this.isStopped) return;
     this.cancel();
     if ('error' in ending) this.queue.fail(ending.error);
     else this.queue.end();

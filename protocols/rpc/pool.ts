@@ -76,7 +76,7 @@ export class Pool<Service = UntypedService> extends Client<Service> {
   }
 }
 
-const keyOf = ({ host = '', port }: ServerAddress): string => `${host} ${port}`;
+const keyOf = ({ host = '127.0.0.1', port }: ServerAddress): string => `${host} ${port}`;
 
 /** A `Server`, or its `local`, names its host as `address`. */
 const isLocalAddress = (server: ServerAddress): server is SocketAddress =>

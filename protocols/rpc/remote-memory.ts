@@ -29,6 +29,14 @@ const staleError = (cause: string): DatError =>
   markPeerError(new DatError('DAT_INVALID_HANDLE', `The remote memory cannot be used: ${cause}`));
 const REVOKED = 'its owner has revoked it';
 
+const HANDLES_PER_COLLECTION = MAX_HANDLES / 8;
+
+/**
+ * Only a full collection releases the handles that the application has dropped, and they are too small to
+ * cause one before their limit. V8 starts one when this much external memory is added. Its pages stay untouched.
+ */
+const encourageCollection = (): unknown => new ArrayBuffer(1 << 26);
+
 const collected = new FinalizationRegistry<HeldHandle>((held) => held.release());
 
 /** A peer's memory, whose handle it has sent in a value. It is valid on that connection only. */
@@ -46,7 +54,7 @@ export class RemoteMemory implements Disposable {
     collected.register(this, held, this);
   }
 
-  /** The codec takes no object with a tag for an ordinary one. */
+  /** Without a tag, the codec might copy this as an ordinary object. */
   readonly [Symbol.toStringTag] = 'RemoteMemory';
 
   /** Reads by RDMA, and resolves with the bytes. Offsets and lengths count bytes. */
@@ -219,7 +227,8 @@ export class HeldHandles {
       (isLive ? this.byNumber.get(number) : undefined) ??
       new HeldHandle(this, number, segmentOf(grant), accessBits);
     if (isLive) this.byNumber.set(number, held);
-    held.grants++;
+    if (held.grants++ === 0 && isLive && this.byNumber.size % HANDLES_PER_COLLECTION === 0)
+      encourageCollection();
     const count = (this.granted ??= []).push(held.retain());
     // An owner that has given up waiting for a Release may already have granted another in its place.
     if (count > MAX_HANDLES || this.byNumber.size > 2 * MAX_HANDLES) {

@@ -1,6 +1,7 @@
 /**
  * One call at the server. The client's id and credit stay in use until the last frame, which is sent
- * only once the handler has settled: cancelling cannot make more handlers run at once.
+ * only once the handler has settled: cancelling cannot make more handlers run at once. An iterator is
+ * not waited for, since one that is idle would keep its place for ever.
  *
  *     arriving --input--> queued --its turn--> running --settled--> answering --last frame--> ended
  *
@@ -15,10 +16,10 @@ import { DatError } from '../channel/index.js';
 import type { CallQueue } from './call-queue.js';
 import type { Connection, ValueSink } from './connection.js';
 import { type Feed, iterateFeed, observeFeed } from './item-queue.js';
-import type { Offer, Offeror } from './large-values.js';
+import type { Offer, ValueOwner } from './large-values.js';
 import { describeError } from './remote-errors.js';
 import type { Method } from './service.js';
-import { type Buffering, isStream, OVERFLOWS } from './source.js';
+import { type Buffering, discard, isStream, OVERFLOWS } from './source.js';
 import { DEFAULT_WINDOW, StreamReceiver } from './stream-receiver.js';
 import { type StreamOwner, StreamSender } from './stream-sender.js';
 import { HANDLERS, isTraced, trace, type Trace } from './tracing.js';
@@ -35,7 +36,7 @@ const enum State {
 }
 
 /** What a call needs from its server. */
-export interface CallSite {
+export interface CallServer {
   readonly loopRef: LoopRef;
   readonly buffering: Buffering;
   readonly sendStacks: boolean;
@@ -44,7 +45,7 @@ export interface CallSite {
 
 /** What a call needs from its connection. */
 export interface CallConnection extends Connection {
-  readonly site: CallSite;
+  readonly server: CallServer;
   /** Fetches a large input once the inputs that wait for a handler leave room. */
   fetchInput(call: ServerCall, offer: Offer): void;
   /** A large input is no longer waiting. */
@@ -68,7 +69,7 @@ class Context implements CallContext {
   }
 }
 
-export class ServerCall implements ValueSink, Offeror, StreamOwner {
+export class ServerCall implements ValueSink, ValueOwner, StreamOwner {
   readonly hasStream: boolean;
   /** For a streamed input and a streamed result. */
   receiver: StreamReceiver | undefined = undefined;
@@ -76,6 +77,7 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
   private state = State.arriving;
   private input: unknown = undefined;
   private hasLargeInput = false;
+  private heldResult: { pump(): void } | undefined = undefined;
   private controller: AbortController | undefined = undefined;
   /** Why the caller no longer wants an answer, if so. */
   private cancellation: DatError | undefined = undefined;
@@ -101,7 +103,7 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
   openInput(): void {
     const { connection, id } = this;
     const onBadItem = (error: DatError): void => this.cancel(error);
-    const receiver = new StreamReceiver(connection.site.loopRef, DEFAULT_WINDOW, onBadItem);
+    const receiver = new StreamReceiver(connection.server.loopRef, DEFAULT_WINDOW, onBadItem);
     const open = (): Feed => ({ queue: receiver.queue, cancel: () => undefined });
     const items$: Observable<unknown> = observeFeed(open);
     this.receiver = receiver;
@@ -132,7 +134,7 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
     this.input = input;
     this.state = State.queued;
     if (this.hasStream) this.run();
-    else this.connection.site.queue.add(this);
+    else this.connection.server.queue.add(this);
   }
 
   onBadValue(error: DatError): void {
@@ -152,7 +154,7 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
   cancel(reason: DatError): void {
     if (this.state === State.ended || this.cancellation !== undefined) return;
     this.cancellation = markPeerError(reason);
-    if (this.state === State.queued) this.connection.site.queue.remove(this);
+    if (this.state === State.queued) this.connection.server.queue.remove(this);
     if (this.state === State.running) this.stopStreams(reason);
     else this.fail(reason);
     this.controller?.abort(reason);
@@ -161,7 +163,7 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
   /** Sends the last frame. */
   fail(error: unknown, flags = 0): void {
     const { connection } = this;
-    const record = describeError(error, connection.site.sendStacks);
+    const record = describeError(error, connection.server.sendStacks);
     if (this.state === State.ended) return;
     const { frame } = new OutgoingValue(record);
     setHeader(frame, Kind.error, flags, this.id, 0);
@@ -219,41 +221,63 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
   private onFulfilled(result: unknown): void {
     this.state = State.answering;
     try {
-      if (this.cancellation !== undefined) throw discard(result, this.cancellation);
-      if ((this.flags & Flag.streamsOutput) !== 0) this.sendItems(result);
+      if (this.cancellation !== undefined) {
+        discard(result);
+        this.fail(this.cancellation);
+      } else if ((this.flags & Flag.streamsOutput) !== 0) this.sendItems(result);
       else this.sendResult(result);
     } catch (error) {
       this.fail(error);
     }
-    if (!this.hasStream) this.connection.site.queue.onSettled();
+    if (!this.hasStream) this.connection.server.queue.onSettled();
   }
 
   private onRejected(error: unknown): void {
     this.state = State.answering;
     this.fail(error);
-    if (!this.hasStream) this.connection.site.queue.onSettled();
+    if (!this.hasStream) this.connection.server.queue.onSettled();
   }
 
   private sendResult(result: unknown): void {
     if (isStream(result)) {
       const message = `'${this.method.name}' returns a stream; use stream or stream$, and not call`;
-      throw discard(result, new DatError('DAT_INVALID_PARAMETER', message));
+      discard(result);
+      throw new DatError('DAT_INVALID_PARAMETER', message);
     }
     const value = new OutgoingValue(result);
     // A getter in the result may have closed the server.
     if (this.state === State.ended) return;
+    // Each handle takes a frame, so a result that has some could overfill the writer's backlog.
+    if (value.handles === undefined || !this.connection.writer.isBlocked)
+      this.sendEncoded(value, result);
+    else this.sendWhenDrained(value.keep(), result);
+  }
+
+  private sendEncoded(value: OutgoingValue, result: unknown): void {
     this.connection.sendValue(Kind.result, 0, 0, value, this);
     this.trace?.resolve(result);
     if (!value.isLarge) this.end();
   }
 
+  private sendWhenDrained(value: OutgoingValue, result: unknown): void {
+    const pump = (): void => {
+      try {
+        this.sendEncoded(value, result);
+      } catch (error) {
+        this.fail(error);
+      }
+    };
+    this.connection.blockedSenders.add((this.heldResult = { pump }));
+  }
+
   /** A result that is not a stream is its only item. */
   private sendItems(result: unknown): void {
     const { connection } = this;
-    const { buffering } = connection.site;
+    const { buffering } = connection.server;
     const choice = (this.flags >> Flag.overflowShift) & 3;
     const overflow = choice === 0 ? buffering.overflow : OVERFLOWS[choice - 1];
-    this.sender = new StreamSender(connection, this, this.window, { ...buffering, overflow });
+    this.sender = new StreamSender(this, this.window, { ...buffering, overflow });
+    this.sender.open(connection);
     this.sender.source.start(isStream(result) ? result : [result]);
   }
 
@@ -262,14 +286,15 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
     this.receiver = undefined;
     this.connection.dropValues(this.id);
     receiver?.close();
-    if (this.cancellation !== undefined) receiver?.queue.clear();
-    receiver?.queue.fail(inputError);
+    if (this.cancellation === undefined) receiver?.queue.fail(inputError);
+    else receiver?.queue.abort(inputError);
     this.sender?.stop();
   }
 
   private end(): void {
     this.state = State.ended;
     if (this.hasLargeInput) this.connection.releaseInput(this);
+    if (this.heldResult !== undefined) this.connection.blockedSenders.delete(this.heldResult);
     this.connection.onCallEnd(this);
     if (this.hasStream) this.stopStreams(this.cancellation ?? endedError);
     else this.connection.dropValues(this.id);
@@ -277,11 +302,3 @@ export class ServerCall implements ValueSink, Offeror, StreamOwner {
 }
 
 const endedError = markPeerError(new DatError('DAT_ABORT', 'The call has ended before its input'));
-
-/** Ends the iteration of a result that nobody will read, since it may hold a file. Returns `error`. */
-function discard(result: unknown, error: DatError): DatError {
-  if (!isStream(result) || !(Symbol.asyncIterator in result)) return error;
-  const end = async (): Promise<unknown> => result[Symbol.asyncIterator]().return?.();
-  end().catch(() => undefined);
-  return error;
-}

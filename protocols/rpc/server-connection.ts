@@ -2,11 +2,11 @@ import { DatError, type Channel } from '../channel/index.js';
 import { Connection, disconnectedError } from './connection.js';
 import { type Offer, PREFETCH_BYTES } from './large-values.js';
 import type { ConnectionLimits } from './options.js';
-import { type CallConnection, type CallSite, ServerCall } from './server-call.js';
+import { type CallConnection, type CallServer, ServerCall } from './server-call.js';
 import type { Method } from './service.js';
 import { Flag, type Greeting, Kind, protocolError } from './wire.js';
 
-export interface ConnectionSite extends CallSite {
+export interface ServerState extends CallServer {
   readonly methods: readonly Method[];
   readonly greeting: Greeting;
   readonly limits: ConnectionLimits;
@@ -29,10 +29,10 @@ export class ServerConnection extends Connection implements CallConnection {
 
   constructor(
     channel: Channel,
-    readonly site: ConnectionSite,
+    readonly server: ServerState,
   ) {
-    super(channel, site.limits);
-    void channel.closed.then(() => site.onConnectionEnd(this));
+    super(channel, server.limits);
+    void channel.closed.then(() => server.onConnectionEnd(this));
   }
 
   /** Refuses new calls, and closes once the others have ended. */
@@ -86,7 +86,7 @@ export class ServerConnection extends Connection implements CallConnection {
   }
 
   private onCall(flags: number, id: number, argument: number, length: number): void {
-    const { methods, greeting } = this.site;
+    const { methods, greeting } = this.server;
     const method = methods.at(argument & 0xffff);
     if (method === undefined) throw protocolError('a call of no method');
     const call = new ServerCall(this, id, method, flags, argument >>> 16);

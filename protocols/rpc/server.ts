@@ -19,7 +19,7 @@ import {
 import { CallQueue } from './call-queue.js';
 import { helloFrame } from './connection.js';
 import { splitOptions } from './options.js';
-import { type ConnectionSite, ServerConnection } from './server-connection.js';
+import { type ServerState, ServerConnection } from './server-connection.js';
 import { methodsOf } from './service.js';
 import { type Overflow, OVERFLOWS } from './source.js';
 import type { Handler } from './types.js';
@@ -44,13 +44,13 @@ export interface ServeOptions extends ListenOptions {
 const BUFFER_BYTES = 1 << 24;
 const CLOSE_TIMEOUT_MS = 10_000;
 
-type Settings = Omit<ConnectionSite, 'loopRef' | 'queue' | 'onConnectionEnd'>;
+type Settings = Omit<ServerState, 'loopRef' | 'queue' | 'onConnectionEnd'>;
 
 /** Serves one service. It keeps the process alive until it is closed, unless `unref()` is called. */
 export class Server implements AsyncDisposable {
   readonly address: string;
   readonly port: number;
-  private readonly site: ConnectionSite;
+  private readonly state: ServerState;
   private readonly connections = new Set<ServerConnection>();
   private readonly closed = new Pending<void>(false);
   private isClosing = false;
@@ -63,7 +63,7 @@ export class Server implements AsyncDisposable {
   ) {
     this.address = listener.address;
     this.port = listener.port;
-    this.site = {
+    this.state = {
       ...settings,
       loopRef: new LoopRef(),
       queue: new CallQueue(settings.greeting.concurrency),
@@ -72,7 +72,7 @@ export class Server implements AsyncDisposable {
         this.finishIfDrained();
       },
     };
-    this.site.loopRef.hold();
+    this.state.loopRef.hold();
     const stop = (): void => void (this.isClosing || this.close());
     listener.unref().channels$.subscribe({
       next: (channel) => this.accept(channel),
@@ -115,7 +115,7 @@ export class Server implements AsyncDisposable {
     if (!this.isClosing) {
       this.isClosing = true;
       this.listener.close();
-      this.site.loopRef.release();
+      this.state.loopRef.release();
       for (const connection of this.connections) connection.drain();
       this.finishIfDrained();
     }
@@ -129,18 +129,18 @@ export class Server implements AsyncDisposable {
 
   /** Undoes `unref()`. */
   ref(): this {
-    this.site.loopRef.ref();
+    this.state.loopRef.ref();
     return this;
   }
 
   /** Lets the process end although the server listens, and has clients. */
   unref(): this {
-    this.site.loopRef.unref();
+    this.state.loopRef.unref();
     return this;
   }
 
   private accept(channel: Channel): void {
-    const connection = new ServerConnection(channel, this.site);
+    const connection = new ServerConnection(channel, this.state);
     this.connections.add(connection);
     connection.start(this.hello);
   }

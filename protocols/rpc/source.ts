@@ -1,4 +1,5 @@
 /** Takes items from an iterable or an Observable, and encodes them, as fast as a sink wants them. */
+import { Readable } from 'node:stream';
 import { isObservable, type Observable, Subject, takeUntil } from 'rxjs';
 import { handled } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
@@ -31,6 +32,19 @@ export const isStream = (value: unknown): value is Stream =>
   value !== null &&
   (Symbol.asyncIterator in value || isObservable(value));
 
+const ignore = (): undefined => undefined;
+
+/** Ends a stream that nobody will read, since it may hold a file. An Observable holds nothing yet. */
+export function discard(items: unknown): void {
+  if (items instanceof Readable) items.on('error', ignore).destroy();
+  else if (isStream(items) && Symbol.asyncIterator in items) {
+    void handled(Promise.resolve().then(() => items[Symbol.asyncIterator]().return?.()));
+  }
+}
+
+/** An Observable that is endless and synchronous would otherwise drop items for ever. */
+const MAX_DROPS_IN_SUBSCRIBE = 1 << 22;
+
 export interface Sink {
   /** Once it has returned `false`, the sink calls `pump` when that changes. */
   wantsItem(): boolean;
@@ -45,7 +59,9 @@ export class Source {
   /** An iterator runs in the async context in which its stream began. */
   private readonly context = captureContext();
   private iterator: AsyncIterator<unknown> | Iterator<unknown> | undefined = undefined;
+  private readable: Readable | undefined = undefined;
   private isAsync = false;
+  private dropsLeft = Infinity;
   private isPumping = false;
   private isStopped = false;
   private readonly stopped$ = new Subject<void>();
@@ -61,6 +77,8 @@ export class Source {
 
   /** What is both kinds, as a handler's own input is, is iterated, so that it can wait. */
   start(items: Stream | Iterable<unknown>): void {
+    // A Node stream's iterator neither listens for errors before its first read, nor ends during one.
+    if (items instanceof Readable) this.readable = items.on('error', ignore);
     try {
       this.isAsync = Symbol.asyncIterator in Object(items);
       if (this.isAsync) this.iterator = (items as AsyncIterable<unknown>)[Symbol.asyncIterator]();
@@ -86,6 +104,7 @@ export class Source {
     this.isStopped = true;
     this.buffer.clear();
     this.stopped$.next();
+    this.readable?.destroy();
     // A generator that is running cannot be ended, so this waits a microtask.
     if (iterator !== undefined) void handled(Promise.resolve().then(() => iterator.return?.()));
   }
@@ -112,6 +131,7 @@ export class Source {
       this.ending = ending;
       this.pump();
     };
+    this.dropsLeft = MAX_DROPS_IN_SUBSCRIBE;
     items$.pipe(takeUntil(this.stopped$)).subscribe({
       next: (item) => {
         try {
@@ -123,6 +143,7 @@ export class Source {
       error: (error: unknown) => end({ error }),
       complete: () => end({}),
     });
+    this.dropsLeft = Infinity;
   }
 
   private push(item: OutgoingValue): void {
@@ -133,8 +154,9 @@ export class Source {
     }
     const { length } = item.frame;
     while (buffer.length >= buffering.items || this.lacksBytesFor(length)) {
+      if (buffering.overflow === 'error' || this.dropsLeft-- === 0)
+        throw overflowError(buffer.length);
       if (buffering.overflow === 'drop-newest') return;
-      if (buffering.overflow === 'error') throw overflowError(buffer.length);
       this.shift();
     }
     buffer.push(item.keep());

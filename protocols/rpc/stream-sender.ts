@@ -1,6 +1,6 @@
 import type { DatError } from '../channel/index.js';
 import type { Connection } from './connection.js';
-import type { Offeror } from './large-values.js';
+import type { ValueOwner } from './large-values.js';
 import { type Buffering, type Sink, Source } from './source.js';
 import type { OutgoingValue } from './values.js';
 import { addCredit, Kind } from './wire.js';
@@ -13,21 +13,32 @@ export interface StreamOwner {
 }
 
 /** Sends a source's items, one for each credit. A large item holds up the next. */
-export class StreamSender implements Sink, Offeror {
-  readonly id: number;
+export class StreamSender implements Sink, ValueOwner {
   readonly source: Source;
-  private isSendingLarge = false;
-  /** What to report once the large item has left. */
-  private afterLarge: (() => void) | undefined = undefined;
+  /** Set once the call has been sent. Until then an Observable's items are buffered. */
+  private connection: Connection | undefined = undefined;
+  /** Whether the call's frame, or a large item, has yet to leave. */
+  private isHeld = true;
+  /** What to report once it has. */
+  private ending: (() => void) | undefined = undefined;
 
   constructor(
-    private readonly connection: Connection,
     private readonly owner: StreamOwner,
     private credit: number,
     buffering: Buffering,
   ) {
-    this.id = owner.id;
     this.source = new Source(this, buffering);
+  }
+
+  get id(): number {
+    return this.owner.id;
+  }
+
+  /** It runs no user code. The source is next pumped by its start, or by credit. */
+  open(connection: Connection): void {
+    this.connection = connection;
+    this.isHeld = false;
+    this.ending?.();
   }
 
   onCredit(items: number): void {
@@ -36,37 +47,37 @@ export class StreamSender implements Sink, Offeror {
   }
 
   stop(): void {
-    this.connection.blockedStreams.delete(this.source);
+    this.connection?.blockedSenders.delete(this.source);
     this.source.stop();
   }
 
   wantsItem(): boolean {
-    if (this.credit === 0 || this.isSendingLarge) return false;
-    const { writer, blockedStreams } = this.connection;
-    if (writer.isBlocked) blockedStreams.add(this.source);
+    if (this.credit === 0 || this.isHeld) return false;
+    const { writer, blockedSenders } = this.connection as Connection;
+    if (writer.isBlocked) blockedSenders.add(this.source);
     return !writer.isBlocked;
   }
 
   put(item: OutgoingValue): void {
-    this.connection.sendValue(Kind.item, 0, 0, item, this);
+    this.connection?.sendValue(Kind.item, 0, 0, item, this);
     this.credit--;
-    this.isSendingLarge = item.isLarge;
+    this.isHeld = item.isLarge;
   }
 
   onSent(error?: DatError): void {
-    this.isSendingLarge = false;
+    this.isHeld = false;
     if (error !== undefined) this.owner.onStreamError(error);
-    else if (this.afterLarge !== undefined) this.afterLarge();
+    else if (this.ending !== undefined) this.ending();
     else this.source.pump();
   }
 
   onSourceEnd(): void {
-    if (this.isSendingLarge) this.afterLarge = () => this.owner.onStreamEnd();
+    if (this.isHeld) this.ending = () => this.owner.onStreamEnd();
     else this.owner.onStreamEnd();
   }
 
   onSourceError(error: unknown): void {
-    if (this.isSendingLarge) this.afterLarge = () => this.owner.onStreamError(error);
+    if (this.isHeld && this.connection) this.ending = () => this.owner.onStreamError(error);
     else this.owner.onStreamError(error);
   }
 }

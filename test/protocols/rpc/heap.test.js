@@ -1,6 +1,7 @@
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import test from 'ava';
 import { connect } from 'udapl/rpc';
 
@@ -29,3 +30,10 @@ for (const [kind, maps, calls] of [
     t.deepEqual(await exited, [0, null]);
   });
 }
+
+test.serial('a call whose result would fill the heap fails', async (t) => {
+  const program = fileURLToPath(new URL('programs/hoarder.js', import.meta.url));
+  const flags = ['--max-old-space-size=200', program];
+  const { stdout } = await promisify(execFile)(process.execPath, flags);
+  t.is(stdout, 'DAT_CONNECTION_EVENT_BROKEN DAT_INSUFFICIENT_RESOURCES\n');
+});
