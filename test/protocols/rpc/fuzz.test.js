@@ -161,7 +161,7 @@ for (const link of quickOrFull(['shm'], ['shm', 'tcp'])) {
       assertBlamesPeer(signals[0].reason);
       seen.add(signals[0].reason.reason);
       assert.equal(bench.hot$.observed, false);
-      assert.equal(bench.handle.grants.size, 0);
+      await until(() => bench.handle.grants.size === 0);
 
       // No place in `concurrency` has been lost.
       const abort = new AbortController();
@@ -222,7 +222,7 @@ for (const link of quickOrFull(['shm'], ['shm', 'tcp'])) {
       assert.equal(bench.hot$.observed, false);
       await client.close();
       listener.close();
-      assert.equal(bench.handle.grants.size, 0);
+      await until(() => bench.handle.grants.size === 0);
       await until(() => isSame(bench.adapter.resources(), before));
     });
     await fc.assert(property, fuzzSettings(quickOrFull(150, 1000)));

@@ -524,7 +524,10 @@ const POISON = JSON.parse(
   '{ "__proto__": { "polluted": 1 }, "constructor": { "prototype": { "polluted": 1 } }, "then": 1 }',
 );
 const PROTOTYPES = [Object, Array, Function, Error, TypeError, Map].map((type) => type.prototype);
-const snapshot = () => PROTOTYPES.map((prototype) => Object.getOwnPropertyDescriptors(prototype));
+const snapshot = () =>
+  PROTOTYPES.map((prototype) =>
+    Reflect.ownKeys(prototype).map((key) => [key, Object.getOwnPropertyDescriptor(prototype, key)]),
+  );
 
 function assertInert(t, object) {
   t.is(object.polluted, undefined);
