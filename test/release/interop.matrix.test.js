@@ -27,7 +27,7 @@ if (!isSkipped) {
 
 function startPeer(t, build, link, ...args) {
   const child = fork(new URL('peer.js', import.meta.url), [packageRoots[build], ...args], {
-    env: { ...process.env, UDAPL_LINKS: link },
+    env: { ...process.env, UDAPL_LINKS: link, PEER_BUILD: build },
     execArgv: [],
     stdio: ['ignore', 'inherit', 'pipe', 'ipc'],
     timeout: DEADLINE_MS,

@@ -168,3 +168,5 @@ const { link, close } = await { endpoint: byEndpoint, channel: byChannel, rds: b
 process.send({ library: resolve('udapl'), link, sentCount, checkedCount });
 await once(process, 'disconnect');
 await close();
+// Release 0.1.0 can abort in koffi if a descriptor is ready while Node tears down, which this skips.
+if (process.env.PEER_BUILD === 'released') process.exit();
