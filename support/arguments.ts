@@ -120,6 +120,9 @@ export function checkView(name: string, view: unknown): ArrayBufferView {
 }
 
 /** A shared empty array. Never hand it to the application, which could detach it. */
+export const isResizable = (buffer: ArrayBufferLike): boolean =>
+  'resizable' in buffer && buffer.resizable === true;
+
 export const NO_BYTES = new Uint8Array(0);
 
 export function invalidState(message: string): DatError {

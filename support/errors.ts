@@ -138,3 +138,8 @@ export function attempt<Result>(action: string, steps: () => Result): Result {
     throw toDatError(action, error);
   }
 }
+
+/** The error of a call that is made after an orderly end or close. */
+export function disconnectedError(message: string): DatError {
+  return new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message, { reason: 'disconnected' });
+}

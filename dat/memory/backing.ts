@@ -6,7 +6,13 @@ import { SharedPages } from '../../ffi/memory/shared-pages.js';
 import { addressOf } from '../../ffi/native.js';
 import type { Device } from '../../provider/contract.js';
 import type { Memory } from '../../provider/work.js';
-import { bytesOf, checkInteger, invalidParameter, isGone } from '../../support/arguments.js';
+import {
+  bytesOf,
+  checkInteger,
+  invalidParameter,
+  isGone,
+  isResizable,
+} from '../../support/arguments.js';
 import { DatError, toDatError } from '../../support/errors.js';
 import { forbidTransfer } from '../../support/forbid-transfer.js';
 
@@ -134,7 +140,7 @@ export function userBacking(device: Device, memory: ArrayBufferView | ArrayBuffe
     throw invalidParameter('memory', 'a typed array, a buffer or a local region', memory);
   }
   const buffer = isView ? memory.buffer : memory;
-  if ('resizable' in buffer && buffer.resizable === true) {
+  if (isResizable(buffer)) {
     const message = 'A resizable ArrayBuffer could shrink under the adapter; use a fixed one';
     throw new DatError('DAT_INVALID_PARAMETER', message);
   }

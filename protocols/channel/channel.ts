@@ -11,9 +11,9 @@ import { markReported } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
 import { handlingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
 import { invalidParameter, readOptions } from '../../support/arguments.js';
+import { disconnectedError } from '../../support/errors.js';
 import { checkAccess, type ExposeOptions } from '../common/memory-access.js';
 import {
-  disconnectedError,
   type ExposedMemory,
   FLUSH,
   FrameKind,
@@ -119,10 +119,10 @@ export class Channel implements AsyncIterable<Message> {
 
   /**
    * Sends one message, like a blocking `sendmsg`: it waits for as long as the peer's window is
-   * full. A string is sent as UTF-8. Do not modify the payload until the promise resolves, which does not mean that the
+   * full. Do not modify the payload until the promise resolves, which does not mean that the
    * message has arrived. Sends keep their call order. A timeout or an abort withdraws a message
    * whose transfer has not begun. Otherwise the message is still sent, and `error.completion`
-   * settles when the payload may be reused.
+   * settles when the payload may be reused. A string is sent as UTF-8.
    */
   send(payload: Payload | string, options?: WaitOptions): Promise<void> {
     try {

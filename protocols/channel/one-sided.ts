@@ -9,7 +9,7 @@ import {
   invalidParameter,
   readOptions,
 } from '../../support/arguments.js';
-import { Access, type Range, Ranges, type Session } from '../messaging/index.js';
+import { OneSidedCall, type Range, Ranges, type Session } from '../messaging/index.js';
 
 export interface WriteOptions extends WaitOptions {
   /** Where to start in the peer's memory, in bytes; 0 by default. */
@@ -43,9 +43,9 @@ export function read(
     throw new DatError('DAT_LENGTH_ERROR', `${total} bytes do not fit into ${into.byteLength}`);
   }
   const local = into ? new Uint8Array(into.buffer, into.byteOffset, total) : allocate(total);
-  const access = new Access(false, local, source, ranges);
-  access.isPrivate = into === undefined;
-  return start(session, access, 'The read', options) as Promise<Uint8Array>;
+  const call = new OneSidedCall(false, local, source, ranges);
+  call.isPrivate = into === undefined;
+  return start(session, call, 'The read', options) as Promise<Uint8Array>;
 }
 
 export function write(
@@ -61,8 +61,8 @@ export function write(
     const message = `The ranges have ${ranges.total} bytes in all, but the data has ${local.length}`;
     throw new DatError('DAT_LENGTH_ERROR', message);
   }
-  const access = new Access(true, local, target, ranges);
-  return start(session, access, 'The write', options) as Promise<void>;
+  const call = new OneSidedCall(true, local, target, ranges);
+  return start(session, call, 'The write', options) as Promise<void>;
 }
 
 /** The length may be the peer's, so one that cannot be allocated must be an ordinary error. */
@@ -93,7 +93,7 @@ function rangesOf(remote: RemoteSegment, options: ReadOptions, localLength?: num
 
 function start(
   session: Session,
-  access: Access,
+  call: OneSidedCall,
   what: string,
   options: WriteOptions,
 ): Promise<unknown> {
@@ -103,13 +103,13 @@ function start(
   }
   checkWait(what, options);
   const remoteAccess = session.openRemoteAccess();
-  if (access.ranges.total === 0) return engine.ready(access.isWrite ? undefined : access.local);
-  remoteAccess.add(access, onProgress);
-  const { pending } = access;
+  if (call.ranges.total === 0) return engine.ready(call.isWrite ? undefined : call.local);
+  remoteAccess.add(call, onProgress);
+  const { pending } = call;
   if (timeout !== undefined || signal !== undefined) {
     pending.limit(what, options, (error) => {
-      if (!remoteAccess.stop(access, error)) pending.rejectExpired(error);
-      else access.pending = pending.rejectInFlight(error);
+      if (!remoteAccess.stop(call, error)) pending.rejectExpired(error);
+      else call.pending = pending.rejectInFlight(error);
     });
   }
   session.markActive();

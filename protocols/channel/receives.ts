@@ -4,7 +4,8 @@ import { engine } from '../../runtime/engine.js';
 import { checkWait, Pending, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
 import { checkOptions } from '../../support/arguments.js';
-import { disconnectedError, type BorrowedBuffer } from '../messaging/index.js';
+import { disconnectedError } from '../../support/errors.js';
+import { type BorrowedBuffer } from '../messaging/index.js';
 import type { Inbox } from './inbox.js';
 import {
   checkPlacement,

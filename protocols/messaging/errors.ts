@@ -2,11 +2,6 @@
 import { DatError } from '../../dat/index.js';
 import type { Settings } from './settings.js';
 
-/** The error of a call that is made after an orderly end or close. */
-export function disconnectedError(message: string): DatError {
-  return new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message, { reason: 'disconnected' });
-}
-
 /** The error of a session that `cause` has broken. A cause that is itself a break is kept. */
 export function brokenError({ subject }: Settings, cause: unknown): DatError {
   if (cause instanceof DatError && cause.reason === 'broken') return cause;

@@ -5,11 +5,11 @@
 export { type Payload, snapshotPayload, uninitialised } from './copy.js';
 export { costOf, Credit } from './credit.js';
 export { dial } from './dial.js';
-export { brokenError, detachedMemoryError, disconnectedError } from './errors.js';
+export { brokenError, detachedMemoryError } from './errors.js';
 export { Listener, type ListenerOptions } from './listener.js';
 export type { ExposedMemory, Registration } from './memory.js';
 export { type Range, Ranges } from './ranges.js';
-export { Access } from './remote-access.js';
+export { OneSidedCall } from './remote-access.js';
 export type { BorrowedBuffer, Transfer } from './rendezvous-receiver.js';
 export type { Outgoing } from './rendezvous-sender.js';
 export { FLUSH } from './send-queue.js';

@@ -16,7 +16,7 @@ import {
   type Segment,
 } from '../../dat/index.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
-import { invalidState } from '../../support/arguments.js';
+import { invalidState, isResizable } from '../../support/arguments.js';
 import { warnOfSlowPath } from '../../support/slow-path.js';
 import type { MemoryAccess } from '../common/memory-access.js';
 import type { CacheEntry } from '../common/registration-cache.js';
@@ -48,9 +48,6 @@ const READABLE = { access: ['remote-read'] } as const;
 const SOURCE = { ...READABLE, readOnly: true } as const;
 const WRITABLE = { access: ['remote-write'] } as const;
 const COPIED = 'Memory could not be registered, so large messages are copied';
-
-const isResizable = (buffer: ArrayBufferLike): boolean =>
-  'resizable' in buffer && buffer.resizable === true;
 
 /** A reference-counted hold on a memory region. `onClose` runs when its last holder releases it. */
 export class Pinned {

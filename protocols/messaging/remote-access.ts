@@ -36,7 +36,7 @@ const MAX_IN_FLIGHT = 1 << 22;
 const MAX_CHAIN = MAX_IN_FLIGHT / 2;
 
 /** One call of `read` or `write`. */
-export class Access {
+export class OneSidedCall {
   pending = new Pending<Uint8Array | undefined>(false);
   /** How many bytes have been posted, and how many of those have completed. */
   posted = 0;
@@ -64,7 +64,7 @@ export class Access {
 }
 
 interface Chain {
-  readonly access: Access;
+  readonly call: OneSidedCall;
   readonly length: number;
   /** The offset in staging, or -1. */
   readonly staged: number;
@@ -76,7 +76,7 @@ export class RemoteAccess implements Dispatchable {
   bytesRead = 0;
   bytesWritten = 0;
   /** The calls that have bytes left to post. */
-  private readonly waiting = new WaitQueue<Access>();
+  private readonly waiting = new WaitQueue<OneSidedCall>();
   private readonly chains = new Fifo<Chain>();
   private bytesInFlight = 0;
   /** Whether the only chain has been copied already, and completes in the engine's next turn. */
@@ -92,19 +92,19 @@ export class RemoteAccess implements Dispatchable {
   }
 
   /** Queues a call that has at least one byte. The caller then has the session make progress. */
-  add(access: Access, onProgress: Access['onProgress']): void {
-    access.onProgress = onProgress && captureContext().bind(onProgress);
-    void access.pending.wanted();
-    this.waiting.push(access);
+  add(call: OneSidedCall, onProgress: OneSidedCall['onProgress']): void {
+    call.onProgress = onProgress && captureContext().bind(onProgress);
+    void call.pending.wanted();
+    this.waiting.push(call);
   }
 
   /** Posts no more of a call. Returns whether some of it is in flight. */
-  stop(access: Access, error: unknown): boolean {
-    access.failure ??= { error };
-    this.waiting.remove(access);
-    if (access.done < access.posted) return true;
-    access.pinned?.release();
-    access.pinned = undefined;
+  stop(call: OneSidedCall, error: unknown): boolean {
+    call.failure ??= { error };
+    this.waiting.remove(call);
+    if (call.done < call.posted) return true;
+    call.pinned?.release();
+    call.pinned = undefined;
     return false;
   }
 
@@ -113,11 +113,11 @@ export class RemoteAccess implements Dispatchable {
     while (waiting.length > 0 && this.bytesInFlight < MAX_IN_FLIGHT && !this.isCopied) {
       const room = endpoint.requestsAvailable - SPARE_REQUESTS;
       if (room <= 0 || endpoint.state !== 'connected') return;
-      const access = waiting.at(0);
-      if (!access.isIntact) this.fail(access, detachedError());
-      else if (this.wouldPassRead(access)) return;
-      else if (!this.copyChain(access) && !this.postChain(access, room)) return;
-      else if (access.posted === access.ranges.total) waiting.shift();
+      const call = waiting.at(0);
+      if (!call.isIntact) this.fail(call, detachedError());
+      else if (this.wouldPassRead(call)) return;
+      else if (!this.copyChain(call) && !this.postChain(call, room)) return;
+      else if (call.posted === call.ranges.total) waiting.shift();
     }
   }
 
@@ -131,29 +131,29 @@ export class RemoteAccess implements Dispatchable {
   /** Handles the successful completion of the oldest chain. This runs `onProgress`. */
   completed(): void {
     this.owner.markActive();
-    const { access, length, staged, pinned } = this.chains.shift();
-    const { total } = access.ranges;
-    const { isIntact } = access;
+    const { call, length, staged, pinned } = this.chains.shift();
+    const { total } = call.ranges;
+    const { isIntact } = call;
     pinned?.release();
     if (staged !== -1) {
       const chunk = this.staging.lease.block.range(staged, length);
-      if (!access.isWrite && isIntact) access.local.set(chunk, access.done);
+      if (!call.isWrite && isIntact) call.local.set(chunk, call.done);
       this.staging.give(staged, length);
     }
     this.bytesInFlight -= length;
-    access.done += length;
-    if (access.isWrite) this.bytesWritten += length;
+    call.done += length;
+    if (call.isWrite) this.bytesWritten += length;
     else this.bytesRead += length;
     try {
       if (!isIntact) throw detachedError();
-      if (access.failure === undefined) access.onProgress?.(access.done, total);
+      if (call.failure === undefined) call.onProgress?.(call.done, total);
     } catch (error) {
-      access.failure ??= { error };
+      call.failure ??= { error };
     }
-    if (access.failure !== undefined) this.fail(access, access.failure.error);
-    else if (access.done === total) {
-      access.pinned?.release();
-      access.pending.resolve(access.isWrite ? undefined : access.local);
+    if (call.failure !== undefined) this.fail(call, call.failure.error);
+    else if (call.done === total) {
+      call.pinned?.release();
+      call.pending.resolve(call.isWrite ? undefined : call.local);
     }
   }
 
@@ -164,26 +164,25 @@ export class RemoteAccess implements Dispatchable {
   /** Fails every call. The caller guarantees that the endpoint is closed. */
   close(error: DatError): void {
     this.staging.close();
-    while (this.chains.length > 0) this.chains.shift().access.pending.rejectHandled(error);
+    while (this.chains.length > 0) this.chains.shift().call.pending.rejectHandled(error);
     while (this.waiting.length > 0) this.waiting.shift().pending.rejectHandled(error);
   }
 
   /** The peer may place a write before it has answered an earlier read, so the write must wait. */
-  private wouldPassRead({ isWrite }: Access): boolean {
+  private wouldPassRead({ isWrite }: OneSidedCall): boolean {
     const { chains } = this;
-    return isWrite && chains.length > 0 && !chains.at(chains.length - 1).access.isWrite;
+    return isWrite && chains.length > 0 && !chains.at(chains.length - 1).call.isWrite;
   }
 
-  private fail(access: Access, error: unknown): void {
-    if (!this.stop(access, error)) access.pending.reject(error as DatError);
+  private fail(call: OneSidedCall, error: unknown): void {
+    if (!this.stop(call, error)) call.pending.reject(error as DatError);
   }
 
   /** Returns whether it has read a chain with no work requests. */
-  private copyChain(access: Access): boolean {
+  private copyChain(call: OneSidedCall): boolean {
     const readDirectly = this.endpoint.connection.info?.readDirectly;
-    if (!readDirectly || access.isWrite || access.hasRequests || this.chains.length > 0)
-      return false;
-    const { local, posted, remote, ranges } = access;
+    if (!readDirectly || call.isWrite || call.hasRequests || this.chains.length > 0) return false;
+    const { local, posted, remote, ranges } = call;
     const length = Math.min(ranges.total - posted, MAX_CHAIN);
     const source = {
       remoteAddressHigh: remote.addressHigh,
@@ -193,48 +192,48 @@ export class RemoteAccess implements Dispatchable {
     };
     const sink = length === ranges.total ? local : local.subarray(posted, posted + length);
     if (!readDirectly(sink, source, ranges.peek(length))) return false;
-    this.addChain({ access, length, staged: -1, pinned: undefined });
+    this.addChain({ call, length, staged: -1, pinned: undefined });
     this.isCopied = true;
     engine.schedule(this);
     return true;
   }
 
   private addChain(chain: Chain): void {
-    const { access, length } = chain;
+    const { call, length } = chain;
     this.chains.push(chain);
     this.bytesInFlight += length;
-    access.posted += length;
-    if (access.posted < access.ranges.total) access.ranges.skip(length);
+    call.posted += length;
+    if (call.posted < call.ranges.total) call.ranges.skip(length);
   }
 
   /** Posts up to `room` work requests of a call. Returns `false` if it must wait for staging. */
-  private postChain(access: Access, room: number): boolean {
-    const { local, posted, isWrite } = access;
+  private postChain(call: OneSidedCall, room: number): boolean {
+    const { local, posted, isWrite } = call;
     const { memory, staging } = this;
-    if (!access.hasRequests) access.pinned = memory.holdLocal(local, isWrite, access.isPrivate);
-    access.hasRequests = true;
-    let length = access.ranges.lengthOf(room, MAX_CHAIN);
+    if (!call.hasRequests) call.pinned = memory.holdLocal(local, isWrite, call.isPrivate);
+    call.hasRequests = true;
+    let length = call.ranges.lengthOf(room, MAX_CHAIN);
     let staged = -1;
     let pinned;
-    if (access.pinned === undefined && memory.mayPin(length)) {
+    if (call.pinned === undefined && memory.mayPin(length)) {
       const bytes = local.subarray(posted, posted + length);
-      pinned = isWrite ? memory.pinSource(bytes) : memory.pinSink(bytes, access.isPrivate);
+      pinned = isWrite ? memory.pinSource(bytes) : memory.pinSink(bytes, call.isPrivate);
     }
-    const holder = access.pinned ?? pinned;
+    const holder = call.pinned ?? pinned;
     if (holder === undefined) {
       length = Math.min(length, staging.maxChunk);
       if ((staged = staging.take(length)) === -1) return false;
       if (isWrite) staging.lease.block.bytes.set(local.subarray(posted, posted + length), staged);
     }
-    const bounds = access.ranges.peek(length);
-    this.addChain({ access, length, staged, pinned });
-    if (holder === undefined) this.postRequests(access, bounds, staging.lease.region, staged);
-    else this.postRequests(access, bounds, holder.region, holder.offsetOf(local) + posted);
+    const bounds = call.ranges.peek(length);
+    this.addChain({ call, length, staged, pinned });
+    if (holder === undefined) this.postRequests(call, bounds, staging.lease.region, staged);
+    else this.postRequests(call, bounds, holder.region, holder.offsetOf(local) + posted);
     return true;
   }
 
   private postRequests(
-    access: Access,
+    call: OneSidedCall,
     bounds: readonly number[],
     region: LocalMemoryRegion,
     at: number,
@@ -243,9 +242,9 @@ export class RemoteAccess implements Dispatchable {
     endpoint.cork();
     for (let i = 0; i < bounds.length; at += bounds[i + 1], i += 2) {
       const local = region.segment(at, bounds[i + 1]);
-      const remote = access.remote.slice(bounds[i], bounds[i + 1]);
+      const remote = call.remote.slice(bounds[i], bounds[i + 1]);
       const options = i + 2 < bounds.length ? SUPPRESS : CHAIN_END;
-      if (access.isWrite) endpoint.postWrite(local, remote, options);
+      if (call.isWrite) endpoint.postWrite(local, remote, options);
       else endpoint.postRead(local, remote, options);
     }
     endpoint.uncork();

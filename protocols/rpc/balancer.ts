@@ -13,7 +13,7 @@ export class Balancer {
   readonly loopRef = new LoopRef();
   upstreams: readonly Upstream[] = [];
   /** The open maps, which fail at a close even if they have no call open. */
-  readonly feeds = new Set<{ fail(error: DatError): void }>();
+  readonly maps = new Set<{ fail(error: DatError): void }>();
   /** Set once it has been closed. */
   error: DatError | undefined = undefined;
   /** Servers limit the two kinds apart, so neither waits behind the other. */
@@ -70,7 +70,7 @@ export class Balancer {
     this.error = error;
     this.upstreams = [];
     this.loopRef.release();
-    for (const feed of this.feeds) feed.fail(error);
+    for (const map of this.maps) map.fail(error);
     this.failWaiting(error);
     const closed = upstreams.map((upstream) => upstream.close(error));
     return (this.closing = Promise.all(closed).then(() => undefined));

@@ -25,7 +25,8 @@ export const enum Failure {
 
 /** Who has made a call. It learns the outcome exactly once. A stream's result is `undefined`. */
 export interface Caller {
-  onSent?(connection: Connection): void;
+  /** The call has left the client's queue, for this connection. */
+  onStart?(connection: Connection): void;
   resolve(result: unknown): void;
   reject(error: unknown, failure: Failure): void;
 }
@@ -74,7 +75,7 @@ export class ClientCall implements ValueSink, ValueOwner, StreamOwner {
     this.connection = connection;
     receiver?.open(connection.writer, id);
     this.sender?.open(connection);
-    this.caller.onSent?.(connection);
+    this.caller.onStart?.(connection);
   }
 
   /** Subscribes to a streamed input, even if the call has to wait, so that a hot one loses no item. */

@@ -1,8 +1,9 @@
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { show } from '../../support/arguments.js';
+import { disconnectedError } from '../../support/errors.js';
 import { type Channel, DatError } from '../channel/index.js';
 import { type ClientCall, Failure } from './client-call.js';
-import { Connection, disconnectedError, notRpcError } from './connection.js';
+import { Connection, notRpcError } from './connection.js';
 import type { ConnectionLimits } from './options.js';
 import { errorFrom } from './remote-errors.js';
 import { Flag, type Greeting, Kind, protocolError } from './wire.js';

@@ -208,7 +208,10 @@ function startTraced(balancer: Balancer, call: ClientCall, input: unknown): void
   });
 }
 
-/** Resolves once each server has been tried, or soon after one has answered. Throws the first one's error if none has answered. */
+/**
+ * Resolves once each server has been tried, or soon after one has answered. Throws the first one's
+ * error if none has answered.
+ */
 export async function openBalancer(
   addresses: readonly ServerAddress[],
   { signal, ...options }: Omit<ConnectOptions, keyof ServerAddress>,

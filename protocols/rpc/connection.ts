@@ -5,7 +5,7 @@
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { handled } from '../../runtime/pending.js';
 import { setElements } from '../../support/buffer-views.js';
-import { toDatError } from '../../support/errors.js';
+import { disconnectedError, toDatError } from '../../support/errors.js';
 import { type Channel, DatError, type Message } from '../channel/index.js';
 import { FrameWriter, type WriterOwner } from './frame-writer.js';
 import { checkHeap } from './heap-guard.js';
@@ -287,9 +287,6 @@ export abstract class Connection implements WriterOwner {
 function checkLength(length: number, expected: number): void {
   if (length !== expected) throw protocolError(`a frame of ${length} bytes, not ${expected}`);
 }
-
-export const disconnectedError = (message: string): DatError =>
-  new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message, { reason: 'disconnected' });
 
 const rejectedError = (detail: string): DatError =>
   new DatError('DAT_CONNECTION_EVENT_PEER_REJECTED', `The connection was refused: ${detail}`, {

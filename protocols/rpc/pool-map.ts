@@ -46,7 +46,7 @@ class Task implements Caller {
   ) {}
 
   /** The timeout starts here, since time in the pool's own queue says nothing about a server. */
-  onSent(connection: Connection): void {
+  onStart(connection: Connection): void {
     const { call, map } = this;
     this.connection = connection;
     if (map.timeout === undefined) return;
@@ -98,7 +98,7 @@ export class PoolMap implements Feed, Sink {
     this.queue = new ItemQueue(balancer.loopRef, () => this.onTaken());
     this.source = new Source(this, localBuffering(options.overflow));
     this.queue.abortOn('The map', signal, () => this.cancel());
-    balancer.feeds.add(this);
+    balancer.maps.add(this);
     if (balancer.error === undefined) this.source.start(items);
     else this.fail(balancer.error);
   }
@@ -106,7 +106,7 @@ export class PoolMap implements Feed, Sink {
   cancel(): void {
     if (this.isStopped) return;
     this.isStopped = true;
-    this.balancer.feeds.delete(this);
+    this.balancer.maps.delete(this);
     for (const { call } of this.running) {
       if (call !== undefined) this.balancer.withdraw(call);
       call?.abandon();

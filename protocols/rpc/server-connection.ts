@@ -1,5 +1,6 @@
+import { disconnectedError } from '../../support/errors.js';
 import { DatError, type Channel } from '../channel/index.js';
-import { Connection, disconnectedError } from './connection.js';
+import { Connection } from './connection.js';
 import { type Offer, PREFETCH_BYTES } from './large-values.js';
 import type { ConnectionLimits } from './options.js';
 import { type CallConnection, type CallServer, ServerCall } from './server-call.js';

@@ -2,9 +2,10 @@ import { Deadline } from '../../runtime/deadline.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { Pending } from '../../runtime/pending.js';
 import { now, Timer } from '../../runtime/timers.js';
+import { disconnectedError } from '../../support/errors.js';
 import { connect, type ConnectOptions, DatError } from '../channel/index.js';
 import { ClientConnection, type ConnectionOwner } from './client-connection.js';
-import { disconnectedError, helloFrame } from './connection.js';
+import { helloFrame } from './connection.js';
 import type { ConnectionLimits } from './options.js';
 
 export interface ServerAddress {

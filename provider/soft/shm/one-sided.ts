@@ -104,10 +104,8 @@ export class OneSided {
       remoteKey,
       length,
     } as const;
-    const slot = this.peer.arena.directory.find(remoteKey);
-    if (remoteKey === 0 || slot === -1 || !this.shared.peerIsOpen) return false;
-    this.peer.arena.directory.read(slot, entry);
-    const start = entry.fileLength === 0 ? -1 : this.locate(request, slot);
+    const slot = this.shared.peerIsOpen ? this.find(request) : -1;
+    const start = slot === -1 || entry.fileLength === 0 ? -1 : this.locate(request, slot);
     if (start === -1 || entry.fileLength === 0) return false;
     const memory = this.peer.arena.map(entry.fileOffset, entry.fileLength, start, length);
     for (let i = 0, to = addressOf(sink); i < bounds.length; to += bounds[i + 1], i += 2) {
