@@ -280,11 +280,6 @@ class Engine {
     return this.isYielding ? this.afterYield(result) : Promise.resolve(result);
   }
 
-  /** Like `resolved`, but makes no promise unless there is a delay. */
-  eventual<T>(result: T): T | Promise<T> {
-    return this.isYielding ? this.afterYield(result) : result;
-  }
-
   /**
    * For a call that is about to wait for a reply: polls `source` here, if that is likely to pay.
    * Returns whether there is input.
@@ -332,8 +327,13 @@ class Engine {
 
   /** Runs user code from a turn of the engine, never from inside one of the user's own calls. */
   schedule(dispatchable: Dispatchable): void {
-    this.dispatchQueue.push(dispatchable);
     this.busyPollPolicy.noteWork(dispatchable);
+    this.scheduleContinuation(dispatchable);
+  }
+
+  /** Like `schedule`, for what follows from work that the busy-poll policy has seen already. */
+  scheduleContinuation(dispatchable: Dispatchable): void {
+    this.dispatchQueue.push(dispatchable);
     this.wake();
   }
 

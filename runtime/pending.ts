@@ -13,11 +13,8 @@ export interface WaitOptions {
   readonly signal?: AbortSignal;
 }
 
-/** A result, or its promise if the call has to wait. */
-export type Eventual<T> = T | Promise<T>;
-
 /** `instanceof` would fail where a library such as zone.js has replaced the global `Promise`. */
-export function isPromise<T>(outcome: Eventual<T>): outcome is Promise<T> {
+export function isPromise<T>(outcome: T | Promise<T>): outcome is Promise<T> {
   return typeof (outcome as Partial<Promise<T>> | null | undefined)?.then === 'function';
 }
 
@@ -133,8 +130,10 @@ export class Pending<T> {
   private made: Promise<T> | undefined = undefined;
   private fulfil: ((value: T) => void) | undefined = undefined;
   private fail: ((error: DatError) => void) | undefined = undefined;
-  /** The result, if it came before the promise was made. */
-  private result: T | undefined = undefined;
+  /** The result, once there is one. */
+  result: T | undefined = undefined;
+  rejection: { readonly error: unknown } | undefined = undefined;
+  private observer: (() => void) | undefined = undefined;
   private stopWatching: (() => void) | undefined = undefined;
   private state = State.unheld;
 
@@ -149,11 +148,6 @@ export class Pending<T> {
 
   get promise(): Promise<T> {
     return (this.made ??= this.isSettled ? engine.resolved(this.result as T) : this.makePromise());
-  }
-
-  /** Like `promise`, but it may be the result itself if that is known already. */
-  get outcome(): Eventual<T> {
-    return this.made ?? (this.isSettled ? engine.eventual(this.result as T) : this.makePromise());
   }
 
   private makePromise(): Promise<T> {
@@ -192,7 +186,18 @@ export class Pending<T> {
     return this.promise;
   }
 
-  private hold(): void {
+  /**
+   * For the library's own waits, which must not depend on microtasks: calls `observer` from inside
+   * `resolve` or `reject`, in place of any earlier observer. A rejection then counts as handled. The
+   * caller must first check `isSettled`, since the observer is not called for a past outcome.
+   */
+  observe(observer: () => void): void {
+    this.observer = observer;
+    if (this.rejection !== undefined) void handled(this.promise);
+  }
+
+  /** Keeps the process alive until this has settled. */
+  hold(): void {
     if (this.state !== State.unheld) return;
     this.state = State.held;
     engine.hold();
@@ -221,8 +226,9 @@ export class Pending<T> {
 
   resolve(value: T): void {
     if (!this.finish()) return;
-    if (this.fulfil === undefined) this.result = value;
-    else engine.settle(this.fulfil, value);
+    this.result = value;
+    if (this.fulfil !== undefined) engine.settle(this.fulfil, value);
+    this.observer?.();
   }
 
   /**
@@ -232,13 +238,16 @@ export class Pending<T> {
   reject(error: DatError): void {
     const { promise } = this;
     if (!this.finish()) return;
-    if (!this.isWatched && isPeerError(error)) {
+    this.rejection = { error };
+    if (this.observer !== undefined) void handled(promise);
+    else if (!this.isWatched && isPeerError(error)) {
       void handled(promise);
       this.beforeHandlers(() => markReported(error));
     }
     // The engine must be awake to make a loop of calls that fail at once yield to the event loop.
     engine.wake();
     engine.settle(this.fail as (error: DatError) => void, error);
+    this.observer?.();
   }
 
   /** Marks `error` as a peer error, so that it cannot end the process, and rejects with it. */

@@ -119,10 +119,10 @@ export function checkView(name: string, view: unknown): ArrayBufferView {
   throw new DatError('DAT_INVALID_PARAMETER', message);
 }
 
-/** A shared empty array. Never hand it to the application, which could detach it. */
 export const isResizable = (buffer: ArrayBufferLike): boolean =>
   'resizable' in buffer && buffer.resizable === true;
 
+/** A shared empty array. Never hand it to the application, which could detach it. */
 export const NO_BYTES = new Uint8Array(0);
 
 export function invalidState(message: string): DatError {

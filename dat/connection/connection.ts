@@ -94,10 +94,10 @@ export class Connection implements ConnectionEvents {
    * whether their connection is still the current one.
    */
   ending = new Pending<EndReason>(false);
+  /** The promise of the `connect` or `accept` that is under way. */
+  attempt: Pending<EstablishedEvent> | undefined = undefined;
 
   private readonly changes = new Subject<EndpointState>();
-  /** The promise of the `connect` or `accept` that is under way. */
-  private attempt: Pending<EstablishedEvent> | undefined = undefined;
   /** Set while the addresses of a host name are being tried. */
   private fallback: AddressFallback | undefined = undefined;
   /** The peer's host and port, for error messages. It is unset until an attempt starts. */

@@ -1,5 +1,6 @@
 import { Observable } from 'rxjs';
 import type { WaitOptions } from '../../dat/index.js';
+import { spawn } from '../../runtime/coroutine.js';
 import { handled, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { handlingPeerErrors } from '../../runtime/streams.js';
 import { readOptions } from '../../support/arguments.js';
@@ -22,7 +23,7 @@ const CLOSE_TIMEOUT_MS = 10_000;
  */
 export async function connect(options: ConnectOptions): Promise<Channel> {
   options = readOptions('connect', options, CONNECT_OPTIONS);
-  return dial(checkSettings(options), options, (session) => new Channel(session));
+  return spawn(dial(checkSettings(options), options, (session) => new Channel(session))).promise;
 }
 
 /**

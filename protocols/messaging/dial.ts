@@ -1,5 +1,7 @@
 /** The client's side of the handshake: see the diagram in private-data.ts. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
+import type { Coroutine } from '../../runtime/coroutine.js';
+import { connectEndpoint } from '../common/connect-endpoint.js';
 import { brokenError } from './errors.js';
 import {
   decodeGreeting,
@@ -24,12 +26,12 @@ export interface DialOptions extends WaitOptions {
  * Opens a session, in `zone` or else in one of its own. `adopt` must set its handler, and is called
  * before any message can arrive.
  */
-export async function dial<T>(
+export function* dial<T>(
   settings: Settings,
   { host, port, timeout, signal }: DialOptions,
   adopt: (session: Session) => T,
   zone?: SessionZone,
-): Promise<T> {
+): Coroutine<T> {
   const shared = SharedDispatcher.acquire(settings);
   let resources, session;
   try {
@@ -38,7 +40,7 @@ export async function dial<T>(
     const privateData = encodeGreeting(settings, shared.adapter, true, resources.buffers);
     const { keepAlive, token, typeOfService } = settings;
     const parameters = { privateData, keepAlive, typeOfService };
-    const answer = await endpoint.connect({ host, port, timeout, signal, ...parameters });
+    const answer = yield* connectEndpoint(endpoint, { host, port, timeout, signal, ...parameters });
     const peer = decodeGreeting(answer.privateData, token, privateData);
     if (typeof peer === 'string') throw rejectedError(settings, peer, answer.privateData);
     if (endpoint.state !== 'connected')

@@ -20,7 +20,7 @@ import type { Member } from './port.js';
 import { DISPOSAL_LIMITS, limitWait, limitClose, limitsOf, rejectedCall } from './requests.js';
 import { checkInto, type TypedArray, type TypedArrayType } from './values.js';
 import { sourceOf } from './windows/window-memory.js';
-import { Window } from './windows/window.js';
+import { Window, WINDOW_OPTIONS, type WindowOptions } from './windows/window.js';
 
 export interface IntoOptions<T = unknown> extends WaitOptions {
   /**
@@ -195,8 +195,8 @@ export class Communicator extends Messenger {
         color === null
           ? undefined
           : { color: check('color', color), key, context: job.openContext() };
-      return async (group) => {
-        const members = await split(group, choice);
+      return function* (group) {
+        const members = yield* split(group, choice);
         const rank = members.findIndex(({ worldRank }) => worldRank === job.rank);
         return choice === undefined ? null : new Communicator(job, members, rank);
       };
@@ -211,19 +211,24 @@ export class Communicator extends Messenger {
   createWindow<T extends TypedArray>(
     type: TypedArrayType<T>,
     length: number,
-    options?: WaitOptions,
+    options?: WindowOptions,
   ): Promise<Window<T>>;
-  createWindow<T extends TypedArray>(memory: T, options?: WaitOptions): Promise<Window<T>>;
+  createWindow<T extends TypedArray>(memory: T, options?: WindowOptions): Promise<Window<T>>;
   createWindow(memory: unknown, ...rest: unknown[]): Promise<Window> {
     const length = typeof memory === 'function' ? rest.shift() : undefined;
-    const options = (rest[0] === undefined ? NO_OPTIONS : rest[0]) as WaitOptions;
-    return this.collect(Collective.createWindow, options, WAIT_OPTIONS, (read, buffers) => {
+    const options = (rest[0] === undefined ? NO_OPTIONS : rest[0]) as WindowOptions;
+    return this.collect(Collective.createWindow, options, WINDOW_OPTIONS, (read, buffers) => {
       const source = sourceOf(buffers.add(memory), length);
       // `sourceOf` ran the type's constructor, which may be application code that closed the
       // communicator.
       this.checkReady('createWindow', limitsOf(read));
-      return Window.prepare(this.job, this, source);
+      return Window.prepare(this.job, this, source, read);
     });
+  }
+
+  /** Ends the whole job at once, with `code` as its exit status: MPI_Abort. */
+  abort(code = 1): never {
+    return this.job.abort(checkInteger('code', code, 0, 255));
   }
 
   /**
@@ -250,10 +255,11 @@ export class Communicator extends Messenger {
     }
     for (const window of this.windows) void window.close();
     const closedReason = (this.closedReason = invalidState('The communicator has been closed'));
-    return (this.closing = this.group.run(Collective.close, async (group) => {
-      await barrier(group);
-      this.job.closeContext(group.members[this.rank].context, closedReason);
-      this.job.groups.delete(group);
+    const { job, rank } = this;
+    return (this.closing = this.group.run(Collective.close, function* (group) {
+      yield* barrier(group);
+      job.closeContext(group.members[rank].context, closedReason);
+      job.groups.delete(group);
     }));
   }
 

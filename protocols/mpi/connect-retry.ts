@@ -1,4 +1,6 @@
 import { DatError } from '../../dat/index.js';
+import type { Coroutine } from '../../runtime/coroutine.js';
+import { Pending } from '../../runtime/pending.js';
 import { now, Timer } from '../../runtime/timers.js';
 
 /**
@@ -27,23 +29,25 @@ function mayBeFull({ reason, cause }: DatError): boolean {
  * minute. A rejection is retried with back-off: clients from outside the job may have filled the
  * rank's backlog.
  */
-export async function connectWithRetry<T>(
+export function* connectWithRetry<T>(
   rank: number,
   signal: AbortSignal,
-  attempt: () => Promise<T>,
-): Promise<T> {
+  attempt: () => Coroutine<T>,
+): Coroutine<T> {
   for (let rejections = 0, hasWarned = false; ;) {
     signal.throwIfAborted();
     const start = now();
     try {
-      return await attempt();
+      return yield* attempt();
     } catch (error) {
       if (!(error instanceof DatError) || error.reason === undefined) throw error;
       if (now() - start < UNANSWERED_MS) {
         if (!mayBeFull(error) || rejections === MAX_REJECTIONS) throw error;
         const backOffMs = Math.min(FIRST_BACK_OFF_MS * 2 ** rejections++, MAX_BACK_OFF_MS);
         // Unreferenced, since the call that needs the connection keeps the process alive.
-        await new Promise<void>((resolve) => Timer.after(backOffMs, resolve).unref());
+        const backOff = new Pending<void>(false);
+        Timer.after(backOffMs, () => backOff.resolve()).unref();
+        yield backOff;
       } else if (!hasWarned) {
         hasWarned = true;
         process.emitWarning(`Rank ${rank} is busy or out of reach; trying again: ${error.message}`);

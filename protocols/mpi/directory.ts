@@ -39,9 +39,12 @@ export function parseAddress(text: string): SocketAddress {
 }
 
 export class Directory {
+  private readonly entries: string[] = [];
+
   constructor(
     private readonly pmi: PmiClient,
     private readonly rank: number,
+    private readonly size: number,
   ) {}
 
   /** Returns the random secret that rank 0 makes. Every rank must call this, and then `publish`. */
@@ -54,9 +57,15 @@ export class Directory {
   async publish(own: SocketAddress): Promise<void> {
     await this.pmi.put(keyOf(this.rank), formatAddress(own));
     await this.pmi.barrier();
+    for (let rank = 0; rank < this.size; rank++) this.entries.push(await this.pmi.get(keyOf(rank)));
   }
 
-  async find(rank: number): Promise<SocketAddress> {
-    return parseAddress(await this.pmi.get(keyOf(rank)));
+  /** It does not wait, so that `progress()` alone can make a connection. */
+  addressOf(rank: number): SocketAddress {
+    return parseAddress(this.entries[rank]);
+  }
+
+  isOnThisHost(rank: number): boolean {
+    return this.entries[rank].endsWith(` ${hostname()}`);
   }
 }

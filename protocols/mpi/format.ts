@@ -18,7 +18,7 @@
  * the receiver reads. Only `eager` messages use the session's credit, since only they are held.
  */
 
-export const VERSION = 2;
+export const VERSION = 3;
 
 /** The head's fields, as indexes of 32-bit words. */
 export const enum Head {

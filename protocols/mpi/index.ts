@@ -22,5 +22,13 @@ export type {
   SendReceiveOptions,
   Status,
 } from './messenger.js';
+export { type Strided, strided, type StridedOptions } from './strided.js';
 export type { BigIntArray, NumberArray, TypedArray, TypedArrayType, TypeName } from './values.js';
-export type { Alike, AtomicOptions, GetOptions, PutOptions, Window } from './windows/window.js';
+export type {
+  Alike,
+  AtomicOptions,
+  GetOptions,
+  PutOptions,
+  Window,
+  WindowOptions,
+} from './windows/window.js';

@@ -56,6 +56,7 @@ export class Job implements InboundOwner, NetworkOwner {
 
   private stage: 'running' | 'draining' | 'in-barrier' | 'ended' = 'running';
   private readonly pmi: PmiClient | undefined;
+  private readonly directory: Directory | undefined;
   private readonly network: Network | undefined;
   private zone: SessionZone | undefined = undefined;
   private nextContext = 0;
@@ -78,8 +79,9 @@ export class Job implements InboundOwner, NetworkOwner {
         rankFailed: (rank, description) => this.failureReported(rank, description),
         lost: (error) => this.fail(this.rank, `lost its launcher (${error.message})`, error),
       });
-    this.network =
-      this.pmi && this.size > 1 ? new Network(this, new Directory(this.pmi, this.rank)) : undefined;
+    this.directory =
+      this.pmi && this.size > 1 ? new Directory(this.pmi, this.rank, this.size) : undefined;
+    this.network = this.directory && new Network(this, this.directory);
     const self = this.peerAt(this.rank);
     self.connect(new LoopbackWire(self.inbound));
   }
@@ -93,6 +95,11 @@ export class Job implements InboundOwner, NetworkOwner {
       this.fail(this.rank, `could not start: ${describe(error)}`, error);
       throw this.failure ?? error;
     }
+  }
+
+  /** Whether a rank of the world runs on this rank's host. */
+  isOnThisHost(rank: number): boolean {
+    return this.directory?.isOnThisHost(rank) ?? true;
   }
 
   /** Returns the one zone of this rank's sessions and windows. The caller must release it. */
@@ -225,8 +232,8 @@ export class Job implements InboundOwner, NetworkOwner {
       this.closedReason =
         new RankFailedError(rank, description, cause));
     this.failureReportDeadline?.cancel();
-    if (this.pmi?.announcesFailures) this.abort(status);
-    else Timer.after(ABORT_MS, () => this.abort(status)).unref();
+    if (this.pmi?.announcesFailures) this.tellLauncher(status);
+    else Timer.after(ABORT_MS, () => this.tellLauncher(status)).unref();
     this.pmi?.stop(failure);
     for (const peer of this.peers.values()) {
       if (peer.rank !== this.rank)
@@ -236,6 +243,12 @@ export class Job implements InboundOwner, NetworkOwner {
     this.closeMatchTables(failure);
     this.rma.close(failure);
     void this.network?.close(FAILURE_CLOSE_MS);
+  }
+
+  /** Fails the job, and ends this process with `code`: MPI_Abort. */
+  abort(code: number): never {
+    this.fail(this.rank, `called abort(${code})`, undefined, code);
+    return process.exit(code);
   }
 
   /** Called as the process exits. `thrown` holds the uncaught exception, if that is the cause. */
@@ -249,10 +262,10 @@ export class Job implements InboundOwner, NetworkOwner {
       undefined,
       status || 1,
     );
-    this.abort(status || 1);
+    this.tellLauncher(status || 1);
   }
 
-  private abort(status: number): void {
+  private tellLauncher(status: number): void {
     const { failure, pmi } = this;
     if (failure === undefined || pmi === undefined || this.hasAborted) return;
     this.hasAborted = true;

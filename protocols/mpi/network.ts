@@ -6,8 +6,9 @@
  *          |<---- welcome ------------|   the pair uses this session, or
  *          |<---- crossed ------------|   it uses one in the other direction
  */
-import type { InterfaceAdapter } from '../../dat/index.js';
-import { MAX_TIMEOUT } from '../../runtime/pending.js';
+import type { DatError, InterfaceAdapter } from '../../dat/index.js';
+import { type Coroutine, spawn } from '../../runtime/coroutine.js';
+import { MAX_TIMEOUT, Pending } from '../../runtime/pending.js';
 import { NO_BYTES } from '../../support/arguments.js';
 import { MAX_BACKLOG } from '../../support/connection-options.js';
 import {
@@ -100,7 +101,7 @@ export class Network {
 
   connectTo(peer: Peer): void {
     peer.isConnecting = true;
-    this.handshake(peer).catch((error: unknown) => {
+    spawn(this.handshake(peer)).promise.catch((error: unknown) => {
       if (!peer.isConnected) this.job.unreachable(peer, error);
     });
   }
@@ -114,26 +115,28 @@ export class Network {
     await Promise.all([...this.wires].map((wire) => wire.close(timeout)));
   }
 
-  private async handshake(peer: Peer): Promise<void> {
-    const { address: host, port } = await this.directory.find(peer.rank);
-    if (peer.isConnected) return;
+  private *handshake(peer: Peer): Coroutine<void> {
+    const { address: host, port } = this.directory.addressOf(peer.rank);
     const { signal } = this.closing;
     const options = { host, port, signal, timeout: Infinity };
-    await new Promise<void>((resolve, reject) => {
-      const greet = (session: Session): void => {
-        const reply = handshakeSink((kind) => {
-          if (kind === Kind.crossed) session.fail('the pair uses another session');
-          else if (kind === Kind.welcome && !peer.isConnected) adopt(peer);
-          else throw protocolViolation(`it answered a greeting with a message of kind ${kind}`);
-          resolve();
-        });
-        const { wire, adopt } = this.attach(session, reply, reject);
-        this.sendHandshake(wire, Kind.hello);
-      };
-      connectWithRetry(peer.rank, signal, () =>
-        dial(this.settings, options, greet, this.zone),
-      ).catch(reject);
-    });
+    const answered = new Pending<void>(false);
+    const greet = (session: Session): void => {
+      const reply = handshakeSink((kind) => {
+        if (kind === Kind.welcome && !peer.isConnected) adopt(peer);
+        else if (kind !== Kind.crossed)
+          throw protocolViolation(`it answered a greeting with a message of kind ${kind}`);
+        answered.resolve();
+        if (kind === Kind.crossed) session.fail('the pair uses another session');
+      });
+      const { wire, adopt } = this.attach(session, reply, (error) =>
+        answered.reject(error as DatError),
+      );
+      this.sendHandshake(wire, Kind.hello);
+    };
+    yield* connectWithRetry(peer.rank, signal, () =>
+      dial(this.settings, options, greet, this.zone),
+    );
+    yield answered;
   }
 
   /**

@@ -117,7 +117,7 @@ export class Port {
     if (failure !== undefined) pending.rejectHandled(failure);
     else if (this.matchTable.post(receive)) this.awaitSender(receive, mayPoll);
     if (pending.isSettled) engine.countImmediateCall();
-    else void pending.wanted();
+    else pending.hold();
     return receive;
   }
 

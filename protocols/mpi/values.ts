@@ -99,7 +99,7 @@ export function isTypedArray(value: unknown): value is TypedArray {
   return typeOf(value) < Type.number;
 }
 
-function checkArray(name: string, value: unknown): TypedArray {
+export function checkArray(name: string, value: unknown): TypedArray {
   if (isTypedArray(value)) return lengthNow(value) > 0 ? value : checkView(name, value);
   throw invalidParameter(name, 'a typed array', value);
 }

@@ -1,15 +1,14 @@
 /** Runs a communicator's collectives one at a time, and provides their sends and receives. */
 import { DatError } from '../../../dat/index.js';
+import { advance, type Coroutine, resumeAfter, type Waitable } from '../../../runtime/coroutine.js';
 import { engine } from '../../../runtime/engine.js';
-import { isPeerError } from '../../../runtime/peer-errors.js';
-import { type Eventual, handled, isPromise, type Pending } from '../../../runtime/pending.js';
+import { Pending } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
 import { describe, lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
 import { Match } from '../match-queue.js';
 import type { MatchTable, Receive, ReceiveKind } from '../match-table.js';
 import { type Member, Port } from '../port.js';
-import { rejectedCall } from '../requests.js';
 import {
   byteLengthOf,
   elementSize,
@@ -44,13 +43,13 @@ const NAMES = [
 /**
  * The tag of a collective's messages, which reveals ranks that make different calls:
  *
- *     bit 29                         4 3           0
+ *     bit 29                         6 5           0
  *     | sequence number of the call   | Collective  |
  */
-const NAME_BITS = 4;
-const MAX_COUNT = 0x3ff_ffff;
+const NAME_BITS = 6;
+const MAX_COUNT = 0xff_ffff;
 
-/** The kinds of collective. They fill `NAME_BITS`: adding one needs a new wire version. */
+/** The kinds of collective. Their numbers are wire format. */
 export const enum Collective {
   barrier,
   broadcast,
@@ -75,19 +74,18 @@ const nameOfTag = (tag: number): string => NAMES.at(tag & (2 ** NAME_BITS - 1)) 
 const callOf = (tag: number): string => `${nameOfTag(tag)} as collective ${tag >> NAME_BITS}`;
 
 /**
- * The communication of one collective, which starts when those called before it have ended. Short
- * ones often end within the call, and then return no promise.
+ * The communication of one collective, which starts when those called before it have ended. It runs
+ * in rounds: it starts some sends and receives, and then yields `waitAll()`.
  */
-export type Steps<T> = (group: Group) => Eventual<T>;
+export type Steps<T> = (group: Group) => Coroutine<T>;
+
+/** A receive of a collective. It has its `result` after the next `waitAll`. */
+export interface Incoming {
+  readonly result: TypedArray;
+}
 
 const NO_BUFFERS = new UserBuffers();
-
-/** The promise of every send that finished within its call. */
-const SENT = Promise.resolve();
-
-/** Out of line, so that `exchange` allocates no closure context. */
-const resultOnce = (sent: Promise<void>, into: unknown): Promise<TypedArray> =>
-  sent.then(() => into as TypedArray);
+const ignore = (): undefined => undefined;
 
 /** One communicator's queue of collectives, and the point-to-point calls that they are built on. */
 export class Group implements ReceiveKind {
@@ -99,7 +97,11 @@ export class Group implements ReceiveKind {
   private isBusy = false;
   /** The caller's arrays in the collective that is running. */
   private buffers = NO_BUFFERS;
-  private readonly queue = new Fifo<() => void>();
+  /** A collective that has been called starts when its entry resolves. */
+  private readonly queue = new Fifo<Pending<void>>();
+  /** Settles when the `outstanding` operations have succeeded, or one has failed. */
+  private round: Pending<void> | undefined = undefined;
+  private outstanding = 0;
 
   constructor(
     private readonly job: Job,
@@ -121,34 +123,41 @@ export class Group implements ReceiveKind {
    * that fails part of the way fails the job, since the other ranks would wait for ever.
    */
   run<T>(collective: Collective, steps: Steps<T>, buffers = NO_BUFFERS): Promise<T> {
-    let outcome: Eventual<T>;
     try {
-      outcome = this.isBusy
-        ? this.enqueue(collective, steps, buffers)
+      const coroutine = this.isBusy
+        ? this.startInTurn(collective, steps, buffers)
         : this.start(collective, steps, buffers);
-      if (!isPromise(outcome)) return engine.ready(this.succeed(outcome));
+      const step = advance(coroutine);
+      if (step.done === true) return engine.ready(this.succeed(step.value));
+      return this.finishLater(collective, step.value, coroutine);
     } catch (error) {
-      outcome = rejectedCall(error);
+      const outcome = new Pending<T>(false);
+      this.fail(collective, outcome, error);
+      return outcome.promise;
     }
-    return this.finishLater(collective, outcome);
   }
 
-  private finishLater<T>(collective: Collective, outcome: Promise<T>): Promise<T> {
-    const fail = (cause: unknown): never => {
-      const { job } = this;
-      // A detached array can cause any error, such as a TypeError from a copy. Report the real
-      // cause.
-      const error = cause !== job.failure && this.buffers.hasLostMemory ? lostMemory() : cause;
-      if (error === job.failure || isPeerError(error)) void handled(promise);
-      job.fail(job.rank, `failed in ${NAMES[collective]}: ${describe(error)}`, error);
-      this.finish();
-      throw error;
-    };
-    const promise: Promise<T> = outcome.then(
-      (result) => (this.buffers.hasLostMemory ? fail(lostMemory()) : this.succeed(result)),
-      fail,
-    );
-    return promise;
+  private finishLater<T>(
+    collective: Collective,
+    awaited: Waitable,
+    coroutine: Coroutine<T>,
+  ): Promise<T> {
+    const outcome = new Pending<T>(false);
+    const fail = (error: unknown): void => this.fail(collective, outcome, error);
+    const succeed = (result: T): void =>
+      this.buffers.hasLostMemory ? fail(lostMemory()) : outcome.resolve(this.succeed(result));
+    resumeAfter(awaited, coroutine, succeed, fail);
+    return outcome.promise;
+  }
+
+  private fail<T>(collective: Collective, outcome: Pending<T>, cause: unknown): void {
+    const { job } = this;
+    // A detached array can cause any error, such as a TypeError from a copy. Report the real cause.
+    const error = cause !== job.failure && this.buffers.hasLostMemory ? lostMemory() : cause;
+    if (error === job.failure && error !== undefined) outcome.rejectHandled(error as DatError);
+    else outcome.reject(error as DatError);
+    job.fail(job.rank, `failed in ${NAMES[collective]}: ${describe(error)}`, error);
+    this.finish();
   }
 
   /** Retags the running collective, so that a rank which chose another algorithm gets an error. */
@@ -159,27 +168,33 @@ export class Group implements ReceiveKind {
   /** Resolves when the collectives that have been called have ended. */
   async idle(): Promise<void> {
     if (!this.isBusy) return;
-    await new Promise<void>((resolve) => this.queue.push(resolve));
+    await this.enqueue().promise;
     this.finish();
   }
 
-  private start<T>(collective: Collective, steps: Steps<T>, buffers: UserBuffers): Eventual<T> {
+  private start<T>(collective: Collective, steps: Steps<T>, buffers: UserBuffers): Coroutine<T> {
     this.isBusy = true;
     this.buffers = buffers;
     this.count = (this.count + 1) & MAX_COUNT;
     this.retag(collective);
     if (buffers.hasLostMemory) throw lostMemory();
-    const outcome = steps(this);
-    return this.size === 1 && isPromise(outcome)
-      ? outcome.then((result) => engine.ready(result))
-      : outcome;
+    return steps(this);
   }
 
-  private enqueue<T>(collective: Collective, steps: Steps<T>, buffers: UserBuffers): Promise<T> {
-    return new Promise<void>((resolve) => this.queue.push(resolve)).then(() => {
-      if (this.job.failure !== undefined) throw this.job.failure;
-      return this.start(collective, steps, buffers);
-    });
+  private *startInTurn<T>(
+    collective: Collective,
+    steps: Steps<T>,
+    buffers: UserBuffers,
+  ): Coroutine<T> {
+    yield this.enqueue();
+    if (this.job.failure !== undefined) throw this.job.failure;
+    return yield* this.start(collective, steps, buffers);
+  }
+
+  private enqueue(): Pending<void> {
+    const turn = new Pending<void>(false);
+    this.queue.push(turn);
+    return turn;
   }
 
   private succeed<T>(result: T): T {
@@ -190,37 +205,72 @@ export class Group implements ReceiveKind {
 
   private finish(): void {
     this.buffers = NO_BUFFERS;
-    if (this.queue.length > 0) this.queue.shift()();
+    if (this.queue.length > 0) this.queue.shift().resolve();
     else this.isBusy = false;
   }
 
   /**
-   * Sends to a rank of the group. Rejects instead if one of the caller's arrays has been detached
-   * or resized, since `body` may have been computed from that array.
+   * Starts a send to a rank of the group: MPI_Isend. Throws if one of the caller's arrays has been
+   * detached or resized, since `body` may have been computed from that array.
    */
-  send(to: number, body: TypedArray): Promise<void> {
-    if (this.buffers.hasLostMemory) return handled(Promise.reject(lostMemory()));
-    return this.port.send(to, this.tag, typeOf(body), body)?.promise ?? SENT;
+  startSend(to: number, body: TypedArray): void {
+    if (this.buffers.hasLostMemory) throw lostMemory();
+    const send = this.port.send(to, this.tag, typeOf(body), body);
+    if (send !== undefined) this.addToRound(send);
   }
 
   /**
-   * Receives from a rank of the group. With `into`, the message must fill it exactly. It matches any
-   * tag, so that a rank which is in another collective causes an error and not a deadlock.
+   * Starts a receive from a rank of the group: MPI_Irecv. With `into`, the message must fill it
+   * exactly. It matches any tag, so that a rank which is in another collective causes an error and
+   * not a deadlock.
    */
-  receive(from: number, into?: TypedArray): Promise<TypedArray> {
-    return this.post(from, into)?.promise ?? engine.ready(into as TypedArray);
+  startReceive(from: number, into?: TypedArray): Incoming {
+    const { worldRank } = this.members[from];
+    const receive = this.port.receive(this, worldRank, Match.any, into, this.tag);
+    if (receive === undefined) return { result: into as TypedArray };
+    this.addToRound(receive.pending);
+    return receive.pending as Incoming;
   }
 
-  /** Returns `undefined` if `into` has been filled already. */
-  private post(from: number, into: TypedArray | undefined): Pending<TypedArray> | undefined {
-    const receive = this.port.receive(
-      this,
-      this.members[from].worldRank,
-      Match.any,
-      into,
-      this.tag,
-    );
-    return receive?.pending as Pending<TypedArray> | undefined;
+  /** Has the next `waitAll` wait for an operation too. */
+  addToRound(operation: Waitable): void {
+    if (operation.isSettled && operation.rejection === undefined) return;
+    const round = (this.round ??= new Pending<void>(false));
+    const count = (): void => {
+      if (operation.rejection !== undefined) round.reject(operation.rejection.error as DatError);
+      else if (--this.outstanding === 0 && this.round !== round) round.resolve();
+    };
+    // The collective may fail before it yields the round, whose rejection must then be ignored.
+    if (this.outstanding++ === 0) round.observe(ignore);
+    operation.observe(count);
+    if (operation.isSettled) count();
+  }
+
+  /** Returns what to yield to wait for all that has been started: MPI_Waitall. */
+  waitAll(): Waitable | undefined {
+    const { round } = this;
+    if (round === undefined) return undefined;
+    this.round = undefined;
+    if (this.outstanding === 0) round.resolve();
+    return round;
+  }
+
+  /** `startSend`, and then `waitAll`. */
+  *send(to: number, body: TypedArray): Coroutine<void> {
+    this.startSend(to, body);
+    yield this.waitAll();
+  }
+
+  /** `startReceive`, and then `waitAll`. */
+  *receive(from: number, into?: TypedArray): Coroutine<TypedArray> {
+    const incoming = this.startReceive(from, into);
+    yield this.waitAll();
+    return incoming.result;
+  }
+
+  exchange(to: number, body: TypedArray, from: number, into?: TypedArray): Coroutine<TypedArray> {
+    this.startSend(to, body);
+    return this.receive(from, into);
   }
 
   takes(receive: Receive, from: number, tag: number, type: Type, length: number): boolean {
@@ -258,15 +308,6 @@ export class Group implements ReceiveKind {
 
   resultOf(body: unknown): unknown {
     return body;
-  }
-
-  exchange(to: number, body: TypedArray, from: number, into?: TypedArray): Eventual<TypedArray> {
-    const sent = this.send(to, body);
-    const received = this.post(from, into);
-    if (received === undefined)
-      return sent === SENT ? (into as TypedArray) : resultOnce(sent, into);
-    if (sent === SENT) return received.outcome;
-    return Promise.all([received.promise, sent]).then(([theirs]) => theirs);
   }
 
   /** Returns this rank plus `distance`, modulo the size. */

@@ -1,4 +1,5 @@
 /** How the values of two ranks are combined. */
+import { captureContext } from '../../../runtime/streams.js';
 import { invalidParameter } from '../../../support/arguments.js';
 import {
   allocate,
@@ -76,6 +77,14 @@ export class ArrayReduction implements Reduction {
   }
 }
 
+/** The engine resumes a collective, so an application's function must be bound to its call's context. */
+function inThisContext<Args extends unknown[], Result>(
+  action: (...args: Args) => Result,
+): (...args: Args) => Result {
+  const context = captureContext();
+  return (...args) => context.runInAsyncScope(action, undefined, ...args);
+}
+
 function valueReduction(value: unknown, combine: Combine): Reduction {
   const read = (operand: TypedArray): never => valueOf(Type.serialized, operand) as never;
   return {
@@ -93,7 +102,8 @@ export function reductionOf(data: unknown, operator: unknown, into?: TypedArray)
   }
   const type = typeOf(data);
   if (isFunction ? isTypedArray(data) : type !== Type.serialized) {
-    const kernel = kernelFor(operator as OperatorName | Combine, type);
+    const loop = kernelFor(operator as OperatorName | Combine, type);
+    const kernel = isFunction ? inThisContext(loop) : loop;
     const body = bodyOf(type, data);
     const length = byteLengthOf(body, type);
     const problem = into && fitError(type, length, into);
@@ -104,7 +114,7 @@ export function reductionOf(data: unknown, operator: unknown, into?: TypedArray)
     return new ArrayReduction(type, operand, length, result, kernel, !isFunction);
   }
   if (into !== undefined) throw invalidParameter('With into, data', 'a typed array', data);
-  if (isFunction) return valueReduction(data, operator as Combine);
+  if (isFunction) return valueReduction(data, inThisContext(operator as Combine));
   if (typeof data === 'bigint') return valueReduction(data, ON_BIGINTS[operator]);
   throw invalidParameter(`For '${operator}', data`, 'a typed array, a number or a bigint', data);
 }

@@ -1,5 +1,5 @@
 /** The communication patterns that several collectives share: tree, ring and dissemination. */
-import { type Eventual, isPromise } from '../../../runtime/pending.js';
+import type { Coroutine } from '../../../runtime/coroutine.js';
 import { NO_BYTES } from '../../../support/arguments.js';
 import { rangeOf, type TypedArray } from '../values.js';
 import type { Group } from './group.js';
@@ -66,41 +66,30 @@ export function partsOf(array: TypedArray, parts: number): TypedArray[] {
 }
 
 /** A dissemination barrier: each round doubles the number of ranks that this one has heard from. */
-export function barrier(group: Group, first = 1): Eventual<void> {
-  for (let distance = first; distance < group.size; distance *= 2) {
-    const round = group.exchange(
-      group.rankAt(distance),
-      NO_BYTES,
-      group.rankAt(-distance),
-      NO_BYTES,
-    );
-    if (isPromise(round)) return barrierAfter(round, group, 2 * distance);
+export function* barrier(group: Group): Coroutine<void> {
+  for (let distance = 1; distance < group.size; distance *= 2) {
+    group.startSend(group.rankAt(distance), NO_BYTES);
+    group.startReceive(group.rankAt(-distance), NO_BYTES);
+    yield group.waitAll();
   }
-  return undefined;
-}
-
-/** Out of line, so that `barrier` allocates no closure context. */
-function barrierAfter(round: Promise<unknown>, group: Group, distance: number): Promise<void> {
-  return round.then(() => barrier(group, distance));
 }
 
 /**
  * Passes each rank's part round the ring until every rank has all of them. An undefined part is
  * skipped, and nothing is sent to the rank `source`, which has them all already.
  */
-export async function ringAllGather(
+export function* ringAllGather(
   group: Group,
   parts: readonly (TypedArray | undefined)[],
   source?: number,
-): Promise<void> {
+): Coroutine<void> {
   const left = group.rankAt(-1);
   const right = group.rankAt(1);
   for (let step = 0; step < group.size - 1; step++) {
     const outgoing = right === source ? undefined : parts[group.rankAt(-step)];
     const incoming = group.rank === source ? undefined : parts[group.rankAt(-step - 1)];
-    await Promise.all([
-      outgoing && group.send(right, outgoing),
-      incoming && group.receive(left, incoming),
-    ]);
+    if (outgoing !== undefined) group.startSend(right, outgoing);
+    if (incoming !== undefined) group.startReceive(left, incoming);
+    yield group.waitAll();
   }
 }

@@ -2,7 +2,7 @@
  * The collectives that combine values. What is combined with what depends only on the number of
  * ranks and the length of the array, never on timing, so floating-point results repeat.
  */
-import { type Eventual, isPromise } from '../../../runtime/pending.js';
+import type { Coroutine } from '../../../runtime/coroutine.js';
 import { NO_BYTES } from '../../../support/arguments.js';
 import { allocate, type TypedArray, typeOf } from '../values.js';
 import { Collective, type Group } from './group.js';
@@ -36,11 +36,11 @@ const EMPTY: Reduction = {
  * Ring reduce-scatter. Returns `result` cut into one part for each rank. Only this rank's part is
  * fully reduced.
  */
-async function ringReduceScatter(
+function* ringReduceScatter(
   group: Group,
   reduction: ArrayReduction,
   result: TypedArray,
-): Promise<TypedArray[]> {
+): Coroutine<TypedArray[]> {
   const { size } = group;
   const inputs = partsOf(reduction.operand, size);
   const parts = partsOf(result, size);
@@ -50,31 +50,26 @@ async function ringReduceScatter(
   for (let step = 2; step <= size; step++) {
     const index = group.rankAt(-step);
     const incoming = scratch?.subarray(0, parts[index].length) ?? parts[index];
-    await group.exchange(group.rankAt(1), outgoing, group.rankAt(-1), incoming);
+    yield* group.exchange(group.rankAt(1), outgoing, group.rankAt(-1), incoming);
     outgoing = reduction.combine(incoming, inputs[index], parts[index]);
   }
   return parts;
 }
 
-export function reduce(group: Group, reduction: Reduction, root: number): Promise<unknown> {
+export function reduce(group: Group, reduction: Reduction, root: number): Coroutine<unknown> {
   return shouldUseRing(group, reduction)
     ? reduceByRing(group, reduction, root)
     : reduceByTree(group, reduction, root);
 }
 
-async function reduceByRing(
-  group: Group,
-  reduction: ArrayReduction,
-  root: number,
-): Promise<unknown> {
+function* reduceByRing(group: Group, reduction: ArrayReduction, root: number): Coroutine<unknown> {
   group.retag(Collective.ringReduce);
-  if (group.size > 2) await reduceByTree(group, EMPTY, 0);
+  if (group.size > 2) yield* reduceByTree(group, EMPTY, 0);
   const result = reduction.resultBuffer();
-  const parts = await ringReduceScatter(group, reduction, result);
-  if (group.rank !== root) return group.send(root, parts[group.rank]);
-  await Promise.all(
-    parts.flatMap((part, rank) => (rank === root ? [] : group.receive(rank, part))),
-  );
+  const parts = yield* ringReduceScatter(group, reduction, result);
+  if (group.rank !== root) return yield* group.send(root, parts[group.rank]);
+  for (const [rank, part] of parts.entries()) if (rank !== root) group.startReceive(rank, part);
+  yield group.waitAll();
   return result;
 }
 
@@ -82,30 +77,30 @@ async function reduceByRing(
  * Reduces up a binomial tree. The tree is always rooted at rank 0, so that operands combine in rank
  * order, and rank 0 forwards the result to `root`.
  */
-async function reduceByTree(group: Group, reduction: Reduction, root: number): Promise<unknown> {
+function* reduceByTree(group: Group, reduction: Reduction, root: number): Coroutine<unknown> {
   const isRoot = group.rank === root;
   const { parent, children } = treeOf(group, 0);
   let mine = reduction.operand;
   for (const { rank } of children) {
-    const theirs = await group.receive(rank, reduction.newOperand());
+    const theirs = yield* group.receive(rank, reduction.newOperand());
     mine = reduction.combine(mine, theirs, theirs);
   }
-  if (parent !== undefined || !isRoot) await group.send(parent ?? root, mine);
+  if (parent !== undefined || !isRoot) yield* group.send(parent ?? root, mine);
   if (!isRoot) return undefined;
-  return reduction.resultOf(root === 0 ? mine : await group.receive(0, reduction.newOperand()));
+  return reduction.resultOf(root === 0 ? mine : yield* group.receive(0, reduction.newOperand()));
 }
 
-export function allReduce(group: Group, reduction: Reduction): Eventual<unknown> {
+export function allReduce(group: Group, reduction: Reduction): Coroutine<unknown> {
   return shouldUseRing(group, reduction)
     ? allReduceByRing(group, reduction)
     : allReduceByDoubling(group, reduction);
 }
 
-async function allReduceByRing(group: Group, reduction: ArrayReduction): Promise<TypedArray> {
+function* allReduceByRing(group: Group, reduction: ArrayReduction): Coroutine<TypedArray> {
   group.retag(Collective.ringAllReduce);
-  if (group.size > 2) await allReduceByDoubling(group, EMPTY);
+  if (group.size > 2) yield* allReduceByDoubling(group, EMPTY);
   const result = reduction.resultBuffer();
-  await ringAllGather(group, await ringReduceScatter(group, reduction, result));
+  yield* ringAllGather(group, yield* ringReduceScatter(group, reduction, result));
   return result;
 }
 
@@ -114,71 +109,49 @@ async function allReduceByRing(group: Group, reduction: ArrayReduction): Promise
  * there, the lowest ranks form pairs, in which the even rank hands its operand to the odd one and
  * only waits for the result.
  */
-function allReduceByDoubling(group: Group, reduction: Reduction): Eventual<unknown> {
-  if (group.rank < 2 * pairsIn(group)) return allReduceInPair(group, reduction);
-  const result = exchangeByDoubling(group, reduction, reduction.operand, 1);
-  return isPromise(result) ? resultAfter(result, reduction) : reduction.resultOf(result);
-}
-
-const pairsIn = ({ size }: Group): number => size - (1 << (31 - Math.clz32(size)));
-
-const resultAfter = (operand: Promise<TypedArray>, reduction: Reduction): Promise<unknown> =>
-  operand.then((all) => reduction.resultOf(all));
-
-async function allReduceInPair(group: Group, reduction: Reduction): Promise<unknown> {
-  const { operand } = reduction;
-  const partner = group.rank ^ 1;
-  if (partner > group.rank) {
+function* allReduceByDoubling(group: Group, reduction: Reduction): Coroutine<unknown> {
+  const { rank, size } = group;
+  const pairs = size - (1 << (31 - Math.clz32(size)));
+  const isPaired = rank < 2 * pairs;
+  let mine = reduction.operand;
+  if (isPaired && rank % 2 === 0) {
     return reduction.resultOf(
-      await group.exchange(partner, operand, partner, reduction.newOperand()),
+      yield* group.exchange(rank + 1, mine, rank + 1, reduction.newOperand()),
     );
   }
-  const theirs = await group.receive(partner, reduction.newOperand());
-  const all = await exchangeByDoubling(
-    group,
-    reduction,
-    reduction.combine(theirs, operand, theirs),
-    1,
-  );
-  await group.send(partner, all);
-  return reduction.resultOf(all);
-}
-
-/** The rounds from `bit` on, among the ranks that remain. It waits only where it must. */
-function exchangeByDoubling(
-  group: Group,
-  reduction: Reduction,
-  mine: TypedArray,
-  bit: number,
-): Eventual<TypedArray> {
-  const { rank, size } = group;
-  const pairs = pairsIn(group);
-  if (bit >= size - pairs) return mine;
-  const other = (rank < 2 * pairs ? rank >> 1 : rank - pairs) ^ bit;
-  const partner = other < pairs ? 2 * other + 1 : other + pairs;
-  const next = (theirs: TypedArray): Eventual<TypedArray> => {
-    const both =
+  if (isPaired) {
+    const theirs = yield* group.receive(rank - 1, reduction.newOperand());
+    mine = reduction.combine(theirs, mine, theirs);
+  }
+  for (let bit = 1; bit < size - pairs; bit *= 2) {
+    const other = (isPaired ? rank >> 1 : rank - pairs) ^ bit;
+    const partner = other < pairs ? 2 * other + 1 : other + pairs;
+    // `exchange`, without the cost of a second generator.
+    group.startSend(partner, mine);
+    const incoming = group.startReceive(partner, reduction.newOperand());
+    yield group.waitAll();
+    const theirs = incoming.result;
+    mine =
       partner < rank
         ? reduction.combine(theirs, mine, theirs)
         : reduction.combine(mine, theirs, theirs);
-    return exchangeByDoubling(group, reduction, both, 2 * bit);
-  };
-  const theirs = group.exchange(partner, mine, partner, reduction.newOperand());
-  return isPromise(theirs) ? theirs.then(next) : next(theirs);
+  }
+  if (isPaired) yield* group.send(rank - 1, mine);
+  return reduction.resultOf(mine);
 }
 
 /**
  * Recursive doubling: each round doubles the number of lower ranks in this rank's partial result.
  */
-export async function scan(group: Group, reduction: Reduction): Promise<unknown> {
+export function* scan(group: Group, reduction: Reduction): Coroutine<unknown> {
   const { rank, size } = group;
   let mine = reduction.operand;
   for (let distance = 1; distance < size; distance *= 2) {
-    const [theirs] = await Promise.all([
-      rank >= distance ? group.receive(rank - distance, reduction.newOperand()) : undefined,
-      rank + distance < size ? group.send(rank + distance, mine) : undefined,
-    ]);
-    if (theirs !== undefined) mine = reduction.combine(theirs, mine, theirs);
+    if (rank + distance < size) group.startSend(rank + distance, mine);
+    const theirs =
+      rank >= distance ? group.startReceive(rank - distance, reduction.newOperand()) : undefined;
+    yield group.waitAll();
+    if (theirs !== undefined) mine = reduction.combine(theirs.result, mine, theirs.result);
   }
   return reduction.resultOf(mine);
 }

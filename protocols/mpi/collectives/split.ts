@@ -1,3 +1,4 @@
+import type { Coroutine } from '../../../runtime/coroutine.js';
 import { protocolViolation } from '../errors.js';
 import type { Member } from '../port.js';
 import { blockOf } from './blocks.js';
@@ -17,11 +18,11 @@ export interface SplitChoice {
  * Returns the members of this rank's new communicator, in order. With no `choice` (MPI_UNDEFINED),
  * the list is empty.
  */
-export async function split(group: Group, choice: SplitChoice | undefined): Promise<Member[]> {
+export function* split(group: Group, choice: SplitChoice | undefined): Coroutine<Member[]> {
   const own = choice
     ? Float64Array.of(choice.color, choice.key, choice.context)
     : new Float64Array(0);
-  const all = await allGather(group, blockOf(own));
+  const all = yield* allGather(group, blockOf(own));
   const joiners = all.flatMap((theirs, rank) => {
     if (!(theirs instanceof Float64Array))
       throw protocolViolation(`Rank ${rank} sent a malformed split`);

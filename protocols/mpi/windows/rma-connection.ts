@@ -9,8 +9,10 @@ import {
   type ProtectionZone,
   type Segment,
 } from '../../../dat/index.js';
+import { type Coroutine, spawn } from '../../../runtime/coroutine.js';
 import { Pending } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
+import { connectEndpoint } from '../../common/connect-endpoint.js';
 import { connectWithRetry } from '../connect-retry.js';
 
 /**
@@ -63,7 +65,9 @@ export class RmaConnection {
     private readonly onLost: (error: unknown) => void,
   ) {
     const region = (this.region = zone.allocate(MAX_IN_FLIGHT * BOUNCE_BUFFER_SIZE));
-    connectWithRetry(rank, this.closing.signal, () => this.connect(zone, listener)).then(() => {
+    spawn(
+      connectWithRetry(rank, this.closing.signal, () => this.connect(zone, listener)),
+    ).promise.then(() => {
       if (!region.isOpen) return;
       for (let i = 0; i < MAX_IN_FLIGHT; i++) {
         this.bounceBuffers.push(region.segment(i * BOUNCE_BUFFER_SIZE, BOUNCE_BUFFER_SIZE));
@@ -102,10 +106,7 @@ export class RmaConnection {
     this.region.close();
   }
 
-  private async connect(
-    zone: ProtectionZone,
-    { host, port, token }: ListenerAddress,
-  ): Promise<void> {
+  private *connect(zone: ProtectionZone, { host, port, token }: ListenerAddress): Coroutine<void> {
     const { signal } = this.closing;
     this.endpoint?.close();
     this.endpoint = zone.createEndpoint({
@@ -114,7 +115,7 @@ export class RmaConnection {
       maxSegments: 1,
     });
     const parameters = { privateData: token, typeOfService: this.typeOfService };
-    await this.endpoint.connect({ host, port, signal, timeout: Infinity, ...parameters });
+    yield* connectEndpoint(this.endpoint, { host, port, signal, timeout: Infinity, ...parameters });
   }
 
   private startQueued(): void {

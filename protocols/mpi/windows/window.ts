@@ -6,6 +6,7 @@ import {
   type Segment,
   type WaitOptions,
 } from '../../../dat/index.js';
+import { awaitPromise } from '../../../runtime/coroutine.js';
 import { engine } from '../../../runtime/engine.js';
 import { WAIT_OPTIONS } from '../../../runtime/pending.js';
 import {
@@ -20,7 +21,7 @@ import {
 import { acquireSegment } from '../../common/registration-cache.js';
 import { checkRank } from '../arguments.js';
 import { blockOf } from '../collectives/blocks.js';
-import { Collective, type Group } from '../collectives/group.js';
+import { Collective, type Steps } from '../collectives/group.js';
 import { allGather } from '../collectives/movement.js';
 import { barrier } from '../collectives/patterns.js';
 import type { Communicator } from '../communicator.js';
@@ -43,6 +44,9 @@ import {
 } from '../values.js';
 import { type RmaConnection, BOUNCE_BUFFER_SIZE, type Task } from './rma-connection.js';
 import { WindowMemory, type Source, type Target } from './window-memory.js';
+
+export type WindowOptions = WaitOptions;
+export const WINDOW_OPTIONS = WAIT_OPTIONS;
 
 export interface PutOptions extends WaitOptions {
   /** The target. With `null`, which is MPI_PROC_NULL, the call does nothing. */
@@ -97,10 +101,11 @@ export class Window<T extends TypedArray = TypedArray> {
     job: Job,
     communicator: Communicator,
     memory: Source,
-  ): (group: Group) => Promise<Window> {
+    _options: WindowOptions,
+  ): Steps<Window> {
     const own = new WindowMemory(job.rma, memory);
-    return async (group) => {
-      const descriptors = await allGather(group, blockOf(own.descriptor));
+    return function* (group) {
+      const descriptors = yield* allGather(group, blockOf(own.descriptor));
       const targets = descriptors.map((descriptor, rank) =>
         own.targetOf(descriptor, group.members[rank].worldRank),
       );
@@ -223,20 +228,24 @@ export class Window<T extends TypedArray = TypedArray> {
     this.communicator.windows.delete(this);
     return (this.closing = this.communicator.collect(Collective.closeWindow, {}, [], () => {
       const fence = this.prepareFence();
-      return (group) => fence(group).then(free);
+      return function* (group) {
+        yield* fence(group);
+        free();
+      };
     }));
   }
 
   /**
    * Flushes the operations called so far, and returns the steps of the fence that waits for them.
    */
-  private prepareFence(): (group: Group) => Promise<void> {
+  private prepareFence(): Steps<void> {
     const flushed = Promise.all([...this.connections].map((connection) => connection.flush()));
     this.connections.clear();
-    return async (group) => {
-      await flushed;
-      await barrier(group);
-      this.own.sync();
+    const { own } = this;
+    return function* (group) {
+      yield* awaitPromise(flushed);
+      yield* barrier(group);
+      own.sync();
     };
   }
 

@@ -243,6 +243,7 @@ test('any run of messages is taken within the limits, or is a violation', (t) =>
     credit.open(Limit.credit);
     peer.connect({ credit, trySend: () => true, send: transmit });
     const calls = [];
+    const end = new DatError('DAT_ABORT', 'The end');
     const act = ({ receive, send }) => {
       const posted = new Receive(
         TAKER,
@@ -251,7 +252,9 @@ test('any run of messages is taken within the limits, or is a violation', (t) =>
         receive === null ? undefined : new Uint8Array(receive),
       );
       calls.push(posted.pending);
-      posted.pending.promise.catch((error) => t.true(error instanceof DatError));
+      posted.pending.observe(() =>
+        t.true((posted.pending.rejection?.error ?? end) instanceof DatError),
+      );
       matchTable.post(posted);
       if (send !== null)
         peer.outbound.enqueue(calls[calls.push(new Send(0, 0, 0, new Uint8Array(send))) - 1]);
@@ -279,7 +282,6 @@ test('any run of messages is taken within the limits, or is a violation', (t) =>
       t.true(held <= Limit.credit + costOf(Limit.eager));
     };
     orViolation(() => script.forEach((step) => ('kind' in step ? hear(step) : act(step))));
-    const end = new DatError('DAT_ABORT', 'The end');
     credit.close();
     peer.close(end);
     matchTable.close(end);
@@ -296,11 +298,11 @@ async function jobWithRawPeer(t) {
   const ignore = () => undefined;
   const pmi = new PmiClient((await launch(1)).socket, { rankFailed: ignore, lost: ignore });
   await pmi.start();
-  const directory = new Directory(pmi, 1);
+  const directory = new Directory(pmi, 1, 2);
   const token = await directory.agreeOnSecret();
-  await pmi.barrier();
+  await directory.publish({ address: '127.0.0.1', port: 1 });
   const world = await joined;
-  const { address: host, port } = await directory.find(0);
+  const { address: host, port } = directory.addressOf(0);
   const channel = await connect({ adapter: 'soft', host, port, token });
   t.teardown(() => channel.abort());
   await channel.send(Int32Array.of(Kind.hello, 0, VERSION, 1));

@@ -1,0 +1,95 @@
+/**
+ * Coroutines that the engine resumes. The continuation of an `async` function is a microtask, and
+ * so never runs while the application loops on `progress()`. A coroutine does.
+ */
+import type { DatError } from '../support/errors.js';
+import { type Dispatchable, engine } from './engine.js';
+import { Pending } from './pending.js';
+
+/**
+ * `yield pending` waits like `await`, and throws if the `Pending` is rejected. Its value is then
+ * `pending.result`. `yield undefined` does not wait. Call another coroutine with `yield*`.
+ */
+export type Coroutine<T> = Generator<Waitable | undefined, T, void>;
+
+/** A `Pending` with any type of result. */
+export type Waitable = Pick<Pending<unknown>, 'isSettled' | 'rejection' | 'observe'>;
+
+/** Runs a coroutine until it returns, or yields what has not been fulfilled yet. */
+export function advance<T>(
+  coroutine: Coroutine<T>,
+  settled?: Waitable,
+): IteratorResult<Waitable, T> {
+  for (;;) {
+    const rejection = settled?.rejection;
+    const step = rejection === undefined ? coroutine.next() : coroutine.throw(rejection.error);
+    if (step.done === true) return step;
+    settled = step.value;
+    if (settled === undefined) continue;
+    if (!settled.isSettled) return step as IteratorYieldResult<Waitable>;
+    settled.observe(ignore);
+  }
+}
+
+const ignore = (): undefined => undefined;
+
+class Suspended<T> implements Dispatchable {
+  private readonly wake = (): void => engine.scheduleContinuation(this);
+
+  constructor(
+    private readonly coroutine: Coroutine<T>,
+    private awaited: Waitable,
+    private readonly onReturn: (result: T) => void,
+    private readonly onThrow: (error: unknown) => void,
+  ) {
+    awaited.observe(this.wake);
+  }
+
+  dispatch(): void {
+    let step;
+    try {
+      step = advance(this.coroutine, this.awaited);
+    } catch (error) {
+      this.onThrow(error);
+      return;
+    }
+    if (step.done === true) this.onReturn(step.value);
+    else (this.awaited = step.value).observe(this.wake);
+  }
+}
+
+/** Has the engine run the rest of a coroutine for which `advance` has returned `awaited`. */
+export function resumeAfter<T>(
+  awaited: Waitable,
+  coroutine: Coroutine<T>,
+  onReturn: (result: T) => void,
+  onThrow: (error: unknown) => void,
+): void {
+  new Suspended(coroutine, awaited, onReturn, onThrow);
+}
+
+/** Starts a coroutine, like a call of an `async` function. It does not keep the process alive. */
+export function spawn<T>(coroutine: Coroutine<T>): Pending<T> {
+  const outcome = new Pending<T>(false);
+  const reject = (error: unknown): void => outcome.reject(error as DatError);
+  try {
+    const step = advance(coroutine);
+    if (step.done === true) outcome.resolve(step.value);
+    else resumeAfter(step.value, coroutine, (result) => outcome.resolve(result), reject);
+  } catch (error) {
+    reject(error);
+  }
+  return outcome;
+}
+
+/** Waits for a promise, which needs the event loop. */
+export function* awaitPromise<T>(promise: Promise<T>): Coroutine<T> {
+  const pending = new Pending<T>(false);
+  pending.observe(ignore);
+  promise.then(
+    (result) => pending.resolve(result),
+    (error: unknown) => pending.reject(error as DatError),
+  );
+  yield pending;
+  return pending.result as T;
+}
