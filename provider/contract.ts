@@ -310,6 +310,8 @@ export interface ConnectionInfo {
    * from the application's registered memory. It is only a hint, and `false` by default.
    */
   readonly prefersStagedSends?: boolean;
+  /** @internal With `readDirectly`: whether the peer also reads registered memory without our thread. */
+  readonly peerReadsRegistered?: () => boolean;
   /**
    * @internal Declares that the peer does not wait for its sends to complete, so that a few
    * acknowledgements can be gathered into one.

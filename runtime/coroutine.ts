@@ -82,6 +82,13 @@ export function spawn<T>(coroutine: Coroutine<T>): Pending<T> {
   return outcome;
 }
 
+/** Calls `action` at once if the operation has settled, and otherwise from inside its settlement. */
+export function whenSettled(operation: Waitable, action: (error?: DatError) => void): void {
+  const notify = (): void => action(operation.rejection?.error as DatError | undefined);
+  operation.observe(notify);
+  if (operation.isSettled) notify();
+}
+
 /** Waits for a promise, which needs the event loop. */
 export function* awaitPromise<T>(promise: Promise<T>): Coroutine<T> {
   const pending = new Pending<T>(false);

@@ -89,7 +89,7 @@ export class BufferPool {
 
   /**
    * Like `acquire`, but takes over a parked lease of the same kind, if there is one, with its
-   * registration. The rkey stays the same, so the zone's peers must trust each other.
+   * registration. The rkey and the contents stay the same, so the zone's peers must trust each other.
    */
   takeOver(zone: ProtectionZone, size: number, { access = [] }: RegionOptions): Lease | undefined {
     for (const lease of this.parked) {
@@ -98,8 +98,7 @@ export class BufferPool {
       if (region.access.join() !== access.join()) continue;
       this.parked.delete(lease);
       lease.isReleased = true;
-      buffer.block.bytes.fill(0, 0, lease.dirty);
-      return new Lease(buffer, region);
+      return Object.assign(new Lease(buffer, region), { dirty: lease.dirty });
     }
     return undefined;
   }

@@ -16,4 +16,5 @@ export { FLUSH } from './send-queue.js';
 export type { MessageHandler, Session } from './session.js';
 export { SessionZone } from './session-zone.js';
 export { CHANNEL_OPTIONS, type ChannelOptions, checkSettings, type Settings } from './settings.js';
+export type { Snapshots } from './snapshots.js';
 export { FRAME_HEADER, FrameKind, frameSpan, LEAD_SIZE, MAX_EAGER } from './wire.js';

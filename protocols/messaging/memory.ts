@@ -23,6 +23,7 @@ import type { CacheEntry } from '../common/registration-cache.js';
 import { memlockLimit, returnMemlock, takeMemlock } from './memlock.js';
 import type { SessionZone } from './session-zone.js';
 import type { SharedDispatcher } from './shared-dispatcher.js';
+import { Snapshots } from './snapshots.js';
 import { Staging } from './staging.js';
 
 /** Memory that large messages leave from and arrive in with no extra copy. */
@@ -134,6 +135,11 @@ export class Memory {
     const { shared, owner } = this;
     const options = readable ? READABLE : this.sinkOptions;
     return new Staging(shared.pool, owner, options, owner.isJob && this.isCompact);
+  }
+
+  /** For a job's session. The caller must close them before this memory. */
+  snapshots(): Snapshots {
+    return new Snapshots(this.shared.pool, this.owner, this.isDevice);
   }
 
   /** See `RegistrationCache.evictingIfNeeded`. */

@@ -94,7 +94,7 @@ export class RemoteAccess implements Dispatchable {
   /** Queues a call that has at least one byte. The caller then has the session make progress. */
   add(call: OneSidedCall, onProgress: OneSidedCall['onProgress']): void {
     call.onProgress = onProgress && captureContext().bind(onProgress);
-    void call.pending.wanted();
+    call.pending.hold();
     this.waiting.push(call);
   }
 

@@ -174,15 +174,16 @@ export class SendQueue {
   send(payload: Payload, options?: WaitOptions): Promise<void> {
     const length = lengthOf(payload);
     if (this.sendEager(payload, length)) return engine.done();
-    return this.sendLater(payload, length, options);
+    return this.submit(payload, length, options)?.promise ?? rejection(this.sendError);
   }
 
-  private sendLater(payload: Payload, length: number, options?: WaitOptions): Promise<void> {
+  /** Queues a message. Returns `undefined` instead if there is a `sendError`. */
+  submit(payload: Payload, length: number, options?: WaitOptions): Pending<void> | undefined {
     this.checkLength(length);
     if (this.sendError === undefined) this.checkRoom(length);
     if (this.sendError !== undefined) {
       this.hasLostMessages = this.hasFailedSend = true;
-      return rejection(this.sendError);
+      return undefined;
     }
     const views = ArrayBuffer.isView(payload) ? [payload] : payload;
     const parts = views.filter((view) => view.byteLength > 0).map(bytesOf);
@@ -197,7 +198,7 @@ export class SendQueue {
       });
     }
     this.enqueue(item);
-    return pending.promise;
+    return pending;
   }
 
   trySend(payload: Payload): boolean {

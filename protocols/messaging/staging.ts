@@ -63,9 +63,9 @@ export class Staging {
     if (this.held !== undefined && this.pool.unpark(this.held)) return;
     const { pool, size, options } = this;
     const { zone, registrations } = this.owner;
-    this.held =
-      (this.isShared ? pool.takeOver(zone, size, options) : undefined) ??
-      registrations.evictingIfNeeded(() => pool.acquire(zone, size, options));
+    this.held = this.isShared ? pool.takeOver(zone, size, options) : undefined;
+    if (this.held !== undefined) return;
+    this.held = registrations.evictingIfNeeded(() => pool.acquire(zone, size, options));
     this.held.dirty = 0;
   }
 

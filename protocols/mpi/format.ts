@@ -9,13 +9,18 @@
  *     sender                      receiver
  *       |--- eager, body ----------->|
  *
- *       |--- rts, length ----------->|   request to send; it is matched like a message
+ *       |--- rts, first piece ------>|   request to send; it is matched like a message
+ *       |--- further pieces -------->|
+ *       |<========= RDMA reads ======|   once a receive has matched
+ *       |<-- fin or decline, id -----|
+ *
+ *       |--- rts, no piece --------->|   if the sender cannot expose the body
  *       |<-- cts or decline, id -----|   clear to send, once a receive has matched
  *       |--- data or withdrawn ----->|
  *
- * An RTS does not carry its rendezvous id: both sides count them from 0. RTS and CTS only
- * match a message with its receive. A long `data` then moves by the session's rendezvous, in which
- * the receiver reads. Only `eager` messages use the session's credit, since only they are held.
+ * The first kind of rendezvous needs nothing of the sender after its call. In the second, a long
+ * `data` moves by the session's rendezvous. An RTS does not carry its rendezvous id: both sides count
+ * them from 0. Only `eager` messages use the session's credit, since only they are held.
  */
 
 export const VERSION = 3;
@@ -41,7 +46,7 @@ export const Kind = {
   crossed: 3,
   /** A whole message, which uses credit. */
   eager: 4,
-  /** Request to send: a message of `word` bytes is waiting at the sender. */
+  /** Request to send: a message of `word` bytes is waiting at the sender. A body is its first `piece`. */
   rts: 5,
   /**
    * The replies to the RTS whose id is `word`: clear to send, or the message will never be
@@ -57,6 +62,10 @@ export const Kind = {
   failed: 10,
   /** In place of `data`: the sender's array has been detached, or has shrunk. */
   withdrawn: 11,
+  /** The body is an encoded `RemoteSegment`, with the next bytes of the latest RTS's message. */
+  piece: 12,
+  /** The receiver has read all the pieces of the RTS whose id is `word`. */
+  fin: 13,
 } as const;
 export type Kind = number;
 
@@ -71,6 +80,8 @@ export const Limit = {
   /** The most unanswered RTS messages to one rank. Collectives may add one per communicator. */
   rendezvous: 1024,
   communicators: 4096,
+  /** The most pieces of one message. */
+  pieces: 16,
   /** The longest body of `failed`. */
   description: 2048,
 } as const;

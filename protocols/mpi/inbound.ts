@@ -1,11 +1,13 @@
 /** The receiving side for one peer. It validates every head, since a peer is not trusted. */
-import { DatError } from '../../dat/index.js';
+import { DatError, RemoteSegment } from '../../dat/index.js';
+import { whenSettled } from '../../runtime/coroutine.js';
+import { bytesOf } from '../../support/arguments.js';
 import type { BufferViews } from '../../support/buffer-views.js';
 import { Fifo } from '../../support/fifo.js';
 import { costOf, type Credit } from '../messaging/index.js';
 import { lostMemory, protocolViolation } from './errors.js';
 import { Head, Kind, kindOf, Limit, typeIn } from './format.js';
-import { Envelope, type MatchTable, type Receive } from './match-table.js';
+import { Envelope, type MatchTable, type Pieces, type Receive } from './match-table.js';
 import { idAfter, type Outbound } from './outbound.js';
 import {
   allocate,
@@ -29,6 +31,9 @@ export interface InboundOwner {
   failureReported(rank: number, description: string): void;
 }
 
+/** The size of an encoded `RemoteSegment`. */
+const PIECE_SIZE = 16;
+
 const holds = (array: TypedArray | undefined, length: number): array is TypedArray =>
   array !== undefined && (length === 0 || !hasLostMemory(array, length));
 
@@ -36,13 +41,17 @@ export class Inbound implements Sink {
   hasSaidGoodbye = false;
   /** The connection's ledger. It is set before any message arrives. */
   credit!: Credit;
-  /** RTS messages that have had neither a CTS nor a decline. */
+  /** RTS messages that have been neither matched nor declined. */
   private unanswered = 0;
   private nextRendezvousId = 0;
   /** The messages whose CTS has been sent and whose data has not started, in order. */
   private readonly accepted = new Fifo<Envelope>();
   /** The messages whose long bodies are being read, in order. */
   private readonly arriving = new Fifo<Envelope>();
+  /** The matched messages whose exposed bodies have not all been read. */
+  private readonly reading = new Set<Envelope>();
+  /** The latest RTS's message, while more of its pieces are to come. */
+  private announced: Envelope | undefined = undefined;
 
   constructor(
     readonly rank: number,
@@ -129,29 +138,28 @@ export class Inbound implements Sink {
       this.deliverInPlace(receive as Receive, tag, type, block, at, length);
     } else if (kind === Kind.failed)
       this.takeFailureReport(word, block.range(at + Head.size, length));
-    else if (length > 0) throw protocolViolation(`it gave a body to a message of kind ${kind}`);
+    else if (length === PIECE_SIZE && (kind === Kind.rts || kind === Kind.piece)) {
+      const piece = RemoteSegment.decode(block.range(at + Head.size, length));
+      if (kind === Kind.piece) this.takePiece(this.announced, piece);
+      else this.takeRts(block.words, at >> 2, typeIn(code), word, piece);
+    } else if (length > 0) throw protocolViolation(`it gave a body to a message of kind ${kind}`);
     else if (kind === Kind.rts) this.takeRts(block.words, at >> 2, typeIn(code), word);
-    else if (kind === Kind.cts || kind === Kind.decline) {
-      this.outbound.answered(word, kind === Kind.cts);
+    else if (kind === Kind.cts || kind === Kind.fin || kind === Kind.decline) {
+      this.outbound.answered(word, kind);
     } else if (kind === Kind.goodbye) this.takeGoodbye();
     else if (kind === Kind.withdrawn) this.takeWithdrawal(word);
     else throw protocolViolation(`it sent a message of kind ${kind}`);
   }
 
-  /** Returns the matched receive's `into` if that can take the body, and otherwise a new array. */
   placeBody(kind: Kind, word: number, length: number): TypedArray {
     if (kind !== Kind.data) throw protocolViolation(`it sent a long message of kind ${kind}`);
     const envelope = this.takeAccepted(word, length);
-    const into = envelope.receive?.into;
     this.arriving.push(envelope);
-    if (holds(into, length)) return (envelope.body = startOf(into, length));
-    envelope.hasOwnBuffer = true;
-    return (envelope.body = allocate(envelope.type, length));
+    return chooseBody(envelope);
   }
 
   isNewestBodyPrivate(): boolean {
-    const { hasOwnBuffer, receive, body } = this.arriving.at(this.arriving.length - 1);
-    return hasOwnBuffer || receive?.kind.isPrivate?.(body as TypedArray) === true;
+    return isBodyPrivate(this.arriving.at(this.arriving.length - 1));
   }
 
   bodyArrived(): void {
@@ -159,7 +167,7 @@ export class Inbound implements Sink {
     this.deliver(envelope, envelope.receive as Receive);
   }
 
-  /** Binds a message to the receive that matched it. For a rendezvous, this sends the CTS. */
+  /** Binds a message to the receive that matched it. For a rendezvous, this reads, or sends the CTS. */
   claim(envelope: Envelope, receive: Receive): void {
     envelope.receive = receive;
     if (envelope.rendezvousId < 0) {
@@ -168,8 +176,57 @@ export class Inbound implements Sink {
       return;
     }
     this.unanswered--;
-    this.accepted.push(envelope);
-    this.outbound.sendControl(Kind.cts, envelope.rendezvousId);
+    if (envelope.pieces === undefined) {
+      this.accepted.push(envelope);
+      this.outbound.sendControl(Kind.cts, envelope.rendezvousId);
+      return;
+    }
+    this.reading.add(envelope);
+    const body = chooseBody(envelope);
+    this.outbound.wire?.longBodies?.prepareSink(body);
+    if (envelope.length === 0) this.finishReading(envelope);
+    else this.readPieces(envelope, envelope.pieces);
+  }
+
+  private takePiece(envelope: Envelope | undefined, piece: RemoteSegment): void {
+    if (envelope?.pieces === undefined) throw protocolViolation('it sent a piece of no message');
+    const { pieces, length } = envelope;
+    pieces.offered += piece.length;
+    const isEmpty = piece.length === 0 && length > 0;
+    if (pieces.segments.push(piece) > Limit.pieces || isEmpty || pieces.offered > length) {
+      throw protocolViolation('it sent a piece that does not fit its message');
+    }
+    this.announced = pieces.offered < length ? envelope : undefined;
+    if (envelope.receive !== undefined) this.readPieces(envelope, pieces);
+  }
+
+  /** Starts to read the pieces that have been announced since the last call. */
+  private readPieces(envelope: Envelope, pieces: Pieces): void {
+    const body = envelope.body as TypedArray;
+    const unread = pieces.segments.slice(pieces.started);
+    let at = unread.reduce((start, { length }) => start - length, pieces.offered);
+    pieces.started = pieces.segments.length;
+    for (const piece of unread) {
+      const onRead = (error?: DatError): void => {
+        // Any other error has ended the connection, and the job's failure will name the cause.
+        if (error !== undefined && error.code !== 'DAT_INVALID_PARAMETER') return;
+        pieces.error ??= error;
+        if ((pieces.done += piece.length) === envelope.length) this.finishReading(envelope);
+      };
+      if (holds(body, envelope.length)) {
+        const sink = bytesOf(body).subarray(at, (at += piece.length));
+        const read = this.outbound.wire?.longBodies?.read(piece, sink, isBodyPrivate(envelope));
+        if (read !== undefined) whenSettled(read, onRead);
+      } else onRead(lostMemory());
+    }
+  }
+
+  private finishReading(envelope: Envelope): void {
+    const receive = envelope.receive as Receive;
+    this.reading.delete(envelope);
+    this.outbound.sendControl(Kind.fin, envelope.rendezvousId);
+    if (envelope.pieces?.error === undefined) this.deliver(envelope, receive);
+    else receive.pending.reject(lostMemory());
   }
 
   /** Drops a message that will never be received. */
@@ -183,26 +240,39 @@ export class Inbound implements Sink {
 
   /** The receives that have been matched, and wait for their bodies. */
   unfinished(): Receive[] {
-    return [...this.arriving, ...this.accepted].map(({ receive }) => receive as Receive);
+    return [...this.arriving, ...this.reading, ...this.accepted].map(
+      ({ receive }) => receive as Receive,
+    );
   }
 
   /** Whether an array that a body is arriving in has been detached, or has shrunk. */
   get hasLostMemory(): boolean {
-    return [...this.arriving].some(({ body, length }) => !holds(body, length));
+    return [...this.arriving, ...this.reading].some(({ body, length }) => !holds(body, length));
   }
 
   close(error: DatError): void {
     for (const { pending } of this.unfinished()) pending.rejectHandled(error);
   }
 
-  private takeRts(words: Int32Array, head: number, type: Type, length: number): void {
+  private takeRts(
+    words: Int32Array,
+    head: number,
+    type: Type,
+    length: number,
+    piece?: RemoteSegment,
+  ): void {
     const tag = words[head + Head.tag];
     this.checkMessage(tag, type, length);
+    if (this.announced !== undefined) throw protocolViolation('it sent an RTS inside another');
     if (++this.unanswered > Limit.rendezvous + Limit.communicators) {
       throw protocolViolation('it sent too many RTS messages');
     }
     const envelope = new Envelope(this, tag, type, length, this.nextRendezvousId);
     this.nextRendezvousId = idAfter(this.nextRendezvousId);
+    if (piece !== undefined) {
+      envelope.pieces = { segments: [], offered: 0, started: 0, done: 0, error: undefined };
+      this.takePiece(envelope, piece);
+    }
     const matchTable = this.owner.matchTables.get(words[head + Head.context]);
     const receive = matchTable?.match(this.rank, tag, type, length);
     if (receive !== undefined) this.claim(envelope, receive);
@@ -254,6 +324,18 @@ export class Inbound implements Sink {
     this.owner.failureReported(rank, Buffer.from(description).toString());
   }
 }
+
+/** Returns the matched receive's `into` if that can take the body, and otherwise a new array. */
+function chooseBody(envelope: Envelope): TypedArray {
+  const { receive, type, length } = envelope;
+  const into = receive?.into;
+  if (holds(into, length)) return (envelope.body = startOf(into, length));
+  envelope.hasOwnBuffer = true;
+  return (envelope.body = allocate(type, length));
+}
+
+const isBodyPrivate = ({ hasOwnBuffer, receive, body }: Envelope): boolean =>
+  hasOwnBuffer || receive?.kind.isPrivate?.(body as TypedArray) === true;
 
 /** The first `length` bytes of `into`. Throws if it has been detached, or has shrunk. */
 function filledPart(into: TypedArray, type: Type, length: number): TypedArray {

@@ -13,15 +13,15 @@ export type {
 export { RankFailedError } from './errors.js';
 export { init, type InitOptions } from './init.js';
 export type {
-  Message,
+  MatchedMessage,
   Messenger,
   NoMessage,
   ProbeOptions,
   ReceiveOptions,
   SendOptions,
   SendReceiveOptions,
-  Status,
 } from './messenger.js';
+export type { Message, Status } from './receive-kinds.js';
 export { type Strided, strided, type StridedOptions } from './strided.js';
 export type { BigIntArray, NumberArray, TypedArray, TypedArrayType, TypeName } from './values.js';
 export type {

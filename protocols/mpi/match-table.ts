@@ -1,9 +1,20 @@
 /** Tag matching for one context: the posted-receive queue and the unexpected-message queue. */
-import { DatError } from '../../dat/index.js';
+import { DatError, type RemoteSegment } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
 import type { Inbound } from './inbound.js';
 import { type MatchEntry, MatchQueue } from './match-queue.js';
 import { byteLengthOf, type Type, type TypedArray, typeOf } from './values.js';
+
+/** The remote segments of an exposed body, in order. The counts are in bytes. */
+export interface Pieces {
+  readonly segments: RemoteSegment[];
+  offered: number;
+  /** How many of the segments have had a read started. */
+  started: number;
+  /** What has been read, or has been skipped because `into` has lost its memory. */
+  done: number;
+  error: DatError | undefined;
+}
 
 /** A message that cannot be delivered as it arrives: an unexpected one, or a rendezvous. */
 export class Envelope implements MatchEntry<Envelope> {
@@ -13,6 +24,8 @@ export class Envelope implements MatchEntry<Envelope> {
   /** Whether `body` was allocated for this message, because no `into` could take it when it came. */
   hasOwnBuffer = false;
   receive: Receive | undefined = undefined;
+  /** Set if the sender has exposed the body. */
+  pieces: Pieces | undefined = undefined;
   order = 0;
   next: Envelope | undefined = undefined;
   previous: Envelope | undefined = undefined;
@@ -41,6 +54,8 @@ export interface ReceiveKind {
   resultOf(data: unknown, from: number, tag: number): unknown;
   /** Whether `into` is the library's own array, which the application cannot reach yet. */
   isPrivate?(into: TypedArray): boolean;
+  /** For a matched probe: takes the message's envelope, which the table keeps for `receiveHeld`. */
+  hold?(receive: Receive, envelope: Envelope): void;
 }
 
 const NO_TYPE = -1;
@@ -72,6 +87,8 @@ export class Receive implements MatchEntry<Receive> {
 export class MatchTable {
   private readonly posted = new MatchQueue<Receive>('receives');
   private readonly unexpected = new MatchQueue<Envelope>('messages');
+  /** The messages that matched probes have taken out of matching. */
+  private readonly held = new Set<Envelope>();
 
   constructor(readonly context: number) {}
 
@@ -79,10 +96,14 @@ export class MatchTable {
     return this.posted.isEmpty && this.unexpected.isEmpty;
   }
 
-  /** Removes and returns the oldest posted receive that takes a new message. */
+  /**
+   * Removes and returns the oldest posted receive that takes a new message. If there is none, or a
+   * matched probe comes first, pass the message to `addUnexpected`.
+   */
   match(from: number, tag: number, type: Type, length: number): Receive | undefined {
     const { posted } = this;
     for (let receive; (receive = posted.find(from, tag)) !== undefined;) {
+      if (receive.kind.hold !== undefined) break;
       posted.remove(receive);
       if (receive.kind.takes(receive, from, tag, type, length)) return receive;
     }
@@ -91,6 +112,10 @@ export class MatchTable {
 
   addUnexpected(envelope: Envelope): void {
     this.unexpected.push(envelope);
+    const probe = this.posted.find(envelope.from, envelope.tag);
+    if (probe === undefined) return;
+    this.posted.remove(probe);
+    this.claim(envelope, probe);
   }
 
   /**
@@ -106,8 +131,24 @@ export class MatchTable {
   private claim(envelope: Envelope, receive: Receive): void {
     const { from, tag, type, length } = envelope;
     if (!receive.kind.takes(receive, from, tag, type, length)) return;
+    if (receive.kind.hold === undefined) {
+      if (!this.held.delete(envelope)) this.unexpected.remove(envelope);
+      envelope.source.claim(envelope, receive);
+    } else receive.kind.hold(receive, this.hold(envelope));
+  }
+
+  /** Takes an unexpected message out of matching. */
+  hold(envelope: Envelope): Envelope {
     this.unexpected.remove(envelope);
-    envelope.source.claim(envelope, receive);
+    this.held.add(envelope);
+    return envelope;
+  }
+
+  /** Gives a receive a message from `hold`. Returns `false` if that has been received already. */
+  receiveHeld(envelope: Envelope, receive: Receive): boolean {
+    const isHeld = this.held.has(envelope);
+    if (isHeld) this.claim(envelope, receive);
+    return isHeld;
   }
 
   find(from: number, tag: number): Envelope | undefined {
@@ -143,6 +184,8 @@ export class MatchTable {
 
   close(error: DatError): void {
     for (const { pending } of this.posted.extract(() => true)) pending.rejectHandled(error);
-    for (const envelope of this.unexpected.extract(() => true)) envelope.source.discard(envelope);
+    const envelopes = [...this.held, ...this.unexpected.extract(() => true)];
+    this.held.clear();
+    for (const envelope of envelopes) envelope.source.discard(envelope);
   }
 }

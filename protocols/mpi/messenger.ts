@@ -3,24 +3,31 @@ import type { DatError, WaitOptions } from '../../dat/index.js';
 import { engine } from '../../runtime/engine.js';
 import { isPeerError } from '../../runtime/peer-errors.js';
 import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
+import { checkBoolean, invalidState } from '../../support/arguments.js';
 import { checkRank, checkTag, type NameCheck, nameCheck } from './arguments.js';
 import type { Job } from './job.js';
 import { Match } from './match-queue.js';
-import type { MatchTable, Receive, ReceiveKind } from './match-table.js';
-import { Reply, type Send } from './outbound.js';
+import { type Envelope, type MatchTable, Receive, type ReceiveKind } from './match-table.js';
+import { Reply, type Send, SendMode } from './outbound.js';
 import { type Member, Port } from './port.js';
+import {
+  MatchedProbes,
+  type Message,
+  Probes,
+  type RankMap,
+  Receives,
+  type Status,
+  StridedReceive,
+} from './receive-kinds.js';
 import { type Request, isTimeoutOrAbort, limitWait, limitsOf, rejectedCall } from './requests.js';
+import { Strided } from './strided.js';
 import {
   copyIfOverlapping,
   bodyOf,
   checkInto,
-  elementSize,
-  fitError,
-  nameOf,
   temporaryBodyOf,
   Type,
   type TypedArray,
-  type TypeName,
   typeOf,
 } from './values.js';
 
@@ -29,6 +36,8 @@ export interface SendOptions extends WaitOptions {
   readonly to: number | null;
   /** From 0, the default, to 2^31 - 1. */
   readonly tag?: number;
+  /** Whether to resolve only once a receive has matched the message, however short: MPI_Ssend. */
+  readonly synchronous?: boolean;
 }
 
 /**
@@ -46,15 +55,9 @@ export interface ReceiveOptions<T = unknown, From = number> extends ProbeOptions
 
 /** The options of `sendReceive`. `tag` applies to both messages, unless there is a `receiveTag`. */
 export interface SendReceiveOptions<T = unknown, From = number>
-  extends SendOptions, ReceiveOptions<T, From> {
-  readonly receiveTag?: number;
-}
-
-export interface Message<T = unknown> {
-  /** With `into`, the part of that array that was filled. */
-  readonly data: T;
-  readonly from: number;
-  readonly tag: number;
+  extends Omit<SendOptions, 'synchronous'>, ReceiveOptions<T, From> {
+  /** `'any'` is MPI_ANY_TAG. */
+  readonly receiveTag?: number | 'any';
 }
 
 /** The immediate result of a receive from `null`, which is MPI_PROC_NULL. */
@@ -64,60 +67,30 @@ export interface NoMessage {
   readonly tag: null;
 }
 
-/** Describes a message that is waiting to be received: MPI_Status. */
-export interface Status {
-  readonly from: number;
-  readonly tag: number;
-  readonly type: TypeName;
-  /** The length in elements or, for a serialised value, in bytes. */
-  readonly length: number;
+/** A message that `matchedProbe` has taken out of matching: MPI_Message. */
+export interface MatchedMessage extends Status {
+  /** Receives this message, once: MPI_Mrecv. If it does not fit `into`, it can be received again. */
+  receive<S extends Strided>(options: WaitOptions & { readonly into: S }): Promise<Message<S>>;
+  receive<T = unknown>(options?: Omit<ReceiveOptions<T>, 'from' | 'tag'>): Promise<Message<T>>;
 }
 
 const RECEIVE = ['from', 'tag', 'into', ...WAIT_OPTIONS];
-const checkSend = nameCheck(['to', 'tag', ...WAIT_OPTIONS]);
+const checkSend = nameCheck(['to', 'tag', ...WAIT_OPTIONS, 'synchronous']);
 const checkReceive = nameCheck(RECEIVE);
 const checkSendReceive = nameCheck(['to', ...RECEIVE, 'receiveTag']);
 const checkProbe = nameCheck(['from', 'tag', ...WAIT_OPTIONS]);
 const checkTryProbe = nameCheck(['from', 'tag']);
+const checkMatchedReceive = nameCheck(['into', ...WAIT_OPTIONS]);
 const NO_MESSAGE: NoMessage = Object.freeze({ data: undefined, from: null, tag: null });
 
-type AnyReceiveOptions = ReceiveOptions<unknown, number | null>;
-/** Maps ranks in the world to ranks in a communicator. It is `undefined` if they are the same. */
-type RankMap = ReadonlyMap<number, number> | undefined;
+type AnyReceiveOptions = ProbeOptions<number | null> & { readonly into?: unknown };
+type AnyExchangeOptions = Omit<SendReceiveOptions<unknown, number | null>, 'into'> &
+  AnyReceiveOptions;
 
-class Receives implements ReceiveKind {
-  constructor(private readonly ranks: RankMap) {}
+const checkReceiveTag = (tag: unknown): number =>
+  tag === 'any' ? Match.any : checkTag("receiveTag, unless it is 'any',", tag);
 
-  takes(receive: Receive, _from: number, _tag: number, type: Type, length: number): boolean {
-    const { into } = receive;
-    if (into === undefined || (length > 0 && receive.isFilledBy(type, length))) return true;
-    const problem = fitError(type, length, into);
-    if (problem !== undefined) receive.pending.reject(problem);
-    return problem === undefined;
-  }
-
-  resultOf(data: unknown, from: number, tag: number): Message {
-    return { data, from: this.ranks?.get(from) ?? from, tag };
-  }
-}
-
-class Probes implements ReceiveKind {
-  constructor(private readonly ranks: RankMap) {}
-
-  statusOf(from: number, tag: number, type: Type, length: number): Status {
-    from = this.ranks?.get(from) ?? from;
-    return { from, tag, type: nameOf(type), length: length / elementSize(type) };
-  }
-
-  takes({ pending }: Receive, from: number, tag: number, type: Type, length: number): boolean {
-    pending.resolve(this.statusOf(from, tag, type, length));
-    return false;
-  }
-
-  resultOf(): void {
-    // Never called, since a probe consumes no message.
-  }
-}
+const packIfStrided = (data: unknown): unknown => (data instanceof Strided ? data.pack() : data);
 
 /** The point-to-point calls of a `Communicator`. */
 export abstract class Messenger {
@@ -133,6 +106,7 @@ export abstract class Messenger {
   private readonly ranks: RankMap;
   private readonly receives: Receives;
   private readonly probes: Probes;
+  private readonly matchedProbes = new MatchedProbes((envelope) => this.handleFor(envelope));
   private readonly port: Port;
 
   /** @internal */
@@ -150,7 +124,7 @@ export abstract class Messenger {
   }
 
   /**
-   * Sends a typed array as it is, or any other value that `structuredClone` could copy: MPI_Send,
+   * Sends a typed array or a strided view as it is, or any other value that `structuredClone` could copy: MPI_Send,
    * or MPI_Isend if awaited later. Do not change an array until this resolves. The send of a long
    * array resolves only after a receive has matched it.
    */
@@ -161,29 +135,45 @@ export abstract class Messenger {
       const to = this.destinationOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : 0;
       const limits = limitsOf(options);
+      const synchronous = 'synchronous' in options ? options.synchronous : undefined;
       const type = typeOf(data);
-      if (limits === undefined && to !== null && type < Type.number) {
+      if (limits === undefined && synchronous === undefined && to !== null && type < Type.number) {
         this.checkOpen();
         if (this.port.trySendArray(to, tag, type, data as TypedArray)) return engine.done();
       }
-      // Checking a signal may run a getter, which may send too.
-      const convert = limits === undefined ? temporaryBodyOf : bodyOf;
-      const body = to === null ? undefined : convert(type, data);
-      this.checkReady('The send', limits);
-      if (to === null) return engine.done();
-      const send = this.port.send(to, tag, type, body as TypedArray);
-      if (send === undefined) return engine.done();
-      if (limits === undefined) return send.promise;
-      return limitWait(
-        'The send',
-        send.promise,
-        limits,
-        this.job.onUnhandled,
-        this.sendRequest(to, send),
-      );
+      return this.startSend(data, to, tag, synchronous, limits);
     } catch (error) {
       return rejectedCall(error);
     }
+  }
+
+  private startSend(
+    given: unknown,
+    to: number | null,
+    tag: number,
+    synchronous: boolean | undefined,
+    limits: WaitOptions | undefined,
+  ): Promise<void> {
+    const mode = checkBoolean('synchronous', synchronous ?? false)
+      ? SendMode.synchronous
+      : SendMode.standard;
+    const data = to === null ? undefined : packIfStrided(given);
+    const type = typeOf(data);
+    // Checking a signal may run a getter, which may send too.
+    const convert = limits === undefined ? temporaryBodyOf : bodyOf;
+    const body = to === null ? undefined : convert(type, data);
+    this.checkReady('The send', limits);
+    if (to === null) return engine.done();
+    const send = this.port.send(to, tag, type, body as TypedArray, mode);
+    if (send === undefined) return engine.done();
+    if (limits === undefined) return send.promise;
+    return limitWait(
+      'The send',
+      send.promise,
+      limits,
+      this.job.onUnhandled,
+      this.sendRequest(to, send),
+    );
   }
 
   /**
@@ -191,6 +181,9 @@ export abstract class Messenger {
    * from one rank match in the order of sending.
    */
   receive<T = unknown>(options?: ReceiveOptions<T>): Promise<Message<T>>;
+  receive<S extends Strided, From extends number | null = number>(
+    options: ProbeOptions<From> & { readonly into: S },
+  ): Promise<Message<S> | (null extends From ? NoMessage : never)>;
   receive<T = unknown>(options: ReceiveOptions<T, number | null>): Promise<Message<T> | NoMessage>;
   receive(options: AnyReceiveOptions = {}): Promise<Message | NoMessage> {
     try {
@@ -199,7 +192,9 @@ export abstract class Messenger {
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
       const limits = limitsOf(options);
-      const into = checkInto(options.into);
+      const { into: target } = options;
+      if (target instanceof Strided) return this.receiveStrided(target, from, tag, limits);
+      const into = checkInto(target);
       this.checkReady('The receive', limits);
       if (from === null) return engine.ready(NO_MESSAGE);
       const { port } = this;
@@ -220,19 +215,36 @@ export abstract class Messenger {
     }
   }
 
+  private receiveStrided(
+    view: Strided,
+    from: number | null,
+    tag: number,
+    limits: WaitOptions | undefined,
+  ): Promise<Message | NoMessage> {
+    const kind = new StridedReceive(this.ranks, view);
+    this.checkReady('The receive', limits);
+    if (from === null) return engine.ready(NO_MESSAGE);
+    return this.promiseOf(
+      'The receive',
+      this.port.post(kind, from, tag, kind.packed, true),
+      limits,
+    );
+  }
+
   /**
    * Sends and receives at once, so that a ring of ranks cannot deadlock: MPI_Sendrecv. `into` may
    * be `data`, as in MPI_Sendrecv_replace.
    */
   sendReceive<T = unknown>(data: unknown, options: SendReceiveOptions<T>): Promise<Message<T>>;
+  sendReceive<S extends Strided, From extends number | null = number>(
+    data: unknown,
+    options: Omit<SendReceiveOptions<unknown, From>, 'into'> & { readonly into: S },
+  ): Promise<Message<S> | (null extends From ? NoMessage : never)>;
   sendReceive<T = unknown>(
     data: unknown,
     options: SendReceiveOptions<T, number | null>,
   ): Promise<Message<T> | NoMessage>;
-  sendReceive(
-    data: unknown,
-    options: SendReceiveOptions<unknown, number | null>,
-  ): Promise<Message | NoMessage> {
+  sendReceive(given: unknown, options: AnyExchangeOptions): Promise<Message | NoMessage> {
     try {
       this.checkOpen();
       checkSendReceive('sendReceive', options);
@@ -240,21 +252,31 @@ export abstract class Messenger {
       const from = this.sourceOf(options);
       const tag = 'tag' in options ? checkTag('tag', options.tag) : undefined;
       const wanted =
-        'receiveTag' in options ? checkTag('receiveTag', options.receiveTag) : (tag ?? Match.any);
+        'receiveTag' in options ? checkReceiveTag(options.receiveTag) : (tag ?? Match.any);
       const limits = limitsOf(options);
       const { into: target } = options;
+      const data = to === null ? undefined : packIfStrided(given);
       const type = typeOf(data);
       const body = to === null ? undefined : bodyOf(type, data);
-      const into = checkInto(target);
+      const unpacker =
+        target instanceof Strided ? new StridedReceive(this.ranks, target) : undefined;
+      const into = unpacker?.packed ?? checkInto(target);
       this.checkReady('The exchange', limits);
       const send =
-        body && this.port.send(to as number, tag ?? 0, type, copyIfOverlapping(body, into));
+        body &&
+        this.port.send(
+          to as number,
+          tag ?? 0,
+          type,
+          copyIfOverlapping(body, unpacker?.view.array ?? into),
+          SendMode.standard,
+        );
       let receive, received: Promise<Message | NoMessage>;
       if (from === null) received = engine.ready(NO_MESSAGE);
       else {
         // With `limits` it must be posted, since a getter of the signal may have detached `into`.
-        const replyTag = limits === undefined ? wanted : Match.any;
-        receive = this.port.receive(this.receives, from, wanted, into, replyTag);
+        const replyTag = (limits ?? unpacker) === undefined ? wanted : Match.any;
+        receive = this.port.receive(unpacker ?? this.receives, from, wanted, into, replyTag);
         received = (receive?.pending.promise ??
           engine.ready({ data: into, from: this.rankOf(from), tag: wanted })) as Promise<Message>;
       }
@@ -269,31 +291,80 @@ export abstract class Messenger {
 
   /** Waits for a message that matches, and leaves it to be received: MPI_Probe. */
   probe(options: ProbeOptions = {}): Promise<Status> {
+    return this.startProbe('probe', this.probes, options);
+  }
+
+  /** Like `probe`, but does not wait: MPI_Iprobe. It calls `progress` first. */
+  tryProbe(options: Omit<ProbeOptions, keyof WaitOptions> = {}): Status | undefined {
+    const envelope = this.findMessage('tryProbe', options);
+    return envelope && this.statusOf(envelope);
+  }
+
+  /**
+   * Like `probe`, but only the result's `receive` can then get the message: MPI_Mprobe. Use it where
+   * another receive could run between a probe and its receive.
+   */
+  matchedProbe(options: ProbeOptions = {}): Promise<MatchedMessage> {
+    return this.startProbe('matchedProbe', this.matchedProbes, options);
+  }
+
+  /** Like `matchedProbe`, but does not wait: MPI_Improbe. It calls `progress` first. */
+  tryMatchedProbe(options: Omit<ProbeOptions, keyof WaitOptions> = {}): MatchedMessage | undefined {
+    const envelope = this.findMessage('tryMatchedProbe', options);
+    return envelope && this.handleFor(this.port.matchTable.hold(envelope));
+  }
+
+  private startProbe<T>(call: string, kind: ReceiveKind, options: ProbeOptions): Promise<T> {
     try {
-      const [from, tag] = this.patternOf('probe', options, checkProbe);
+      const [from, tag] = this.patternOf(call, options, checkProbe);
       const limits = limitsOf(options);
       this.checkReady('The probe', limits);
-      const probe = this.port.receive(this.probes, from, tag, undefined, Match.any) as Receive;
-      return this.promiseOf('The probe', probe, limits);
+      return this.promiseOf('The probe', this.port.post(kind, from, tag, undefined, true), limits);
     } catch (error) {
       return rejectedCall(error);
     }
   }
 
-  /** Like `probe`, but does not wait: MPI_Iprobe. It calls `progress` first. */
-  tryProbe(options: Omit<ProbeOptions, keyof WaitOptions> = {}): Status | undefined {
-    const [from, tag] = this.patternOf('tryProbe', options, checkTryProbe);
+  private findMessage(call: string, options: ProbeOptions): Envelope | undefined {
+    const [from, tag] = this.patternOf(call, options, checkTryProbe);
     this.progress();
-    const envelope = this.port.matchTable.find(from, tag);
-    return (
-      envelope && this.probes.statusOf(envelope.from, envelope.tag, envelope.type, envelope.length)
-    );
+    return this.port.matchTable.find(from, tag);
+  }
+
+  private statusOf({ from, tag, type, length }: Envelope): Status {
+    return this.probes.statusOf(from, tag, type, length);
+  }
+
+  private handleFor(envelope: Envelope): MatchedMessage {
+    const receive = (options: AnyReceiveOptions = {}): Promise<never> => {
+      try {
+        return this.receiveMatched(envelope, options);
+      } catch (error) {
+        return rejectedCall(error);
+      }
+    };
+    return { ...this.statusOf(envelope), receive };
+  }
+
+  private receiveMatched<T>(envelope: Envelope, options: AnyReceiveOptions): Promise<T> {
+    this.checkOpen();
+    checkMatchedReceive('the receive of a matched message', options);
+    const limits = limitsOf(options);
+    const { into: target } = options;
+    const unpacker = target instanceof Strided ? new StridedReceive(this.ranks, target) : undefined;
+    const into = unpacker?.packed ?? checkInto(target);
+    this.checkReady('The receive', limits);
+    const receive = new Receive(unpacker ?? this.receives, envelope.from, envelope.tag, into);
+    if (!this.port.matchTable.receiveHeld(envelope, receive)) {
+      throw invalidState('This message has been received already');
+    }
+    receive.pending.hold();
+    return this.promiseOf('The receive', receive, limits);
   }
 
   /**
-   * Polls once, to advance messages and other ranks' window operations, as MPI_Test does. It is for
-   * code that computes without awaiting. Returns whether there was any work. New connections and
-   * collectives still need the event loop.
+   * Polls once, as MPI_Test does, to advance connections, messages, collectives and windows. It is
+   * for code that computes without awaiting. Returns whether there was any work.
    */
   progress(): boolean {
     this.checkOpen();

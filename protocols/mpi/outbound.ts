@@ -1,8 +1,9 @@
 /**
  * The sending side for one peer: eager credit, rendezvous, and the queue of sends that must wait.
  *
- *     enqueue --> waiting --+-- short, with credit --------------+--> inFlight --> resolved
- *                           +-- RTS --> awaitingCts -- CTS ------+
+ *     enqueue --> waiting --+-- short, with credit -----------+--> inFlight --> resolved
+ *                           +-- RTS --> unanswered --+- CTS --+                     ^
+ *                                                    +- FIN ------------------------+
  */
 import { DatError } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
@@ -12,6 +13,7 @@ import { WaitQueue } from '../../support/wait-queue.js';
 import { costOf, type Credit } from '../messaging/index.js';
 import { lostMemory, protocolViolation } from './errors.js';
 import { codeOf, Kind, Limit } from './format.js';
+import type { Exposure, LongBodies } from './long-bodies.js';
 import { duplicate, hasLostMemory, startOf, type Type, type TypedArray } from './values.js';
 
 /** The outcome of `Wire.receiveReply`. */
@@ -26,6 +28,8 @@ export const enum Reply {
 /** An ordered, reliable transport to a rank. The numbers are the fields of the head. */
 export interface Wire {
   readonly credit: Credit;
+  /** The loopback wire has none. */
+  readonly longBodies?: LongBodies;
   /** Takes credit for an eager message and sends it at once, or does nothing and returns `false`. */
   sendEager(context: number, tag: number, type: Type, body: TypedArray, length: number): boolean;
   /** Sends, and calls `sent` when the body can be reused, or never if the connection is lost. */
@@ -46,23 +50,34 @@ export interface Wire {
   receiveReply(context: number, tag: number, into: TypedArray): Reply;
 }
 
+export const enum SendMode {
+  /** A long body moves when this rank next makes progress, which a collective needs anyway. */
+  staged,
+  /** A long body is exposed at once, so that it can be received while this rank computes. */
+  standard,
+  /** Like `standard`, but even a short message waits for its receive: MPI_Ssend. */
+  synchronous,
+}
+
 /** A send that could not finish within its call. */
 export class Send extends Pending<void> {
   /** The body's length in bytes at the call. The caller may detach or resize `body` afterwards. */
   readonly length: number;
+  exposure: Exposure | undefined = undefined;
 
   constructor(
     readonly context: number,
     readonly tag: number,
     readonly type: Type,
     public body: TypedArray,
+    readonly mode = SendMode.staged,
   ) {
     super();
     this.length = body.byteLength;
   }
 
   get hasLostMemory(): boolean {
-    return hasLostMemory(this.body, this.length);
+    return this.exposure?.isInPlace !== false && hasLostMemory(this.body, this.length);
   }
 }
 
@@ -75,7 +90,7 @@ export class Outbound {
   /** Sends of collectives that wait for the connection. The RTS limit never holds them back. */
   private readonly waitingCollectives = new Fifo<Send>();
   /** The sends whose RTS is unanswered, keyed by rendezvous id. */
-  private readonly awaitingCts = new Map<number, Send>();
+  private readonly unanswered = new Map<number, Send>();
   private nextRendezvousId = 0;
   private readonly inFlight = new Set<Send>();
   private isStarting = false;
@@ -117,18 +132,27 @@ export class Outbound {
    * flight.
    */
   takeCopy(send: Send): boolean {
+    if (send.exposure !== undefined) return !send.exposure.isInPlace;
     if (this.inFlight.has(send)) return false;
     if (send.hasLostMemory) send.reject(lostMemory());
     else if (!send.isSettled) send.body = duplicate(startOf(send.body, send.length));
     return true;
   }
 
-  /** Handles a CTS or a decline. */
-  answered(rendezvousId: number, accepted: boolean): void {
-    const send = this.awaitingCts.get(rendezvousId);
+  /** Handles a CTS, a FIN or a decline. */
+  answered(rendezvousId: number, kind: Kind): void {
+    const send = this.unanswered.get(rendezvousId);
     if (send === undefined) throw protocolViolation('it answered an RTS that was not sent');
-    this.awaitingCts.delete(rendezvousId);
-    if (!accepted) {
+    if (kind === (send.exposure === undefined ? Kind.fin : Kind.cts)) {
+      throw protocolViolation('it gave the wrong answer to an RTS');
+    }
+    // Some versions of Node can detach even a registered buffer. The receiver may then have read freed
+    // memory, so the job must fail.
+    if (kind === Kind.fin && send.hasLostMemory) throw lostMemory();
+    this.unanswered.delete(rendezvousId);
+    send.exposure?.release();
+    if (kind === Kind.fin) send.resolve();
+    else if (kind === Kind.decline) {
       const message = `Rank ${this.rank} finalized, or closed the communicator, without receiving a message`;
       send.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
     } else if (send.isSettled || send.hasLostMemory) {
@@ -153,7 +177,7 @@ export class Outbound {
   unfinished(): Send[] {
     return [
       ...this.inFlight,
-      ...this.awaitingCts.values(),
+      ...this.unanswered.values(),
       ...this.waiting,
       ...this.waitingCollectives,
     ];
@@ -161,12 +185,13 @@ export class Outbound {
 
   /** Whether the array of a send in flight has been detached, or has shrunk. */
   get hasLostMemory(): boolean {
-    return [...this.inFlight].some((send) => send.hasLostMemory);
+    const exposed = [...this.unanswered.values()].filter(({ exposure }) => exposure !== undefined);
+    return [...this.inFlight, ...exposed].some((send) => send.hasLostMemory);
   }
 
   close(error: DatError): void {
     for (const send of this.unfinished()) send.rejectHandled(error);
-    for (const sends of [this.waiting, this.waitingCollectives, this.awaitingCts, this.inFlight]) {
+    for (const sends of [this.waiting, this.waitingCollectives, this.unanswered, this.inFlight]) {
       sends.clear();
     }
     this.wire = undefined;
@@ -178,7 +203,7 @@ export class Outbound {
     if (this.wire === undefined || this.isStarting) return;
     this.isStarting = true;
     try {
-      while (this.waiting.length > 0 && this.awaitingCts.size < Limit.rendezvous) {
+      while (this.waiting.length > 0 && this.unanswered.size < Limit.rendezvous) {
         this.start(this.waiting.shift());
       }
     } finally {
@@ -195,17 +220,28 @@ export class Outbound {
    * rendezvous, so that a receive can match it while earlier messages are still unreceived.
    */
   private start(send: Send): void {
-    const { context, tag, type, length } = send;
+    const { context, tag, type, length, mode } = send;
+    const wire = this.wire as Wire;
+    const isSynchronous = mode === SendMode.synchronous;
     // A send whose array was detached or shrunk still sends an RTS, so that the matching receive
     // fails too.
     if (send.hasLostMemory) send.reject(lostMemory());
-    else if (this.wire !== undefined && spend(this.wire.credit, length)) {
+    else if (!isSynchronous && spend(wire.credit, length)) {
       this.sendBody(Kind.eager, send, 0);
       return;
+    } else if (isSynchronous || (mode === SendMode.standard && length > Limit.eager)) {
+      send.exposure = wire.longBodies?.expose(startOf(send.body, length));
     }
-    this.awaitingCts.set(this.nextRendezvousId, send);
+    this.unanswered.set(this.nextRendezvousId, send);
     this.nextRendezvousId = idAfter(this.nextRendezvousId);
-    this.wire?.send(codeOf(Kind.rts, type), context, tag, length, NO_BYTES);
+    let code = codeOf(Kind.rts, type);
+    if (send.exposure === undefined) wire.send(code, context, tag, length, NO_BYTES);
+    else {
+      send.exposure.publish((piece) => {
+        wire.send(code, context, tag, length, piece.encode());
+        code = Kind.piece;
+      });
+    }
   }
 
   private sendBody(kind: Kind, send: Send, word: number): void {

@@ -3,7 +3,7 @@ import { Timer } from '../../runtime/timers.js';
 import type { Job } from './job.js';
 import { Match } from './match-queue.js';
 import { type MatchTable, Receive, type ReceiveKind } from './match-table.js';
-import { Reply, Send, type Wire } from './outbound.js';
+import { Reply, Send, SendMode, type Wire } from './outbound.js';
 import type { Peer } from './peer.js';
 import { byteLengthOf, duplicate, isTemporary, type Type, type TypedArray } from './values.js';
 
@@ -33,13 +33,21 @@ export class Port {
   ) {}
 
   /** Starts a send, and returns it, or `undefined` if the message was sent at once. */
-  send(to: number, tag: number, type: Type, body: TypedArray): Send | undefined {
+  send(
+    to: number,
+    tag: number,
+    type: Type,
+    body: TypedArray,
+    mode = SendMode.staged,
+  ): Send | undefined {
     if (this.job.failure !== undefined) throw this.job.failure;
     const member = this.members[to];
     const context = member.context + (this.matchTable.context & 1);
     const { outbound } = this.peer(member.worldRank);
-    if (outbound.trySend(context, tag, type, body, byteLengthOf(body, type))) return undefined;
-    const send = new Send(context, tag, type, isTemporary(body) ? duplicate(body) : body);
+    const mayBeEager = mode !== SendMode.synchronous;
+    if (mayBeEager && outbound.trySend(context, tag, type, body, byteLengthOf(body, type)))
+      return undefined;
+    const send = new Send(context, tag, type, isTemporary(body) ? duplicate(body) : body, mode);
     outbound.enqueue(send);
     return send;
   }

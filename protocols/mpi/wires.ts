@@ -1,5 +1,6 @@
 /** The two transports: a messaging session to another rank, and a direct copy to this rank itself. */
 import { NoRecord, type DatError } from '../../dat/index.js';
+import { whenSettled } from '../../runtime/coroutine.js';
 import { Deadline } from '../../runtime/deadline.js';
 import { engine } from '../../runtime/engine.js';
 import { nextMicrotask } from '../../runtime/timers.js';
@@ -14,8 +15,8 @@ import {
 } from '../messaging/index.js';
 import { protocolViolation } from './errors.js';
 import { codeOf, Head, Kind, kindOf, Limit, typeIn, writeHead } from './format.js';
+import { LongBodies } from './long-bodies.js';
 import { maySpend, Reply, spend, type Wire } from './outbound.js';
-import { prepareSink, prepareSource } from './registrations.js';
 import {
   BodyWriter,
   byteLengthOf,
@@ -43,6 +44,7 @@ const ignore = (): undefined => undefined;
 /** Sends and receives MPI messages over the session with one other rank. */
 export class SessionWire implements Wire, MessageHandler {
   readonly credit: Credit;
+  readonly longBodies: LongBodies;
   private readonly writer: BodyWriter;
   private isEnded = false;
 
@@ -53,6 +55,7 @@ export class SessionWire implements Wire, MessageHandler {
     private readonly onEnd: (error?: unknown) => void,
   ) {
     this.credit = session.credit;
+    this.longBodies = new LongBodies(session);
     this.writer = new BodyWriter(session.transport.block);
     session.handler = this;
   }
@@ -60,7 +63,7 @@ export class SessionWire implements Wire, MessageHandler {
   sendEager(context: number, tag: number, type: Type, body: TypedArray, length: number): boolean {
     const { credit } = this;
     const code = codeOf(Kind.eager, type);
-    if (!maySpend(credit, length) || !this.trySend(code, context, tag, 0, body, length))
+    if (!maySpend(credit, length) || !this.trySend(code, context, tag, 0, type, body, length))
       return false;
     credit.available -= costOf(length);
     return true;
@@ -71,6 +74,7 @@ export class SessionWire implements Wire, MessageHandler {
     context: number,
     tag: number,
     word: number,
+    type: Type,
     body: TypedArray,
     length: number,
   ): boolean {
@@ -78,7 +82,7 @@ export class SessionWire implements Wire, MessageHandler {
     const at = sendQueue.reserve(Head.size + length);
     if (at === -1) return false;
     // The head comes last, since the peer is polling its cache line.
-    if (length > 0) this.writer.write(typeIn(code), body, length, at + Head.size);
+    if (length > 0) this.writer.write(type, body, length, at + Head.size);
     const returned = this.credit.takeConsumed() << 16;
     writeHead(this.writer.block.words, at, code | returned, context, tag, word);
     transport.post();
@@ -93,7 +97,8 @@ export class SessionWire implements Wire, MessageHandler {
     body: TypedArray,
     sent: () => void = ignore,
   ): void {
-    if (this.trySend(code, context, tag, word, body, byteLengthOf(body, typeIn(code)))) {
+    const type = typeOf(body);
+    if (this.trySend(code, context, tag, word, type, body, byteLengthOf(body, type))) {
       sent();
       return;
     }
@@ -103,17 +108,17 @@ export class SessionWire implements Wire, MessageHandler {
     const prefix = new Uint8Array(Head.size + (isShort ? body.byteLength : 0));
     writeHead(new Int32Array(prefix.buffer, 0, Head.size / 4), 0, code, context, tag, word);
     if (isShort) prefix.set(bytesOf(body), Head.size);
-    else prepareSource(this.session, body);
-    this.session.sendQueue.send(isShort ? prefix : [prefix, body]).then(sent, this.onRefused);
+    else this.longBodies.prepareSource(body);
+    const payload = isShort ? prefix : [prefix, body];
+    const queued = this.session.sendQueue.submit(payload, Head.size + body.byteLength);
+    if (queued === undefined) return;
+    whenSettled(queued, (error) => {
+      if (error === undefined) sent();
+      // The session dropped the send because its body was detached. Any other rejection means that
+      // the session has ended, which it reports itself.
+      else if (error.code === 'DAT_INVALID_PARAMETER') nextMicrotask(() => this.end(error));
+    });
   }
-
-  /**
-   * Ends the wire if the session dropped a send because its body was detached. Any other rejection
-   * means that the session has ended, which it reports itself.
-   */
-  private readonly onRefused = (error: unknown): void => {
-    if ((error as DatError).code === 'DAT_INVALID_PARAMETER') this.end(error);
-  };
 
   pollForReply(): void {
     if (this.session.pollForReply()) engine.takeInput(this.session);
@@ -173,7 +178,7 @@ export class SessionWire implements Wire, MessageHandler {
       this.end(error);
       return;
     }
-    prepareSink(session, body);
+    this.longBodies.prepareSink(body);
     transfer.isPrivate = this.sink.isNewestBodyPrivate();
     session.receiver.start(transfer, Head.size, bytesOf(body));
   }
@@ -187,7 +192,7 @@ export class SessionWire implements Wire, MessageHandler {
   }
 
   trim(): void {
-    // A wire has no buffers.
+    this.longBodies.trim();
   }
 
   onPeerEnd(): void {
@@ -195,6 +200,7 @@ export class SessionWire implements Wire, MessageHandler {
   }
 
   onFinish(error: DatError | undefined): void {
+    this.longBodies.close();
     nextMicrotask(() => this.end(error));
   }
 

@@ -7,7 +7,7 @@ import type { SocketAddress } from '../../attributes.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { ConnectionMemory, type Side } from './connection-memory.js';
 import { ShmConnection } from './connection.js';
-import { Control, REVISION, State } from './format.js';
+import { Control, Pulls, REVISION, State } from './format.js';
 import { encodeGreeting, type Greeting } from './greeting.js';
 import type { ShmLink } from './link.js';
 import { PeerArena } from './peer-arena.js';
@@ -116,6 +116,7 @@ export class Handshake {
       atomics: true,
       // Two copies through shared memory, one on each core, are faster than one `process_vm_readv`.
       prefersStagedSends: true,
+      peerReadsRegistered: () => shared.loadPeer(Control.pulls) === Pulls.allowed,
       openMessageRing: (onReady) => connection.openMessageRing(onReady),
       readDirectly: (sink, source, bounds) => connection.readDirectly(sink, source, bounds),
       maxReadsOut: Math.min(queuePair.options.maxReadsOut, greeting.maxReadsIn),

@@ -24,7 +24,7 @@ for (const links of [['shm'], ['tcp']]) {
   }
 }
 
-test('a parked lease is taken over zeroed, and only with the same zone, size and access', (t) => {
+test('a parked lease is taken over as it is, and only with the same zone, size and access', (t) => {
   const { ia, pz } = open(t);
   const pool = new BufferPool(ia);
   const first = pool.acquire(pz, 4096, READABLE);
@@ -38,8 +38,10 @@ test('a parked lease is taken over zeroed, and only with the same zone, size and
   t.false(pool.unpark(first));
   pool.release(first);
   t.true(second.region === first.region && second.region.isOpen);
-  t.true(Buffer.alloc(4096).equals(second.block.bytes));
   pool.release(second);
+  const third = pool.acquire(ia.createProtectionZone(), 4096, READABLE);
+  t.true(third.block === first.block && Buffer.alloc(4096).equals(third.block.bytes));
+  pool.release(third);
   pool.close();
 });
 

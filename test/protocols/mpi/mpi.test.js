@@ -4,6 +4,8 @@
  */
 import './suite/job.js';
 import './suite/messages.js';
+import './suite/send-modes.js';
+import './suite/overlap.js';
 import './suite/collectives.js';
 import './suite/windows.js';
 import './suite/getters.js';

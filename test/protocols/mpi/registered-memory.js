@@ -6,8 +6,6 @@ import { isIntact, numbers } from './hostile.js';
 import { adapterOf, connectPairs, onEach, startJob } from './jobs.js';
 
 const MiB = 1 << 20;
-/** The bytes of a long body that travel with its head. */
-const LEAD = 48;
 
 /** Runs `program`, and checks that finalizing releases everything. */
 async function inJob(adapter, size, program) {
@@ -84,15 +82,20 @@ export const copiesNothing = (adapter) =>
     const watch = (action) => regionsMadeBy(adapterOf(b), action);
     const isAllOf = (made, { buffer }) => made.every((one) => one.buffer === buffer);
 
-    // An array that a call made is registered only while it moves, in either direction.
+    // An array that a call makes is registered only while it is read into.
     let data;
     const made = await watch(async () => {
       [{ data }] = await Promise.all([b.receive(), a.send(numbers(40_000), { to: 1 })]);
-      await Promise.all([a.receive(), b.send(data, { to: 0 })]);
     });
     assert.ok(isIntact(data, 40_000) && isAllOf(made, data));
-    assert.equal(totalLength(made), 2 * (data.byteLength - LEAD));
+    assert.equal(totalLength(made), data.byteLength);
     assert.ok(made.every(({ region }) => !region.isOpen));
+
+    // Its sends share one snapshot.
+    const snapshots = await watch(async () => {
+      for (let i = 0; i < 3; i++) await Promise.all([a.receive(), b.send(data, { to: 0 })]);
+    });
+    assert.ok(snapshots.length === 1 && !isAllOf(snapshots, data));
 
     let result;
     const broadcast = async () => {

@@ -65,12 +65,15 @@ test.serial('every call refuses an array that has gone, and does nothing', async
   t.deepEqual(await onEach(worlds, (world) => world.allReduce(1, 'sum')), [2, 2]);
 });
 
-for (const link of LINKS) {
+// Both links, since over shared memory a long send is exposed at its call.
+for (const link of ['shm', 'tcp']) {
   const options = { links: [link] };
+  const exposesSends = link === 'shm';
 
-  test.serial(`${link}: a send that loses its array fails, as does its receive`, async (t) => {
+  test.serial(`${link}: a send that loses its array is whole, or both calls fail`, async (t) => {
     const worlds = await jobFor(t, 2, options);
     const [a] = worlds;
+    await isInStep(t, a, worlds[1]);
     for (const receiver of worlds) {
       for (const [, { make, lose }] of losses) {
         for (const length of RENDEZVOUS_LENGTHS) {
@@ -78,7 +81,11 @@ for (const link of LINKS) {
           const sent = a.send(data, { to: receiver.rank });
           t.is((await receiver.probe()).length, length);
           lose(data);
-          t.deepEqual(await outcomesOf(sent, receiver.receive()), [INVALID, WITHDRAWN]);
+          const received = receiver.receive();
+          if (exposesSends && receiver !== a) {
+            t.true(isIntact((await received).data, length, 1));
+            await sent;
+          } else t.deepEqual(await outcomesOf(sent, received), [INVALID, WITHDRAWN]);
           await isInStep(t, a, receiver);
         }
       }
@@ -155,47 +162,11 @@ for (const link of LINKS) {
         await b.probe();
         const into = make(length);
         const received = b.receive({ into });
-        lose(into);
-        t.deepEqual(await outcomesOf(sent, received), ['ok', INVALID]);
+        const outcome = lose(into) ? INVALID : 'ok';
+        t.deepEqual(await outcomesOf(sent, received), ['ok', outcome]);
         await isInStep(t, a, b);
       }
     }
-  });
-
-  for (const loser of [0, 1]) {
-    const role = ['source', 'target'][loser];
-    test.serial(`${link}: a ${role} that shrinks in mid-transfer fails the job`, async (t) => {
-      const [a, b] = await jobFor(t, 2, options);
-      const { make, lose } = LOSSES.shortened;
-      const arrays = [fill(make(2_000_000), 1), make(2_000_000)];
-      await isInStep(t, a, b);
-      const calls = [a.send(arrays[0], { to: 1 }), b.receive({ into: arrays[1] })];
-      while (arrays[1][1000] === 0) for (const world of [a, b]) world.progress();
-      t.is(arrays[1].at(-1), 0);
-      lose(arrays[loser]);
-      for (const call of calls) {
-        const error = await t.throwsAsync(call, { code: JOB_FAILED, message: /resized an array/ });
-        t.is(error.rank, loser);
-      }
-    });
-  }
-
-  test.serial(`${link}: no body takes the place of one that was lost behind another`, async (t) => {
-    const [a, b] = await jobFor(t, 2, options);
-    await isInStep(t, a, b);
-    const into = new Float64Array(2_000_000);
-    const arrays = [
-      fill(LOSSES.shortened.make(into.length), 0),
-      numbers(4000, 1),
-      numbers(4000, 2),
-    ];
-    const receives = [b.receive({ into }), b.receive(), b.receive()];
-    const sends = arrays.map((data) => a.send(data, { to: 1 }));
-    while (into[1000] === 0) for (const world of [a, b]) world.progress();
-    LOSSES.detached.lose(arrays[1]);
-    const error = await t.throwsAsync(receives[1], { code: JOB_FAILED });
-    t.is(error.rank, 0);
-    t.is((await outcomesOf(...sends))[1], JOB_FAILED);
   });
 
   test.serial(`${link}: a send from a window's memory outlasts the window`, async (t) => {
@@ -244,6 +215,61 @@ for (const link of LINKS) {
   });
 }
 
+for (const loser of [0, 1]) {
+  const role = ['source', 'target'][loser];
+  test.serial(`tcp: a ${role} that shrinks in mid-transfer fails the job`, async (t) => {
+    const [a, b] = await jobFor(t, 2, { links: ['tcp'] });
+    const { make, lose } = LOSSES.shortened;
+    const arrays = [fill(make(2_000_000), 1), make(2_000_000)];
+    await isInStep(t, a, b);
+    const calls = [a.send(arrays[0], { to: 1 }), b.receive({ into: arrays[1] })];
+    while (arrays[1][1000] === 0) for (const world of [a, b]) world.progress();
+    t.is(arrays[1].at(-1), 0);
+    lose(arrays[loser]);
+    for (const call of calls) {
+      const error = await t.throwsAsync(call, { code: JOB_FAILED, message: /resized an array/ });
+      t.is(error.rank, loser);
+    }
+  });
+}
+
+test.serial(`tcp: no body takes the place of one that was lost behind another`, async (t) => {
+  const [a, b] = await jobFor(t, 2, { links: ['tcp'] });
+  await isInStep(t, a, b);
+  const into = new Float64Array(2_000_000);
+  const arrays = [fill(LOSSES.shortened.make(into.length), 0), numbers(4000, 1), numbers(4000, 2)];
+  const receives = [b.receive({ into }), b.receive(), b.receive()];
+  const sends = arrays.map((data) => a.send(data, { to: 1 }));
+  while (into[1000] === 0) for (const world of [a, b]) world.progress();
+  LOSSES.detached.lose(arrays[1]);
+  const error = await t.throwsAsync(receives[1], { code: JOB_FAILED });
+  t.is(error.rank, 0);
+  t.is((await outcomesOf(...sends))[1], JOB_FAILED);
+});
+
+test.serial('shm: a target that shrinks in mid-transfer fails alone', async (t) => {
+  const [a, b] = await jobFor(t, 2, { links: ['shm'] });
+  const { make, lose } = LOSSES.shortened;
+  const into = make(2_000_000);
+  await isInStep(t, a, b);
+  const calls = [a.send(fill(make(into.length), 1), { to: 1 }), b.receive({ into })];
+  while (into[1000] === 0) b.progress();
+  t.is(into.at(-1), 0);
+  lose(into);
+  t.deepEqual(await outcomesOf(...calls), ['ok', INVALID]);
+  await isInStep(t, a, b);
+});
+
+test.serial('shm: a registered source that is detached all the same fails the job', async (t) => {
+  const [a, b] = await jobFor(t, 2, { links: ['shm'] });
+  const memory = new WebAssembly.Memory({ initial: 80, maximum: 81 });
+  await isInStep(t, a, b);
+  const sent = a.send(new Uint8Array(memory.buffer), { to: 1 });
+  memory.grow(1);
+  await outcomeOf(b.receive());
+  await t.throwsAsync(sent, { code: JOB_FAILED, message: /rank 0 transferred or resized/ });
+});
+
 /** By name, a call on three ranks, and how many times as long as its input its result is. */
 const COLLECTIVES = {
   broadcast: [(world, data, options) => world.broadcast(data, options), 1],
@@ -266,9 +292,10 @@ for (const [index, [name, [call, growth]]] of Object.entries(COLLECTIVES).entrie
           return call(world, fill(data, world.rank), { into });
         });
       const plain = () => [length, length * growth].map((count) => new Float64Array(count));
+      const expected = await Promise.all(run(await jobFor(t, 3), plain));
       for (const role of quickOrFull([index % 2], [0, 1])) {
+        // A new job has no connections, so no collective can end within its call.
         const worlds = await jobFor(t, 3, { links: [LINKS[(round >> 1) % LINKS.length]] });
-        const expected = await Promise.all(run(worlds, plain));
         const { make, lose } = losses[round++ % 3][1];
         const own = [make(length), make(length * growth)];
         const calls = run(worlds, (rank) => (rank === 0 ? own : plain()));
