@@ -188,12 +188,13 @@ export class Pending<T> {
 
   /**
    * For the library's own waits, which must not depend on microtasks: calls `observer` from inside
-   * `resolve` or `reject`, in place of any earlier observer. A rejection then counts as handled. The
-   * caller must first check `isSettled`, since the observer is not called for a past outcome.
+   * `resolve` or `reject`, unless this has settled already. A rejection then counts as handled.
    */
   observe(observer: () => void): void {
-    this.observer = observer;
+    const { observer: earlier } = this;
     if (this.rejection !== undefined) void handled(this.promise);
+    if (this.isSettled) return;
+    this.observer = earlier === undefined ? observer : () => (earlier(), observer());
   }
 
   /** Keeps the process alive until this has settled. */

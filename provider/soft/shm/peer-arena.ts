@@ -17,8 +17,8 @@ const MAX_DROPPED = 16 * MAX_MAPPINGS;
  * A peer's `Arena`, as this process maps it. Its allocations are mapped when they are first used.
  */
 export class PeerArena {
-  readonly directory: Directory;
-  private readonly table: Mapping;
+  private table: Mapping | undefined = undefined;
+  private keys: Directory | undefined = undefined;
   private readonly mappings = new Map<number, Mapping>();
   /**
    * The offsets of recently unmapped allocations. Mapping one of them again means that the cache is
@@ -32,9 +32,19 @@ export class PeerArena {
   private constructor(
     private readonly file: number,
     private readonly forget: () => void,
-  ) {
-    this.table = new Mapping(file, 0, DIRECTORY_SIZE);
-    this.directory = new Directory(this.table);
+  ) {}
+
+  /**
+   * It is mapped on first use, since V8 counts a mapping as external memory: the directories of
+   * sixteen peers cause a full collection.
+   */
+  get directory(): Directory {
+    return this.keys ?? this.mapDirectory();
+  }
+
+  private mapDirectory(): Directory {
+    this.table = new Mapping(this.file, 0, DIRECTORY_SIZE);
+    return (this.keys = new Directory(this.table));
   }
 
   /**
@@ -105,7 +115,7 @@ export class PeerArena {
   leave(): void {
     if (--this.users > 0) return;
     this.forget();
-    for (const mapping of [this.table, ...this.mappings.values()]) mapping.unmap();
+    for (const mapping of [this.table, ...this.mappings.values()]) mapping?.unmap();
     closeDescriptor(this.file);
   }
 }
