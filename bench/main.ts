@@ -9,7 +9,7 @@ import { channelGroups } from './groups/channel.js';
 import { datagrams } from './groups/datagrams.js';
 import { idleChannel } from './groups/idle-channel.js';
 import { importTime } from './groups/import.js';
-import { mpi, mpi4py } from './groups/mpi.js';
+import { mpi, mpi4py, mpiRanks, mpiStart } from './groups/mpi.js';
 import { net } from './groups/net.js';
 import { nullDevice } from './groups/null-device.js';
 import { rds, rdsRxe } from './groups/rds.js';
@@ -37,6 +37,8 @@ const GROUPS: readonly Group[] = [
   datagrams,
   mpi,
   mpi4py,
+  mpiRanks,
+  mpiStart,
   nullDevice,
   rxe,
   rdsRxe,

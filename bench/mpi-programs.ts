@@ -1,6 +1,6 @@
 /** Runs the three MPI programs of peers/. Each takes names of figures, and prints `NAME µs`. */
 import { mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { availableParallelism, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { Settings } from './comparison.js';
 import type { MpiFigure } from './peers/mpi.js';
@@ -29,19 +29,19 @@ export async function withMpich<T>(use: (program: string[]) => Promise<T>): Prom
   }
 }
 
-/** Returns the microseconds of each figure. One launcher starts, and pins, all the programs. */
+/**
+ * Returns the microseconds of each figure. One launcher starts all the programs, and pins each rank
+ * to a core if there are enough.
+ */
 export async function launch(
   { cpus }: Settings,
   program: readonly string[],
   figures: readonly MpiFigure[],
+  ranks = 2,
 ): Promise<number[]> {
-  const launcher = ['mpiexec.hydra', '-iface', 'lo', '-hosts', '127.0.0.1', '-n', '2'];
-  const output = await run([
-    ...launcher,
-    '-bind-to',
-    `user:${cpus.join()}`,
-    ...program,
-    ...figures,
-  ]);
+  const launcher = ['mpiexec.hydra', '-iface', 'lo', '-hosts', '127.0.0.1', '-n', `${ranks}`];
+  const hasCores = ranks <= availableParallelism();
+  const binding = ranks === 2 ? `user:${cpus.join()}` : hasCores ? 'core' : 'none';
+  const output = await run([...launcher, '-bind-to', binding, ...program, ...figures]);
   return figures.map((name) => Number(new RegExp(`^${name} (.*)`, 'm').exec(output)?.[1]));
 }

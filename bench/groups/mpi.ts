@@ -1,25 +1,32 @@
-import { type Group, interleave, type Row, rowOf, type Settings } from '../comparison.js';
+import { compare, type Group, interleave, type Row, rowOf, type Settings } from '../comparison.js';
 import { launch, MPI4PY, MPICH_PACKAGES, OURS, withMpich } from '../mpi-programs.js';
 import type { MpiFigure } from '../peers/mpi.js';
+import { pathOf, run } from '../programs.js';
 import { CONDA_PYTHON } from '../requirements.js';
 
-type Entry = readonly [name: MpiFigure, title: string, highestRatio: number];
+type Entry = readonly [name: MpiFigure, title: string, highestRatio?: number];
 
 async function compareWith(
   settings: Settings,
   name: string,
   program: readonly string[],
   entries: readonly Entry[],
+  ranks = 2,
 ): Promise<Row[]> {
   const figures = entries.map(([figure]) => figure);
   const [theirs, ours] = await interleave(
     settings.pairs,
-    [program, OURS].map((each) => ({ measure: () => launch(settings, each, figures) })),
+    [program, OURS].map((each) => ({ measure: () => launch(settings, each, figures, ranks) })),
   );
   return entries.map(([, figure, atMost], i) => {
     const column = (runs: number[][]): number[] => runs.map((micros) => micros[i]);
     const peer = { name, unit: 'µs' };
-    return rowOf({ figure, target: { atMost } }, column(ours), peer, column(theirs));
+    return rowOf(
+      { figure, target: atMost === undefined ? undefined : { atMost } },
+      column(ours),
+      peer,
+      column(theirs),
+    );
   });
 }
 
@@ -39,6 +46,52 @@ export const mpi: Group = {
         ['all-reduce-large', '1 MiB allReduce of doubles', 1.25],
       ]),
     ),
+};
+
+export const mpiRanks: Group = {
+  name: 'mpi-ranks',
+  title: 'four and eight ranks of udapl/mpi on this host, against C on MPICH',
+  needs: MPICH_PACKAGES,
+  run: (settings) =>
+    withMpich(async (program) => {
+      const rows = [];
+      for (const ranks of [4, 8]) {
+        const entries: Entry[] = [
+          ['all-reduce-24', `24-byte allReduce, ${ranks} ranks`],
+          ['all-reduce-large', `1 MiB allReduce, ${ranks} ranks`],
+          ['all-to-all-8', `allToAll of 8 bytes each, ${ranks} ranks`],
+          ['all-to-all-large', `allToAll of 64 KiB each, ${ranks} ranks`],
+        ];
+        rows.push(...(await compareWith(settings, 'MPICH', program, entries, ranks)));
+      }
+      return rows;
+    }),
+};
+
+const START_RANKS = 64;
+const START = pathOf('peers/mpi-start.js');
+
+async function secondsOf(commands: string[][]): Promise<number> {
+  const start = performance.now();
+  await Promise.all(commands.map((command) => run(command)));
+  return (performance.now() - start) / 1000;
+}
+
+export const mpiStart: Group = {
+  name: 'mpi-start',
+  title: `a job of ${START_RANKS} ranks, against as many processes that only import udapl/mpi`,
+  needs: {},
+  run({ pairs }) {
+    const imports = Array.from({ length: START_RANKS }, () => [process.execPath, START]);
+    const job = [process.execPath, pathOf('../cli/main.js'), 'run', '-n', `${START_RANKS}`];
+    return compare(pairs, { name: 'import', unit: 's', measure: () => secondsOf(imports) }, [
+      {
+        figure: 'udapl run, init, one allToAll and finalize',
+        target: { atMost: 2 },
+        measure: () => secondsOf([[...job, START, 'job']]),
+      },
+    ]);
+  },
 };
 
 export const mpi4py: Group = {

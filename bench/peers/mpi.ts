@@ -1,4 +1,4 @@
-/** The named MPI figures on udapl/mpi, for two ranks. mpi.c and mpi.py beside it do the same. */
+/** The named MPI figures on udapl/mpi. mpi.c and mpi.py beside it do the same. */
 import { deepStrictEqual, strictEqual } from 'node:assert';
 import { init } from '../../protocols/mpi/index.js';
 import { median } from '../comparison.js';
@@ -7,10 +7,15 @@ const LARGE = 2 ** 20 / Float64Array.BYTES_PER_ELEMENT;
 /** Rounds of warm-up. For the first few thousand steps, V8's JIT shares the rank's one core. */
 const WARM_UP = 30;
 const ROUNDS = 15;
+/**
+ * More than two ranks may have to share cores, and a step may then take a thousand times as long. So
+ * their warm-up starts from one step, and doubles the steps until a round takes this long.
+ */
+const MIN_ROUND_MICROS = 20_000;
 const OBJECT = { id: 42, name: 'sensor', values: [1.5, 2.5, 3.5], ok: true };
 
 const world = await init({ adapter: 'soft' });
-const { rank } = world;
+const { rank, size } = world;
 const input = Float64Array.from({ length: LARGE }, (_, i) => i + rank + 1);
 const output = new Float64Array(LARGE);
 
@@ -43,7 +48,14 @@ async function allReduces(count: number, steps: number): Promise<void> {
   const [data, into] = [input.subarray(0, count), output.subarray(0, count)];
   into[count - 1] = 0;
   for (let i = 0; i < steps; i++) await world.allReduce(data, 'sum', { into });
-  strictEqual(into[count - 1], 2 * count + 1);
+  strictEqual(into[count - 1], size * (count + (size - 1) / 2));
+}
+
+async function allToAlls(count: number, steps: number): Promise<void> {
+  const [data, into] = [input.subarray(0, size * count), output.subarray(0, size * count)];
+  into[size * count - 1] = 0;
+  for (let i = 0; i < steps; i++) await world.allToAll(data, { into });
+  strictEqual(into[size * count - 1], (rank + 1) * count + size - 1);
 }
 
 type Benchmark = readonly [run: (steps: number) => Promise<void>, steps: number];
@@ -57,18 +69,24 @@ const FIGURES = {
   barrier: [barriers, 10_000],
   'all-reduce-24': [(steps) => allReduces(3, steps), 10_000],
   'all-reduce-large': [(steps) => allReduces(LARGE, steps), 50],
+  'all-to-all-8': [(steps) => allToAlls(1, steps), 10_000],
+  'all-to-all-large': [(steps) => allToAlls(8192, steps), 200],
 } satisfies Record<string, Benchmark>;
 
 export type MpiFigure = keyof typeof FIGURES;
 
 /** Returns the microseconds that a step takes in the median round, after warming up. */
-async function measure([run, steps]: Benchmark): Promise<number> {
+async function measure([run, stepsOfTwo]: Benchmark): Promise<number> {
   const micros = [];
+  let steps = size > 2 ? 1 : stepsOfTwo;
   for (let round = -WARM_UP; round < ROUNDS; round++) {
     await world.barrier();
     const start = performance.now();
     await run(steps);
-    if (round >= 0) micros.push(((performance.now() - start) * 1000) / steps);
+    const elapsed = (performance.now() - start) * 1000;
+    if (round >= 0) micros.push(elapsed / steps);
+    else if (size > 2)
+      steps = await world.broadcast(elapsed < MIN_ROUND_MICROS ? 2 * steps : steps);
   }
   return median(micros);
 }
