@@ -3,9 +3,12 @@
  * because V8 runs a loop that has seen several types five to a hundred times slower.
  */
 import { compileFunction } from 'node:vm';
+import { DatError } from '../../../dat/index.js';
 import { nameOf, Type, type TypedArray } from '../values.js';
 
-export type OperatorName = 'sum' | 'product' | 'min' | 'max';
+/** MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_LAND, MPI_LOR, MPI_BAND, MPI_BOR and MPI_BXOR. */
+export type OperatorName =
+  'sum' | 'product' | 'min' | 'max' | 'and' | 'or' | 'bit-and' | 'bit-or' | 'bit-xor';
 export type Combine = (left: never, right: never) => unknown;
 
 /** Sets each `out[i]` from `left[i]` and `right[i]`. `out` may be one of the inputs. */
@@ -13,6 +16,27 @@ export type Kernel = (out: TypedArray, left: TypedArray, right: TypedArray) => v
 type Loop = (out: TypedArray, left: TypedArray, right: TypedArray, combine?: Combine) => void;
 
 const UNROLL = 8;
+
+const ARITHMETIC: readonly OperatorName[] = ['sum', 'product', 'min', 'max'];
+export const OPERATOR_NAMES: readonly OperatorName[] = [
+  ...ARITHMETIC,
+  'and',
+  'or',
+  'bit-and',
+  'bit-or',
+  'bit-xor',
+];
+
+/**
+ * Throws unless the operator is defined for elements of this type. As in MPI, the logical and
+ * bitwise ones are not defined for floating point. With `Type.number`, the caller must check that
+ * the value is a safe integer.
+ */
+export function checkOperatorSuits(name: OperatorName, type: Type): void {
+  if (ARITHMETIC.includes(name) || !nameOf(type).startsWith('Float')) return;
+  const message = `'${name}' combines integers, not the elements of a ${nameOf(type)}`;
+  throw new DatError('DAT_INVALID_PARAMETER', message);
+}
 
 /**
  * Returns the source text that combines `a` and `b`. It is built only from this file's literals,
@@ -22,11 +46,20 @@ function expressionOf(name: OperatorName | 'function', type: Type, a: string, b:
   const isBig = type === Type.bigInt64 || type === Type.bigUint64;
   // The product of two 32-bit integers can be too wide for a double to keep its low bits.
   const isWide = type === Type.int32 || type === Type.uint32;
+  const truth = isBig ? '1n : 0n' : '1 : 0';
+  // JavaScript's bitwise operators would cut a plain number to 32 bits.
+  const bitwise = (sign: string): string =>
+    type === Type.number ? `Number(BigInt(${a}) ${sign} BigInt(${b}))` : `${a} ${sign} ${b}`;
   return {
     sum: `${a} + ${b}`,
     product: isWide ? `Math.imul(${a}, ${b})` : `${a} * ${b}`,
     min: isBig ? `${a} < ${b} ? ${a} : ${b}` : `Math.min(${a}, ${b})`,
     max: isBig ? `${a} > ${b} ? ${a} : ${b}` : `Math.max(${a}, ${b})`,
+    and: `${a} && ${b} ? ${truth}`,
+    or: `${a} || ${b} ? ${truth}`,
+    'bit-and': bitwise('&'),
+    'bit-or': bitwise('|'),
+    'bit-xor': bitwise('^'),
     function: `combine(${a}, ${b})`,
   }[name];
 }
@@ -50,9 +83,15 @@ const loops: Record<OperatorName | 'function', (Loop | undefined)[]> = {
   product: [],
   min: [],
   max: [],
+  and: [],
+  or: [],
+  'bit-and': [],
+  'bit-or': [],
+  'bit-xor': [],
   function: [],
 };
 
+/** The caller guarantees that a named operator has passed `checkOperatorSuits`. */
 export function kernelFor(operator: OperatorName | Combine, type: Type): Kernel {
   if (typeof operator === 'string') return (loops[operator][type] ??= compile(operator, type));
   const loop = (loops.function[type] ??= compile('function', type));

@@ -23,6 +23,11 @@ const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> 
   product: (left, right) => left * right,
   min: (left, right) => (left < right ? left : right),
   max: (left, right) => (left > right ? left : right),
+  and: (left, right) => (left && right ? 1n : 0n),
+  or: (left, right) => (left || right ? 1n : 0n),
+  'bit-and': (left, right) => left & right,
+  'bit-or': (left, right) => left | right,
+  'bit-xor': (left, right) => left ^ right,
 };
 
 const isOperatorName = (name: unknown): name is OperatorName =>
