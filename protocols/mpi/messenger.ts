@@ -203,7 +203,7 @@ export abstract class Messenger {
       if (wire !== undefined) {
         // The result is known beforehand, so making it need not delay the reply.
         const mayResolve = engine.countImmediateCall();
-        const message = { data: into, from: this.rankOf(from), tag };
+        const message = { data: into, from: this.localRankOf(from), tag };
         const promise = Promise.resolve(message);
         reply = wire.receiveReply(port.matchTable.context, tag, into as TypedArray);
         if (reply === Reply.received) return mayResolve ? promise : engine.resolved(message);
@@ -278,7 +278,11 @@ export abstract class Messenger {
         const replyTag = (limits ?? unpacker) === undefined ? wanted : Match.any;
         receive = this.port.receive(unpacker ?? this.receives, from, wanted, into, replyTag);
         received = (receive?.pending.promise ??
-          engine.ready({ data: into, from: this.rankOf(from), tag: wanted })) as Promise<Message>;
+          engine.ready({
+            data: into,
+            from: this.localRankOf(from),
+            tag: wanted,
+          })) as Promise<Message>;
       }
       const both = send === undefined ? received : this.both(to as number, send, received, receive);
       if (limits === undefined) return both;
@@ -388,7 +392,7 @@ export abstract class Messenger {
     if (limits !== undefined) checkWait(what, limits);
   }
 
-  private rankOf(worldRank: number): number {
+  private localRankOf(worldRank: number): number {
     return this.ranks === undefined ? worldRank : (this.ranks.get(worldRank) as number);
   }
 
