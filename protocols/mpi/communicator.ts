@@ -1,183 +1,73 @@
-/** A communicator's collective calls. */
+/**
+ * Communicators: how they are made and closed. The three classes share a file because each
+ * subclass is created by a method of `Communicator`, or creates one.
+ */
 import type { WaitOptions } from '../../dat/index.js';
+import type { Coroutine } from '../../runtime/coroutine.js';
 import { WAIT_OPTIONS } from '../../runtime/pending.js';
-import { checkInteger, invalidState, readOptions } from '../../support/arguments.js';
-import { checkRank, nameCheck } from './arguments.js';
-import { blockOf, blocksOf } from './collectives/blocks.js';
-import { Collective, Group, type Steps } from './collectives/group.js';
-import type { OperatorName } from './collectives/kernels.js';
-import { allGather, allToAll, broadcast, gather, scatter } from './collectives/movement.js';
-import { reductionOf } from './collectives/operators.js';
+import { checkInteger, invalidState } from '../../support/arguments.js';
+import { checkRank } from './arguments.js';
+import {
+  Collectives,
+  INTO,
+  type IntoOptions,
+  NO_OPTIONS,
+  type Prepared,
+  type Widened,
+} from './collective-calls.js';
+import { Collective, type Group } from './collectives/group.js';
+import { Neighbourhood } from './collectives/neighbours.js';
 import { barrier } from './collectives/patterns.js';
-import { allReduce, reduce, scan } from './collectives/reductions.js';
-import { split } from './collectives/split.js';
-import { UserBuffers } from './collectives/user-buffers.js';
-import { lostMemory } from './errors.js';
+import { choiceOfRanks, openContexts, split, type SplitChoice } from './collectives/split.js';
 import type { Job } from './job.js';
-import type { MatchTable } from './match-table.js';
-import { Messenger } from './messenger.js';
 import type { Member } from './port.js';
-import { DISPOSAL_LIMITS, limitWait, limitClose, limitsOf, rejectedCall } from './requests.js';
-import { checkInto, type TypedArray, type TypedArrayType } from './values.js';
+import { DISPOSAL_LIMITS, limitClose, limitsOf } from './requests.js';
+import type { Strided } from './strided.js';
+import { checkFlags, type GridOptions, type Shift, Topology } from './topology.js';
+import type { TypedArray, TypedArrayType } from './values.js';
 import { sourceOf } from './windows/window-memory.js';
 import { Window, WINDOW_OPTIONS, type WindowOptions } from './windows/window.js';
-
-export interface IntoOptions<T = unknown> extends WaitOptions {
-  /**
-   * The array for the result; the values of several ranks are concatenated. It may be the input, or
-   * overlap it.
-   */
-  readonly into?: T & TypedArray;
-}
-
-export interface RootOptions<T = unknown> extends IntoOptions<T> {
-  /** The root's rank, which must be the same on every rank; 0 by default. */
-  readonly root?: number;
-}
 
 export interface SplitOptions extends WaitOptions {
   /** Orders the ranks of the new communicator. Equal keys keep the order that they had. */
   readonly key?: number;
 }
 
-/** Widens a literal type, since a sum of values of the type `1` is any `number`. */
-export type Widened<T> = T extends number ? number : T extends bigint ? bigint : T;
+const SPLIT = ['key', ...WAIT_OPTIONS] as const;
+const GRID = ['dimensions', 'periodic', ...WAIT_OPTIONS] as const;
 
-/**
- * MPI_Op. A function must be associative. It is called with the elements of typed arrays, or else
- * with the whole values, and the operand from the lower ranks is on the left.
- */
-export type Operator<T> = [T] extends [TypedArray]
-  ? OperatorName | ((left: T[number], right: T[number]) => T[number])
-  : OperatorName | ((left: Widened<T>, right: Widened<T>) => Widened<T>);
+const checkSafeInteger = (name: string, value: unknown): number =>
+  checkInteger(name, value, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
 
-const INTO = ['into', ...WAIT_OPTIONS] as const;
-const ROOT = ['root', ...INTO] as const;
-const NO_OPTIONS = Object.freeze({});
+const keyOf = (options: SplitOptions): number =>
+  'key' in options ? checkSafeInteger('key', options.key) : 0;
+
+/** Prepares a collective that makes a communicator or, with a topology, a grid. */
+function derive(job: Job, choice: SplitChoice | undefined, topology?: Topology): Prepared {
+  function* steps(group: Group, contexts: number[]): Coroutine<Communicator | null> {
+    const [members, exchangers] = yield* split(group, choice, contexts);
+    if (choice === undefined) return null;
+    const rank = members.findIndex(({ worldRank }) => worldRank === job.rank);
+    return topology === undefined
+      ? new Communicator(job, members, rank)
+      : new Grid(job, members, rank, topology, exchangers);
+  }
+  return {
+    accept() {
+      const contexts = choice === undefined ? [] : openContexts(job, topology ? 2 : 1);
+      return (group) => steps(group, contexts);
+    },
+  };
+}
 
 /**
  * A group of ranks with a message space of its own: MPI_Comm. All its ranks must call its
  * collectives in the same order, and must not change a collective's arrays until it resolves.
  */
-export class Communicator extends Messenger {
+export class Communicator extends Collectives {
   /** @internal The open windows, which close with the communicator. */
   readonly windows = new Set<Pick<Window, 'close'>>();
-  private readonly group: Group;
   private closing: Promise<void> | undefined = undefined;
-
-  /** @internal */
-  constructor(job: Job, members: readonly Member[], rank: number) {
-    super(job, members, rank);
-    const matchTable = job.matchTables.get(members[rank].context + 1) as MatchTable;
-    this.group = new Group(job, members, rank, matchTable);
-    job.groups.add(this.group);
-  }
-
-  /** Resolves when every rank has called it: MPI_Barrier. */
-  barrier(options: WaitOptions = NO_OPTIONS): Promise<void> {
-    return this.collect(Collective.barrier, options, WAIT_OPTIONS, prepareBarrier);
-  }
-
-  /**
-   * Resolves on every rank with the root's `data`: MPI_Bcast. The other ranks' `data` is ignored.
-   */
-  broadcast<T>(data: T | undefined, options: RootOptions<T> = NO_OPTIONS): Promise<Widened<T>> {
-    return this.collect(Collective.broadcast, options, ROOT, (read, buffers) => {
-      const root = this.rootOf(read);
-      const into = buffers.add(checkInto(read.into));
-      const own = this.rank === root ? blockOf(buffers.add(data)) : undefined;
-      return (group) => broadcast(group, own, root, into);
-    });
-  }
-
-  /** Combines the `data` of all the ranks: MPI_Reduce. Only the root gets the result. */
-  reduce<T>(
-    data: T,
-    operator: Operator<NoInfer<T>>,
-    options: RootOptions = NO_OPTIONS,
-  ): Promise<Widened<T> | undefined> {
-    return this.collect(Collective.reduce, options, ROOT, (read, buffers) => {
-      const root = this.rootOf(read);
-      const reduction = reductionOf(
-        buffers.add(data),
-        operator,
-        buffers.add(this.intoAt(root, read)),
-      );
-      return (group) => reduce(group, reduction, root);
-    });
-  }
-
-  /** Like `reduce`, but every rank gets the result, identical to the last bit: MPI_Allreduce. */
-  allReduce<T>(
-    data: T,
-    operator: Operator<NoInfer<T>>,
-    options: IntoOptions = NO_OPTIONS,
-  ): Promise<Widened<T>> {
-    return this.collect(Collective.allReduce, options, INTO, (read, buffers) => {
-      const reduction = reductionOf(buffers.add(data), operator, buffers.add(checkInto(read.into)));
-      return (group) => allReduce(group, reduction);
-    });
-  }
-
-  /** Combines this rank's `data` with that of all the lower ranks: MPI_Scan. */
-  scan<T>(
-    data: T,
-    operator: Operator<NoInfer<T>>,
-    options: IntoOptions = NO_OPTIONS,
-  ): Promise<Widened<T>> {
-    return this.collect(Collective.scan, options, INTO, (read, buffers) => {
-      const reduction = reductionOf(buffers.add(data), operator, buffers.add(checkInto(read.into)));
-      return (group) => scan(group, reduction);
-    });
-  }
-
-  /** Collects each rank's `data` at the root, in rank order: MPI_Gatherv. Lengths may differ. */
-  gather<T>(data: T, options: RootOptions = NO_OPTIONS): Promise<Widened<T>[] | undefined> {
-    return this.collect(Collective.gather, options, ROOT, (read, buffers) => {
-      const root = this.rootOf(read);
-      const into = buffers.add(this.intoAt(root, read));
-      const own = blockOf(buffers.add(data), into);
-      return (group) => gather(group, own, root, into);
-    });
-  }
-
-  /** Like `gather`, but every rank gets the result: MPI_Allgatherv. */
-  allGather<T>(data: T, options: IntoOptions = NO_OPTIONS): Promise<Widened<T>[]> {
-    return this.collect(Collective.allGather, options, INTO, (read, buffers) => {
-      const into = buffers.add(checkInto(read.into));
-      const own = blockOf(buffers.add(data), into);
-      return (group) => allGather(group, own, into);
-    });
-  }
-
-  /**
-   * Resolves with this rank's entry of the root's list, as MPI_Scatterv, or with its equal part of
-   * the root's typed array, as MPI_Scatter.
-   */
-  scatter<T extends TypedArray>(data: T | undefined, options?: RootOptions<T>): Promise<T>;
-  scatter<T>(data: readonly T[] | undefined, options?: RootOptions): Promise<T>;
-  scatter(data: unknown, options: RootOptions = NO_OPTIONS): Promise<unknown> {
-    return this.collect(Collective.scatter, options, ROOT, (read, buffers) => {
-      const root = this.rootOf(read);
-      const into = buffers.add(checkInto(read.into));
-      const all = this.rank === root ? blocksOf(data, this.size, buffers, into) : undefined;
-      return (group) => scatter(group, all, root, into);
-    });
-  }
-
-  /**
-   * Every rank scatters its `data`, and gets a list by rank of what was sent to it: MPI_Alltoall
-   * and MPI_Alltoallv. Lengths may differ.
-   */
-  allToAll<T extends TypedArray>(data: T, options?: IntoOptions<T>): Promise<T[]>;
-  allToAll<T>(data: readonly T[], options?: IntoOptions): Promise<T[]>;
-  allToAll(data: unknown, options: IntoOptions = NO_OPTIONS): Promise<unknown[]> {
-    return this.collect(Collective.allToAll, options, INTO, (read, buffers) => {
-      const into = buffers.add(checkInto(read.into));
-      const outgoing = blocksOf(data, this.size, buffers, into);
-      return (group) => allToAll(group, outgoing, into);
-    });
-  }
 
   /**
    * Makes a communicator of the ranks that pass the same `color`: MPI_Comm_split. With `null`,
@@ -186,20 +76,49 @@ export class Communicator extends Messenger {
   split(color: number, options?: SplitOptions): Promise<Communicator>;
   split(color: number | null, options?: SplitOptions): Promise<Communicator | null>;
   split(color: number | null, options: SplitOptions = NO_OPTIONS): Promise<Communicator | null> {
-    return this.collect(Collective.split, options, ['key', ...WAIT_OPTIONS], (read) => {
-      const { job } = this;
-      const check = (name: string, value: unknown): number =>
-        checkInteger(name, value, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER);
-      const key = 'key' in read ? check('key', read.key) : 0;
-      const choice =
-        color === null
-          ? undefined
-          : { color: check('color', color), key, context: job.openContext() };
-      return function* (group) {
-        const members = yield* split(group, choice);
-        const rank = members.findIndex(({ worldRank }) => worldRank === job.rank);
-        return choice === undefined ? null : new Communicator(job, members, rank);
-      };
+    return this.collect(Collective.split, options, SPLIT, (read) => {
+      const key = keyOf(read);
+      const choice = color === null ? undefined : { color: checkSafeInteger('color', color), key };
+      return derive(this.job, choice);
+    });
+  }
+
+  /**
+   * Makes a communicator of the ranks on each host: MPI_Comm_split_type with MPI_COMM_TYPE_SHARED.
+   */
+  splitByHost(options: SplitOptions = NO_OPTIONS): Promise<Communicator> {
+    return this.collect(Collective.splitByHost, options, SPLIT, (read) => {
+      const { job, group } = this;
+      const color = group.members.findIndex(({ worldRank }) => job.isOnThisHost(worldRank));
+      return derive(job, { color, key: keyOf(read) });
+    });
+  }
+
+  /** Makes a communicator of the same ranks, with a message space of its own: MPI_Comm_dup. */
+  duplicate(options: WaitOptions = NO_OPTIONS): Promise<Communicator> {
+    return this.collect(Collective.duplicate, options, WAIT_OPTIONS, () =>
+      derive(this.job, { color: 0, key: 0 }),
+    );
+  }
+
+  /**
+   * Makes a communicator of the listed ranks, in that order: MPI_Comm_create. Every rank must call
+   * it, and one that is not in its own list gets `null`. Lists that share no rank may differ.
+   */
+  createCommunicator(
+    ranks: ArrayLike<number>,
+    options: WaitOptions = NO_OPTIONS,
+  ): Promise<Communicator | null> {
+    return this.collect(Collective.createCommunicator, options, WAIT_OPTIONS, () =>
+      derive(this.job, choiceOfRanks(ranks, this.group)),
+    );
+  }
+
+  /** Arranges all the ranks in a grid, where each keeps its number: MPI_Cart_create. */
+  createGrid(options: GridOptions): Promise<Grid> {
+    return this.collect(Collective.createGrid, options, GRID, (read) => {
+      const topology = Topology.of(read, this.size);
+      return derive(this.job, { color: 0, key: 0, request: topology.toString() }, topology);
     });
   }
 
@@ -249,84 +168,150 @@ export class Communicator extends Messenger {
   }
 
   /** @internal */
+  get isClosed(): boolean {
+    return this.closedReason !== undefined;
+  }
+
+  /** @internal This rank's contexts, which close with the communicator. */
+  protected get contexts(): number[] {
+    return [this.group.members[this.rank].context];
+  }
+
+  /** @internal */
   protected end(): Promise<void> {
     if (this.closing !== undefined || this.job.closedReason !== undefined) {
       return this.closing ?? Promise.resolve();
     }
     for (const window of this.windows) void window.close();
     const closedReason = (this.closedReason = invalidState('The communicator has been closed'));
-    const { job, rank } = this;
+    const { job, contexts } = this;
     return (this.closing = this.group.run(Collective.close, function* (group) {
       yield* barrier(group);
-      job.closeContext(group.members[rank].context, closedReason);
+      for (const context of contexts) job.closeContext(context, closedReason);
       job.groups.delete(group);
     }));
   }
+}
+
+/**
+ * A communicator whose ranks form a Cartesian grid. Ranks are in row-major order: the last
+ * coordinate varies fastest.
+ */
+export class Grid extends Communicator {
+  /** How many ranks there are along each axis. */
+  readonly dimensions: readonly number[];
+  /** Whether each axis wraps round. */
+  readonly periodic: readonly boolean[];
+  /** This rank's position along each axis, from 0. */
+  readonly coordinates: readonly number[];
+  private readonly topology: Topology;
+  private readonly neighbourhood: Neighbourhood;
+
+  /** @internal `exchangers` are the members again, with their contexts for `exchange`. */
+  constructor(
+    job: Job,
+    members: readonly Member[],
+    rank: number,
+    topology: Topology,
+    exchangers: readonly Member[],
+  ) {
+    super(job, members, rank);
+    this.dimensions = topology.dimensions;
+    this.periodic = topology.periodic;
+    this.coordinates = Object.freeze(topology.coordinatesOf(rank));
+    this.topology = topology;
+    const { context } = exchangers[rank];
+    this.neighbourhood = new Neighbourhood(job, exchangers, context, topology.neighboursOf(rank));
+  }
+
+  /** MPI_Cart_coords. */
+  coordinatesOf(rank: number): number[] {
+    return this.topology.coordinatesOf(checkRank('rank', rank, this.size));
+  }
+
+  /** MPI_Cart_rank. A coordinate may be out of range only on a periodic axis, where it wraps. */
+  rankOf(coordinates: ArrayLike<number>): number {
+    return this.topology.rankOf(coordinates);
+  }
 
   /**
-   * @internal Runs a collective. `prepare` checks the arguments before any communication, so a call
-   * that is refused has no effect. It gets a plain copy of the options, and adds the caller's
-   * arrays to `buffers`.
+   * Returns the ranks that this one receives from and sends to when data moves `steps` up an axis:
+   * MPI_Cart_shift. The result can be the options of `sendReceive`.
    */
-  collect<T, Options extends WaitOptions>(
-    collective: Collective,
-    options: Options,
-    known: readonly (keyof Options & string)[],
-    prepare: (options: Options, buffers: UserBuffers) => Steps<unknown>,
-  ): Promise<T> {
-    try {
-      this.checkOpen();
-      const name = Group.nameOf(collective);
-      const read = options === NO_OPTIONS ? options : copyOptions(name, options, known);
-      const limits = limitsOf(read);
-      this.checkReady(name, limits);
-      const buffers = new UserBuffers();
-      const steps = prepare(read, buffers) as Steps<T>;
-      // Check again: serialising ran the value's getters, which may have closed the communicator or
-      // fired the signal.
-      this.checkReady(name, limits);
-      if (buffers.hasLostMemory) throw lostMemory();
-      const outcome = this.group.run(collective, steps, buffers);
-      return limits === undefined
-        ? outcome
-        : limitWait(name, outcome, limits, this.job.onUnhandled);
-    } catch (error) {
-      return rejectedCall(error);
-    }
+  shift(axis: number, steps = 1): Shift {
+    return this.topology.shift(this.rank, axis, steps);
   }
 
-  private rootOf(options: RootOptions): number {
-    return 'root' in options ? checkRank('root', options.root, this.size) : 0;
+  /**
+   * A collective that sends to each neighbour, and resolves with a list of what they sent:
+   * MPI_Neighbor_alltoall, and its v and w forms. The neighbours are the lower and then the upper one
+   * on axis 0, then on axis 1, and so on. Past an edge nothing is sent or written, and the result is
+   * `undefined`. `data` and `into` are each a list in that order, or an array that divides evenly.
+   * Each part of `into` must be filled exactly.
+   *
+   * The sends and receives start inside the call, even while other collectives are in flight.
+   */
+  exchange<T extends TypedArray>(
+    data: T | Strided<T>,
+    options?: IntoOptions<T, Strided | readonly (TypedArray | Strided | null)[]>,
+  ): Promise<(T | undefined)[]>;
+  exchange<T>(
+    data: readonly (T | Strided<T & TypedArray>)[],
+    options?: IntoOptions<unknown, Strided | readonly (TypedArray | Strided | null)[]>,
+  ): Promise<(Widened<T> | undefined)[]>;
+  exchange(data: unknown, options: IntoOptions<unknown, unknown> = NO_OPTIONS): Promise<unknown[]> {
+    return this.collect(Collective.exchange, options, INTO, (read, buffers) => {
+      const exchange = this.neighbourhood.prepare(data, read.into, buffers);
+      return { accept: () => this.neighbourhood.start(exchange) };
+    });
   }
 
-  /** Checks `into`, and returns it only at the root, since the other ranks get no result. */
-  private intoAt(root: number, options: RootOptions): TypedArray | undefined {
-    const into = checkInto(options.into);
-    return this.rank === root ? into : undefined;
+  /**
+   * A collective that cuts the grid into grids of the axes that are kept, and resolves with this
+   * rank's: MPI_Cart_sub. Of a grid with two axes, `[false, true]` gives the rows.
+   */
+  subGrid(keep: readonly boolean[], options: WaitOptions = NO_OPTIONS): Promise<Grid> {
+    return this.collect(Collective.subGrid, options, WAIT_OPTIONS, () => {
+      const { job, topology, rank } = this;
+      const kept = checkFlags('keep', keep, topology.dimensions.length);
+      const request = `the sub-grid [${kept.join(', ')}]`;
+      const color = topology.originOf(rank, kept);
+      return derive(job, { color, key: 0, request }, topology.keeping(kept));
+    });
+  }
+
+  /** Makes a grid of the same ranks and shape, with a message space of its own: MPI_Comm_dup. */
+  override duplicate(options: WaitOptions = NO_OPTIONS): Promise<Grid> {
+    return this.collect(Collective.duplicate, options, WAIT_OPTIONS, () =>
+      derive(this.job, { color: 0, key: 0 }, this.topology),
+    );
+  }
+
+  /** @internal */
+  protected override get contexts(): number[] {
+    return [...super.contexts, this.neighbourhood.context];
   }
 }
-
-const checkIntoNames = nameCheck(INTO);
-
-/** `readOptions`, with a quick way for the short collectives: it looks up each name as a variable. */
-function copyOptions<T extends WaitOptions>(
-  call: string,
-  options: T,
-  known: readonly (keyof T & string)[],
-): T {
-  if (known !== (INTO as readonly string[])) return readOptions(call, options, known);
-  checkIntoNames(call, options);
-  const { into, timeout, signal } = options as IntoOptions;
-  return { into, timeout, signal } as WaitOptions as T;
-}
-
-const prepareBarrier = (): Steps<unknown> => barrier;
 
 /** The communicator of all the ranks of a job: MPI_COMM_WORLD. */
 export class World extends Communicator {
+  private alone: Communicator | undefined = undefined;
+
   /** The name of the adapter that this rank uses. */
   get adapter(): string {
     return this.job.adapter.name;
+  }
+
+  /**
+   * A communicator of this rank alone: MPI_COMM_SELF. It is made on first use, and again if it has
+   * been closed.
+   */
+  get self(): Communicator {
+    const { job } = this;
+    if (this.alone === undefined || this.alone.isClosed) {
+      this.alone = new Communicator(job, [{ worldRank: job.rank, context: job.openContext() }], 0);
+    }
+    return this.alone;
   }
 
   /**

@@ -1,15 +1,17 @@
 /** `udapl/mpi`: programs of many ranks, with messages, collectives and one-sided windows. */
 export { DatError } from '../../dat/index.js';
-export type { OperatorName } from './collectives/kernels.js';
 export type {
-  Communicator,
+  AllToAllOptions,
+  Collectives,
   IntoOptions,
   Operator,
+  PartOptions,
   RootOptions,
-  SplitOptions,
   Widened,
-  World,
-} from './communicator.js';
+} from './collective-calls.js';
+export type { OperatorName } from './collectives/kernels.js';
+export type { Located } from './collectives/locations.js';
+export type { Communicator, Grid, SplitOptions, World } from './communicator.js';
 export { RankFailedError } from './errors.js';
 export { init, type InitOptions } from './init.js';
 export type {
@@ -23,6 +25,7 @@ export type {
 } from './messenger.js';
 export type { Message, Status } from './receive-kinds.js';
 export { type Strided, strided, type StridedOptions } from './strided.js';
+export type { GridOptions, Shift } from './topology.js';
 export type { BigIntArray, NumberArray, TypedArray, TypedArrayType, TypeName } from './values.js';
 export type {
   Alike,

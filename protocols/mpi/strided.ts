@@ -1,4 +1,5 @@
 /** Views of elements that are not contiguous: MPI_Type_vector and MPI_Type_create_subarray. */
+import { DatError } from '../../dat/index.js';
 import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
 import { setElements } from '../../support/buffer-views.js';
 import { lostMemory } from './errors.js';
@@ -11,7 +12,10 @@ import {
   typeOf,
 } from './values.js';
 
-/** All three count elements. The element at the indexes `i, j` is `offset + i * strides[0] + j * strides[1]`. */
+/**
+ * All three count elements. The element at the indexes `i, j` is
+ * `array[offset + i * strides[0] + j * strides[1]]`.
+ */
 export interface StridedOptions {
   /** The first element; 0 by default. */
   readonly offset?: number;
@@ -25,12 +29,17 @@ const MAX_AXES = 32;
 /** From this many words, `set` copies a contiguous run faster than a loop. */
 const MIN_RUN = 48;
 
+/** The serialiser's error for a symbol quotes its description. */
+const NOT_A_VALUE = Symbol('a strided view, which cannot be part of another value');
+
 type Words = Uint8Array | Uint16Array | Int32Array;
 
 interface Axis {
   readonly count: number;
   readonly stride: number;
 }
+
+const ONE: Axis = { count: 1, stride: 1 };
 
 /** Integers keep the bits of a NaN, and need no bigints. An 8-byte element is two words. */
 function wordsOf(
@@ -48,6 +57,8 @@ function wordsOf(
  * them, as if they were a typed array of `length` elements.
  */
 export class Strided<T extends TypedArray = TypedArray> {
+  /** Makes every serialiser refuse the view, where it would otherwise send the whole array. */
+  private readonly brand = NOT_A_VALUE;
   readonly array: T;
   /** How many elements the view has. */
   readonly length: number;
@@ -56,6 +67,7 @@ export class Strided<T extends TypedArray = TypedArray> {
   private readonly axes: readonly Axis[];
   /** How many bytes `array` must have. */
   private readonly extent: number;
+  private readonly words: Words;
 
   /** @internal */
   constructor(array: T, offset: number, axes: readonly Axis[], length: number, end: number) {
@@ -64,51 +76,70 @@ export class Strided<T extends TypedArray = TypedArray> {
     this.offset = offset;
     this.axes = axes;
     this.extent = end * array.BYTES_PER_ELEMENT;
+    this.words = wordsOf(array, this.extent);
     Object.freeze(this);
   }
 
   /** @internal Returns an array that `unpack` can take. */
-  allocatePacked(): TypedArray {
+  allocatePacked(length = this.length): TypedArray {
     this.checkMemory();
-    return allocate(typeOf(this.array), this.length * this.array.BYTES_PER_ELEMENT);
+    return allocate(typeOf(this.array), length * this.array.BYTES_PER_ELEMENT);
   }
 
   /** @internal Returns a contiguous copy of the elements: MPI_Pack. */
   pack(): TypedArray {
     const packed = this.allocatePacked();
-    this.copy(packed, true);
+    this.copy(packed, 0, true);
     return packed;
   }
 
-  /** @internal MPI_Unpack. The caller guarantees that `packed` has the view's type and length. */
-  unpack(packed: TypedArray): void {
+  /**
+   * @internal Writes `packed` to the view's elements from the index `start`, and leaves the others
+   * alone: MPI_Unpack. The caller guarantees that `packed` has the view's type, and fits.
+   */
+  unpack(packed: TypedArray, start = 0): void {
     this.checkMemory();
-    this.copy(packed, false);
+    this.copy(packed, start, false);
   }
 
-  private checkMemory(): void {
+  /** @internal Throws if the array has been detached, or no longer reaches the last element. */
+  checkMemory(): void {
     if (hasLostMemory(this.array, this.extent)) throw lostMemory();
   }
 
-  private copy(packed: TypedArray, isPacking: boolean): void {
-    if (this.length === 0) return;
-    const { axes, array } = this;
-    const width = array.BYTES_PER_ELEMENT === 8 ? 2 : 1;
-    const spread = wordsOf(array, this.extent);
-    const dense = wordsOf(packed, packed.byteLength);
-    const { count, stride } = axes[axes.length - 1];
-    let at = 0;
-    const copyAxis = (depth: number, start: number): void => {
-      if (depth < axes.length - 1) {
-        const axis = axes[depth];
-        for (let i = 0; i < axis.count; i++) copyAxis(depth + 1, start + i * axis.stride * width);
-        return;
+  private copy(packed: TypedArray, start: number, isPacking: boolean): void {
+    const { length } = packed;
+    if (length === 0) return;
+    const { axes, words } = this;
+    const width = packed.BYTES_PER_ELEMENT === 8 ? 2 : 1;
+    const dense = wordsOf(packed, length * packed.BYTES_PER_ELEMENT);
+    const { count: columns, stride } = axes[axes.length - 1];
+    const { count: rows, stride: rowStride } = axes.length > 1 ? axes[axes.length - 2] : ONE;
+    let column = start % columns;
+    // Finding an element takes divisions, so it is done once for each plane of the last two axes.
+    for (let done = 0; done < length;) {
+      let rowStart = this.indexOf(start + done - column);
+      let row = Math.floor((start + done) / columns) % rows;
+      for (; row < rows && done < length; row++, rowStart += rowStride, column = 0) {
+        const count = Math.min(columns - column, length - done);
+        const at = (rowStart + column * stride) * width;
+        if (isPacking) copyRow(words, at, stride * width, dense, done * width, width, count, width);
+        else copyRow(dense, done * width, width, words, at, stride * width, count, width);
+        done += count;
       }
-      if (isPacking) copyRow(spread, start, stride * width, dense, at, width, count, width);
-      else copyRow(dense, at, width, spread, start, stride * width, count, width);
-      at += count * width;
-    };
-    copyAxis(0, this.offset * width);
+    }
+  }
+
+  /** Returns the index in `array` of one of the view's elements. */
+  private indexOf(element: number): number {
+    const { axes } = this;
+    let index = this.offset;
+    for (let axis = axes.length - 1; element > 0; axis--) {
+      const { count, stride } = axes[axis];
+      index += (element % count) * stride;
+      element = Math.floor(element / count);
+    }
+    return index;
   }
 }
 
@@ -131,6 +162,17 @@ function copyRow(
     to[target] = from[source];
     if (width === 2) to[target + 1] = from[source + 1];
   }
+}
+
+/** Drops axes of one element, and joins those that continue each other, so that rows are long. */
+function simplified(axes: readonly Axis[]): Axis[] {
+  const joined: Axis[] = [];
+  for (const { count, stride } of axes) {
+    if (count === 1) continue;
+    const outer = joined.at(-1)?.stride === count * stride ? joined.pop() : undefined;
+    joined.push({ count: count * (outer?.count ?? 1), stride });
+  }
+  return joined.length > 0 ? joined : [ONE];
 }
 
 function checkIntegers(name: string, list: unknown, min: number): number[] {
@@ -162,10 +204,8 @@ export function strided<T extends TypedArray>(array: T, options: StridedOptions)
   const first = reaches.reduce((sum, reach) => sum + Math.min(reach, 0), offset);
   const last = reaches.reduce((sum, reach) => sum + Math.max(reach, 0), offset);
   if (first < 0 || last >= array.length) {
-    const rule = `within the ${array.length} elements of its array`;
-    throw invalidParameter('A strided view', rule, `${first} to ${last}`);
+    const message = `The view reaches from index ${first} to ${last}, but its array has ${array.length} elements`;
+    throw new DatError('DAT_INVALID_PARAMETER', message);
   }
-  // An axis of one element would only shorten the rows that are copied in one go.
-  const longAxes = axes.filter(({ count }) => count > 1);
-  return new Strided(array, offset, length === 1 ? axes.slice(-1) : longAxes, length, last + 1);
+  return new Strided(array, offset, simplified(axes), length, last + 1);
 }

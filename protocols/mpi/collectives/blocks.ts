@@ -7,7 +7,8 @@
  *
  * The numbers are little-endian, and there is no padding.
  */
-import { bytesOf, checkView, invalidParameter } from '../../../support/arguments.js';
+import { DatError } from '../../../dat/index.js';
+import { bytesOf } from '../../../support/arguments.js';
 import { protocolViolation } from '../errors.js';
 import {
   allocate,
@@ -15,7 +16,9 @@ import {
   bodyOf,
   copy,
   isValidLength,
-  isTypedArray,
+  elementSize,
+  isCompatible,
+  nameOf,
   fitError,
   rangeOf,
   type Type,
@@ -23,8 +26,6 @@ import {
   typeOf,
   valueOf,
 } from '../values.js';
-import { partsOf } from './patterns.js';
-import type { UserBuffers } from './user-buffers.js';
 
 export interface Block {
   readonly type: Type;
@@ -41,6 +42,13 @@ export interface LocalBlock extends Block {
   readonly body: TypedArray;
 }
 
+/** Where blocks go: to new arrays, end to end in one array, or each to an array that it fills. */
+export type Targets = TypedArray | readonly TypedArray[] | undefined;
+
+export const isList = <T>(
+  targets: TypedArray | readonly T[] | undefined,
+): targets is readonly T[] => Array.isArray(targets);
+
 const MAX_SMALL = 4096;
 /** A type and a length, of four bytes each. */
 const ENTRY = 8;
@@ -50,33 +58,32 @@ export const isLarge = ({ length }: Block): boolean => length > MAX_SMALL;
 /**
  * Returns a value's block. Its body is copied if writing the result to `into` would overwrite it.
  */
-export function blockOf(value: unknown, into?: TypedArray): LocalBlock {
+export function blockOf(
+  value: unknown,
+  into?: TypedArray | readonly (TypedArray | undefined)[],
+): LocalBlock {
   const type = typeOf(value);
   const body = bodyOf(type, value);
-  const safe = into === undefined ? body : copyIfOverlapping(body, into);
+  const safe = isList(into)
+    ? into.reduce<TypedArray>((kept, each) => copyIfOverlapping(kept, each), body)
+    : copyIfOverlapping(body, into);
   return { type, length: body.byteLength, body: safe, isUserBuffer: safe === value };
 }
 
-/**
- * Returns a block for each rank, from a list of `size` values or a typed array that divides evenly.
- */
-export function blocksOf(
-  values: unknown,
-  size: number,
-  buffers: UserBuffers,
-  into?: TypedArray,
-): LocalBlock[] {
-  if (isTypedArray(values) && values.length % size === 0) {
-    return partsOf(buffers.add(checkView('data', values)), size).map((part) => blockOf(part, into));
-  }
-  if (Array.isArray(values) && values.length === size) {
-    // Record every value before serialising any, since a getter may change the list or another
-    // value.
-    const list = Array.from({ length: size }, (_, rank): unknown => buffers.add(values[rank]));
-    return list.map((value) => blockOf(value, into));
-  }
-  const rule = `an array with a value for each of ${size} ranks, or a typed array that divides into ${size} equal parts`;
-  throw invalidParameter('data', rule, values);
+/** Returns the error if a block from the rank `from` does not exactly fill its array. */
+export function fillError(
+  from: number,
+  { type, length }: Pick<Block, 'type' | 'length'>,
+  into: TypedArray,
+): DatError | undefined {
+  const isSameType = isCompatible(type, into);
+  if (isSameType && length === into.byteLength) return undefined;
+  const given = isSameType ? `${length / elementSize(type)} elements` : `a ${nameOf(type)}`;
+  const place = isSameType ? `has ${into.length}` : `is a ${nameOf(typeOf(into))}`;
+  return new DatError(
+    isSameType ? 'DAT_LENGTH_ERROR' : 'DAT_INVALID_PARAMETER',
+    `Rank ${from} gave ${given}, but its place in into ${place}`,
+  );
 }
 
 export function pack(blocks: readonly Block[]): Uint8Array {
@@ -115,20 +122,21 @@ export function unpack(received: TypedArray, count: number): Block[] {
 }
 
 /**
- * Returns the array for each block's result, already filled if the body is on this rank. With
- * `into`, the arrays are consecutive views of `into`.
+ * Returns the array for each block's result, already filled if the body is on this rank. If
+ * `into` is one array, they are consecutive views of it.
  */
-export function resultBuffersOf(
-  blocks: readonly Block[],
-  into: TypedArray | undefined,
-): TypedArray[] {
+export function resultBuffersOf(blocks: readonly Block[], into: Targets): TypedArray[] {
   let end = 0;
   const total = blocks.reduce((sum, { length }) => sum + length, 0);
-  return blocks.map(({ type, length, body, isUserBuffer }) => {
+  return blocks.map(({ type, length, body, isUserBuffer }, rank) => {
     let result;
     if (into === undefined)
       result = body === undefined || isUserBuffer ? allocate(type, length) : body;
-    else {
+    else if (isList(into)) {
+      result = into[rank];
+      const problem = fillError(rank, { type, length }, result);
+      if (problem !== undefined) throw problem;
+    } else {
       const problem = fitError(type, total, into);
       if (problem !== undefined) throw problem;
       const start = end;

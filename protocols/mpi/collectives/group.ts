@@ -5,6 +5,7 @@ import { engine } from '../../../runtime/engine.js';
 import { Pending } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
 import { describe, lostMemory } from '../errors.js';
+import { Limit } from '../format.js';
 import type { Job } from '../job.js';
 import { Match } from '../match-queue.js';
 import type { MatchTable, Receive, ReceiveKind } from '../match-table.js';
@@ -38,6 +39,14 @@ const NAMES = [
   'closing a window',
   'reduce of a long array',
   'allReduce of a long array',
+  'exclusiveScan',
+  'reduceScatter',
+  'duplicate',
+  'splitByHost',
+  'createCommunicator',
+  'createGrid',
+  'subGrid',
+  'exchange',
 ] as const;
 
 /**
@@ -67,6 +76,14 @@ export const enum Collective {
   closeWindow,
   ringReduce,
   ringAllReduce,
+  exclusiveScan,
+  reduceScatter,
+  duplicate,
+  splitByHost,
+  createCommunicator,
+  createGrid,
+  subGrid,
+  exchange,
 }
 
 const nameOfTag = (tag: number): string => NAMES.at(tag & (2 ** NAME_BITS - 1)) ?? 'something else';
@@ -82,6 +99,14 @@ export type Steps<T> = (group: Group) => Coroutine<T>;
 /** A receive of a collective. It has its `result` after the next `waitAll`. */
 export interface Incoming {
   readonly result: TypedArray;
+}
+
+/** The type and the length in bytes of a message that `startProbe` has left unreceived. */
+export class Unreceived {
+  constructor(
+    readonly type: Type,
+    readonly length: number,
+  ) {}
 }
 
 const NO_BUFFERS = new UserBuffers();
@@ -102,6 +127,19 @@ export class Group implements ReceiveKind {
   /** Settles when the `outstanding` operations have succeeded, or one has failed. */
   private round: Pending<void> | undefined = undefined;
   private outstanding = 0;
+  private readonly probes: ReceiveKind = {
+    takes: (receive, from, tag, type, length) => {
+      if (tag !== this.tag) return this.checkFit(receive, from, tag, type, length);
+      const isTaken =
+        receive.into === undefined
+          ? length <= Limit.eager || type === Type.serialized
+          : receive.isFilledBy(type, length);
+      if (!isTaken) receive.pending.resolve(new Unreceived(type, length));
+      return isTaken;
+    },
+    resultOf: (value) => value,
+    isPrivate: (into) => this.isPrivate(into),
+  };
 
   constructor(
     private readonly job: Job,
@@ -199,6 +237,7 @@ export class Group implements ReceiveKind {
 
   private succeed<T>(result: T): T {
     if (this.buffers.hasLostMemory) throw lostMemory();
+    this.buffers.unpackViews(result);
     this.finish();
     return result;
   }
@@ -232,6 +271,26 @@ export class Group implements ReceiveKind {
     return receive.pending as Incoming;
   }
 
+  /**
+   * Starts a send that no round waits for until it is given to `addToRound`. Returns `undefined` if
+   * it is done. The caller guarantees that `body` is intact, as it is in a collective's first step.
+   */
+  startLoneSend(to: number, type: Type, body: TypedArray): Waitable | undefined {
+    return this.port.send(to, this.tag, type, body);
+  }
+
+  /**
+   * Starts a receive of a message whose type and length are not known. It takes one that exactly
+   * fills `guess` or, with no guess, a short or serialised one. For any other, its result is an
+   * `Unreceived`. Returns `undefined` if `guess` has been filled already.
+   */
+  startProbe(from: number, guess?: TypedArray): { readonly result: unknown } | undefined {
+    const { worldRank } = this.members[from];
+    const pending = this.port.receive(this.probes, worldRank, Match.any, guess, this.tag)?.pending;
+    if (pending !== undefined) this.addToRound(pending);
+    return pending;
+  }
+
   /** Has the next `waitAll` wait for an operation too. */
   addToRound(operation: Waitable): void {
     if (operation.isSettled && operation.rejection === undefined) return;
@@ -247,7 +306,7 @@ export class Group implements ReceiveKind {
   }
 
   /** Returns what to yield to wait for all that has been started: MPI_Waitall. */
-  waitAll(): Waitable | undefined {
+  waitAll(): Pending<void> | undefined {
     const { round } = this;
     if (round === undefined) return undefined;
     this.round = undefined;

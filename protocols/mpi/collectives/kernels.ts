@@ -97,3 +97,40 @@ export function kernelFor(operator: OperatorName | Combine, type: Type): Kernel 
   const loop = (loops.function[type] ??= compile('function', type));
   return (out, left, right) => loop(out, left, right, operator);
 }
+
+/** MPI_MINLOC and MPI_MAXLOC. */
+export type LocationOperatorName = 'min-location' | 'max-location';
+
+/** Replaces each of the first values, and its location, where the second one wins. */
+type LocationKernel = (
+  values: TypedArray,
+  locations: TypedArray,
+  otherValues: TypedArray,
+  otherLocations: TypedArray,
+) => void;
+
+const locationLoops = new Map<string, LocationKernel>();
+
+/** A NaN wins, as it does in 'min' and 'max'. Of equal values, or two NaNs, the lower location wins. */
+export function locationKernelFor(
+  name: LocationOperatorName,
+  valueType: Type,
+  locationType: Type,
+): LocationKernel {
+  const filename = `udapl/mpi ${name} of ${nameOf(valueType)} at ${nameOf(locationType)}`;
+  let loop = locationLoops.get(filename);
+  if (loop === undefined) {
+    const source = `
+      for (let i = 0; i < values.length; i++) {
+        const a = values[i], b = otherValues[i];
+        const wins = a === b || (a !== a && b !== b)
+          ? otherLocations[i] < locations[i]
+          : b ${name === 'min-location' ? '<' : '>'} a || b !== b;
+        if (wins) { values[i] = b; locations[i] = otherLocations[i]; }
+      }`;
+    const parameters = ['values', 'locations', 'otherValues', 'otherLocations'];
+    loop = compileFunction(source, parameters, { filename }) as LocationKernel;
+    locationLoops.set(filename, loop);
+  }
+  return loop;
+}

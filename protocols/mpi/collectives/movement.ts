@@ -9,6 +9,7 @@ import {
   unpack,
   valuesOf,
   type LocalBlock,
+  type Targets,
 } from './blocks.js';
 import type { Group } from './group.js';
 import {
@@ -73,7 +74,7 @@ export function* gather(
   group: Group,
   own: LocalBlock,
   root: number,
-  into: Into,
+  into: Targets,
 ): Coroutine<unknown[] | undefined> {
   const { parent, children } = treeOf(group, root);
   const below: Block[] = [own];
@@ -121,7 +122,7 @@ export function* scatter(
 }
 
 /** Bruck's algorithm for the packed blocks, then a ring for the large bodies. */
-export function* allGather(group: Group, own: LocalBlock, into?: Into): Coroutine<unknown[]> {
+export function* allGather(group: Group, own: LocalBlock, into?: Targets): Coroutine<unknown[]> {
   const known: Block[] = [own];
   while (known.length < group.size) {
     const to = group.rankAt(-known.length);
@@ -136,32 +137,6 @@ export function* allGather(group: Group, own: LocalBlock, into?: Into): Coroutin
       group,
       blocks.map((block, rank) => (isLarge(block) ? results[rank] : undefined)),
     );
-  }
-  return valuesOf(blocks, results);
-}
-
-/** Packed blocks go to every rank at once, and large bodies by pairwise exchange. */
-export function* allToAll(
-  group: Group,
-  outgoing: readonly LocalBlock[],
-  into: Into,
-): Coroutine<unknown[]> {
-  const incoming = outgoing.map((block, rank) => {
-    if (rank === group.rank) return undefined;
-    group.startSend(rank, pack([block]));
-    return group.startReceive(rank);
-  });
-  yield group.waitAll();
-  const blocks = incoming.map((packed, rank) =>
-    packed === undefined ? outgoing[rank] : unpack(packed.result, 1)[0],
-  );
-  const results = resultBuffersOf(blocks, into);
-  for (let distance = 1; distance < group.size; distance++) {
-    const to = group.rankAt(distance);
-    const from = group.rankAt(-distance);
-    if (isLarge(outgoing[to])) group.startSend(to, outgoing[to].body);
-    if (isLarge(blocks[from])) group.startReceive(from, results[from]);
-    yield group.waitAll();
   }
   return valuesOf(blocks, results);
 }

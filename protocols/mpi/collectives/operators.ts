@@ -1,8 +1,9 @@
 /** How the values of two ranks are combined. */
 import { captureContext } from '../../../runtime/streams.js';
-import { invalidParameter } from '../../../support/arguments.js';
+import { invalidParameter, show } from '../../../support/arguments.js';
 import {
   allocate,
+  allocateLike,
   copyIfOverlapping,
   byteLengthOf,
   bodyOf,
@@ -16,7 +17,14 @@ import {
   typeOf,
   valueOf,
 } from '../values.js';
-import { type Combine, type Kernel, kernelFor, type OperatorName } from './kernels.js';
+import {
+  checkOperatorSuits,
+  type Combine,
+  type Kernel,
+  kernelFor,
+  OPERATOR_NAMES,
+  type OperatorName,
+} from './kernels.js';
 
 const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> = {
   sum: (left, right) => left + right,
@@ -30,7 +38,7 @@ const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> 
   'bit-xor': (left, right) => left ^ right,
 };
 
-const isOperatorName = (name: unknown): name is OperatorName =>
+const isArithmetic = (name: unknown): name is OperatorName =>
   name === 'sum' || name === 'product' || name === 'min' || name === 'max';
 
 /**
@@ -82,6 +90,24 @@ export class ArrayReduction implements Reduction {
   }
 }
 
+/** A boolean travels as one byte, which is 0 or 1. */
+class BooleanReduction extends ArrayReduction {
+  constructor(value: boolean, name: OperatorName) {
+    super(
+      Type.bytes,
+      Uint8Array.of(Number(value)),
+      1,
+      undefined,
+      kernelFor(name, Type.bytes),
+      true,
+    );
+  }
+
+  override resultOf(operand: TypedArray): boolean {
+    return operand[0] !== 0;
+  }
+}
+
 /** The engine resumes a collective, so an application's function must be bound to its call's context. */
 function inThisContext<Args extends unknown[], Result>(
   action: (...args: Args) => Result,
@@ -90,7 +116,7 @@ function inThisContext<Args extends unknown[], Result>(
   return (...args) => context.runInAsyncScope(action, undefined, ...args);
 }
 
-function valueReduction(value: unknown, combine: Combine): Reduction {
+export function valueReduction(value: unknown, combine: Combine): Reduction {
   const read = (operand: TypedArray): never => valueOf(Type.serialized, operand) as never;
   return {
     operand: bodyOf(Type.serialized, value),
@@ -100,25 +126,67 @@ function valueReduction(value: unknown, combine: Combine): Reduction {
   };
 }
 
+function arrayReduction(
+  type: Type,
+  body: TypedArray,
+  operator: OperatorName | Combine,
+  into: TypedArray | undefined,
+): Reduction {
+  const isFunction = typeof operator === 'function';
+  const loop = kernelFor(operator, type);
+  const kernel = isFunction ? inThisContext(loop) : loop;
+  const length = byteLengthOf(body, type);
+  const problem = into && fitError(type, length, into);
+  if (problem !== undefined) throw problem;
+  const result = into?.length === body.length ? into : into && startOf(into, length);
+  const operand = result === undefined || result === body ? body : copyIfOverlapping(body, result);
+  return new ArrayReduction(type, operand, length, result, kernel, !isFunction);
+}
+
+function refuseInto(data: unknown, into: TypedArray | undefined): void {
+  if (into !== undefined) throw invalidParameter('With into, data', 'a typed array', data);
+}
+
+/**
+ * For the logical and bitwise operators. A logical one's operand is made 0 or 1 beforehand, since
+ * some results, such as that of a single rank, are never combined with anything.
+ */
+function integerReduction(data: unknown, name: OperatorName, into?: TypedArray): Reduction {
+  const isLogical = name === 'and' || name === 'or';
+  if (isTypedArray(data) || Number.isSafeInteger(data)) {
+    const type = typeOf(data);
+    checkOperatorSuits(name, type);
+    const body = bodyOf(type, data);
+    const operand = isLogical ? allocateLike(body) : body;
+    if (isLogical) kernelFor(name, type)(operand, body, body);
+    return arrayReduction(type, operand, name, into);
+  }
+  if (typeof data !== 'boolean' && typeof data !== 'bigint') {
+    const rule = 'an array of integers, a safe integer, a bigint or a boolean';
+    throw invalidParameter(`For '${name}', data`, rule, data);
+  }
+  refuseInto(data, into);
+  if (typeof data === 'boolean') return new BooleanReduction(data, name);
+  return valueReduction(isLogical ? ON_BIGINTS[name](data, data) : data, ON_BIGINTS[name]);
+}
+
+function checkOperatorName(operator: unknown): OperatorName {
+  if (OPERATOR_NAMES.includes(operator as OperatorName)) return operator as OperatorName;
+  const names = [...OPERATOR_NAMES, 'min-location', 'max-location'].map(show).join(', ');
+  throw invalidParameter('operator', `${names} or a function`, operator);
+}
+
+/** For every operator but those with a location. */
 export function reductionOf(data: unknown, operator: unknown, into?: TypedArray): Reduction {
   const isFunction = typeof operator === 'function';
-  if (!isFunction && !isOperatorName(operator)) {
-    throw invalidParameter('operator', "'sum', 'product', 'min', 'max' or a function", operator);
+  if (!isFunction && !isArithmetic(operator)) {
+    return integerReduction(data, checkOperatorName(operator), into);
   }
   const type = typeOf(data);
   if (isFunction ? isTypedArray(data) : type !== Type.serialized) {
-    const loop = kernelFor(operator as OperatorName | Combine, type);
-    const kernel = isFunction ? inThisContext(loop) : loop;
-    const body = bodyOf(type, data);
-    const length = byteLengthOf(body, type);
-    const problem = into && fitError(type, length, into);
-    if (problem !== undefined) throw problem;
-    const result = into?.length === body.length ? into : into && startOf(into, length);
-    const operand =
-      result === undefined || result === body ? body : copyIfOverlapping(body, result);
-    return new ArrayReduction(type, operand, length, result, kernel, !isFunction);
+    return arrayReduction(type, bodyOf(type, data), operator as OperatorName | Combine, into);
   }
-  if (into !== undefined) throw invalidParameter('With into, data', 'a typed array', data);
+  refuseInto(data, into);
   if (isFunction) return valueReduction(data, inThisContext(operator as Combine));
   if (typeof data === 'bigint') return valueReduction(data, ON_BIGINTS[operator]);
   throw invalidParameter(`For '${operator}', data`, 'a typed array, a number or a bigint', data);

@@ -13,6 +13,8 @@ import { ringAllGather, partsOf, treeOf } from './patterns.js';
  * The bytes per rank from which a reduction uses a ring, whose bandwidth repays its extra steps.
  */
 const MIN_RING_PART = 8192;
+/** About how much `reduceScatter` receives in one round. */
+const BATCH_BYTES = 256 << 10;
 
 function shouldUseRing({ size }: Group, reduction: Reduction): reduction is ArrayReduction {
   if (size === 1 || !(reduction instanceof ArrayReduction)) return false;
@@ -141,17 +143,61 @@ function* allReduceByDoubling(group: Group, reduction: Reduction): Coroutine<unk
 }
 
 /**
- * Recursive doubling: each round doubles the number of lower ranks in this rank's partial result.
+ * Recursive doubling among the ranks from `first`: each round doubles the number of lower ranks in
+ * this rank's partial result.
  */
-export function* scan(group: Group, reduction: Reduction): Coroutine<unknown> {
+export function* scan(
+  group: Group,
+  reduction: Reduction,
+  mine = reduction.operand,
+  first = 0,
+): Coroutine<unknown> {
   const { rank, size } = group;
-  let mine = reduction.operand;
-  for (let distance = 1; distance < size; distance *= 2) {
+  for (let distance = 1; first + distance < size; distance *= 2) {
     if (rank + distance < size) group.startSend(rank + distance, mine);
-    const theirs =
-      rank >= distance ? group.startReceive(rank - distance, reduction.newOperand()) : undefined;
+    const from = rank - distance;
+    const theirs = from >= first ? group.startReceive(from, reduction.newOperand()) : undefined;
     yield group.waitAll();
     if (theirs !== undefined) mine = reduction.combine(theirs.result, mine, theirs.result);
   }
   return reduction.resultOf(mine);
+}
+
+/** Each operand moves up by one rank, and the ranks from 1 then scan what they have received. */
+export function* exclusiveScan(group: Group, reduction: Reduction): Coroutine<unknown> {
+  const { rank, size } = group;
+  if (rank + 1 < size) group.startSend(rank + 1, reduction.operand);
+  const lower = rank > 0 ? group.startReceive(rank - 1, reduction.newOperand()) : undefined;
+  yield group.waitAll();
+  return lower && (yield* scan(group, reduction, lower.result, 1));
+}
+
+/**
+ * Pairwise exchange: `shares` has this rank's contribution to each rank's result. Operands come
+ * from ever lower ranks, and then from the last rank downwards. The two runs are combined apart and
+ * then joined, which keeps the ranks in order.
+ */
+export function* reduceScatter(group: Group, shares: readonly Reduction[]): Coroutine<unknown> {
+  const { rank, size } = group;
+  const reduction = shares[rank];
+  let lower = reduction.operand;
+  let upper: TypedArray | undefined;
+  // The ranks' batches may differ. None waits for ever, since a rank's earliest unfinished step has
+  // been started by both of its partners, or else one of them is at a still earlier step.
+  const batch = Math.ceil(BATCH_BYTES / (lower.byteLength + 1));
+  for (let first = 1; first < size; first += batch) {
+    const incoming = [];
+    for (let distance = first; distance < Math.min(first + batch, size); distance++) {
+      group.startSend(group.rankAt(distance), shares[group.rankAt(distance)].operand);
+    }
+    for (let distance = first; distance < Math.min(first + batch, size); distance++) {
+      incoming.push(group.startReceive(group.rankAt(-distance), reduction.newOperand()));
+    }
+    yield group.waitAll();
+    for (const [index, { result: theirs }] of incoming.entries()) {
+      if (first + index <= rank) lower = reduction.combine(theirs, lower, theirs);
+      else upper = upper === undefined ? theirs : reduction.combine(theirs, upper, theirs);
+    }
+  }
+  return reduction.resultOf(upper === undefined ? lower : reduction.combine(lower, upper, upper));
 }
