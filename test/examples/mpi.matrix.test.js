@@ -12,6 +12,7 @@ const picture = join(folder, 'heat.png');
 test.after.always(() => rmSync(folder, { recursive: true }));
 
 const FLAGS = {
+  cg: ['--size', 23],
   ep: [],
   heat: ['--size', 50, '--steps', 101, '--output', picture],
   sort: ['--keys', 200_001],
@@ -31,6 +32,8 @@ for (const [name, flags] of Object.entries(FLAGS)) {
     test.serial(`${name} passes with ${ranks} ranks`, (t) => passes(t, name, ranks, flags));
   }
 }
+
+test.serial('cg passes with fewer rows than ranks', (t) => passes(t, 'cg', 3, ['--size', 2]));
 
 test.serial('sort passes with fewer keys than ranks', (t) => passes(t, 'sort', 3, ['--keys', 2]));
 

@@ -24,6 +24,16 @@ const PUBLISHED_SUMS = [-3.24783465203474e3, -6.958407078382297e3];
 
 /** By example, a check of what it prints. */
 export const EXAMPLES = {
+  cg(t, output, ranks, adapter) {
+    const said = new RegExp(
+      `points: ${ranks} ranks on ${adapter}\n` +
+        'A grid of (\\d+) by (\\d+) converged in (\\d+) iterations\nThe largest error is (\\S+),',
+    );
+    t.regex(output, said);
+    const [rows, columns, iterations, error] = said.exec(output).slice(1).map(Number);
+    t.is(rows * columns, ranks);
+    t.true(iterations > 0 && error < 1e-6, output);
+  },
   ep(t, output, ranks, adapter) {
     t.regex(output, new RegExp(`EP class S: ${ranks} ranks on ${adapter}\n`));
     const sums = /^sums (\S+) (\S+)$/m.exec(output).slice(1);
