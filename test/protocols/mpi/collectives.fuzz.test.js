@@ -4,72 +4,11 @@ import fc from 'fast-check';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { range } from '../../helpers.js';
 import { quickOrFull } from '../../matrix.js';
-import { onEach, startJob } from './jobs.js';
+import { onEach } from './jobs.js';
+import { arrayOf, communicatorsUpTo, isBig, isFloat, joined, same, TYPES } from './properties.js';
 
 const MAX_RANKS = quickOrFull(5, 9);
-const TYPES = [
-  Int8Array,
-  Uint8Array,
-  Uint8ClampedArray,
-  Int16Array,
-  Uint16Array,
-  Int32Array,
-  Uint32Array,
-  Float32Array,
-  Float64Array,
-  BigInt64Array,
-  BigUint64Array,
-];
-
-/** By size, communicators of the first ranks of one job, in reverse so that no rank keeps its own. */
-let shared;
-const communicators = () =>
-  (shared ??= startJob(MAX_RANKS).then(async (worlds) => {
-    const bySize = [worlds];
-    for (let size = 1; size <= MAX_RANKS; size++) {
-      const all = await onEach(worlds, (w) => w.split(w.rank < size ? 0 : null, { key: -w.rank }));
-      bySize.push(all.slice(0, size).reverse());
-    }
-    return bySize;
-  }));
-
-test.after.always(async () => {
-  const [worlds] = await communicators();
-  await Promise.allSettled(worlds.map((world) => world.finalize()));
-});
-
-const isBig = (Type) => Type.name.startsWith('Big');
-const isFloat = (Type) => Type.name.startsWith('Float');
-
-/** Integers use all their bits. Floats are small powers of two, so that no order of sums rounds. */
-function arrayOf(Type, length, seed) {
-  const array = new Type(length);
-  const words = isFloat(Type) ? undefined : new Uint8Array(array.buffer);
-  for (let i = 0, x = seed; i < (words ?? array).length; i++) {
-    x = (Math.imul(x, 1103515245) + 12345) | 0;
-    if (words) words[i] = x >>> 24;
-    else array[i] = (x < 0 ? -1 : 1) * 2 ** ((x >>> 28) % 4);
-  }
-  return array;
-}
-
-const bytesOf = (array) => Buffer.from(array.buffer, array.byteOffset, array.byteLength);
-
-/** ava's own comparison takes seconds over a long array. */
-function same(t, actual, expected) {
-  if (Array.isArray(expected)) {
-    t.is(actual.length, expected.length);
-    expected.forEach((each, i) => same(t, actual[i], each));
-  } else if (!ArrayBuffer.isView(expected)) t.deepEqual(actual, expected);
-  else {
-    t.is(actual.constructor, expected.constructor);
-    if (!bytesOf(actual).equals(bytesOf(expected))) throw new Error('The arrays differ');
-  }
-}
-
-function joined(Type, arrays) {
-  return new Type(new Uint8Array(Buffer.concat(arrays.map(bytesOf))).buffer);
-}
+const communicators = communicatorsUpTo(MAX_RANKS);
 
 /** In bytes, around each point at which a collective, or a message, changes its method. */
 const byteLength = fc.oneof(

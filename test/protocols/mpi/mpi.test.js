@@ -7,6 +7,8 @@ import './suite/messages.js';
 import './suite/send-modes.js';
 import './suite/overlap.js';
 import './suite/collectives.js';
+import './suite/communicators.js';
+import './suite/strided.js';
 import './suite/windows.js';
 import './suite/getters.js';
 import './suite/lost-memory.js';

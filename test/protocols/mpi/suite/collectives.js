@@ -2,7 +2,8 @@
 import test from 'ava';
 import { failureOf, range } from '../../../helpers.js';
 import { quickOrFull } from '../../../matrix.js';
-import { isPending, jobFor, onEach } from '../jobs.js';
+import { detach } from '../hostile.js';
+import { connectPairs, isPending, jobFor, onEach } from '../jobs.js';
 
 test.serial('no rank leaves a barrier before the last has entered', async (t) => {
   const worlds = await jobFor(t, quickOrFull(3, 9));
@@ -35,6 +36,7 @@ test.serial('a sum that rounds has the same bits on every rank, whoever comes fi
 test.serial('a collective with bad arguments is refused, and has not begun', async (t) => {
   const ranks = await jobFor(t, 2);
   const [comm] = ranks;
+  const four = new Int32Array(4);
   const refusals = [
     [comm.broadcast(1, { root: 2 }), /root must be a rank from 0 to 1, not 2/],
     [comm.broadcast(1, { root: undefined }), /root must be a rank/],
@@ -46,6 +48,42 @@ test.serial('a collective with bad arguments is refused, and has not begun', asy
     [comm.scatter([1]), /a value for each of 2 ranks/],
     [comm.allToAll(new Uint8Array(3)), /divides into 2 equal parts/],
     [comm.allGather(() => 1), /cannot be sent/],
+    [
+      comm.allReduce(new Float32Array(1), 'bit-or'),
+      /'bit-or' combines integers, not .* Float32Array/,
+    ],
+    [comm.scan(new Float64Array(1), 'and'), /'and' combines integers/],
+    [comm.allReduce(0.5, 'or'), /For 'or', data must be an array of integers, a safe integer/],
+    [comm.allReduce(2 ** 53, 'bit-xor'), /a safe integer/],
+    [comm.allReduce(true, 'sum'), /data must be a typed array, a number or a bigint/],
+    [comm.allReduce(true, 'and', { into: new Uint8Array(1) }), /With into, data must be a typed/],
+    [comm.allReduce(1, 'min-location'), /data must be { value, location }, not 1/],
+    [comm.allReduce({ value: 1, location: 0, name: '' }, 'min-location'), /{ value, location }/],
+    [comm.allReduce({ value: '1', location: 0 }, 'max-location'), /value must be a number/],
+    [comm.allReduce({ value: 1, location: 0.5 }, 'max-location'), /location must be a safe/],
+    [comm.scan({ value: four, location: 0 }, 'max-location'), /typed array of 4 integers/],
+    [comm.scan({ value: four, location: new Float32Array(4) }, 'max-location'), /4 integers/],
+    [comm.scan({ value: four, location: four }, 'max-location', { into: four }), /into must be {/],
+    [comm.reduceScatter(new Int32Array(3), 'sum'), /divides into 2 equal parts/],
+    [comm.reduceScatter(four, 'sum', { counts: [1, 2] }), /add up to 3, but data has 4/],
+    [comm.reduceScatter(four, 'sum', { counts: [4] }), /counts must be an array of 2 integers/],
+    [comm.reduceScatter(four, 'sum', { counts: [5, -1] }), /counts\[1\] must be an integer from 0/],
+    [comm.reduceScatter(four, 'sum', { into: new Int32Array(1) }), /room for 1 elements, not 2/],
+    [comm.scatter(four, { displacements: [0, 2] }), /counts must be an array of 2 integers/],
+    [comm.scatter([1, 2], { counts: [1, 1] }), /With counts, data must be a typed array/],
+    [
+      comm.scatter(four, { counts: [1, 2], displacements: [0, 3] }),
+      /rank 1, of 2 elements from 3, ends past the 4 of data/,
+    ],
+    [comm.gather(four, { counts: [4, 4] }), /With counts, into must be a typed array/],
+    [comm.gather(four, { into: four, counts: [2, 2] }), /Rank 0 gave 4 elements, but .* has 2/],
+    [comm.allGather(four, { into: [four] }), /a list of one for each of 2 ranks/],
+    [comm.allGather(four, { into: [four, null] }), /into\[1\] must be a typed array or a strided/],
+    [
+      comm.allToAll(four, { into: four, receiveCounts: [2, 2], receiveDisplacements: [1, 0] }),
+      /receiveDisplacements, the parts of into for ranks 1 and 0 overlap/,
+    ],
+    [comm.allToAll(four, { recvCounts: [2, 2] }), /An option of allToAll must be one of/],
     [comm.split(undefined), /color must be an integer/],
     [comm.barrier({ signal: AbortSignal.abort() }), /barrier was aborted/],
   ];
@@ -78,6 +116,53 @@ for (const [mistake, call, message] of [
     await t.throwsAsync(right.barrier(), { name: 'RankFailedError' });
   });
 }
+
+const ints = (length) => new Int32Array(length);
+
+for (const [mistake, call, message] of [
+  [
+    'counts',
+    (w) => w.reduceScatter(ints(4), 'sum', { counts: [1 + w.rank, 3 - w.rank] }),
+    /other data/,
+  ],
+  [
+    'kinds of located value',
+    (w) => w.allReduce({ value: w.rank ? 1 : 1n, location: 0 }, 'min-location'),
+    /'min-location' other data than this rank: \w+ at number came for/,
+  ],
+  [
+    'lengths for a list of into',
+    (w) => w.allToAll(ints(2 + 2 * w.rank), { into: [ints(1 + w.rank), ints(1 + w.rank)] }),
+    /gave \d elements, but its place in into has \d/,
+  ],
+  [
+    'types to allToAll',
+    (w) =>
+      w.allToAll(w.rank ? ints(2) : new Float32Array(2), {
+        into: w.rank ? ints(2) : new Float32Array(2),
+      }),
+    /cannot take/,
+  ],
+  [
+    'collectives, one of them allToAll',
+    (w) => (w.rank ? w.barrier() : w.allToAll([1, 2])),
+    /called \w+ as collective 1 where/,
+  ],
+]) {
+  test.serial(`ranks that give different ${mistake} fail the job, which says so`, async (t) => {
+    const errors = await onEach(await jobFor(t, 2), (world) => failureOf(call(world)));
+    for (const error of errors) t.regex(error.message, message);
+  });
+}
+
+test.serial('allToAll fails when every rank loses the array of a long block', async (t) => {
+  const worlds = await jobFor(t, 2);
+  await connectPairs(worlds);
+  const arrays = worlds.map(() => ints(16_000));
+  const calls = worlds.map((world) => failureOf(world.allToAll(arrays[world.rank])));
+  arrays.forEach(detach);
+  for (const { message } of await Promise.all(calls)) t.regex(message, /transferred or resized/);
+});
 
 class Matrix extends Float64Array {
   constructor(rows, columns) {

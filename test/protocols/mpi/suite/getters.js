@@ -1,5 +1,6 @@
 /** Getters in options and values run before a call changes anything, so they may call the library. */
 import test from 'ava';
+import { strided } from '../../../../dist/protocols/mpi/strided.js';
 import { range } from '../../../helpers.js';
 import { detach, isIntact, LENGTHS, numbers, outcomeOf, withGetter } from '../hostile.js';
 import { jobFor, LINKS, onEach } from '../jobs.js';
@@ -11,6 +12,7 @@ function callsOf(world, window) {
   const into = new BigInt64Array(1);
   const data = BigInt64Array.of(1n);
   const rooted = { root: 0, into };
+  const parts = { counts: [1], displacements: [0] };
   return {
     send: [(options) => world.send(data, options), { to: 0, tag: 0 }],
     probe: [(options) => world.probe(options), { from: 0, tag: 0 }],
@@ -24,10 +26,19 @@ function callsOf(world, window) {
     reduce: [(options) => world.reduce(data, 'sum', options), rooted],
     allReduce: [(options) => world.allReduce(data, 'sum', options), { into }],
     scan: [(options) => world.scan(data, 'sum', options), { into }],
-    gather: [(options) => world.gather(data, options), rooted],
-    allGather: [(options) => world.allGather(data, options), { into }],
-    scatter: [(options) => world.scatter(data, options), rooted],
-    allToAll: [(options) => world.allToAll(data, options), { into }],
+    exclusiveScan: [(options) => world.exclusiveScan(data, 'sum', options), { into }],
+    reduceScatter: [(options) => world.reduceScatter(data, 'sum', options), { into, counts: [1] }],
+    gather: [(options) => world.gather(data, options), { ...rooted, ...parts }],
+    allGather: [(options) => world.allGather(data, options), { into, ...parts }],
+    scatter: [(options) => world.scatter(data, options), { ...rooted, ...parts }],
+    allToAll: [
+      (options) => world.allToAll(data, options),
+      { into, ...parts, receiveCounts: [1], receiveDisplacements: [0] },
+    ],
+    splitByHost: [(options) => world.splitByHost(options), { key: 0 }],
+    duplicate: [(options) => world.duplicate(options), {}],
+    createCommunicator: [(options) => world.createCommunicator([0], options), {}],
+    createGrid: [(options) => world.createGrid(options), { dimensions: [1], periodic: [true] }],
     split: [(options) => world.split(0, options), { key: 0 }],
     createWindow: [(options) => world.createWindow(Int8Array, 1, options), {}],
     put: [(options) => window.put(data, options), { to: 0, offset: 0 }],
@@ -114,6 +125,14 @@ test.serial("a getter that detaches another of the call's arrays refuses it", as
     (array) => a.allToAll([array, spoiler(array)]),
     (array) => a.scatter([spoiler(array), array]),
     (array) => a.allGather(spoiler(array), { into: array }),
+    (array) =>
+      a.allToAll([0, spoiler(array)], { into: strided(array, { shape: [2], strides: [2] }) }),
+    (array) => a.reduceScatter([array, spoiler(array)], (left) => left),
+    (array) =>
+      a.allReduce(
+        spoiler(array, { value: array, location: new Int32Array(4) }, 'location'),
+        'min-location',
+      ),
   ]) {
     t.is(await outcomeOf(call(numbers(4))), 'DAT_INVALID_PARAMETER', `${call}`);
   }

@@ -50,7 +50,7 @@ test.serial('every call refuses an array that has gone, and does nothing', async
       (bad) => a[name]([good, bad]),
       (bad) => a[name](good, { into: bad }),
     ]),
-    ...['reduce', 'allReduce', 'scan'].flatMap((name) => [
+    ...['reduce', 'allReduce', 'scan', 'exclusiveScan', 'reduceScatter'].flatMap((name) => [
       (bad) => a[name](bad, 'sum'),
       (bad) => a[name]({ bad }, (left) => left),
       (bad) => a[name](good, 'sum', { into: bad }),
@@ -280,6 +280,7 @@ const COLLECTIVES = {
   allGather: [(world, data, options) => world.allGather(data, options), 3],
   scatter: [(world, data, options) => world.scatter(data, options), 1 / 3],
   allToAll: [(world, data, options) => world.allToAll(data, options), 1],
+  reduceScatter: [(world, data, options) => world.reduceScatter(data, 'sum', options), 1 / 3],
 };
 
 for (const [index, [name, [call, growth]]] of Object.entries(COLLECTIVES).entries()) {
