@@ -104,10 +104,20 @@ export abstract class Collectives extends Messenger {
   /**
    * Resolves on every rank with the root's `data`: MPI_Bcast. The other ranks' `data` is ignored.
    */
+  broadcast<T = undefined>(
+    data: undefined,
+    options?: RootOptions<T, Strided<T & TypedArray>>,
+  ): Promise<Widened<T>>;
+  broadcast<T extends TypedArray>(
+    data: Strided<T> | undefined,
+    options?: RootOptions<T, Strided<T>>,
+  ): Promise<T>;
   broadcast<T>(
-    data: T | Strided<T & TypedArray> | undefined,
-    options: RootOptions<T, Strided<T & TypedArray>> = NO_OPTIONS,
-  ): Promise<Widened<T>> {
+    // eslint-disable-next-line @typescript-eslint/unified-signatures -- The first keeps a bare `undefined` from being taken for a view.
+    data: T | undefined,
+    options?: RootOptions<T, Strided<T & TypedArray>>,
+  ): Promise<Widened<T>>;
+  broadcast(data: unknown, options: RootOptions<unknown, unknown> = NO_OPTIONS): Promise<unknown> {
     return this.collect(Collective.broadcast, options, ROOT, (read, buffers) => {
       const root = this.rootOf(read);
       const into = buffers.addInto(read.into);

@@ -102,8 +102,7 @@ export class Strided<T extends TypedArray = TypedArray> {
     this.copy(packed, start, false);
   }
 
-  /** @internal Throws if the array has been detached, or no longer reaches the last element. */
-  checkMemory(): void {
+  private checkMemory(): void {
     if (hasLostMemory(this.array, this.extent)) throw lostMemory();
   }
 

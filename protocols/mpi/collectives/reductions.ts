@@ -182,8 +182,8 @@ export function* reduceScatter(group: Group, shares: readonly Reduction[]): Coro
   const reduction = shares[rank];
   let lower = reduction.operand;
   let upper: TypedArray | undefined;
-  // The ranks' batches may differ. None waits for ever, since a rank's earliest unfinished step has
-  // been started by both of its partners, or else one of them is at a still earlier step.
+  // The ranks' batches may differ. That cannot deadlock: every rank has started the lowest distance
+  // that any has not finished.
   const batch = Math.ceil(BATCH_BYTES / (lower.byteLength + 1));
   for (let first = 1; first < size; first += batch) {
     const incoming = [];

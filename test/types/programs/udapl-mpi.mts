@@ -41,7 +41,8 @@ await window.put(1n, { to: 0 });
 const column = strided(new Float64Array(8), { shape: [4], strides: [2] });
 (await world.allReduce(column, (a, b) => a + b, { into: column })) satisfies Float64Array;
 (await world.broadcast(column, { into: column })) satisfies Float64Array;
-(await world.broadcast(undefined, { into: column })) satisfies Float64Array;
+(await world.broadcast(world.rank > 0 ? undefined : column)) satisfies Float64Array;
+(await world.broadcast(column.array, { into: column })) satisfies Float64Array;
 (await world.allGather(column, { into: [column, column.array] })) satisfies Float64Array[];
 (await world.allToAll([column, column.array], { into: column })) satisfies Float64Array[];
 (await world.scatter(column, {
@@ -68,6 +69,9 @@ const pair = { value: new Float32Array(2), location: new Int32Array(2) };
 await world.allReduce(1, 'min-location');
 // @ts-expect-error Argument of type '"min-location"' is not assignable
 await world.allReduce({ value: pair.value, location: 0 }, 'min-location');
+
+export const settings: { name: string } | undefined = await world.broadcast(undefined);
+(await world.broadcast(undefined, { into: column })) satisfies Float64Array;
 
 // Generic code keeps its types.
 export const sum = <T,>(data: T, options: IntoOptions): Promise<Widened<T>> =>

@@ -155,6 +155,19 @@ for (const [mistake, call, message] of [
   });
 }
 
+test.serial('a short allToAll in place works with no credit left', async (t) => {
+  const worlds = await jobFor(t, 3);
+  await onEach(worlds, async (world) => {
+    const { rank } = world;
+    // Unreceived messages use up the credit, so that the blocks take a rendezvous.
+    const sends = range(20).map(() => world.send(ints(4096), { to: (rank + 1) % 3 }));
+    const data = Int32Array.from(range(3 * 4096), (i) => 3 * rank + (i >> 12));
+    await world.allToAll(data, { into: data });
+    t.true(data.every((value, i) => value === 3 * (i >> 12) + rank));
+    await Promise.all([...sends, ...sends.map(() => world.receive())]);
+  });
+});
+
 test.serial('allToAll fails when every rank loses the array of a long block', async (t) => {
   const worlds = await jobFor(t, 2);
   await connectPairs(worlds);
