@@ -9,7 +9,8 @@ export class Peer {
   readonly inbound: Inbound;
   /** Whether this rank has started to connect to the peer. It stays set afterwards. */
   isConnecting = false;
-  private readonly connection = new Pending<void>(false);
+  /** Resolves when the pair has its session. */
+  readonly connection = new Pending<void>(false);
 
   constructor(
     readonly rank: number,

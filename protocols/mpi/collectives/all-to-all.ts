@@ -100,6 +100,7 @@ export function* allToAll(
   into: Targets,
 ): Coroutine<unknown[]> {
   const { rank, size } = group;
+  if (!group.hasConnectedAhead) yield* group.connectAhead();
   const sends = new OpenSends(group);
   for (let distance = 1; distance < size; distance++) {
     const to = group.rankAt(distance);
@@ -164,6 +165,7 @@ export function* evenAllToAll(
   into: TypedArray,
 ): Coroutine<unknown[]> {
   const { rank, size } = group;
+  if (!group.hasConnectedAhead) yield* group.connectAhead();
   const type = typeOf(data);
   const count = data.length / size;
   const length = byteLengthOf(data, type) / size;

@@ -115,6 +115,7 @@ const ignore = (): undefined => undefined;
 /** One communicator's queue of collectives, and the point-to-point calls that they are built on. */
 export class Group implements ReceiveKind {
   readonly size: number;
+  hasConnectedAhead = false;
   private readonly port: Port;
   private tag = 0;
   /** The sequence number of the collective that is running. */
@@ -312,6 +313,22 @@ export class Group implements ReceiveKind {
     this.round = undefined;
     if (this.outstanding === 0) round.resolve();
     return round;
+  }
+
+  /**
+   * For a collective that uses every pair of ranks: connects to the next half
+   * of them. Most of the others have then connected to this one. If every rank dialled all the others
+   * at once, each pair would make two sessions, and drop one.
+   */
+  *connectAhead(): Coroutine<void> {
+    this.hasConnectedAhead = true;
+    for (let distance = 1; 2 * distance < this.size; distance++) {
+      const { connection } = this.job.peer(this.members[this.rankAt(distance)].worldRank);
+      connection.hold();
+      this.addToRound(connection);
+    }
+    yield this.waitAll();
+    if (this.buffers.hasLostMemory) throw lostMemory();
   }
 
   /** `startSend`, and then `waitAll`. */

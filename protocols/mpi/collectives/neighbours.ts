@@ -13,6 +13,7 @@ import type { Waitable } from '../../../runtime/coroutine.js';
 import { invalidParameter } from '../../../support/arguments.js';
 import type { Job } from '../job.js';
 import type { MatchTable, Receive, ReceiveKind } from '../match-table.js';
+import { SendMode } from '../outbound.js';
 import { type Member, Port } from '../port.js';
 import { Type, type TypedArray } from '../values.js';
 import { blockOf, fillError, type LocalBlock } from './blocks.js';
@@ -162,7 +163,14 @@ export class Neighbourhood {
     });
     for (const [slot, block] of blocks.entries()) {
       const send =
-        block && port.send(neighbours[slot] as number, tag | slot, block.type, block.body);
+        block &&
+        port.send(
+          neighbours[slot] as number,
+          tag | slot,
+          block.type,
+          block.body,
+          SendMode.standard,
+        );
       if (send !== undefined) track(send);
     }
     return { operations, receives };

@@ -179,6 +179,7 @@ export function* exclusiveScan(group: Group, reduction: Reduction): Coroutine<un
  */
 export function* reduceScatter(group: Group, shares: readonly Reduction[]): Coroutine<unknown> {
   const { rank, size } = group;
+  if (!group.hasConnectedAhead) yield* group.connectAhead();
   const reduction = shares[rank];
   let lower = reduction.operand;
   let upper: TypedArray | undefined;
