@@ -1,5 +1,5 @@
 import { engine } from '../../runtime/engine.js';
-import type { WaitOptions } from '../../runtime/pending.js';
+import type { Pending, WaitOptions } from '../../runtime/pending.js';
 import { AdapterResource } from '../adapter/resource.js';
 import type { Connection } from '../connection/connection.js';
 import type { CompletionEvent } from '../events/events.js';
@@ -227,6 +227,46 @@ export abstract class Transfers extends AdapterResource {
     const prepare: Prepare = (queue, form, memory, read) =>
       prepareAtomic(queue, form, memory, target, { compare, swap }, read);
     return this.queues.requests.promise('compareSwap', options, prepare, result);
+  }
+
+  /**
+   * @internal This and the next four are the promise calls, for a coroutine. They throw if a check
+   * fails, and the result may have settled by the time they return.
+   */
+  startReceive(sink: LocalMemory): Pending<CompletionEvent> {
+    const { receives } = this.queues;
+    return receives.pendingOf(prepareReceive(receives, Form.promise, sink, undefined));
+  }
+
+  /** @internal */
+  startSend(source: LocalMemory): Pending<CompletionEvent> {
+    const { requests } = this.queues;
+    return requests.pendingOf(prepareSend(requests, Form.promise, source, undefined));
+  }
+
+  /** @internal */
+  startWrite(source: LocalMemory, target: RemoteSegment): Pending<CompletionEvent> {
+    const { requests } = this.queues;
+    return requests.pendingOf(prepareWrite(requests, Form.promise, source, target, undefined));
+  }
+
+  /** @internal */
+  startRead(sink: LocalMemory, source: RemoteSegment): Pending<CompletionEvent> {
+    const { requests } = this.queues;
+    return requests.pendingOf(prepareRead(requests, Form.promise, sink, source, undefined));
+  }
+
+  /** @internal A fetch-and-add or, with `compare`, a compare-and-swap. */
+  startAtomic(
+    result: LocalMemory,
+    target: RemoteSegment,
+    operand: bigint,
+    compare: bigint | undefined,
+  ): Pending<AtomicCompletion> {
+    const { requests } = this.queues;
+    const values = compare === undefined ? { add: operand } : { compare, swap: operand };
+    const work = prepareAtomic(requests, Form.promise, result, target, values, undefined);
+    return requests.pendingOf(work);
   }
 
   /** @internal Checks the state, and returns a vacant slot to fill in and pass to `postRequest`. */

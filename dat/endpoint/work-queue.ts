@@ -307,6 +307,15 @@ export class WorkQueue extends WorkRing<Work> implements ReplyWaiter {
     return pending.promise as Promise<T>;
   }
 
+  /** Like `promise`, for a coroutine, which waits with no microtask. `work` has `Form.promise`. */
+  pendingOf<T>(work: Work): Pending<T> {
+    work.report |= Report.hooked;
+    const pending = (work.pending = new Pending());
+    if (work.id === NO_SLOT) this.waitForSlot(work);
+    else this.owner.start(this.claim(work));
+    return pending as Pending<T>;
+  }
+
   /**
    * Returns the promise of a work request that has been started with `Report.promiseDue`. Making it
    * only now overlaps that with the message's flight.
