@@ -49,19 +49,25 @@ function unlessGone<T>(look: () => T): T | undefined {
   }
 }
 
+/** Opens a process's descriptor through /proc, if that is allowed and it is the memfd `name`. */
+export function openMemfd(path: string, name: string): number | undefined {
+  const isWanted = (link: string): boolean =>
+    unlessGone(() => readlinkSync(link)) === `/memfd:${name} (deleted)`;
+  const descriptor = isWanted(path) ? calls().open(path, O_RDWR | O_CLOEXEC) : -1;
+  if (descriptor === -1) return undefined;
+  own('descriptor', descriptor);
+  // Check again: the other process may have reused the descriptor's number before our `open`.
+  if (isWanted(`/proc/self/fd/${descriptor}`)) return descriptor;
+  closeDescriptor(descriptor);
+  return undefined;
+}
+
 function openExisting(name: string, user: number): number | undefined {
-  const isWanted = (path: string): boolean =>
-    unlessGone(() => readlinkSync(path)) === `/memfd:${name} (deleted)`;
   for (const pid of readdirSync('/proc').filter((entry) => /^\d+$/.test(entry))) {
     if (unlessGone(() => statSync(`/proc/${pid}`).uid) !== user) continue;
     for (const entry of unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? []) {
-      const path = `/proc/${pid}/fd/${entry}`;
-      const descriptor = isWanted(path) ? calls().open(path, O_RDWR | O_CLOEXEC) : -1;
-      if (descriptor === -1) continue;
-      own('descriptor', descriptor);
-      // Check again: the other process may have reused the descriptor's number before our `open`.
-      if (isWanted(`/proc/self/fd/${descriptor}`)) return descriptor;
-      closeDescriptor(descriptor);
+      const descriptor = openMemfd(`/proc/${pid}/fd/${entry}`, name);
+      if (descriptor !== undefined) return descriptor;
     }
   }
   return undefined;
