@@ -28,10 +28,13 @@ export { type Strided, strided, type StridedOptions } from './strided.js';
 export type { GridOptions, Shift } from './topology.js';
 export type { BigIntArray, NumberArray, TypedArray, TypedArrayType, TypeName } from './values.js';
 export type {
+  AccumulateOperator,
   Alike,
   AtomicOptions,
+  FetchAccumulateOptions,
   GetOptions,
+  LockOptions,
   PutOptions,
-  Window,
   WindowOptions,
-} from './windows/window.js';
+} from './windows/options.js';
+export type { Window } from './windows/window.js';

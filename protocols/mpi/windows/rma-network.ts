@@ -1,6 +1,9 @@
 /**
  * The service point and connections that all of a rank's windows share. They are separate from its
- * sessions, but in the same zone.
+ * sessions, but in the same zone. A connection's private data is:
+ *
+ *     0                  16              20        21
+ *     | listener's token | origin's rank | service |
  */
 import { randomBytes, timingSafeEqual } from 'node:crypto';
 import type {
@@ -10,86 +13,200 @@ import type {
   ProtectionZone,
   ServicePoint,
 } from '../../../dat/index.js';
+import { awaitPromise, type Coroutine, spawn } from '../../../runtime/coroutine.js';
+import { Pending } from '../../../runtime/pending.js';
+import { isGone } from '../../../support/arguments.js';
 import { MAX_BACKLOG } from '../../../support/connection-options.js';
 import { rejectionAsFull } from '../../../support/server-full.js';
-import type { RegistrationCache } from '../../common/registration-cache.js';
 import type { SessionZone } from '../../messaging/index.js';
+import { lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
-import { type ListenerAddress, RmaConnection } from './rma-connection.js';
+import type { TypedArray } from '../values.js';
+import type { Area } from './access.js';
+import { RequestConnection, RequestServer } from './request-connection.js';
+import { MAX_IN_FLIGHT, RmaConnection } from './rma-connection.js';
+import { type Destination, limitsFor, RmaLink } from './rma-link.js';
+import type { Targets } from './targets.js';
+import { launch } from './task-queue.js';
 
-const TOKEN_SIZE = 16;
+export const TOKEN_SIZE = 16;
+const RANK_AT = 16;
+const SERVICE_AT = 20;
+
+/** What a connection is for. The numbers are wire format. */
+const enum Service {
+  rdma,
+  requests,
+}
+
+/** A rank's service point for windows, and the token that it requires. */
+export interface ListenerAddress {
+  readonly worldRank: number;
+  readonly host: string;
+  readonly port: number;
+  readonly token: Uint8Array;
+  /** Whether the side that accepts a connection may be the first to use it. On iWARP it may not. */
+  readonly isSymmetric: boolean;
+}
+
+/** Whether one rank connects ahead to another. Parity has each dial half of the shared connections. */
+function dials(from: ListenerAddress, to: ListenerAddress): boolean {
+  const [a, b] = [from.worldRank, to.worldRank];
+  if (a === b || !from.isSymmetric || !to.isSymmetric) return true;
+  return (a + b) % 2 === 0 ? a < b : a > b;
+}
 
 export class RmaNetwork {
-  /** How many windows have memory that has not been freed. */
-  openWindows = 0;
+  /** The windows that may have operations in progress. */
+  readonly active = new Set<Targets>();
+  /** This rank's areas, by the id of each window whose registered memory has not been freed. */
+  private readonly windows = new Map<number, readonly TypedArray[]>();
+  private nextWindow = 0;
   /** A hold on the job's zone, the listener and its token, from the first window on. */
   private opened: { owner: SessionZone; point: ServicePoint; token: Buffer } | undefined;
   /** The outgoing connections, keyed by the target's world rank. */
   private readonly connections = new Map<number, RmaConnection>();
-  /** The endpoints through which other ranks reach this one. */
-  private readonly served = new Set<Endpoint>();
+  private readonly requestConnections = new Map<number, RequestConnection>();
+  /** The ends through which other ranks reach this one. */
+  private readonly served = new Set<Endpoint | RequestServer>();
+  /** Those of them that are for RDMA and have been established, keyed by the origin's world rank. */
+  private readonly accepted = new Map<number, Endpoint>();
+  /** The calls of `connect` that wait for the next connection in either direction. */
+  private readonly waiters: Pending<void>[] = [];
   private isFinalized = false;
 
   constructor(private readonly job: Job) {}
+
+  /** This rank, in the world. */
+  get rank(): number {
+    return this.job.rank;
+  }
+
+  get openWindows(): number {
+    return this.windows.size;
+  }
 
   get zone(): ProtectionZone {
     return this.open().owner.zone;
   }
 
-  /** For the local memory of puts and gets. */
-  get registrations(): RegistrationCache {
-    return this.open().owner.registrations;
-  }
-
   /** Where other ranks connect. Only the job's ranks learn the token, so only they can. */
   get listener(): ListenerAddress {
     const { point, token } = this.open();
-    return { host: point.address, port: point.port, token };
+    const isSymmetric = this.job.adapter.attributes.transport !== 'iwarp';
+    return { worldRank: this.job.rank, host: point.address, port: point.port, token, isSymmetric };
   }
 
-  /**
-   * Returns the connection to a rank of the world, which may be this one. The first call starts to
-   * connect.
-   */
-  connectionTo(rank: number, listener: ListenerAddress): RmaConnection {
-    let connection = this.connections.get(rank);
+  /** Returns the connection to a rank, which may be this one. The first call starts to connect. */
+  connectionTo(listener: ListenerAddress): RmaConnection {
+    let connection = this.connections.get(listener.worldRank);
     if (connection === undefined) {
-      connection = new RmaConnection(this.zone, rank, listener, this.job.typeOfService, (error) =>
-        this.job.unreachable({ rank }, error),
-      );
-      this.connections.set(rank, connection);
+      connection = this.addConnection(listener.worldRank);
+      connection.link.dial(this.destinationOf(listener, Service.rdma), this.wakeWaiters);
+    }
+    return connection;
+  }
+
+  /** Like `connectionTo`, for requests that another rank serves. */
+  requestConnectionTo(listener: ListenerAddress): RequestConnection {
+    let connection = this.requestConnections.get(listener.worldRank);
+    if (connection === undefined) {
+      const destination = this.destinationOf(listener, Service.requests);
+      connection = new RequestConnection(this.job, this.zone, listener.worldRank, destination);
+      this.requestConnections.set(listener.worldRank, connection);
     }
     return connection;
   }
 
   /**
-   * Resolves when the operations called so far have settled: MPI_Win_flush_all, on every window.
+   * Connects to ranks that each do the same for this one. It also waits for their connections, so
+   * that this rank owes them no step of a handshake if it computes next. Two ranks that are both
+   * symmetric share one connection.
    */
-  async flush(): Promise<void> {
-    await Promise.all([...this.connections.values()].map((connection) => connection.flush()));
+  *connect(listeners: readonly ListenerAddress[]): Coroutine<void> {
+    const own = this.listener;
+    const links = listeners.map((other) =>
+      dials(own, other) ? this.connectionTo(other).link : undefined,
+    );
+    for (const [i, other] of listeners.entries()) {
+      const { worldRank } = other;
+      const isExpected = dials(other, own);
+      while (links[i]?.isConnected === false || (isExpected && !this.accepted.has(worldRank))) {
+        if (this.job.failure !== undefined) throw this.job.failure;
+        const changed = new Pending<void>();
+        this.waiters.push(changed);
+        yield changed;
+      }
+      if (this.connections.has(worldRank)) continue;
+      this.addConnection(worldRank).link.use(this.accepted.get(worldRank) as Endpoint);
+    }
+  }
+
+  /** Releases this rank's locks, and resolves when the operations called so far have settled. */
+  flush(): Promise<void> {
+    const flushes = [...this.active].map((targets) => {
+      targets.dropLocks(this.job.closedReason as DatError);
+      return targets.flush();
+    });
+    const awaitAll = function* (): Coroutine<void> {
+      for (const flush of flushes) yield* flush;
+    };
+    return spawn(awaitAll()).promise;
   }
 
   close(error: DatError): void {
     this.opened?.point.close();
-    for (const connection of this.connections.values()) connection.close(error);
-    for (const endpoint of this.served) endpoint.close();
+    for (const targets of this.active) targets.fail(error);
+    for (const { link } of this.outgoing()) link.close();
+    for (const end of this.served) end.close();
+    this.wakeWaiters();
   }
 
   /**
-   * Frees the bounce buffers, and the zone if no window is open. Called after `close` at an orderly
-   * end of the job, when no operation is in flight.
+   * Frees the connections' buffers, and the zone if no window is open. Called after `close` at an
+   * orderly end of the job, when no operation is in flight.
    */
   finalize(): void {
     this.isFinalized = true;
     this.opened?.owner.registrations.close();
-    for (const connection of this.connections.values()) connection.free();
+    for (const connection of this.outgoing()) connection.free();
     this.closeZoneIfUnused();
   }
 
-  windowFreed(): void {
-    this.openWindows--;
+  /** Takes a window's memory, indexed by `Area`, and returns the id by which requests name it. */
+  addWindow(areas: readonly TypedArray[]): number {
+    const id = this.nextWindow;
+    this.nextWindow = (id + 1) >>> 0;
+    this.windows.set(id, areas);
+    return id;
+  }
+
+  removeWindow(id: number): void {
+    this.windows.delete(id);
     this.closeZoneIfUnused();
   }
+
+  readonly findArea = (window: number, area: Area): TypedArray | undefined => {
+    const memory = this.windows.get(window)?.[area];
+    if (memory !== undefined && isGone(memory)) throw lostMemory();
+    return memory;
+  };
+
+  private addConnection(rank: number): RmaConnection {
+    const { zone, registrations } = this.open().owner;
+    const link = new RmaLink(this.job, zone, rank, MAX_IN_FLIGHT);
+    const connection = new RmaConnection(this.job, link, registrations);
+    this.connections.set(rank, connection);
+    return connection;
+  }
+
+  private outgoing(): (RmaConnection | RequestConnection)[] {
+    return [...this.connections.values(), ...this.requestConnections.values()];
+  }
+
+  private readonly wakeWaiters = (): void => {
+    for (const waiter of this.waiters.splice(0)) waiter.resolve();
+  };
 
   /**
    * Releases the zone once the job has ended and its last window is freed. If the adapter is the
@@ -107,26 +224,58 @@ export class RmaNetwork {
     return (this.opened = { owner: this.job.acquireZone(), point, token: randomBytes(TOKEN_SIZE) });
   }
 
+  private destinationOf({ host, port, token }: ListenerAddress, service: Service): Destination {
+    const privateData = Buffer.alloc(SERVICE_AT + 1);
+    privateData.set(token);
+    privateData.writeUInt32LE(this.job.rank, RANK_AT);
+    privateData[SERVICE_AT] = service;
+    return { host, port, privateData };
+  }
+
   private accept(request: ConnectionRequest): void {
-    const { token } = this.open();
-    const presented = request.privateData.subarray(0, TOKEN_SIZE);
-    if (presented.length < TOKEN_SIZE || !timingSafeEqual(presented, token)) {
+    const { job, zone } = this;
+    const greeting = Buffer.from(request.privateData);
+    const isValid =
+      greeting.length > SERVICE_AT &&
+      timingSafeEqual(greeting.subarray(0, TOKEN_SIZE), this.open().token) &&
+      greeting.readUInt32LE(RANK_AT) < job.size &&
+      greeting[SERVICE_AT] <= Service.requests;
+    if (!isValid) {
       request.reject();
       return;
     }
-    let endpoint: Endpoint;
+    const origin = greeting.readUInt32LE(RANK_AT);
+    let end: Endpoint | RequestServer;
     try {
-      endpoint = this.zone.createEndpoint({ maxRequests: 1, maxReceives: 1 });
+      end =
+        greeting[SERVICE_AT] === Service.requests
+          ? new RequestServer(job, zone, origin, this.findArea)
+          : zone.createEndpoint(limitsFor(MAX_IN_FLIGHT));
     } catch {
       request.reject({ privateData: rejectionAsFull('resources') });
       return;
     }
-    this.served.add(endpoint);
-    // If the handshake fails, the other rank retries and gets a new endpoint.
+    this.served.add(end);
+    launch(
+      this.establish(request, end instanceof RequestServer ? end.endpoint : end),
+      () => {
+        if (!(end instanceof RequestServer)) this.accepted.set(origin, end);
+        this.wakeWaiters();
+      },
+      // The other rank retries, and gets a new endpoint.
+      () => {
+        this.served.delete(end);
+        end.close();
+      },
+    );
+  }
+
+  private *establish(request: ConnectionRequest, endpoint: Endpoint): Coroutine<void> {
     const { typeOfService } = this.job;
-    request.accept(endpoint, { timeout: Infinity, typeOfService }).catch(() => {
-      this.served.delete(endpoint);
-      endpoint.close();
-    });
+    const promise = request.accept(endpoint, { timeout: Infinity, typeOfService });
+    const { attempt } = endpoint.connection;
+    // There is no attempt if the call was refused.
+    if (attempt?.promise === promise) yield attempt;
+    else yield* awaitPromise(promise);
   }
 }

@@ -1,47 +1,20 @@
-/** This rank's memory in a window, and the descriptor by which other ranks reach it. */
-import {
-  DatError,
-  type LocalMemoryRegion,
-  RemoteSegment,
-  type Segment,
-} from '../../../dat/index.js';
+/** This rank's memory in a window: what it is made of, and its form that is registered for RDMA. */
+import type { LocalMemoryRegion, RemoteSegment, Segment } from '../../../dat/index.js';
 import { checkInteger, checkView, invalidParameter } from '../../../support/arguments.js';
-import { protocolViolation } from '../errors.js';
-import type { Peer } from '../peer.js';
 import {
   allocate,
   elementSize,
   isTypedArray,
-  nameOf,
-  isCompatible,
-  type Type,
+  Type,
   type TypedArray,
   type TypedArrayType,
   typeOf,
-  viewOf,
 } from '../values.js';
-import type { ListenerAddress } from './rma-connection.js';
+import { controlSize } from './lock.js';
 import type { RmaNetwork } from './rma-network.js';
+import { sliceOf } from './update.js';
 
-/**
- * What the ranks exchange in `createWindow`. It is serialised, so the field names are wire format.
- */
-interface WindowDescriptor {
-  readonly type: Type;
-  /** The rank's `ListenerAddress`, in which `ticket` is the token. */
-  readonly door: { readonly host: string; readonly port: number; readonly ticket: Uint8Array };
-  readonly memory: Parameters<typeof RemoteSegment.from>[0];
-}
-
-/** Another rank's memory in a window. */
-export interface Target {
-  readonly worldRank: number;
-  readonly listener: ListenerAddress;
-  readonly memory: RemoteSegment;
-}
-
-const NO_MEMORY = { address: 0, length: 0, key: 0 };
-const MAX_ELEMENTS = 2 ** 32;
+export const MAX_ELEMENTS = 2 ** 32;
 
 /** Checks that `type` constructs typed arrays, and returns an empty one. */
 function sampleOf(type: unknown): TypedArray {
@@ -51,8 +24,14 @@ function sampleOf(type: unknown): TypedArray {
   throw invalidParameter("A window's memory", 'a typed array, or its type and a length', type);
 }
 
-/** What a window is made of: the application's array, or `size` bytes of new memory. */
-export type Source = TypedArray | { readonly type: Type; readonly size: number };
+/** `size` bytes of new memory. */
+export interface NewMemory {
+  readonly type: Type;
+  readonly size: number;
+}
+
+/** What a window is made of. */
+export type Source = TypedArray | NewMemory;
 
 export function sourceOf(memory: unknown, length: unknown): Source {
   if (isTypedArray(memory)) return checkView("A window's memory", memory);
@@ -60,14 +39,35 @@ export function sourceOf(memory: unknown, length: unknown): Source {
   return { type, size: checkInteger('length', length, 0, MAX_ELEMENTS) * elementSize(type) };
 }
 
-export class WindowMemory {
+const dummyWord = new Int32Array(new SharedArrayBuffer(4));
+
+/** Orders this thread's loads and stores against other ranks' access: MPI_Win_sync. */
+export function memoryBarrier(): void {
+  Atomics.add(dummyWord, 0, 1);
+  // On arm64 the add alone lets a later plain load pass it.
+  Atomics.load(dummyWord, 0);
+}
+
+export interface WindowMemory {
+  /** This rank's part. */
   readonly data: TypedArray;
+  /** Every rank's part, if they are all mapped here. */
+  readonly parts?: readonly TypedArray[];
+  free(): void;
+}
+
+export class RegisteredMemory implements WindowMemory {
+  readonly data: TypedArray;
+  /** The id by which requests name the window. */
+  readonly id: number;
   /** `undefined` if this rank's part is empty. */
   private readonly region: LocalMemoryRegion | undefined;
+  private readonly control: LocalMemoryRegion;
 
   constructor(
     private readonly rma: RmaNetwork,
     memory: Source,
+    ranks: number,
   ) {
     const { zone } = rma;
     const atomic = zone.adapter.attributes.atomics ? (['remote-atomic'] as const) : [];
@@ -78,57 +78,35 @@ export class WindowMemory {
     } else {
       const { type, size } = memory;
       this.region = size === 0 ? undefined : zone.allocate(size, options);
-      const bytes = this.region?.bytes ?? allocate(type, 0);
-      this.data = viewOf(type, bytes.buffer, bytes.byteOffset, size);
+      this.data = sliceOf(type, this.region?.bytes ?? allocate(type, 0), 0, size);
     }
-    rma.openWindows++;
+    try {
+      this.control = zone.allocate(controlSize(ranks), options);
+    } catch (error) {
+      this.region?.close();
+      throw error;
+    }
+    const words = sliceOf(Type.bigUint64, this.control.bytes, 0, this.control.length);
+    this.id = rma.addWindow([this.data, words]);
   }
 
-  get descriptor(): WindowDescriptor {
-    const { address, length, key } = this.region?.remote() ?? NO_MEMORY;
-    const { host, port, token } = this.rma.listener;
-    const door = { host, port, ticket: token };
-    return { type: typeOf(this.data), door, memory: { address, length, key } };
-  }
-
-  /** Validates another rank's descriptor. */
-  targetOf(descriptor: unknown, worldRank: number): Target {
-    const { type, door, memory } = (descriptor ?? {}) as Partial<WindowDescriptor>;
-    if (type === undefined || door === undefined || memory === undefined) {
-      throw protocolViolation(`Rank ${worldRank} described its window wrongly`);
-    }
-    if (!isCompatible(type, this.data)) {
-      const types = `${nameOf(type)} where this rank has ${nameOf(typeOf(this.data))}`;
-      throw new DatError('DAT_INVALID_PARAMETER', `Rank ${worldRank} made its window of ${types}`);
-    }
-    const listener = { host: door.host, port: door.port, token: door.ticket };
-    return { worldRank, listener, memory: RemoteSegment.from(memory) };
+  /** What other ranks reach each `Area` by. An empty one has no segment. */
+  get areas(): (RemoteSegment | undefined)[] {
+    return [this.region?.remote(), this.control.remote()];
   }
 
   /** Returns the segment for an array that lies inside this memory, and otherwise `undefined`. */
-  segmentOf({ buffer, byteOffset, byteLength }: TypedArray): Segment | undefined {
+  readonly segmentOf = ({ buffer, byteOffset, byteLength }: TypedArray): Segment | undefined => {
     const offset = byteOffset - this.data.byteOffset;
     const isInside = offset >= 0 && offset + byteLength <= this.data.byteLength;
     return isInside && buffer === this.data.buffer
       ? this.region?.segment(offset, byteLength)
       : undefined;
-  }
+  };
 
-  sync(): void {
-    this.region?.sync();
-  }
-
-  /**
-   * Closes the region once the sends and receives that use its memory have settled, since closing
-   * an allocated region wipes it.
-   */
-  close(peers: Iterable<Peer>): void {
-    const users = [...peers].flatMap((peer) => peer.callsUsing(this.data.buffer));
-    const free = (): void => {
-      this.region?.close();
-      this.rma.windowFreed();
-    };
-    if (users.length === 0) free();
-    else void Promise.allSettled(users).then(free);
+  free(): void {
+    this.region?.close();
+    this.control.close();
+    this.rma.removeWindow(this.id);
   }
 }

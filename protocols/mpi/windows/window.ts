@@ -1,117 +1,110 @@
-import {
-  type AtomicCompletion,
-  DatError,
-  type Endpoint,
-  type RemoteSegment,
-  type Segment,
-  type WaitOptions,
-} from '../../../dat/index.js';
-import { awaitPromise } from '../../../runtime/coroutine.js';
+import { DatError, type WaitOptions } from '../../../dat/index.js';
+import type { Coroutine } from '../../../runtime/coroutine.js';
 import { engine } from '../../../runtime/engine.js';
-import { WAIT_OPTIONS } from '../../../runtime/pending.js';
+import { handled, WAIT_OPTIONS } from '../../../runtime/pending.js';
 import {
-  bytesOf,
+  checkBoolean,
   checkInteger,
-  checkView,
-  invalidParameter,
+  checkUint64,
   invalidState,
-  isGone,
   readOptions,
 } from '../../../support/arguments.js';
-import { acquireSegment } from '../../common/registration-cache.js';
 import { checkRank } from '../arguments.js';
-import { blockOf } from '../collectives/blocks.js';
 import { Collective, type Steps } from '../collectives/group.js';
-import { allGather } from '../collectives/movement.js';
 import { barrier } from '../collectives/patterns.js';
 import type { Communicator } from '../communicator.js';
-import { lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
-import { DISPOSAL_LIMITS, limitWait, limitClose, limitsOf, rejectedCall } from '../requests.js';
+import {
+  DISPOSAL_LIMITS,
+  limitWait,
+  limitClose,
+  limitsOf,
+  rejectedCall,
+  type Request,
+} from '../requests.js';
+import { Strided } from '../strided.js';
 import {
   allocate,
-  checkInto,
-  hasLostMemory,
-  isTypedArray,
+  duplicate,
+  elementSize,
   MAX_LENGTH,
-  fitError,
   nameOf,
-  startOf,
-  isCompatible,
   Type,
   type TypedArray,
   typeOf,
 } from '../values.js';
-import { type RmaConnection, BOUNCE_BUFFER_SIZE, type Task } from './rma-connection.js';
-import { WindowMemory, type Source, type Target } from './window-memory.js';
+import { Area } from './access.js';
+import { type Created, prepareCreation } from './creation.js';
+import { elementsOf, readInto, Sink } from './local-data.js';
+import { EXCLUSIVE, SHARED } from './lock.js';
+import {
+  type AccumulateOperator,
+  type Alike,
+  ATOMIC,
+  type AtomicOptions,
+  FETCH,
+  type FetchAccumulateOptions,
+  GET,
+  type GetOptions,
+  LOCK,
+  type LockOptions,
+  PUT,
+  type PutOptions,
+  type WindowOptions,
+} from './options.js';
+import type { Target } from './target.js';
+import { Targets } from './targets.js';
+import { checkOperator, holdsBigInts } from './update.js';
+import { memoryBarrier, type Source, type WindowMemory } from './window-memory.js';
 
-export type WindowOptions = WaitOptions;
-export const WINDOW_OPTIONS = WAIT_OPTIONS;
+export { WINDOW_OPTIONS, type WindowOptions } from './options.js';
 
-export interface PutOptions extends WaitOptions {
-  /** The target. With `null`, which is MPI_PROC_NULL, the call does nothing. */
-  readonly to: number | null;
-  /** The first element in that rank's part of the window; 0 by default. */
-  readonly offset?: number;
-}
-
-export interface GetOptions<T = TypedArray> extends WaitOptions {
-  /** The target. With `null`, which is MPI_PROC_NULL, the result is empty. */
-  readonly from: number | null;
-  readonly offset?: number;
-  /** How many elements. By default, enough to fill `into`, or else all from `offset` on. */
-  readonly length?: number;
-  readonly into?: T;
-}
-
-export interface AtomicOptions extends WaitOptions {
-  /** The rank that has the element. */
+/** Elements in a rank's part. `at` and `size` are in bytes. */
+interface Range {
+  readonly target: Target;
   readonly at: number;
-  readonly offset?: number;
+  readonly size: number;
 }
-
-/** A typed array with the same element type as `T`, over any kind of buffer. */
-export type Alike<T extends TypedArray> = Extract<TypedArray, Pick<T, typeof Symbol.toStringTag>>;
-
-const PUT = ['to', 'offset', ...WAIT_OPTIONS] as const;
-const GET = ['from', 'offset', 'length', 'into', ...WAIT_OPTIONS] as const;
-const ATOMIC = ['at', 'offset', ...WAIT_OPTIONS] as const;
-const ATOMIC_SIZE = 8;
 
 /**
  * An array on each rank of a communicator, which the others reach by RDMA: MPI_Win. An operation
- * resolves when it has taken effect. Operations that are in flight together take effect in any
- * order.
+ * resolves when it has taken effect. One rank's accumulates and atomics on a target take effect in
+ * call order, and any other operations that are in flight together in any order.
  */
 export class Window<T extends TypedArray = TypedArray> {
-  /** The connections that this window has used since its last fence. */
-  private readonly connections = new Set<RmaConnection>();
+  private readonly own: WindowMemory;
+  private readonly type: Type;
+  private readonly targets: Targets;
+  /** How the communicator closes the window. Unlike `close`, it releases any locks. */
+  private readonly entry = { close: (): Promise<void> => this.end() };
   private closing: Promise<void> | undefined = undefined;
   private isFreed = false;
 
   private constructor(
     private readonly job: Job,
     private readonly communicator: Communicator,
-    private readonly own: WindowMemory,
-    private readonly targets: readonly Target[],
-  ) {}
+    { memory, accesses }: Created,
+  ) {
+    this.own = memory;
+    this.type = typeOf(memory.data);
+    this.targets = new Targets(accesses, communicator.rank);
+    communicator.windows.add(this.entry);
+    job.rma.active.add(this.targets);
+  }
 
-  /** @internal Registers this rank's memory, and returns the steps of `createWindow`. */
+  /** @internal Checks the options, and returns the steps of `createWindow`. */
   static prepare(
     job: Job,
     communicator: Communicator,
     memory: Source,
-    _options: WindowOptions,
-  ): Steps<Window> {
-    const own = new WindowMemory(job.rma, memory);
+    options: WindowOptions,
+  ): Steps<Window | Promise<never>> {
+    const create = prepareCreation(job, communicator.size, memory, options);
     return function* (group) {
-      const descriptors = yield* allGather(group, blockOf(own.descriptor));
-      const targets = descriptors.map((descriptor, rank) =>
-        own.targetOf(descriptor, group.members[rank].worldRank),
-      );
-      const window = new Window(job, communicator, own, targets);
-      communicator.windows.add(window);
-      return window;
+      const created = yield* create(group);
+      // The call's promise adopts this one. To throw would fail the job.
+      if (created instanceof DatError) return handled(Promise.reject(created));
+      return new Window(job, communicator, created);
     };
   }
 
@@ -122,49 +115,109 @@ export class Window<T extends TypedArray = TypedArray> {
   }
 
   /**
-   * Writes an array, or one element, into a rank's part: MPI_Put and then MPI_Win_flush. Do not
-   * change the array until this resolves.
+   * Returns any rank's part of a window that was made with `shared: true`: MPI_Win_shared_query.
+   * Order its loads and stores against other ranks' with `fence` or `lock`.
    */
-  put(data: Alike<T> | T[number], options: PutOptions): Promise<void> {
+  dataOf(rank: number): T {
+    if (this.isFreed) throw closed();
+    const { parts } = this.own;
+    if (parts === undefined) throw invalidState('dataOf needs a window made with shared: true');
+    return parts[checkRank('rank', rank, parts.length)] as T;
+  }
+
+  /**
+   * Writes an array, a strided view or one element into a rank's part: MPI_Put and then
+   * MPI_Win_flush. Do not change an array until this resolves.
+   */
+  put(data: Alike<T> | Strided<Alike<T>> | T[number], options: PutOptions): Promise<void> {
     return this.call('put', options, PUT, (read) => {
-      const source = this.arrayOf(data);
+      const source = elementsOf(this.type, data);
       if (read.to === null) return engine.done();
-      const [target, remote] = this.remoteRange('to', read.to, read, source.length);
-      if (source.length === 0) return engine.done();
-      return this.run(target, async (endpoint, bounceBuffer) => {
-        await this.withSegment(source, remote.length, bounceBuffer, 'source', (local) =>
-          endpoint.write(local, remote),
-        );
-        // On iWARP a write completes before its data is placed at the target. A read completes only
-        // after earlier writes have been placed, so it serves as the flush.
-        if (!endpoint.attributes.placesOnCompletion)
-          await endpoint.read(bounceBuffer.slice(0, 1), remote);
-      });
+      const { target, at, size } = this.rangeOf('to', read.to, read, source.length);
+      if (size === 0) return engine.done();
+      return target.run(target.access.write(at, source, source !== data)).promise;
     });
   }
 
-  /** Reads from a rank's part: MPI_Get and then MPI_Win_flush. */
-  get(options: GetOptions<Alike<T>>): Promise<T> {
+  /** Reads from a rank's part: MPI_Get and then MPI_Win_flush. A strided `into` is also the result. */
+  get<V extends Strided<Alike<T>>>(options: GetOptions<V> & { readonly into: V }): Promise<V>;
+  get(options: GetOptions<Alike<T>>): Promise<T>;
+  get(options: GetOptions<unknown>): Promise<unknown> {
     return this.call('get', options, GET, (read) => {
-      const type = typeOf(this.own.data);
-      const into = checkInto(read.into);
-      if (read.from === null) return engine.ready(allocate(type, 0) as T);
+      const { type } = this;
+      const into = readInto(read.into);
+      const isAtomic = checkBoolean('atomic', read.atomic ?? false);
+      if (read.from === null) return this.nothingFor(into);
       const length = 'length' in read ? (read.length ?? NaN) : into?.length;
-      const [target, remote] = this.remoteRange('from', read.from, read, length);
-      const problem = into && fitError(type, remote.length, into);
-      if (problem !== undefined) throw problem;
-      const sink = (into ? startOf(into, remote.length) : allocate(type, remote.length)) as T;
-      if (sink.length === 0) return engine.ready(sink);
-      return this.run(target, async (endpoint, bounceBuffer) => {
-        await this.withSegment(
-          sink,
-          remote.length,
-          bounceBuffer,
-          into ? 'sink' : 'result',
-          (local) => endpoint.read(local, remote),
-        );
-        return startOf(sink, remote.length) as T;
-      });
+      const { target, at, size } = this.rangeOf('from', read.from, read, length);
+      const sink = new Sink(type, size, into, !isAtomic);
+      if (size === 0) return engine.ready(sink.finish());
+      const steps = isAtomic
+        ? target.update({ operator: 'no-op', type, at, size, operand: undefined, old: sink.array })
+        : target.access.read(Area.data, at, sink.array, sink.isPrivate);
+      return target.run(andThen(steps, () => sink.finish())).promise;
+    });
+  }
+
+  /**
+   * Combines `data` into a rank's part, atomically for each element: MPI_Accumulate and then
+   * MPI_Win_flush. The call copies `data`.
+   */
+  accumulate(
+    data: Alike<T> | Strided<Alike<T>> | T[number],
+    operator: AccumulateOperator,
+    options: PutOptions,
+  ): Promise<void> {
+    return this.call('accumulate', options, PUT, (read) => {
+      const { type } = this;
+      const elements = elementsOf(type, data);
+      checkOperator(operator, type);
+      if (read.to === null) return engine.done();
+      const { target, at, size } = this.rangeOf('to', read.to, read, elements.length);
+      if (size === 0) return engine.done();
+      const operand = elements === data ? duplicate(elements) : elements;
+      return target.run(target.update({ operator, type, at, size, operand, old: undefined }))
+        .promise;
+    });
+  }
+
+  /**
+   * Like `accumulate`, and resolves with what was there before: MPI_Get_accumulate or, for one
+   * element, MPI_Fetch_and_op.
+   */
+  fetchAccumulate(
+    data: T[number],
+    operator: AccumulateOperator,
+    options: PutOptions & { readonly to: number },
+  ): Promise<T[number]>;
+  fetchAccumulate<V extends Strided<Alike<T>>>(
+    data: Alike<T> | Strided<Alike<T>>,
+    operator: AccumulateOperator,
+    options: FetchAccumulateOptions<V> & { readonly into: V },
+  ): Promise<V>;
+  fetchAccumulate(
+    data: Alike<T> | Strided<Alike<T>>,
+    operator: AccumulateOperator,
+    options: FetchAccumulateOptions<Alike<T>>,
+  ): Promise<T>;
+  fetchAccumulate(
+    data: unknown,
+    operator: AccumulateOperator,
+    options: FetchAccumulateOptions<unknown>,
+  ): Promise<unknown> {
+    const isElement = typeof data !== 'object';
+    return this.call('fetchAccumulate', options, isElement ? PUT : FETCH, (read) => {
+      const { type } = this;
+      const elements = elementsOf(type, data);
+      checkOperator(operator, type);
+      const into = readInto(read.into);
+      if (read.to === null && !isElement) return this.nothingFor(into);
+      const { target, at, size } = this.rangeOf('to', read.to, read, elements.length);
+      const sink = new Sink(type, size, into, false);
+      if (size === 0) return engine.ready(sink.finish());
+      const operand = elements === data ? duplicate(elements) : elements;
+      const steps = target.update({ operator, type, at, size, operand, old: sink.array });
+      return target.run(andThen(steps, () => (isElement ? sink.array[0] : sink.finish()))).promise;
     });
   }
 
@@ -173,9 +226,7 @@ export class Window<T extends TypedArray = TypedArray> {
    * MPI_Fetch_and_op with MPI_SUM.
    */
   fetchAdd(add: bigint | number, options: AtomicOptions): Promise<bigint> {
-    return this.atomic('fetchAdd', options, (endpoint, result, remote) =>
-      endpoint.fetchAdd(result, remote, add),
-    );
+    return this.atomic('fetchAdd', options, () => [checkUint64('The value to add', add)]);
   }
 
   /**
@@ -187,9 +238,45 @@ export class Window<T extends TypedArray = TypedArray> {
     swap: bigint | number,
     options: AtomicOptions,
   ): Promise<bigint> {
-    return this.atomic('compareSwap', options, (endpoint, result, remote) =>
-      endpoint.compareSwap(result, remote, compare, swap),
-    );
+    return this.atomic('compareSwap', options, () => [
+      checkUint64('The value to swap in', swap),
+      checkUint64('The value to compare', compare),
+    ]);
+  }
+
+  /**
+   * Resolves when this rank holds the lock on a rank's part: MPI_Win_lock. The lock excludes only
+   * other locks. After a timeout or an abort it is not held. With `null` the call does nothing.
+   */
+  lock(rank: number | null, options: LockOptions = {}): Promise<void> {
+    let request: Request | undefined;
+    const start = (read: LockOptions): Promise<void> => {
+      const mode = checkBoolean('shared', read.shared ?? false) ? SHARED : EXCLUSIVE;
+      if (rank === null) return engine.done();
+      const target = this.targetAt('rank', rank);
+      if (target.lockState !== 'free') {
+        const state = target.lockState === 'held' ? 'holds' : 'waits for';
+        throw invalidState(`This rank already ${state} the lock on rank ${rank}`);
+      }
+      return (request = target.acquire(mode)).promise;
+    };
+    return this.call('lock', options, LOCK, start, () => request);
+  }
+
+  /**
+   * Waits for the operations that this rank has called on that rank's part, and then releases its
+   * lock: MPI_Win_unlock.
+   */
+  unlock(rank: number | null, options: WaitOptions = {}): Promise<void> {
+    return this.call('unlock', options, WAIT_OPTIONS, () => {
+      if (rank === null) return engine.done();
+      const target = this.targetAt('rank', rank);
+      if (target.lockState !== 'held') {
+        const advice = target.lockState === 'awaited' ? ' yet; await lock() first' : '';
+        throw invalidState(`This rank does not hold the lock on rank ${rank}${advice}`);
+      }
+      return target.release().promise;
+    });
   }
 
   /**
@@ -205,65 +292,81 @@ export class Window<T extends TypedArray = TypedArray> {
     });
   }
 
-  /** A collective: MPI_Win_free. It is a last fence, after which no rank can reach the memory. */
+  /**
+   * A collective: MPI_Win_free. It is a last fence, after which no rank can reach the memory. It is
+   * refused while this rank holds a lock or waits for one.
+   */
   close(options: WaitOptions = {}): Promise<void> {
-    return limitClose('close', options, this.job.onUnhandled, () => this.end());
+    return limitClose('close', options, this.job.onUnhandled, () => {
+      const rank = this.targets.lockedRank;
+      if (rank === undefined) return this.end();
+      throw invalidState(`This rank has locked rank ${rank}; unlock it before closing the window`);
+    });
   }
 
-  /** Closes, with the same limit of 10 s as the disposal of a communicator. */
+  /**
+   * Releases this rank's locks and closes, with the same limit of 10 s as the disposal of a
+   * communicator.
+   */
   [Symbol.asyncDispose](): Promise<void> {
-    return this.close(DISPOSAL_LIMITS);
+    return limitClose('close', DISPOSAL_LIMITS, this.job.onUnhandled, () => this.end());
   }
 
   private end(): Promise<void> {
     if (this.closing !== undefined) return this.closing;
-    const free = (): void => {
-      this.own.close(this.job.peers.values());
-      this.isFreed = true;
-    };
     const { job } = this;
+    const free = (): void => this.free();
     // A job that has failed or is finalizing runs no collectives, so there is no last fence. Free
     // the memory when the job has ended, which also stops remote access.
     if (job.closedReason !== undefined) return (this.closing = job.finalize().then(free, free));
-    this.communicator.windows.delete(this);
+    this.communicator.windows.delete(this.entry);
     return (this.closing = this.communicator.collect(Collective.closeWindow, {}, [], () => {
+      this.targets.dropLocks(closed());
       const fence = this.prepareFence();
-      return function* (group) {
-        yield* fence(group);
-        free();
-      };
+      return (group) => andThen(fence(group), free);
     }));
   }
 
-  /**
-   * Flushes the operations called so far, and returns the steps of the fence that waits for them.
-   */
+  /** Frees the memory once the sends and receives that use it have settled, since that wipes it. */
+  private free(): void {
+    const { job, own } = this;
+    this.isFreed = true;
+    job.rma.active.delete(this.targets);
+    const users = [...job.peers.values()].flatMap((peer) => peer.callsUsing(own.data.buffer));
+    if (users.length === 0) own.free();
+    else void Promise.allSettled(users).then(() => own.free());
+  }
+
+  /** Returns the steps of a fence that waits for the operations called so far. */
   private prepareFence(): Steps<void> {
-    const flushed = Promise.all([...this.connections].map((connection) => connection.flush()));
-    this.connections.clear();
-    const { own } = this;
+    const flushed = this.targets.flush();
     return function* (group) {
-      yield* awaitPromise(flushed);
+      yield* flushed;
+      memoryBarrier();
       yield* barrier(group);
-      own.sync();
+      memoryBarrier();
     };
   }
 
-  /** Checks the state and the options, starts an operation, and applies `timeout` and `signal`. */
+  /**
+   * Checks the state and the options, starts an operation, and applies `timeout` and `signal`.
+   * `requestOf` is for an operation that can be cancelled.
+   */
   private call<R, Options extends WaitOptions>(
     name: string,
     options: Options,
     known: readonly (keyof Options & string)[],
     start: (options: Options) => Promise<R>,
+    requestOf?: () => Request | undefined,
   ): Promise<R> {
     try {
       this.communicator.checkOpen();
       const read = readOptions(name, options, known);
-      if (this.closing !== undefined) throw closed();
       const limits = limitsOf(read);
       this.communicator.checkReady(name, limits);
+      if (this.closing !== undefined) throw closed();
       if (limits === undefined) return start(read);
-      return limitWait(name, start(read), limits, this.job.onUnhandled);
+      return limitWait(name, start(read), limits, this.job.onUnhandled, requestOf?.());
     } catch (error) {
       return rejectedCall(error);
     }
@@ -272,122 +375,57 @@ export class Window<T extends TypedArray = TypedArray> {
   private atomic(
     name: string,
     options: AtomicOptions,
-    post: (endpoint: Endpoint, result: Segment, remote: RemoteSegment) => Promise<AtomicCompletion>,
+    checkValues: () => [operand: bigint, compare?: bigint],
   ): Promise<bigint> {
     return this.call(name, options, ATOMIC, (read) => {
-      const type = typeOf(this.own.data);
+      const { type } = this;
       if (!holdsBigInts(type)) {
         const message = `${name} needs a window of BigInt64Array or BigUint64Array, not ${nameOf(type)}`;
         throw new DatError('DAT_INVALID_PARAMETER', message);
       }
-      const [target, remote] = this.remoteRange('at', read.at, read, 1);
-      return this.run(target, async (endpoint, bounceBuffer) => {
-        const { value } = await post(endpoint, bounceBuffer.slice(0, ATOMIC_SIZE), remote);
-        return type === Type.bigInt64 ? BigInt.asIntN(64, value) : value;
-      });
+      const { target, at } = this.rangeOf('at', read.at, read, 1);
+      const [operand, compare] = checkValues();
+      const signed = ([old]: bigint[]): bigint =>
+        type === Type.bigInt64 ? BigInt.asIntN(64, old) : old;
+      return target.run(andThen(target.atomic(at, operand, compare), signed)).promise;
     });
   }
 
-  private arrayOf(data: unknown): TypedArray {
-    const type = typeOf(this.own.data);
-    if (isTypedArray(data) && isCompatible(type, data)) return checkView('data', data);
-    const element = holdsBigInts(type) ? 'bigint' : 'number';
-    if (typeof data !== element)
-      throw invalidParameter('data', `a ${nameOf(type)} or a ${element}`, data);
-    return allocate(type, this.own.data.BYTES_PER_ELEMENT).fill(data as never);
+  /** The result of a read from MPI_PROC_NULL. */
+  private nothingFor(into: unknown): Promise<unknown> {
+    return engine.ready(into instanceof Strided ? into : allocate(this.type, 0));
   }
 
-  /**
-   * Checks a range of elements in a rank's part, and returns it. With no `length` it runs to the
-   * end.
-   */
-  private remoteRange(
+  private targetAt(name: string, rank: unknown): Target {
+    return this.targets.at(checkRank(name, rank, this.targets.length));
+  }
+
+  /** Checks a range of elements in a rank's part. With no `length` it runs to the end. */
+  private rangeOf(
     name: string,
     rank: unknown,
     options: { readonly offset?: number },
     length: number | undefined,
-  ): [Target, RemoteSegment] {
-    const target = this.targets[checkRank(name, rank, this.targets.length)];
-    const size = this.own.data.BYTES_PER_ELEMENT;
-    const end = Math.floor(target.memory.length / size);
+  ): Range {
+    const target = this.targetAt(name, rank);
+    const unit = elementSize(this.type);
+    const end = target.access.size / unit;
     const whose = `in the ${end} elements of rank ${String(rank)}`;
     const offset =
       'offset' in options ? checkInteger(`offset, ${whose},`, options.offset, 0, end) : 0;
-    const most = Math.min(end - offset, MAX_LENGTH / size);
+    const most = Math.min(end - offset, MAX_LENGTH / unit);
     const count = checkInteger(
       `The length, from ${offset} ${whose},`,
       length ?? end - offset,
       0,
       most,
     );
-    return [target, target.memory.slice(offset * size, count * size)];
-  }
-
-  private run<R>({ worldRank, listener }: Target, task: Task<R>): Promise<R> {
-    const connection = this.job.rma.connectionTo(worldRank, listener);
-    this.connections.add(connection);
-    return connection.run(task);
-  }
-
-  /**
-   * Calls `transfer` with a local segment for an array: part of the window's own region if the
-   * array lies in it, the bounce buffer if the array is short, and otherwise a temporary
-   * registration. The role `'result'` is a destination that `get` has allocated.
-   */
-  private async withSegment(
-    given: TypedArray,
-    length: number,
-    bounceBuffer: Segment,
-    role: 'source' | 'sink' | 'result',
-    transfer: (local: Segment) => Promise<unknown>,
-  ): Promise<void> {
-    // The array may have been detached while the operation was queued.
-    if (hasLostMemory(given, length)) throw lostMemory();
-    const array = startOf(given, length);
-    const isSource = role === 'source';
-    const inWindow = this.own.segmentOf(array);
-    if (inWindow !== undefined) await this.transferInPlace(array, inWindow, transfer);
-    else if (array.byteLength <= BOUNCE_BUFFER_SIZE) {
-      const local = bounceBuffer.slice(0, array.byteLength);
-      if (isSource) local.bytes.set(bytesOf(array));
-      await transfer(local);
-      if (isSource) return;
-      if (hasLostMemory(array, length)) throw lostMemory();
-      bytesOf(array).set(local.bytes);
-    } else if (role === 'result') {
-      // `registerPrivate` leaves the buffer transferable. That is safe for a result, which the
-      // application has not seen yet and so cannot detach during the read.
-      const region = bounceBuffer.region.zone.registerPrivate(bytesOf(array));
-      await this.transferInPlace(array, region.segment(), transfer).finally(() => region.close());
-    } else {
-      const { registrations, zone } = this.job.rma;
-      const local = acquireSegment(registrations, zone, array, isSource);
-      await this.transferInPlace(array, local.segment, transfer).finally(() => local.release());
-    }
-  }
-
-  /**
-   * Transfers straight from or into a registered array. It checks the array afterwards, since some
-   * versions of Node can detach even a registered buffer.
-   */
-  private async transferInPlace(
-    array: TypedArray,
-    local: Segment,
-    transfer: (local: Segment) => Promise<unknown>,
-  ): Promise<void> {
-    try {
-      await transfer(local);
-    } catch (error) {
-      // The failed operation has broken the connection. Fail the job here, or the target would be
-      // blamed.
-      if (isGone(array) && (error as DatError).status !== undefined)
-        this.job.failForLostMemory(error);
-      throw error;
-    }
-    if (isGone(array)) throw lostMemory();
+    return { target, at: offset * unit, size: count * unit };
   }
 }
 
-const holdsBigInts = (type: Type): boolean => type === Type.bigInt64 || type === Type.bigUint64;
+function* andThen<T, R>(steps: Coroutine<T>, finish: (result: T) => R): Coroutine<R> {
+  return finish(yield* steps);
+}
 
 const closed = (): DatError => invalidState('The window has been closed');

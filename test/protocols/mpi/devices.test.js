@@ -38,13 +38,28 @@ test.serial(
     const accept = mock.method(ConnectionRequest.prototype, 'accept').mock;
     const worlds = await jobFor(t, 2, { typeOfService: 104 });
     await connectPairs(worlds);
-    const windows = await onEach(worlds, (world) => world.createWindow(Int32Array, 1));
     const sessions = connect.callCount();
-    await windows[0].put(1, { to: 1 });
-    t.deepEqual([connect.callCount(), accept.callCount()], [sessions + 1, sessions + 1]);
+    await onEach(worlds, (world) => world.createWindow(Int32Array, 1));
+    // The pair shares one, and each rank has one to itself.
+    t.deepEqual([connect.callCount(), accept.callCount()], [sessions + 3, sessions + 3]);
     for (const call of [...connect.calls, ...accept.calls]) {
       t.is(call.arguments.at(-1).typeOfService, 104);
     }
+  },
+);
+
+test.serial(
+  'on iWARP each origin connects, since the side that accepts may not send first',
+  async (t) => {
+    const worlds = await jobFor(t, 2, { adapter: 'like-iwarp' });
+    const windows = await onEach(worlds, (world) => world.createWindow(BigInt64Array, 1));
+    for (const { job } of worlds) {
+      t.true(job.rma.connections.get(1 - job.rank).link.endpoint.connection.isActiveSide);
+    }
+    t.deepEqual(await onEach([0, 1], (rank) => windows[rank].fetchAdd(5, { at: 1 - rank })), [
+      0n,
+      0n,
+    ]);
   },
 );
 

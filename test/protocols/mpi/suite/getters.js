@@ -40,9 +40,19 @@ function callsOf(world, window) {
     createCommunicator: [(options) => world.createCommunicator([0], options), {}],
     createGrid: [(options) => world.createGrid(options), { dimensions: [1], periodic: [true] }],
     split: [(options) => world.split(0, options), { key: 0 }],
-    createWindow: [(options) => world.createWindow(Int8Array, 1, options), {}],
+    createWindow: [
+      (options) => world.createWindow(Int8Array, 1, options),
+      { connect: 'all', shared: false },
+    ],
     put: [(options) => window.put(data, options), { to: 0, offset: 0 }],
-    get: [(options) => window.get(options), { from: 0, offset: 0, length: 1, into }],
+    get: [(options) => window.get(options), { from: 0, offset: 0, length: 1, into, atomic: true }],
+    accumulate: [(options) => window.accumulate(data, 'max', options), { to: 0, offset: 0 }],
+    fetchAccumulate: [
+      (options) => window.fetchAccumulate(data, 'max', options),
+      { to: 0, offset: 0, into },
+    ],
+    lock: [(options) => window.lock(0, options), { shared: true }],
+    unlock: [(options) => window.unlock(0, options), {}],
     fetchAdd: [(options) => window.fetchAdd(1, options), { at: 0, offset: 0 }],
     compareSwap: [(options) => window.compareSwap(0, 1, options), { at: 0, offset: 0 }],
     fence: [(options) => window.fence(options), {}],
@@ -80,7 +90,16 @@ test.serial('a call whose option closes the communicator is refused', async (t) 
 
 test.serial('a call whose option closes the window is refused', async (t) => {
   const [world] = await jobFor(t, 1);
-  for (const name of ['put', 'get', 'fetchAdd', 'compareSwap', 'fence']) {
+  for (const name of [
+    'put',
+    'get',
+    'accumulate',
+    'fetchAccumulate',
+    'lock',
+    'fetchAdd',
+    'compareSwap',
+    'fence',
+  ]) {
     const window = await world.createWindow(BigInt64Array, 1);
     const [call, own] = callsOf(world, window)[name];
     const options = withGetter({ ...own, ...limits }, 'timeout', () => window.close());

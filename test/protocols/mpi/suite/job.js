@@ -124,7 +124,7 @@ for (const link of LINKS) {
     t.is((await worlds[0].receive()).data, 'through');
     const windows = await onEach(worlds, (world) => world.createWindow(Int32Array, 1));
     await windows[1].put(7, { to: 0 });
-    t.deepEqual([windows[0].data[0], requests], [7, 8]);
+    t.deepEqual([windows[0].data[0], requests], [7, 16]);
     await onEach(windows, (window) => window.close());
   });
 }

@@ -191,7 +191,8 @@ for (const link of ['shm', 'tcp']) {
 
   test.serial(`${link}: a put or a get that loses its array fails alone`, async (t) => {
     const worlds = await jobFor(t, 2, options);
-    const windows = await onEach(worlds, (world) => world.createWindow(Float64Array, 4000));
+    // Over shared memory, an operation on memory that the window made would end inside its call.
+    const windows = await onEach(worlds, (world) => world.createWindow(new Float64Array(4000)));
     const [window, theirs] = windows;
     fill(theirs.data, 7);
     for (const [, { make, lose }] of losses) {

@@ -1,0 +1,80 @@
+/** The local side of a window's operations: an array, a strided view or one element. */
+import { DatError } from '../../../dat/index.js';
+import { checkView, invalidParameter } from '../../../support/arguments.js';
+import { lostMemory } from '../errors.js';
+import { Strided } from '../strided.js';
+import {
+  allocate,
+  checkInto,
+  copy,
+  elementSize,
+  fitError,
+  hasLostMemory,
+  isCompatible,
+  isTypedArray,
+  nameOf,
+  startOf,
+  type Type,
+  type TypedArray,
+} from '../values.js';
+import { holdsBigInts } from './update.js';
+
+export type Into = TypedArray | Strided | undefined;
+
+/** Checks `data`, and returns its elements. They are a new array unless `data` is an array. */
+export function elementsOf(type: Type, data: unknown): TypedArray {
+  if (isTypedArray(data) && isCompatible(type, data)) return checkView('data', data);
+  if (data instanceof Strided && isCompatible(type, (data as Strided).array)) return data.pack();
+  const element = holdsBigInts(type) ? 'bigint' : 'number';
+  if (typeof data === element) return allocate(type, elementSize(type)).fill(data as never);
+  const shown = data instanceof Strided ? (data as Strided).array : data;
+  throw invalidParameter('data', `a ${nameOf(type)} or a ${element}`, shown);
+}
+
+export const readInto = (into: unknown): Into =>
+  into instanceof Strided ? (into as Strided) : checkInto(into);
+
+/** Where an operation puts the `size` bytes that it reads. */
+export class Sink {
+  /** What to read into. */
+  readonly array: TypedArray;
+  /** Whether `array` is a new one, and not the application's. */
+  readonly isPrivate: boolean;
+
+  /** With `mayFillInPlace`, the operation can cope with an array that loses its memory. */
+  constructor(
+    type: Type,
+    private readonly size: number,
+    private readonly into: Into,
+    mayFillInPlace: boolean,
+  ) {
+    if (into instanceof Strided) {
+      const problem = fitError(type, 0, into.array);
+      if (problem !== undefined) throw problem;
+      const count = size / elementSize(type);
+      if (into.length !== count) {
+        const message = `A strided into must be filled exactly, but it has ${into.length} elements for ${count}`;
+        throw new DatError('DAT_LENGTH_ERROR', message);
+      }
+      this.array = into.allocatePacked();
+      this.isPrivate = true;
+      return;
+    }
+    const problem = into && fitError(type, size, into);
+    if (problem !== undefined) throw problem;
+    this.isPrivate = into === undefined || !mayFillInPlace;
+    this.array = into && !this.isPrivate ? startOf(into, size) : allocate(type, size);
+  }
+
+  /** Returns the call's result, once `array` has been filled. */
+  finish(): TypedArray | Strided {
+    const { array, into, size } = this;
+    if (into instanceof Strided) {
+      into.unpack(array);
+      return into;
+    }
+    if (into === undefined || !this.isPrivate) return startOf(array, size);
+    if (hasLostMemory(into, size)) throw lostMemory();
+    return copy(array, startOf(into, size));
+  }
+}
