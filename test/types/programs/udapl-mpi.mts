@@ -36,9 +36,14 @@ await window.put(new Float64Array(8), { to: 0 });
 await window.put(new Int32Array(8), { to: 0 });
 // @ts-expect-error Argument of type 'bigint'
 await window.put(1n, { to: 0 });
+// @ts-expect-error Argument of type '"mean"' is not assignable
+await window.accumulate(1, 'mean', { to: 0 });
+(await window.fetchAccumulate(1, 'replace', { to: 0 })).toFixed();
+(await window.fetchAccumulate(new Float64Array(2), 'max', { to: 0 })).subarray(1);
 
 // A strided view stands for its type of array.
 const column = strided(new Float64Array(8), { shape: [4], strides: [2] });
+(await window.get({ from: 0, into: column })) satisfies typeof column;
 (await world.allReduce(column, (a, b) => a + b, { into: column })) satisfies Float64Array;
 (await world.broadcast(column, { into: column })) satisfies Float64Array;
 (await world.broadcast(world.rank > 0 ? undefined : column)) satisfies Float64Array;
