@@ -52,11 +52,11 @@ export class Sink {
       const problem = fitError(type, 0, into.array);
       if (problem !== undefined) throw problem;
       const count = size / elementSize(type);
-      if (into.length !== count) {
-        const message = `A strided into must be filled exactly, but it has ${into.length} elements for ${count}`;
+      if (into.length < count) {
+        const message = `into has room for ${into.length} elements, not ${count}`;
         throw new DatError('DAT_LENGTH_ERROR', message);
       }
-      this.array = into.allocatePacked();
+      this.array = into.allocatePacked(count);
       this.isPrivate = true;
       return;
     }

@@ -4,6 +4,7 @@ import type {
   DatError,
   Endpoint,
   EventDispatcher,
+  InterfaceAdapter,
   LocalMemoryRegion,
   ProtectionZone,
 } from '../../../dat/index.js';
@@ -73,36 +74,41 @@ export class RequestConnection {
 export class RequestServer {
   readonly endpoint: Endpoint;
   private readonly region: LocalMemoryRegion;
-  private readonly dispatcher: EventDispatcher<CompletionEvent>;
   /** Whether the last reply's completion has yet to come. The next request may overtake it. */
   private isReplying = false;
   /** The length of a request that waits for that completion. */
   private waitingLength: number | undefined = undefined;
 
+  /** `dispatcher` is from `createDispatcher`. */
   constructor(
     private readonly job: Job,
     zone: ProtectionZone,
+    dispatcher: EventDispatcher<CompletionEvent>,
     private readonly origin: number,
     private readonly find: AreaFinder,
   ) {
-    const dispatcher = zone.adapter.createEventDispatcher({ streams: ['dto'], capacity: 2 });
-    this.dispatcher = dispatcher;
+    this.region = zone.allocate(REGION_SIZE);
     try {
-      this.region = zone.allocate(REGION_SIZE);
       const queues = { requests: dispatcher, receives: dispatcher };
       this.endpoint = zone.createEndpoint({ ...queues, maxRequests: 1, maxReceives: 1 });
+      this.endpoint.context = this;
       this.endpoint.postReceive(this.region.segment(REQUEST_AT));
     } catch (error) {
       this.close();
       throw error;
     }
-    this.dispatcher.takeEvents((event) => this.onCompletion(event));
+  }
+
+  /** Makes the one dispatcher of all of a rank's servers, so that an idle one adds nothing to a poll. */
+  static createDispatcher(adapter: InterfaceAdapter): EventDispatcher<CompletionEvent> {
+    const dispatcher = adapter.createEventDispatcher({ streams: ['dto'] });
+    dispatcher.takeEvents((event) => (event.endpoint.context as RequestServer).onCompletion(event));
+    return dispatcher;
   }
 
   close(): void {
     this.endpoint?.close();
-    this.dispatcher.close();
-    this.region?.close();
+    this.region.close();
   }
 
   private onCompletion({ operation, status, length }: CompletionEvent): void {

@@ -7,9 +7,11 @@
  */
 import { randomBytes, timingSafeEqual } from 'node:crypto';
 import type {
+  CompletionEvent,
   ConnectionRequest,
   DatError,
   Endpoint,
+  EventDispatcher,
   ProtectionZone,
   ServicePoint,
 } from '../../../dat/index.js';
@@ -73,6 +75,7 @@ export class RmaNetwork {
   private readonly accepted = new Map<number, Endpoint>();
   /** The calls of `connect` that wait for the next connection in either direction. */
   private readonly waiters: Pending<void>[] = [];
+  private serverDispatcher: EventDispatcher<CompletionEvent> | undefined = undefined;
   private isFinalized = false;
 
   constructor(private readonly job: Job) {}
@@ -159,6 +162,7 @@ export class RmaNetwork {
     for (const targets of this.active) targets.fail(error);
     for (const { link } of this.outgoing()) link.close();
     for (const end of this.served) end.close();
+    this.serverDispatcher?.close();
     this.wakeWaiters();
   }
 
@@ -249,7 +253,7 @@ export class RmaNetwork {
     try {
       end =
         greeting[SERVICE_AT] === Service.requests
-          ? new RequestServer(job, zone, origin, this.findArea)
+          ? this.createServer(origin)
           : zone.createEndpoint(limitsFor(MAX_IN_FLIGHT));
     } catch {
       request.reject({ privateData: rejectionAsFull('resources') });
@@ -268,6 +272,11 @@ export class RmaNetwork {
         end.close();
       },
     );
+  }
+
+  private createServer(origin: number): RequestServer {
+    const dispatcher = (this.serverDispatcher ??= RequestServer.createDispatcher(this.job.adapter));
+    return new RequestServer(this.job, this.zone, dispatcher, origin, this.findArea);
   }
 
   private *establish(request: ConnectionRequest, endpoint: Endpoint): Coroutine<void> {

@@ -75,7 +75,10 @@ test.serial('a bad accumulate is refused, and changes nothing', async (t) => {
     [() => window.fetchAccumulate(1, 'sum', { to: null }), /to must be a rank/],
     [() => window.fetchAccumulate(1, 'sum', { ...to, into: one }), /into/],
     [() => window.fetchAccumulate(numbers(2), 'sum', { ...to, into: one }), /room for 1/],
-    [() => window.fetchAccumulate(one, 'sum', { ...to, into: column(Float64Array) }), /exactly/],
+    [
+      () => window.fetchAccumulate(numbers(4), 'sum', { ...to, into: column(Float64Array) }),
+      /room for 3/,
+    ],
     [() => window.get({ from: 1, into: column(Int32Array) }), /cannot take a Float64Array/],
     [() => window.get({ from: 1, into: lost }), /transferred or resized/],
     [() => window.get({ from: 1, atomic: 'yes' }), /atomic must be true or false/],
@@ -85,6 +88,9 @@ test.serial('a bad accumulate is refused, and changes nothing', async (t) => {
   await window.accumulate(1, 'sum', { to: null });
   t.deepEqual(await window.fetchAccumulate(one, 'sum', { to: null }), new Float64Array(0));
   t.deepEqual(await window.get({ from: 1 }), new Float64Array(4));
+  const view = strided(numbers(6), { shape: [3], strides: [2] });
+  t.is(await window.get({ from: 1, length: 2, into: view }), view);
+  t.deepEqual([...view.array], [0, 2, 0, 4, 5, 6]);
   t.throws(() => window.dataOf(0), { message: /needs a window made with shared: true/ });
 });
 
