@@ -6,7 +6,7 @@ import { checkRank, nameCheck } from './arguments.js';
 import { allToAll, evenAllToAll, suitsEvenAllToAll } from './collectives/all-to-all.js';
 import { blockOf } from './collectives/blocks.js';
 import { Collective, Group, type Steps } from './collectives/group.js';
-import type { OperatorName } from './collectives/kernels.js';
+import type { BuiltInOperator } from './collectives/kernels.js';
 import type { Located } from './collectives/locations.js';
 import { allGather, broadcast, gather, scatter } from './collectives/movement.js';
 import { contributionsOf, prepareContribution, prepareReduction } from './collectives/operands.js';
@@ -63,8 +63,8 @@ export type Widened<T> = T extends number ? number : T extends bigint ? bigint :
  * 'max-location' take `{ value, location }`, and of equal values keep the lowest location.
  */
 export type Operator<T> = [T] extends [TypedArray]
-  ? OperatorName | ((left: T[number], right: T[number]) => T[number])
-  : | OperatorName
+  ? BuiltInOperator | ((left: T[number], right: T[number]) => T[number])
+  : | BuiltInOperator
     | ([T] extends [Located] ? 'min-location' | 'max-location' : never)
     | ((left: Widened<T>, right: Widened<T>) => Widened<T>);
 

@@ -9,7 +9,7 @@ export type {
   RootOptions,
   Widened,
 } from './collective-calls.js';
-export type { OperatorName } from './collectives/kernels.js';
+export type { BuiltInOperator, OperatorName } from './collectives/kernels.js';
 export type { Located } from './collectives/locations.js';
 export type { Communicator, Grid, SplitOptions, World } from './communicator.js';
 export { RankFailedError } from './errors.js';

@@ -6,9 +6,10 @@ import { compileFunction } from 'node:vm';
 import { DatError } from '../../../dat/index.js';
 import { nameOf, Type, type TypedArray } from '../values.js';
 
-/** MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_LAND, MPI_LOR, MPI_BAND, MPI_BOR and MPI_BXOR. */
-export type OperatorName =
-  'sum' | 'product' | 'min' | 'max' | 'and' | 'or' | 'bit-and' | 'bit-or' | 'bit-xor';
+/** The arithmetic operators: MPI_SUM, MPI_PROD, MPI_MIN and MPI_MAX. */
+export type OperatorName = 'sum' | 'product' | 'min' | 'max';
+/** Adds those for integers: MPI_LAND, MPI_LOR, MPI_BAND, MPI_BOR and MPI_BXOR. */
+export type BuiltInOperator = OperatorName | 'and' | 'or' | 'bit-and' | 'bit-or' | 'bit-xor';
 export type Combine = (left: never, right: never) => unknown;
 
 /** Sets each `out[i]` from `left[i]` and `right[i]`. `out` may be one of the inputs. */
@@ -17,8 +18,8 @@ type Loop = (out: TypedArray, left: TypedArray, right: TypedArray, combine?: Com
 
 const UNROLL = 8;
 
-const ARITHMETIC: readonly OperatorName[] = ['sum', 'product', 'min', 'max'];
-export const OPERATOR_NAMES: readonly OperatorName[] = [
+const ARITHMETIC: readonly BuiltInOperator[] = ['sum', 'product', 'min', 'max'];
+export const OPERATOR_NAMES: readonly BuiltInOperator[] = [
   ...ARITHMETIC,
   'and',
   'or',
@@ -32,7 +33,7 @@ export const OPERATOR_NAMES: readonly OperatorName[] = [
  * bitwise ones are not defined for floating point. With `Type.number`, the caller must check that
  * the value is a safe integer.
  */
-export function checkOperatorSuits(name: OperatorName, type: Type): void {
+export function checkOperatorSuits(name: BuiltInOperator, type: Type): void {
   if (ARITHMETIC.includes(name) || !nameOf(type).startsWith('Float')) return;
   const message = `'${name}' combines integers, not the elements of a ${nameOf(type)}`;
   throw new DatError('DAT_INVALID_PARAMETER', message);
@@ -42,7 +43,12 @@ export function checkOperatorSuits(name: OperatorName, type: Type): void {
  * Returns the source text that combines `a` and `b`. It is built only from this file's literals,
  * never from text of the application's or a peer's.
  */
-function expressionOf(name: OperatorName | 'function', type: Type, a: string, b: string): string {
+function expressionOf(
+  name: BuiltInOperator | 'function',
+  type: Type,
+  a: string,
+  b: string,
+): string {
   const isBig = type === Type.bigInt64 || type === Type.bigUint64;
   // The product of two 32-bit integers can be too wide for a double to keep its low bits.
   const isWide = type === Type.int32 || type === Type.uint32;
@@ -64,7 +70,7 @@ function expressionOf(name: OperatorName | 'function', type: Type, a: string, b:
   }[name];
 }
 
-function compile(name: OperatorName | 'function', type: Type): Loop {
+function compile(name: BuiltInOperator | 'function', type: Type): Loop {
   const step = (i: string): string =>
     `out[${i}] = ${expressionOf(name, type, `left[${i}]`, `right[${i}]`)};`;
   const steps = Array.from({ length: UNROLL }, (_, offset) => step(`i + ${offset}`));
@@ -78,7 +84,7 @@ function compile(name: OperatorName | 'function', type: Type): Loop {
 }
 
 /** The compiled loops, indexed by operator and then by type code. */
-const loops: Record<OperatorName | 'function', (Loop | undefined)[]> = {
+const loops: Record<BuiltInOperator | 'function', (Loop | undefined)[]> = {
   sum: [],
   product: [],
   min: [],
@@ -92,7 +98,7 @@ const loops: Record<OperatorName | 'function', (Loop | undefined)[]> = {
 };
 
 /** The caller guarantees that a named operator has passed `checkOperatorSuits`. */
-export function kernelFor(operator: OperatorName | Combine, type: Type): Kernel {
+export function kernelFor(operator: BuiltInOperator | Combine, type: Type): Kernel {
   if (typeof operator === 'string') return (loops[operator][type] ??= compile(operator, type));
   const loop = (loops.function[type] ??= compile('function', type));
   return (out, left, right) => loop(out, left, right, operator);

@@ -23,10 +23,10 @@ import {
   type Kernel,
   kernelFor,
   OPERATOR_NAMES,
-  type OperatorName,
+  type BuiltInOperator,
 } from './kernels.js';
 
-const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> = {
+const ON_BIGINTS: Record<BuiltInOperator, (left: bigint, right: bigint) => bigint> = {
   sum: (left, right) => left + right,
   product: (left, right) => left * right,
   min: (left, right) => (left < right ? left : right),
@@ -38,7 +38,7 @@ const ON_BIGINTS: Record<OperatorName, (left: bigint, right: bigint) => bigint> 
   'bit-xor': (left, right) => left ^ right,
 };
 
-const isArithmetic = (name: unknown): name is OperatorName =>
+const isArithmetic = (name: unknown): name is BuiltInOperator =>
   name === 'sum' || name === 'product' || name === 'min' || name === 'max';
 
 /**
@@ -92,7 +92,7 @@ export class ArrayReduction implements Reduction {
 
 /** A boolean travels as one byte, which is 0 or 1. */
 class BooleanReduction extends ArrayReduction {
-  constructor(value: boolean, name: OperatorName) {
+  constructor(value: boolean, name: BuiltInOperator) {
     super(
       Type.bytes,
       Uint8Array.of(Number(value)),
@@ -129,7 +129,7 @@ export function valueReduction(value: unknown, combine: Combine): Reduction {
 function arrayReduction(
   type: Type,
   body: TypedArray,
-  operator: OperatorName | Combine,
+  operator: BuiltInOperator | Combine,
   into: TypedArray | undefined,
 ): Reduction {
   const isFunction = typeof operator === 'function';
@@ -151,7 +151,7 @@ function refuseInto(data: unknown, into: TypedArray | undefined): void {
  * For the logical and bitwise operators. A logical one's operand is made 0 or 1 beforehand, since
  * some results, such as that of a single rank, are never combined with anything.
  */
-function integerReduction(data: unknown, name: OperatorName, into?: TypedArray): Reduction {
+function integerReduction(data: unknown, name: BuiltInOperator, into?: TypedArray): Reduction {
   const isLogical = name === 'and' || name === 'or';
   if (isTypedArray(data) || Number.isSafeInteger(data)) {
     const type = typeOf(data);
@@ -170,8 +170,8 @@ function integerReduction(data: unknown, name: OperatorName, into?: TypedArray):
   return valueReduction(isLogical ? ON_BIGINTS[name](data, data) : data, ON_BIGINTS[name]);
 }
 
-function checkOperatorName(operator: unknown): OperatorName {
-  if (OPERATOR_NAMES.includes(operator as OperatorName)) return operator as OperatorName;
+function checkOperatorName(operator: unknown): BuiltInOperator {
+  if (OPERATOR_NAMES.includes(operator as BuiltInOperator)) return operator as BuiltInOperator;
   const names = [...OPERATOR_NAMES, 'min-location', 'max-location'].map(show).join(', ');
   throw invalidParameter('operator', `${names} or a function`, operator);
 }
@@ -184,7 +184,7 @@ export function reductionOf(data: unknown, operator: unknown, into?: TypedArray)
   }
   const type = typeOf(data);
   if (isFunction ? isTypedArray(data) : type !== Type.serialized) {
-    return arrayReduction(type, bodyOf(type, data), operator as OperatorName | Combine, into);
+    return arrayReduction(type, bodyOf(type, data), operator as BuiltInOperator | Combine, into);
   }
   refuseInto(data, into);
   if (isFunction) return valueReduction(data, inThisContext(operator as Combine));

@@ -1,7 +1,7 @@
 /** The arguments of a window's calls. */
 import type { WaitOptions } from '../../../dat/index.js';
 import { WAIT_OPTIONS } from '../../../runtime/pending.js';
-import type { OperatorName } from '../collectives/kernels.js';
+import type { BuiltInOperator } from '../collectives/kernels.js';
 import type { TypedArray } from '../values.js';
 
 export interface WindowOptions extends WaitOptions {
@@ -55,7 +55,7 @@ export interface LockOptions extends WaitOptions {
 }
 
 /** A built-in operator, or `'replace'`, which is MPI_REPLACE. */
-export type AccumulateOperator = OperatorName | 'replace';
+export type AccumulateOperator = BuiltInOperator | 'replace';
 
 /** A typed array with the same element type as `T`, over any kind of buffer. */
 export type Alike<T extends TypedArray> = Extract<TypedArray, Pick<T, typeof Symbol.toStringTag>>;
