@@ -86,6 +86,24 @@ export function functionAt(address: number, result: string, parameters: string[]
   return koffi().decode(BigInt(address), koffi().proto(result, parameters)) as NativeFunction;
 }
 
+/**
+ * Calls a function on a thread of libuv's pool. The process cannot exit until the call returns, and
+ * the caller must keep the arguments alive.
+ */
+export function callOffThread(native: NativeFunction, ...args: NativeArgument[]): Promise<number> {
+  return new Promise((resolve, reject) => {
+    (native as unknown as { async(...given: unknown[]): void }).async(
+      ...args,
+      (error: Error | null, result: number) => (error ? reject(error) : resolve(result)),
+    );
+  });
+}
+
+/** Sets the size of the stack of `callOffThread`. Call it before any library is loaded. */
+export function setOffThreadStack(size: number): void {
+  koffi().config({ async_stack_size: size });
+}
+
 /** The errno of the last native call. Read it before making another. */
 export function errno(): number {
   return koffi().errno();

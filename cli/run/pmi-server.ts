@@ -116,9 +116,11 @@ export class PmiServer {
         client.state = 'finalized';
         return ['finalize_ack'];
       case 'abort': {
-        const status = (integerOf(fields.get('exitcode')) ?? 1) & 0xff;
+        const code = integerOf(fields.get('exitcode')) ?? 1;
+        const status = code === 0 ? 0 : code & 0xff || 1;
         const named = this.clients.get(integerOf(fields.get('rank')) ?? -1) ?? client;
-        this.onFailure(named.rank, decodeText(fields.get('cause')) || 'aborted', status || 1);
+        const cause = decodeText(fields.get('cause')) || 'aborted';
+        this.onFailure(named.rank, cause, status);
         return undefined;
       }
       default:

@@ -1,4 +1,5 @@
 /** Joins this process to its job. */
+import { isIP } from 'node:net';
 import {
   type AdapterOptions,
   type InterfaceAdapter,
@@ -9,10 +10,12 @@ import { checkWait, handled, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { nextImmediate } from '../../runtime/timers.js';
 import { invalidParameter, invalidState, readOptions } from '../../support/arguments.js';
 import { checkParameters } from '../../support/connection-options.js';
+import { isLoopback } from '../../support/ip.js';
 import { ADAPTER_OPTIONS, checkAdapterChoice } from '../common/adapter-choice.js';
 import { World } from './communicator.js';
-import { Job } from './job.js';
-import { takeLaunch } from './pmi/launch.js';
+import { Job, type Relocation } from './job.js';
+import { takeLaunch } from './launch/environment.js';
+import { ADDRESS_VARIABLE, namedAddress } from './launch/hosts.js';
 import { limitWait } from './requests.js';
 
 /** The options of `init`. A timeout or an abort fails the job, which needs every rank. */
@@ -68,23 +71,53 @@ function start(options: InitOptions): Promise<World> {
   const { adapter: chosen, adapterOptions } = checkAdapterChoice(options);
   const ownsAdapter = typeof chosen !== 'object';
   const adapter = ownsAdapter ? openAdapter(chosen, adapterOptions) : chosen;
-  let job: Job;
+  let job: Job, launch;
   try {
     // A getter in adapterOptions may have called init(), or fired the signal.
     if (started !== undefined) throw alreadyStarted();
     checkWait('init', options);
     adapter.checkOpen();
-    job = new Job(adapter, ownsAdapter, takeLaunch(process.env), typeOfService);
+    launch = takeLaunch(process.env, options.timeout !== undefined);
+    job = new Job(adapter, ownsAdapter, launch, typeOfService);
   } catch (error) {
     if (ownsAdapter) adapter.close();
     throw error;
   }
   watchProcess(job);
+  if (launch !== undefined) writeOutputAtOnce();
+  const hasAddress =
+    !ownsAdapter || adapterOptions.address !== undefined || isIP(chosen ?? '') !== 0;
+  const join = async (): Promise<World> => {
+    await job.meet(hasAddress ? undefined : relocationOf(adapter, adapterOptions));
+    return World.join(job);
+  };
   const cancel = (error: Error): boolean => {
-    job.fail(job.rank, `gave up waiting for the other ranks: ${error.message}`, error);
+    job.giveUp(error);
     return true;
   };
-  return limitWait('init', World.join(job), options, undefined, { isSettled: false, cancel });
+  return limitWait('init', join(), options, undefined, { isSettled: false, cancel });
+}
+
+function relocationOf(adapter: InterfaceAdapter, options: AdapterOptions): Relocation | undefined {
+  const { name, attributes } = adapter;
+  if (attributes.transport !== 'software' || !isLoopback(attributes.address)) return undefined;
+  return {
+    address: () => {
+      const text = process.env[ADDRESS_VARIABLE];
+      return text ? namedAddress(text) : undefined;
+    },
+    open: (address) => openAdapter(name, { ...options, address }),
+  };
+}
+
+/**
+ * Makes writes to a pipe block, as they do to a file or a terminal. Launchers read a rank's output
+ * through pipes, and whatever Node has queued for one is lost when the rank exits or is killed.
+ */
+function writeOutputAtOnce(): void {
+  for (const stream of [process.stdout, process.stderr]) {
+    (stream as { _handle?: { setBlocking?(on: boolean): void } })._handle?.setBlocking?.(true);
+  }
 }
 
 /** Finalizes when the process runs out of work, and fails the job if it ends in any other way. */

@@ -7,22 +7,24 @@
  * `ended`.
  */
 import { writeSync } from 'node:fs';
+import { isIP } from 'node:net';
 import { DatError, type InterfaceAdapter } from '../../dat/index.js';
 import { Deadline } from '../../runtime/deadline.js';
 import { handled } from '../../runtime/pending.js';
-import { Timer } from '../../runtime/timers.js';
+import { nextMicrotask, Timer } from '../../runtime/timers.js';
 import { invalidState } from '../../support/arguments.js';
+import { isLoopback } from '../../support/ip.js';
 import { SessionZone } from '../messaging/index.js';
 import type { Group } from './collectives/group.js';
 import { Directory } from './directory.js';
 import { describe, RankFailedError } from './errors.js';
 import { Kind, Limit } from './format.js';
 import type { InboundOwner } from './inbound.js';
+import { AbortNotice } from './launch/abort-notice.js';
+import { abortCause, abortCodeOf, type Launch, type Launcher } from './launch/launcher.js';
 import { MatchTable } from './match-table.js';
 import { Network, type NetworkOwner } from './network.js';
 import { Peer } from './peer.js';
-import { PmiClient } from './pmi/client.js';
-import type { Launch } from './pmi/launch.js';
 import { RmaNetwork } from './windows/rma-network.js';
 import { LoopbackWire } from './wires.js';
 
@@ -41,9 +43,17 @@ const FAILURE_CLOSE_MS = 1000;
 /** The same limit at an orderly end. */
 const CLOSE_MS = 10_000;
 
+/** How to move an adapter that listens on loopback only because it was given no address. */
+export interface Relocation {
+  /** Returns the address that the user wants if the job spans hosts, if any. */
+  address(): string | undefined;
+  open(address: string): InterfaceAdapter;
+}
+
 export class Job implements InboundOwner, NetworkOwner {
   readonly rank: number;
-  readonly size: number;
+  /** Like `adapter`, it can change only in `meet`. */
+  size: number;
   /** The match table of each open context, keyed by context id. */
   readonly matchTables = new Map<number, MatchTable>();
   /** Keyed by world rank: this rank itself, and each that it has contacted or been contacted by. */
@@ -55,46 +65,77 @@ export class Job implements InboundOwner, NetworkOwner {
   closedReason: DatError | undefined = undefined;
 
   private stage: 'running' | 'draining' | 'in-barrier' | 'ended' = 'running';
-  private readonly pmi: PmiClient | undefined;
-  private readonly directory: Directory | undefined;
-  private readonly network: Network | undefined;
+  private readonly launcher: Launcher | undefined;
+  private directory: Directory | undefined = undefined;
+  private network: Network | undefined = undefined;
   private zone: SessionZone | undefined = undefined;
   private nextContext = 0;
   private failureReportDeadline: Deadline | undefined = undefined;
   private hasAborted = false;
+  /** The code that some rank has given to `abort`, with which every rank exits. */
+  private abortCode: number | undefined = undefined;
+  private abortNotice: AbortNotice | undefined = undefined;
   private finalizing: Promise<void> | undefined = undefined;
 
   /** With `ownsAdapter`, an orderly end of the job closes the adapter. */
   constructor(
-    readonly adapter: InterfaceAdapter,
+    public adapter: InterfaceAdapter,
     private readonly ownsAdapter: boolean,
     launch: Launch | undefined,
     readonly typeOfService: number | undefined,
   ) {
-    this.rank = launch?.rank ?? 0;
-    this.size = launch?.size ?? 1;
-    this.pmi =
-      launch &&
-      new PmiClient(launch.socket, {
-        rankFailed: (rank, description) => this.failureReported(rank, description),
-        lost: (error) => this.fail(this.rank, `lost its launcher (${error.message})`, error),
-      });
-    this.directory =
-      this.pmi && this.size > 1 ? new Directory(this.pmi, this.rank, this.size) : undefined;
-    this.network = this.directory && new Network(this, this.directory);
+    this.launcher = launch?.({
+      rankFailed: (rank, description) => this.failureReported(rank, description),
+      lost: (error) => this.fail(this.rank, `lost its launcher (${error.message})`, error),
+    });
+    this.rank = this.launcher?.rank ?? 0;
+    this.size = this.launcher?.size ?? 1;
     const self = this.peerAt(this.rank);
     self.connect(new LoopbackWire(self.inbound));
   }
 
-  /** Resolves when every rank has started. */
-  async start(): Promise<void> {
+  /** The first step of start-up: learns the job's size and hosts, and settles this rank's address. */
+  meet(relocation?: Relocation): Promise<void> {
+    return this.startUp(async () => {
+      const { launcher } = this;
+      if (launcher === undefined) return;
+      await launcher.start();
+      if ((this.size = launcher.size) === 1) return;
+      const directory = (this.directory = new Directory(launcher));
+      this.network = new Network(this, directory);
+      const { address } = this.adapter.attributes;
+      const fixed = isIP(address) === 0 || isLoopback(address) ? relocation?.address() : address;
+      await directory.meet(fixed);
+      if (relocation === undefined || !directory.spansHosts) return;
+      const moved = relocation.open(fixed ?? (await directory.chooseAddress()));
+      this.adapter.close();
+      this.adapter = moved;
+    });
+  }
+
+  /** The second step. Resolves when every rank can be connected to. */
+  start(): Promise<void> {
+    return this.startUp(async () => this.network?.open());
+  }
+
+  private async startUp(step: () => Promise<void>): Promise<void> {
     try {
-      await this.pmi?.start();
-      await this.network?.open();
+      if (this.failure === undefined) await step();
     } catch (error) {
       this.fail(this.rank, `could not start: ${describe(error)}`, error);
-      throw this.failure ?? error;
     }
+    if (this.failure !== undefined) throw this.failure;
+  }
+
+  /** Fails the job because the wait for `init` has ended. */
+  giveUp(error: Error): void {
+    const obstacle = this.launcher?.obstacle;
+    if (obstacle !== undefined) {
+      // The caller of `init` sees this error, not the job's.
+      const message = `${error.message}: ${obstacle}`;
+      Object.assign(error, { message, stack: error.stack?.replace(error.message, () => message) });
+    }
+    this.fail(this.rank, `gave up waiting for the other ranks: ${error.message}`, error);
   }
 
   /** Whether a rank of the world runs on this rank's host. */
@@ -164,11 +205,11 @@ export class Job implements InboundOwner, NetworkOwner {
     if (this.failure !== undefined) throw this.failure;
     this.stage = 'in-barrier';
     try {
-      await this.pmi?.barrier();
+      await this.launcher?.barrier();
       this.stage = 'ended';
       this.failureReportDeadline?.cancel();
       await this.network?.close(CLOSE_MS);
-      await this.pmi?.finalize();
+      await this.launcher?.finalize();
     } catch (error) {
       throw this.failure ?? error;
     }
@@ -179,6 +220,7 @@ export class Job implements InboundOwner, NetworkOwner {
   }
 
   unreachable({ rank }: Pick<Peer, 'rank'>, error: unknown): void {
+    this.abortNotice?.hasEnded(rank);
     this.failUnlessReported(
       rank,
       `could not be reached from rank ${this.rank}: ${messageOf(error)}`,
@@ -187,6 +229,7 @@ export class Job implements InboundOwner, NetworkOwner {
   }
 
   disconnected({ rank, inbound, outbound }: Peer, error: unknown): void {
+    this.abortNotice?.hasEnded(rank);
     if (inbound.hasSaidGoodbye && this.stage === 'in-barrier') return;
     const detail = error === undefined ? 'it hung up' : messageOf(error);
     if (inbound.hasLostMemory || outbound.hasLostMemory) this.failForLostMemory(error);
@@ -218,7 +261,15 @@ export class Job implements InboundOwner, NetworkOwner {
 
   /** Handles a report, from the launcher or a peer, that `rank` has failed. */
   failureReported(rank: number, description: string): void {
-    this.fail(rank, description);
+    if (this.abortCode !== undefined || this.stage === 'ended') return;
+    const code = abortCodeOf(description);
+    if (code !== undefined) {
+      this.abortCode = code;
+      this.leaveQuietly();
+      // Outside the engine's turn, but before the application sees any call reject.
+      nextMicrotask(() => process.exit(code));
+    }
+    this.fail(rank, description, undefined, code);
   }
 
   /**
@@ -232,9 +283,9 @@ export class Job implements InboundOwner, NetworkOwner {
       this.closedReason =
         new RankFailedError(rank, description, cause));
     this.failureReportDeadline?.cancel();
-    if (this.pmi?.announcesFailures) this.tellLauncher(status);
-    else Timer.after(ABORT_MS, () => this.tellLauncher(status)).unref();
-    this.pmi?.stop(failure);
+    if (this.launcher?.announcesFailures) this.tellLauncher(status, false);
+    else Timer.after(ABORT_MS, () => this.tellLauncher(status, false)).unref();
+    this.launcher?.stop(failure);
     for (const peer of this.peers.values()) {
       if (peer.rank !== this.rank)
         peer.outbound.sendControl(Kind.failed, rank, Buffer.from(failure.description));
@@ -245,33 +296,60 @@ export class Job implements InboundOwner, NetworkOwner {
     void this.network?.close(FAILURE_CLOSE_MS);
   }
 
-  /** Fails the job, and ends this process with `code`: MPI_Abort. */
+  /** Ends every rank with `code`: MPI_Abort. */
   abort(code: number): never {
-    this.fail(this.rank, `called abort(${code})`, undefined, code);
+    const cause = abortCause(code);
+    this.abortCode = code;
+    if (this.launcher?.leave !== undefined && this.closedReason === undefined) {
+      const others = Array.from({ length: this.size }, (_, rank) => rank).filter(
+        (rank) => rank !== this.rank,
+      );
+      const peers = others.map((rank) => this.peer(rank));
+      if ((this.abortNotice = new AbortNotice()).deliver(peers, this.rank, cause)) {
+        printError(new RankFailedError(this.rank, cause).message);
+        this.leaveQuietly();
+      }
+    }
+    this.fail(this.rank, cause, undefined, code);
     return process.exit(code);
+  }
+
+  /** Where the launcher's abort would lose the job's status, ensures that this rank sends none. */
+  private leaveQuietly(): void {
+    const leave = this.launcher?.leave;
+    if (leave === undefined) return;
+    this.hasAborted = true;
+    leave();
   }
 
   /** Called as the process exits. `thrown` holds the uncaught exception, if that is the cause. */
   exiting(status: number, thrown?: { readonly error: unknown }): void {
-    if (this.pmi === undefined) return;
+    if (this.launcher === undefined) return;
     const description =
       status === 0 ? 'exited without calling finalize()' : `exited with status ${status}`;
+    const jobStatus = this.abortCode ?? (status || 1);
+    // Some launchers know only the ranks' own statuses.
+    const isFailing = this.failure === undefined && this.stage !== 'ended';
+    if (isFailing || this.abortCode !== undefined) process.exitCode = jobStatus;
     this.fail(
       this.rank,
       thrown ? `threw ${describe(thrown.error)}` : description,
       undefined,
-      status || 1,
+      jobStatus,
     );
-    this.tellLauncher(status || 1);
+    this.tellLauncher(jobStatus, true);
   }
 
-  private tellLauncher(status: number): void {
-    const { failure, pmi } = this;
-    if (failure === undefined || pmi === undefined || this.hasAborted) return;
+  private tellLauncher(status: number, isExiting: boolean): void {
+    const { failure, launcher } = this;
+    if (failure === undefined || launcher === undefined || this.hasAborted) return;
     this.hasAborted = true;
-    // Other launchers print no cause, and may kill this process before Node prints the exception.
-    if (!pmi.announcesFailures) printError(failure.message);
-    pmi.abort(status, failure.rank, failure.description);
+    // The launcher may kill this process before Node prints the exception. Every rank passes an
+    // abort on, but one message is enough.
+    const isRepeat =
+      this.abortCode !== undefined && failure.rank !== this.rank && !launcher.announcesFailures;
+    if (!launcher.printsCause && !isRepeat) printError(failure.message);
+    launcher.abort(status, failure.rank, failure.description, isExiting);
   }
 
   private closeMatchTables(error: DatError): void {

@@ -23,6 +23,7 @@ import { connectWithRetry } from './connect-retry.js';
 import type { Directory } from './directory.js';
 import { protocolViolation } from './errors.js';
 import { Head, Kind, Limit, VERSION } from './format.js';
+import { probe } from './launch/probe.js';
 import type { Peer } from './peer.js';
 import { MAX_LENGTH } from './values.js';
 import { SessionWire, type Sink } from './wires.js';
@@ -73,7 +74,7 @@ export class Network {
   /** Resolves when every rank of the job can be connected to. */
   async open(): Promise<void> {
     const { adapter, rank, size, typeOfService } = this.job;
-    const token = await this.directory.agreeOnSecret();
+    const token = this.directory.secret;
     const limits = { window: Limit.credit, maxMessageSize: Head.size + MAX_LENGTH };
     this.settings = {
       ...checkSettings({ adapter, token, typeOfService, ...limits }),
@@ -97,6 +98,9 @@ export class Network {
     });
     // Only pending calls keep a rank alive, so that it finalizes when it runs out of work.
     await this.directory.publish(this.listener.servicePoint.unref());
+    await this.directory.checkRoutes((to) =>
+      probe(this.settings, this.zone, to, this.directory.addressOf(to), this.closing.signal),
+    );
   }
 
   connectTo(peer: Peer): void {

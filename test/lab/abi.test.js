@@ -12,11 +12,11 @@ const HEADERS = `
   signal.h stddef.h stdio.h sys/epoll.h sys/eventfd.h sys/file.h sys/ioctl.h sys/mman.h sys/prctl.h
   sys/resource.h sys/socket.h sys/stat.h sys/syscall.h sys/timerfd.h sys/uio.h sys/un.h time.h
   unistd.h linux/futex.h linux/membarrier.h linux/sockios.h infiniband/verbs.h rdma/rdma_cma.h
-  infiniband/umad.h infiniband/umad_sm.h infiniband/umad_types.h`;
+  infiniband/umad.h infiniband/umad_sm.h infiniband/umad_types.h pmix.h`;
 
 const folder = join(root, 'dist/ffi');
 for (const file of readdirSync(folder, { recursive: true })) {
-  if (file.endsWith('.js')) await import(join(folder, file));
+  if (file.endsWith('.js') && !file.endsWith('-main.js')) await import(join(folder, file));
 }
 
 /** Asks the C compiler for each expression's value, and returns those that differ. */
@@ -31,7 +31,9 @@ function mismatches(claims) {
   const scratch = mkdtempSync(join(tmpdir(), 'udapl-abi-'));
   try {
     const probe = join(scratch, 'probe');
-    execFileSync('gcc', ['-x', 'c', '-o', probe, '-'], { input: source });
+    const triplet = execFileSync('gcc', ['-print-multiarch'], { encoding: 'utf8' }).trim();
+    const pmix = `-I/usr/lib/${triplet}/pmix2/include`;
+    execFileSync('gcc', ['-x', 'c', pmix, '-o', probe, '-'], { input: source });
     const actual = execFileSync(probe, { encoding: 'utf8' }).split('\n').map(Number);
     return claims
       .map(([expression, ours], index) => ({ expression, ours, headers: actual[index] }))
@@ -41,7 +43,7 @@ function mismatches(claims) {
   }
 }
 
-const test = testWith('gcc', 'libibverbs-dev', 'librdmacm-dev', 'libibumad-dev');
+const test = testWith('gcc', 'libibverbs-dev', 'librdmacm-dev', 'libibumad-dev', 'libpmix-dev');
 
 test('every declared size, offset and constant matches the headers', (t) => {
   const expressions = declarations.map(([expression]) => expression);

@@ -1,5 +1,5 @@
 /** Runs commands in the lab, and declares tests that need it. README.md describes the lab. */
-import { spawn } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -33,6 +33,10 @@ const EVIDENCE = {
   'infiniband-diags': 'ibnetdiscover',
   mpich: 'mpiexec.hydra',
   'libmpich-dev': '/usr/share/doc/libmpich-dev',
+  'slurm-wlm': 'slurmctld',
+  munge: 'munged',
+  'libpmix-dev': '/usr/share/doc/libpmix-dev',
+  'openmpi-bin': 'mpirun.openmpi',
   perftest: 'ib_send_lat',
   'dapl2-utils': 'dtest',
 };
@@ -69,6 +73,14 @@ export function testWith(...packages) {
     else if (process.env.CI) test.serial(title, (t) => t.fail(`Packages are missing; ${remedy}`));
     else test.serial.skip(`${title} (${remedy})`, implementation);
   };
+}
+
+/** Like `testWith`, for tests that also make network namespaces. */
+export function rootTestWith(...packages) {
+  if (process.env.CI || spawnSync('unshare', ['--net', 'true']).status === 0) {
+    return testWith('iproute2', ...packages);
+  }
+  return (title, implementation) => test.serial.skip(`${title} (run it as root)`, implementation);
 }
 
 /** Like `testWith`, for tests that boot the lab and need these packages besides. */

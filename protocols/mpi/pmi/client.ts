@@ -1,6 +1,7 @@
 /** The client of PMI-1, the launcher's interface: a key-value store, a barrier and abort. */
 import type { Socket } from 'node:net';
 import { DatError } from '../../../dat/index.js';
+import { type LauncherEvents, launcherGone } from '../launch/launcher.js';
 import {
   decodeText,
   encodeText,
@@ -11,11 +12,14 @@ import {
   protocolError,
 } from './lines.js';
 
-export interface LauncherEvents {
-  /** Called when a rank has failed. Only `udapl run` reports it: other launchers kill the job. */
-  rankFailed(rank: number, cause: string): void;
-  lost(error: DatError): void;
-}
+/**
+ * A long text is stored in pieces, under `KEY`, `KEY.1` and so on. With this much in each, a whole
+ * line fits in the 1024 bytes that MPICH allows. All but the last end in `MORE`.
+ */
+const PIECE_LENGTH = 800;
+const MORE = '.';
+
+const pieceKey = (key: string, index: number): string => (index === 0 ? key : `${key}.${index}`);
 
 interface PmiRequest {
   readonly line: string;
@@ -46,9 +50,7 @@ export class PmiClient {
         this.lose(error as DatError);
       }
     });
-    const gone = (cause?: unknown): void => {
-      this.lose(new DatError('DAT_ABORT', 'The launcher has gone', { cause }));
-    };
+    const gone = (cause?: unknown): void => this.lose(launcherGone(cause));
     socket.on('error', gone).on('end', gone);
   }
 
@@ -63,16 +65,27 @@ export class PmiClient {
 
   /** Stores a value, which other ranks can `get` after the next barrier. */
   async put(key: string, text: string): Promise<void> {
-    await this.request('put', 'put_result', {
-      kvsname: this.kvsname,
-      key,
-      value: encodeText(text),
-    });
+    const { kvsname } = this;
+    let rest = Buffer.from(text).toString('base64url');
+    for (let index = 0; index === 0 || rest !== ''; index++) {
+      const value = rest.length > PIECE_LENGTH ? rest.slice(0, PIECE_LENGTH) + MORE : rest;
+      rest = rest.slice(PIECE_LENGTH);
+      await this.request('put', 'put_result', { kvsname, key: pieceKey(key, index), value });
+    }
   }
 
   async get(key: string): Promise<string> {
-    const response = await this.request('get', 'get_result', { kvsname: this.kvsname, key });
-    return decodeText(response.get('value'));
+    const { kvsname } = this;
+    let encoded = '';
+    for (let index = 0; ; index++) {
+      const fields = await this.request('get', 'get_result', {
+        kvsname,
+        key: pieceKey(key, index),
+      });
+      const piece = fields.get('value') ?? '';
+      if (!piece.endsWith(MORE)) return decodeText(encoded + piece);
+      encoded += piece.slice(0, -MORE.length);
+    }
   }
 
   async barrier(): Promise<void> {

@@ -1,5 +1,6 @@
 /** Whatever a launcher, a rank's PMI socket or another rank says gets an answer or a clear error. */
 import { EventEmitter } from 'node:events';
+import { isIP } from 'node:net';
 import test from 'ava';
 import fc from 'fast-check';
 import { DatError } from 'udapl';
@@ -7,8 +8,10 @@ import { connect } from 'udapl/channel';
 import { PmiServer } from '../../../dist/cli/run/pmi-server.js';
 import { Credit, costOf } from '../../../dist/protocols/messaging/credit.js';
 import { pack, blockOf, unpack } from '../../../dist/protocols/mpi/collectives/blocks.js';
-import { Directory, parseAddress, formatAddress } from '../../../dist/protocols/mpi/directory.js';
+import { Directory } from '../../../dist/protocols/mpi/directory.js';
 import { codeOf, Kind, Limit, VERSION } from '../../../dist/protocols/mpi/format.js';
+import { PmiLauncher } from '../../../dist/protocols/mpi/launch/pmi.js';
+import { Codec, MaxText } from '../../../dist/protocols/mpi/launch/rendezvous/format.js';
 import { MatchTable, Receive } from '../../../dist/protocols/mpi/match-table.js';
 import { Send } from '../../../dist/protocols/mpi/outbound.js';
 import { Peer } from '../../../dist/protocols/mpi/peer.js';
@@ -120,7 +123,7 @@ test('the PMI server answers in PMI, or fails a rank of the job', (t) => {
   );
   const property = fc.property(lines, lines, (...scripts) => {
     const server = new PmiServer(2, (rank, cause, status) => {
-      t.true((rank === 0 || rank === 1) && status > 0 && status < 256);
+      t.true((rank === 0 || rank === 1) && status >= 0 && status < 256);
       t.notRegex(cause, /Cannot read|is not a function/);
       server.announceFailure(rank, cause);
     });
@@ -159,16 +162,96 @@ test('each request of the PMI client is answered, or rejected with a DatError', 
   await fc.assert(property, SETTINGS);
 });
 
-test("a rank's published address is valid, or is refused", (t) => {
-  const own = { address: '127.0.0.1', port: 7471 };
-  t.deepEqual(parseAddress(formatAddress(own)), own);
-  t.throws(() => parseAddress(formatAddress(own, 'elsewhere')), {
-    message: /loopback on another host/,
+test('whatever ranks publish gives valid addresses, or is refused', async (t) => {
+  const word = fc.oneof(
+    fc.constantFrom(`${VERSION}`, '-', '::', '0', '1', '65536', '0:1', ''),
+    junk,
+  );
+  const damage = fc.array(fc.tuple(fc.nat(), word), { maxLength: 1 });
+  const outcomes = new Set();
+  const property = fc.asyncProperty(fc.nat(3), damage, async (step, changes) => {
+    // Rank 1 is a copy of rank 0, and one of the four texts that pass between them is damaged.
+    let steps = 0;
+    const pass = (text) => {
+      const words = text.split(' ');
+      if (steps++ === step) for (const [at, other] of changes) words[at % words.length] = other;
+      return words.join(' ');
+    };
+    const exchange = async (text, combine) => pass(await combine([text, pass(text)]));
+    const directory = new Directory({ rank: 0, size: 2, exchange });
+    try {
+      await directory.meet('192.0.2.1');
+      await directory.publish({ address: '192.0.2.1', port: 7471 });
+      const { address, port } = directory.addressOf(1);
+      t.true(isIP(address) !== 0 && port > 0 && port < 65536);
+      outcomes.add('valid');
+    } catch (error) {
+      if (!isViolation(error)) throw error;
+      outcomes.add('refused');
+    }
   });
-  const word = fc.oneof(fc.constantFrom('1', '2', '::', '0.0.0.0', '65536', '0', ''), junk);
-  const property = fc.property(fc.array(word, { minLength: 3, maxLength: 5 }), (words) => {
-    const { port = 1 } = orViolation(() => parseAddress(words.join(' '))) ?? {};
-    t.true(port > 0 && port < 65536);
+  await fc.assert(property, SETTINGS);
+  t.is(outcomes.size, 2);
+});
+
+const frames = fc.array(
+  fc.record({
+    kind: fc.nat(255),
+    rank: fc.nat(),
+    text: fc.string({ unit: 'binary', maxLength: 30 }),
+  }),
+  { minLength: 1 },
+);
+
+/** Returns a new rank 0, and the bytes in which a rank with `secret` sends it `sent`. */
+function streamToRoot(sent, secret = 'right') {
+  const root = new Codec({ rank: 0, secret: 'right', name: 'job' });
+  const member = new Codec({ rank: 1, secret, name: 'job' });
+  Array.from(member.decode(root.greeting));
+  return {
+    root,
+    stream: Buffer.concat([member.greeting, ...sent.map((each) => member.encode(each))]),
+  };
+}
+
+/** Returns the frames that are decoded before any violation. */
+function framesIn(codec, stream, step = stream.length) {
+  const read = [];
+  orViolation(() => {
+    for (let at = 0; at < stream.length; at += step) {
+      for (const item of codec.decode(stream.subarray(at, at + step))) read.push(item);
+    }
+  });
+  return read.filter((item) => item !== 'greeting');
+}
+
+test('the rendezvous carries any frames however they are cut, but only with the secret', (t) => {
+  const property = fc.property(frames, fc.nat(60), (given, step) => {
+    const sent = given.map((frame) => ({ ...frame }));
+    const { root, stream } = streamToRoot(sent);
+    t.deepEqual(framesIn(root, stream, step + 1), sent);
+    t.deepEqual(framesIn(streamToRoot([]).root, stream), [], 'a replay');
+    const guess = streamToRoot(sent, 'wrong');
+    t.deepEqual(framesIn(guess.root, guess.stream), []);
+  });
+  fc.assert(property, SETTINGS);
+});
+
+test('a damaged rendezvous yields only the frames before the damage, and holds little', (t) => {
+  const change = fc.record({
+    at: fc.nat(),
+    cut: fc.nat(40),
+    put: fc.uint8Array({ maxLength: 40 }),
+  });
+  const property = fc.property(frames, change, fc.nat(60), (given, { at, cut, put }, step) => {
+    const sent = given.map((frame) => ({ ...frame }));
+    const { root, stream } = streamToRoot(sent);
+    const start = at % stream.length;
+    const damaged = Buffer.concat([stream.subarray(0, start), put, stream.subarray(start + cut)]);
+    const read = framesIn(root, damaged, step + 1);
+    t.deepEqual(read, sent.slice(0, read.length));
+    if (read.length === sent.length) t.true(damaged.subarray(0, stream.length).equals(stream));
+    t.true(root.part.length < 2 * MaxText.handshake);
   });
   fc.assert(property, SETTINGS);
 });
@@ -296,10 +379,11 @@ async function jobWithRawPeer(t) {
   const launch = launcherFor(2);
   const joined = join(await launch(0));
   const ignore = () => undefined;
-  const pmi = new PmiClient((await launch(1)).socket, { rankFailed: ignore, lost: ignore });
-  await pmi.start();
-  const directory = new Directory(pmi, 1, 2);
-  const token = await directory.agreeOnSecret();
+  const launcher = new PmiLauncher(await launch(1), { rankFailed: ignore, lost: ignore });
+  await launcher.start();
+  const directory = new Directory(launcher);
+  await directory.meet();
+  const token = directory.secret;
   await directory.publish({ address: '127.0.0.1', port: 1 });
   const world = await joined;
   const { address: host, port } = directory.addressOf(0);

@@ -6,6 +6,7 @@ import { openAdapter } from 'udapl';
 import { PmiServer } from '../../../dist/cli/run/pmi-server.js';
 import { World } from '../../../dist/protocols/mpi/communicator.js';
 import { Job } from '../../../dist/protocols/mpi/job.js';
+import { PmiLauncher } from '../../../dist/protocols/mpi/launch/pmi.js';
 import { range } from '../../helpers.js';
 import { quickOrFull } from '../../matrix.js';
 
@@ -43,7 +44,11 @@ export function launcherFor(size, isQuiet = false) {
 export async function join(launch, options = {}, ownsAdapter = true) {
   const { adapter: name = 'soft', typeOfService, ...adapterOptions } = options;
   const adapter = openAdapter(name, adapterOptions);
-  const world = await World.join(new Job(adapter, ownsAdapter, launch, typeOfService));
+  const isPmi = typeof launch === 'object';
+  const launcher = isPmi ? (events) => new PmiLauncher(launch, events) : launch;
+  const job = new Job(adapter, ownsAdapter, launcher, typeOfService);
+  await job.meet();
+  const world = await World.join(job);
   adapters.set(world, adapter);
   return world;
 }

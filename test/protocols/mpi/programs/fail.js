@@ -4,7 +4,9 @@ import { init, RankFailedError } from 'udapl/mpi';
 
 const [how] = process.argv.slice(2);
 console.log(`pid ${process.pid}`);
-const isVictim = process.env.PMI_RANK === '2';
+const isVictim = ['PMI_RANK', 'PMIX_RANK', 'RANK', 'SLURM_PROCID'].some(
+  (name) => process.env[name] === '2',
+);
 if (isVictim && how === 'early') process.exit(0);
 
 try {
@@ -24,10 +26,11 @@ try {
     if (isVictim) process.kill(process.pid, 'SIGKILL');
     for (;;) await window.fetchAdd(1, { at: 2 });
   }
+  if (isVictim && how === 'unseen') process.kill(process.pid, 'SIGKILL');
   if (isVictim && how === 'exit') process.exit(0);
   if (isVictim) throw new RangeError('the \x1b[31mmesh is torn');
   while (how === 'spin');
-  if (how === 'idle') await world.receive();
+  if (how === 'idle' || how === 'unseen') await world.receive();
   await world.barrier();
 } catch (error) {
   if (!(error instanceof RankFailedError)) throw error;

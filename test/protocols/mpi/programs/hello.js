@@ -20,10 +20,13 @@ if (action === 'child') {
 } else if (action === 'again') {
   console.log((await init()) === world, await init({ adapter: 'soft' }).catch(({ code }) => code));
 } else if (action === 'signal') {
+  process.on('SIGINT', () => process.exit(5));
   process.on('SIGUSR2', () => void world.send('signalled', { to: world.rank }));
   await world.barrier();
   if (world.rank === 0) console.log(`ready on port ${port}`);
   console.log((await world.receive({ from: world.rank })).data);
+} else if (action === 'flags') {
+  console.log(typeof globalThis.gc, ...process.execArgv);
 } else if (action === 'status') {
   await world.finalize();
   if (world.rank === 1) process.exit(42);
