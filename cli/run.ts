@@ -2,19 +2,22 @@
 import { existsSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';
-import { Command, Option } from 'commander';
+import { fileURLToPath } from 'node:url';
+import { Command, InvalidArgumentError, Option } from 'commander';
 import { printable } from '../support/printable.js';
 import { Launcher } from './run/launcher.js';
 import { CommandError, integerBetween } from './terminal.js';
 
 const MAX_RANKS = 1024;
 const DEFAULT_GRACE_MS = 3000;
+const PRELOAD = fileURLToPath(new URL('../../cli/run/preload.cjs', import.meta.url));
 
 interface Options {
   readonly ranks: number;
   readonly prefix?: boolean;
   readonly exec?: boolean;
   readonly grace: number;
+  readonly nodeOption?: string[];
 }
 
 export function runCommand(): Command {
@@ -29,6 +32,11 @@ export function runCommand(): Command {
     )
     .option('--prefix', 'start each line of output with its rank')
     .option('--exec', 'the script is a program to run by itself, not with Node')
+    .addOption(
+      new Option('--node-option <flag>', 'a flag for Node, such as --expose-gc; may be repeated')
+        .argParser((flag, flags: string[] | undefined) => [...(flags ?? []), checkNodeFlag(flag)])
+        .conflicts('exec'),
+    )
     .option(
       '--grace <ms>',
       'how long ranks have to end after one has failed',
@@ -38,15 +46,26 @@ export function runCommand(): Command {
     .passThroughOptions()
     .action(async (script: string, args: string[], options: Options) => {
       const { ranks: size, prefix = false, grace } = options;
-      const command = [...(options.exec ? [script] : withNode(script)), ...args];
+      const command = [
+        ...(options.exec ? [script] : withNode(script, options.nodeOption)),
+        ...args,
+      ];
       const failure = await new Launcher({ size, command, prefix, grace }).run();
       if (failure === undefined) return;
-      console.error(`error: rank ${failure.rank} ${printable(failure.cause)}`);
+      const { rank, cause, signal } = failure;
+      const what = signal ? `the job was ended by ${signal}` : `rank ${rank} ${printable(cause)}`;
+      console.error(failure.status === 0 ? what : `error: ${what}`);
       process.exitCode = failure.status;
     });
 }
 
-function withNode(script: string): string[] {
+/** Anything but a flag would be taken for the script. */
+function checkNodeFlag(flag: string): string {
+  if (/^--?[^-]/.test(flag)) return flag;
+  throw new InvalidArgumentError('It must be one flag, with any value after "=": --import=tsx.');
+}
+
+function withNode(script: string, flags: string[] = []): string[] {
   if (!existsSync(script)) throw new CommandError(`There is no script ${JSON.stringify(script)}`);
-  return [process.execPath, resolve(script)];
+  return [process.execPath, `--require=${PRELOAD}`, ...flags, resolve(script)];
 }

@@ -2,10 +2,11 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { constants } from 'node:os';
-import type { Duplex, Readable } from 'node:stream';
+import type { Duplex } from 'node:stream';
 import { Timer } from '../../runtime/timers.js';
-import { prefixLines } from './output.js';
+import { JobOutput, type RankOutput } from './job-output.js';
 import { PmiServer } from './pmi-server.js';
+import { Watchdog } from './watchdog.js';
 
 export interface JobPlan {
   readonly size: number;
@@ -20,10 +21,13 @@ export interface Failure {
   /** The rest of a sentence that starts with "rank 2", such as "exited with status 1". */
   readonly cause: string;
   readonly status: number;
+  /** The signal that the launcher received, if that is what ended the rank. */
+  readonly signal?: NodeJS.Signals;
 }
 
 const PMI_FD = 3;
 const FORWARDED_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT', 'SIGUSR2', 'SIGCONT'] as const;
+const REQUESTS_TO_END = ['SIGINT', 'SIGTERM'];
 /**
  * How long to wait for an exited rank's PMI socket to close, so that its last commands are read. It
  * closes at once, unless a child of the rank has inherited it.
@@ -36,12 +40,17 @@ export class Launcher {
   private readonly running = new Set<number>();
   private failure: Failure | undefined = undefined;
   private graceTimer: Timer | undefined = undefined;
-  private interrupted = false;
+  /** For each signal that was sent to the ranks, the one that the launcher had received. */
+  private readonly forwarded = new Map<NodeJS.Signals, NodeJS.Signals>();
+  private readonly output: JobOutput;
+  private readonly watchdog: Watchdog;
 
   constructor(private readonly plan: JobPlan) {
     this.server = new PmiServer(plan.size, (rank, cause, status) => {
-      this.fail({ rank, cause, status });
+      this.fail(this.failureOf(rank, cause, status));
     });
+    this.output = new JobOutput(plan.prefix);
+    this.watchdog = new Watchdog(plan.size, plan.grace);
   }
 
   /** Resolves, with the first failure if there was one, when no rank is left. */
@@ -53,19 +62,24 @@ export class Launcher {
       process.kill(process.pid, 'SIGSTOP');
     });
     process.on('exit', () => this.signalAll('SIGKILL'));
-    for (const stream of [process.stdout, process.stderr]) stream.setMaxListeners(0);
-    await Promise.all(Array.from({ length: this.plan.size }, (_, rank) => this.runRank(rank)));
+    const ranks = Array.from({ length: this.plan.size }, (_, rank) => this.runRank(rank));
+    this.watchdog.allStarted();
+    await Promise.all(ranks);
     this.graceTimer?.cancel();
+    this.watchdog.stop();
+    await this.output.finish();
     return this.failure;
   }
 
   private async runRank(rank: number): Promise<void> {
-    let child;
+    let child, output;
     try {
-      child = this.start(rank);
+      output = this.output.open(rank);
+      child = this.start(rank, output);
       if (child.pid === undefined) await once(child, 'spawn');
     } catch (error) {
       this.fail({ rank, cause: `could not be started (${(error as Error).message})`, status: 127 });
+      await output?.finish();
       return;
     }
     const group = child.pid as number;
@@ -73,46 +87,55 @@ export class Launcher {
     const socketClosed = new Promise((resolve) => socket.on('close', resolve));
     this.running.add(group);
     this.server.serve(rank, socket);
-    if (this.plan.prefix) {
-      this.relay(rank, child.stdout as Readable, process.stdout);
-      this.relay(rank, child.stderr as Readable, process.stderr);
-    }
+    this.watchdog.watch(rank, group);
     const [status, signal] = (await once(child, 'exit')) as [number, NodeJS.Signals | null];
     signalGroup(group, 'SIGKILL');
     this.running.delete(group);
+    this.watchdog.forget(rank);
+    await output.finish();
     const timedOut = new Promise<void>((resolve) => Timer.after(PMI_DRAIN_MS, resolve).unref());
     await Promise.race([socketClosed, timedOut]);
     socket.destroy();
     if (signal !== null) {
-      this.fail({
-        rank,
-        cause: `was killed by ${signal}`,
-        status: 128 + constants.signals[signal],
-      });
-    } else if (status !== 0) this.fail({ rank, cause: `exited with status ${status}`, status });
+      this.fail(this.failureOf(rank, `was killed by ${signal}`, statusOf(signal)));
+    } else if (status !== 0)
+      this.fail(this.failureOf(rank, `exited with status ${status}`, status));
     else this.server.left(rank);
   }
 
-  private start(rank: number): ChildProcess {
+  private start(rank: number, output: RankOutput): ChildProcess {
     const [program, ...args] = this.plan.command;
-    const output = this.plan.prefix ? 'pipe' : 'inherit';
     const pmiVariables = {
       PMI_FD: `${PMI_FD}`,
       PMI_RANK: `${rank}`,
       PMI_SIZE: `${this.plan.size}`,
     };
-    return spawn(program, args, {
-      detached: true,
-      stdio: [rank === 0 ? 'inherit' : 'ignore', output, output, 'pipe'],
-      env: { ...process.env, ...pmiVariables },
-    });
+    try {
+      return spawn(program, args, {
+        detached: true,
+        stdio: [
+          rank === 0 ? 'inherit' : 'ignore',
+          ...output.descriptors,
+          'pipe',
+          this.watchdog.marker,
+        ],
+        env: { ...process.env, ...pmiVariables },
+      });
+    } finally {
+      output.handedOver();
+    }
   }
 
-  private relay(rank: number, from: Readable, to: NodeJS.WriteStream): void {
-    from.pipe(prefixLines(`[${rank}] `)).pipe(to, { end: false });
-    // If the reader of our output has gone, close the rank's pipe too, or the rank would block on
-    // it.
-    to.on('error', () => from.destroy());
+  /**
+   * A rank is not at fault if it dies of a signal that the launcher has sent it, or chooses to exit
+   * after one that asks it to.
+   */
+  private failureOf(rank: number, cause: string, status: number): Failure {
+    const isCause = (sent: NodeJS.Signals): boolean =>
+      statusOf(sent) === status || (cause.startsWith('exited') && REQUESTS_TO_END.includes(sent));
+    const signal = [...this.forwarded].find(([sent]) => isCause(sent))?.[1];
+    if (signal === undefined) return { rank, cause, status };
+    return { rank, cause: `was ended with the job, by ${signal}`, status, signal };
   }
 
   private fail(failure: Failure): void {
@@ -125,14 +148,17 @@ export class Launcher {
 
   /** Forwards a signal to every rank. A second SIGINT is sent as SIGKILL. */
   private forward(signal: NodeJS.Signals): void {
-    this.signalAll(signal === 'SIGINT' && this.interrupted ? 'SIGKILL' : signal);
-    this.interrupted ||= signal === 'SIGINT';
+    const sent = signal === 'SIGINT' && this.forwarded.has(signal) ? 'SIGKILL' : signal;
+    if (sent !== 'SIGCONT') this.forwarded.set(sent, signal);
+    this.signalAll(sent);
   }
 
   private signalAll(signal: NodeJS.Signals): void {
     for (const group of this.running) signalGroup(group, signal);
   }
 }
+
+const statusOf = (signal: NodeJS.Signals): number => 128 + constants.signals[signal];
 
 function signalGroup(group: number, signal: NodeJS.Signals): void {
   try {

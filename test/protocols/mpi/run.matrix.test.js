@@ -1,12 +1,17 @@
 /** `udapl run`, and jobs of real processes. */
 import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
+import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import test from 'ava';
 import { connect } from 'udapl/channel';
 import { prefixLines } from '../../../dist/cli/run/output.js';
+import { Watchdog } from '../../../dist/cli/run/watchdog.js';
 import { fails, start, succeeds } from '../../cli/programs.js';
 import { leavesNoProcess, programPath } from './outcomes.js';
+
+const CLI = fileURLToPath(new URL('../../../dist/cli/main.js', import.meta.url));
 
 const run = (t, flags, name, ...args) =>
   start(t, 'cli/main.js', ['run', ...flags, programPath(name), ...args]);
@@ -100,19 +105,92 @@ test.serial('signals reach every rank, and a stranger reaches none', async (t) =
   t.is((await succeeds(t, job)).match(/signalled/g).length, 2);
 });
 
-for (const [signal, status] of [
+// The ranks die of the first, and handle the second by exiting.
+for (const [signal, expected] of [
   ['SIGTERM', 143],
-  ['SIGKILL', null],
+  ['SIGINT', 5],
 ]) {
-  test.serial(`${signal} to the launcher ends the ranks`, async (t) => {
+  test.serial(`${signal} to the launcher ends the ranks, and none is blamed`, async (t) => {
     const job = run(t, ['-n', 2], 'hello', 'signal');
     await job.prints(/ready/);
     job.child.kill(signal);
-    const ended = await job.ended;
-    t.is(ended.status, status);
-    t.regex(ended.stderr, status === null ? /lost its launcher/ : /was killed by SIGTERM/);
+    const { status, stderr } = await job.ended;
+    t.is(status, expected);
+    t.deepEqual(stderr.match(/^error: .*/gm), [`error: the job was ended by ${signal}`]);
   });
 }
+
+for (const [title, command] of [
+  ['compute before init', [process.execPath, '-e', 'console.log(`pid ${process.pid}`); for (;;);']],
+  [
+    'ignore SIGTERM and have children',
+    ['sh', '-c', 'trap "" TERM; sleep 600 & echo pid $! pid $$; wait'],
+  ],
+]) {
+  test.serial(`SIGKILL to the launcher ends ranks that ${title}`, async (t) => {
+    const job = start(t, 'cli/main.js', ['run', '-n', 2, '--grace', 100, '--exec', ...command]);
+    await job.prints(/pid.*\npid.*\n/);
+    job.child.kill('SIGKILL');
+    await leavesNoProcess(t, (await job.ended).stdout);
+  });
+}
+
+test.serial('a rank that was being started when the launcher died is ended too', async (t) => {
+  const watchdog = new Watchdog(1, 0);
+  const stdio = ['ignore', 'ignore', 'ignore', 'ignore', watchdog.marker];
+  const rank = spawn('sleep', ['600'], { detached: true, stdio });
+  t.teardown(() => rank.kill());
+  watchdog.shell.stdin.end();
+  t.deepEqual(await once(rank, 'exit'), [null, 'SIGTERM']);
+});
+
+const LINES = 5000;
+
+for (const [title, flags, redirection] of [
+  ['with --prefix', '--prefix', ''],
+  ['into a socket', '', ''],
+  ['into a pipe', '', '| cat'],
+]) {
+  test.serial(`ranks that exit at once lose no output ${title}`, async (t) => {
+    const script = `"$0" "$1" run -n 2 ${flags} "$2" ${LINES} ${redirection}`;
+    const args = ['-c', script, process.execPath, CLI, programPath('last-words')];
+    const { stdout, stderr } = await promisify(execFile)('sh', args, { maxBuffer: Infinity });
+    for (const output of [stdout, stderr]) {
+      t.is(output.match(/^(\[\d\] )?line \d+ \.{60}$/gm)?.length, 2 * LINES);
+      t.is(output.match(/by name$/gm)?.length, 2);
+    }
+  });
+}
+
+test.serial('a daemon that keeps the output open does not keep the launcher', async (t) => {
+  const command = ['sh', '-c', "echo $(setsid sh -c 'echo $$; exec sleep 600 >&2' &)"];
+  const output = await succeeds(t, start(t, 'cli/main.js', ['run', '-n', 1, '--exec', ...command]));
+  t.true(process.kill(Number(/^[1-9]\d*/.exec(output)[0])));
+});
+
+test.serial('--node-option passes flags to Node', async (t) => {
+  const flags = ['-n', 1, '--node-option=--expose-gc', '--node-option', '--stack-size=900'];
+  t.is(
+    await succeeds(t, run(t, flags, 'hello', 'flags')),
+    'rank 0 of 1 []\nfunction --expose-gc --stack-size=900\n',
+  );
+  await fails(t, run(t, ['--node-option', 'gc'], 'hello'), /must be one flag/);
+  await fails(t, run(t, ['--node-option=--expose-gc', '--exec'], 'hello'), /cannot be used with/);
+});
+
+for (const code of [0, 7]) {
+  test.serial(`abort(${code}) ends every rank, and is the status of the job`, async (t) => {
+    const { status, stdout, stderr } = await run(t, ['-n', 3, '--grace', 600_000], 'abort', code)
+      .ended;
+    t.deepEqual([status, stderr], [code, `${code ? 'error: ' : ''}rank 2 called abort(${code})\n`]);
+    t.notRegex(stdout, /survived/);
+  });
+}
+
+test.serial("init() in a rank's worker is refused, before and after the rank's own", async (t) => {
+  const refusal = 'A rank is a process: call init() on its main thread, not in a worker\n';
+  t.is(await succeeds(t, run(t, ['-n', 1], 'workers')), refusal.repeat(3));
+});
 
 test.serial('a status after finalize is passed on, and the other ranks finish', async (t) => {
   const { status, stdout, stderr } = await run(t, ['-n', 2, '--grace', 0], 'hello', 'status').ended;
@@ -143,18 +221,6 @@ test.serial('what cannot be run is named', async (t) => {
   const { status, stderr } = await run(t, ['-n', 2, '--exec'], 'absent').ended;
   t.is(status, 127);
   t.regex(stderr, /^error: rank 0 could not be started .*ENOENT/);
-});
-
-test.serial('a launcher that does not speak PMI-1 is refused, not taken for none', async (t) => {
-  for (const [env, cause] of [
-    [{ PMIX_RANK: '0' }, /PMIX_RANK is set but PMI_FD is not/],
-    [{ PMI_FD: '999', PMI_RANK: '0', PMI_SIZE: '2' }, /PMI_FD is not an open socket/],
-    [{ PMI_FD: '1', PMI_RANK: '2', PMI_SIZE: '2' }, /PMI_RANK is not one of PMI_SIZE/],
-  ]) {
-    const { status, stderr } = await alone(t, [], env).ended;
-    t.is(status, 1);
-    t.regex(stderr, cause);
-  }
 });
 
 test.serial('--prefix takes a line that comes a byte at a time', async (t) => {
