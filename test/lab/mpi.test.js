@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import test from 'ava';
 import { EXAMPLES, leavesNoProcess, programPath } from '../protocols/mpi/outcomes.js';
 import { labTestWith, root, sharedRun, testWith } from './lab.js';
+import { exampleCommand } from './mpi-examples.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'udapl-mpi-'));
 test.after.always(() => rmSync(folder, { recursive: true }));
@@ -25,8 +26,7 @@ const withHydra = testWith('mpich');
 
 for (const [name, check] of Object.entries(EXAMPLES)) {
   withHydra(`${name} passes with 4 ranks under mpiexec.hydra`, async (t) => {
-    const flags = name === 'heat' ? ['--output', join(folder, 'heat.png')] : [];
-    const { status, stdout, stderr } = await hydra([], `dist/examples/mpi-${name}.js`, ...flags);
+    const { status, stdout, stderr } = await hydra([], ...exampleCommand(name, folder));
     t.is(status, 0, stderr);
     check(t, stdout, 4, 'soft');
   });
@@ -67,17 +67,23 @@ testWith(
 const across = (adapter, ranks, program) =>
   `UDAPL_ADAPTER=${adapter} mpiexec.hydra -launcher ssh -launcher-exec test/lab/mpi-shell ` +
   `-localhost 192.0.2.1 -hosts 192.0.2.1,192.0.2.2 -n ${ranks} node ${program}`;
+const HOSTS = 'test/protocols/mpi/programs/hosts.js';
 const JOBS = [
-  across('rxe0', 2, 'dist/examples/mpi-sort.js --keys 200000'),
-  across('rxe0', 2, 'dist/examples/mpi-ep.js'),
-  across('rxe0', 2, 'dist/examples/mpi-heat.js --size 48 --steps 20 --output /tmp/heat.png'),
+  ...Object.keys(EXAMPLES).map((name) => across('rxe0', 2, exampleCommand(name, '/tmp').join(' '))),
   across('rxe0', 2, 'test/protocols/mpi/programs/devices.js'),
   across('siw0', 2, 'test/protocols/mpi/programs/devices.js'),
+  across('soft', 2, HOSTS),
 ];
 
-const boot = sharedRun(`${JOBS.join(' && ')}; status=$?; touch /run/lab/done; exit $status`, {
-  peer: 'test/lab/mpi-shell serve',
-});
+/** Rank 0 is named by its address on the second cable, which the job must then use. */
+const byVariables = (rank) =>
+  `UDAPL_ADAPTER=soft RANK=${rank} WORLD_SIZE=2 MASTER_ADDR=198.51.100.1 MASTER_PORT=29500 ` +
+  `UDAPL_MPI_SECRET=known-to-both-hosts node ${HOSTS}`;
+
+const boot = sharedRun(
+  `${JOBS.join(' && ')}; status=$?; touch /run/lab/done; ${byVariables(0)} && exit $status`,
+  { peer: `test/lab/mpi-shell serve; ${byVariables(1)}` },
+);
 
 const inLab = labTestWith('mpich');
 
@@ -95,4 +101,13 @@ inLab('long arrays and windows work across both hosts on rxe0 and siw0', async (
     /siw0: 198.51.100.1 and 198.51.100.2 agree; atomics gave DAT_MODEL_NOT_SUPPORTED/,
   );
   t.is(status, 0, output);
+});
+
+inLab('a job on soft spans both hosts under mpiexec.hydra, and by variables alone', async (t) => {
+  const { output } = await boot();
+  t.deepEqual(
+    output.match(/soft listens at [\d. ]+/g),
+    ['soft listens at 192.0.2.1 192.0.2.2', 'soft listens at 198.51.100.1 198.51.100.2'],
+    output,
+  );
 });
