@@ -96,10 +96,7 @@ for (const [name, check] of Object.entries(EXAMPLES)) {
 inLab('long arrays and windows work across both hosts on rxe0 and siw0', async (t) => {
   const { status, output } = await boot();
   t.regex(output, /rxe0: 192.0.2.1 and 192.0.2.2 agree; atomics gave 0,1/);
-  t.regex(
-    output,
-    /siw0: 198.51.100.1 and 198.51.100.2 agree; atomics gave DAT_MODEL_NOT_SUPPORTED/,
-  );
+  t.regex(output, /siw0: 198.51.100.1 and 198.51.100.2 agree; atomics gave 0,1/);
   t.is(status, 0, output);
 });
 
