@@ -72,6 +72,9 @@ const JOBS = [
   ...Object.keys(EXAMPLES).map((name) => across('rxe0', 2, exampleCommand(name, '/tmp').join(' '))),
   across('rxe0', 2, 'test/protocols/mpi/programs/devices.js'),
   across('siw0', 2, 'test/protocols/mpi/programs/devices.js'),
+  ...['rxe0', 'siw0'].map((adapter) =>
+    across(adapter, 2, 'test/protocols/mpi/programs/overlap.js /run/lab 40000'),
+  ),
   across('soft', 2, HOSTS),
 ];
 
@@ -98,6 +101,11 @@ inLab('long arrays and windows work across both hosts on rxe0 and siw0', async (
   t.regex(output, /rxe0: 192.0.2.1 and 192.0.2.2 agree; atomics gave 0,1/);
   t.regex(output, /siw0: 198.51.100.1 and 198.51.100.2 agree; atomics gave 0,1/);
   t.is(status, 0, output);
+});
+
+inLab('a receive completes while its sender is blocked, on rxe0 and siw0', async (t) => {
+  const { output } = await boot();
+  t.deepEqual(output.match(/\w+(?=: every receive overlapped)/g), ['rxe0', 'siw0'], output);
 });
 
 inLab('a job on soft spans both hosts under mpiexec.hydra, and by variables alone', async (t) => {

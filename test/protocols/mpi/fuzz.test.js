@@ -3,7 +3,7 @@ import { EventEmitter } from 'node:events';
 import { isIP } from 'node:net';
 import test from 'ava';
 import fc from 'fast-check';
-import { DatError } from 'udapl';
+import { DatError, RemoteSegment } from 'udapl';
 import { connect } from 'udapl/channel';
 import { PmiServer } from '../../../dist/cli/run/pmi-server.js';
 import { Credit, costOf } from '../../../dist/protocols/messaging/credit.js';
@@ -24,6 +24,7 @@ import {
   MAX_LINE,
 } from '../../../dist/protocols/mpi/pmi/lines.js';
 import { fitError } from '../../../dist/protocols/mpi/values.js';
+import { Pending } from '../../../dist/runtime/pending.js';
 import { BufferViews } from '../../../dist/support/buffer-views.js';
 import { fuzzSettings } from '../../fuzz-settings.js';
 import { quickOrFull } from '../../matrix.js';
@@ -372,6 +373,59 @@ test('any run of messages is taken within the limits, or is a violation', (t) =>
   });
   fc.assert(property, SETTINGS);
   t.true([Kind.eager, Kind.rts, Kind.data].every((kind) => kinds.has(kind)));
+});
+
+test('any run of pieces is read once and in place, or is a violation', (t) => {
+  const length = fc.nat(14);
+  const own = fc.array(fc.constantFrom('receive', 'complete', 'complete'), { maxLength: 3 });
+  const pieces = fc.array(fc.tuple(length, own), { minLength: 1, maxLength: 17, size: 'xsmall' });
+  const rarely = (odd) => fc.oneof({ arbitrary: fc.constant(0), weight: 10 }, odd);
+  /** A message's RTS and pieces, with our own steps between them. Its length is seldom wrong. */
+  const message = fc.tuple(pieces, rarely(fc.constantFrom(-1, 1))).map(([parts, error]) => {
+    const word = parts.reduce((sum, [piece]) => sum + piece, error);
+    return parts.flatMap(([piece, steps], i) => [
+      { kind: i === 0 ? Kind.rts : Kind.piece, word, piece },
+      ...steps,
+    ]);
+  });
+  let delivered = 0;
+  const property = fc.property(fc.array(message), (messages) => {
+    const script = messages.flat();
+    const matchTable = new MatchTable(0);
+    const peer = new Peer(1, { size: 2, matchTables: new Map([[0, matchTable]]) });
+    const [reads, finished, receives] = [[], [], []];
+    // Each byte of the sender's memory holds its offset in its message, plus one.
+    const read = ({ address, length }, sink) => {
+      t.true(sink.length === length && sink.every((byte) => byte === 0));
+      sink.set(Array.from(sink, (_, i) => Number(address) + i + 1));
+      return reads[reads.push(new Pending(false)) - 1];
+    };
+    const send = (code, _context, _tag, word) => code === Kind.fin && finished.push(word);
+    peer.connect({ send, longBodies: { read, prepareSink: () => undefined } });
+    let offset = 0;
+    const act = (each) => {
+      if (each === 'complete') reads.pop()?.resolve();
+      else if (each === 'receive') {
+        receives.push(new Receive(TAKER, 1, -1, undefined));
+        matchTable.post(receives.at(-1));
+      } else {
+        if (each.kind === Kind.rts) offset = 0;
+        const piece = RemoteSegment.from({ address: offset, length: each.piece, key: 1 }).encode();
+        offset += each.piece;
+        const block = new BufferViews(new Uint8Array(HEAD_SIZE + piece.length));
+        block.words.set([each.kind, 0, 0, each.word]);
+        block.bytes.set(piece, HEAD_SIZE);
+        peer.inbound.onMessage(block, 0, piece.length);
+      }
+    };
+    orViolation(() => script.forEach(act));
+    const results = receives.flatMap(({ pending }) => (pending.isSettled ? [pending.result] : []));
+    t.deepEqual([finished.length, new Set(finished).size], [results.length, results.length]);
+    for (const data of results) t.true(data.every((byte, i) => byte === i + 1));
+    delivered += results.filter(({ length }) => length > 1).length;
+  });
+  fc.assert(property, SETTINGS);
+  t.true(delivered > 0);
 });
 
 /** Starts rank 0 of two, and plays rank 1 by hand as far as the end of the handshake. */

@@ -66,6 +66,8 @@ if (rank === 0) assert.equal((await world.receive()).data, 'through');
 if (rank === 0) await world.send('go', { to: 2 });
 if (rank === 2) await world.receive({ from: 0 });
 
+// The ranks of one host would connect ahead, before the strangers know the port.
+world.job.isOnThisHost = () => false;
 const window = await world.createWindow(Int32Array, 1);
 await tell(points[1]);
 if (rank === 1) await window.put(7, { to: 0 });
