@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LARGE = (1 << 20) / sizeof(double), WARM_UP = 30, ROUNDS = 15, MIN_ROUND_MICROS = 20000 };
+enum { LARGE = (1 << 20) / sizeof(double), WARM_UP = 30, ROUNDS = 15, MIN_ROUND_MICROS = 50000 };
 
 static int rank, size;
 static double *input, *output;

@@ -11,7 +11,7 @@ const ROUNDS = 15;
  * More than two ranks may have to share cores, and a step may then take a thousand times as long. So
  * their warm-up starts from one step, and doubles the steps until a round takes this long.
  */
-const MIN_ROUND_MICROS = 20_000;
+const MIN_ROUND_MICROS = 50_000;
 const OBJECT = { id: 42, name: 'sensor', values: [1.5, 2.5, 3.5], ok: true };
 
 const world = await init({ adapter: 'soft' });

@@ -183,7 +183,7 @@ export class Inbound implements Sink {
     }
     this.reading.add(envelope);
     const body = chooseBody(envelope);
-    this.outbound.wire?.longBodies?.prepareSink(body);
+    this.outbound.wire?.longBodies?.prepareSink(body, true);
     if (envelope.length === 0) this.finishReading(envelope);
     else this.readPieces(envelope, envelope.pieces);
   }

@@ -13,8 +13,6 @@ import { OneSidedCall, Ranges, type Session, type Snapshots } from '../messaging
 import { Limit } from './format.js';
 import { isWorthRegistering, type TypedArray } from './values.js';
 
-/** Up to this length a snapshot stays in the processor's caches, and so is quick to make and read. */
-const MAX_CACHED_SNAPSHOT = 1 << 22;
 /** Over shared memory a snapshot is announced in pieces, so that the two copies overlap. */
 const MIN_PIECE = 1 << 16;
 
@@ -40,7 +38,7 @@ export class LongBodies {
   }
 
   /** Returns `undefined` if reads need this rank's thread anyway, or if memory is short. */
-  expose(body: TypedArray): Exposure | undefined {
+  expose(body: TypedArray, mayCopy: boolean): Exposure | undefined {
     const { endpoint, isOpen } = this.session;
     const isDevice = endpoint.adapter.attributes.directMemoryAccess;
     const { info } = endpoint.connection;
@@ -48,14 +46,14 @@ export class LongBodies {
     const isInPlace =
       isWorthRegistering(body) &&
       !isResizable(body.buffer) &&
-      (isDevice || info?.peerReadsRegistered?.() === true) &&
-      !(this.prefersCopies && body.byteLength <= MAX_CACHED_SNAPSHOT);
-    return isInPlace ? this.exposeInPlace(body) : this.exposeSnapshot(bytesOf(body));
+      (isDevice || info?.peerReadsRegistered?.() === true);
+    if (isInPlace) return this.exposeInPlace(body);
+    return mayCopy ? this.exposeSnapshot(bytesOf(body)) : undefined;
   }
 
   private exposeInPlace(body: TypedArray): Exposure | undefined {
     const bytes = bytesOf(body);
-    const pinned = this.register(body, true) ? this.session.memory.hold(bytes, true) : undefined;
+    const pinned = this.register(body) ? this.session.memory.hold(bytes, true) : undefined;
     if (pinned === undefined) return undefined;
     return {
       isInPlace: true,
@@ -103,12 +101,13 @@ export class LongBodies {
 
   /** Registers an array that the session is about to send. If that fails, the session copies it. */
   prepareSource(array: TypedArray): void {
-    if (!this.prefersCopies) this.prepareSink(array);
+    if (!this.prefersCopies && isWorthRegistering(array)) this.register(array);
   }
 
-  prepareSink(array: TypedArray): void {
-    // A sink is readable too, so that an array which is received and then sent on is pinned once.
-    if (isWorthRegistering(array)) this.register(array, !this.prefersCopies);
+  /** Like `prepareSource`. With `isExposed`, it is for `read`, which may need no registration. */
+  prepareSink(array: TypedArray, isExposed: boolean): void {
+    const readsDirectly = this.session.endpoint.connection.info?.readDirectly !== undefined;
+    if (!(isExposed && readsDirectly) && isWorthRegistering(array)) this.register(array);
   }
 
   trim(): void {
@@ -119,10 +118,11 @@ export class LongBodies {
     this.snapshots.close();
   }
 
-  private register(array: TypedArray, isReadable: boolean): boolean {
+  private register(array: TypedArray): boolean {
     const { session } = this;
     try {
-      session.memory.cache(array, isReadable);
+      // A sink is readable too, so that an array which is received and then sent on is pinned once.
+      session.memory.cache(array, true);
       return true;
     } catch (error) {
       if (!(error instanceof DatError)) throw error;

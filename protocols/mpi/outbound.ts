@@ -51,8 +51,8 @@ export interface Wire {
 }
 
 export const enum SendMode {
-  /** A long body moves when this rank next makes progress, which a collective needs anyway. */
-  staged,
+  /** A long body is exposed only if that takes no copy, since a collective needs progress anyway. */
+  collective,
   /** A long body is exposed at once, so that it can be received while this rank computes. */
   standard,
   /** Like `standard`, but even a short message waits for its receive: MPI_Ssend. */
@@ -70,7 +70,7 @@ export class Send extends Pending<void> {
     readonly tag: number,
     readonly type: Type,
     public body: TypedArray,
-    readonly mode = SendMode.staged,
+    readonly mode = SendMode.collective,
   ) {
     super();
     this.length = body.byteLength;
@@ -229,8 +229,11 @@ export class Outbound {
     else if (!isSynchronous && spend(wire.credit, length)) {
       this.sendBody(Kind.eager, send, 0);
       return;
-    } else if (isSynchronous || (mode === SendMode.standard && length > Limit.eager)) {
-      send.exposure = wire.longBodies?.expose(startOf(send.body, length));
+    } else if (isSynchronous || length > Limit.eager) {
+      send.exposure = wire.longBodies?.expose(
+        startOf(send.body, length),
+        mode !== SendMode.collective,
+      );
     }
     this.unanswered.set(this.nextRendezvousId, send);
     this.nextRendezvousId = idAfter(this.nextRendezvousId);

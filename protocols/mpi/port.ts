@@ -38,7 +38,7 @@ export class Port {
     tag: number,
     type: Type,
     body: TypedArray,
-    mode = SendMode.staged,
+    mode = SendMode.collective,
   ): Send | undefined {
     if (this.job.failure !== undefined) throw this.job.failure;
     const member = this.members[to];

@@ -178,7 +178,7 @@ export class SessionWire implements Wire, MessageHandler {
       this.end(error);
       return;
     }
-    this.longBodies.prepareSink(body);
+    this.longBodies.prepareSink(body, false);
     transfer.isPrivate = this.sink.isNewestBodyPrivate();
     session.receiver.start(transfer, Head.size, bytesOf(body));
   }

@@ -94,7 +94,10 @@ export class OneSided {
     return this.wasValid(request.remoteKey, slot) ? piece : -1;
   }
 
-  /** See `ConnectionInfo.readDirectly`. It is `read` for many ranges of allocated memory. */
+  /**
+   * See `ConnectionInfo.readDirectly`. It is `read` for many ranges of allocated memory, or for
+   * one long range of registered memory.
+   */
   gather(sink: Uint8Array, source: RemoteRange, bounds: readonly number[]): boolean {
     const { remoteAddressHigh, remoteAddressLow, remoteKey, length } = source;
     const request = {
@@ -105,8 +108,16 @@ export class OneSided {
       length,
     } as const;
     const slot = this.shared.peerIsOpen ? this.find(request) : -1;
-    const start = slot === -1 || entry.fileLength === 0 ? -1 : this.locate(request, slot);
-    if (start === -1 || entry.fileLength === 0) return false;
+    const start = slot === -1 ? -1 : this.locate(request, slot);
+    if (start === -1) return false;
+    if (entry.fileLength === 0) {
+      return (
+        bounds.length === 2 &&
+        bounds[1] >= (ByReference.process as number) &&
+        this.peer.pullTo(addressOf(sink), start + bounds[0], bounds[1]) &&
+        this.wasValid(remoteKey, slot)
+      );
+    }
     const memory = this.peer.arena.map(entry.fileOffset, entry.fileLength, start, length);
     for (let i = 0, to = addressOf(sink); i < bounds.length; to += bounds[i + 1], i += 2) {
       copyLong(to, memory.address + start + bounds[i], bounds[i + 1]);

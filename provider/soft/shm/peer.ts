@@ -62,13 +62,15 @@ export class Peer {
   pull(sink: Cursor, address: number, length: number): boolean {
     for (let done = 0; done < length;) {
       const part = Math.min(length - done, sink.contiguous);
-      const to = sink.block.address + sink.offset;
-      if (!this.readable || !readProcess(this.pid, this.nonce, address + done, to, part)) {
-        return false;
-      }
+      if (!this.pullTo(sink.block.address + sink.offset, address + done, part)) return false;
       sink.advance(part);
       done += part;
     }
     return true;
+  }
+
+  /** Like `pull`. The caller guarantees that it may write at the address `to`. */
+  pullTo(to: number, from: number, length: number): boolean {
+    return this.readable && readProcess(this.pid, this.nonce, from, to, length);
   }
 }
