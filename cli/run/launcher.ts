@@ -3,7 +3,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { constants } from 'node:os';
 import type { Duplex } from 'node:stream';
-import { Timer } from '../../runtime/timers.js';
+import { now, Timer } from '../../runtime/timers.js';
 import { JobOutput, type RankOutput } from './job-output.js';
 import { PmiServer } from './pmi-server.js';
 import { Watchdog } from './watchdog.js';
@@ -38,6 +38,8 @@ export class Launcher {
   private readonly server: PmiServer;
   /** The pids of live ranks. Each leads a process group, which includes its children. */
   private readonly running = new Set<number>();
+  /** When the last of `REQUESTS_TO_END` was forwarded. */
+  private forwardedAt = -Infinity;
   private failure: Failure | undefined = undefined;
   private graceTimer: Timer | undefined = undefined;
   /** For each signal that was sent to the ranks, the one that the launcher had received. */
@@ -55,7 +57,8 @@ export class Launcher {
 
   /** Resolves, with the first failure if there was one, when no rank is left. */
   async run(): Promise<Failure | undefined> {
-    for (const signal of FORWARDED_SIGNALS) process.on(signal, () => this.forward(signal));
+    const forward = (signal: NodeJS.Signals): void => this.forward(signal);
+    for (const signal of FORWARDED_SIGNALS) process.on(signal, forward);
     // The ranks' process groups have no terminal, so they would ignore SIGTSTP.
     process.on('SIGTSTP', () => {
       this.signalAll('SIGSTOP');
@@ -65,6 +68,7 @@ export class Launcher {
     const ranks = Array.from({ length: this.plan.size }, (_, rank) => this.runRank(rank));
     this.watchdog.allStarted();
     await Promise.all(ranks);
+    for (const signal of FORWARDED_SIGNALS) process.off(signal, forward);
     this.graceTimer?.cancel();
     this.watchdog.stop();
     await this.output.finish();
@@ -128,11 +132,13 @@ export class Launcher {
 
   /**
    * A rank is not at fault if it dies of a signal that the launcher has sent it, or chooses to exit
-   * after one that asks it to.
+   * within the grace period after one that asks it to.
    */
   private failureOf(rank: number, cause: string, status: number): Failure {
+    const isRecent = now() - this.forwardedAt <= this.plan.grace;
     const isCause = (sent: NodeJS.Signals): boolean =>
-      statusOf(sent) === status || (cause.startsWith('exited') && REQUESTS_TO_END.includes(sent));
+      statusOf(sent) === status ||
+      (isRecent && cause.startsWith('exited') && REQUESTS_TO_END.includes(sent));
     const signal = [...this.forwarded].find(([sent]) => isCause(sent))?.[1];
     if (signal === undefined) return { rank, cause, status };
     return { rank, cause: `was ended with the job, by ${signal}`, status, signal };
@@ -150,6 +156,7 @@ export class Launcher {
   private forward(signal: NodeJS.Signals): void {
     const sent = signal === 'SIGINT' && this.forwarded.has(signal) ? 'SIGKILL' : signal;
     if (sent !== 'SIGCONT') this.forwarded.set(sent, signal);
+    if (REQUESTS_TO_END.includes(sent)) this.forwardedAt = now();
     this.signalAll(sent);
   }
 

@@ -112,11 +112,18 @@ function relocationOf(adapter: InterfaceAdapter, options: AdapterOptions): Reloc
 
 /**
  * Makes writes to a pipe block, as they do to a file or a terminal. Launchers read a rank's output
- * through pipes, and whatever Node has queued for one is lost when the rank exits or is killed.
+ * through pipes, and whatever Node has queued for one is lost when the rank exits or is killed. The
+ * flag is set again before each write, since a Node child that shares the pipe clears it.
  */
 function writeOutputAtOnce(): void {
   for (const stream of [process.stdout, process.stderr]) {
-    (stream as { _handle?: { setBlocking?(on: boolean): void } })._handle?.setBlocking?.(true);
+    const pipe = stream as { _handle?: { setBlocking?(on: boolean): void } };
+    pipe._handle?.setBlocking?.(true);
+    const write = stream.write.bind(stream) as (...given: unknown[]) => boolean;
+    stream.write = (...given: unknown[]) => {
+      pipe._handle?.setBlocking?.(true);
+      return write(...given);
+    };
   }
 }
 

@@ -329,7 +329,7 @@ export class Job implements InboundOwner, NetworkOwner {
       status === 0 ? 'exited without calling finalize()' : `exited with status ${status}`;
     const jobStatus = this.abortCode ?? (status || 1);
     // Some launchers know only the ranks' own statuses.
-    const isFailing = this.failure === undefined && this.stage !== 'ended';
+    const isFailing = this.stage !== 'ended' && (this.failure?.rank ?? this.rank) === this.rank;
     if (isFailing || this.abortCode !== undefined) process.exitCode = jobStatus;
     this.fail(
       this.rank,

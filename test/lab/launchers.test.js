@@ -106,6 +106,13 @@ for (const [launcher, across] of Object.entries(LAUNCHERS)) {
   });
 }
 
+inCluster('plain srun fails a job whose ranks all survive its failure', async (t) => {
+  const { status, stdout } = await onCluster(
+    `srun -n 3 --mpi=none ${program('fail', 'unhandled')}`,
+  );
+  t.deepEqual([status, stdout.match(/told of rank 2/g).length], [1, 3]);
+});
+
 /** On one node, where the ranks need no secret. */
 const LOCAL_LAUNCHERS = {
   'srun --mpi=pmi2': 'srun -N 1 --mpi=pmi2',

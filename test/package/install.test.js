@@ -96,6 +96,17 @@ for (const [origin, source] of Object.entries({ 'a tarball': tarball, 'a git URL
     t.true(result.p50Micros > 0);
   });
 
+  test(`from ${origin}, npx udapl run starts a job`, async (t) => {
+    const script = join(await project(), 'job.mjs');
+    const sum = "console.log(await (await init({ adapter: 'soft' })).allReduce(1, 'sum'))";
+    fs.writeFileSync(script, `import { init } from 'udapl/mpi'; ${sum}`);
+    t.is(
+      await run(await project(), 'npx', '--no', '--', 'udapl', 'run', '-n', '2', script),
+      '2\n2\n',
+    );
+    t.true(fs.existsSync(join(await project(), 'node_modules/udapl/dist/ffi/pmix/helper-main.js')));
+  });
+
   test(`from ${origin}, nothing comes but the product`, async (t) => {
     const files = fs.readdirSync(join(await project(), 'node_modules/udapl'), { recursive: true });
     const unwanted = /^(test|dist\/(bench|examples|compiled))\b|\.(c|tsbuildinfo)$|(?<!\.d)\.ts$/;

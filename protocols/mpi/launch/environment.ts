@@ -100,25 +100,46 @@ function withoutInherited(env: Env): Env {
   return Object.fromEntries(entries.filter(([name, value]) => value && !inherited.includes(name)));
 }
 
-/** Launchers nest, as torchrun does under srun, so the one that is usually innermost goes first. */
+/**
+ * Launchers nest, as torchrun does under srun, so the one that is usually innermost goes first. One
+ * that has started a single rank may only have started a shell, so it does not hide the others.
+ */
 function chooseLaunch(env: Env, hasOwnLimit: boolean): Launch | undefined {
   const meet = (meeting: Meeting | undefined): Launch | undefined =>
     meeting && ((events) => new (meeting.rank === 0 ? Root : Member)(meeting, hasOwnLimit, events));
   const hasRank = integerOf(env.RANK) !== undefined;
-  if (hasRank && env.TORCHELASTIC_RUN_ID !== undefined && !isSocket(env.PMI_FD)) {
-    return meet(meetingOfVariables(env));
-  }
-  if (env.PMI_FD !== undefined) return pmiLaunch(env);
-  if (env.PMIX_RANK !== undefined) return pmixLaunch(env);
+  const isPmiAlone = env.PMI_SIZE === '1';
+  if (isSocket(env.PMI_FD) && !(isPmiAlone && hasRank && isSlurmPmi(env))) return pmiLaunch(env);
+  if (hasRank && env.TORCHELASTIC_RUN_ID !== undefined) return meet(meetingOfVariables(env));
+  const hasPmix = env.PMIX_RANK !== undefined && !isPmixOfOtherStep(env);
   // A batch script may export WORLD_SIZE for the steps that it starts.
-  const hasSize = env.WORLD_SIZE !== undefined && env.SLURM_JOB_ID === undefined;
-  if (hasRank || hasSize) return meet(meetingOfVariables(env));
+  const hasVariables = hasRank || (env.WORLD_SIZE !== undefined && env.SLURM_JOB_ID === undefined);
+  const launch =
+    (hasPmix ? pmixLaunch(env) : undefined) ??
+    (hasVariables ? meet(meetingOfVariables(env)) : undefined);
+  if (launch !== undefined) return launch;
+  // This throws, since the socket has been closed.
+  if (env.PMI_FD !== undefined && !isPmiAlone) return pmiLaunch(env);
+  // Open MPI starts its daemons as a Slurm step, whose variables its one rank inherits.
+  if (hasPmix) return undefined;
   for (const [rank, size, problem] of UNUSABLE) {
     const count = size && integerOf(env[size]);
     const sign = env[rank] !== undefined ? rank : rank !== 'PMI_PORT' && count ? size : undefined;
     if (sign !== undefined && count !== 1) throw badLaunch(`${sign} is set, but ${problem}`);
   }
-  return env.SLURM_STEP_NUM_TASKS === undefined ? undefined : meet(meetingOfSlurm(env));
+  const step = env.SLURM_STEP_NUM_TASKS === undefined ? undefined : meet(meetingOfSlurm(env));
+  if (step === undefined || !hasVariables) return step;
+  throw badLaunch('WORLD_SIZE is 1, but Slurm has started several tasks');
+}
+
+const stepOf = (env: Env): string => `${env.SLURM_JOB_ID ?? ''}.${env.SLURM_STEP_ID ?? ''}`;
+
+const isSlurmPmi = (env: Env): boolean => env.PMI_JOBID === stepOf(env);
+
+/** A step without PMIx inherits the variables of the step from which it was started. */
+function isPmixOfOtherStep(env: Env): boolean {
+  const step = /^slurm\.pmix\.(\d+\.\d+)$/.exec(env.PMIX_NAMESPACE ?? '')?.[1];
+  return step !== undefined && env.SLURM_HET_SIZE === undefined && step !== stepOf(env);
 }
 
 function pmiLaunch(env: Env): Launch {
@@ -127,7 +148,7 @@ function pmiLaunch(env: Env): Launch {
   if (!isSocket(env.PMI_FD)) {
     throw badLaunch('PMI_FD is not an open socket: a wrapper, such as npm or npx, has closed it');
   }
-  const isSlurm = env.PMI_JOBID === `${env.SLURM_JOB_ID ?? ''}.${env.SLURM_STEP_ID ?? ''}`;
+  const isSlurm = isSlurmPmi(env);
   return (events) => new PmiLauncher({ socket: new Socket({ fd }), rank, size, isSlurm }, events);
 }
 

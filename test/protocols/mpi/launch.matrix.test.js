@@ -36,6 +36,8 @@ test('a process with no launcher, or with one rank, is a job by itself', (t) => 
     { RANK: '0', WORLD_SIZE: '1' },
     { RANK: 'captain' },
     { PMI_RANK: '0', PMI_SIZE: '1' },
+    { PMI_FD: '999', PMI_RANK: '0', PMI_SIZE: '1' },
+    { ...STEP, PMIX_RANK: '0', OMPI_COMM_WORLD_SIZE: '1' },
     { FLUX_TASK_RANK: '0', FLUX_JOB_SIZE: '1' },
     { PMIX_RANK: '0', OMPI_COMM_WORLD_SIZE: '1' },
   ]) {
@@ -54,6 +56,8 @@ test('a launcher that cannot be used is named, not taken for none', (t) => {
     [{ PMI_RANK: '1', PMI_SIZE: '2' }, /PMI_RANK is set, but PMI_FD is not/],
     [{ PMI_FD: '999', PMI_RANK: '0', PMI_SIZE: '2' }, /PMI_FD is not an open socket/],
     [{ PMI_FD: '1', PMI_RANK: '2', PMI_SIZE: '2' }, /PMI_RANK is not one of PMI_SIZE/],
+    [{ ...STEP, RANK: '0', WORLD_SIZE: '1' }, /WORLD_SIZE is 1, but Slurm/],
+    [{ RANK: '0', WORLD_SIZE: '1', PALS_RANKID: '1' }, /PALS/],
     [{ RANK: '1' }, /WORLD_SIZE is not set/],
     [{ WORLD_SIZE: '2' }, /RANK is not set/],
     [{ RANK: '1', WORLD_SIZE: '2' }, /MASTER_ADDR is not set/],
@@ -74,6 +78,13 @@ test('of nested launchers the inner one is chosen', (t) => {
   t.is(launcherOf({ PALS_RANKID: '5', ...VARIABLES }).rank, 1);
   t.is(launcherOf({ ...VARIABLES, ...pmix }).rank, 2);
   t.is(launcherOf({ ...STEP, ...pmix, ...VARIABLES, TORCHELASTIC_RUN_ID: 'none' }).rank, 1);
+});
+
+test('a launcher that has only started a shell does not hide the one inside it', (t) => {
+  t.is(launcherOf({ PMIX_RANK: '0', OMPI_COMM_WORLD_SIZE: '1', ...VARIABLES }).size, 2);
+  t.is(launcherOf({ PMI_FD: '999', PMI_RANK: '0', PMI_SIZE: '1', PMIX_RANK: '2' }).rank, 2);
+  const inStep = (step) => ({ ...STEP, PMIX_RANK: '0', PMIX_NAMESPACE: `slurm.pmix.7.${step}` });
+  t.deepEqual([launcherOf(inStep(0)).rank, launcherOf(inStep(1)).rank], [0, 3]);
 });
 
 test("a rank's child is a job by itself, unless it is given variables of its own", (t) => {

@@ -28,6 +28,10 @@ try {
   }
   if (isVictim && how === 'unseen') process.kill(process.pid, 'SIGKILL');
   if (isVictim && how === 'exit') process.exit(0);
+  if (how === 'unhandled') {
+    if (isVictim) void world.receive({ timeout: 1 });
+    await world.receive({ tag: 1 });
+  }
   if (isVictim) throw new RangeError('the \x1b[31mmesh is torn');
   while (how === 'spin');
   if (how === 'idle' || how === 'unseen') await world.receive();
