@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { quickOrFull } from './test/matrix.js';
 
 export default {
@@ -10,6 +11,8 @@ export default {
   ],
   // The adapter treats worker threads differently, so each file gets a process of its own.
   workerThreads: false,
+  // One more than the cores, since many tests wait for timers.
+  concurrency: availableParallelism() + 1,
   timeout: '3m',
   // Tests compare what their child processes print.
   environmentVariables: { FORCE_COLOR: '0' },
