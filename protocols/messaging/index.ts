@@ -7,7 +7,7 @@ export { costOf, Credit } from './credit.js';
 export { dial } from './dial.js';
 export { brokenError, detachedMemoryError } from './errors.js';
 export { Listener, type ListenerOptions } from './listener.js';
-export type { ExposedMemory, Registration } from './memory.js';
+export type { ExposedMemory, Pinned, Registration } from './memory.js';
 export { type Range, Ranges } from './ranges.js';
 export { OneSidedCall } from './remote-access.js';
 export type { BorrowedBuffer, Transfer } from './rendezvous-receiver.js';

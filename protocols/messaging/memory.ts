@@ -201,14 +201,14 @@ export class Memory {
     );
   }
 
-  /** Puts an array in the zone's registration cache, which makes it untransferable. */
-  cache(array: ArrayBufferView, readable: boolean): void {
+  /** Puts an array in the zone's registration cache, which makes it untransferable, and holds it. */
+  cache(array: ArrayBufferView, readable: boolean): Pinned {
     this.checkOpen();
     const { zone, registrations } = this.owner;
     const access = [...(readable ? READABLE.access : []), ...(this.sinkOptions.access ?? [])];
     const register = (): LocalMemoryRegion => zone.register(array, { access });
     const remoteRead = readable ? 'while-cached' : 'never';
-    registrations.release(registrations.acquire(zone, array, false, register, remoteRead));
+    return this.pinEntry(registrations.acquire(zone, array, false, register, remoteRead));
   }
 
   /**
@@ -222,10 +222,7 @@ export class Memory {
       return pinned;
     }
     if (this.sinkOptions === WRITABLE || memlockLimit() < Infinity) return undefined;
-    return this.unlessRefused(() => {
-      this.cache(bytes, false);
-      return this.hold(bytes, false);
-    });
+    return this.unlessRefused(() => this.cache(bytes, false));
   }
 
   /**

@@ -1,4 +1,5 @@
 import { DatError } from '../../dat/index.js';
+import { Timer } from '../../runtime/timers.js';
 import type { BufferPool, Lease } from '../common/buffer-pool.js';
 import { returnMemlock, takeMemlock } from './memlock.js';
 import type { SessionZone } from './session-zone.js';
@@ -10,6 +11,8 @@ const SIZE_STEP = 1 << 22;
 /** The most bytes that this thread's snapshots take at once, and that one session keeps idle. */
 const MAX_IN_USE = 1 << 28;
 const MAX_IDLE = 1 << 26;
+/** Idle buffers are freed this often, since other traffic keeps a session from being trimmed. */
+const TRIM_MS = 2000;
 
 let bytesInUse = 0;
 
@@ -26,6 +29,7 @@ export class Snapshots {
   private readonly inUse = new Set<Lease>();
   /** Oldest first. They are parked, so the pool may have released them, or given them away. */
   private idle: Lease[] = [];
+  private timer: Timer | undefined = undefined;
 
   constructor(
     private readonly pool: BufferPool,
@@ -56,6 +60,7 @@ export class Snapshots {
     this.uncount(lease.region.length);
     this.pool.park(lease);
     this.idle.push(lease);
+    this.timer ??= Timer.after(TRIM_MS, () => this.trim()).unref();
     this.idle = this.idle.filter(({ isReleased }) => !isReleased);
     let bytes = this.idle.reduce((sum, { region }) => sum + region.length, 0);
     while (bytes > MAX_IDLE) {
@@ -65,7 +70,9 @@ export class Snapshots {
     }
   }
 
-  trim(): void {
+  private trim(): void {
+    this.timer?.cancel();
+    this.timer = undefined;
     for (const lease of this.idle.splice(0)) this.pool.release(lease);
   }
 

@@ -1,7 +1,7 @@
 import { DatError } from '../../dat/index.js';
 import type { Coroutine } from '../../runtime/coroutine.js';
-import { Pending } from '../../runtime/pending.js';
-import { now, Timer } from '../../runtime/timers.js';
+import { Pause } from '../../runtime/pause.js';
+import { now } from '../../runtime/timers.js';
 
 /**
  * An attempt that takes this long to fail counts as unanswered. A rejection or a routing error is
@@ -44,10 +44,7 @@ export function* connectWithRetry<T>(
       if (now() - start < UNANSWERED_MS) {
         if (!mayBeFull(error) || rejections === MAX_REJECTIONS) throw error;
         const backOffMs = Math.min(FIRST_BACK_OFF_MS * 2 ** rejections++, MAX_BACK_OFF_MS);
-        // Unreferenced, since the call that needs the connection keeps the process alive.
-        const backOff = new Pending<void>(false);
-        Timer.after(backOffMs, () => backOff.resolve()).unref();
-        yield backOff;
+        yield new Pause(backOffMs);
       } else if (!hasWarned) {
         hasWarned = true;
         process.emitWarning(`Rank ${rank} is busy or out of reach; trying again: ${error.message}`);

@@ -66,6 +66,12 @@ export const Kind = {
   piece: 12,
   /** The receiver has read all the pieces of the RTS whose id is `word`. */
   fin: 13,
+  /**
+   * The sender wants its array back from the RTS whose id is `word`. Unless that has been answered, the
+   * receiver forgets its pieces and replies `recalled`. It is then an RTS with no piece.
+   */
+  recall: 14,
+  recalled: 15,
 } as const;
 export type Kind = number;
 
@@ -77,8 +83,10 @@ export const Limit = {
    * received. A quarter of it must fit the head's 16 bits.
    */
   credit: 256 << 10,
-  /** The most unanswered RTS messages to one rank. Collectives may add one per communicator. */
+  /** The most unanswered RTS messages to one rank. */
   rendezvous: 1024,
+  /** How many more the collectives of one communicator may add. */
+  collectiveRendezvous: 16,
   communicators: 4096,
   /** The most pieces of one message. */
   pieces: 16,

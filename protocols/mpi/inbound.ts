@@ -43,6 +43,8 @@ export class Inbound implements Sink {
   credit!: Credit;
   /** RTS messages that have been neither matched nor declined. */
   private unanswered = 0;
+  /** The unanswered ones that have pieces, by rendezvous id. */
+  private readonly exposed = new Map<number, Envelope>();
   private nextRendezvousId = 0;
   /** The messages whose CTS has been sent and whose data has not started, in order. */
   private readonly accepted = new Fifo<Envelope>();
@@ -147,6 +149,8 @@ export class Inbound implements Sink {
     else if (kind === Kind.cts || kind === Kind.fin || kind === Kind.decline) {
       this.outbound.answered(word, kind);
     } else if (kind === Kind.goodbye) this.takeGoodbye();
+    else if (kind === Kind.recall) this.takeRecall(word);
+    else if (kind === Kind.recalled) this.outbound.recalled(word);
     else if (kind === Kind.withdrawn) this.takeWithdrawal(word);
     else throw protocolViolation(`it sent a message of kind ${kind}`);
   }
@@ -175,7 +179,7 @@ export class Inbound implements Sink {
       this.deliver(envelope, receive);
       return;
     }
-    this.unanswered--;
+    this.markAnswered(envelope);
     if (envelope.pieces === undefined) {
       this.accepted.push(envelope);
       this.outbound.sendControl(Kind.cts, envelope.rendezvousId);
@@ -186,6 +190,19 @@ export class Inbound implements Sink {
     this.outbound.wire?.longBodies?.prepareSink(body, true);
     if (envelope.length === 0) this.finishReading(envelope);
     else this.readPieces(envelope, envelope.pieces);
+  }
+
+  private markAnswered({ rendezvousId }: Envelope): void {
+    this.unanswered--;
+    this.exposed.delete(rendezvousId);
+  }
+
+  private takeRecall(rendezvousId: number): void {
+    const envelope = this.exposed.get(rendezvousId);
+    if (envelope === undefined) return;
+    this.exposed.delete(rendezvousId);
+    envelope.pieces = undefined;
+    this.outbound.sendControl(Kind.recalled, rendezvousId);
   }
 
   private takePiece(envelope: Envelope | undefined, piece: RemoteSegment): void {
@@ -233,7 +250,7 @@ export class Inbound implements Sink {
   discard(envelope: Envelope): void {
     if (envelope.rendezvousId < 0) this.credit.give(costOf(envelope.length));
     else {
-      this.unanswered--;
+      this.markAnswered(envelope);
       this.outbound.sendControl(Kind.decline, envelope.rendezvousId);
     }
   }
@@ -264,13 +281,14 @@ export class Inbound implements Sink {
     const tag = words[head + Head.tag];
     this.checkMessage(tag, type, length);
     if (this.announced !== undefined) throw protocolViolation('it sent an RTS inside another');
-    if (++this.unanswered > Limit.rendezvous + Limit.communicators) {
+    if (++this.unanswered > Limit.rendezvous + Limit.collectiveRendezvous * Limit.communicators) {
       throw protocolViolation('it sent too many RTS messages');
     }
     const envelope = new Envelope(this, tag, type, length, this.nextRendezvousId);
     this.nextRendezvousId = idAfter(this.nextRendezvousId);
     if (piece !== undefined) {
       envelope.pieces = { segments: [], offered: 0, started: 0, done: 0, error: undefined };
+      this.exposed.set(envelope.rendezvousId, envelope);
       this.takePiece(envelope, piece);
     }
     const matchTable = this.owner.matchTables.get(words[head + Head.context]);

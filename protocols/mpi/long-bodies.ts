@@ -9,7 +9,13 @@ import { DatError, type RemoteSegment } from '../../dat/index.js';
 import type { Waitable } from '../../runtime/coroutine.js';
 import { bytesOf, isResizable } from '../../support/arguments.js';
 import { warnOfSlowPath } from '../../support/slow-path.js';
-import { OneSidedCall, Ranges, type Session, type Snapshots } from '../messaging/index.js';
+import {
+  OneSidedCall,
+  type Pinned,
+  Ranges,
+  type Session,
+  type Snapshots,
+} from '../messaging/index.js';
 import { Limit } from './format.js';
 import { isWorthRegistering, type TypedArray } from './values.js';
 
@@ -47,13 +53,13 @@ export class LongBodies {
       isWorthRegistering(body) &&
       !isResizable(body.buffer) &&
       (isDevice || info?.peerReadsRegistered?.() === true);
-    if (isInPlace) return this.exposeInPlace(body);
-    return mayCopy ? this.exposeSnapshot(bytesOf(body)) : undefined;
+    const inPlace = isInPlace ? this.exposeInPlace(body) : undefined;
+    return inPlace ?? (mayCopy ? this.exposeSnapshot(bytesOf(body)) : undefined);
   }
 
   private exposeInPlace(body: TypedArray): Exposure | undefined {
     const bytes = bytesOf(body);
-    const pinned = this.register(body) ? this.session.memory.hold(bytes, true) : undefined;
+    const pinned = this.register(body);
     if (pinned === undefined) return undefined;
     return {
       isInPlace: true,
@@ -101,29 +107,24 @@ export class LongBodies {
 
   /** Registers an array that the session is about to send. If that fails, the session copies it. */
   prepareSource(array: TypedArray): void {
-    if (!this.prefersCopies && isWorthRegistering(array)) this.register(array);
+    if (!this.prefersCopies && isWorthRegistering(array)) this.register(array)?.release();
   }
 
   /** Like `prepareSource`. With `isExposed`, it is for `read`, which may need no registration. */
   prepareSink(array: TypedArray, isExposed: boolean): void {
     const readsDirectly = this.session.endpoint.connection.info?.readDirectly !== undefined;
-    if (!(isExposed && readsDirectly) && isWorthRegistering(array)) this.register(array);
-  }
-
-  trim(): void {
-    this.snapshots.trim();
+    if (!(isExposed && readsDirectly) && isWorthRegistering(array)) this.register(array)?.release();
   }
 
   close(): void {
     this.snapshots.close();
   }
 
-  private register(array: TypedArray): boolean {
+  private register(array: TypedArray): Pinned | undefined {
     const { session } = this;
     try {
       // A sink is readable too, so that an array which is received and then sent on is pinned once.
-      session.memory.cache(array, true);
-      return true;
+      return session.memory.cache(array, true);
     } catch (error) {
       if (!(error instanceof DatError)) throw error;
       // Each distinct warning is printed only once. Use two texts, so that a warning about one bad
@@ -131,7 +132,7 @@ export class LongBodies {
       const which = error.code === 'DAT_INVALID_PARAMETER' ? 'A long array' : 'Memory';
       const loss = `${which} could not be registered, so MPI messages are copied`;
       if (session.isOpen) warnOfSlowPath(loss, error);
-      return false;
+      return undefined;
     }
   }
 }

@@ -431,11 +431,12 @@ export abstract class Messenger {
   /** Joins the send and the receive of a `sendReceive` into one promise. */
   private both<T>(to: number, send: Send, received: Promise<T>, receive?: Receive): Promise<T> {
     const sent = send.promise;
-    // If the receive fails, the caller must be free to reuse `data`: copy it, or wait for the send.
+    // If the receive fails, the caller must be free to reuse `data`.
     // After a timeout or an abort this promise is `error.completion`, which always waits for the
     // send.
     const outcome = received.catch(async (error: unknown) => {
-      if (isTimeoutOrAbort(error) || !(send.isSettled || this.port.takeCopy(to, send))) await sent;
+      if (isTimeoutOrAbort(error)) await sent;
+      else if (!send.isSettled) await this.port.releaseArray(to, send);
       throw error;
     });
     // If the send fails, cancel or await the receive. Left posted, it would consume a message that

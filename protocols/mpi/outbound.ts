@@ -64,6 +64,9 @@ export class Send extends Pending<void> {
   /** The body's length in bytes at the call. The caller may detach or resize `body` afterwards. */
   readonly length: number;
   exposure: Exposure | undefined = undefined;
+  rendezvousId = -1;
+  /** Set while a `recall` is unanswered. */
+  onRecalled: (() => void) | undefined = undefined;
 
   constructor(
     readonly context: number,
@@ -128,15 +131,29 @@ export class Outbound {
   }
 
   /**
-   * Copies the body, so that the caller can reuse its array. Returns `false` if it is already in
-   * flight.
+   * Resolves when the caller can reuse the array of an unsettled send, which still goes. That never
+   * waits for a receive to match it.
    */
-  takeCopy(send: Send): boolean {
-    if (send.exposure !== undefined) return !send.exposure.isInPlace;
-    if (this.inFlight.has(send)) return false;
-    if (send.hasLostMemory) send.reject(lostMemory());
-    else if (!send.isSettled) send.body = duplicate(startOf(send.body, send.length));
-    return true;
+  async releaseArray(send: Send): Promise<void> {
+    if (this.inFlight.has(send)) await send.promise;
+    else if (send.exposure === undefined) takeCopy(send);
+    else if (send.exposure.isInPlace) {
+      const recalled = new Promise<void>((resolve) => (send.onRecalled = resolve));
+      this.sendControl(Kind.recall, send.rendezvousId);
+      await Promise.race([recalled, send.promise]);
+    }
+  }
+
+  recalled(rendezvousId: number): void {
+    const send = this.unanswered.get(rendezvousId);
+    const onRecalled = send?.onRecalled;
+    if (send === undefined || onRecalled === undefined) {
+      throw protocolViolation('it answered a recall that was not sent');
+    }
+    send.exposure?.release();
+    send.exposure = send.onRecalled = undefined;
+    takeCopy(send);
+    onRecalled();
   }
 
   /** Handles a CTS, a FIN or a decline. */
@@ -235,7 +252,7 @@ export class Outbound {
         mode !== SendMode.collective,
       );
     }
-    this.unanswered.set(this.nextRendezvousId, send);
+    this.unanswered.set((send.rendezvousId = this.nextRendezvousId), send);
     this.nextRendezvousId = idAfter(this.nextRendezvousId);
     let code = codeOf(Kind.rts, type);
     if (send.exposure === undefined) wire.send(code, context, tag, length, NO_BYTES);
@@ -255,6 +272,11 @@ export class Outbound {
       send.resolve();
     });
   }
+}
+
+function takeCopy(send: Send): void {
+  if (send.hasLostMemory) send.reject(lostMemory());
+  else if (!send.isSettled) send.body = duplicate(startOf(send.body, send.length));
 }
 
 /** Whether a message is short enough to be eager, and there is credit for it. */

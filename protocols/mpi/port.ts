@@ -74,8 +74,8 @@ export class Port {
     return this.peer(this.members[to].worldRank).outbound.withdraw(send);
   }
 
-  takeCopy(to: number, send: Send): boolean {
-    return this.peer(this.members[to].worldRank).outbound.takeCopy(send);
+  releaseArray(to: number, send: Send): Promise<void> {
+    return this.peer(this.members[to].worldRank).outbound.releaseArray(send);
   }
 
   /**

@@ -4,6 +4,7 @@ import { DatError } from '../../dat/index.js';
 import { checkView, invalidParameter, isGone, lengthNow } from '../../support/arguments.js';
 import { type BufferViews, setElements } from '../../support/buffer-views.js';
 import { decode, encode, isScratch } from '../common/codec/index.js';
+import { isOwnBuffer, MIN_REGISTERED, recordOwnBuffer } from '../common/own-buffers.js';
 import { lostMemory } from './errors.js';
 
 export type NumberArray =
@@ -81,12 +82,8 @@ const ELEMENT_SIZES = BODIES.map(({ BYTES_PER_ELEMENT }) => BYTES_PER_ELEMENT);
 const TYPES = new Map(NAMES.map((name, type) => [name, type]));
 
 export const MAX_LENGTH = 2 ** 30;
-/** A shorter array costs less to copy than to register. */
-const MIN_REGISTERED = 1 << 16;
 /** Up to this many bytes, a copy loop is cheaper than `set` and the view that it needs. */
 const MAX_LOOP_COPY = 256;
-/** The long buffers that `allocate` has made. */
-const allocated = new WeakSet<ArrayBufferLike>();
 
 export function typeOf(value: unknown): Type {
   if (!ArrayBuffer.isView(value)) return typeof value === 'number' ? Type.number : Type.serialized;
@@ -252,16 +249,16 @@ export class BodyWriter {
 export function allocate(type: Type, length: number): TypedArray {
   const body =
     type === Type.buffer ? Buffer.alloc(length) : new BODIES[type](length / elementSize(type));
-  if (length >= MIN_REGISTERED) allocated.add(body.buffer);
+  if (length >= MIN_REGISTERED) recordOwnBuffer(body.buffer);
   return body;
 }
 
 /**
- * Whether an array is long enough to register, and is not from `allocate`. Those are seldom used
+ * Whether an array is long enough to register, and was not made by a call. Those are seldom used
  * twice, and once registered they could not be transferred to a worker.
  */
 export function isWorthRegistering(array: TypedArray): boolean {
-  return array.byteLength >= MIN_REGISTERED && !allocated.has(array.buffer);
+  return array.byteLength >= MIN_REGISTERED && !isOwnBuffer(array.buffer);
 }
 
 /** `length` bytes of a buffer, as an array of this type. */

@@ -192,7 +192,7 @@ export class SessionWire implements Wire, MessageHandler {
   }
 
   trim(): void {
-    this.longBodies.trim();
+    // Snapshots have a timer of their own.
   }
 
   onPeerEnd(): void {

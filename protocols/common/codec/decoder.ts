@@ -3,6 +3,7 @@
  * proportion to what it consumes. Nesting too deep for the stack throws, as it does in `node:v8`.
  */
 import { Buffer } from 'node:buffer';
+import { MIN_REGISTERED, recordOwnBuffer } from '../own-buffers.js';
 import { makeDate } from './dates.js';
 import { DEFAULT_LIMITS, type Unpacker, type ValueLimits } from './extension.js';
 import { ERRORS, Limit, Tag, VERSION, VIEWS } from './format.js';
@@ -185,7 +186,7 @@ export class Decoder extends Reader {
       case Tag.boxed:
         return this.remember(this.readBoxed());
       case Tag.arrayBuffer:
-        return this.remember(this.readBytes().slice().buffer);
+        return this.remember(this.readBuffer());
       case Tag.resizableBuffer:
         return this.remember(this.readResizableBuffer());
       case Tag.view:
@@ -248,6 +249,13 @@ export class Decoder extends Reader {
     return tag === Tag.undefined ? undefined : this.readString(tag);
   }
 
+  private readBuffer(): ArrayBuffer {
+    const bytes = this.readBytes();
+    const { buffer } = bytes.slice();
+    if (bytes.length >= MIN_REGISTERED) recordOwnBuffer(buffer);
+    return buffer;
+  }
+
   private readResizableBuffer(): ArrayBuffer {
     if (++this.resizableBuffers > this.limits.resizableBuffers) throw malformed('too many buffers');
     const maxByteLength = this.readCount(this.readByte());
@@ -262,7 +270,7 @@ export class Decoder extends Reader {
     const code = this.readByte();
     const type = VIEW_TYPES.at(code);
     if (!type) throw malformed('an unknown kind of array');
-    const buffer = tag === Tag.view ? this.readBytes().slice().buffer : this.readExternal(tag);
+    const buffer = tag === Tag.view ? this.readBuffer() : this.readExternal(tag);
     return VIEWS[code] === 'Buffer' ? Buffer.from(buffer) : new type(buffer);
   }
 

@@ -11,6 +11,7 @@
  */
 import type { Waitable } from '../../../runtime/coroutine.js';
 import { invalidParameter } from '../../../support/arguments.js';
+import { Limit } from '../format.js';
 import type { Job } from '../job.js';
 import type { MatchTable, Receive, ReceiveKind } from '../match-table.js';
 import { SendMode } from '../outbound.js';
@@ -24,7 +25,7 @@ import type { UserBuffers } from './user-buffers.js';
 const SLOT_BITS = 6;
 const MAX_SEQUENCE = 0xff_ffff;
 /** Further exchanges start in their turn, which bounds the unanswered RTS messages to a rank. */
-const MAX_STARTED = 16;
+const MAX_STARTED = Limit.collectiveRendezvous;
 
 const ignore = (): undefined => undefined;
 

@@ -96,7 +96,7 @@ export class OneSided {
 
   /**
    * See `ConnectionInfo.readDirectly`. It is `read` for many ranges of allocated memory, or for
-   * one long range of registered memory.
+   * one range of registered memory.
    */
   gather(sink: Uint8Array, source: RemoteRange, bounds: readonly number[]): boolean {
     const { remoteAddressHigh, remoteAddressLow, remoteKey, length } = source;
@@ -113,7 +113,6 @@ export class OneSided {
     if (entry.fileLength === 0) {
       return (
         bounds.length === 2 &&
-        bounds[1] >= (ByReference.process as number) &&
         this.peer.pullTo(addressOf(sink), start + bounds[0], bounds[1]) &&
         this.wasValid(remoteKey, slot)
       );

@@ -129,7 +129,8 @@ export default {
     const before = regions(rig);
     await a.write(await a.read(remote, { into: bytes }), remote);
     assert.equal(regions(rig), before);
-    await a.read(remote, { into: new Uint8Array(50_000) });
+    // A read over shared memory can fill any array directly, but a write cannot.
+    await a.write(new Uint8Array(50_000), remote);
     assert.equal(regions(rig), before + 1);
   },
 

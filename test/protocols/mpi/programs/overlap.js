@@ -22,6 +22,7 @@ const everyOther = (length) => {
 const ROUNDS = {
   'just too long to be eager': [[numbers(2049)]],
   'long enough to register': [[numbers(9000), numbers(LONG)]],
+  'with a short last read': [[numbers(Math.min(2 ** 18, LONG) + 1)]],
   'made by a call': [[received]],
   resizable: [[fill(new Float64Array(resizable(LONG)), 0)]],
   'in a window': [[fill(window.data, 0)]],

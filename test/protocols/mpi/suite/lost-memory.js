@@ -263,7 +263,7 @@ test.serial('shm: a target that shrinks in mid-transfer fails alone', async (t) 
 
 test.serial('shm: a registered source that is detached all the same fails the job', async (t) => {
   const [a, b] = await jobFor(t, 2, { links: ['shm'] });
-  const memory = new WebAssembly.Memory({ initial: 80, maximum: 81 });
+  const memory = new WebAssembly.Memory({ initial: 2, maximum: 3 });
   await isInStep(t, a, b);
   const sent = a.send(new Uint8Array(memory.buffer), { to: 1 });
   memory.grow(1);
