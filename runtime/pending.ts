@@ -194,7 +194,13 @@ export class Pending<T> {
     const { observer: earlier } = this;
     if (this.rejection !== undefined) void handled(this.promise);
     if (this.isSettled) return;
-    this.observer = earlier === undefined ? observer : () => (earlier(), observer());
+    if (earlier === undefined) this.observer = observer;
+    else {
+      this.observer = () => {
+        earlier();
+        observer();
+      };
+    }
   }
 
   /** Keeps the process alive until this has settled. */

@@ -20,7 +20,7 @@ import {
   StridedReceive,
 } from './receive-kinds.js';
 import { type Request, isTimeoutOrAbort, limitWait, limitsOf, rejectedCall } from './requests.js';
-import { Strided } from './strided.js';
+import { isStrided, type Strided } from './strided.js';
 import {
   copyIfOverlapping,
   bodyOf,
@@ -90,7 +90,7 @@ type AnyExchangeOptions = Omit<SendReceiveOptions<unknown, number | null>, 'into
 const checkReceiveTag = (tag: unknown): number =>
   tag === 'any' ? Match.any : checkTag("receiveTag, unless it is 'any',", tag);
 
-const packIfStrided = (data: unknown): unknown => (data instanceof Strided ? data.pack() : data);
+const packIfStrided = (data: unknown): unknown => (isStrided(data) ? data.pack() : data);
 
 /** The point-to-point calls of a `Communicator`. */
 export abstract class Messenger {
@@ -193,7 +193,7 @@ export abstract class Messenger {
       const tag = 'tag' in options ? checkTag('tag', options.tag) : Match.any;
       const limits = limitsOf(options);
       const { into: target } = options;
-      if (target instanceof Strided) return this.receiveStrided(target, from, tag, limits);
+      if (isStrided(target)) return this.receiveStrided(target, from, tag, limits);
       const into = checkInto(target);
       this.checkReady('The receive', limits);
       if (from === null) return engine.ready(NO_MESSAGE);
@@ -258,8 +258,7 @@ export abstract class Messenger {
       const data = to === null ? undefined : packIfStrided(given);
       const type = typeOf(data);
       const body = to === null ? undefined : bodyOf(type, data);
-      const unpacker =
-        target instanceof Strided ? new StridedReceive(this.ranks, target) : undefined;
+      const unpacker = isStrided(target) ? new StridedReceive(this.ranks, target) : undefined;
       const into = unpacker?.packed ?? checkInto(target);
       this.checkReady('The exchange', limits);
       const send =
@@ -355,7 +354,7 @@ export abstract class Messenger {
     checkMatchedReceive('the receive of a matched message', options);
     const limits = limitsOf(options);
     const { into: target } = options;
-    const unpacker = target instanceof Strided ? new StridedReceive(this.ranks, target) : undefined;
+    const unpacker = isStrided(target) ? new StridedReceive(this.ranks, target) : undefined;
     const into = unpacker?.packed ?? checkInto(target);
     this.checkReady('The receive', limits);
     const receive = new Receive(unpacker ?? this.receives, envelope.from, envelope.tag, into);

@@ -208,3 +208,5 @@ export function strided<T extends TypedArray>(array: T, options: StridedOptions)
   }
   return new Strided(array, offset, simplified(axes), length, last + 1);
 }
+
+export const isStrided = (value: unknown): value is Strided => value instanceof Strided;

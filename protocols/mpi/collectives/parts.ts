@@ -1,7 +1,7 @@
 /** Cuts a call's `data` and `into` into a part for each rank, by counts and displacements or evenly. */
 import { DatError } from '../../../dat/index.js';
 import { checkInteger, checkView, invalidParameter } from '../../../support/arguments.js';
-import { Strided } from '../strided.js';
+import { isStrided, type Strided } from '../strided.js';
 import { checkArray, isTypedArray, rangeOf, type TypedArray } from '../values.js';
 import { blockOf, fillError, isList, type LocalBlock, type Targets } from './blocks.js';
 import { partsOf } from './patterns.js';
@@ -105,7 +105,7 @@ export function sharesOf(
 
 /** Records an array, or stages a view, that one block must fill. */
 export function placeOf(name: string, into: unknown, buffers: UserBuffers): TypedArray {
-  if (into instanceof Strided) return buffers.stage(into as Strided, 0);
+  if (isStrided(into)) return buffers.stage(into, 0);
   if (isTypedArray(into)) return buffers.add(checkView(name, into));
   throw invalidParameter(name, 'a typed array or a strided view', into);
 }
@@ -116,12 +116,12 @@ export function placeAt(
   { start, end }: Range,
   buffers: UserBuffers,
 ): TypedArray {
-  if (into instanceof Strided) return buffers.stage(into, start, end - start);
+  if (isStrided(into)) return buffers.stage(into, start, end - start);
   return rangeOf(buffers.add(into), start, end);
 }
 
 export const checkArrayOrView = (name: string, value: unknown): TypedArray | Strided =>
-  value instanceof Strided ? (value as Strided) : checkArray(name, value);
+  isStrided(value) ? value : checkArray(name, value);
 
 /** Checks and records the `into` of a call that receives a block from each rank. */
 export function targetsOf(

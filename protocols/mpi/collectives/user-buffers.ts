@@ -1,5 +1,5 @@
 import { isGone, lengthNow } from '../../../support/arguments.js';
-import { Strided } from '../strided.js';
+import { isStrided, type Strided } from '../strided.js';
 import { checkInto, isTypedArray, rangeOf, type TypedArray } from '../values.js';
 
 interface Entry {
@@ -39,13 +39,13 @@ export class UserBuffers {
 
   /** Like `add`, for data to send. For a strided view, it returns a contiguous copy. */
   addData(data: unknown): unknown {
-    return data instanceof Strided ? data.pack() : this.add(data);
+    return isStrided(data) ? data.pack() : this.add(data);
   }
 
   /** Checks and records `into`. For a strided view, it returns an array to receive in its place. */
   addInto(into: unknown): TypedArray | undefined {
     if (into === undefined) return undefined;
-    return into instanceof Strided ? this.stage(into as Strided) : this.add(checkInto(into));
+    return isStrided(into) ? this.stage(into) : this.add(checkInto(into));
   }
 
   /**

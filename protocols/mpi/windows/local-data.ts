@@ -2,7 +2,7 @@
 import { DatError } from '../../../dat/index.js';
 import { checkView, invalidParameter } from '../../../support/arguments.js';
 import { lostMemory } from '../errors.js';
-import { Strided } from '../strided.js';
+import { isStrided, type Strided } from '../strided.js';
 import {
   allocate,
   checkInto,
@@ -24,15 +24,14 @@ export type Into = TypedArray | Strided | undefined;
 /** Checks `data`, and returns its elements. They are a new array unless `data` is an array. */
 export function elementsOf(type: Type, data: unknown): TypedArray {
   if (isTypedArray(data) && isCompatible(type, data)) return checkView('data', data);
-  if (data instanceof Strided && isCompatible(type, (data as Strided).array)) return data.pack();
+  if (isStrided(data) && isCompatible(type, data.array)) return data.pack();
   const element = holdsBigInts(type) ? 'bigint' : 'number';
   if (typeof data === element) return allocate(type, elementSize(type)).fill(data as never);
-  const shown = data instanceof Strided ? (data as Strided).array : data;
+  const shown = isStrided(data) ? data.array : data;
   throw invalidParameter('data', `a ${nameOf(type)} or a ${element}`, shown);
 }
 
-export const readInto = (into: unknown): Into =>
-  into instanceof Strided ? (into as Strided) : checkInto(into);
+export const readInto = (into: unknown): Into => (isStrided(into) ? into : checkInto(into));
 
 /** Where an operation puts the `size` bytes that it reads. */
 export class Sink {
@@ -48,7 +47,7 @@ export class Sink {
     private readonly into: Into,
     mayFillInPlace: boolean,
   ) {
-    if (into instanceof Strided) {
+    if (isStrided(into)) {
       const problem = fitError(type, 0, into.array);
       if (problem !== undefined) throw problem;
       const count = size / elementSize(type);
@@ -69,7 +68,7 @@ export class Sink {
   /** Returns the call's result, once `array` has been filled. */
   finish(): TypedArray | Strided {
     const { array, into, size } = this;
-    if (into instanceof Strided) {
+    if (isStrided(into)) {
       into.unpack(array);
       return into;
     }

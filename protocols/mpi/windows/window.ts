@@ -22,7 +22,7 @@ import {
   rejectedCall,
   type Request,
 } from '../requests.js';
-import { Strided } from '../strided.js';
+import { isStrided, type Strided } from '../strided.js';
 import {
   allocate,
   duplicate,
@@ -393,7 +393,7 @@ export class Window<T extends TypedArray = TypedArray> {
 
   /** The result of a read from MPI_PROC_NULL. */
   private nothingFor(into: unknown): Promise<unknown> {
-    return engine.ready(into instanceof Strided ? into : allocate(this.type, 0));
+    return engine.ready(isStrided(into) ? into : allocate(this.type, 0));
   }
 
   private targetAt(name: string, rank: unknown): Target {
