@@ -14,6 +14,10 @@ export default {
   // One more than the cores, since many tests wait for timers.
   concurrency: availableParallelism() + 1,
   timeout: '3m',
-  // Tests compare what their child processes print.
-  environmentVariables: { FORCE_COLOR: '0' },
+  environmentVariables: {
+    // Tests compare what their child processes print.
+    FORCE_COLOR: '0',
+    // No test uses TLS, and parsing certificates can double the time that Node takes to start.
+    NODE_EXTRA_CA_CERTS: '',
+  },
 };
