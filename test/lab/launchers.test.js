@@ -135,10 +135,11 @@ for (const [launcher, prefix] of Object.entries(LOCAL_LAUNCHERS)) {
   });
 }
 
+// Rank 2 shares its node with rank 0: see docs/mpi-launch.md for the last task of a node.
 for (const mpi of ['pmi2', 'pmix', 'none']) {
   inCluster(`a rank that is killed before any connects to it ends srun --mpi=${mpi}`, async (t) => {
     const { status, stderr } = await onCluster(
-      `srun -N 2 -n 3 --mpi=${mpi} ${program('fail', 'unseen')}`,
+      `srun -N 2 -n 3 -m cyclic --mpi=${mpi} ${program('fail', 'unseen')}`,
     );
     t.not(status, 0);
     t.regex(stderr, mpi === 'none' ? /rank 2 was lost to rank 0/ : /Job step aborted/);
