@@ -1,8 +1,9 @@
 /**
  * The rdma_cm state machine of one RC queue pair. Any state can also go straight to `ended`.
  *
- *     idle --+--> resolving --> connecting --+--> connected --> disconnecting --> ended
- *            +--> accepting -----------------+
+ *     idle --+--> resolving --> connecting --+--> connected --+--> disconnecting --+--> ended
+ *            +--> accepting -----------------+                +--> draining -------+
+ *                                                      the peer disconnects
  */
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import type { Alarm } from '../../runtime/alarms.js';
@@ -28,7 +29,6 @@ import {
   connectionInfoOf,
   type ConnectionOwner,
   DISCONNECT_TIMEOUT_MS,
-  endAfterPeer,
   INFINITE_RNR_RETRY,
   type ManagedConnection,
   MAX_RETRY_COUNT,
@@ -36,6 +36,7 @@ import {
   WE_DISCONNECTED,
 } from './manager.js';
 import type { NativeQueuePair } from './native-queue-pair.js';
+import { RequestDrain } from './request-drain.js';
 import { VerbsResolver } from './resolver.js';
 
 /** How long an iWARP disconnect event may lag behind the flush that the disconnect causes. */
@@ -44,7 +45,14 @@ const DISCONNECT_EVENT_TIMEOUT_MS = 2000;
 const NO_DATA = new Uint8Array(0);
 
 type State =
-  'idle' | 'resolving' | 'connecting' | 'accepting' | 'connected' | 'disconnecting' | 'ended';
+  | 'idle'
+  | 'resolving'
+  | 'connecting'
+  | 'accepting'
+  | 'connected'
+  | 'disconnecting'
+  | 'draining'
+  | 'ended';
 
 export class CmConnection implements ManagedConnection {
   private state: State = 'idle';
@@ -168,7 +176,9 @@ export class CmConnection implements ManagedConnection {
 
   abort(): void {
     if (this.state === 'ended') return;
-    if (this.state === 'connected' || this.state === 'accepting') this.id?.disconnect();
+    const { state } = this;
+    if (state === 'connected' || state === 'accepting' || state === 'draining')
+      this.id?.disconnect();
     this.state = 'ended';
     this.deadline?.cancel();
     this.queuePair.stop();
@@ -306,13 +316,16 @@ export class CmConnection implements ManagedConnection {
       this.end(WE_DISCONNECTED);
       return;
     }
-    // A peer also disconnects after an error. If our side saw that error, report it as the reason.
-    this.owner.pollDevice();
-    if (this.context.profile.iwarp || this.state !== 'connected') {
+    if (this.context.profile.iwarp) {
+      // A peer also disconnects after an error. If our side saw that error, it ends the connection.
+      this.owner.pollDevice();
       this.end(PEER_DISCONNECTED);
       return;
     }
-    endAfterPeer(this, this.queuePair, this.owner);
+    this.state = 'draining';
+    const drain = new RequestDrain(this, this.queuePair, this.owner, this.context.alarms);
+    this.deadline = drain;
+    drain.poll();
   }
 
   private openQueuePair(id: CmId, allowed: ReadDepths): void {

@@ -101,16 +101,3 @@ export function connectionInfoOf(
     atomics,
   };
 }
-
-/** Ends an InfiniBand or RoCE connection that the peer has left, as broken if it had failed. */
-export function endAfterPeer(
-  connection: Connection,
-  { failed }: Pick<NativeQueuePair, 'failed'>,
-  owner: ConnectionOwner,
-): void {
-  connection.abort();
-  // The device may have handled the peer's NAK since the last poll. A request that failed then
-  // ends the connection first, as broken.
-  owner.pollDevice();
-  owner.ended(failed ? { reason: 'broken', detail: SILENT_FAILURE } : PEER_DISCONNECTED);
-}

@@ -12,7 +12,6 @@
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
 import { discardInput, localAddressOf, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
 import type { Alarm } from '../../../runtime/alarms.js';
-import { now } from '../../../runtime/timers.js';
 import { NO_BYTES } from '../../../support/arguments.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
 import type { ConnectionParameters, DialParameters } from '../../../support/connection-options.js';
@@ -29,11 +28,11 @@ import {
   connectionInfoOf,
   type ConnectionOwner,
   DISCONNECT_TIMEOUT_MS,
-  endAfterPeer,
   type ManagedConnection,
   WE_DISCONNECTED,
 } from '../manager.js';
 import type { NativeQueuePair } from '../native-queue-pair.js';
+import { RequestDrain } from '../request-drain.js';
 import type { Host } from './host.js';
 import { SocketRequest } from './listener.js';
 import { agree, makeReply, makeRequest, type OwnOffer, type Side } from './negotiation.js';
@@ -49,13 +48,6 @@ import {
   type Offer,
   READY,
 } from './wire.js';
-
-/**
- * TCP can overtake the fabric. So after the peer's disconnect our requests get this long for an ACK or
- * a NAK that is already on its way, before they are flushed.
- */
-const DRAIN_TIMEOUT_MS = 100;
-const DRAIN_POLL_MS = 1;
 
 type State =
   | 'idle'
@@ -302,15 +294,8 @@ export class SocketConnection implements ManagedConnection, Watched {
     }
     this.state = 'draining';
     this.closeSocket();
-    this.drainUntil(now() + DRAIN_TIMEOUT_MS);
-  }
-
-  private drainUntil(time: number): void {
-    // A peer also disconnects after an error. If our side saw that error, report it as the reason.
-    this.owner.pollDevice();
-    if (this.state !== 'draining') return;
-    if (this.owner.hasRequests() && now() < time) {
-      this.deadline = this.host.descriptors.after(DRAIN_POLL_MS, () => this.drainUntil(time));
-    } else endAfterPeer(this, this.queuePair, this.owner);
+    const drain = new RequestDrain(this, this.queuePair, this.owner, this.host.descriptors);
+    this.deadline = drain;
+    drain.poll();
   }
 }

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { viewAt, writePointer } from '../../../dist/ffi/memory/memory.js';
 import { ibvAsyncEvent } from '../../../dist/ffi/rdma/verbs-structs.js';
+import { CmEventType } from '../../../dist/ffi/rdma/rdmacm.js';
 import { AsyncEventType, verbs } from '../../../dist/ffi/rdma/verbs.js';
 import { failureOf } from '../../helpers.js';
 import { connectedPair, exchange, onEach } from './support.js';
@@ -36,7 +37,7 @@ function takeReports(ia, objects) {
   return reports;
 }
 
-export default onEach(['rxe0', 'siw0'], {
+const failures = onEach(['rxe0', 'siw0'], {
   async 'a completion queue that overflows says so, and breaks only its endpoints'({ ia, pz }) {
     const receives = ia.createEventDispatcher({ streams: ['dto'] });
     const [, victim] = await connectedPair(pz, {}, { receives });
@@ -67,3 +68,43 @@ export default onEach(['rxe0', 'siw0'], {
     await exchange(pz, bystanders);
   },
 });
+
+/** Blocks, so that no completion is polled, until the peer's NAK has failed the queue pair. */
+function awaitNak({ native }) {
+  while (!native.failed);
+}
+
+const injectDisconnect = ({ connection }) =>
+  connection.handle({ type: CmEventType.RDMA_CM_EVENT_DISCONNECTED });
+
+const overtakenNaks = onEach(['rxe0'], {
+  async 'a request gets the NAK that a disconnect has overtaken'({ pz }) {
+    const [client, server] = await connectedPair(pz);
+    const short = pz.allocate(4);
+    const send = failureOf(client.send(pz.allocate(8)));
+    injectDisconnect(client.queues.queuePair);
+    void failureOf(server.receive(short));
+    awaitNak(client.queues.queuePair);
+    assert.equal((await send).status, 'remote-responder');
+    assert.equal(await client.closed, 'broken');
+  },
+
+  async 'a NAK that is handled while a disconnect stops the queue pair breaks it'({ pz }) {
+    const [client, server] = await connectedPair(pz);
+    const { queuePair } = client.queues;
+    void failureOf(server.receive(pz.allocate(4)));
+    const send = failureOf(client.send(pz.allocate(8)));
+    awaitNak(queuePair);
+    // Hides the failure until the queue pair has been stopped.
+    const { owner } = queuePair.connection;
+    const { pollDevice } = owner;
+    owner.pollDevice = () => queuePair.native.stopped && pollDevice();
+    owner.hasRequests = () => false;
+    Object.defineProperty(queuePair.native, 'failed', { value: false });
+    injectDisconnect(queuePair);
+    assert.equal((await send).status, 'remote-responder');
+    assert.equal(await client.closed, 'broken');
+  },
+});
+
+export default { ...failures, ...overtakenNaks };
