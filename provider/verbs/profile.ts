@@ -58,8 +58,8 @@ export interface Profile {
   /** siw: a send or a write may complete before a read that was posted ahead of it. */
   readonly reordersRequests: boolean;
   /**
-   * rxe: after a lost packet, a read that is in flight together with a send may fail or go wrong. It
-   * also `fencesInSoftware`.
+   * rxe: after a lost packet, a read that is in flight together with a send may succeed with only
+   * part of its bytes: see docs/verbs.md. It also `fencesInSoftware`.
    */
   readonly failsMixedReads: boolean;
   /**
