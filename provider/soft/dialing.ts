@@ -1,8 +1,6 @@
-/** The parts of an outgoing connection attempt that both links share. */
+/** The second address that both links try for a loopback target. */
 import type { DialParameters } from '../../support/connection-options.js';
 import type { SocketAddress } from '../attributes.js';
-
-export { dialFailure } from '../sockets/dial-failure.js';
 
 const THIS_HOST = ['127.0.0.1', '::1'];
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import test from 'ava';
 import { RemoteSegment } from 'udapl';
-import { HANDSHAKE_MILLISECONDS, MAX_HANDSHAKES } from '../../dist/provider/soft/acceptor.js';
+import { HANDSHAKE_MILLISECONDS, MAX_HANDSHAKES } from '../../dist/provider/sockets/acceptor.js';
 import { CONNECTION_MEMORY_SIZE } from '../../dist/provider/soft/shm/connection-memory.js';
 import { open, pair } from '../dat/helpers.js';
 import { manifest, root } from '../package/entry-points.js';

@@ -6,7 +6,7 @@ import type { ConnectionEnd } from '../../../support/connection-end.js';
 import { canonical, isWildcard } from '../../../support/ip.js';
 import { Errno, SystemError } from '../../../support/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
-import type { Watched } from '../descriptor-set.js';
+import type { Watched } from '../../sockets/descriptor-set.js';
 import type { Connection } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { defaultSource } from '../source.js';

@@ -9,7 +9,7 @@ import {
 import { closeDescriptor } from '../../../ffi/ownership.js';
 import type { SocketAddress } from '../../attributes.js';
 import type { ReadDepths } from '../../contract.js';
-import type { Watched } from '../descriptor-set.js';
+import type { Watched } from '../../sockets/descriptor-set.js';
 import type { Connection, LinkRequest } from '../link.js';
 import type { SoftQueuePair } from '../queue-pair.js';
 import { hasMessageRings } from './connection-memory.js';

@@ -13,7 +13,7 @@ import { claimMarker, listenAtName, MarkerProbe } from '../../../ffi/libc/unix-s
 import { closeDescriptor } from '../../../ffi/ownership.js';
 import type { SystemError } from '../../../support/system-error.js';
 import type { SocketAddress } from '../../attributes.js';
-import { KERNEL_BACKLOG } from '../acceptor.js';
+import { KERNEL_BACKLOG } from '../../sockets/acceptor.js';
 import { markerPrefix, socketName } from './greeting.js';
 
 const MAX_SLOTS = 1024;

@@ -8,7 +8,7 @@ import test from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { injectFault } from 'udapl/testing';
-import { MAX_HANDSHAKES } from '../../../dist/provider/soft/acceptor.js';
+import { MAX_HANDSHAKES } from '../../../dist/provider/sockets/acceptor.js';
 import { open, runProgram } from '../../dat/helpers.js';
 import { connect } from '../../helpers.js';
 import { fullMatrix, quickOrFull } from '../../matrix.js';

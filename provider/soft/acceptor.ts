@@ -1,6 +1,0 @@
-export {
-  Acceptor,
-  HANDSHAKE_MILLISECONDS,
-  KERNEL_BACKLOG,
-  MAX_HANDSHAKES,
-} from '../sockets/acceptor.js';

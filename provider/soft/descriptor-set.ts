@@ -1,1 +1,0 @@
-export type { Watched } from '../sockets/descriptor-set.js';
