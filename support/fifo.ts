@@ -41,21 +41,6 @@ export class Fifo<T> {
     while (this.length > 0) this.shift();
   }
 
-  /**
-   * Removes an item from any position, in time linear in that position. Returns whether it was
-   * queued.
-   */
-  remove(item: T): boolean {
-    let position = 0;
-    while (position < this.length && this.items[this.slot(position)] !== item) position++;
-    if (position === this.length) return false;
-    for (; position > 0; position--) {
-      this.items[this.slot(position)] = this.items[this.slot(position - 1)];
-    }
-    this.shift();
-    return true;
-  }
-
   private slot(position: number): number {
     return (this.head + position) & this.mask;
   }

@@ -21,7 +21,7 @@ function removeFrom(array, item) {
 }
 
 test('a Fifo behaves as an array does', (t) => {
-  forSteps(['push', 'push', 'shift', 'remove'], (steps) => {
+  forSteps(['push', 'push', 'push', 'shift', 'pop'], (steps) => {
     const fifo = new Fifo();
     const model = [];
     for (const [name, value] of steps) {
@@ -29,8 +29,7 @@ test('a Fifo behaves as an array does', (t) => {
       if (name === 'push') {
         fifo.push(item);
         model.push(item);
-      } else if (name === 'remove') t.is(fifo.remove(item), removeFrom(model, item));
-      else if (model.length > 0) t.is(fifo.shift(), model.shift());
+      } else if (model.length > 0) t.is(fifo[name](), model[name]());
     }
     t.deepEqual([fifo.length, ...fifo], [model.length, ...model]);
   });
