@@ -1,4 +1,5 @@
 import type { DatagramDomain, DatagramPeer } from '../../provider/datagrams.js';
+import { MAX_24_BITS } from '../../provider/queue-pair-address.js';
 import type { Destination } from '../../provider/work.js';
 import { checkInteger, invalidParameter, isGone } from '../../support/arguments.js';
 import { AdapterResource } from '../adapter/resource.js';
@@ -7,7 +8,6 @@ import type { ProtectionZone } from '../memory/protection-zone.js';
 
 /** Q_Keys with the top bit set are privileged ("controlled"), and reserved for the kernel. */
 export const MAX_QKEY = 2 ** 31 - 1;
-const MAX_QUEUE_PAIR = 2 ** 24 - 1;
 
 /** Returns a plain copy, so that no getter runs after the endpoint's state has been checked. */
 export function readPeer(peer: DatagramPeer): DatagramPeer {
@@ -26,7 +26,7 @@ function checkPeer(peer: DatagramPeer): DatagramPeer {
   }
   return Object.freeze({
     address,
-    queuePair: checkInteger('queuePair', peer.queuePair, 1, MAX_QUEUE_PAIR),
+    queuePair: checkInteger('queuePair', peer.queuePair, 1, MAX_24_BITS),
     qkey: checkInteger('qkey', peer.qkey, 0, MAX_QKEY),
     ...(path && { path }),
   });

@@ -20,7 +20,6 @@ export function readJoinOptions(options: JoinOptions): JoinOptions {
 /** Checks the arguments, and returns the group's address in canonical form. */
 function checkJoin(name: unknown, options: JoinOptions): string {
   const group = checkGroup(name);
-  options = readJoinOptions(options);
   checkBoolean('sendOnly', options.sendOnly ?? false);
   checkWait('The join', options);
   return group;

@@ -136,7 +136,9 @@ export class EndpointQueues implements QueuePairEvents {
       const advice = state === 'disconnect-pending' ? '' : '; await connect() or accept() first';
       throw invalidState(`An endpoint that is '${state}' takes no requests${advice}`);
     }
-    if (form === Form.post && !this.setup.hasRequestDispatcher) throw noDispatcher('requests');
+    if (form === Form.post && this.setup.options.requests === undefined) {
+      throw noDispatcher('requests');
+    }
   }
 
   private checkCanReceive(form: Form): void {
@@ -144,7 +146,9 @@ export class EndpointQueues implements QueuePairEvents {
     if (this.shared !== undefined) {
       throw invalidState('This endpoint has a sharedQueue; post receives there');
     }
-    if (form === Form.post && !this.setup.hasReceiveDispatcher) throw noDispatcher('receives');
+    if (form === Form.post && this.setup.options.receives === undefined) {
+      throw noDispatcher('receives');
+    }
   }
 
   startRequest(work: Work): void {

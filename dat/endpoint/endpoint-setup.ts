@@ -132,10 +132,6 @@ export class EndpointSetup {
   readonly requests: EventDispatcher;
   /** Where receives complete, with the same default. */
   readonly receives: EventDispatcher;
-  /** Whether the application gave `requests`. Without it, `postSend` and its like throw. */
-  readonly hasRequestDispatcher: boolean;
-  /** Whether the application gave `receives`. Without it, `postReceive` throws. */
-  readonly hasReceiveDispatcher: boolean;
   private readonly cleanups: (() => void)[] = [];
 
   constructor(
@@ -146,8 +142,6 @@ export class EndpointSetup {
     this.options = { ...options };
     this.requests = options.requests ?? zone.adapter.promiseDispatcher;
     this.receives = options.receives ?? zone.adapter.promiseDispatcher;
-    this.hasRequestDispatcher = options.requests !== undefined;
-    this.hasReceiveDispatcher = options.receives !== undefined;
     zone.useCount++;
     this.cleanups.push(() => zone.useCount--);
     try {

@@ -84,7 +84,7 @@ export const KNOWN_OPTIONS = {
 
 export type PromiseCall = keyof typeof KNOWN_OPTIONS;
 
-export const ATOMIC_SIZE = 8;
+const ATOMIC_SIZE = 8;
 
 export type WorkOptions = SendOptions & WriteOptions & ReportOptions;
 
@@ -119,15 +119,6 @@ export function setMode(work: Work, mode: number, cookie: unknown): Work {
   work.report = mode >> Mode.reportShift;
   work.cookie = cookie;
   return work;
-}
-
-/** Sets the flags, report mode and cookie from options that have no getters. */
-export function describeRequest(
-  work: Work,
-  flags: number,
-  options: RequestOptions & ReportOptions,
-): void {
-  setMode(work, flags | modeOf(options), options.cookie);
 }
 
 export const receiveModeOf = (options: ReportOptions | undefined): number =>

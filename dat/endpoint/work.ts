@@ -134,11 +134,6 @@ export class Work implements RingSlot {
     this.tally = queue.tallies.send;
   }
 
-  /** Like `setLocal` for a bind, which moves no bytes and so may be longer than any message. */
-  setBound(memory: LocalMemory): void {
-    this.setLocal('bind', memory, 1);
-  }
-
   /** Sets the operation, checks its local memory, and sets the scatter/gather list. */
   setLocal(operation: Operation, memory: LocalMemory, maxSegments?: number): void {
     // On Node 20, `instanceof` would take as long as the rest of this call.
@@ -163,6 +158,7 @@ export class Work implements RingSlot {
       const list = Array.isArray(memory) ? memory : [memory];
       this.setList(list, written, maxSegments ?? this.queue.maxSegments);
     }
+    // A bind moves no bytes, and so may be longer than any message.
     if (this.length > this.queue.maxLength && operation !== 'bind') throw this.tooLong();
     // Once any span has had 2 GiB or more, V8 keeps every span's length as a boxed number.
     const length = (this.transferred = unboxed(this.length));

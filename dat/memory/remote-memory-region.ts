@@ -11,10 +11,11 @@ import { DatError } from '../../support/errors.js';
 import { AdapterResource, checkResource } from '../adapter/resource.js';
 import type { Endpoint } from '../endpoint/endpoint.js';
 import {
-  describeRequest,
   KNOWN_OPTIONS,
+  modeOf,
   type ReportOptions,
   type RequestOptions,
+  setMode,
 } from '../endpoint/operations.js';
 import { Report, type Work } from '../endpoint/work.js';
 import { accessBits, type LocalMemoryRegion, type RemoteAccess } from './local-memory-region.js';
@@ -175,7 +176,7 @@ export class RemoteMemoryRegion extends AdapterResource {
     memory: Segment | LocalMemoryRegion | undefined,
     options: BindOptions,
   ): void {
-    work.setBound(memory ?? EMPTY_SEGMENT);
+    work.setLocal('bind', memory ?? EMPTY_SEGMENT, 1);
     const { segment } = work;
     if (memory !== undefined && segment.length === 0) {
       throw invalidParameter('The length of a segment to bind', 'above 0 (see unbind)', 0);
@@ -187,10 +188,9 @@ export class RemoteMemoryRegion extends AdapterResource {
     }
     const { access = ['remote-read'] } = options;
     work.access = memory === undefined ? 0 : accessBits(access, segment.region.readOnly);
-    work.operation = 'bind';
     work.window = this.window;
     work.remoteKey = 0;
-    describeRequest(work, 0, options);
+    setMode(work, modeOf(options), options.cookie);
     const granted = [...access];
     this.bindingEndpoint = endpoint;
     this.bindsOutstanding++;
