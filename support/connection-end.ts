@@ -31,6 +31,11 @@ export function explainIfFull(end: ConnectionEnd): ConnectionEnd {
   return detail === undefined ? end : { ...end, detail, privateData: new Uint8Array(0) };
 }
 
+/** How an attempt ends when one of its steps on this host throws `cause`. */
+export function unreachableBecause(cause: unknown): ConnectionEnd {
+  return { reason: 'unreachable', detail: (cause as Error).message, cause };
+}
+
 /** Returns the error that reports `end`. `peer` names the other side in the message. */
 export function connectionError(
   end: ConnectionEnd,

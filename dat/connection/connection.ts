@@ -40,6 +40,7 @@ import {
   type ConnectionEnd,
   connectionError,
   explainIfFull,
+  unreachableBecause,
 } from '../../support/connection-end.js';
 import {
   type ConnectionParameters,
@@ -162,7 +163,7 @@ export class Connection implements ConnectionEvents {
       try {
         if (!isFirst) queues.replaceQueuePair();
       } catch (cause) {
-        this.endNow({ reason: 'unreachable', detail: (cause as Error).message, cause });
+        this.endNow(unreachableBecause(cause));
       }
       isFirst = false;
       queues.queuePair?.connect({ address, port }, privateData, parameters, resolver);

@@ -134,8 +134,8 @@ export class DatagramQueues implements DatagramEvents {
       this.receiveDispatcher,
     );
     try {
-      this.reserve(this.requestDispatcher, maxRequests);
-      this.reserve(this.receiveDispatcher, maxReceives);
+      this.cleanups.push(this.requestDispatcher.reservations.hold(maxRequests));
+      this.cleanups.push(this.receiveDispatcher.reservations.hold(maxReceives));
       const requestQueue = this.requestDispatcher.completionQueue;
       const receiveQueue = this.receiveDispatcher.completionQueue;
       const settings = { ...this.limits, requestQueue, receiveQueue, localAddress };
@@ -193,10 +193,5 @@ export class DatagramQueues implements DatagramEvents {
   /** Releases the capacity reservations on the dispatchers. */
   release(): void {
     for (const release of this.cleanups.splice(0)) release();
-  }
-
-  private reserve({ reservations }: EventDispatcher, count: number): void {
-    reservations.reserve(count);
-    this.cleanups.push(() => reservations.release(count));
   }
 }

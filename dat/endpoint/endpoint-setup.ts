@@ -145,9 +145,11 @@ export class EndpointSetup {
     zone.useCount++;
     this.cleanups.push(() => zone.useCount--);
     try {
-      this.reserve(this.requests, this.limits.maxRequests);
-      this.reserve(this.receives, this.limits.maxReceives);
-      if (options.connection) this.reserve(options.connection, CONNECTION_EVENTS);
+      this.cleanups.push(this.requests.reservations.hold(this.limits.maxRequests));
+      this.cleanups.push(this.receives.reservations.hold(this.limits.maxReceives));
+      if (options.connection) {
+        this.cleanups.push(options.connection.reservations.hold(CONNECTION_EVENTS));
+      }
       if (options.sharedQueue) this.cleanups.push(options.sharedQueue.addEndpoint(this.receives));
     } catch (error) {
       this.release();
@@ -180,10 +182,5 @@ export class EndpointSetup {
 
   release(): void {
     for (const release of this.cleanups.splice(0)) release();
-  }
-
-  private reserve({ reservations }: EventDispatcher, count: number): void {
-    reservations.reserve(count);
-    this.cleanups.push(() => reservations.release(count));
   }
 }

@@ -77,6 +77,12 @@ export class CapacityReservations {
     this.count++;
   }
 
+  /** Like `reserve`, but returns the function that releases the reservation. */
+  hold(entries: number): () => void {
+    this.reserve(entries);
+    return () => this.release(entries);
+  }
+
   release(entries: number): void {
     this.reserved -= entries;
     this.unreservedEvents = Math.min(this.unreservedEvents + entries, this.queued.length);

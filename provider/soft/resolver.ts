@@ -12,7 +12,7 @@ import {
   startConnect,
 } from '../../ffi/libc/socket.js';
 import { closeDescriptor } from '../../ffi/ownership.js';
-import type { ConnectionEnd } from '../../support/connection-end.js';
+import { unreachableBecause } from '../../support/connection-end.js';
 import type { DialParameters } from '../../support/connection-options.js';
 import { isMulticast } from '../../support/ip.js';
 import type { SocketAddress } from '../attributes.js';
@@ -21,10 +21,6 @@ import { type HeldPort, holdPort } from '../sockets/held-port.js';
 import type { SoftDevice } from './device.js';
 import { defaultSource } from './source.js';
 import { Lookup } from './udp/lookup.js';
-
-function unreachable(cause: unknown): ConnectionEnd {
-  return { reason: 'unreachable', detail: (cause as Error).message, cause };
-}
 
 export class SoftResolver implements Resolver {
   readonly local: SocketAddress | undefined;
@@ -55,7 +51,7 @@ export class SoftResolver implements Resolver {
       this.route = this.findRoute(remote);
       outcome.succeeded(this.route);
     } catch (cause) {
-      outcome.failed(unreachable(cause));
+      outcome.failed(unreachableBecause(cause));
     }
   }
 
@@ -83,7 +79,7 @@ export class SoftResolver implements Resolver {
         outcome,
       );
     } catch (cause) {
-      outcome.failed(unreachable(cause));
+      outcome.failed(unreachableBecause(cause));
     }
   }
 

@@ -4,6 +4,7 @@
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import { datagramVerbs } from '../../ffi/rdma/verbs-datagrams.js';
 import { ibvAhAttr } from '../../ffi/rdma/verbs-structs.js';
+import { unreachableBecause } from '../../support/connection-end.js';
 import { SystemError } from '../../support/system-error.js';
 import type { DatagramPeer } from '../datagrams.js';
 import type { Outcome } from '../routes.js';
@@ -48,7 +49,7 @@ export class MulticastMembership {
     try {
       action();
     } catch (cause) {
-      this.outcome.failed({ reason: 'unreachable', detail: (cause as Error).message, cause });
+      this.outcome.failed(unreachableBecause(cause));
     }
   }
 

@@ -16,6 +16,7 @@ import { AF_INET } from '../../../ffi/libc/libc.js';
 import { decodeSocketAddress, familyOf, interfaceIndex } from '../../../ffi/libc/socket-address.js';
 import { allowAddressReuse } from '../../../ffi/libc/socket-options.js';
 import { bindSocket, localAddressOf, WOULD_BLOCK } from '../../../ffi/libc/socket.js';
+import { unreachableBecause } from '../../../support/connection-end.js';
 import { Fifo } from '../../../support/fifo.js';
 import {
   type DatagramEvents,
@@ -115,7 +116,7 @@ export class SoftDatagramQueuePair implements DatagramQueuePair, Watched {
       const { qkey } = this.options;
       outcome.succeeded({ address: group, queuePair: MULTICAST_QUEUE_PAIR, qkey });
     } catch (cause) {
-      outcome.failed({ reason: 'unreachable', detail: (cause as Error).message, cause });
+      outcome.failed(unreachableBecause(cause));
     }
     return {
       close: () => {
