@@ -3,7 +3,7 @@ import { pageSize, viewAt } from '../../ffi/memory/memory.js';
 import { destroy, own } from '../../ffi/ownership.js';
 import { ibvMr } from '../../ffi/rdma/verbs-structs.js';
 import { Ibv, verbs } from '../../ffi/rdma/verbs.js';
-import { DatError, toDatError } from '../../support/errors.js';
+import { toDatError } from '../../support/errors.js';
 import { Errno, SystemError } from '../../support/system-error.js';
 import type { AdapterAttributes } from '../attributes.js';
 import type { RegisterOptions } from '../contract.js';
@@ -45,7 +45,6 @@ export class VerbsRegistration implements Registration {
     readonly memory: Memory,
     { access, zeroBased, relaxedOrdering }: RegisterOptions,
   ) {
-    if (zeroBased) checkZeroBased(attributes);
     const ordering = relaxedOrdering ? Ibv.IBV_ACCESS_RELAXED_ORDERING : 0;
     const binding = attributes.windows || attributes.endpointWindows ? Ibv.IBV_ACCESS_MW_BIND : 0;
     this.localFlags = accessFlags(access & Access.localWrite) | ordering;
@@ -112,11 +111,5 @@ export class VerbsRegistration implements Registration {
     };
     this.natives.push(native);
     return native;
-  }
-}
-
-function checkZeroBased({ name, zeroBasedRegions }: AdapterAttributes): void {
-  if (!zeroBasedRegions) {
-    throw new DatError('DAT_MODEL_NOT_SUPPORTED', `${name} has no zero-based regions`);
   }
 }

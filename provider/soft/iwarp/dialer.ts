@@ -1,6 +1,10 @@
 import { EPOLLIN, EPOLLOUT } from '../../../ffi/libc/epoll.js';
 import { familyOf } from '../../../ffi/libc/socket-address.js';
-import { allowAddressReuse, setTypeOfService } from '../../../ffi/libc/socket-options.js';
+import {
+  allowAddressReuse,
+  disableNagle,
+  setTypeOfService,
+} from '../../../ffi/libc/socket-options.js';
 import { bindSocket, openStreamSocket, startConnect } from '../../../ffi/libc/socket.js';
 import type { Scratch } from '../../../ffi/memory/memory.js';
 import type { ConnectionEnd } from '../../../support/connection-end.js';
@@ -86,7 +90,7 @@ export class Dialer implements Connection, Watched {
     const family = familyOf(remote.address);
     try {
       this.socket = openStreamSocket(family, (socket) => {
-        link.configure(socket);
+        disableNagle(socket);
         if (typeOfService !== undefined) setTypeOfService(socket, family, typeOfService);
         this.bindSource(socket);
         startConnect(socket, remote);

@@ -1,5 +1,5 @@
 /** The TCP link: iWARP over non-blocking sockets. */
-import { disableNagle, maxSegmentSize, stopPacing } from '../../../ffi/libc/socket-options.js';
+import { maxSegmentSize, stopPacing } from '../../../ffi/libc/socket-options.js';
 import { localAddressOf, remoteAddressOf } from '../../../ffi/libc/socket.js';
 import { Timer } from '../../../runtime/timers.js';
 import type { DialParameters } from '../../../support/connection-options.js';
@@ -111,10 +111,6 @@ export class TcpLink implements LinkDriver {
   }
 
   // The methods below are called by the link's dialers, listeners and connections.
-
-  configure(socket: number): void {
-    disableNagle(socket);
-  }
 
   createConnection(
     queuePair: SoftQueuePair,

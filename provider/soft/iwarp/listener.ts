@@ -1,5 +1,5 @@
 import { familyOf } from '../../../ffi/libc/socket-address.js';
-import { allowPortReuse } from '../../../ffi/libc/socket-options.js';
+import { allowPortReuse, disableNagle } from '../../../ffi/libc/socket-options.js';
 import {
   discardInput,
   listenOn,
@@ -26,7 +26,7 @@ export function listenForMpa(
   const family = familyOf(local.address);
   const listening = openStreamSocket(family, (socket) => {
     // Accepted sockets inherit the socket options.
-    link.configure(socket);
+    disableNagle(socket);
     if (reusePort) allowPortReuse(socket);
     listenOn(socket, family, local, KERNEL_BACKLOG);
   });
