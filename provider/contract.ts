@@ -324,7 +324,7 @@ export interface ConnectionInfo {
   readonly openMessageRing?: (onReady: () => void) => MessageRing | undefined;
   /**
    * @internal Copies ranges of the peer's memory to `sink` at once, with no work requests, and in no
-   * order with those. `bounds` has offsets in `source` and lengths by turns, which the caller has checked.
+   * order with those. `bounds` has pairs of an offset in `source` and a length, which the caller has checked.
    * Returns `false` if it cannot, and may then have changed `sink`.
    */
   readonly readDirectly?: (

@@ -11,7 +11,7 @@ export const enum SlotState {
   started = 4,
 }
 
-/** One slot of a `WorkRing`. Beside its request, it has what short messages need of that. */
+/** One slot of a `WorkRing`: a request, with copies of the fields that short messages need. */
 export interface RingSlot {
   next: this;
   state: SlotState;
@@ -48,8 +48,9 @@ export interface ReplySource<Ring extends WorkRing = WorkRing> {
 }
 
 /**
- * Points at the slot that was posted last. A ring replaces it when it adds slots, so that it is never
- * older than they are: V8 would record each store of a young slot in an old object, at 5% of a post.
+ * Points at the slot that was posted last. A ring makes a new `Tail` when it adds slots, so that the
+ * `Tail` is never older than a slot: V8's write barrier records each store of a young object in an
+ * old one, which would cost 5% of a post.
  */
 export class Tail<Slot> {
   constructor(public newest: Slot) {}
@@ -63,9 +64,10 @@ export class Tail<Slot> {
  *         '-> vacant -> started -> started -> posted -> posted -> vacant -'
  *                       oldest                waiting   newest
  *
- * `oldest` and `waiting` stop at the slot after `newest`, so a slot's state tells whether there is
- * any. They hold only while a provider shares the ring, and after a failure only from `rewind`. The
- * ring grows only when it is full, so a shallow use of a deep queue stays in the cache.
+ * `oldest` and `waiting` stop at the slot after `newest`, so the state of their slot tells whether
+ * any work is left. The two pointers are valid only while a provider shares the ring, and a failure
+ * invalidates them until `rewind`. The ring grows only when it is full, so a shallow use of a deep
+ * queue stays in the cache.
  */
 export abstract class WorkRing<Slot extends RingSlot = RingSlot> {
   /** The next slot to complete. */

@@ -50,13 +50,16 @@ export class EndpointQueues implements QueuePairEvents {
   queuePair: QueuePair | undefined;
   /** The nesting depth of `cork()`. While it is above 0, posts are not submitted to the device. */
   corks = 0;
-  /** `queuePair`, if it reads the request ring itself. Otherwise each post goes to it, or is flushed. */
+  /**
+   * `queuePair`, if that reads the request ring itself. While this is `undefined`, each request is
+   * passed to `queuePair.postRequest`, or flushed if there is no queue pair.
+   */
   requestReader: QueuePair | undefined = undefined;
   /** The same for the receive ring. */
   receiveReader: QueuePair | undefined = undefined;
   /**
    * An SRQ's receives that completed before the provider reported `established`, and are held back
-   * until it does. `undefined` from then on. The endpoint's own wait in their ring.
+   * until it does. `undefined` from then on. The endpoint's own receives are held in their ring.
    */
   private early: Work[] | undefined = [];
   /**

@@ -381,7 +381,7 @@ export class WorkQueue extends WorkRing<Work> implements ReplyWaiter {
     }
   }
 
-  /** See `WorkRing.complete`. Like the other ways to complete work, it runs no user code or provider. */
+  /** See `WorkRing.complete`. Like every way to complete work, it calls no user code or provider. */
   complete(ticket: number): void {
     if (this.isHeld) return;
     for (let work = this.oldest; hasSucceeded(work, ticket); work = this.oldest) {

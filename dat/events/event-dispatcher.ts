@@ -70,7 +70,7 @@ const DEFAULT_STREAMS: readonly EventStream[] = [
   'software',
 ];
 const DEFAULT_CAPACITY = 256;
-/** A local copy, which V8 folds. */
+/** A local copy of an import, which V8 can fold into optimised code as a constant. */
 const ENGINE = engine;
 
 /**

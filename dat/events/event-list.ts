@@ -22,8 +22,9 @@ export const consume = (entry: Entry, event: WritableCompletion): DatEvent => {
 
 /**
  * A dispatcher's events, in order. A completion stays in its work queue's slot until it is taken. A
- * run of them is added in one step: only its last has a `nextEntry`, and the others lead on by `next`.
- * That changes only for a ring's newest slot, which can only end a run.
+ * run of consecutive slots is added in one step: only its last has a `nextEntry`, and the others are
+ * linked by their ring's `next`. A ring changes only the `next` of its newest slot, which is never in
+ * the middle of a run.
  */
 export class EventList {
   length = 0;

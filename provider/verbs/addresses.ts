@@ -47,7 +47,7 @@ export function networkOf(
     return { interfaces, addresses: interfaceAddresses(interfaces) };
   }
   // In a container, the table has interface numbers of other namespaces. Each address of a RoCE port
-  // is one of its GIDs, which tells an interface of ours that only shares the number.
+  // is one of its GIDs, so an interface of ours that only shares the number has no address among them.
   const known = new Set(gids.map(({ hex }) => canonical(formatGid(hex))));
   const isGid = (address: string): boolean => known.has(canonical(address));
   const interfaces = named.filter((name) => {
@@ -73,8 +73,8 @@ export function withHostAddresses(addresses: readonly string[]): string[] {
 }
 
 /**
- * Returns the port's addresses in the order to try for a peer. One whose subnet holds the peer comes
- * first, since the source's interface decides the VLAN and the partition, unless the user chose one.
+ * Returns the port's addresses in the order to try for a peer. Unless the user chose an address, one
+ * whose subnet holds the peer comes first, since the source's interface decides the VLAN and the partition.
  */
 export function sourcesFor(
   { addresses, isAddressChosen }: { addresses: readonly string[]; isAddressChosen: boolean },

@@ -39,7 +39,7 @@ export class NativeCompletionQueue {
 
   constructor(
     private readonly context: Context,
-    /** What was asked for. `ibv_cq.cqe` can be more, but bnxt_re needs half of that for itself. */
+    /** The entries that were asked for. `ibv_cq.cqe` can be more, but bnxt_re needs half of that for itself. */
     public size: number,
     private readonly options: CompletionQueueOptions,
   ) {

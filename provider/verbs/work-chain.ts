@@ -24,7 +24,10 @@ import { VerbsRegistration } from './registration.js';
  */
 const MAX_CHAIN = 64;
 const TWO_TO_32 = 2 ** 32;
-/** A span can be sent or written, and signalled or not. A signalled send has the lowest signature. */
+/**
+ * A *signature* identifies a request of one span: the span's `serial` times this, plus 1 if the
+ * request is unsignalled, plus 2 if it is a write.
+ */
 const SIGNATURES_PER_SPAN = 4;
 /** It is not an integer, so that V8 stores the field as a double from the start. */
 const NO_SERIAL = -0.5;

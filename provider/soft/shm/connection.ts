@@ -80,7 +80,7 @@ export class ShmConnection implements Connection, Watched, RingOwner {
       const { requestsOut, requestsIn } = this.shared;
       // This is `!hasSeveralWaiting`, which V8 would not inline here.
       const isLone = work.next.state !== SlotState.posted || work.next === work;
-      // A short send is never the request in progress, since it goes in one step.
+      // `putSend` cannot repeat the requester's partly sent request: a short send goes in one step.
       if (isLone && requestsOut.putSend(ring, requestsIn.acknowledged)) this.sentAlone(work);
       else this.pump();
     }

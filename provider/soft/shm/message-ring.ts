@@ -99,7 +99,7 @@ export class ShmMessageRing implements MessageRing {
     return this.reaches(indexAfter(this.sent, length));
   }
 
-  /** Whether the ring is free up to `end`, and for the line there, which `reserve` may clear. */
+  /** Whether the ring is free up to `end`, and so is the cache line at `end`, which `reserve` may clear. */
   private reaches(end: number): boolean {
     if (this.isStopped) return false;
     if (serialDiff(end, this.freed) < Records.size) return true;

@@ -9,7 +9,7 @@ import { POLLS_FOR_REPLY, type RingReader, type RingWriter } from './ring.js';
 
 /** How many loads `awaitReply` makes: about one round trip between cores that share a cache. */
 const SPIN_POLLS = 256;
-/** How many of a ring's `pollsToSkip` that counts as. */
+/** How much one such spin takes off the outgoing ring's `pollsToSkip`. */
 const SPIN_WEIGHT = 3;
 
 /**

@@ -48,7 +48,7 @@ const addressOf = ({ registration, offset }: Span): number => registration.memor
 
 const LINE = 64;
 const NONE = -1;
-/** A local copy, which V8 folds. */
+/** A local copy of an import, which V8 can fold into optimised code as a constant. */
 const SOLICITED = WorkFlag.solicited;
 /**
  * How many polls a producer waits for the next acknowledgement to come in a reply, before it reads
