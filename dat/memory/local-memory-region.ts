@@ -107,7 +107,10 @@ export class LocalMemoryRegion extends AdapterResource {
   timeout: Timeout | undefined = undefined;
   private isRegistered = true;
 
-  /** @internal The region owns `backing`, and releases it if the registration fails. */
+  /**
+   * @internal The region owns `backing`, and releases it if the registration fails. Check that the
+   * adapter is usable before making `backing`: if it is not, this throws without releasing.
+   */
   constructor(zone: ProtectionZone, backing: Backing, options: RegionOptions) {
     super('local-region', zone.adapter);
     try {

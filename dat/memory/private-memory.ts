@@ -19,6 +19,7 @@ export class PrivateMemory {
 
   /** The caller guarantees that the zone is open. */
   register(zone: ProtectionZone, options: RegionOptions): LocalMemoryRegion {
+    zone.adapter.checkUsable();
     return new LocalMemoryRegion(zone, new Backing(this.backing.memory), options);
   }
 

@@ -86,6 +86,7 @@ export class ProtectionZone extends AdapterResource {
    * memory until the region has closed.
    */
   registerPrivate(bytes: Uint8Array, options: RegionOptions = {}): LocalMemoryRegion {
+    this.adapter.checkUsable();
     const backing = new Backing({ address: addressOf(bytes), length: bytes.length, bytes });
     return new LocalMemoryRegion(this, backing, options);
   }

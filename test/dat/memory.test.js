@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import test from 'ava';
 import { RemoteSegment } from 'udapl';
+import { injectFault } from 'udapl/testing';
 import { quickOrFull } from '../matrix.js';
 import { forkDuringWrites } from './forks.js';
 import { open, pair, runProgram } from './helpers.js';
@@ -232,4 +233,18 @@ test('bad parts of a remote segment are refused by name', (t) => {
   refused(() => RemoteSegment.from(good).slice(4, 5), /length/);
   refused(() => RemoteSegment.from({ ...good, length: 2 ** 32 }).encode(), /length/);
   refused(() => RemoteSegment.decode(new Uint8Array(15)), /16 bytes/);
+});
+
+test('a registration that a lost device refuses does not keep its memory allocated', (t) => {
+  const { ia, pz } = open(t);
+  const lmr = pz.allocate(4096);
+  const own = ia.allocatePrivate(4096);
+  const views = [lmr.bytes.fill(7), own.bytes.fill(7)];
+  injectFault(ia, 'device-removed');
+  ia.progress();
+  t.throws(() => pz.registerPrivate(views[0]), { code: 'DAT_INVALID_STATE' });
+  t.throws(() => own.register(pz, {}), { code: 'DAT_INVALID_STATE' });
+  lmr.close();
+  own.release();
+  t.deepEqual([views[0][0], views[1][0]], [0, 0]);
 });
