@@ -1,4 +1,5 @@
 /** The steps of a route. They only choose addresses: the path is not known until the handshake. */
+import { unreachableBecause } from '../../../support/connection-end.js';
 import type { DialParameters } from '../../../support/connection-options.js';
 import { attempt } from '../../../support/errors.js';
 import type { SocketAddress } from '../../attributes.js';
@@ -38,7 +39,7 @@ export class SocketResolver implements Resolver {
       };
       outcome.succeeded(this.route);
     } catch (cause) {
-      outcome.failed({ reason: 'unreachable', detail: (cause as Error).message, cause });
+      outcome.failed(unreachableBecause(cause));
     }
   }
 
