@@ -16,6 +16,20 @@ export interface StreamOptions extends CallOptions {
   readonly window?: number;
 }
 
+/** The names of a type's options. The compiler refuses a record that lacks one, or has another. */
+export const namesOf = <Options>(all: Record<keyof Options, true>): (keyof Options & string)[] =>
+  Object.keys(all) as (keyof Options & string)[];
+
+export const CHANNEL_OPTIONS = namesOf<ChannelOptions>({
+  adapter: true,
+  adapterOptions: true,
+  token: true,
+  window: true,
+  maxMessageSize: true,
+  maxBufferedAmount: true,
+  keepAlive: true,
+  typeOfService: true,
+});
 export const CALL_OPTIONS = [...WAIT_OPTIONS, 'overflow'] as const;
 export const STREAM_OPTIONS = [...CALL_OPTIONS, 'window'] as const;
 

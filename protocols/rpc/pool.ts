@@ -1,14 +1,11 @@
 import { isObservable, type Observable } from 'rxjs';
 import type { SocketAddress } from '../../dat/index.js';
-import {
-  checkInteger,
-  checkObject,
-  invalidParameter,
-  readOptions,
-} from '../../support/arguments.js';
+import { WAIT_OPTIONS } from '../../runtime/pending.js';
+import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
 import type { ConnectOptions } from '../channel/index.js';
 import { Client, openBalancer } from './client.js';
 import { type Feed, iterateFeed, observeFeed } from './item-queue.js';
+import { CHANNEL_OPTIONS } from './options.js';
 import { type MapOptions, PoolMap } from './pool-map.js';
 import type { CallName, Items, MapItemOf, ResultOf, UntypedService } from './types.js';
 import type { ServerAddress, Upstream } from './upstream.js';
@@ -101,5 +98,6 @@ export async function connectPool<Service = UntypedService>(
 ): Promise<Pool<Service>> {
   if (!Array.isArray(servers)) throw invalidParameter('servers', 'an array', servers);
   const addresses = new Map(servers.map(readAddress).map((address) => [keyOf(address), address]));
-  return new Pool(await openBalancer([...addresses.values()], checkObject('connectPool', options)));
+  options = readOptions('connectPool', options, [...CHANNEL_OPTIONS, ...WAIT_OPTIONS]);
+  return new Pool(await openBalancer([...addresses.values()], options));
 }

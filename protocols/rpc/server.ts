@@ -1,15 +1,10 @@
 import type { SocketAddress } from '../../dat/index.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, Pending, rejection } from '../../runtime/pending.js';
-import {
-  checkBoolean,
-  checkChoice,
-  checkInteger,
-  checkObject,
-  readOptions,
-} from '../../support/arguments.js';
+import { checkBoolean, checkChoice, checkInteger, readOptions } from '../../support/arguments.js';
 import {
   type Channel,
+  type ChannelOptions,
   type ChannelServer,
   DatError,
   listen,
@@ -18,7 +13,7 @@ import {
 } from '../channel/index.js';
 import { CallQueue } from './call-queue.js';
 import { helloFrame } from './connection.js';
-import { splitOptions } from './options.js';
+import { CHANNEL_OPTIONS, namesOf, splitOptions } from './options.js';
 import { type ServerState, ServerConnection } from './server-connection.js';
 import { methodsOf } from './service.js';
 import { type Overflow, OVERFLOWS } from './source.js';
@@ -41,6 +36,22 @@ export interface ServeOptions extends ListenOptions {
   readonly sendStacks?: boolean;
 }
 
+const SERVE_OPTIONS = [
+  ...CHANNEL_OPTIONS,
+  ...namesOf<Omit<ServeOptions, keyof ChannelOptions>>({
+    host: true,
+    port: true,
+    reusePort: true,
+    backlog: true,
+    handshakeTimeout: true,
+    sharedQueue: true,
+    concurrency: true,
+    maxStreams: true,
+    buffer: true,
+    overflow: true,
+    sendStacks: true,
+  }),
+];
 const BUFFER_BYTES = 1 << 24;
 const CLOSE_TIMEOUT_MS = 10_000;
 
@@ -171,7 +182,7 @@ export async function serve(
     overflow = 'error',
     sendStacks = false,
     ...listenOptions
-  } = checkObject('serve', options);
+  } = readOptions('serve', options, SERVE_OPTIONS);
   checkInteger('concurrency', concurrency, 1, MAX_CALLS);
   checkInteger('maxStreams', maxStreams, 0, MAX_CALLS);
   const { limits, channelOptions } = splitOptions(listenOptions, concurrency + maxStreams);

@@ -5,7 +5,7 @@ import { PassThrough } from 'node:stream';
 import test from 'ava';
 import { lastValueFrom, range as range$, Subject, tap } from 'rxjs';
 import { listen } from 'udapl/channel';
-import { expose } from 'udapl/rpc';
+import { connect, connectPool, expose, serve } from 'udapl/rpc';
 import { range, until } from '../../helpers.js';
 import {
   ABORTED,
@@ -148,6 +148,18 @@ const checks = {
     assert.deepEqual(await drain(pool.map('echo', failing())), { items: [1], error: 'text' });
   },
 };
+
+test.serial('an unknown option is refused by the call that was given it', async (t) => {
+  const refused = (call, choice) => ({
+    ...BAD,
+    message: new RegExp(`^An option of ${call} must be one of .*'${choice}'`),
+  });
+  await t.throwsAsync(serve({ echo }, { concurency: 1 }), refused('serve', 'concurrency'));
+  await t.throwsAsync(connect({ port: 1, timeot: 1 }), refused('connect', 'timeout'));
+  for (const options of [{ timeot: 1 }, { host: '127.0.0.1' }, { port: 1 }]) {
+    await t.throwsAsync(connectPool([], options), refused('connectPool', 'timeout'));
+  }
+});
 
 for (const link of ['shm', 'tcp']) {
   for (const [title, check] of Object.entries(checks)) {
