@@ -1,7 +1,8 @@
 import { isObservable, type Observable } from 'rxjs';
 import type { SocketAddress } from '../../dat/index.js';
 import { WAIT_OPTIONS } from '../../runtime/pending.js';
-import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
+import { invalidParameter, readOptions } from '../../support/arguments.js';
+import { checkTarget } from '../../support/connection-options.js';
 import type { ConnectOptions } from '../channel/index.js';
 import { Client, openBalancer } from './client.js';
 import { type Feed, iterateFeed, observeFeed } from './item-queue.js';
@@ -83,9 +84,8 @@ function readAddress(server: ServerAddress): ServerAddress {
   const { host, port } = isLocalAddress(server)
     ? { host: server.address, port: server.port }
     : readOptions('a server', server, ['host', 'port']);
-  if (host !== undefined && typeof host !== 'string')
-    throw invalidParameter('host', 'a string', host);
-  return { host, port: checkInteger('port', port, 1, 0xffff) };
+  checkTarget({ host, port });
+  return { host, port };
 }
 
 /**

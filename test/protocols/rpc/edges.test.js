@@ -161,6 +161,12 @@ test.serial('an unknown option is refused by the call that was given it', async 
   }
 });
 
+test.serial('a pool refuses an empty host, which it could never reach', async (t) => {
+  const pool = await connectPool([]);
+  t.teardown(() => pool.close());
+  await t.throwsAsync(pool.add({ host: '', port: 1 }), BAD);
+});
+
 for (const link of ['shm', 'tcp']) {
   for (const [title, check] of Object.entries(checks)) {
     test.serial(`${link}: ${title}`, (t) => t.notThrowsAsync(Rig.run(link, check)));
