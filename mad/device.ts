@@ -1,4 +1,5 @@
 /** Lists and opens the local devices that carry MADs. */
+import { inspect, type InspectOptions } from 'node:util';
 import { invalidParameter } from '../support/arguments.js';
 import { DatError } from '../support/errors.js';
 import { PortAgents } from './agents.js';
@@ -108,6 +109,12 @@ export class MadDevice implements MadDeviceInfo {
 
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { name, guid, ports, isOpen } = this;
+    return `MadDevice ${inspect({ name, guid, ports, isOpen }, options)}`;
   }
 
   private release(cause?: unknown): void {

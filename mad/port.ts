@@ -1,4 +1,5 @@
 /** The queries and raw requests that can be sent through a local port. */
+import { inspect, type InspectOptions } from 'node:util';
 import { Umad } from '../ffi/rdma/umad.js';
 import { markPeerError, WatchedPromise } from '../runtime/peer-errors.js';
 import { checkBoolean, checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
@@ -198,6 +199,12 @@ export class MadPort implements LocalPortInfo {
         reject(this.agents.closed && error instanceof DatError ? markPeerError(error) : error);
       });
     });
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { number, guid, lid, state, subnetManagement } = this;
+    return `MadPort ${inspect({ number, guid, lid, state, subnetManagement }, options)}`;
   }
 
   private async sendRequest(

@@ -1,4 +1,5 @@
 /** The server side of a management class: one agent on each port of a device. */
+import { inspect, type InspectOptions } from 'node:util';
 import { finalize, type Observable, throwError } from 'rxjs';
 import { Umad } from '../ffi/rdma/umad.js';
 import { EventQueue } from '../runtime/event-queue.js';
@@ -135,6 +136,12 @@ export class MadService {
 
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { isOpen } = this;
+    return `MadService ${inspect({ isOpen }, options)}`;
   }
 
   private register(port: PortAgents, filter: AgentFilter): () => void {

@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream';
+import { inspect, type InspectOptions } from 'node:util';
 import { catchError, EMPTY, identity, Observable, type Subscriber, throwError } from 'rxjs';
 import {
   DatError,
@@ -340,6 +341,12 @@ export class Channel implements AsyncIterable<Message> {
     const stream = (this.stream ??= new ChannelDuplex(this));
     stream.allowHalfOpen = allowHalfOpen ?? stream.allowHalfOpen;
     return stream;
+  }
+
+  /** @internal Prints the public state only, and unlike `isOpen` does not count as reporting an end. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { link, local, remote, session } = this;
+    return `Channel ${inspect({ link, local, remote, isOpen: session.isOpen }, options)}`;
   }
 
   /**

@@ -15,6 +15,7 @@
  * A failed step or a lost device leads to 'failed', and `close()` to 'closed', from any state.
  */
 import { isIP, isIPv4 } from 'node:net';
+import { inspect, type InspectOptions } from 'node:util';
 import { defer, EMPTY, filter, map, type Observable, takeWhile } from 'rxjs';
 import {
   type ConnectionRequest,
@@ -402,6 +403,12 @@ export abstract class CmId implements Disposable, AsyncDisposable {
   /** The same as `close()`. To let posted sends finish, await `disconnect()` first. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { portSpace, state, local, remote } = this;
+    return `${this.constructor.name} ${inspect({ portSpace, state, local, remote }, options)}`;
   }
 
   // What the subclasses supply.

@@ -1,3 +1,4 @@
+import { inspect, type InspectOptions } from 'node:util';
 import { DatError, type LocalMemoryRegion, type RemoteAccess } from '../../dat/index.js';
 import { checkBoolean, invalidParameter } from '../../support/arguments.js';
 import type { Host } from './host.js';
@@ -78,5 +79,11 @@ export class Region implements Disposable {
 
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { cookie, length, useOnce, isOpen } = this;
+    return `Region ${inspect({ cookie, length, useOnce, isOpen }, options)}`;
   }
 }

@@ -1,4 +1,5 @@
 /** The public socket. It checks arguments, and leaves the work to its `Sender` and `Receiver`. */
+import { inspect, type InspectOptions } from 'node:util';
 import type { Observable } from 'rxjs';
 import {
   type AdapterOptions,
@@ -441,6 +442,12 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
   async [Symbol.asyncDispose](): Promise<void> {
     this.close();
     if (this.host?.hasBorrowedAdapter) await whenClosed(this.host);
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { local, isOpen } = this;
+    return `Socket ${inspect({ local, isOpen }, options)}`;
   }
 
   private abort(error: DatError): void {

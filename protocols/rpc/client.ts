@@ -1,3 +1,4 @@
+import { inspect, type InspectOptions } from 'node:util';
 import type { Observable } from 'rxjs';
 import type { Link, WaitOptions } from '../../dat/index.js';
 import { isPeerError, markPeerError } from '../../runtime/peer-errors.js';
@@ -118,6 +119,12 @@ export class Client<Service = UntypedService> implements AsyncDisposable {
   unref(): this {
     this.balancer.loopRef.unref();
     return this;
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { isConnected, link } = this;
+    return `${this.constructor.name} ${inspect({ isConnected, link }, options)}`;
   }
 
   private openStream(method: string, input: unknown, given: StreamOptions): Feed {

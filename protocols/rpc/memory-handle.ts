@@ -9,7 +9,7 @@
  *       | <------ Release: count of grants  |  also once it has no more use for the handle
  *       deregisters
  */
-import { types } from 'node:util';
+import { inspect, type InspectOptions, types } from 'node:util';
 import { Deadline } from '../../runtime/deadline.js';
 import { Pending } from '../../runtime/pending.js';
 import { checkView } from '../../support/arguments.js';
@@ -77,6 +77,12 @@ export class MemoryHandle implements AsyncDisposable {
   /** Calls `revoke()`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.revoke();
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { byteLength, access } = this;
+    return `MemoryHandle ${inspect({ byteLength, access }, options)}`;
   }
 
   /** @internal */

@@ -1,3 +1,4 @@
+import { inspect, type InspectOptions } from 'node:util';
 import type { SocketAddress } from '../../dat/index.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, Pending, rejection } from '../../runtime/pending.js';
@@ -148,6 +149,12 @@ export class Server implements AsyncDisposable {
   unref(): this {
     this.state.loopRef.unref();
     return this;
+  }
+
+  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { address, port, isOpen } = this;
+    return `Server ${inspect({ address, port, isOpen }, options)}`;
   }
 
   private accept(channel: Channel): void {
