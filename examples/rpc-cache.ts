@@ -11,7 +11,6 @@
  */
 import assert from 'node:assert/strict';
 import { createHash } from 'node:crypto';
-import type { Registration } from 'udapl/channel';
 import {
   type CallContext,
   type Client,
@@ -19,6 +18,7 @@ import {
   DatError,
   expose,
   type MemoryHandle,
+  type Registration,
   type RemoteMemory,
   serve,
   type Server,

@@ -11,7 +11,7 @@ import {
 import { markReported } from '../../runtime/peer-errors.js';
 import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
 import { handlingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
-import { invalidParameter, readOptions } from '../../support/arguments.js';
+import { checkBoolean, readOptions } from '../../support/arguments.js';
 import { disconnectedError } from '../../support/errors.js';
 import { checkAccess, type ExposeOptions } from '../common/memory-access.js';
 import {
@@ -335,9 +335,7 @@ export class Channel implements AsyncIterable<Message> {
    */
   duplex(options: { readonly allowHalfOpen?: boolean } = {}): Duplex {
     const { allowHalfOpen } = readOptions('duplex', options, ['allowHalfOpen']);
-    if (allowHalfOpen !== undefined && typeof allowHalfOpen !== 'boolean') {
-      throw invalidParameter('allowHalfOpen', 'true or false', allowHalfOpen);
-    }
+    if (allowHalfOpen !== undefined) checkBoolean('allowHalfOpen', allowHalfOpen);
     const stream = (this.stream ??= new ChannelDuplex(this));
     stream.allowHalfOpen = allowHalfOpen ?? stream.allowHalfOpen;
     return stream;

@@ -2,7 +2,12 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { DatError } from '../../dat/index.js';
 import { markPeerError } from '../../runtime/peer-errors.js';
-import { checkInteger, checkView, invalidParameter } from '../../support/arguments.js';
+import {
+  checkBoolean,
+  checkInteger,
+  checkView,
+  invalidParameter,
+} from '../../support/arguments.js';
 import { LEAD_SIZE, type BorrowedBuffer } from '../messaging/index.js';
 
 export interface Message {
@@ -44,7 +49,7 @@ export function checkPlacement(into: Placement['into'], headSize = 0, borrow = f
   }
   if (typeof into === 'object') checkView('into', into);
   checkInteger('headSize', headSize, 0, typeof into === 'function' ? LEAD_SIZE : 0);
-  if (typeof borrow !== 'boolean') throw invalidParameter('borrow', 'true or false', borrow);
+  checkBoolean('borrow', borrow);
   return { into, headSize, borrow };
 }
 

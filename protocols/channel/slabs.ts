@@ -22,7 +22,7 @@ const MAX_SHARED = hasDetachKey ? Infinity : 1024;
  * As in `Buffer`'s pool, messages share a slab. Its `ArrayBuffer` cannot be transferred, since that
  * would destroy the other messages in it.
  */
-export class Slab implements BorrowedBuffer {
+class Slab implements BorrowedBuffer {
   readonly block: BufferViews;
   readonly size: number;
   /** The offset for the next frame. */

@@ -19,7 +19,7 @@ import {
 import { reportUnhandled } from './counters.js';
 import type { Fragment } from './fragment-pool.js';
 
-export const ATOMIC_SIZE = 8;
+const ATOMIC_SIZE = 8;
 
 export type Action =
   | { readonly kind: 'read' | 'write'; readonly local: Uint8Array }

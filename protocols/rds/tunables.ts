@@ -1,5 +1,5 @@
 import { MAX_TIMEOUT } from '../../runtime/pending.js';
-import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
+import { checkBoolean, checkInteger, readOptions } from '../../support/arguments.js';
 
 /**
  * Settings for all of this thread's sockets, like the `net.rds` sysctls. Link settings affect only
@@ -73,9 +73,7 @@ export function configure(changes: Partial<Tunables> = {}): Tunables {
     checkInteger(name, next[name as keyof Tunables], min, max);
   }
   checkInteger('reconnectMinDelay', next.reconnectMinDelay, 1, next.reconnectMaxDelay);
-  if (typeof next.answerPings !== 'boolean') {
-    throw invalidParameter('answerPings', 'true or false', next.answerPings);
-  }
+  checkBoolean('answerPings', next.answerPings);
   Object.assign(tunables, next);
   return next;
 }

@@ -6,6 +6,7 @@ import { checkWait, Pending, rejection } from '../../runtime/pending.js';
 import { Timer } from '../../runtime/timers.js';
 import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import { checkObject, invalidParameter } from '../../support/arguments.js';
+import { DEFAULT_CONNECT_TIMEOUT_MS } from '../../support/connection-options.js';
 import { printable } from '../../support/printable.js';
 import { type ConnectOptions, DatError } from '../channel/index.js';
 import { Balancer } from './balancer.js';
@@ -26,9 +27,6 @@ import type { Arguments, CallName, ItemOf, ResultOf, StreamName, UntypedService 
 import type { ServerAddress } from './upstream.js';
 import { OutgoingValue } from './values.js';
 
-export type { ConnectOptions };
-
-const CONNECT_TIMEOUT_MS = 30_000;
 /** How long a pool that has one server waits for the others, before it starts without them. */
 const POOL_GRACE_MS = 1000;
 
@@ -223,7 +221,7 @@ export async function openBalancer(
   addresses: readonly ServerAddress[],
   { signal, ...options }: Omit<ConnectOptions, keyof ServerAddress>,
 ): Promise<Balancer> {
-  const { timeout = CONNECT_TIMEOUT_MS } = options;
+  const { timeout = DEFAULT_CONNECT_TIMEOUT_MS } = options;
   checkWait('The connect', { timeout, signal });
   const balancer = new Balancer({ ...splitOptions(options, 0), timeout });
   const attempts = addresses.map((address) => balancer.add(address).firstAttempt.promise);

@@ -1,13 +1,14 @@
 /** `udapl/rpc`: typed calls, remote streams, worker pools and remote memory, on channels. */
 export { DatError } from '../channel/index.js';
 export type {
+  ConnectOptions,
   ExposeOptions,
   Range,
   ReadOptions,
   Registration,
   WriteOptions,
 } from '../channel/index.js';
-export { type Client, connect, type ConnectOptions } from './client.js';
+export { type Client, connect } from './client.js';
 export { expose, type MemoryHandle } from './memory-handle.js';
 export type { CallOptions, StreamOptions } from './options.js';
 export { connectPool, type Pool, type PoolOptions } from './pool.js';
