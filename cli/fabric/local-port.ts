@@ -16,7 +16,7 @@ export interface LocalPortOptions {
 
 export function withLocalPortOptions(command: Command): Command {
   return command
-    .option('--adapter <name>', 'the device to ask through (default: the first active one)')
+    .option('--adapter <name>', 'the device to ask through (default: the one with the best port)')
     .option('--device-port <n>', "that device's port", integerBetween(0, MAX_PORT))
     .option('--timeout <ms>', 'for each try (default: 1000)', integerBetween(1, MAX_TIMEOUT))
     .option('--retries <n>', 'tries after the first (default: 3)', integerBetween(0, MAX_RETRIES))

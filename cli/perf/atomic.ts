@@ -94,7 +94,7 @@ export class AtomicInitiator implements Initiator, CompletionHandler {
 
   private async runPromises(word: RemoteSegment, micros: Float32Array): Promise<void> {
     const inFlight = [];
-    // Here each lap has its own posting.
+    // Each lap includes the posting of its own operation, so there is no first posting to time.
     this.stopwatch?.start(micros, () => undefined);
     while (!this.done) {
       while (this.nextBatch() > 0) inFlight.push(this.startBatch(word));

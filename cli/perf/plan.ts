@@ -49,7 +49,7 @@ export const isLatency = (test: Test): boolean => test.endsWith('-lat');
 export const isAtomic = (test: Test): boolean => test.startsWith('atomic');
 export const defaultSize = (test: Test): number => (test.endsWith('-bw') ? 65536 : 8);
 
-/** It returns a literal, which V8 compares by identity. */
+/** Returns a literal and not a slice of the name, since V8 compares literals by identity. */
 export function operationOf(test: Test): Operation {
   if (isAtomic(test)) return 'atomic';
   return test.startsWith('send') ? 'send' : test.startsWith('write') ? 'write' : 'read';

@@ -229,7 +229,10 @@ export class Channel implements AsyncIterable<Message> {
     }
   }
 
-  /** Writes like `read`. A message that is sent once this has resolved arrives after the bytes. */
+  /**
+   * Writes to memory that the peer has exposed, by RDMA, and fails as `read` does. A message that is
+   * sent once this has resolved arrives after the bytes.
+   */
   write(data: ArrayBufferView, target: RemoteSegment, options: WriteOptions = {}): Promise<void> {
     try {
       return write(this.session, data, target, options);

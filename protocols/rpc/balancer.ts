@@ -19,7 +19,7 @@ export class Balancer {
   /** Servers limit the two kinds apart, so neither waits behind the other. */
   private readonly calls = new WaitQueue<ClientCall>();
   private readonly streams = new WaitQueue<ClientCall>();
-  /** Those that have been removed, and are finishing their calls. */
+  /** The upstreams that have been removed, and are finishing their calls. */
   private readonly leaving = new Set<Upstream>();
   /** Where the next search starts, so that idle servers take turns. */
   private turn = 0;

@@ -56,7 +56,7 @@ export class ClientCall implements ValueSink, ValueOwner, StreamOwner {
     this.hasStream = receiver !== undefined || !isValue;
   }
 
-  /** Call this if the call has to wait. */
+  /** Copies the input out of the codec's scratch buffer. Call this if the call has to wait. */
   keepInput(): void {
     if (this.input instanceof OutgoingValue) this.input.keep();
   }

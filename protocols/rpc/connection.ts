@@ -258,7 +258,10 @@ export abstract class Connection implements WriterOwner {
     return this.hasHello ? protocolError(`a frame of ${length} bytes`) : notRpcError();
   }
 
-  /** A `diagnostics_channel` subscriber may encode a value while the memory is being registered. */
+  /**
+   * Keeps the encoding first: registering memory runs `diagnostics_channel` subscribers, which may
+   * encode another value over it.
+   */
   private grant(value: OutgoingValue): void {
     this.grants.send(value.keep().handles ?? NONE);
   }
@@ -296,7 +299,10 @@ const rejectedError = (detail: string): DatError =>
 export const notRpcError = (): DatError =>
   rejectedError('what listens there is a channel server, but not one from udapl/rpc');
 
-/** Another code, such as that for `maxBufferedAmount`, would tell a caller that its call was not sent. */
+/**
+ * Returns the error for the calls of a broken connection. It always has a connection's code, since any
+ * other, such as that for `maxBufferedAmount`, would tell a caller that its call was not sent.
+ */
 function brokenBy(cause: unknown): DatError {
   if (cause instanceof DatError && cause.code.startsWith('DAT_CONNECTION_EVENT_')) return cause;
   const message = `The connection broke: ${(cause as Error).message}`;

@@ -33,7 +33,7 @@ class Parts {
     return this.index === this.parts.length;
   }
 
-  /** The bytes left in the present part: none or fewer, if it has been detached. */
+  /** The bytes left in the present part. It is 0 or negative if that part has been detached. */
   get rest(): number {
     return lengthNow(this.parts[this.index]) - this.offset;
   }

@@ -55,7 +55,10 @@ export interface ConnectionLimits {
 /** Room for the frames that are not results, while a peer does not read. */
 const BUFFERED_FRAMES = 1 << 24;
 
-/** Each of `calls` may leave a result waiting for the peer. The channel's longest message is a chunk. */
+/**
+ * Separates the connection's own limits from the options of its channel, whose longest message is a
+ * chunk. The default `maxBufferedAmount` has room for a waiting result from each of `calls`.
+ */
 export function splitOptions<Options extends ChannelOptions>(
   options: Options,
   calls: number,

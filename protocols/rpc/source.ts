@@ -46,7 +46,7 @@ export function discard(items: unknown): void {
 const MAX_DROPS_IN_SUBSCRIBE = 1 << 22;
 
 export interface Sink {
-  /** Once it has returned `false`, the sink calls `pump` when that changes. */
+  /** After returning `false`, the sink must call `Source.pump` when it has room again. */
   wantsItem(): boolean;
   /** What this throws goes to `onSourceError`. The sink must `keep()` a value that it holds. */
   put(item: OutgoingValue): void;
@@ -75,7 +75,7 @@ export class Source {
     private readonly buffering: Buffering,
   ) {}
 
-  /** What is both kinds, as a handler's own input is, is iterated, so that it can wait. */
+  /** An Observable that is also async iterable, like a handler's input, is iterated for back-pressure. */
   start(items: Stream | Iterable<unknown>): void {
     // A Node stream's iterator neither listens for errors before its first read, nor ends during one.
     if (items instanceof Readable) this.readable = items.on('error', ignore);

@@ -19,7 +19,7 @@ export class StreamSender implements Sink, ValueOwner {
   private connection: Connection | undefined = undefined;
   /** Whether the call's frame, or a large item, has yet to leave. */
   private isHeld = true;
-  /** What to report once it has. */
+  /** Reports the source's end or error, which came while `isHeld` was set. */
   private ending: (() => void) | undefined = undefined;
 
   constructor(

@@ -62,7 +62,7 @@ export const MAX_CHUNK = 1 << 21;
 export const MAX_CALLS = 1 << 15;
 export const MAX_WINDOW = 0xffff;
 
-/** What each side says first. A client has no methods, and takes no calls or streams. */
+/** The value of a Hello. A client has no methods, and takes no calls or streams. */
 export interface Greeting {
   readonly methods: readonly string[];
   readonly concurrency: number;
