@@ -2,6 +2,7 @@
 import { inspect, type InspectOptions } from 'node:util';
 import { invalidParameter } from '../support/arguments.js';
 import { DatError } from '../support/errors.js';
+import { printState } from '../support/print-state.js';
 import { PortAgents } from './agents.js';
 import type { Driver, LocalPortInfo, MadDeviceInfo } from './driver.js';
 import { MadPort } from './port.js';
@@ -111,10 +112,10 @@ export class MadDevice implements MadDeviceInfo {
     this.close();
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { name, guid, ports, isOpen } = this;
-    return `MadDevice ${inspect({ name, guid, ports, isOpen }, options)}`;
+    return printState(this, { name, guid, ports, isOpen }, options);
   }
 
   private release(cause?: unknown): void {

@@ -4,6 +4,7 @@ import { Umad } from '../ffi/rdma/umad.js';
 import { markPeerError, WatchedPromise } from '../runtime/peer-errors.js';
 import { checkBoolean, checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
 import { DatError, toDatError } from '../support/errors.js';
+import { printState } from '../support/print-state.js';
 import type { PortAgents } from './agents.js';
 import {
   checkClass,
@@ -201,10 +202,10 @@ export class MadPort implements LocalPortInfo {
     });
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { number, guid, lid, state, subnetManagement } = this;
-    return `MadPort ${inspect({ number, guid, lid, state, subnetManagement }, options)}`;
+    return printState(this, { number, guid, lid, state, subnetManagement }, options);
   }
 
   private async sendRequest(

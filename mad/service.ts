@@ -8,6 +8,7 @@ import { handlePeerError } from '../runtime/peer-errors.js';
 import { captureContext } from '../runtime/streams.js';
 import { checkInteger, invalidParameter, readOptions } from '../support/arguments.js';
 import { BySource } from '../support/by-source.js';
+import { printState } from '../support/print-state.js';
 import type { AgentFilter, PortAgents } from './agents.js';
 import { checkClass, checkMethod } from './arguments.js';
 import { incomingMad, type IncomingMad, type MadReply } from './incoming.js';
@@ -138,10 +139,10 @@ export class MadService {
     this.close();
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { isOpen } = this;
-    return `MadService ${inspect({ isOpen }, options)}`;
+    return printState(this, { isOpen }, options);
   }
 
   private register(port: PortAgents, filter: AgentFilter): () => void {

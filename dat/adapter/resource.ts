@@ -1,7 +1,9 @@
 import { channel } from 'node:diagnostics_channel';
+import { inspect, type InspectOptions } from 'node:util';
 import { markPeerError } from '../../runtime/peer-errors.js';
 import { invalidParameter, invalidState } from '../../support/arguments.js';
 import { DatError } from '../../support/errors.js';
+import { printState } from '../../support/print-state.js';
 import type { InterfaceAdapter } from './interface-adapter.js';
 
 export type ResourceKind =
@@ -40,6 +42,20 @@ export const CHILD_KINDS: readonly ChildKind[] = [
 const opened = channel('udapl:open');
 const closed = channel('udapl:close');
 
+/** The public properties that `util.inspect` shows, on the objects that have them. */
+const PRINTED = [
+  'name',
+  'state',
+  'link',
+  'local',
+  'remote',
+  'peer',
+  'length',
+  'access',
+  'isOpen',
+  'context',
+];
+
 const nameOf = (kind: ResourceKind): string => kind.replaceAll('-', ' ');
 
 /** The base of every DAT object: a `DAT_HANDLE`. */
@@ -77,6 +93,18 @@ export abstract class Resource implements Disposable {
 
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  /** @internal */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const state = PRINTED.map((name): [string, unknown] => [name, Reflect.get(this, name)]);
+    return printState(
+      this,
+      Object.fromEntries(
+        state.filter(([, value]) => value !== undefined && typeof value !== 'function'),
+      ),
+      options,
+    );
   }
 
   /** @internal */

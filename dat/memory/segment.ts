@@ -1,5 +1,7 @@
+import { inspect, type InspectOptions } from 'node:util';
 import type { Registration, Span } from '../../provider/work.js';
 import { checkRange, restOf, unboxed } from '../../support/arguments.js';
+import { printState } from '../../support/print-state.js';
 import type { LocalMemoryRegion } from './local-memory-region.js';
 
 /** The local memory of an operation: a segment, a whole region, or a list to gather or scatter. */
@@ -69,6 +71,12 @@ export class Segment {
     if (this.length === 0) return new Uint8Array(0);
     const whole = this.region.bytes;
     return (this.view ??= whole.subarray(this.offset, this.offset + this.length));
+  }
+
+  /** @internal */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { offset, length, region } = this;
+    return printState(this, { offset, length, region }, options);
   }
 
   /** A part of this segment, by default the rest of it. */

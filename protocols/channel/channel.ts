@@ -13,6 +13,7 @@ import { checkWaitOnly, Pending, rejection } from '../../runtime/pending.js';
 import { handlingPeerErrors, hasHandler, shareInContext } from '../../runtime/streams.js';
 import { checkBoolean, readOptions } from '../../support/arguments.js';
 import { disconnectedError } from '../../support/errors.js';
+import { printState } from '../../support/print-state.js';
 import { checkAccess, type ExposeOptions } from '../common/memory-access.js';
 import {
   type ExposedMemory,
@@ -344,10 +345,10 @@ export class Channel implements AsyncIterable<Message> {
     return stream;
   }
 
-  /** @internal Prints the public state only, and unlike `isOpen` does not count as reporting an end. */
+  /** @internal Unlike `isOpen`, it does not count as reporting an end. */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { link, local, remote, session } = this;
-    return `Channel ${inspect({ link, local, remote, isOpen: session.isOpen }, options)}`;
+    return printState(this, { link, local, remote, isOpen: session.isOpen }, options);
   }
 
   /**

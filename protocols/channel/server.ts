@@ -1,5 +1,6 @@
 import type { Cluster } from 'node:cluster';
 import { createRequire } from 'node:module';
+import { inspect, type InspectOptions } from 'node:util';
 import type { Observable } from 'rxjs';
 import type { SocketAddress } from '../../dat/index.js';
 import { EventQueue } from '../../runtime/event-queue.js';
@@ -7,6 +8,7 @@ import { LoopRef } from '../../runtime/loop-ref.js';
 import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { checkBoolean, checkInteger, invalidState, readOptions } from '../../support/arguments.js';
 import { MAX_BACKLOG } from '../../support/connection-options.js';
+import { printState } from '../../support/print-state.js';
 import {
   CHANNEL_OPTIONS,
   type ChannelOptions,
@@ -153,6 +155,12 @@ export class ChannelServer implements AsyncIterable<Channel>, Disposable {
 
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  /** @internal */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const { address, port, isOpen } = this;
+    return printState(this, { address, port, isOpen }, options);
   }
 
   /** Aborts the channels that nobody has taken, and ends `channels$`. */

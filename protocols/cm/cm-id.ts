@@ -64,6 +64,8 @@ import {
 } from '../../support/host-names.js';
 import { canonical, isWildcard } from '../../support/ip.js';
 import { rejectionAsFull } from '../../support/server-full.js';
+import { printState } from '../../support/print-state.js';
+import { sourceAddressFor } from '../../support/source-address.js';
 import { isDeviceLoss, type ResourceEvent, type SharedAdapter } from '../common/adapter-pool.js';
 import {
   acquireAdapterAt,
@@ -71,7 +73,6 @@ import {
   isSingleAdapter,
   meansDefaultAdapter,
   pool,
-  sourceAddressFor,
 } from './adapters.js';
 import { Backlog, type BacklogLimits, EVICTED } from './backlog.js';
 import {
@@ -405,10 +406,10 @@ export abstract class CmId implements Disposable, AsyncDisposable {
     return this.close();
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { portSpace, state, local, remote } = this;
-    return `${this.constructor.name} ${inspect({ portSpace, state, local, remote }, options)}`;
+    return printState(this, { portSpace, state, local, remote }, options);
   }
 
   // What the subclasses supply.

@@ -1,6 +1,7 @@
 import { inspect, type InspectOptions } from 'node:util';
 import { DatError, type LocalMemoryRegion, type RemoteAccess } from '../../dat/index.js';
 import { checkBoolean, invalidParameter } from '../../support/arguments.js';
+import { printState } from '../../support/print-state.js';
 import type { Host } from './host.js';
 import { cookieOf } from './operation.js';
 import { tunables } from './tunables.js';
@@ -81,9 +82,9 @@ export class Region implements Disposable {
     this.close();
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { cookie, length, useOnce, isOpen } = this;
-    return `Region ${inspect({ cookie, length, useOnce, isOpen }, options)}`;
+    return printState(this, { cookie, length, useOnce, isOpen }, options);
   }
 }

@@ -24,6 +24,7 @@ import {
   invalidParameter,
   readOptions,
 } from '../../support/arguments.js';
+import { printState } from '../../support/print-state.js';
 import { ADAPTER_OPTIONS } from '../common/adapter-choice.js';
 import type { FullAddress, RdsAddress } from './address.js';
 import { checkBytes, checkCookie, checkMessage, readDestination } from './arguments.js';
@@ -444,10 +445,10 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
     if (this.host?.hasBorrowedAdapter) await whenClosed(this.host);
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { local, isOpen } = this;
-    return `Socket ${inspect({ local, isOpen }, options)}`;
+    return printState(this, { local, isOpen }, options);
   }
 
   private abort(error: DatError): void {

@@ -8,6 +8,7 @@ import { warnOfUnhandled } from '../../runtime/unhandled.js';
 import { checkObject, invalidParameter } from '../../support/arguments.js';
 import { DEFAULT_CONNECT_TIMEOUT_MS } from '../../support/connection-options.js';
 import { printable } from '../../support/printable.js';
+import { printState } from '../../support/print-state.js';
 import { type ConnectOptions, DatError } from '../channel/index.js';
 import { Balancer } from './balancer.js';
 import { type Caller, ClientCall, Failure } from './client-call.js';
@@ -119,10 +120,10 @@ export class Client<Service = UntypedService> implements AsyncDisposable {
     return this;
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { isConnected, link } = this;
-    return `${this.constructor.name} ${inspect({ isConnected, link }, options)}`;
+    return printState(this, { isConnected, link }, options);
   }
 
   private openStream(method: string, input: unknown, given: StreamOptions): Feed {

@@ -13,6 +13,7 @@ import { inspect, type InspectOptions, types } from 'node:util';
 import { Deadline } from '../../runtime/deadline.js';
 import { Pending } from '../../runtime/pending.js';
 import { checkView } from '../../support/arguments.js';
+import { printState } from '../../support/print-state.js';
 import {
   type Channel,
   DatError,
@@ -79,10 +80,10 @@ export class MemoryHandle implements AsyncDisposable {
     return this.revoke();
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { byteLength, access } = this;
-    return `MemoryHandle ${inspect({ byteLength, access }, options)}`;
+    return printState(this, { byteLength, access }, options);
   }
 
   /** @internal */

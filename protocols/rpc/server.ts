@@ -3,6 +3,7 @@ import type { SocketAddress } from '../../dat/index.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
 import { checkWait, Pending, rejection } from '../../runtime/pending.js';
 import { checkBoolean, checkChoice, checkInteger, readOptions } from '../../support/arguments.js';
+import { printState } from '../../support/print-state.js';
 import {
   type Channel,
   type ChannelOptions,
@@ -151,10 +152,10 @@ export class Server implements AsyncDisposable {
     return this;
   }
 
-  /** @internal Prints the public state only: the other fields lead to every object of the engine. */
+  /** @internal */
   [inspect.custom](_depth: number, options: InspectOptions): string {
     const { address, port, isOpen } = this;
-    return `Server ${inspect({ address, port, isOpen }, options)}`;
+    return printState(this, { address, port, isOpen }, options);
   }
 
   private accept(channel: Channel): void {

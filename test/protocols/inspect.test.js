@@ -2,6 +2,7 @@
 import { inspect } from 'node:util';
 import test from 'ava';
 import { firstValueFrom } from 'rxjs';
+import { openAdapter } from 'udapl';
 import * as channels from 'udapl/channel';
 import { createId } from 'udapl/cm';
 import { createSocket } from 'udapl/rds';
@@ -28,6 +29,30 @@ async function channelPair(t) {
   t.teardown(() => pair.forEach((channel) => channel.abort()));
   return pair;
 }
+
+test('the objects of DAT', (t) => {
+  const ia = openAdapter('soft');
+  t.teardown(() => ia.close());
+  const pz = ia.createProtectionZone();
+  checkPrinted(t, ia, /^InterfaceAdapter { name: 'soft', isOpen: true }$/);
+  checkPrinted(t, pz.createEndpoint(), /^Endpoint { state: 'unconnected', isOpen: true }$/);
+  checkPrinted(
+    t,
+    pz.allocate(8).segment(0, 4),
+    /region: LocalMemoryRegion { length: 8, access: \[], isOpen/,
+  );
+  checkPrinted(
+    t,
+    ia.listen(),
+    /^ServicePoint { local: { address: '127.0.0.1', port: \d+ }, isOpen/,
+  );
+});
+
+test('a channel server', async (t) => {
+  const server = await channels.listen(SOFT);
+  t.teardown(() => server.close());
+  checkPrinted(t, server, /^ChannelServer { address: .*, port: \d+, isOpen: true }$/);
+});
 
 test('a channel', async (t) => {
   const [channel] = await channelPair(t);
