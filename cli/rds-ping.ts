@@ -1,7 +1,5 @@
 /** `udapl rds-ping`: times round trips to RDS port 0 of a host, which Linux or udapl answers. */
-import { createSocket as createUdpSocket } from 'node:dgram';
-import { once } from 'node:events';
-import { isIP, isIPv6 } from 'node:net';
+import { isIP } from 'node:net';
 import { Command } from 'commander';
 import { DatError } from '../dat/index.js';
 import { checkAddress, standardServicePort } from '../protocols/rds/address.js';
@@ -10,6 +8,7 @@ import { now, Timer } from '../runtime/timers.js';
 import { resolveAddresses } from '../support/host-names.js';
 import { isLoopback } from '../support/ip.js';
 import { printable } from '../support/printable.js';
+import { sourceAddressFor } from '../support/source-address.js';
 import { CommandError, integerBetween, printJson } from './terminal.js';
 
 interface Options {
@@ -131,18 +130,10 @@ function problemOf({ address }: FullAddress): string {
   return `${address}: ${connection?.lastError ?? 'it was silent'}`;
 }
 
-/** Returns the route's source address. Connecting a UDP socket looks that up, and sends nothing. */
-async function sourceFor({ address, servicePort }: FullAddress): Promise<string> {
-  const probe = createUdpSocket(isIPv6(address) ? 'udp6' : 'udp4');
-  try {
-    probe.connect(servicePort, address);
-    await once(probe, 'connect');
-    return probe.address().address;
-  } catch {
+function sourceFor({ address }: FullAddress): Promise<string> {
+  return sourceAddressFor(address).catch(() => {
     throw new CommandError(`There is no route to ${address}; name a local address with --source`);
-  } finally {
-    probe.close();
-  }
+  });
 }
 
 /**

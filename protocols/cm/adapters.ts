@@ -1,10 +1,7 @@
 /**
  * Which adapter an id uses: the one that the application chose, or the one that has its address.
  */
-import { createSocket } from 'node:dgram';
-import { once } from 'node:events';
-import { isIPv4 } from 'node:net';
-import { canonical, isLoopback, isMulticast, isWildcard } from '../../support/ip.js';
+import { isLoopback, isMulticast, isWildcard } from '../../support/ip.js';
 import type { AdapterChoice } from '../common/adapter-choice.js';
 import { AdapterPool, type SharedAdapter } from '../common/adapter-pool.js';
 
@@ -13,9 +10,6 @@ import { AdapterPool, type SharedAdapter } from '../common/adapter-pool.js';
  * application made may outlive the last id.
  */
 export const pool = new AdapterPool('graceful');
-
-/** The UDP port that `sourceAddressFor` connects to. Any would do: routing ignores the port. */
-const DISCARD_PORT = 9;
 
 /**
  * Whether the choice fixes one adapter instance (an open adapter, an address or a device port),
@@ -46,17 +40,4 @@ export function acquireAdapterAt(
     return pool.acquire(choice);
   }
   return pool.acquireOwnerOf(address, choice.adapterOptions, 'id');
-}
-
-/** Returns the routing table's source address for a peer. Connecting a UDP socket sends nothing. */
-export async function sourceAddressFor(peer: string): Promise<string> {
-  const ipv4 = isIPv4(canonical(peer));
-  const probe = createSocket(ipv4 ? 'udp4' : 'udp6');
-  try {
-    probe.connect(DISCARD_PORT, ipv4 ? canonical(peer) : peer);
-    await once(probe, 'connect');
-    return probe.address().address;
-  } finally {
-    probe.close();
-  }
 }

@@ -1,6 +1,5 @@
 /** Which host a rank is on, and at which of its addresses the other hosts can reach it. */
 import { createHash } from 'node:crypto';
-import { createSocket } from 'node:dgram';
 import { readlinkSync } from 'node:fs';
 import { BlockList, isIP, isIPv4 } from 'node:net';
 import { hostname } from 'node:os';
@@ -13,6 +12,7 @@ import {
   isLoopback,
   isOnSubnetOf,
 } from '../../../support/ip.js';
+import { sourceAddressFor } from '../../../support/source-address.js';
 import { readSystemFile } from '../../../support/system-files.js';
 
 export const ADDRESS_VARIABLE = 'UDAPL_MPI_ADDRESS';
@@ -21,7 +21,6 @@ export const ADDRESS_ADVICE = `set ${ADDRESS_VARIABLE} to an interface or a subn
 const MAX_ADDRESSES = 32;
 /** How many other hosts are compared with rank 0's subnets. */
 const SAMPLED_HOSTS = 16;
-const DISCARD_PORT = 9;
 
 const familyOf = (address: string): 'ipv4' | 'ipv6' => (isIPv4(address) ? 'ipv4' : 'ipv6');
 
@@ -72,12 +71,7 @@ export function namedAddress(text: string): string {
 
 /** Returns the source address of the route to `peer`, if there is one. Nothing is sent. */
 export function addressTowards(peer: string): Promise<string | undefined> {
-  const socket = createSocket(isIPv4(peer) ? 'udp4' : 'udp6');
-  return new Promise<string | undefined>((resolve) => {
-    socket.on('error', () => resolve(undefined));
-    socket.on('connect', () => resolve(socket.address().address));
-    socket.bind({ exclusive: true }, () => socket.connect(DISCARD_PORT, peer));
-  }).finally(() => socket.close());
+  return sourceAddressFor(peer).catch(() => undefined);
 }
 
 /**
