@@ -42,6 +42,8 @@ const ABORT_MS = 2000;
 const FAILURE_CLOSE_MS = 1000;
 /** The same limit at an orderly end. */
 const CLOSE_MS = 10_000;
+/** How often a rank checks whether it is waiting, until it has joined the ring: see `joinRing`. */
+const WAIT_CHECK_MS = 1000;
 
 /** How to move an adapter that listens on loopback only because it was given no address. */
 export interface Relocation {
@@ -71,6 +73,7 @@ export class Job implements InboundOwner, NetworkOwner {
   private zone: SessionZone | undefined = undefined;
   private nextContext = 0;
   private failureReportDeadline: Deadline | undefined = undefined;
+  private waitCheck: Timer | undefined = undefined;
   private hasAborted = false;
   /** The code that some rank has given to `abort`, with which every rank exits. */
   private abortCode: number | undefined = undefined;
@@ -115,7 +118,29 @@ export class Job implements InboundOwner, NetworkOwner {
 
   /** The second step. Resolves when every rank can be connected to. */
   start(): Promise<void> {
-    return this.startUp(async () => this.network?.open());
+    return this.startUp(async () => {
+      await this.network?.open();
+      if (this.network === undefined || this.failure !== undefined) return;
+      this.waitCheck = Timer.every(WAIT_CHECK_MS, () => {
+        if (this.isWaiting) this.joinRing();
+      }).unref();
+    });
+  }
+
+  private get isWaiting(): boolean {
+    return (
+      [...this.matchTables.values()].some(({ hasReceive }) => hasReceive) ||
+      [...this.peers.values()].some(({ outbound }) => outbound.unfinished().length > 0)
+    );
+  }
+
+  /**
+   * Connects to the next rank. Only a connection reveals a death that the launcher does not report.
+   * Once all the live ranks wait, one of them precedes the dead rank, and its report goes round the ring.
+   */
+  private joinRing(): void {
+    this.waitCheck?.cancel();
+    if (this.failure === undefined) this.peer((this.rank + 1) % this.size);
   }
 
   private async startUp(step: () => Promise<void>): Promise<void> {
@@ -198,6 +223,8 @@ export class Job implements InboundOwner, NetworkOwner {
 
   private async shutDown(reason: DatError): Promise<void> {
     await Promise.all([this.rma.flush(), ...[...this.groups].map((group) => group.idle())]);
+    // The launcher's barrier would wait for a dead rank.
+    this.joinRing();
     this.stage = 'draining';
     this.closeMatchTables(reason);
     for (const { outbound } of this.peers.values()) outbound.sayGoodbye();
@@ -283,6 +310,7 @@ export class Job implements InboundOwner, NetworkOwner {
       this.closedReason =
         new RankFailedError(rank, description, cause));
     this.failureReportDeadline?.cancel();
+    this.waitCheck?.cancel();
     if (this.launcher?.announcesFailures) this.tellLauncher(status, false);
     else Timer.after(ABORT_MS, () => this.tellLauncher(status, false)).unref();
     this.launcher?.stop(failure);

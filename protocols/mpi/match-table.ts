@@ -166,6 +166,10 @@ export class MatchTable {
     return this.posted.hasOnly(receive);
   }
 
+  get hasReceive(): boolean {
+    return !this.posted.isEmpty;
+  }
+
   get hasAnySourceReceive(): boolean {
     return this.posted.some(({ from }) => from < 0);
   }

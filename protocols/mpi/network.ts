@@ -7,7 +7,7 @@
  *          |<---- crossed ------------|   it uses one in the other direction
  */
 import type { DatError, InterfaceAdapter } from '../../dat/index.js';
-import { type Coroutine, spawn } from '../../runtime/coroutine.js';
+import { type Coroutine, spawn, whenSettled } from '../../runtime/coroutine.js';
 import { MAX_TIMEOUT, Pending } from '../../runtime/pending.js';
 import { NO_BYTES } from '../../support/arguments.js';
 import { MAX_BACKLOG } from '../../support/connection-options.js';
@@ -126,11 +126,16 @@ export class Network {
     const answered = new Pending<void>(false);
     const greet = (session: Session): void => {
       const reply = handshakeSink((kind) => {
-        if (kind === Kind.welcome && !peer.isConnected) adopt(peer);
-        else if (kind !== Kind.crossed)
-          throw protocolViolation(`it answered a greeting with a message of kind ${kind}`);
-        answered.resolve();
-        if (kind === Kind.crossed) session.fail('the pair uses another session');
+        if (kind === Kind.welcome && !peer.isConnected) {
+          adopt(peer);
+          answered.resolve();
+        } else if (kind === Kind.crossed) {
+          // Until the other session has come, only this one would show that the peer has died.
+          whenSettled(peer.connection, () => {
+            answered.resolve();
+            session.fail('the pair uses another session');
+          });
+        } else throw protocolViolation(`it answered a greeting with a message of kind ${kind}`);
       });
       const { wire, adopt } = this.attach(session, reply, (error) =>
         answered.reject(error as DatError),

@@ -23,6 +23,7 @@ const SENDER_CHECK_MS = 1000;
  */
 export class Port {
   private senderCheck: Timer | undefined = undefined;
+  private senderChecks = 0;
   /** The peer that was last used, which saves a lookup in a run of calls to one rank. */
   private lastPeer: Peer | undefined = undefined;
 
@@ -142,26 +143,28 @@ export class Port {
   }
 
   /**
-   * Fails any-source receives once all the other ranks have finalized. Only a connected rank
-   * reports its finalize, by `goodbye`, but one running rank is reason enough to keep waiting. So
-   * this connects to more ranks only when all the connected ones have finalized, twice as many each
-   * time.
+   * Fails any-source receives once all the other ranks have finalized. Only a connection reveals a
+   * rank's finalize or its death, so this connects to more ranks, from the next one on. If all the
+   * connected ones have finalized it doubles their number. Otherwise it adds one whenever the count of
+   * checks has doubled, so that a job which waits for long stays sparsely connected.
    */
   private readonly checkSenders = (): void => {
     const { job, matchTable } = this;
     this.senderCheck = undefined;
-    const others = this.members
-      .map(({ worldRank }) => worldRank)
-      .filter((rank) => rank !== job.rank);
+    const ranks = this.members.map(({ worldRank }) => worldRank);
+    const own = ranks.indexOf(job.rank);
+    const others = [...ranks.slice(own + 1), ...ranks.slice(0, own)];
     if (others.length === 0 || !matchTable.hasAnySourceReceive) return;
     const left = others.filter((rank) => !job.peers.get(rank)?.inbound.hasSaidGoodbye);
     if (left.length === 0) {
       matchTable.failReceivesFrom(Match.any);
       return;
     }
-    if (!left.some((rank) => job.peers.has(rank))) {
-      for (const rank of left.slice(0, 1 + others.length - left.length)) job.peer(rank);
-    }
+    const unconnected = left.filter((rank) => !job.peers.has(rank));
+    const hasDoubled = Number.isInteger(Math.log2(++this.senderChecks));
+    const count =
+      unconnected.length === left.length ? 1 + others.length - left.length : Number(hasDoubled);
+    for (const rank of unconnected.slice(0, count)) job.peer(rank);
     this.senderCheck = Timer.after(SENDER_CHECK_MS, this.checkSenders).unref();
   };
 }

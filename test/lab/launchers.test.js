@@ -35,28 +35,31 @@ async function startCluster() {
   throw new Error('with-slurm has failed');
 }
 
+/** A command that hangs fails its own test, with its output, and not the whole file. */
+const HANG_SECONDS = 120;
+/** The status of `timeout` when it has ended its command. */
+const TIMED_OUT = 124;
+
 /** Runs a shell command on node01. */
 async function onCluster(command) {
   const { shell, variables } = await (cluster ??= startCluster());
   const namespaces = ['--net', '--uts', '--mount', `--pid=/proc/${shell.pid}/ns/pid_for_children`];
-  const child = spawn(
-    'nsenter',
-    ['-t', shell.pid, ...namespaces, `--wd=${root}`, 'bash', '-c', command],
-    {
-      stdio: ['ignore', 'pipe', 'pipe'],
-      env: {
-        ...process.env,
-        ...variables,
-        UDAPL_ADAPTER: 'soft',
-        UDAPL_MPI_SECRET: 'known to both nodes',
-      },
+  const limited = ['timeout', HANG_SECONDS, 'bash', '-c', command];
+  const child = spawn('nsenter', ['-t', shell.pid, ...namespaces, `--wd=${root}`, ...limited], {
+    stdio: ['ignore', 'pipe', 'pipe'],
+    env: {
+      ...process.env,
+      ...variables,
+      UDAPL_ADAPTER: 'soft',
+      UDAPL_MPI_SECRET: 'known to both nodes',
     },
-  );
+  });
   const [stdout, stderr, [status]] = await Promise.all([
     text(child.stdout),
     text(child.stderr),
     once(child, 'exit'),
   ]);
+  if (status === TIMED_OUT) throw new Error(`${command} hung after:\n${stdout}${stderr}`);
   return { status, stdout, stderr };
 }
 
@@ -135,14 +138,17 @@ for (const [launcher, prefix] of Object.entries(LOCAL_LAUNCHERS)) {
   });
 }
 
-// Rank 2 shares its node with rank 0: see docs/mpi-launch.md for the last task of a node.
+// Rank 2 is alone on its node. Slurm may then drop its abort, and the others must find it dead.
 for (const mpi of ['pmi2', 'pmix', 'none']) {
   inCluster(`a rank that is killed before any connects to it ends srun --mpi=${mpi}`, async (t) => {
     const { status, stderr } = await onCluster(
-      `srun -N 2 -n 3 -m cyclic --mpi=${mpi} ${program('fail', 'unseen')}`,
+      `srun -N 2 -n 3 --mpi=${mpi} ${program('fail', 'unseen')}`,
     );
     t.not(status, 0);
-    t.regex(stderr, mpi === 'none' ? /rank 2 was lost to rank 0/ : /Job step aborted/);
+    t.regex(
+      stderr,
+      mpi === 'none' ? /rank 2 was lost to rank 0/ : /Job step aborted|rank 2 could not be reached/,
+    );
   });
 }
 

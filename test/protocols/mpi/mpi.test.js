@@ -12,3 +12,4 @@ import './suite/strided.js';
 import './suite/windows.js';
 import './suite/getters.js';
 import './suite/lost-memory.js';
+import './suite/deaths.js';
