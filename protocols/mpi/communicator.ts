@@ -15,13 +15,13 @@ import {
   type Prepared,
   type Widened,
 } from './collective-calls.js';
-import { Collective, type Group } from './collectives/group.js';
+import { Collective, type Group, type Steps } from './collectives/group.js';
 import { Neighbourhood } from './collectives/neighbours.js';
 import { barrier } from './collectives/patterns.js';
 import { choiceOfRanks, openContexts, split, type SplitChoice } from './collectives/split.js';
 import type { Job } from './job.js';
 import type { Member } from './port.js';
-import { DISPOSAL_LIMITS, limitClose, limitsOf } from './requests.js';
+import { DISPOSAL_LIMITS, limitClose } from './requests.js';
 import type { Strided } from './strided.js';
 import { checkFlags, type GridOptions, type Shift, Topology } from './topology.js';
 import type { TypedArray, TypedArrayType } from './values.js';
@@ -31,6 +31,14 @@ import { Window, WINDOW_OPTIONS, type WindowOptions } from './windows/window.js'
 export interface SplitOptions extends WaitOptions {
   /** Orders the ranks of the new communicator. Equal keys keep the order that they had. */
   readonly key?: number;
+}
+
+/** @internal A communicator's hold on a window. Unlike `Window.close`, both calls release any locks. */
+export interface OpenWindow {
+  /** Calls the collective that closes the window. */
+  close(): Promise<void>;
+  /** Returns the steps of that collective. */
+  prepareClose(): Steps<void>;
 }
 
 const SPLIT = ['key', ...WAIT_OPTIONS] as const;
@@ -66,7 +74,7 @@ function derive(job: Job, choice: SplitChoice | undefined, topology?: Topology):
  */
 export class Communicator extends Collectives {
   /** @internal The open windows, which close with the communicator. */
-  readonly windows = new Set<Pick<Window, 'close'>>();
+  readonly windows = new Set<OpenWindow>();
   private closing: Promise<void> | undefined = undefined;
 
   /**
@@ -138,10 +146,7 @@ export class Communicator extends Collectives {
     const options = (rest[0] === undefined ? NO_OPTIONS : rest[0]) as WindowOptions;
     return this.collect(Collective.createWindow, options, WINDOW_OPTIONS, (read, buffers) => {
       const source = sourceOf(buffers.add(memory), length);
-      // `sourceOf` ran the type's constructor, which may be application code that closed the
-      // communicator.
-      this.checkReady('createWindow', limitsOf(read));
-      return Window.prepare(this.job, this, source, read);
+      return { accept: () => Window.prepare(this.job, this, source, read) };
     });
   }
 
@@ -184,8 +189,15 @@ export class Communicator extends Collectives {
     }
     for (const window of this.windows) void window.close();
     const closedReason = (this.closedReason = invalidState('The communicator has been closed'));
-    const { job, contexts } = this;
+    const { job, contexts, windows } = this;
     return (this.closing = this.group.run(Collective.close, function* (group) {
+      // These were still being made at the call. A rank that had them by then has closed each in a
+      // collective of its own, so the tags must be the same.
+      for (const window of windows) {
+        group.retag(Collective.closeWindow);
+        yield* window.prepareClose()(group);
+        group.continueAs(Collective.close);
+      }
       yield* barrier(group);
       for (const context of contexts) job.closeContext(context, closedReason);
       job.groups.delete(group);

@@ -204,6 +204,12 @@ export class Group implements ReceiveKind {
     this.tag = (this.count << NAME_BITS) | collective;
   }
 
+  /** Gives the rest of the running collective the next sequence number, as if it were a new call. */
+  continueAs(collective: Collective): void {
+    this.count = (this.count + 1) & MAX_COUNT;
+    this.retag(collective);
+  }
+
   /** Resolves when the collectives that have been called have ended. */
   async idle(): Promise<void> {
     if (!this.isBusy) return;
@@ -214,8 +220,7 @@ export class Group implements ReceiveKind {
   private start<T>(collective: Collective, steps: Steps<T>, buffers: UserBuffers): Coroutine<T> {
     this.isBusy = true;
     this.buffers = buffers;
-    this.count = (this.count + 1) & MAX_COUNT;
-    this.retag(collective);
+    this.continueAs(collective);
     if (buffers.hasLostMemory) throw lostMemory();
     return steps(this);
   }

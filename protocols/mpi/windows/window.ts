@@ -12,7 +12,7 @@ import {
 import { checkRank } from '../arguments.js';
 import { Collective, type Steps } from '../collectives/group.js';
 import { barrier } from '../collectives/patterns.js';
-import type { Communicator } from '../communicator.js';
+import type { Communicator, OpenWindow } from '../communicator.js';
 import type { Job } from '../job.js';
 import {
   DISPOSAL_LIMITS,
@@ -75,8 +75,10 @@ export class Window<T extends TypedArray = TypedArray> {
   private readonly own: WindowMemory;
   private readonly type: Type;
   private readonly targets: Targets;
-  /** How the communicator closes the window. Unlike `close`, it releases any locks. */
-  private readonly entry = { close: (): Promise<void> => this.end() };
+  private readonly entry: OpenWindow = {
+    close: () => this.end(),
+    prepareClose: () => this.prepareClose(),
+  };
   private closing: Promise<void> | undefined = undefined;
   private isFreed = false;
 
@@ -90,6 +92,8 @@ export class Window<T extends TypedArray = TypedArray> {
     this.targets = new Targets(accesses, communicator.rank);
     communicator.windows.add(this.entry);
     job.rma.active.add(this.targets);
+    // A close of the communicator that was called meanwhile closes this window too.
+    if (communicator.isClosed) this.closing = communicator.close();
   }
 
   /** @internal Checks the options, and returns the steps of `createWindow`. */
@@ -319,12 +323,15 @@ export class Window<T extends TypedArray = TypedArray> {
     // A job that has failed or is finalizing runs no collectives, so there is no last fence. Free
     // the memory when the job has ended, which also stops remote access.
     if (job.closedReason !== undefined) return (this.closing = job.finalize().then(free, free));
+    const prepare = (): Steps<void> => this.prepareClose();
+    return (this.closing = this.communicator.collect(Collective.closeWindow, {}, [], prepare));
+  }
+
+  private prepareClose(): Steps<void> {
     this.communicator.windows.delete(this.entry);
-    return (this.closing = this.communicator.collect(Collective.closeWindow, {}, [], () => {
-      this.targets.dropLocks(closed());
-      const fence = this.prepareFence();
-      return (group) => andThen(fence(group), free);
-    }));
+    this.targets.dropLocks(closed());
+    const fence = this.prepareFence();
+    return (group) => andThen(fence(group), () => this.free());
   }
 
   /** Frees the memory once the sends and receives that use it have settled, since that wipes it. */

@@ -129,6 +129,28 @@ test.serial(
   },
 );
 
+for (const [who, isEarly] of [
+  ['every rank', () => true],
+  ['one rank', (rank) => rank === 0],
+]) {
+  test.serial(`a window is freed if ${who} closes its communicator as it is made`, async (t) => {
+    await onEach(await jobFor(t, 2), async (world) => {
+      const comm = await world.duplicate();
+      const calls = [
+        comm.createWindow(Int32Array, 1),
+        comm.createWindow(Int32Array, 1, { shared: true }),
+      ];
+      if (!isEarly(world.rank)) void (await Promise.all(calls))[0].put(7, { to: 0 });
+      const closed = comm.close();
+      const windows = await Promise.all(calls);
+      await Promise.all([closed, windows[0].close()]);
+      for (const window of windows) t.throws(() => window.data, { message: /has been closed/ });
+      await world.finalize();
+      t.false(adapterOf(world).isOpen);
+    });
+  });
+}
+
 test.serial('an array that get makes can be transferred', async (t) => {
   const [world] = await jobFor(t, 1);
   const window = await world.createWindow(ramp(LONG, 0));
