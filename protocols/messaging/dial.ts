@@ -1,7 +1,7 @@
 /** The client's side of the handshake: see the diagram in private-data.ts. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import type { Coroutine } from '../../runtime/coroutine.js';
-import { connectEndpoint } from '../common/connect-endpoint.js';
+import { awaitConnection } from '../common/await-connection.js';
 import { brokenError } from './errors.js';
 import {
   decodeGreeting,
@@ -40,7 +40,8 @@ export function* dial<T>(
     const privateData = encodeGreeting(settings, shared.adapter, true, resources.buffers);
     const { keepAlive, token, typeOfService } = settings;
     const parameters = { privateData, keepAlive, typeOfService };
-    const answer = yield* connectEndpoint(endpoint, { host, port, timeout, signal, ...parameters });
+    const connected = endpoint.connect({ host, port, timeout, signal, ...parameters });
+    const answer = yield* awaitConnection(endpoint, connected);
     const peer = decodeGreeting(answer.privateData, token, privateData);
     if (typeof peer === 'string') throw rejectedError(settings, peer, answer.privateData);
     if (endpoint.state !== 'connected')

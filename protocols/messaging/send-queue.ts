@@ -239,8 +239,7 @@ export class SendQueue {
    */
   private mayCopy(length: number): boolean {
     const queued = this.queuedBytes + this.queue.length * MESSAGE_OVERHEAD;
-    if (this.sendError !== undefined || this.credit.available <= queued) return false;
-    if (this.queue.length >= MAX_WAITING) return false;
+    if (this.credit.available <= queued || this.queue.length >= MAX_WAITING) return false;
     const held = queued + this.buffer.bytes + this.buffer.count * MESSAGE_OVERHEAD;
     const { window, maxBufferedAmount } = this.settings;
     return held === 0 || held + costOf(length) <= Math.min(window, maxBufferedAmount);

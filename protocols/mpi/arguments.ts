@@ -1,5 +1,6 @@
-/** Checks on ranks, tags and option names. */
-import { invalidParameter, readOptions } from '../../support/arguments.js';
+/** Checks on ranks, tags, lists and option names. */
+import { checkInteger, invalidParameter, readOptions } from '../../support/arguments.js';
+import { isTypedArray } from './values.js';
 
 const MAX_TAG = 2 ** 31 - 1;
 
@@ -39,3 +40,27 @@ export function checkTag(name: string, tag: unknown): number {
   if (isIndex(tag)) return tag | 0;
   throw invalidParameter(name, `an integer from 0 to ${MAX_TAG}`, tag);
 }
+
+/** Returns a copy of a list of integers, which may be a typed array. */
+export function checkIntegers(
+  name: string,
+  list: unknown,
+  length: number | undefined,
+  min: number,
+  max: number,
+): number[] {
+  const isArray = Array.isArray(list) || isTypedArray(list);
+  const count = isArray ? list.length : undefined;
+  if (count === undefined || count !== (length ?? count)) {
+    const rule = `an array of ${length === undefined ? '' : `${length} `}integers`;
+    throw invalidParameter(name, rule, list);
+  }
+  const entries = list as ArrayLike<unknown>;
+  return Array.from({ length: count }, (_, i) =>
+    checkInteger(`${name}[${i}]`, entries[i], min, max),
+  );
+}
+
+/** Copies a list before any entry is used, since an entry's getter may change the list. */
+export const entriesOf = (list: readonly unknown[], length: number): unknown[] =>
+  Array.from({ length }, (_, index) => list[index]);

@@ -25,8 +25,9 @@ import { DISPOSAL_LIMITS, limitClose } from './requests.js';
 import type { Strided } from './strided.js';
 import { checkFlags, type GridOptions, type Shift, Topology } from './topology.js';
 import type { TypedArray, TypedArrayType } from './values.js';
+import { WINDOW_OPTIONS, type WindowOptions } from './windows/options.js';
 import { sourceOf } from './windows/window-memory.js';
-import { Window, WINDOW_OPTIONS, type WindowOptions } from './windows/window.js';
+import { Window } from './windows/window.js';
 
 export interface SplitOptions extends WaitOptions {
   /** Orders the ranks of the new communicator. Equal keys keep the order that they had. */

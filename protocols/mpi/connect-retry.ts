@@ -2,6 +2,7 @@ import { DatError } from '../../dat/index.js';
 import type { Coroutine } from '../../runtime/coroutine.js';
 import { Pause } from '../../runtime/pause.js';
 import { now } from '../../runtime/timers.js';
+import { MAX_BACKLOG } from '../../support/connection-options.js';
 
 /**
  * An attempt that takes this long to fail counts as unanswered. A rejection or a routing error is
@@ -12,6 +13,9 @@ const UNANSWERED_MS = 5000;
 const FIRST_BACK_OFF_MS = 4;
 const MAX_BACK_OFF_MS = 1000;
 const MAX_REJECTIONS = 36;
+
+/** The backlog of a rank's listener: room for all the ranks of a job of `size`, and some strangers. */
+export const backlogFor = (size: number): number => Math.min(2 * size + 128, MAX_BACKLOG);
 
 /**
  * Whether the error may mean that the rank is listening, but its backlog or handshake table is

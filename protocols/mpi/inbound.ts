@@ -1,4 +1,4 @@
-/** The receiving side for one peer. It validates every head, since a peer is not trusted. */
+/** The receiving side for one peer. It validates every head, so that a faulty peer fails the job. */
 import { DatError, RemoteSegment } from '../../dat/index.js';
 import { whenSettled } from '../../runtime/coroutine.js';
 import { bytesOf } from '../../support/arguments.js';

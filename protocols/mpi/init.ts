@@ -40,8 +40,8 @@ let started: Promise<World> | undefined;
 
 /**
  * MPI_Init. Once every rank has called it, it resolves with the communicator of the whole job. With
- * no launcher the process is rank 0 of 1. A later call must name no adapter or type of service, and returns the same
- * world.
+ * no launcher the process is rank 0 of 1. A later call must name no adapter or type of service, and
+ * returns the same world.
  */
 export async function init(options: InitOptions = {}): Promise<World> {
   options = readOptions('init', options, KNOWN);

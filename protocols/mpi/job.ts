@@ -54,7 +54,7 @@ export interface Relocation {
 
 export class Job implements InboundOwner, NetworkOwner {
   readonly rank: number;
-  /** Like `adapter`, it can change only in `meet`. */
+  /** This and `adapter` can change only in `meet`. */
   size: number;
   /** The match table of each open context, keyed by context id. */
   readonly matchTables = new Map<number, MatchTable>();
@@ -300,7 +300,7 @@ export class Job implements InboundOwner, NetworkOwner {
   }
 
   /**
-   * Ends the job on every rank: MPI_Abort. Only the first call has any effect. `description` is the
+   * Fails the job on every rank. Only the first call has any effect. `description` is the
    * rest of a sentence that starts with "rank 2".
    */
   fail(rank: number, description: string, cause?: unknown, status = 1): void {

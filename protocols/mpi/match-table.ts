@@ -5,7 +5,7 @@ import type { Inbound } from './inbound.js';
 import { type MatchEntry, MatchQueue } from './match-queue.js';
 import { byteLengthOf, type Type, type TypedArray, typeOf } from './values.js';
 
-/** The remote segments of an exposed body, in order. The counts are in bytes. */
+/** The remote segments of an exposed body, in order. `offered` and `done` count bytes. */
 export interface Pieces {
   readonly segments: RemoteSegment[];
   offered: number;

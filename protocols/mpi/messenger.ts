@@ -124,9 +124,9 @@ export abstract class Messenger {
   }
 
   /**
-   * Sends a typed array or a strided view as it is, or any other value that `structuredClone` could copy: MPI_Send,
-   * or MPI_Isend if awaited later. Do not change an array until this resolves. The send of a long
-   * array resolves only after a receive has matched it.
+   * Sends the elements of a typed array or a strided view, or any other value that `node:v8` could
+   * copy: MPI_Send, or MPI_Isend if awaited later. Do not change an array until this resolves. The
+   * send of a long array resolves only after a receive has matched it.
    */
   send(data: unknown, options: SendOptions): Promise<void> {
     try {

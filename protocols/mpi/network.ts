@@ -10,7 +10,6 @@ import type { DatError, InterfaceAdapter } from '../../dat/index.js';
 import { type Coroutine, spawn, whenSettled } from '../../runtime/coroutine.js';
 import { MAX_TIMEOUT, Pending } from '../../runtime/pending.js';
 import { NO_BYTES } from '../../support/arguments.js';
-import { MAX_BACKLOG } from '../../support/connection-options.js';
 import {
   checkSettings,
   dial,
@@ -19,7 +18,7 @@ import {
   type SessionZone,
   type Settings,
 } from '../messaging/index.js';
-import { connectWithRetry } from './connect-retry.js';
+import { backlogFor, connectWithRetry } from './connect-retry.js';
 import type { Directory } from './directory.js';
 import { protocolViolation } from './errors.js';
 import { Head, Kind, Limit, VERSION } from './format.js';
@@ -86,7 +85,7 @@ export class Network {
     this.zone = this.job.acquireZone();
     this.listener = new Listener(this.settings, {
       zone: this.zone,
-      backlog: Math.min(2 * size + 128, MAX_BACKLOG),
+      backlog: backlogFor(size),
       // No time limit: a rank may compute for any length of time between two steps of a handshake.
       handshakeTimeout: MAX_TIMEOUT,
       isFull: () => false,

@@ -1,7 +1,7 @@
 /** The arithmetic of a Cartesian grid of ranks. Ranks are in row-major order, as in MPI. */
 import { DatError, type WaitOptions } from '../../dat/index.js';
 import { checkBoolean, checkInteger, invalidParameter } from '../../support/arguments.js';
-import { checkIntegers, entriesOf } from './collectives/parts.js';
+import { checkIntegers, entriesOf } from './arguments.js';
 
 export interface GridOptions extends WaitOptions {
   /**

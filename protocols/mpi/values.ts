@@ -113,6 +113,11 @@ export const nameOf = (type: Type): TypeName => NAMES[type] as TypeName;
 
 export const elementSize = (type: Type): number => ELEMENT_SIZES[type];
 
+export const holdsBigInts = (type: Type): boolean =>
+  type === Type.bigInt64 || type === Type.bigUint64;
+
+export const holdsFloats = (type: Type): boolean => nameOf(type).startsWith('Float');
+
 /** `array.byteLength`, which V8 does not inline on Node 20. `type` is the array's. */
 export const byteLengthOf = (array: TypedArray, type: Type): number =>
   lengthNow(array) * ELEMENT_SIZES[type];

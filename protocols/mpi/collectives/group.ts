@@ -321,9 +321,9 @@ export class Group implements ReceiveKind {
   }
 
   /**
-   * For a collective that uses every pair of ranks: connects to the next half
-   * of them. Most of the others have then connected to this one. If every rank dialled all the others
-   * at once, each pair would make two sessions, and drop one.
+   * For a collective that uses every pair of ranks: connects to the next half of them. Most of the
+   * others have then connected to this one. If every rank dialled all the others at once, each pair
+   * would make two sessions, and drop one.
    */
   *connectAhead(): Coroutine<void> {
     this.hasConnectedAhead = true;

@@ -4,7 +4,7 @@
  */
 import { compileFunction } from 'node:vm';
 import { DatError } from '../../../dat/index.js';
-import { nameOf, Type, type TypedArray } from '../values.js';
+import { holdsBigInts, holdsFloats, nameOf, Type, type TypedArray } from '../values.js';
 
 /** The arithmetic operators: MPI_SUM, MPI_PROD, MPI_MIN and MPI_MAX. */
 export type OperatorName = 'sum' | 'product' | 'min' | 'max';
@@ -34,7 +34,7 @@ export const OPERATOR_NAMES: readonly BuiltInOperator[] = [
  * the value is a safe integer.
  */
 export function checkOperatorSuits(name: BuiltInOperator, type: Type): void {
-  if (ARITHMETIC.includes(name) || !nameOf(type).startsWith('Float')) return;
+  if (ARITHMETIC.includes(name) || !holdsFloats(type)) return;
   const message = `'${name}' combines integers, not the elements of a ${nameOf(type)}`;
   throw new DatError('DAT_INVALID_PARAMETER', message);
 }
@@ -49,7 +49,7 @@ function expressionOf(
   a: string,
   b: string,
 ): string {
-  const isBig = type === Type.bigInt64 || type === Type.bigUint64;
+  const isBig = holdsBigInts(type);
   // The product of two 32-bit integers can be too wide for a double to keep its low bits.
   const isWide = type === Type.int32 || type === Type.uint32;
   const truth = isBig ? '1n : 0n' : '1 : 0';

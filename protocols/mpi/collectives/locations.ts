@@ -5,6 +5,7 @@ import {
   checkArray,
   copy,
   fitError,
+  holdsFloats,
   isTypedArray,
   nameOf,
   startOf,
@@ -50,7 +51,7 @@ export function checkLocated(name: LocationOperatorName, data: unknown): Located
     throw invalidParameter('value', 'a number, a bigint or a typed array', value);
   } else {
     const { length } = checkView('value', value);
-    const isIntegers = isTypedArray(location) && !nameOf(typeOf(location)).startsWith('Float');
+    const isIntegers = isTypedArray(location) && !holdsFloats(typeOf(location));
     if (!isIntegers || checkView('location', location).length !== length) {
       throw invalidParameter('location', `a typed array of ${length} integers`, location);
     }

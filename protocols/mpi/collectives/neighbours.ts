@@ -11,6 +11,7 @@
  */
 import type { Waitable } from '../../../runtime/coroutine.js';
 import { invalidParameter } from '../../../support/arguments.js';
+import { entriesOf } from '../arguments.js';
 import { Limit } from '../format.js';
 import type { Job } from '../job.js';
 import type { MatchTable, Receive, ReceiveKind } from '../match-table.js';
@@ -19,7 +20,7 @@ import { type Member, Port } from '../port.js';
 import { Type, type TypedArray } from '../values.js';
 import { blockOf, fillError, type LocalBlock } from './blocks.js';
 import type { Steps } from './group.js';
-import { checkArrayOrView, entriesOf, placeAt, placeOf, sharesOf } from './parts.js';
+import { checkArrayOrView, placeAt, placeOf, sharesOf } from './parts.js';
 import type { UserBuffers } from './user-buffers.js';
 
 const SLOT_BITS = 6;

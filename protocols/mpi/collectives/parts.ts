@@ -1,6 +1,7 @@
 /** Cuts a call's `data` and `into` into a part for each rank, by counts and displacements or evenly. */
 import { DatError } from '../../../dat/index.js';
-import { checkInteger, checkView, invalidParameter } from '../../../support/arguments.js';
+import { checkView, invalidParameter } from '../../../support/arguments.js';
+import { checkIntegers, entriesOf } from '../arguments.js';
 import { isStrided, type Strided } from '../strided.js';
 import { checkArray, isTypedArray, rangeOf, type TypedArray } from '../values.js';
 import { blockOf, fillError, isList, type LocalBlock, type Targets } from './blocks.js';
@@ -25,26 +26,6 @@ interface Range {
 
 export const hasCuts = ({ counts, displacements }: Cuts): boolean =>
   counts !== undefined || displacements !== undefined;
-
-/** Returns a copy of a list of integers, which may be a typed array. */
-export function checkIntegers(
-  name: string,
-  list: unknown,
-  length: number | undefined,
-  min: number,
-  max: number,
-): number[] {
-  const isArray = Array.isArray(list) || isTypedArray(list);
-  const count = isArray ? list.length : undefined;
-  if (count === undefined || count !== (length ?? count)) {
-    const rule = `an array of ${length === undefined ? '' : `${length} `}integers`;
-    throw invalidParameter(name, rule, list);
-  }
-  const entries = list as ArrayLike<unknown>;
-  return Array.from({ length: count }, (_, i) =>
-    checkInteger(`${name}[${i}]`, entries[i], min, max),
-  );
-}
 
 function rangesOf(cuts: Cuts, names: CutNames, size: number, of: string, length: number): Range[] {
   const max = Number.MAX_SAFE_INTEGER;
@@ -71,10 +52,6 @@ function refuseOverlap(ranges: readonly Range[], name: string): void {
   const message = `With these ${name}, the parts of into for ranks ${first} and ${second} overlap`;
   throw new DatError('DAT_INVALID_PARAMETER', message);
 }
-
-/** Copies a list before any entry is used, since an entry's getter may change the list. */
-export const entriesOf = (list: readonly unknown[], length: number): unknown[] =>
-  Array.from({ length }, (_, index) => list[index]);
 
 /**
  * Returns a value for each of `size` receivers, from a list or from an array that is cut. `data`

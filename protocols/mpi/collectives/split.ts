@@ -2,13 +2,13 @@
 import { DatError } from '../../../dat/index.js';
 import type { Coroutine } from '../../../runtime/coroutine.js';
 import { invalidParameter } from '../../../support/arguments.js';
+import { checkIntegers } from '../arguments.js';
 import { protocolViolation } from '../errors.js';
 import type { Job } from '../job.js';
 import type { Member } from '../port.js';
 import { blockOf } from './blocks.js';
 import type { Group } from './group.js';
 import { allGather } from './movement.js';
-import { checkIntegers } from './parts.js';
 
 /** A rank's arguments to `split`, or to a call that is built on it. */
 export interface SplitChoice {

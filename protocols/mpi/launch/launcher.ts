@@ -48,7 +48,7 @@ export type Launch = (events: LauncherEvents) => Launcher;
 export const launcherGone = (cause?: unknown): DatError =>
   new DatError('DAT_ABORT', 'The launcher has gone', { cause });
 
-/** The cause of a failure by `world.abort`. It takes the code along every route that causes take. */
+/** The cause of a failure by `world.abort`. It carries the code, so no route needs a field for that. */
 export const abortCause = (code: number): string => `called abort(${code})`;
 
 /** The inverse of `abortCause`. Returns `undefined` for any other cause. */

@@ -15,7 +15,7 @@ export interface PmiPlace {
 
 /**
  * Sends `abort` on descriptor 3 once its input closes, which is when the rank has ended. Slurm lets a
- * step run on when one task dies, and the others would wait for it for ever.
+ * step run on when one task dies, and ranks that compute, or are still in `init`, would not notice.
  */
 const ABORT_AT_EXIT = `trap '' HUP INT QUIT TERM USR1 USR2; read -r _; echo cmd=abort >&3`;
 

@@ -30,7 +30,7 @@ export type Exclusively = (step: Coroutine<void>) => Coroutine<void>;
 export interface Access {
   /** The size of the data. */
   readonly size: number;
-  /** Ends when the bytes are in place. */
+  /** Returns when the bytes are in place. */
   write(at: number, source: TypedArray, isPrivate: boolean): Coroutine<void>;
   read(area: Area, at: number, sink: TypedArray, isPrivate: boolean): Coroutine<void>;
   /**

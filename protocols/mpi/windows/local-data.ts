@@ -10,6 +10,7 @@ import {
   elementSize,
   fitError,
   hasLostMemory,
+  holdsBigInts,
   isCompatible,
   isTypedArray,
   nameOf,
@@ -17,7 +18,6 @@ import {
   type Type,
   type TypedArray,
 } from '../values.js';
-import { holdsBigInts } from './update.js';
 
 export type Into = TypedArray | Strided | undefined;
 

@@ -6,10 +6,10 @@
 import type { Coroutine } from '../../../runtime/coroutine.js';
 import type { HostMemory } from '../../../runtime/host-memory.js';
 import { bytesOf } from '../../../support/arguments.js';
-import { Type, type TypedArray, viewOf } from '../values.js';
+import { holdsBigInts, Type, type TypedArray, viewOf } from '../values.js';
 import { type Access, Area, type Exclusively, WORD_SIZE } from './access.js';
 import { controlSize } from './lock.js';
-import { applyUpdate, holdsBigInts, sliceOf, type Update, updateByAtomics } from './update.js';
+import { applyUpdate, sliceOf, type Update, updateByAtomics } from './update.js';
 import type { WindowMemory } from './window-memory.js';
 
 /** Each rank's control words have cache lines of their own. */

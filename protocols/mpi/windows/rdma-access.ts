@@ -2,19 +2,12 @@
 import type { RemoteSegment, Segment } from '../../../dat/index.js';
 import type { Coroutine } from '../../../runtime/coroutine.js';
 import { bytesOf } from '../../../support/arguments.js';
-import { allocate, type TypedArray } from '../values.js';
+import { allocate, holdsBigInts, type TypedArray } from '../values.js';
 import { type Access, Area, type Exclusively, WORD_SIZE } from './access.js';
 import { applyRequest, MAX_ELEMENTS_SIZE, type ServiceRequest } from './request-format.js';
 import { BOUNCE_BUFFER_SIZE, type RmaConnection } from './rma-connection.js';
 import type { ListenerAddress, RmaNetwork } from './rma-network.js';
-import {
-  applyUpdate,
-  holdsBigInts,
-  piecesOf,
-  sliceOf,
-  type Update,
-  updateByAtomics,
-} from './update.js';
+import { applyUpdate, piecesOf, sliceOf, type Update, updateByAtomics } from './update.js';
 
 /** The most bytes that an accumulate changes in one hold of the mutex. */
 const MAX_PIECE = 1 << 18;

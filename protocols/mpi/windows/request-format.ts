@@ -11,13 +11,19 @@
  */
 import { bytesOf } from '../../../support/arguments.js';
 import { protocolViolation } from '../errors.js';
-import { elementSize, type Type, type TypedArray, typeOf, viewOf } from '../values.js';
+import {
+  elementSize,
+  holdsBigInts,
+  type Type,
+  type TypedArray,
+  typeOf,
+  viewOf,
+} from '../values.js';
 import { Area, WORD_SIZE } from './access.js';
 import {
   ACCUMULATE_OPERATORS,
   applyUpdate,
   checkOperator,
-  holdsBigInts,
   sliceOf,
   type Update,
 } from './update.js';

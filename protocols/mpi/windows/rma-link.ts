@@ -7,7 +7,7 @@ import {
 } from '../../../dat/index.js';
 import type { Coroutine } from '../../../runtime/coroutine.js';
 import { Pending } from '../../../runtime/pending.js';
-import { connectEndpoint } from '../../common/connect-endpoint.js';
+import { awaitConnection } from '../../common/await-connection.js';
 import { connectWithRetry } from '../connect-retry.js';
 import type { Job } from '../job.js';
 import { launch, TaskQueue } from './task-queue.js';
@@ -26,7 +26,7 @@ export const limitsFor = (depth: number): EndpointOptions => ({
   maxSegments: 1,
 });
 
-/** It runs up to `depth` tasks at once, in call order, from when it has an endpoint that is connected. */
+/** Runs up to `depth` tasks at once, in call order, once its endpoint is connected. */
 export class RmaLink {
   /** Tasks may use it. It is replaced for each attempt to connect. */
   endpoint!: Endpoint;
@@ -94,6 +94,6 @@ export class RmaLink {
       signal: this.closing.signal,
       timeout: Infinity,
     };
-    yield* connectEndpoint(this.endpoint, options);
+    yield* awaitConnection(this.endpoint, this.endpoint.connect(options));
   }
 }

@@ -15,12 +15,13 @@ import type {
   ProtectionZone,
   ServicePoint,
 } from '../../../dat/index.js';
-import { awaitPromise, type Coroutine, spawn } from '../../../runtime/coroutine.js';
+import { type Coroutine, spawn } from '../../../runtime/coroutine.js';
 import { Pending } from '../../../runtime/pending.js';
 import { isGone } from '../../../support/arguments.js';
-import { MAX_BACKLOG } from '../../../support/connection-options.js';
 import { rejectionAsFull } from '../../../support/server-full.js';
+import { awaitConnection } from '../../common/await-connection.js';
 import type { SessionZone } from '../../messaging/index.js';
+import { backlogFor } from '../connect-retry.js';
 import { lostMemory } from '../errors.js';
 import type { Job } from '../job.js';
 import type { TypedArray } from '../values.js';
@@ -223,7 +224,7 @@ export class RmaNetwork {
   private open(): NonNullable<RmaNetwork['opened']> {
     if (this.opened !== undefined) return this.opened;
     const { adapter, size } = this.job;
-    const point = adapter.listen({ backlog: Math.min(2 * size + 128, MAX_BACKLOG) }).unref();
+    const point = adapter.listen({ backlog: backlogFor(size) }).unref();
     point.requests$.subscribe((request) => this.accept(request));
     return (this.opened = { owner: this.job.acquireZone(), point, token: randomBytes(TOKEN_SIZE) });
   }
@@ -281,10 +282,9 @@ export class RmaNetwork {
 
   private *establish(request: ConnectionRequest, endpoint: Endpoint): Coroutine<void> {
     const { typeOfService } = this.job;
-    const promise = request.accept(endpoint, { timeout: Infinity, typeOfService });
-    const { attempt } = endpoint.connection;
-    // There is no attempt if the call was refused.
-    if (attempt?.promise === promise) yield attempt;
-    else yield* awaitPromise(promise);
+    yield* awaitConnection(
+      endpoint,
+      request.accept(endpoint, { timeout: Infinity, typeOfService }),
+    );
   }
 }

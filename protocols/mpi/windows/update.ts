@@ -2,7 +2,7 @@
 import type { Coroutine } from '../../../runtime/coroutine.js';
 import { bytesOf, checkChoice } from '../../../support/arguments.js';
 import { checkOperatorSuits, kernelFor, OPERATOR_NAMES } from '../collectives/kernels.js';
-import { allocate, Type, type TypedArray, viewOf } from '../values.js';
+import { allocate, holdsBigInts, Type, type TypedArray, viewOf } from '../values.js';
 import { type Access, Area, MAX_ATOMICS, WORD_SIZE } from './access.js';
 import type { AccumulateOperator } from './options.js';
 
@@ -20,9 +20,6 @@ export interface Update {
   /** Where to put the old elements, if they are wanted. */
   readonly old: TypedArray | undefined;
 }
-
-export const holdsBigInts = (type: Type): boolean =>
-  type === Type.bigInt64 || type === Type.bigUint64;
 
 export function checkOperator(operator: unknown, type: Type): AccumulateOperator {
   const name = checkChoice('operator', operator, ACCUMULATE_OPERATORS);

@@ -90,7 +90,7 @@ export class RegisteredMemory implements WindowMemory {
     this.id = rma.addWindow([this.data, words]);
   }
 
-  /** What other ranks reach each `Area` by. An empty one has no segment. */
+  /** The remote segment of each `Area`. An empty area has none. */
   get areas(): (RemoteSegment | undefined)[] {
     return [this.region?.remote(), this.control.remote()];
   }

@@ -27,6 +27,7 @@ import {
   allocate,
   duplicate,
   elementSize,
+  holdsBigInts,
   MAX_LENGTH,
   nameOf,
   Type,
@@ -54,10 +55,8 @@ import {
 } from './options.js';
 import type { Target } from './target.js';
 import { Targets } from './targets.js';
-import { checkOperator, holdsBigInts } from './update.js';
+import { checkOperator } from './update.js';
 import { memoryBarrier, type Source, type WindowMemory } from './window-memory.js';
-
-export { WINDOW_OPTIONS, type WindowOptions } from './options.js';
 
 /** Elements in a rank's part. `at` and `size` are in bytes. */
 interface Range {

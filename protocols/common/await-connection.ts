@@ -1,12 +1,14 @@
-import type { ConnectOptions, Endpoint, EstablishedEvent } from '../../dat/index.js';
+import type { Endpoint, EstablishedEvent } from '../../dat/index.js';
 import { awaitPromise, type Coroutine } from '../../runtime/coroutine.js';
 
-/** `endpoint.connect`, for a coroutine: with an IP address, `progress()` alone completes it. */
-export function* connectEndpoint(
+/**
+ * Waits in a coroutine for the promise that an endpoint's `connect`, or an `accept` on it, has just
+ * returned. Unless a host name must be resolved, `progress()` alone completes it.
+ */
+export function* awaitConnection(
   endpoint: Endpoint,
-  options: ConnectOptions,
+  promise: Promise<EstablishedEvent>,
 ): Coroutine<EstablishedEvent> {
-  const promise = endpoint.connect(options);
   const { attempt } = endpoint.connection;
   // There is no attempt if the call was refused.
   if (attempt?.promise !== promise) return yield* awaitPromise(promise);
