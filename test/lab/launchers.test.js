@@ -152,6 +152,15 @@ for (const mpi of ['pmi2', 'pmix', 'none']) {
   });
 }
 
+// Without PMI_JOBID a rank does not know that it is under Slurm, and sends no abort when it is killed.
+inCluster('ranks find one that was killed, although Slurm lets the step run on', async (t) => {
+  const { status, stdout } = await onCluster(
+    `srun -N 2 -n 3 --mpi=pmi2 env -u PMI_JOBID ${program('fail', 'unseen')}`,
+  );
+  t.not(status, 0);
+  t.regex(stdout, /told of rank 2: .*could not be reached/);
+});
+
 inCluster('a rank that waits for others under PMIx can time out, exit or throw', async (t) => {
   const runs = [
     ['timeout', 3, /DAT_TIMEOUT_EXPIRED/],
