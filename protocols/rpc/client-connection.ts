@@ -30,6 +30,7 @@ export class ClientConnection extends Connection {
   private concurrency = 0;
   private maxStreams = 0;
   private isRetired = false;
+  private isServerClosing = false;
 
   constructor(
     channel: Channel,
@@ -104,7 +105,7 @@ export class ClientConnection extends Connection {
     } else if (kind === Kind.credit) open?.sender?.onCredit(argument);
     else if (kind === Kind.end) this.onEndFrame(call);
     else if (kind === Kind.error) this.onErrorFrame(call, flags, length);
-    else if (kind === Kind.closing) this.drain(disconnectedError('The server is closing'));
+    else if (kind === Kind.closing) this.onClosing();
     else throw protocolError(`a frame of kind ${kind}`);
   }
 
@@ -113,12 +114,22 @@ export class ClientConnection extends Connection {
     this.owner.onRoom();
   }
 
-  protected onEnd(error: DatError): void {
+  protected onEnd(cause: DatError): void {
+    // At the timeout of its close, a server aborts the connection.
+    const isCutShort = this.isServerClosing && cause.code === 'DAT_CONNECTION_EVENT_BROKEN';
+    const error = isCutShort
+      ? markPeerError(disconnectedError('The server closed before this call had ended'))
+      : cause;
     this.retire(error);
     for (const call of this.calls) {
       this.forget(call);
       call?.fail(error, Failure.lost);
     }
+  }
+
+  private onClosing(): void {
+    this.isServerClosing = true;
+    this.drain(disconnectedError('The server is closing'));
   }
 
   private onEndFrame(call: ClientCall | undefined): void {

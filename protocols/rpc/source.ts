@@ -207,6 +207,6 @@ export class Source {
 
 function overflowError(items: number): DatError {
   const message = `An Observable is more than ${items} items ahead of its reader`;
-  const advice = "read faster, use an async iterable, or set overflow to 'drop-oldest'";
+  const advice = 'return an async iterable, which waits for it, or raise buffer, or set overflow';
   return new DatError('DAT_QUEUE_FULL', `${message}; ${advice}`);
 }

@@ -62,10 +62,14 @@ type Sent<T> = Replace<T, RemoteMemory, MemoryHandle>;
 
 type Returned<Method> =
   IsAny<Method> extends true ? any : Method extends (...all: any[]) => infer R ? Awaited<R> : never;
+/** The input of a method that has another second parameter. The compiler's error quotes it. */
+type NotAHandler = 'A handler takes one input, and then a CallContext';
 type Parameter<Method> = Method extends (...all: infer All) => unknown
   ? All extends []
     ? undefined
-    : All[0]
+    : CallContext extends ('1' extends keyof All ? All[1] : unknown)
+      ? All[0]
+      : NotAHandler
   : never;
 type ItemIn<T> =
   T extends Observable<infer Item> ? Item : T extends AsyncIterable<infer Item> ? Item : T;

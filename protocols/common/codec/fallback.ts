@@ -27,6 +27,9 @@ export function cloneWithV8(value: unknown): unknown {
 
 /** Throws for a value that cannot be sent, in the words of `node:v8` if it refuses it too. */
 export function refuse(value: unknown): never {
+  // `node:v8` would quote the function's source.
+  if (typeof value === 'function')
+    throw new TypeError('it has a function, or a stream that has one');
   cloneWithV8(value);
   throw new TypeError(`${Object.prototype.toString.call(value)} could not be cloned.`);
 }

@@ -204,6 +204,13 @@ test("one of Node's objects with a JavaScript prototype fares as with node:v8", 
   t.deepEqual(fate(viaCodec), fate(viaV8));
 });
 
+test('a function is refused without quoting its source', (t) => {
+  t.throws(() => encode({ f: () => 1 }), {
+    ...CANNOT_SEND,
+    message: /: it has a function, [^=]*$/,
+  });
+});
+
 test('a view whose memory has gone is refused', (t) => {
   const view = new Uint8Array(4);
   const value = [withGetter({}, 'a', () => detach(view.buffer)), view];

@@ -251,3 +251,14 @@ typeOf((await connectPool([])).map$('anything', [1, 'a'])).is<Observable<any>>(t
 typeOf(await (await connect<any>({ port: 7471 })).call('anything', 1)).is<any>(true);
 // @ts-expect-error 'number' is not assignable to parameter of type 'string'
 await untyped.call(1);
+
+declare const mistaken: Client<{
+  put(key: string, value: string): void;
+  list(prefix: string, limit?: number): string[];
+  wait(milliseconds: number, context: { signal: AbortSignal }): void;
+}>;
+// @ts-expect-error A handler takes one input
+await mistaken.call('put', 'key');
+// @ts-expect-error A handler takes one input
+await mistaken.call('list', 'prefix');
+await mistaken.call('wait', 5);

@@ -113,10 +113,13 @@ export default {
     const stream = client.stream('count');
     await stream.next();
     await settle(client);
-    await Promise.all([server.close({ timeout: Infinity }), server.close({ timeout: 10 })]);
+    const closed = server.close({ timeout: Infinity });
+    await until(() => !client.isConnected);
+    await Promise.all([closed, server.close({ timeout: 10 })]);
     assert.equal(calls[0].signal.reason.code, 'DAT_ABORT');
-    await assert.rejects(call, LOST);
-    await assert.rejects(collect(stream), LOST);
+    const cutShort = { code: 'DAT_CONNECTION_EVENT_DISCONNECTED', message: /closed/ };
+    await assert.rejects(call, cutShort);
+    await assert.rejects(collect(stream), cutShort);
     assert.equal(source.hasEnded, true);
   },
 
