@@ -68,17 +68,31 @@ export function resumeAfter<T>(
   new Suspended(coroutine, awaited, onReturn, onThrow);
 }
 
+/** Starts a coroutine, and reports its outcome by a call, which may come before this returns. */
+export function launch<T>(
+  coroutine: Coroutine<T>,
+  onReturn: (result: T) => void,
+  onThrow: (error: unknown) => void,
+): void {
+  let step;
+  try {
+    step = advance(coroutine);
+  } catch (error) {
+    onThrow(error);
+    return;
+  }
+  if (step.done === true) onReturn(step.value);
+  else resumeAfter(step.value, coroutine, onReturn, onThrow);
+}
+
 /** Starts a coroutine, like a call of an `async` function. It does not keep the process alive. */
 export function spawn<T>(coroutine: Coroutine<T>): Pending<T> {
   const outcome = new Pending<T>(false);
-  const reject = (error: unknown): void => outcome.reject(error as DatError);
-  try {
-    const step = advance(coroutine);
-    if (step.done === true) outcome.resolve(step.value);
-    else resumeAfter(step.value, coroutine, (result) => outcome.resolve(result), reject);
-  } catch (error) {
-    reject(error);
-  }
+  launch(
+    coroutine,
+    (result) => outcome.resolve(result),
+    (error) => outcome.reject(error as DatError),
+  );
   return outcome;
 }
 

@@ -5,12 +5,12 @@ import {
   type EndpointOptions,
   type ProtectionZone,
 } from '../../../dat/index.js';
-import type { Coroutine } from '../../../runtime/coroutine.js';
+import { type Coroutine, launch } from '../../../runtime/coroutine.js';
 import { Pending } from '../../../runtime/pending.js';
 import { awaitConnection } from '../../common/await-connection.js';
 import { connectWithRetry } from '../connect-retry.js';
 import type { Job } from '../job.js';
-import { launch, TaskQueue } from './task-queue.js';
+import { TaskQueue } from './task-queue.js';
 
 /** A rank's service point, and the private data that it requires. */
 export interface Destination {

@@ -15,7 +15,7 @@ import type {
   ProtectionZone,
   ServicePoint,
 } from '../../../dat/index.js';
-import { type Coroutine, spawn } from '../../../runtime/coroutine.js';
+import { type Coroutine, launch, spawn } from '../../../runtime/coroutine.js';
 import { Pending } from '../../../runtime/pending.js';
 import { isGone } from '../../../support/arguments.js';
 import { rejectionAsFull } from '../../../support/server-full.js';
@@ -30,7 +30,6 @@ import { RequestConnection, RequestServer } from './request-connection.js';
 import { MAX_IN_FLIGHT, RmaConnection } from './rma-connection.js';
 import { type Destination, limitsFor, RmaLink } from './rma-link.js';
 import type { Targets } from './targets.js';
-import { launch } from './task-queue.js';
 
 export const TOKEN_SIZE = 16;
 const RANK_AT = 16;

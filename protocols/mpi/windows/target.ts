@@ -1,12 +1,12 @@
 /** What this rank has in progress on one rank's part of one window: its operations, and its lock. */
 import type { DatError } from '../../../dat/index.js';
-import type { Coroutine, Waitable } from '../../../runtime/coroutine.js';
+import { type Coroutine, launch, type Waitable } from '../../../runtime/coroutine.js';
 import { Pending } from '../../../runtime/pending.js';
 import { Fifo } from '../../../support/fifo.js';
 import type { Request } from '../requests.js';
 import { type Access, Area } from './access.js';
 import { Claim, EXCLUSIVE, Purpose } from './lock.js';
-import { launch, TaskQueue } from './task-queue.js';
+import { TaskQueue } from './task-queue.js';
 import { isOneBatch, type Update } from './update.js';
 import { memoryBarrier } from './window-memory.js';
 

@@ -1,24 +1,7 @@
-import { advance, type Coroutine, resumeAfter } from '../../../runtime/coroutine.js';
+import { type Coroutine, launch } from '../../../runtime/coroutine.js';
 import { Pending } from '../../../runtime/pending.js';
 import type { DatError } from '../../../support/errors.js';
 import { Fifo } from '../../../support/fifo.js';
-
-/** Like `spawn`, but reports the outcome by a call, which may come before this returns. */
-export function launch<T>(
-  coroutine: Coroutine<T>,
-  onReturn: (result: T) => void,
-  onThrow: (error: unknown) => void,
-): void {
-  let step;
-  try {
-    step = advance(coroutine);
-  } catch (error) {
-    onThrow(error);
-    return;
-  }
-  if (step.done === true) onReturn(step.value);
-  else resumeAfter(step.value, coroutine, onReturn, onThrow);
-}
 
 interface Waiting {
   readonly task: Coroutine<unknown>;
