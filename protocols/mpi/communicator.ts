@@ -2,10 +2,12 @@
  * Communicators: how they are made and closed. The three classes share a file because each
  * subclass is created by a method of `Communicator`, or creates one.
  */
+import { inspect, type InspectOptions } from 'node:util';
 import type { WaitOptions } from '../../dat/index.js';
 import type { Coroutine } from '../../runtime/coroutine.js';
 import { WAIT_OPTIONS } from '../../runtime/pending.js';
 import { checkInteger, invalidState } from '../../support/arguments.js';
+import { printState } from '../../support/print-state.js';
 import { checkRank } from './arguments.js';
 import {
   Collectives,
@@ -174,6 +176,17 @@ export class Communicator extends Collectives {
   }
 
   /** @internal */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const isOpen = !this.isClosed && this.job.closedReason === undefined;
+    return printState(this, { ...this.printedState(), isOpen }, options);
+  }
+
+  /** @internal */
+  protected printedState(): object {
+    return { rank: this.rank, size: this.size };
+  }
+
+  /** @internal */
   get isClosed(): boolean {
     return this.closedReason !== undefined;
   }
@@ -301,6 +314,12 @@ export class Grid extends Communicator {
   }
 
   /** @internal */
+  protected override printedState(): object {
+    const { dimensions, periodic, coordinates } = this;
+    return { ...super.printedState(), dimensions, periodic, coordinates };
+  }
+
+  /** @internal */
   protected override get contexts(): number[] {
     return [...super.contexts, this.neighbourhood.context];
   }
@@ -346,6 +365,11 @@ export class World extends Communicator {
    */
   finalize(options: WaitOptions = NO_OPTIONS): Promise<void> {
     return limitClose('finalize', options, this.job.onUnhandled, () => this.job.finalize());
+  }
+
+  /** @internal */
+  protected override printedState(): object {
+    return { ...super.printedState(), adapter: this.adapter };
   }
 
   /**

@@ -8,6 +8,7 @@ import { createId } from 'udapl/cm';
 import { createSocket } from 'udapl/rds';
 import * as rpc from 'udapl/rpc';
 import { setUp } from '../mad/fake-driver.js';
+import { jobFor } from './mpi/jobs.js';
 
 const SOFT = { adapter: 'soft' };
 
@@ -80,6 +81,18 @@ test('the objects of rpc', async (t) => {
   checkPrinted(t, server, new RegExp(`^Server { address: .*, port: ${server.port}, isOpen: true`));
   checkPrinted(t, client, /^Client { isConnected: true/);
   checkPrinted(t, pool, /^Pool { isConnected: true/);
+});
+
+test('the objects of mpi', async (t) => {
+  const [world] = await jobFor(t, 1);
+  const grid = await world.createGrid({ dimensions: 1 });
+  const window = await grid.createWindow(Int32Array, 2);
+  checkPrinted(t, world, /^World { rank: 0, size: 1, adapter: 'soft', isOpen: true }$/);
+  checkPrinted(t, world.self, /^Communicator { rank: 0, size: 1, isOpen: true }$/);
+  checkPrinted(t, grid, /^Grid { rank: 0, size: 1, dimensions: \[ 1 ], .* isOpen: true }$/);
+  checkPrinted(t, window, /^Window { type: 'Int32Array', length: 2, isOpen: true }$/);
+  await grid.close();
+  for (const closed of [grid, window]) checkPrinted(t, closed, /isOpen: false }$/);
 });
 
 test('the ids of cm', async (t) => {

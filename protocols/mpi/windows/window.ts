@@ -1,3 +1,4 @@
+import { inspect, type InspectOptions } from 'node:util';
 import { DatError, type WaitOptions } from '../../../dat/index.js';
 import type { Coroutine } from '../../../runtime/coroutine.js';
 import { engine } from '../../../runtime/engine.js';
@@ -9,6 +10,7 @@ import {
   invalidState,
   readOptions,
 } from '../../../support/arguments.js';
+import { printState } from '../../../support/print-state.js';
 import { checkRank } from '../arguments.js';
 import { Collective, type Steps } from '../collectives/group.js';
 import { barrier } from '../collectives/patterns.js';
@@ -313,6 +315,13 @@ export class Window<T extends TypedArray = TypedArray> {
    */
   [Symbol.asyncDispose](): Promise<void> {
     return limitClose('close', DISPOSAL_LIMITS, this.job.onUnhandled, () => this.end());
+  }
+
+  /** @internal It shows no element, since the memory may have been freed. */
+  [inspect.custom](_depth: number, options: InspectOptions): string {
+    const length = this.isFreed ? 0 : this.own.data.length;
+    const isOpen = this.closing === undefined && this.job.closedReason === undefined;
+    return printState(this, { type: nameOf(this.type), length, isOpen }, options);
   }
 
   private end(): Promise<void> {
