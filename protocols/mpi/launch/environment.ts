@@ -146,7 +146,10 @@ function pmiLaunch(env: Env): Launch {
   const [fd, rank = -1, size = 0] = [env.PMI_FD, env.PMI_RANK, env.PMI_SIZE].map(integerOf);
   if (rank < 0 || rank >= size) throw badLaunch('PMI_RANK is not one of PMI_SIZE ranks');
   if (!isSocket(env.PMI_FD)) {
-    throw badLaunch('PMI_FD is not an open socket: a wrapper, such as npm or npx, has closed it');
+    throw invalidState(
+      'PMI_FD is not an open socket: a wrapper, such as npm, npx or tsx, has closed it; have the ' +
+        'launcher start node directly, as in `node job.mjs` or `node --import tsx job.ts`',
+    );
   }
   const isSlurm = isSlurmPmi(env);
   return (events) => new PmiLauncher({ socket: new Socket({ fd }), rank, size, isSlurm }, events);

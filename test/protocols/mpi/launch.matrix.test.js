@@ -54,7 +54,7 @@ test('a launcher that cannot be used is named, not taken for none', (t) => {
     [{ OMPI_COMM_WORLD_SIZE: '2' }, /OMPI_COMM_WORLD_SIZE is set, but Open MPI/],
     [{ PMI_PORT: 'host:1' }, /PMI over TCP/],
     [{ PMI_RANK: '1', PMI_SIZE: '2' }, /PMI_RANK is set, but PMI_FD is not/],
-    [{ PMI_FD: '999', PMI_RANK: '0', PMI_SIZE: '2' }, /PMI_FD is not an open socket/],
+    [{ PMI_FD: '999', PMI_RANK: '0', PMI_SIZE: '2' }, /not an open socket.*start node directly/],
     [{ PMI_FD: '1', PMI_RANK: '2', PMI_SIZE: '2' }, /PMI_RANK is not one of PMI_SIZE/],
     [{ ...STEP, RANK: '0', WORLD_SIZE: '1' }, /WORLD_SIZE is 1, but Slurm/],
     [{ RANK: '0', WORLD_SIZE: '1', PALS_RANKID: '1' }, /PALS/],
