@@ -1,3 +1,4 @@
+import { writeSync } from 'node:fs';
 import { inspect } from 'node:util';
 import { DatError } from '../../dat/index.js';
 
@@ -43,6 +44,37 @@ export function lostMemory(): DatError {
   return new DatError('DAT_INVALID_PARAMETER', message);
 }
 
+/** Returns a copy of an error, whose message starts with the call and the peer that it concerns. */
+export const withContext = (context: string, { code, message }: DatError): DatError =>
+  new DatError(code, `${context}: ${message}`);
+
+const MAX_LISTED = 4;
+
+/** Describes the first few items for a message, and counts the rest. */
+export function listOf<T>(items: readonly T[], describeItem: (item: T) => string): string {
+  const listed = items.slice(0, MAX_LISTED).map(describeItem).join(', ');
+  return items.length > MAX_LISTED ? `${listed} and ${items.length - MAX_LISTED} more` : listed;
+}
+
+/** How the argument checks and the codec show a promise, also one that is inside a value. */
+const SHOWN_PROMISE = /\bPromise \{|<Promise>|\[(object )?Promise]/;
+
+/** If an argument was refused because it is or holds a promise, this adds the likely cause. */
+export function withAwaitHint(error: unknown): unknown {
+  if (!(error instanceof DatError) || error.code !== 'DAT_INVALID_PARAMETER') return error;
+  const { code, message, cause } = error;
+  if (!SHOWN_PROMISE.test(message)) return error;
+  return new DatError(code, `${message.replace(/\.$/, '')}; is an await missing?`, { cause });
+}
+
 export function describe(error: unknown): string {
   return error instanceof Error ? `${error.name}: ${error.message}` : inspect(error);
+}
+
+export function printError(line: string): void {
+  try {
+    writeSync(process.stderr.fd, `${line}\n`);
+  } catch {
+    // The launcher has exited, which closed the other end of stderr.
+  }
 }

@@ -311,9 +311,10 @@ export class Inbound implements Sink {
   }
 
   private takeWithdrawal(word: number): void {
-    const message = `Rank ${this.rank} transferred or resized the array of a message before it had been sent`;
+    const { receive, tag } = this.takeAccepted(word);
+    const message = `Rank ${this.rank} transferred or resized the array of a message before it had been sent (tag ${tag})`;
     const error = new DatError('DAT_DTO_ERR_REMOTE_RESPONDER', message);
-    this.takeAccepted(word).receive?.pending.rejectHandled(error);
+    receive?.pending.rejectHandled(error);
   }
 
   /** Completes a receive from an envelope that has all of its body. */

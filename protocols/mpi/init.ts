@@ -1,5 +1,6 @@
 /** Joins this process to its job. */
 import { isIP } from 'node:net';
+import { inspect } from 'node:util';
 import {
   type AdapterOptions,
   type InterfaceAdapter,
@@ -13,6 +14,7 @@ import { checkParameters } from '../../support/connection-options.js';
 import { isLoopback } from '../../support/ip.js';
 import { ADAPTER_OPTIONS, checkAdapterChoice } from '../common/adapter-choice.js';
 import { World } from './communicator.js';
+import { printError } from './errors.js';
 import { Job, type Relocation } from './job.js';
 import { takeLaunch } from './launch/environment.js';
 import { ADDRESS_VARIABLE, namedAddress } from './launch/hosts.js';
@@ -127,11 +129,25 @@ function writeOutputAtOnce(): void {
   }
 }
 
+/**
+ * Prints an exception that will end the process. Node would print it only after the `exit` handlers,
+ * where ours reports the failure, and by then the launcher may have killed this rank.
+ */
+function printIfFatal(error: unknown): void {
+  const isCaught =
+    process.listenerCount('uncaughtException') > 0 || process.hasUncaughtExceptionCaptureCallback();
+  if (isCaught) return;
+  printError(inspect(error, { customInspect: false, depth: 5 }));
+  // Exiting from the last handler keeps Node from printing it again.
+  process.once('exit', () => process.exit());
+}
+
 /** Finalizes when the process runs out of work, and fails the job if it ends in any other way. */
 function watchProcess(job: Job): void {
   let thrown: { error: unknown } | undefined;
   process.on('uncaughtExceptionMonitor', (error) => {
     thrown = { error };
+    if (job.isKilledOnFailure) printIfFatal(error);
     // If the process survives until the next turn, a handler has dealt with the exception.
     nextImmediate(() => (thrown = undefined));
   });

@@ -6,7 +6,6 @@
  * `in-barrier` is the launcher's last barrier. `fail()` can end the job at any stage before
  * `ended`.
  */
-import { writeSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { DatError, type InterfaceAdapter } from '../../dat/index.js';
 import { Deadline } from '../../runtime/deadline.js';
@@ -17,7 +16,7 @@ import { isLoopback } from '../../support/ip.js';
 import { SessionZone } from '../messaging/index.js';
 import type { Group } from './collectives/group.js';
 import { Directory } from './directory.js';
-import { describe, RankFailedError } from './errors.js';
+import { describe, printError, RankFailedError } from './errors.js';
 import { Kind, Limit } from './format.js';
 import type { InboundOwner } from './inbound.js';
 import { AbortNotice } from './launch/abort-notice.js';
@@ -25,6 +24,7 @@ import { abortCause, abortCodeOf, type Launch, type Launcher } from './launch/la
 import { MatchTable } from './match-table.js';
 import { Network, type NetworkOwner } from './network.js';
 import { Peer } from './peer.js';
+import { WAIT_CHECK_MS, WaitWatch } from './wait-watch.js';
 import { RmaNetwork } from './windows/rma-network.js';
 import { LoopbackWire } from './wires.js';
 
@@ -42,8 +42,6 @@ const ABORT_MS = 2000;
 const FAILURE_CLOSE_MS = 1000;
 /** The same limit at an orderly end. */
 const CLOSE_MS = 10_000;
-/** How often a rank checks whether it is waiting, until it has joined the ring: see `joinRing`. */
-const WAIT_CHECK_MS = 1000;
 
 /** How to move an adapter that listens on loopback only because it was given no address. */
 export interface Relocation {
@@ -120,18 +118,13 @@ export class Job implements InboundOwner, NetworkOwner {
   start(): Promise<void> {
     return this.startUp(async () => {
       await this.network?.open();
-      if (this.network === undefined || this.failure !== undefined) return;
+      if (this.failure !== undefined) return;
+      const watch = new WaitWatch(this.rank, this.matchTables, this.peers);
       this.waitCheck = Timer.every(WAIT_CHECK_MS, () => {
-        if (this.isWaiting) this.joinRing();
+        if (watch.check()) this.joinRing();
+        if (watch.hasWarned) this.waitCheck?.cancel();
       }).unref();
     });
-  }
-
-  private get isWaiting(): boolean {
-    return (
-      [...this.matchTables.values()].some(({ hasReceive }) => hasReceive) ||
-      [...this.peers.values()].some(({ outbound }) => outbound.unfinished().length > 0)
-    );
   }
 
   /**
@@ -139,7 +132,6 @@ export class Job implements InboundOwner, NetworkOwner {
    * Once all the live ranks wait, one of them precedes the dead rank, and its report goes round the ring.
    */
   private joinRing(): void {
-    this.waitCheck?.cancel();
     if (this.failure === undefined) this.peer((this.rank + 1) % this.size);
   }
 
@@ -223,6 +215,7 @@ export class Job implements InboundOwner, NetworkOwner {
 
   private async shutDown(reason: DatError): Promise<void> {
     await Promise.all([this.rma.flush(), ...[...this.groups].map((group) => group.idle())]);
+    this.waitCheck?.cancel();
     // The launcher's barrier would wait for a dead rank.
     this.joinRing();
     this.stage = 'draining';
@@ -350,6 +343,11 @@ export class Job implements InboundOwner, NetworkOwner {
     leave();
   }
 
+  /** Whether the launcher kills every rank as soon as it hears of a failure. */
+  get isKilledOnFailure(): boolean {
+    return this.launcher?.announcesFailures === false;
+  }
+
   /** Called as the process exits. `thrown` holds the uncaught exception, if that is the cause. */
   exiting(status: number, thrown?: { readonly error: unknown }): void {
     if (this.launcher === undefined) return;
@@ -372,8 +370,7 @@ export class Job implements InboundOwner, NetworkOwner {
     const { failure, launcher } = this;
     if (failure === undefined || launcher === undefined || this.hasAborted) return;
     this.hasAborted = true;
-    // The launcher may kill this process before Node prints the exception. Every rank passes an
-    // abort on, but one message is enough.
+    // Every rank passes an abort on, but one message is enough.
     const isRepeat =
       this.abortCode !== undefined && failure.rank !== this.rank && !launcher.announcesFailures;
     if (!launcher.printsCause && !isRepeat) printError(failure.message);
@@ -386,11 +383,3 @@ export class Job implements InboundOwner, NetworkOwner {
 }
 
 const messageOf = (error: unknown): string => (error as Error).message;
-
-function printError(line: string): void {
-  try {
-    writeSync(process.stderr.fd, `${line}\n`);
-  } catch {
-    // The launcher has exited, which closed the other end of stderr.
-  }
-}

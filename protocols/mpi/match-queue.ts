@@ -88,6 +88,10 @@ export class MatchQueue<T extends MatchEntry<T>> {
     return entry !== undefined;
   }
 
+  *[Symbol.iterator](): Generator<T> {
+    for (let entry = this.list.first; entry !== undefined; entry = entry.next) yield entry;
+  }
+
   /** Removes the entries that pass the test, and returns them in order. */
   extract(test: (entry: T) => boolean): T[] {
     this.index = undefined;

@@ -1,6 +1,7 @@
 /** Tag matching for one context: the posted-receive queue and the unexpected-message queue. */
 import { DatError, type RemoteSegment } from '../../dat/index.js';
 import { Pending } from '../../runtime/pending.js';
+import { listOf } from './errors.js';
 import type { Inbound } from './inbound.js';
 import { type MatchEntry, MatchQueue } from './match-queue.js';
 import { byteLengthOf, type Type, type TypedArray, typeOf } from './values.js';
@@ -45,6 +46,8 @@ export class Envelope implements MatchEntry<Envelope> {
 
 /** What a kind of call does with the message that matches it. */
 export interface ReceiveKind {
+  /** The call's name, for errors and warnings. */
+  readonly call: string;
   /**
    * Returns whether the call consumes the message. If not, as for a probe or a message that does not
    * fit, it has settled the call's promise.
@@ -84,7 +87,11 @@ export class Receive implements MatchEntry<Receive> {
   }
 }
 
+const rankText = (rank: number): string => (rank < 0 ? 'any rank' : `rank ${rank}`);
+
 export class MatchTable {
+  /** In a context of collectives, whose tags mean nothing to a user: names the call that sent a tag. */
+  callOfTag: ((tag: number) => string) | undefined = undefined;
   private readonly posted = new MatchQueue<Receive>('receives');
   private readonly unexpected = new MatchQueue<Envelope>('messages');
   /** The messages that matched probes have taken out of matching. */
@@ -166,8 +173,22 @@ export class MatchTable {
     return this.posted.hasOnly(receive);
   }
 
-  get hasReceive(): boolean {
-    return !this.posted.isEmpty;
+  get receives(): Receive[] {
+    return [...this.posted];
+  }
+
+  get unreceived(): Envelope[] {
+    return [...this.unexpected];
+  }
+
+  describeReceive({ kind, from, tag }: Receive): string {
+    const source = `${kind.call} from ${rankText(from)}`;
+    if (this.callOfTag !== undefined) return source;
+    return `${source} with ${tag < 0 ? 'any tag' : `tag ${tag}`}`;
+  }
+
+  describeMessage({ from, tag }: Envelope): string {
+    return `${this.callOfTag?.(tag) ?? `tag ${tag}`} from rank ${from}`;
   }
 
   get hasAnySourceReceive(): boolean {
@@ -179,10 +200,17 @@ export class MatchTable {
    * receives, and is for when all the other ranks have finalized.
    */
   failReceivesFrom(rank: number): void {
-    for (const { pending } of this.posted.extract(({ from }) => from === rank)) {
-      const who = rank < 0 ? 'Every other rank' : `Rank ${rank}`;
-      const message = `${who} has called finalize() without sending what this rank waits for`;
-      pending.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
+    const receives = this.posted.extract(({ from }) => from === rank);
+    if (receives.length === 0) return;
+    const who = rank < 0 ? 'Every other rank' : `Rank ${rank}`;
+    const sent = this.unreceived.filter(({ from }) => rank < 0 || from === rank);
+    const unreceived = listOf(sent, (envelope) => this.describeMessage(envelope));
+    for (const receive of receives) {
+      const message =
+        `${who} has called finalize() without sending what this rank waits for: ` +
+        this.describeReceive(receive) +
+        (unreceived && `. Unreceived: ${unreceived}`);
+      receive.pending.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
     }
   }
 

@@ -105,6 +105,7 @@ export abstract class Messenger {
   private readonly members: readonly Member[];
   private readonly ranks: RankMap;
   private readonly receives: Receives;
+  private readonly sendReceives: Receives;
   private readonly probes: Probes;
   private readonly matchedProbes = new MatchedProbes((envelope) => this.handleFor(envelope));
   private readonly port: Port;
@@ -118,7 +119,8 @@ export abstract class Messenger {
     const ranks = (this.ranks = members.every(({ worldRank }, index) => worldRank === index)
       ? undefined
       : new Map(members.map(({ worldRank }, index) => [worldRank, index])));
-    this.receives = new Receives(ranks);
+    this.receives = new Receives('receive', ranks);
+    this.sendReceives = new Receives('sendReceive', ranks);
     this.probes = new Probes(ranks);
     this.port = new Port(job, members, job.matchTables.get(members[rank].context) as MatchTable);
   }
@@ -221,7 +223,7 @@ export abstract class Messenger {
     tag: number,
     limits: WaitOptions | undefined,
   ): Promise<Message | NoMessage> {
-    const kind = new StridedReceive(this.ranks, view);
+    const kind = new StridedReceive('receive', this.ranks, view);
     this.checkReady('The receive', limits);
     if (from === null) return engine.ready(NO_MESSAGE);
     return this.promiseOf(
@@ -258,7 +260,9 @@ export abstract class Messenger {
       const data = to === null ? undefined : packIfStrided(given);
       const type = typeOf(data);
       const body = to === null ? undefined : bodyOf(type, data);
-      const unpacker = isStrided(target) ? new StridedReceive(this.ranks, target) : undefined;
+      const unpacker = isStrided(target)
+        ? new StridedReceive('sendReceive', this.ranks, target)
+        : undefined;
       const into = unpacker?.packed ?? checkInto(target);
       this.checkReady('The exchange', limits);
       const send =
@@ -275,7 +279,7 @@ export abstract class Messenger {
       else {
         // With `limits` it must be posted, since a getter of the signal may have detached `into`.
         const replyTag = (limits ?? unpacker) === undefined ? wanted : Match.any;
-        receive = this.port.receive(unpacker ?? this.receives, from, wanted, into, replyTag);
+        receive = this.port.receive(unpacker ?? this.sendReceives, from, wanted, into, replyTag);
         received = (receive?.pending.promise ??
           engine.ready({
             data: into,
@@ -354,7 +358,9 @@ export abstract class Messenger {
     checkMatchedReceive('the receive of a matched message', options);
     const limits = limitsOf(options);
     const { into: target } = options;
-    const unpacker = isStrided(target) ? new StridedReceive(this.ranks, target) : undefined;
+    const unpacker = isStrided(target)
+      ? new StridedReceive('receive', this.ranks, target)
+      : undefined;
     const into = unpacker?.packed ?? checkInto(target);
     this.checkReady('The receive', limits);
     const receive = new Receive(unpacker ?? this.receives, envelope.from, envelope.tag, into);

@@ -85,7 +85,7 @@ export class Send extends Pending<void> {
 }
 
 /** Collectives have odd context ids. Their sends never queue behind point-to-point sends. */
-const isCollective = (context: number): boolean => (context & 1) === 1;
+export const isCollective = (context: number): boolean => (context & 1) === 1;
 
 export class Outbound {
   wire: Wire | undefined = undefined;
@@ -170,7 +170,8 @@ export class Outbound {
     send.exposure?.release();
     if (kind === Kind.fin) send.resolve();
     else if (kind === Kind.decline) {
-      const message = `Rank ${this.rank} finalized, or closed the communicator, without receiving a message`;
+      const tag = isCollective(send.context) ? 'of a collective' : `with tag ${send.tag}`;
+      const message = `Rank ${this.rank} finalized, or closed the communicator, without receiving a message ${tag}`;
       send.rejectHandled(new DatError('DAT_CONNECTION_EVENT_DISCONNECTED', message));
     } else if (send.isSettled || send.hasLostMemory) {
       send.reject(lostMemory());

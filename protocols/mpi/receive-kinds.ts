@@ -1,5 +1,6 @@
 /** What each point-to-point call does with the message that matches it. */
 import { DatError } from '../../dat/index.js';
+import { withContext } from './errors.js';
 import type { Envelope, Receive, ReceiveKind } from './match-table.js';
 import type { Strided } from './strided.js';
 import {
@@ -31,14 +32,22 @@ export interface Status {
 export type RankMap = ReadonlyMap<number, number> | undefined;
 
 export class Receives implements ReceiveKind {
-  constructor(private readonly ranks: RankMap) {}
+  constructor(
+    readonly call: string,
+    private readonly ranks: RankMap,
+  ) {}
 
-  takes(receive: Receive, _from: number, _tag: number, type: Type, length: number): boolean {
+  takes(receive: Receive, from: number, tag: number, type: Type, length: number): boolean {
     const { into } = receive;
     if (into === undefined || (length > 0 && receive.isFilledBy(type, length))) return true;
     const problem = fitError(type, length, into);
-    if (problem !== undefined) receive.pending.reject(problem);
+    if (problem !== undefined) this.refuse(receive, from, tag, problem);
     return problem === undefined;
+  }
+
+  protected refuse({ pending }: Receive, from: number, tag: number, problem: DatError): void {
+    const sender = this.ranks?.get(from) ?? from;
+    pending.reject(withContext(`${this.call} from rank ${sender} with tag ${tag}`, problem));
   }
 
   resultOf(data: unknown, from: number, tag: number): Message {
@@ -51,20 +60,15 @@ export class StridedReceive extends Receives {
   readonly packed: TypedArray;
 
   constructor(
+    call: string,
     ranks: RankMap,
     readonly view: Strided,
   ) {
-    super(ranks);
+    super(call, ranks);
     this.packed = view.allocatePacked();
   }
 
-  override takes(
-    { pending }: Receive,
-    _from: number,
-    _tag: number,
-    type: Type,
-    length: number,
-  ): boolean {
+  override takes(receive: Receive, from: number, tag: number, type: Type, length: number): boolean {
     const { packed, view } = this;
     const count = length / elementSize(type);
     // A longer message, or a view that has lost its memory, gets the usual error.
@@ -73,7 +77,7 @@ export class StridedReceive extends Receives {
       const message = `into is a strided view, so it needs all of ${view.length} elements, not ${count}`;
       problem = new DatError('DAT_LENGTH_ERROR', message);
     }
-    if (problem !== undefined) pending.reject(problem);
+    if (problem !== undefined) this.refuse(receive, from, tag, problem);
     return problem === undefined;
   }
 
@@ -88,6 +92,8 @@ export class StridedReceive extends Receives {
 }
 
 export class Probes implements ReceiveKind {
+  readonly call = 'probe';
+
   constructor(private readonly ranks: RankMap) {}
 
   statusOf(from: number, tag: number, type: Type, length: number): Status {
@@ -106,6 +112,8 @@ export class Probes implements ReceiveKind {
 }
 
 export class MatchedProbes implements ReceiveKind {
+  readonly call = 'matchedProbe';
+
   constructor(private readonly handleFor: (envelope: Envelope) => unknown) {}
 
   takes(): boolean {

@@ -2,7 +2,7 @@
 import type { DatError, WaitOptions } from '../../dat/index.js';
 import { checkWait, handled, Pending, WAIT_OPTIONS } from '../../runtime/pending.js';
 import { readOptions } from '../../support/arguments.js';
-import { RankFailedError } from './errors.js';
+import { RankFailedError, withAwaitHint } from './errors.js';
 
 /** An operation that has been started and may still be cancelled: MPI_Request. */
 export interface Request {
@@ -33,7 +33,7 @@ export const isTimeoutOrAbort = (error: unknown): boolean =>
  * every call at once and the application can be awaiting only one.
  */
 export function rejectedCall(error: unknown): Promise<never> {
-  const promise = Promise.reject(error as Error);
+  const promise = Promise.reject(withAwaitHint(error) as Error);
   return error instanceof RankFailedError ? handled(promise) : promise;
 }
 

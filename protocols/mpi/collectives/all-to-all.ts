@@ -81,7 +81,7 @@ function* finish(
   sends: OpenSends,
 ): Coroutine<unknown[]> {
   const blocks = probed.map((result, rank) => (rank === group.rank ? own : blockOfResult(result)));
-  const results = resultBuffersOf(blocks, into);
+  const results = resultBuffersOf(group, blocks, into);
   for (let distance = 1, started = 0; distance < group.size; distance++) {
     const from = group.rankAt(-distance);
     if (blocks[from].body !== undefined) continue;
@@ -214,6 +214,7 @@ function* finishUneven(
   // This throws for a block that `into` cannot take, before that block is received.
   const blocks = probed.map(blockOfResult);
   const places = resultBuffersOf(
+    group,
     blocks.map((block) => ({ ...block, body: undefined })),
     into,
   );

@@ -9,7 +9,7 @@
  */
 import { DatError } from '../../../dat/index.js';
 import { bytesOf } from '../../../support/arguments.js';
-import { protocolViolation } from '../errors.js';
+import { protocolViolation, withContext } from '../errors.js';
 import {
   allocate,
   copyIfOverlapping,
@@ -26,6 +26,7 @@ import {
   typeOf,
   valueOf,
 } from '../values.js';
+import type { Group } from './group.js';
 
 export interface Block {
   readonly type: Type;
@@ -125,7 +126,11 @@ export function unpack(received: TypedArray, count: number): Block[] {
  * Returns the array for each block's result, already filled if the body is on this rank. If
  * `into` is one array, they are consecutive views of it.
  */
-export function resultBuffersOf(blocks: readonly Block[], into: Targets): TypedArray[] {
+export function resultBuffersOf(
+  group: Group,
+  blocks: readonly Block[],
+  into: Targets,
+): TypedArray[] {
   let end = 0;
   const total = blocks.reduce((sum, { length }) => sum + length, 0);
   return blocks.map(({ type, length, body, isUserBuffer }, rank) => {
@@ -135,10 +140,10 @@ export function resultBuffersOf(blocks: readonly Block[], into: Targets): TypedA
     else if (isList(into)) {
       result = into[rank];
       const problem = fillError(rank, { type, length }, result);
-      if (problem !== undefined) throw problem;
+      if (problem !== undefined) throw withContext(group.call, problem);
     } else {
       const problem = fitError(type, total, into);
-      if (problem !== undefined) throw problem;
+      if (problem !== undefined) throw withContext(group.call, problem);
       const start = end;
       end += length / into.BYTES_PER_ELEMENT;
       result = length === into.byteLength ? into : rangeOf(into, start, end);

@@ -88,7 +88,8 @@ export const enum Collective {
 
 const nameOfTag = (tag: number): string => NAMES.at(tag & (2 ** NAME_BITS - 1)) ?? 'something else';
 
-const callOf = (tag: number): string => `${nameOfTag(tag)} as collective ${tag >> NAME_BITS}`;
+export const callOf = (tag: number): string =>
+  `${nameOfTag(tag)} as collective ${tag >> NAME_BITS}`;
 
 /**
  * The communication of one collective, which starts when those called before it have ended. It runs
@@ -112,6 +113,26 @@ export class Unreceived {
 const NO_BUFFERS = new UserBuffers();
 const ignore = (): undefined => undefined;
 
+/** The receives of `Group.startProbe`. */
+class GroupProbes implements ReceiveKind {
+  constructor(
+    private readonly group: Group,
+    readonly takes: ReceiveKind['takes'],
+  ) {}
+
+  get call(): string {
+    return this.group.call;
+  }
+
+  resultOf(value: unknown): unknown {
+    return value;
+  }
+
+  isPrivate(into: TypedArray): boolean {
+    return this.group.isPrivate(into);
+  }
+}
+
 /** One communicator's queue of collectives, and the point-to-point calls that they are built on. */
 export class Group implements ReceiveKind {
   readonly size: number;
@@ -128,8 +149,9 @@ export class Group implements ReceiveKind {
   /** Settles when the `outstanding` operations have succeeded, or one has failed. */
   private round: Pending<void> | undefined = undefined;
   private outstanding = 0;
-  private readonly probes: ReceiveKind = {
-    takes: (receive, from, tag, type, length) => {
+  private readonly probes: ReceiveKind = new GroupProbes(
+    this,
+    (receive, from, tag, type, length) => {
       if (tag !== this.tag) return this.checkFit(receive, from, tag, type, length);
       const isTaken =
         receive.into === undefined
@@ -138,9 +160,7 @@ export class Group implements ReceiveKind {
       if (!isTaken) receive.pending.resolve(new Unreceived(type, length));
       return isTaken;
     },
-    resultOf: (value) => value,
-    isPrivate: (into) => this.isPrivate(into),
-  };
+  );
 
   constructor(
     private readonly job: Job,
@@ -150,6 +170,12 @@ export class Group implements ReceiveKind {
   ) {
     this.size = members.length;
     this.port = new Port(job, members, matchTable);
+    matchTable.callOfTag = callOf;
+  }
+
+  /** The collective that is running. */
+  get call(): string {
+    return callOf(this.tag);
   }
 
   static nameOf(collective: Collective): string {

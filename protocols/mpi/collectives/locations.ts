@@ -1,4 +1,5 @@
 /** Minimum and maximum with their location: MPI_MINLOC and MPI_MAXLOC. */
+import { types } from 'node:util';
 import { DatError } from '../../../dat/index.js';
 import { checkView, invalidParameter } from '../../../support/arguments.js';
 import {
@@ -37,7 +38,10 @@ function readPair(name: string, pair: unknown): { value: unknown; location: unkn
   if (!isObject || Object.keys(pair).some((key) => key !== 'value' && key !== 'location')) {
     throw invalidParameter(name, '{ value, location }', pair);
   }
-  const { value, location } = pair as Located;
+  const { value, location } = pair as Partial<Located>;
+  if (value === undefined && types.isPromise(pair)) {
+    throw invalidParameter(name, '{ value, location }', pair);
+  }
   return { value, location };
 }
 

@@ -55,7 +55,7 @@ export function* broadcast(
   const packed = own === undefined ? yield* group.receive(parent as number) : pack([own]);
   const block = own === undefined ? unpack(packed, 1)[0] : { ...own, isUserBuffer: false };
   yield* sendDown(group, tree, () => packed);
-  const [result] = resultBuffersOf([block], into);
+  const [result] = resultBuffersOf(group, [block], into);
   if (size > 2 && block.length >= size * MIN_RING_PART) {
     const share = ({ relativeRank, count }: Subtree): TypedArray =>
       partOf(result, size, relativeRank, count);
@@ -85,7 +85,7 @@ export function* gather(
     return undefined;
   }
   const blocks = rotated(below, -root);
-  const results = resultBuffersOf(blocks, into);
+  const results = resultBuffersOf(group, blocks, into);
   for (const [rank, { body }] of blocks.entries()) {
     if (body === undefined) group.startReceive(rank, results[rank]);
   }
@@ -112,7 +112,7 @@ export function* scatter(
     pack(below.slice(relativeRank - tree.relativeRank, relativeRank - tree.relativeRank + count)),
   );
   const [own] = below;
-  const [result] = resultBuffersOf([own], into);
+  const [result] = resultBuffersOf(group, [own], into);
   if (own.body === undefined) yield* group.receive(root, result);
   for (const [rank, block] of (all ?? []).entries()) {
     if (rank !== root && isLarge(block)) group.startSend(rank, block.body);
@@ -131,7 +131,7 @@ export function* allGather(group: Group, own: LocalBlock, into?: Targets): Corou
     known.push(...unpack(yield* group.exchange(to, pack(known.slice(0, count)), from), count));
   }
   const blocks = rotated(known, -group.rank);
-  const results = resultBuffersOf(blocks, into);
+  const results = resultBuffersOf(group, blocks, into);
   if (blocks.some(isLarge)) {
     yield* ringAllGather(
       group,

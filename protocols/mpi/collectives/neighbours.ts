@@ -12,6 +12,7 @@
 import type { Waitable } from '../../../runtime/coroutine.js';
 import { invalidParameter } from '../../../support/arguments.js';
 import { entriesOf } from '../arguments.js';
+import { withContext } from '../errors.js';
 import { Limit } from '../format.js';
 import type { Job } from '../job.js';
 import type { MatchTable, Receive, ReceiveKind } from '../match-table.js';
@@ -39,6 +40,10 @@ class Arrival implements ReceiveKind {
     private readonly buffers: UserBuffers,
   ) {}
 
+  get call(): string {
+    return 'exchange';
+  }
+
   takes(
     { into, pending }: Receive,
     _from: number,
@@ -48,7 +53,7 @@ class Arrival implements ReceiveKind {
   ): boolean {
     this.type = type;
     const problem = into && fillError(this.from, { type, length }, into);
-    if (problem !== undefined) pending.reject(problem);
+    if (problem !== undefined) pending.reject(withContext(this.call, problem));
     return problem === undefined;
   }
 
@@ -87,7 +92,9 @@ export class Neighbourhood {
     /** By slot. */
     private readonly neighbours: readonly (number | null)[],
   ) {
-    this.port = new Port(job, members, job.matchTables.get(context + 1) as MatchTable);
+    const matchTable = job.matchTables.get(context + 1) as MatchTable;
+    matchTable.callOfTag = () => 'exchange';
+    this.port = new Port(job, members, matchTable);
   }
 
   /** Checks the arguments, and has no other effect. */

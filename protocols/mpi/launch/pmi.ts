@@ -64,7 +64,7 @@ export class PmiLauncher implements Launcher {
   }
 
   abort(status: number, rank: number, cause: string, isExiting: boolean): void {
-    // Slurm kills at once, so let Node print the exception first.
+    // Slurm kills at once, so let the other exit handlers run first.
     if (!isExiting || this.watcher === undefined) this.client.abort(status, rank, cause);
   }
 

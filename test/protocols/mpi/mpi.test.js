@@ -12,4 +12,5 @@ import './suite/strided.js';
 import './suite/windows.js';
 import './suite/getters.js';
 import './suite/lost-memory.js';
+import './suite/mistakes.js';
 import './suite/deaths.js';
