@@ -3,6 +3,7 @@
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { DatError } from '../dat/index.js';
+import { checkPlatform } from '../ffi/native.js';
 import { printable } from '../support/printable.js';
 import { countersCommand } from './counters.js';
 import { doctorCommand } from './doctor.js';
@@ -20,6 +21,7 @@ const program = new Command('udapl')
   .description('RDMA for Node.js')
   .version(version)
   .enablePositionalOptions()
+  .hook('preAction', checkPlatform)
   .addCommand(infoCommand())
   .addCommand(doctorCommand())
   .addCommand(verifyCommand(version))

@@ -20,14 +20,17 @@ export function lazyAddress(soname: string | null, name: string): () => number {
   return () => (address ??= calls().dlsym(calls().dlopen(soname, RTLD_LAZY), name));
 }
 
+/** Node aborts if a hook is added twice, and Deno if one is removed that was never added. */
+const hooks = new Set<string>();
+
 /** Registers the C function at `address`, to be called with `argument` when this thread ends. */
 export function addExitHook(address: number, argument: number): void {
-  // Node aborts if the same hook is added twice. That could happen if other code has closed one of
-  // our descriptors, and its number is now reused.
+  // The hook exists already if other code has closed one of our descriptors, and its number is reused.
   removeExitHook(address, argument);
+  hooks.add(`${address} ${argument}`);
   calls().add(napiEnvironment(), address, argument);
 }
 
 export function removeExitHook(address: number, argument: number): void {
-  calls().remove(napiEnvironment(), address, argument);
+  if (hooks.delete(`${address} ${argument}`)) calls().remove(napiEnvironment(), address, argument);
 }

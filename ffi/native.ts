@@ -2,9 +2,10 @@
  * The only file that knows which FFI library we use. Addresses are plain numbers everywhere:
  * user space ends at 2^48, and a number crosses into C faster than a Buffer or a BigInt.
  */
-import { createRequire } from 'node:module';
 import { isMainThread } from 'node:worker_threads';
 import type Koffi from 'koffi';
+import { DatError } from '../support/errors.js';
+import { requireLazily } from '../support/own-files.js';
 
 export type NativeArgument = number | bigint | string | ArrayBufferView | null;
 
@@ -12,15 +13,43 @@ export type NativeArgument = number | bigint | string | ArrayBufferView | null;
 export type NativeFunction = (...args: NativeArgument[]) => number;
 
 const RTLD_NOW_NODELETE = 0x2 | 0x1000;
-const require = createRequire(import.meta.url);
 let loaded: typeof Koffi | undefined;
 
 function koffi(): typeof Koffi {
   if (loaded === undefined) {
-    loaded = require('koffi') as typeof Koffi;
+    loaded = loadKoffi();
     if (!isMainThread) keepLoaded(loaded);
   }
   return loaded;
+}
+
+function loadKoffi(): typeof Koffi {
+  const { platform, arch } = process;
+  // koffi loads on many more, but our system calls and struct layouts hold only on these.
+  if (platform !== 'linux' || (arch !== 'x64' && arch !== 'arm64')) {
+    const message = `udapl runs only on Linux (x64 and arm64), and this is ${platform} (${arch})`;
+    throw new DatError('DAT_PROVIDER_NOT_FOUND', message);
+  }
+  try {
+    return requireLazily('koffi') as typeof Koffi;
+  } catch (cause) {
+    const { code, name, message: lines } = cause as NodeJS.ErrnoException;
+    const [detail] = lines.split('\n');
+    const remedy =
+      code === 'ERR_DLOPEN_DISABLED' || name === 'NotCapable'
+        ? "allow addons, with Node's --allow-addons or Deno's --allow-all"
+        : 'install udapl on this platform with its optional dependencies, and keep koffi beside a bundle';
+    const message = `udapl could not load koffi, its native addon (${detail}); ${remedy}`;
+    throw new DatError('DAT_PROVIDER_NOT_FOUND', message, { cause });
+  }
+}
+
+/**
+ * Throws unless native calls can be made here. Each entry point's first call starts with this, so
+ * that the failure is not taken for that of one library or one device.
+ */
+export function checkPlatform(): void {
+  koffi();
 }
 
 /**
@@ -29,7 +58,7 @@ function koffi(): typeof Koffi {
  */
 function keepLoaded(ffi: typeof Koffi): void {
   const dlopen = ffi.load(null).func('uintptr_t dlopen(const char *, int)');
-  for (const path of Object.keys(require.cache)) {
+  for (const path of Object.keys(requireLazily.cache)) {
     if (path.endsWith('koffi.node')) dlopen(path, RTLD_NOW_NODELETE);
   }
 }

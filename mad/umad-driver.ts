@@ -1,6 +1,6 @@
 /** Finds and opens ports through libibumad. */
 import { readPointer, Scratch, viewAt } from '../ffi/memory/memory.js';
-import { stringAt } from '../ffi/native.js';
+import { checkPlatform, stringAt } from '../ffi/native.js';
 import { cannotOpen, describeFault, deviceNodeFault } from '../ffi/rdma/faults.js';
 import { umad, Umad, umadCa, umadDeviceNode, umadPort } from '../ffi/rdma/umad.js';
 import { DatError } from '../support/errors.js';
@@ -15,6 +15,7 @@ const KERNEL_NODES = '/sys/class/infiniband_mad';
 const NO_SUBNET_MANAGEMENT = 1 << 10;
 
 function load(): void {
+  checkPlatform();
   try {
     umad();
   } catch (cause) {

@@ -7,12 +7,15 @@ import { Socket } from 'node:net';
 import { performance } from 'node:perf_hooks';
 import { scheduler } from 'node:timers/promises';
 import { MessageChannel } from 'node:worker_threads';
+import { isBun } from '../support/js-runtime.js';
 
 /**
  * Milliseconds on a monotonic clock. The method is taken from the prototype, because fake timers
- * replace `now` only on the `performance` object itself.
+ * replace `now` only on the `performance` object itself. Bun has it nowhere else.
  */
-export const now = (Object.getPrototypeOf(performance) as typeof performance).now.bind(performance);
+export const now = (
+  isBun ? performance : (Object.getPrototypeOf(performance) as typeof performance)
+).now.bind(performance);
 
 /** Milliseconds since the epoch, which fake timers do not turn back. */
 export const epochNow = (): number => performance.timeOrigin + now();

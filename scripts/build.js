@@ -6,8 +6,9 @@ import { spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import * as fs from 'node:fs';
 import { createRequire } from 'node:module';
-import { dirname, join, relative } from 'node:path';
+import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { relative, withSlashes } from './paths.js';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const dist = join(root, 'dist');
@@ -17,7 +18,13 @@ const compiled = join(dist, 'compiled');
 const RECORD = 'compiled/bundle.json';
 const BUILD_INFO = 'compiled/tsconfig.tsbuildinfo';
 /** A change to any of these may change the bundle. */
-const SETTINGS = ['package.json', 'package-lock.json', 'scripts/build.js', 'scripts/bundle.js'];
+const SETTINGS = [
+  'package.json',
+  'package-lock.json',
+  'scripts/build.js',
+  'scripts/bundle.js',
+  'scripts/paths.js',
+];
 /** These use the library from outside, and stay as one file for each source. */
 const UNBUNDLED = /^(examples|bench)\//;
 
@@ -84,6 +91,7 @@ process.exitCode = spawnSync(process.execPath, [tsc], { cwd: root, stdio: 'inher
 
 const modules = fs
   .readdirSync(compiled, { recursive: true })
+  .map(withSlashes)
   .filter((file) => file.endsWith('.js') && fs.existsSync(join(root, file.replace(/js$/, 'ts'))))
   .sort();
 const unbundled = modules.filter((module) => UNBUNDLED.test(module));

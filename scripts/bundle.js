@@ -7,17 +7,23 @@
  * at each module's own path.
  */
 import { readFileSync } from 'node:fs';
-import { dirname, join, relative } from 'node:path';
+import { createRequire } from 'node:module';
+import { dirname, isAbsolute, join } from 'node:path';
 import { rollup } from 'rollup';
+import { relative } from './paths.js';
 
 /** Every protocol needs all of these, so they share a chunk. */
 const CORE = ['support', 'ffi', 'runtime', 'provider', 'dat'];
 /** A module of this name is a program: it runs when it is loaded, so it joins no chunk. */
-const PROGRAM = /[/-]main\.js$/;
+const PROGRAM = /[/\\-]main\.js$/;
 /** The prefix of the generated module that defines a chunk's `$modules()`. */
 const INDEX = '\0index:';
 /** The prefix of a generated entry point. Rollup would merge the real one with its chunk. */
 const ENTRY = '\0entry:';
+/** The one CommonJS package that the library imports. Its code joins the core chunk. */
+const INLINED = 'ref-struct-di';
+/** The module that finds files from where its chunk, or an application's bundle, is. */
+const OWN_FILES = 'support/own-files.js';
 
 function chunkOf(module) {
   const [layer, folder] = module.split('/');
@@ -49,6 +55,22 @@ function stubOf(module, names) {
   ].join('\n');
 }
 
+/**
+ * Returns `INLINED` as an ES module, with its licence. Its own `require` of Node's modules would
+ * throw in an application's ESM bundle. It uses the package `debug` only to log.
+ */
+function inlined() {
+  const { resolve } = createRequire(import.meta.url);
+  const read = (file) => readFileSync(resolve(`${INLINED}/${file}`), 'utf8');
+  return `/*! ${INLINED}\n\n${read('LICENSE')}*/
+import assert from 'node:assert';
+import { inspect } from 'node:util';
+export default ((module, require) => {
+${read('lib/struct.js')}
+return module.exports;
+})({}, (name) => ({ assert, util: { inspect }, debug: () => () => {} })[name]);`;
+}
+
 /** Returns a map from each path in `dist` to its text. `modules` are paths in `compiled`. */
 export async function bundle({ compiled, dist, modules, entryPoints }) {
   const library = modules.filter((module) => !PROGRAM.test(module));
@@ -63,8 +85,9 @@ export async function bundle({ compiled, dist, modules, entryPoints }) {
         this.emitFile({ type: 'chunk', ...file, preserveSignature: 'allow-extension' });
       }
     },
-    resolveId: (id) => (id.startsWith('\0') ? id : null),
+    resolveId: (id) => (id.startsWith('\0') || id === INLINED ? id : null),
     load(id) {
+      if (id === INLINED) return inlined();
       if (id.startsWith(ENTRY))
         return `export * from ${JSON.stringify(join(compiled, id.slice(ENTRY.length)))};`;
       if (id.startsWith(INDEX)) {
@@ -82,11 +105,12 @@ export async function bundle({ compiled, dist, modules, entryPoints }) {
         files.set(module, stubOf(module, this.getModuleInfo(join(compiled, module)).exports));
       }
     },
-    // A module finds files relative to its own path, not its chunk's.
+    // A module of the command finds files relative to its own path, not its chunk's.
     resolveImportMeta(property, { chunkId, moduleId }) {
       const module = relative(compiled, moduleId);
       if (property !== 'url') this.error(`${module} may use only import.meta.url`);
-      if (module === chunkId) return null;
+      if (module === chunkId || module === OWN_FILES) return null;
+      if (chunkOf(module) !== 'cli') this.error(`${module} may be bundled: use ${OWN_FILES}`);
       return `new URL('${specifier(chunkId, module)}', import.meta.url).href`;
     },
     renderChunk: (code) => ({ code: code + restoredNames(code), map: null }),
@@ -97,7 +121,7 @@ export async function bundle({ compiled, dist, modules, entryPoints }) {
       ...entryPoints.map((module) => [module, ENTRY + module]),
       ...programs.map((module) => [module, join(compiled, module)]),
     ]),
-    external: (id) => /^[\w@]/.test(id),
+    external: (id) => /^[\w@]/.test(id) && !isAbsolute(id) && id !== INLINED,
     preserveEntrySignatures: 'strict',
     treeshake: false,
     plugins: [plugin],
@@ -109,6 +133,7 @@ export async function bundle({ compiled, dist, modules, entryPoints }) {
     dir: dist,
     entryFileNames: '[name]',
     manualChunks(id) {
+      if (id === INLINED) return 'core';
       if (id.startsWith(INDEX)) return id.slice(INDEX.length);
       return id.startsWith(ENTRY) || PROGRAM.test(id) ? undefined : chunkOf(relative(compiled, id));
     },

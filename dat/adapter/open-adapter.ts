@@ -1,3 +1,4 @@
+import { checkPlatform } from '../../ffi/native.js';
 import type { AdapterInfo } from '../../provider/attributes.js';
 import { openDevice } from '../../provider/choose-adapter.js';
 import type { DeviceOptions } from '../../provider/contract.js';
@@ -23,10 +24,11 @@ const LINKS = ['shm', 'tcp'] as const;
 const MANAGERS = ['rdma-cm', 'socket'] as const;
 
 /**
- * Returns the adapters of this machine, usable or not: the RDMA devices, then `soft`. It never
- * throws. `dat_registry_list_providers`, `ibv_get_device_list`.
+ * Returns the adapters of this machine, usable or not: the RDMA devices, then `soft`. It throws
+ * only where the package cannot run at all, as on macOS. `dat_registry_list_providers`, `ibv_get_device_list`.
  */
 export function listAdapters(): AdapterInfo[] {
+  checkPlatform();
   return surveyAdapters().adapters;
 }
 
@@ -59,6 +61,7 @@ export function openAdapter(name?: string, options: AdapterOptions = {}): Interf
     const names = UDAPL_LINKS.split(',').map((link) => link.trim());
     links = checkChoices('UDAPL_LINKS', names, LINKS);
   }
+  checkPlatform();
   const wanted = name ?? (UDAPL_ADAPTER === '' ? undefined : UDAPL_ADAPTER);
   const settings = { ...rest, links, ...(connectionManager && { connectionManager }) };
   return new InterfaceAdapter((events) => openDevice(wanted, settings, events), progress);

@@ -1,4 +1,5 @@
 import { Observable } from 'rxjs';
+import { checkPlatform } from '../../ffi/native.js';
 import type { AdapterInfo } from '../../provider/attributes.js';
 import { watchProviders } from '../../provider/registry.js';
 import { LoopRef } from '../../runtime/loop-ref.js';
@@ -12,6 +13,7 @@ import { listAdapters } from './open-adapter.js';
  */
 export function watchAdapters(): Observable<AdapterInfo[]> {
   return new Observable<AdapterInfo[]>((subscriber) => {
+    checkPlatform();
     const report = (): void => subscriber.next(listAdapters());
     subscriber.add(new LoopRef().holdForSubscriber());
     subscriber.add(watchProviders(report));

@@ -1,10 +1,13 @@
-import { readSync, writeSync } from 'node:fs';
 import { lazyLibrary } from '../native.js';
 import { closeDescriptor, own } from '../ownership.js';
 import { checked } from './errno.js';
 import { O_CLOEXEC, O_NONBLOCK } from './libc.js';
 
-const calls = lazyLibrary(null, { eventfd: 'int eventfd(uint32_t, int)' });
+const calls = lazyLibrary(null, {
+  eventfd: 'int eventfd(uint32_t, int)',
+  eventfd_read: 'int eventfd_read(int, void *)',
+  eventfd_write: 'int eventfd_write(int, uint64_t)',
+});
 
 /** An eventfd that is readable while the flag is raised. */
 export class EventFlag {
@@ -16,15 +19,12 @@ export class EventFlag {
   }
 
   raise(): void {
-    this.counter[0] = 1n;
-    writeSync(this.descriptor, new Uint8Array(this.counter.buffer));
+    checked('eventfd_write', calls().eventfd_write(this.descriptor, 1));
   }
 
   lower(): void {
-    // The application may have read the eventfd itself, and so reset it. Raising the flag first
-    // ensures that our read does not fail with EAGAIN.
-    this.raise();
-    readSync(this.descriptor, this.counter);
+    // This fails with EAGAIN if the application has read the eventfd itself, and so reset it.
+    calls().eventfd_read(this.descriptor, this.counter);
   }
 
   close(): void {

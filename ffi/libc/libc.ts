@@ -1,4 +1,4 @@
-/** The libc calls for descriptors and memory. */
+/** The libc calls for descriptors and memory. Deno's `node:fs` refuses descriptors that it did not open. */
 import { constants, int, struct, u16 } from '../layout.js';
 import { lazyLibrary } from '../native.js';
 
@@ -8,6 +8,7 @@ export const libc = lazyLibrary(null, {
   fallocate: 'int fallocate(int, int, int64_t, int64_t)',
   fcntl: 'int fcntl(int, int, long)',
   flock: 'int flock(int, int)',
+  ftruncate: 'int ftruncate(int, int64_t)',
   getpagesize: 'int getpagesize()',
   getsockopt: 'int getsockopt(int, int, int, void *, void *)',
   lseek: 'int64_t lseek(int, int64_t, int)',
@@ -17,6 +18,7 @@ export const libc = lazyLibrary(null, {
   mremap: 'intptr_t mremap(uintptr_t, size_t, size_t, int, uintptr_t)',
   munmap: 'int munmap(uintptr_t, size_t)',
   poll: 'int poll(uintptr_t, uint64_t, int)',
+  pwrite: 'long pwrite(int, void *, size_t, int64_t)',
   sched_yield: 'int sched_yield()',
   setsockopt: 'int setsockopt(int, int, int, void *, uint32_t)',
   socket: 'int socket(int, int, int)',

@@ -1,5 +1,6 @@
 /** memfds that are sealed against shrinking, since touching a truncated page raises SIGBUS. */
-import { fstatSync, ftruncateSync } from 'node:fs';
+import { type BigIntStats, fstatSync, statSync } from 'node:fs';
+import { isDeno } from '../../support/js-runtime.js';
 import { constants } from '../layout.js';
 import { closeDescriptor, own } from '../ownership.js';
 import { checked } from './errno.js';
@@ -28,7 +29,7 @@ export function createSealedFile(name: string, size: number): number {
   );
   own('descriptor', file);
   try {
-    ftruncateSync(file, size);
+    growFile(file, size);
     checked('fcntl', libc().fcntl(file, C.F_ADD_SEALS, C.F_SEAL_SHRINK | C.F_SEAL_SEAL));
     return file;
   } catch (error) {
@@ -37,12 +38,22 @@ export function createSealedFile(name: string, size: number): number {
   }
 }
 
+export function growFile(file: number, size: number): void {
+  checked('ftruncate', libc().ftruncate(file, size));
+}
+
+/** Deno's `fstat` refuses a descriptor that Deno did not open, and glibc exports none before 2.33. */
+export function statFile(file: number): BigIntStats {
+  const options = { bigint: true } as const;
+  return isDeno ? statSync(`/proc/self/fd/${file}`, options) : fstatSync(file, options);
+}
+
 /**
  * Returns how many bytes of a peer's file are safe to map: 0 unless it is sealed against shrinking.
  */
 export function sealedSize(file: number): number {
   const seals = libc().fcntl(file, C.F_GET_SEALS, 0);
-  return seals !== -1 && (seals & C.F_SEAL_SHRINK) !== 0 ? fstatSync(file).size : 0;
+  return seals !== -1 && (seals & C.F_SEAL_SHRINK) !== 0 ? Number(statFile(file).size) : 0;
 }
 
 /**

@@ -1,5 +1,6 @@
 /** Tells the event loop to call us while a descriptor is readable. */
 import { createSocket, type Socket } from 'node:dgram';
+import { isBun, isDeno } from '../../support/js-runtime.js';
 import { checked } from './errno.js';
 import {
   AF_INET,
@@ -11,6 +12,8 @@ import {
   SOCK_CLOEXEC,
   SOCK_DGRAM,
 } from './libc.js';
+import { watchInBun } from './watch-bun.js';
+import { watchInDeno } from './watch-deno.js';
 
 export interface Watcher {
   /** Stops watching. A second call does nothing. */
@@ -47,6 +50,8 @@ function skipErrorObjects(socket: Socket, onFailure: () => void): void {
  * Node tries to receive whenever it is readable, gets ENOTSOCK, and reports that without stopping.
  */
 export function watchDescriptor(descriptor: number, onReadable: () => void): Watcher {
+  if (isBun) return watchInBun(descriptor, onReadable);
+  if (isDeno) return watchInDeno(descriptor, onReadable);
   const fd = checked('socket', libc().socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   let open = true;
   const notify = (): void => {

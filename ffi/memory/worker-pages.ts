@@ -5,7 +5,7 @@
  *
  *     memfd:  | address | length | address | length | ...   float64s; a vacant slot has length 0
  */
-import { closeSync, existsSync, openSync, readFileSync, readlinkSync, writeSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readFileSync, readlinkSync } from 'node:fs';
 import { basename } from 'node:path';
 import { isMainThread, threadId } from 'node:worker_threads';
 import { listSystemFolder } from '../../support/system-files.js';
@@ -41,7 +41,7 @@ function write(slot: number, address: number, length: number): boolean {
   const entry = Float64Array.of(address, length);
   const size = entry.byteLength;
   try {
-    return writeSync((list ??= openList()), entry, 0, size, slot * size) === size;
+    return libc().pwrite((list ??= openList()), entry, size, slot * size) === size;
   } catch {
     return false;
   }

@@ -1,5 +1,4 @@
 import type { Cluster } from 'node:cluster';
-import { createRequire } from 'node:module';
 import { inspect, type InspectOptions } from 'node:util';
 import type { Observable } from 'rxjs';
 import type { SocketAddress } from '../../dat/index.js';
@@ -8,6 +7,7 @@ import { LoopRef } from '../../runtime/loop-ref.js';
 import { MAX_TIMEOUT } from '../../runtime/pending.js';
 import { checkBoolean, checkInteger, invalidState, readOptions } from '../../support/arguments.js';
 import { MAX_BACKLOG } from '../../support/connection-options.js';
+import { requireLazily } from '../../support/own-files.js';
 import { printState } from '../../support/print-state.js';
 import {
   CHANNEL_OPTIONS,
@@ -51,7 +51,7 @@ const LISTEN_OPTIONS = [
 
 /** Loads `node:cluster` only when asked, since importing it would slow every program's start. */
 function isClusterWorker(): boolean {
-  return (createRequire(import.meta.url)('node:cluster') as Cluster).isWorker;
+  return (requireLazily('node:cluster') as Cluster).isWorker;
 }
 
 function checkReusePort(value: boolean | undefined): boolean | 'if-supported' {

@@ -1,4 +1,5 @@
 /** `udapl/cm`: rdma_cm's ids, with a promise for each step. docs/cm.md is its manual. */
+import { checkPlatform } from '../../runtime/platform.js';
 import { ConnectionId } from './connection-id.js';
 import { DatagramId } from './datagram-id.js';
 import { checkIdOptions, type IdOptions } from './options.js';
@@ -17,5 +18,6 @@ export function createId(options: IdOptions & { readonly portSpace: 'udp' }): Da
 export function createId(options: IdOptions): ConnectionId | DatagramId;
 export function createId(options: IdOptions = {}): ConnectionId | DatagramId {
   const settings = checkIdOptions(options);
+  checkPlatform();
   return settings.portSpace === 'tcp' ? new ConnectionId(settings) : new DatagramId(settings);
 }

@@ -17,6 +17,7 @@ import {
   rejection,
   WAIT_OPTIONS,
 } from '../../runtime/pending.js';
+import { checkPlatform } from '../../runtime/platform.js';
 import {
   checkBoolean,
   checkInteger,
@@ -498,6 +499,7 @@ export class Socket implements Disposable, AsyncDisposable, AsyncIterable<Messag
 
 /** Like `socket(AF_RDS, SOCK_SEQPACKET, 0)`. The socket must then be bound. */
 export function createSocket(options: SocketOptions = {}): Socket {
+  checkPlatform();
   return new Socket(options);
 }
 

@@ -2,7 +2,8 @@
 import { fork } from 'node:child_process';
 import { inspect } from 'node:util';
 import { Worker } from 'node:worker_threads';
-import { releaseOnExit } from '../../dat/index.js';
+import { DatError, releaseOnExit } from '../../dat/index.js';
+import { findProgram } from '../../support/own-files.js';
 import { type Command, type Reply, serve } from './server.js';
 
 export type PeerPlacement = 'thread' | 'worker' | 'process';
@@ -19,7 +20,16 @@ interface Host {
 
 type StartHost = (emit: (event: PeerEvent) => void, preload: string[]) => Host;
 
-const MAIN = new URL('./server-main.js', import.meta.url);
+const MAIN = findProgram('testing/conformance/server-main.js');
+
+export const hasPeerProgram = MAIN !== undefined;
+export const NO_PEER_PROGRAM =
+  'A peer in a worker or a process needs a program of udapl, which a bundle lacks';
+
+export function peerProgram(): string {
+  if (MAIN !== undefined) return MAIN;
+  throw new DatError('DAT_MODEL_NOT_SUPPORTED', `${NO_PEER_PROGRAM}; keep udapl out of the bundle`);
+}
 
 const inThread: StartHost = (emit) => {
   // Messages are cloned and asynchronous, as between processes, so cases behave alike everywhere.
@@ -36,7 +46,7 @@ const inThread: StartHost = (emit) => {
 };
 
 const inWorker: StartHost = (emit, preload) => {
-  const worker = new Worker(MAIN, { argv: preload, execArgv: [] });
+  const worker = new Worker(peerProgram(), { argv: preload, execArgv: [] });
   releaseOnExit(worker);
   worker.on('message', emit).on('error', (error) => emit({ type: 'exit', cause: inspect(error) }));
   worker.on('exit', (code) => emit({ type: 'exit', cause: `exit code ${code}` }));
@@ -54,7 +64,7 @@ const inWorker: StartHost = (emit, preload) => {
 };
 
 const inProcess: StartHost = (emit, preload) => {
-  const child = fork(MAIN, preload, { serialization: 'advanced', execArgv: [] });
+  const child = fork(peerProgram(), preload, { serialization: 'advanced', execArgv: [] });
   child.on('message', emit).on('error', (error) => emit({ type: 'exit', cause: inspect(error) }));
   child.on('close', (code, signal) => emit({ type: 'exit', cause: signal ?? `exit code ${code}` }));
   const exited = new Promise((resolve) => child.once('close', resolve));

@@ -9,7 +9,14 @@ import {
 } from '../../support/arguments.js';
 import type { Case } from './case.js';
 import { CASES } from './cases/index.js';
-import { Peer, type PeerPlacement, PLACEMENTS } from './peer.js';
+import {
+  hasPeerProgram,
+  NO_PEER_PROGRAM,
+  Peer,
+  type PeerPlacement,
+  peerProgram,
+  PLACEMENTS,
+} from './peer.js';
 import { type AdapterChoice, SideRunner } from './side-runner.js';
 
 export interface ConformanceOptions {
@@ -28,7 +35,7 @@ export interface ConformanceOptions {
 export interface ConformanceResult {
   readonly name: string;
   readonly outcome: 'passed' | 'failed' | 'skipped';
-  /** What went wrong, or for a skip the attributes that the case needs and the adapter lacks. */
+  /** What went wrong, or for a skip what the case needs and the adapter, or a bundle, lacks. */
   readonly reason?: string;
 }
 
@@ -49,6 +56,7 @@ export async function* runConformance(
   const placement = checkChoice('peer', options.peer ?? 'thread', PLACEMENTS);
   const timeout = checkInteger('timeout', options.timeout ?? DEFAULT_TIMEOUT_MS, 1, 2 ** 31 - 1);
   const tests = chooseCases(options.cases ?? conformanceCases);
+  if (placement !== 'thread') peerProgram();
   const preload = options.preload === undefined ? [] : [checkUrl(options.preload)];
   for (const module of preload) await import(module);
 
@@ -65,6 +73,10 @@ export async function* runConformance(
       if (lacks.length > 0) {
         const reason = lacks.map((need) => `${need} is ${String(attributes[need])}`).join(', ');
         yield { name, outcome: 'skipped', reason };
+        continue;
+      }
+      if (test.serverDies && !hasPeerProgram) {
+        yield { name, outcome: 'skipped', reason: NO_PEER_PROGRAM };
         continue;
       }
       let peer;

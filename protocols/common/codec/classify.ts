@@ -17,7 +17,7 @@ import { cloneWithV8, refuse } from './fallback.js';
 const ordinaryPrototypes = new WeakSet<object>();
 
 const ITERATOR_PROTOTYPE = prototypeOf(prototypeOf([].values()) as object);
-const NATIVE_SOURCE = /^function (\w*)\(\) \{ \[native code\] \}$/;
+const NATIVE_SOURCE = /^function (\w*)\(\) \{\s+\[native code\]\s+\}$/;
 /** The built-in classes whose true instances the encoder has recognised by other means. */
 const RECOGNISED = /^(Object|Array|Date|RegExp|Map|Set|\w*Error)$/;
 

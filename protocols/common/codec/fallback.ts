@@ -4,6 +4,7 @@
  */
 import { DefaultSerializer, deserialize } from 'node:v8';
 import { checkView } from '../../../support/arguments.js';
+import { isBun } from '../../../support/js-runtime.js';
 
 /** Node documents this hook, which it calls for each view in a value, but does not declare it. */
 interface HostObjectWriter extends DefaultSerializer {
@@ -19,6 +20,8 @@ class Serializer extends (DefaultSerializer as new () => HostObjectWriter) {
 
 /** Returns the copy that `node:v8` makes of a value, or throws its error. This runs getters. */
 export function cloneWithV8(value: unknown): unknown {
+  // Bun has no `Serializer`.
+  if (isBun) return structuredClone(value);
   const serializer = new Serializer();
   serializer.writeHeader();
   serializer.writeValue(value);

@@ -5,15 +5,18 @@
  * exit while any of its own threads is in such a call.
  */
 import type { ChildProcess } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
-import type { DatError } from '../../../dat/index.js';
+import { DatError } from '../../../dat/index.js';
 import { now } from '../../../runtime/timers.js';
 import { invalidState } from '../../../support/arguments.js';
+import { findProgram } from '../../../support/own-files.js';
 import { readSystemFile } from '../../../support/system-files.js';
 import { type Combine, type Launcher, type LauncherEvents, launcherGone } from './launcher.js';
 import { exchangeThrough, type Store } from './store-exchange.js';
 
-const HELPER = '../../../ffi/pmix/helper-main.js';
+const HELPER = 'ffi/pmix/helper-main.js';
+const NO_HELPER =
+  'PMIx needs a helper program of udapl, which a bundle lacks; ' +
+  'keep udapl out of the bundle, or use another launcher, such as "srun --mpi=pmi2"';
 /** How long an exiting rank waits for the helper's last call. */
 const LAST_CALL_MS = 2000;
 
@@ -45,7 +48,9 @@ export class PmixLauncher implements Launcher, Store {
   async start(): Promise<void> {
     const { spawn } = await import('node:child_process');
     if (this.error !== undefined) throw this.error;
-    this.helper = spawn(process.execPath, [fileURLToPath(new URL(HELPER, import.meta.url))], {
+    const program = findProgram(HELPER);
+    if (program === undefined) throw new DatError('DAT_MODEL_NOT_SUPPORTED', NO_HELPER);
+    this.helper = spawn(process.execPath, [program], {
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
       // The application's preloads and debugger ports are not for the helper.
       env: { ...process.env, NODE_OPTIONS: '' },

@@ -1,5 +1,4 @@
-import { ftruncateSync } from 'node:fs';
-import { createSealedFile, extentsOf, punchHole } from '../../../ffi/libc/memfd.js';
+import { createSealedFile, extentsOf, growFile, punchHole } from '../../../ffi/libc/memfd.js';
 import { Pages, pageSize } from '../../../ffi/memory/memory.js';
 import { closeDescriptor } from '../../../ffi/ownership.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
@@ -111,7 +110,7 @@ export class Arena {
    */
   extend(length: number): number | undefined {
     try {
-      ftruncateSync(this.file, this.size + length);
+      growFile(this.file, this.size + length);
     } catch (cause) {
       const loss = "Peers on this host reach new memory only through this thread's event loop";
       warnOfSlowPath(`${loss}, since shared memory cannot grow (see ulimit -f)`, cause);

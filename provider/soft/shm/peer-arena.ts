@@ -1,5 +1,4 @@
-import { fstatSync } from 'node:fs';
-import { sealedSize } from '../../../ffi/libc/memfd.js';
+import { sealedSize, statFile } from '../../../ffi/libc/memfd.js';
 import { pageSize } from '../../../ffi/memory/memory.js';
 import { closeDescriptor } from '../../../ffi/ownership.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
@@ -57,7 +56,7 @@ export class PeerArena {
       if (sealedSize(file) < DIRECTORY_SIZE) {
         throw new Error('its arena is too small, or not sealed');
       }
-      const { ino } = fstatSync(file, { bigint: true });
+      const { ino } = statFile(file);
       arena = known.get(ino);
       if (arena === undefined) {
         arena = new PeerArena(file, () => known.delete(ino));

@@ -1,0 +1,2 @@
+/** For the layers that may not import `ffi/`. */
+export { checkPlatform } from '../ffi/native.js';
