@@ -1,66 +1,12 @@
-/** Installs the package as a user would, with no compiler to hand. It needs the npm registry. */
-import { execFile } from 'node:child_process';
+/** The installed package. It needs the npm registry. The suites share one process, and so one install. */
 import * as fs from 'node:fs';
-import { tmpdir } from 'node:os';
-import { delimiter, join, relative } from 'node:path';
-import { promisify } from 'node:util';
+import { join } from 'node:path';
 import test from 'ava';
 import { compilerOptions, entryPoints, root } from './entry-points.js';
-
-/** All that is on the path. git's own scripts need the last three. */
-const PROGRAMS = ['node', 'npm', 'npx', 'sh', 'git', 'basename', 'sed', 'uname'];
-const NOT_IN_GIT = ['.git', 'node_modules', 'dist'];
-
-const scratch = fs.mkdtempSync(join(tmpdir(), 'udapl-install-'));
-test.after.always(() => fs.rmSync(scratch, { recursive: true }));
-
-const folder = (name) => fs.mkdtempSync(join(scratch, `${name}-`));
-
-const PATH = folder('bin');
-for (const name of PROGRAMS) {
-  const paths = process.env.PATH.split(delimiter).map((each) => join(each, name));
-  fs.symlinkSync(paths.find(fs.existsSync), join(PATH, name));
-}
-
-const env = {
-  ...process.env,
-  PATH,
-  UDAPL_ADAPTER: 'soft',
-  npm_config_prefer_offline: 'true',
-  npm_config_audit: 'false',
-  npm_config_loglevel: 'warn',
-  npm_config_update_notifier: 'false',
-};
-
-async function run(cwd, program, ...args) {
-  return (await promisify(execFile)(program, args, { cwd, env })).stdout;
-}
-
-async function tarball() {
-  const destination = folder('tarball');
-  await run(root, 'npm', 'pack', '--pack-destination', destination);
-  return join(destination, fs.readdirSync(destination)[0]);
-}
-
-/** A repository of its own, so that changes which are not yet committed are tested too. */
-async function gitUrl() {
-  const repository = folder('repository');
-  const filter = (path) => !NOT_IN_GIT.includes(relative(root, path));
-  fs.cpSync(root, repository, { recursive: true, filter });
-  const git = (...args) =>
-    run(repository, 'git', '-c', 'user.name=test', '-c', 'user.email=test@localhost', ...args);
-  await git('init');
-  await git('add', '.');
-  await git('commit', '--quiet', '--no-gpg-sign', '--message', 'Test');
-  return `git+file://${repository}`;
-}
-
-async function install(source) {
-  const project = folder('project');
-  fs.writeFileSync(join(project, 'package.json'), '{ "type": "module" }');
-  await run(project, 'npm', 'install', await source());
-  return project;
-}
+import { fromGit, fromTarball, run } from './projects.js';
+import './suite/bundles.js';
+import './suite/platforms.js';
+import './suite/runtimes.js';
 
 /** It compiles only if each entry point has types, and prints how much each one exports. */
 const IMPORTER = entryPoints
@@ -73,10 +19,17 @@ const IMPORTER = entryPoints
   )
   .join('');
 
-for (const [origin, source] of Object.entries({ 'a tarball': tarball, 'a git URL': gitUrl })) {
-  let installed;
-  const project = () => (installed ??= install(source));
+test('CommonJS can require every entry point', async (t) => {
+  const specifiers = entryPoints.map(({ specifier }) => specifier);
+  const program = 'process.argv.slice(1).map((each) => require(each).DatError.name).join()';
+  const output = await run(await fromTarball(), 'node', '-p', program, ...specifiers);
+  t.is(output.trim(), specifiers.map(() => 'DatError').join());
+});
 
+for (const [origin, project] of Object.entries({
+  'a tarball': fromTarball,
+  'a git URL': fromGit,
+})) {
   test(`from ${origin}, every entry point imports with its types`, async (t) => {
     const cwd = await project();
     const tsconfig = { compilerOptions, files: ['importer.ts'] };
