@@ -1,12 +1,12 @@
 /** Peers that need a process of their own: `NAME ARGUMENT...`. */
 import assert from 'node:assert/strict';
-import { once } from 'node:events';
 import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { Worker } from 'node:worker_threads';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
 import { connect, listen } from 'udapl/channel';
+import { expectHeld, expectIdle } from '../../liveness.js';
 
 function liveBytes() {
   globalThis.gc();
@@ -27,18 +27,24 @@ function growthMeter(total) {
   return (done) => done % (total / 5) === 0 && samples.push(liveBytes());
 }
 
-/** Resolves once nothing keeps the process alive. It never does if something holds it for good. */
-const expectIdle = () => once(process, 'beforeExit').then(() => turn());
-
-/** An unreferenced timer fires only if something else keeps the process alive. */
-async function expectHeld(what) {
-  const outcome = await Promise.race([sleep(50, 'held', { ref: false }), expectIdle()]);
-  assert.equal(outcome, 'held', `${what} should keep the process alive`);
-}
-
 async function pair(server, options) {
   const accepted = firstValueFrom(server.channels$);
   return [await connect({ port: server.port, ...options }), await accepted];
+}
+
+/** `inspect` alone prints an object again for each path that leads to it, which takes seconds. */
+function inspectEachOnce(value) {
+  const seen = new Set();
+  Object.prototype[inspect.custom] = function () {
+    if (seen.has(this)) return '[Seen]';
+    seen.add(this);
+    return this;
+  };
+  try {
+    return inspect(value, { depth: null });
+  } finally {
+    delete Object.prototype[inspect.custom];
+  }
 }
 
 /** Waits for the end of a server or a channel. */
@@ -57,7 +63,7 @@ const programs = {
     await turn();
     globalThis.gc();
     await turn();
-    console.log(inspect(channels, { depth: null }).includes('Uint8Array'));
+    console.log(inspectEachOnce(channels).includes('Uint8Array'));
   },
 
   /** Has nothing but `trySend`'s copies to keep it alive. */

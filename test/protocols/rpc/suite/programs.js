@@ -1,19 +1,9 @@
 /** Peers that need a process of their own: `NAME ARGUMENT...`. */
 import assert from 'node:assert/strict';
-import { once } from 'node:events';
 import { writeSync } from 'node:fs';
-import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
 import { NEVER } from 'rxjs';
 import { connect, connectPool, expose, serve } from 'udapl/rpc';
-
-/** Resolves once nothing keeps the process alive. It never does if something holds it for good. */
-const expectIdle = () => once(process, 'beforeExit').then(() => turn());
-
-/** An unreferenced timer fires only if something else keeps the process alive. */
-async function expectHeld(what) {
-  const outcome = await Promise.race([sleep(50, 'held', { ref: false }), expectIdle()]);
-  assert.equal(outcome, 'held', `${what} should keep the process alive`);
-}
+import { expectHeld, expectIdle } from '../../liveness.js';
 
 /** Stops in the middle of its caller, which to the library is a thread that was blocked. */
 function stop() {
