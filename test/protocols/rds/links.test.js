@@ -3,9 +3,11 @@
  * that break, peers that restart, and devices that go.
  */
 import { performance } from 'node:perf_hooks';
+import { mock } from 'node:test';
 import ava from 'ava';
 import { firstValueFrom } from 'rxjs';
 import { injectFault } from 'udapl/testing';
+import { Connection } from '../../../dist/protocols/rds/connection.js';
 import { range, until } from '../../helpers.js';
 import { quickOrFull } from '../../matrix.js';
 import { Flag, fragments, frame, connectPrivate } from './frames.js';
@@ -343,12 +345,20 @@ test('a reconnect reuses the fragments of the last link', async (t) => {
 
 test('attempts to connect back off', async (t) => {
   tune(t, { reconnectMinDelay: 10, reconnectMaxDelay: 40 });
+  const retryLater = mock.method(Connection.prototype, 'retryLater').mock;
+  t.teardown(() => retryLater.restore());
   const socket = await bound(t);
   const peer = new ScriptedPeer(t, socket);
   await socket.send('x', { address: peer.address, port: 2 });
   (await peer.request()).reject();
   const start = performance.now();
-  for (let attempt = 0; attempt < 10; attempt++) (await peer.request()).reject();
+  const ceilings = [];
+  while (ceilings.length < 10) {
+    const request = await peer.request();
+    ceilings.push(retryLater.calls[0].this.backoffCeiling);
+    request.reject();
+  }
+  t.deepEqual(ceilings, [10, 20, ...new Array(8).fill(40)]);
   t.true(performance.now() - start > 10 * 9);
 });
 
