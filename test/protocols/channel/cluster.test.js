@@ -126,7 +126,7 @@ for (const links of LINKS) {
     await t.throwsAsync(connect({ ...on(links), port, host: '127.0.0.3' }), NOBODY_LISTENS);
   });
 
-  const asRoot = process.getuid() === 0 ? test.serial : test.serial.skip;
+  const asRoot = process.getuid() === 0 || process.env.CI ? test.serial : test.serial.skip;
   asRoot(`${title}: another user cannot join (needs root)`, async (t) => {
     const { port } = await serve(t, 'ours', on(links));
     const source = `
