@@ -12,9 +12,10 @@ export const detached = (View, length) => detach(new View(new ArrayBuffer(length
 export const shrinkable = (View, length) =>
   new View(new ArrayBuffer(length, { maxByteLength: length }), 0, length);
 
-export function shrunk(View, length) {
+/** A view that is out of bounds, since its buffer has only `left` bytes now. */
+export function shrunk(View, length, left = 0) {
   const view = shrinkable(View, length);
-  view.buffer.resize(0);
+  view.buffer.resize(left);
   return view;
 }
 

@@ -5,13 +5,13 @@
  * The manual's links must lead somewhere.
  */
 import { execFile } from 'node:child_process';
-import { existsSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import test from 'ava';
-import ts from 'typescript';
 import { fullMatrix } from '../matrix.js';
-import { compilerOptions, linkedProject, root } from '../package/entry-points.js';
+import { linkedProject, root } from '../package/entry-points.js';
+import { compile } from '../types/compiler.js';
 import { anchorsOf, linksOf, pages, samplesOf } from './markdown.js';
 
 const DEADLINE_MS = 120_000;
@@ -24,34 +24,22 @@ const samples = pages.flatMap(samplesOf).map((sample) => ({
   stem: join(project, `${sample.page.replace(/\W/g, '-')}-${sample.line}`),
 }));
 
-let program;
-test.before(() => {
-  // Blank lines make the compiler's line numbers those of the page.
-  for (const { stem, line, source } of samples) {
-    writeFileSync(`${stem}.mts`, '\n'.repeat(line) + source);
-  }
-  const { options } = ts.convertCompilerOptionsFromJson(compilerOptions, project);
-  const files = samples.map(({ stem }) => `${stem}.mts`);
-  program = ts.createProgram(files, options);
-  program.emit();
-});
-
-function typeErrorsOf(path) {
-  const file = program.getSourceFile(path);
-  const errors = [program.getSyntacticDiagnostics(file), program.getSemanticDiagnostics(file)];
-  return ts.formatDiagnostics(errors.flat(), ts.createCompilerHost({}));
-}
+// Blank lines make the compiler's line numbers those of the page.
+const program = compile(
+  new Map(samples.map(({ stem, line, source }) => [`${stem}.mts`, '\n'.repeat(line) + source])),
+);
+program.emit();
 
 for (const { page, line, mark, source, stem } of samples) {
   if (mark !== 'ts' || !(fullMatrix || page === 'README.md')) {
     test(`the sample at ${page}:${line} compiles`, (t) => {
       t.regex(mark, /^ts( fragment)?$/);
-      t.is(typeErrorsOf(`${stem}.mts`), '');
+      t.deepEqual(program.errorsIn(`${stem}.mts`), []);
     });
     continue;
   }
   test.serial(`the sample at ${page}:${line} compiles, runs and ends`, async (t) => {
-    t.is(typeErrorsOf(`${stem}.mts`), '');
+    t.deepEqual(program.errorsIn(`${stem}.mts`), []);
     const { stdout } = await promisify(execFile)(process.execPath, [`${stem}.mjs`], {
       cwd: project,
       env: { ...process.env, UDAPL_ADAPTER: 'soft' },

@@ -5,7 +5,7 @@ import { firstValueFrom, lastValueFrom } from 'rxjs';
 import { discoverFabric } from 'udapl/mad';
 import { runProgram } from '../../dat/helpers.js';
 import { range, until } from '../../helpers.js';
-import { detach } from '../../hostile.js';
+import { detach, shrunk } from '../../hostile.js';
 import { fullMatrix } from '../../matrix.js';
 import { replyTo, requestOf, setUp } from '../fake-driver.js';
 
@@ -107,11 +107,9 @@ test('data that is detached or has shrunk is refused, and nothing is sent', asyn
   const service = device.serve({ managementClass: 9 });
   deliver(requestOf());
   const incoming = await firstValueFrom(service.requests$);
-  const shrunk = new Uint8Array(new ArrayBuffer(8, { maxByteLength: 8 }), 0, 8);
-  shrunk.buffer.resize(4);
   const detached = [new Uint8Array(8), new DataView(new ArrayBuffer(8))].map(detach);
   const refusal = { code: 'DAT_INVALID_PARAMETER' };
-  for (const data of [shrunk, ...detached]) {
+  for (const data of [shrunk(Uint8Array, 8, 4), ...detached]) {
     t.throws(() => port.send({ lid: 1 }, { ...REQUEST, data }), refusal);
     t.throws(() => incoming.reply({ data }), refusal);
     await t.throwsAsync(port.request({ lid: 1 }, { ...REQUEST, data }), refusal);

@@ -12,15 +12,10 @@ import { fuzzSettings } from '../../fuzz-settings.js';
 import { range } from '../../helpers.js';
 import { quickOrFull } from '../../matrix.js';
 import { jobFor, onEach } from './jobs.js';
+import { isBig, isFloat, TYPES } from './properties.js';
 import { KINDS, windowsOf } from './window-kinds.js';
 
 const MAX_RANKS = 7;
-const TYPES = [
-  ...[Int8Array, Uint8Array, Uint8ClampedArray, Int16Array, Uint16Array, Int32Array, Uint32Array],
-  ...[Float32Array, Float64Array, BigInt64Array, BigUint64Array],
-];
-const isBig = (Type) => Type.name.startsWith('Big');
-const isFloat = (Type) => Type.name.startsWith('Float');
 
 /** On bigints, or for floating point on numbers. */
 const OPERATORS = {

@@ -10,6 +10,7 @@ import { configure, createSocket, DatError, info } from 'udapl/rds';
 import { injectFault } from 'udapl/testing';
 import { adapterFor } from '../../../dist/protocols/rds/hosts.js';
 import { range, until } from '../../helpers.js';
+import { giveToByteStream, shrunk } from '../../hostile.js';
 import { quickOrFull } from '../../matrix.js';
 import {
   adapterOf,
@@ -474,21 +475,6 @@ for (const [fate, end] of Object.entries({
 
 // What an ordinary Node program does around a socket: async context, fake timers, odd buffers.
 
-function giveToByteStream(view) {
-  try {
-    new ReadableStream({ type: 'bytes', start: (controller) => controller.enqueue(view) });
-  } catch (error) {
-    if (!(error instanceof TypeError)) throw error;
-  }
-}
-
-function shrunk() {
-  const buffer = new ArrayBuffer(8, { maxByteLength: 8 });
-  const view = new Uint8Array(buffer, 0, 8);
-  buffer.resize(4);
-  return view;
-}
-
 test('memory that has gone is refused by every call that takes some', async (t) => {
   const [a, b] = await pair(t);
   const to = b.address();
@@ -498,7 +484,7 @@ test('memory that has gone is refused by every call that takes some', async (t) 
     detach(new Uint8Array(8)),
     detach(new Float64Array(1)),
     detach(new DataView(new ArrayBuffer(8))),
-    shrunk(),
+    shrunk(Uint8Array, 8, 4),
     Object.create(Uint8Array.prototype),
   ]) {
     await t.throwsAsync(a.send(gone, to), invalid);

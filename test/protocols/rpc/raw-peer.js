@@ -17,7 +17,7 @@ export const Flag = { large: 0x01, input: 0x02, items: 0x04, notStarted: 0x20, t
 export const MAGIC = Buffer.from('uRPC').readUInt32LE();
 
 export const u32 = (...numbers) => Buffer.from(Uint32Array.from(numbers).buffer);
-export const u64 = (...numbers) => Buffer.from(BigUint64Array.from(numbers, BigInt).buffer);
+const u64 = (...numbers) => Buffer.from(BigUint64Array.from(numbers, BigInt).buffer);
 /** A count, as the codec writes one. */
 export const count = (number) => (number < 0x80 ? [number] : [0xc5, ...u32(number)]);
 export const encoded = (value) => Buffer.from(encode(value));

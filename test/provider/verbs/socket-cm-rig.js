@@ -4,7 +4,7 @@ import { createServer } from 'node:net';
 import { SocketManager } from '../../../dist/provider/verbs/socket-cm/manager.js';
 import { PORT_OFFSET, rawPeer } from './scm-peer.js';
 
-export const NO_DATA = new Uint8Array(0);
+const NO_DATA = new Uint8Array(0);
 
 const gid = (index, text) => ({ index, gid: text });
 

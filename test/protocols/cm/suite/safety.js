@@ -5,20 +5,13 @@ import { setImmediate as turn } from 'node:timers/promises';
 import { DatError } from 'udapl';
 import { describeFull } from '../../../../dist/support/server-full.js';
 import { failureOf, range, until } from '../../../helpers.js';
-import { detach } from '../../../hostile.js';
+import { detach, shrunk } from '../../../hostile.js';
 import { read, text } from './world.js';
 
 const fullOf = (shortage) => (error) =>
   error.reason === 'peer-rejected' &&
   (describeFull(error.privateData) ?? error.message).includes(`the server is full: ${shortage}`);
 const FULL = fullOf('its backlog');
-
-function shrunk() {
-  const buffer = new ArrayBuffer(8, { maxByteLength: 8 });
-  const view = new Uint8Array(buffer, 0, 8);
-  buffer.resize(4);
-  return view;
-}
 
 /** Options whose every value can be read only once. */
 function readOnce(values) {
@@ -117,7 +110,7 @@ export function safetyCases(portSpace) {
       const { target, server, connected } = await w.knock(space);
       const client = w.id(space);
       const views = [new Uint8Array(8), new DataView(new ArrayBuffer(8))].map(detach);
-      for (const privateData of [...views, shrunk()]) {
+      for (const privateData of [...views, shrunk(Uint8Array, 8, 4)]) {
         for (const call of [
           client.connect({ ...target, privateData }),
           server.accept({ privateData }),
