@@ -2,6 +2,7 @@
  * Coroutines that the engine resumes. The continuation of an `async` function is a microtask, and
  * so never runs while the application loops on `progress()`. A coroutine does.
  */
+import { noop } from 'rxjs';
 import type { DatError } from '../support/errors.js';
 import { type Dispatchable, engine } from './engine.js';
 import { Pending } from './pending.js';
@@ -27,11 +28,9 @@ export function advance<T>(
     settled = step.value;
     if (settled === undefined) continue;
     if (!settled.isSettled) return step as IteratorYieldResult<Waitable>;
-    settled.observe(ignore);
+    settled.observe(noop);
   }
 }
-
-const ignore = (): undefined => undefined;
 
 class Suspended<T> implements Dispatchable {
   private readonly wake = (): void => engine.scheduleContinuation(this);
@@ -106,7 +105,7 @@ export function whenSettled(operation: Waitable, action: (error?: DatError) => v
 /** Waits for a promise, which needs the event loop. */
 export function* awaitPromise<T>(promise: Promise<T>): Coroutine<T> {
   const pending = new Pending<T>(false);
-  pending.observe(ignore);
+  pending.observe(noop);
   promise.then(
     (result) => pending.resolve(result),
     (error: unknown) => pending.reject(error as DatError),

@@ -2,6 +2,7 @@
  * Peer errors: those that a peer or a close can cause. A caller that handles one sees an ordinary
  * rejection. If nobody handles it, it at most breaks its connection, and never ends the process.
  */
+import { noop } from 'rxjs';
 import { nextMicrotask, nextImmediate } from './timers.js';
 
 /** What to do if a peer error goes unhandled, and whether the application has received it. */
@@ -60,8 +61,6 @@ export function markReported(error: unknown): void {
 
 export const wasReported = (error: unknown): boolean => dispositionOf(error)?.wasReported === true;
 
-const ignore = (): undefined => undefined;
-
 type Executor<T> = (resolve: (value: T) => void, reject: (error: unknown) => void) => void;
 
 /**
@@ -105,7 +104,7 @@ export class WatchedPromise<T> extends Promise<T> {
 
   #watch(error: unknown): void {
     const wasObserved = this.#isObserved;
-    void super.then(undefined, ignore);
+    void super.then(undefined, noop);
     this.#isObserved = wasObserved;
     this.#error = error;
     // If the promise has handlers, the error counts as reported from the microtask just before they

@@ -1,4 +1,5 @@
 /** Promises that keep the process alive, and that a timeout or a signal can end. */
+import { noop } from 'rxjs';
 import { invalidParameter, readOptions } from '../support/arguments.js';
 import { DatError } from '../support/errors.js';
 import { Deadline } from './deadline.js';
@@ -23,12 +24,11 @@ export const WAIT_OPTIONS = ['timeout', 'signal'] as const;
 /** Longer delays overflow Node's timers, which then fire at once. */
 export const MAX_TIMEOUT = 2 ** 31 - 1;
 
-const ignore = (): undefined => undefined;
-const UNMADE = new Promise<never>(ignore);
+const UNMADE = new Promise<never>(noop);
 
 /** Stops a rejection that nobody awaits from ending the process. */
 export function handled<T>(promise: Promise<T>): Promise<T> {
-  promise.catch(ignore);
+  promise.catch(noop);
   return promise;
 }
 
@@ -105,8 +105,8 @@ function capture<T>(into: Resolvers<T>): Promise<T> {
 export function createResolvers<T>(): Resolvers<T> {
   const resolvers: Resolvers<T> = {
     promise: UNMADE,
-    fulfil: ignore,
-    fail: ignore,
+    fulfil: noop,
+    fail: noop,
     result: undefined,
   };
   resolvers.promise = capture(resolvers);

@@ -1,5 +1,6 @@
 /** IPv4 and IPv6 socket addresses, between their text and their C form. */
-import { isIPv4, SocketAddress as NodeSocketAddress } from 'node:net';
+import { isIPv4 } from 'node:net';
+import { canonical } from '../../support/ip.js';
 import { array, struct, u16, u32, u64, u8 } from '../layout.js';
 import { Scratch } from '../memory/memory.js';
 import { lazyLibrary } from '../native.js';
@@ -85,6 +86,5 @@ export function decodeSocketAddress(view: DataView, offset = 0): IpAddress {
 /** Formats 16 address bytes as IPv6 text, or as dotted IPv4 if they hold a mapped IPv4 address. */
 export function formatIpv6(view: DataView, offset: number): string {
   const groups = Array.from({ length: 8 }, (_, i) => view.getUint16(offset + 2 * i).toString(16));
-  const { address } = new NodeSocketAddress({ address: groups.join(':'), family: 'ipv6' });
-  return address.replace(/^::ffff:(?=\d+\.)/, '');
+  return canonical(groups.join(':'));
 }

@@ -30,7 +30,7 @@ const { PMIX_BOOL, PMIX_STRING, PMIX_UINT32, PMIX_GLOBAL, PMIX_RANK_WILDCARD } =
   PMIX_GLOBAL: 3,
   PMIX_RANK_WILDCARD: 2 ** 32 - 2,
 });
-/** The second is from before PMIx 4. */
+/** Before PMIx 4, a lost connection was `PMIX_ERR_LOST_CONNECTION_TO_SERVER`. */
 const LOST_CONNECTION = Int32Array.from(
   Object.values(
     constants({ PMIX_ERR_LOST_CONNECTION: -61, PMIX_ERR_LOST_CONNECTION_TO_SERVER: -101 }),

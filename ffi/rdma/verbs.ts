@@ -1,6 +1,7 @@
 /** libibverbs: its calls and constants. */
 import { constants } from '../layout.js';
-import { bufferAt, functionAt, lazyLibrary, type NativeFunction } from '../native.js';
+import { readPointer, viewAt } from '../memory/memory.js';
+import { functionAt, lazyLibrary, type NativeFunction } from '../native.js';
 import { ibvContext, ibvMw } from './verbs-structs.js';
 
 export const verbs = lazyLibrary('libibverbs.so.1', {
@@ -43,8 +44,7 @@ const OPERATIONS = {
 
 const boundOperations = new Map<string, NativeFunction>();
 
-const pointerAt = (address: number): number =>
-  Number(new DataView(bufferAt(address, 8)).getBigUint64(0, true));
+const pointerAt = (address: number): number => readPointer(viewAt(address, 8), 0);
 
 /**
  * Binds an entry of a context's `ops`. No entry is NULL: libibverbs fills gaps with a stub that

@@ -1,4 +1,5 @@
 /** The two transports: a messaging session to another rank, and a direct copy to this rank itself. */
+import { noop } from 'rxjs';
 import { NoRecord, type DatError } from '../../dat/index.js';
 import { whenSettled } from '../../runtime/coroutine.js';
 import { Deadline } from '../../runtime/deadline.js';
@@ -38,8 +39,6 @@ export interface Sink {
   /** Called when the oldest outstanding array from `placeBody` has been filled. */
   bodyArrived(): void;
 }
-
-const ignore = (): undefined => undefined;
 
 /** Sends and receives MPI messages over the session with one other rank. */
 export class SessionWire implements Wire, MessageHandler {
@@ -95,7 +94,7 @@ export class SessionWire implements Wire, MessageHandler {
     tag: number,
     word: number,
     body: TypedArray,
-    sent: () => void = ignore,
+    sent: () => void = noop,
   ): void {
     const type = typeOf(body);
     if (this.trySend(code, context, tag, word, type, body, byteLengthOf(body, type))) {

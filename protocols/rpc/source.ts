@@ -1,6 +1,6 @@
 /** Takes items from an iterable or an Observable, and encodes them, as fast as a sink wants them. */
 import { Readable } from 'node:stream';
-import { isObservable, type Observable, Subject, takeUntil } from 'rxjs';
+import { isObservable, noop, type Observable, Subject, takeUntil } from 'rxjs';
 import { handled } from '../../runtime/pending.js';
 import { captureContext } from '../../runtime/streams.js';
 import { Fifo } from '../../support/fifo.js';
@@ -32,11 +32,9 @@ export const isStream = (value: unknown): value is Stream =>
   value !== null &&
   (Symbol.asyncIterator in value || isObservable(value));
 
-const ignore = (): undefined => undefined;
-
 /** Ends a stream that nobody will read, since it may hold a file. An Observable holds nothing yet. */
 export function discard(items: unknown): void {
-  if (items instanceof Readable) items.on('error', ignore).destroy();
+  if (items instanceof Readable) items.on('error', noop).destroy();
   else if (isStream(items) && Symbol.asyncIterator in items) {
     void handled(Promise.resolve().then(() => items[Symbol.asyncIterator]().return?.()));
   }
@@ -78,7 +76,7 @@ export class Source {
   /** An Observable that is also async iterable, like a handler's input, is iterated for back-pressure. */
   start(items: Stream | Iterable<unknown>): void {
     // A Node stream's iterator neither listens for errors before its first read, nor ends during one.
-    if (items instanceof Readable) this.readable = items.on('error', ignore);
+    if (items instanceof Readable) this.readable = items.on('error', noop);
     try {
       this.isAsync = Symbol.asyncIterator in Object(items);
       if (this.isAsync) this.iterator = (items as AsyncIterable<unknown>)[Symbol.asyncIterator]();

@@ -1,4 +1,5 @@
 /** Runs a communicator's collectives one at a time, and provides their sends and receives. */
+import { noop } from 'rxjs';
 import { DatError } from '../../../dat/index.js';
 import { advance, type Coroutine, resumeAfter, type Waitable } from '../../../runtime/coroutine.js';
 import { engine } from '../../../runtime/engine.js';
@@ -111,7 +112,6 @@ export class Unreceived {
 }
 
 const NO_BUFFERS = new UserBuffers();
-const ignore = (): undefined => undefined;
 
 /** The receives of `Group.startProbe`. */
 class GroupProbes implements ReceiveKind {
@@ -332,7 +332,7 @@ export class Group implements ReceiveKind {
       else if (--this.outstanding === 0 && this.round !== round) round.resolve();
     };
     // The collective may fail before it yields the round, whose rejection must then be ignored.
-    if (this.outstanding++ === 0) round.observe(ignore);
+    if (this.outstanding++ === 0) round.observe(noop);
     operation.observe(count);
     if (operation.isSettled) count();
   }

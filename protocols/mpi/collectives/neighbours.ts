@@ -9,6 +9,7 @@
  *     bit 29                             6 5      0
  *     | sequence number of the exchange   | slot   |
  */
+import { noop } from 'rxjs';
 import type { Waitable } from '../../../runtime/coroutine.js';
 import { invalidParameter } from '../../../support/arguments.js';
 import { entriesOf } from '../arguments.js';
@@ -28,8 +29,6 @@ const SLOT_BITS = 6;
 const MAX_SEQUENCE = 0xff_ffff;
 /** Further exchanges start in their turn, which bounds the unanswered RTS messages to a rank. */
 const MAX_STARTED = Limit.collectiveRendezvous;
-
-const ignore = (): undefined => undefined;
 
 /** Takes one neighbour's message. */
 class Arrival implements ReceiveKind {
@@ -153,7 +152,7 @@ export class Neighbourhood {
     const operations: Waitable[] = [];
     const track = (operation: Waitable): void => {
       // A failure is reported when the collective has its turn.
-      operation.observe(ignore);
+      operation.observe(noop);
       operations.push(operation);
     };
     const receives = neighbours.map((from, slot) => {

@@ -1,4 +1,5 @@
 /** What this rank has in progress on one rank's part of one window: its operations, and its lock. */
+import { noop } from 'rxjs';
 import type { DatError } from '../../../dat/index.js';
 import { type Coroutine, launch, type Waitable } from '../../../runtime/coroutine.js';
 import { Pending } from '../../../runtime/pending.js';
@@ -100,7 +101,7 @@ export class Target {
       memoryBarrier();
       granted.resolve();
     };
-    launch(locking.run(grant()), ignore, (error) => this.giveUp(lock, error as DatError));
+    launch(locking.run(grant()), noop, (error) => this.giveUp(lock, error as DatError));
     return {
       promise: granted.promise,
       get isSettled() {
@@ -125,13 +126,13 @@ export class Target {
 
   /** Releases the lock if it is held, or rejects the wait for it with `error`. */
   dropLock(error: DatError): void {
-    if (this.lockState === 'held') this.release().observe(ignore);
+    if (this.lockState === 'held') this.release().observe(noop);
     else if (this.lock !== undefined) {
       this.lock.granted.rejectHandled(error);
       this.giveUp(this.lock, error);
     }
     // A claim that was cancelled may still be withdrawing, which the next flush must wait for.
-    this.run(this.locking.run(nothing())).observe(ignore);
+    this.run(this.locking.run(nothing())).observe(noop);
   }
 
   /** Rejects all that is in progress, because the job has failed. */
@@ -171,8 +172,6 @@ export class Target {
     }
   }
 }
-
-const ignore = (): undefined => undefined;
 
 function* nothing(): Coroutine<void> {
   yield undefined;
