@@ -63,8 +63,8 @@ import {
   unknownHost,
 } from '../../support/host-names.js';
 import { canonical, isWildcard } from '../../support/ip.js';
-import { rejectionAsFull } from '../../support/server-full.js';
 import { printState } from '../../support/print-state.js';
+import { rejectionAsFull } from '../../support/server-full.js';
 import { sourceAddressFor } from '../../support/source-address.js';
 import { isDeviceLoss, type ResourceEvent, type SharedAdapter } from '../common/adapter-pool.js';
 import {

@@ -1,8 +1,8 @@
 /** The asynchronous events that no device here gives on demand, put in as if it had sent them. */
 import assert from 'node:assert/strict';
 import { viewAt, writePointer } from '../../../dist/ffi/memory/memory.js';
-import { ibvAsyncEvent } from '../../../dist/ffi/rdma/verbs-structs.js';
 import { CmEventType } from '../../../dist/ffi/rdma/rdmacm.js';
+import { ibvAsyncEvent } from '../../../dist/ffi/rdma/verbs-structs.js';
 import { AsyncEventType, verbs } from '../../../dist/ffi/rdma/verbs.js';
 import { failureOf } from '../../helpers.js';
 import { connectedPair, exchange, onEach } from './support.js';
