@@ -1,4 +1,4 @@
-import { sealedSize, statFile } from '../../../ffi/libc/memfd.js';
+import { extentsOf, sealedSize, statFile } from '../../../ffi/libc/memfd.js';
 import { pageSize } from '../../../ffi/memory/memory.js';
 import { closeDescriptor } from '../../../ffi/ownership.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
@@ -11,6 +11,8 @@ import { violation } from './termination.js';
  */
 const MAX_MAPPINGS = 1024;
 const MAX_DROPPED = 16 * MAX_MAPPINGS;
+/** The fewest new mappings between two searches for those of freed allocations. */
+const MIN_SWEEP_INTERVAL = 8;
 
 /**
  * A peer's `Arena`, as this process maps it. Its allocations are mapped when they are first used.
@@ -26,6 +28,7 @@ export class PeerArena {
   private readonly dropped = new Set<number>();
   private last: Mapping | undefined = undefined;
   private lastOffset = -1;
+  private mappingsUntilSweep = MIN_SWEEP_INTERVAL;
   private users = 1;
 
   private constructor(
@@ -90,6 +93,7 @@ export class PeerArena {
     const paged = offset % pageSize() === 0 && length % pageSize() === 0;
     const inside = offset >= DIRECTORY_SIZE && offset + length <= sealedSize(this.file);
     if (!paged || !inside || length <= 0) throw violation('an allocation outside its arena');
+    if (--this.mappingsUntilSweep === 0) this.unmapFreed();
     if (this.mappings.size === MAX_MAPPINGS) {
       const [[oldest, mapping]] = this.mappings;
       this.mappings.delete(oldest);
@@ -100,6 +104,17 @@ export class PeerArena {
     const mapping = new Mapping(this.file, offset, length);
     this.mappings.set(offset, mapping);
     return mapping;
+  }
+
+  /** The peer sends no notice when it frees an allocation, but that leaves a hole in its memfd. */
+  private unmapFreed(): void {
+    this.last = undefined;
+    for (const [offset, mapping] of this.mappings) {
+      if (extentsOf(this.file, offset, mapping.bytes.length).next().done !== true) continue;
+      this.mappings.delete(offset);
+      mapping.unmap();
+    }
+    this.mappingsUntilSweep = Math.max(this.mappings.size, MIN_SWEEP_INTERVAL);
   }
 
   private noteChurn(dropped: number, wanted: number): void {
