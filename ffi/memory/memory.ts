@@ -99,8 +99,15 @@ export class Pages {
     const address = lasting
       ? lastingAddress(length, alignment)
       : (retired?.address ?? alignedAddress(length, alignment));
-    this.address = map(address, length, file);
-    listPages(this.address, length);
+    try {
+      this.address = map(address, length, file);
+    } catch (error) {
+      // A failed `MAP_FIXED` may leave a hole, which another thread's `mmap` can take.
+      unlistPages(address, length);
+      throw error;
+    }
+    // An arena is listed as a whole, and a retired range has stayed listed.
+    if (lasting ? address === 0 : retired === undefined) listPages(this.address, length);
     // Node already marks this external buffer as untransferable. Marking it again would abort Node
     // 26 at exit.
     this.bytes = new Uint8Array(retired?.buffer ?? bufferAt(this.address, length));
@@ -139,7 +146,6 @@ export class Pages {
   release(): void {
     if (this.released) return;
     this.released = true;
-    unlistPages(this.address);
     if (this.lasting) discardPages(this.address, this.length);
     else {
       const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;

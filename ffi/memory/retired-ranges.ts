@@ -4,6 +4,7 @@
  * pages, until its `ArrayBuffer` is collected. Until then the next mapping of its length reuses it.
  */
 import { libc } from '../libc/libc.js';
+import { unlistPages } from './worker-pages.js';
 
 interface Retired {
   readonly address: number;
@@ -15,6 +16,7 @@ const byLength = new Map<number, Set<Retired>>();
 
 const finalizer = new FinalizationRegistry<Retired>((range) => {
   forget(range);
+  unlistPages(range.address, range.length);
   libc().munmap(range.address, range.length);
 });
 

@@ -1,7 +1,8 @@
 /**
  * Frees the pages of a worker that has died. An exit hook cannot, since it passes only one argument
- * and `mmap` needs more. So each worker lists its mappings in a memfd, which another thread finds
- * through /proc/self/fd once the worker has ended.
+ * and `munmap` needs more. So each worker lists its address ranges in a memfd, which another thread
+ * finds through /proc/self/fd once the worker has ended. No view outlives its thread, so even memory
+ * that a user has seen is then unmapped.
  *
  *     memfd:  | address | length | address | length | ...   float64s; a vacant slot has length 0
  */
@@ -12,7 +13,6 @@ import { listSystemFolder } from '../../support/system-files.js';
 import { constants } from '../layout.js';
 import { checked } from '../libc/errno.js';
 import { libc, MFD_CLOEXEC } from '../libc/libc.js';
-import { discardPages } from './lasting-addresses.js';
 
 const { LOCK_EX, LOCK_NB } = constants({ LOCK_EX: 2, LOCK_NB: 4 });
 
@@ -21,8 +21,8 @@ const { LOCK_EX, LOCK_NB } = constants({ LOCK_EX: 2, LOCK_NB: 4 });
  */
 const NAME = /^\/memfd:udapl-pages-(\d+)-(\d+) /;
 
-/** The slot of each listed mapping, by its address. */
-const slots = new Map<number, number>();
+/** The slot and the end of each listed range, by its address. */
+const slots = new Map<number, { slot: number; end: number }>();
 const vacantSlots: number[] = [];
 let list: number | undefined;
 let isFirstList = true;
@@ -48,20 +48,28 @@ function write(slot: number, address: number, length: number): boolean {
 }
 
 /**
- * Records a mapping in this worker's list. If no descriptor is free, or a sandbox forbids the list,
+ * Records a range in this worker's list. If no descriptor is free, or a sandbox forbids the list,
  * the pages go unlisted, and leak if the worker dies.
  */
 export function listPages(address: number, length: number): void {
   if (isMainThread || !write(vacantSlots.at(-1) ?? slots.size, address, length)) return;
-  slots.set(address, vacantSlots.pop() ?? slots.size);
+  slots.set(address, { slot: vacantSlots.pop() ?? slots.size, end: address + length });
 }
 
-export function unlistPages(address: number): void {
-  const slot = slots.get(address);
-  if (slot === undefined) return;
+/** Takes out a listed range, or a part of one. Call it before those addresses are given up. */
+export function unlistPages(address: number, length: number): void {
+  const start = slots.has(address)
+    ? address
+    : [...slots].find(([first, { end }]) => first < address && address < end)?.[0];
+  if (start === undefined) return;
+  const { slot, end } = slots.get(start) as { slot: number; end: number };
   write(slot, 0, 0);
-  slots.delete(address);
+  slots.delete(start);
   vacantSlots.push(slot);
+  const page = libc().getpagesize();
+  const limit = address + Math.ceil(length / page) * page;
+  if (start < address) listPages(start, address - start);
+  if (limit < end) listPages(limit, end - limit);
   if (slots.size === 0 && list !== undefined) {
     libc().close(list);
     list = undefined;
@@ -97,7 +105,7 @@ function freeList(descriptor: number, name: string): void {
     if (!isList(file) || libc().flock(file, LOCK_EX | LOCK_NB) !== 0 || !isList(descriptor)) return;
     const words = new Float64Array(Uint8Array.from(readFileSync(file)).buffer);
     for (let at = 0; at + 1 < words.length; at += 2) {
-      if (words[at + 1] > 0) discardPages(words[at], words[at + 1]);
+      if (words[at + 1] > 0) libc().munmap(words[at], words[at + 1]);
     }
     libc().close(descriptor);
   } finally {

@@ -160,3 +160,7 @@ test('a loop is refused while the requests go to a subscriber or a dispatcher', 
   const other = ia.listen({ requests: ia.createEventDispatcher() });
   t.throws(() => other[Symbol.asyncIterator](), INVALID_STATE);
 });
+
+test('a worker that has ended leaves none of its addresses mapped', async (t) => {
+  t.deepEqual(await runProgram('worker-addresses'), { status: 0, stdout: '[]', stderr: '' });
+});
