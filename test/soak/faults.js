@@ -6,11 +6,13 @@ export const STALL_MS = 120_000;
 
 const LOST_WORK = ['flushed', 'transport'];
 
-export const isLoss = (error) =>
-  error instanceof DatError &&
-  (error.status === undefined
-    ? error.reason !== undefined || error.code === 'DAT_ABORT'
-    : LOST_WORK.includes(error.status));
+export function isLoss(error) {
+  if (!(error instanceof DatError)) return false;
+  if (error.status !== undefined) return LOST_WORK.includes(error.status);
+  // RPC's remote memory has one code for all the reasons why it is no longer valid.
+  if (error.code === 'DAT_INVALID_HANDLE') return error.message.endsWith('connection has ended');
+  return error.reason !== undefined || error.code === 'DAT_ABORT';
+}
 
 /** Rethrows any other error. That goes unhandled, which ends the process. */
 export function ignoreLoss(error) {

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { runRound } from './peer-killer.js';
+import { PeerKiller } from './peer-killer.js';
 
 const pathOf = (name) => `/run/lab/soak-${name}`;
 const OVER = pathOf('over');
@@ -13,9 +13,10 @@ const SPARE_SECONDS = 900;
 
 export const inLab = existsSync('/run/lab/settings');
 
+export const hostAddress = (host) => `198.51.100.${host}`;
+
 /** The software device needs an explicit address, since its default is loopback. */
-export const labAddress = (adapter, host) =>
-  adapter === 'soft' ? `198.51.100.${host}` : undefined;
+export const labAddress = (adapter, host) => (adapter === 'soft' ? hostAddress(host) : undefined);
 
 function post(name, value) {
   writeFileSync(pathOf(`${name}.part`), JSON.stringify(value));
@@ -31,23 +32,30 @@ async function collect(name) {
   return JSON.parse(readFileSync(pathOf(name)));
 }
 
-let rounds = 0;
+let orders = 0;
 
-/** On host 1: asks host 2 to run a round, and returns its number of kills. */
-export async function runRoundRemotely(peerSettings, milliseconds) {
-  post(`round-${++rounds}`, { peerSettings, milliseconds });
-  const kills = await collect(`kills-${rounds}`);
-  if (kills === undefined) throw new Error('The other host has failed');
-  return kills;
+async function order(method, argument) {
+  post(`order-${++orders}`, { method, argument });
+  const reply = await collect(`reply-${orders}`);
+  if (reply === undefined) throw new Error('The other host has failed');
+  return reply.result;
 }
 
-/** On host 2: runs each round that host 1 asks for. */
-export async function serveRounds() {
-  for (let order; (order = await collect(`round-${++rounds}`));) {
-    const { peerSettings, milliseconds } = order;
-    const settings = { ...peerSettings, address: labAddress(peerSettings.adapter, 2) };
-    post(`kills-${rounds}`, await runRound(settings, milliseconds, ['tcp', 'tcp']));
+/** On host 1: stands for the `PeerKiller` on host 2. */
+export const remoteKiller = {
+  start: (settings) => order('start', { ...settings, address: labAddress(settings.adapter, 2) }),
+  runRound: (milliseconds) => order('runRound', milliseconds),
+  finish: () => order('finish'),
+};
+
+/** On host 2: carries out host 1's orders, until that host has ended. */
+export async function serveOrders() {
+  const killer = new PeerKiller(['tcp', 'tcp']);
+  for (let next; (next = await collect(`order-${++orders}`));) {
+    post(`reply-${orders}`, { result: await killer[next.method](next.argument) });
   }
+  // If host 1 has failed, children are left, which end when this process does.
+  process.exit();
 }
 
 /** Boots the lab, and runs the soak in it. Returns the exit status. */
@@ -55,7 +63,7 @@ export async function soakInLab({ adapter, duration, loss }) {
   const onLossyHost = (command) =>
     'for link in roce0 iwarp0; do tc qdisc add dev $link root netem loss $SOAK_LOSS% || exit; done; ' +
     `${command}; status=$?; tc -s qdisc show | grep -A1 netem; touch ${OVER}; exit $status`;
-  const serve = `node -e 'import("./test/soak/lab.js").then((lab) => lab.serveRounds())'`;
+  const serve = `node -e 'import("./test/soak/lab.js").then((lab) => lab.serveOrders())'`;
   const options = `--adapter "$SOAK_ADAPTER" --duration ${duration} --loss $SOAK_LOSS`;
   const survive = `node ${process.execArgv.join(' ')} test/soak/main.js ${options}`;
   const lab = spawn(

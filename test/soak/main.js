@@ -1,52 +1,51 @@
 /** `npm run soak`, which docs/soak.md describes. */
-import { randomInt } from 'node:crypto';
 import { Command, InvalidArgumentError } from 'commander';
-import { integerBetween, printTable } from '../../dist/cli/terminal.js';
-import { inLab, labAddress, runRoundRemotely, soakInLab } from './lab.js';
-import { runRound } from './peer-killer.js';
+import { integerBetween } from '../../dist/cli/terminal.js';
+import { hostAddress, inLab, labAddress, remoteKiller, soakInLab } from './lab.js';
+import { privateLoopback } from './meeting.js';
+import { PeerKiller } from './peer-killer.js';
 import { startSurvivor } from './survivor.js';
+import { omissionsOf, printTotals } from './totals.js';
 import { describeUsage, growthOf } from './usage.js';
+
+/** A fault waits for whole visits to succeed, so long visits would make faults rare. */
+const MAX_VISIT_MS = 1000;
 
 function percentage(text) {
   if (/^\d+(\.\d+)?$/.test(text) && Number(text) <= 20) return Number(text);
   throw new InvalidArgumentError('It must be a number from 0 to 20.');
 }
 
-/**
- * An address that nobody else listens on, so that a reconnect to a killed peer's port reaches no
- * stranger.
- */
-const privateLoopback = () => `127.${randomInt(1, 255)}.${randomInt(256)}.${randomInt(1, 255)}`;
+function start({ adapter, duration, loss }, killer) {
+  const common = { adapter, lossy: loss > 0, visitMs: Math.min(duration * 20, MAX_VISIT_MS) };
+  if (loss === undefined) {
+    const address = adapter === 'soft' ? privateLoopback() : undefined;
+    return startSurvivor({ ...common, address }, killer);
+  }
+  return startSurvivor({ ...common, address: labAddress(adapter, 1) }, killer, hostAddress(1));
+}
 
 async function soak({ adapter, duration, loss }) {
-  const local = adapter === 'soft' ? privateLoopback() : undefined;
-  const twoHosts = loss !== undefined;
-  const address = twoHosts ? labAddress(adapter, 1) : local;
-  const survivor = await startSurvivor({ adapter, address, lossy: loss > 0 });
+  const killer = loss === undefined ? new PeerKiller() : remoteKiller;
+  const survivor = await start({ adapter, duration, loss }, killer);
   const rounds = Math.min(Math.max(Math.floor(duration / 30), 3), 10);
   const end = performance.now() + duration * 1000;
   const usages = [];
-  let kills = 0;
+  const faults = {};
   for (let round = 0; round < rounds; round++) {
     const share = Math.max(end - performance.now(), 0) / (rounds - round);
-    kills += await (twoHosts ? runRoundRemotely : runRound)(survivor.peerSettings, share);
+    const counts = await Promise.all([killer.runRound(share), survivor.runWorker()]);
+    Object.assign(faults, ...counts);
     usages.push(await survivor.measureWhenIdle());
-    console.log(
-      `Round ${round + 1} of ${rounds}: ${kills} killed, ${describeUsage(usages.at(-1))}`,
-    );
+    console.log(`Round ${round + 1} of ${rounds}: ${describeUsage(usages.at(-1))}`);
   }
-  survivor.close();
+  await survivor.close();
 
-  printTable(
-    ['Traffic', 'Visits', 'Interrupted', 'Bytes checked'],
-    Object.entries(survivor.totals).map(([kind, totals]) => [
-      kind,
-      ...Object.values(totals).map((count) => count.toLocaleString('en')),
-    ]),
-  );
+  printTotals(survivor.totals, faults);
   const growth = growthOf(usages.at(-1), usages.slice(0, Math.ceil(rounds * 0.4)));
-  console.log(growth.length === 0 ? 'Nothing has grown' : growth.join('\n'));
-  return growth.length === 0 ? 0 : 1;
+  const failures = [...omissionsOf(survivor.totals, faults), ...growth];
+  console.log(failures.length === 0 ? 'Nothing has grown' : failures.join('\n'));
+  return failures.length === 0 ? 0 : 1;
 }
 
 const program = new Command('npm run soak --')

@@ -1,29 +1,35 @@
 /**
- * One process of the soak. It serves each kind of traffic, and visits the servers of others. A
+ * One thread of the soak. It serves each kind of traffic, and visits the servers of others. A
  * visit is one client session: set-up, checked traffic and teardown.
  */
-import { setMaxListeners } from 'node:events';
+import { EventEmitter, once, setMaxListeners } from 'node:events';
 import { openAdapter } from 'udapl';
+import { upTo } from './bytes.js';
+import { newTotals } from './counts.js';
 import { failIfStalled, isLoss } from './faults.js';
 import * as channels from './traffic/channels.js';
 import * as datagrams from './traffic/datagrams.js';
 import * as endpoints from './traffic/endpoints.js';
+import * as rpc from './traffic/rpc.js';
 
-const TRAFFIC = { endpoints, channels, datagrams };
+const TRAFFIC = { endpoints, channels, datagrams, rpc };
+const KINDS = Object.keys(TRAFFIC);
+/** More than a burst, so that answers which had already arrived do not count as progress. */
+const CHECKS_OF_PROGRESS = 17;
 
-const forEachKind = (valueOf) =>
-  Object.fromEntries(Object.keys(TRAFFIC).map((kind) => [kind, valueOf(kind)]));
+const forEachKind = (valueOf) => Object.fromEntries(KINDS.map((kind) => [kind, valueOf(kind)]));
 
 export class Participant {
-  /** For each kind of traffic, what this process's own visits have done. */
-  totals = forEachKind(() => ({ visits: 0, interrupted: 0, bytes: 0 }));
+  /** For each kind of traffic, what this thread's own visits have done. */
+  totals = forEachKind((kind) => newTotals(TRAFFIC[kind].OPERATIONS));
   servers = {};
 
   /** With `lossy`, a connection may fail although its peer is alive. */
-  static async open({ adapter, address, lossy }) {
+  static async open({ adapter, address, lossy, visitMs }) {
     const participant = new Participant();
     participant.adapter = openAdapter(adapter, { address });
     participant.lossy = lossy;
+    participant.visitMs = visitMs;
     for (const [kind, { serve }] of Object.entries(TRAFFIC)) {
       participant.servers[kind] = await serve(participant);
     }
@@ -34,6 +40,14 @@ export class Participant {
     return forEachKind((kind) => this.servers[kind].address);
   }
 
+  /** Repeats a visit's `step` up to `max` times, or for `visitMs`. It is told how many are left. */
+  async repeat(max, step) {
+    const end = performance.now() + this.visitMs;
+    let left = upTo(max);
+    do await step(left);
+    while (--left > 0 && performance.now() < end);
+  }
+
   /** Tells the servers of a new peer. `gone` resolves when that peer has died. */
   admit(addresses, gone) {
     for (const [kind, server] of Object.entries(this.servers)) {
@@ -42,17 +56,21 @@ export class Participant {
   }
 
   /**
-   * Visits a peer's servers again and again, until it is `gone`. `onVerified` is called once a
-   * visit of each kind has succeeded.
+   * Visits a peer's servers again and again, until it is `gone`. After a visit has failed, `ping`
+   * resolves only if the peer is still alive.
    */
-  async visit(addresses, gone, onVerified) {
+  visit(addresses, gone, ping) {
     const stop = new AbortController();
     setMaxListeners(Infinity, stop.signal);
-    gone.then(() => stop.abort());
-    const unverified = new Set(Object.keys(TRAFFIC));
+    const dead = gone.then(() => stop.abort());
+    const isAlive = () => Promise.race([dead.then(() => false), ping().then(() => true)]);
+    const events = new EventEmitter();
     const loops = Object.entries(TRAFFIC).map(async ([kind, { visit }]) => {
       const totals = this.totals[kind];
-      const checked = (bytes) => (totals.bytes += bytes);
+      const checked = (operation, bytes) => {
+        totals.bytes[operation] += bytes;
+        events.emit(`checked ${kind}`);
+      };
       while (!stop.signal.aborted) {
         totals.visits++;
         try {
@@ -60,20 +78,33 @@ export class Participant {
             visit(this, addresses[kind], checked, stop.signal),
             `The ${kind} stalled`,
           );
-          if (unverified.delete(kind) && unverified.size === 0) onVerified();
+          events.emit(`visited ${kind}`);
         } catch (error) {
           if (!isLoss(error)) throw error;
-          totals.interrupted++;
-          if (!this.lossy)
-            await failIfStalled(gone, `The ${kind} failed while the peer was alive`, error);
+          const lost = await failIfStalled(isAlive(), 'The death of a peer went unnoticed', error);
+          if (lost && !this.lossy)
+            throw new Error(`The ${kind} failed while the peer was alive`, { cause: error });
+          totals[lost ? 'lost' : 'interrupted']++;
         }
       }
     });
-    await Promise.all(loops);
+    const forAllKinds = async (event, count) => {
+      const waits = KINDS.map(async (kind) => {
+        for (let left = count; left > 0; left--) await once(events, `${event} ${kind}`);
+      });
+      await Promise.all(waits);
+    };
+    return {
+      ended: Promise.all(loops),
+      /** Resolves once a visit of each kind has succeeded: the current one, unless it is lost. */
+      verify: () => forAllKinds('visited', 1),
+      /** Resolves once each kind has moved and checked new bytes. */
+      progress: () => forAllKinds('checked', CHECKS_OF_PROGRESS),
+    };
   }
 
-  close() {
-    for (const server of Object.values(this.servers)) server.close();
+  async close() {
+    for (const server of Object.values(this.servers)) await server.close();
     this.adapter.close();
   }
 }

@@ -1,47 +1,85 @@
 /**
- * The process that must outlive its peers, and not grow. Each peer opens a control channel to it.
+ * The process that must outlive its peers and its workers, and not grow. Each of those opens a
+ * control channel to it. It is also rank 0 of a job that lasts as long as it does.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { listen } from 'udapl/channel';
-import { failIfStalled, ignoreLoss, STALL_MS } from './faults.js';
+import { init } from 'udapl/mpi';
+import { oneOf } from './bytes.js';
+import { converseOverChannel } from './conversation.js';
+import { zeroes } from './counts.js';
+import { failIfStalled, STALL_MS } from './faults.js';
+import { jobVariables } from './meeting.js';
 import { Participant } from './participant.js';
+import { Rank } from './traffic/mpi.js';
 import { countsOf, measure } from './usage.js';
+import { DEATHS, runAndEndWorker } from './workers.js';
 
-const SIGNAL = new Uint8Array(0);
+const JOB_SIZE = 3;
 
-export async function startSurvivor(settings) {
+const workerFault = (death) => `worker in the survivor: ${death}`;
+
+/** Also starts `killer`, whose ranks meet this one at `jobAddress`, by default on loopback. */
+export async function startSurvivor(settings, killer, jobAddress) {
   const participant = await Participant.open(settings);
   const { adapter } = participant;
 
   async function servePeer(control) {
-    const addresses = JSON.parse(Buffer.from((await control.receive()).data));
-    participant.admit(addresses, control.closed);
-    const signal = () => control.send(SIGNAL).catch(ignoreLoss);
-    signal();
-    await participant.visit(addresses, control.closed, signal);
+    let visits;
+    const ask = converseOverChannel(control, {
+      admit(addresses) {
+        participant.admit(addresses, control.closed);
+        visits = participant.visit(addresses, control.closed, () => ask('ping'));
+      },
+      verify: () => visits.verify(),
+      progress: () => visits.progress(),
+    });
+    await control.closed;
+    await visits?.ended;
   }
 
   const sessions = new Set();
   const controlServer = await listen({ adapter, handshakeTimeout: STALL_MS });
   controlServer.channels$.subscribe(async (control) => {
-    const session = servePeer(control).catch(ignoreLoss);
+    const session = servePeer(control);
     sessions.add(session);
     await session;
     control.abort();
     sessions.delete(session);
   });
+  const peerSettings = {
+    ...settings,
+    controlServer: { host: controlServer.address, port: controlServer.port },
+    addresses: participant.addresses,
+  };
+
+  const job = await jobVariables(JOB_SIZE, jobAddress);
+  Object.assign(process.env, job, { RANK: 0 });
+  const [rank] = await Promise.all([
+    init({ adapter }).then(Rank.join),
+    killer.start({ ...peerSettings, job }),
+  ]);
+  const finalized = rank.run();
+
   let idle = { objects: countsOf(adapter).objects, descriptors: Infinity };
+  const faults = zeroes(DEATHS.map(workerFault));
+  let workers = 0;
 
   return {
-    totals: participant.totals,
-    /** The settings and addresses that each peer is started with. */
-    peerSettings: {
-      ...settings,
-      controlServer: { host: controlServer.address, port: controlServer.port },
-      addresses: participant.addresses,
+    totals: { ...participant.totals, mpi: rank.totals },
+
+    /**
+     * Runs a worker, and resolves with each fault's count. A round has only one,
+     * because koffi never frees its state for a thread: see docs/concepts.md.
+     */
+    async runWorker() {
+      const death = DEATHS[workers++ % DEATHS.length];
+      await runAndEndWorker(peerSettings, death, oneOf('shm', 'tcp'));
+      faults[workerFault(death)]++;
+      return faults;
     },
 
-    /** Measures the process, once it has released what its dead peers were using. */
+    /** Measures the process, once it has released what its dead peers and its job were using. */
     async measureWhenIdle() {
       await failIfStalled(Promise.all(sessions), 'The death of a peer went unnoticed');
       const deadline = performance.now() + STALL_MS;
@@ -52,9 +90,10 @@ export async function startSurvivor(settings) {
       return measure(adapter);
     },
 
-    close() {
+    async close() {
+      await Promise.all([killer.finish(), finalized]);
       controlServer.close();
-      participant.close();
+      await participant.close();
     },
   };
 }

@@ -1,12 +1,15 @@
 /** RDS: datagrams that are echoed, and regions that the peer reads and sends back. */
 import { configure, createSocket } from 'udapl/rds';
-import { checkBytes, oneOf, payload, upTo } from '../bytes.js';
+import { checkBytes, needsShared, oneOf, payload, upTo, writableBytes } from '../bytes.js';
 import { ignoreLoss } from '../faults.js';
 
 const SIZE = 1 << 17;
 
-// RDS remembers peers up to this limit, which must be reached while the run is warming up.
-configure({ maxConnections: 4 });
+export const OPERATIONS = ['echoes', 'reads'];
+
+// RDS remembers peers up to this limit, which must be reached while the run is warming up. Up to
+// four are alive at once.
+configure({ maxConnections: 6 });
 
 async function bind({ adapter }, servicePort) {
   const socket = createSocket({ adapter: adapter.name, servicePort });
@@ -15,6 +18,7 @@ async function bind({ adapter }, servicePort) {
 }
 
 export async function serve(participant) {
+  const { adapter } = participant;
   const socket = await bind(participant, 0);
   participant.servicePort = socket.address().servicePort;
   /** For the service port of each peer that is alive, the sockets that it has sent from. */
@@ -24,7 +28,10 @@ export async function serve(participant) {
     if (!portsOfPeer.get(servicePort)?.add(port)) return;
     const from = { address, port, servicePort };
     // A message with a cookie is as long as the region to read, and serves as the read's sink.
-    if (cookie !== undefined) await socket.read(data, from, { cookie });
+    if (cookie !== undefined) {
+      if (needsShared(adapter)) data = writableBytes(adapter, data.length);
+      await socket.read(data, from, { cookie });
+    }
     if (portsOfPeer.has(servicePort)) await socket.send(data, from);
   }
   socket.messages$.subscribe((message) => echo(message).catch(ignoreLoss));
@@ -46,19 +53,19 @@ export async function serve(participant) {
 
 export async function visit(participant, to, checked, signal) {
   const socket = await bind(participant, participant.servicePort);
-  const check = async (expected) =>
-    checked(checkBytes((await socket.receive({ signal })).data, expected));
+  const check = async (operation, expected) =>
+    checked(operation, checkBytes((await socket.receive({ signal })).data, expected));
   try {
-    for (let left = upTo(30); left > 0; left--) {
+    await participant.repeat(30, async () => {
       const burst = Array.from({ length: upTo(16) }, () => payload(SIZE));
       await Promise.all(burst.map((data) => socket.send(data, to, { signal })));
-      for (const expected of burst) await check(expected);
-      if (oneOf(true, true, false)) continue;
+      for (const expected of burst) await check('echoes', expected);
+      if (oneOf(true, true, false)) return;
       const region = socket.register(burst[0], { useOnce: oneOf(true, false) });
       await socket.send(new Uint8Array(region.length), to, { cookie: region.cookie, signal });
-      await check(burst[0]);
+      await check('reads', burst[0]);
       region.close();
-    }
+    });
   } finally {
     socket.close();
   }

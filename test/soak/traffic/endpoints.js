@@ -1,7 +1,7 @@
 /** DAT endpoints: echoes, writes that are read back, atomics and windows. */
 import assert from 'node:assert/strict';
 import { RemoteSegment } from 'udapl';
-import { checkBytes, oneOf, payload, upTo } from '../bytes.js';
+import { checkBytes, oneOf, payload, writableBytes } from '../bytes.js';
 import { ignoreLoss, STALL_MS } from '../faults.js';
 
 const SIZE = 1 << 17;
@@ -9,10 +9,12 @@ const SLOTS = 4;
 const COUNTER_SIZE = 8;
 const SILENCE_MS = STALL_MS / 4;
 
+export const OPERATIONS = ['echoes', 'writes'];
+
 const memoryOf = (zone, size, options) =>
   oneOf(
     () => zone.allocate(size, options),
-    () => zone.register(new Uint8Array(size), options),
+    () => zone.register(writableBytes(zone.adapter, size), options),
   )();
 
 async function echo({ adapter, lossy }, request) {
@@ -50,7 +52,8 @@ export function serve(participant) {
   return { address: { host: point.address, port: point.port }, close: () => point.close() };
 }
 
-export async function visit({ adapter }, { host, port }, checked) {
+export async function visit(participant, { host, port }, checked) {
+  const { adapter } = participant;
   const zone = adapter.createProtectionZone();
   const endpoint = zone.createEndpoint();
   const source = memoryOf(zone, SIZE);
@@ -61,21 +64,22 @@ export async function visit({ adapter }, { host, port }, checked) {
     const remote = RemoteSegment.decode(privateData);
     const target = remote.slice(COUNTER_SIZE, SIZE);
     let additions = 0n;
-    for (let left = upTo(200); left > 0; left--) {
+    await participant.repeat(200, async (left) => {
       const expected = payload(SIZE);
       source.bytes.set(expected);
       const [from, to] = [source, sink].map((region) => region.segment(0, expected.length));
-      if (oneOf(true, false)) {
+      const operation = oneOf(...OPERATIONS);
+      if (operation === 'echoes') {
         const [{ length }] = await Promise.all([endpoint.receive(sink), endpoint.send(from)]);
         assert.equal(length, expected.length);
       } else await Promise.all([endpoint.write(from, target), endpoint.read(to, target)]);
-      checked(checkBytes(to.bytes, expected));
+      checked(operation, checkBytes(to.bytes, expected));
       if (left % 16 === 1) await window?.bind(endpoint, to);
       if (left % 8 === 1 && endpoint.attributes.atomics) {
         const { value } = await endpoint.fetchAdd(sink.segment(0, COUNTER_SIZE), remote, 1);
         assert.equal(value, additions++);
       }
-    }
+    });
     // Disconnect gracefully, abruptly or by closing, with work in flight.
     endpoint.receive(sink).catch(ignoreLoss);
     endpoint.send(source).catch(ignoreLoss);
