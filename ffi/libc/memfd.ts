@@ -73,6 +73,12 @@ export function* extentsOf(
   }
 }
 
+/** Whether a range has no data. Unlike `extentsOf` it avoids `SEEK_HOLE`, which walks every page up to the hole. */
+export function isHole(file: number, offset: number, length: number): boolean {
+  const start = libc().lseek(file, offset, C.SEEK_DATA);
+  return start === -1 || start >= offset + length;
+}
+
 /** Frees the pages of a range, for every process that maps them. */
 export function punchHole(file: number, offset: number, length: number): void {
   libc().fallocate(file, C.FALLOC_FL_PUNCH_HOLE | C.FALLOC_FL_KEEP_SIZE, offset, length);

@@ -1,4 +1,4 @@
-import { extentsOf, sealedSize, statFile } from '../../../ffi/libc/memfd.js';
+import { isHole, sealedSize, statFile } from '../../../ffi/libc/memfd.js';
 import { pageSize } from '../../../ffi/memory/memory.js';
 import { closeDescriptor } from '../../../ffi/ownership.js';
 import { warnOfSlowPath } from '../../../support/slow-path.js';
@@ -110,7 +110,7 @@ export class PeerArena {
   private unmapFreed(): void {
     this.last = undefined;
     for (const [offset, mapping] of this.mappings) {
-      if (extentsOf(this.file, offset, mapping.bytes.length).next().done !== true) continue;
+      if (!isHole(this.file, offset, mapping.bytes.length)) continue;
       this.mappings.delete(offset);
       mapping.unmap();
     }
