@@ -4,8 +4,8 @@ import { pattern, range } from '../../../helpers.js';
 import { assertBytes, KiB, MiB, numbered, numberOf } from './rig.js';
 
 export default {
-  async 'a closed channel can be printed'(rig) {
-    const { status, line } = rig.start('inspectClosed');
+  async 'a closed channel holds no view that cannot be read'(rig) {
+    const { status, line } = rig.start('readClosed');
     assert.deepEqual([await line(), await status], ['true', 0]);
   },
 

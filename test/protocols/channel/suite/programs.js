@@ -1,7 +1,6 @@
 /** Peers that need a process of their own: `NAME ARGUMENT...`. */
 import assert from 'node:assert/strict';
 import { setImmediate as turn, setTimeout as sleep } from 'node:timers/promises';
-import { inspect } from 'node:util';
 import { Worker } from 'node:worker_threads';
 import { firstValueFrom } from 'rxjs';
 import { openAdapter } from 'udapl';
@@ -32,19 +31,24 @@ async function pair(server, options) {
   return [await connect({ port: server.port, ...options }), await accepted];
 }
 
-/** `inspect` alone prints an object again for each path that leads to it, which takes seconds. */
-function inspectEachOnce(value) {
-  const seen = new Set();
-  Object.prototype[inspect.custom] = function () {
-    if (seen.has(this)) return '[Seen]';
-    seen.add(this);
-    return this;
-  };
-  try {
-    return inspect(value, { depth: null });
-  } finally {
-    delete Object.prototype[inspect.custom];
+/** Reads every byte of each view that `root` leads to, as a debugger might, and counts the views. */
+function readViews(root) {
+  const objects = new Set([root]);
+  let views = 0;
+  for (const object of objects) {
+    if (ArrayBuffer.isView(object)) {
+      const { buffer, byteOffset, byteLength } = object;
+      if (byteLength > 0) Buffer.from(new Uint8Array(buffer, byteOffset, byteLength));
+      views++;
+      continue;
+    }
+    const properties = Object.values(Object.getOwnPropertyDescriptors(object));
+    const entries = object instanceof Map || object instanceof Set ? [...object].flat() : [];
+    for (const value of [...properties.map((property) => property.value), ...entries]) {
+      if (typeof value === 'object' && value !== null) objects.add(value);
+    }
   }
+  return views;
 }
 
 /** Waits for the end of a server or a channel. */
@@ -54,7 +58,7 @@ async function iterate(source) {
 
 const programs = {
   /** Reads every view that a closed channel still holds, once its adapter has closed too. */
-  async inspectClosed() {
+  async readClosed() {
     const server = await listen();
     const channels = await pair(server);
     server.close();
@@ -63,7 +67,7 @@ const programs = {
     await turn();
     globalThis.gc();
     await turn();
-    console.log(inspectEachOnce(channels).includes('Uint8Array'));
+    console.log(readViews(channels) > 0);
   },
 
   /** Has nothing but `trySend`'s copies to keep it alive. */
