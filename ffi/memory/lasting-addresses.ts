@@ -1,6 +1,6 @@
 /**
  * Address space for memory that a user has seen. A view of such memory may outlive its release, so
- * its addresses stay mapped while its thread lives. They come from arenas: large reserved ranges, in which
+ * its addresses stay mapped for ever. They come from arenas: large reserved ranges, in which
  * released neighbours merge into one mapping and keep no page tables.
  *
  *     arena:  | discarded | discarded | in use | discarded | not yet handed out |
@@ -16,7 +16,6 @@ import {
   PROT_READ,
   PROT_WRITE,
 } from '../libc/libc.js';
-import { listPages, unlistPages } from './worker-pages.js';
 
 /** A multiple of the address range that one page table covers, at any page size. */
 const TABLE_SPAN = 2 ** 30;
@@ -46,11 +45,7 @@ export function lastingAddress(length: number, alignment = 1): number {
     const wanted = Math.max(nextArenaSize, size + (alignment > 1 ? alignment : 0));
     const start = libc().mmap(0, wanted, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start === -1) return 0;
-    listPages(start, wanted);
-    if (arena.next < arena.end) {
-      unlistPages(arena.next, arena.end - arena.next);
-      libc().munmap(arena.next, arena.end - arena.next);
-    }
+    if (arena.next < arena.end) libc().munmap(arena.next, arena.end - arena.next);
     arena = { next: start, end: start + wanted };
     nextArenaSize = Math.min(2 * wanted, MAX_ARENA_SIZE);
   }
@@ -64,8 +59,8 @@ export function lastingAddress(length: number, alignment = 1): number {
 /**
  * Replaces a range with untouched zero pages: its memory is freed, yet stale views stay safe. The
  * kernel frees a page table only if one call replaces all that it covers, so the `mmap` also spans
- * the adjacent ranges that were discarded earlier. The caller guarantees that the range is not
- * unmapped while this thread lives.
+ * the adjacent ranges that were discarded earlier. The caller guarantees that the range is never
+ * unmapped.
  */
 export function discardPages(address: number, length: number): void {
   const limit = address + roundUp(length, libc().getpagesize());

@@ -103,11 +103,11 @@ export class Pages {
       this.address = map(address, length, file);
     } catch (error) {
       // A failed `MAP_FIXED` may leave a hole, which another thread's `mmap` can take.
-      unlistPages(address, length);
+      if (retired !== undefined) unlistPages(address);
       throw error;
     }
-    // An arena is listed as a whole, and a retired range has stayed listed.
-    if (lasting ? address === 0 : retired === undefined) listPages(this.address, length);
+    // A retired range has stayed listed.
+    if (retired === undefined) listPages(this.address, length, lasting);
     // Node already marks this external buffer as untransferable. Marking it again would abort Node
     // 26 at exit.
     this.bytes = new Uint8Array(retired?.buffer ?? bufferAt(this.address, length));
@@ -146,8 +146,10 @@ export class Pages {
   release(): void {
     if (this.released) return;
     this.released = true;
-    if (this.lasting) discardPages(this.address, this.length);
-    else {
+    if (this.lasting) {
+      unlistPages(this.address);
+      discardPages(this.address, this.length);
+    } else {
       const flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
       libc().mmap(this.address, this.length, PROT_READ | PROT_WRITE, flags, -1, 0);
       retireRange(this.address, this.length, this.bytes.buffer);

@@ -16,7 +16,7 @@ const byLength = new Map<number, Set<Retired>>();
 
 const finalizer = new FinalizationRegistry<Retired>((range) => {
   forget(range);
-  unlistPages(range.address, range.length);
+  unlistPages(range.address);
   libc().munmap(range.address, range.length);
 });
 

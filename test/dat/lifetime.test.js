@@ -161,6 +161,7 @@ test('a loop is refused while the requests go to a subscriber or a dispatcher', 
   t.throws(() => other[Symbol.asyncIterator](), INVALID_STATE);
 });
 
-test('a worker that has ended leaves none of its addresses mapped', async (t) => {
-  t.deepEqual(await runProgram('worker-addresses'), { status: 0, stdout: '[]', stderr: '' });
+test("of an ended worker's addresses, only those that a user has seen stay mapped", async (t) => {
+  const stdout = 'terminated: closed,open\nfinished: closed,open';
+  t.deepEqual(await runProgram('worker-addresses'), { status: 0, stdout, stderr: '' });
 });

@@ -1,4 +1,5 @@
 /** Ends workers that have mapped every kind of memory, and reports the addresses still mapped. */
+import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { isMainThread, parentPort, Worker, workerData } from 'node:worker_threads';
@@ -13,25 +14,28 @@ function isMapped(address) {
 }
 
 if (isMainThread) {
-  const left = [];
   for (const how of ['terminated', 'finished']) {
     const worker = new Worker(new URL(import.meta.url), { workerData: how });
     releaseOnExit(worker);
     const exited = once(worker, 'exit');
-    const [addresses] = await once(worker, 'message');
+    const [{ addresses, view }] = await once(worker, 'message');
     if (how === 'terminated') void worker.terminate();
     await exited;
-    for (const [name, address] of Object.entries(addresses)) {
-      if (isMapped(address)) left.push(`${how}: ${name}`);
-    }
+    // A view that has left its thread must stay readable, and show none of the freed bytes.
+    assert.equal(view[0], 0);
+    console.log(`${how}: ${Object.keys(addresses).filter((name) => isMapped(addresses[name]))}`);
   }
-  console.log(JSON.stringify(left));
 } else {
   const closed = Pages.forUser(48 * MIB);
-  // This one needs a second arena, so the rest of the first is given up.
   const open = Pages.forUser(48 * MIB);
   const [own, retired] = [new Pages(48 * MIB), new Pages(48 * MIB)];
-  globalThis.kept = [closed, open, own, retired];
+  const escaping = Pages.forUser(4096);
+  const stream = new ReadableStream({
+    type: 'bytes',
+    start: (to) => to.enqueue(escaping.bytes.fill(7)),
+  });
+  const { value: view } = await stream.getReader().read();
+  globalThis.kept = [closed, open, own, retired, escaping];
   for (const pages of workerData === 'finished' ? globalThis.kept : [closed, retired]) {
     pages.release();
   }
@@ -40,6 +44,6 @@ if (isMainThread) {
     name,
     address + 24 * MIB,
   ]);
-  parentPort.postMessage({ ...Object.fromEntries(addresses), reserve: open.address + 96 * MIB });
+  parentPort.postMessage({ addresses: Object.fromEntries(addresses), view }, [view.buffer]);
   if (workerData === 'terminated') setInterval(() => undefined, 1000);
 }

@@ -6,6 +6,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isMainThread, parentPort, Worker } from 'node:worker_threads';
+import { releaseOnExit } from 'udapl';
 import { connect, listen } from 'udapl/channel';
 import { startServers, useServers } from './traffic.js';
 
@@ -18,6 +19,7 @@ const ENDINGS = {
 
 async function startWorker() {
   const worker = new Worker(new URL(import.meta.url));
+  releaseOnExit(worker);
   const [ports] = await once(worker, 'message');
   return { worker, ports };
 }
