@@ -1,6 +1,7 @@
 /** An open device: an `ibv_context` on one port, with its event channels and connection manager. */
 import { Pages } from '../../ffi/memory/memory.js';
 import { destroy } from '../../ffi/ownership.js';
+import { verbs } from '../../ffi/rdma/verbs.js';
 import { Alarms } from '../../runtime/alarms.js';
 import { attempt } from '../../support/errors.js';
 import type { AdapterAttributes } from '../attributes.js';
@@ -8,7 +9,7 @@ import type * as Contract from '../contract.js';
 import type { Resolver, RouteOptions } from '../routes.js';
 import type { Allocation, PrivateAllocation } from '../work.js';
 import { AsyncEvents } from './async-events.js';
-import { downcast } from './calls.js';
+import { created, downcast } from './calls.js';
 import { CmManager } from './cm-manager.js';
 import type { CmChannel } from './cm.js';
 import { CompletionChannel } from './completion-channel.js';
@@ -31,6 +32,9 @@ import { SocketManager, withSocketLimits } from './socket-cm/manager.js';
  * several CQ polls.
  */
 const TURNS_PER_CHECK = 64;
+
+/** At 32 bytes each, enough entries to reach past the offset of `refusesOneOffset`. */
+const FILLER_ENTRIES = 32_768;
 
 function profileWithManager(name: string, opened: OpenedDevice): Profile {
   const { connectionManager } = opened;
@@ -70,6 +74,7 @@ export class VerbsDevice implements Contract.Device, Context {
     this.attributes = this.profile.attributes;
     const { devicePort } = this.attributes;
     try {
+      if (this.profile.refusesOneOffset) attempt(`open ${name}`, () => this.fillLowOffsets());
       this.asyncEvents = new AsyncEvents(this.handle, devicePort, (change) => this.changed(change));
       this.channel = attempt(
         `open ${name}`,
@@ -147,6 +152,13 @@ export class VerbsDevice implements Contract.Device, Context {
 
   private release(): void {
     for (const step of this.teardown.splice(0).reverse()) step();
+  }
+
+  /** The kernel hands out the lowest free offset, so an unused first CQ keeps all queues above its own. */
+  private fillLowOffsets(): void {
+    const queue = verbs().ibv_create_cq(this.handle, FILLER_ENTRIES, 0, 0, 0);
+    created('completion-queue', 'ibv_create_cq', queue);
+    this.teardown.push(() => destroy('completion-queue', queue));
   }
 
   private openManager({ connectionManager, port }: OpenedDevice): ConnectionManager {

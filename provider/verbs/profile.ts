@@ -55,6 +55,8 @@ export interface Profile {
   readonly misreportsLongMessages: boolean;
   /** siw: a request on a dead TCP connection completes with `IBV_WC_LOC_QP_OP_ERR`. */
   readonly misreportsLostPeers: boolean;
+  /** siw: its library takes a queue whose mmap offset is 0x90000 for an error, and destroys it. */
+  readonly refusesOneOffset: boolean;
   /** siw: a send or a write may complete before a read that was posted ahead of it. */
   readonly reordersRequests: boolean;
   /**
@@ -113,6 +115,7 @@ export function profileOf(name: string, opened: OpenedDevice): Profile {
     fencesInSoftware: iwarp || rxe,
     misreportsLongMessages: rxe,
     misreportsLostPeers: siw,
+    refusesOneOffset: siw,
     reordersRequests: siw,
     failsMixedReads: rxe,
     confirmsOnError: rxe,

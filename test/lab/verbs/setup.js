@@ -19,6 +19,12 @@ function addressOf(name, options) {
 }
 
 export default {
+  // Each queue takes one page of the context's mmap offsets, so no offset is skipped.
+  'siw0: a queue can be made at any mmap offset': onDevice('siw0', ({ ia, pz }) => {
+    for (let count = 0; count < 200; count++) pz.createSharedReceiveQueue({ maxReceives: 1 });
+    assert.equal(ia.resources()['shared-receive-queue'], 200);
+  }),
+
   'both devices are listed, with their best address first'() {
     const [rxe, siw] = listAdapters();
     assert.deepEqual([rxe.name, rxe.transport, rxe.problem], ['rxe0', 'roce', undefined]);
