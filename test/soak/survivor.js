@@ -70,7 +70,7 @@ export async function startSurvivor(settings, killer, jobAddress) {
 
     /**
      * Runs a worker, and resolves with each fault's count. A round has only one,
-     * because koffi never frees its state for a thread: see docs/node.md.
+     * because the addresses of what it has allocated stay mapped: see docs/node.md.
      */
     async runWorker() {
       const death = DEATHS[workers++ % DEATHS.length];
