@@ -18,7 +18,8 @@ const STATUSES: Record<FailedStatus, [DatErrorCode, meaning: string]> = {
   'bad-response': ['DAT_DTO_ERR_BAD_RESPONSE', "the peer's answer did not match the request"],
   'remote-access': [
     'DAT_DTO_ERR_REMOTE_ACCESS',
-    'the peer refused it; check the key, the range and the privileges of the remote segment',
+    'the peer refused it; check the key, the range and the privileges of the remote segment, ' +
+      'and that the peer is still running',
   ],
   'remote-responder': [
     'DAT_DTO_ERR_REMOTE_RESPONDER',

@@ -159,7 +159,9 @@ export class Operation {
   failWithStatus(status: CompletionStatus): void {
     const { kind } = this.action;
     if (status === 'remote-access') {
-      const message = `The peer refused the ${kind}; check the cookie, the range and the access`;
+      const message =
+        `The peer refused the ${kind}; check the cookie, the range and the access, ` +
+        'and that the peer is still running';
       this.failAndReport(new DatError('DAT_DTO_ERR_REMOTE_ACCESS', message, { status }), status);
     } else if (status === 'flushed') {
       const message = `The link dropped during the ${kind}, which may or may not have taken effect`;

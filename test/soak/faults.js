@@ -14,9 +14,18 @@ export function isLoss(error) {
   return error.reason !== undefined || error.code === 'DAT_ABORT';
 }
 
+/** A real fault, unless the peer has died: the kernel can free its regions before its queue pairs. */
+export const isRefusal = (error) => error instanceof DatError && error.status === 'remote-access';
+
 /** Rethrows any other error. That goes unhandled, which ends the process. */
 export function ignoreLoss(error) {
   if (!isLoss(error)) throw error;
+}
+
+/** Finds out, after `error`, whether a peer is alive. Only then does `ping` resolve, and else `gone`. */
+export function isAlive({ gone, ping }, error) {
+  const answer = Promise.race([gone.then(() => false), ping().then(() => true)]);
+  return failIfStalled(answer, 'The death of a peer went unnoticed', error);
 }
 
 /** Rejects with `message` if the promise has not settled after STALL_MS. */

@@ -6,7 +6,7 @@ import { EventEmitter, once, setMaxListeners } from 'node:events';
 import { openAdapter } from 'udapl';
 import { upTo } from './bytes.js';
 import { newTotals } from './counts.js';
-import { failIfStalled, isLoss } from './faults.js';
+import { failIfStalled, isAlive, isLoss, isRefusal } from './faults.js';
 import * as channels from './traffic/channels.js';
 import * as datagrams from './traffic/datagrams.js';
 import * as endpoints from './traffic/endpoints.js';
@@ -48,22 +48,18 @@ export class Participant {
     while (--left > 0 && performance.now() < end);
   }
 
-  /** Tells the servers of a new peer. `gone` resolves when that peer has died. */
-  admit(addresses, gone) {
+  /** Tells the servers of a new peer. `peer` is as for `isAlive`. */
+  admit(addresses, peer) {
     for (const [kind, server] of Object.entries(this.servers)) {
-      server.admit?.(addresses[kind], gone);
+      server.admit?.(addresses[kind], peer);
     }
   }
 
-  /**
-   * Visits a peer's servers again and again, until it is `gone`. After a visit has failed, `ping`
-   * resolves only if the peer is still alive.
-   */
-  visit(addresses, gone, ping) {
+  /** Visits a peer's servers again and again, until it is gone. */
+  visit(addresses, peer) {
     const stop = new AbortController();
     setMaxListeners(Infinity, stop.signal);
-    const dead = gone.then(() => stop.abort());
-    const isAlive = () => Promise.race([dead.then(() => false), ping().then(() => true)]);
+    peer.gone.then(() => stop.abort());
     const events = new EventEmitter();
     const loops = Object.entries(TRAFFIC).map(async ([kind, { visit }]) => {
       const totals = this.totals[kind];
@@ -80,9 +76,9 @@ export class Participant {
           );
           events.emit(`visited ${kind}`);
         } catch (error) {
-          if (!isLoss(error)) throw error;
-          const lost = await failIfStalled(isAlive(), 'The death of a peer went unnoticed', error);
-          if (lost && !this.lossy)
+          if (!isLoss(error) && !isRefusal(error)) throw error;
+          const lost = await isAlive(peer, error);
+          if (lost && (!this.lossy || isRefusal(error)))
             throw new Error(`The ${kind} failed while the peer was alive`, { cause: error });
           totals[lost ? 'lost' : 'interrupted']++;
         }

@@ -14,8 +14,9 @@ if (isMainThread) process.on('disconnect', () => process.exit(1));
 const { jobLink, ...settings } = JSON.parse(process.argv[2]);
 const { adapter, address, addresses, controlServer } = settings;
 const participant = await Participant.open(settings);
-const never = new Promise(() => {});
-participant.admit(addresses, never);
+/** The survivor is alive whenever something fails. */
+const survivor = { gone: new Promise(() => {}), ping: async () => {} };
+participant.admit(addresses, survivor);
 
 /** Returns a function that puts a question to the visits of both directions. */
 async function startTraffic() {
@@ -30,8 +31,7 @@ async function startTraffic() {
   });
   const ask = converseOverChannel(control, { ping() {} });
   await ask('admit', participant.addresses);
-  // The survivor is alive whenever a visit fails.
-  const visits = participant.visit(addresses, never, async () => {});
+  const visits = participant.visit(addresses, survivor);
   return (question) => Promise.all([visits[question](), ask(question)]);
 }
 

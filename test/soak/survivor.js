@@ -28,8 +28,9 @@ export async function startSurvivor(settings, killer, jobAddress) {
     let visits;
     const ask = converseOverChannel(control, {
       admit(addresses) {
-        participant.admit(addresses, control.closed);
-        visits = participant.visit(addresses, control.closed, () => ask('ping'));
+        const peer = { gone: control.closed, ping: () => ask('ping') };
+        participant.admit(addresses, peer);
+        visits = participant.visit(addresses, peer);
       },
       verify: () => visits.verify(),
       progress: () => visits.progress(),

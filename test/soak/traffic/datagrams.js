@@ -1,7 +1,7 @@
 /** RDS: datagrams that are echoed, and regions that the peer reads and sends back. */
 import { configure, createSocket } from 'udapl/rds';
 import { checkBytes, needsShared, oneOf, payload, upTo, writableBytes } from '../bytes.js';
-import { ignoreLoss } from '../faults.js';
+import { ignoreLoss, isAlive, isRefusal } from '../faults.js';
 
 const SIZE = 1 << 17;
 
@@ -21,31 +21,35 @@ export async function serve(participant) {
   const { adapter } = participant;
   const socket = await bind(participant, 0);
   participant.servicePort = socket.address().servicePort;
-  /** For the service port of each peer that is alive, the sockets that it has sent from. */
-  const portsOfPeer = new Map();
+  /** The peers that are alive, by service port. `ports` has the sockets that each has sent from. */
+  const peers = new Map();
 
   async function echo({ data, cookie, address, port, servicePort }) {
-    if (!portsOfPeer.get(servicePort)?.add(port)) return;
+    const peer = peers.get(servicePort);
+    if (peer === undefined) return;
+    peer.ports.add(port);
     const from = { address, port, servicePort };
     // A message with a cookie is as long as the region to read, and serves as the read's sink.
     if (cookie !== undefined) {
       if (needsShared(adapter)) data = writableBytes(adapter, data.length);
-      await socket.read(data, from, { cookie });
+      await socket.read(data, from, { cookie }).catch(async (error) => {
+        if (!isRefusal(error) || (await isAlive(peer, error))) throw error;
+      });
     }
-    if (portsOfPeer.has(servicePort)) await socket.send(data, from);
+    if (peers.has(servicePort)) await socket.send(data, from);
   }
   socket.messages$.subscribe((message) => echo(message).catch(ignoreLoss));
 
   return {
     address: socket.address(),
     /** RDS would try for ever to deliver to a peer that has gone. */
-    admit({ address, servicePort }, gone) {
-      portsOfPeer.set(servicePort, new Set());
-      gone.then(() => {
-        for (const port of portsOfPeer.get(servicePort))
-          socket.cancel({ address, port, servicePort });
-        portsOfPeer.delete(servicePort);
+    admit({ address, servicePort }, { gone, ping }) {
+      const ports = new Set();
+      const forgotten = gone.then(() => {
+        for (const port of ports) socket.cancel({ address, port, servicePort });
+        peers.delete(servicePort);
       });
+      peers.set(servicePort, { ports, gone: forgotten, ping });
     },
     close: () => socket.close(),
   };
