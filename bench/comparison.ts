@@ -2,6 +2,7 @@
  * Groups of benchmarks, and how a figure is compared with that of its peer: the baseline program.
  */
 import type { Extra } from './requirements.js';
+import { type Unit, UNITS } from './units.js';
 
 export interface Settings {
   /** How many times each figure is measured, each time straight after its peer. */
@@ -30,33 +31,45 @@ export interface Row {
   readonly figure: string;
   readonly unit: string;
   readonly ours: number;
-  readonly peer?: { readonly name: string; readonly value: number };
-  /** The median of the pairs' ratios, which noise moves less than the ratio of the medians. */
-  readonly ratio?: number;
   /** A figure with no target is shown, and counts as met. */
   readonly target?: Target;
 }
 
-export interface Peer {
-  readonly name: string;
-  readonly unit: string;
-  readonly measure: () => Promise<number>;
+/** Its `ours`, `peer` and `ratio` are all those of one pair: the pair with the median ratio. */
+export interface PairedRow extends Row {
+  readonly unit: Unit;
+  readonly peer: { readonly name: string; readonly value: number };
+  readonly ratio: number;
+  /** The lowest and the highest of the pairs' ratios. */
+  readonly range: readonly [number, number];
+  /** How many times the peer's work ours does, where they differ. */
+  readonly scale?: number;
 }
 
-export interface Contender {
+export interface Peer<Measured = number> {
+  readonly name: string;
+  readonly unit: Unit;
+  readonly measure: () => Promise<Measured>;
+}
+
+export interface Heading {
   readonly figure: string;
   readonly target?: Target;
+}
+
+export interface Contender extends Heading {
   /** In the peer's unit. */
   readonly measure: () => Promise<number>;
 }
 
-export function isMet({ ours, ratio = ours, target }: Row): boolean {
-  if (target === undefined) return true;
-  return 'atMost' in target ? ratio <= target.atMost : ratio >= target.atLeast;
-}
+export const hasPeer = (row: Row): row is PairedRow => 'peer' in row;
 
-export const figure = (value: number): string =>
-  value.toLocaleString('en', { maximumSignificantDigits: 3 });
+export function isMet(row: Row): boolean {
+  const { target } = row;
+  if (target === undefined) return true;
+  const value = hasPeer(row) ? row.ratio : row.ours;
+  return 'atMost' in target ? value <= target.atMost : value >= target.atLeast;
+}
 
 /** Returns the median of `count` measurements, for a figure that has no peer. */
 export async function medianOf(count: number, measure: () => Promise<number>): Promise<number> {
@@ -82,36 +95,59 @@ export async function interleave<T>(
 }
 
 /** Interleaves the peer's measurements with ours, so that background load affects both alike. */
-export async function compare(pairs: number, peer: Peer, contenders: Contender[]): Promise<Row[]> {
-  const [theirs, ...ours] = await interleave(pairs, [peer, ...contenders]);
-  return contenders.map((contender, i) => rowOf(contender, ours[i], peer, theirs));
+export function compare(pairs: number, peer: Peer, contenders: Contender[]): Promise<PairedRow[]> {
+  return compareWithBest(pairs, [peer], contenders);
 }
 
-/** Like `compare`, against whichever of the peers has the best median. */
+/** Like `compare`, against whichever of the peers has the best median. They share one unit. */
 export async function compareWithBest(
   pairs: number,
   peers: readonly Peer[],
-  best: 'lowest' | 'highest',
   contenders: Contender[],
-): Promise<Row[]> {
+): Promise<PairedRow[]> {
   const values = await interleave(pairs, [...peers, ...contenders]);
   const medians = peers.map(({ name }, i) => checked(name, median(values[i])));
-  const chosen = medians.indexOf(Math[best === 'lowest' ? 'min' : 'max'](...medians));
+  const best = UNITS[peers[0].unit].isHigherBetter ? Math.max : Math.min;
+  const chosen = medians.indexOf(best(...medians));
   return contenders.map((contender, i) =>
     rowOf(contender, values[peers.length + i], peers[chosen], values[chosen]),
   );
 }
 
-/** Builds a row from interleaved measurements, pairing `ours[i]` with `theirs[i]`. */
+/** Like `compare`, where one run of either side returns a value for each of the headings. */
+export async function compareLists(
+  pairs: number,
+  peer: Peer<number[]>,
+  measure: () => Promise<number[]>,
+  headings: readonly Heading[],
+): Promise<PairedRow[]> {
+  const [theirs, ours] = await interleave(pairs, [peer, { measure }]);
+  return headings.map((heading, i) => {
+    const column = (runs: number[][]): number[] => runs.map((values) => values[i]);
+    return rowOf(heading, column(ours), peer, column(theirs));
+  });
+}
+
+/**
+ * Pairs `ours[i]` with `theirs[i]`, and builds a row from the pair with the median ratio. An even
+ * count has two middle pairs, of which it takes the one that is worse for us.
+ */
 export function rowOf(
-  { figure, target }: Omit<Contender, 'measure'>,
+  { figure, target }: Heading,
   ours: readonly number[],
   { name, unit }: Omit<Peer, 'measure'>,
   theirs: readonly number[],
-): Row {
-  const ratios = ours.map((value, pair) => checked(figure, value) / checked(name, theirs[pair]));
-  const peer = { name, value: median(theirs) };
-  return { figure, unit, ours: median(ours), peer, ratio: median(ratios), target };
+): PairedRow {
+  const pairs = ours
+    .map((value, i) => ({
+      ours: value,
+      peer: { name, value: theirs[i] },
+      ratio: checked(figure, value) / checked(name, theirs[i]),
+    }))
+    .sort((a, b) => a.ratio - b.ratio);
+  const last = pairs.length - 1;
+  const middle = UNITS[unit].isHigherBetter ? Math.floor(last / 2) : Math.ceil(last / 2);
+  return { figure, unit, ...pairs[middle], range: [pairs[0].ratio, pairs[last].ratio], target };
 }
 
 function checked(name: string, value: number): number {

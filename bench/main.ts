@@ -5,44 +5,10 @@ import { resolve } from 'node:path';
 import { Argument, Command } from 'commander';
 import { integerBetween, parseCpus } from '../cli/terminal.js';
 import { type Group, isMet, type Row, type Settings } from './comparison.js';
-import { channelGroups } from './groups/channel.js';
-import { datagrams } from './groups/datagrams.js';
-import { idleChannel } from './groups/idle-channel.js';
-import { importTime } from './groups/import.js';
-import { mpi, mpi4py, mpiRanks, mpiStart } from './groups/mpi.js';
-import { net } from './groups/net.js';
-import { nullDevice } from './groups/null-device.js';
-import { rds, rdsRxe } from './groups/rds.js';
-import { remoteMemory, rpc } from './groups/rpc.js';
-import { rxe } from './groups/rxe.js';
-import { growth, sharing } from './groups/scaling.js';
-import { steadyLoad } from './groups/steady-load.js';
-import { ucxShm, ucxTcp } from './groups/ucx.js';
+import { GROUPS } from './groups/index.js';
 import { printRows, saveChart, updateDocs } from './report.js';
 import { installCommands, isPresent } from './requirements.js';
 
-const GROUPS: readonly Group[] = [
-  net,
-  ucxShm,
-  ucxTcp,
-  sharing,
-  growth,
-  rds,
-  ...channelGroups,
-  steadyLoad,
-  idleChannel,
-  importTime,
-  rpc,
-  remoteMemory,
-  datagrams,
-  mpi,
-  mpi4py,
-  mpiRanks,
-  mpiStart,
-  nullDevice,
-  rxe,
-  rdsRxe,
-];
 const MIN_PAIRS = 5;
 
 interface Flags extends Settings {

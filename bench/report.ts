@@ -3,30 +3,18 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { format } from 'prettier';
 import { printTable } from '../cli/terminal.js';
 import { drawChart } from './chart.js';
-import { figure, type Group, isMet, type Row, type Target } from './comparison.js';
+import type { Group, Row } from './comparison.js';
 import { pathOf } from './programs.js';
-
-const HEAD = ['Figure', 'Unit', 'Ours', 'Peer', 'Ratio', 'Target', 'Result'];
+import { manualTables, type Table, terminalTable } from './tables.js';
 
 const inProject = (path: string): string => pathOf(`../../${path}`);
 
-function cells(row: Row): string[] {
-  const { peer, ratio, target } = row;
-  return [
-    row.figure,
-    row.unit,
-    figure(row.ours),
-    peer === undefined ? '' : `${figure(peer.value)} (${peer.name})`,
-    ratio === undefined ? '' : figure(ratio),
-    ...(target === undefined ? ['', ''] : [bound(target), isMet(row) ? 'met' : 'MISSED']),
-  ];
-}
-
-const bound = (target: Target): string =>
-  'atMost' in target ? `≤ ${figure(target.atMost)}` : `≥ ${figure(target.atLeast)}`;
+const markdownOf = ({ head, body }: Table): string =>
+  [head, head.map(() => '-'), ...body].map((cells) => `|${cells.join('|')}|`).join('\n');
 
 export function printRows(rows: readonly Row[]): void {
-  printTable(HEAD, rows.map(cells));
+  const { head, body } = terminalTable(rows);
+  printTable(head, body);
 }
 
 /** Returns the chart's path in the project, or undefined if there was no ratio to draw. */
@@ -43,7 +31,7 @@ export async function saveChart(
   return path;
 }
 
-/** Replaces the chart and table between the group's two HTML comments in docs/performance.md. */
+/** Replaces the chart and tables between the group's two HTML comments in docs/performance.md. */
 export async function updateDocs(
   { name, title }: Group,
   rows: readonly Row[],
@@ -56,15 +44,11 @@ export async function updateDocs(
   if (!text.includes(start) || !text.includes(end)) {
     throw new Error(`docs/performance.md needs the marks ${start} and ${end}`);
   }
-  const table = [HEAD, HEAD.map(() => '-'), ...rows.map(cells)].map((row) => `|${row.join('|')}|`);
-  const chart = hasChart ? [`![Chart: ${title}](charts/${name}.svg)`, ''] : [];
-  const lines = [
+  const blocks = [
     text.split(start)[0] + start,
-    '',
-    ...chart,
-    ...table,
-    '',
+    ...(hasChart ? [`![Chart: ${title}](charts/${name}.svg)`] : []),
+    ...manualTables(rows).map(markdownOf),
     end + text.split(end)[1],
   ];
-  await writeFile(page, await format(lines.join('\n'), { parser: 'markdown' }));
+  await writeFile(page, await format(blocks.join('\n\n'), { parser: 'markdown' }));
 }

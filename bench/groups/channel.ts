@@ -15,6 +15,7 @@ import type { Kind, Plan } from '../peers/messages/end.js';
 import type { Figure } from '../peers/messages/exchanges.js';
 import { bothEnds, freePort, pathOf, run } from '../programs.js';
 import { ZEROMQ } from '../requirements.js';
+import type { Unit } from '../units.js';
 
 type Link = Plan['link'];
 
@@ -22,7 +23,7 @@ interface Work {
   readonly figure: Figure;
   readonly size: number;
   readonly title: string;
-  readonly unit: string;
+  readonly unit: Unit;
 }
 
 interface Program {

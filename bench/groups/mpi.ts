@@ -1,4 +1,4 @@
-import { compare, type Group, interleave, type Row, rowOf, type Settings } from '../comparison.js';
+import { compare, compareLists, type Group, type Row, type Settings } from '../comparison.js';
 import { launch, MPI4PY, MPICH_PACKAGES, OURS, withMpich } from '../mpi-programs.js';
 import type { MpiFigure } from '../peers/mpi.js';
 import { pathOf, run } from '../programs.js';
@@ -6,7 +6,7 @@ import { CONDA_PYTHON } from '../requirements.js';
 
 type Entry = readonly [name: MpiFigure, title: string, highestRatio?: number];
 
-async function compareWith(
+function compareWith(
   settings: Settings,
   name: string,
   program: readonly string[],
@@ -14,20 +14,15 @@ async function compareWith(
   ranks = 2,
 ): Promise<Row[]> {
   const figures = entries.map(([figure]) => figure);
-  const [theirs, ours] = await interleave(
+  return compareLists(
     settings.pairs,
-    [program, OURS].map((each) => ({ measure: () => launch(settings, each, figures, ranks) })),
+    { name, unit: 'µs', measure: () => launch(settings, program, figures, ranks) },
+    () => launch(settings, OURS, figures, ranks),
+    entries.map(([, figure, atMost]) => ({
+      figure,
+      target: atMost === undefined ? undefined : { atMost },
+    })),
   );
-  return entries.map(([, figure, atMost], i) => {
-    const column = (runs: number[][]): number[] => runs.map((micros) => micros[i]);
-    const peer = { name, unit: 'µs' };
-    return rowOf(
-      { figure, target: atMost === undefined ? undefined : { atMost } },
-      column(ours),
-      peer,
-      column(theirs),
-    );
-  });
 }
 
 export const mpi: Group = {

@@ -1,5 +1,5 @@
-import type { Group, Row } from '../comparison.js';
-import { measureNullDevice } from '../null-device/index.js';
+import { type Group, type Row, rowOf } from '../comparison.js';
+import { measureNullDevice, type Rounds } from '../null-device/index.js';
 
 export const nullDevice: Group = {
   name: 'null-device',
@@ -11,19 +11,12 @@ export const nullDevice: Group = {
   },
   async run({ cpus }) {
     const result = await measureNullDevice({ cpu: cpus[0] });
-    const peer = { name: 'koffi', value: result.bareNanos };
-    const cost = (figure: string, ours: number, ratio: number, atMost: number): Row => ({
-      figure,
-      unit: 'ns',
-      ours,
-      peer,
-      ratio,
-      target: { atMost },
-    });
+    const cost = (figure: string, { ours, bare }: Rounds, atMost: number): Row =>
+      rowOf({ figure, target: { atMost } }, ours, { name: 'koffi', unit: 'ns' }, bare);
     return [
-      cost('Post and completion', result.singleNanos, result.singleRatio, 1.4),
-      cost('The same, corked in 32s', result.corkedNanos, result.corkedRatio, 0.5),
-      cost('Corked and suppressed', result.suppressedNanos, result.suppressedRatio, 0.35),
+      cost('Post and completion', result.single, 1.4),
+      cost('The same, corked in 32s', result.corked, 0.5),
+      cost('Corked and suppressed', result.suppressed, 0.35),
       {
         figure: 'Suppressed sends',
         unit: 'for each completion',

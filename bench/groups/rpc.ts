@@ -12,7 +12,7 @@ const measurer =
   async (): Promise<number> =>
     bothEnds(settings, [process.execPath, pathOf(program), ...args], [await freePort()]);
 
-const UNITS: Record<Figure, string> = { 'round-trip': 'µs', calls: 'calls/s', items: 'items/s' };
+const UNITS = { 'round-trip': 'µs', calls: 'calls/s', items: 'items/s' } as const;
 const PEERS = { birpc: 'birpc, Unix', grpc: 'grpc-js, TCP' };
 
 export const rpc: Group = {

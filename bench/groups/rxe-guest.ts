@@ -1,6 +1,7 @@
 /** The part of the rxe group that runs inside the lab. It prints its rows as one line of JSON. */
 import { compare, type Peer, type Settings } from '../comparison.js';
 import { freePort, perf, runPair } from '../programs.js';
+import type { Unit } from '../units.js';
 
 const settings: Settings = { pairs: Number(process.argv[2]), cpus: [0, 1] };
 const DEVICE = { adapter: 'rxe0', link: 'roce' } as const;
@@ -12,7 +13,7 @@ const BW_AVERAGE = 3;
 
 function perftest(
   name: string,
-  unit: string,
+  unit: Unit,
   position: number,
   { size, iterations }: typeof LATENCY,
 ): Peer {

@@ -3,10 +3,20 @@
  */
 import type { Style } from '../../cli/perf/plan.js';
 import type { Link } from '../../dat/index.js';
-import { compare, type Group, median, medianOf, type Row, type Settings } from '../comparison.js';
+import {
+  compare,
+  type Group,
+  median,
+  medianOf,
+  type PairedRow,
+  type Row,
+  type Settings,
+} from '../comparison.js';
 import { freePort, MEMORY_FLAGS, pathOf, perf, run, runPair } from '../programs.js';
 import type { GrowthResult } from '../scaling/growth.js';
 import type { PingPongResult } from '../scaling/ping-pong.js';
+import type { Unit } from '../units.js';
+import { formatted } from '../wording.js';
 
 const LINKS = ['shm', 'tcp'] as const;
 const IDLE_COUNT = 1000;
@@ -41,7 +51,7 @@ async function sharingRows(settings: Settings, link: Link): Promise<Row[]> {
   };
   const rows: Row[] = [];
   for (const style of ['stream', 'promise'] as const) {
-    const alone = { name: 'alone', unit: 'µs', measure: () => latency(style, 0) };
+    const alone = { name: 'alone', unit: 'µs', measure: () => latency(style, 0) } as const;
     const besideIdle = {
       figure: `${link}: latency beside 1,000 idle connections, ${style}`,
       target: { atMost: 1.2 },
@@ -106,20 +116,23 @@ async function growthRows(
     return (JSON.parse(await run(command, { env: { UDAPL_LINKS: link } })) as GrowthResult)[field];
   };
   const many = few * GROWTH;
-  const compareGrowth = (field: keyof GrowthResult, unit: string, what: string): Promise<Row[]> =>
-    compare(
-      pairs,
-      { name: `for ${few.toLocaleString('en')}`, unit, measure: () => grow(few, field) },
-      [
-        {
-          figure: `${link}: ${what} ${many.toLocaleString('en')} ${kind}`,
-          target: { atMost: GROWTH },
-          measure: () => grow(many, field),
-        },
-      ],
-    );
-  const [time] = await compareGrowth('ms', 'ms', 'making and closing');
-  const [memory] = await compareGrowth('kibibytes', 'KiB', 'the memory of');
+  const compareGrowth = async (
+    field: keyof GrowthResult,
+    unit: Unit,
+    what: string,
+  ): Promise<PairedRow> => {
+    const peer = { name: `for ${formatted(few)}`, unit, measure: () => grow(few, field) };
+    const [row] = await compare(pairs, peer, [
+      {
+        figure: `${link}: ${what} ${formatted(many)} ${kind}`,
+        target: { atMost: GROWTH },
+        measure: () => grow(many, field),
+      },
+    ]);
+    return { ...row, scale: GROWTH };
+  };
+  const time = await compareGrowth('ms', 'ms', 'making and closing');
+  const memory = await compareGrowth('kibibytes', 'KiB', 'the memory of');
   if (kind === 'regions') return [time, memory];
   const figure = `${link}: an idle connection, both ends`;
   return [time, memory, { figure, unit: 'KiB', ours: memory.ours / many, target: { atMost: 256 } }];

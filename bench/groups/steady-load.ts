@@ -1,6 +1,7 @@
-import { figure, type Group, interleave, type Row, rowOf, type Settings } from '../comparison.js';
+import { compareLists, type Group, type Row, type Settings } from '../comparison.js';
 import type { Kind, Plan } from '../peers/messages/end.js';
 import { freePort, pathOf, runPair } from '../programs.js';
+import { formatted } from '../wording.js';
 
 /** Messages a second. The highest is first, to warm up the JIT. */
 const RATES = [10_000, 1000];
@@ -17,19 +18,17 @@ async function measure(settings: Settings, kind: Kind, link: Plan['link']): Prom
   return JSON.parse(await runPair(settings, { server, ready: /listening/, client })) as number[];
 }
 
-async function rowsFor(settings: Settings, link: Plan['link']): Promise<Row[]> {
-  const [theirs, ours] = await interleave(
+function rowsFor(settings: Settings, link: Plan['link']): Promise<Row[]> {
+  const name = link === 'shm' ? 'node:net, Unix' : 'node:net';
+  return compareLists(
     settings.pairs,
-    (['net', 'channel-await'] as const).map((kind) => ({
-      measure: () => measure(settings, kind, link),
+    { name, unit: '% of a core', measure: () => measure(settings, 'net', link) },
+    () => measure(settings, 'channel-await', link),
+    RATES.map((rate) => ({
+      figure: `${formatted(rate)} messages a second, ${link}`,
+      target: { atMost: 1.5 },
     })),
   );
-  const peer = { name: link === 'shm' ? 'node:net, Unix' : 'node:net', unit: '% of a core' };
-  return RATES.map((rate, i) => {
-    const column = (runs: number[][]): number[] => runs.map((percentages) => percentages[i]);
-    const row = { figure: `${figure(rate)} messages a second, ${link}`, target: { atMost: 1.5 } };
-    return rowOf(row, column(ours), peer, column(theirs));
-  });
 }
 
 export const steadyLoad: Group = {

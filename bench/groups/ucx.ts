@@ -2,8 +2,8 @@ import { dirname, join } from 'node:path';
 import type { Style, Test } from '../../cli/perf/plan.js';
 import {
   compareWithBest,
-  type Contender,
   type Group,
+  type Heading,
   type Peer,
   type Row,
   type Settings,
@@ -41,7 +41,7 @@ const FIGURES = {
 } as const;
 
 type Field = keyof typeof FIGURES;
-type Entry = Omit<Contender, 'measure'> & { readonly test: Test; readonly style?: Style };
+type Entry = Heading & { readonly test: Test; readonly style?: Style };
 
 /** Neither build is the faster in every row. */
 function findBuilds(): Promise<Build[]> {
@@ -96,7 +96,6 @@ function ucxGroup(setup: LinkSetup): Group {
         compareWithBest(
           settings.pairs,
           builds.map((build) => ucxPeer(settings, build, setup, peer, size, field)),
-          field === 'p50Micros' ? 'lowest' : 'highest',
           entries.map(({ test, style = 'poll', ...entry }) => ({
             ...entry,
             measure: () => perf(settings, field, { test, size, style, adapter: 'soft', link }),

@@ -9,19 +9,19 @@ import { promisify } from 'node:util';
 const run = promisify(execFile);
 const pathOf = (relative: string): string => fileURLToPath(new URL(relative, import.meta.url));
 
-/** Times are nanoseconds for each operation. Each figure is a median of interleaved rounds. */
-export interface NullDeviceResult {
+/** The nanoseconds that one operation took in each of the interleaved rounds. */
+export interface Rounds {
+  readonly ours: number[];
   /** A koffi loop that fills in a work request, posts it, polls and reads the completion. */
-  readonly bareNanos: number;
-  /** `postSend` and `drain`: one at a time, and corked in batches of 32. */
-  readonly singleNanos: number;
-  readonly corkedNanos: number;
-  /** Those two divided by `bareNanos`, round by round. */
-  readonly singleRatio: number;
-  readonly corkedRatio: number;
-  /** The same for corked sends with `suppress`, and how many there are for each polled completion. */
-  readonly suppressedNanos: number;
-  readonly suppressedRatio: number;
+  readonly bare: number[];
+}
+
+export interface NullDeviceResult {
+  /** `postSend` and `drain`: one at a time, corked in batches of 32, and corked with `suppress`. */
+  readonly single: Rounds;
+  readonly corked: Rounds;
+  readonly suppressed: Rounds;
+  /** How many suppressed sends there are for each polled completion. */
   readonly sendsPerCompletion: number;
   /** Garbage collections during 10 million operations of each kind, after warm-up. */
   readonly collections: number;

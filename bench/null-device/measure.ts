@@ -4,7 +4,7 @@ import { GCProfiler } from 'node:v8';
 import { type CompletionEvent, openAdapter } from 'udapl';
 import { lazyLibrary } from '../../ffi/native.js';
 import { bareLoop } from './bare.js';
-import type { NullDeviceResult } from './index.js';
+import type { NullDeviceResult, Rounds } from './index.js';
 
 const SIZE = 8;
 const BATCH = 32;
@@ -81,7 +81,7 @@ for (let round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
 }
 
 // These rounds come last, so that their options do not change how V8 compiles the other loops.
-const suppressedRounds: { nanos: number; ratio: number }[] = [];
+const suppressedRounds: { bare: number; suppressed: number }[] = [];
 const device = lazyLibrary('libibverbs.so.1', { polled: 'uint32_t null_device_polled()' })();
 let polled = 0;
 for (let round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
@@ -90,7 +90,7 @@ for (let round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
   const before = device.polled();
   const nanos = nanosOf(suppressed);
   polled = Math.max(polled, device.polled() - before);
-  if (round >= 0) suppressedRounds.push({ nanos, ratio: nanos / bareNanos });
+  if (round >= 0) suppressedRounds.push({ bare: bareNanos, suppressed: nanos });
 }
 
 const profiler = new GCProfiler();
@@ -99,16 +99,18 @@ for (const loop of [single, corked, suppressed]) nanosOf(loop, OPERATIONS_WITHOU
 const collections = profiler.stop().statistics.length;
 ia.close();
 
-const median = (figures: number[]): number => figures.sort((a, b) => a - b)[ROUNDS >> 1];
+const roundsOf = <Loop extends string>(
+  all: Record<Loop | 'bare', number>[],
+  loop: Loop,
+): Rounds => ({
+  ours: all.map((round) => round[loop]),
+  bare: all.map((round) => round.bare),
+});
 
 const result: NullDeviceResult = {
-  bareNanos: median(rounds.map((round) => round.bare)),
-  singleNanos: median(rounds.map((round) => round.single)),
-  corkedNanos: median(rounds.map((round) => round.corked)),
-  singleRatio: median(rounds.map((round) => round.single / round.bare)),
-  corkedRatio: median(rounds.map((round) => round.corked / round.bare)),
-  suppressedNanos: median(suppressedRounds.map((round) => round.nanos)),
-  suppressedRatio: median(suppressedRounds.map((round) => round.ratio)),
+  single: roundsOf(rounds, 'single'),
+  corked: roundsOf(rounds, 'corked'),
+  suppressed: roundsOf(suppressedRounds, 'suppressed'),
   sendsPerCompletion: OPERATIONS_PER_ROUND / polled,
   collections,
 };
