@@ -75,10 +75,18 @@ export async function bothEnds(
   settings: Settings,
   program: string[],
   args: string[],
-  options?: RunOptions,
 ): Promise<number> {
   const [server, client] = ['server', 'client'].map((role) => [...program, role, ...args]);
-  return Number(await runPair(settings, { server, ready: /listening/, client }, options));
+  return Number(await runPair(settings, { server, ready: /listening/, client }));
+}
+
+/** Runs a script of ours as `SCRIPT ARGS ROLE PORT` at both ends, and returns the client's number. */
+export async function scriptAtBothEnds(
+  settings: Settings,
+  script: string,
+  ...args: string[]
+): Promise<number> {
+  return bothEnds(settings, [process.execPath, pathOf(script), ...args], [await freePort()]);
 }
 
 export async function freePort(): Promise<string> {

@@ -13,7 +13,7 @@ import {
 import { launch, MPICH_PACKAGES, withMpich } from '../mpi-programs.js';
 import type { Kind, Plan } from '../peers/messages/end.js';
 import type { Figure } from '../peers/messages/exchanges.js';
-import { bothEnds, freePort, pathOf, run } from '../programs.js';
+import { pathOf, run, scriptAtBothEnds } from '../programs.js';
 import { ZEROMQ } from '../requirements.js';
 import type { Unit } from '../units.js';
 
@@ -53,10 +53,8 @@ const LINKS = ['tcp', 'shm'] as const;
 
 const program = (name: string, kind: Kind, link: Link): Program => ({
   name,
-  async measure(settings, { figure, size }) {
-    const command = [process.execPath, pathOf('peers/messages.js'), kind, link, figure, `${size}`];
-    return bothEnds(settings, command, [await freePort()]);
-  },
+  measure: (settings, { figure, size }) =>
+    scriptAtBothEnds(settings, 'peers/messages.js', kind, link, figure, `${size}`),
 });
 
 const handlers = (link: Link): Program => program(link, 'channel', link);

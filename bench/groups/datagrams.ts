@@ -1,10 +1,8 @@
 import { compare, type Group, type Settings } from '../comparison.js';
-import { bothEnds, freePort, pathOf } from '../programs.js';
+import { scriptAtBothEnds } from '../programs.js';
 
-async function pingPong(settings: Settings, library: 'dgram' | 'udapl'): Promise<number> {
-  const program = [process.execPath, pathOf('peers/datagram-ping-pong.js'), library];
-  return bothEnds(settings, program, [await freePort()]);
-}
+const pingPong = (settings: Settings, library: 'dgram' | 'udapl'): Promise<number> =>
+  scriptAtBothEnds(settings, 'peers/datagram-ping-pong.js', library);
 
 export const datagrams: Group = {
   name: 'datagrams',

@@ -1,14 +1,6 @@
 import { STYLES } from '../../cli/perf/plan.js';
-import { compare, type Group, type Settings } from '../comparison.js';
-import { bothEnds, freePort, pathOf, perf } from '../programs.js';
-
-async function pingPong(settings: Settings): Promise<number> {
-  return bothEnds(
-    settings,
-    [process.execPath, pathOf('peers/net-ping-pong.js')],
-    [await freePort()],
-  );
-}
+import { compare, type Group } from '../comparison.js';
+import { perf, scriptAtBothEnds } from '../programs.js';
 
 export const net: Group = {
   name: 'net',
@@ -17,7 +9,11 @@ export const net: Group = {
   run: (settings) =>
     compare(
       settings.pairs,
-      { name: 'node:net', unit: 'µs', measure: () => pingPong(settings) },
+      {
+        name: 'node:net',
+        unit: 'µs',
+        measure: () => scriptAtBothEnds(settings, 'peers/net-ping-pong.js'),
+      },
       STYLES.map((style) => ({
         figure: `8-byte send latency, ${style}`,
         measure: () =>

@@ -15,7 +15,7 @@ export const nullDevice: Group = {
       rowOf({ figure, target: { atMost } }, ours, { name: 'koffi', unit: 'ns' }, bare);
     return [
       cost('Post and completion', result.single, 1.4),
-      cost('The same, corked in 32s', result.corked, 0.5),
+      cost('Corked in batches of 32', result.corked, 0.5),
       cost('Corked and suppressed', result.suppressed, 0.35),
       {
         figure: 'Suppressed sends',

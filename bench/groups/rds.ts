@@ -1,12 +1,6 @@
-import { compare, type Group, type Settings } from '../comparison.js';
-import { bothEnds, freePort, pathOf } from '../programs.js';
-import { labGroup } from './rxe.js';
-
-const ours = async (settings: Settings, link: string): Promise<number> =>
-  bothEnds(settings, [process.execPath, pathOf('peers/rds-rate.js')], [await freePort(), link]);
-
-const dgram = async (settings: Settings): Promise<number> =>
-  bothEnds(settings, [process.execPath, pathOf('peers/dgram-rate.js')], [await freePort()]);
+import { compare, type Group } from '../comparison.js';
+import { labGroup } from '../lab.js';
+import { scriptAtBothEnds } from '../programs.js';
 
 export const rds: Group = {
   name: 'rds',
@@ -15,11 +9,15 @@ export const rds: Group = {
   run: (settings) =>
     compare(
       settings.pairs,
-      { name: 'node:dgram', unit: 'messages/s', measure: () => dgram(settings) },
+      {
+        name: 'node:dgram',
+        unit: 'messages/s',
+        measure: () => scriptAtBothEnds(settings, 'peers/dgram-rate.js'),
+      },
       (['shm', 'tcp'] as const).map((link) => ({
         figure: `64-byte message rate, ${link}`,
         target: { atLeast: 3 },
-        measure: () => ours(settings, link),
+        measure: () => scriptAtBothEnds(settings, 'peers/rds-rate.js', link),
       })),
     ),
 };

@@ -1,16 +1,11 @@
 import { defaultDepth } from '../../cli/perf/plan.js';
-import { compare, type Group, type Row, type Settings, type Target } from '../comparison.js';
+import { compare, type Group, type Row, type Target } from '../comparison.js';
 import type { Plan } from '../peers/rpc/system.js';
 import type { Figure, SystemName } from '../peers/rpc.js';
-import { bothEnds, freePort, pathOf, perf } from '../programs.js';
+import { perf, scriptAtBothEnds } from '../programs.js';
 import { BIRPC, GRPC } from '../requirements.js';
 
 type Link = Plan['link'];
-
-const measurer =
-  (settings: Settings, program: string, ...args: string[]) =>
-  async (): Promise<number> =>
-    bothEnds(settings, [process.execPath, pathOf(program), ...args], [await freePort()]);
 
 const UNITS = { 'round-trip': 'µs', calls: 'calls/s', items: 'items/s' } as const;
 const PEERS = { birpc: 'birpc, Unix', grpc: 'grpc-js, TCP' };
@@ -28,8 +23,8 @@ export const rpc: Group = {
       peer: keyof typeof PEERS,
       target: Target,
     ): Promise<Row[]> => {
-      const measure = (name: SystemName): (() => Promise<number>) =>
-        measurer(settings, 'peers/rpc.js', name, link, figure);
+      const measure = (name: SystemName) => (): Promise<number> =>
+        scriptAtBothEnds(settings, 'peers/rpc.js', name, link, figure);
       return compare(
         settings.pairs,
         { name: PEERS[peer], unit: UNITS[figure], measure: measure(peer) },
@@ -59,7 +54,8 @@ export const remoteMemory: Group = {
         entries.map(([figure, kind, depth, target]) => ({
           figure,
           target,
-          measure: measurer(settings, 'peers/remote-reads.js', kind, `${size}`, `${depth}`),
+          measure: () =>
+            scriptAtBothEnds(settings, 'peers/remote-reads.js', kind, `${size}`, `${depth}`),
         })),
       );
     };

@@ -1,13 +1,8 @@
 /** What a post and its completion cost on a device that takes no time. */
-import { execFile } from 'node:child_process';
 import { mkdtemp, rm, symlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
-
-const run = promisify(execFile);
-const pathOf = (relative: string): string => fileURLToPath(new URL(relative, import.meta.url));
+import { pathOf, run } from '../programs.js';
 
 /** The nanoseconds that one operation took in each of the interleaved rounds. */
 export interface Rounds {
@@ -37,8 +32,8 @@ export async function withNullDevice<Result>(
   const folder = await mkdtemp(join(tmpdir(), 'udapl-null-device-'));
   try {
     const library = join(folder, 'libibverbs.so.1');
-    const source = pathOf('../../../bench/null-device/null-device.c');
-    await run('gcc', ['-O2', '-shared', '-fPIC', '-Wl,-Bsymbolic', '-o', library, source]);
+    const source = pathOf('../../bench/null-device/null-device.c');
+    await run(['gcc', '-O2', '-shared', '-fPIC', '-Wl,-Bsymbolic', '-o', library, source]);
     await symlink(library, join(folder, 'librdmacm.so.1'));
     return await use({ ...process.env, LD_LIBRARY_PATH: folder });
   } finally {
@@ -49,7 +44,6 @@ export async function withNullDevice<Result>(
 /** `cpu` pins the measuring process to a core. */
 export async function measureNullDevice({ cpu }: { cpu?: number } = {}): Promise<NullDeviceResult> {
   const pinning = cpu === undefined ? [] : ['taskset', '-c', String(cpu)];
-  const [command, ...args] = [...pinning, process.execPath, pathOf('measure.js')];
-  const { stdout } = await withNullDevice((env) => run(command, args, { env, timeout: 120_000 }));
-  return JSON.parse(stdout) as NullDeviceResult;
+  const command = [...pinning, process.execPath, pathOf('null-device/measure.js')];
+  return JSON.parse(await withNullDevice((env) => run(command, { env }))) as NullDeviceResult;
 }

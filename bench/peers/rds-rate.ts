@@ -1,11 +1,11 @@
 /**
  * 64-byte messages over udapl/rds, with `await send` and default settings. It is run as
- * `ROLE SERVICE_PORT LINK`; the client prints how many a second the server received.
+ * `LINK ROLE SERVICE_PORT`; the client prints how many a second the server received.
  */
 import { createSocket } from '../../protocols/rds/index.js';
 import { rateMeter, SIZE } from './rate.js';
 
-const [role, port, link] = process.argv.slice(2);
+const [link, role, port] = process.argv.slice(2);
 const server = { address: '127.0.0.1', port: 4000, servicePort: Number(port) };
 const socket = createSocket({
   adapter: 'soft',
