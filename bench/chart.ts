@@ -3,7 +3,7 @@ import { hasPeer, type PairedRow, type Row } from './comparison.js';
 import { advantage, formatted, inWords, rounded, standing } from './wording.js';
 
 // In pixels. Each row has its figures on the left, its bar in the middle and its words on the right.
-const WIDTH = 900;
+const WIDTH = 920;
 const BARS_LEFT = 400;
 const BARS_RIGHT = 700;
 const GAP = 14;

@@ -57,7 +57,7 @@ export interface Heading {
   readonly target?: Target;
 }
 
-export interface Contender extends Heading {
+interface Contender extends Heading {
   /** In the peer's unit. */
   readonly measure: () => Promise<number>;
 }

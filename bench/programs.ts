@@ -97,7 +97,7 @@ export async function freePort(): Promise<string> {
   return `${port}`;
 }
 
-export interface PerfRun {
+interface PerfRun {
   readonly test: Test;
   readonly size: number;
   readonly style?: Style;

@@ -23,7 +23,8 @@ export async function saveChart(
   rows: readonly Row[],
   folder: string,
 ): Promise<string | undefined> {
-  const chart = drawChart(title[0].toUpperCase() + title.slice(1), rows);
+  const heading = title.replace(/^(?!udapl)./, (first) => first.toUpperCase());
+  const chart = drawChart(heading, rows);
   if (chart === undefined) return undefined;
   const path = `${folder}/${name}.svg`;
   await mkdir(inProject(folder), { recursive: true });
