@@ -161,7 +161,7 @@ test('a loop is refused while the requests go to a subscriber or a dispatcher', 
   t.throws(() => other[Symbol.asyncIterator](), INVALID_STATE);
 });
 
-test("of an ended worker's addresses, only those that a user has seen stay mapped", async (t) => {
+test("an ended worker's own buffers are unmapped, and those that a user has seen are not", async (t) => {
   const stdout = 'terminated: closed,open\nfinished: closed,open';
   t.deepEqual(await runProgram('worker-addresses'), { status: 0, stdout, stderr: '' });
 });
