@@ -73,14 +73,17 @@ export function startJob(size, { quietLauncher, ownsAdapter, ...adapterOptions }
 export const onEach = (ranks, program) => Promise.all(ranks.map((rank) => program(rank)));
 
 /**
- * Connects each pair of ranks from one side. In a collective both sides dial, and the session that
- * is dropped may still be opening when the call has returned.
+ * Connects two ranks from one side. If both dial, as in a collective, the session that is dropped
+ * may outlast the call. `high` receives only afterwards, since a rank that waits dials the next.
  */
+export async function connectPair(low, high) {
+  await low.send(0, { to: high.rank });
+  await high.receive();
+}
+
 export async function connectPairs(worlds) {
   for (const low of worlds) {
-    for (const high of worlds.slice(low.rank + 1)) {
-      await Promise.all([high.receive(), low.send(0, { to: high.rank })]);
-    }
+    for (const high of worlds.slice(low.rank + 1)) await connectPair(low, high);
   }
 }
 

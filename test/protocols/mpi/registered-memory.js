@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { range } from '../../helpers.js';
 import { regionsMadeBy, registeredBytes, sharesReceives, totalLength } from '../registered.js';
 import { isIntact, numbers } from './hostile.js';
-import { adapterOf, connectPairs, onEach, release, startJob } from './jobs.js';
+import { adapterOf, connectPair, connectPairs, onEach, release, startJob } from './jobs.js';
 
 const MiB = 1 << 20;
 
@@ -25,6 +25,7 @@ export const bytesFor256Peers = (adapter, peers) =>
   inJob(adapter, peers + 1, async ([root, ...others]) => {
     const totals = [];
     for (const other of others) {
+      await connectPair(root, other);
       // This length is staged, so the count includes those buffers.
       const [{ data }] = await Promise.all([
         root.sendReceive(numbers(4000), { to: other.rank, from: other.rank }),

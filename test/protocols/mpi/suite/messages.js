@@ -242,6 +242,8 @@ test.serial('communicators keep their messages apart, and number their own ranks
 
 test.serial('ranks connect on first use, once, even when both begin together', async (t) => {
   const worlds = await jobFor(t, 4);
+  // On a slow machine, a rank would otherwise wait long enough to connect to the next.
+  for (const { job } of worlds) job.waitCheck.cancel();
   t.deepEqual(worlds.map(connectionsOf), [0, 0, 0, 0]);
   const pair = [worlds[1], worlds[3]];
   const got = await onEach(pair, (w) =>
