@@ -56,7 +56,7 @@ export const cmsghdr = struct('struct cmsghdr', { cmsg_len: u64, cmsg_level: int
 /** What a send or a receive returns if it could move no bytes yet. */
 export const WOULD_BLOCK = -Errno.EAGAIN;
 
-const FLAGS = C.SOCK_NONBLOCK | SOCK_CLOEXEC;
+export const SOCKET_FLAGS = C.SOCK_NONBLOCK | SOCK_CLOEXEC;
 export const { MSG_NOSIGNAL, MSG_TRUNC } = C;
 
 /** Turns a call's -1 into minus its errno, and passes a count through. */
@@ -68,7 +68,7 @@ export function openSocket(
   type: number,
   prepare?: (socket: number) => void,
 ): number {
-  const socket = checked('socket', libc().socket(family, type | FLAGS, 0));
+  const socket = checked('socket', libc().socket(family, type | SOCKET_FLAGS, 0));
   own('descriptor', socket);
   try {
     prepare?.(socket);
@@ -105,7 +105,7 @@ export function listenOn(socket: number, family: number, local: IpAddress, backl
 
 /** Returns the accepted socket, or minus the errno. */
 export function acceptSocket(listener: number): number {
-  const socket = countOrErrno(socketCalls().accept4(listener, 0, 0, FLAGS));
+  const socket = countOrErrno(socketCalls().accept4(listener, 0, 0, SOCKET_FLAGS));
   if (socket >= 0) own('descriptor', socket);
   return socket;
 }

@@ -9,6 +9,7 @@ import type { CompletionRouter } from './completion-router.js';
 import type { Context } from './context.js';
 import { NativeCompletionQueue } from './native-completion-queue.js';
 import { attemptPinning, pinningError } from './pinning.js';
+import { emptyReadEntries } from './profile.js';
 
 export class VerbsCompletionQueue implements CompletionQueue {
   private readonly natives: NativeCompletionQueue[] = [];
@@ -23,7 +24,8 @@ export class VerbsCompletionQueue implements CompletionQueue {
   ) {
     this.capacity = options.capacity;
     this.router = context.router;
-    this.addNative(options.capacity);
+    // A queue that one queue pair fills exactly must not need a second `ibv_cq`.
+    this.addNative(options.capacity + emptyReadEntries(context.profile));
   }
 
   poll(): void {

@@ -5,6 +5,7 @@
  *            +--> accepting -----------------+                +--> draining -------+
  *                                                      the peer disconnects
  */
+import { unreadBytes } from '../../ffi/libc/socket-diag.js';
 import { CmEventType } from '../../ffi/rdma/rdmacm.js';
 import type { Alarm } from '../../runtime/alarms.js';
 import type { ConnectionEnd } from '../../support/connection-end.js';
@@ -140,6 +141,7 @@ export class CmConnection implements ManagedConnection {
     this.step(() => {
       this.openQueuePair(id, { readsIn, readsOut });
       id.accept(this.connParam());
+      this.recoverEarlyInput(id);
     });
   }
 
@@ -266,9 +268,11 @@ export class CmConnection implements ManagedConnection {
       }
       case CmEventType.RDMA_CM_EVENT_ESTABLISHED: {
         // A requester gets this event only on iWARP, where the kernel moves the queue pair to RTS.
-        // Drivers differ on the read depths in the event, so the queue pair is queried instead.
-        const readsOut = Math.min(this.depths.readsOut, this.queuePair.readsOut || Infinity);
-        this.depths = { ...this.depths, readsOut };
+        // Drivers differ on the read depths in the event, so the queue pair is queried instead,
+        // unless the query is wrong: see `swapsReadDepths`.
+        const { swapsReadDepths } = this.context.profile;
+        const agreed = swapsReadDepths ? event.readsIn : this.queuePair.readsOut || Infinity;
+        this.depths = { ...this.depths, readsOut: Math.min(this.depths.readsOut, agreed) };
         this.establish(privateData);
         return;
       }
@@ -334,6 +338,15 @@ export class CmConnection implements ManagedConnection {
       readsOut: Math.min(this.depths.readsOut, allowed.readsOut),
     };
     this.queuePair.open(id, this.depths, this.parameters);
+  }
+
+  /**
+   * The response to an empty read makes the device read its socket. MPA forbids an acceptor to send
+   * first, so the read is posted only if the peer's input is known to be waiting.
+   */
+  private recoverEarlyInput(id: CmId): void {
+    if (!this.context.profile.missesEarlyInput || this.depths.readsOut === 0) return;
+    if (unreadBytes(id.local, id.remote) > 0) this.owner.postEmptyRead();
   }
 
   private connParam(): ConnParam {

@@ -34,6 +34,8 @@ export interface ConnectionOwner {
   pollDevice(): void;
   /** Whether a request may be waiting for its completion. */
   hasRequests(): boolean;
+  /** Posts a read of no bytes, ahead of any request. */
+  postEmptyRead(): void;
   established(connection: ConnectionInfo): void;
   ended(end: ConnectionEnd): void;
 }

@@ -55,6 +55,16 @@ export interface Profile {
   readonly misreportsLongMessages: boolean;
   /** siw: a request on a dead TCP connection completes with `IBV_WC_LOC_QP_OP_ERR`. */
   readonly misreportsLostPeers: boolean;
+  /**
+   * siw: `rdma_accept` sends the MPA reply before it sets the socket's `sk_data_ready`, so input
+   * that arrives in between stays unread until more arrives.
+   */
+  readonly missesEarlyInput: boolean;
+  /**
+   * siw: `ibv_query_qp` swaps the two read depths, and rounds them up. A requester's
+   * `RDMA_CM_EVENT_ESTABLISHED` has its exact ORD, as `responder_resources`.
+   */
+  readonly swapsReadDepths: boolean;
   /** siw: its library takes a queue whose mmap offset is 0x90000 for an error, and destroys it. */
   readonly refusesOneOffset: boolean;
   /** siw: a send or a write may complete before a read that was posted ahead of it. */
@@ -70,6 +80,9 @@ export interface Profile {
    */
   readonly confirmsOnError: boolean;
 }
+
+/** The CQ entries that each queue pair needs for `SendQueue.postEmptyRead`. */
+export const emptyReadEntries = ({ missesEarlyInput }: Profile): number => Number(missesEarlyInput);
 
 export function profileOf(name: string, opened: OpenedDevice): Profile {
   const { context, facts, port, addresses, isAddressChosen } = opened;
@@ -115,6 +128,8 @@ export function profileOf(name: string, opened: OpenedDevice): Profile {
     fencesInSoftware: iwarp || rxe,
     misreportsLongMessages: rxe,
     misreportsLostPeers: siw,
+    missesEarlyInput: siw,
+    swapsReadDepths: siw,
     refusesOneOffset: siw,
     reordersRequests: siw,
     failsMixedReads: rxe,

@@ -26,6 +26,7 @@ import {
 } from './manager.js';
 import type { Dependent, NativeCompletionQueue } from './native-completion-queue.js';
 import { NativeQueuePair } from './native-queue-pair.js';
+import { emptyReadEntries } from './profile.js';
 import { SendQueue } from './send-queue.js';
 import { VerbsSharedQueue } from './shared-queue.js';
 import { WindowBinder } from './window.js';
@@ -65,8 +66,9 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
   ) {
     this.sharesRequestRing = events.rings !== undefined;
     this.sharedQueue = options.sharedQueue && downcast(options.sharedQueue, VerbsSharedQueue);
+    const requestEntries = options.maxRequests + emptyReadEntries(context.profile);
     try {
-      this.requestQueue = this.reserve(options.requestQueue, options.maxRequests);
+      this.requestQueue = this.reserve(options.requestQueue, requestEntries);
       this.receiveQueue = this.reserve(options.receiveQueue, options.maxReceives, this.sharedQueue);
       const queues = {
         requests: this.requestQueue.handle,
@@ -116,6 +118,7 @@ export class VerbsQueuePair implements Contract.QueuePair, CompletionTarget, Dep
         const ring = events.rings?.requests;
         return ring === undefined || ring.posted !== ring.completed;
       },
+      postEmptyRead: () => this.sendQueue.postEmptyRead(),
       established: (connection) => events.established(connection),
       ended: (end) => {
         this.refuseWork();

@@ -23,6 +23,16 @@ const isSendOrWrite = ({ contiguous, request }: RingSlot): boolean =>
 
 const isFenced = ({ flags }: RingSlot): boolean => (flags & WorkFlag.fence) !== 0;
 
+/** No peer checks the key of an empty read. It is not 0, which some adapters treat specially. */
+const EMPTY_READ = {
+  operation: 'read',
+  flags: 0,
+  spanCount: 0,
+  remoteAddressHigh: 0,
+  remoteAddressLow: 0,
+  remoteKey: 1,
+} as WorkRequest;
+
 export interface SendQueueOwner {
   /** Posts the oldest bind that waits, or throws. */
   postBind(ticket: number): void;
@@ -68,6 +78,16 @@ export class SendQueue {
   /** Adds a request, unless the DAT layer has put it in the ring. */
   post(request: WorkRequest): void {
     this.privateRing?.post(request);
+  }
+
+  /**
+   * Makes the peer send a response. The caller guarantees that no request has been posted, so the
+   * read's ticket, 0, matches no slot. It is unsignalled, and takes a CQ entry only if it fails. siw
+   * vacates its send queue entry within the post.
+   */
+  postEmptyRead(): void {
+    this.chain.add(EMPTY_READ, this.ticket, false);
+    this.chain.submit();
   }
 
   /** Posts the requests that may start now. The caller guarantees that one waits. */

@@ -11,8 +11,9 @@ const HEADERS = `
   arpa/inet.h dlfcn.h errno.h fcntl.h limits.h net/if.h netinet/in.h netinet/tcp.h poll.h sched.h
   signal.h stddef.h stdio.h sys/epoll.h sys/eventfd.h sys/file.h sys/ioctl.h sys/mman.h sys/prctl.h
   sys/resource.h sys/socket.h sys/stat.h sys/syscall.h sys/timerfd.h sys/uio.h sys/un.h time.h
-  unistd.h linux/futex.h linux/membarrier.h linux/sockios.h infiniband/verbs.h rdma/rdma_cma.h
-  infiniband/umad.h infiniband/umad_sm.h infiniband/umad_types.h pmix.h`;
+  unistd.h linux/futex.h linux/inet_diag.h linux/membarrier.h linux/netlink.h linux/sock_diag.h
+  linux/sockios.h infiniband/verbs.h rdma/rdma_cma.h infiniband/umad.h infiniband/umad_sm.h
+  infiniband/umad_types.h pmix.h`;
 
 const folder = join(root, 'dist/ffi');
 for (const file of readdirSync(folder, { recursive: true })) {

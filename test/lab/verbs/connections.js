@@ -11,7 +11,41 @@ import { connectedPair, DEVICES, onDevice, onEach } from './support.js';
 
 const IBV_QP_MIN_RNR_TIMER = 1 << 15;
 
+/** Asserts a client's `maxReadsOut` for each `[maxReadsIn, maxReadsOut]` of its server. */
+async function assertAgreedReads({ pz, address }, serverZone, depths) {
+  const point = serverZone.adapter.listen();
+  for (const [maxReadsIn, maxReadsOut] of depths) {
+    const client = pz.createEndpoint({ maxReadsIn: 8, maxReadsOut: 8 });
+    const connecting = client.connect({ host: address, port: point.port });
+    const request = await firstValueFrom(point.requests$);
+    const server = serverZone.createEndpoint({ maxReadsIn, maxReadsOut });
+    await Promise.all([connecting, request.accept(server)]);
+    assert.equal(client.attributes.maxReadsOut, maxReadsIn);
+  }
+}
+
+const UNEVEN_DEPTHS = [
+  [0, 8],
+  [3, 8],
+  [8, 1],
+  [8, 0],
+];
+
 export default {
+  'rxe0: a client issues as many reads as its server serves': onDevice('rxe0', (device) =>
+    assertAgreedReads(device, device.pz, UNEVEN_DEPTHS),
+  ),
+
+  // A server on siw would raise its own depth to the client's.
+  'siw0: a client issues as many reads as its server serves': onDevice('siw0', async (device) => {
+    const soft = openAdapter('soft', { address: device.address });
+    try {
+      await assertAgreedReads(device, soft.createProtectionZone(), UNEVEN_DEPTHS);
+    } finally {
+      soft.close();
+    }
+  }),
+
   ...onEach(['rxe0', 'siw0'], {
     async 'private data of the greatest length goes both ways'({ ia, pz, address }) {
       const limits = ia.attributes.maxPrivateData;

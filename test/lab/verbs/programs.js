@@ -1,4 +1,5 @@
 /** Programs that checks run in another process or thread. Each prints or posts JSON values. */
+import assert from 'node:assert/strict';
 import { isMainThread, parentPort } from 'node:worker_threads';
 import { listAdapters, openAdapter } from 'udapl';
 import { connectedPair } from './support.js';
@@ -55,6 +56,23 @@ const PROGRAMS = {
       report([...pz.register(Buffer.alloc(8), { access }).remote().encode()]);
     });
     report(point.port);
+  },
+
+  /** Connects `count` times. Each time it sends as soon as it can, and checks the echo. */
+  async echoClient(name, host, port, count) {
+    const ia = openAdapter(name);
+    const pz = ia.createProtectionZone();
+    const [sent, echo] = [pz.allocate(8), pz.allocate(8)];
+    for (let i = 1; i <= count; i++) {
+      sent.bytes.fill(i);
+      const endpoint = pz.createEndpoint();
+      const received = endpoint.receive(echo);
+      await endpoint.connect({ host, port: Number(port) });
+      await Promise.all([endpoint.send(sent), received]);
+      assert.deepEqual(echo.bytes, sent.bytes);
+      endpoint.close();
+    }
+    ia.close();
   },
 
   unprivileged() {

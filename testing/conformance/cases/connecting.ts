@@ -296,21 +296,28 @@ export const connecting: Case[] = [
     name: 'many requests at once are each answered, and reach the right peer',
     async client(side) {
       const target = await side.oobReceive<Target>();
-      const connectAs = async (_: unknown, id: number): Promise<void> => {
-        const ep = side.endpoint();
-        const received = ep.receive(side.zeros(64));
-        await ep.connect({ ...target, privateData: Uint8Array.of(id) });
-        assertPattern((await received).segment.bytes, id);
-      };
-      await Promise.all(Array.from({ length: 8 }, connectAs));
+      const endpoints = Array.from({ length: 8 }, () => side.endpoint());
+      const receives = endpoints.map((ep) => ep.receive(side.zeros(64)));
+      const connected = Promise.all(
+        endpoints.map((ep, id) => ep.connect({ ...target, privateData: Uint8Array.of(id) })),
+      );
+      // The server sends first, which must not race with an iWARP client's handshake.
+      const [, ...received] = await Promise.all([
+        connected.then(() => side.barrier()),
+        ...receives,
+      ]);
+      received.forEach(({ segment }, id) => assertPattern(segment.bytes, id));
     },
     async server(side) {
       const point = side.listen();
+      const accepted = [];
       for (let count = 0; count < 8; count++) {
         const request = await firstValueFrom(point.requests$);
         const { endpoint } = await request.accept(side.endpoint());
-        await endpoint.send(side.filled(64, request.privateData[0]));
+        accepted.push({ endpoint, id: request.privateData[0] });
       }
+      await side.barrier();
+      for (const { endpoint, id } of accepted) await endpoint.send(side.filled(64, id));
     },
   },
 ];
