@@ -20,10 +20,11 @@ import { connectedPair, exchange, onEach, PROGRAMS, shell } from './support.js';
 const CONNECTIONS = 8;
 
 /** On one CPU, a real-time client runs ahead of this process whenever it can. */
-const startClient = (...command) =>
-  spawn('chrt', ['--fifo', '1', ...command.map(String)], {
-    stdio: ['ignore', 'ignore', 'inherit'],
-  });
+function startClient(...command) {
+  const client = spawn('chrt', ['--fifo', '1', ...command.map(String)]);
+  client.stderr.on('data', (text) => process.stderr.write(text));
+  return client;
+}
 
 /** Accepts a connection, and resolves with its endpoint and first message. */
 async function acceptOne(point, pz, maxRequests) {
@@ -93,13 +94,16 @@ export const checks = onEach(['siw0'], {
 
   "a preempted server gets rping's first message": asServer(async ({ point, pz, address }) => {
     for (let i = 0; i < CONNECTIONS; i++) {
-      const rping = startClient('rping', '-c', '-a', address, '-p', point.port);
-      try {
-        // An address, a key and a length.
-        assert.equal((await acceptOne(point, pz, 0)).message.length, 16);
-      } finally {
+      const accepted = acceptOne(point, pz, 0);
+      // If rdma_cm picks a port that TCP is using, rping prints an error and hangs.
+      for (let first, tries = 0; first === undefined; tries++) {
+        assert.ok(tries < 5, 'rping cannot connect');
+        const rping = startClient('rping', '-c', '-a', address, '-p', point.port);
+        first = await Promise.race([accepted, once(rping.stderr, 'data').then(() => undefined)]);
         rping.kill();
       }
+      // An address, a key and a length.
+      assert.equal((await accepted).message.length, 16);
     }
   }),
 
