@@ -116,8 +116,10 @@ export default {
     const connected = client.connect(target);
     const server = await w.request(listener);
     const atServer = server.endpoint.receive(w.memory(server, 8));
+    // siw refuses a connection whose server sends before the client has read the reply.
+    const serverMaySend = Promise.all([server.accept(), w.link === 'iwarp' && connected]);
     await Promise.all([
-      server.accept().then(() => server.endpoint.send(w.memory(server, 'ab'))),
+      serverMaySend.then(() => server.endpoint.send(w.memory(server, 'ab'))),
       connected.then(() => client.endpoint.send(w.memory(client, 'abc'))),
     ]);
     assert.deepEqual([(await atClient).length, (await atServer).length], [2, 3]);
@@ -133,8 +135,7 @@ export default {
     await Promise.all([server.accept({ ...tuning, maxReadsOut: 1 }), connected]);
     const { maxReadsIn, maxReadsOut } = server.endpoint.attributes;
     assert.deepEqual([maxReadsIn, maxReadsOut], [5, 1]);
-    // siw holds the requester to the lower of the acceptor's two depths.
-    assert.equal(client.endpoint.attributes.maxReadsOut, w.link === 'iwarp' ? 1 : 5);
+    assert.equal(client.endpoint.attributes.maxReadsOut, 5);
     const sink = w.memory(client, 4);
     await client.endpoint.read(sink, w.memory(server, 'data').remote());
     assert.equal(read(sink.bytes), 'data');
